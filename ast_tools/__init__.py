@@ -1,0 +1,47 @@
+"""Write the plain loop, decorate it, and get the same answer at native multi-core speed."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ast_tools.errors import (
+        DependenceError,
+        GuardError,
+        GuardWarning,
+        SourceError,
+        TransformError,
+        UnsupportedError,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DependenceError",
+    "GuardError",
+    "GuardWarning",
+    "SourceError",
+    "TransformError",
+    "UnsupportedError",
+]
+
+# Names load on first use, so that `import ast_tools` costs neither Numba nor LibCST.
+_HOMES = {
+    "errors": "DependenceError GuardError GuardWarning SourceError TransformError UnsupportedError",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+_SUBMODULES = ("macros", "ops", "passes", "random", "stack")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBMODULES})

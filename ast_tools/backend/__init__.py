@@ -1,0 +1,1 @@
+"""From the rewritten IR to a callable: emit, compile, cache."""

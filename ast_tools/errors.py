@@ -1,0 +1,70 @@
+"""Refusals, each of which shows the user's line, the cause and a remedy."""
+
+from __future__ import annotations
+
+import unicodedata
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Span:
+    """A place in the user's source. Columns count characters of `text`, from zero."""
+
+    file: str
+    line: int
+    text: str = ""
+    start: int = 0
+    end: int = 0
+
+    def __str__(self) -> str:
+        place = f"  {self.file}:{self.line}"
+        shown = self.text.strip()
+        if not shown:
+            return place
+        indent = len(self.text) - len(self.text.lstrip())
+        lead = _width(self.text[indent : self.start])
+        carets = max(_width(self.text[self.start : self.end].rstrip()), 1)
+        return f"{place}\n      {shown}\n      {' ' * lead}{'^' * carets}"
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+
+
+class TransformError(Exception):
+    """A rewrite that cannot be shown to keep the answer. Raised before anything runs."""
+
+    def __init__(
+        self, summary: str, span: Span | None = None, cause: str = "", remedy: str = ""
+    ) -> None:
+        super().__init__(summary, span, cause, remedy)
+        self.summary, self.span, self.cause, self.remedy = summary, span, cause, remedy
+
+    def __str__(self) -> str:
+        lines = [self.summary, *([str(self.span)] if self.span else [])]
+        return "\n".join(lines + [f"  {text}" for text in (self.cause, self.remedy) if text])
+
+
+class DependenceError(TransformError):
+    """Two iterations or sections share a value, and the rewrite would change their order."""
+
+
+class UnsupportedError(TransformError):
+    """The code uses something that the rewrite does not understand, or is past a limit."""
+
+
+class SourceError(TransformError):
+    """The function's source cannot be found, or is no longer what was imported."""
+
+
+class GuardError(TransformError):
+    """A guard failed under `run="must"`, which has no serial path to take."""
+
+
+class GuardWarning(RuntimeWarning):
+    """These arguments could break the rewrite, so the call ran the untransformed loop."""
+
+
+# Tracebacks and pickles name the place that users import these from.
+for _public in (*TransformError.__subclasses__(), TransformError, GuardWarning):
+    _public.__module__ = "ast_tools"

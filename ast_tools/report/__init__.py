@@ -1,0 +1,1 @@
+"""What a kernel shows of itself: source, explanation, timings."""

@@ -1,0 +1,1 @@
+"""What emitted code calls. Each name works in CPython and under Numba."""

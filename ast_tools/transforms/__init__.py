@@ -1,0 +1,1 @@
+"""Rewrites of the loop IR, one a file."""

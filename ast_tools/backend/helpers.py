@@ -1,0 +1,175 @@
+"""Private compiled copies of the functions that a kernel calls.
+
+A Numba function takes `fastmath` and `error_model` from its first caller and keeps them. Sharing a
+helper would make one kernel's answer depend on which other kernel ran first.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from ast_tools.backend import internals, origins
+from ast_tools.facts import Options
+from ast_tools.frontend import bytecode
+from ast_tools.frontend.capture import capture, lookup
+
+Flags = Mapping[str, Any]
+
+
+def flags_of(options: Options) -> dict[str, Any]:
+    """Numba's options for a function of this kernel. None is left to inheritance."""
+    fastmath = options.fastmath
+    return {
+        "nopython": True,
+        "nogil": True,
+        "fastmath": fastmath if isinstance(fastmath, bool) else set(fastmath),
+        "boundscheck": options.boundscheck,
+        "error_model": options.error_model,
+        "forceinline": False,
+    }
+
+
+def code_of(tree: ast.FunctionDef, filename: str) -> CodeType:
+    """Compile a definition without running its decorators, defaults or annotations."""
+    module = ast.fix_missing_locations(ast.Module([tree], []))
+    compiled = compile(module, filename, "exec", dont_inherit=True)
+    return [code for code in bytecode.nested(compiled) if code.co_name == tree.name][0]
+
+
+class Itself:
+    """Stands for the kernel in its own body and helpers, before its compiled form exists."""
+
+    dispatcher: Any = None
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self.dispatcher._numba_type_
+
+
+class Helpers:
+    """The copies that belong to one specialisation of one kernel."""
+
+    def __init__(self, options: Options, kernel: object = None) -> None:
+        self.flags = flags_of(options)
+        self.itself = Itself()
+        self.is_recursive = False
+        self._kernel = kernel
+        self._copies: dict[tuple[object, str], Any] = {}
+        self._made: list[Any] = []
+        self._unsigned: list[tuple[Any, tuple[Any, ...]]] = []
+        self._depth = 0
+        # Numba names a symbol by its function's name and a counter, which another process repeats.
+        self._token = f"k{os.urandom(8).hex()}"
+
+    def dispatcher(
+        self,
+        code: CodeType,
+        scope: dict[str, Any],
+        flags: Flags,
+        declared: Mapping[str, Any],
+        like: FunctionType | None = None,
+        kind: Any = internals.Inner,
+    ) -> Any:
+        """A dispatcher for `code`, with the globals `scope`, empty cells and `like`'s defaults."""
+        scope.update(__name__=__name__, __builtins__=builtins)
+        cells = tuple(CellType() for _ in code.co_freevars)
+        function = FunctionType(code, scope, None, like and like.__defaults__, cells)
+        function.__kwdefaults__ = like.__kwdefaults__ if like else None
+        function.__qualname__ = f"{self._token}.{code.co_name}"
+        options = {**flags, "no_cpython_wrapper": kind is internals.Inner and not self.is_recursive}
+        self._made.append(kind(function, dict(declared), options))
+        return self._made[-1]
+
+    def fill(self, dispatcher: Any, find: Callable[[str], object]) -> None:
+        """Give a new dispatcher the outer values that it reads, with helpers replaced by copies."""
+        function, options = dispatcher.py_func, dispatcher.targetoptions
+        flags = {**self.flags, **{name: options[name] for name in ("fastmath", "error_model")}}
+        code = function.__code__
+        self._depth += 1
+        try:
+            for name in bytecode.global_reads(code):
+                with contextlib.suppress(KeyError):  # Numba reports it, unless it is in dead code
+                    function.__globals__[name] = self.resolve(find(name), flags)
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                with contextlib.suppress(KeyError):
+                    cell.cell_contents = self.resolve(find(name), flags)
+        finally:
+            self._depth -= 1
+        self._sign()
+
+    def resolve(self, value: Any, flags: Flags) -> Any:
+        """What compiled code should see in place of a global."""
+        if value is self._kernel and value is not None:
+            self.note_recursion()
+            return self.itself
+        if type(value) is tuple:
+            return tuple(self.resolve(member, flags) for member in value)
+        if not _needs_copy(value):
+            return value
+        key = (value, repr(flags))
+        if key not in self._copies:
+            if isinstance(value, ModuleType):
+                self._copies[key] = _Module(value, lambda member: self.resolve(member, flags))
+            else:
+                self._copy(key, value, flags)
+        return self._copies[key]
+
+    def note_recursion(self) -> None:
+        """Numba can link a call back to a caller only if the two have the very same options."""
+        self.is_recursive = True
+        for dispatcher in self._made:
+            dispatcher.targetoptions.update(no_cpython_wrapper=False, no_cfunc_wrapper=False)
+
+    def _copy(self, key: tuple[object, str], helper: Any, flags: Flags) -> None:
+        function, declared, signatures = helper, {}, ()
+        if isinstance(helper, internals.CPUDispatcher):
+            function, declared = helper.py_func, helper.locals
+            signatures = internals.fixed_signatures(helper)
+            own = {name: value for name, value in helper.targetoptions.items() if value is not None}
+            flags = {**flags, "boundscheck": False, **own, "nopython": True, "nogil": True}
+        code = function.__code__
+        if bytecode.has_rewritten_asserts(code):
+            code = code_of(capture(function).tree(), code.co_filename)
+        copy = self._copies[key] = self.dispatcher(code, {}, flags, declared, function)
+        if signatures:
+            self._unsigned.append((copy, signatures))
+        self.fill(copy, lambda name: lookup(function, name))
+
+    def _sign(self) -> None:
+        """Compile explicit signatures, callees first, once every scope is complete."""
+        while self._unsigned and not self._depth:
+            copy, signatures = self._unsigned.pop()
+            for signature in signatures:
+                copy.compile(signature)
+            copy.disable_compile()
+
+
+def _needs_copy(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return not origins.is_library(value.__name__) and not isinstance(value, _Module)
+    if isinstance(value, internals.Inner | internals.Delegating):
+        return False
+    if isinstance(value, internals.CPUDispatcher):
+        return not (origins.is_library(value.__module__) or value.targetoptions.get("forceobj"))
+    return (
+        isinstance(value, FunctionType)
+        and not origins.is_library(value.__globals__.get("__name__"))
+        and internals.constant_type(value) is None
+    )
+
+
+class _Module(ModuleType):
+    """A module as compiled code sees it, so that `module.helper` is a copy too."""
+
+    def __init__(self, module: ModuleType, resolve: Callable[[object], object]) -> None:
+        super().__init__(module.__name__)
+        self.__find = lambda name: resolve(getattr(module, name))
+
+    def __getattr__(self, name: str) -> object:
+        return self.__find(name)

@@ -1,0 +1,215 @@
+"""All that the backend needs from Numba beyond its public API. `setup.cfg` pins the versions."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from numba.cloudpickle import Pickler
+from numba.core import compiler, config, entrypoints, ir, serialize, sigutils, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.dispatcher import OmittedArg
+from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.typed_passes import NopythonTypeInference
+from numba.core.typing.templates import builtin_registry
+from numba.core.untyped_passes import FixupArgs
+
+from ast_tools.frontend import bytecode
+
+__all__ = ["CPUDispatcher", "OmittedArg", "Pickler"]
+
+Arguments = tuple[Any, ...]  # Numba's type for each parameter
+
+# Numba's own re-entrant lock. A second one could be taken in the opposite order.
+lock = global_compiler_lock
+
+_CODE_SETTINGS = """
+    OPT LOOP_VECTORIZE SLP_VECTORIZE ENABLE_AVX CPU_NAME CPU_FEATURES BOUNDSCHECK USING_SVML
+    DEBUGINFO_DEFAULT EXTEND_VARIABLE_LIFETIMES DEBUG_NRT DEBUG_JIT ENABLE_PROFILING
+    LLVM_REFPRUNE_PASS LLVM_REFPRUNE_FLAGS
+""".split()
+
+
+def setting(name: str) -> Any:
+    """One of Numba's `NUMBA_*` settings."""
+    return getattr(config, name, None)
+
+
+def target() -> tuple[object, ...]:
+    """The CPU that Numba compiles for, and each setting that changes the code."""
+    cpu = cpu_target.target_context.codegen().magic_tuple()
+    return (*cpu, *(repr(setting(name)) for name in _CODE_SETTINGS))
+
+
+def load_extensions() -> None:
+    """Have Numba import its own implementations and those of installed plug-ins."""
+    with lock:
+        entrypoints.init_all()
+        cpu_target.target_context.refresh()
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Hold the lock, with the compiler on: types are needed under `NUMBA_DISABLE_JIT` too."""
+    with lock:
+        config.reload_config()
+        disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = disabled
+
+
+def jit_disabled() -> bool:
+    with lock:
+        return bool(setting("DISABLE_JIT"))
+
+
+def constant_type(value: object) -> Any:
+    """Numba's type for a global, or None if it has none."""
+    with lock:
+        cpu_target.typing_context.refresh()
+        try:
+            return cpu_target.typing_context.resolve_value_type(value)
+        except (ValueError, TypeError):
+            return None
+
+
+def overloads_of(function: object) -> list[tuple[Any, Any]]:
+    """The `@overload` implementations of a function, each with its options."""
+    templates = getattr(constant_type(function), "templates", ())
+    return [(getattr(t, "_overload_func", t), getattr(t, "_jit_options", None)) for t in templates]
+
+
+def extension_modules() -> set[str]:
+    """The modules that have taught Numba a function, a method or an attribute."""
+    templates = (*builtin_registry.functions, *builtin_registry.attributes)
+    return {getattr(t, "_overload_func", t).__module__ or "" for t in templates}
+
+
+def fixed_signatures(dispatcher: Any) -> tuple[Any, ...]:
+    """The signatures that an `@njit` function is limited to; none if it takes any."""
+    return () if dispatcher._can_compile else tuple(dispatcher.nopython_signatures)
+
+
+def best_signature(signatures: Sequence[Any], arguments: Arguments) -> Any:
+    """The signature that a call with these types converts to, or None."""
+    return cpu_target.typing_context.resolve_overload("", signatures, arguments, {})
+
+
+class Delegating(CPUDispatcher):
+    """A dispatcher that asks `provide(arguments, returns)` for the code of each new signature.
+
+    It compiles its own function where `provide` gives None.
+    """
+
+    provide: Callable[[Arguments, Any], Any]
+
+    def compile(self, sig: Any) -> Any:
+        arguments, returns = sigutils.normalize_signature(sig)
+        arguments = tuple(arguments)
+        with lock:
+            if arguments not in self.overloads:
+                result = self.provide(arguments, returns)
+                if result is None:
+                    return super().compile(sig)
+                if arguments not in self.overloads:
+                    self.targetctx.insert_user_function(
+                        result.entry_point, result.fndesc, [result.library]
+                    )
+                    self.add_overload(result)
+            return self.overloads[arguments].entry_point
+
+
+class Inner(CPUDispatcher):
+    """A function compiled without the wrapper that Python calls, which would take time to build."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Numba would jump to the missing wrapper.
+        if "_wrapped" not in vars(self):
+            options = {**self.targetoptions, "no_cpython_wrapper": False}
+            self._wrapped = CPUDispatcher(self.py_func, self.locals, options)
+        return self._wrapped(*args, **kwargs)
+
+
+def dump(result: Any) -> bytes | None:
+    """Compiled code as bytes, or None if it would not work in another process."""
+    library = result.library
+    if result.lifted or library.has_dynamic_globals:
+        return None
+    # A call between functions that call each other is linked by address, after compilation.
+    if any(v.name.startswith(".numba.unresolved") for v in library._final_module.global_variables):
+        return None
+    try:
+        return serialize.dumps(result._replace(type_annotation="")._reduce())
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError):
+        return None
+
+
+def load(data: bytes) -> Any:
+    """The inverse of `dump`."""
+    return compiler.CompileResult._rebuild(cpu_target.target_context, *pickle.loads(data))
+
+
+def variable_types(dispatcher: Any, arguments: Arguments) -> Mapping[str, Any]:
+    """Run Numba up to type inference. Gives the type of each SSA name, and generates no code."""
+    flags = compiler.Flags()
+    cpu_target.options.parse_as_flags(flags, dispatcher.targetoptions)
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    with lock, dispatcher._compiling_counter:  # by which Numba recognises a recursive call
+        pipeline = _Inference(*contexts, None, arguments, None, flags, dispatcher.locals)
+        return pipeline.compile_extra(dispatcher.py_func)
+
+
+class _Inference(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        passes = compiler.DefaultPassBuilder.define_untyped_pipeline(self.state, "nopython")
+        if self.state.func_ir is None:
+            passes.add_pass_after(_KeepVariables, FixupArgs)
+        passes.add_pass(NopythonTypeInference, "nopython frontend")
+        passes.add_pass(_GiveTypes, "give the types")
+        passes.finalize()
+        return [passes]
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _KeepVariables(FunctionPass):
+    """Read each variable once: after inlining a closure, Numba deletes those that nothing reads."""
+
+    _name = "ast_tools_keep_variables"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        function: FunctionType = state.func_id.func
+        closures = {code.co_name for code in bytecode.nested(function.__code__)}
+        if len(list(bytecode.nested(function.__code__))) == 1:
+            return False
+        for block in state.func_ir.blocks.values():
+            body = []
+            for statement in block.body:
+                body.append(statement)
+                if isinstance(statement, ir.Assign) and not statement.target.is_temp:
+                    name = statement.target.name.partition(".")[0]
+                    is_closure = getattr(statement.value, "op", "") == "make_function"
+                    if name.isidentifier() and name not in closures and not is_closure:
+                        body.append(ir.Print([statement.target], None, statement.loc))
+            block.body = body
+        return True
+
+
+@register_pass(mutates_CFG=False, analysis_only=True)
+class _GiveTypes(FunctionPass):
+    _name = "ast_tools_give_types"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        state.cr = {name: t for name, t in state.typemap.items() if t is not types.undefined}
+        return False

@@ -1,0 +1,130 @@
+"""Numba's type inference, as plain facts."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from ast_tools.backend import internals
+from ast_tools.backend.helpers import Helpers, code_of
+from ast_tools.facts import Kind, Options, Type
+from ast_tools.frontend.capture import Captured
+
+_CONSTANTS = (
+    types.NoneType, types.UnicodeType, types.StringLiteral, types.DTypeSpec, types.Module,
+    types.Function, types.Dispatcher, types.RecursiveCall, types.ExceptionClass,
+    types.NamedTupleClass, types.EnumClass, types.EnumMember, types.NPDatetime, types.NPTimedelta,
+    types.EllipsisType,
+)  # fmt: skip
+
+
+class NumbaOracle:
+    """Implements `facts.Oracle` for one specialisation of a kernel.
+
+    `kernel` is the value by which the function calls itself. `declared` is Numba's `locals` option.
+    """
+
+    def __init__(
+        self,
+        options: Options | None = None,
+        kernel: object = None,
+        declared: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._options, self._kernel, self._declared = options or Options(), kernel, declared or {}
+        self._helpers = Helpers(self._options, kernel)
+
+    def helpers(self) -> Helpers:
+        """The copies compiled so far, unless they call back into a function that was only typed."""
+        if self._helpers.is_recursive:
+            self._helpers = Helpers(self._options, self._kernel)
+        return self._helpers
+
+    def infer(
+        self, tree: ast.FunctionDef, captured: Captured, arguments: Sequence[Type]
+    ) -> Mapping[str, Sequence[Type]]:
+        code = code_of(tree, captured.filename)
+        is_kernel = captured.function is getattr(self._kernel, "py_func", None)
+        with internals.compiling():
+            internals.load_extensions()
+            helpers = self.helpers()
+            declared = self._declared if is_kernel else {}
+            probe = helpers.dispatcher(code, {}, helpers.flags, declared, captured.function)
+            # A helper that is typed on its own sees the kernel as the plain function.
+            helpers.itself.dispatcher = probe
+            helpers.fill(probe, captured.lookup)
+            if helpers.is_recursive and not is_kernel:
+                plain = self._kernel.py_func  # type: ignore[attr-defined]
+                helpers.itself.dispatcher = helpers.resolve(plain, helpers.flags)
+            inferred = internals.variable_types(probe, tuple(map(native_type, arguments)))
+        variables = {*code.co_varnames, *code.co_cellvars}
+        merged: dict[str, dict[Type, None]] = {}
+        for version, native in inferred.items():
+            name = version.partition(".")[0]
+            if name in variables and not version.startswith("arg."):
+                merged.setdefault(name, {})[fact(native)] = None
+        return {name: tuple(found) for name, found in merged.items()}
+
+    def type_of(self, value: object) -> Type:
+        if isinstance(value, FunctionType) or (value is self._kernel and value is not None):
+            return Type("constant", "function")
+        with internals.compiling():
+            internals.load_extensions()
+            native = internals.constant_type(value)
+        return Type("other", type(value).__name__) if native is None else fact(native)
+
+
+def fact(native: Any) -> Type:
+    """The facts about one of Numba's types."""
+    plain = native
+    if isinstance(plain, types.Omitted):
+        plain = internals.constant_type(plain.value) or types.pyobject
+    plain = types.unliteral(plain)
+
+    def of(kind: Kind, name: str = "", **fields: Any) -> Type:
+        # An omitted argument keeps its own type, by which Numba prunes branches.
+        handle = native if isinstance(native, types.Omitted) else plain
+        return Type(kind, name or str(plain), native=handle, **fields)
+
+    if getattr(plain, "is_sync", False):
+        return of("sync")
+    if isinstance(plain, types.Array) or hasattr(plain, "packed_bits"):
+        layout, packed = getattr(plain, "layout", "A"), getattr(plain, "packed_bits", 0)
+        return of(
+            "array", ndim=plain.ndim, layout=layout, items=(fact(plain.dtype),), packed=packed
+        )
+    if isinstance(plain, types.Boolean):
+        return of("bool", "bool")
+    if isinstance(plain, types.Integer):
+        return of("int" if plain.signed else "uint")
+    if isinstance(plain, types.Float):
+        return of("float")
+    if isinstance(plain, types.Complex):
+        return of("complex")
+    if isinstance(plain, types.BaseTuple):
+        return of("tuple", items=tuple(map(fact, plain.types)))
+    if isinstance(plain, types.List | types.ListType):
+        return of("list", items=(fact(plain.dtype),))
+    if isinstance(plain, types.RangeType):
+        return of("range")
+    if isinstance(plain, types.SliceType):
+        return of("slice")
+    return of("constant" if isinstance(plain, _CONSTANTS) else "other")
+
+
+def native_type(known: Type) -> Any:
+    """The inverse of `fact`."""
+    if known.native is not None:
+        return known.native
+    if known.is_number:
+        return numba.from_dtype(np.dtype(known.name))
+    if known.kind == "array" and not known.packed:
+        return types.Array(native_type(known.element), known.ndim, known.layout or "A")
+    if known.kind == "tuple":
+        return types.Tuple([native_type(item) for item in known.items])
+    raise TypeError(f"no Numba type is known for {known.name}")

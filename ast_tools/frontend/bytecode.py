@@ -1,0 +1,50 @@
+"""What a code object says about itself, for the questions that must not need its source."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator
+from types import CodeType
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """The code itself, and that of every function, class and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
+
+
+def global_reads(code: CodeType) -> list[str]:
+    """The global and built-in names that the code reads, sorted."""
+    return sorted(
+        {
+            instruction.argval
+            for part in nested(code)
+            for instruction in dis.get_instructions(part)
+            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+        }
+    )
+
+
+def has_rewritten_asserts(code: CodeType) -> bool:
+    """Whether pytest has replaced an `assert` in this code by calls of its own."""
+    return any("@pytest_ar" in part.co_names for part in nested(code))
+
+
+def essence(value: object) -> object:
+    """Plain data, equal for two code objects just when they do the same on the same lines."""
+    if isinstance(value, CodeType):
+        return (
+            (value.co_name, value.co_firstlineno, tuple(value.co_lines())),
+            (value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount),
+            (value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars),
+            (value.co_flags & 0xF, value.co_code, getattr(value, "co_exceptiontable", b"")),
+            essence(value.co_consts),
+        )
+    if isinstance(value, tuple):
+        return tuple(map(essence, value))
+    if isinstance(value, frozenset):
+        return sorted(repr(essence(member)) for member in value)
+    # Text tells 1 from 1.0 and 0.0 from -0.0, and makes a NaN equal to itself.
+    return hex(value) if type(value) is int else repr(value)

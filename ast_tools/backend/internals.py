@@ -1,24 +1,18 @@
-"""All that the backend needs from Numba beyond its public API. `setup.cfg` pins the versions."""
+"""Numba's private API: the backend uses it here and in `inference`. `setup.cfg` pins versions."""
 
 from __future__ import annotations
 
 import contextlib
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FunctionType
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numba.cloudpickle import Pickler
-from numba.core import compiler, config, entrypoints, ir, serialize, sigutils, types
+from numba.core import compiler, config, entrypoints, serialize, sigutils
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.dispatcher import OmittedArg
 from numba.core.registry import CPUDispatcher, cpu_target
-from numba.core.typed_passes import NopythonTypeInference
 from numba.core.typing.templates import builtin_registry
-from numba.core.untyped_passes import FixupArgs
-
-from ast_tools.frontend import bytecode
 
 __all__ = ["CPUDispatcher", "OmittedArg", "Pickler"]
 
@@ -153,63 +147,3 @@ def dump(result: Any) -> bytes | None:
 def load(data: bytes) -> Any:
     """The inverse of `dump`."""
     return compiler.CompileResult._rebuild(cpu_target.target_context, *pickle.loads(data))
-
-
-def variable_types(dispatcher: Any, arguments: Arguments) -> Mapping[str, Any]:
-    """Run Numba up to type inference. Gives the type of each SSA name, and generates no code."""
-    flags = compiler.Flags()
-    cpu_target.options.parse_as_flags(flags, dispatcher.targetoptions)
-    contexts = cpu_target.typing_context, cpu_target.target_context
-    with lock, dispatcher._compiling_counter:  # by which Numba recognises a recursive call
-        pipeline = _Inference(*contexts, None, arguments, None, flags, dispatcher.locals)
-        return pipeline.compile_extra(dispatcher.py_func)
-
-
-class _Inference(compiler.CompilerBase):
-    def define_pipelines(self) -> list[Any]:
-        passes = compiler.DefaultPassBuilder.define_untyped_pipeline(self.state, "nopython")
-        if self.state.func_ir is None:
-            passes.add_pass_after(_KeepVariables, FixupArgs)
-        passes.add_pass(NopythonTypeInference, "nopython frontend")
-        passes.add_pass(_GiveTypes, "give the types")
-        passes.finalize()
-        return [passes]
-
-
-@register_pass(mutates_CFG=False, analysis_only=False)
-class _KeepVariables(FunctionPass):
-    """Read each variable once: after inlining a closure, Numba deletes those that nothing reads."""
-
-    _name = "ast_tools_keep_variables"
-
-    def __init__(self) -> None:
-        super().__init__()
-
-    def run_pass(self, state: Any) -> bool:
-        function: FunctionType = state.func_id.func
-        closures = {code.co_name for code in bytecode.nested(function.__code__)}
-        if len(list(bytecode.nested(function.__code__))) == 1:
-            return False
-        for block in state.func_ir.blocks.values():
-            body = []
-            for statement in block.body:
-                body.append(statement)
-                if isinstance(statement, ir.Assign) and not statement.target.is_temp:
-                    name = statement.target.name.partition(".")[0]
-                    is_closure = getattr(statement.value, "op", "") == "make_function"
-                    if name.isidentifier() and name not in closures and not is_closure:
-                        body.append(ir.Print([statement.target], None, statement.loc))
-            block.body = body
-        return True
-
-
-@register_pass(mutates_CFG=False, analysis_only=True)
-class _GiveTypes(FunctionPass):
-    _name = "ast_tools_give_types"
-
-    def __init__(self) -> None:
-        super().__init__()
-
-    def run_pass(self, state: Any) -> bool:
-        state.cr = {name: t for name, t in state.typemap.items() if t is not types.undefined}
-        return False

@@ -13,6 +13,7 @@ from numba import types
 
 from ast_tools.backend import internals
 from ast_tools.backend.helpers import Helpers, code_of
+from ast_tools.backend.inference import variable_types
 from ast_tools.facts import Kind, Options, Type
 from ast_tools.frontend.capture import Captured
 
@@ -49,6 +50,7 @@ class NumbaOracle:
         self, tree: ast.FunctionDef, captured: Captured, arguments: Sequence[Type]
     ) -> Mapping[str, Sequence[Type]]:
         code = code_of(tree, captured.filename)
+        named = {node.target.id for node in ast.walk(tree) if isinstance(node, ast.NamedExpr)}
         is_kernel = captured.function is getattr(self._kernel, "py_func", None)
         with internals.compiling():
             internals.load_extensions()
@@ -61,7 +63,7 @@ class NumbaOracle:
             if helpers.is_recursive and not is_kernel:
                 plain = self._kernel.py_func  # type: ignore[attr-defined]
                 helpers.itself.dispatcher = helpers.resolve(plain, helpers.flags)
-            inferred = internals.variable_types(probe, tuple(map(native_type, arguments)))
+            inferred = variable_types(probe, tuple(map(native_type, arguments)), named)
         variables = {*code.co_varnames, *code.co_cellvars}
         merged: dict[str, dict[Type, None]] = {}
         for version, native in inferred.items():

@@ -1,0 +1,392 @@
+; Runs a body for every index, here or on several threads. `native.py` compiles this file, defines
+; %Frame and %Task, and turns an operand `%frame->rank` into the address of that field.
+;
+; A function that can fail returns one of Numba's status codes, and describes the exception through
+; its first argument, `%error`.
+
+@task_key = global i64 0
+@thread_attributes = global [16 x i64] zeroinitializer, align 16
+@pool_started = global i64 0
+@start_pool = global ptr null
+@pool_width = global ptr null       ; Null when Numba has only one thread.
+@pool_run = global ptr null         ; Null when the pool is unsafe to enter.
+@pool_is_inside = global ptr null   ; Null when the layer cannot tell.
+@small_launches = internal global i64 0
+
+declare ptr @pthread_getspecific(i64)
+declare i32 @pthread_setspecific(i64, ptr)
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(i64, ptr)
+declare i64 @pthread_self()
+declare ptr @calloc(i64, i64)
+declare void @free(ptr)
+
+define ptr @current_task() {
+  %key = load i64, ptr @task_key
+  %task = call ptr @pthread_getspecific(i64 %key)
+  ret ptr %task
+}
+
+define void @set_task(ptr %task) {
+  %key = load i64, ptr @task_key
+  call i32 @pthread_setspecific(i64 %key, ptr %task)
+  ret void
+}
+
+; The frame of the outermost launch around a task.
+define ptr @outermost(ptr %task) {
+  %frame = load ptr, ptr %task->frame
+  %outer = load ptr, ptr %frame->outer
+  %nested = icmp ne ptr %outer, null
+  br i1 %nested, label %climb, label %found
+climb:
+  %above = call ptr @outermost(ptr %outer)
+  ret ptr %above
+found:
+  ret ptr %frame
+}
+
+; Prepare a zeroed frame. The parties of nested `must` launches all count in the outermost one,
+; their team, where the launching thread is counted already.
+define void @open(ptr %frame, i64 %count, i64 %mode) {
+entry:
+  %outer = call ptr @current_task()
+  %self = call i64 @pthread_self()
+  store i64 %count, ptr %frame->count
+  store i64 %mode, ptr %frame->mode
+  store ptr %outer, ptr %frame->outer
+  store i64 %self, ptr %frame->owner
+  store i64 $NO_FAILURE, ptr %frame->rank
+  %nested = icmp ne ptr %outer, null
+  br i1 %nested, label %inherit, label %decide
+inherit:
+  %parent = load ptr, ptr %outer->frame
+  %inherited = load ptr, ptr %parent->team
+  store ptr %inherited, ptr %frame->team
+  br label %decide
+decide:
+  %must = icmp eq i64 %mode, $MUST
+  br i1 %must, label %enrol, label %done
+enrol:
+  %known = load ptr, ptr %frame->team
+  %first = icmp eq ptr %known, null
+  %team = select i1 %first, ptr %frame, ptr %known
+  store ptr %team, ptr %frame->team
+  store i64 %count, ptr %frame->unfinished
+  %others = sub i64 %count, 1
+  %added = select i1 %first, i64 %count, i64 %others
+  atomicrmw add ptr %team->parties, i64 %added seq_cst
+  br label %done
+done:
+  ret void
+}
+
+; End `count` parties of a `must` launch. The last leaves its place to the launching thread.
+define void @retire(ptr %frame, i64 %count) {
+  %before = atomicrmw sub ptr %frame->unfinished, i64 %count seq_cst
+  %last = icmp eq i64 %before, %count
+  %kept = zext i1 %last to i64
+  %gone = sub i64 %count, %kept
+  %team = load ptr, ptr %frame->team
+  atomicrmw sub ptr %team->parties, i64 %gone seq_cst
+  ret void
+}
+
+; Claim and run indices in order, so that none below a failure is ever skipped.
+define internal void @claim_indices(ptr %frame, ptr %task) {
+entry:
+  %error = alloca ptr
+  store ptr null, ptr %error
+  %count = load i64, ptr %frame->count
+  %mode = load i64, ptr %frame->mode
+  %must = icmp eq i64 %mode, $MUST
+  br i1 %must, label %claim, label %check
+check:
+  %failure = load atomic i64, ptr %frame->code monotonic, align 8
+  %failed = icmp ne i64 %failure, 0
+  br i1 %failed, label %done, label %claim
+claim:
+  %index = atomicrmw add ptr %frame->next, i64 1 monotonic
+  %left = icmp slt i64 %index, %count
+  br i1 %left, label %run, label %done
+run:
+  store i64 %index, ptr %task->index
+  %thunk = load ptr, ptr %frame->thunk
+  %results = load ptr, ptr %frame->results
+  %args = load ptr, ptr %frame->args
+  %status = call i32 %thunk(ptr %results, ptr %error, ptr %args, i64 %index)
+  %ok = icmp eq i32 %status, 0
+  br i1 %ok, label %between, label %record
+between:
+  %following = add i64 %index, 1
+  %last = icmp eq i64 %following, %count
+  %stop = or i1 %last, %must
+  br i1 %stop, label %done, label %pause
+pause:
+  store i64 %following, ptr %task->index
+  %stopped = call i32 @checkpoint(ptr %error)
+  %carry_on = icmp eq i32 %stopped, 0
+  br i1 %carry_on, label %check, label %record
+record:
+  %code = phi i32 [%status, %run], [%stopped, %pause]
+  %info = load ptr, ptr %error
+  call void @record(ptr %frame, i64 %index, i32 %code, ptr %info)
+  br label %done
+done:
+  ret void
+}
+
+; One thread's part in a threaded launch.
+define internal ptr @work(ptr %frame) {
+entry:
+  %task = alloca %Task
+  store ptr %frame, ptr %task->frame
+  store i64 0, ptr %task->index
+  %previous = call ptr @current_task()
+  call void @set_task(ptr %task)
+  atomicrmw add ptr %frame->entered, i64 1 seq_cst
+  %python = load i64, ptr %frame->uses_python
+  %plain = icmp eq i64 %python, 0
+  br i1 %plain, label %native, label %hosted
+native:
+  call void @claim_indices(ptr %frame, ptr %task)
+  br label %finished
+hosted:  ; An exception from object mode lives in a thread state, which has to outlast the body.
+  %gil = call i32 @PyGILState_Ensure()
+  %state = call ptr @PyEval_SaveThread()
+  call void @claim_indices(ptr %frame, ptr %task)
+  call void @PyEval_RestoreThread(ptr %state)
+  call void @PyGILState_Release(i32 %gil)
+  br label %finished
+finished:
+  %mode = load i64, ptr %frame->mode
+  %must = icmp eq i64 %mode, $MUST
+  br i1 %must, label %retire, label %leave
+retire:
+  call void @retire(ptr %frame, i64 1)
+  br label %leave
+leave:
+  atomicrmw add ptr %frame->left, i64 1 seq_cst
+  call void @notify(ptr %frame->left)
+  %is_main = call i1 @on_main_thread()
+  %outer = load ptr, ptr %frame->outer
+  %launcher = icmp eq ptr %previous, %outer
+  %listens = and i1 %is_main, %launcher
+  br i1 %listens, label %listen, label %done
+listen:  ; The main thread would not hear Ctrl-C inside a join.
+  %entered = load atomic i64, ptr %frame->entered seq_cst, align 8
+  call void @listen_until(ptr %frame->left, i64 %entered)
+  br label %done
+done:
+  call void @set_task(ptr %previous)
+  ret ptr null
+}
+
+define internal void @pool_entry(ptr %arrays, ptr %shape, ptr %steps, ptr %frame) {
+  call ptr @work(ptr %frame)
+  ret void
+}
+
+define internal void @on_pool(ptr %frame, i64 %width) {
+  %shape = alloca [2 x i64]
+  %unused = alloca [2 x i64]
+  store [2 x i64] zeroinitializer, ptr %shape
+  store [2 x i64] zeroinitializer, ptr %unused
+  store i64 %width, ptr %shape
+  %threads = trunc i64 %width to i32
+  %run = load ptr, ptr @pool_run
+  call void %run(ptr @pool_entry, ptr %unused, ptr %shape, ptr %unused, ptr %frame,
+                 i64 0, i64 0, i32 %threads)
+  ret void
+}
+
+; Work on `width` threads, this one included. A `may` launch makes do with those that start.
+define internal void @on_new_threads(ptr %frame, i64 %width) {
+entry:
+  %handles = alloca i64, i64 %width
+  br label %more
+more:
+  %started = phi i64 [1, %entry], [%one_more, %start]
+  %missing = sub i64 %width, %started
+  %enough = icmp eq i64 %missing, 0
+  br i1 %enough, label %work, label %start
+start:
+  %slot = getelementptr i64, ptr %handles, i64 %started
+  %refusal = call i32 @pthread_create(ptr %slot, ptr @thread_attributes, ptr @work, ptr %frame)
+  %one_more = add i64 %started, 1
+  %ok = icmp eq i32 %refusal, 0
+  br i1 %ok, label %more, label %refused
+refused:
+  %mode = load i64, ptr %frame->mode
+  %must = icmp eq i64 %mode, $MUST
+  br i1 %must, label %abandon, label %work
+abandon:
+  call void @fail(ptr %frame, i64 -1, i32 $RAISED, ptr @no_thread)
+  call void @retire(ptr %frame, i64 %missing)
+  br label %work
+work:
+  call ptr @work(ptr %frame)
+  br label %rest
+rest:
+  %joined = phi i64 [1, %work], [%following, %join]
+  %all = icmp eq i64 %joined, %started
+  br i1 %all, label %done, label %join
+join:
+  %place = getelementptr i64, ptr %handles, i64 %joined
+  %handle = load i64, ptr %place
+  call i32 @pthread_join(i64 %handle, ptr null)
+  %following = add i64 %joined, 1
+  br label %rest
+done:
+  ret void
+}
+
+; How many threads a `may` launch gets. Inside another launch or a prange, the cores are taken.
+define internal i64 @threads_on_offer(ptr %frame) {
+entry:
+  %outer = load ptr, ptr %frame->outer
+  %nested = icmp ne ptr %outer, null
+  %state = call ptr @PyGILState_GetThisThreadState()
+  %foreign = icmp eq ptr %state, null
+  %taken = or i1 %nested, %foreign
+  br i1 %taken, label %one, label %check
+check:
+  %started = load atomic i64, ptr @pool_started acquire, align 8
+  %ready = icmp ne i64 %started, 0
+  br i1 %ready, label %ask_layer, label %start
+start:
+  %gil = call i32 @PyGILState_Ensure()
+  %function = load ptr, ptr @start_pool
+  %result = call ptr @PyObject_CallNoArgs(ptr %function)
+  %raised = icmp eq ptr %result, null
+  br i1 %raised, label %failed, label %succeeded
+failed:
+  call void @record(ptr %frame, i64 -1, i32 $PYTHON_ERROR, ptr null)
+  call void @PyGILState_Release(i32 %gil)
+  br label %one
+succeeded:
+  call void @Py_DecRef(ptr %result)
+  store atomic i64 1, ptr @pool_started release, align 8
+  call void @PyGILState_Release(i32 %gil)
+  br label %ask_layer
+ask_layer:
+  %is_inside = load ptr, ptr @pool_is_inside
+  %can_tell = icmp ne ptr %is_inside, null
+  br i1 %can_tell, label %ask_inside, label %ask_width
+ask_inside:
+  %answer = call i32 %is_inside()
+  %inside = icmp ne i32 %answer, 0
+  br i1 %inside, label %one, label %ask_width
+ask_width:
+  %get_width = load ptr, ptr @pool_width
+  %no_pool = icmp eq ptr %get_width, null
+  br i1 %no_pool, label %one, label %several
+several:
+  %narrow = call i32 %get_width()
+  %width = sext i32 %narrow to i64
+  ret i64 %width
+one:
+  ret i64 1
+}
+
+define internal void @dispatch(ptr %frame, i64 %count, i64 %mode) {
+entry:
+  %task = alloca %Task
+  switch i64 %mode, label %here [i64 $MUST, label %threaded
+                                 i64 $MAY, label %may]
+may:
+  %single = icmp eq i64 %count, 1
+  br i1 %single, label %here, label %ask
+ask:
+  %offered = call i64 @threads_on_offer(ptr %frame)
+  %fewer = icmp slt i64 %count, %offered
+  %useful = select i1 %fewer, i64 %count, i64 %offered
+  %alone = icmp sle i64 %useful, 1
+  br i1 %alone, label %here, label %threaded
+threaded:
+  %width = phi i64 [%count, %entry], [%useful, %ask]
+  %state = call ptr @drop_gil()
+  %run = load ptr, ptr @pool_run
+  %safe = icmp ne ptr %run, null
+  %optional = icmp eq i64 %mode, $MAY
+  %pooled = and i1 %safe, %optional
+  br i1 %pooled, label %pool, label %own
+pool:
+  call void @on_pool(ptr %frame, i64 %width)
+  br label %joined
+own:
+  call void @on_new_threads(ptr %frame, i64 %width)
+  br label %joined
+joined:
+  call void @retake_gil(ptr %state)
+  ret void
+here:
+  store ptr %frame, ptr %task->frame
+  store i64 0, ptr %task->index
+  call void @set_task(ptr %task)
+  call void @claim_indices(ptr %frame, ptr %task)
+  %outer = load ptr, ptr %frame->outer
+  call void @set_task(ptr %outer)
+  ret void
+}
+
+; Listen for Ctrl-C before a launch, or a loop of short ones would be deaf. Small launches take
+; turns, as even the clock is dear to them.
+define internal i32 @before_launch(ptr %error, i64 %mode) {
+entry:
+  %is_main = call i1 @on_main_thread()
+  br i1 %is_main, label %count, label %skip
+count:
+  %seen = load i64, ptr @small_launches
+  %now = add i64 %seen, 1
+  store i64 %now, ptr @small_launches
+  %phase = and i64 %now, 63
+  %turn = icmp eq i64 %phase, 0
+  %large = icmp ne i64 %mode, $SMALL
+  %due = or i1 %turn, %large
+  br i1 %due, label %listen, label %skip
+listen:
+  %status = call i32 @poll_signals(ptr %error)
+  ret i32 %status
+skip:
+  ret i32 0
+}
+
+; Call `thunk(results, error, args, index)` for each index below `count`.
+define i32 @launch(ptr %error, ptr %thunk, ptr %args, ptr %results, i64 %count, i64 %mode,
+                   i64 %uses_python) {
+entry:
+  %frame = alloca %Frame, align 64
+  %empty = icmp sle i64 %count, 0
+  br i1 %empty, label %fine, label %limit
+limit:
+  %must = icmp eq i64 %mode, $MUST
+  %many = icmp sgt i64 %count, $MAX_THREADS
+  %refused = and i1 %must, %many
+  br i1 %refused, label %refuse, label %listen
+refuse:
+  store ptr @too_many_threads, ptr %error
+  ret i32 $RAISED
+listen:
+  %heard = call i32 @before_launch(ptr %error, i64 %mode)
+  %quiet = icmp eq i32 %heard, 0
+  br i1 %quiet, label %run, label %interrupted
+interrupted:
+  ret i32 %heard
+run:
+  store %Frame zeroinitializer, ptr %frame
+  store ptr %thunk, ptr %frame->thunk
+  store ptr %args, ptr %frame->args
+  store ptr %results, ptr %frame->results
+  store i64 %uses_python, ptr %frame->uses_python
+  call void @open(ptr %frame, i64 %count, i64 %mode)
+  call void @dispatch(ptr %frame, i64 %count, i64 %mode)
+  %code = load i64, ptr %frame->code
+  %ok = icmp eq i64 %code, 0
+  br i1 %ok, label %fine, label %failed
+failed:
+  %status = call i32 @reraise(ptr %error, ptr %frame)
+  ret i32 %status
+fine:
+  ret i32 0
+}

@@ -1,0 +1,89 @@
+"""The records, status codes and errors that Python, emitted code and the `.ll` files share."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import c_int64
+
+from ast_tools.limits import MAX_THREADS
+
+# How a launch runs. A small one is serial, and too short to be worth a look at the clock.
+SMALL, SERIAL, MAY, MUST = range(4)
+
+# Numba's status codes. It raises with 1, but hands on any positive code unchanged.
+PYTHON_ERROR, RAISED, CANCELLED = -1, 1, 2
+
+NO_FAILURE = 2**63 - 1
+POLL_NS = 100_000_000
+
+
+class Cancelled(BaseException):
+    """Unwinds a body whose launch has failed. The launch raises that failure instead."""
+
+
+ERRORS: dict[str, tuple[type[BaseException], str]] = {
+    "cancelled": (Cancelled, "another part of this launch failed"),
+    "deadlock": (
+        RuntimeError,
+        "deadlock: every section or tile that is still running waits on a Signal or Barrier",
+    ),
+    "lost_exception": (RuntimeError, "a body raised a Python exception that Numba did not keep"),
+    "no_memory": (MemoryError, "no memory for the partial results"),
+    "no_thread": (RuntimeError, 'the system refused one of the threads that run="must" needs'),
+    "nothing_to_merge": (ValueError, "a merge needs at least one value"),
+    "too_many_threads": (
+        ValueError,
+        f'run="must" takes a thread for each tile or section, and at most {MAX_THREADS}',
+    ),
+}
+
+
+def _words(names: str) -> list[tuple[str, type[c_int64]]]:
+    return [(name, c_int64) for name in names.split()]
+
+
+class Frame(ctypes.Structure):
+    """One launch, on the stack of the thread that made it."""
+
+    _fields_ = [
+        *_words("count mode thunk args results uses_python owner"),
+        *_words("outer"),  # The task that made this launch, if it is nested.
+        *_words("team"),  # The outermost `must` frame, which alone uses `parties` and `asleep`.
+        *_words("rank code info"),  # The best failure so far: its index, status and exception.
+        *_words("unfinished parties asleep spare"),
+        # What changes all the time has a cache line of its own. `left` starts a Counter.
+        *_words("next entered left left_watched"),
+    ]
+
+
+class Task(ctypes.Structure):
+    """What a thread is running now."""
+
+    _fields_ = _words("frame index")
+
+
+class Counter(ctypes.Structure):
+    """A Signal, or a Barrier for `size` parties. `watched` asks for a wake-up at the next rise."""
+
+    _fields_ = _words("value watched size")
+
+
+class Sleeper(ctypes.Structure):
+    """An entry in the list of sleeping parties."""
+
+    _fields_ = _words("later counter target task sleeps_in")
+
+
+class Time(ctypes.Structure):
+    """C's `struct timespec`."""
+
+    _fields_ = _words("seconds nanoseconds")
+
+
+class ExceptionInfo(ctypes.Structure):
+    """Numba's description of an exception. Its two 32-bit counts are each padded to a word."""
+
+    _fields_ = _words("pickled pickled_size digest_or_arguments box_arguments argument_count")
+
+
+RECORDS = (Frame, Task, Counter, Sleeper, Time, ExceptionInfo)

@@ -1,0 +1,117 @@
+"""The calls into Numba's private API that the thread runtime's generated code is made with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from llvmlite import ir
+from numba.core import callconv, cgutils, errors, imputils, types
+from numba.core.registry import cpu_target
+from numba.core.typing import templates
+
+from ast_tools.runtime import prepare
+from ast_tools.runtime.native import PREFIX
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+POINTER = cgutils.voidptr_t
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Emit = Callable[[Any, ir.IRBuilder, Any, Sequence[ir.Value]], Any]
+
+
+def compiles_as(typer: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Give a Python function a compiled form, which is emitted in place and compiles nothing.
+
+    `typer(typing_context, *argument_types)` gives `(return_type, emit)`, and
+    `emit(context, builder, signature, values)` the result, as a new reference.
+    """
+
+    def register(function: Function) -> Function:
+        class Template(templates.AbstractTemplate):
+            key = function
+            prefer_literal = False
+
+            def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+                if kws:
+                    raise errors.TypingError(f"{function.__name__} takes no keywords")
+                return typer(self.context, *args)[0](*args)
+
+        @imputils.lower_builtin(function, types.VarArg(types.Any))
+        def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+            _, emit = typer(context.typing_context, *signature.args)
+            result = emit(context, builder, signature, values)
+            return context.get_dummy_value() if result is None else result
+
+        templates.infer_global(function, types.Function(Template))
+        return function
+
+    return register
+
+
+def refresh() -> None:
+    """Make new registrations known, for a module that is imported in the middle of a compile."""
+    cpu_target.typing_context.refresh()
+
+
+def define(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuilder:
+    """Start `status name(slots, error, *parameters)`, which can raise as Numba's functions do."""
+    signature = ir.FunctionType(I32, [POINTER, callconv.excinfo_ptr_t.as_pointer(), *parameters])
+    function = ir.Function(builder.module, signature, builder.module.get_unique_name(name))
+    function.linkage = "internal"  # Cached code from different processes must not clash.
+    return ir.IRBuilder(function.append_basic_block())
+
+
+def call_native(
+    context: Any,
+    builder: ir.IRBuilder,
+    name: str,
+    values: Sequence[ir.Value],
+    clean_up: Callable[[], None] = lambda: None,
+) -> None:
+    """Call a function of the `.ll` files, and raise its error after `clean_up`."""
+    # Numba runs these before it loads a cached function that links this code.
+    context.active_code_library._reload_init.add(prepare)
+    error = cgutils.alloca_once_value(builder, callconv.excinfo_ptr_t(None))
+    values = [
+        builder.bitcast(value, POINTER) if isinstance(value.type, ir.PointerType) else value
+        for value in (error, *values)
+    ]
+    signature = ir.FunctionType(I32, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, signature, PREFIX + name)
+    code = builder.call(function, values)
+    status = context.call_conv._get_return_status(builder, code, builder.load(error))
+    with builder.if_then(status.is_error, likely=False):
+        clean_up()
+        context.call_conv.return_status_propagate(builder, status)
+
+
+class Callee:
+    """A jitted function, compiled for some argument types."""
+
+    def __init__(self, typing_context: Any, function: Any, arguments: Sequence[Any]) -> None:
+        if not isinstance(function, types.Dispatcher):
+            raise errors.TypingError(f"expected a jitted function, not {function}")
+        self.arguments = tuple(arguments)
+        plain = tuple(types.unliteral(argument) for argument in arguments)
+        self.signature = typing_context.resolve_function_type(function, plain, {})
+        if self.signature is None:
+            raise errors.TypingError(f"{function} does not take {plain}")
+        self.returns = self.signature.return_type
+        self._compiled = function.dispatcher.overloads[self.signature.args]
+
+    @property
+    def uses_python(self) -> bool:
+        """Whether it may take the GIL, and so leave a Python exception on its thread."""
+        try:
+            self._compiled.library._get_module_for_linking().get_function("numba_gil_ensure")
+        except NameError:
+            return False
+        return True
+
+    def call(self, context: Any, builder: ir.IRBuilder, values: Sequence[ir.Value]) -> ir.Value:
+        """Emit a call that borrows `values`, and returns from the caller if it raises."""
+        context.add_linking_libs([self._compiled.library])
+        casts = zip(values, self.arguments, self.signature.args, strict=True)
+        values = [context.cast(builder, *cast) for cast in casts]
+        return context.call_internal(builder, self._compiled.fndesc, self.signature, values)

@@ -1,0 +1,84 @@
+"""Starts Numba's thread pool and finds its entry points, by way of Numba's private API."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numba
+from numba.core.runtime import _nrt_python
+from numba.np.ufunc import parallel
+
+_LIBRARIES = {"omp": "omppool", "tbb": "tbbpool", "workqueue": "workqueue"}
+_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
+
+
+class Pool(NamedTuple):
+    """Addresses of C functions, zero where there is none to call."""
+
+    width: int = 0
+    run: int = 0
+    is_inside: int = 0
+
+
+def _is_forked() -> bool:
+    """Whether this process is a fork, for one that happened before this module could watch."""
+    processes = sys.modules.get("multiprocessing")
+    if processes and processes.parent_process():
+        return True
+    try:
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+    except OSError:
+        return False
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
+
+_inherited = parallel._is_initialized and _is_forked()
+
+
+def _after_fork() -> None:
+    global _inherited
+    _inherited = parallel._is_initialized
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _launch_threads() -> None:
+    import multiprocessing
+
+    # Numba asks for the start method, which would leave the program unable to choose one.
+    undecided = multiprocessing.get_start_method(allow_none=True) is None
+    try:
+        numba.get_num_threads()
+    finally:
+        if undecided:
+            multiprocessing.set_start_method(None, force=True)
+
+
+def start() -> Pool:
+    """Start the pool if need be, and say how to use it."""
+    if parallel.NUM_THREADS == 1:
+        return Pool()
+    if not parallel._is_initialized:
+        _launch_threads()
+    layer = numba.threading_layer()
+    library = importlib.import_module(f"numba.np.ufunc.{_LIBRARIES[layer]}")
+    # Workqueue aborts on concurrent launches and is deaf to Ctrl-C, and a pool does not survive a
+    # fork. Such launches take only their width from Numba, and start threads of their own.
+    if layer == "workqueue" or _inherited:
+        return Pool(library.get_num_threads)
+    is_inside = None
+    if layer == "omp":
+        is_inside = getattr(ctypes.CDLL(library.__file__), "omp_in_parallel", None)
+    address = ctypes.cast(is_inside, ctypes.c_void_p).value if is_inside else 0
+    return Pool(library.get_num_threads, library.parallel_for, address or 0)
+
+
+def nrt_free() -> int:
+    """The address of the function that frees what Numba's runtime allocated."""
+    return _nrt_python.c_helpers["Free"]

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
         TransformError,
         UnsupportedError,
     )
+    from ast_tools.kernel import Kernel
+    from ast_tools.packed import Packed, PackedArray, bitcast, pack
 
 __version__ = "0.1.0"
 
@@ -21,14 +23,21 @@ __all__ = [
     "DependenceError",
     "GuardError",
     "GuardWarning",
+    "Kernel",
+    "Packed",
+    "PackedArray",
     "SourceError",
     "TransformError",
     "UnsupportedError",
+    "bitcast",
+    "pack",
 ]
 
 # Names load on first use, so that `import ast_tools` costs neither Numba nor LibCST.
 _HOMES = {
+    "kernel": "Kernel",
     "errors": "DependenceError GuardError GuardWarning SourceError TransformError UnsupportedError",
+    "packed": "Packed PackedArray bitcast pack",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 _SUBMODULES = ("macros", "ops", "passes", "random", "stack")

@@ -12,7 +12,7 @@ from numba.core import compiler, config, entrypoints, serialize, sigutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import OmittedArg
 from numba.core.registry import CPUDispatcher, cpu_target
-from numba.core.typing.templates import builtin_registry
+from numba.core.typing.templates import Signature, builtin_registry
 
 __all__ = ["CPUDispatcher", "OmittedArg", "Pickler"]
 
@@ -88,6 +88,10 @@ def extension_modules() -> set[str]:
 def fixed_signatures(dispatcher: Any) -> tuple[Any, ...]:
     """The signatures that an `@njit` function is limited to; none if it takes any."""
     return () if dispatcher._can_compile else tuple(dispatcher.nopython_signatures)
+
+
+def is_signature(value: object) -> bool:
+    return isinstance(value, Signature)
 
 
 def best_signature(signatures: Sequence[Any], arguments: Arguments) -> Any:

@@ -4,8 +4,10 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import copy
 import functools
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -36,6 +38,20 @@ class Captured:
     def lookup(self, name: str) -> Any:
         """The value that a name has now, outside the function. `KeyError` if it has none."""
         return lookup(self.function, name)
+
+
+@dataclass(frozen=True, eq=False)
+class CapturedClass:
+    """A class, with the text that its methods were compiled from."""
+
+    cls: type
+    filename: str
+    lines: tuple[str, ...] = field(repr=False)
+    _definition: ast.ClassDef = field(repr=False)
+
+    def tree(self) -> ast.ClassDef:
+        """A fresh tree, as written: with its decorators, and no name mangled."""
+        return _copy(self._definition)
 
 
 def lookup(function: FunctionType, name: str) -> Any:
@@ -75,8 +91,7 @@ def capture(function: Callable[..., Any]) -> Captured:
                 f"`{code.co_name}` is a coroutine", place, remedy="Move its loops to a plain `def`."
             )
         if definition:
-            lines = tuple(text.removesuffix("\n").split("\n"))
-            return Captured(function, code.co_filename, lines, definition)
+            return Captured(function, code.co_filename, _lines(text), definition)
     if any_text:
         raise SourceError(
             f"the source of `{code.co_name}` is not the code that was imported",
@@ -90,6 +105,43 @@ def capture(function: Callable[..., Any]) -> Captured:
         "Python keeps no source for `exec`, `python -c`, the plain prompt or a lone .pyc file.",
         "Define it in a .py file, in IPython or in Jupyter, or register its text in `linecache`.",
     )
+
+
+def capture_class(cls: type) -> CapturedClass:
+    """Find the source of a class, checked against its methods, or raise `SourceError`."""
+    members = (getattr(m, "__func__", None) or getattr(m, "fget", m) for m in vars(cls).values())
+    unwrapped = (inspect.unwrap(member) for member in members if callable(member))
+    methods = [
+        method
+        for method in unwrapped
+        if isinstance(method, FunctionType)
+        and method.__qualname__.startswith(f"{cls.__qualname__}.")
+        and method.__globals__.get("__name__") == cls.__module__
+        and method.__code__.co_filename != "<string>"  # which `dataclass` generates
+    ]
+    scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    filename = methods[0].__code__.co_filename if methods else scope.get("__file__", "")
+    starts = [method.__code__.co_firstlineno for method in methods]
+    for text in texts.candidates(filename, scope):
+        with contextlib.suppress(SyntaxError, ValueError):
+            found = [
+                node
+                for node in ast.walk(_parse(text))
+                if isinstance(node, ast.ClassDef)
+                and node.name == cls.__name__
+                and all(node.lineno <= start <= (node.end_lineno or 0) for start in starts)
+            ]
+            if len(found) == 1 and all(_find(text, method) for method in methods):
+                return CapturedClass(cls, filename, _lines(text), found[0])
+    raise SourceError(
+        f"cannot find the source of class `{cls.__name__}`",
+        cause="It has no file, the file was edited, or nothing tells it from a class of its name.",
+        remedy="Define it once, in a .py file, and reload the module after editing that.",
+    )
+
+
+def _lines(text: str) -> tuple[str, ...]:
+    return tuple(text.removesuffix("\n").split("\n"))
 
 
 def _find(text: str, function: FunctionType) -> ast.FunctionDef | ast.AsyncFunctionDef | None:

@@ -1,0 +1,237 @@
+"""A digest of all that a kernel's machine code depends on, made without reading any source.
+
+Each kind of value is digested in full or not at all: for any other, `Unstable` is raised and the
+kernel goes uncached.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import os
+import struct
+import sys
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba import types
+
+import ast_tools
+from ast_tools.backend import internals, origins
+from ast_tools.frontend import bytecode
+from ast_tools.frontend.capture import lookup
+from ast_tools.kernel import Kernel
+from ast_tools.schedule.host import host
+
+# Numba refers to a larger global array by its address, and such code cannot be saved.
+_LARGEST_ARRAY = 10**6
+# What a macro's argument could read the outside world with.
+_IMPURE = (open, input, eval, globals, vars, __import__, np.load, np.loadtxt, np.fromfile)
+# The text of these types says everything about them.
+_PLAIN_TYPES = (
+    types.Number, types.Boolean, types.NoneType, types.UnicodeType, types.NPDatetime,
+    types.NPTimedelta, types.Record, types.CharSeq, types.UnicodeCharSeq, types.SliceType,
+    types.RangeType, types.NumPyRandomGeneratorType,
+)  # fmt: skip
+
+
+class Unstable(Exception):
+    """There is no telling whether this value is the same in another process."""
+
+
+def fingerprint(kernel: Kernel[..., Any]) -> str:
+    """Covers the kernel's code, steps and options, and every outer value that it can reach."""
+    return _Digest(kernel).of(kernel)
+
+
+def key(state: str, is_reference: bool, arguments: internals.Arguments) -> str:
+    """The name of a cache entry, for a kernel whose fingerprint is `state`."""
+    # An `@overload` of a method, or of a NumPy function, is named nowhere in the kernel.
+    extensions = sorted(m for m in internals.extension_modules() if not origins.is_library(m))
+    stamps = [_stamp(getattr(sys.modules.get(name), "__file__", None)) for name in extensions]
+    return _Digest().of((state, is_reference, arguments, internals.target(), stamps, _platform()))
+
+
+@functools.cache
+def _platform() -> str:
+    versions = [package.__version__ for package in (ast_tools, numba, llvmlite, np)]
+    ours = [_stamp(path) for path in sorted(Path(ast_tools.__file__).parent.rglob("*.py"))]
+    return repr((sys.version, sys.flags.optimize, versions, ours, host()))
+
+
+def _stamp(path: str | Path | None) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path or "")
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+class _Digest:
+    def __init__(self, root: object = None) -> None:
+        self._root = root
+        self._hash = hashlib.sha256()
+        self._seen: dict[int, tuple[int, object]] = {}  # holds each value, so that its id stays
+        self._modules: list[ModuleType] = []
+        self._names: set[str] = set()
+
+    def of(self, value: object) -> str:
+        try:
+            self._add(value)
+            self._add_attributes()
+        except RecursionError:
+            raise Unstable from None
+        return self._hash.hexdigest()
+
+    def _write(self, *parts: object) -> None:
+        self._hash.update(ascii(parts).encode())
+
+    def _add_attributes(self) -> None:
+        """A module can be renamed or passed on, so take each attribute that any code names."""
+        done: set[tuple[int, str]] = set()
+        while pending := [
+            (index, name)
+            for index in range(len(self._modules))
+            for name in sorted(self._names)
+            if (index, name) not in done
+        ]:
+            done.update(pending)
+            for index, name in pending:
+                try:
+                    value = getattr(self._modules[index], name)
+                except AttributeError:
+                    continue
+                except Exception:  # from the module's own `__getattr__`
+                    raise Unstable from None
+                self._write(index, name)
+                self._add(value)
+
+    def _add(self, value: Any) -> None:
+        kind = type(value)
+        self._write(kind.__module__, kind.__qualname__)
+        if value is None or value is ... or kind in (bool, str, bytes, range):
+            self._write(value)
+        elif kind is int:
+            self._write(hex(value))
+        elif kind in (float, complex):
+            self._write(struct.pack("dd", value.real, value.imag))
+        elif kind in (tuple, list):
+            self._write(len(value))
+            for member in value:
+                self._add(member)
+        elif kind is dict:
+            self._add(list(value.items()))
+        elif kind in (set, frozenset) and all(type(member) in (str, int) for member in value):
+            self._write(sorted(map(repr, value)))
+        elif kind is slice:
+            self._add((value.start, value.stop, value.step))
+        elif isinstance(value, np.dtype):
+            self._write(value, value.descr if value.names is None else value.fields)
+        elif kind is np.ndarray or isinstance(value, np.generic):
+            if value.dtype.hasobject or value.nbytes > _LARGEST_ARRAY:
+                raise Unstable
+            self._write(value.dtype, value.shape, value.strides, value.flags.aligned)
+            self._hash.update(value.tobytes())
+        elif isinstance(value, types.Type):
+            self._add_type(value)
+        elif id(value) in self._seen:
+            self._write(self._seen[id(value)][0])
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            self._add_object(value)
+
+    def _add_object(self, value: Any) -> None:
+        home = origins.home(value)
+        if isinstance(value, Kernel):
+            self._add_kernel(value)
+        elif isinstance(value, ModuleType):
+            self._write(value.__name__)
+            if not origins.is_library(value.__name__):
+                self._modules.append(value)
+        elif any(value is impure for impure in _IMPURE):
+            raise Unstable
+        elif home and origins.is_library(home[0]):
+            self._write(home)
+        elif isinstance(value, FunctionType):
+            self._add_function(value)
+            self._add(internals.overloads_of(value))
+        elif isinstance(value, internals.CPUDispatcher):
+            self._add_function(value.py_func)
+            signatures = internals.fixed_signatures(value)
+            self._add((value.targetoptions, value.locals, signatures))
+        elif isinstance(value, type):
+            self._add_class(value)
+        elif isinstance(value, enum.Enum):
+            self._add((type(value), value.name))
+        elif isinstance(value, tuple) and hasattr(value, "_fields"):
+            self._add((type(value), tuple(value)))
+        elif dataclasses.is_dataclass(value) and origins.is_library(type(value).__module__):
+            self._add([getattr(value, field.name) for field in dataclasses.fields(value)])
+        elif internals.is_signature(value):
+            self._add((value.return_type, value.args))
+        else:
+            raise Unstable
+
+    def _add_kernel(self, kernel: Kernel[..., Any]) -> None:
+        self._add_function(kernel.py_func)
+        self._add((kernel._steps, kernel._settings))
+        # What it has compiled already is linked as it is, with the outer values of that time.
+        if self._root not in (None, kernel) and "_program" in vars(kernel):
+            states = set(kernel._program.frozen.values())
+            if states and states != {_Digest().of(kernel)}:
+                raise Unstable
+
+    def _add_function(self, function: FunctionType) -> None:
+        code = function.__code__
+        self._write(code.co_filename, bytecode.essence(code))
+        self._add((function.__defaults__, function.__kwdefaults__))
+        for part in bytecode.nested(code):
+            strings = [constant for constant in part.co_consts if isinstance(constant, str)]
+            self._names.update(part.co_names, strings if "getattr" in part.co_names else ())
+        for name in filter(str.isidentifier, (*code.co_freevars, *bytecode.global_reads(code))):
+            try:
+                value = lookup(function, name)
+            except KeyError:
+                continue
+            self._write(name)
+            self._add(value)
+
+    def _add_class(self, cls: type) -> None:
+        # Any other class is saved by value, and would come back as a different class.
+        if origins.home(cls) is None:
+            raise Unstable
+        self._write(origins.home(cls))
+        if issubclass(cls, enum.Enum):
+            self._add({name: member.value for name, member in cls.__members__.items()})
+        elif issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            self._add((cls._fields, getattr(cls, "_field_defaults", None)))
+        elif issubclass(cls, BaseException):
+            self._write([base.__qualname__ for base in cls.__mro__])
+        else:
+            raise Unstable
+
+    def _add_type(self, native: Any) -> None:
+        if isinstance(native, types.Omitted):
+            self._add(native.value)
+        elif isinstance(native, types.Literal) and not isinstance(native, types.Poison):
+            self._add(native.literal_value)
+        elif isinstance(native, types.BaseTuple):
+            self._add((getattr(native, "instance_class", None), tuple(native.types)))
+        elif isinstance(native, types.EnumMember):
+            self._add(native.instance_class)
+        elif type(native) in (types.Array, types.List, types.ListType, types.Set, types.DType):
+            self._add((str(native), native.dtype))
+        elif isinstance(native, types.DictType):
+            self._add((str(native), native.key_type, native.value_type))
+        elif isinstance(native, types.Optional):
+            self._add(native.type)
+        elif isinstance(native, _PLAIN_TYPES) or type(native).__module__.startswith("ast_tools."):
+            self._write(str(native))
+        else:
+            raise Unstable

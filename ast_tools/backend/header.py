@@ -1,0 +1,157 @@
+"""What stands above the rewritten functions: a docstring, imports, constants and the decorator."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from types import ModuleType
+
+import numpy as np
+
+from ast_tools.backend import origins, registry
+from ast_tools.facts import Options
+
+_WIDTH = 100
+
+
+def header(
+    summary: str,
+    function: str,
+    bindings: Mapping[str, object],
+    decorator: str,
+    options: Options,
+    taken: Iterable[str],
+) -> str:
+    """The top of a module that binds `bindings` and `decorator`, and nothing else in `taken`."""
+    imports = _Imports({*taken, *bindings, decorator})
+    others = {name: value for name, value in bindings.items() if not imports.bind(name, value)}
+    constants = []
+    for name, value in sorted(others.items()):
+        text = _literal(value, imports)
+        if text is None or len(f"{name} = {text}") > _WIDTH:
+            index = registry.register(function, name, value)
+            where = [_string(function), _string(name), *([str(index)] if index else [])]
+            text = f"{imports.name('ast_tools.backend', 'captured')}({', '.join(where)})"
+        constants.append(f"{name} = {text}")
+    compiler = imports.name("ast_tools.backend", "compiler")
+    definition = _bracketed(f"{decorator} = {compiler}(", _keywords(options))
+    paragraphs = [_docstring(summary), *imports.groups(), "\n".join(constants), definition]
+    return "\n\n".join(filter(None, paragraphs)) + "\n\n\n"
+
+
+def _keywords(options: Options) -> list[str]:
+    fastmath = str(options.fastmath)
+    if not isinstance(options.fastmath, bool):
+        fastmath = f"{{{', '.join(map(_string, sorted(options.fastmath)))}}}"
+    return [
+        f"fastmath={fastmath}",
+        f"boundscheck={options.boundscheck}",
+        f"error_model={_string(options.error_model)}",
+        *([f"backend={_string(options.backend)}"] if options.backend != "numba" else []),
+    ]
+
+
+def _docstring(summary: str) -> str:
+    text = summary.replace("\\", "\\\\").replace('"""', r"\"\"\"")
+    if len(text) + 6 <= _WIDTH and "\n" not in text:
+        return f'"""{text}"""'
+    return textwrap.fill(f'"""{text}', _WIDTH, break_long_words=False) + '\n"""'
+
+
+def _bracketed(opening: str, items: Sequence[str]) -> str:
+    line = f"{opening}{', '.join(items)})"
+    if len(line) <= _WIDTH:
+        return line
+    return "\n".join([opening, *(f"    {item}," for item in items), ")"])
+
+
+def _string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)
+
+
+def _literal(value: object, imports: _Imports) -> str | None:
+    """An expression for this very value and type, if it has a plain one."""
+    if value is None or type(value) in (bool, bytes):
+        return repr(value)
+    if type(value) is int:
+        return repr(value) if value.bit_length() < 256 else None
+    if type(value) is str:
+        return _string(value)
+    if type(value) is float:
+        if math.isnan(value):
+            return None  # which has a sign and a payload
+        if math.isinf(value):
+            return f"{'-' * (value < 0)}{imports.module(math)}.inf"
+        return repr(value)
+    if type(value) is complex and math.isfinite(value.real) and math.isfinite(value.imag):
+        return f"{imports.name('builtins', 'complex')}({value.real!r}, {value.imag!r})"
+    if type(value) is tuple and len(value) < _WIDTH // 3:
+        members = [text for member in value if (text := _literal(member, imports))]
+        if len(members) == len(value):
+            return f"({', '.join(members)}{',' * (len(value) == 1)})"
+    if isinstance(value, np.bool_ | np.integer | np.float32 | np.float64):
+        if not isinstance(value, np.timedelta64) and np.isfinite(value):
+            kind = "bool_" if isinstance(value, np.bool_) else value.dtype.name
+            exact = type(value)(float(str(value))) == value if kind == "float32" else False
+            return f"{imports.module(np)}.{kind}({str(value) if exact else value.item()})"
+    return None
+
+
+class _Imports:
+    def __init__(self, taken: set[str]) -> None:
+        self._taken = taken
+        self._aliases: dict[tuple[str, str], list[str]] = {}  # by module and member, if any
+
+    def bind(self, alias: str, value: object) -> bool:
+        """Import a value under this name, if it can be imported."""
+        if isinstance(value, ModuleType):
+            home = (value.__name__, "") if origins.is_importable(value) else None
+        else:
+            home = origins.home(value)
+        if home is None or "." in home[1]:
+            return False
+        self._aliases.setdefault(home, []).append(alias)
+        return True
+
+    def module(self, module: ModuleType) -> str:
+        return self.name(module.__name__, "", "np" if module is np else module.__name__)
+
+    def name(self, module: str, member: str, alias: str = "") -> str:
+        """A name for something that the header itself needs."""
+        if (module, member) not in self._aliases:
+            alias = alias or member
+            if module == "builtins" and alias not in self._taken:
+                return alias
+            while alias in self._taken:
+                alias += "_"
+            self._taken.add(alias)
+            self._aliases[module, member] = [alias]
+        return self._aliases[module, member][0]
+
+    def groups(self) -> list[str]:
+        """The standard library, other packages, then this one."""
+        modules: list[tuple[str, str]] = []
+        members: dict[str, list[str]] = {}
+        for (module, member), aliases in sorted(self._aliases.items()):
+            for alias in sorted(aliases):
+                if member:
+                    members.setdefault(module, []).append(_renamed(member, alias))
+                else:
+                    modules.append((module, f"import {_renamed(module, alias)}"))
+        for module, names in members.items():
+            line = f"from {module} import {', '.join(names)}"
+            long = _bracketed(f"from {module} import (", names)
+            modules.append((module, line if len(line) <= _WIDTH else long))
+        groups: list[list[str]] = [[], [], []]
+        for module, line in modules:
+            package = module.partition(".")[0]
+            rank = 0 if package in sys.stdlib_module_names else 2 if package == "ast_tools" else 1
+            groups[rank].append(line)
+        return ["\n".join(group) for group in groups]
+
+
+def _renamed(name: str, alias: str) -> str:
+    return name if name == alias else f"{name} as {alias}"

@@ -1,0 +1,57 @@
+"""Turns the functions of one rewritten module into dispatchers that can call each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any
+
+from ast_tools import runtime
+from ast_tools.backend import internals
+from ast_tools.backend.helpers import Helpers
+from ast_tools.facts import Options
+from ast_tools.frontend.capture import lookup
+
+# A kernel that runs its own module leaves a linker in the namespace, under this name.
+LINKER = "__linker__"
+
+
+class Linker:
+    """Compiles with `helpers`' options. Only `entry`, if one is named, is called from Python."""
+
+    def __init__(
+        self, helpers: Helpers, entry: str = "", declared: Mapping[str, Any] | None = None
+    ) -> None:
+        self._helpers, self._entry, self._declared = helpers, entry, declared or {}
+        self._scope: dict[str, Any] = {}
+
+    def __call__(self, function: FunctionType) -> Any:
+        helpers, name = self._helpers, function.__name__
+        flags = dict(helpers.flags)
+        kind: Any = internals.Inner
+        if name == self._entry:
+            kind = internals.Delegating
+        else:
+            flags["no_cfunc_wrapper"] = not helpers.is_recursive
+        code = function.__code__
+        dispatcher = helpers.dispatcher(code, self._scope, flags, self._declared, function, kind)
+        helpers.fill(dispatcher, lambda name: lookup(function, name))
+        self._scope[name] = dispatcher
+        return dispatcher
+
+
+def decorator(options: Options) -> Callable[[Any], Any]:
+    """See `ast_tools.backend.compiler`."""
+    own = Linker(Helpers(options))
+
+    def decorate(function: FunctionType) -> Any:
+        if LINKER in function.__globals__:
+            return function.__globals__[LINKER](function)
+        if options.backend == "python" or internals.jit_disabled():
+            return function
+        with internals.lock:
+            internals.load_extensions()
+            runtime.prepare()
+            return own(function)
+
+    return decorate

@@ -1,0 +1,47 @@
+"""Pickles a kernel that another process cannot import, with its helpers and their source."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from types import FunctionType
+from typing import Any
+
+from ast_tools.backend import internals, origins
+from ast_tools.frontend import texts
+from ast_tools.kernel import Kernel
+
+
+def by_value(kernel: Kernel[..., Any]) -> tuple[Any, ...]:
+    """What `__reduce__` returns. Plain `pickle` cannot take a function by value."""
+    stream = io.BytesIO()
+    pickler = _Pickler(stream)
+    pickler.dump(kernel)
+    return _rebuild, (stream.getvalue(), pickler.sources)
+
+
+class _Pickler(internals.Pickler):
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream)
+        self.sources: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Kernel) and origins.home(value) is None:
+            # The state comes afterwards, since a recursive function's globals hold the kernel.
+            state = value.py_func, value._steps, value._settings
+            return object.__new__, (Kernel,), state, None, None, _initialise
+        if isinstance(value, FunctionType) and origins.home(value) is None:
+            filename = value.__code__.co_filename
+            if filename not in self.sources:
+                self.sources[filename] = list(texts.candidates(filename, value.__globals__))
+        return super().reducer_override(value)
+
+
+def _initialise(kernel: Kernel[..., Any], state: tuple[Any, ...]) -> None:
+    Kernel.__init__(kernel, *state)
+
+
+def _rebuild(data: bytes, sources: dict[str, list[str]]) -> Kernel[..., Any]:
+    for filename, candidates in sources.items():
+        texts.add(filename, reversed(candidates))
+    return pickle.loads(data)

@@ -1,0 +1,67 @@
+"""The compile options that the user stated, with `None` for each that is left to its default."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from ast_tools.facts import Options
+
+_FASTMATH = frozenset("fast nnan ninf nsz arcp contract afn reassoc".split())
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `jit`, and what else carries over from an `@njit` function."""
+
+    fastmath: bool | frozenset[str] | None = None
+    boundscheck: bool | None = None
+    error_model: str | None = None
+    cache: bool | None = None
+    backend: str | None = None
+    signatures: tuple[Any, ...] = ()  # when there are any, no other is compiled
+    declared: tuple[tuple[str, Any], ...] = ()  # Numba's `locals`
+
+    def __post_init__(self) -> None:
+        if isinstance(self.fastmath, set | frozenset):
+            if unknown := self.fastmath - _FASTMATH:
+                raise ValueError(
+                    f"fastmath has no flag {min(map(repr, unknown))}: "
+                    f"choose from {', '.join(sorted(_FASTMATH))}"
+                )
+            object.__setattr__(self, "fastmath", frozenset(self.fastmath) or False)
+        elif not isinstance(self.fastmath, bool | None):
+            raise TypeError(f"fastmath must be a bool or a set of flags, not {self.fastmath!r}")
+        for name in ("boundscheck", "cache"):
+            if not isinstance(getattr(self, name), bool | None):
+                raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        for name, choices in ("error_model", ("python", "numpy")), ("backend", ("numba", "python")):
+            if (value := getattr(self, name)) is not None and value not in choices:
+                error = ValueError if isinstance(value, str) else TypeError
+                raise error(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {value!r}")
+
+    @classmethod
+    def of_dispatcher(cls, dispatcher: Any) -> Settings:
+        """What an `@njit` function was compiled with."""
+        from ast_tools.backend.internals import fixed_signatures
+
+        options = dispatcher.targetoptions
+        fastmath = getattr(options.get("fastmath"), "flags", options.get("fastmath"))
+        if isinstance(fastmath, dict):
+            fastmath = {flag for flag, chosen in fastmath.items() if chosen}
+        boundscheck = options.get("boundscheck")
+        if boundscheck is None:
+            boundscheck = options.get("debug")
+        return cls(
+            fastmath=fastmath,
+            boundscheck=None if boundscheck is None else bool(boundscheck),
+            error_model=options.get("error_model"),
+            signatures=fixed_signatures(dispatcher),
+            declared=tuple(sorted(dispatcher.locals.items())),
+        )
+
+    def options(self) -> Options:
+        """These settings over the defaults."""
+        stated = {field.name: getattr(self, field.name) for field in dataclasses.fields(Options)}
+        return Options(**{name: value for name, value in stated.items() if value is not None})

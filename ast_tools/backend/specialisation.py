@@ -1,0 +1,194 @@
+"""One rewrite of a kernel for one set of argument types: its text, its module and its code."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import linecache
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ast_tools import runtime
+from ast_tools.backend import internals
+from ast_tools.backend.header import header
+from ast_tools.backend.lazy import lazy
+from ast_tools.backend.linker import LINKER, Linker
+from ast_tools.backend.oracle import NumbaOracle, fact
+from ast_tools.errors import Span, UnsupportedError
+from ast_tools.frontend import bytecode
+from ast_tools.frontend.capture import capture
+from ast_tools.rewritten import Rewritten
+
+if TYPE_CHECKING:
+    from ast_tools.backend.dispatch import Program
+
+
+class Specialisation:
+    """Making one rewrites the function. Nothing is compiled until `result` or `llvm` is asked for.
+
+    `arguments` are Numba's types, and `types` the same as facts. Both are None without types.
+    """
+
+    def __init__(
+        self, program: Program, arguments: internals.Arguments | None, returns: Any = None
+    ) -> None:
+        from ast_tools import pipeline
+
+        self._program, self._returns = program, returns
+        self.arguments, self.options = arguments, program.options
+        self.types = None if arguments is None else tuple(map(fact, arguments))
+        self.captured = capture(program.function)
+        self._declared = dict(program.settings.declared)
+        self._oracle = NumbaOracle(self.options, program.kernel, self._declared)
+        oracle = None if arguments is None else self._oracle
+        if program.is_reference:
+            rewritten = pipeline.reference(self.captured, self.options, oracle, self.types)
+        else:
+            steps = program.steps
+            rewritten = pipeline.rewrite(self.captured, steps, self.options, oracle, self.types)
+        self.rewritten: Rewritten = self._unshadowed(rewritten)
+        self._check_declared()
+        self.source: str = self._header() + self.rewritten.body.rstrip("\n") + "\n"
+
+    @property
+    def namespace(self) -> dict[str, Any]:
+        """The executed module, whose functions are dispatchers or, for CPython, plain."""
+        return self._interpreted if self._program.is_interpreted else self._native
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The entry, for CPython. It takes every argument."""
+        return self._interpreted[self.rewritten.entry]
+
+    def result(self) -> Any:
+        """Compile the entry, and give Numba's record of it."""
+        with internals.compiling():
+            entry = self._native[self.rewritten.entry]
+            if self.arguments not in entry.overloads:
+                self._compile(entry, self.arguments)
+            return entry.overloads[self.arguments]
+
+    def llvm(self) -> str:
+        """The optimised LLVM IR of the entry and of all that it calls."""
+        return self.result().library.get_llvm_str()
+
+    def assembly(self) -> str:
+        """The machine code of the entry and of all that it calls."""
+        return self.result().library.get_asm_str()
+
+    def _compile(self, entry: Any, arguments: Any) -> None:
+        if arguments is None:
+            raise TypeError("a kernel is compiled for the types of its arguments: pass some")
+        with self._program.working_on(arguments):
+            entry.compile(arguments if self._returns is None else self._returns(*arguments))
+
+    def _provide(self, arguments: internals.Arguments, returns: Any) -> Any:
+        """A recursive call with other types needs a proof of its own, and may get other text."""
+        if arguments == self.arguments:
+            return None
+        other = self._program.specialise(arguments)
+        return None if other.source == self.source else other.result()
+
+    @lazy
+    def _native(self) -> dict[str, Any]:
+        with internals.compiling():
+            internals.load_extensions()
+            runtime.prepare()
+            helpers, entry = self._oracle.helpers(), self.rewritten.entry
+            if self._calls_itself():
+                helpers.note_recursion()
+            namespace = {LINKER: Linker(helpers, entry, self._declared)}
+            module = self._at_users_lines()
+            exec(compile(module, self.captured.filename, "exec", dont_inherit=True), namespace)
+            dispatcher: Any = namespace[entry]
+            helpers.itself.dispatcher, dispatcher.provide = dispatcher, self._provide
+            return namespace
+
+    @lazy
+    def _interpreted(self) -> dict[str, Any]:
+        lines = self.source.replace("\f", " ").splitlines(keepends=True)
+        filename, count = f"<rewritten {self.rewritten.entry}>", 1
+        while linecache.getlines(filename) not in ([], lines):
+            count += 1
+            filename = f"<rewritten {self.rewritten.entry} {count}>"
+        linecache.cache[filename] = (len(self.source), None, lines, filename)
+        namespace: dict[str, Any] = {LINKER: lambda function: function}
+        exec(compile(self.source, filename, "exec", dont_inherit=True), namespace)
+        entry, original = namespace[self.rewritten.entry], self.captured.function
+        entry.__defaults__, entry.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+        return namespace
+
+    def _at_users_lines(self) -> ast.Module:
+        module = ast.parse(self.source)
+        body = self.rewritten.body.rstrip("\n")
+        above = self.source.count("\n") - body.count("\n") - 1
+        origins = (self.captured.function.__code__.co_firstlineno,) * above + self.rewritten.origins
+        node: Any
+        for node in ast.walk(module):
+            if hasattr(node, "lineno"):
+                node.lineno = node.end_lineno = line = origins[node.lineno - 1]
+                text = "".join(self.captured.lines[line - 1 : line]).encode()
+                node.col_offset, node.end_col_offset = len(text) - len(text.lstrip()), len(text)
+        return module
+
+    def _header(self) -> str:
+        rewritten, name = self.rewritten, self.captured.function.__code__.co_name
+        summary = f"`{name}`, with its macros expanded."
+        if self._program.is_reference:
+            summary = f"`{name}`, untransformed."
+        elif self._program.steps:
+            summary = f"`{name}`, rewritten by {', then '.join(map(str, self._program.steps))}."
+        bindings = dict(rewritten.bindings)
+        bindings.pop(rewritten.entry, None)  # the kernel itself, which the module defines
+        return header(summary, name, bindings, rewritten.decorator, self.options, rewritten.taken)
+
+    def _outer(self, name: str) -> list[object]:
+        """The value, if any, that the user's function reads under this name."""
+        code = self.captured.function.__code__
+        try:
+            is_read = name in code.co_freevars or name in bytecode.global_reads(code)
+            return [self.captured.lookup(name)] if is_read else []
+        except KeyError:
+            return []
+
+    def _calls_itself(self) -> bool:
+        return any(value is self._program.kernel for value in self._outer(self.rewritten.entry))
+
+    def _unshadowed(self, rewritten: Rewritten) -> Rewritten:
+        """Rename the entry if its name means something else in its body, as a method's can."""
+        outer = self._outer(rewritten.entry)
+        if not outer or outer[0] is self._program.kernel:
+            return rewritten
+        name = f"{rewritten.entry}_kernel"
+        while name in rewritten.taken:
+            name += "_"
+        *_, definition = ast.parse(rewritten.body).body
+        lines = rewritten.body.split("\n")
+        at = definition.lineno - 1
+        lines[at] = lines[at].replace(f"def {rewritten.entry}", f"def {name}", 1)
+        return dataclasses.replace(
+            rewritten,
+            body="\n".join(lines),
+            entry=name,
+            bindings={rewritten.entry: outer[0], **rewritten.bindings},
+            taken=rewritten.taken | {name},
+        )
+
+    def _check_declared(self) -> None:
+        """`locals=` converts what is assigned to a name, so a renamed copy would differ."""
+        if not self._declared:
+            return
+        code = self.captured.function.__code__
+        nodes = ast.walk(ast.parse(self.rewritten.body))
+        made = {n.id for n in nodes if isinstance(n, ast.Name)} - {
+            *code.co_varnames,
+            *code.co_names,
+        }
+        for name in self._declared:
+            if any(re.match(rf"{re.escape(name)}(_|\d)", other) for other in made):
+                raise UnsupportedError(
+                    f"the rewrite makes copies of `{name}`, whose type `locals=` declares",
+                    Span(code.co_filename, code.co_firstlineno),
+                    remedy=f"Convert where you assign, as in `{name} = np.float32(...)`.",
+                )

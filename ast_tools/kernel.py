@@ -1,0 +1,170 @@
+"""A function and the steps that rewrite it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+
+from ast_tools.backend import origins
+from ast_tools.backend.lazy import lazy
+from ast_tools.backend.settings import Settings
+from ast_tools.frontend import texts
+
+if TYPE_CHECKING:
+    from ast_tools.backend.dispatch import Program
+    from ast_tools.backend.specialisation import Specialisation
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Kernel(Generic[P, R]):
+    """What every decorator returns: the function, rewritten and compiled at its first call.
+
+    Call it as you would the function, from Python, from `@njit` code or from another kernel.
+    `py_func` is the untransformed function.
+    """
+
+    py_func: FunctionType
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self, function: Callable[P, R], steps: Sequence[Any] = (), settings: Settings | None = None
+    ) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"expected a Python function, not {type(function).__name__}")
+        if function.__code__.co_flags & inspect.CO_VARKEYWORDS:
+            raise TypeError(
+                f"`{function.__code__.co_name}` takes **keywords, which Numba cannot compile. "
+                "If it is another decorator's wrapper, put that decorator above this one."
+            )
+        functools.update_wrapper(self, function)
+        self.py_func, self._steps, self._settings = function, tuple(steps), settings or Settings()
+        texts.remember(function)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    else:
+        # A call goes straight to Numba's dispatcher, with no Python frame in between.
+        __call__ = property(operator.attrgetter("_caller"))
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """The complete module that these arguments run.
+
+        With no arguments: the last one compiled or, before any call, the rewrite as far as it goes
+        without types.
+        """
+        from ast_tools.report import views
+
+        return views.source(self, args, kwargs)
+
+    def diff(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The function before and after its rewrite. Takes arguments as `source` does."""
+        from ast_tools.report import views
+
+        return views.diff(self, args, kwargs)
+
+    def tree(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The syntax tree of the rewritten module. Takes arguments as `source` does."""
+        from ast_tools.report import views
+
+        return views.tree(self, args, kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What each step did, and why it is safe. Takes arguments as `source` does."""
+        from ast_tools.report import views
+
+        return views.explain(self, args, kwargs)
+
+    def __repr__(self) -> str:
+        steps = f": {', '.join(map(str, self._steps))}" if self._steps else ""
+        return f"<Kernel {self.__qualname__}{steps}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if origins.home(self):
+            return self.__qualname__
+        from ast_tools.backend.pickling import by_value
+
+        return by_value(self)
+
+    def __copy__(self) -> Kernel[P, R]:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Kernel[P, R]:
+        return self
+
+    def _with_step(self, step: Any) -> Kernel[P, R]:
+        return Kernel(self.py_func, (*self._steps, step), self._settings)
+
+    def _with_options(self, **options: Any) -> Kernel[P, R]:
+        """A kernel with these of `jit`'s options changed. `None` inherits."""
+        stated = {name: value for name, value in options.items() if value is not None}
+        return Kernel(self.py_func, self._steps, dataclasses.replace(self._settings, **stated))
+
+    def _specialise(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
+        """The rewrite that these arguments run. It compiles no machine code for the kernel."""
+        return self._program.for_call(args, kwargs)
+
+    def _latest(self) -> Specialisation:
+        """The last rewrite compiled or, before any call, the rewrite without types."""
+        return self._program.latest()
+
+    def _reference(self, backend: str = "numba") -> Callable[P, R]:
+        """The untransformed function, with markers erased, for "numba" or "python"."""
+        return {"numba": self._native_reference, "python": self._python_reference}[backend].caller()
+
+    @lazy
+    def _program(self) -> Program:
+        return _program(self)
+
+    @lazy
+    def _native_reference(self) -> Program:
+        return _program(self, "numba")
+
+    @lazy
+    def _python_reference(self) -> Program:
+        return _program(self, "python")
+
+    @lazy
+    def _caller(self) -> Callable[P, R]:
+        return self._program.caller()
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._program.dispatcher()._numba_type_
+
+
+def _program(kernel: Kernel[..., Any], reference: str | None = None) -> Program:
+    from ast_tools.backend.dispatch import Program
+
+    return Program(kernel, reference)
+
+
+def as_kernel(function: Any) -> Kernel[..., Any]:
+    """A kernel for whatever a decorator was put on."""
+    if isinstance(function, staticmethod):
+        return as_kernel(function.__func__)
+    if isinstance(function, Kernel):
+        return function
+    if isinstance(function, FunctionType):
+        return Kernel(function)
+    if "numba" in sys.modules:
+        from ast_tools.backend.internals import CPUDispatcher
+
+        if isinstance(function, CPUDispatcher):
+            return Kernel(function.py_func, (), Settings.of_dispatcher(function))
+    raise TypeError(
+        f"expected a function, an @njit function or a kernel, not {type(function).__name__}"
+    )

@@ -1,0 +1,157 @@
+"""Hints, buffers and casts that emitted code uses, in compiled code and in CPython."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.errors import TypingError
+
+from ast_tools.runtime.vector_builder import I1, I8, I32, I64, call_intrinsic
+from ast_tools.runtime.vector_memory import index_types, index_values
+from ast_tools.runtime.vector_python import PythonVector, cast
+from ast_tools.runtime.vector_types import (
+    Lanes,
+    Plan,
+    Value,
+    Vector,
+    native,
+    require_element,
+    wrap_int64,
+)
+
+__all__ = ["aligned_empty", "aligned_zeros", "assume", "convert", "prefetch"]
+
+_ALIGNMENT = 64
+
+
+def _plan_assume(typer: Any, condition: Any) -> Plan:
+    if not isinstance(condition, types.Boolean):
+        raise TypingError(f"assume takes a bool, not {condition}")
+
+    def generate(context: Any, builder: Any, value: Value) -> None:
+        builder.assume(value.llvm)
+
+    return types.none, generate
+
+
+@native(_plan_assume)
+def assume(condition: bool) -> None:
+    """Promise the compiler that `condition` holds. CPython checks it."""
+    assert condition, "an assumption does not hold"
+
+
+def _plan_prefetch(typer: Any, array: Any, index: Any) -> Plan:
+    if any(isinstance(kind, Lanes) for kind in index_types(array, index)):
+        raise TypingError("prefetch takes scalar indices")
+
+    def generate(context: Any, builder: Any, source: Value, at: Value) -> None:
+        fields = context.make_array(array)(context, builder, source.llvm)
+        indices = [
+            context.cast(builder, x, kind, types.intp) for kind, x in index_values(builder, at)
+        ]
+        address = cgutils.get_item_pointer(context, builder, array, fields, indices)
+        for_reading, every_cache_level, as_data = I32(0), I32(3), I32(1)
+        hint = builder.bitcast(address, I8.as_pointer()), for_reading, every_cache_level, as_data
+        call_intrinsic(builder, "prefetch.p0", ir.VoidType(), *hint)
+
+    return types.none, generate
+
+
+@native(_plan_prefetch)
+def prefetch(array: np.ndarray, index: int | tuple[int, ...]) -> None:
+    """Start to bring `array[index]` into the cache. An index out of bounds is harmless."""
+
+
+def _element(dtype: Any) -> Any:
+    if not isinstance(dtype, types.DTypeSpec):
+        raise TypingError(f"expected a dtype such as np.float32 or array.dtype, not {dtype}")
+    return dtype.dtype
+
+
+def _plan_convert(typer: Any, value: Any, dtype: Any) -> Plan:
+    result = _element(dtype)
+    if isinstance(value, Lanes):
+        result = Vector(require_element(result), value.count)
+    if typer.can_convert(value, result) is None:
+        raise TypingError(f"cannot store {value} in an array of {dtype.dtype}")
+
+    def generate(context: Any, builder: Any, given: Value, _: Value) -> Any:
+        converted = context.cast(builder, given.llvm, value, result)
+        context.nrt.incref(builder, result, converted)
+        return converted
+
+    return result, generate
+
+
+@native(_plan_convert)
+def convert(value: Any, dtype: Any) -> Any:
+    """What an array of `dtype` holds once `value` is stored in it. Takes vectors too."""
+    if isinstance(value, PythonVector):
+        return PythonVector(cast(value.values, dtype))
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        value = wrap_int64(value)
+    return cast(np.asarray(value), dtype)[()]
+
+
+def _plan_allocation(shape: Any, dtype: Any, zeroed: bool) -> Plan:
+    kinds = tuple(shape) if isinstance(shape, types.BaseTuple) else (shape,)
+    if not all(isinstance(kind, types.Integer) for kind in kinds):
+        raise TypingError(f"a shape is an integer or a tuple of integers, not {shape}")
+    array = types.Array(_element(dtype), len(kinds), "C")
+
+    def generate(context: Any, builder: Any, given: Value, _: Value) -> Any:
+        lengths = [
+            context.cast(builder, length, kind, types.intp)
+            for kind, length in index_values(builder, given)
+        ]
+        item = context.get_data_type(array.dtype)
+        item_size = size = I64(context.get_abi_sizeof(item))
+        strides, negative, too_big = [], I1(0), I1(0)
+        for length in reversed(lengths):
+            strides.append(size)
+            size, overflow = cgutils.unpack_tuple(
+                builder, builder.smul_with_overflow(size, length), 2
+            )
+            negative = builder.or_(negative, builder.icmp_signed("<", length, I64(0)))
+            too_big = builder.or_(too_big, overflow)
+        for fault, text in (
+            (negative, "negative dimensions not allowed"),
+            (too_big, "array is too big"),
+        ):
+            with builder.if_then(fault, likely=False):
+                context.call_conv.return_user_exc(builder, ValueError, (text,))
+        memory = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)
+        data = context.nrt.meminfo_data(builder, memory)
+        if zeroed:
+            cgutils.memset(builder, data, size, 0)
+        fields = context.make_array(array)(context, builder)
+        context.populate_array(
+            fields,
+            data=builder.bitcast(data, item.as_pointer()),
+            shape=lengths,
+            strides=strides[::-1],
+            itemsize=item_size,
+            meminfo=memory,
+        )
+        return fields._getvalue()
+
+    return array, generate
+
+
+@native(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=False))
+def aligned_empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Like `np.empty`, but starting on a 64-byte boundary, so that no vector straddles a line."""
+    plain = np.empty(shape, dtype)
+    spare = np.empty(plain.nbytes + _ALIGNMENT, np.uint8)
+    return np.ndarray(plain.shape, dtype, spare.data, -spare.ctypes.data % _ALIGNMENT)
+
+
+@native(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=True))
+def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Like `np.zeros`, but starting on a 64-byte boundary."""
+    array = aligned_empty(shape, dtype)
+    array.fill(0)
+    return array

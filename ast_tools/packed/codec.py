@@ -1,0 +1,188 @@
+"""Moves codes, the stored bits of elements held one to a byte, in and out of packed storage."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ast_tools.packed.geometry import View
+
+# Python has no atomic update of a byte, so writers that may share one take turns.
+_writing = threading.RLock()
+os.register_at_fork(
+    before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release
+)
+
+# Past this many buffer elements for each one wanted, picking them out beats unpacking them all.
+_SPARSE = 32
+
+# Read a byte's codes as one integer; a product then lines them up in that integer's top byte.
+_GROUPS = {2: ("<u4", 0x03030303, 0x01041040, 24), 4: ("<u2", 0x0F0F, 0x0110, 8)}
+
+
+def to_codes(values: Any, bits: int, dtype: np.dtype) -> np.ndarray:
+    """What storing `values` keeps of them: their truth, or their low bits."""
+    array = np.asarray(values & 255 if isinstance(values, int) and dtype.kind != "b" else values)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"a packed array cannot store values of dtype {array.dtype}")
+    if dtype.kind == "b":
+        return np.asarray(array != 0).view(np.uint8)
+    if array.dtype.kind == "f":
+        if not np.isfinite(array).all():
+            raise ValueError("a packed array of integers cannot store NaN or infinity")
+        array = np.asarray(np.trunc(array.astype(np.float64)) % 256)
+    return np.asarray(array.astype(np.uint8) & np.uint8((1 << bits) - 1))
+
+
+def to_values(codes: np.ndarray, bits: int, dtype: np.dtype) -> np.ndarray:
+    """The elements that these codes stand for. May reuse `codes`."""
+    if dtype.kind == "i":
+        sign = np.uint8(1 << bits - 1)
+        codes ^= sign
+        codes -= sign
+    elif dtype.kind == "b" and bits > 1:
+        np.minimum(codes, 1, out=codes)
+    return codes.view(dtype)
+
+
+def encode(codes: np.ndarray, bits: int) -> np.ndarray:
+    """New bytes for codes in C order, with zeros after the last."""
+    flat = codes.ravel()
+    if bits == 1:
+        return np.packbits(flat, bitorder="little")
+    if missing := -len(flat) % (8 // bits):
+        flat = np.concatenate([flat, np.zeros(missing, np.uint8)])
+    group, mask, factor, shift = _GROUPS[bits]
+    groups = flat.view(group) & mask
+    groups *= factor
+    groups >>= shift
+    return groups.astype(np.uint8)
+
+
+@functools.cache
+def _codes_of_each_byte(bits: int) -> np.ndarray:
+    codes = np.arange(256)[:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1
+    return codes.astype(np.uint8).view(_GROUPS[bits][0]).ravel()
+
+
+def _decode(data: np.ndarray, bits: int) -> np.ndarray:
+    if bits == 1:
+        return np.unpackbits(data, bitorder="little")
+    return _codes_of_each_byte(bits).take(data).view(np.uint8)
+
+
+def byte_span(view: View, bits: int) -> slice:
+    """The bytes from the view's lowest element to its highest."""
+    low, high = view.span()
+    return slice(low * bits // 8, (high * bits + 7) // 8)
+
+
+def _is_sparse(view: View) -> bool:
+    low, high = view.span()
+    return high - low > _SPARSE * math.prod(view.shape)
+
+
+def read(storage: np.ndarray, bits: int, view: View) -> np.ndarray:
+    """A view's codes, as a new contiguous array."""
+    if 0 in view.shape:
+        return np.zeros(view.shape, np.uint8)
+    contiguous = view.is_contiguous()
+    if not contiguous and _is_sparse(view):
+        return gather(storage, bits, view.positions())
+    span = byte_span(view, bits)
+    codes = _decode(storage[span], bits)[view.offset - span.start * 8 // bits :]
+    if contiguous:
+        return codes[: math.prod(view.shape)].reshape(view.shape)
+    return as_strided(codes, view.shape, view.strides).copy()
+
+
+def read_bytes(storage: np.ndarray, bits: int, view: View) -> np.ndarray:
+    """New bytes that hold a view's elements from bit zero on, with zeros after the last."""
+    if 0 in view.shape or not view.is_contiguous():
+        return encode(read(storage, bits, view), bits)
+    data, shift = storage[byte_span(view, bits)], view.offset * bits % 8
+    count = math.prod(view.shape) * bits
+    if shift:
+        moved = data >> shift
+        moved[:-1] |= data[1:] << 8 - shift
+    else:
+        moved = data.copy()
+    return clear_padding(moved[: (count + 7) // 8], count)
+
+
+def clear_padding(data: np.ndarray, count: int) -> np.ndarray:
+    """Zero, in place, what follows the first `count` bits in the last byte."""
+    if count % 8:
+        data[-1] &= (1 << count % 8) - 1
+    return data
+
+
+def gather(storage: np.ndarray, bits: int, positions: np.ndarray) -> np.ndarray:
+    """The codes at these positions."""
+    at = positions * bits
+    return np.asarray(storage[at >> 3] >> (at & 7) & (1 << bits) - 1).astype(np.uint8)
+
+
+def merge_byte(storage: np.ndarray, byte: int, value: int, mask: int) -> None:
+    """Change only the masked bits of one byte."""
+    with _writing:
+        storage[byte] = storage.item(byte) & ~mask | value & mask
+
+
+def write_bytes(storage: np.ndarray, start: int, count: int, data: np.ndarray) -> None:
+    """Put the first `count` bits of `data` at bit `start` of the storage."""
+    if count == 0:
+        return
+    (first, shift), (last, top) = divmod(start, 8), divmod(start + count - 1, 8)
+    if shift:
+        moved = np.zeros(len(data) + 1, np.uint8)
+        moved[:-1] = data << shift
+        moved[1:] |= data >> 8 - shift
+        data = moved
+    head, tail = 255 << shift & 255, 255 >> 7 - top
+    if first == last:
+        return merge_byte(storage, first, data.item(0), head & tail)
+    merge_byte(storage, first, data.item(0), head)
+    storage[first + 1 : last] = data[1 : last - first]
+    merge_byte(storage, last, data.item(last - first), tail)
+
+
+def write(storage: np.ndarray, bits: int, view: View, codes: np.ndarray) -> None:
+    """Store codes that have the view's shape, or one code everywhere."""
+    count = math.prod(view.shape) * bits
+    if view.is_contiguous():
+        if codes.ndim == 0:
+            data = np.full((count + 7) // 8, 255 // ((1 << bits) - 1) * int(codes), np.uint8)
+        else:
+            data = encode(codes, bits)
+        return write_bytes(storage, view.offset * bits, count, data)
+    if _is_sparse(view):
+        return scatter(storage, bits, view.positions(), np.broadcast_to(codes, view.shape))
+    span = byte_span(view, bits)
+    target = storage[span]
+    spread = np.zeros((2, len(target) * 8 // bits), np.uint8)
+    for row, content in zip(spread, (codes, (1 << bits) - 1), strict=True):
+        start = row[view.offset - span.start * 8 // bits :]
+        as_strided(start, view.shape, view.strides)[...] = content
+    data, mask = encode(spread[0], bits), encode(spread[1], bits)
+    with _writing:
+        # Bytes between the view's rows may be taking another thread's whole-byte stores.
+        np.copyto(target, target & ~mask | data, where=mask != 0)
+
+
+def scatter(storage: np.ndarray, bits: int, positions: np.ndarray, codes: np.ndarray) -> None:
+    """Store one code at each position. Where a position repeats, the last wins."""
+    at, codes = positions.ravel() * bits, codes.ravel()
+    shifts = (at & 7).astype(np.uint8)
+    # One pass for each place in a byte, since two updates of a byte in one pass would keep one.
+    for shift in range(0, 8, bits):
+        chosen = shifts == shift
+        places, keep = at[chosen] >> 3, 255 ^ ((1 << bits) - 1) << shift
+        with _writing:
+            storage[places] = storage[places] & keep | codes[chosen] << shift

@@ -1,0 +1,120 @@
+"""What NumPy's ufuncs and functions do with a packed array.
+
+Results always have NumPy's values. One is packed only where every possible value fits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ast_tools.packed import codec
+from ast_tools.packed.array import PackedArray, contiguous
+from ast_tools.packed.convert import pack
+
+_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
+
+
+def apply_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run a ufunc, and so any operator, that has a packed input or output."""
+    outputs = kwargs.get("out", ())
+    if method == "__call__" and ufunc in _BITWISE and kwargs.keys() <= {"out"}:
+        model = _common_encoding(ufunc, inputs)
+        if model is not None and not outputs:
+            return _bitwise(ufunc, inputs, model)
+        shape = np.broadcast_shapes(*map(np.shape, inputs))
+        if model is not None and model._matches(outputs[0], shape):
+            outputs[0][...] = _bitwise(ufunc, inputs, model)
+            return outputs[0]
+    values, options = _unpacked(inputs), {key: _unpacked(item) for key, item in kwargs.items()}
+    result = getattr(ufunc, method)(*values, **options)
+    if method == "at" and isinstance(inputs[0], PackedArray):
+        inputs[0][values[1]] = values[0][values[1]]
+    if not outputs:
+        return result
+    results = list(result) if isinstance(result, tuple) else [result]
+    for place, output in enumerate(outputs):
+        if isinstance(output, PackedArray):
+            output[...] = results[place]
+            results[place] = output
+    return tuple(results) if isinstance(result, tuple) else results[0]
+
+
+def _common_encoding(ufunc: Any, inputs: tuple[Any, ...]) -> PackedArray | None:
+    """An input whose encoding and dtype hold any result of this bitwise operation."""
+    model = next((item for item in inputs if isinstance(item, PackedArray)), None)
+    if model is None or (ufunc is np.invert and model.dtype.kind == "u"):
+        return None
+
+    def agrees(item: Any) -> bool:
+        if isinstance(item, PackedArray):
+            return item.encoding == model.encoding and item.dtype == model.dtype
+        return isinstance(item, (bool, np.bool_)) and model.dtype.kind == "b"
+
+    return model if all(map(agrees, inputs)) else None
+
+
+def _bitwise(ufunc: Any, inputs: tuple[Any, ...], model: PackedArray) -> PackedArray:
+    if not all(model._matches(item, model.shape) for item in inputs):
+        return pack(ufunc(*_unpacked(inputs)), model.encoding)
+    data = codec.clear_padding(ufunc(*map(_from_bit_zero, inputs)), model.size * model._bits)
+    return contiguous(data, model._bits, model.dtype, model.shape)
+
+
+def _from_bit_zero(array: PackedArray) -> np.ndarray:
+    in_place = array._view.is_contiguous() and array._view.offset * array._bits % 8 == 0
+    return array.storage if in_place else array._bytes()
+
+
+def _unpacked(value: Any, writable: bool = True) -> Any:
+    if isinstance(value, PackedArray):
+        values = value.unpack()
+        values.flags.writeable = writable
+        return values
+    if type(value) in (tuple, list):
+        return type(value)(_unpacked(item, writable) for item in value)
+    return value
+
+
+def _ones_like(array: PackedArray) -> PackedArray:
+    ones = _zeros_like(array)
+    ones.fill(1)
+    return ones
+
+
+def _zeros_like(array: PackedArray) -> PackedArray:
+    return array.encoding.zeros(array.shape, array.dtype)
+
+
+def _count_nonzero(array: PackedArray) -> int:
+    return array._count() if array._bits == 1 else int(np.count_nonzero(array.unpack()))
+
+
+# What these do when a packed array is their only argument.
+_DIRECT: dict[Any, Callable[[PackedArray], Any]] = {
+    np.all: PackedArray.all,
+    np.any: PackedArray.any,
+    np.copy: PackedArray.copy,
+    np.count_nonzero: _count_nonzero,
+    np.empty_like: _zeros_like,
+    np.ndim: lambda array: array.ndim,
+    np.ones_like: _ones_like,
+    np.ravel: PackedArray.ravel,
+    np.shape: lambda array: array.shape,
+    np.size: lambda array: array.size,
+    np.sum: PackedArray.sum,
+    np.zeros_like: _zeros_like,
+}
+
+
+def apply_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run a NumPy function that has a packed argument."""
+    if function in _DIRECT and len(args) == 1 and not kwargs:
+        return _DIRECT[function](args[0])
+    if function in (np.shares_memory, np.may_share_memory):
+        return function(*(a.storage if isinstance(a, PackedArray) else a for a in args), **kwargs)
+    # Read-only, so that a function which writes its argument fails and does not write a copy.
+    options = {key: _unpacked(item, writable=False) for key, item in kwargs.items()}
+    return function(*_unpacked(args, writable=False), **options)

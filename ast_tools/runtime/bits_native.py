@@ -1,0 +1,220 @@
+"""The compiled form of each function in `bits`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils, types
+from numba.core.errors import TypingError
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import intrinsic
+
+from ast_tools.packed.native import memory
+from ast_tools.packed.native.access import members, require_mutable
+from ast_tools.packed.native.bulk import is_packed
+from ast_tools.packed.native.constructors import returns_view
+from ast_tools.packed.native.memory import ONES
+from ast_tools.packed.native.overloads import overload
+from ast_tools.packed.native.views import byte_array
+from ast_tools.runtime.bits import (
+    _NO_WORDS,
+    _WRONG_ARRAY,
+    head_length,
+    is_aligned,
+    is_contiguous,
+    leading_zeros,
+    load_word,
+    low_bits,
+    popcount,
+    store_word,
+    trailing_zeros,
+    word_at,
+    words,
+)
+
+
+def _check(array: Any, index: Any) -> None:
+    is_bool = isinstance(array, types.Array) and array.dtype == types.boolean
+    keys = members(index)
+    integers = all(isinstance(key, types.Integer) for key in keys)
+    if not ((is_bool or is_packed(array) and array.packed_bits == 1) and integers):
+        raise TypingError(_WRONG_ARRAY)
+    if not keys or len(keys) != array.ndim:
+        raise TypingError(_WRONG_ARRAY)
+
+
+@intrinsic
+def _row(typing: Any, array: Any, index: Any) -> Any:
+    """`_split` in compiled code."""
+    *leading, last = members(index)
+    lookup = typing.resolve_value_type(operator.getitem)
+    key = types.BaseTuple.from_types(leading)
+    getitem = typing.resolve_function_type(lookup, (array, key), {}) if leading else None
+    result = types.Tuple([getitem.return_type if getitem else array, types.intp])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        is_tuple = isinstance(index, types.BaseTuple)
+        *values, start = cgutils.unpack_tuple(builder, args[1]) if is_tuple else args[1:]
+        if getitem:
+            keys = context.cast(
+                builder, context.make_tuple(builder, key, values), key, getitem.args[1]
+            )
+            row = context.get_function(lookup, getitem)(builder, (args[0], keys))
+        else:
+            row = impl_ret_borrowed(context, builder, array, args[0])
+        start = context.cast(builder, start, last, types.intp)
+        return context.make_tuple(builder, result, [row, start])
+
+    return result(array, index), emit
+
+
+@intrinsic
+def _word_view(typing: Any, storage: Any, byte: Any, count: Any) -> Any:
+    kind = types.Array(types.uint64, 1, "C", readonly=not storage.mutable, aligned=False)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        owner = context.make_helper(builder, signature.args[0], args[0])
+        return byte_array(
+            context, builder, kind, owner, builder.gep(owner.data, [args[1]]), args[2]
+        )
+
+    return kind(storage, types.intp, types.intp), emit
+
+
+def _compiled(function: Any) -> Any:
+    return overload(function, jit_options={"_nrt": False})
+
+
+@_compiled(low_bits)
+def _low_bits(count: Any) -> Any:
+    return lambda count: memory.low_mask(np.int64(count))
+
+
+@_compiled(popcount)
+def _popcount(word: Any) -> Any:
+    return lambda word: memory.ctpop(word)
+
+
+@_compiled(trailing_zeros)
+def _trailing_zeros(word: Any) -> Any:
+    return lambda word: memory.cttz(word)
+
+
+@_compiled(leading_zeros)
+def _leading_zeros(word: Any) -> Any:
+    return lambda word: memory.ctlz(word)
+
+
+@memory.leaf
+def _load_each(row: Any, start: int, count: int) -> np.uint64:
+    word = np.uint64(0)
+    for lane in range(max(-len(row) - start, 0), min(len(row) - start, count)):
+        word |= np.uint64(row[start + lane] != 0) << np.uint64(lane)
+    return word
+
+
+@memory.leaf
+def _store_each(row: Any, start: int, word: np.uint64, mask: np.uint64) -> None:
+    for lane in range(max(-len(row) - start, 0), min(len(row) - start, 64)):
+        if mask >> np.uint64(lane) & np.uint64(1):
+            row[start + lane] = word >> np.uint64(lane) & np.uint64(1)
+
+
+@_compiled(load_word)
+def _load_word(array: Any, index: Any, count: Any = 64) -> Any:
+    _check(array, index)
+
+    def from_bytes(array: Any, index: Any, count: Any = 64) -> Any:
+        row, start = _row(array, index)
+        return _load_each(row, start, min(np.int64(count), 64))
+
+    def from_bits(array: Any, index: Any, count: Any = 64) -> Any:
+        row, start = _row(array, index)
+        wanted = min(np.int64(count), 64, len(row) - start)
+        if wanted > 0 and start >= 0 and row._contiguous:
+            return memory.read_bits(row._storage, row._offset + start, wanted)
+        return _load_each(row, start, wanted)
+
+    return from_bits if is_packed(array) else from_bytes
+
+
+@_compiled(store_word)
+def _store_word(array: Any, index: Any, word: Any, mask: Any = ONES) -> Any:
+    _check(array, index)
+    require_mutable(array)
+
+    def to_bytes(array: Any, index: Any, word: Any, mask: Any = ONES) -> None:
+        row, start = _row(array, index)
+        _store_each(row, start, np.uint64(word), np.uint64(mask))
+
+    def to_bits(array: Any, index: Any, word: Any, mask: Any = ONES) -> None:
+        row, start = _row(array, index)
+        if start >= 0 and row._contiguous:
+            inside = np.uint64(mask) & memory.low_mask(len(row) - start)
+            memory.write_bits(row._storage, row._offset + start, np.uint64(word), inside)
+        else:
+            _store_each(row, start, np.uint64(word), np.uint64(mask))
+
+    return to_bits if is_packed(array) else to_bytes
+
+
+@_compiled(is_contiguous)
+def _is_contiguous(array: Any, index: Any) -> Any:
+    _check(array, index)
+
+    def check(array: Any, index: Any) -> bool:
+        row, start = _row(array, index)
+        return start >= 0 and row._contiguous
+
+    return check if is_packed(array) else lambda array, index: False
+
+
+@_compiled(head_length)
+def _head_length(array: Any, index: Any) -> Any:
+    _check(array, index)
+
+    def measure(array: Any, index: Any) -> int:
+        row, start = _row(array, index)
+        return -(row._offset + start) & 7 if start >= 0 and row._contiguous else 0
+
+    return measure if is_packed(array) else lambda array, index: 0
+
+
+@_compiled(is_aligned)
+def _is_aligned(array: Any, index: Any) -> Any:
+    return lambda array, index: is_contiguous(array, index) and head_length(array, index) == 0
+
+
+@_compiled(word_at)
+def _word_at(array: Any, index: Any, number: Any) -> Any:
+    _check(array, index)
+
+    def from_bits(array: Any, index: Any, number: Any) -> Any:
+        row, start = _row(array, index)
+        return memory.read_word(row._storage, row._offset + start, np.int64(number))
+
+    # A plain array never gets here, but the branch that holds the call must compile for one.
+    return from_bits if is_packed(array) else lambda array, index, number: np.uint64(0)
+
+
+@overload(words)
+def _words(array: Any, index: Any, count: Any) -> Any:
+    _check(array, index)
+
+    def of_bits(array: Any, index: Any, count: Any) -> Any:
+        row, start = _row(array, index)
+        if count and not (is_aligned(row, start) and 0 < count <= len(row) - start >> 6):
+            raise ValueError(_NO_WORDS)
+        return _word_view(row._storage, row._offset + start >> 3, count)
+
+    def of_bytes(array: Any, index: Any, count: Any) -> Any:
+        if count:
+            raise ValueError(_NO_WORDS)
+        return _word_view(array, 0, 0)
+
+    return of_bits if is_packed(array) else of_bytes
+
+
+returns_view(words.__module__, "words")

@@ -31,7 +31,7 @@ class Kernel(Generic[P, R]):
     `py_func` is the untransformed function.
     """
 
-    py_func: FunctionType
+    py_func: Any  # a plain function, which type checkers would take for a method
     __name__: str
     __qualname__: str
 

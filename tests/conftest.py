@@ -54,7 +54,8 @@ def run_script(tmp_path):
 
     def run(text, *arguments, **environment):
         path = tmp_path / "script.py"
-        path.write_text(textwrap.dedent(text))
+        if not path.exists() or path.read_text() != textwrap.dedent(text):  # Numba checks its time
+            path.write_text(textwrap.dedent(text))
         search = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         done = subprocess.run(
             [sys.executable, "-B", path, *arguments],

@@ -187,7 +187,7 @@ class _Digest:
             if states and states != {_Digest().of(kernel)}:
                 raise Unstable
 
-    def _add_function(self, function: FunctionType) -> None:
+    def _add_function(self, function: Any) -> None:
         code = function.__code__
         self._write(code.co_filename, bytecode.essence(code))
         self._add((function.__defaults__, function.__kwdefaults__))
@@ -222,7 +222,8 @@ class _Digest:
         elif isinstance(native, types.Literal) and not isinstance(native, types.Poison):
             self._add(native.literal_value)
         elif isinstance(native, types.BaseTuple):
-            self._add((getattr(native, "instance_class", None), tuple(native.types)))
+            members = tuple(native.types)  # type: ignore[attr-defined]
+            self._add((getattr(native, "instance_class", None), members))
         elif isinstance(native, types.EnumMember):
             self._add(native.instance_class)
         elif type(native) in (types.Array, types.List, types.ListType, types.Set, types.DType):

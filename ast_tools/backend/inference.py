@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from numba.core import bytecode, compiler, ir, types
+from numba.core import bytecode, compiler, ir, ir_utils, types
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.interpreter import Interpreter
 from numba.core.registry import cpu_target
@@ -61,7 +61,8 @@ def _keep_variables(function: Any) -> None:
         for statement in block.body:
             body.append(statement)
             if isinstance(statement, ir.Assign) and not statement.target.is_temp:
-                if getattr(statement.value, "op", "") != "make_function":
+                origin = ir_utils.guard(ir_utils.get_definition, function, statement.target)
+                if getattr(origin, "op", "") != "make_function":  # which must not seem to escape
                     body.append(ir.Print([statement.target], None, statement.loc))
         block.body = body
 

@@ -51,11 +51,12 @@ def compiling() -> Iterator[None]:
     """Hold the lock, with the compiler on: types are needed under `NUMBA_DISABLE_JIT` too."""
     with lock:
         config.reload_config()
-        disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        disabled = setting("DISABLE_JIT")
+        vars(config).update(DISABLE_JIT=0)
         try:
             yield
         finally:
-            config.DISABLE_JIT = disabled
+            vars(config).update(DISABLE_JIT=disabled)
 
 
 def jit_disabled() -> bool:
@@ -120,7 +121,7 @@ class Delegating(CPUDispatcher):
                         result.entry_point, result.fndesc, [result.library]
                     )
                     self.add_overload(result)
-            return self.overloads[arguments].entry_point
+            return self.get_overload(arguments)
 
 
 class Inner(CPUDispatcher):
@@ -150,4 +151,7 @@ def dump(result: Any) -> bytes | None:
 
 def load(data: bytes) -> Any:
     """The inverse of `dump`."""
-    return compiler.CompileResult._rebuild(cpu_target.target_context, *pickle.loads(data))
+    result: Any = compiler.CompileResult._rebuild(cpu_target.target_context, *pickle.loads(data))
+    # A caller that is saved in turn must know what to set up before it is loaded.
+    result.library._reload_init.update(result.reload_init or ())
+    return result

@@ -83,7 +83,7 @@ class NumbaOracle:
 
 def fact(native: Any) -> Type:
     """The facts about one of Numba's types."""
-    plain = native
+    plain: Any = native
     if isinstance(plain, types.Omitted):
         plain = internals.constant_type(plain.value) or types.pyobject
     plain = types.unliteral(plain)
@@ -103,13 +103,13 @@ def fact(native: Any) -> Type:
     if isinstance(plain, types.Boolean):
         return of("bool", "bool")
     if isinstance(plain, types.Integer):
-        return of("int" if plain.signed else "uint")
+        return of("uint" if plain.name.startswith("u") else "int")
     if isinstance(plain, types.Float):
         return of("float")
     if isinstance(plain, types.Complex):
         return of("complex")
     if isinstance(plain, types.BaseTuple):
-        return of("tuple", items=tuple(map(fact, plain.types)))
+        return of("tuple", items=tuple(map(fact, plain.types)))  # type: ignore[attr-defined]
     if isinstance(plain, types.List | types.ListType):
         return of("list", items=(fact(plain.dtype),))
     if isinstance(plain, types.RangeType):
@@ -126,7 +126,8 @@ def native_type(known: Type) -> Any:
     if known.is_number:
         return numba.from_dtype(np.dtype(known.name))
     if known.kind == "array" and not known.packed:
-        return types.Array(native_type(known.element), known.ndim, known.layout or "A")
+        layout: Any = known.layout or "A"
+        return types.Array(native_type(known.element), known.ndim, layout)
     if known.kind == "tuple":
         return types.Tuple([native_type(item) for item in known.items])
     raise TypeError(f"no Numba type is known for {known.name}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import io
 import linecache
 import re
 from collections.abc import Callable
@@ -107,7 +108,7 @@ class Specialisation:
 
     @lazy
     def _interpreted(self) -> dict[str, Any]:
-        lines = self.source.replace("\f", " ").splitlines(keepends=True)
+        lines = io.StringIO(self.source).readlines()
         filename, count = f"<rewritten {self.rewritten.entry}>", 1
         while linecache.getlines(filename) not in ([], lines):
             count += 1

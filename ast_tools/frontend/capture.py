@@ -102,7 +102,7 @@ def capture(function: Callable[..., Any]) -> Captured:
     raise SourceError(
         f"cannot find the source of `{code.co_name}`",
         place,
-        "Python keeps no source for `exec`, `python -c`, the plain prompt or a lone .pyc file.",
+        "Python keeps no source for `exec`, `python -c`, `%%time`, the plain prompt or a .pyc.",
         "Define it in a .py file, in IPython or in Jupyter, or register its text in `linecache`.",
     )
 

@@ -199,3 +199,28 @@ def test_recursive_and_parallel_code_loads_in_a_new_process(run_script):
         print(pyramid(5), "ast_tools.pipeline" in sys.modules)
     """
     assert [run_script(script) for _ in range(2)] == ["20 True", "20 False"]
+
+
+def test_a_caller_in_numbas_own_cache(run_script):
+    script = """
+        import sys
+        import numba
+        import numpy as np
+        from ast_tools import tile_map
+
+        @tile_map(1024)
+        def total(x):
+            result = 0
+            for i in range(len(x)):
+                result += x[i]
+            return result
+
+        @numba.njit(cache=True)
+        def caller(x):
+            return total(x)
+
+        print(globals()[sys.argv[1]](np.arange(200_000)), len(caller.stats.cache_hits))
+    """
+    whole = sum(range(200_000))
+    runs = [run_script(script, name) for name in ("total", "caller", "caller")]
+    assert runs == [f"{whole} 0", f"{whole} 0", f"{whole} 1"]

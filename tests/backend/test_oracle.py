@@ -43,6 +43,18 @@ def test_probes_survive_folding_and_closure_inlining():
     assert found["squares"][0].element == INT64
 
 
+def test_a_closure_under_another_name_is_still_inlined():
+    def function(x):
+        def first():
+            return x[0]
+
+        alias = first
+        value = alias()
+        return value
+
+    assert infer(function, VECTOR)["value"] == (FLOAT64,)
+
+
 def test_errors_name_the_users_line():
     def function(x):
         return x.missing

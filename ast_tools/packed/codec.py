@@ -167,7 +167,7 @@ def write(storage: np.ndarray, bits: int, view: View, codes: np.ndarray) -> None
     span = byte_span(view, bits)
     target = storage[span]
     spread = np.zeros((2, len(target) * 8 // bits), np.uint8)
-    for row, content in zip(spread, (codes, (1 << bits) - 1), strict=True):
+    for row, content in zip(spread, (codes, np.array((1 << bits) - 1)), strict=True):
         start = row[view.offset - span.start * 8 // bits :]
         as_strided(start, view.shape, view.strides)[...] = content
     data, mask = encode(spread[0], bits), encode(spread[1], bits)

@@ -9,15 +9,14 @@ import numpy as np
 from numba.core import cgutils, types
 from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
-from numba.extending import intrinsic
 
 from ast_tools.packed.native import memory
-from ast_tools.packed.native.access import members, require_mutable
+from ast_tools.packed.native.access import require_mutable
 from ast_tools.packed.native.bulk import is_packed
 from ast_tools.packed.native.constructors import returns_view
+from ast_tools.packed.native.extending import intrinsic, overload
 from ast_tools.packed.native.memory import ONES
-from ast_tools.packed.native.overloads import overload
-from ast_tools.packed.native.views import byte_array
+from ast_tools.packed.native.views import byte_array, members
 from ast_tools.runtime.bits import (
     _NO_WORDS,
     _WRONG_ARRAY,
@@ -128,11 +127,11 @@ def _load_word(array: Any, index: Any, count: Any = 64) -> Any:
 
     def from_bytes(array: Any, index: Any, count: Any = 64) -> Any:
         row, start = _row(array, index)
-        return _load_each(row, start, min(np.int64(count), 64))
+        return _load_each(row, start, min(int(np.int64(count)), 64))
 
     def from_bits(array: Any, index: Any, count: Any = 64) -> Any:
         row, start = _row(array, index)
-        wanted = min(np.int64(count), 64, len(row) - start)
+        wanted = min(int(np.int64(count)), 64, len(row) - start)
         if wanted > 0 and start >= 0 and row._contiguous:
             return memory.read_bits(row._storage, row._offset + start, wanted)
         return _load_each(row, start, wanted)

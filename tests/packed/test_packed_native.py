@@ -92,8 +92,11 @@ def test_arithmetic_and_masks():
     def mixed(a):
         mask = pack(a > 1)
         a[mask] = 1
+        a &= np.uint8(1)
         a += a
-        return a[mask], np.arange(len(a))[mask]
+        plain = np.arange(len(a))
+        plain += a
+        return a[mask], plain[mask]
 
     check(mixed, 2, sample(21, 2, np.uint8))
 

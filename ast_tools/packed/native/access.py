@@ -15,14 +15,9 @@ from numba.extending import lower_builtin
 
 from ast_tools.packed.native.memory import BYTE, emit_merge
 from ast_tools.packed.native.model import PackedArrayType, PackedIteratorType
-from ast_tools.packed.native.views import INDEX, Parts
+from ast_tools.packed.native.views import INDEX, Parts, members
 
 SCALARS = (types.Boolean, types.Integer, types.Float, types.IntEnumMember)
-
-
-def members(index: Any) -> list[Any]:
-    """The type of each key in an index."""
-    return list(index) if isinstance(index, types.BaseTuple) else [index]
 
 
 def basic_index(array: Any, index: Any) -> Any:

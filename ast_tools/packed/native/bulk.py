@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 from numba.core import types
-from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import register_jitable
 from numba.np.numpy_support import as_dtype
 
 from ast_tools.packed.encoding import is_bitwise
 from ast_tools.packed.native import memory
-from ast_tools.packed.native.access import SCALARS, basic_index, members, require_mutable
+from ast_tools.packed.native.access import SCALARS, basic_index, require_mutable
+from ast_tools.packed.native.extending import overload, overload_method, tuple_setitem
 from ast_tools.packed.native.model import PackedArrayType
-from ast_tools.packed.native.overloads import overload, overload_method
-from ast_tools.packed.native.views import as_shape, broadcast, bytes_needed, over
+from ast_tools.packed.native.views import as_shape, broadcast, bytes_needed, members, over
 
 
 def is_packed(kind: Any) -> bool:

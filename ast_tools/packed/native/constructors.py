@@ -8,14 +8,13 @@ import numpy as np
 from numba.core import ir_utils, types
 from numba.core.errors import TypingError
 from numba.core.typing.npydecl import parse_dtype
-from numba.extending import overload_attribute
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from ast_tools.packed.convert import ONE_BIT, bitcast, pack
 from ast_tools.packed.encoding import Packed, element_dtype, limits
 from ast_tools.packed.native.bulk import allocate, encode, is_absent, is_packed
+from ast_tools.packed.native.extending import overload, overload_attribute, overload_method
 from ast_tools.packed.native.model import EncodingType, PackedArrayType
-from ast_tools.packed.native.overloads import overload, overload_method
 from ast_tools.packed.native.views import as_shape, bytes_needed, bytes_of, over
 
 
@@ -50,7 +49,7 @@ def _packed(bits: Any = 1) -> Any:
     return lambda bits=1: encoding
 
 
-@overload_attribute(EncodingType, "bits", strict=False)
+@overload_attribute(EncodingType, "bits")
 def _bits(encoding: Any) -> Any:
     bits = encoding.bits
     return lambda encoding: bits

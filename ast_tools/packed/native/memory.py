@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
+
+from ast_tools.packed.native.extending import intrinsic
 
 BYTE, WORD = ir.IntType(8), ir.IntType(64)
 ONES = np.uint64(2**64 - 1)
@@ -82,13 +84,13 @@ cttz, ctlz = _bit_counter("cttz", _ZERO_IS_DEFINED), _bit_counter("ctlz", _ZERO_
 
 
 @leaf
-def low_mask(count: int) -> np.uint64:
+def low_mask(count: Any) -> np.uint64:
     """A word whose lowest `count` bits are set."""
     return ONES >> np.uint64(64 - min(count, 64)) if count > 0 else np.uint64(0)
 
 
 @leaf
-def read_word(storage: Any, bit: int, number: int) -> Any:
+def read_word(storage: Any, bit: int, number: Any) -> Any:
     """Word `number` of the run that starts at `bit`. No branch, so a loop of these vectorises."""
     byte, shift = (bit >> 3) + 8 * number, bit & 7
     # The second load starts one byte on, and only when the word does reach a ninth byte.

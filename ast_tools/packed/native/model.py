@@ -23,7 +23,7 @@ class PackedArrayType(types.IterableType):
     """Not a `types.Array`, on purpose: Numba's code for those would take a byte for an element."""
 
     def __init__(
-        self, packed_bits: int, dtype: Any, ndim: int, layout: str = "C", mutable: bool = True
+        self, packed_bits: int, dtype: Any, ndim: int, layout: Any = "C", mutable: bool = True
     ) -> None:
         self.packed_bits, self.dtype, self.ndim = packed_bits, dtype, ndim
         self.layout, self.mutable = layout, mutable

@@ -11,8 +11,8 @@ from numba.core import types
 from ast_tools.packed.native import memory
 from ast_tools.packed.native.access import require_mutable
 from ast_tools.packed.native.bulk import allocate, dense, encode, is_packed, plain, same_bits
+from ast_tools.packed.native.extending import overload, overload_method
 from ast_tools.packed.native.model import PackedArrayType
-from ast_tools.packed.native.overloads import overload, overload_method
 from ast_tools.packed.native.views import broadcast, joint_shape
 
 _BITWISE = "and_ or_ xor".split()
@@ -81,7 +81,8 @@ def _in_place(name: str) -> None:
         left[...] = update(left.unpack(), plain(right))
         return left
 
-    @overload(update)
+    # Naming the target puts this before Numba's own rule, which crashes on `plain += packed`.
+    @overload(update, target="cpu")
     def updated(left: Any, right: Any) -> Any:
         if isinstance(left, types.Array) and is_packed(right):
             return _named(lambda left, right: update(left, right.unpack()), in_place)

@@ -10,11 +10,18 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.imputils import impl_ret_borrowed
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import intrinsic, lower_builtin, lower_getattr, type_callable
+from numba.extending import lower_builtin, lower_getattr, type_callable
 
+from ast_tools.packed.native.extending import intrinsic
 from ast_tools.packed.native.model import PackedArrayType, encoding_type
 
 INDEX = cgutils.intp_t
+
+
+def members(kind: Any) -> list[Any]:
+    """The types in a tuple, or any other type alone."""
+    is_tuple = isinstance(kind, types.BaseTuple)
+    return list(kind) if is_tuple else [kind]
 
 
 class Parts:
@@ -137,7 +144,7 @@ _ATTRIBUTES: dict[str, tuple[Callable[[Any], Any], Callable[[Parts, Any], Any]]]
 class _Attributes(AttributeTemplate):
     key = PackedArrayType
 
-    def generic_resolve(self, kind: PackedArrayType, name: str) -> Any:
+    def generic_resolve(self, kind: PackedArrayType, name: str) -> Any:  # type: ignore[override]
         return _ATTRIBUTES[name][0](kind) if name in _ATTRIBUTES else None
 
 
@@ -175,18 +182,18 @@ def over(typing: Any, like: Any, storage: Any, offset: Any, shape: Any) -> Any:
 @intrinsic
 def as_shape(typing: Any, shape: Any) -> Any:
     """An integer or a tuple of any integers, as a tuple of `intp`."""
-    members = list(shape) if isinstance(shape, types.BaseTuple) else [shape]
-    if not all(isinstance(member, types.Integer) for member in members):
+    kinds = members(shape)
+    if not all(isinstance(kind, types.Integer) for kind in kinds):
         return None
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = args if members == [shape] else cgutils.unpack_tuple(builder, args[0])
-        pairs = zip(values, members, strict=True)
+        values = args if kinds == [shape] else cgutils.unpack_tuple(builder, args[0])
+        pairs = zip(values, kinds, strict=True)
         return cgutils.pack_array(
             builder, [context.cast(builder, *p, types.intp) for p in pairs], INDEX
         )
 
-    return types.UniTuple(types.intp, len(members))(shape), emit
+    return types.UniTuple(types.intp, len(kinds))(shape), emit
 
 
 @intrinsic

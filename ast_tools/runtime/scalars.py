@@ -10,7 +10,7 @@ from numba.core import cgutils, types
 from numba.core.errors import TypingError
 
 from ast_tools.runtime.vector_builder import I1, I8, I32, I64, call_intrinsic
-from ast_tools.runtime.vector_memory import index_types, index_values
+from ast_tools.runtime.vector_memory import index_types, index_values, members
 from ast_tools.runtime.vector_python import PythonVector, cast
 from ast_tools.runtime.vector_types import (
     Lanes,
@@ -97,7 +97,7 @@ def convert(value: Any, dtype: Any) -> Any:
 
 
 def _plan_allocation(shape: Any, dtype: Any, zeroed: bool) -> Plan:
-    kinds = tuple(shape) if isinstance(shape, types.BaseTuple) else (shape,)
+    kinds = members(shape)
     if not all(isinstance(kind, types.Integer) for kind in kinds):
         raise TypingError(f"a shape is an integer or a tuple of integers, not {shape}")
     array = types.Array(_element(dtype), len(kinds), "C")

@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba.core import types
 
-from ast_tools.runtime.vector_builder import I32, I64, VectorBuilder, zero
+from ast_tools.runtime.vector_builder import I1, I32, I64, VectorBuilder, target, zero
 from ast_tools.runtime.vector_types import Ramp, Value, Vector, element_of
 
 _LONGEST_UNROLLED_POWER = 0x10000  # Past it, Numba calls `pow`.
@@ -142,8 +143,25 @@ def _compare_ramps(relation: str, call: Call) -> Any:
     )
     gap = emit.math("ssub.sat", right, left)
     gap = emit.math("smin", emit.math("smax", gap, I64(-_NARROW)), I64(_NARROW))
-    offsets = emit.multiples(steps[0] - steps[1], I32)
+    step = steps[0] - steps[1]
+    if abs(step) == 1 and relation[0] in "<>" and emit.count <= 64 and target().has_masks:
+        return _leading_or_trailing(emit, relation, step, gap)
+    offsets = emit.multiples(step, I32)
     return builder.icmp_signed(relation, offsets, emit.splat(builder.trunc(gap, I32)))
+
+
+def _leading_or_trailing(emit: VectorBuilder, relation: str, step: int, gap: Any) -> Any:
+    """The lanes where `lane * step` has the relation to `gap`, worked out as bits.
+
+    LLVM repeats a vector comparison inside every loop that uses it, at a cost in registers.
+    """
+    builder, word = emit.builder, ir.IntType(64 if emit.count < 64 else 128)
+    leading = relation.startswith("<") == (step > 0)
+    edge = builder.add(builder.mul(gap, I64(step)), I64(int(relation.endswith("=") == leading)))
+    edge = emit.math("smin", emit.math("smax", edge, I64(0)), I64(emit.count))
+    bits = builder.shl(word(-1), builder.zext(edge, word))
+    bits = builder.trunc(builder.not_(bits) if leading else bits, ir.IntType(emit.count))
+    return builder.bitcast(bits, emit.vector_of(I1))
 
 
 def _negate(call: Call) -> Any:

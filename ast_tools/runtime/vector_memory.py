@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -28,11 +28,16 @@ _WIDEST_SHUFFLED_STEP = 4  # Up to it, loading the gaps too beats loading lane b
 _MOST_UNROLLED_LANES = 64
 
 
+def members(kind: Any) -> tuple[Any, ...]:
+    """The types in a tuple; anything else stands for a tuple of one."""
+    return tuple(cast(Any, kind)) if isinstance(kind, types.BaseTuple) else (kind,)
+
+
 def index_types(array: Any, index: Any) -> tuple[Any, ...]:
     """The type of the index along each axis."""
     if not isinstance(array, types.Array):
         raise TypingError(f"expected an array, not {array}")
-    kinds = tuple(index) if isinstance(index, types.BaseTuple) else (index,)
+    kinds = members(index)
     if len(kinds) != array.ndim or not all(isinstance(element_of(k), types.Integer) for k in kinds):
         raise TypingError(f"expected one integer index for each of {array.ndim} axes, not {index}")
     return kinds
@@ -41,7 +46,10 @@ def index_types(array: Any, index: Any) -> tuple[Any, ...]:
 def index_values(builder: Any, index: Value) -> list[Value]:
     if not isinstance(index.type, types.BaseTuple):
         return [index]
-    return [Value(kind, builder.extract_value(index.llvm, n)) for n, kind in enumerate(index.type)]
+    return [
+        Value(kind, builder.extract_value(index.llvm, n))
+        for n, kind in enumerate(members(index.type))
+    ]
 
 
 def load(typer: Any, array: Any, index: Any, mask: Any, wrap: Any) -> Plan:
@@ -106,7 +114,8 @@ class _Access:
             for axis in reversed(axes) if self.layout == "C" else axes:
                 self.strides[axis], stride = stride, builder.mul(stride, self.shape[axis])
         # Offsets count units: items if the array is contiguous, and otherwise bytes.
-        self.unit, self.unit_size = (I8, 1) if self.dense_axis is None else (self.item, self.size)
+        self.unit = I8 if self.dense_axis is None else self.item
+        self.unit_size = context.get_abi_sizeof(self.unit)
         self.masks_natively = target().has_masks or (target().vector_bytes >= 32 and self.size >= 4)
 
     def run(self, index: Value, mask: Any, wrap: bool) -> Any:

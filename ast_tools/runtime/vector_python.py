@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numba
 import numpy as np
@@ -132,7 +132,7 @@ def _raises_on_zero() -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(function: Callable[..., Any], error_model: str) -> Any:
+def _compiled(function: Callable[..., Any], error_model: Literal["python", "numpy"]) -> Any:
     """A built-in as Numba has it: `math.sqrt(-1.0)` is NaN there, and float32 stays float32."""
     return numba.njit(lambda *arguments: function(*arguments), error_model=error_model)
 

@@ -16,16 +16,19 @@ if TYPE_CHECKING:
     )
     from ast_tools.kernel import Kernel
     from ast_tools.packed import Packed, PackedArray, bitcast, pack
+    from ast_tools.runtime.sync import Barrier, Signal
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Barrier",
     "DependenceError",
     "GuardError",
     "GuardWarning",
     "Kernel",
     "Packed",
     "PackedArray",
+    "Signal",
     "SourceError",
     "TransformError",
     "UnsupportedError",
@@ -38,6 +41,7 @@ _HOMES = {
     "kernel": "Kernel",
     "errors": "DependenceError GuardError GuardWarning SourceError TransformError UnsupportedError",
     "packed": "Packed PackedArray bitcast pack",
+    "runtime.sync": "Barrier Signal",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 _SUBMODULES = ("macros", "ops", "passes", "random", "stack")

@@ -175,7 +175,9 @@ leave:
   br i1 %listens, label %listen, label %done
 listen:  ; The main thread would not hear Ctrl-C inside a join.
   %entered = load atomic i64, ptr %frame->entered seq_cst, align 8
-  call void @listen_until(ptr %frame->left, i64 %entered)
+  %count = load i64, ptr %frame->count
+  %expected = select i1 %must, i64 %count, i64 %entered  ; Late, only a party still has work.
+  call void @listen_until(ptr %frame->left, i64 %expected)
   br label %done
 done:
   call void @set_task(ptr %previous)
@@ -223,6 +225,7 @@ refused:
 abandon:
   call void @fail(ptr %frame, i64 -1, i32 $RAISED, ptr @no_thread)
   call void @retire(ptr %frame, i64 %missing)
+  atomicrmw add ptr %frame->left, i64 %missing seq_cst
   br label %work
 work:
   call ptr @work(ptr %frame)

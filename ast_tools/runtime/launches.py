@@ -77,17 +77,15 @@ def _mode_for_work(
 def type_run(
     mode: int, least_work: int, typing_context: Any, function: Any, count: Any, *rest: Any
 ) -> tuple[Any, Emit]:
-    """Type `run(body, count, args[, work][, merge])`, where only `may` takes `work`."""
-    arguments, *merges = rest
-    work = merges.pop(0) if mode == layout.MAY else types.int64
+    """Type `run(body, count, args[, work], merge)`, where only `may` takes `work`."""
+    arguments, merging = rest[0], rest[-1]
+    work = rest[1] if mode == layout.MAY else types.int64
     if not isinstance(count, types.Integer) or not isinstance(work, types.Integer | types.Float):
         raise errors.TypingError(f"expected an integer count and real work, not {count}, {work}")
-    if len(merges) > 1:
-        raise errors.TypingError("too many arguments for a launch")
     body = Callee(typing_context, function, (types.int64, *_members(arguments)))
     partial, merge = body.returns, None
-    if merges and merges[0] != types.none:
-        merge = Callee(typing_context, merges[0], (partial, partial))
+    if merging != types.none:
+        merge = Callee(typing_context, merging, (partial, partial))
         if typing_context.can_convert(merge.returns, partial) is None:
             raise errors.TypingError(f"merge gives {merge.returns}, but the body gives {partial}")
 

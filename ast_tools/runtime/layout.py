@@ -7,6 +7,8 @@ from ctypes import c_int64
 
 from ast_tools.limits import MAX_THREADS
 
+PREFIX = "ast_tools_"  # Of the symbols that kernels link against.
+
 # How a launch runs. A small one is serial, and too short to be worth a look at the clock.
 SMALL, SERIAL, MAY, MUST = range(4)
 
@@ -86,4 +88,10 @@ class ExceptionInfo(ctypes.Structure):
     _fields_ = _words("pickled pickled_size digest_or_arguments box_arguments argument_count")
 
 
-RECORDS = (Frame, Task, Counter, Sleeper, Time, ExceptionInfo)
+class Axis(ctypes.Structure):
+    """One dimension of an array, as the overlap search sees it: up to `steps` times `stride`."""
+
+    _fields_ = _words("stride steps")
+
+
+RECORDS = (Frame, Task, Counter, Sleeper, Time, ExceptionInfo, Axis)

@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from llvmlite import ir
+from numba import typeof
 from numba.core import callconv, cgutils, errors, imputils, types
-from numba.core.registry import cpu_target
 from numba.core.typing import templates
 
 from ast_tools.runtime import prepare
-from ast_tools.runtime.native import PREFIX
+from ast_tools.runtime.layout import PREFIX
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 POINTER = cgutils.voidptr_t
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Emit = Callable[[Any, ir.IRBuilder, Any, Sequence[ir.Value]], Any]
+Typer = Callable[..., tuple[Any, Emit]]
 
 
-def compiles_as(typer: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Give a Python function a compiled form, which is emitted in place and compiles nothing.
+def typed_call(
+    typing_context: Any, typer: Typer, declared: inspect.Signature, args: Any, kws: Any
+) -> Any:
+    """Give Numba's signature for a call, with keywords and defaults as `declared` has them."""
+    try:
+        bound = declared.bind(*args, **kws).arguments
+    except TypeError as error:
+        raise errors.TypingError(str(error)) from None
+    parameters = declared.parameters.values()
+    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+        return typer(typing_context, *args)[0](*args)
+    kinds = [bound[p.name] if p.name in bound else typeof(p.default) for p in parameters]
+    return typer(typing_context, *kinds)[0](*kinds).replace(pysig=declared)
+
+
+def compiles_as(typer: Typer) -> Callable[[Function], Function]:
+    """Give a Python callable a compiled form, which is emitted in place and compiles nothing.
 
     `typer(typing_context, *argument_types)` gives `(return_type, emit)`, and
     `emit(context, builder, signature, values)` the result, as a new reference.
@@ -30,12 +47,9 @@ def compiles_as(typer: Callable[..., Any]) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         class Template(templates.AbstractTemplate):
             key = function
-            prefer_literal = False
 
-            def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
-                if kws:
-                    raise errors.TypingError(f"{function.__name__} takes no keywords")
-                return typer(self.context, *args)[0](*args)
+            def generic(self, args: Any, kws: Any) -> Any:
+                return typed_call(self.context, typer, inspect.signature(function), args, kws)
 
         @imputils.lower_builtin(function, types.VarArg(types.Any))
         def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
@@ -49,9 +63,17 @@ def compiles_as(typer: Callable[..., Any]) -> Callable[[Function], Function]:
     return register
 
 
-def refresh() -> None:
-    """Make new registrations known, for a module that is imported in the middle of a compile."""
-    cpu_target.typing_context.refresh()
+def as_words(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> list[ir.Value]:
+    """Cast a call's integer arguments to 64 bits."""
+    pairs = zip(values, signature.args, strict=True)
+    return [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
+
+
+def expect_integers(name: str, *kinds: Any) -> None:
+    """Refuse a call with any other argument."""
+    for kind in kinds:
+        if not isinstance(kind, types.Integer | types.Boolean):
+            raise errors.TypingError(f"{name} takes integers, not {kind}")
 
 
 def define(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuilder:
@@ -62,6 +84,22 @@ def define(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuild
     return ir.IRBuilder(function.append_basic_block())
 
 
+def call_linked(
+    context: Any, builder: ir.IRBuilder, name: str, values: Sequence[ir.Value]
+) -> ir.Value:
+    """Call a function of the `.ll` files by name, and give its 32-bit result."""
+    prepare()
+    # Numba runs these before it loads a cached function that links this code.
+    context.active_code_library._reload_init.add(prepare)
+    values = [
+        builder.bitcast(value, POINTER) if isinstance(value.type, ir.PointerType) else value
+        for value in values
+    ]
+    signature = ir.FunctionType(I32, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, signature, PREFIX + name)
+    return builder.call(function, values)
+
+
 def call_native(
     context: Any,
     builder: ir.IRBuilder,
@@ -69,17 +107,9 @@ def call_native(
     values: Sequence[ir.Value],
     clean_up: Callable[[], None] = lambda: None,
 ) -> None:
-    """Call a function of the `.ll` files, and raise its error after `clean_up`."""
-    # Numba runs these before it loads a cached function that links this code.
-    context.active_code_library._reload_init.add(prepare)
+    """Call one of those that can fail, and raise its error after `clean_up`."""
     error = cgutils.alloca_once_value(builder, callconv.excinfo_ptr_t(None))
-    values = [
-        builder.bitcast(value, POINTER) if isinstance(value.type, ir.PointerType) else value
-        for value in (error, *values)
-    ]
-    signature = ir.FunctionType(I32, [value.type for value in values])
-    function = cgutils.get_or_insert_function(builder.module, signature, PREFIX + name)
-    code = builder.call(function, values)
+    code = call_linked(context, builder, name, [error, *values])
     status = context.call_conv._get_return_status(builder, code, builder.load(error))
     with builder.if_then(status.is_error, likely=False):
         clean_up()

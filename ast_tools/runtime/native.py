@@ -23,9 +23,10 @@ from llvmlite import binding
 from ast_tools.limits import MAX_THREADS
 from ast_tools.runtime import caller, layout, pool
 
-PREFIX = "ast_tools_"
-_FILES = ("launch.ll", "merge.ll", "failure.ll", "wait.ll")
-_LINKED = "launch launch_and_merge checkpoint guard_failed signal_set signal_wait barrier_wait"
+_FILES = ("launch.ll", "merge.ll", "failure.ll", "wait.ll", "overlap.ll")
+_LINKED = (
+    "launch launch_and_merge checkpoint guard_failed signal_set signal_wait barrier_wait can_reach"
+)
 _STACK_BYTES = 8 << 20  # What Linux gives a thread; macOS would give a sixteenth.
 # CLOCK_MONOTONIC_RAW_APPROX and CLOCK_MONOTONIC_COARSE, which cost a load or two.
 _COARSE_CLOCK = 5 if sys.platform == "darwin" else 6
@@ -129,7 +130,7 @@ def _initialise() -> None:
     _reset(threading.main_thread().ident)
     os.register_at_fork(after_in_child=lambda: _reset(threading.get_ident()))
     for name in _LINKED.split():
-        binding.add_symbol(PREFIX + name, _engine.get_function_address(name))
+        binding.add_symbol(layout.PREFIX + name, _engine.get_function_address(name))
 
 
 @functools.cache
@@ -148,11 +149,10 @@ def call_or_raise(name: str, *words: int) -> None:
     """Call a function that can fail, and raise its error."""
     error = ctypes.c_int64()
     if call(name, ctypes.addressof(error), *words):
-        raise error_at(error.value)
+        raise _error_at(error.value)
 
 
-def error_at(address: int) -> BaseException:
-    """Make the error that an `ExceptionInfo` of the `.ll` files describes."""
+def _error_at(address: int) -> BaseException:
     info = layout.ExceptionInfo.from_address(address)
     kind, args, _ = pickle.loads(ctypes.string_at(info.pickled, info.pickled_size))
     return kind(*args)

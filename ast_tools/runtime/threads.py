@@ -11,11 +11,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 from llvmlite import ir
-from numba.core import cgutils, errors, types
+from numba.core import cgutils, types
 
 from ast_tools.runtime import layout, native
 from ast_tools.runtime.launches import type_fork, type_run
-from ast_tools.runtime.lowering import I64, Emit, call_native, compiles_as
+from ast_tools.runtime.lowering import (
+    I64,
+    Emit,
+    as_words,
+    call_native,
+    compiles_as,
+    expect_integers,
+)
 from ast_tools.runtime.parties import run_parties
 
 __all__ = [
@@ -104,14 +111,10 @@ def fork_must(*parts: Any) -> tuple[Any, ...]:
 
 
 def _type_share(typing_context: Any, index: Any, count: Any, total: Any) -> tuple[Any, Emit]:
-    if not all(isinstance(kind, types.Integer) for kind in (index, count, total)):
-        raise errors.TypingError("share takes three integers")
+    expect_integers("share", index, count, total)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        index, count, total = (
-            context.cast(builder, value, kind, types.int64)
-            for value, kind in zip(values, signature.args, strict=True)
-        )
+        index, count, total = as_words(context, builder, signature, values)
 
         def larger(a: ir.Value, b: ir.Value) -> ir.Value:
             return builder.select(builder.icmp_signed(">", a, b), a, b)

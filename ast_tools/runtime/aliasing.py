@@ -1,0 +1,106 @@
+"""The compiled form of `guards.overlap`, for whatever can hold an array."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from ast_tools.runtime.footprints import emit_overlap, footprint, has_footprint
+
+_LISTS = (types.List, types.ListType)
+_CONTAINERS = (*_LISTS, types.Set, types.DictType)
+_IMMUTABLE = (
+    types.Number,
+    types.Boolean,
+    types.NoneType,
+    types.Omitted,
+    types.UnicodeType,
+    types.UnicodeCharSeq,
+    types.CharSeq,
+    types.NPDatetime,
+    types.NPTimedelta,
+    types.EnumMember,
+    types.RangeType,
+    types.SliceType,
+    types.Callable,
+    types.DType,
+)
+
+
+class Operand(NamedTuple):
+    """A value and its Numba type."""
+
+    kind: Any
+    value: ir.Value
+
+
+def _is_inert(kind: Any) -> bool:
+    """Whether no write to an array or container can be seen through a value of this type."""
+    if isinstance(kind, types.BaseTuple):
+        return all(_is_inert(member) for member in kind)
+    return isinstance(types.unliteral(kind), _IMMUTABLE) or getattr(kind, "is_sync", False)
+
+
+def _members(kind: Any) -> Any:
+    return kind.value_type if isinstance(kind, types.DictType) else kind.dtype
+
+
+def _holds_more(kind: Any) -> bool:
+    return isinstance(kind, _CONTAINERS) and not _is_inert(_members(kind))
+
+
+def _is_identical(context: Any, builder: ir.IRBuilder, a: Operand, b: Operand) -> ir.Value:
+    if type(a.kind) is not type(b.kind) or not isinstance(a.kind, _CONTAINERS):
+        return cgutils.false_bit
+    owners = [context.make_helper(builder, kind, value).meminfo for kind, value in (a, b)]
+    return builder.icmp_unsigned("==", *owners)
+
+
+def emit_any_overlap(
+    overlap: Callable[[Any, Any], bool], context: Any, builder: ir.IRBuilder, a: Operand, b: Operand
+) -> ir.Value:
+    """Emit `overlap(a, b)`. Loops over containers call `overlap` itself for each member."""
+    again = functools.partial(emit_any_overlap, overlap, context, builder)
+    if _is_inert(a.kind) or _is_inert(b.kind):
+        return cgutils.false_bit
+    for whole, other in ((a, b), (b, a)):
+        if isinstance(whole.kind, types.BaseTuple):
+            values = cgutils.unpack_tuple(builder, whole.value, len(whole.kind))
+            parts = [again(Operand(*part), other) for part in zip(whole.kind, values, strict=True)]
+            return functools.reduce(builder.or_, parts)
+        if isinstance(whole.kind, types.Optional):
+            optional = context.make_helper(builder, *whole)
+            answer = cgutils.alloca_once_value(builder, cgutils.false_bit)
+            with builder.if_then(cgutils.as_bool_bit(builder, optional.valid)):
+                builder.store(again(Operand(whole.kind.type, optional.data), other), answer)
+            return builder.load(answer)
+    if has_footprint(a.kind) and has_footprint(b.kind):
+        views = [footprint(context, builder, *operand) for operand in (a, b)]
+        return emit_overlap(context, builder, *views)
+    if not all(has_footprint(kind) or isinstance(kind, _CONTAINERS) for kind, _ in (a, b)):
+        return cgutils.true_bit  # An object that we cannot see into may hold anything.
+
+    def in_list(container: Any, other: Any) -> bool:
+        for member in container:
+            if overlap(member, other):
+                return True
+        return False
+
+    def in_dict(container: Any, other: Any) -> bool:
+        for member in container.values():
+            if overlap(member, other):
+                return True
+        return False
+
+    answer = _is_identical(context, builder, a, b)
+    for whole, other in ((a, b), (b, a)):
+        if _holds_more(whole.kind):
+            search = in_dict if isinstance(whole.kind, types.DictType) else in_list
+            signature = types.boolean(whole.kind, other.kind)
+            found = context.compile_internal(builder, search, signature, [whole.value, other.value])
+            answer = builder.or_(answer, found)
+    return answer

@@ -1,0 +1,196 @@
+"""What only the call can tell: whether arguments share memory. For jitted code and CPython alike."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import numbers
+import threading
+from collections.abc import Mapping, MutableSequence, Set
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, errors, types
+
+from ast_tools.runtime import caller, footprints, native
+from ast_tools.runtime.aliasing import Operand, emit_any_overlap
+from ast_tools.runtime.footprints import Footprint
+from ast_tools.runtime.lowering import I64, POINTER, Emit, call_native, compiles_as
+
+__all__ = ["guard_failed", "overlap", "same_view", "self_overlap", "warning_flag"]
+
+_IMMUTABLE = (numbers.Number, np.generic, str, type(None), range, slice, enum.Enum, np.dtype)
+_CONTAINERS = (tuple, MutableSequence, Mapping, Set)
+
+
+def _footprint(value: Any) -> Footprint | None:
+    if hasattr(value, "_ast_tools_footprint"):
+        return value._ast_tools_footprint()
+    if isinstance(value, bytes | bytearray | memoryview):
+        value = np.asarray(memoryview(value))
+    elif isinstance(value, np.void):
+        value = np.frombuffer(value.data, np.uint8)
+    if not isinstance(value, np.ndarray):
+        return None
+    strides = tuple(8 * stride for stride in value.strides)
+    return Footprint(8 * value.ctypes.data, value.shape, strides, 8 * value.itemsize)
+
+
+def _axes(view: Footprint) -> list[tuple[int, int]]:
+    return [(abs(s), n - 1) for n, s in zip(view.shape, view.strides, strict=True)]
+
+
+def _bounds(view: Footprint) -> tuple[int, int]:
+    spans = [s * (n - 1) for n, s in zip(view.shape, view.strides, strict=True)]
+    low = view.start + sum(span for span in spans if span < 0)
+    return low, low + sum(map(abs, spans)) + view.itemsize - 1
+
+
+def _views_overlap(a: Footprint, b: Footprint) -> bool:
+    (a_low, a_high), (b_low, b_high) = _bounds(a), _bounds(b)
+    if a_low > b_high or b_low > a_high or 0 in (*a.shape, *b.shape, a.itemsize, b.itemsize):
+        return False
+    axes = np.array(_axes(a) + _axes(b), np.int64)
+    slack = a.itemsize + b.itemsize - 2
+    return bool(native.call("can_reach", axes.ctypes.data, len(axes), b_high - a_low, slack))
+
+
+def _is_inert(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_inert, value))
+    immutable = isinstance(value, _IMMUTABLE) and not isinstance(value, np.void)
+    return immutable or callable(value) or hasattr(value, "_ast_tools_sync")
+
+
+def _identity(container: Any) -> int:
+    """Numba wraps one typed list or dict anew each time that it returns it."""
+    owner = getattr(container, "_opaque", None)
+    return id(container) if owner is None else owner.data
+
+
+def _type_overlap(typing_context: Any, a: Any, b: Any) -> tuple[Any, Emit]:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        operands = Operand(a, values[0]), Operand(b, values[1])
+        return emit_any_overlap(overlap, context, builder, *operands)
+
+    return types.boolean, emit
+
+
+@compiles_as(_type_overlap)
+def overlap(a: Any, b: Any) -> bool:
+    """Whether a write through one may show through the other. A `False` is always right.
+
+    Arrays overlap if they share a byte. A container overlaps itself, and whatever a member does.
+    """
+    if _is_inert(a) or _is_inert(b):
+        return False
+    views = _footprint(a), _footprint(b)
+    if views[0] and views[1]:
+        return _views_overlap(views[0], views[1])
+    if _identity(a) == _identity(b):
+        return True
+    for whole, other, view in ((a, b, views[0]), (b, a, views[1])):
+        if view is None:
+            if not isinstance(whole, _CONTAINERS):
+                return True  # An object that we cannot see into may hold anything.
+            members = whole.values() if isinstance(whole, Mapping) else whole
+            if any(overlap(member, other) for member in members):
+                return True
+    return False
+
+
+def _type_same_view(typing_context: Any, *kinds: Any) -> tuple[Any, Emit]:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        if not all(map(footprints.has_footprint, kinds)):
+            return cgutils.false_bit
+        operands = zip(kinds, values, strict=True)
+        views = [footprints.footprint(context, builder, *operand) for operand in operands]
+        return footprints.emit_same_view(builder, *views)
+
+    return types.boolean, emit
+
+
+@compiles_as(_type_same_view)
+def same_view(a: Any, b: Any) -> bool:
+    """Whether both are arrays, with the same address, shape, strides and item size."""
+    view = _footprint(a)
+    return view is not None and view == _footprint(b)
+
+
+def _emit_self_overlap(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> ir.Value:
+    if isinstance(kind, types.Optional):  # An absent array is all zeros, and so empty.
+        return _emit_self_overlap(
+            context, builder, kind.type, context.make_helper(builder, kind, value).data
+        )
+    if not footprints.has_footprint(kind) or getattr(kind, "layout", "A") in ("C", "F"):
+        return cgutils.false_bit
+    view = footprints.footprint(context, builder, kind, value)
+    return footprints.emit_self_overlap(builder, view)
+
+
+def _type_self_overlap(typing_context: Any, a: Any) -> tuple[Any, Emit]:
+    return types.boolean, lambda context, b, _, values: _emit_self_overlap(context, b, a, values[0])
+
+
+@compiles_as(_type_self_overlap)
+def self_overlap(a: Any) -> bool:
+    """Whether two elements of an array may share a byte. `False` for what is not an array."""
+    view = _footprint(a)
+    if view is None or 0 in (*view.shape, view.itemsize):
+        return False
+    covered = view.itemsize
+    for stride, steps in sorted(_axes(view)):
+        if steps and stride < covered:
+            return True
+        covered += stride * steps
+    return False
+
+
+class _Flag(int):
+    """The address of a word that lives as long as this integer."""
+
+    word: ctypes.c_int64
+
+
+def _new_flag(builder: ir.IRBuilder) -> ir.Value:
+    return builder.ptrtoint(cgutils.alloca_once_value(builder, I64(0)), I64)
+
+
+def _type_warning_flag(typing_context: Any) -> tuple[Any, Emit]:
+    return types.int64, lambda context, builder, *_: _new_flag(builder)
+
+
+@compiles_as(_type_warning_flag)
+def warning_flag() -> int:
+    """A token for `guard_failed`, good on any thread until the calling function returns."""
+    word = ctypes.c_int64()
+    flag = _Flag(ctypes.addressof(word))
+    flag.word = word
+    return flag
+
+
+def _type_guard_failed(typing_context: Any, message: Any, flag: Any) -> tuple[Any, Emit]:
+    if types.unliteral(message) != types.unicode_type or flag not in (types.none, types.int64):
+        raise errors.TypingError("guard_failed takes a string and the result of warning_flag()")
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        string = context.cast(builder, values[0], message, types.unicode_type)
+        text = context.make_helper(builder, types.unicode_type, string)
+        word = builder.inttoptr(_new_flag(builder) if flag == types.none else values[1], POINTER)
+        call_native(context, builder, "guard_failed", [text.kind, text.data, text.length, word])
+
+    return types.none, emit
+
+
+_flags_lock = threading.Lock()
+
+
+@compiles_as(_type_guard_failed)
+def guard_failed(message: str, flag: int | None = None) -> None:
+    """Issue a `GuardWarning` against the kernel's caller, at most once for each `flag`."""
+    word = ctypes.c_int64() if flag is None else ctypes.c_int64.from_address(flag)
+    with _flags_lock:
+        warned, word.value = word.value, 1
+    if not warned:
+        caller.warn(message, threading.get_ident())

@@ -1,0 +1,217 @@
+"""`Signal` and `Barrier`, which order the accesses of sections and tiles under `run="must"`."""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import operator
+from typing import Any, ClassVar
+
+from llvmlite import ir
+from numba.core import cgutils, imputils, types
+from numba.core.typing import templates
+from numba.extending import NativeValue, box, models, register_model, typeof_impl, unbox
+
+from ast_tools.runtime import layout, native
+from ast_tools.runtime.lowering import (
+    I64,
+    POINTER,
+    Emit,
+    as_words,
+    call_native,
+    compiles_as,
+    expect_integers,
+    typed_call,
+)
+
+__all__ = ["Barrier", "Signal"]
+
+_BYTES = 128  # So that two counters never share a cache line.
+_NO_PARTIES = "a Barrier needs at least one party"
+
+
+class SyncType(types.Type):
+    """The Numba type of a `Signal` or a `Barrier`."""
+
+    is_sync = True
+
+
+_SIGNAL, _BARRIER = SyncType("Signal"), SyncType("Barrier")
+
+
+@register_model(SyncType)
+class _Model(models.StructModel):
+    def __init__(self, manager: Any, kind: SyncType) -> None:
+        members = [("meminfo", types.MemInfoPointer(types.voidptr)), ("counter", types.voidptr)]
+        super().__init__(manager, kind, members)
+
+
+def _emit_new(context: Any, builder: ir.IRBuilder, kind: SyncType, size: ir.Value) -> ir.Value:
+    made = context.make_helper(builder, kind)
+    made.meminfo = context.nrt.meminfo_alloc(builder, I64(_BYTES))
+    made.counter = context.nrt.meminfo_data(builder, made.meminfo)
+    counter = cgutils.pack_array(builder, [I64(0), I64(0), size])
+    builder.store(counter, builder.bitcast(made.counter, counter.type.as_pointer()))
+    return made._getvalue()
+
+
+def _type_signal(typing_context: Any) -> tuple[Any, Emit]:
+    return _SIGNAL, lambda context, builder, *_: _emit_new(context, builder, _SIGNAL, I64(0))
+
+
+def _type_barrier(typing_context: Any, n: Any) -> tuple[Any, Emit]:
+    expect_integers("Barrier", n)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        (size,) = as_words(context, builder, signature, values)
+        with builder.if_then(builder.icmp_signed("<", size, I64(1)), likely=False):
+            context.call_conv.return_user_exc(builder, ValueError, (_NO_PARTIES,))
+        return _emit_new(context, builder, _BARRIER, size)
+
+    return _BARRIER, emit
+
+
+def _word(value: int) -> int:
+    value = operator.index(value)
+    if not -(2**63) <= value < 2**63:
+        raise OverflowError(f"{value} does not fit in 64 bits")
+    return value
+
+
+class _Counter:
+    _ast_tools_sync = True
+    _type: ClassVar[SyncType]
+
+    def __init__(self) -> None:
+        memory = ctypes.create_string_buffer(_BYTES)
+        self._attach(memory, ctypes.addressof(memory))
+
+    def _attach(self, owner: object, address: int) -> None:
+        self._owner, self._address = owner, address
+        self._counter = layout.Counter.from_address(address)
+
+
+@compiles_as(_type_signal)
+class Signal(_Counter):
+    """A counter that starts at zero and only rises.
+
+    What a thread wrote before `set(v)` is visible to one that returns from `wait(v)`.
+    """
+
+    _type = _SIGNAL
+
+    def set(self, value: int = 1) -> None:
+        """Raise the counter to `value`, unless it is that high already."""
+        native.call_or_raise("signal_set", self._address, _word(value))
+
+    def wait(self, value: int = 1) -> None:
+        """Block until the counter is at least `value`."""
+        native.call_or_raise("signal_wait", self._address, _word(value))
+
+    def __repr__(self) -> str:
+        return f"<Signal at {self._counter.value}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Signal, (), self._counter.value
+
+    def __setstate__(self, value: int) -> None:
+        self.set(value)
+
+
+@compiles_as(_type_barrier)
+class Barrier(_Counter):
+    """A meeting point for `n` threads, which can be used again and again.
+
+    What any of them wrote before `wait()` is visible to all of them after it.
+    """
+
+    _type = _BARRIER
+
+    def __init__(self, n: int) -> None:
+        if _word(n) < 1:
+            raise ValueError(_NO_PARTIES)
+        super().__init__()
+        self._counter.size = _word(n)
+
+    def wait(self) -> None:
+        """Block until `n` threads are waiting."""
+        native.call_or_raise("barrier_wait", self._address)
+
+    def __repr__(self) -> str:
+        return f"Barrier({self._counter.size})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Barrier, (self._counter.size,)
+
+
+Signal.__module__ = Barrier.__module__ = "ast_tools"
+_CLASSES = {"Signal": Signal, "Barrier": Barrier}
+typeof_impl.register(_Counter)(lambda value, context: value._type)
+
+
+def _adopt(name: str, meminfo: Any, address: int) -> _Counter:
+    made = object.__new__(_CLASSES[name])
+    made._attach(meminfo, address)
+    return made
+
+
+@unbox(SyncType)
+def _unbox(kind: SyncType, source: ir.Value, c: Any) -> NativeValue:
+    address = c.pyapi.object_getattr_string(source, "_address")
+    made = c.context.make_helper(c.builder, kind)
+    made.counter = c.pyapi.long_as_voidptr(address)
+    c.pyapi.decref(address)
+    made.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(made.counter, source)
+    return NativeValue(made._getvalue(), is_error=c.pyapi.c_api_error())
+
+
+@box(SyncType)
+def _box(kind: SyncType, value: ir.Value, c: Any) -> ir.Value:
+    made = c.context.make_helper(c.builder, kind, value)
+    adopt, name = (c.pyapi.unserialize(c.pyapi.serialize_object(x)) for x in (_adopt, kind.name))
+    owner = c.pyapi.nrt_meminfo_as_pyobject(c.builder.bitcast(made.meminfo, POINTER))
+    address = c.pyapi.long_from_longlong(c.builder.ptrtoint(made.counter, I64))
+    result = c.pyapi.call_function_objargs(adopt, (name, owner, address))
+    for temporary in (adopt, name, owner, address):
+        c.pyapi.decref(temporary)
+    return result
+
+
+def _method(kind: SyncType, name: str) -> type:
+    """Make `kind.name(...)` a call of the native function, as it is in Python."""
+    symbol = f"{kind.name.lower()}_{name}"
+    _, *parameters = inspect.signature(getattr(_CLASSES[kind.name], name)).parameters.values()
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        counter = context.make_helper(builder, kind, values[0]).counter
+        words = as_words(context, builder, types.none(*signature.args[1:]), values[1:])
+        call_native(context, builder, symbol, [counter, *words])
+        return context.get_dummy_value()
+
+    def typer(typing_context: Any, *kinds: Any) -> tuple[Any, Emit]:
+        expect_integers(f"{kind}.{name}", *kinds)
+        return types.none, emit
+
+    class Template(templates.AbstractTemplate):
+        key = f"ast_tools.{symbol}"
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            declared = inspect.Signature(parameters)
+            return typed_call(self.context, typer, declared, args, kws).replace(recvr=kind)
+
+    imputils.lower_builtin(Template.key, SyncType, types.VarArg(types.Any))(emit)
+    return Template
+
+
+_METHODS = {
+    method: _method(*method) for method in ((_SIGNAL, "set"), (_SIGNAL, "wait"), (_BARRIER, "wait"))
+}
+
+
+@templates.infer_getattr
+class _Attributes(templates.AttributeTemplate):
+    key = SyncType
+
+    def generic_resolve(self, kind: SyncType, name: str) -> Any:
+        template = _METHODS.get((kind, name))
+        return types.BoundFunction(template, kind) if template else None

@@ -1,0 +1,80 @@
+"""The counter-based generator, against known answers, NumPy and its own compiled form."""
+
+import numpy as np
+import pytest
+from numba import TypingError, njit
+from scipy import stats
+
+from ast_tools import random
+from ast_tools.random import bits, normal, uniform
+
+ONES = 2**64 - 1
+EDGES = [0, 1, -1, 2**32, 2**63 - 1, -(2**63), 123456789]
+
+
+@njit
+def draw_all(seed, index, draw):
+    return (
+        bits(seed, index, draw),
+        uniform(seed, index, draw=draw),
+        random.normal(seed, index, draw),
+    )
+
+
+@njit
+def sample(seed, n):
+    out = np.empty((3, n))
+    for i in range(n):
+        out[0, i], out[1, i], out[2, i] = uniform(seed, i), uniform(seed, i, 1), normal(seed, i)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [
+        (0, (0x16554D9ECA36314C, 0xDB20FE9D672D0FDC, 0xD7E772CEE186176B, 0x7E68B68AEC7BA23B)),
+        (ONES, (0x87B092C3013FE90B, 0x438C3C67BE8D0224, 0x9CC7D7C69CD777B6, 0xA09CAEBF594F0BA0)),
+    ],
+)
+def test_known_answers_of_philox4x64_10(word, expected):
+    assert random._philox([word] * 4, [word] * 2) == expected
+
+
+@pytest.mark.parametrize("seed", EDGES)
+def test_equals_numpy_and_compiled_form(seed):
+    for index in EDGES:
+        for draw in EDGES:
+            # NumPy adds one to its counter before the first block.
+            counter = ((index & ONES) + ((draw & ONES) << 64) - 1) % 2**256
+            peers = [np.random.Philox(counter=counter, key=seed & ONES) for _ in range(2)]
+            ours = bits(seed, index, draw), uniform(seed, index, draw), normal(seed, index, draw)
+            assert ours[:2] == (peers[0].random_raw(), np.random.Generator(peers[1]).random())
+            assert draw_all(seed, index, draw) == ours
+
+
+def test_the_value_of_an_argument_counts_and_not_its_type():
+    narrow = np.uint64(ONES), np.int8(-3), np.uint8(200)
+    assert draw_all(*narrow) == draw_all(-1, -3, 200) == draw_all.py_func(*narrow)
+
+
+def test_distributions_and_independence():
+    first, second, gauss = rows = sample(7, 50_000)
+    assert gauss[:2000].tolist() == [normal(7, i) for i in range(2000)]
+    assert 0 <= first.min() and first.max() < 1
+    assert stats.kstest(first, "uniform").pvalue > 0.01
+    assert stats.kstest(gauss, "norm").pvalue > 0.01
+    correlations = np.corrcoef([*rows, np.roll(second, 1), gauss**2])
+    assert np.abs(correlations - np.eye(5)).max() < 0.02
+
+
+def test_bad_arguments():
+    with pytest.raises(TypeError):
+        uniform(1.5, 0)
+    with pytest.raises(OverflowError, match="64 bits"):
+        uniform(2**64, 0)
+    with pytest.raises(TypingError, match="takes integers, not float64"):
+        draw_all(1.5, 0, 0)
+
+
+def test_marked_pure():
+    assert all(function._ast_tools_pure for function in (bits, uniform, normal))

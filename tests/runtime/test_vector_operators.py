@@ -21,7 +21,6 @@ from ast_tools.runtime.vectors import (
     load,
     splat,
     store,
-    truth,
     where,
 )
 

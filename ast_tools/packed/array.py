@@ -225,6 +225,13 @@ class PackedArray(NDArrayOperatorsMixin):
         mutable = self._storage.flags.writeable
         return native().array_type(self._bits, self._dtype, self.ndim, layout, mutable)
 
+    def _ast_tools_footprint(self) -> Any:
+        from ast_tools.runtime.footprints import Footprint
+
+        (offset, shape, strides), bits = self._view, self._bits
+        start = 8 * self._storage.ctypes.data + offset * bits
+        return Footprint(start, shape, tuple(stride * bits for stride in strides), bits)
+
     def _viewed(self, view: View) -> PackedArray:
         return assemble(self._storage, self._bits, self._dtype, view)
 

@@ -60,6 +60,16 @@ class PackedArrayType(types.IterableType):
     def iterator_type(self) -> PackedIteratorType:
         return PackedIteratorType(self)
 
+    def footprint(self, context: Any, builder: Any, value: Any) -> Any:
+        """The bits that a value of this type covers, for the guards."""
+        from ast_tools.runtime.footprints import Footprint, footprint
+
+        array, bits = context.make_helper(builder, self, value), cgutils.intp_t(self.packed_bits)
+        base = footprint(context, builder, self.storage_type, array.storage).start
+        shape, strides = (cgutils.unpack_tuple(builder, t) for t in (array.shape, array.strides))
+        start = builder.add(base, builder.mul(array.offset, bits))
+        return Footprint(start, shape, [builder.mul(stride, bits) for stride in strides], bits)
+
     def unify(self, context: Any, other: Any) -> PackedArrayType | None:
         if not isinstance(other, PackedArrayType) or self.fresh != other.fresh:
             return None

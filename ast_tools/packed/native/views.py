@@ -133,10 +133,6 @@ _ATTRIBUTES: dict[str, tuple[Callable[[Any], Any], Callable[[Parts, Any], Any]]]
         lambda parts, kind: parts.view(kind, parts.offset, parts.shape[::-1], parts.strides[::-1]),
     ),
     "_contiguous": (lambda kind: types.boolean, lambda parts, _: parts.is_contiguous()),
-    "_span": (
-        lambda kind: types.UniTuple(types.intp, 2),
-        lambda parts, _: cgutils.pack_array(parts.builder, parts.span()),
-    ),
 }
 
 

@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from ast_tools.runtime.footprints import emit_overlap, footprint, has_footprint
+from ast_tools.runtime.lowering import tuple_members
 
 _LISTS = (types.List, types.ListType)
 _CONTAINERS = (*_LISTS, types.Set, types.DictType)
@@ -40,8 +41,8 @@ class Operand(NamedTuple):
 
 def _is_inert(kind: Any) -> bool:
     """Whether no write to an array or container can be seen through a value of this type."""
-    if isinstance(kind, types.BaseTuple):
-        return all(_is_inert(member) for member in kind)
+    if (members := tuple_members(kind)) is not None:
+        return all(map(_is_inert, members))
     return isinstance(types.unliteral(kind), _IMMUTABLE) or getattr(kind, "is_sync", False)
 
 
@@ -68,9 +69,9 @@ def emit_any_overlap(
     if _is_inert(a.kind) or _is_inert(b.kind):
         return cgutils.false_bit
     for whole, other in ((a, b), (b, a)):
-        if isinstance(whole.kind, types.BaseTuple):
-            values = cgutils.unpack_tuple(builder, whole.value, len(whole.kind))
-            parts = [again(Operand(*part), other) for part in zip(whole.kind, values, strict=True)]
+        if kinds := tuple_members(whole.kind):
+            values = cgutils.unpack_tuple(builder, whole.value, len(kinds))
+            parts = [again(Operand(*part), other) for part in zip(kinds, values, strict=True)]
             return functools.reduce(builder.or_, parts)
         if isinstance(whole.kind, types.Optional):
             optional = context.make_helper(builder, *whole)

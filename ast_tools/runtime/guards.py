@@ -1,4 +1,4 @@
-"""What only the call can tell: whether arguments share memory. For jitted code and CPython alike."""
+"""What only the call can tell: whether arguments share memory. For jitted code and CPython."""
 
 from __future__ import annotations
 

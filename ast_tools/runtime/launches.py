@@ -12,13 +12,23 @@ from llvmlite import ir
 from numba.core import cgutils, errors, types
 
 from ast_tools.runtime import layout
-from ast_tools.runtime.lowering import I32, I64, POINTER, Callee, Emit, call_native, define
+from ast_tools.runtime.lowering import (
+    I32,
+    I64,
+    POINTER,
+    Callee,
+    Emit,
+    call_native,
+    define,
+    tuple_members,
+)
 
 
 def _members(arguments: Any) -> tuple[Any, ...]:
-    if not isinstance(arguments, types.BaseTuple):
+    members = tuple_members(arguments)
+    if members is None:
         raise errors.TypingError(f"the arguments of a body go in a tuple, not {arguments}")
-    return tuple(arguments)
+    return members
 
 
 def _slot(builder: ir.IRBuilder, held: ir.Type, index: ir.Value) -> ir.Value:

@@ -69,6 +69,12 @@ def as_words(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -
     return [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
 
 
+def tuple_members(kind: Any) -> tuple[Any, ...] | None:
+    """The types in any kind of tuple, or `None` for what is not one."""
+    members: Any = kind
+    return tuple(members) if isinstance(kind, types.BaseTuple) else None
+
+
 def expect_integers(name: str, *kinds: Any) -> None:
     """Refuse a call with any other argument."""
     for kind in kinds:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numba
-from numba.core.runtime import _nrt_python
+from numba.core.runtime._nrt_python import c_helpers
 from numba.np.ufunc import parallel
 
 _LIBRARIES = {"omp": "omppool", "tbb": "tbbpool", "workqueue": "workqueue"}
@@ -81,4 +81,4 @@ def start() -> Pool:
 
 def nrt_free() -> int:
     """The address of the function that frees what Numba's runtime allocated."""
-    return _nrt_python.c_helpers["Free"]
+    return c_helpers["Free"]

@@ -150,7 +150,7 @@ typeof_impl.register(_Counter)(lambda value, context: value._type)
 
 
 def _adopt(name: str, meminfo: Any, address: int) -> _Counter:
-    made = object.__new__(_CLASSES[name])
+    made: _Counter = object.__new__(_CLASSES[name])
     made._attach(meminfo, address)
     return made
 
@@ -212,6 +212,6 @@ _METHODS = {
 class _Attributes(templates.AttributeTemplate):
     key = SyncType
 
-    def generic_resolve(self, kind: SyncType, name: str) -> Any:
+    def generic_resolve(self, kind: SyncType, name: str) -> Any:  # type: ignore[override]
         template = _METHODS.get((kind, name))
         return types.BoundFunction(template, kind) if template else None

@@ -80,6 +80,14 @@ def overloads_of(function: object) -> list[tuple[Any, Any]]:
     return [(getattr(t, "_overload_func", t), getattr(t, "_jit_options", None)) for t in templates]
 
 
+def is_jitable(function: object) -> bool:
+    """Whether Numba knows the function through `register_jitable`, and in no other way."""
+    found = [implementation for implementation, _ in overloads_of(function)]
+    return bool(found) and all(
+        each.__module__ == "numba.core.extending" and each(None) is function for each in found
+    )
+
+
 def extension_modules() -> set[str]:
     """The modules that have taught Numba a function, a method or an attribute."""
     templates = (*builtin_registry.functions, *builtin_registry.attributes)

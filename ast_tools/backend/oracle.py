@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numba import types
 
-from ast_tools.backend import internals
+from ast_tools.backend import internals, origins
 from ast_tools.backend.helpers import Helpers, code_of
 from ast_tools.backend.inference import variable_types
 from ast_tools.facts import Kind, Options, Type
@@ -79,6 +79,15 @@ class NumbaOracle:
             internals.load_extensions()
             native = internals.constant_type(value)
         return Type("other", type(value).__name__) if native is None else fact(native)
+
+    def runs_source(self, function: FunctionType) -> bool:
+        """Whether compiled code runs this function's own body, and not an `@overload` of it."""
+        with internals.compiling():
+            internals.load_extensions()
+            if internals.constant_type(function) is not None:
+                return internals.is_jitable(function)
+        module = function.__globals__.get("__name__", "")
+        return module.startswith("ast_tools.") or not origins.is_library(module)
 
 
 def fact(native: Any) -> Type:

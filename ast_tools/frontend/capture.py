@@ -10,8 +10,8 @@ import functools
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ class Captured:
     filename: str
     lines: tuple[str, ...] = field(repr=False)  # of the whole file, without line ends
     _definition: ast.FunctionDef = field(repr=False)
+    _extra: Mapping[str, object] = field(default_factory=dict, repr=False)
 
     def tree(self) -> ast.FunctionDef:
         """A fresh tree, without decorators, at the file's own lines and (UTF-8 byte) columns."""
@@ -37,7 +38,11 @@ class Captured:
 
     def lookup(self, name: str) -> Any:
         """The value that a name has now, outside the function. `KeyError` if it has none."""
-        return lookup(self.function, name)
+        return self._extra[name] if name in self._extra else lookup(self.function, name)
+
+    def seeing(self, values: Mapping[str, object]) -> Captured:
+        """The same function, with these names in scope above its own."""
+        return replace(self, _extra={**self._extra, **values})
 
 
 @dataclass(frozen=True, eq=False)

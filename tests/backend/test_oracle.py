@@ -55,6 +55,20 @@ def test_a_closure_under_another_name_is_still_inlined():
     assert infer(function, VECTOR)["value"] == (FLOAT64,)
 
 
+def test_whose_source_runs():
+    plain, jitable, overloaded = (lambda a: a), (lambda a: a), (lambda a: a)
+    numba.extending.register_jitable(jitable)
+    numba.extending.overload(overloaded)(lambda a: lambda a: -a)
+    answers = map(NumbaOracle().runs_source, (plain, jitable, overloaded, np.ones))
+    assert list(answers) == [True, True, False, False]
+
+
+def test_extra_names_in_scope():
+    captured = capture(lambda: (made := extra))  # noqa: F821, F841
+    found = NumbaOracle().infer(captured.tree(), captured.seeing({"extra": 1.5}), ())
+    assert found["made"] == (FLOAT64,)
+
+
 def test_errors_name_the_users_line():
     def function(x):
         return x.missing

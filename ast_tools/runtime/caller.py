@@ -11,8 +11,9 @@ from ast_tools.errors import GuardWarning
 
 
 def _is_ours(frame: FrameType) -> bool:
-    """Whether the frame runs this package, or a module that it emitted and named as its own."""
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "ast_tools"
+    """Whether the frame runs this package, or a rewritten module, which is given a linker."""
+    scope = frame.f_globals
+    return "__linker__" in scope or str(scope.get("__name__")).partition(".")[0] == "ast_tools"
 
 
 def warn(message: str, thread: int) -> None:

@@ -6,6 +6,7 @@ import ctypes
 import importlib
 import os
 import sys
+import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,11 +39,12 @@ def _is_forked() -> bool:
 
 
 _inherited = parallel._is_initialized and _is_forked()
+_starting = threading.RLock()
 
 
 def _after_fork() -> None:
-    global _inherited
-    _inherited = parallel._is_initialized
+    global _inherited, _starting
+    _inherited, _starting = parallel._is_initialized, threading.RLock()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -64,8 +66,9 @@ def start() -> Pool:
     """Start the pool if need be, and say how to use it."""
     if parallel.NUM_THREADS == 1:
         return Pool()
-    if not parallel._is_initialized:
-        _launch_threads()
+    with _starting:  # Or a second thread would take Numba's passing choice for the program's.
+        if not parallel._is_initialized:
+            _launch_threads()
     layer = numba.threading_layer()
     library = importlib.import_module(f"numba.np.ufunc.{_LIBRARIES[layer]}")
     # Workqueue aborts on concurrent launches and is deaf to Ctrl-C, and a pool does not survive a

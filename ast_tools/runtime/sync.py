@@ -26,7 +26,8 @@ from ast_tools.runtime.lowering import (
 
 __all__ = ["Barrier", "Signal"]
 
-_BYTES = 128  # So that two counters never share a cache line.
+# A counter has a cache line to itself, away from the reference count that each call touches.
+_BYTES, _OFFSET = 192, 64
 _NO_PARTIES = "a Barrier needs at least one party"
 
 
@@ -49,7 +50,7 @@ class _Model(models.StructModel):
 def _emit_new(context: Any, builder: ir.IRBuilder, kind: SyncType, size: ir.Value) -> ir.Value:
     made = context.make_helper(builder, kind)
     made.meminfo = context.nrt.meminfo_alloc(builder, I64(_BYTES))
-    made.counter = context.nrt.meminfo_data(builder, made.meminfo)
+    made.counter = builder.gep(context.nrt.meminfo_data(builder, made.meminfo), [I64(_OFFSET)])
     counter = cgutils.pack_array(builder, [I64(0), I64(0), size])
     builder.store(counter, builder.bitcast(made.counter, counter.type.as_pointer()))
     return made._getvalue()
@@ -84,7 +85,7 @@ class _Counter:
 
     def __init__(self) -> None:
         memory = ctypes.create_string_buffer(_BYTES)
-        self._attach(memory, ctypes.addressof(memory))
+        self._attach(memory, ctypes.addressof(memory) + _OFFSET)
 
     def _attach(self, owner: object, address: int) -> None:
         self._owner, self._address = owner, address

@@ -197,13 +197,35 @@ done:
   ret i32 0
 }
 
+; How often to yield before sleeping. Two parties have to outlast each other's waking, or they take
+; turns to sleep for ever; a crowd shares the allowance, as it has to share the cores.
+define internal i64 @patience() {
+  %task = call ptr @current_task()
+  %inside = icmp ne ptr %task, null
+  br i1 %inside, label %find_team, label %alone
+find_team:
+  %frame = load ptr, ptr %task->frame
+  %team = load ptr, ptr %frame->team
+  %together = icmp ne ptr %team, null
+  br i1 %together, label %share, label %alone
+share:
+  %parties = load atomic i64, ptr %team->parties monotonic, align 8
+  %divisor = or i64 %parties, 1
+  %yields = udiv i64 3000, %divisor
+  ret i64 %yields
+alone:
+  ret i64 100
+}
+
 define i32 @signal_wait(ptr %error, ptr %counter, i64 %target) {
   %value = load atomic i64, ptr %counter->value acquire, align 8
   %reached = icmp sge i64 %value, %target
   br i1 %reached, label %done, label %block
 block:
   %state = call ptr @drop_gil()
-  %soon = call i1 @spin(ptr %counter, i64 %target, i64 600, i64 100)
+  %yields = call i64 @patience()
+  %looks = add i64 %yields, 300
+  %soon = call i1 @spin(ptr %counter, i64 %target, i64 %looks, i64 %yields)
   br i1 %soon, label %woken, label %sleep
 sleep:
   %slept = call i32 @sleep_until(ptr %error, ptr %counter, i64 %target)

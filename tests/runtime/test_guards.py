@@ -11,6 +11,7 @@ from numba import njit, typed
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from ast_tools import GuardWarning
+from ast_tools.backend.linker import LINKER
 from ast_tools.runtime.guards import guard_failed, overlap, same_view, self_overlap, warning_flag
 from ast_tools.runtime.threads import run_must
 
@@ -161,6 +162,13 @@ def test_warning_names_the_calling_line():
         with pytest.warns(GuardWarning, match="^größe overlaps$") as caught:
             line = (function(), inspect.currentframe().f_lineno)[1]
         assert [(w.filename, w.lineno) for w in caught] == [(__file__, line)] * count
+
+
+def test_warning_skips_the_frames_of_a_rewritten_module():
+    module = {LINKER: None, "guard_failed": guard_failed}
+    with pytest.warns(GuardWarning) as caught:
+        exec("guard_failed('overlaps')", module)
+    assert caught[0].filename == __file__
 
 
 def test_one_warning_a_flag_in_cpython():

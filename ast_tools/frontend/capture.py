@@ -238,7 +238,9 @@ def _standalone(node: _Definition, owner: str) -> ast.FunctionDef | ast.AsyncFun
         (definition,) = ast.parse("def lambda_(): pass").body
         assert isinstance(definition, ast.FunctionDef)
         definition.args = node.args
-        definition.body = [ast.copy_location(ast.Return(node.body), node.body)]
+        result = ast.copy_location(ast.Return(node.body), node.body)
+        result.end_lineno = result.end_col_offset = None  # no text of the file spells it
+        definition.body = [result]
         node = ast.copy_location(definition, node)
     node.decorator_list = []
     for inner, inside in _walk(node, owner):

@@ -291,7 +291,7 @@ def test_disabled_jit(run_script):
     script = """
         import fractions, sys, warnings
         import numpy as np
-        from ast_tools import jit, tile_map
+        from ast_tools import tile_map, unroll_by
 
         def square(v):
             return v * v
@@ -303,6 +303,12 @@ def test_disabled_jit(run_script):
                 out[i] = square(x[i])
             return out.sum()
 
+        @unroll_by(2)
+        def twice(a):
+            for _ in range(1):
+                a = a + a
+            return a
+
         files = set()
         squares.source(np.arange(11))
         warnings.simplefilter("error")
@@ -312,6 +318,6 @@ def test_disabled_jit(run_script):
         sys.setprofile(None)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            print(jit(lambda a: a + a)(fractions.Fraction(1, 3)), len(caught))
+            print(twice(fractions.Fraction(1, 3)), len(caught))
     """
     assert run_script(script, NUMBA_DISABLE_JIT="1").split() == ["385.0", "True", "2/3", "1"]

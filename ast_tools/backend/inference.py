@@ -21,12 +21,24 @@ def variable_types(
     flags = compiler.Flags()
     cpu_target.options.parse_as_flags(flags, dispatcher.targetoptions)
     contexts = cpu_target.typing_context, cpu_target.target_context
+
+    class Recursion(compiler.Compiler):
+        """Numba compiles the function in full where it calls itself with other types."""
+
+        def compile_extra(self, function: Any) -> Any:
+            return self.compile_ir(_translate(function, named))
+
+    dispatcher._compiler.pipeline_class = Recursion
     with lock, dispatcher._compiling_counter:  # by which Numba recognises a recursive call
-        identity = bytecode.FunctionIdentity.from_function(dispatcher.py_func)
-        function = _Interpreter(identity, named).interpret(bytecode.ByteCode(identity))
+        function = _translate(dispatcher.py_func, named)
         _keep_variables(function)
         pipeline = _Inference(*contexts, None, arguments, None, flags, dispatcher.locals)
         return pipeline.compile_ir(function)
+
+
+def _translate(function: Any, named: Collection[str]) -> Any:
+    identity = bytecode.FunctionIdentity.from_function(function)
+    return _Interpreter(identity, named).interpret(bytecode.ByteCode(identity))
 
 
 class _Interpreter(Interpreter):

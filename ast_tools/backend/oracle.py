@@ -80,8 +80,10 @@ class NumbaOracle:
             native = internals.constant_type(value)
         return Type("other", type(value).__name__) if native is None else fact(native)
 
-    def runs_source(self, function: FunctionType) -> bool:
+    def runs_source(self, function: object) -> bool:
         """Whether compiled code runs this function's own body, and not an `@overload` of it."""
+        if not isinstance(function, FunctionType):
+            return False
         with internals.compiling():
             internals.load_extensions()
             if internals.constant_type(function) is not None:

@@ -6,6 +6,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ast_tools.combinators import Blocks, Concatenate, Overlap, Overwrite, Reduce
+    from ast_tools.decorators import (
+        fuse,
+        jit,
+        optimize,
+        parallel_sections,
+        reorder,
+        skew,
+        stage,
+        tile,
+        tile_map,
+        unroll_by,
+        vectorize,
+    )
     from ast_tools.errors import (
         DependenceError,
         GuardError,
@@ -15,6 +29,7 @@ if TYPE_CHECKING:
         UnsupportedError,
     )
     from ast_tools.kernel import Kernel
+    from ast_tools.macros import fork, inline, section, unroll
     from ast_tools.packed import Packed, PackedArray, bitcast, pack
     from ast_tools.runtime.sync import Barrier, Signal
 
@@ -22,22 +37,46 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Barrier",
+    "Blocks",
+    "Concatenate",
     "DependenceError",
     "GuardError",
     "GuardWarning",
     "Kernel",
+    "Overlap",
+    "Overwrite",
     "Packed",
     "PackedArray",
+    "Reduce",
     "Signal",
     "SourceError",
     "TransformError",
     "UnsupportedError",
     "bitcast",
+    "fork",
+    "fuse",
+    "inline",
+    "jit",
+    "optimize",
     "pack",
+    "parallel_sections",
+    "reorder",
+    "section",
+    "skew",
+    "stage",
+    "tile",
+    "tile_map",
+    "unroll",
+    "unroll_by",
+    "vectorize",
 ]
 
 # Names load on first use, so that `import ast_tools` costs neither Numba nor LibCST.
 _HOMES = {
+    "combinators": "Blocks Concatenate Overlap Overwrite Reduce",
+    "decorators": "fuse jit optimize parallel_sections reorder skew stage tile tile_map unroll_by "
+    "vectorize",
+    "macros": "fork inline section unroll",
     "kernel": "Kernel",
     "errors": "DependenceError GuardError GuardWarning SourceError TransformError UnsupportedError",
     "packed": "Packed PackedArray bitcast pack",

@@ -82,5 +82,8 @@ class Oracle(Protocol):
         in a branch that the compiler prunes is absent.
         """
 
+    def runs_source(self, function: object) -> bool:
+        """Does compiled code run this Python function's own body, and not an overload of it?"""
+
     def type_of(self, value: object) -> Type:
         """The type that a global, a default or an argument has in compiled code."""

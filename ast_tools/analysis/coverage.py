@@ -1,0 +1,101 @@
+"""Whether the writes that certainly happen cover the elements that other accesses touch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ast_tools.analysis import solver
+from ast_tools.analysis.accesses import Access
+from ast_tools.analysis.affine import FALSE, TRUE, Condition, at_most, equal, every, less, some
+from ast_tools.analysis.dependences import Nest, earlier
+from ast_tools.analysis.integers import Level
+
+
+def read_before_written(
+    nest: Nest, accesses: Sequence[Access], band: Sequence[Level]
+) -> Condition | None:
+    """The parameters for which an iteration reads an element that it has not yet written.
+
+    None if no arguments avoid that.
+    """
+
+    def precedes(read: Access, write: Access) -> Condition:
+        inner = read.shared_levels(write)[len(band) :]
+        return earlier(inner, tie=write.order < read.order, sign=-1) & every(x.same() for x in band)
+
+    writes = [access for access in accesses if access.writes]
+    return _missed(nest, [access for access in accesses if not access.writes], writes, precedes)
+
+
+def not_always_written(
+    nest: Nest, writes: Sequence[Access], band: Sequence[Level]
+) -> Condition | None:
+    """The parameters for which some iteration writes an element that another does not."""
+
+    def is_steady(access: Access) -> bool:
+        inner = every(level.domain for level in access.levels[len(band) :])
+        parts = [inner, access.reached, *(c.within & equal(c.value, 0) for c in access.index)]
+        symbols = [symbol for part in parts for symbol in part.symbols()]
+        return not any(s == x.symbol or s.factors and s.varies for s in symbols for x in band)
+
+    if any(level.start.varies or level.stop.varies for level in band):
+        return None
+    return _missed(nest, writes, list(filter(is_steady, writes)), lambda wanted, write: TRUE)
+
+
+def _missed(
+    nest: Nest,
+    wanted: Sequence[Access],
+    writes: Sequence[Access],
+    order: Callable[[Access, Access], Condition],
+) -> Condition | None:
+    usable = [write for write in writes if is_certain(nest, write)]
+    missed = FALSE
+    for access in wanted:
+        if any(not nest.always(access, need) for place in access.index for need in place.needs):
+            return None
+        points = every(
+            [access.domain, *(place.within for place in access.index), _in_bounds(access)]
+        )
+        own = set(points.symbols()) | {s for place in access.index for s in place.value.symbols()}
+        provided = some(
+            solver.projected(
+                every([write.domain.primed, order(access, write), _same_element(access, write)]),
+                keep=lambda symbol, own=own: not symbol.varies or symbol in own,  # type: ignore[misc]
+            )
+            for write in usable
+        )
+        missed |= nest.when(points & ~provided)
+        if (
+            not nest.avoidable(missed, access, access)
+            or not nest.possible(points & ~missed)
+            and missed != FALSE
+        ):
+            return None
+    return missed
+
+
+def is_certain(nest: Nest, write: Access) -> bool:
+    places = write.index
+    unsure = [s for c in places for s in c.value.symbols() if s.opaque or s.factors and s.varies]
+    return (
+        write.certain and not unsure and all(nest.always(write, n) for c in places for n in c.needs)
+    )
+
+
+def _in_bounds(access: Access) -> Condition:
+    sizes = map(access.base.extent, range(len(access.index)))
+    return every(
+        at_most(-size, c.value) & less(c.value, size)
+        for c, size in zip(access.index, sizes, strict=True)
+    )
+
+
+def _same_element(access: Access, write: Access) -> Condition:
+    parts = []
+    for axis, (mine, theirs) in enumerate(zip(access.index, write.index, strict=True)):
+        wrapped = less(mine.value, 0) & equal(
+            mine.value + access.base.extent(axis), theirs.value.primed
+        )
+        parts.append(theirs.within.primed & (equal(mine.value, theirs.value.primed) | wrapped))
+    return every(parts)

@@ -1,0 +1,219 @@
+"""How values flow through variables: what is assigned, what is read first, what is needed later."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ast_tools import ir, syntax
+
+Jump = ast.Break | ast.Continue | ast.Return | ast.Yield | ast.YieldFrom
+
+
+def in_place(node: ast.AST) -> bool:
+    """Is this a `+=` that changes an array or a list, and leaves its variable alone?"""
+    fact = syntax.type_of(node.target) if isinstance(node, ast.AugAssign) else None
+    return fact is not None and not fact.is_immutable
+
+
+def binds(leaf: ast.AST) -> Iterator[str]:
+    return syntax.binds(leaf.value if isinstance(leaf, ast.AugAssign) and in_place(leaf) else leaf)
+
+
+def assigned(block: Iterable[ir.Statement]) -> set[str]:
+    return {name for s in ir.walk(block) for leaf in s.leaves for name in binds(leaf)}
+
+
+def read(block: Iterable[ir.Statement]) -> set[str]:
+    return syntax.variables(*(leaf for statement in ir.walk(block) for leaf in statement.leaves))
+
+
+def exposed(block: Sequence[ir.Statement]) -> set[str]:
+    """The variables that may be read before the block assigns them."""
+    return set(_live_in(block, _Exits()))
+
+
+def carried(loop: ir.For | ir.While) -> set[str]:
+    """The variables through which a value may pass from one iteration to a later one."""
+    targets = set(syntax.binds(loop.target)) if isinstance(loop, ir.Loop | ir.Each) else set()
+    return (exposed(loop.body) - targets) & assigned(loop.body)
+
+
+def always_assigned(block: Sequence[ir.Statement]) -> set[str]:
+    """The variables that every way through a loop's body assigns."""
+    every = frozenset(assigned(block))
+    return set(every - _live_in(block, _Exits(every, every, every)))
+
+
+def live_after(function: ir.Function, statement: ir.Statement) -> set[str]:
+    """The variables whose value may be read after this statement."""
+    path = ir.route(function.body, statement)
+    exits = _Exits()
+    for (_, block), (owner, inner) in zip(path, [*path[1:], (statement, ())], strict=True):
+        assert owner is not None
+        after = _live_in(block[block.index(owner) + 1 :], exits)
+        exits = _Exits(after, exits.broken, exits.continued)
+        if isinstance(owner, ir.For | ir.While) and inner and inner is owner.body:
+            again = _at_header(owner, exits)
+            exits = _Exits(again, after, again)
+    # A closure may read its variables whenever it is called.
+    closures = [node for node in ir.nodes(function.body) if isinstance(node, syntax.FUNCTIONS)]
+    return set(exits.ended) | syntax.variables(*closures)
+
+
+def jumps(block: Iterable[ir.Statement], own: bool = True) -> Iterator[Jump]:
+    """The statements that leave a loop's body early."""
+    for statement in block:
+        for leaf in statement.leaves:
+            yield from _jumps_in(leaf, own)
+        for inner in statement.blocks:
+            nested = isinstance(statement, ir.For | ir.While) and inner is statement.body
+            yield from jumps(inner, own and not nested)
+
+
+def _jumps_in(node: ast.AST, own: bool) -> Iterator[Jump]:
+    if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom):
+        yield node
+    elif isinstance(node, ast.Break | ast.Continue):
+        if own:
+            yield node
+    elif not isinstance(node, (*syntax.FUNCTIONS, ast.ClassDef)):
+        looping = node.body if isinstance(node, ast.For | ast.AsyncFor | ast.While) else []
+        for child in ast.iter_child_nodes(node):
+            yield from _jumps_in(child, own and child not in looping)
+
+
+def leaves_early(block: Sequence[ir.Statement]) -> bool:
+    """Does every way through the block end in a jump or a `raise`?"""
+    last = block[-1] if block else None
+    if isinstance(last, ir.If):
+        return leaves_early(last.body) and leaves_early(last.orelse)
+    ends = (ast.Break, ast.Continue, ast.Return, ast.Raise)
+    return isinstance(last, ir.Simple) and isinstance(last.node, ends)
+
+
+def is_settled(node: ast.expr, changed: Collection[str]) -> bool:
+    """Is this cheap, unable to raise, and the same whenever it is evaluated?"""
+    if hasattr(node, "bound") or isinstance(node, ast.Constant):
+        return True
+    if isinstance(node, ast.Name):
+        return node.id not in changed
+    owner = syntax.type_of(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else None
+    if isinstance(node, ast.Attribute):
+        fixed = owner and (owner.kind == "tuple" or node.attr in ("shape", "size", "ndim"))
+        return bool(fixed) and is_settled(node.value, changed)
+    if isinstance(node, ast.Subscript):
+        shape = isinstance(node.value, ast.Attribute) and node.value.attr == "shape"
+        fixed = shape or owner and owner.kind == "tuple"
+        constant = syntax.integer_of(node.slice) is not None
+        return bool(fixed) and constant and is_settled(node.value, changed)
+    parts: list[ast.expr]
+    if isinstance(node, ast.Call) and syntax.calls(node, len, min, max, abs, int, np.int64):
+        parts = node.args
+        if syntax.calls(node, len):
+            sized = syntax.type_of(parts[0])
+            return bool(sized and sized.kind in ("array", "tuple")) and is_settled(
+                parts[0], changed
+            )
+    elif isinstance(node, ast.UnaryOp):
+        parts = [node.operand]
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
+        parts = [node.left, node.right]
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod | ast.RShift):
+        parts = [node.left]
+        if (syntax.integer_of(node.right) or 0) <= 0:
+            return False
+    else:
+        return False
+    facts = [syntax.type_of(part) for part in parts]
+    return all(f is None or f.is_number for f in facts) and all(
+        is_settled(p, changed) for p in parts
+    )
+
+
+@dataclass(frozen=True)
+class _Exits:
+    """What is live after each way out of a block."""
+
+    ended: frozenset[str] = frozenset()
+    broken: frozenset[str] = frozenset()
+    continued: frozenset[str] = frozenset()
+
+
+def _live_in(block: Sequence[ir.Statement], exits: _Exits) -> frozenset[str]:
+    live = exits.ended
+    for statement in reversed(block):
+        live = _before(statement, _Exits(live, exits.broken, exits.continued))
+    return live
+
+
+def _before(statement: ir.Statement, exits: _Exits) -> frozenset[str]:
+    if isinstance(statement, ir.Simple):
+        live = _after_simple(statement.node, exits)
+    elif isinstance(statement, ir.Loop) and _never_empty(statement):
+        done = _live_in(statement.orelse, exits)
+        live = _live_in(statement.body, _Exits(done, exits.ended, done)) - {statement.variable}
+    elif isinstance(statement, ir.For | ir.While):
+        live = _at_header(statement, exits)
+    else:
+        live = frozenset().union(*(_live_in(inner, exits) for inner in statement.blocks))
+    if isinstance(statement, ir.Simple | ir.If):
+        live -= set(_certainly_binds(statement.leaves[0]))
+    if isinstance(statement, ir.Loop) and (mark := statement.mapped):
+        partials = [partial.setup + partial.finish for partial in mark.partials]
+        needed = {mark.parts, mark.tiles, *syntax.variables(mark.work), *read(sum(partials, ()))}
+        live = live - _own_results(mark) | needed - _made_by(mark)
+    return live | syntax.variables(*statement.leaves)
+
+
+def _own_results(mark: ir.Mapped) -> set[str]:
+    return {mark.part} | assigned([s for partial in mark.partials for s in partial.setup])
+
+
+def _made_by(mark: ir.Mapped) -> set[str]:
+    return {mark.part} | {name for partial in mark.partials for _, name in partial.results}
+
+
+def _at_header(loop: ir.For | ir.While, exits: _Exits) -> frozenset[str]:
+    inside = _live_in(loop.body, _Exits(broken=exits.ended))
+    live = _live_in(loop.orelse, exits)
+    if isinstance(loop, ir.While):
+        return (live | inside) - set(_certainly_binds(loop.test)) | syntax.variables(loop.test)
+    assert isinstance(loop, ir.Loop | ir.Each)
+    if isinstance(loop, ir.Loop) and loop.mapped:
+        live |= {name for partial in loop.mapped.partials for name, _ in partial.results}
+        live |= syntax.variables(*loop.bounds)
+    return live | inside - set(syntax.binds(loop.target))
+
+
+def _never_empty(loop: ir.Loop) -> bool:
+    start, stop = syntax.integer_of(loop.start), syntax.integer_of(loop.stop)
+    if start is None or stop is None or loop.stride is None or loop.mapped:
+        return False
+    return (stop - start) * loop.stride > 0
+
+
+def _after_simple(node: ast.stmt, exits: _Exits) -> frozenset[str]:
+    if isinstance(node, ast.Return | ast.Raise):
+        return frozenset()
+    if isinstance(node, ast.Break | ast.Continue):
+        return exits.broken if isinstance(node, ast.Break) else exits.continued
+    if "body" in node._fields or "cases" in node._fields:
+        return exits.ended | exits.broken | exits.continued
+    return exits.ended
+
+
+def _certainly_binds(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Name):
+        if isinstance(node.ctx, ast.Store):
+            yield node.id
+    elif isinstance(node, ast.BoolOp):
+        yield from _certainly_binds(node.values[0])
+    elif isinstance(node, ast.IfExp):
+        yield from _certainly_binds(node.test)
+    elif not {"body", "cases", "generators", "annotation"} & set(node._fields):
+        for child in ast.iter_child_nodes(node):
+            yield from _certainly_binds(child)

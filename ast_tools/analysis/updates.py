@@ -1,0 +1,282 @@
+"""Recognising statements that fold a value into a variable or an element: `total += x[i]`."""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ast_tools import ir, syntax
+from ast_tools.facts import BOOL, Type
+from ast_tools.syntax import same, type_of
+
+_SIGNS = {
+    ast.Add: "+",
+    ast.Sub: "+",
+    ast.Mult: "*",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.BitXor: "^",
+}
+_KNOWN: list[tuple[object, str]] = [
+    (operator.add, "+"), (np.add, "+"), (operator.mul, "*"), (np.multiply, "*"),
+    (operator.and_, "&"), (np.bitwise_and, "&"), (np.logical_and, "&"),
+    (operator.or_, "|"), (np.bitwise_or, "|"), (np.logical_or, "|"),
+    (operator.xor, "^"), (np.bitwise_xor, "^"),
+    (max, "max"), (min, "min"), (np.maximum, "maximum"), (np.minimum, "minimum"),
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Fold:
+    """An associative operator on values of one type."""
+
+    sign: str  # + * & | ^ max min maximum minimum, or "own" for what the user must vouch for
+    fact: Type
+    later_wins: bool = False  # of two equal floats, which differ only as zeros
+    resets: bool = False  # a NaN replaces the value so far, and the next value replaces the NaN
+    function: object = None  # the function that an "own" update calls, if it is only a call
+    flipped: bool = False  # that function takes the running value second
+
+    @property
+    def is_exact(self) -> bool:
+        """Does every order give the same bits?"""
+        return self.sign != "own" and self.fact.kind in ("bool", "int", "uint")
+
+    @property
+    def regroups(self) -> bool:
+        return self.sign in ("+", "*") and not self.is_exact
+
+    @property
+    def neutral(self) -> Any:
+        kind = self.fact.kind
+        if self.sign == "+":
+            return {"float": -0.0, "complex": complex(-0.0, -0.0)}.get(kind, 0)
+        if self.sign in ("*", "|", "^"):
+            return int(self.sign == "*")
+        low, high = (False, True) if kind == "bool" else (-math.inf, math.inf)
+        if self.fact.is_integer:
+            low, high = np.iinfo(self.fact.name).min, np.iinfo(self.fact.name).max
+        if self.sign == "&":
+            return -1 if kind == "int" else high
+        return low if self.sign.startswith("max") else high
+
+    def combined(self, earlier: ast.expr, later: ast.expr) -> ast.expr:
+        pair = (later, earlier) if self.resets or self.flipped else (earlier, later)
+        if self.function is not None:
+            name = getattr(self.function, "__name__", "")
+            callee = syntax.refer(self.function, name if name.isidentifier() else "combine")
+            return syntax.call(callee, *pair, fact=self.fact)
+        template = f"a {self.sign} b" if len(self.sign) == 1 else f"{self.spelling}(a, b)"
+        if self.sign in ("max", "min") and self.later_wins != self.resets:
+            template = f"b if b {'>=' if self.sign == 'max' else '<='} a else a"
+        return syntax.noted(syntax.expression(template, a=pair[0], b=pair[1]), fact=self.fact)
+
+    @property
+    def spelling(self) -> str:
+        """The operator as a function."""
+        names = {"+": "add", "*": "mul", "&": "and_", "|": "or_", "^": "xor"}
+        if self.sign in names:
+            return f"operator.{names[self.sign]}"
+        return self.sign if len(self.sign) == 3 else f"np.{self.sign}"
+
+
+@dataclass(frozen=True)
+class Update:
+    target: ast.expr
+    fold: Fold
+    own: tuple[ast.AST, ...]  # the nodes that read or write the running value
+    skipped: tuple[ast.expr, ...] = ()  # operands that are evaluated only for some running values
+
+
+def sign_of(function: object) -> str | None:
+    return next((sign for known, sign in _KNOWN if known is function), None)
+
+
+def match(statement: ir.Statement) -> Update | None:
+    if isinstance(statement, ir.If):
+        return _conditional(statement)
+    node = statement.node if isinstance(statement, ir.Simple) else None
+    if isinstance(node, ast.AugAssign):
+        target, result = node.target, type_of(node)
+        if not isinstance(target, ast.Name) or result is None:
+            result = result_kind(type_of(target), type_of(node.value))
+        value: ast.expr = syntax.noted(ast.BinOp(target, node.op, node.value), fact=result)
+    elif isinstance(node, ast.Assign) and len(node.targets) == 1:
+        target, value = node.targets[0], node.value
+    else:
+        return None
+    if not isinstance(target, ast.Name | ast.Subscript):
+        return None
+    wanted = syntax.key(target)
+    own = [n for n in ast.walk(value) if type(n) is type(target) and syntax.key(n) == wanted]
+    fact = type_of(own[0]) if own else None
+    if (
+        fact is None
+        or any(
+            isinstance(part, ast.Call) and not syntax.calls(part, int, len, min, max, abs)
+            for part in ast.walk(target)
+        )
+        and not isinstance(node, ast.AugAssign)
+    ):
+        return None
+    reader = _Reader(own, fact.element)
+    fold = reader.fold(value) if fact.element.is_number else None
+    stored = type_of(value)
+    if isinstance(target, ast.Name) and fact.is_number and stored != fact:
+        fold = None
+    if fold is None:
+        fold = Fold("own", fact.element if fact.kind == "array" else fact)
+        if isinstance(value, ast.Call) and len(value.args) == 2 and own[0] in value.args:
+            if len(own) == 1 and (callee := syntax.bound_to(value.func)) is not syntax.UNBOUND:
+                fold = replace(fold, function=callee, flipped=own[0] is value.args[1])
+    return Update(target, fold, (target, *own), tuple(reader.skipped))
+
+
+def result_kind(target: Type | None, operand: Type | None) -> Type | None:
+    """The type of `element += operand`, as far as its kind goes."""
+    if target is None or operand is None:
+        return None
+    order = {"bool": 0, "float": 2, "complex": 3}
+    return max(target.element, operand.element, key=lambda fact: order.get(fact.kind, 1))
+
+
+def fits(value: Type | None, target: Type) -> bool:
+    """Does storing it keep how it compares with what is there?"""
+    if value is None or not value.element.is_number or target.kind == "complex":
+        return False
+    return bool(np.can_cast(value.element.name, target.name))
+
+
+class _Reader:
+    def __init__(self, own: list[ast.AST], fact: Type) -> None:
+        self.own, self.fact = own, fact
+        self.skipped: list[ast.expr] = []
+
+    def holds(self, node: ast.AST) -> bool:
+        return any(part in self.own for part in ast.walk(node))
+
+    def fold(self, node: ast.expr) -> Fold | None:
+        """The one operator through which `node` depends on the running value."""
+        if isinstance(node, ast.IfExp):
+            return self.chosen(node)
+        result = type_of(node)
+        if isinstance(node, ast.Call) and len(node.args) == 1 and result == self.fact:
+            rounding = syntax.calls(node, np.dtype(self.fact.name).type)
+            inner = self.fold(node.args[0]) if rounding else None
+            return inner if inner and len(inner.sign) == 1 else None
+        if isinstance(node, ast.BinOp):
+            sign, parts = _SIGNS.get(type(node.op)), [node.left, node.right]
+            if isinstance(node.op, ast.Sub) and self.holds(node.right):
+                return None
+        elif isinstance(node, ast.BoolOp) and all(type_of(v) == BOOL for v in node.values):
+            sign, parts = "&" if isinstance(node.op, ast.And) else "|", node.values
+        elif isinstance(node, ast.Call) and not node.keywords and len(node.args) > 1:
+            sign, parts = sign_of(syntax.bound_to(node.func)), node.args
+        else:
+            return None
+        holding = [part for part in parts if self.holds(part)]
+        if (
+            sign is None
+            or result is None
+            or len(holding) != 1
+            or not self.suits(sign, result.element)
+        ):
+            return None
+        at, fold = parts.index(holding[0]), Fold(sign, self.fact)
+        if isinstance(node, ast.BoolOp):
+            self.skipped += parts[at + 1 :]
+        if len(sign) > 1 and self.fact.kind == "float" and at:
+            fold = replace(
+                fold, later_wins=len(sign) == 3, resets=len(sign) == 3, flipped=len(sign) > 3
+            )
+            if len(parts) > 2 or holding[0] not in self.own:
+                return None
+        return fold if holding[0] in self.own or self.fold(holding[0]) == fold else None
+
+    def suits(self, sign: str, result: Type) -> bool:
+        if len(sign) > 1:
+            return fits(result, self.fact)
+        if self.fact.is_integer:  # wrapping keeps these associative at any width
+            return result.is_integer
+        if self.fact.kind == "bool":
+            return sign in "&|^" and result == BOOL
+        return sign in "+*" and result.kind == self.fact.kind
+
+    def chosen(self, node: ast.IfExp) -> Fold | None:
+        if not self.holds(node.test):
+            arms = [arm for arm in (node.body, node.orelse) if arm not in self.own]
+            folds = {self.fold(arm) for arm in arms}
+            return folds.pop() if len(folds) == 1 else None
+        keeps = node.orelse in self.own
+        running, value = (node.orelse, node.body) if keeps else (node.body, node.orelse)
+        if running not in self.own or self.holds(value) or not fits(type_of(value), self.fact):
+            return None
+        found = (
+            comparison(node.test, value, running)
+            if keeps
+            else comparison(node.test, running, value)
+        )
+        if found is None:
+            return None
+        floats = self.fact.kind == "float"
+        return Fold(found[0], self.fact, floats and found[1] == keeps, floats and not keeps)
+
+
+def comparison(test: ast.expr, winner: ast.expr, loser: ast.expr) -> tuple[str, bool] | None:
+    """If `test` compares these two: whether it seeks the max or the min, and holds on a tie."""
+    if not isinstance(test, ast.Compare) or len(test.ops) != 1:
+        return None
+    left, sign, right = test.left, test.ops[0], test.comparators[0]
+    if not isinstance(sign, ast.Gt | ast.GtE | ast.Lt | ast.LtE):
+        return None
+    greater = isinstance(sign, ast.Gt | ast.GtE)
+    if same(left, loser) and same(right, winner):
+        greater = not greater
+    elif not (same(left, winner) and same(right, loser)):
+        return None
+    return "max" if greater else "min", isinstance(sign, ast.GtE | ast.LtE)
+
+
+def assignments(block: ir.Block) -> list[tuple[ast.expr, ast.expr]] | None:
+    """Targets and values, if the block does nothing but assign."""
+    pairs: list[tuple[ast.expr, ast.expr]] = []
+    for statement in block:
+        node = statement.node if isinstance(statement, ir.Simple) else None
+        if not isinstance(node, ast.Assign) or len(node.targets) > 1:
+            return None
+        target, value = node.targets[0], node.value
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+            pairs += zip(target.elts, value.elts, strict=False)
+        else:
+            pairs.append((target, value))
+    return pairs
+
+
+def contest(branch: ir.If) -> Update | None:
+    """Match `if value > best: best = value`, whatever else the branch assigns."""
+    pairs = assignments(branch.body) if not branch.orelse else None
+    both = isinstance(branch.test, ast.BoolOp) and isinstance(branch.test.op, ast.And)
+    tests: list[ast.expr] = branch.test.values if both else [branch.test]  # type: ignore[attr-defined]
+    for target, value in pairs or ():
+        for at, test in enumerate(tests):
+            if not (found := comparison(test, value, target)):
+                continue
+            running = next(n for n in ast.iter_child_nodes(test) if same(n, target))
+            fact = type_of(running)
+            if fact and fact.is_number and fits(type_of(value), fact):
+                fold = Fold(found[0], fact, later_wins=found[1])
+                return Update(target, fold, (target, running), (*tests[at + 1 :], value))
+    return None
+
+
+def _conditional(branch: ir.If) -> Update | None:
+    found = contest(branch)
+    if found is None or len(assignments(branch.body) or ()) != 1:
+        return None
+    fold = replace(found.fold, later_wins=found.fold.later_wins and not found.fold.is_exact)
+    return replace(found, fold=fold, skipped=found.skipped[:-1])

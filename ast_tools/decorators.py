@@ -1,0 +1,281 @@
+"""The decorators. Each checks its options and returns a kernel with one more step."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
+
+from ast_tools import limits
+from ast_tools.combinators import Blocks, Combinator, positive_integer
+from ast_tools.kernel import Kernel, as_kernel
+from ast_tools.steps import Request
+
+P, R, T = ParamSpec("P"), TypeVar("R"), TypeVar("T")
+Size = int | Blocks | None
+_LARGEST_TILE = 2**40  # No loop is longer, and an index plus this cannot overflow.
+
+
+class Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Kernel[P, R]: ...
+
+
+def _adding(kind: str, *fields: object, function: Any = None) -> Any:
+    def decorate(function: Callable[P, R], /) -> Kernel[P, R]:
+        return as_kernel(function)._with_step(Request(kind, fields))
+
+    return decorate if function is None else decorate(function)
+
+
+def _is_function(value: object) -> bool:
+    return callable(value) or isinstance(value, staticmethod)
+
+
+def _name(value: object, what: str = "a loop's name") -> str:
+    if _is_function(value):
+        raise TypeError(
+            "this decorator needs its arguments: call it, then decorate with the result"
+        )
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a string, not {value!r}")
+    stem, mark, number = value.partition("#")
+    if not stem.isidentifier() or mark and not (number.isdecimal() and int(number) > 0):
+        raise ValueError(f'{what} must be a variable, as in "i" or "i#2", not {value!r}')
+    return value
+
+
+def _names(values: Iterable[object], fewest: int, decorator: str) -> tuple[str, ...]:
+    names = tuple(map(_name, values))
+    if len(names) < fewest:
+        raise TypeError(
+            f"{decorator} needs the names of at least {fewest} loop{'s' * (fewest > 1)}"
+        )
+    if len(set(names)) < len(names):
+        raise ValueError(f"{decorator} names a loop twice: {names}")
+    return names
+
+
+def _flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{what} must be True or False, not {value!r}")
+    return value
+
+
+def _choice(value: object, what: str, *choices: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        error = ValueError if isinstance(value, str) else TypeError
+        raise error(f"{what} must be {' or '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def _integer(value: Any, what: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be an integer, not {value!r}")
+    return operator.index(value)
+
+
+def _tile_size(value: object) -> int:
+    return min(positive_integer(value, "a tile's size"), _LARGEST_TILE)
+
+
+def _size(value: object) -> Size:
+    return value if value is None or isinstance(value, Blocks) else _tile_size(value)
+
+
+def _by_loop(
+    sizes: object, read: Callable[[object], T], decorator: str
+) -> tuple[tuple[str, T], ...]:
+    if not isinstance(sizes, Mapping):
+        raise TypeError(f'{decorator} takes sizes by loop, as in {{"i": 64}}, not {sizes!r}')
+    if not sizes:
+        raise ValueError(f"{decorator} needs the size of at least one loop")
+    return tuple((_name(loop), read(size)) for loop, size in sizes.items())
+
+
+@overload
+def unroll_by(
+    factor: int, /, loop: str | None = None, *, jam: bool = False, reassociate: bool = False
+) -> Decorator: ...
+@overload
+def unroll_by(iterable: Iterable[T], /, factor: int) -> Iterable[T]: ...
+def unroll_by(
+    first: Any,
+    /,
+    loop: Any = None,
+    *,
+    jam: bool = False,
+    reassociate: bool = False,
+    factor: Any = None,
+) -> Any:
+    """Run a loop in batches of `factor` iterations, then the remainder.
+
+    As a decorator, `@unroll_by(4)` unrolls every innermost loop, or those named `loop`. `jam` makes
+    the copies of an outer loop share its inner loops. `reassociate` gives each copy its own part of
+    a float sum. As a macro, `for i in unroll_by(range(n), 4)` marks that one loop.
+    """
+    if isinstance(first, Iterable) and not isinstance(first, str):
+        if loop is not None and factor is not None or jam or reassociate:
+            raise TypeError("the macro is written unroll_by(iterable, factor)")
+        positive_integer(loop if factor is None else factor, "the factor")
+        return first
+    if _is_function(first) or factor is not None:
+        raise TypeError("unroll_by needs its factor first, as in @unroll_by(4)")
+    count = positive_integer(first, "the factor")
+    name = None if loop is None else _name(loop)
+    return _adding("UnrollBy", count, name, _flag(jam, "jam"), _flag(reassociate, "reassociate"))
+
+
+@overload
+def tile_map(split: Callable[P, R], /) -> Kernel[P, R]: ...
+@overload
+def tile_map(
+    split: Size | Mapping[str, Size] = None,
+    *,
+    run: Literal["may", "must", "serial"] = "may",
+    combine: Mapping[str, Combinator] | None = None,
+    independent: Iterable[str] = (),
+) -> Decorator: ...
+def tile_map(
+    split: Any = None, *, run: Any = "may", combine: Any = None, independent: Any = ()
+) -> Any:
+    """Split a loop into tiles, run them on threads, and combine what they write.
+
+    `split` is a size, `Blocks(count)`, or either for each named loop: `{"i": 64, "j": 128}`. With no
+    loop named, each nest's outermost separable loop is taken. `run` is "may" (on Numba's threads),
+    "serial", or "must" (a thread for each of the `Blocks`, so that they can wait for each other).
+    `combine` states a variable's combinator where it cannot be inferred, and `independent` names
+    arrays of which iterations touch different elements.
+    """
+    function, split = (split, None) if _is_function(split) else (None, split)
+    sizes = _by_loop(split, _size, "tile_map") if isinstance(split, Mapping) else _size(split)
+    if _choice(run, "run", "may", "must", "serial") == "must":
+        _check_threads([size for _, size in sizes] if isinstance(sizes, tuple) else [sizes])
+    if not isinstance(combine, Mapping | None):
+        raise TypeError(f"combine must map names to combinators, not {combine!r}")
+    stated = tuple((_name(name, "a name in combine"), how) for name, how in (combine or {}).items())
+    for name, how in stated:
+        if not isinstance(how, Combinator):
+            raise TypeError(
+                f"combine gives `{name}` as {how!r}, which is no combinator such as Overwrite()"
+            )
+    if not isinstance(independent, Iterable):
+        raise TypeError(f"independent must hold names of arrays, not {independent!r}")
+    given = [independent] if isinstance(independent, str) else independent
+    apart = tuple(sorted(_name(name, "a name in independent") for name in given))
+    if both := set(apart) & set(dict(stated)):
+        raise ValueError(f"`{min(both)}` is in both combine and independent")
+    return _adding("TileMap", sizes, run, stated, apart, function=function)
+
+
+def _check_threads(sizes: list[Size]) -> None:
+    threads = 1
+    for size in sizes:
+        if not isinstance(size, Blocks):
+            raise ValueError('run="must" takes a thread for each tile, so split with Blocks(count)')
+        threads *= size.count
+    if threads > limits.MAX_THREADS:
+        raise ValueError(
+            f'run="must" would take {threads} threads; the limit is {limits.MAX_THREADS}'
+        )
+
+
+@overload
+def parallel_sections(function: Callable[P, R], /) -> Kernel[P, R]: ...
+@overload
+def parallel_sections(*, run: Literal["may", "must"] = "may") -> Decorator: ...
+def parallel_sections(function: Any = None, /, *, run: Any = "may") -> Any:
+    """Run adjacent `with section():` blocks, and the arguments of `fork(...)`, side by side.
+
+    With no marker in the function, independent loops and calls are found. Under `run="must"` each
+    section has its own thread, and may wait on a `Signal` or a `Barrier`.
+    """
+    return _adding("ParallelSections", _choice(run, "run", "may", "must"), function=function)
+
+
+def tile(sizes: Mapping[str, int]) -> Decorator:
+    """Block loops for the cache, on one thread. `{"i": 64}` makes `"i_outer"` and `"i_inner"`."""
+    return _adding("Tile", _by_loop(sizes, _tile_size, "tile"))
+
+
+def reorder(*loops: str) -> Decorator:
+    """Nest these loops in this order, outermost first."""
+    return _adding("Reorder", _names(loops, 2, "reorder"))
+
+
+def fuse(*loops: str, shift: int = 0) -> Decorator:
+    """Merge adjacent loops into one. Each runs `shift` iterations behind the one before it."""
+    return _adding("Fuse", _names(loops, 1, "fuse"), _integer(shift, "shift"))
+
+
+def skew(loop: str, by: str, factor: int = 1) -> Decorator:
+    """Shift `loop` by `factor` times the index of the outer loop `by`, for wavefronts."""
+    if not 0 < abs(_integer(factor, "the factor")) < 2**31:
+        raise ValueError(f"the factor must be a small integer other than 0, not {factor}")
+    return _adding("Skew", *_names((loop, by), 2, "skew"), operator.index(factor))
+
+
+def vectorize(loop: str, lanes: int | None = None, *, reassociate: bool = False) -> Decorator:
+    """Run `lanes` iterations of a loop at once, in vectors. `reassociate` allows float sums."""
+    if lanes is not None and (lanes := positive_integer(lanes, "lanes")) > limits.MAX_LANES:
+        raise ValueError(f"lanes must be at most {limits.MAX_LANES}, not {lanes}")
+    return _adding("Vectorize", _name(loop), lanes, _flag(reassociate, "reassociate"))
+
+
+def stage(array: str, at: str) -> Decorator:
+    """Keep what one iteration of loop `at` touches of `array` in a packed buffer or in registers."""
+    return _adding("Stage", _name(array, "the array's name"), _name(at))
+
+
+@overload
+def optimize(function: Callable[P, R], /) -> Kernel[P, R]: ...
+@overload
+def optimize(*, reassociate: bool = False) -> Decorator: ...
+def optimize(function: Any = None, /, *, reassociate: bool = False) -> Any:
+    """Choose steps from the access patterns and this machine. `explain()` prints the choice.
+
+    It keeps every bit unless `reassociate` lets it regroup float sums, and it never refuses.
+    """
+    return _adding("Optimize", _flag(reassociate, "reassociate"), function=function)
+
+
+@overload
+def jit(function: Callable[P, R], /) -> Kernel[P, R]: ...
+@overload
+def jit(
+    *,
+    fastmath: bool | set[str] | None = None,
+    boundscheck: bool | None = None,
+    error_model: Literal["python", "numpy"] | None = None,
+    cache: bool | None = None,
+    backend: Literal["numba", "python"] | None = None,
+) -> Decorator: ...
+def jit(
+    function: Any = None,
+    /,
+    *,
+    fastmath: Any = None,
+    boundscheck: Any = None,
+    error_model: Any = None,
+    cache: Any = None,
+    backend: Any = None,
+) -> Any:
+    """Set compile options, anywhere in a stack; `None` inherits. Alone, expand macros and compile.
+
+    `fastmath`, `boundscheck` and `error_model` are Numba's. `cache` is the disk cache, on by default.
+    `backend="python"` runs the rewritten source in CPython, for `pdb`.
+    """
+    from ast_tools.backend.settings import Settings
+
+    options = {
+        "fastmath": fastmath,
+        "boundscheck": boundscheck,
+        "error_model": error_model,
+        "cache": cache,
+        "backend": backend,
+    }
+    Settings(**options)  # A bad option is reported here, before there is a function.
+
+    def decorate(function: Callable[P, R], /) -> Kernel[P, R]:
+        return as_kernel(function)._with_options(**options)
+
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,181 @@
+"""Loops over arrays, `enumerate`, `zip`, `reversed` and `np.ndindex`, as loops over a range.
+
+for i, v in enumerate(x):       for i in range(len(x)):
+    out[i] = 2 * v         ->       v = x[i]
+                                    out[i] = 2 * v
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ast_tools import ir, syntax
+from ast_tools.analysis import flow
+from ast_tools.facts import INT64, Type
+from ast_tools.frontend import lower
+from ast_tools.syntax import expression, type_of
+from ast_tools.transforms.names import Names
+
+
+@dataclass(frozen=True)
+class _Sequence:
+    length: ast.expr
+    item: Callable[[ast.expr], ast.expr]
+
+
+def counted(function: ir.Function) -> ir.Function:
+    names = Names.anywhere(function)
+    for each in ir.loops(function.body):
+        if isinstance(each, ir.Each):
+            counter = _Counter(each, names, flow.live_after(function, each))
+            if loop := counter.grid() or counter.loop():
+                function = function.replacing([each], ir.in_place_of(each, [*counter.before, loop]))
+    return function
+
+
+class _Counter:
+    def __init__(self, each: ir.Each, names: Names, live: set[str]) -> None:
+        self.each, self.names, self.live = each, names, live
+        self.before: list[ir.Statement] = []
+        self.changed = flow.assigned([each])
+        self.stem = each.name
+
+    def held(self, node: ast.expr, suffix: str) -> ast.expr:
+        """An expression for the value that `node` has when the loop starts."""
+        if flow.is_settled(node, self.changed):
+            return node
+        variable = self.names.new(f"{self.stem}_{suffix}")
+        self.before.append(ir.assign(variable, node))
+        return syntax.name(variable, type_of(node))
+
+    def over(self, variable: str, bounds: tuple[ast.expr, ...], body: ir.Block) -> ir.Loop:
+        fields = {k: v for k, v in vars(self.each).items() if k not in self.each.LEAVES}
+        return ir.Loop(ir.index_target(variable), *bounds, **{**fields, "body": body})  # type: ignore[arg-type]
+
+    def loop(self) -> ir.Loop | None:
+        target, iterable = self.each.target, self.each.iterable
+        sequence = self.sequence(iterable)
+        if sequence is None:
+            return None
+        numbered = isinstance(iterable, ast.Call) and len(iterable.args) == 1
+        first = target.elts[0] if isinstance(target, ast.Tuple) else None
+        if numbered and syntax.calls(iterable, enumerate) and isinstance(first, ast.Name):
+            variable = first.id
+        else:
+            variable = self.names.new(f"{self.stem}_index")
+        fetched = _unpacked(target, sequence.item(syntax.name(variable, INT64)))
+        bounds = syntax.literal(0), sequence.length, syntax.literal(1)
+        return self.over(variable, bounds, (*fetched, *self.each.body))
+
+    def sequence(self, node: ast.expr) -> _Sequence | None:
+        if isinstance(node, ast.Call):
+            if lower.is_range(node):
+                return self.stepping(node)
+            if syntax.calls(node, enumerate, zip, reversed):
+                return self.wrapped(node)
+        fact = type_of(node)
+        if fact is None or not self.has_fixed_length(fact):
+            return None
+        items = self.held(node, "items")
+        one = fact.items[0]
+        if fact.kind == "array" and fact.ndim > 1:
+            one = replace(
+                fact, ndim=fact.ndim - 1, layout=fact.layout.replace("F", "A"), native=None
+            )
+        length = syntax.noted(expression("len(items)", items=items), fact=INT64)
+        return _Sequence(length, lambda at: syntax.noted(syntax.element(items, at), fact=one))
+
+    def has_fixed_length(self, fact: Type) -> bool:
+        if fact.kind == "list":
+            # Any list of this type could be the same one, and so be grown by the body.
+            parts = [
+                part for part in ir.nodes(self.each.body) if not isinstance(part, ast.Subscript)
+            ]
+            children = [child for part in parts for child in ast.iter_child_nodes(part)]
+            slices = [n for n in ir.nodes(self.each.body) if isinstance(n, ast.Slice | ast.Del)]
+            lists = [n for n in children if (found := type_of(n)) and fact.name in found.name]
+            return not slices and not lists
+        if fact.kind == "tuple":
+            return len(set(fact.items)) == 1
+        return fact.kind == "array" and fact.ndim > 0
+
+    def stepping(self, node: ast.Call) -> _Sequence | None:
+        if any(type_of(bound) != INT64 for bound in node.args):
+            return None
+        start, stop, step = map(self.held, lower.range_bounds(node), ("start", "stop", "step"))
+        length = expression("len(range(a, b, c))", a=start, b=stop, c=step)
+        if syntax.integer_of(step) == 1:
+            length = syntax.subtract(stop, start)
+        return _Sequence(length, lambda at: syntax.add(start, syntax.times(at, step)))
+
+    def wrapped(self, node: ast.Call) -> _Sequence | None:
+        given = node.args if syntax.calls(node, zip) else node.args[:1]
+        found = [self.sequence(argument) for argument in given]
+        parts = [part for part in found if part]
+        if not parts or len(parts) < len(found):
+            return None
+        inner = parts[0]
+        if syntax.calls(node, zip):
+            shortest = syntax.call(expression("min"), *(part.length for part in parts), fact=INT64)
+            length = shortest if len(parts) > 1 else inner.length
+            return _Sequence(length, lambda at: syntax.tuple_of(*(p.item(at) for p in parts)))
+        if syntax.calls(node, reversed):
+            last = syntax.plus(inner.length, -1)
+            return _Sequence(inner.length, lambda at: inner.item(syntax.subtract(last, at)))
+        first = self.held(node.args[1], "start") if node.args[1:] else syntax.literal(0)
+        return _Sequence(
+            inner.length, lambda at: syntax.tuple_of(syntax.add(at, first), inner.item(at))
+        )
+
+    def grid(self) -> ir.Loop | None:
+        """`np.ndindex` as a nest, with one loop for each axis."""
+        each, node = self.each, self.each.iterable
+        if not isinstance(node, ast.Call) or syntax.bound_to(node.func) is not np.ndindex:
+            return None
+        if each.orelse or any(isinstance(jump, ast.Break) for jump in flow.jumps(each.body)):
+            return None
+        sizes = [size for argument in node.args for size in self.sizes(argument)]
+        target = each.target
+        given = target.elts if isinstance(target, ast.Tuple) else []
+        variables = [item.id for item in given if isinstance(item, ast.Name)]
+        body = each.body
+        outside = self.live
+        if len(set(variables)) != len(sizes) or (flow.assigned(body) | outside) & {*variables}:
+            variables = [self.names.new(f"{self.stem}_{axis}") for axis in range(len(sizes))]
+            index = syntax.tuple_of(*(syntax.name(variable, INT64) for variable in variables))
+            body = (*_unpacked(target, index), *body)
+        loop = None
+        for axis, (variable, size) in reversed(list(enumerate(zip(variables, sizes, strict=True)))):
+            own = each.labels[2 * axis : 2 * axis + 2] or (variable,)
+            loop = self.over(variable, (syntax.literal(0), size, syntax.literal(1)), body)
+            loop = replace(loop, labels=own)
+            loop = replace(
+                loop, comments=(), unrolled=each.unrolled if axis == len(sizes) - 1 else None
+            )
+            body = (loop,)
+        return loop
+
+    def sizes(self, node: ast.expr) -> list[ast.expr]:
+        node = node.value if isinstance(node, ast.Starred) else node
+        if isinstance(node, ast.Tuple):
+            return [size for item in node.elts for size in self.sizes(item)]
+        fact, value = type_of(node), self.held(node, "shape")
+        if fact and fact.kind == "tuple":
+            parts = [syntax.element(value, axis) for axis in range(len(fact.items))]
+            found = [syntax.noted(p, fact=item) for p, item in zip(parts, fact.items, strict=True)]
+        else:
+            found = [value]
+        return [size if type_of(size) == INT64 else syntax.cast(size, INT64) for size in found]
+
+
+def _unpacked(target: ast.expr, value: ast.expr) -> list[ir.Statement]:
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        starred = any(isinstance(item, ast.Starred) for item in target.elts)
+        if len(target.elts) == len(value.elts) and not starred:
+            pairs = zip(target.elts, value.elts, strict=True)
+            return [statement for pair in pairs for statement in _unpacked(*pair)]
+    return [] if syntax.same(target, value) else [ir.assign(target, value)]

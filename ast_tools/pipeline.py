@@ -1,0 +1,91 @@
+"""From a captured function and its steps to the text of the rewritten functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ast_tools import ir, macros
+from ast_tools.analysis.solver import TooHard
+from ast_tools.backend.emit import emit
+from ast_tools.errors import Span, UnsupportedError
+from ast_tools.facts import Options, Oracle, Type
+from ast_tools.frontend.capture import Captured
+from ast_tools.frontend.reading import Reader, read
+from ast_tools.rewritten import Rewritten
+from ast_tools.steps import Request
+from ast_tools.transforms import expand
+from ast_tools.transforms.finish import finished
+from ast_tools.transforms.unroll import UnrollBy
+
+
+def rewrite(
+    captured: Captured,
+    requests: Sequence[Request],
+    options: Options,
+    oracle: Oracle | None,
+    arguments: Sequence[Type] | None,
+) -> Rewritten:
+    """Without `arguments`, the rewrite goes as far as it can without types."""
+    with _within_limits(captured):
+        return emit(finished(stepped(captured, requests, options, oracle, arguments)))
+
+
+def stepped(
+    captured: Captured,
+    requests: Sequence[Request],
+    options: Options,
+    oracle: Oracle | None,
+    arguments: Sequence[Type] | None,
+) -> ir.Function:
+    """The IR after the steps, with its marks not yet expanded."""
+    steps = [request.step() for request in requests]
+    if oracle is None or arguments is None:
+        return _untyped(read(captured, options), steps)
+    function = read(captured, options)
+    if steps or expand.uses(function, macros.unroll, macros.unroll_by, macros.inline):
+        function = Reader(oracle, options).typed(captured, arguments)
+    for step in steps:
+        function = step.apply(function)
+    return function
+
+
+def reference(
+    captured: Captured, options: Options, oracle: Oracle | None, arguments: Sequence[Type] | None
+) -> Rewritten:
+    """The untransformed function, with its markers erased."""
+    with _within_limits(captured):
+        function = read(captured, options)
+        if expand.uses(function, macros.unroll) and oracle is not None and arguments is not None:
+            function = Reader(oracle, options).plain(captured, arguments)
+        return emit(finished(expand.erased(function)))
+
+
+def _untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
+    try:
+        function = expand.expanded(function, {})
+    except UnsupportedError:  # The length of a tuple argument comes with its type.
+        function = expand.erased(function)
+    for at, step in enumerate(steps):
+        if not isinstance(step, UnrollBy) or step.jam or step.reassociate:
+            pending = ", ".join(map(str, steps[at:]))
+            return function.noting(None, "step", f"applied once the types are known: {pending}")
+        function = step.apply(function)
+    return function
+
+
+@contextmanager
+def _within_limits(captured: Captured) -> Iterator[None]:
+    try:
+        yield
+    except (TooHard, RecursionError) as error:
+        code = captured.function.__code__
+        deep = isinstance(error, RecursionError)
+        raise UnsupportedError(
+            f"`{code.co_name}` is too large to analyse",
+            Span(captured.filename, code.co_firstlineno),
+            "Its statements are nested too deeply."
+            if deep
+            else "Its dependences took too long to decide.",
+            "Split it into smaller functions, or simplify its indices and conditions.",
+        ) from None

@@ -1,0 +1,249 @@
+"""The `vectorize` step: whether a loop's iterations can be lanes, and the loops that run them."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+
+from ast_tools import ir, syntax
+from ast_tools.analysis import flow, scalars, varying
+from ast_tools.analysis.accesses import Access
+from ast_tools.analysis.affine import less
+from ast_tools.analysis.dependences import Nest
+from ast_tools.analysis.integers import Level, evaluate
+from ast_tools.analysis.lockstep import in_lockstep
+from ast_tools.errors import TransformError, UnsupportedError
+from ast_tools.facts import BOOL, INT64
+from ast_tools.schedule.host import host
+from ast_tools.syntax import expression
+from ast_tools.transforms import copies, guarding, prepare, stage
+from ast_tools.transforms.accumulators import Accumulators
+from ast_tools.transforms.names import Names, find
+from ast_tools.transforms.spelling import spelt
+from ast_tools.transforms.widen import Widener, vector
+
+SUM_LANES = 32  # fixes how floats are grouped, so it must not depend on the machine
+
+
+@dataclass(frozen=True)
+class Vectorize:
+    """Run several iterations at once, one in each lane of a vector.
+
+    for j in range(n):              for j_first in range(0, j_split, 8):
+        y[j] += a * x[j]     ->         j = lanes(j_first, 8)
+                                        store(y, j, load(y, j) + a * load(x, j))
+                                    ...  # once more, under the mask `j < n`
+    """
+
+    loop: str
+    lanes: int | None = None
+    reassociate: bool = False
+
+    def __str__(self) -> str:
+        given = [self.loop, self.lanes] if self.lanes else [self.loop]
+        return spelt("vectorize", *given, reassociate=self.reassociate)
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        for found in find(function, self.loop, self):
+            summary = _summary(found)
+            prepare.require_unmapped(found, summary)
+            function, loop = prepare.prepared(guarding.guarded(function, [found]), found, summary)
+            allowed = self.reassociate or bool(loop.vectorized and loop.vectorized.reassociate)
+            marked = replace(loop, vectorized=ir.Vectorized(self.lanes, allowed))
+            function = function.replacing([loop], [marked])
+        return function
+
+
+def _summary(loop: ir.For) -> str:
+    return f"vectorize cannot run loop `{loop.name}` in lanes"
+
+
+def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[str]) -> ir.Function:
+    """Give lanes to the float sums of a mapped loop, which the compiler would add one by one."""
+    for loop in ir.loops([mapped])[::-1]:
+        sums = {name for name in flow.carried(loop) if _regroups(function, loop, name)}
+        if not isinstance(loop, ir.Loop) or not sums or sums - regrouped or loop.mapped:
+            continue
+        if loop.vectorized:
+            allowed = replace(loop, vectorized=replace(loop.vectorized, reassociate=True))
+            return function.replacing([loop], [allowed])
+        # Lanes could change which of two different exceptions comes first.
+        raising = [n for n in ir.nodes(loop.body) if scalars.raises_itself(n, function.options)]
+        others = [node for node in raising if not isinstance(node, ast.BinOp | ast.AugAssign)]
+        taken = any(isinstance(s, ir.Loop) and s.vectorized for s in function.ancestors(loop))
+        if others or len({type(n.op) for n in raising}) > 1 or ir.loops(loop.body) or taken:  # type: ignore[attr-defined]
+            continue
+        try:
+            trial, plain = prepare.prepared(function, loop, _summary(loop))
+            marked = replace(plain, vectorized=ir.Vectorized(SUM_LANES, True, scalar_tail=True))
+            trial = trial.replacing([plain], [marked])
+            checked(trial, marked)
+            expanded(trial, marked)
+        except TransformError:
+            continue
+        function = trial
+    return function
+
+
+def _regroups(function: ir.Function, loop: ir.For, name: str) -> bool:
+    fold = scalars.folded(function, loop.body, name)
+    return fold is not None and fold.regroups
+
+
+def lanes_of(function: ir.Function, loop: ir.Loop) -> int:
+    assert loop.vectorized is not None
+    if loop.vectorized.lanes:
+        return loop.vectorized.lanes
+    if loop.vectorized.reassociate:
+        return SUM_LANES
+    arrays = [n for n in ir.nodes(loop.body) if isinstance(n, ast.Subscript)]
+    sizes = [
+        f.itemsize
+        for n in arrays
+        if loop.variable in syntax.variables(n) and (f := syntax.type_of(n)) and f.is_number
+    ]
+    return max(host().vector_bytes // max(sizes, default=8), 2)
+
+
+def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Refuse, or put the loop under the guards that its lanes need."""
+    if loop.vectorized and loop.vectorized.copying:
+        return function
+    summary = _summary(loop)
+    prepare.require_unmapped(loop, summary)
+    scalars.forbid_jumps(loop, summary, (ast.Continue,))
+    nested = [x for x in ir.loops(loop.body) if isinstance(x, ir.Loop) and x.vectorized]
+    if nested or not loop.stride:
+        cause = (
+            f"Loop `{nested[0].name}` inside it has lanes too."
+            if nested
+            else "Its step is not a constant."
+        )
+        raise UnsupportedError(
+            summary, loop.span, cause, "Vectorise one loop, with a constant step."
+        )
+    function, loop = _sums_in_registers(function, loop)
+    differing = varying.variables(loop)
+
+    def aligned(level: Level) -> bool:
+        inner = level.loop
+        return isinstance(inner, ir.Loop) and not syntax.variables(*inner.bounds) & differing
+
+    def overtakes(first: Access, second: Access) -> bool:
+        return second.order < first.order
+
+    nest, upset = in_lockstep(function, loop, lanes_of(function, loop), overtakes, aligned)
+    remedy = "Vectorise a loop whose iterations are independent, or use fewer lanes."
+    return guarding.guarded(
+        function, nest.block, nest.require(upset, summary, remedy, atomic=False)
+    )
+
+
+def _sums_in_registers(function: ir.Function, loop: ir.Loop) -> tuple[ir.Function, ir.Loop]:
+    """An element that every iteration adds to is a variable in all but name."""
+    at = ir.loops(function.body).index(loop)
+    for base, accesses in Nest(function, [loop]).by_base.items():
+        fixed = all(
+            a.fold and a.direct and not any(c.value.varies for c in a.index) for a in accesses
+        )
+        if fixed and base.node is not None:
+            function = stage.staged(function, [loop], base.name, loop)
+            loop = ir.loops(function.body)[at]  # type: ignore[assignment]
+    return function, loop
+
+
+def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    mark, summary = loop.vectorized, _summary(loop)
+    assert mark is not None and loop.stride
+    count, names, nest = lanes_of(function, loop), Names.at(function, loop), Nest(function, [loop])
+    body = _with_signs(nest, loop)
+    carried = Accumulators(function, nest, replace(loop, body=body), loop, count, names, summary)
+    first = ir.index_target(carried.first)
+    index = syntax.name(carried.index, INT64)
+
+    def lanes(start: ast.expr, masked: bool) -> ir.Block:
+        ramp = vector("lanes", start, count, *([loop.step] if loop.stride != 1 else []))
+        head, mask = [ir.assign(index, ramp)], None
+        if masked:
+            mask = syntax.name(active, BOOL)
+            head.append(ir.assign(mask, _inside(function, loop, index)))
+        widener = Widener(function, carried, Names(names.taken), summary)
+        return (*head, *widener.body(mask))
+
+    active = names.new("active")
+    plain = replace(loop, vectorized=None, orelse=(), known=(), target=first)
+    if mark.origin is not None or ir.loops(loop.body):
+        loops = _all_masked(
+            nest, loop, replace(plain, body=lanes(syntax.loaded(first), True)), count, carried
+        )
+    else:
+        before, batches, rest = copies.split(replace(loop, orelse=()), count, names)
+        whole = replace(plain, stop=batches.stop, step=batches.step, comments=())
+        loops = (*before, replace(whole, body=lanes(syntax.loaded(first), False)))
+        if rest and not mark.scalar_tail:
+            some = expression("a < b" if loop.stride > 0 else "a > b", a=rest.start, b=rest.stop)
+            loops += (ir.If(some, ir.without_comments(lanes(rest.start, True))),)
+    tail = (
+        [rest]
+        if mark.scalar_tail and mark.origin is None and not ir.loops(loop.body) and rest
+        else []
+    )
+    new = ir.in_place_of(loop, [*carried.opening, *loops, *carried.closing, *tail, *loop.orelse])
+    function = function.replacing([loop], new)
+    function = (
+        function if mark.copying else function.noting(loop, "vector", f"runs in {count} lanes")
+    )
+    for name in carried.regrouped:
+        function = function.noting(loop, "floats", f"`{name}` is regrouped into {count} lanes")
+    return function
+
+
+def _with_signs(nest: Nest, loop: ir.Loop) -> ir.Block:
+    """Mark the accesses whose indices are never negative, which can be whole vectors unchecked."""
+    natural = {
+        id(access.node)
+        for access in nest.effects.accesses
+        if access.direct
+        and all(nest.always(access, c.value) for c in access.index if c.value.varies)
+    }
+
+    def mark(node: ast.AST) -> ast.AST | None:
+        if id(node) not in natural:
+            return None
+        return syntax.noted(
+            syntax.map_children(node, lambda c: syntax.rewrite(c, mark)), natural=True
+        )
+
+    return ir.rewrite(loop.body, mark)
+
+
+def _inside(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.expr:
+    assert loop.vectorized is not None
+    low, high = (">=", "<") if (loop.stride or 1) > 0 else ("<=", ">")
+    jammed = {s.variable for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled}
+    origin = loop.vectorized.origin
+    early = origin is not None and not syntax.same(origin, loop.start)
+    if early or syntax.variables(loop.start) & jammed:
+        return expression(f"(i {low} a) & (i {high} b)", i=index, a=loop.start, b=loop.stop)
+    return expression(f"i {high} b", i=index, b=loop.stop)
+
+
+def _all_masked(
+    nest: Nest, loop: ir.Loop, plain: ir.Loop, count: int, carried: Accumulators
+) -> ir.Block:
+    """With loops inside, a mask at every step costs little, and saves a second copy of them."""
+    assert loop.vectorized is not None and loop.stride
+    start, origin = evaluate(loop.start), loop.vectorized.origin
+    aligned = (
+        start if origin is None else evaluate(origin) + (start - evaluate(origin)) // count * count
+    )
+    may_be_empty = nest.possible(less((evaluate(loop.stop) - start) * loop.stride, 1))
+    # Jammed copies can share a range wider than their own, if each has some iteration to run.
+    sharing = not may_be_empty and not carried.handed_out and loop.stride == 1
+    new = replace(plain, step=syntax.times(count, loop.step), comments=(), masked=sharing)
+    if aligned == start:
+        return (new,)
+    new = replace(new, start=aligned.node())
+    return (
+        (ir.If(expression("a < b", a=loop.start, b=loop.stop), (new,)),) if may_be_empty else (new,)
+    )

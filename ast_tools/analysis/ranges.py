@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ast_tools import ir, syntax
 from ast_tools.analysis import integers
 from ast_tools.analysis.accesses import Effects
-from ast_tools.analysis.affine import Affine, Apply, applied
+from ast_tools.analysis.affine import Affine, Apply, Symbol, alternatives, applied
 from ast_tools.analysis.integers import Level
 
 UNKNOWN_TRIPS = 64
@@ -61,12 +61,14 @@ def trips(level: Level, around: Sequence[Level]) -> Affine | None:
     """At most how many iterations a loop has, as code outside the loops `around` can compute."""
     if not (stride := level.step.value):
         return None
-    span = extreme((level.stop - level.start) * (1 if stride > 0 else -1), around, highest=True)
-    return (
-        (span + abs(stride) - 1) // abs(stride)
-        if span is not None and is_computable(span)
-        else None
-    )
+    spans = alternatives((level.stop - level.start) * (1 if stride > 0 else -1), "min")
+    bounds = [extreme(span, around, highest=True) for span in spans]
+    known = [bound for bound in bounds if bound is not None and is_computable(bound)]
+    # Of the bounds of a loop over a tile, its size and the length of the whole say enough.
+    fixed = [bound for bound in known if bound.value is not None]
+    plain = [b for b in known if b.terms and all(isinstance(atom, Symbol) for atom, _ in b.terms)]
+    chosen = fixed + sorted(plain, key=lambda bound: len(bound.terms))[:1] or known[:1]
+    return (applied("min", chosen) + abs(stride) - 1) // abs(stride) if chosen else None
 
 
 class Cost:

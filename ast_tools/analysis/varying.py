@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable
 
 from ast_tools import ir, syntax
@@ -10,6 +11,38 @@ from ast_tools.analysis import flow
 
 def variables(loop: ir.Loop) -> set[str]:
     return within(loop.body, {loop.variable, *flow.carried(loop)})
+
+
+def computed(body: ir.Block, differing: set[str]) -> set[str]:
+    """Those of the `differing` variables that owe nothing to an element which differs."""
+    loading = [
+        statement
+        for statement in ir.walk(body)
+        if any(loads_differing(leaf, differing) for leaf in statement.leaves)
+    ]
+    return differing - within(body, flow.assigned(loading))
+
+
+def loads_differing(node: ast.AST, differing: set[str]) -> bool:
+    loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
+    return any(syntax.variables(load) & differing for load in loads)
+
+
+def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
+    """Is this a loop's index that wraps or is clamped, and so consecutive except at an edge?"""
+    used = syntax.variables(index) & differing
+    if not used or used - computed(body, differing) or loads_differing(index, differing):
+        return False
+    parts = [index]
+    for statement in reversed(list(ir.walk(body))):
+        if flow.assigned([statement]) & used:
+            parts += statement.leaves
+            used |= syntax.variables(*statement.leaves) & differing
+    nodes = [node for part in parts for node in ast.walk(part)]
+    nodes = [node for node in nodes if syntax.variables(node) & differing]
+    operators = {type(node.op) for node in nodes if isinstance(node, ast.BinOp)}
+    bent = any(isinstance(n, ast.Compare) or syntax.calls(n, min, max) for n in nodes)
+    return (bent or ast.Mod in operators) and operators <= {ast.Add, ast.Sub, ast.Mod}
 
 
 def within(body: ir.Block, seeds: Iterable[str]) -> set[str]:

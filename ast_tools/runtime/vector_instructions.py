@@ -83,6 +83,17 @@ def _floor_divide(remainder: bool, call: Call) -> Any:
     if call.gives_float:
         return None
     emit, builder, (x, y) = call.emit, call.builder, call.operands()
+    if not remainder or isinstance(call.arguments[1].type, types.Literal):
+        return _divided(remainder, call, x, y)
+    # Division has no vector instruction, and `(j + 1) % n` seldom needs one.
+    small = builder.and_(builder.icmp_signed(">=", x, zero(x)), builder.icmp_signed("<", x, y))
+    if not call.result.signed:
+        small = builder.icmp_unsigned("<", x, y)
+    return emit.either(emit.all(small), lambda: x, lambda: _divided(remainder, call, x, y))
+
+
+def _divided(remainder: bool, call: Call, x: Any, y: Any) -> Any:
+    emit, builder = call.emit, call.builder
     undefined = call.check_divisor(y, f"integer {'modulo' if remainder else 'division'} by zero")
     if call.result.signed:
         lowest = builder.icmp_signed("==", x, emit.constant(x, call.result.minval))

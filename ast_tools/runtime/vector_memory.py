@@ -52,6 +52,18 @@ def index_values(builder: Any, index: Value) -> list[Value]:
     ]
 
 
+def load_run(typer: Any, array: Any, index: Any, mask: Any) -> Plan:
+    count = _check_access(array, index, mask, types.literal(True))
+
+    def generate(context: Any, builder: Any, source: Value, at: Value, active: Value) -> Any:
+        emit = VectorBuilder(context, builder, count)
+        reader = Reader(emit, context.get_data_type(array.dtype))
+        lanes = _Access(emit, source, reader).run_if_consecutive(at, emit.mask(active))
+        return emit.from_memory(lanes, array.dtype)
+
+    return Vector(array.dtype, count), generate
+
+
 def load(typer: Any, array: Any, index: Any, mask: Any, wrap: Any) -> Plan:
     count = _check_access(array, index, mask, wrap)
 
@@ -135,6 +147,23 @@ class _Access:
         return emit.either(
             builder.icmp_signed(">=", signs, I64(0)),
             lambda: self._strided(indices, mask),
+            lambda: self._looped(*self._offsets(indices, wrap=True), mask),
+        )
+
+    def run_if_consecutive(self, index: Value, mask: Any) -> Any:
+        emit, builder, indices = self.emit, self.builder, index_values(self.builder, index)
+        axes = [axis for axis, value in enumerate(indices) if isinstance(value.type, Lanes)]
+        if len(axes) > 1 or emit.context.enable_boundscheck:
+            return self.run(index, mask, wrap=True)
+        positions = emit.vector(indices[axes[0]], types.int64)
+        first = builder.extract_element(positions, I32(0))
+        expected = builder.add(emit.splat(first), emit.multiples(1))
+        broken = emit.any(builder.icmp_signed("!=", positions, expected), mask)
+        ramp = list(indices)
+        ramp[axes[0]] = Value(Ramp(emit.count, 1), first)
+        return emit.either(
+            builder.and_(builder.not_(broken), builder.icmp_signed(">=", first, I64(0))),
+            lambda: self._strided(ramp, mask),
             lambda: self._looped(*self._offsets(indices, wrap=True), mask),
         )
 

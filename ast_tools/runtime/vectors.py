@@ -36,6 +36,7 @@ __all__ = [
     "lanes",
     "last_lane",
     "load",
+    "load_run",
     "splat",
     "store",
     "truth",
@@ -130,6 +131,12 @@ def load(array: np.ndarray, index: Any, mask: Any = None, wrap: bool = False) ->
     values = np.zeros(len(active), array.dtype)
     values[active] = array[positions]
     return PythonVector(values)
+
+
+@native(vector_memory.load_run)
+def load_run(array: np.ndarray, index: Any, mask: Any = None) -> Any:
+    """`load`, for indices that are consecutive except at an edge, as `(j + 1) % n` is."""
+    return load(array, index, mask)
 
 
 @native(vector_memory.store)

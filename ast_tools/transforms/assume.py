@@ -59,3 +59,36 @@ def _facts(function: ir.Function, loop: ir.Loop) -> list[ast.expr]:
 
 def _has_division(value: Affine) -> bool:
     return any(not isinstance(atom, integers.Symbol) for atom, _ in value.terms)
+
+
+def without_repeats(block: ir.Block) -> ir.Block:
+    """Unrolling copies assumptions. In each block, keep only the strongest of each kind."""
+
+    def tidied(inner: ir.Block) -> ir.Block:
+        kept: list[ir.Statement] = []
+        known: list[tuple[Affine, set[str]]] = []
+        for statement in inner:
+            if (fact := assumption(statement)) is None:
+                changed = flow.assigned([statement])
+                known = [(gap, names) for gap, names in known if not names & changed]
+                kept.append(ir.map_blocks(statement, tidied))
+                continue
+            gap = integers.evaluate(fact.left) - integers.evaluate(fact.comparators[0])
+            if not any(
+                (gap - old).value is not None and (gap - old).constant >= 0 for old, _ in known
+            ):
+                known.append((gap, syntax.variables(fact)))
+                kept.append(statement)
+        return tuple(kept)
+
+    return tidied(block)
+
+
+def assumption(statement: ir.Statement) -> ast.Compare | None:
+    """The fact, if the statement is one of these."""
+    call = getattr(statement.node, "value", None) if isinstance(statement, ir.Simple) else None
+    if isinstance(call, ast.Call) and syntax.bound_to(call.func) is not syntax.UNBOUND:
+        callee = syntax.bound_to(call.func)
+        if isinstance(callee, syntax.Import) and callee.name == "assume":
+            return call.args[0] if isinstance(call.args[0], ast.Compare) else None
+    return None

@@ -54,10 +54,10 @@ def redirected(block: ir.Block, values: Mapping[int, ast.expr]) -> ir.Block:
 
 
 class Buffer:
-    def __init__(self, nest: Nest, base: Base, names: Names, summary: str) -> None:
+    def __init__(self, nest: Nest, base: Base, held: list[Access], names: Names, summary: str) -> None:
         assert base.node is not None and base.fact is not None
         self.nest, self.base, self.names, self.summary = nest, base, names, summary
-        self.array, self.fact, self.accesses = base.node, base.fact, nest.by_base[base]
+        self.array, self.fact, self.accesses = base.node, base.fact, held
         writes = [access for access in self.accesses if access.writes]
         self.box = self.box_of(self.accesses)
         axes = [axis for axis, (low, high) in enumerate(self.box) if (high - low).value != 1]

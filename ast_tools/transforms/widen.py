@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ast_tools import ir, syntax
-from ast_tools.analysis import flow, scalars
+from ast_tools.analysis import flow, scalars, varying
 from ast_tools.errors import UnsupportedError
 from ast_tools.facts import BOOL
 from ast_tools.syntax import expression, type_of
@@ -253,6 +253,11 @@ class Widener:
             places[-1] = vector("splat", places[-1], self.scalar.lanes)
         if mask is self.tail and hasattr(node, "padded"):
             mask = None
+        scalar = self.scalar
+        if kind == "load" and not hasattr(node, "padded"):
+            if any(varying.follows_index(part, scalar.body, scalar.varying) for part in index):
+                masks = [mask] if mask else []
+                return vector("load_run", node.value, syntax.group(*places), *masks)
         call = vector(kind, node.value, syntax.group(*places), *value, *([mask] if mask else []))
         wrap = [] if hasattr(node, "natural") else [ast.keyword("wrap", syntax.literal(True))]
         return syntax.noted(call, keywords=wrap)

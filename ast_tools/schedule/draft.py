@@ -1,0 +1,75 @@
+"""A schedule in the making: steps that are known to apply, and the function after them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from ast_tools import ir
+from ast_tools.analysis.solver import TooHard
+from ast_tools.errors import TransformError
+from ast_tools.transforms.finish import finished
+from ast_tools.transforms.names import is_called
+
+
+@dataclass(frozen=True)
+class Draft:
+    function: ir.Function
+    steps: tuple[ir.Step, ...] = ()
+    declined: tuple[tuple[ir.For, str], ...] = ()  # a loop, and why a step on it was passed over
+
+    def attempt(self, subject: ir.For, *steps: ir.Step, whole: bool = True) -> tuple[Draft, bool]:
+        """The draft with all of these steps, or else with a note of why not.
+
+        Unless `whole`, marks on loops are left unchecked.
+        """
+        function = self.function
+        try:
+            for step in steps:
+                function = step.apply(function)
+            if whole:
+                finished(function)
+        except (TransformError, TooHard) as error:
+            cause = getattr(error, "cause", "") or getattr(error, "summary", "too hard to decide")
+            return self.declining(subject, f"{', '.join(map(str, steps))}. {cause}"), False
+        return Draft(function, self.steps + steps, self.declined), True
+
+    def first_of(self, subject: ir.For, *options: list[ir.Step]) -> tuple[Draft, bool]:
+        """Take the first of these lists of steps that applies."""
+        draft, done = self, False
+        for steps in dict.fromkeys(map(tuple, filter(None, options))):
+            draft, done = draft.attempt(subject, *steps)
+            if done:
+                break
+        return draft, done
+
+    def declining(self, subject: ir.For, why: str) -> Draft:
+        return Draft(self.function, self.steps, (*self.declined, (subject, why)))
+
+    def name(self, loop: ir.For) -> str:
+        """Numbered if the user's source has several loops of that name, in any nest."""
+        stem = _stem(loop.name)
+        labels = [label for x in ir.loops(self.function.body) for label in x.labels + x.aliases]
+        numbers = {label.partition("#")[2] for label in labels if _stem(label) == stem} - {""}
+        return loop.labels[1] if len(numbers) > 1 and loop.labels[1:] else loop.name
+
+    def loop(self, name: str) -> ir.For | None:
+        found = [loop for loop in ir.loops(self.function.body) if is_called(loop, name)]
+        return found[0] if len(found) == 1 else None
+
+
+def outer(name: str) -> str:
+    return _split(name, "outer")
+
+
+def inner(name: str) -> str:
+    return _split(name, "inner")
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"(_inner|_outer)*(#\d+)?$", "", name, count=1)
+
+
+def _split(name: str, suffix: str) -> str:
+    stem, mark, number = name.partition("#")
+    return f"{stem}_{suffix}{mark}{number}"

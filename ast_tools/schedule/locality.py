@@ -1,0 +1,99 @@
+"""Walking memory in order, and overlapping the rows of a recurrence."""
+
+from __future__ import annotations
+
+import ast
+
+from ast_tools import ir, syntax
+from ast_tools.analysis import flow
+from ast_tools.schedule.draft import Draft, inner, outer
+from ast_tools.schedule.host import host
+from ast_tools.schedule.patterns import Spot, Stride
+from ast_tools.schedule.registers import has_vector_forms, item_bytes
+from ast_tools.transforms.reorder import Reorder
+from ast_tools.transforms.skew import Skew
+from ast_tools.transforms.stage import Stage
+from ast_tools.transforms.tile import Tile
+from ast_tools.transforms.unroll import UnrollBy
+from ast_tools.transforms.vectorize import Vectorize
+
+ROWS_IN_FLIGHT = 8
+_SMALL_BODY = 120  # nodes; a larger one has enough to do while it waits, and compiles slowly
+
+
+def in_order(draft: Draft, spot: Spot) -> Draft | None:
+    """Turn the nest if another loop has shorter strides, or block it if each has some."""
+    leaf = spot.leaf
+
+    def far(loop: ir.Loop) -> list[str]:
+        return [a.base.name for a in spot.accesses if spot.stride(a, loop) == Stride.LONG]
+
+    def turns(loop: ir.Loop) -> bool:
+        pairs = [(spot.stride(a, leaf), spot.stride(a, loop)) for a in spot.accesses]
+        return spot.is_long(loop) and (Stride.LONG, Stride.UNIT) in pairs
+
+    best = min(filter(turns, spot.outer), key=lambda loop: len(far(loop)), default=None)
+    if best is None or not spot.is_long(leaf):
+        return None
+    here, there = draft.name(leaf), draft.name(best)
+    turn: list[ir.Step] = [Reorder((here, there))]
+    if not far(best):
+        draft, done = draft.first_of(leaf, turn)
+        return draft if done else None
+    # Stores go along a row, and what is read across rows is turned in a buffer that fits in L1.
+    item = max(access.base.fact.element.itemsize for access in spot.accesses if access.base.fact)
+    side = 64 if 64 * 64 * item <= host().l1_bytes else 32
+    written = {access.base.name for access in spot.accesses if access.writes}
+    turning = bool(written & {*far(leaf)}) and not written & {*far(best)}
+    blocks: list[ir.Step] = [Tile(((there, side), (here, side)))]
+    turn = [Reorder((inner(here), inner(there)))] * turning
+    read = sorted({*far(best if turning else leaf)} - written)
+    staged: list[ir.Step] = [Stage(array, outer(here)) for array in read]
+    draft, done = draft.first_of(leaf, blocks + turn + staged, blocks + turn, blocks)
+    return draft if done else None
+
+
+def in_lanes(draft: Draft, spot: Spot) -> Draft | None:
+    """Vectorise where the compiler does not: round a `while`, and through indices that wrap."""
+    leaf = spot.leaf
+    repeats = [statement for statement in ir.walk(leaf.body) if isinstance(statement, ir.While)]
+    strides = {spot.stride(access, leaf) for access in spot.accesses}
+    if not spot.is_long(leaf) or Stride.INDIRECT in strides or not has_vector_forms(leaf):
+        return None
+    if not (Stride.WRAPPED in strides or repeats and all(map(_is_numerical, repeats))):
+        return None
+    lanes = 2 * host().vector_bytes // item_bytes(leaf)
+    draft, done = draft.first_of(leaf, [Vectorize(draft.name(leaf), lanes)])
+    return draft if done else None
+
+
+def _is_numerical(loop: ir.While) -> bool:
+    """Does it iterate on floats, touching no array? Then lanes gain more than divergence loses."""
+    nodes = list(ir.nodes([loop]))
+    facts = [syntax.type_of(node) for node in nodes if isinstance(node, ast.Name)]
+    on_floats = any(fact and fact.kind == "float" for fact in facts)
+    return on_floats and not any(isinstance(node, ast.Subscript) for node in nodes)
+
+
+def overlapped(draft: Draft, spot: Spot) -> Draft | None:
+    """Where each iteration waits for the one before, advance several rows together."""
+    leaf = spot.leaf
+    writes = [access for access in spot.accesses if access.writes]
+    if not spot.outer or not writes or flow.carried(leaf) or spot.is_independent(leaf):
+        return None
+    rows = spot.outer[-1]
+    moving = all(
+        spot.stride(access, loop) in (Stride.UNIT, Stride.LONG)
+        for access in writes
+        for loop in (rows, leaf)
+    )
+    slow = all(access.base.fact and access.base.fact.element.kind == "float" for access in writes)
+    small = sum(isinstance(node, ast.expr) for node in ir.nodes(leaf.body)) <= _SMALL_BODY
+    if not (moving and slow and small and spot.is_long(rows) and spot.is_long(leaf)):
+        return None
+    here, there = draft.name(leaf), draft.name(rows)
+    jam = UnrollBy(ROWS_IN_FLIGHT, there, jam=True)
+    # Rows that depend on each other gain only if each lags behind the last.
+    apart: list[ir.Step] = [jam] * spot.is_independent(rows)
+    draft, done = draft.first_of(leaf, apart, *([Skew(here, there, lag), jam] for lag in (1, 2)))
+    return draft if done else None

@@ -1,0 +1,258 @@
+"""Keeping vector registers busy where the innermost loop must run in order.
+
+Lanes go along an independent outer loop. If they load something that a second loop leaves
+unchanged, that loop is jammed, so that one load feeds several rows of accumulators, and the loaded
+block is packed so that it streams from cache.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ast_tools import ir, syntax
+from ast_tools.analysis import flow, scalars
+from ast_tools.analysis.accesses import Access
+from ast_tools.schedule.draft import Draft, inner, outer
+from ast_tools.schedule.host import host
+from ast_tools.schedule.patterns import Spot, Stride
+from ast_tools.transforms.reorder import Reorder
+from ast_tools.transforms.stage import Stage
+from ast_tools.transforms.tile import Tile
+from ast_tools.transforms.tile_map import TileMap
+from ast_tools.transforms.unroll import UnrollBy
+from ast_tools.transforms.vectorize import Vectorize
+
+MOST_ROWS = 6
+ROWS_IN_A_TILE = 480  # enough to repay packing a block for them
+PANEL_BYTES = 768  # in a row of a packed block
+MOST_DEPTH = 384  # rows in a packed block
+CHAINS = 4  # independent additions that hide the latency of one
+_IN_VECTORS = "sqrt fabs floor ceil trunc copysign abs absolute minimum maximum square"
+
+
+def has_vector_forms(loop: ir.Loop) -> bool:
+    """Is the body free of calls that lanes would make one by one?"""
+    for node in ir.nodes(loop.body):
+        if isinstance(node, ast.Call):
+            callee = syntax.bound_to(node.func)
+            name = getattr(callee, "__name__", "")
+            library = isinstance(callee, np.ufunc) or getattr(math, name, None) is callee
+            if not scalars.is_arithmetic(callee) or library and name not in _IN_VECTORS.split():
+                return False
+            if hasattr(callee, "_ast_tools_pure"):
+                return False
+    return True
+
+
+def item_bytes(loop: ir.Loop) -> int:
+    """The size of the widest number that the loop accumulates or stores."""
+    nodes = list(ir.nodes(loop.body))
+    targets = [n for n in nodes if isinstance(getattr(n, "ctx", None), ast.Store)]
+    targets += [node.value for node in nodes if isinstance(node, ast.AugAssign)]
+    facts = [fact for node in targets if (fact := syntax.type_of(node)) and fact.is_number]
+    floats = [fact.itemsize for fact in facts if fact.kind == "float"]
+    return max(floats) if floats else 8
+
+
+@dataclass(frozen=True)
+class Roles:
+    """`serial` runs in order, `across` in lanes, and `down` in jammed copies."""
+
+    serial: ir.Loop
+    across: ir.Loop
+    down: ir.Loop | None
+
+
+def blocked(draft: Draft, spot: Spot) -> Draft | None:
+    """None if the innermost loop accumulates nothing, or no loop round it is independent."""
+    leaf = spot.leaf
+    in_order = bool(flow.carried(leaf) or spot.accumulated(leaf))
+    serial = leaf if in_order else next((x for x in spot.outer[-1:] if _folds_over(spot, x)), None)
+    if serial is None:
+        return None
+    free = [x for x in spot.loops if x is not serial and spot.is_long(x) and spot.is_independent(x)]
+    if not in_order:
+        free = [leaf] if leaf in free else []
+    if not free:
+        return _in_registers(draft, spot) if in_order else None
+    across = min(reversed(free), key=lambda loop: _lane_cost(spot, loop))
+    moving = [a for a in spot.accesses if not a.writes and spot.stride(a, across)]
+    streamed = [access for access in moving if spot.stride(access, serial)]
+    reusing = [
+        loop
+        for loop in spot.loops
+        if loop not in (serial, across) and spot.is_long(loop) and streamed
+        if all(spot.stride(access, loop) == Stride.NONE for access in streamed)
+        if not spot.accumulated(loop) or loop in free
+    ]
+    indirect = any(spot.stride(access, across) == Stride.INDIRECT for access in spot.accesses)
+    lanes_help = has_vector_forms(across) and not indirect and spot.has_known_range(serial)
+    down = next((x for x in reversed(reusing) if _encloses(spot, x, across, serial)), None)
+    if lanes_help and down:
+        return _Blocking(draft, spot, Roles(serial, across, down), streamed).with_rows(down)
+    if not in_order:
+        return _streaming(draft, spot, Roles(serial, across, None))
+    strides = {spot.stride(access, across) for access in streamed}
+    if lanes_help and (not streamed or reusing or strides <= {Stride.UNIT, Stride.WRAPPED}):
+        far = any(spot.stride(access, serial) >= Stride.LONG for access in streamed)
+        if far and not reusing and spot.outer[-1] is across and spot.is_long(serial):
+            turned = _streaming(draft, spot, Roles(serial, across, None))
+            if turned.steps != draft.steps:
+                return turned
+        return _Blocking(draft, spot, Roles(serial, across, None), streamed).in_lanes(bool(reusing))
+    return _chains(draft, spot, free[-1])
+
+
+def _folds_over(spot: Spot, loop: ir.Loop) -> bool:
+    return spot.is_long(loop) and any(access.fold for access in spot.accumulated(loop))
+
+
+def _encloses(spot: Spot, loop: ir.Loop, across: ir.Loop, serial: ir.Loop) -> bool:
+    """Is it outside the lanes, or free to move there?"""
+    return (
+        spot.loops.index(loop) < spot.loops.index(across)
+        or spot.is_independent(loop)
+        and (any(access.writes and spot.stride(access, loop) for access in spot.inside(loop)))
+    )
+
+
+def _lane_cost(spot: Spot, loop: ir.Loop) -> tuple[int, int, int]:
+    """What lanes along this loop would have to combine, then scatter, then gather."""
+    writes = [spot.stride(access, loop) for access in spot.inside(loop) if access.writes]
+    reads = [spot.stride(access, loop) for access in spot.accesses if not access.writes]
+    far = (sum(stride >= Stride.LONG for stride in strides) for strides in (writes, reads))
+    return bool(flow.carried(loop)), next(far), next(far)
+
+
+def _held(draft: Draft, spot: Spot, serial: ir.Loop, at: str) -> list[ir.Step]:
+    arrays = {access.base.name for access in spot.accumulated(serial) if access.direct}
+    return [Stage(array, at) for array in sorted(arrays)]
+
+
+def _in_registers(draft: Draft, spot: Spot) -> Draft:
+    if not spot.outer:
+        return draft
+    held = _held(draft, spot, spot.leaf, draft.name(spot.outer[-1]))
+    return draft.first_of(spot.leaf, held)[0]
+
+
+def _chains(draft: Draft, spot: Spot, rows: ir.Loop) -> Draft:
+    """Several rows at once, each with a chain of additions of its own."""
+    folds = [scalars.folded(spot.function, spot.leaf.body, n) for n in flow.carried(spot.leaf)]
+    folds += [access.fold for access in spot.accumulated(spot.leaf)]
+    held = _held(draft, spot, spot.leaf, draft.name(spot.outer[-1]))
+    # The compiler gives an exact sum lanes by itself.
+    waits = not all(fold and fold.is_exact for fold in folds) and has_vector_forms(spot.leaf)
+    worth = waits and spot.has_known_range(spot.leaf) and spot.is_long(spot.leaf)
+    jam: list[ir.Step] = [UnrollBy(2 * CHAINS // min(len(folds), 2), draft.name(rows), jam=True)]
+    return draft.first_of(rows, *([held + jam, jam] if worth else []), held)[0]
+
+
+def _streaming(draft: Draft, spot: Spot, roles: Roles) -> Draft:
+    """Each element is loaded once, so walk memory in order and add several rows to each store."""
+    serial, across = draft.name(roles.serial), draft.name(roles.across)
+    turn: list[ir.Step] = [Reorder((serial, across))] * (roles.serial is spot.leaf)
+    jam: list[ir.Step] = [UnrollBy(CHAINS, serial, jam=True)]
+    threads: list[ir.Step] = []
+    if len(spot.loops) == 2:  # Nothing further out could take the threads.
+        width = 1024 * 8 // item_bytes(spot.leaf)
+        if roles.serial is spot.leaf:
+            threads = [TileMap(((across, width),), exact=True)]
+            turn = [Reorder((serial, inner(across)))]
+        else:
+            threads = [Tile(((across, width),)), Reorder((outer(across), serial))]
+            jam.append(TileMap(((outer(across), 1),), exact=True))
+    plain: list[ir.Step] = [Reorder((serial, across))] * (roles.serial is spot.leaf)
+    return draft.first_of(roles.across, threads + turn + jam, plain + jam[:1], plain)[0]
+
+
+class _Blocking:
+    def __init__(self, draft: Draft, spot: Spot, roles: Roles, streamed: list[Access]) -> None:
+        self.draft, self.spot, self.roles = draft, spot, roles
+        self.serial, self.across = draft.name(roles.serial), draft.name(roles.across)
+        self.item = item_bytes(spot.leaf)
+        written = {access.base for access in spot.nest.effects.accesses if access.writes}
+        self.packed = sorted({a.base.name for a in streamed if a.direct and a.base not in written})
+        self.is_dense = all(spot.stride(a, roles.across) <= Stride.WRAPPED for a in streamed)
+        self.streams = len({(access.base, access.index) for access in streamed})
+        elements = {(a.base, a.index) for a in spot.accumulated(roles.serial)}
+        self.sums = max(len(flow.carried(spot.leaf)) + len(elements), 1)
+
+    def shape(self) -> tuple[int, int]:
+        """The rows, and the vectors in each, whose accumulators and operands fit the registers."""
+        registers = host().vector_registers
+        for vectors in (registers // 8, 2, 1):
+            rows = (registers - self.streams * vectors - 2) // (self.sums * vectors)
+            if rows >= 4:
+                break
+        return min(max(rows, 2), MOST_ROWS), vectors
+
+    def lanes(self, vectors: int) -> int:
+        return vectors * host().vector_bytes // self.item
+
+    def in_lanes(self, reused: bool) -> Draft:
+        """Lanes alone. What they load is packed if a loop inside them goes over it again."""
+        vectors = CHAINS if self.sums == 1 and len(ir.loops([self.roles.across])) <= 3 else 2
+        lanes = self.lanes(min(vectors, host().vector_registers // 8))
+        plain = self.kernel(self.across, lanes) * self.is_dense
+        packing: list[ir.Step] = []
+        if reused and self.packed:
+            tile = Tile(((self.across, 2 * lanes),))
+            packing = [tile, *self.kernel(inner(self.across), lanes), *self.packs(self.across)]
+        draft, done = self.draft.first_of(self.roles.across, packing, plain)
+        return draft if done else _chains(draft, self.spot, self.roles.across)
+
+    def kernel(self, across: str, lanes: int) -> list[ir.Step]:
+        """Accumulators in registers, at the innermost loop that moves them, and lanes."""
+        spot = self.spot
+        inside = spot.outer[spot.loops.index(self.roles.across) + 1 :]
+        moving = [loop for loop in inside if not spot.accumulated(loop) and loop is not self.roles.down]
+        at = self.draft.name(moving[-1]) if moving else across
+        return [*_held(self.draft, spot, self.roles.serial, at), Vectorize(across, lanes)]
+
+    def packs(self, tiled: str) -> list[ir.Step]:
+        return [Stage(array, outer(tiled)) for array in self.packed]
+
+    def turned(self, down: ir.Loop) -> list[ir.Step]:
+        """Rows outside, then lanes, then the loop that runs in order."""
+        wanted = [down, self.roles.across, self.roles.serial]
+        order = [loop for loop in self.spot.loops if loop in wanted]
+        moved = [loop for loop, old in zip(wanted, order, strict=True) if loop is not old]
+        return [Reorder(tuple(map(self.draft.name, moved)))] if moved else []
+
+    def with_rows(self, rows: ir.Loop) -> Draft:
+        roles, spot, across = self.roles, self.spot, self.across
+        height, vectors = self.shape()
+        lanes, down, turn = self.lanes(vectors), self.draft.name(rows), self.turned(rows)
+        width = lanes * max(PANEL_BYTES // (lanes * self.item), 1)
+        room = host().l2_bytes // (3 * width * self.item * self.streams)
+        deep = {across: width, self.serial: min(max(room // 64 * 64, 64), MOST_DEPTH)}
+        # A sum that is kept in a variable would need an array to be cut into pieces.
+        whole = {across: max(width * 2 // 3 // lanes, 1) * lanes}
+        splits = not flow.carried(spot.leaf) and spot.is_long(roles.serial) and len(spot.loops) - spot.loops.index(rows) <= 3
+
+        def panels(sizes: dict[str, int], jam: bool = True) -> list[ir.Step]:
+            """Each panel serves every row."""
+            order = Reorder((*map(outer, sizes), down))
+            micro = self.kernel(inner(across), lanes) + [UnrollBy(height, down, jam=True)] * jam
+            return [*turn, Tile(tuple(sizes.items())), order, *micro, *self.packs(list(sizes)[-1])]
+
+        def blocks(sizes: dict[str, int]) -> list[ir.Step]:
+            """Rows are tiled too, which leaves more tiles for threads."""
+            tile = Tile(((down, ROWS_IN_A_TILE), *sizes.items()))
+            micro = [*self.kernel(inner(across), lanes), UnrollBy(height, inner(down), jam=True)]
+            return [*turn, tile, *micro, *self.packs(list(sizes)[-1])]
+
+        square = rows.variable not in syntax.variables(*roles.across.bounds)
+        layout = blocks if square and spot.is_independent(rows) else panels
+        usable = self.is_dense or bool(self.packed)
+        options = [layout(deep) * splits, layout(whole), panels({across: lanes}, jam=False)]
+        draft, done = self.draft.first_of(roles.across, *(options if usable else []))
+        if done or roles.serial is not spot.leaf:
+            return draft if done else _streaming(draft, spot, roles)
+        self.draft = draft
+        return self.in_lanes(False)

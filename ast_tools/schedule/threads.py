@@ -1,0 +1,88 @@
+"""Choosing the loops that go to threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ast_tools import ir, syntax
+from ast_tools.analysis import flow
+from ast_tools.schedule.draft import Draft
+from ast_tools.transforms.mapping import is_tile_loop
+from ast_tools.transforms.tile_map import TileMap
+
+_CHEAP = ("disjoint", "fold", "select", "last", "scratch")
+_WITH_PARTIAL_ARRAYS = (*_CHEAP, "elements", "window")
+
+
+def threaded(draft: Draft, roots: list[ir.For], reassociate: bool) -> Draft:
+    """Map the outermost loops that need no partial arrays or, failing that, those that do."""
+    for root in roots:
+        if any(isinstance(x, ir.Loop) and x.mapped for x in ir.loops([root])):
+            continue
+        before = draft
+        draft = _descend(draft, root, reassociate, _CHEAP)
+        deep = len(draft.steps) > len(before.steps) and not _repeats(root)
+        if draft.steps == before.steps or deep and _is_shallow_choice(draft, root):
+            other = _descend(before, root, reassociate, _WITH_PARTIAL_ARRAYS)
+            draft = other if other.steps != before.steps else draft
+    return draft
+
+
+def _repeats(loop: ir.For) -> bool:
+    """Is it a time loop, whose body does not depend on its index?"""
+    return isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
+
+
+def _is_shallow_choice(draft: Draft, root: ir.For) -> bool:
+    """Did only innermost loops get threads, which then start once for each outer iteration?"""
+    mapped = [x for x in ir.loops(draft.function.body) if isinstance(x, ir.Loop) and x.mapped]
+    ours = [x for x in mapped if root.line < x.line <= ir.loops([root])[-1].line]
+    return bool(ours) and all(len(ir.loops([loop])) <= 2 for loop in ours)
+
+
+def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ...]) -> Draft:
+    name = draft.name(loop)
+    if isinstance(loop, ir.Loop) and draft.loop(name) and not _is_short(loop):
+        for split in _splits(draft, loop):
+            trial, done = draft.attempt(loop, TileMap(split, exact=not reassociate), whole=False)
+            if done and _kinds(trial, draft) <= {*kinds}:
+                return trial
+            draft = draft if done else trial
+    for child in _children(loop.body):
+        draft = _descend(draft, child, reassociate, kinds)
+    return draft
+
+
+def _is_short(loop: ir.Loop) -> bool:
+    start, stop = syntax.integer_of(loop.start), syntax.integer_of(loop.stop)
+    few = 4 if ir.loops(loop.body) else 1024
+    return start is not None and stop is not None and abs(stop - start) < few
+
+
+def _splits(draft: Draft, loop: ir.Loop) -> Iterator[tuple[tuple[str, int | None], ...]]:
+    if not is_tile_loop(loop):
+        yield ((draft.name(loop), None),)
+        return
+    below = loop.body[0]
+    if len(loop.body) == 1 and isinstance(below, ir.Loop) and is_tile_loop(below):
+        yield (draft.name(loop), 1), (draft.name(below), 1)
+    yield ((draft.name(loop), 1),)
+
+
+def _kinds(after: Draft, before: Draft) -> set[str]:
+    def marks(draft: Draft) -> list[ir.Mapped]:
+        loops = ir.loops(draft.function.body)
+        return [loop.mapped for loop in loops if isinstance(loop, ir.Loop) and loop.mapped]
+
+    new = [mark for mark in marks(after) if mark not in marks(before)]
+    return {getattr(item, "kind", "") for mark in new for item in mark.combinators.values()}
+
+
+def _children(block: ir.Block) -> list[ir.For]:
+    every = ir.loops(block)
+    nested = {inner for loop in every for inner in ir.loops(loop.body)}
+    return [loop for loop in every if loop not in nested]
+
+
+def roots(function: ir.Function) -> list[ir.For]:
+    return _children(function.body)

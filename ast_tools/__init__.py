@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ast_tools.kernel import Kernel
     from ast_tools.macros import fork, inline, section, unroll
     from ast_tools.packed import Packed, PackedArray, bitcast, pack
+    from ast_tools.report.comparing import compare
     from ast_tools.runtime.sync import Barrier, Signal
 
 __version__ = "0.1.0"
@@ -53,6 +54,7 @@ __all__ = [
     "TransformError",
     "UnsupportedError",
     "bitcast",
+    "compare",
     "fork",
     "fuse",
     "inline",
@@ -80,6 +82,7 @@ _HOMES = {
     "kernel": "Kernel",
     "errors": "DependenceError GuardError GuardWarning SourceError TransformError UnsupportedError",
     "packed": "Packed PackedArray bitcast pack",
+    "report.comparing": "compare",
     "runtime.sync": "Barrier Signal",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

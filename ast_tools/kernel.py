@@ -19,6 +19,8 @@ from ast_tools.frontend import texts
 if TYPE_CHECKING:
     from ast_tools.backend.dispatch import Program
     from ast_tools.backend.specialisation import Specialisation
+    from ast_tools.report.explanation import Explanation
+    from ast_tools.report.views import Code, Diff
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,7 +59,7 @@ class Kernel(Generic[P, R]):
         # A call goes straight to Numba's dispatcher, with no Python frame in between.
         __call__ = property(operator.attrgetter("_caller"))
 
-    def source(self, /, *args: Any, **kwargs: Any) -> str:
+    def source(self, /, *args: Any, **kwargs: Any) -> Code:
         """The complete module that these arguments run.
 
         With no arguments: the last one compiled or, before any call, the rewrite as far as it goes
@@ -65,25 +67,25 @@ class Kernel(Generic[P, R]):
         """
         from ast_tools.report import views
 
-        return views.source(self, args, kwargs)
+        return views.source(self._chosen(args, kwargs))
 
-    def diff(self, /, *args: Any, **kwargs: Any) -> Any:
+    def diff(self, /, *args: Any, **kwargs: Any) -> Diff:
         """The function before and after its rewrite. Takes arguments as `source` does."""
         from ast_tools.report import views
 
-        return views.diff(self, args, kwargs)
+        return views.diff(self._chosen(args, kwargs))
 
-    def tree(self, /, *args: Any, **kwargs: Any) -> Any:
+    def tree(self, /, *args: Any, **kwargs: Any) -> Code:
         """The syntax tree of the rewritten module. Takes arguments as `source` does."""
         from ast_tools.report import views
 
-        return views.tree(self, args, kwargs)
+        return views.tree(self._chosen(args, kwargs))
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Any:
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What each step did, and why it is safe. Takes arguments as `source` does."""
-        from ast_tools.report import views
+        from ast_tools.report.explanation import Explanation
 
-        return views.explain(self, args, kwargs)
+        return Explanation(self._chosen(args, kwargs), (args, kwargs) if args or kwargs else None)
 
     def __repr__(self) -> str:
         steps = f": {', '.join(map(str, self._steps))}" if self._steps else ""
@@ -116,6 +118,9 @@ class Kernel(Generic[P, R]):
     def _specialise(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
         """The rewrite that these arguments run. It compiles no machine code for the kernel."""
         return self._program.for_call(args, kwargs)
+
+    def _chosen(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
+        return self._specialise(args, kwargs) if args or kwargs else self._latest()
 
     def _latest(self) -> Specialisation:
         """The last rewrite compiled or, before any call, the rewrite without types."""

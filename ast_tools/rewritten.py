@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-Topic = Literal["step", "combinator", "floats", "guard", "memory", "vector", "passed over"]
+Topic = Literal[
+    "step", "combinator", "floats", "guard", "memory", "vector", "machine code", "passed over"
+]
 
 
 @dataclass(frozen=True)

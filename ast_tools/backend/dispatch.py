@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType
@@ -41,6 +42,7 @@ class Program:
         # The fingerprint that the kernel had when each signature was compiled or first run.
         self.frozen: dict[Arguments, str | None] = {}
         self._latest: Arguments | None = None
+        self._costs: dict[Arguments, tuple[float, bool]] = {}
         self._specialisations: dict[Arguments, tuple[Specialisation, str | None]] = {}
         self._working: list[Arguments] = []
         bare = _bare(self.function)
@@ -72,6 +74,10 @@ class Program:
     def for_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
         """The specialisation that these arguments run."""
         return self.specialise(self._types(args, kwargs))
+
+    def cost(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[float | None, bool]:
+        """The seconds that these arguments' code took to make, and whether it came from disk."""
+        return self._costs.get(self._types(args, kwargs), (None, False))
 
     def latest(self) -> Specialisation:
         """The last specialisation compiled or, before any, the rewrite without types."""
@@ -113,12 +119,13 @@ class Program:
         with internals.compiling():
             internals.load_extensions()
             runtime.prepare()
-            state = self._fingerprint()
+            start, state = time.perf_counter(), self._fingerprint()
             name = None
             if state and self.options.cache and self.frozen.get(arguments, state) == state:
                 with contextlib.suppress(Unstable):
                     name = key(state, self.is_reference, arguments)
             result = _load(name) if name else None
+            is_cached = result is not None
             if result is None:
                 result = self.specialise(arguments).result()
                 if name and self._fingerprint() == state and (data := internals.dump(result)):
@@ -126,6 +133,7 @@ class Program:
             if self.frozen.setdefault(arguments, state) != state:  # CPython ran it earlier
                 self.frozen[arguments] = None
             self._latest = arguments
+            self._costs[arguments] = time.perf_counter() - start, is_cached
             return result
 
     def _fingerprint(self) -> str | None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numba.cloudpickle import Pickler
-from numba.core import compiler, config, entrypoints, serialize, sigutils
+from numba.core import compiler, config, entrypoints, errors, serialize, sigutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import OmittedArg
 from numba.core.registry import CPUDispatcher, cpu_target
@@ -141,6 +142,28 @@ class Inner(CPUDispatcher):
             options = {**self.targetoptions, "no_cpython_wrapper": False}
             self._wrapped = CPUDispatcher(self.py_func, self.locals, options)
         return self._wrapped(*args, **kwargs)
+
+
+class _KeepingLines(compiler.Compiler):
+    """Unlike `debug=True`, this changes nothing that the optimiser does."""
+
+    def __init__(self, *arguments: Any) -> None:
+        *before, flags, declared = arguments
+        flags = flags.copy()
+        flags.debuginfo = flags.dbg_directives_only = True
+        super().__init__(*before, flags, declared)  # type: ignore[call-arg]
+
+
+@contextlib.contextmanager
+def keeping_lines() -> Iterator[Callable[[Any], None]]:
+    """Gives a function that makes a dispatcher mark each instruction with its source line."""
+
+    def keep(dispatcher: Any) -> None:
+        dispatcher._compiler.pipeline_class = _KeepingLines
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", errors.NumbaWarning)  # The first compilation gives them.
+        yield keep
 
 
 def dump(result: Any) -> bytes | None:

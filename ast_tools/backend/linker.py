@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from ast_tools import runtime
 from ast_tools.backend import internals
@@ -40,6 +43,19 @@ class Linker:
         return dispatcher
 
 
+def interpreted(function: FunctionType, options: Options) -> Callable[..., Any]:
+    """The function for CPython. NumPy's error state is each thread's own, so each call sets it."""
+    if options.error_model != "numpy":
+        return function
+
+    @functools.wraps(function)
+    def dividing_quietly(*args: Any, **kwargs: Any) -> Any:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return function(*args, **kwargs)
+
+    return dividing_quietly
+
+
 def decorator(options: Options) -> Callable[[Any], Any]:
     """See `ast_tools.backend.compiler`."""
     own = Linker(Helpers(options))
@@ -48,7 +64,7 @@ def decorator(options: Options) -> Callable[[Any], Any]:
         if LINKER in function.__globals__:
             return function.__globals__[LINKER](function)
         if options.backend == "python" or internals.jit_disabled():
-            return function
+            return interpreted(function, options)
         with internals.lock:
             internals.load_extensions()
             runtime.prepare()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import inspect
 import io
 import linecache
 import re
@@ -14,7 +15,7 @@ from ast_tools import runtime
 from ast_tools.backend import internals
 from ast_tools.backend.header import header
 from ast_tools.backend.lazy import lazy
-from ast_tools.backend.linker import LINKER, Linker
+from ast_tools.backend.linker import LINKER, Linker, interpreted
 from ast_tools.backend.oracle import NumbaOracle, fact
 from ast_tools.errors import Span, UnsupportedError
 from ast_tools.frontend import bytecode
@@ -22,6 +23,7 @@ from ast_tools.frontend.capture import capture
 from ast_tools.rewritten import Rewritten
 
 if TYPE_CHECKING:
+    from ast_tools import ir
     from ast_tools.backend.dispatch import Program
 
 
@@ -38,13 +40,16 @@ class Specialisation:
 
         self._program, self._returns = program, returns
         self.arguments, self.options = arguments, program.options
+        self.is_interpreted = program.is_interpreted
         self.types = None if arguments is None else tuple(map(fact, arguments))
         self.captured = capture(program.function)
         self._declared = dict(program.settings.declared)
         self._oracle = NumbaOracle(self.options, program.kernel, self._declared)
         oracle = None if arguments is None else self._oracle
         if program.is_reference:
-            rewritten = pipeline.reference(self.captured, self.options, oracle, self.types)
+            rewritten = pipeline.reference(
+                self.captured, self.options, oracle, self.types, program.kernel._steps
+            )
         else:
             steps = program.steps
             rewritten = pipeline.rewrite(self.captured, steps, self.options, oracle, self.types)
@@ -55,7 +60,7 @@ class Specialisation:
     @property
     def namespace(self) -> dict[str, Any]:
         """The executed module, whose functions are dispatchers or, for CPython, plain."""
-        return self._interpreted if self._program.is_interpreted else self._native
+        return self._interpreted if self.is_interpreted else self._native
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -73,6 +78,45 @@ class Specialisation:
     def llvm(self) -> str:
         """The optimised LLVM IR of the entry and of all that it calls."""
         return self.result().library.get_llvm_str()
+
+    @lazy
+    def traced_llvm(self) -> str:
+        """Like `llvm`, from a second compilation that keeps each instruction's line of `source`."""
+        with internals.compiling(), internals.keeping_lines() as keep:
+            namespace = self._linked(ast.parse(self.source), self.filename)
+            for definition in ast.parse(self.rewritten.body).body:
+                keep(namespace[getattr(definition, "name", "")])
+            entry = namespace[self.rewritten.entry]
+            self._compile(entry, self.arguments)
+            return entry.overloads[self.arguments].library.get_llvm_str()
+
+    def stepped(self) -> ir.Function:
+        """The IR after the steps, with its marks not yet expanded."""
+        from ast_tools import pipeline
+        from ast_tools.frontend.reading import Reader
+
+        steps, types = self._program.steps, self.types
+        with internals.compiling():
+            if types is not None and not steps:  # The pipeline would not need their types.
+                return Reader(self._oracle, self.options).typed(self.captured, types)
+            return pipeline.stepped(self.captured, steps, self.options, self._oracle, types)
+
+    @lazy
+    def origins(self) -> tuple[int, ...]:
+        """For each line of `source`, the user's line that it came from."""
+        above = self.source.count("\n") - self.rewritten.body.rstrip("\n").count("\n") - 1
+        return (self.captured.function.__code__.co_firstlineno,) * above + self.rewritten.origins
+
+    @lazy
+    def filename(self) -> str:
+        """A name under which `pdb` and tracebacks find the lines of `source`."""
+        lines = io.StringIO(self.source).readlines()
+        filename, count = f"<rewritten {self.rewritten.entry}>", 1
+        while linecache.getlines(filename) not in ([], lines):
+            count += 1
+            filename = f"<rewritten {self.rewritten.entry} {count}>"
+        linecache.cache[filename] = (len(self.source), None, lines, filename)
+        return filename
 
     def assembly(self) -> str:
         """The machine code of the entry and of all that it calls."""
@@ -93,6 +137,9 @@ class Specialisation:
 
     @lazy
     def _native(self) -> dict[str, Any]:
+        return self._linked(self._at_users_lines(), self.captured.filename)
+
+    def _linked(self, module: ast.Module, filename: str) -> dict[str, Any]:
         with internals.compiling():
             internals.load_extensions()
             runtime.prepare()
@@ -100,35 +147,25 @@ class Specialisation:
             if self._calls_itself():
                 helpers.note_recursion()
             namespace = {LINKER: Linker(helpers, entry, self._declared)}
-            module = self._at_users_lines()
-            exec(compile(module, self.captured.filename, "exec", dont_inherit=True), namespace)
+            exec(compile(module, filename, "exec", dont_inherit=True), namespace)
             dispatcher: Any = namespace[entry]
             helpers.itself.dispatcher, dispatcher.provide = dispatcher, self._provide
             return namespace
 
     @lazy
     def _interpreted(self) -> dict[str, Any]:
-        lines = io.StringIO(self.source).readlines()
-        filename, count = f"<rewritten {self.rewritten.entry}>", 1
-        while linecache.getlines(filename) not in ([], lines):
-            count += 1
-            filename = f"<rewritten {self.rewritten.entry} {count}>"
-        linecache.cache[filename] = (len(self.source), None, lines, filename)
-        namespace: dict[str, Any] = {LINKER: lambda function: function}
-        exec(compile(self.source, filename, "exec", dont_inherit=True), namespace)
-        entry, original = namespace[self.rewritten.entry], self.captured.function
+        namespace: dict[str, Any] = {LINKER: lambda function: interpreted(function, self.options)}
+        exec(compile(self.source, self.filename, "exec", dont_inherit=True), namespace)
+        entry, original = inspect.unwrap(namespace[self.rewritten.entry]), self.captured.function
         entry.__defaults__, entry.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
         return namespace
 
     def _at_users_lines(self) -> ast.Module:
         module = ast.parse(self.source)
-        body = self.rewritten.body.rstrip("\n")
-        above = self.source.count("\n") - body.count("\n") - 1
-        origins = (self.captured.function.__code__.co_firstlineno,) * above + self.rewritten.origins
         node: Any
         for node in ast.walk(module):
             if hasattr(node, "lineno"):
-                node.lineno = node.end_lineno = line = origins[node.lineno - 1]
+                node.lineno = node.end_lineno = line = self.origins[node.lineno - 1]
                 text = "".join(self.captured.lines[line - 1 : line]).encode()
                 node.col_offset, node.end_col_offset = len(text) - len(text.lstrip()), len(text)
         return module

@@ -6,10 +6,13 @@ and a run of elements goes from it along the last axis. Element `k` of a run is 
 
 `load_word` and `store_word` are right for any run. LLVM vectorises the other two forms:
 
-    if is_contiguous(a, i) and is_aligned(out, i):
-        target = words(out, i, n // 64)
-        for k in range(n // 64):
-            target[k] = ~word_at(a, i, k)
+    count = min(n // 64, whole_words(a, i), aligned_words(out, i))
+    target = words(out, i, count)
+    for k in range(count):
+        target[k] = ~word_at(a, i, k)
+
+A run whose other indices lie outside the array is empty, since a word may be read for elements
+that a test in the user's loop would have skipped.
 """
 
 from __future__ import annotations
@@ -23,15 +26,16 @@ import numpy as np
 from ast_tools.packed import PackedArray
 
 __all__ = [
+    "aligned_words",
+    "bit_at",
     "head_length",
-    "is_aligned",
-    "is_contiguous",
-    "leading_zeros",
     "load_word",
     "low_bits",
+    "placed",
     "popcount",
+    "spread",
     "store_word",
-    "trailing_zeros",
+    "whole_words",
     "word_at",
     "words",
 ]
@@ -52,14 +56,19 @@ def popcount(word: Any) -> np.int64:
     return np.int64((int(word) & _ALL).bit_count())
 
 
-def trailing_zeros(word: Any) -> np.int64:
-    """The place of the lowest set bit, or 64."""
-    return popcount(~int(word) & int(word) - 1)
+def spread(flag: Any) -> np.uint64:
+    """A word with every bit set if `flag` is true, and with none if not."""
+    return np.uint64(_ALL if flag else 0)
 
 
-def leading_zeros(word: Any) -> np.int64:
-    """The clear bits above the highest set one, or 64."""
-    return np.int64(64 - (int(word) & _ALL).bit_length())
+def placed(flag: Any, lane: int) -> np.uint64:
+    """A word with the truth of `flag` in one bit, from 0 to 63, and zeros elsewhere."""
+    return np.uint64(bool(flag) << int(lane))
+
+
+def bit_at(word: Any, lane: int) -> np.bool_:
+    """Whether this bit, from 0 to 63, is set."""
+    return np.bool_(int(word) >> int(lane) & 1)
 
 
 def load_word(array: Any, index: Index, count: int = 64) -> np.uint64:
@@ -84,21 +93,21 @@ def store_word(array: Any, index: Index, word: Any, mask: Any = _ALL) -> None:
     row[lanes.astype(int) + start] = np.uint64(int(word) & _ALL) >> lanes & np.uint64(1)
 
 
-def is_contiguous(array: Any, index: Index) -> bool:
-    """Whether the run is neighbouring bits, as `word_at` needs. Never so for a plain array."""
+def whole_words(array: Any, index: Index) -> int:
+    """How many words `word_at` can read from a run: none unless it is neighbouring bits."""
     row, start = _split(array, index)
-    return isinstance(row, PackedArray) and start >= 0 and row._view.is_contiguous()
+    return max(len(row) - start, 0) // 64 if _is_contiguous(row, start) else 0
 
 
 def head_length(array: Any, index: Index) -> int:
     """How many elements of a contiguous run, 0 to 7, come before it is aligned; 0 for any other."""
     row, start = _split(array, index)
-    return -(row._view.offset + start) % 8 if is_contiguous(row, start) else 0
+    return -(row._view.offset + start) % 8 if _is_contiguous(row, start) else 0
 
 
-def is_aligned(array: Any, index: Index) -> bool:
-    """Whether the run is contiguous and starts on a byte, as `words` needs."""
-    return is_contiguous(array, index) and head_length(array, index) == 0
+def aligned_words(array: Any, index: Index) -> int:
+    """How many words of a run `words` can give: none unless it also starts on a byte."""
+    return 0 if head_length(array, index) else whole_words(array, index)
 
 
 def word_at(array: Any, index: Index, number: int) -> np.uint64:
@@ -107,7 +116,7 @@ def word_at(array: Any, index: Index, number: int) -> np.uint64:
     Compiled code checks nothing: all 64 must lie inside the row.
     """
     row, start = _split(array, index)
-    if not (is_contiguous(row, start) and 0 <= number < (len(row) - start) // 64):
+    if not 0 <= number < whole_words(row, start):
         raise ValueError("word_at needs a contiguous run that lies inside its row")
     return load_word(row, start + 64 * int(number))
 
@@ -115,7 +124,7 @@ def word_at(array: Any, index: Index, number: int) -> np.uint64:
 def words(array: Any, index: Index, count: int) -> np.ndarray:
     """The first `count` words of an aligned run, as a `uint64` view of the storage."""
     row, start = _split(array, index)
-    if count and not (is_aligned(row, start) and 0 < count <= (len(row) - start) // 64):
+    if not 0 <= count <= aligned_words(row, start):
         raise ValueError(_NO_WORDS)
     return row[start : start + 64 * count].storage.view("<u8") if count else np.empty(0, np.uint64)
 
@@ -125,7 +134,13 @@ def _split(array: Any, index: Index) -> tuple[Any, int]:
     one_bit = array._bits == 1 if isinstance(array, PackedArray) else array.dtype == np.bool_
     if not one_bit or len(keys) != array.ndim:
         raise TypeError(_WRONG_ARRAY)
+    if not all(-size <= key < size for key, size in zip(keys[:-1], array.shape, strict=False)):
+        return np.empty(0, np.bool_), 0
     return array[keys[:-1]], operator.index(keys[-1])
+
+
+def _is_contiguous(row: Any, start: int) -> bool:
+    return isinstance(row, PackedArray) and start >= 0 and row._view.is_contiguous()
 
 
 def _lanes(row: Any, start: int, mask: Any) -> np.ndarray:

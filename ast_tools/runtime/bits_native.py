@@ -9,6 +9,7 @@ import numpy as np
 from numba.core import cgutils, types
 from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
+from numba.cpython import slicing
 
 from ast_tools.packed.native import memory
 from ast_tools.packed.native.access import require_mutable
@@ -20,15 +21,16 @@ from ast_tools.packed.native.views import byte_array, members
 from ast_tools.runtime.bits import (
     _NO_WORDS,
     _WRONG_ARRAY,
+    aligned_words,
+    bit_at,
     head_length,
-    is_aligned,
-    is_contiguous,
-    leading_zeros,
     load_word,
     low_bits,
+    placed,
     popcount,
+    spread,
     store_word,
-    trailing_zeros,
+    whole_words,
     word_at,
     words,
 )
@@ -46,7 +48,7 @@ def _check(array: Any, index: Any) -> None:
 
 @intrinsic
 def _row(typing: Any, array: Any, index: Any) -> Any:
-    """`_split` in compiled code."""
+    """`_split` in compiled code. In a row that does not exist, the run starts at the end."""
     *leading, last = members(index)
     lookup = typing.resolve_value_type(operator.getitem)
     key = types.BaseTuple.from_types(leading)
@@ -56,14 +58,21 @@ def _row(typing: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         is_tuple = isinstance(index, types.BaseTuple)
         *values, start = cgutils.unpack_tuple(builder, args[1]) if is_tuple else args[1:]
+        start = context.cast(builder, start, last, types.intp)
         if getitem:
+            shape = cgutils.unpack_tuple(
+                builder, context.make_helper(builder, array, args[0]).shape
+            )
+            for value, kind, size in zip(values, leading, shape, strict=False):
+                place = context.cast(builder, value, kind, types.intp)
+                place = slicing.fix_index(builder, place, size) if kind.signed else place
+                start = builder.select(builder.icmp_unsigned("<", place, size), start, shape[-1])
             keys = context.cast(
                 builder, context.make_tuple(builder, key, values), key, getitem.args[1]
             )
             row = context.get_function(lookup, getitem)(builder, (args[0], keys))
         else:
             row = impl_ret_borrowed(context, builder, array, args[0])
-        start = context.cast(builder, start, last, types.intp)
         return context.make_tuple(builder, result, [row, start])
 
     return result(array, index), emit
@@ -83,7 +92,7 @@ def _word_view(typing: Any, storage: Any, byte: Any, count: Any) -> Any:
 
 
 def _compiled(function: Any) -> Any:
-    return overload(function, jit_options={"_nrt": False})
+    return overload(function, jit_options={"_nrt": False, "boundscheck": False})
 
 
 @_compiled(low_bits)
@@ -96,14 +105,19 @@ def _popcount(word: Any) -> Any:
     return lambda word: memory.ctpop(word)
 
 
-@_compiled(trailing_zeros)
-def _trailing_zeros(word: Any) -> Any:
-    return lambda word: memory.cttz(word)
+@_compiled(spread)
+def _spread(flag: Any) -> Any:
+    return lambda flag: ONES if flag else np.uint64(0)
 
 
-@_compiled(leading_zeros)
-def _leading_zeros(word: Any) -> Any:
-    return lambda word: memory.ctlz(word)
+@_compiled(placed)
+def _placed(flag: Any, lane: Any) -> Any:
+    return lambda flag, lane: np.uint64(bool(flag)) << np.uint64(lane)
+
+
+@_compiled(bit_at)
+def _bit_at(word: Any, lane: Any) -> Any:
+    return lambda word, lane: bool(word >> np.uint64(lane) & np.uint64(1))
 
 
 @memory.leaf
@@ -159,15 +173,15 @@ def _store_word(array: Any, index: Any, word: Any, mask: Any = ONES) -> Any:
     return to_bits if is_packed(array) else to_bytes
 
 
-@_compiled(is_contiguous)
-def _is_contiguous(array: Any, index: Any) -> Any:
+@_compiled(whole_words)
+def _whole_words(array: Any, index: Any) -> Any:
     _check(array, index)
 
-    def check(array: Any, index: Any) -> bool:
+    def measure(array: Any, index: Any) -> int:
         row, start = _row(array, index)
-        return start >= 0 and row._contiguous
+        return max(len(row) - start, 0) >> 6 if start >= 0 and row._contiguous else 0
 
-    return check if is_packed(array) else lambda array, index: False
+    return measure if is_packed(array) else lambda array, index: 0
 
 
 @_compiled(head_length)
@@ -181,9 +195,9 @@ def _head_length(array: Any, index: Any) -> Any:
     return measure if is_packed(array) else lambda array, index: 0
 
 
-@_compiled(is_aligned)
-def _is_aligned(array: Any, index: Any) -> Any:
-    return lambda array, index: is_contiguous(array, index) and head_length(array, index) == 0
+@_compiled(aligned_words)
+def _aligned_words(array: Any, index: Any) -> Any:
+    return lambda array, index: 0 if head_length(array, index) else whole_words(array, index)
 
 
 @_compiled(word_at)
@@ -204,7 +218,7 @@ def _words(array: Any, index: Any, count: Any) -> Any:
 
     def of_bits(array: Any, index: Any, count: Any) -> Any:
         row, start = _row(array, index)
-        if count and not (is_aligned(row, start) and 0 < count <= len(row) - start >> 6):
+        if not 0 <= count <= aligned_words(array, index):
             raise ValueError(_NO_WORDS)
         return _word_view(row._storage, row._offset + start >> 3, count)
 

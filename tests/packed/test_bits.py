@@ -43,14 +43,28 @@ def test_load_and_store(run, convert):
                 np.testing.assert_array_equal(array, plain)
 
 
-def test_counting():
-    def counts(w, n):
-        return bits.popcount(w), bits.trailing_zeros(w), bits.leading_zeros(w), bits.low_bits(n)
+def test_single_words():
+    def facts(w, n):
+        return bits.popcount(w), bits.low_bits(n), bits.spread(n), bits.bit_at(w, n & 63)
 
-    for run in (counts, njit(counts)):
-        assert run(np.uint64(0), -1) == (0, 64, 64, 0)
-        assert run(np.uint64(ALL), 64) == (64, 0, 0, ALL)
-        assert run(np.uint64(0b101000), 3) == (2, 3, 58, 7)
+    def place(flag, lane):
+        return bits.placed(flag, lane)
+
+    for wrap in (lambda function: function, njit):
+        run = wrap(facts)
+        assert run(np.uint64(0), -1) == (0, 0, ALL, False)
+        assert run(np.uint64(ALL), 64) == (64, ALL, ALL, True)
+        assert run(np.uint64(0b101000), 3) == (2, 7, ALL, True)
+        assert run(np.uint64(0b101000), 0) == (2, 0, 0, False)
+        assert [*map(wrap(place), (6, 0), (63, 5))] == [2**63, 0]
+
+
+@pytest.mark.parametrize("run", [exchange, exchange.py_func], ids=["numba", "cpython"])
+@pytest.mark.parametrize("row", [2, -3])
+def test_a_row_outside_the_array_is_empty(run, row):
+    array = pack(np.ones((4, 100), bool))
+    assert run(array[1:3], (row, 0), 64, np.uint64(0), np.uint64(ALL)) == (0, 0)
+    assert array.all()
 
 
 @njit
@@ -64,7 +78,7 @@ def count_shifted(a, b, n):
 @njit
 def invert(a, out):
     head = bits.head_length(out, 0)
-    if not (bits.is_contiguous(a, head) and bits.is_aligned(out, head)):
+    if not (bits.whole_words(a, head) and bits.aligned_words(out, head)):
         return -1
     target = bits.words(out, head, (len(a) - head) // 64)
     for k in range(len(target)):

@@ -1,4 +1,4 @@
-"""Reads and writes runs of bits in a byte array, touching only the bytes that hold them."""
+"""Reads and writes runs of bits in a byte array, never touching a byte outside it."""
 
 from __future__ import annotations
 
@@ -19,15 +19,16 @@ leaf = register_jitable(_nrt=False)
 
 
 def emit_merge(builder: Any, pointer: Any, value: Any, mask: Any) -> None:
-    """Give the masked bits of a byte these values, atomically, unless they have them already."""
-    first = builder.load_atomic(pointer, "monotonic", 1)
+    """Give the masked bits of a byte or an aligned word these values, atomically."""
+    kind = value.type
+    first = builder.load_atomic(pointer, "monotonic", kind.width // 8)
     entry = builder.block
     check, swap, done = (builder.append_basic_block(name) for name in ("check", "swap", "done"))
     builder.branch(check)
     builder.position_at_end(check)
-    old = builder.phi(BYTE)
+    old = builder.phi(kind)
     change = builder.and_(builder.xor(old, value), mask)
-    builder.cbranch(builder.icmp_unsigned("==", change, BYTE(0)), done, swap)
+    builder.cbranch(builder.icmp_unsigned("==", change, kind(0)), done, swap)
     builder.position_at_end(swap)
     outcome = builder.cmpxchg(pointer, old, builder.xor(old, change), "monotonic")
     old.add_incoming(first, entry)
@@ -50,6 +51,22 @@ def _merge_byte(typing: Any, storage: Any, byte: Any, value: Any, mask: Any) -> 
 
 
 @intrinsic
+def _merge_word(typing: Any, storage: Any, byte: Any, value: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        emit_merge(builder, _pointer(context, builder, signature, args, WORD), *args[2:])
+
+    return types.none(storage, types.intp, types.uint64, types.uint64), emit
+
+
+@intrinsic
+def _address(typing: Any, storage: Any, byte: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(_pointer(context, builder, signature, args, BYTE), WORD)
+
+    return types.int64(storage, types.intp), emit
+
+
+@intrinsic
 def load64(typing: Any, storage: Any, byte: Any) -> Any:
     """Eight bytes, at any address."""
 
@@ -67,20 +84,14 @@ def _store64(typing: Any, storage: Any, byte: Any, word: Any) -> Any:
     return types.none(storage, types.intp, types.uint64), emit
 
 
-def _bit_counter(instruction: str, *flags: Any) -> Any:
-    def count(typing: Any, word: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(args[0], *flags)
+@intrinsic
+def ctpop(typing: Any, word: Any) -> Any:
+    """The number of set bits."""
 
-        return (types.int64(types.uint64), emit) if isinstance(word, types.Integer) else None
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
 
-    count.__name__ = instruction
-    return intrinsic(count)
-
-
-_ZERO_IS_DEFINED = ir.IntType(1)(0)
-ctpop = _bit_counter("ctpop")
-cttz, ctlz = _bit_counter("cttz", _ZERO_IS_DEFINED), _bit_counter("ctlz", _ZERO_IS_DEFINED)
+    return (types.int64(types.uint64), emit) if isinstance(word, types.Integer) else None
 
 
 @leaf
@@ -116,6 +127,14 @@ def write_bits(storage: Any, bit: int, word: Any, mask: Any) -> None:
     byte, shift = bit >> 3, np.uint64(bit & 7)
     if mask == ONES and not shift:
         _store64(storage, byte, word)
+        return
+    below = byte - (_address(storage, byte) & 7)
+    if below >= 0 and below + 16 <= len(storage):  # two atomic updates at most, in place of nine
+        place = np.uint64(bit - 8 * below)
+        _merge_word(storage, below, word << place, mask << place)
+        if place:
+            rest = np.uint64(64) - place
+            _merge_word(storage, below + 8, word >> rest, mask >> rest)
         return
     value, chosen, taken = np.uint8(word << shift), np.uint8(mask << shift), np.uint64(8) - shift
     while mask:

@@ -113,7 +113,7 @@ class Values:
         return not (varies or self.loop.variable in syntax.variables(node) or reads_memory(node))
 
     def run(self, node: ast.expr, start: ast.expr) -> tuple[ast.expr, ast.expr] | None:
-        """The array and the index at iteration `start`, if this element moves along a row of bits."""
+        """The array, and the index at iteration `start`, if this moves along a row of bits."""
         if not isinstance(node, ast.Subscript) or not is_one_bit(node) or is_array(node):
             return None
         array, index = node.value, syntax.indices(node)

@@ -91,8 +91,8 @@ def integer_of(node: ast.AST) -> int | None:
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
         value = integer_of(node.operand)
         return None if value is None else -value
-    value = node.value if isinstance(node, ast.Constant) else bound_to(node)
-    return value if type(value) is int else None
+    held = node.value if isinstance(node, ast.Constant) else bound_to(node)
+    return held if type(held) is int else None
 
 
 def same(first: ast.AST, second: ast.AST) -> bool:

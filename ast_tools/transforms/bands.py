@@ -7,30 +7,41 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ast_tools import ir, syntax
-from ast_tools.analysis import flow, integers, ranges
-from ast_tools.analysis.affine import Affine, Symbol, alternatives, applied, at_most, every
-from ast_tools.analysis.dependences import Nest
+from ast_tools.analysis import flow, ranges, scalars
+from ast_tools.analysis.dependences import Nest, Upset
 from ast_tools.analysis.integers import Level, evaluate
 from ast_tools.errors import UnsupportedError
 from ast_tools.transforms.names import Names, find, is_called, split_labels
 
 
-def chains(function: ir.Function, names: Sequence[str], step: object) -> list[list[ir.For]]:
+def paths(block: Sequence[ir.Statement], names: Sequence[str]) -> list[list[ir.For]]:
     """Each run of nested loops from an outermost named loop to a named one that has none inside.
 
-    Where runs share a loop, the one with the most named loops, and then the deepest, is kept.
+    Those with the most named loops, and then the deepest, come first.
     """
-    named = [loop for name in names for loop in find(function, name, step)]
+    named = [loop for loop in ir.loops(block) if any(is_called(loop, name) for name in names)]
     found = []
-    for loop in ir.loops(function.body):
-        if loop in named and not any(inner in named for inner in ir.loops(loop.body)):
-            around = [s for s in function.ancestors(loop) if isinstance(s, ir.For)] + [loop]
+    for loop in named:
+        if not any(inner in named for inner in ir.loops([loop])[1:]):
+            around = [s for s, _ in ir.route(tuple(block), loop) if isinstance(s, ir.For)] + [loop]
             found.append(around[min(at for at, s in enumerate(around) if s in named) :])
     found.sort(key=lambda chain: (-sum(x in named for x in chain), -len(ir.loops(chain[-1].body))))
+    return found
+
+
+def chains(function: ir.Function, names: Sequence[str], step: object) -> list[list[ir.For]]:
+    """The first of the `paths` in each nest."""
+    for name in names:
+        find(function, name, step)
     kept: dict[ir.For, list[ir.For]] = {}
-    for chain in found:
+    for chain in paths(function.body, names):
         kept.setdefault(chain[0], chain)
     return sorted(kept.values(), key=lambda chain: chain[0].line)
+
+
+def ending_at(function: ir.Function, last: ir.For, length: int) -> list[ir.For]:
+    """A chain as it stands after a rewrite, which gives the loops round it a new identity."""
+    return [*(s for s in function.ancestors(last) if isinstance(s, ir.For)), last][-length:]
 
 
 def chosen(loop: ir.For, sizes: Sequence[tuple[str, object]]) -> object | None:
@@ -49,8 +60,13 @@ def level_of(loop: ir.Loop) -> Level:
     return Level(loop, next(evaluate(loop.index).symbols()), *map(evaluate, loop.bounds))
 
 
-def hull(loop: ir.Loop, around: Sequence[ir.Loop], summary: str) -> tuple[ast.expr, ast.expr]:
-    """A start and a stop that cover the loop's range in every iteration of the loops around it."""
+def hull(
+    loop: ir.Loop, around: Sequence[ir.Loop], summary: str, aligned: bool = True
+) -> tuple[ast.expr, ast.expr]:
+    """A start and a stop that cover the loop's range in every iteration of the loops around it.
+
+    `aligned`: each of the loop's indices must be a whole number of steps from that start.
+    """
     variables = {outer.variable for outer in around}
     ends = []
     for bound, is_stop in ((loop.start, False), (loop.stop, True)):
@@ -59,122 +75,52 @@ def hull(loop: ir.Loop, around: Sequence[ir.Loop], summary: str) -> tuple[ast.ex
             continue
         levels, rising = [level_of(outer) for outer in around], (loop.stride or 0) > 0
         found = ranges.extreme(evaluate(bound), levels, highest=is_stop == rising)
-        usable = loop.stride and (is_stop or abs(loop.stride) == 1) and ranges.is_computable(found)
-        if found is None or not usable or syntax.variables(found.node()) & variables:
-            raise _irregular(loop, summary)
+        usable = loop.stride and (is_stop or abs(loop.stride) == 1 or not aligned)
+        if found is None or not usable or not ranges.is_computable(found):
+            raise irregular(loop, summary)
+        if syntax.variables(found.node()) & variables:
+            raise irregular(loop, summary)
         ends.append(found.node())
     return ends[0], ends[1]
 
 
-def _irregular(loop: ir.Loop, summary: str) -> UnsupportedError:
+def irregular(loop: ir.For, summary: str) -> UnsupportedError:
     return UnsupportedError(
         summary,
         loop.span,
-        f"The range of `{loop.name}` depends on an outer loop in a way that cannot be turned round.",
-        "Use a step of 1, and bounds that add up multiples of the outer indices.",
+        f"The range of `{loop.name}` changes within the nest in a way that cannot be turned round.",
+        "Use a constant step, and bounds that add up multiples of the outer indices.",
     )
 
 
 def strip_mined(
     loop: ir.Loop, size: ast.expr, around: Sequence[ir.Loop], names: Names, summary: str
 ) -> tuple[ir.Loop, ir.Loop]:
-    """A loop over tiles of `size` iterations that can stand outside `around`, and one over a tile."""
-    start, stop = hull(loop, around, summary)
+    """A loop over tiles of `size` iterations that can stand outside `around`, and one in a tile."""
+    start, stop = hull(loop, around, summary, aligned=False)
     step = syntax.times(size, loop.step)
     outer = ir.Loop(
         ir.index_target(names.new(f"{loop.name}_outer")), start, stop, step,
         body=(), labels=split_labels(loop, "outer"), span=loop.span, line=loop.line,
     )  # fmt: skip
-    first, end = outer.index, syntax.add(outer.index, step)
+    first: ast.expr = outer.index
+    end = syntax.add(first, step)
     if loop.stride is None:
         text = "min(end, stop) if step > 0 else max(end, stop)"
         end = syntax.expression(text, end=end, stop=loop.stop, step=loop.step)
-    else:
-        early, late = ("min", "max") if loop.stride > 0 else ("max", "min")
-        end = syntax.call(syntax.expression(early), end, loop.stop, fact=syntax.INT64)
-        if start is not loop.start:
-            first = syntax.call(syntax.expression(late), first, loop.start, fact=syntax.INT64)  # type: ignore[assignment]
+        return outer, replace(renamed_inner(loop), start=first, stop=end)
+    early, late = ("min", "max") if loop.stride > 0 else ("max", "min")
+    end = syntax.call(syntax.expression(early), end, loop.stop, fact=syntax.INT64)
+    if start is not loop.start:
+        sign = 1 if loop.stride > 0 else -1
+        lag = (evaluate(loop.start) - evaluate(start)) * sign % abs(loop.stride)
+        first = (evaluate(first) + lag * sign).node()
+        first = syntax.call(syntax.expression(late), first, loop.start, fact=syntax.INT64)
     return outer, replace(renamed_inner(loop), start=first, stop=end)
 
 
 def renamed_inner(loop: ir.Loop) -> ir.Loop:
     return replace(loop, labels=split_labels(loop, "inner"), aliases=loop.labels + loop.aliases)
-
-
-def reordered(
-    nest: Nest, old: Sequence[ir.Loop], new: Sequence[ir.Loop], summary: str
-) -> list[ir.Loop]:
-    """The headers `new`, a permutation of `old`, with bounds that visit the same points."""
-    variables = {loop.variable for loop in old}
-    used = syntax.variables(*(bound for loop in old for bound in loop.bounds)) & variables
-    linked = [x for x in old if x.variable in used or syntax.variables(*x.bounds) & variables]
-    levels = {loop: level_of(loop) for loop in linked}
-    gaps = [gap for level in levels.values() for gap in _gaps(level, summary)]
-    ordered = [levels[loop] for loop in new if loop in levels]
-    own: dict[Level, list[Affine]] = {}
-    for level in reversed(ordered):  # Fourier-Motzkin elimination
-        slopes = {gap: gap.slope(level.symbol) for gap in gaps}
-        if None in slopes.values():
-            raise _irregular(level.loop, summary)  # type: ignore[arg-type]
-        own[level] = [gap for gap, slope in slopes.items() if slope]
-        lower = [(gap, slope) for gap, slope in slopes.items() if slope and slope > 0]
-        upper = [(gap, slope) for gap, slope in slopes.items() if slope and slope < 0]
-        derived = [low * -down + high * up for low, up in lower for high, down in upper]
-        gaps = list(dict.fromkeys([gap for gap, slope in slopes.items() if not slope] + derived))
-    headers, known = {}, []
-    for at, level in enumerate(ordered):
-        kept = list(own[level])
-        for gap in reversed(own[level]):
-            others = [other for other in kept if other is not gap]
-            side = [
-                x for x in others if x.factor_of(level.symbol) * gap.factor_of(level.symbol) > 0
-            ]
-            rest = every(at_most(0, other) for other in known + others)
-            if side and not nest.possible(rest & ~at_most(0, gap)):
-                kept = others
-        known += kept
-        headers[level.loop] = _header(level, kept, [x.symbol for x in ordered[at + 1 :]], summary)
-    return [headers.get(loop, loop) for loop in new]
-
-
-def _gaps(level: Level, summary: str) -> list[Affine]:
-    """Values that are not negative, exactly where the index is between its bounds."""
-    if not level.is_exact:
-        raise _irregular(level.loop, summary)  # type: ignore[arg-type]
-    sign = 1 if level.step.constant > 0 else -1
-    ends = (level.index - level.start) * sign, (level.stop - level.index) * sign - 1
-    return [gap for end in ends for gap in alternatives(end, "min")]
-
-
-def _header(level: Level, gaps: list[Affine], inner: list[Symbol], summary: str) -> ir.Loop:
-    loop = level.loop
-    assert isinstance(loop, ir.Loop) and loop.stride
-    lows, highs = [], []
-    for gap in gaps:
-        slope = gap.factor_of(level.symbol)
-        rest = gap - level.index * slope
-        if slope > 0:
-            lows.append((-rest + slope - 1) // slope)
-        else:
-            highs.append(rest // -slope)
-    stride = abs(loop.stride)
-    if loop.stride > 0:
-        start, stop = applied("max", lows), applied("min", [high + 1 for high in highs])
-    else:
-        start, stop = applied("min", highs), applied("max", [low - 1 for low in lows])
-    if stride > 1:
-        anchor = Affine(tuple(t for t in level.start.terms if t[1] % stride), level.start.constant)
-        if any(anchor.depends_on(symbol) for symbol in inner):
-            raise _irregular(loop, summary)
-        kind = "max" if loop.stride > 0 else "min"
-        parts = [part - anchor for part in alternatives(start, kind)]
-        rounded = [(part + (stride - 1) * (loop.stride > 0)) // stride * stride for part in parts]
-        start = applied(kind, [anchor + part for part in rounded])
-    return replace(
-        loop,
-        start=loop.start if start == level.start else start.node(),
-        stop=loop.stop if stop == level.stop else stop.node(),
-    )
 
 
 def is_rectangular(chain: Sequence[ir.Loop]) -> bool:
@@ -183,12 +129,23 @@ def is_rectangular(chain: Sequence[ir.Loop]) -> bool:
 
 
 def require_settled(chain: Sequence[ir.Loop], summary: str) -> None:
-    """The bounds of a perfect nest may depend on its indices, but on nothing else that it assigns."""
-    indices = {loop.variable for loop in chain}
-    changed = flow.assigned(chain[-1].body)
+    """The bounds of a chain may depend on its outer indices, but on nothing else it assigns."""
+    changed = flow.assigned(chain[:1])
     for loop in chain:
-        known = all(
-            flow.is_settled(b, changed) and not integers.evaluate(b).is_opaque for b in loop.bounds
-        )
-        if not known or len(indices) < len(chain):
-            raise _irregular(loop, summary)
+        if not all(flow.is_settled(b, changed) and not evaluate(b).is_opaque for b in loop.bounds):
+            raise irregular(loop, summary)
+        changed.discard(loop.variable)
+
+
+def require_new_order(
+    nest: Nest, chain: Sequence[ir.Loop], upset: Upset, summary: str
+) -> tuple[ir.Guard, ...]:
+    """Refuse, or give the guards under which a perfect nest may run its points in a new order."""
+    live = flow.live_after(nest.function, chain[0])
+    if is_rectangular(chain):  # Its last point is the last in any order.
+        live -= flow.always_assigned(chain[-1].body)
+    scalars.require_order_free(nest, chain[0], summary, live)
+    scalars.require_order_free(nest, chain[-1], summary, set())
+    outer, inner = chain[0].name, chain[-1].name
+    remedy = f'Skew the inner loop by the outer one first, as in skew("{inner}", "{outer}").'
+    return nest.require(upset, summary, remedy)

@@ -1,7 +1,7 @@
 """Making a run of nested loops perfect, so that its loops can change places.
 
-A statement between the loops is repeated inside them if that is harmless. Otherwise it gets loops
-of its own, and a variable that then passes from one nest to another becomes an array.
+What `sinking` leaves between the loops gets loops of its own, and a variable that then passes from
+one nest to another becomes an array.
 
 for j in range(n):                  total_all = np.empty(n)
     total = 0.0                     for j in range(n):
@@ -9,129 +9,79 @@ for j in range(n):                  total_all = np.empty(n)
         total += a[k, j]            for j in range(n):
                                         for k in range(m):
                                             total_all[j] += a[k, j]
+
+Where a dependence forbids that, as in a factorisation, the statement can instead run in one more
+iteration of the inner loop.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, scalars
 from ast_tools.analysis.accesses import Access
-from ast_tools.analysis.affine import FALSE, Condition
-from ast_tools.analysis.dependences import Nest, earlier
-from ast_tools.errors import UnsupportedError
-from ast_tools.facts import Type
-from ast_tools.transforms import bands, copies, guarding, prepare
+from ast_tools.analysis.affine import FALSE, TRUE, Condition, applied, at_most, equal
+from ast_tools.analysis.dependences import Nest, Upset, earlier
+from ast_tools.errors import DependenceError, TransformError, UnsupportedError
+from ast_tools.transforms import bands, bounds, guarding, prepare, scalar_expansion, sinking
 from ast_tools.transforms.names import Names
+
+Perfected = tuple[ir.Function, list[ir.Loop], list[ir.Statement]]
+_REMEDY = "The statements between the loops cannot have loops of their own: move or fuse them."
 
 
 @dataclass(frozen=True)
 class _Piece:
     depth: int  # how many loops of the chain stand round it
     body: ir.Block
+    side: int = 0  # -1 before the innermost loop, 1 after it
+
+
+def rearranged(
+    function: ir.Function,
+    chain: Sequence[ir.For],
+    summary: str,
+    action: Callable[[ir.Function, list[ir.Loop]], ir.Function],
+) -> tuple[ir.Function, list[ir.Statement]]:
+    """Apply an action to the chain once it is perfect. Also gives the nests that were split off."""
+    try:
+        function, loops, others = perfected(function, chain, summary)
+    except DependenceError as refusal:
+        try:
+            function, loops, others = perfected(function, chain, summary, embed=True)
+            return action(function, loops), others
+        except TransformError:
+            raise refusal from None  # It speaks only of iterations that the user wrote.
+    return action(function, loops), others
 
 
 def perfected(
-    function: ir.Function, chain: Sequence[ir.For], summary: str
-) -> tuple[ir.Function, list[ir.Loop], list[ir.Statement]]:
-    """The function, its now perfect chain, and the nests that were split off."""
-    prepare.require_unmapped(chain[0], summary)
-    function = guarding.guarded(function, [chain[0]])
-    for outer, inner in zip(chain, [*chain[1:], None], strict=True):
-        scalars.forbid_jumps(outer, summary, () if inner else (ast.Continue,))
-        if inner and inner not in outer.body or outer.orelse and len(chain) > 1:
-            raise UnsupportedError(
-                summary,
-                (inner or outer).span,
-                "A branch, a `while` or an `else` stands between the loops.",
-                "Move the test into the innermost loop, or out of the nest.",
-            )
-    loops: list[ir.Loop] = []
+    function: ir.Function, chain: Sequence[ir.For], summary: str, embed: bool = False
+) -> Perfected:
+    """The function, its now perfect chain, and the nests that were split off.
+
+    `embed`: a statement that cannot be split off goes into an extra iteration of the inner loops.
+    """
+    prepare.require_movable(function, chain[0], summary)
     for loop in chain:
-        function, settled = prepare.prepared(function, loop, summary)
-        loops = [s for s in function.ancestors(settled) if isinstance(s, ir.Loop)]
-        loops = [*loops[len(loops) - chain.index(loop) :], settled]
-    root = _sunk(function, loops)
-    function = function.replacing([loops[0]], [root[0]])
-    bands.require_settled(root, summary)
-    pieces = _pieces(root)
+        prepare.counted_loop(loop, summary)
+        if loop.orelse and len(chain) > 1:
+            cause = f"The `else` of loop `{loop.name}` needs a place where that loop ends."
+            raise UnsupportedError(summary, loop.span, cause, "Move it to after the loop.")
+    scalars.forbid_jumps(chain[-1], summary, (ast.Continue,))
+    function, chain = sinking.unbranched(guarding.guarded(function, chain[:1]), chain, summary)
+    for loop in chain:
+        function, last = prepare.prepared(function, loop, summary)
+    loops = [prepare.counted_loop(x, summary) for x in bands.ending_at(function, last, len(chain))]
+    function, loops = sinking.hoisted(*sinking.sunk(function, loops))
+    bands.require_settled(loops, summary)
+    pieces = _pieces(loops)
     if len(pieces) == 1:
-        return function, root, []
-    return _distributed(function, root, pieces, summary)
-
-
-def _sunk(function: ir.Function, chain: list[ir.Loop]) -> list[ir.Loop]:
-    """Move each harmless assignment that precedes an inner loop to the top of the innermost."""
-    headers, moved = list(chain), []
-    around: list[tuple[ir.Block, ir.Block]] = []
-    live = flow.live_after(function, chain[0]) | flow.carried(chain[0])
-    written = {
-        access.base.name for access in Nest(function, chain[:1]).effects.accesses if access.writes
-    }
-    for depth, (outer, inner) in enumerate(zip(chain, chain[1:], strict=False)):
-        at = outer.body.index(inner)
-        kept: list[ir.Statement] = []
-        for statement in outer.body[:at]:
-            made = flow.assigned([statement])
-            others = ir.replaced((chain[0],), [statement], ())
-            inputs = flow.read([statement])
-            steady = not inputs & flow.assigned(outer.body[outer.body.index(statement) :])
-            if not (steady and _is_repeatable(function, statement, written)) or made & (
-                live | flow.assigned(others)
-            ):
-                kept.append(statement)
-                continue
-            moved.append(statement)
-            value = statement.node.value  # type: ignore[attr-defined]
-            if len(made) == 1 and flow.is_settled(value, ()):
-                values = dict.fromkeys(made, value)
-                for below in range(depth + 1, len(chain)):
-                    start, stop, step = (
-                        syntax.substitute(b, values) for b in headers[below].bounds
-                    )
-                    headers[below] = replace(headers[below], start=start, stop=stop, step=step)
-        around.append((tuple(kept), outer.body[at + 1 :]))
-    if not moved:
-        return chain
-    body = _with_needed(moved, chain[-1].body)
-    rebuilt = [replace(headers[-1], body=body)]
-    for depth in reversed(range(len(around))):
-        visible = [s for s in moved if any(s in loop.body for loop in chain[: depth + 1])]
-        before, after = (_with_needed(visible, block) for block in around[depth])
-        if syntax.variables(*rebuilt[0].bounds) & flow.assigned(visible):
-            before = (*before, *ir.substitute(tuple(visible), {}))
-        rebuilt.insert(0, replace(headers[depth], body=(*before, rebuilt[0], *after)))
-    return rebuilt
-
-
-def _with_needed(moved: list[ir.Statement], block: ir.Block) -> ir.Block:
-    """The block, with each moved assignment that it needs put before its first use."""
-    for statement in reversed(moved):
-        made = flow.assigned([statement])
-        uses = [at for at, user in enumerate(block) if made & flow.read([user])]
-        if uses:
-            block = (*block[: uses[0]], replace(statement), *block[uses[0] :])
-    return block
-
-
-def _is_repeatable(function: ir.Function, statement: ir.Statement, written: set[str]) -> bool:
-    node = statement.node if isinstance(statement, ir.Simple) else None
-    if not isinstance(node, ast.Assign) or [type(target) for target in node.targets] != [ast.Name]:
-        return False
-    if scalars.may_raise(node.value, function.options):
-        return False
-    # Reading an element could see another value later, under this name or any other.
-    parts = [part for part in ast.walk(node.value) if isinstance(part, ast.Subscript | ast.Call)]
-    loads = [
-        p
-        for p in parts
-        if not flow.is_settled(p, ())
-        and not (isinstance(p, ast.Subscript) and (f := syntax.type_of(p)) and f.ndim)
-    ]
-    return not loads or not written and all(isinstance(part, ast.Subscript) for part in loads)
+        return function, loops, []
+    return _Distribution(function, loops, pieces, summary).result(embed)
 
 
 def _pieces(chain: Sequence[ir.Loop], depth: int = 1) -> list[_Piece]:
@@ -139,89 +89,156 @@ def _pieces(chain: Sequence[ir.Loop], depth: int = 1) -> list[_Piece]:
     if depth == len(chain):
         return [_Piece(depth, outer.body)]
     at = outer.body.index(chain[depth])
-    before, after = _Piece(depth, outer.body[:at]), _Piece(depth, outer.body[at + 1 :])
+    before, after = _Piece(depth, outer.body[:at], -1), _Piece(depth, outer.body[at + 1 :], 1)
     return [before] * bool(before.body) + _pieces(chain, depth + 1) + [after] * bool(after.body)
 
 
-def _distributed(
-    function: ir.Function, chain: list[ir.Loop], pieces: list[_Piece], summary: str
-) -> tuple[ir.Function, list[ir.Loop], list[ir.Statement]]:
-    nest = Nest(function, chain[:1])
-    place = {s: at for at, piece in enumerate(pieces) for s in ir.walk(piece.body)}
+class _Distribution:
+    def __init__(
+        self, function: ir.Function, chain: list[ir.Loop], pieces: list[_Piece], summary: str
+    ) -> None:
+        self.function, self.chain, self.pieces, self.summary = function, chain, pieces, summary
+        self.nest = Nest(function, chain[:1])
+        self.place = {s: at for at, piece in enumerate(pieces) for s in ir.walk(piece.body)}
+        self.guards: list[ir.Guard] = []
+        self.arrays: list[ir.Statement] = []
+        self.elements: dict[str, ast.expr] = {}
+        self.dropped: set[ir.Statement] = set()
 
-    def upset(first: Access, second: Access) -> Condition:
-        if place.get(first.statement, 0) <= place.get(second.statement, 0):
-            return FALSE
-        return earlier(first.shared_levels(second))
+    def result(self, embed: bool) -> Perfected:
+        root, (groups, core) = self.chain[0], self.groups(embed)
+        self.expand_variables()
+        nests: list[ir.Statement] = []
+        for group in groups:
+            pieces = [replace(piece, body=self.body_of(piece)) for piece in group]
+            if group is core:
+                at = len(self.arrays) + len(nests)
+                nests.append(self.embedded(pieces))
+            elif pieces := [piece for piece in pieces if piece.body]:
+                nests += self.apart(pieces)
+        new = ir.in_place_of(root, [*self.arrays, *nests])
+        function = guarding.guarded(self.function, [root], self.guards).replacing([root], new)
+        function = replace(function, private=function.private | flow.assigned(self.arrays))
+        if len(nests) > 1:
+            function = function.noting(root, "step", f"distributed into {len(nests)} nests")
+        if len(core) > 1:
+            text = "what stood between the loops runs in an extra iteration of the inner ones"
+            function = function.noting(root, "step", text)
+        for name, element in self.elements.items():
+            function = function.noting(root, "memory", f"`{name}` is kept in {syntax.key(element)}")
+        perfect = [x for x in ir.loops([new[at]]) if isinstance(x, ir.Loop)][: len(self.chain)]
+        return function, perfect, [nest for nest in new[len(self.arrays) :] if nest is not new[at]]
 
-    remedy = "The statements between the loops cannot be given loops of their own; move them."
-    guards = nest.require(upset, summary, remedy)
-    names, live = Names.at(function, chain[0]), flow.live_after(function, chain[0])
-    values: dict[str, ast.expr] = {}
-    arrays: list[ir.Statement] = []
-    for name in sorted(flow.assigned(chain[0].body) - {loop.variable for loop in chain}):
-        users = [piece for piece in pieces if scalars.mentions(piece.body, name)]
-        passed = any(name in flow.exposed(piece.body) for piece in users)
-        fold = scalars.folded(function, chain[0].body, name)
-        if len(users) < 2 or not (passed or name in live) or fold and fold.is_exact:
-            continue
-        depth = min(piece.depth for piece in users)
-        if name in live or name in flow.exposed(chain[depth - 1].body):
-            raise scalars.carried_error(nest, chain[depth - 1], name, summary, remedy)
-        allocation, values[name] = _expanded(name, chain[:depth], names, summary)
-        arrays.append(allocation)
-    nests = []
-    for at, piece in enumerate(pieces):
-        headers = chain[: piece.depth]
-        if piece.depth < len(chain):
-            headers = [
-                replace(x, comments=(), unrolled=None, vectorized=None, staged=()) for x in headers
-            ]
-        nests.append(bands.nested(headers, ir.substitute(piece.body, values)))
-        if piece.depth == len(chain):
-            core = at
-    new = ir.in_place_of(chain[0], [*arrays, *nests])
-    function = guarding.guarded(function, chain[:1], guards).replacing(chain[:1], new)
-    function = replace(function, private=function.private | flow.assigned(arrays))
-    function = function.noting(chain[0], "step", f"distributed into {len(pieces)} nests")
-    for name in values:
-        function = function.noting(chain[0], "memory", f"`{name}` is kept in an array between them")
-    perfect = ir.loops([new[len(arrays) + core]])[: len(chain)]
-    others = [nest for nest in new[len(arrays) :] if nest is not perfect[0]]
-    return function, perfect, others  # type: ignore[return-value]
+    def across(self, cut: int) -> Upset:
+        """A piece from `cut` on runs before one ahead of it, which a cut there would reverse."""
+
+        def upset(first: Access, second: Access) -> Condition:
+            crossing = self.place.get(second.statement, cut) < cut
+            if not crossing or self.place.get(first.statement, 0) < cut:
+                return FALSE
+            return earlier(first.shared_levels(second))
+
+        return upset
+
+    def groups(self, embed: bool) -> tuple[list[list[_Piece]], list[_Piece]]:
+        """The pieces that must share a nest, and the group of the innermost body among them."""
+        groups = [self.pieces[:1]]
+        for cut, piece in enumerate(self.pieces[1:], 1):
+            try:
+                self.guards += self.nest.require(self.across(cut), self.summary, _REMEDY)
+                groups.append([piece])
+            except DependenceError:
+                if not embed:
+                    raise
+                groups[-1].append(piece)
+        return groups, next(group for group in groups if any(not piece.side for piece in group))
+
+    def expand_variables(self) -> None:
+        root, indices = self.chain[0], [loop.variable for loop in self.chain]
+        names, live = Names.at(self.function, root), flow.live_after(self.function, root)
+        for name in sorted(flow.assigned(root.body)):
+            users = [piece for piece in self.pieces if scalars.mentions(piece.body, name)]
+            if name in indices:
+                self.require_own_index(name, indices.index(name), users, live)
+                continue
+            passed = any(name in flow.exposed(piece.body) for piece in users)
+            fold = scalars.folded(self.function, root.body, name)
+            if len(users) < 2 or not (passed or name in live) or fold and fold.is_exact:
+                continue
+            loops = self.chain[: min(piece.depth for piece in users)]
+            if name in flow.exposed(loops[-1].body):
+                raise scalars.carried_error(self.nest, loops[-1], name, self.summary, _REMEDY)
+            if name in live:
+                raise _read_afterwards(loops[-1], name, self.summary)
+            fact = scalar_expansion.type_of(name, loops[-1].body, self.summary)
+            if found := scalar_expansion.in_destination(self.nest, name, fact, loops):
+                self.elements[name] = found[0]
+                self.guards += found[1]
+                self.dropped.add(loops[-1].body[-1])
+            else:
+                array, self.elements[name] = scalar_expansion.in_new_array(
+                    name, fact, loops, names, self.summary
+                )
+                self.arrays.append(array)
+
+    def require_own_index(self, name: str, depth: int, users: list[_Piece], live: set[str]) -> None:
+        """Other statements may reuse an index's name, but not the value that its loop leaves."""
+        outside = [piece for piece in users if piece.depth <= depth]
+        if any(name in live or name in flow.exposed(piece.body) for piece in outside):
+            raise _read_afterwards(self.chain[depth], name, self.summary)
+
+    def body_of(self, piece: _Piece) -> ir.Block:
+        return ir.substitute(tuple(s for s in piece.body if s not in self.dropped), self.elements)
+
+    def apart(self, pieces: list[_Piece], depth: int = 0) -> ir.Block:
+        """Pieces from one side of the innermost loop, in copies of the loops round them."""
+        inside = [piece for piece in pieces if piece.depth > depth]
+        own = tuple(s for piece in pieces if piece.depth == depth for s in piece.body)
+        if not inside:
+            return own
+        loop = replace(
+            self.chain[depth], body=self.apart(inside, depth + 1),
+            comments=(), unrolled=None, vectorized=None, staged=(),
+        )  # fmt: skip
+        return (*own, loop) if pieces[0].side < 0 else (loop, *own)
+
+    def embedded(self, pieces: list[_Piece]) -> ir.Loop:
+        """One perfect nest, in which a loop starts one early, or ends one late, for a piece."""
+        if len(pieces) == 1:
+            return bands.nested(self.chain, pieces[0].body)
+        prover = bounds.Prover(self.function, self.chain[0], self.chain)
+        headers, reached, tests = [], TRUE, [TRUE] * len(pieces)
+        for depth, loop in enumerate(self.chain):
+            level, sign = bands.level_of(loop), loop.stride or 0
+            ends = {-1: level.start - sign, 1: level.stop}
+            if sides := {piece.side for piece in pieces if piece.depth <= depth}:
+                if abs(sign) != 1:
+                    raise bands.irregular(loop, self.summary)
+                if not prover.implies(reached, at_most(level.start * sign, level.stop * sign)):
+                    ends[1] = applied("max" if sign > 0 else "min", [level.start, level.stop])
+                start = ends[-1].node() if -1 in sides else loop.start
+                stop = (ends[1] + sign).node() if 1 in sides else ends[1].node()
+                loop = replace(loop, start=start, stop=stop, known=())
+            for at, piece in enumerate(pieces):
+                extra = piece.depth <= depth
+                tests[at] &= equal(level.index, ends[piece.side]) if extra else level.domain
+            headers.append(loop)
+            reached &= bands.level_of(loop).domain
+        body: ir.Block = ()
+        names = Names.at(self.function, self.chain[0])
+        for piece, test in zip(pieces, tests, strict=True):
+            # A loop in the piece may have reused the name of an index that is now round it.
+            reused = sorted(flow.assigned(piece.body) & {loop.variable for loop in self.chain})
+            renamed = {name: syntax.name(names.new(name)) for name in reused}
+            own = ir.substitute(piece.body, renamed)
+            body += bounds.only_if(prover.unproved(reached, test), own)
+        return bands.nested(headers, body)
 
 
-def _expanded(
-    name: str, loops: Sequence[ir.Loop], names: Names, summary: str
-) -> tuple[ir.Statement, ast.expr]:
-    """An array with an element for each iteration, and the element that replaces the variable."""
-    uses = scalars.mentions(loops[-1].body, name)
-    updated = {id(n.target) for n in ir.nodes(loops[-1].body) if isinstance(n, ast.AugAssign)}
-    facts = {syntax.type_of(n) for n in uses if isinstance(n.ctx, ast.Load) or id(n) in updated}
-    indexes = any(
-        isinstance(s, ir.For) and name in flow.binds(s.leaves[0]) for s in ir.walk(loops[-1].body)
+def _read_afterwards(loop: ir.Loop, name: str, summary: str) -> UnsupportedError:
+    return UnsupportedError(
+        summary,
+        loop.span,
+        f"`{name}` is read after loop `{loop.name}`, which will no longer leave that value in it.",
+        "Give it a new value after the loop, or use another name there.",
     )
-    indexes = indexes or any(
-        isinstance(n, ast.NamedExpr) and n.target.id == name for n in ir.nodes(loops[-1].body)
-    )
-    fact = facts.pop() if len(facts) == 1 else None
-    if fact is None or not fact.is_number or indexes:
-        raise UnsupportedError(
-            summary,
-            syntax.span_of(uses[0]),
-            f"`{name}` passes between the loops, and is not a number of one type to keep in an array.",
-            "Compute it in the innermost loop.",
-        )
-    sizes, index = [], []
-    for depth, loop in enumerate(loops):
-        start, stop = bands.hull(loop, loops[:depth], summary)
-        sizes.append(copies.trip_count(replace(loop, start=start, stop=stop)))
-        offset = syntax.subtract(loop.index, start)
-        divided = syntax.expression("a // b", a=offset, b=loop.step)
-        index.append(offset if loop.stride == 1 else syntax.noted(divided, fact=syntax.INT64))
-    kind = Type("array", f"array({fact.name})", len(loops), "C", (fact,))
-    array = syntax.name(names.new(f"{name}_all"), kind)
-    made = syntax.expression(
-        "np.empty(shape, dtype)", shape=syntax.group(*sizes), dtype=syntax.number_class(fact)
-    )
-    return ir.assign(array, syntax.noted(made, fact=kind)), syntax.element(array, *index)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, scalars
 from ast_tools.analysis.accesses import Access
-from ast_tools.analysis.affine import FALSE, Condition, applied, at_most, less
+from ast_tools.analysis.affine import FALSE, TRUE, Condition, applied, at_most, less
 from ast_tools.analysis.dependences import Nest
 from ast_tools.analysis.integers import evaluate
-from ast_tools.errors import DependenceError, UnsupportedError
-from ast_tools.transforms import bands, copies, guarding, prepare
-from ast_tools.transforms.names import Names, find
+from ast_tools.errors import DependenceError, TransformError, UnsupportedError
+from ast_tools.transforms import bands, bounds, copies, guarding, prepare
+from ast_tools.transforms.names import Names, find, is_called
 from ast_tools.transforms.spelling import spelt
 
 
@@ -34,33 +36,42 @@ class Fuse:
         return spelt("fuse", *self.loops, shift=self.shift)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        named = {loop for name in self.loops for loop in find(function, name, self)}
-        for loop in named:
-            function = guarding.guarded(function, [loop])
-        for loop in [x for x in ir.loops(function.body) if x in named]:
-            function = _joined_with_next(function, loop, named)
-        groups = _adjacent(function, named)
-        alone = [
-            name
-            for name in self.loops
-            if not {*find(function, name, self)} & {x for g in groups for x in g}
-        ]
-        if alone:
-            raise UnsupportedError(
-                f"{self} found no loop to merge with loop `{alone[0]}`",
-                find(function, alone[0], self)[0].span,
-                "Only loops that follow one another directly can be merged.",
-                "Move the statements between them to before the first or after the last.",
-            )
-        for group in groups:
+        alone = {name: find(function, name, self)[0] for name in self.loops}
+        # Merging two loops may make neighbours of those inside them.
+        while group := self.neighbours(function):
+            alone = {n: x for n, x in alone.items() if not any(is_called(y, n) for y in group)}
             function = self.merge(function, group)
+        for name, loop in alone.items():
+            raise UnsupportedError(
+                f"{self} found no loop to merge with loop `{name}`",
+                loop.span,
+                "Only loops of one block, with no other loop between them, can be merged.",
+                "Name all the loops that are to become one.",
+            )
         return function
+
+    def neighbours(self, function: ir.Function) -> list[ir.For]:
+        """The first run of named loops with no other loop between them."""
+        owners = (s for s in ir.walk(function.body, originals=False) if type(s) is not ir.Guarded)
+        for block in (function.body, *(block for owner in owners for block in owner.blocks)):
+            looping = (s for s in guarding.unwrapped(block) if ir.loops([s]))
+            for named, run in groupby(looping, lambda s: any(is_called(s, n) for n in self.loops)):
+                if named and len(group := [s for s in run if isinstance(s, ir.For)]) > 1:
+                    return group
+        return []
 
     def merge(self, function: ir.Function, group: list[ir.For]) -> ir.Function:
         summary = f"{self} cannot merge these loops"
-        names = Names.at(function, *group)
-        loops = [self.usable(function, loop, names, group, summary) for loop in group]
-        function = function.replacing(group, loops)
+        for loop in group:
+            prepare.require_movable(function, loop, summary)
+        function = guarding.together(function, group, summary)
+        names, loops = Names.at(function, *_stretch(function, group)), []
+        for old in group:
+            before, loop = self.usable(function, old, names, summary)
+            function = function.replacing([old], [*before, loop])
+            loops.append(loop)
+        function = _adjacent(function, loops, summary)
+        _require_alike(loops, summary)
         stride = loops[0].stride or 1
         nest = Nest(function, loops)
         levels = {nest.effects.levels[loop]: at for at, loop in enumerate(loops)}
@@ -77,35 +88,22 @@ class Fuse:
 
         self.check_variables(function, loops, summary)
         guards = nest.require(upset, summary, "Pass shift=, so that the later loop runs behind.")
-        new = self.merged(nest, loops, delays, names)
+        new = self.merged(function, loops, delays, names)
         function = guarding.guarded(function, loops, guards).replacing(loops, [new])
         return function.noting(new, "step", f"fused from {len(loops)} loops")
 
     def usable(
-        self, function: ir.Function, old: ir.For, names: Names, group: list[ir.For], summary: str
-    ) -> ir.Loop:
-        prepare.require_unmapped(old, summary)
+        self, function: ir.Function, old: ir.For, names: Names, summary: str
+    ) -> tuple[ir.Block, ir.Loop]:
         scalars.forbid_jumps(old, summary, (ast.Continue,))
-        loop, first = prepare.counted_loop(old, summary), prepare.counted_loop(group[0], summary)
+        loop = prepare.counted_loop(old, summary)
         visible = copies.needs_assignment(loop, loop.target, flow.live_after(function, loop))
         before, loop = prepare.settled(loop, names, own_index=visible)
         body = copies.without_continue(loop.body)
-        steady = all(flow.is_settled(bound, flow.assigned(group)) for bound in loop.bounds)
-        aligned = loop.stride in (1, -1) or syntax.same(loop.start, first.start)
-        if (
-            before
-            or body is None
-            or loop.orelse
-            or not (steady and aligned and loop.stride)
-            or loop.stride != first.stride
-        ):
-            raise UnsupportedError(
-                summary,
-                loop.span,
-                "They need the same constant step, bounds that are known before the first, and no `else`.",
-                "Compute the bounds into variables before the first loop.",
-            )
-        return replace(loop, body=body)
+        if body is None or loop.orelse:
+            cause = "It has an `else`, or a `continue` that would skip the other loop's share."
+            raise UnsupportedError(summary, loop.span, cause, "Write it with `if` alone.")
+        return before, replace(loop, body=body)
 
     def check_variables(self, function: ir.Function, loops: list[ir.Loop], summary: str) -> None:
         live = flow.live_after(function, loops[-1])
@@ -117,12 +115,14 @@ class Fuse:
                 raise DependenceError(
                     summary,
                     syntax.span_of(scalars.mentions(users[-1].body, name)[0]),
-                    f"Both use `{name}`, and the later loop must start after the earlier has ended.",
+                    f"Both use `{name}`, so the later loop must wait for the earlier to end.",
                     "Give each loop a variable of its own.",
                 )
 
-    def merged(self, nest: Nest, loops: list[ir.Loop], delays: list[int], names: Names) -> ir.Loop:
-        first, rising = loops[0], (loops[0].stride or 1) > 0
+    def merged(
+        self, function: ir.Function, loops: list[ir.Loop], delays: list[int], names: Names
+    ) -> ir.Loop:
+        first, sign = loops[0], 1 if (loops[0].stride or 1) > 0 else -1
         clash = any(
             first.variable in flow.assigned(x.body) | flow.read(x.body)
             and x.variable != first.variable
@@ -133,22 +133,17 @@ class Fuse:
         starts = [evaluate(x.start) + delay for x, delay in zip(loops, delays, strict=True)]
         stops = [evaluate(x.stop) + delay for x, delay in zip(loops, delays, strict=True)]
         start, stop = (
-            applied("min" if rising else "max", starts),
-            applied("max" if rising else "min", stops),
+            applied("min" if sign > 0 else "max", starts),
+            applied("max" if sign > 0 else "min", stops),
         )
-        whole = bands.level_of(replace(first, target=target, start=start.node(), stop=stop.node()))
+        whole = replace(first, target=target, start=start.node(), stop=stop.node())
+        prover, domain = bounds.Prover(function, first, [whole]), bands.level_of(whole).domain
         body: ir.Block = ()
         for loop, delay, low, high in zip(loops, delays, starts, stops, strict=True):
             own = ir.substitute(loop.body, {loop.variable: (index - delay).node()})
-            ends = (
-                [at_most(low, index), less(index, high)]
-                if rising
-                else [at_most(index, low), less(high, index)]
-            )
-            tests = [end.node() for end in ends if nest.possible(whole.domain & ~end)]
-            own = (ir.If(syntax.joined(ast.And(), tests), own, line=loop.line),) if tests else own
+            inside = at_most(low * sign, index * sign) & less(index * sign, high * sign)
+            own = bounds.only_if(prover.unproved(domain, inside), own)
             body += own if loop is first else ir.in_place_of(loop, own)
-        assert isinstance(whole.loop, ir.Loop)
         aliases = tuple(name for loop in loops for name in loop.labels + loop.aliases)
         marks = {
             mark: next(
@@ -156,29 +151,66 @@ class Fuse:
             )
             for mark in ("unrolled", "vectorized", "staged")
         }
-        return replace(whole.loop, body=body, aliases=aliases, known=(), **marks)
+        return replace(whole, body=body, aliases=aliases, known=(), **marks)
 
 
-def _joined_with_next(function: ir.Function, loop: ir.For, named: set[ir.For]) -> ir.Function:
-    """Earlier steps may have put two neighbours under guards of their own."""
-    owner = function.ancestors(loop)[-1]
-    if not isinstance(owner, ir.Guarded) or owner.body[-1] is not loop:
+def _stretch(function: ir.Function, loops: Sequence[ir.Statement]) -> ir.Block:
+    block = ir.route(function.body, loops[0])[-1][1]
+    return block[block.index(loops[0]) : block.index(loops[-1]) + 1]
+
+
+def _adjacent(function: ir.Function, loops: list[ir.Loop], summary: str) -> ir.Function:
+    """Move the statements between the loops to before the first, or else to after the last."""
+    stretch = _stretch(function, loops)
+    if len(stretch) == len(loops):
         return function
-    block = ir.route(function.body, owner)[-1][1]
-    following = block[block.index(owner) + 1 :]
-    if following and isinstance(following[0], ir.Guarded) and following[0].body[0] in named:
-        return guarding.joined(function, owner, following[0])
-    return function
+    nest, guards = Nest(function, stretch), list[ir.Guard]()
+    before: list[ir.Statement] = []
+    after: list[ir.Statement] = []
+    for at, statement in enumerate(stretch):
+        if statement in loops:
+            continue
+        passed = [s for s in stretch[:at] if s not in before]
+        try:
+            guards += _swappable(nest, passed, [statement], summary)
+            before.append(statement)
+        except TransformError:
+            guards += _swappable(
+                nest, [statement], [x for x in loops if x in stretch[at:]], summary
+            )
+            after.append(statement)
+    function = guarding.guarded(function, stretch, guards)
+    return function.replacing(stretch, [*before, *loops, *after])
 
 
-def _adjacent(function: ir.Function, named: set[ir.For]) -> list[list[ir.For]]:
-    groups: list[list[ir.For]] = []
-    for loop in ir.loops(function.body):
-        if loop in named and not any(
-            loop in ir.loops(x.body) for g in groups if len(g) > 1 for x in g
-        ):
-            block = ir.route(function.body, loop)[-1][1]
-            previous = block[block.index(loop) - 1] if block.index(loop) else None
-            group = next((group for group in groups if group[-1] is previous), None)
-            groups.append([loop]) if group is None else group.append(loop)
-    return [group for group in groups if len(group) > 1]
+def _swappable(
+    nest: Nest, early: Sequence[ir.Statement], late: Sequence[ir.Statement], summary: str
+) -> tuple[ir.Guard, ...]:
+    remedy = "Move the statements between the loops to before the first or after the last."
+    for jump in flow.jumps([*early, *late]):
+        raise UnsupportedError(summary, syntax.span_of(jump), "It may leave between them.", remedy)
+    first, second = flow.assigned(early), flow.assigned(late)
+    for name in sorted(first & (second | flow.read(late)) | second & flow.read(early)):
+        span = syntax.span_of(scalars.mentions(tuple(late), name)[0]) or nest.function.span
+        cause = f"A statement between the loops shares `{name}` with them."
+        raise DependenceError(summary, span, cause, remedy)
+    sooner, later = set(ir.walk(early)), set(ir.walk(late))
+
+    def upset(one: Access, other: Access) -> Condition:
+        return TRUE if one.statement in sooner and other.statement in later else FALSE
+
+    return nest.require(upset, summary, remedy)
+
+
+def _require_alike(loops: list[ir.Loop], summary: str) -> None:
+    first, changed = loops[0], flow.assigned(loops)
+    for loop in loops:
+        if not all(flow.is_settled(bound, changed) for bound in loop.bounds):
+            cause = f"The range of `{loop.name}` is not known until the loop before has run."
+            remedy = "Compute the bounds into variables before the first loop."
+            raise UnsupportedError(summary, loop.span, cause, remedy)
+        apart = evaluate(loop.start) - evaluate(first.start)
+        if not loop.stride or loop.stride != first.stride or not apart.is_multiple_of(loop.stride):
+            cause = "They need the same constant step, and starts a whole number of steps apart."
+            remedy = "Count both from 0 in steps of 1, and compute the indices in their bodies."
+            raise UnsupportedError(summary, loop.span, cause, remedy)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow
-from ast_tools.errors import GuardError
+from ast_tools.errors import GuardError, UnsupportedError
 from ast_tools.transforms.names import Names
 
 
@@ -53,21 +53,48 @@ def _merged(guards: Sequence[ir.Guard]) -> tuple[ir.Guard, ...]:
     by_text = {syntax.key(guard.fails): guard for guard in guards}
 
     def implied(test: ast.expr) -> bool:
-        both = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
-        return both and any(syntax.key(part) in by_text for part in test.values)  # type: ignore[attr-defined]
+        parts = test.values if isinstance(test, ast.BoolOp) and type(test.op) is ast.And else []
+        return any(syntax.key(part) in by_text for part in parts)
 
     return tuple(guard for guard in by_text.values() if not implied(guard.fails))
 
 
-def joined(function: ir.Function, first: ir.Guarded, second: ir.Guarded) -> ir.Function:
-    """Make one of two adjacent guarded stretches, if the second's guards can be tested early."""
-    if syntax.variables(*second.leaves) & _changed(first):
-        return function
-    body, original = first.body + second.body, first.original + second.original
-    both = replace(
-        first, body=body, original=original, guards=_merged(first.guards + second.guards)
-    )
-    return function.replacing([first, second], [both])
+def unwrapped(block: ir.Block) -> Iterator[ir.Statement]:
+    """The statements that run when no guard fails."""
+    for statement in block:
+        yield from unwrapped(statement.body) if isinstance(statement, ir.Guarded) else [statement]
+
+
+def together(function: ir.Function, loops: Sequence[ir.For], summary: str) -> ir.Function:
+    """Bring loops that earlier steps guarded apart into one block, under all of their guards."""
+    first, last = (ir.route(function.body, loop) for loop in (loops[0], loops[-1]))
+    block = [mine for (_, mine), (_, theirs) in zip(first, last, strict=False) if mine is theirs][
+        -1
+    ]
+    holders = [at for at, s in enumerate(block) if set(unwrapped((s,))) & set(loops)]
+    stretch, guards = block[holders[0] : holders[-1] + 1], list[ir.Guard]()
+    changed: set[str] = set()
+
+    def gather(statements: ir.Block) -> None:
+        for statement in statements:
+            if isinstance(statement, ir.Guarded):
+                if syntax.variables(*statement.leaves) & changed:
+                    raise UnsupportedError(
+                        summary,
+                        loops[-1].span,
+                        "An earlier step guards this loop with what is only known after the first.",
+                        "Put this decorator below that one.",
+                    )
+                guards.extend(statement.guards)
+                gather(statement.body)
+            changed.update(_changed(statement))
+
+    gather(stretch)
+    body = tuple(unwrapped(stretch))
+    if body == stretch:
+        return guarded(function, stretch)
+    whole = ir.Guarded(body, untransformed(stretch), _merged(guards), line=stretch[0].line)
+    return function.replacing(stretch, [whole])
 
 
 def untransformed(block: ir.Block) -> ir.Block:
@@ -135,11 +162,8 @@ def spelt_out(function: ir.Function) -> ir.Function:
 
     body = ir.transform(function.body, branch)
     if flag:
-        first = body[0]
-        at = isinstance(first, ir.Simple) and isinstance(
-            getattr(first.node, "value", 0), ast.Constant
-        )
-        at = at and isinstance(first.node, ast.Expr)  # type: ignore[attr-defined]
+        first = body[0].node if isinstance(body[0], ir.Simple) else None
+        at = int(isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant))  # docstring
         token = ir.assign(flag[0], syntax.call(syntax.runtime("guards.warning_flag")))
         body = (*body[:at], token, *body[at:])
     return replace(function, body=body)

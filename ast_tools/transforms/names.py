@@ -25,7 +25,8 @@ class Names:
     def at(cls, function: ir.Function, *statements: ir.Statement) -> Names:
         """For use in place of these statements. A name that other nests use is free here."""
         around = function.ancestors(statements[0])
-        headers = {n.id for s in around for leaf in s.leaves for n in ast.walk(leaf) if _is_name(n)}  # type: ignore[attr-defined]
+        nodes = (node for s in around for leaf in s.leaves for node in ast.walk(leaf))
+        headers = {node.id for node in nodes if isinstance(node, ast.Name)}
         marks = [s.mapped for s in around if isinstance(s, ir.Loop) and s.mapped]
         headers |= {name for mark in marks for name in (mark.part, mark.parts, mark.tiles)}
         live = flow.live_after(function, statements[-1])
@@ -39,10 +40,6 @@ class Names:
             name = f"{stem}{number}" if stem[-1].isalpha() else f"{stem}_{number}"
         self.taken.add(name)
         return name
-
-
-def _is_name(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name)
 
 
 def _mentioned(block: Iterable[ir.Statement]) -> set[str]:

@@ -27,12 +27,24 @@ def counted_loop(loop: ir.For, summary: str) -> ir.Loop:
 def require_unmapped(statement: ir.Statement, summary: str) -> None:
     for loop in ir.loops([statement]):
         if isinstance(loop, ir.Loop) and loop.mapped:
-            raise UnsupportedError(
-                summary,
-                loop.span,
-                f"tile_map has already dealt loop `{loop.name}` out to threads.",
-                "Use one tile_map for a nest, above the decorators that move its loops.",
-            )
+            raise _dealt_out(loop, summary)
+
+
+def require_movable(function: ir.Function, loop: ir.For, summary: str) -> None:
+    """Refuse a loop that holds a mapped one, or that counts the tiles of one round it."""
+    require_unmapped(loop, summary)
+    around = [s for s in reversed(function.ancestors(loop)) if isinstance(s, ir.Loop)]
+    if any(outer.mapped and away < outer.mapped.depth for away, outer in enumerate(around, 1)):
+        raise _dealt_out(loop, summary)
+
+
+def _dealt_out(loop: ir.For, summary: str) -> UnsupportedError:
+    return UnsupportedError(
+        summary,
+        loop.span,
+        f"tile_map has already dealt loop `{loop.name}` out to threads.",
+        "Use one tile_map for a nest, above the decorators that move its loops.",
+    )
 
 
 def settled(loop: ir.Loop, names: Names, own_index: bool = False) -> tuple[ir.Block, ir.Loop]:

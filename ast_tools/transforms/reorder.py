@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ast_tools import ir
-from ast_tools.analysis import flow, scalars
 from ast_tools.analysis.accesses import Access
 from ast_tools.analysis.affine import Condition
 from ast_tools.analysis.dependences import Nest, earlier
 from ast_tools.errors import UnsupportedError
-from ast_tools.transforms import bands, guarding
-from ast_tools.transforms.distribute import perfected
-from ast_tools.transforms.names import is_called
+from ast_tools.transforms import bands, bounds, guarding
+from ast_tools.transforms.distribute import rearranged
+from ast_tools.transforms.names import find, is_called
 from ast_tools.transforms.spelling import spelt
 
 
@@ -31,50 +31,61 @@ class Reorder:
         return spelt("reorder", *self.loops)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        chains = [c for c in bands.chains(function, self.loops, self) if self.order(c) is not None]
-        if not chains:
+        for name in self.loops:
+            find(function, name, self)
+        if not (chains := self.chains(function)):
             raise UnsupportedError(
                 f"{self} names loops that are not inside one another",
                 function.span,
                 remedy="Name loops of one nest, or fuse the nests first.",
             )
-        for chain in chains:
+        if all(map(self.is_in_order, chains)):
+            text = f"{self} found the loops in that order already"
+            return function.noting(chains[0][0], "step", text)
+        # Each pass gives the loops that stood beside a chain nests of their own, for a later pass.
+        while chain := next((c for c in self.chains(function) if not self.is_in_order(c)), None):
             function = self.permute(function, chain)
         return function
 
-    def order(self, chain: list[ir.For]) -> list[int] | None:
-        """Which loop of the chain comes to stand at each depth."""
+    def chains(self, function: ir.Function) -> list[list[ir.For]]:
+        return [c for c in bands.paths(function.body, self.loops) if self.order(c)]
+
+    def is_in_order(self, chain: list[ir.For]) -> bool:
+        rest = iter(chain)
+        return all(any(is_called(loop, name) for loop in rest) for name in self.loops)
+
+    def order(self, chain: list[ir.For]) -> list[int]:
+        """Which loop of the chain comes to stand at each depth. Empty if a name is missing."""
         wanted = [[at for at, x in enumerate(chain) if is_called(x, name)] for name in self.loops]
         places = [found[-1] for found in wanted if found]
         if len(set(places)) < len(self.loops):
-            return None
+            return []
         moved = dict(zip(sorted(places), places, strict=True))
         return [moved.get(at, at) for at in range(len(chain))]
 
     def permute(self, function: ir.Function, chain: list[ir.For]) -> ir.Function:
-        order = self.order(chain) or []
+        order = self.order(chain)
         moving = [at for at, source in enumerate(order) if at != source]
-        if not moving:
-            return function.noting(
-                chain[0], "step", f"{self} found the loops in that order already"
-            )
         chain = chain[moving[0] : moving[-1] + 1]
         order = [source - moving[0] for source in order[moving[0] : moving[-1] + 1]]
         summary = f"{self} cannot move loop `{chain[order[0]].name}` outside `{chain[0].name}`"
-        function, loops, _ = perfected(function, chain, summary)
-        nest = Nest(function, loops[:1])
-        levels = [nest.effects.levels[loop] for loop in loops]
+        return rearranged(function, chain, summary, partial(_permuted, order, summary))[0]
 
-        def upset(first: Access, second: Access) -> Condition:
-            return earlier(levels) & earlier([levels[at] for at in order], sign=-1)
 
-        scalars.require_order_free(nest, loops[0], summary, flow.live_after(function, loops[0]))
-        scalars.require_order_free(nest, loops[-1], summary, set())
-        guards = nest.require(upset, summary, "Skew the inner loop by the outer one first.")
-        headers = bands.reordered(nest, loops, [loops[at] for at in order], summary)
-        new = bands.nested([replace(x, comments=()) for x in headers], loops[-1].body)
-        new = replace(new, comments=tuple(line for loop in loops for line in loop.comments))
-        function = guarding.guarded(function, loops[:1], guards).replacing(loops[:1], [new])
-        return function.noting(
-            loops[0], "step", "reordered as " + ", ".join(x.name for x in headers)
-        )
+def _permuted(
+    order: list[int], summary: str, function: ir.Function, loops: list[ir.Loop]
+) -> ir.Function:
+    nest = Nest(function, loops[:1])
+    levels = [nest.effects.levels[loop] for loop in loops]
+
+    def upset(first: Access, second: Access) -> Condition:
+        return earlier(levels) & earlier([levels[at] for at in order], sign=-1)
+
+    guards = bands.require_new_order(nest, loops, upset, summary)
+    bare = [replace(loop, comments=()) for loop in loops]
+    prover = bounds.Prover(function, loops[0], loops)
+    new = bounds.reordered(prover, bare, [bare[at] for at in order], loops[-1].body, summary)
+    new = replace(new, comments=tuple(line for loop in loops for line in loop.comments))
+    function = guarding.guarded(function, loops[:1], guards).replacing(loops[:1], [new])
+    shown = ", ".join(loops[at].name for at in order)
+    return function.noting(loops[0], "step", f"reordered as {shown}")

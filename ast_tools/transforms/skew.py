@@ -15,7 +15,7 @@ from ast_tools.transforms.spelling import spelt
 
 @dataclass(frozen=True)
 class Skew:
-    """Shift a loop by a multiple of an outer index. The order stays; other steps may then change it.
+    """Shift a loop by a multiple of an outer index. The order stays, for others to change.
 
     for i in range(m):                  for i in range(m):
         for j in range(n):       ->         for j in range(i, n + i):
@@ -31,25 +31,27 @@ class Skew:
 
     def apply(self, function: ir.Function) -> ir.Function:
         find(function, self.by, self)
-        loops = [x for x in find(function, self.loop, self) if self.outer(function, x)]
-        if not loops:
+        named = find(function, self.loop, self)
+        places = [at for at, loop in enumerate(named) if self.outer(function, loop)]
+        if not places:
             raise UnsupportedError(
                 f"{self} needs loop `{self.loop}` to be inside loop `{self.by}`",
-                find(function, self.loop, self)[0].span,
+                named[0].span,
                 remedy="Name the inner loop first.",
             )
-        for loop in loops:
-            if ir.route(function.body, loop):
-                function = self.shift(function, loop)
+        for at in places:
+            function = self.shift(function, find(function, self.loop, self)[at])
         return function
 
     def outer(self, function: ir.Function, loop: ir.For) -> ir.For | None:
-        around = reversed(function.ancestors(loop))
-        return next((s for s in around if isinstance(s, ir.For) and is_called(s, self.by)), None)
+        for owner, block in reversed(ir.route(function.body, loop)):
+            if isinstance(owner, ir.For) and block is owner.body and is_called(owner, self.by):
+                return owner
+        return None
 
     def shift(self, function: ir.Function, old: ir.For) -> ir.Function:
         summary = f"{self} cannot shift loop `{old.name}`"
-        prepare.require_unmapped(old, summary)
+        prepare.require_movable(function, old, summary)
         function = guarding.guarded(function, [old])
         function, outer = prepare.prepared(function, self.outer(function, old) or old, summary)
         loop = prepare.counted_loop(old, summary)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ast_tools import ir, syntax
-from ast_tools.analysis import flow, scalars
 from ast_tools.analysis.accesses import Access
 from ast_tools.analysis.affine import FALSE, TRUE, Condition
 from ast_tools.analysis.dependences import Nest, earlier
-from ast_tools.transforms import bands, guarding
-from ast_tools.transforms.distribute import perfected
+from ast_tools.transforms import bands, bounds, guarding
+from ast_tools.transforms.distribute import rearranged
 from ast_tools.transforms.names import Names
 from ast_tools.transforms.spelling import spelt
 
@@ -33,17 +32,23 @@ class Tile:
         return spelt("tile", dict(self.sizes))
 
     def apply(self, function: ir.Function) -> ir.Function:
-        for chain in bands.chains(function, [name for name, _ in self.sizes], self):
+        for chain in bands.chains(function, list(dict(self.sizes)), self):
             function = self.block(function, chain)
         return function
 
     def block(self, function: ir.Function, chain: list[ir.For]) -> ir.Function:
         summary = f"{self} cannot split loop `{chain[-1].name}` into tiles"
-        function, loops, _ = perfected(function, chain, summary)
+        function, others = rearranged(function, chain, summary, partial(self.split, summary))
+        for other in others:  # A named loop that stood beside the chain has its own nest by now.
+            copied = [loop.labels for loop in chain]
+            paths = bands.paths([other], list(dict(self.sizes)))
+            if beside := next((path for path in paths if path[-1].labels not in copied), None):
+                function = self.block(function, beside)
+        return function
+
+    def split(self, summary: str, function: ir.Function, loops: list[ir.Loop]) -> ir.Function:
         sizes = {x: size for x in loops if isinstance(size := bands.chosen(x, self.sizes), int)}
-        nest, guards = Nest(function, loops[:1]), ()
-        if len(loops) > 1:
-            guards = self.checked(nest, loops, sizes, summary)
+        guards = _checked(Nest(function, loops[:1]), loops, sizes, summary) if loops[1:] else ()
         names = Names.at(function, loops[0])
         outers, inners = [], []
         for depth, loop in enumerate(loops):
@@ -52,30 +57,28 @@ class Tile:
                 outer, loop = bands.strip_mined(loop, size, loops[:depth], names, summary)
                 outers.append(outer)
             inners.append(replace(loop, orelse=()))
-        headers = outers + inners
-        if not bands.is_rectangular(loops):  # leave out the tiles and the rows that are empty
-            headers = bands.reordered(nest, headers, headers, summary)
-        new = replace(bands.nested(headers, loops[-1].body), orelse=loops[0].orelse)
+        headers, body = outers + inners, loops[-1].body
+        if bands.is_rectangular(loops):
+            new = bands.nested(headers, body)
+        else:  # Leave out the tiles and the rows that are empty.
+            new = bounds.narrowed(bounds.Prover(function, loops[0], headers), headers, body)
+        new = replace(new, orelse=loops[0].orelse)
         function = guarding.guarded(function, loops[:1], guards).replacing(loops[:1], [new])
         shape = " x ".join(f"{size} of `{loop.name}`" for loop, size in sizes.items())
         return function.noting(loops[0], "step", f"blocked into tiles of {shape}")
 
-    def checked(
-        self, nest: Nest, loops: list[ir.Loop], sizes: dict[ir.Loop, int], summary: str
-    ) -> tuple[ir.Guard, ...]:
-        levels = [nest.effects.levels[loop] for loop in loops]
 
-        def upset(first: Access, second: Access) -> Condition:
-            reversed_, tied = FALSE, TRUE
-            for level in levels:
-                if isinstance(level.loop, ir.Loop) and level.loop in sizes:
-                    reversed_ |= tied & level.ahead(-1)
-                    tied &= level.within(sizes[level.loop])
-            return earlier(levels) & reversed_
+def _checked(
+    nest: Nest, loops: list[ir.Loop], sizes: dict[ir.Loop, int], summary: str
+) -> tuple[ir.Guard, ...]:
+    levels = [nest.effects.levels[loop] for loop in loops]
 
-        scalars.forbid_jumps(loops[-1], summary, (ast.Continue,))
-        scalars.require_order_free(
-            nest, loops[0], summary, flow.live_after(nest.function, loops[0])
-        )
-        scalars.require_order_free(nest, loops[-1], summary, set())
-        return nest.require(upset, summary, "Skew the inner loop by the outer one first.")
+    def upset(first: Access, second: Access) -> Condition:
+        reversed_, tied = FALSE, TRUE
+        for loop, level in zip(loops, levels, strict=True):
+            if loop in sizes:
+                reversed_ |= tied & level.ahead(-1)
+                tied &= level.within(sizes[loop])
+        return earlier(levels) & reversed_
+
+    return bands.require_new_order(nest, loops, upset, summary)

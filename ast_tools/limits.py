@@ -3,6 +3,9 @@
 MAX_THREADS = 1024
 """The most tiles or sections in one `run="must"` launch, each of which takes a thread."""
 
+MIN_WORK = 200_000
+"""About how many scalar operations repay a launch. Less work stays on the calling thread."""
+
 MAX_UNROLLED_STATEMENTS = 2048
 """The most statements that unrolling may make of one loop."""
 
@@ -23,3 +26,6 @@ MAX_QUESTIONS = 10_000
 
 MAX_SOLVER_STEPS = 3_000_000
 """The most elementary operations that the integer solver spends on one question."""
+
+MAX_EXPANDED_STATEMENTS = 20_000
+"""The most statements that `loop_unroll()` may make of one definition, which Numba never sees."""

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from ast_tools import ir, macros
 from ast_tools.analysis.solver import TooHard
 from ast_tools.backend.emit import emit
-from ast_tools.errors import Span, UnsupportedError
+from ast_tools.errors import Span, TransformError, UnsupportedError
 from ast_tools.facts import Options, Oracle, Type
 from ast_tools.frontend.capture import Captured
 from ast_tools.frontend.reading import Reader, read
 from ast_tools.rewritten import Rewritten
 from ast_tools.steps import Request
-from ast_tools.transforms import expand
+from ast_tools.transforms import expand, words
 from ast_tools.transforms.finish import finished
+from ast_tools.transforms.sections import ParallelSections
 from ast_tools.transforms.unroll import UnrollBy
 
 
@@ -39,11 +41,12 @@ def stepped(
     arguments: Sequence[Type] | None,
 ) -> ir.Function:
     """The IR after the steps, with its marks not yet expanded."""
-    steps = [request.step() for request in requests]
+    steps = _in_order([request.step() for request in requests])
     if oracle is None or arguments is None:
         return _untyped(read(captured, options), steps)
     function = read(captured, options)
-    if steps or expand.uses(function, macros.unroll, macros.unroll_by, macros.inline):
+    has_macros = expand.uses(function, macros.unroll, macros.unroll_by, macros.inline)
+    if steps or has_macros or words.may_apply(function, arguments):
         function = Reader(oracle, options).typed(captured, arguments)
     for step in steps:
         function = step.apply(function)
@@ -51,14 +54,32 @@ def stepped(
 
 
 def reference(
-    captured: Captured, options: Options, oracle: Oracle | None, arguments: Sequence[Type] | None
+    captured: Captured,
+    options: Options,
+    oracle: Oracle | None,
+    arguments: Sequence[Type] | None,
+    requests: Sequence[Request] = (),
 ) -> Rewritten:
-    """The untransformed function, with its markers erased."""
+    """The untransformed function, with its markers erased.
+
+    Of the kernel's `requests` it keeps those with `run="must"`, without which a wait never ends.
+    """
+    needed = [at for at, r in enumerate(requests) if getattr(r.step(), "run", "") == "must"]
+    if needed and oracle is not None and arguments is not None:
+        with suppress(TransformError):  # They may name a loop that an earlier step makes.
+            return rewrite(captured, [requests[at] for at in needed], options, oracle, arguments)
+        return rewrite(captured, requests[: needed[-1] + 1], options, oracle, arguments)
     with _within_limits(captured):
         function = read(captured, options)
         if expand.uses(function, macros.unroll) and oracle is not None and arguments is not None:
             function = Reader(oracle, options).plain(captured, arguments)
-        return emit(finished(expand.erased(function)))
+        return emit(finished(replace(expand.erased(function), types=None)))
+
+
+def _in_order(steps: Sequence[ir.Step]) -> list[ir.Step]:
+    """Sections are formed last, and once, so that the other steps see the plain code."""
+    sections = [step for step in steps if isinstance(step, ParallelSections)]
+    return [step for step in steps if not isinstance(step, ParallelSections)] + [*sections[-1:]]
 
 
 def _untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:

@@ -125,8 +125,11 @@ def type_run(
     return partial if merge else types.none, emit
 
 
-def type_fork(mode: int, typing_context: Any, *parts: Any) -> tuple[Any, Emit]:
-    """Type `fork(f, f_args, g, g_args, ...)`."""
+def type_fork(mode: int, least_work: int, typing_context: Any, *parts: Any) -> tuple[Any, Emit]:
+    """Type `fork(f, f_args, g, g_args, ...[, work])`, where only `may` takes `work`."""
+    work = None
+    if mode == layout.MAY and parts and isinstance(parts[-1], types.Integer | types.Float):
+        work, parts = parts[-1], parts[:-1]
     if len(parts) % 2:
         raise errors.TypingError("a fork takes a tuple of arguments after each function")
     sections = [
@@ -156,7 +159,10 @@ def type_fork(mode: int, typing_context: Any, *parts: Any) -> tuple[Any, Emit]:
 
         uses_python = any(section.uses_python for section in sections)
         launch = [builder.function, cgutils.alloca_once_value(outer, arguments), results]
-        launch += [I64(len(sections)), I64(mode), I64(int(uses_python))]
+        how = I64(mode)
+        if work is not None:
+            how = _mode_for_work(context, outer, values[-1], work, least_work)
+        launch += [I64(len(sections)), how, I64(int(uses_python))]
         call_native(context, outer, "launch", launch, clean_up)
         return outer.load(results)
 

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from numbers import Real
 from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba.core import cgutils, types
 
+from ast_tools.limits import MIN_WORK
 from ast_tools.runtime import layout, native
 from ast_tools.runtime.launches import type_fork, type_run
 from ast_tools.runtime.lowering import (
@@ -36,9 +38,6 @@ __all__ = [
     "run_serial",
     "share",
 ]
-
-MIN_WORK = 40_000
-"""About how many scalar operations repay a launch. Less work stays on the calling thread."""
 
 T = TypeVar("T")
 Body = Callable[..., Any]
@@ -97,13 +96,18 @@ def _sections(parts: tuple[Any, ...]) -> list[Callable[[], Any]]:
     return [partial(parts[i], *parts[i + 1]) for i in range(0, len(parts), 2)]
 
 
-@compiles_as(partial(type_fork, layout.MAY))
+@compiles_as(partial(type_fork, layout.MAY, MIN_WORK))
 def fork_may(*parts: Any) -> tuple[Any, ...]:
-    """`fork_may(f, f_args, g, g_args)` is `(f(*f_args), g(*g_args))`, perhaps side by side."""
+    """`fork_may(f, f_args, g, g_args)` is `(f(*f_args), g(*g_args))`, perhaps side by side.
+
+    A number at the end is their work. Under `MIN_WORK`, they stay on the calling thread.
+    """
+    if parts and isinstance(parts[-1], Real):
+        parts = parts[:-1]
     return tuple([section() for section in _sections(parts)])
 
 
-@compiles_as(partial(type_fork, layout.MUST))
+@compiles_as(partial(type_fork, layout.MUST, 0))
 def fork_must(*parts: Any) -> tuple[Any, ...]:
     """Like `fork_may`, but with a thread for each function."""
     sections = _sections(parts)

@@ -1,16 +1,19 @@
-"""Checking and expanding the marks that steps left on loops, in a fixed order."""
+"""Checking and expanding the marks that steps left on statements, in a fixed order."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from ast_tools import ir
 from ast_tools.frontend.probes import without_fork
-from ast_tools.transforms import guarding, jam, outline, stage, unroll, vectorize
-from ast_tools.transforms.assume import assumed
+from ast_tools.transforms import guarding, jam, outline, stage, unroll, vectorize, words
+from ast_tools.transforms.assume import assumed, without_repeats
+from ast_tools.transforms.sections import joining, marks
 
 Action = Callable[[ir.Function, ir.Loop], ir.Function]
+Found = TypeVar("Found", bound=ir.Statement)
 
 
 def checked(function: ir.Function) -> ir.Function:
@@ -25,17 +28,36 @@ def checked(function: ir.Function) -> ir.Function:
 def finished(function: ir.Function) -> ir.Function:
     """A function of plain loops, branches and statements, ready to be emitted."""
     if function.types is not None:
-        function = guarding.without_idle_guards(assumed(checked(function)))
+        function = guarding.without_idle_guards(assumed(checked(words.in_words(function))))
         function = _each(function, lambda loop: loop.vectorized, vectorize.expanded)
-        function = guarding.spelt_out(function)
-    # A mapped loop is cut out before a loop round it is copied, and after those inside it are.
-    function = _each(function, lambda loop: loop.unrolled or loop.mapped, _written_out)
-    body = ir.transform(function.body, _without_section)
-    return replace(function, body=ir.rewrite(body, without_fork))
+        function = guarding.spelt_out(joining.prepared(function))
+    function = unroll.uncounted(function)
+    # Code is cut out before a loop round it is copied, and after those inside it are.
+    while found := [s for s in ir.walk(function.body, originals=False) if _is_unwritten(s)]:
+        function = _written_out(function, _innermost(found))
+    definitions = tuple(replace(made, body=_tidied(made.body)) for made in function.definitions)
+    return replace(function, body=_tidied(function.body), definitions=definitions)
 
 
-def _written_out(function: ir.Function, loop: ir.Loop) -> ir.Function:
-    return (outline.outlined if loop.mapped else unroll.expanded)(function, loop)
+def _tidied(block: ir.Block) -> ir.Block:
+    """Without the markers that no step took up."""
+    return without_repeats(ir.rewrite(ir.transform(block, _without_section), without_fork))
+
+
+def _is_unwritten(statement: ir.Statement) -> bool:
+    copied_or_cut = isinstance(statement, ir.Loop) and (statement.unrolled or statement.mapped)
+    return bool(copied_or_cut or marks.launches(statement))
+
+
+def _written_out(function: ir.Function, statement: ir.Statement) -> ir.Function:
+    if marks.launches(statement):
+        return joining.outlined(function, statement)
+    assert isinstance(statement, ir.Loop)
+    return (outline.outlined if statement.mapped else unroll.expanded)(function, statement)
+
+
+def _innermost(found: list[Found]) -> Found:
+    return next(s for s in found if sum(inner in found for inner in ir.walk([s])) == 1)
 
 
 def _without_section(statement: ir.Statement) -> ir.Block:
@@ -62,6 +84,5 @@ def _each(
 ) -> ir.Function:
     """Apply an action, which clears the mark, until no loop has it."""
     while found := _marked(function, marked):
-        ready = (x for x in found if not any(inner in found for inner in ir.loops([x])[1:]))
-        function = action(function, next(ready) if inner_first else found[0])
+        function = action(function, _innermost(found) if inner_first else found[0])
     return function

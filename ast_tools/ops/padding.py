@@ -1,0 +1,141 @@
+"""The padding layer: copies of the input on which an unpadded nest gives the padded answer.
+
+A copy holds the padding and the holes of input dilation, and stores each axis as the nest's
+`Slide` expects. Where one copy would be too large, the output is made in pieces.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ast_tools.decorators import tile_map, vectorize
+from ast_tools.ops.axes import Axis
+from ast_tools.ops.layouts import dense
+from ast_tools.ops.nests import Slide
+
+Box = tuple[range, ...]  # of the output: the batch, then each spatial axis
+
+
+@vectorize("j", 16)
+@tile_map({"plane": 1, "depth": 1, "row": 64})
+def _copy_rows(
+    x: np.ndarray,
+    depths: np.ndarray,
+    rows: np.ndarray,
+    runs: np.ndarray,
+    width: int,
+    fill: np.generic,
+    copy: np.ndarray,
+) -> None:
+    """`depths` and `rows` say where each row comes from, or -1. A pixel has `width` elements."""
+    for plane in range(copy.shape[0]):
+        for depth in range(copy.shape[1]):
+            for row in range(copy.shape[2]):
+                from_depth, from_row = depths[depth], rows[row]
+                for phase in range(copy.shape[3]):
+                    count = runs[phase, 0] if from_depth >= 0 and from_row >= 0 else 0
+                    first, step = runs[phase, 1], runs[phase, 2]
+                    source, source_step = runs[phase, 3], runs[phase, 4]
+                    for j in range(copy.shape[4]):
+                        copy[plane, depth, row, phase, j] = fill
+                    if step == width and source_step == width:
+                        for j in range(count * width):
+                            value = x[plane, from_depth, from_row, source + j]
+                            copy[plane, depth, row, phase, first + j] = value
+                    else:
+                        for part in range(width):
+                            for i in range(count):
+                                value = x[
+                                    plane, from_depth, from_row, source + i * source_step + part
+                                ]
+                                copy[plane, depth, row, phase, first + i * step + part] = value
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What some outputs read along one axis: rows that each sample the dilated input evenly."""
+
+    axis: Axis
+    starts: range
+    step: int
+    length: int
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, axis: Axis, slide: Slide, outputs: range) -> Stretch:
+        start, count = outputs.start * axis.stride - axis.before, len(outputs)
+        if slide.storage == "plain":
+            length = (count - 1) * axis.stride + axis.span
+            return cls(axis, range(start, start + 1), 1, length, (length,))
+        if slide.storage == "taps":
+            starts = range(start, start + axis.span, axis.dilation)
+        else:
+            starts = range(start, start + axis.stride)
+            count += (axis.window - 1) // axis.stride
+        return cls(axis, starts, axis.stride, count, (len(starts), count))
+
+    def runs(self) -> Iterator[tuple[range, range]]:
+        """For each row, the places that hold input, and the input's indices there."""
+        holes, step = self.axis.input_dilation, self.step
+        period = holes // math.gcd(holes, step)
+        for start in self.starts:
+            low = max(-(start // step), 0)
+            high = min(-((start - self.axis.extent) // step), self.length)
+            hits = (at for at in range(low, low + period) if (start + at * step) % holes == 0)
+            places = range(next(hits, high), high, period)
+            first, stride = (start + places.start * step) // holes, period * step // holes
+            yield places, range(first, first + len(places) * stride, stride)
+
+    def sources(self) -> np.ndarray:
+        """The input's index at each place of each row, or -1."""
+        table = np.full((len(self.starts), self.length), -1, np.int64)
+        for row, (places, indices) in zip(table, self.runs(), strict=True):
+            row[places] = indices
+        return table.ravel()
+
+
+class Copier:
+    """Copies from a contiguous input of shape `(*leading, *spatial, *trailing)`."""
+
+    def __init__(
+        self, leading: Sequence[int], stretches: Sequence[Stretch], trailing: Sequence[int]
+    ) -> None:
+        *outer, last = stretches
+        planes, self.width = math.prod(leading), math.prod(trailing)
+        absent = 2 - len(outer)
+        self.tables = [np.zeros(1, np.int64)] * absent + [part.sources() for part in outer]
+        runs = [(len(to), to.start, to.step, of.start, of.step) for to, of in last.runs()]
+        self.tables.append(np.array(runs, np.int64) * (1, *[self.width] * 4))
+        sizes = [1] * absent + [part.axis.size for part in outer]
+        self.input_shape = (planes, *sizes, last.axis.size * self.width)
+        self.rows_shape = (planes, *map(len, self.tables), last.length * self.width)
+        self.shape = (*leading, *(size for part in stretches for size in part.shape), *trailing)
+
+    def __call__(self, x: np.ndarray, fill: np.generic) -> np.ndarray:
+        # As raw bits, so that one compiled copy serves every dtype of a size.
+        bits = np.dtype(f"u{x.itemsize}")
+        copy = np.empty(self.rows_shape, bits)
+        source = x.reshape(self.input_shape).view(bits)
+        depths, rows, runs = self.tables
+        _copy_rows(source, depths, rows, runs, self.width, fill.view(bits), copy)
+        return dense(copy.view(x.dtype).reshape(self.shape))
+
+
+def pieces(whole: Box, cost: Callable[[Box], int], budget: int) -> list[Box]:
+    """Cut the output into equal boxes that each cost no more than the budget, if any can."""
+    box = list(whole)
+    while cost(tuple(box)) > budget and any(len(side) > 1 for side in box):
+        # The last axis is cut last, as the lanes may run along it.
+        long = [at for at, side in enumerate(box) if len(side) > 1]
+        at = 0 if long[0] == 0 else max(long[:-1] or long, key=lambda at: len(box[at]))
+        box[at] = range((len(box[at]) + 1) // 2)
+    cuts = (
+        [side[start : start + len(size)] for start in side[:: len(size)]]
+        for side, size in zip(whole, box, strict=True)
+    )
+    return list(itertools.product(*cuts))

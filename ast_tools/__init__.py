@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         unroll_by,
         vectorize,
     )
+    from ast_tools.distributed import distribute
     from ast_tools.errors import (
         DependenceError,
         GuardError,
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
     from ast_tools.macros import fork, inline, section, unroll
     from ast_tools.packed import Packed, PackedArray, bitcast, pack
     from ast_tools.report.comparing import compare
+    from ast_tools.passes.trees import to_module
     from ast_tools.runtime.sync import Barrier, Signal
+    from ast_tools.stack import SymbolTable
 
 __version__ = "0.1.0"
 
@@ -51,10 +54,12 @@ __all__ = [
     "Reduce",
     "Signal",
     "SourceError",
+    "SymbolTable",
     "TransformError",
     "UnsupportedError",
     "bitcast",
     "compare",
+    "distribute",
     "fork",
     "fuse",
     "inline",
@@ -68,6 +73,7 @@ __all__ = [
     "stage",
     "tile",
     "tile_map",
+    "to_module",
     "unroll",
     "unroll_by",
     "vectorize",
@@ -79,11 +85,14 @@ _HOMES = {
     "decorators": "fuse jit optimize parallel_sections reorder skew stage tile tile_map unroll_by "
     "vectorize",
     "macros": "fork inline section unroll",
+    "distributed": "distribute",
     "kernel": "Kernel",
     "errors": "DependenceError GuardError GuardWarning SourceError TransformError UnsupportedError",
     "packed": "Packed PackedArray bitcast pack",
     "report.comparing": "compare",
     "runtime.sync": "Barrier Signal",
+    "passes.trees": "to_module",
+    "stack": "SymbolTable",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 _SUBMODULES = ("macros", "ops", "passes", "random", "stack")

@@ -1,0 +1,64 @@
+"""Recognising the statements that give a whole array its values without computing any."""
+
+from __future__ import annotations
+
+import ast
+
+import numpy as np
+
+from ast_tools import syntax
+from ast_tools.analysis import flow
+
+# What each allocator fills with. None stands for its second argument.
+_BY_SHAPE = ((np.empty, 0), (np.zeros, 0), (np.ones, 1), (np.full, None))
+_LIKE = ((np.empty_like, 0), (np.zeros_like, 0), (np.ones_like, 1), (np.full_like, None))
+
+
+def _is_numeric_array(node: ast.expr) -> bool:
+    fact = syntax.type_of(node)
+    return bool(fact and fact.kind == "array" and fact.element.is_number and not fact.packed)
+
+
+def _makes_plain_array(call: ast.Call) -> bool:
+    fact = syntax.type_of(call)
+    return bool(fact and fact.layout == "C") and _is_numeric_array(call)
+
+
+def allocated(call: ast.Call) -> tuple[ast.expr, ast.expr] | None:
+    """The shape and the value, if this is `np.zeros(shape)` or one of its kin."""
+    if not call.args or any(keyword.arg != "dtype" for keyword in call.keywords):
+        return None
+    for allocator, fill in (*_BY_SHAPE, *_LIKE):
+        if syntax.bound_to(call.func) is allocator and _makes_plain_array(call):
+            shape = call.args[0]
+            if (allocator, fill) in _LIKE:
+                if (model := syntax.type_of(shape)) is None or model.kind != "array":
+                    return None
+                shape = syntax.expression("a.shape", a=shape)
+            return shape, call.args[1] if fill is None else syntax.literal(fill)
+    return None
+
+
+def copied(call: ast.Call) -> ast.Name | None:
+    """The variable, if this is `a.copy()` or `np.copy(a)`."""
+    source = None
+    if syntax.calls(call, np.copy):
+        source = call.args[0]
+    elif isinstance(call.func, ast.Attribute) and call.func.attr == "copy":
+        source = call.func.value
+    if isinstance(source, ast.Name) and _is_numeric_array(source) and _makes_plain_array(call):
+        return source
+    return None
+
+
+def filled(target: ast.expr, value: ast.expr) -> tuple[ast.expr, ast.expr] | None:
+    """The array and its new element, if the assignment is like `out[:] = 0`."""
+    if not isinstance(target, ast.Subscript) or not isinstance(target.value, ast.Name):
+        return None
+    array, fact = syntax.type_of(target.value), syntax.type_of(value)
+    if not (array and _is_numeric_array(target.value) and fact and fact.is_number):
+        return None
+    everything = all(syntax.key(part) in (":", "...") for part in syntax.indices(target))
+    if everything and flow.is_settled(value, ()):
+        return target.value, syntax.cast(value, array.element)
+    return None

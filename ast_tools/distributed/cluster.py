@@ -1,0 +1,78 @@
+"""Graphs of tasks, and the client that runs them."""
+
+from __future__ import annotations
+
+import contextlib
+import uuid
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import dask
+import distributed
+
+from ast_tools.distributed.blocks import Inputs
+
+_LOOPBACK = "127.0.0.1"
+
+
+class Graph:
+    """A Dask graph under construction."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[Any, Any] = {}
+        self._token = uuid.uuid4().hex
+
+    def add(
+        self, name: str, work: Callable[[Inputs], Any], needs: Iterable[Hashable] = ()
+    ) -> Hashable:
+        """Add a task that is given the results of those it `needs`, by their keys."""
+        key = (f"{name}-{self._token}", len(self.tasks))
+        keys = list(dict.fromkeys(needs))
+        self.tasks[key] = (partial(_with_inputs, work, keys), keys)
+        return key
+
+
+def _with_inputs(work: Callable[[Inputs], Any], keys: list[Hashable], values: list[Any]) -> Any:
+    return work(dict(zip(keys, values, strict=True)))
+
+
+def local_cluster(**options: Any) -> Any:
+    """Worker processes that listen on loopback only, and have no dashboard."""
+    hidden = {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
+    return distributed.LocalCluster(
+        host=_LOOPBACK, dashboard_address=None, scheduler_kwargs=hidden, **options
+    )
+
+
+class Cluster(contextlib.ExitStack):
+    """The cluster of one call. If there is none, one starts at the first task."""
+
+    def __init__(self, client: Any) -> None:
+        super().__init__()
+        if client is None:
+            with contextlib.suppress(ValueError):
+                client = distributed.get_client()
+        if client is not None and client.asynchronous:
+            raise ValueError("distribute needs a client that blocks, not an asynchronous one")
+        self._given, self.is_temporary = client, client is None
+
+    @cached_property
+    def client(self) -> Any:
+        if not self.is_temporary:
+            return self._given
+        cluster = self.enter_context(local_cluster())
+        return self.enter_context(distributed.Client(cluster, set_as_default=False))
+
+    @cached_property
+    def threads(self) -> int:
+        return max(sum(self.client.nthreads().values()), 1)
+
+    def submit(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
+        """Start the tasks, and give a future for each key."""
+        # NumPy arguments travel in the graph on purpose: scattered data dies with its worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+            return list(self.client.get(graph.tasks, list(keys), sync=False))
+
+    def compute(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
+        return list(self.client.gather(self.submit(graph, keys))) if keys else []

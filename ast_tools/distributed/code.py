@@ -1,0 +1,102 @@
+"""Emitted functions as a value that can be sent to a worker, and compiled there."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from numba import typed
+
+from ast_tools import runtime
+from ast_tools.backend import internals
+from ast_tools.backend.helpers import Helpers
+from ast_tools.backend.linker import Linker
+from ast_tools.distributed.memory import Array
+from ast_tools.facts import Options
+from ast_tools.rewritten import Rewritten
+
+
+@dataclass(frozen=True)
+class Module:
+    rewritten: Rewritten
+    options: Options
+    declared: Mapping[str, Any]  # Numba's `locals`
+
+    @cached_property
+    def _namespace(self) -> dict[str, Any]:
+        rewritten = self.rewritten
+        linker = Linker(Helpers(self.options), declared=self.declared)
+        namespace = {**rewritten.bindings, rewritten.decorator: linker}
+        filename = f"<distributed {rewritten.entry}>"
+        exec(compile(rewritten.body, filename, "exec", dont_inherit=True), namespace)
+        return namespace
+
+    def compiled(self, name: str, arguments: Sequence[Any], returns: Any = None) -> Any:
+        """A function that converts its arguments to exactly these types.
+
+        A dispatcher would take a `float32` that has been through Python for a `float64`.
+        """
+        with internals.compiling():
+            internals.load_extensions()
+            runtime.prepare()
+            inner = self._namespace[name]
+            flags = {**inner.targetoptions, "no_cpython_wrapper": False}
+            outer = internals.CPUDispatcher(inner.py_func, inner.locals, flags)
+            entry = outer.compile(tuple(arguments) if returns is None else returns(*arguments))
+        return _Compiled(entry, outer)
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    entry: Callable[..., Any]
+    owner: object  # of the machine code
+
+    def __call__(self, *values: Any) -> Any:
+        return self.entry(*values)
+
+
+class _Pickler(internals.Pickler):
+    number: Callable[[Array], int] | None = None
+
+    def persistent_id(self, value: object) -> int | None:
+        return self.number(value) if self.number and isinstance(value, Array) else None
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, typed.List):
+            return typed.List.empty_list, (value._dtype,), None, iter(value)
+        if isinstance(value, typed.Dict):
+            kind = value._numba_type_
+            return (
+                typed.Dict.empty,
+                (kind.key_type, kind.value_type),
+                None,
+                None,
+                iter(value.items()),
+            )
+        return super().reducer_override(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    arrays: Sequence[Array] = ()
+
+    def persistent_load(self, number: int) -> Array:
+        return self.arrays[number]
+
+
+def dumps(value: object, number: Callable[[Array], int] | None = None) -> bytes:
+    """Pickle what compiled code can hold. With `number`, each array is left out and numbered."""
+    stream = io.BytesIO()
+    pickler = _Pickler(stream)
+    pickler.number = number
+    pickler.dump(value)
+    return stream.getvalue()
+
+
+def loads(data: bytes, arrays: Sequence[Array] = ()) -> Any:
+    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler.arrays = arrays
+    return unpickler.load()

@@ -1,0 +1,73 @@
+"""Calls from compiled code back into Python, with Numba's types kept on both sides."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from ast_tools import syntax
+
+Returns = Callable[..., Any]
+"""From the typing context and the types of a hook's arguments to the type of its result."""
+
+
+def hook(
+    name: str,
+    action: Callable[..., Any],
+    values: list[ast.expr],
+    returns: Returns = lambda *_: types.none,
+    typed: ast.expr | None = None,
+) -> ast.Call:
+    """Code that calls `action(*values)`. `typed` is an argument that only `returns` sees.
+
+    Unlike `objmode`, this compiles nothing more, and the result's type may depend on the others.
+    """
+
+    def typer(typing_context: Any, given: Any, extra: Any) -> Any:
+        given = plain(given)
+        result = returns(typing_context, given, extra)
+
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return _call(context, builder, action, given, arguments[0], result)
+
+        return result(given, extra), emit
+
+    function = syntax.refer(intrinsic(typer), name)
+    return syntax.call(function, syntax.tuple_of(*values), typed or syntax.literal(None))
+
+
+def plain(kind: Any) -> Any:
+    """The type without literals, which Python cannot pass."""
+    if isinstance(kind, types.BaseTuple) and not isinstance(kind, types.BaseNamedTuple):
+        return types.Tuple([plain(member) for member in kind])
+    return types.unliteral(kind)
+
+
+def _call(context: Any, builder: Any, action: Any, kind: Any, value: Any, returns: Any) -> Any:
+    python, environment = context.get_python_api(builder), context.get_env_manager(builder)
+    state = python.gil_ensure()
+
+    def leave_if(failed: Any) -> None:
+        with builder.if_then(failed, likely=False):
+            python.gil_release(state)
+            context.call_conv.return_exc(builder)  # Python's own exception is set, and stays.
+
+    context.nrt.incref(builder, kind, value)  # Boxing takes a reference.
+    boxed = python.from_native_value(kind, value, environment)
+    leave_if(cgutils.is_null(builder, boxed))
+    # The address stays good: the intrinsic holds `action`, and this code is never saved to disk.
+    function = context.add_dynamic_addr(builder, id(action), info="hook")
+    result = python.call(builder.bitcast(function, python.pyobj), boxed)
+    python.decref(boxed)
+    leave_if(cgutils.is_null(builder, result))
+    native = python.to_native_value(returns, result)
+    if native.cleanup:
+        native.cleanup()
+    python.decref(result)
+    leave_if(native.is_error)
+    python.gil_release(state)
+    return native.value

@@ -1,0 +1,199 @@
+"""The maps of a kernel: whether they can be distributed, and what each one reaches."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from numba import types
+
+from ast_tools import ir, syntax
+from ast_tools.analysis.affine import Symbol
+from ast_tools.analysis.combining import Shared
+from ast_tools.analysis.walker import effects_of
+from ast_tools.backend.emit import emit
+from ast_tools.distributed import code, footprints, hooks, tasks
+from ast_tools.distributed.footprints import Reach
+from ast_tools.errors import Span, UnsupportedError
+from ast_tools.facts import Type
+from ast_tools.transforms import copies
+from ast_tools.transforms.names import Names
+
+IN_PLACE = ("disjoint", "window")  # Each element is written where it lies, by one part.
+MERGED = ("elements", "scatter")  # The first part works on the array, and the merge ends in it.
+SCRATCH = "scratch"  # The last part works on the array.
+_RETURNED = ("append", "last", "fold", "select")
+
+
+def refusal(function: ir.Function, span: Span | None, cause: str, remedy: str) -> UnsupportedError:
+    summary = f"distribute cannot run `{function.node.name}` on a cluster"
+    return UnsupportedError(summary, span or function.span, cause, remedy)
+
+
+def holds_arrays(fact: Type | None) -> bool:
+    if fact is None or fact.is_immutable:
+        return False
+    return fact.kind == "array" or "array" in fact.name.lower()
+
+
+def mapped_loops(function: ir.Function) -> list[ir.Loop]:
+    """The loops that go to the cluster, in the order of the text. Refuses those that cannot."""
+    loops = [x for x in ir.loops(function.body) if isinstance(x, ir.Loop) and x.mapped]
+    for loop in loops:
+        assert loop.mapped is not None
+        if loop.mapped.run != "may":
+            why = "wait for each other" if loop.mapped.run == "must" else "are to run on one thread"
+            cause = f'Under run="{loop.mapped.run}", tiles {why}.'
+            raise refusal(function, loop.span, cause, 'Use run="may".')
+        for outer in function.ancestors(loop):
+            if isinstance(outer, ir.For | ir.While):
+                raise refusal(
+                    function,
+                    getattr(outer, "span", None) or loop.span,
+                    "A serial loop stands round the map, and each of its steps would wait for "
+                    "the whole cluster.",
+                    "Write that loop in Python, and distribute the kernel for one step.",
+                )
+    if not loops:
+        cause = "It has no mapped loop of its own, outside any section."
+        raise refusal(function, None, cause, "Apply tile_map to the function that holds the loop.")
+    return loops
+
+
+class Map:
+    """A mapped loop, with the `run_may` call that it became in the finished function."""
+
+    def __init__(
+        self, function: ir.Function, loop: ir.Loop, call: ast.Call, module: ModuleMaker
+    ) -> None:
+        assert loop.mapped is not None
+        self.function, self.loop, self.mark, self._module = function, loop, loop.mapped, module
+        self.part, self._parts, arguments, _, *merge = call.args
+        assert isinstance(arguments, ast.Tuple)
+        self._arguments, self.merge = arguments.elts, merge[0] if merge else None
+        self.names = [syntax.key(argument) for argument in self._arguments]
+        self.results = [name for partial in self.mark.partials for name, _ in partial.results]
+        self.shared = {n: s for n, s in self.mark.combinators.items() if isinstance(s, Shared)}
+        effects = effects_of(function, [loop])
+        self._band = [x for x in ir.loops([loop])[: self.mark.depth] if isinstance(x, ir.Loop)]
+        self.tile_symbols = [effects.levels[outer].symbol for outer in self._band]
+        self.part_symbol = Symbol(self.mark.part)
+        for obstacle in effects.obstacles:
+            raise refusal(function, syntax.span_of(obstacle.node), obstacle.cause, obstacle.remedy)
+        self._check_results()
+        self.reaches: list[Reach] = []
+        for base, accesses in footprints.outer_accesses(effects).items():
+            assert base.node is not None
+            if self._is_passed(base.node):
+                self._add(Reach(base.node, accesses), base.fact)
+        known = footprints.parameters(self.reaches)
+        self.parameters = {symbol: node for symbol, node in known.items() if self._is_passed(node)}
+        # A guard compares addresses, which mean nothing outside the box of a shifted view.
+        self.may_shift = not any(isinstance(s, ir.Guarded) and s.guards for s in ir.walk([loop]))
+        self._types: tuple[Any, Any] = (None, None)
+
+    def kind(self, reach: Reach) -> str:
+        shared = self.shared.get(syntax.key(reach.node))
+        return shared.kind if shared else IN_PLACE[0]
+
+    @property
+    def is_regroupable(self) -> bool:
+        """Are the bits the same for any number of parts?"""
+        return not any(
+            item.kind == "window" or item.fold and (item.fold.regroups or item.fold.sign == "own")
+            for item in self.shared.values()
+        )
+
+    def refusal(self, cause: str, remedy: str) -> UnsupportedError:
+        return refusal(self.function, self.loop.span, cause, remedy)
+
+    def _is_passed(self, node: ast.expr) -> bool:
+        return syntax.variables(node) <= {*self.names}
+
+    def _add(self, reach: Reach, fact: Type | None) -> None:
+        if reach.writes and self.kind(reach) != "append" and not (fact and fact.kind == "array"):
+            cause = f"The map changes `{syntax.key(reach.node)}`, which is not an array."
+            raise self.refusal(cause, "Write into an array, or append to a list.")
+        if holds_arrays(fact) and self.kind(reach) != "append":
+            self.reaches.append(reach)
+
+    def _check_results(self) -> None:
+        for name, item in self.shared.items():
+            if item.kind not in (*IN_PLACE, *MERGED, SCRATCH, *_RETURNED):
+                cause = f"The way that `{name}` is combined works on one machine only."
+                raise self.refusal(cause, "Write into an array, one element an iteration.")
+            passengers = item.selection.passengers if item.selection else ()
+            for kept in (name, *passengers) if item.kind in ("last", "select") else ():
+                if any(map(holds_arrays, (self.function.types or {}).get(kept, ()))):
+                    cause = f"`{kept}` would be a view of memory that belongs to a worker."
+                    raise self.refusal(cause, "Keep its index, and take the view after the loop.")
+
+    def values(self) -> list[ast.expr]:
+        """What a launch needs from the entry, in the order of `Launch`'s parameters."""
+        band = [syntax.tuple_of(x.start, x.step, copies.trip_count(x)) for x in self._band]
+        return [
+            self._parts,
+            syntax.tuple_of(*map(self._current, self._arguments)),
+            syntax.tuple_of(*(reach.node for reach in self.reaches)),
+            syntax.tuple_of(*self.parameters.values()),
+            syntax.tuple_of(*band),
+        ]
+
+    def _current(self, argument: ast.expr) -> ast.expr:
+        """Python would see a list or a set as the caller passed it, without the kernel's changes."""
+        facts = (self.function.types or {}).get(syntax.key(argument), ())
+        is_reflected = any(fact.name.startswith("reflected") for fact in facts)
+        return syntax.expression("a.copy()", a=argument) if is_reflected else argument
+
+    def returns(self, typing_context: Any, values: Any, part: Any) -> Any:
+        """The type of the launch's result. Notes the types that the workers are to compile for."""
+        arguments, partial = values[1], types.none
+        if self.merge is not None:
+            signature = typing_context.resolve_function_type(part, (types.int64, *arguments), {})
+            partial = hooks.plain(signature.return_type)
+        self._types = arguments, partial
+        return partial
+
+    @cached_property
+    def program(self) -> bytes:
+        merge = self.merge and syntax.key(self.merge)
+        module = self._module.for_workers(self.part, self.merge)
+        return code.dumps(tasks.Program(module, self._types[0], merge, self._types[1]))
+
+
+@dataclass(frozen=True)
+class ModuleMaker:
+    """Puts another entry under the functions that were cut out of a finished kernel."""
+
+    finished: ir.Function
+    declared: dict[str, Any]
+
+    def module(self, function: ir.Function, role: str) -> code.Module:
+        # Under the kernel's own name, the entry would catch the kernel's calls of itself.
+        stem = function.node.name if function.node.name.isidentifier() else "anonymous"
+        node = syntax.noted(function.node, name=Names.anywhere(function).new(f"{stem}_{role}"))
+        return code.Module(emit(replace(function, node=node)), function.options, self.declared)
+
+    def for_workers(self, part: ast.expr, merge: ast.expr | None) -> code.Module:
+        """An entry that runs `count` parts from `first`. Dask's threads run the tasks."""
+        function, names = self.finished, Names.anywhere(self.finished)
+        shifted, index, first, count, values = map(
+            names.new, ("shifted_part", "index", "first", "count", "values")
+        )
+        one = ir.code("return f(a + i, *v)", f=part, a=first, i=index, v=values)
+        launch = syntax.call(
+            syntax.runtime("threads.run_serial"),
+            *(shifted, count, syntax.tuple_of(first, values), *([merge] if merge else [])),
+        )
+        header = ast.parse(f"def entry({first}, {count}, {values}): pass").body[0]
+        assert isinstance(header, ast.FunctionDef)
+        definition = ir.Definition(shifted, (index, first, values), (one,), function.span.line)
+        function = replace(
+            function,
+            node=syntax.noted(function.node, args=header.args),
+            body=(ir.Simple(ast.Return(launch)),),
+            definitions=(*function.definitions, definition),
+        )
+        return self.module(function, "task")

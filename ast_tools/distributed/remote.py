@@ -1,0 +1,212 @@
+"""Arrays that live on the cluster or in a Zarr store, and their stand-ins on the client."""
+
+from __future__ import annotations
+
+import math
+import sys
+import uuid
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+
+from ast_tools.distributed import blocks, boxes
+from ast_tools.distributed.blocks import Inputs, Patch, Result, Stored
+from ast_tools.distributed.boxes import Box, Shape
+from ast_tools.distributed.cluster import Cluster, Graph
+from ast_tools.distributed.memory import Form
+from ast_tools.errors import UnsupportedError
+
+_STORE_BYTES = 2**24  # that one task writes, if the store's chunks are smaller
+
+
+@dataclass
+class Layer:
+    """Patches that were written together. Unless they are `sparse`, no two overlap."""
+
+    patches: Sequence[Patch]
+    tasks: Mapping[Hashable, Any] = field(default_factory=dict)  # that give their blocks
+    sparse: bool = False
+
+    @cached_property
+    def _corners(self) -> np.ndarray:
+        ends = [[(side.start, side.stop) for side in patch.box] for patch in self.patches]
+        return np.array(ends, np.int64).reshape(len(ends), len(ends[0]) if ends else 0, 2)
+
+    def meeting(self, box: Box) -> list[Patch]:
+        if not self.patches:
+            return []
+        starts = np.maximum(self._corners[..., 0], [side.start for side in box])
+        stops = np.minimum(self._corners[..., 1], [side.stop for side in box])
+        return [self.patches[at] for at in np.flatnonzero((starts < stops).all(axis=1))]
+
+
+def is_zarr(value: object) -> bool:
+    return "zarr" in sys.modules and isinstance(value, sys.modules["zarr"].Array)
+
+
+def is_remote(value: object) -> bool:
+    return isinstance(value, dask.array.Array) or is_zarr(value)
+
+
+class Remote:
+    """An array's first contents, under a layer for each time that the kernel wrote to it.
+
+    Compiled code on the client holds `stand_in`, which has values only where they were fetched.
+    """
+
+    def __init__(self, shape: Shape, dtype: Any, layer: Layer, source: Any = None) -> None:
+        self.form, self.layers, self.source = Form(shape, np.dtype(dtype)), [layer], source
+        self.stand_in: np.ndarray = self.form.hollow()
+        self.is_store_read = False  # by a task, which Dask may run again at any time
+
+    @staticmethod
+    def of(source: Any) -> Remote:
+        if any(math.isnan(size) for size in source.shape):
+            raise ValueError("a Dask array has chunks of unknown size: call compute_chunk_sizes()")
+        shape = tuple(map(int, source.shape))
+        if np.dtype(source.dtype).hasobject:
+            raise TypeError(f"a kernel cannot take an array of {source.dtype}")
+        if is_zarr(source):
+            box = boxes.whole(shape)
+            return Remote(shape, source.dtype, Layer([Patch(box, Stored(source, box))]), source)
+        if type(chunk := dask.array.utils.meta_from_array(source)) is not np.ndarray:
+            raise TypeError(f"a Dask array's chunks must be NumPy arrays, not {type(chunk)}")
+        (array,) = dask.optimize(source)
+        patches = [Patch(box, Result((array.name, *at))) for at, box in boxes.grid(array.chunks)]
+        return Remote(shape, source.dtype, Layer(patches, dict(array.__dask_graph__())), source)
+
+    def holds(self, array: object) -> bool:
+        start = self.stand_in.ctypes.data
+        size = max(self.form.nbytes, 1)
+        return isinstance(array, np.ndarray) and start <= array.ctypes.data < start + size
+
+    def place(self, view: np.ndarray) -> Box | None:
+        """The box that a view of the stand-in is, if it is a plain slice of it."""
+        own = self.stand_in
+        if view.dtype != own.dtype or view.ndim != own.ndim:
+            return None
+        if not view.size:
+            return boxes.whole(view.shape)
+        steps = zip(view.shape, view.strides, own.strides, strict=True)
+        if any(size > 1 and mine != theirs for size, mine, theirs in steps):
+            return None
+        box = boxes.moved(boxes.whole(view.shape), self._position(view.ctypes.data))
+        return box if boxes.common(box, boxes.whole(own.shape)) == box else None
+
+    def rows_of(self, view: np.ndarray) -> Box:
+        """A box that holds any view of the stand-in that has elements."""
+        spans = [(size - 1) * step for size, step in zip(view.shape, view.strides, strict=True)]
+        first = self._position(view.ctypes.data + sum(min(span, 0) for span in spans))
+        last = view.ctypes.data + sum(max(span, 0) for span in spans) + view.itemsize - 1
+        sides = [range(a, b + 1) for a, b in zip(first, self._position(last), strict=True)]
+        kept = next((axis + 1 for axis, side in enumerate(sides) if len(side) > 1), len(sides))
+        return (*sides[:kept], *boxes.whole(self.form.shape)[kept:])
+
+    def _position(self, address: int) -> Shape:
+        number = (address - self.stand_in.ctypes.data) // self.form.dtype.itemsize
+        return tuple(map(int, np.unravel_index(number, self.form.shape)))
+
+    @property
+    def largest_chunk(self) -> int:
+        """In elements. Tasks of about this size need not join chunks."""
+        sizes = (boxes.volume(p.box) for layer in self.layers for p in layer.patches if _is_held(p))
+        return max(sizes, default=boxes.volume(boxes.whole(self.form.shape)))
+
+    def lend(self, graph: Graph) -> None:
+        """Give a graph the tasks that this array's patches come from."""
+        for layer in self.layers:
+            graph.tasks.update(layer.tasks)
+
+    def patches(self, graph: Graph, box: Box) -> list[Patch]:
+        """What covers the box, and no more, in the order of writing."""
+        found: list[Patch] = []
+        for layer in reversed(self.layers):
+            met = [_cut(graph, patch, boxes.common(patch.box, box)) for patch in layer.meeting(box)]
+            found[:0] = met
+            if not layer.sparse and boxes.volume(*(p.box for p in met)) == boxes.volume(box):
+                break
+        return found
+
+    def block(self, graph: Graph, box: Box) -> Hashable:
+        """The key of a task that gives the values in the box."""
+        patches = self.patches(graph, box)
+        work = partial(blocks.assemble, self.form, box, patches)
+        return graph.add("assemble", work, blocks.needs(patches))
+
+    def as_dask(self, chunks: Any = None) -> Any:
+        """By default the chunks are those that the tasks wrote, so that nothing is copied."""
+        graph, name = Graph(), f"tile_map-{uuid.uuid4().hex}"
+        self.lend(graph)
+        chunks = chunks or self._natural_chunks()
+        for at, box in boxes.grid(chunks):
+            graph.tasks[(name, *at)] = graph.tasks.pop(self.block(graph, box))
+        meta = np.empty((0,) * len(chunks), self.form.dtype)
+        return dask.array.Array(graph.tasks, name, chunks, meta=meta)
+
+    def _natural_chunks(self) -> Any:
+        held = [[p.box for p in layer.patches if _is_held(p)] for layer in self.layers]
+        if not (most := max(held, key=lambda found: boxes.volume(*found))):
+            return dask.array.core.normalize_chunks("auto", self.form.shape, dtype=self.form.dtype)
+        chunks = []
+        for size, sides in zip(self.form.shape, zip(*most, strict=True), strict=True):
+            cuts = sorted({0, size, max(s.stop for s in sides), *(s.start for s in sides)})
+            chunks.append(tuple(b - a for a, b in pairwise(cuts)) or (0,))
+        return tuple(chunks)
+
+    def check_writable(self) -> None:
+        if not is_zarr(self.source):
+            return
+        summary = "distribute cannot write to this Zarr array"
+        if type(self.source.store).__name__ in ("MemoryStore", "KVStore"):
+            cause = "Its store is the client's memory, so each worker would write to a copy."
+            raise UnsupportedError(summary, None, cause, "Use a store that the workers can reach.")
+        if self.is_store_read:
+            cause = "Tasks read it too, so one that Dask ran again could see its own output."
+            raise UnsupportedError(summary, None, cause, "Write into a second store.")
+
+    def write_back(self, cluster: Cluster) -> None:
+        """Let the caller's Dask or Zarr array show what the kernel wrote."""
+        if self.source is None or len(self.layers) == 1:
+            return
+        if not is_zarr(self.source):
+            new = self.as_dask(self.source.chunks)
+            # Persisting lets go of the old contents, which a loop of calls would pile up.
+            new = new if cluster.is_temporary else cluster.client.persist(new)
+            dask.array.core.handle_out(self.source, new)
+            return
+        graph, keys = Graph(), []
+        self.lend(graph)
+        for _, box in boxes.grid(self._store_chunks()):
+            if any(layer.meeting(box) for layer in self.layers[1:]):
+                patches = self.patches(graph, box)
+                work = partial(_store, self.source, self.form, box, patches)
+                keys.append(graph.add("store", work, blocks.needs(patches)))
+        cluster.compute(graph, keys)
+
+    def _store_chunks(self) -> Any:
+        """Whole files of the store, so that no two tasks write the same one."""
+        sizes = list(getattr(self.source, "shards", None) or self.source.chunks)
+        for axis in reversed(range(len(sizes))):
+            room = _STORE_BYTES // max(math.prod(sizes) * self.form.dtype.itemsize, 1)
+            sizes[axis] *= max(min(room, math.ceil(self.form.shape[axis] / sizes[axis])), 1)
+        return dask.array.core.normalize_chunks(tuple(sizes), self.form.shape)
+
+
+def _is_held(patch: Patch) -> bool:
+    return isinstance(patch.block, Result)
+
+
+def _cut(graph: Graph, patch: Patch, box: Box) -> Patch:
+    if box == patch.box or not _is_held(patch):
+        return patch.cut(box)
+    return Patch(box, Result(graph.add("cut", partial(blocks.cut, patch, box), [patch.block.key])))
+
+
+def _store(array: Any, form: Form, box: Box, patches: list[Patch], inputs: Inputs) -> None:
+    array[boxes.index(box)] = blocks.assemble(form, box, patches, inputs)

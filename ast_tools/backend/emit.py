@@ -5,29 +5,28 @@ from __future__ import annotations
 import ast
 import builtins
 import importlib
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from ast_tools import ir, syntax
 from ast_tools.backend import printer
+from ast_tools.backend.wrapping import wrapped
 from ast_tools.rewritten import Rewritten
 
-INDENT = "    "
-WIDTH = 100
 Lines = Iterator[tuple[str, int]]  # each with the user's line that it came from, or 0
 
 
 def emit(function: ir.Function) -> Rewritten:
     blocks = [*(definition.body for definition in function.definitions), function.body]
-    scope = Scope(function, blocks)
+    scope, writer = Scope(function, blocks), Writer()
     decorator = scope.unused("native")
     headers = [(d.name, ", ".join(d.parameters), d.line) for d in function.definitions]
     headers.append((_entry_name(function), _parameters(function.node.args), function.span.line))
     lines: list[tuple[str, int]] = []
     for (name, parameters, line), block in zip(headers, blocks, strict=True):
         lines += [("", line)] * (2 if lines else 0) + [(f"@{decorator}", line)]
-        lines += _logical(f"def {name}({parameters}):", "", line)
-        lines += statements(scope.bind(block), INDENT)
+        lines += writer.logical(f"def {name}({parameters}):", "", line)
+        lines += writer.block(with_names(block, scope.name_for), writer.indent)
     origins: list[int] = []
     for _, line in lines:
         origins.append(line or origins[-1])
@@ -93,13 +92,16 @@ class Scope:
         self.globals[name] = value
         return name
 
-    def bind(self, block: ir.Block) -> ir.Block:
-        def named(node: ast.AST) -> ast.AST | None:
-            if isinstance(node, ast.Name) and hasattr(node, "generated"):
-                return syntax.noted(node, id=self.name_for(syntax.bound_to(node), node.id))
-            return None
 
-        return ir.rewrite(ir.transform(block, _spelt_out), named)
+def with_names(block: ir.Block, name_for: Callable[[object, str], str]) -> ir.Block:
+    """A block that is ready to write: its ranges spelt out, and its generated globals named."""
+
+    def named(node: ast.AST) -> ast.AST | None:
+        if isinstance(node, ast.Name) and hasattr(node, "generated"):
+            return syntax.noted(node, id=name_for(syntax.bound_to(node), node.id))
+        return None
+
+    return ir.rewrite(ir.transform(block, _spelt_out), named)
 
 
 def _spelt_out(statement: ir.Statement) -> list[ir.Statement]:
@@ -112,77 +114,60 @@ def _spelt_out(statement: ir.Statement) -> list[ir.Statement]:
     ]
 
 
-def statements(block: ir.Block, indent: str) -> Lines:
-    """The lines of a block that `Scope.bind` has prepared."""
-    if not block:
-        yield indent + "pass", 0
-    for at, statement in enumerate(block):
-        blank = at == 0
-        for comment in statement.comments:
-            if comment or not blank:
-                yield (indent + comment if comment else ""), statement.line
-            blank = not comment
-        yield from _statement(statement, indent)
+@dataclass(frozen=True)
+class Writer:
+    """Writes the blocks that `with_names` has prepared."""
 
+    indent: str = "    "
+    width: int = 100
 
-def _statement(statement: ir.Statement, indent: str, keyword: str = "if") -> Lines:
-    def head(text: str) -> Lines:
-        return _logical(text, indent, statement.line, statement.trailing)
+    def block(self, block: ir.Block, margin: str) -> Lines:
+        if not block:
+            yield margin + "pass", 0
+        for at, statement in enumerate(block):
+            blank = at == 0
+            for comment in statement.comments:
+                if comment or not blank:
+                    yield (margin + comment if comment else ""), statement.line
+                blank = not comment
+            yield from self.statement(statement, margin)
 
-    if isinstance(statement, ir.Simple):
-        yield from head(printer.text(statement.node))
-        return
-    if isinstance(statement, ir.Each):
-        target = printer.text(statement.target)
-        yield from head(f"for {target} in {printer.text(statement.iterable, printer.TEST)}:")
-    else:
-        assert isinstance(statement, ir.If | ir.While), statement
-        keyword = keyword if isinstance(statement, ir.If) else "while"
-        yield from head(f"{keyword} {_condition(statement.test, indent)}:")
-    yield from statements(statement.body, indent + INDENT)
-    orelse = statement.orelse
-    chained = isinstance(statement, ir.If) and len(orelse) == 1 and isinstance(orelse[0], ir.If)
-    if chained and not orelse[0].comments:
-        yield from _statement(orelse[0], indent, "elif")
-    elif orelse:
-        yield indent + "else:", statement.line
-        yield from statements(orelse, indent + INDENT)
+    def statement(self, statement: ir.Statement, margin: str, keyword: str = "if") -> Lines:
+        if isinstance(statement, ir.Simple):
+            text = printer.text(statement.node)
+        elif isinstance(statement, ir.Each):
+            iterable = printer.text(statement.iterable, printer.TEST)
+            text = f"for {printer.text(statement.target)} in {iterable}:"
+        else:
+            assert isinstance(statement, ir.If | ir.While), statement
+            keyword = keyword if isinstance(statement, ir.If) else "while"
+            context = printer.YIELD if isinstance(statement.test, ast.NamedExpr) else printer.TEST
+            text = f"{keyword} {printer.text(statement.test, context)}:"
+        # Only the user's own statement has one row for each of its lines in the file.
+        written = getattr(statement.leaves[-1], "written", None)
+        last = written.node.end_lineno if written else 0
+        yield from self.logical(text, margin, statement.line, last, statement.trailing)
+        if isinstance(statement, ir.Simple):
+            return
+        yield from self.block(statement.body, margin + self.indent)
+        orelse = statement.orelse
+        chained = isinstance(statement, ir.If) and len(orelse) == 1 and isinstance(orelse[0], ir.If)
+        if chained:
+            remarks = filter(None, orelse[0].comments)
+            yield from ((margin + comment, orelse[0].line) for comment in remarks)
+            yield from self.statement(orelse[0], margin, "elif")
+        elif orelse:
+            yield margin + "else:", statement.line
+            yield from self.block(orelse, margin + self.indent)
 
-
-def _condition(test: ast.expr, indent: str) -> str:
-    text = printer.text(test, printer.TEST)
-    if len(indent + text) < WIDTH - 4 or "\n" in text or not isinstance(test, ast.BoolOp):
-        return text
-    word = "or" if isinstance(test.op, ast.Or) else "and"
-    terms = f"\n{INDENT}{word} ".join(printer.text(term, printer.NOT) for term in test.values)
-    return f"(\n{INDENT}{terms}\n)"
-
-
-def _logical(text: str, indent: str, line: int, trailing: str = "") -> Lines:
-    written = "\n" in text or printer.STRING_BREAK in text
-    if not written and len(indent + text) > WIDTH:
-        text = _wrapped(text, WIDTH - len(indent))
-    rows = [indent + row if row else "" for row in text.split("\n")]
-    rows[-1] += f"  {trailing}" if trailing else ""
-    physical = "\n".join(rows).replace(printer.STRING_BREAK, "\n").split("\n")
-    for offset, row in enumerate(physical):
-        yield row, line and line + offset * written
-
-
-def _wrapped(text: str, width: int) -> str:
-    """Break a long line inside its last pair of round brackets, at the commas if need be."""
-    close = len(text.rstrip(":")) - 1
-    if text[close] != ")" or "'" in text or '"' in text:
-        return text
-    depth, cuts = 0, [close]
-    for at in range(close, -1, -1):
-        depth += (text[at] in ")]}") - (text[at] in "([{")
-        if depth == 0 or (depth == 1 and text[at] == ","):
-            cuts.insert(0, at)
-        if depth == 0:
-            break
-    rows = [text[cuts[0] + 1 : close]]
-    if len(INDENT + rows[0]) > width and len(cuts) > 2:
-        items = [text[a + 1 : b].strip() for a, b in zip(cuts, cuts[1:], strict=False)]
-        rows = [item + "," for item in items if item]
-    return "\n".join([text[: cuts[0] + 1], *(INDENT + row for row in rows), text[close:]])
+    def logical(self, text: str, margin: str, line: int, last: int = 0, remarks: str = "") -> Lines:
+        """The rows of one statement or header, which came from the lines `line` to `last`."""
+        if "\n" in text or printer.STRING_BREAK in text:
+            rows = text.split("\n")
+        else:
+            rows, last = wrapped(text, self.width - len(margin.expandtabs(4)), self.indent), line
+        beside, *below = remarks.split("\n")
+        rows[-1] += f"  {beside}" if beside else ""
+        text = "\n".join(margin + row if row else "" for row in rows + below)
+        for offset, row in enumerate(text.replace(printer.STRING_BREAK, "\n").split("\n")):
+            yield row, line and min(line + offset, max(line, last))

@@ -30,7 +30,18 @@ def text(node: ast.AST, context: int = YIELD) -> str:
     if result is None:
         result = _composed(node)
     broken = "\n" in result and isinstance(node, ast.expr) and not _is_bracketed(node)
+    if broken and (lead := _hanging_indent(node)):
+        return f"(\n{lead}{result}\n)"
     return f"({result})" if _binding(node) < context or broken else result
+
+
+def _hanging_indent(node: ast.AST) -> str:
+    """How far in from its statement the user put an expression that starts a line."""
+    written = getattr(node, "written", None)
+    if not written:
+        return ""
+    lead = written.lines[written.node.lineno - 1][: written.node.col_offset]
+    return lead[written.margin :] if lead.isspace() else ""
 
 
 def _is_bracketed(node: ast.expr) -> bool:
@@ -86,8 +97,12 @@ def _context(parent: ast.AST, field: str) -> int:
         return TUPLE if field == "slice" else NUMBER
     if isinstance(parent, ast.Starred):
         return BIT_OR
+    if isinstance(parent, ast.Expr) and not isinstance(parent.value, ast.NamedExpr):
+        return YIELD
     if field == "func":
         return NUMBER
+    if isinstance(parent, ast.Dict) and None in parent.keys:  # `**` binds like `*`
+        return BIT_OR
     return TUPLE if isinstance(parent, ast.Assign | ast.AugAssign | ast.Return) else TEST
 
 
@@ -105,6 +120,8 @@ def _children(node: ast.AST) -> Iterator[tuple[ast.AST, str, ast.AST]]:
 def _composed(node: ast.AST) -> str:
     if isinstance(node, ast.JoinedStr) or "body" in node._fields and isinstance(node, ast.stmt):
         return ast.unparse(ast.fix_missing_locations(node))
+    if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes):
+        return _quoted(node.value)
     if isinstance(node, ast.Tuple) and node.elts:
         items = [text(item, TEST) for item in node.elts]
         return ", ".join(items) + "," * (len(items) == 1)
@@ -119,7 +136,17 @@ def _composed(node: ast.AST) -> str:
 
         return syntax.map_children(parent, printed)
 
-    return ast.unparse(syntax.noted(flattened(node), lineno=0))
+    source = ast.unparse(syntax.noted(flattened(node), lineno=0))
+    return source[1:-1] if _binding(node) == YIELD else source  # `unparse` brackets these
+
+
+def _quoted(value: str | bytes) -> str:
+    """A literal in double quotes, unless that would take more escapes."""
+    literal = repr(value)
+    if '"' in literal:
+        return literal
+    prefix, _, rest = literal.partition("'")
+    return f'{prefix}"{rest[:-1]}"'
 
 
 def _same_shape(new: Any, old: Any) -> bool:
@@ -148,7 +175,7 @@ def _spliced(node: ast.AST) -> str | None:
     if isinstance(node, ast.Name):
         return node.id
     if isinstance(node, ast.Constant | ast.JoinedStr):
-        if isinstance(node, ast.JoinedStr) and node.values is not old.values:
+        if isinstance(node, ast.JoinedStr) and ast.dump(node) != ast.dump(old):
             return None
         source = _between(written, _start(old), _end(old), dedent=False)
         # Literals that are joined over several lines need the brackets that stood round them.
@@ -161,8 +188,7 @@ def _spliced(node: ast.AST) -> str | None:
         if inner is None:
             inner = text(child)
         elif isinstance(child, ast.stmt):
-            deeper = child.written.margin - written.margin  # type: ignore[attr-defined]
-            indent = written.lines[child.lineno - 1][:deeper]
+            indent = written.lines[child.lineno - 1][written.margin : vars(child)["written"].margin]
             inner = inner.replace("\n", "\n" + indent)
         needed = _context(parent, field)
         loose = _binding(child) < needed <= _binding(before)

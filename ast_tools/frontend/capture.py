@@ -16,9 +16,9 @@ from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
 from ast_tools.errors import SourceError, Span, UnsupportedError
-from ast_tools.frontend import bytecode, texts
+from ast_tools.frontend import bytecode, scopes, texts
 
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
 _Node = TypeVar("_Node", bound=ast.AST)
 
 
@@ -59,6 +59,15 @@ class CapturedClass:
         return _copy(self._definition)
 
 
+@dataclass(frozen=True, eq=False)
+class Located:
+    """A definition in its file. The node is shared, and must not be changed."""
+
+    node: _Definition
+    owner: str  # the class whose name its private names take, or ""
+    lines: tuple[str, ...] = field(repr=False)
+
+
 def lookup(function: FunctionType, name: str) -> Any:
     """Look in the function's closure, then its globals, then its builtins."""
     free = function.__code__.co_freevars
@@ -77,12 +86,25 @@ def capture(function: Callable[..., Any]) -> Captured:
     if not isinstance(function, FunctionType):
         raise TypeError(f"expected a Python function, not {type(function).__name__}")
     code = function.__code__
+    found = locate(code, function.__globals__, function.__qualname__)
+    if isinstance(found.node, ast.AsyncFunctionDef):
+        raise UnsupportedError(
+            f"`{code.co_name}` is a coroutine",
+            Span(code.co_filename, code.co_firstlineno),
+            remedy="Move its loops to a plain `def`.",
+        )
+    assert isinstance(found.node, ast.FunctionDef | ast.Lambda)
+    return Captured(function, code.co_filename, found.lines, _standalone(found.node, found.owner))
+
+
+def locate(code: CodeType, scope: Mapping[str, Any], qualname: str = "") -> Located:
+    """Find the definition that compiles to the code of this function or class body."""
     place = Span(code.co_filename, code.co_firstlineno)
     any_text = False
-    for text in texts.candidates(code.co_filename, function.__globals__):
+    for text in texts.candidates(code.co_filename, scope):
         any_text = True
         try:
-            definition = _find(text, function)
+            found = _find(text, code, scope, qualname)
         except (SyntaxError, ValueError):
             continue
         except RecursionError:
@@ -91,12 +113,8 @@ def capture(function: Callable[..., Any]) -> Captured:
                 place,
                 remedy="Split the longest expression in its file into several statements.",
             ) from None
-        if isinstance(definition, ast.AsyncFunctionDef):
-            raise UnsupportedError(
-                f"`{code.co_name}` is a coroutine", place, remedy="Move its loops to a plain `def`."
-            )
-        if definition:
-            return Captured(function, code.co_filename, _lines(text), definition)
+        if found:
+            return found
     if any_text:
         raise SourceError(
             f"the source of `{code.co_name}` is not the code that was imported",
@@ -122,7 +140,8 @@ def capture_class(cls: type) -> CapturedClass:
         if isinstance(method, FunctionType)
         and method.__qualname__.startswith(f"{cls.__qualname__}.")
         and method.__globals__.get("__name__") == cls.__module__
-        and method.__code__.co_filename != "<string>"  # which `dataclass` generates
+        # `dataclass` generates some, and `apply_passes` others.
+        and not method.__code__.co_filename.startswith(("<string>", "<rewritten"))
     ]
     scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
     filename = methods[0].__code__.co_filename if methods else scope.get("__file__", "")
@@ -136,7 +155,7 @@ def capture_class(cls: type) -> CapturedClass:
                 and node.name == cls.__name__
                 and all(node.lineno <= start <= (node.end_lineno or 0) for start in starts)
             ]
-            if len(found) == 1 and all(_find(text, method) for method in methods):
+            if len(found) == 1 and all(_find(text, m.__code__, m.__globals__) for m in methods):
                 return CapturedClass(cls, filename, _lines(text), found[0])
     raise SourceError(
         f"cannot find the source of class `{cls.__name__}`",
@@ -149,23 +168,28 @@ def _lines(text: str) -> tuple[str, ...]:
     return tuple(text.removesuffix("\n").split("\n"))
 
 
-def _find(text: str, function: FunctionType) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
-    code = function.__code__
+def _find(text: str, code: CodeType, scope: Mapping[str, Any], name: str = "") -> Located | None:
     module = _parse(text)
     found = [(node, owner) for node, owner in _walk(module, "") if _starts(node, code)]
     # Several lambdas can share a line. Inner ones go first, since an outer one contains them.
     for node, owner in reversed(found):
         assert isinstance(node, _Definition)
         rivals = {other for other, _ in found} - set(ast.walk(node))
-        if any(_holds(compiled, code) for compiled in _compilations(text, function, rivals)):
-            return _standalone(node, owner)
+        if any(_holds(compiled, code) for compiled in _compilations(text, code, scope, rivals)):
+            return Located(node, owner, _lines(text))
+        # A text from `apply_passes` is one definition, without the scopes that stood round it.
+        if len(module.body) == 1:
+            around = "" if owner else scopes.owner_in(name)
+            compiled = scopes.enclosed(module.body[0], code.co_freevars, around, code.co_flags)
+            if _holds(compiled, code):
+                return Located(node, owner or around, _lines(text))
     return None
 
 
 def _starts(node: ast.AST, code: CodeType) -> bool:
     if isinstance(node, ast.Lambda):
         return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
         return node.name == code.co_name and first <= code.co_firstlineno <= node.lineno
     return False
@@ -179,9 +203,10 @@ def _holds(module: CodeType, code: CodeType) -> bool:
     )
 
 
-def _compilations(text: str, function: FunctionType, rivals: set[ast.AST]) -> Iterator[CodeType]:
+def _compilations(
+    text: str, code: CodeType, scope: Mapping[str, Any], rivals: set[ast.AST]
+) -> Iterator[CodeType]:
     """The text compiled in each way that gives different bytecode for the same function."""
-    code = function.__code__
     flags = code.co_flags & __future__.annotations.compiler_flag
     asserts = bytecode.has_rewritten_asserts(code)
     if not rivals and not asserts:
@@ -192,7 +217,7 @@ def _compilations(text: str, function: FunctionType, rivals: set[ast.AST]) -> It
         if old in rivals and isinstance(new, ast.Lambda):  # moved away, so that it cannot match
             new.lineno, new.end_lineno = len(text) + 1, len(text) + 2
     if asserts and (rewriter := sys.modules.get("_pytest.assertion.rewrite")):
-        config = getattr(function.__globals__.get("__loader__"), "config", None)
+        config = getattr(scope.get("__loader__"), "config", None)
         rewriter.rewrite_asserts(module, text.encode(), code.co_filename, config)
     yield _compile(module, flags)
     # IPython compiles a cell a statement at a time, and a call of `np.sum` compiles differently
@@ -231,7 +256,7 @@ def _walk(root: ast.AST, owner: str) -> Iterator[tuple[ast.AST, str]]:
                 pending.append((child, owner))
 
 
-def _standalone(node: _Definition, owner: str) -> ast.FunctionDef | ast.AsyncFunctionDef:
+def _standalone(node: ast.FunctionDef | ast.Lambda, owner: str) -> ast.FunctionDef:
     """A definition that means on its own what `node` means where it stands."""
     node = _copy(node)
     if isinstance(node, ast.Lambda):
@@ -245,17 +270,12 @@ def _standalone(node: _Definition, owner: str) -> ast.FunctionDef | ast.AsyncFun
     node.decorator_list = []
     for inner, inside in _walk(node, owner):
         if isinstance(inner, ast.Global | ast.Nonlocal):
-            inner.names = [_mangled(name, inside) for name in inner.names]
+            inner.names = [scopes.mangled(name, inside) for name in inner.names]
         elif inner is not node and not isinstance(inner, ast.keyword):
             for slot in ("id", "attr", "arg", "name"):
                 if isinstance(name := getattr(inner, slot, None), str):
-                    setattr(inner, slot, _mangled(name, inside))
+                    setattr(inner, slot, scopes.mangled(name, inside))
     return node
-
-
-def _mangled(name: str, owner: str) -> str:
-    private = name.startswith("__") and not name.endswith("__") and owner.lstrip("_")
-    return f"_{owner.lstrip('_')}{name}" if private else name
 
 
 def _copy(root: _Node) -> _Node:

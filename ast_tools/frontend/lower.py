@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from ast_tools import ir, limits, macros, syntax
 from ast_tools.errors import Span, UnsupportedError
@@ -19,23 +20,35 @@ Lookup = Callable[[str], object]
 
 def adopt(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
     """Mark each node of a freshly parsed tree with where it was written."""
+    check_depth(tree, file, lines)
     text = tuple(lines)
-    pending = [(tree, 0, 0)]
+    pending = [(tree, 0)]
     while pending:
-        node, margin, depth = pending.pop()
+        node, margin = pending.pop()
         if isinstance(node, ast.stmt):
             line = text[node.lineno - 1]
-            margin, depth = len(line) - len(line.lstrip()), 0
+            margin = len(line) - len(line.lstrip())
         if getattr(node, "end_lineno", None):
             vars(node)["written"] = syntax.Written(node, file, text, margin)
-        if depth > limits.MAX_EXPRESSION_DEPTH:
+        pending += [(child, margin) for child in ast.iter_child_nodes(node)]
+
+
+def check_depth(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
+    """Refuse an expression that the recursive code after this could not walk."""
+    most = limits.MAX_EXPRESSION_DEPTH
+    pending = [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        depth = 0 if isinstance(node, ast.stmt) else depth
+        if depth > most and isinstance(node, ast.expr):
+            written = syntax.Written(node, file, tuple(lines), 0)
             raise UnsupportedError(
                 "this expression is too deeply nested to rewrite",
-                syntax.span_of(node),
-                f"The limit is {limits.MAX_EXPRESSION_DEPTH} levels, and each term of a sum is one.",
+                syntax.span_of(syntax.noted(node, written=written)),
+                f"The limit is {most} levels, and each term of a sum is one.",
                 "Split it over several statements.",
             )
-        pending += [(child, margin, depth + 1) for child in ast.iter_child_nodes(node)]
+        pending += [(child, depth + 1) for child in ast.iter_child_nodes(node)]
 
 
 def resolve(node: ast.AST, hidden: frozenset[str], lookup: Lookup) -> None:
@@ -71,7 +84,21 @@ def range_bounds(node: ast.Call) -> tuple[ast.expr, ast.expr, ast.expr]:
 
 def lower(body: Sequence[ast.stmt], lines: Sequence[str], after: int) -> ir.Block:
     """The IR of adopted statements, with the comments that follow line `after`."""
-    return _Lowering(body, lines, after).block(body)
+    lowering = _Lowering(body, lines, after)
+    block = lowering.block(body)
+    return _closed(block, lowering.taken(last_line(body[-1], lines, body[-1].col_offset)))
+
+
+def _closed(block: ir.Block, comments: tuple[str, ...]) -> ir.Block:
+    """Put comments below the very last statement, however deep that is."""
+    if not comments:
+        return block
+    last = block[-1]
+    if field := next((name for name in reversed(last.BLOCKS) if getattr(last, name)), None):
+        changes: dict[str, Any] = {field: _closed(getattr(last, field), comments)}
+    else:
+        changes = {"trailing": "\n".join((last.trailing, *comments))}
+    return (*block[:-1], replace(last, **changes))
 
 
 def named(block: ir.Block) -> ir.Block:
@@ -89,27 +116,54 @@ def named(block: ir.Block) -> ir.Block:
     return tuple(map(label, block))
 
 
+def last_line(node: ast.stmt, lines: Sequence[str], margin: int) -> int:
+    """Where a statement ends, with the comments below it that are indented by `margin` or more."""
+    last = node.end_lineno or node.lineno
+    for number in range(last + 1, len(lines) + 1):
+        line = lines[number - 1]
+        if line.strip():
+            if not line.lstrip().startswith("#") or len(line) - len(line.lstrip()) < margin:
+                break
+            last = number
+    return last
+
+
+def first_line(node: ast.stmt | ast.expr) -> int:
+    return min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+
+
 class _Lowering:
     def __init__(self, body: Sequence[ast.stmt], lines: Sequence[str], after: int) -> None:
         self.lines, self.done, self.depth = lines, after, 0
-        last = body[-1].end_lineno or after
-        self.comments = _comments(lines, after, last)
+        self.comments = _comments(lines, after, last_line(body[-1], lines, body[-1].col_offset))
 
     def block(self, body: Sequence[ast.stmt]) -> ir.Block:
-        return tuple(self.statement(node) for node in body)
+        block = [self.statement(node) for node in body]
+        if block and isinstance(block[-1], ir.Simple):  # Comments that close a block stay in it.
+            below = self.taken(last_line(body[-1], self.lines, body[-1].col_offset))
+            block[-1] = replace(block[-1], trailing="\n".join((block[-1].trailing, *below)))
+        return tuple(block)
 
-    def statement(self, node: ast.stmt) -> ir.Statement:
-        above = range(self.done + 1, node.lineno)
-        comments = tuple(
+    def taken(self, last: int) -> tuple[str, ...]:
+        """The comments and blank lines that are left, up to this line."""
+        numbers = range(self.done + 1, last + 1)
+        self.done = max(self.done, last)
+        return tuple(
             self.comments.pop(line, "")
-            for line in above
+            for line in numbers
             if line in self.comments or not self.lines[line - 1].strip()
         )
+
+    def statement(self, node: ast.stmt) -> ir.Statement:
         header = _header(node)
-        self.done = header.end_lineno or node.lineno
-        trailing = self.comments.pop(self.done, "")
+        end = header.end_lineno or node.lineno
+        # A header is written anew, but for the text of its condition.
+        rebuilt = isinstance(node, ast.For) and (is_range(header) or _is_macro(header))
+        comments = self.taken((end if rebuilt else first_line(header)) - 1)
+        self.done = end
+        trailing = self.comments.pop(end, "")
         lowered = self.bare(node, header)
-        return replace(lowered, line=node.lineno, comments=comments, trailing=trailing)
+        return replace(lowered, line=first_line(node), comments=comments, trailing=trailing)
 
     def bare(self, node: ast.stmt, header: ast.stmt | ast.expr) -> ir.Statement:
         if isinstance(node, ast.If):
@@ -144,6 +198,11 @@ def over(loop: ir.Each, iterable: ast.expr) -> ir.For:
         fields = {name: value for name, value in vars(loop).items() if name not in loop.LEAVES}
         return ir.Loop(loop.target, *range_bounds(iterable), **fields)
     return replace(loop, iterable=iterable)
+
+
+def _is_macro(node: ast.AST) -> bool:
+    callee = syntax.bound_to(node.func) if isinstance(node, ast.Call) else None
+    return callee is macros.unroll or callee is macros.unroll_by
 
 
 def _header(node: ast.stmt) -> ast.stmt | ast.expr:

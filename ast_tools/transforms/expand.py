@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ast
-import itertools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from ast_tools import ir, limits, macros, syntax
 from ast_tools.analysis import flow
@@ -14,8 +12,14 @@ from ast_tools.combinators import positive_integer
 from ast_tools.errors import UnsupportedError
 from ast_tools.facts import Type
 from ast_tools.frontend import lower
-from ast_tools.transforms import copies, prepare
+from ast_tools.transforms import copies, prepare, values
 from ast_tools.transforms.names import Names
+
+_USAGE = {
+    macros.unroll: "for i in unroll(iterable):",
+    macros.unroll_by: "for i in unroll_by(iterable, factor):",
+    macros.inline: "if inline(condition):",
+}
 
 
 def uses(function: ir.Function, *wanted: object) -> bool:
@@ -26,149 +30,177 @@ def erased(function: ir.Function, keep: bool = False) -> ir.Function:
     """The plain function. With `keep`, its loops remember what their macros asked for."""
 
     def change(statement: ir.Statement) -> ir.Block:
-        if isinstance(statement, ir.If) and syntax.calls(statement.test, macros.inline):
-            condition = statement.test.args[0]  # type: ignore[attr-defined]
-            if syntax.variables(condition):  # the index of an unrolled loop, at best
-                return (replace(statement, test=syntax.noted(condition, inlined=keep)),)
-            return _chosen(statement, condition)
-        if isinstance(statement, ir.Each) and syntax.calls(statement.iterable, macros.unroll):
-            plain = lower.over(statement, statement.iterable.args[0])  # type: ignore[attr-defined]
-            return (replace(plain, unrolled=ir.Unrolled(0) if keep else None),)
-        if isinstance(statement, ir.Each) and (batched := _batched(statement.iterable)):
-            plain = lower.over(statement, batched[0])
-            return (replace(plain, unrolled=ir.Unrolled(_factor(batched[1])) if keep else None),)
+        if isinstance(statement, ir.If) and (given := arguments_of(statement.test, macros.inline)):
+            if not syntax.variables(*given):
+                return chosen(statement, given[0])
+            # It reads the index of an unrolled loop, at best. A call outlasts substitution.
+            test = syntax.noted(syntax.expression("bool(test)", test=given[0]), inlined=True)
+            return (replace(statement, test=test if keep else given[0]),)
+        if isinstance(statement, ir.Each):
+            loop = marked(statement)
+            return (loop if keep or loop is statement else replace(loop, unrolled=None),)
         return (statement,)
 
-    return replace(function, body=ir.transform(function.body, change))
-
-
-def expanded(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Function:
-    """Expand `unroll` and `inline`, and leave a mark for `unroll_by`."""
-    function = erased(function, keep=True)
-    while pending := [s for s in ir.walk(function.body) if _is_pending(s)]:
-        first = pending[0]
-        if isinstance(first, ir.If):
-            function = function.replacing([first], _chosen(first, first.test))
-        else:
-            assert isinstance(first, ir.Loop | ir.Each)
-            function = _unrolled(function, first, arguments)
+    function = replace(function, body=ir.transform(function.body, change))
+    _refuse_strays(function)
     return function
 
 
-def _is_pending(statement: ir.Statement) -> bool:
-    if isinstance(statement, ir.If):
-        return getattr(statement.test, "inlined", False)
-    return isinstance(statement, ir.For) and statement.unrolled == ir.Unrolled(0)
+def _refuse_strays(function: ir.Function) -> None:
+    for node in ir.nodes(function.body):
+        for macro, usage in _USAGE.items():
+            if isinstance(node, ast.Call) and syntax.bound_to(node.func) is macro:
+                raise UnsupportedError(
+                    f"{macro.__name__} cannot be expanded here",
+                    syntax.span_of(node),
+                    f"It must be written `{usage}`, outside `try`, `with` and inner functions.",
+                    "Move it there, or expand it first with ast_tools.passes.apply_passes.",
+                )
 
 
-def _chosen(branch: ir.If, condition: ast.expr) -> ir.Block:
-    arm = branch.body if evaluated(condition, "inline") else branch.orelse
-    return ir.in_place_of(branch, arm)
+def arguments_of(node: ast.expr, macro: object) -> list[ast.expr]:
+    """The arguments of a call of this macro, or nothing for any other expression."""
+    if not isinstance(node, ast.Call) or syntax.bound_to(node.func) is not macro:
+        return []
+    name, usage = next((m.__name__, usage) for m, usage in _USAGE.items() if m is macro)
+    batched = macro is macros.unroll_by
+    given = [item for item in node.args if not isinstance(item, ast.Starred)]
+    given += [word.value for word in node.keywords if batched and word.arg == "factor"]
+    if not len(given) == len(node.args) + len(node.keywords) == 1 + batched:
+        remedy = f"Write `{usage}`."
+        raise UnsupportedError(f"{name} is misused", syntax.span_of(node), remedy=remedy)
+    return given
 
 
-def _batched(node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
-    if isinstance(node, ast.Call) and syntax.bound_to(node.func) is macros.unroll_by:
-        given = [*node.args, *(word.value for word in node.keywords if word.arg == "factor")]
-        if len(given) != 2 or len(node.args) + len(node.keywords) != 2:
-            remedy = "Write `for i in unroll_by(iterable, factor):`."
-            raise UnsupportedError("unroll_by is misused", syntax.span_of(node), remedy=remedy)
-        return given[0], given[1]
-    return None
+def marked(loop: ir.Each) -> ir.For:
+    """A loop with a mark in place of its macro, if it has one."""
+    if given := arguments_of(loop.iterable, macros.unroll):
+        return replace(lower.over(loop, given[0]), unrolled=copies.FULLY)
+    if given := arguments_of(loop.iterable, macros.unroll_by):
+        return replace(lower.over(loop, given[0]), unrolled=ir.Unrolled(_factor(given[1])))
+    return loop
 
 
 def _factor(node: ast.expr) -> int:
     try:
-        return positive_integer(evaluated(node, "unroll_by"), "the factor")
+        return positive_integer(values.evaluated(node, "unroll_by"), "the factor")
     except (TypeError, ValueError) as error:
         summary = "unroll_by cannot use this factor"
         raise UnsupportedError(summary, syntax.span_of(node), f"{error}.".capitalize()) from None
 
 
-def evaluated(node: ast.expr, macro: str) -> Any:
-    summary = f"{macro} cannot evaluate this before the function runs"
-    if unknown := syntax.variables(node):
-        remedy = "Use constants, globals and the indices of loops that are unrolled round it."
-        cause = f"`{min(unknown)}` has no value yet."
-        raise UnsupportedError(summary, syntax.span_of(node), cause, remedy)
-    scope: dict[str, Any] = {}
-
-    def linked(part: ast.AST) -> ast.AST | None:
-        if not hasattr(part, "bound"):
-            return None
-        scope[name := f"value__{len(scope)}"] = syntax.bound_to(part)
-        return ast.Name(name, ast.Load())
-
-    try:
-        return eval(ast.unparse(syntax.rewrite(node, linked)), scope)
-    except Exception as error:
-        cause = f"It raises {type(error).__name__}: {error}"
-        raise UnsupportedError(summary, syntax.span_of(node), cause) from error
+def chosen(branch: ir.If, condition: ast.expr) -> ir.Block:
+    """The arm that a condition selects."""
+    value = values.evaluated(condition, "inline")
+    with values.refusing("inline cannot tell whether this is true", condition):
+        arm = branch.body if value else branch.orelse
+    return ir.in_place_of(branch, _remarked(branch, arm))
 
 
-def _unrolled(
-    function: ir.Function, loop: ir.Loop | ir.Each, arguments: Mapping[str, Type]
-) -> ir.Function:
-    if function.types is not None:
-        mixed = flow.assigned(loop.body)
-        at = ir.loops(function.body).index(loop)
-        function = replace(function, body=prepare.pinned(function, function.body, mixed))
-        loop = ir.loops(function.body)[at]  # type: ignore[assignment]
-    names = Names.at(function, loop)
-    before, values = _values(function, loop, arguments, names)
-    copies.check_size(loop, len(values), f"unroll cannot expand loop `{loop.name}`")
-    live = flow.live_after(function, loop)
-    target = loop.target
-    assign = copies.needs_assignment(loop, target, live)
-    bodies = copies.copies(loop.body, target, values, names, assign)
-    new = ir.in_place_of(loop, [*before, *copies.whole(loop, bodies, names)])
-    function = function.noting(loop, "step", f"unrolled fully, into {len(values)} copies")
-    return function.replacing([loop], new)
+def _remarked(header: ir.Statement, block: ir.Block) -> ir.Block:
+    """Keep the comment on a header that disappears."""
+    if not header.trailing or not block:
+        return block
+    return (replace(block[0], comments=(header.trailing, *block[0].comments)), *block[1:])
 
 
-def _values(
-    function: ir.Function, loop: ir.Loop | ir.Each, arguments: Mapping[str, Type], names: Names
-) -> tuple[list[ir.Statement], list[ast.expr]]:
-    if isinstance(loop, ir.Loop):
-        iterable: ast.expr = syntax.call(syntax.expression("range"), *loop.bounds)
-    else:
-        iterable = loop.iterable
-    if syntax.variables(iterable):
-        fact = syntax.type_of(iterable)
-        if isinstance(iterable, ast.Name) and iterable.id not in flow.assigned(function.body):
-            fact = arguments.get(iterable.id)
-        items = fact.items if fact and fact.kind == "tuple" else None
-        if isinstance(iterable, ast.Tuple | ast.List) and not any(
-            isinstance(e, ast.Starred) for e in iterable.elts
-        ):
-            items, iterable = (
-                tuple(map(syntax.type_of, iterable.elts)),
-                syntax.tuple_of(*iterable.elts),
-            )  # type: ignore[assignment]
-        if items is not None:
-            held = syntax.name(names.new(f"{loop.name}_items"), fact)
-            members = [
-                syntax.noted(syntax.element(held, at), fact=item) for at, item in enumerate(items)
-            ]
-            return [ir.assign(held, iterable)], list(members)
-    source = evaluated(iterable, "unroll")
-    try:
-        found = list(itertools.islice(source, limits.MAX_UNROLLED_STATEMENTS + 1))
-    except Exception as error:
-        cause = f"It raises {type(error).__name__}: {error}"
+def written_out(
+    loop: ir.Loop | ir.Each,
+    live: set[str],
+    names: Names,
+    members: values.Members = lambda node: None,
+    limit: int = limits.MAX_UNROLLED_STATEMENTS,
+) -> tuple[ir.Block, int]:
+    """What replaces a loop that is unrolled fully, and the number of copies in it."""
+    before, found = values.of_loop(loop, members, names, limit + 1)
+    summary = f"unroll cannot expand loop `{loop.name}`"
+    if len(found) > limit:
         raise UnsupportedError(
-            "unroll cannot iterate over this", syntax.span_of(iterable), cause
-        ) from error
-    fact = syntax.type_of(loop.target)
-    return [], [_constant(value, f"{loop.name}_value", fact) for value in found]
+            summary,
+            loop.span,
+            f"Its iterable is endless, or gives more than {limit:,} values.",
+            "Unroll it in batches, with unroll_by(iterable, 4).",
+        )
+    copies.check_size(loop, len(found), summary, limit)
+    assign = copies.needs_assignment(loop, loop.target, live)
+    bodies = copies.copies(loop.body, loop.target, found, names, assign)
+    new = (*before, *copies.whole(loop, bodies, names))
+    return ir.in_place_of(loop, _remarked(loop, new)), len(found)
 
 
-def _constant(value: object, name: str, fact: Type | None) -> ast.expr:
-    if type(value) is tuple:
-        items = fact.items if fact and len(fact.items) == len(value) else [None] * len(value)
-        members = (_constant(item, name, own) for item, own in zip(value, items, strict=True))
-        return syntax.noted(syntax.tuple_of(*members), fact=fact)
-    if fact and fact.is_number:
-        return syntax.typed_literal(value, fact)
-    if value is None or type(value) in (bool, int, float, str, bytes):
-        return syntax.literal(value)
-    return syntax.noted(syntax.refer(value, name), fact=fact)
+def expanded(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Function:
+    """Expand `unroll` and `inline`, and leave a mark for `unroll_by`."""
+    function = erased(function, keep=True)
+    if function.types is not None:
+        loops = [loop for loop in ir.loops(function.body) if _is_pending(loop)]
+        body = prepare.pinned(function, function.body, flow.assigned(loops))
+        function = replace(function, body=body)
+    expander = _Expander(function, arguments)
+    body = expander.block(function.body)
+    return replace(expander.function, body=body)
+
+
+def _is_pending(statement: ir.Statement) -> bool:
+    if isinstance(statement, ir.If):
+        return copies.is_inlined(statement)
+    return isinstance(statement, ir.For) and statement.unrolled == copies.FULLY
+
+
+class _Expander:
+    """Expands from the outside in, since an inner macro may read an outer index."""
+
+    def __init__(self, function: ir.Function, arguments: Mapping[str, Type]) -> None:
+        self.function, self.arguments = function, arguments
+        self.names = Names.anywhere(function)
+        # Copies of a loop keep its line and names, and what follows them is much the same.
+        self.live: dict[tuple[int, tuple[str, ...]], set[str]] = {}
+        for loop in filter(_is_pending, ir.loops(function.body)):
+            after = flow.live_after(function, loop)
+            self.live.setdefault((loop.line, loop.labels), set()).update(after)
+
+    def block(self, block: ir.Block) -> ir.Block:
+        return tuple(new for statement in block for new in self.statement(statement))
+
+    def statement(self, statement: ir.Statement) -> ir.Block:
+        if not _is_pending(statement):
+            return (ir.map_blocks(statement, self.block),)
+        if isinstance(statement, ir.If):
+            assert isinstance(statement.test, ast.Call)
+            return self.block(chosen(statement, statement.test.args[0]))
+        assert isinstance(statement, ir.Loop | ir.Each)
+        live, made = self.live[statement.line, statement.labels], 0
+        new, count = written_out(statement, live, self.names, self.members)
+        self.function = self.function.noting(
+            statement, "step", f"unrolled fully, into {count} cop{'y' if count == 1 else 'ies'}"
+        )
+        done: list[ir.Statement] = []
+        for part in new:
+            written = self.statement(part)
+            done += written
+            made += copies.size(written)
+            summary = f"unroll cannot expand loop `{statement.name}`"
+            copies.require_room(made, limits.MAX_UNROLLED_STATEMENTS, summary, statement.span)
+        return tuple(done)
+
+    def members(self, node: ast.expr) -> tuple[Type | None, ...] | None:
+        fact = syntax.type_of(node)
+        if fact is None and isinstance(node, ast.Subscript):
+            outer, at = self.members(node.value), syntax.integer_of(node.slice)
+            fact = outer[at] if outer and at is not None and abs(at) < len(outer) else None
+        if fact is None and isinstance(node, ast.Name):
+            body = self.function.body
+            leaves = (leaf for statement in ir.walk(body) for leaf in statement.leaves)
+            stores = [leaf for leaf in leaves if node.id in syntax.binds(leaf)]
+            if node.id not in self.function.parameters and len(stores) == 1:
+                return _displayed(stores[0])
+            fact = None if stores else self.arguments.get(node.id)
+        return fact.items if fact and fact.kind == "tuple" else None
+
+
+def _displayed(node: ast.AST) -> tuple[None, ...] | None:
+    """One unknown type for each member in `name = (first, second)`."""
+    if isinstance(node, ast.Assign) and isinstance(node.value, ast.Tuple):
+        whole = all(isinstance(target, ast.Name) for target in node.targets)
+        if whole and not any(isinstance(item, ast.Starred) for item in node.value.elts):
+            return (None,) * len(node.value.elts)
+    return None

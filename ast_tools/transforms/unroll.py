@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, scalars
 from ast_tools.errors import UnsupportedError
-from ast_tools.transforms import copies, jam, prepare
+from ast_tools.transforms import batches, copies, jam, prepare
 from ast_tools.transforms.names import Names, find
 from ast_tools.transforms.spelling import spelt
 
@@ -43,7 +43,7 @@ class UnrollBy:
                 earlier.reassociate or self.reassociate,
             )
             summary = f"{self} cannot unroll loop `{loop.name}`"
-            if function.types is not None:
+            if function.types is not None and (self.jam or self.reassociate):
                 prepare.counted_loop(loop, summary)
             if isinstance(loop, ir.Loop) and loop.mapped:
                 prepare.require_unmapped(loop, summary)
@@ -64,9 +64,12 @@ class UnrollBy:
             raise UnsupportedError(
                 f"{self} found no `for` loop in `{function.node.name}`",
                 function.span,
-                remedy="Decorate the function that holds the loop, and write it as `for`, not `while`.",
+                "Loops inside `try`, `with` and inner functions are out of its reach.",
+                "Decorate the function that holds the loop, and write it as `for`, not `while`.",
             )
-        return [loop for loop in found if isinstance(loop, ir.Loop)] or found
+        if self.jam or self.reassociate:
+            return [loop for loop in found if isinstance(loop, ir.Loop)] or found
+        return found
 
 
 def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
@@ -80,24 +83,20 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     body = prepare.pinned(function, loop.body, flow.carried(loop))
     assign = copies.needs_assignment(loop, loop.target, live)
     before, plain = prepare.settled(replace(loop, body=body), names, own_index=assign)
-    first, batches, remainder = copies.split(plain, mark.factor, names)
-    offsets = [syntax.add(plain.index, syntax.times(k, plain.step)) for k in range(mark.factor)]
+    if not mark.jam and batches.may_overflow(plain):
+        counting, plain = batches.by_trips(plain, names, loop.name)
+        before += counting
+    offsets = batches.offsets(plain, mark.factor)
+    opening: ir.Block = ()
+    closing: ir.Block = ()
     if mark.jam:
         body = jam.jammed(function, plain, offsets, names)
-        opening, closing = (), ()
     else:
         bodies = copies.copies(plain.body, plain.target, offsets, names, assign=False)
         opening, bodies, closing = _with_own_sums(sums, bodies, names)
         body = tuple(statement for copy in bodies for statement in copy)
-    batches = replace(batches, body=body)
-    rest = (remainder,) if remainder else plain.orelse
-    if syntax.same(batches.start, batches.stop) and remainder:
-        loops = rest
-    elif any(isinstance(jump, ast.Break) for jump in flow.jumps(body)):
-        loops = (replace(batches, orelse=rest),)
-    else:
-        loops = (batches, *rest)
-    new = ir.in_place_of(loop, [*before, *first, *opening, *loops, *closing])
+    loops, remainder = batches.counted(plain, mark.factor, body, names)
+    new = ir.in_place_of(loop, [*before, *opening, *loops, *closing])
     text = f"unrolled by {mark.factor}" + ", and jammed into its inner loops" * mark.jam
     function = function.noting(loop, "step", text + ("" if remainder else "; it has no remainder"))
     for name in sums:
@@ -105,6 +104,25 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
             loop, "floats", f"`{name}` is regrouped into {mark.factor} parts"
         )
     return function.replacing([loop], new)
+
+
+def uncounted(function: ir.Function) -> ir.Function:
+    """Write out the marked loops whose iterations cannot be counted before they start."""
+    # Without types, there is no telling which those are.
+    while function.types is not None and (marked := _marked_iterations(function)):
+        loop = marked[-1]
+        assert loop.unrolled
+        factor, names = loop.unrolled.factor, Names.at(function, loop)
+        copies.check_size(loop, factor, f"unroll_by cannot unroll loop `{loop.name}`")
+        plain = replace(loop, body=prepare.pinned(function, loop.body, flow.carried(loop)))
+        iterator = syntax.expression("iter(items)", items=loop.iterable)
+        new = ir.in_place_of(loop, batches.drawn(plain, factor, iterator, names))
+        function = function.noting(loop, "step", f"unrolled by {factor}").replacing([loop], new)
+    return function
+
+
+def _marked_iterations(function: ir.Function) -> list[ir.Each]:
+    return [x for x in ir.loops(function.body) if isinstance(x, ir.Each) and x.unrolled]
 
 
 def _regrouped(function: ir.Function, loop: ir.Loop) -> dict[str, scalars.Fold]:

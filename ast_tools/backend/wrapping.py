@@ -1,0 +1,149 @@
+"""Breaking a long line at its loosest operators or inside its brackets, as formatters do."""
+
+from __future__ import annotations
+
+import io
+import keyword
+import re
+import tokenize
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+# Where to break, loosest first. A row starts with one of these, and ends with a comma.
+_OPERATORS = (
+    "for", "if else", "or", "and", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // % @",
+)  # fmt: skip
+_ASSIGNMENTS = frozenset("= += -= *= /= //= %= @= **= <<= >>= &= |= ^=".split())
+_BEFORE_A_VALUE = frozenset(("return", "if", "elif", "while"))
+
+
+@dataclass
+class _Item:
+    """A token, or a pair of brackets with what they hold."""
+
+    text: str
+    start: int
+    end: int
+    inner: list[_Item] = field(default_factory=list)
+
+    @property
+    def is_operand(self) -> bool:
+        if keyword.iskeyword(self.text):
+            return self.text in ("True", "False", "None")
+        return self.text[-1].isalnum() or self.text[-1] in "_\"'([{" or self.text[0].isdigit()
+
+
+def wrapped(line: str, width: int, indent: str) -> list[str]:
+    """The rows of a statement or header that is given on one line. `indent` is one level."""
+    return [line] if len(line) <= width else _Wrapper(line, width, indent).statement()
+
+
+def _items(line: str) -> list[_Item]:
+    nests = [_Item("", 0, 0)]
+    for token in tokenize.generate_tokens(io.StringIO(line).readline):
+        kind, text = tokenize.tok_name[token.type], token.string
+        item = _Item(text, token.start[1], token.end[1])
+        if kind == "FSTRING_END" or kind == "OP" and text in ")]}":
+            closed = nests.pop()
+            closed.end = item.end
+            if kind != "OP":  # Python 3.12 takes an f-string apart.
+                closed.inner = []
+        elif text.strip():
+            nests[-1].inner.append(item)
+            if kind == "FSTRING_START" or kind == "OP" and text in "([{":
+                nests.append(item)
+    return nests[0].inner
+
+
+def _cuts(items: Sequence[_Item]) -> list[int]:
+    """The items that start a new row."""
+    words = [item.text for item in items]
+    if "lambda" in words or "async" in words:
+        return []
+    if "for" not in words and (commas := [at + 1 for at, w in enumerate(words[:-1]) if w == ","]):
+        return commas
+    for level in map(str.split, _OPERATORS):
+        if found := [
+            at for at in range(1, len(items)) if words[at] in level and items[at - 1].is_operand
+        ]:
+            filters = [at for at in range(found[0], len(items)) if words[at] == "if"]
+            return sorted(found + filters) if level == ["for"] else found
+    return []
+
+
+class _Wrapper:
+    def __init__(self, line: str, width: int, indent: str) -> None:
+        self.line, self.width, self.indent = line, width, indent
+
+    def text(self, items: Sequence[_Item]) -> str:
+        return self.line[items[0].start : items[-1].end]
+
+    def fits(self, row: str) -> bool:
+        return len(row.expandtabs(4)) <= self.width
+
+    def statement(self) -> list[str]:
+        items = _items(self.line)
+        words = [item.text for item in items]
+        end = len(items) - (words[-1] == ":")
+        if words[0] in _BEFORE_A_VALUE:
+            start = 1
+        elif words[0] == "for":
+            start = words.index("in") + 1
+        elif "lambda" not in words:
+            start = max((at + 1 for at, w in enumerate(words) if w in _ASSIGNMENTS), default=0)
+        else:
+            start = 0
+        value = items[start:end]
+        if not value or not start and (keyword.iskeyword(words[0]) or not _cuts(value)):
+            return self.opened(items, "", "")
+        if not _cuts(value):
+            rows = self.opened(items, "", "", after=start)
+            if all(map(self.fits, rows)):
+                return rows
+        if "lambda" in words:
+            return self.opened(items, "", "")
+        opening = self.line[: value[0].start] + "("
+        if not self.fits(opening):
+            return self.opened(items[:start], "", self.line[items[start - 1].end :])
+        return [opening, *self.inside(value, self.indent), ")" + self.line[value[-1].end :]]
+
+    def inside(self, items: Sequence[_Item], margin: str, tail: str = "") -> list[str]:
+        """Rows for items that stand within brackets, where any place can take a break."""
+        if self.fits(row := margin + self.text(items) + tail):
+            return [row]
+        if not (cuts := _cuts(items)):
+            if items[-1].text == ",":
+                items, tail = items[:-1], "," + tail
+            strings = self.pieces(self.text(items), margin, tail) if len(items) == 1 else None
+            return strings or self.opened(items, margin, tail)
+        if items[cuts[0] - 1].text == "," != items[-1].text:
+            tail += ","
+        rows = []
+        for start, end in zip([0, *cuts], [*cuts, len(items)], strict=True):
+            rows += self.inside(items[start:end], margin, tail if end == len(items) else "")
+        return rows
+
+    def opened(self, items: Sequence[_Item], margin: str, tail: str, after: int = 0) -> list[str]:
+        """Break inside one pair of brackets: the fullest of those whose first row fits."""
+        start, end = items[0].start, items[-1].end
+        pairs = [item for item in items[after:] if item.inner]
+        if not pairs:
+            return [margin + self.text(items) + tail]
+        roomy = [pair for pair in pairs if self.fits(margin + self.line[start : pair.start + 1])]
+        pair = max(roomy or pairs[:1], key=lambda item: item.end - item.start)
+        return [
+            margin + self.line[start : pair.start + 1],
+            *self.inside(pair.inner, margin + self.indent),
+            margin + self.line[pair.end - 1 : end] + tail,
+        ]
+
+    def pieces(self, literal: str, margin: str, tail: str) -> list[str] | None:
+        """A plain string as adjacent literals, broken after its spaces."""
+        if not re.fullmatch(r'"([^"\\]|\\[^N])*"', literal):
+            return None
+        rows = [""]
+        for word in re.findall(r"[^ ]* |[^ ]+", literal[1:-1]):
+            if rows[-1] and not self.fits(f'{margin}"{rows[-1]}{word}"{tail}'):
+                rows.append("")
+            rows[-1] += word
+        return [f'{margin}"{row}"' for row in rows[:-1]] + [f'{margin}"{rows[-1]}"{tail}']

@@ -1,0 +1,69 @@
+"""The passes that come with the library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import libcst as cst
+
+from ast_tools import macros
+from ast_tools.passes import expansion, trees
+from ast_tools.passes.base import PASS_ARGS_T, Metadata, Pass
+from ast_tools.stack import SymbolTable
+
+
+class loop_unroll(Pass):
+    """Expand `for i in unroll(iterable)` fully, and `for i in unroll_by(iterable, n)` in batches.
+
+    The iterable of `unroll`, and `n`, are evaluated when the function is defined.
+    """
+
+    def rewrite(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
+        text = expansion.expanded(trees.text_of(tree), env, (macros.unroll, macros.unroll_by))
+        return trees.like(tree, text), env, metadata
+
+
+class if_inline(Pass):
+    """Keep only the chosen branch of `if inline(condition)`, evaluated at definition time."""
+
+    def rewrite(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
+        text = expansion.expanded(trees.text_of(tree), env, (macros.inline,))
+        return trees.like(tree, text), env, metadata
+
+
+class remove_asserts(Pass):
+    """Remove every `assert` statement."""
+
+    def rewrite(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
+        text = trees.to_module(tree).visit(_WithoutAsserts()).code
+        return trees.like(tree, text), env, metadata
+
+
+class _WithoutAsserts(cst.CSTTransformer):
+    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        node = updated_node
+        if isinstance(node, cst.SimpleStatementLine | cst.SimpleStatementSuite):
+            kept = [part for part in node.body if not isinstance(part, cst.Assert)]
+            if not kept and isinstance(node, cst.SimpleStatementLine):
+                return node  # Its block removes it, and keeps the comments above it.
+            if kept and len(kept) < len(node.body):
+                kept[-1] = kept[-1].with_changes(semicolon=cst.MaybeSentinel.DEFAULT)
+            return node.with_changes(body=kept)
+        if isinstance(node, cst.IndentedBlock | cst.Module):
+            body, above = _without_assert_lines(node.body)
+            return node.with_changes(body=body, footer=(*above, *node.footer))
+        return node
+
+
+def _without_assert_lines(body: Sequence[Any]) -> tuple[list[Any], list[cst.EmptyLine]]:
+    """The statements that are left, and the comments that none of them could take over."""
+    kept, above = [], []
+    for statement in body:
+        above += statement.leading_lines
+        if not isinstance(statement, cst.SimpleStatementLine) or not all(
+            isinstance(part, cst.Assert) for part in statement.body
+        ):
+            kept.append(statement.with_changes(leading_lines=above))
+            above = []
+    return kept, above

@@ -1,0 +1,117 @@
+"""Who can see a variable, in Python that may raise, close over it or call `locals()`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ast_tools import ir, syntax
+
+_SCOPES = (*syntax.FUNCTIONS, ast.ClassDef)
+_REFLECTIVE = frozenset(("locals", "vars", "eval", "exec", "breakpoint"))
+
+
+def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """The node and its parts, but for the insides of functions and classes."""
+    pending = [node]
+    while pending:
+        yield (part := pending.pop())
+        if not isinstance(part, _SCOPES):
+            pending += reversed(list(ast.iter_child_nodes(part)))
+
+
+def yields(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.Yield | ast.YieldFrom) for part in own_nodes(node))
+
+
+def identifiers(tree: ast.AST) -> tuple[set[str], set[str]]:
+    """Every name in a tree, and those that it binds anywhere."""
+    read, bound = set(), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            (read if isinstance(node.ctx, ast.Load) else bound).add(node.id)
+        for field in ("name", "asname", "arg", "rest"):
+            if isinstance(name := getattr(node, field, None), str):
+                bound.add(name.partition(".")[0])
+    return read | bound, bound
+
+
+class _Rest(NamedTuple):
+    """What a function does outside its marked statements."""
+
+    read: set[str]
+    bound: set[str]
+    yields: bool
+
+
+class Variables:
+    """Those of one module, class or function."""
+
+    def __init__(self, scope: Any, outer: Variables | None = None) -> None:
+        self.scope = scope
+        self.marked: set[ast.AST] = set()  # the statements that are about to be replaced
+        inherited = outer.inherited if outer else frozenset()
+        if isinstance(scope, syntax.FUNCTIONS):
+            self.hidden = self.inherited = inherited | syntax.own_names(scope)
+        else:
+            # What a class binds is out of its methods' sight, and what a module binds is in `env`.
+            own = (name for part in scope.body for name in syntax.binds(part))
+            self.hidden, self.inherited = inherited | frozenset(own if outer else ()), inherited
+
+    def live(self, names: Iterable[str]) -> set[str]:
+        """Which of these may be read, other than in the body of a loop that assigns them."""
+        if not isinstance(self.scope, syntax.FUNCTIONS) or self._exposed & _REFLECTIVE:
+            return set(names)
+        return self._exposed.intersection(names)
+
+    def keeping_scope(self, old: ast.stmt, new: ir.Block) -> ir.Block:
+        """What must follow `new` if `old` was all that made a local variable, or a generator."""
+        if not isinstance(self.scope, syntax.FUNCTIONS):
+            return ()
+        rest, leaves = self._rest, [leaf for s in ir.walk(new) for leaf in s.leaves]
+        lost = self.live(syntax.binds(old)) & (rest.read | syntax.variables(*leaves))
+        lost -= rest.bound | {name for leaf in leaves for name in syntax.binds(leaf)}
+        kept: list[ir.Statement] = [
+            ir.Simple(ast.parse(f"{name}: object").body[0], trailing="# local, but never assigned")
+            for name in sorted(lost)
+        ]
+        if yields(old) and not rest.yields and not any(map(yields, leaves)):
+            stays = ir.Simple(ast.Expr(ast.Yield()), trailing="# still a generator")
+            kept.append(ir.If(syntax.literal(False), (stays,)))
+        return tuple(kept)
+
+    @cached_property
+    def _rest(self) -> _Rest:
+        def emptied(node: ast.AST) -> ast.AST | None:
+            return ast.Pass() if node in self.marked else None
+
+        body = [syntax.rewrite(statement, emptied) for statement in self.scope.body]
+        nodes = [node for statement in self.scope.body for node in own_nodes(statement)]
+        bound = {name for statement in body for name in syntax.binds(statement)}
+        bound.update(*(n.names for n in nodes if isinstance(n, ast.Global | ast.Nonlocal)))
+        bound.update(n.arg for n in ast.walk(self.scope.args) if isinstance(n, ast.arg))
+        return _Rest(syntax.variables(*body), bound, any(map(yields, body)))
+
+    @cached_property
+    def _exposed(self) -> set[str]:
+        found: set[str] = set()
+        pending: list[tuple[ast.AST, frozenset[str]]] = [(s, frozenset()) for s in self.scope.body]
+        while pending:
+            node, assigned = pending.pop()
+            if isinstance(node, (*_SCOPES, ast.GeneratorExp)):  # It may run at any later time.
+                found |= syntax.variables(node)
+                found.update(*(n.names for n in ast.walk(node) if isinstance(n, ast.Nonlocal)))
+                continue
+            if isinstance(node, ast.Global | ast.Nonlocal):
+                found.update(node.names)
+            read = node.target if isinstance(node, ast.AugAssign) else node
+            if isinstance(read, ast.Name) and read.id not in assigned:
+                if read is not node or not isinstance(read.ctx, ast.Store):
+                    found.add(read.id)
+            looping = isinstance(node, ast.For | ast.AsyncFor)
+            body = set(vars(node)["body"]) if looping else set()
+            inside = assigned.union(syntax.binds(vars(node)["target"])) if looping else assigned
+            pending += [(c, inside if c in body else assigned) for c in ast.iter_child_nodes(node)]
+        return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import integers
@@ -71,11 +71,21 @@ def trips(level: Level, around: Sequence[Level]) -> Affine | None:
     return (applied("min", chosen) + abs(stride) - 1) // abs(stride) if chosen else None
 
 
+def saving(loop: ir.Statement) -> int:
+    """How many times less a loop costs in words. Plain elements are still read one by one."""
+    arrays = [syntax.type_of(n.value) for n in ir.nodes([loop]) if isinstance(n, ast.Subscript)]
+    return 4 if any(fact and fact.kind == "array" and not fact.packed for fact in arrays) else 64
+
+
 class Cost:
     """Roughly how many operations a block takes. It never depends on the machine."""
 
-    def __init__(self, effects: Effects, unknown: int) -> None:
-        """`unknown` is the count to assume for a loop whose own is not known beforehand."""
+    def __init__(self, effects: Effects, unknown: int, wordwise: Collection[object] = ()) -> None:
+        """`unknown` is the count to assume for a loop whose own is not known beforehand.
+
+        The `wordwise` loops will take packed bits 64 at a time.
+        """
+        self.wordwise = wordwise
         self.effects, self.unknown, self.is_known = effects, unknown, True
 
     def of(self, block: ir.Block, around: tuple[Level, ...]) -> Affine:
@@ -90,6 +100,8 @@ class Cost:
             count, each = trips(level, around), self.of(statement.blocks[0], (*around, level))
             if count is None:
                 count = Affine.of(self.guess() if each.value is not None else 4)
+            if statement in self.wordwise:
+                count = (count + saving(statement) - 1) // saving(statement)
             total = integers.product(count, each) + _dominant(total)
         return applied("max", [total, Affine.of(1)]) if total.value is not None else total
 

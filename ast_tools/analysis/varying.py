@@ -33,7 +33,7 @@ def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
     used = syntax.variables(index) & differing
     if not used or used - computed(body, differing) or loads_differing(index, differing):
         return False
-    parts = [index]
+    parts: list[ast.AST] = [index]
     for statement in reversed(list(ir.walk(body))):
         if flow.assigned([statement]) & used:
             parts += statement.leaves

@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.errors import TypingError
 
+from ast_tools.runtime.bits_lanes import move_lanes
 from ast_tools.runtime.vector_builder import I8, I32, I64, VectorBuilder, target, zero
 from ast_tools.runtime.vector_movers import Reader, Writer
 from ast_tools.runtime.vector_types import (
@@ -35,7 +36,7 @@ def members(kind: Any) -> tuple[Any, ...]:
 
 def index_types(array: Any, index: Any) -> tuple[Any, ...]:
     """The type of the index along each axis."""
-    if not isinstance(array, types.Array):
+    if not isinstance(array, types.Array) and not _is_packed(array):
         raise TypingError(f"expected an array, not {array}")
     kinds = members(index)
     if len(kinds) != array.ndim or not all(isinstance(element_of(k), types.Integer) for k in kinds):
@@ -58,7 +59,7 @@ def load_run(typer: Any, array: Any, index: Any, mask: Any) -> Plan:
     def generate(context: Any, builder: Any, source: Value, at: Value, active: Value) -> Any:
         emit = VectorBuilder(context, builder, count)
         reader = Reader(emit, context.get_data_type(array.dtype))
-        lanes = _Access(emit, source, reader).run_if_consecutive(at, emit.mask(active))
+        lanes = _access(emit, source, reader).run_if_consecutive(at, emit.mask(active))
         return emit.from_memory(lanes, array.dtype)
 
     return Vector(array.dtype, count), generate
@@ -72,7 +73,7 @@ def load(typer: Any, array: Any, index: Any, mask: Any, wrap: Any) -> Plan:
     ) -> Any:
         emit = VectorBuilder(context, builder, count)
         reader = Reader(emit, context.get_data_type(array.dtype))
-        lanes = _Access(emit, source, reader).run(at, emit.mask(active), wrap.literal_value)
+        lanes = _access(emit, source, reader).run(at, emit.mask(active), wrap.literal_value)
         return emit.from_memory(lanes, array.dtype)
 
     return Vector(array.dtype, count), generate
@@ -89,7 +90,7 @@ def store(typer: Any, array: Any, index: Any, value: Any, mask: Any, wrap: Any) 
     ) -> None:
         emit = VectorBuilder(context, builder, count)
         lanes = emit.to_memory(emit.vector(stored, array.dtype))
-        _Access(emit, into, Writer(emit, lanes)).run(at, emit.mask(active), wrap.literal_value)
+        _access(emit, into, Writer(emit, lanes)).run(at, emit.mask(active), wrap.literal_value)
 
     return types.none, generate
 
@@ -104,6 +105,25 @@ def _check_access(array: Any, index: Any, mask: Any, wrap: Any, *others: Any) ->
     if not any(isinstance(kind, Lanes) for kind in kinds):
         raise TypingError("at least one index must be a vector")
     return common_count((*kinds, mask, *others))
+
+
+def _is_packed(array: Any) -> bool:
+    return hasattr(array, "packed_bits")
+
+
+def _access(emit: VectorBuilder, array: Value, mover: Reader | Writer) -> _Access | _PackedAccess:
+    return (_PackedAccess if _is_packed(array.type) else _Access)(emit, array, mover)
+
+
+class _PackedAccess:
+    def __init__(self, emit: VectorBuilder, array: Value, mover: Reader | Writer) -> None:
+        self.emit, self.array, self.mover = emit, array, mover
+
+    def run(self, index: Value, mask: Any, wrap: bool = True) -> Any:
+        indices = index_values(self.emit.builder, index)
+        return move_lanes(self.emit, self.array, self.mover, indices, mask)
+
+    run_if_consecutive = run
 
 
 class _Access:

@@ -95,5 +95,6 @@ def overlapped(draft: Draft, spot: Spot) -> Draft | None:
     jam = UnrollBy(ROWS_IN_FLIGHT, there, jam=True)
     # Rows that depend on each other gain only if each lags behind the last.
     apart: list[ir.Step] = [jam] * spot.is_independent(rows)
-    draft, done = draft.first_of(leaf, apart, *([Skew(here, there, lag), jam] for lag in (1, 2)))
+    lagging: list[list[ir.Step]] = [[Skew(here, there, lag), jam] for lag in (1, 2)]
+    draft, done = draft.first_of(leaf, apart, *lagging)
     return draft if done else None

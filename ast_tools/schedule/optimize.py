@@ -1,4 +1,4 @@
-"""The `optimize` step: a list of the public steps, chosen for each nest from how it walks memory."""
+"""The `optimize` step: public steps, chosen for each nest from how it walks memory."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ class Optimize:
         reassociate = (
             self.reassociate or flags is True or bool(flags and {"fast", "reassoc"} & flags)
         )
-        total, declined = Draft(function), []
+        total = Draft(function)
+        declined: list[tuple[ir.For, str]] = []
         # Each nest is planned on its own, so that checking one does not repeat the others' checks.
         for root in threads.roots(function):
             plan = Draft(function)
@@ -40,7 +41,7 @@ class Optimize:
             if plan.steps:
                 total = total.attempt(root, *plan.steps, whole=False)[0]
         if total.steps:
-            total, done = Draft(function, (), total.declined).attempt(root, *total.steps)
+            total, _ = Draft(function, (), total.declined).attempt(root, *total.steps)
         result = total.function
         for loop, why in (*declined, *total.declined):
             result = result.noting(loop, "passed over", why)
@@ -79,7 +80,8 @@ class _Planner:
 
     def improved(self, spot: Spot) -> Draft:
         draft = self.draft
-        packed = any(access.base.fact and access.base.fact.packed for access in spot.accesses)
+        facts = [access.base.fact for access in spot.nest.effects.accesses]
+        packed = any(fact and fact.packed for fact in facts)
         if spot.nest.effects.obstacles or packed:
             return draft
         for strategy in (

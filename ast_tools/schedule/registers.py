@@ -177,6 +177,16 @@ class _Blocking:
         self.item = item_bytes(spot.leaf)
         written = {access.base for access in spot.nest.effects.accesses if access.writes}
         self.packed = sorted({a.base.name for a in streamed if a.direct and a.base not in written})
+        # What lanes load once for all of the serial loop stays in registers too.
+        steady = [
+            access
+            for access in spot.accesses
+            if access.direct and access.base not in written and spot.stride(access, roles.across)
+            if not any(spot.stride(access, x) for x in spot.loops if x is not roles.across)
+        ]
+        far = {a.base.name for a in steady if spot.stride(a, roles.across) == Stride.LONG}
+        self.gathered = sorted(far - {*self.packed})
+        self.constants = len({(access.base, access.index) for access in steady})
         self.is_dense = all(spot.stride(a, roles.across) <= Stride.WRAPPED for a in streamed)
         self.streams = len({(access.base, access.index) for access in streamed})
         elements = {(a.base, a.index) for a in spot.accumulated(roles.serial)}
@@ -186,7 +196,9 @@ class _Blocking:
         """The rows, and the vectors in each, whose accumulators and operands fit the registers."""
         registers = host().vector_registers
         for vectors in (registers // 8, 2, 1):
-            rows = (registers - self.streams * vectors - 2) // (self.sums * vectors)
+            rows = (registers - (self.streams + self.constants) * vectors - 2) // (
+                self.sums * vectors
+            )
             if rows >= 4:
                 break
         return min(max(rows, 2), MOST_ROWS), vectors
@@ -210,9 +222,12 @@ class _Blocking:
         """Accumulators in registers, at the innermost loop that moves them, and lanes."""
         spot = self.spot
         inside = spot.outer[spot.loops.index(self.roles.across) + 1 :]
-        moving = [loop for loop in inside if not spot.accumulated(loop) and loop is not self.roles.down]
+        moving = [
+            loop for loop in inside if not spot.accumulated(loop) and loop is not self.roles.down
+        ]
         at = self.draft.name(moving[-1]) if moving else across
-        return [*_held(self.draft, spot, self.roles.serial, at), Vectorize(across, lanes)]
+        held = _held(self.draft, spot, self.roles.serial, at)
+        return [*held, *(Stage(array, across) for array in self.gathered), Vectorize(across, lanes)]
 
     def packs(self, tiled: str) -> list[ir.Step]:
         return [Stage(array, outer(tiled)) for array in self.packed]
@@ -233,7 +248,9 @@ class _Blocking:
         deep = {across: width, self.serial: min(max(room // 64 * 64, 64), MOST_DEPTH)}
         # A sum that is kept in a variable would need an array to be cut into pieces.
         whole = {across: max(width * 2 // 3 // lanes, 1) * lanes}
-        splits = not flow.carried(spot.leaf) and spot.is_long(roles.serial) and len(spot.loops) - spot.loops.index(rows) <= 3
+        outermost = min(spot.loops.index(loop) for loop in (rows, roles.across, roles.serial))
+        splits = not flow.carried(spot.leaf) and len(spot.loops) - outermost == 3
+        splits = splits and spot.is_long(roles.serial)
 
         def panels(sizes: dict[str, int], jam: bool = True) -> list[ir.Step]:
             """Each panel serves every row."""
@@ -245,10 +262,13 @@ class _Blocking:
             """Rows are tiled too, which leaves more tiles for threads."""
             tile = Tile(((down, ROWS_IN_A_TILE), *sizes.items()))
             micro = [*self.kernel(inner(across), lanes), UnrollBy(height, inner(down), jam=True)]
-            return [*turn, tile, *micro, *self.packs(list(sizes)[-1])]
+            # In a triangle, only the tiles of the loop that is outermost are all known beforehand.
+            slanted = rows.variable in syntax.variables(roles.across.start)
+            order = [Reorder((outer(across), outer(down)))] * slanted
+            last = down if slanted and len(sizes) == 1 else list(sizes)[-1]
+            return [*turn, tile, *order, *micro, *self.packs(last)]
 
-        square = rows.variable not in syntax.variables(*roles.across.bounds)
-        layout = blocks if square and spot.is_independent(rows) else panels
+        layout = blocks if spot.is_independent(rows) else panels
         usable = self.is_dense or bool(self.packed)
         options = [layout(deep) * splits, layout(whole), panels({across: lanes}, jam=False)]
         draft, done = self.draft.first_of(roles.across, *(options if usable else []))

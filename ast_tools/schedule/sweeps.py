@@ -1,4 +1,4 @@
-"""Time skewing: when a loop sweeps the same arrays again and again, sweep each band while it is hot.
+"""Time skewing: when a loop sweeps the same arrays again and again, redo each band while hot.
 
 The sweeps are fused, and cut into tiles that lean back by a row for each sweep. Tiles on one
 diagonal are independent, so they go to threads.

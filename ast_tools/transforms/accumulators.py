@@ -43,7 +43,7 @@ class Accumulators:
         carried = flow.carried(loop)
         for name in sorted(carried):
             if not self.carry(name):
-                remedy = "Pass reassociate=True to let a float sum be regrouped, or vectorise another loop."
+                remedy = "Pass reassociate=True to regroup a float sum, or vectorise another loop."
                 raise scalars.carried_error(nest, placed, name, summary, remedy)
         self.running = {syntax.key(node) for node in self.renamed.values()} | flow.assigned(
             self.opening

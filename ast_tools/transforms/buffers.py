@@ -54,7 +54,9 @@ def redirected(block: ir.Block, values: Mapping[int, ast.expr]) -> ir.Block:
 
 
 class Buffer:
-    def __init__(self, nest: Nest, base: Base, held: list[Access], names: Names, summary: str) -> None:
+    def __init__(
+        self, nest: Nest, base: Base, held: list[Access], names: Names, summary: str
+    ) -> None:
         assert base.node is not None and base.fact is not None
         self.nest, self.base, self.names, self.summary = nest, base, names, summary
         self.array, self.fact, self.accesses = base.node, base.fact, held
@@ -132,7 +134,7 @@ class Buffer:
         return float("inf") if in_lanes else max((at for at, _ in moving), default=-1)
 
     def vector_level(self) -> Level | None:
-        """The vector loop, if it walks the last axis and each vector is used by a loop inside it."""
+        """The vector loop, if it walks the last axis and has a loop inside it."""
         first, axis = self.accesses[0], self.axes[-1]
         level = next(
             (x for x in first.levels if isinstance(x.loop, ir.Loop) and x.loop.vectorized), None

@@ -25,7 +25,7 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
     mark = loop.unrolled
     assert mark is not None
     summary = f"unroll_by cannot jam loop `{loop.name}`"
-    prepare.require_unmapped(loop, summary)
+    prepare.require_movable(function, loop, summary)
     scalars.forbid_jumps(loop, summary)
     runs = _runs(loop.body)
     nest, upset = in_lockstep(

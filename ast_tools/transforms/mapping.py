@@ -9,10 +9,12 @@ from ast_tools import ir, syntax
 from ast_tools.analysis import combining, ranges
 from ast_tools.analysis.affine import Affine
 from ast_tools.analysis.dependences import Nest
+from ast_tools.analysis.walker import effects_of
 from ast_tools.combinators import Blocks
 from ast_tools.facts import INT64
+from ast_tools.limits import MIN_WORK
 from ast_tools.syntax import expression
-from ast_tools.transforms import bands, copies, guarding, vectorize
+from ast_tools.transforms import bands, copies, guarding, vectorize, words
 from ast_tools.transforms.names import Names, split_labels
 from ast_tools.transforms.partials import Partials
 
@@ -25,7 +27,6 @@ MOST_PARTS_WITH_ARRAYS = 32
 PARTIAL_ELEMENTS = 2**19  # in all partial arrays together, once there are more than two parts
 WORK_PER_PARTIAL_ELEMENT = 16
 
-LAUNCH_WORK = 200_000  # about what repays a launch
 _WHERE = {"may": "on Numba's threads", "must": "each on its own thread", "serial": "on one thread"}
 
 
@@ -41,6 +42,7 @@ class Mapping:
         self.plan, self.run, self.summary = plan, run, summary
         self.names = Names.at(self.function, loops[0])
         self.before: list[ir.Statement] = []
+        self.wordwise = {x for x in ir.loops(loops[:1]) if words.fits(self.function, x)}
 
     def build(self, sizes: dict[ir.Loop, Size]) -> ir.Function:
         root = self.loops[0]
@@ -77,11 +79,11 @@ class Mapping:
         assert mark is not None
         often = any(isinstance(s, ir.For | ir.While) for s in self.function.ancestors(root))
         exact = not any(item.fold and item.fold.regroups for item in self.plan.shared)
-        innermost = self.cost(0, LAUNCH_WORK)[1] and not ir.loops(root.body)
+        innermost = self.cost(0, MIN_WORK)[1] and not ir.loops(root.body)
         if not (often and exact and innermost and self.run == "may"):
             return [*self.before, mapped]
         plain = replace(root, labels=(), aliases=(), orelse=(), comments=())
-        small = expression("work < least", work=mark.work, least=LAUNCH_WORK)
+        small = expression("work < least", work=mark.work, least=MIN_WORK)
         return [ir.If(small, ir.substitute((plain,), {}), (*self.before, mapped))]
 
     def held(self, wanted: str, value: ast.expr) -> ast.expr:
@@ -93,12 +95,23 @@ class Mapping:
 
     def cost(self, depth: int, unknown: int) -> tuple[Affine, bool]:
         """Of one iteration of the loop at this depth, and whether no guess went into it."""
-        cost = ranges.Cost(self.nest.effects, unknown)
+        cost = ranges.Cost(self.nest.effects, unknown, self.wordwise)
         levels = tuple(self.nest.effects.levels[loop] for loop in self.loops[: depth + 1])
         return cost.of(self.loops[depth].body, levels), cost.is_known
 
     def work(self, unknown: int) -> ast.expr:
-        return syntax.times(copies.trip_count(self.loops[0]), self.cost(0, unknown)[0].node())
+        root = self.loops[0]
+        work = syntax.times(copies.trip_count(root), self.cost(0, unknown)[0].node())
+        saving = ranges.saving(root) if root in self.wordwise else 1
+        return work if saving == 1 else expression("a // b", a=work, b=saving)
+
+    def launch_work(self) -> ast.expr:
+        """The work of a nest that was tiled reads better from the loops as they were."""
+        around = self.function.ancestors(self.loops[0])
+        if not (is_tile_loop(self.loops[0]) and around and isinstance(around[-1], ir.Guarded)):
+            return self.work(MIN_WORK)
+        plain = around[-1].original
+        return ranges.Cost(effects_of(self.function, plain), MIN_WORK).of(plain, ()).node()
 
     def split(self, loop: ir.Loop, size: Size, depth: int, count: int) -> tuple[ir.Loop, ir.Loop]:
         if isinstance(size, Blocks):
@@ -122,7 +135,8 @@ class Mapping:
         elif each.value is None:
             size = expression("total // max(each, 1) + 1", total=TILE_WORK, each=each.node())
         else:
-            size = syntax.literal(1 << max(TILE_WORK // each.value, 1).bit_length() - 1)
+            saving = ranges.saving(loop) if loop in self.wordwise else 1
+            size = syntax.literal(1 << max(TILE_WORK * saving // each.value, 1).bit_length() - 1)
         regroups = any(item.fold and item.fold.regroups for item in self.plan.shared)
         if regroups or least == 1:
             return size
@@ -168,7 +182,7 @@ class Mapping:
             tile = self.loops[-1].body
         self.before += [ir.assign(parts, self.part_count(tiles, partials.sizes)), *partials.before]
         self.function = partials.function
-        each, is_known = self.cost(len(self.loops) - 1, LAUNCH_WORK)
+        each, is_known = self.cost(len(self.loops) - 1, MIN_WORK)
         iterations = 1
         for outer in outers:
             iterations *= abs(outer.stride or TILE_WORK)
@@ -179,7 +193,7 @@ class Mapping:
             part,
             parts,
             tiles,
-            self.work(LAUNCH_WORK),
+            self.launch_work(),
             light,
             tuple(partials.partials),
             self.plan.combinators,

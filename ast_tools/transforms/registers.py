@@ -107,9 +107,7 @@ class Registers:
                 return replace(simple, node=syntax.noted(node, fact=self.fact))
             value: ast.expr = ast.BinOp(syntax.loaded(node.target), node.op, node.value)
             value = syntax.noted(value, fact=updates.result_kind(self.fact, operand))
-            return replace(
-                statement, node=ir.assign(node.target, syntax.cast(value, self.fact)).node
-            )
+            return replace(simple, node=ir.assign(node.target, syntax.cast(value, self.fact)).node)
         pairs = updates.assignments((statement,))
         if pairs is None or any(isinstance(target, ast.Tuple) for target, _ in pairs):
             cause = "The element is assigned together with other targets."

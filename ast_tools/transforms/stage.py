@@ -61,6 +61,14 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     """Carry out the first of a loop's requests."""
     rest = replace(loop, staged=loop.staged[1:])
     function = function.replacing([loop], [rest])
+    counting = [s for s in [*function.ancestors(rest), rest] if isinstance(s, ir.Loop) and s.mapped]
+    if any(x.mapped and rest in ir.loops([x])[: x.mapped.depth - 1] for x in counting):
+        raise UnsupportedError(
+            _summary(loop.staged[0], loop),
+            loop.span,
+            "tile_map deals the iterations of the loop inside it out to threads.",
+            "Stage at the innermost of the loops that count tiles.",
+        )
     return staged(function, loop.body, loop.staged[0], rest)
 
 
@@ -116,7 +124,8 @@ def _usable(nest: Nest, array: str, loop: ir.Loop, summary: str) -> tuple[Base, 
     fixed = list(filter(is_fixed, nest.by_base[base]))
     accesses = fixed if any(access.writes for access in fixed) else nest.by_base[base]
     if not any(access.writes for access in accesses):
-        accesses = list(filter(_is_in_lanes, accesses)) or accesses
+        vectors = fixed if loop.vectorized else list(filter(_is_in_lanes, accesses))
+        accesses = vectors or accesses
     for access in accesses:
         known = all(
             ranges.is_computable(ranges.extreme(c.value, access.levels, True)) for c in access.index

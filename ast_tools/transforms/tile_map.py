@@ -98,7 +98,7 @@ class TileMap:
                 raise UnsupportedError(
                     summary,
                     loops[0].span,
-                    "What it combines depends on the order of iterations, which these tiles change.",
+                    "What it combines depends on the order of iterations, which tiles change.",
                     "Split the outermost loop alone.",
                 )
             sizes = {loop: size if loop is loops[-1] else 1 for loop, size in sizes.items()}

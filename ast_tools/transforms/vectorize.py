@@ -46,7 +46,7 @@ class Vectorize:
     def apply(self, function: ir.Function) -> ir.Function:
         for found in find(function, self.loop, self):
             summary = _summary(found)
-            prepare.require_unmapped(found, summary)
+            prepare.require_movable(function, found, summary)
             function, loop = prepare.prepared(guarding.guarded(function, [found]), found, summary)
             allowed = self.reassociate or bool(loop.vectorized and loop.vectorized.reassociate)
             marked = replace(loop, vectorized=ir.Vectorized(self.lanes, allowed))
@@ -110,7 +110,7 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
     if loop.vectorized and loop.vectorized.copying:
         return function
     summary = _summary(loop)
-    prepare.require_unmapped(loop, summary)
+    prepare.require_movable(function, loop, summary)
     scalars.forbid_jumps(loop, summary, (ast.Continue,))
     nested = [x for x in ir.loops(loop.body) if isinstance(x, ir.Loop) and x.vectorized]
     if nested or not loop.stride:
@@ -133,7 +133,7 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
         return second.order < first.order
 
     nest, upset = in_lockstep(function, loop, lanes_of(function, loop), overtakes, aligned)
-    remedy = "Vectorise a loop whose iterations are independent, or use fewer lanes."
+    remedy = "Vectorise an independent loop or use fewer lanes; a float sum needs reassociate=True."
     return guarding.guarded(
         function, nest.block, nest.require(upset, summary, remedy, atomic=False)
     )
@@ -146,7 +146,9 @@ def _sums_in_registers(function: ir.Function, loop: ir.Loop) -> tuple[ir.Functio
         fixed = all(
             a.fold and a.direct and not any(c.value.varies for c in a.index) for a in accesses
         )
-        if fixed and base.node is not None:
+        allowed = loop.vectorized is not None and loop.vectorized.reassociate
+        free = all(a.fold and (a.fold.is_exact or a.fold.regroups and allowed) for a in accesses)
+        if fixed and free and base.node is not None:
             function = stage.staged(function, [loop], base.name, loop)
             loop = ir.loops(function.body)[at]  # type: ignore[assignment]
     return function, loop

@@ -52,7 +52,8 @@ class Widener:
         return bool(syntax.variables(node) & self.scalar.varying)
 
     def block(self, block: ir.Block, mask: Mask) -> ir.Block:
-        outer, result = self.emitted, []
+        outer = self.emitted
+        result: list[ir.Statement] = []
         for statement in block:
             self.emitted = []
             self.statement(statement, mask)
@@ -239,7 +240,7 @@ class Widener:
             not isinstance(part, ast.Slice) and (type_of(part) or syntax.INT64).is_integer
             for part in index
         )
-        usable = owner and owner.kind == "array" and owner.ndim == len(index) and not owner.packed
+        usable = owner and owner.kind == "array" and owner.ndim == len(index)
         if not (
             whole
             and usable

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from loop_cases import (
+    DEFINITE,
+    GRIDS,
+    SYRK,
+    TRANSPOSES,
+    agrees,
+    gemm,
+    lu,
+    matmul,
+    matmul_by_total,
+    order,
+    products,
+    seidel,
+    stacked,
+    syrk,
+    transpose,
+    twice,
+)
+from support import check, floats, ints, refusal
+
+from ast_tools import DependenceError, reorder, skew, unroll_by
+
+
+def jam(factor, loop, **options):
+    return unroll_by(factor, loop, jam=True, **options)
+
+
+def total_of(a):
+    total = 0
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            total += a[i, j]
+    return total
+
+
+@pytest.mark.parametrize("function", [matmul, matmul_by_total, gemm])
+def test_two_loops_at_once(function):
+    agrees(stacked(function, jam(2, "i"), jam(3, "j")), *products())
+
+
+def test_the_copies_share_one_inner_loop():
+    kernel = jam(4, "i")(transpose)
+    check(kernel, *TRANSPOSES)
+    check(kernel, lambda: twice(9, 9), warns=1)
+    assert order(kernel, *TRANSPOSES[0]()) == "i j i j"
+
+
+def test_a_sum_keeps_its_order():
+    agrees(stacked(matmul, reorder("i", "k", "j"), jam(4, "k")), *products())
+
+
+@pytest.mark.parametrize("function, makers", [(syrk, SYRK), (lu, DEFINITE)])
+def test_triangles(function, makers):
+    agrees(jam(3, "i")(function), *makers)
+
+
+def test_only_a_float_sum_needs_permission():
+    agrees(jam(2, "i")(total_of), lambda: (ints(7, 3),))
+    assert "reassociate=True" in refusal(jam(2, "i")(total_of), floats(7, 3), kind=DependenceError)
+    agrees(jam(2, "i", reassociate=True)(total_of), lambda: (ints(7, 3, dtype=np.float64),))
+
+
+def test_a_dependence_is_refused_until_the_loop_is_skewed():
+    text = refusal(jam(2, "i")(seidel), floats(9, 9), kind=DependenceError)
+    assert "i=2, j=1" in text and "i=1, j=2" in text and "Skew" in text
+    agrees(stacked(seidel, skew("j", "i"), jam(2, "i")), *GRIDS)
+
+
+def test_bad_options():
+    with pytest.raises(TypeError):
+        unroll_by(2, "i", jam=1)
+    with pytest.raises(ValueError):
+        jam(0, "i")

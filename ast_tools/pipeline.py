@@ -18,6 +18,7 @@ from ast_tools.steps import Request
 from ast_tools.transforms import expand, words
 from ast_tools.transforms.finish import finished
 from ast_tools.transforms.sections import ParallelSections
+from ast_tools.transforms.sections.placement import require_well_placed
 from ast_tools.transforms.unroll import UnrollBy
 
 
@@ -42,9 +43,11 @@ def stepped(
 ) -> ir.Function:
     """The IR after the steps, with its marks not yet expanded."""
     steps = _in_order([request.step() for request in requests])
-    if oracle is None or arguments is None:
-        return _untyped(read(captured, options), steps)
     function = read(captured, options)
+    if any(isinstance(step, ParallelSections) for step in steps):
+        require_well_placed(function)
+    if oracle is None or arguments is None:
+        return _untyped(function, steps)
     has_macros = expand.uses(function, macros.unroll, macros.unroll_by, macros.inline)
     if steps or has_macros or words.may_apply(function, arguments):
         function = Reader(oracle, options).typed(captured, arguments)

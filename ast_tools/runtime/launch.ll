@@ -63,6 +63,8 @@ inherit:
   %parent = load ptr, ptr %outer->frame
   %inherited = load ptr, ptr %parent->team
   store ptr %inherited, ptr %frame->team
+  %ration = load i64, ptr %parent->ration
+  store i64 %ration, ptr %frame->ration
   br label %decide
 decide:
   %must = icmp eq i64 %mode, $MUST
@@ -73,6 +75,7 @@ enrol:
   %team = select i1 %first, ptr %frame, ptr %known
   store ptr %team, ptr %frame->team
   store i64 %count, ptr %frame->unfinished
+  store i64 1, ptr %frame->ration
   %others = sub i64 %count, 1
   %added = select i1 %first, i64 %count, i64 %others
   atomicrmw add ptr %team->parties, i64 %added seq_cst
@@ -244,15 +247,17 @@ done:
   ret void
 }
 
-; How many threads a `may` launch gets. Inside another launch or a prange, the cores are taken.
-define internal i64 @threads_on_offer(ptr %frame) {
+; How many threads a `may` launch gets: inside a threaded launch its ration, and in a prange one.
+define internal i64 @threads_on_offer(ptr %frame, i64 %ration) {
 entry:
-  %outer = load ptr, ptr %frame->outer
-  %nested = icmp ne ptr %outer, null
+  %rationed = icmp ne i64 %ration, 0
+  br i1 %rationed, label %nested, label %outermost
+nested:
+  ret i64 %ration
+outermost:
   %state = call ptr @PyGILState_GetThisThreadState()
   %foreign = icmp eq ptr %state, null
-  %taken = or i1 %nested, %foreign
-  br i1 %taken, label %one, label %check
+  br i1 %foreign, label %one, label %check
 check:
   %started = load atomic i64, ptr @pool_started acquire, align 8
   %ready = icmp ne i64 %started, 0
@@ -287,6 +292,9 @@ ask_width:
 several:
   %narrow = call i32 %get_width()
   %width = sext i32 %narrow to i64
+  %some = icmp sgt i64 %width, 0
+  br i1 %some, label %all, label %one
+all:
   ret i64 %width
 one:
   ret i64 1
@@ -295,15 +303,18 @@ one:
 define internal void @dispatch(ptr %frame, i64 %count, i64 %mode) {
 entry:
   %task = alloca %Task
+  %ration = load i64, ptr %frame->ration
   switch i64 %mode, label %here [i64 $MUST, label %threaded
                                  i64 $MAY, label %may]
 may:
   %single = icmp eq i64 %count, 1
   br i1 %single, label %here, label %ask
 ask:
-  %offered = call i64 @threads_on_offer(ptr %frame)
+  %offered = call i64 @threads_on_offer(ptr %frame, i64 %ration)
   %fewer = icmp slt i64 %count, %offered
   %useful = select i1 %fewer, i64 %count, i64 %offered
+  %each = sdiv i64 %offered, %useful
+  store i64 %each, ptr %frame->ration
   %alone = icmp sle i64 %useful, 1
   br i1 %alone, label %here, label %threaded
 threaded:
@@ -312,7 +323,9 @@ threaded:
   %run = load ptr, ptr @pool_run
   %safe = icmp ne ptr %run, null
   %optional = icmp eq i64 %mode, $MAY
-  %pooled = and i1 %safe, %optional
+  %idle = icmp eq i64 %ration, 0  ; Or an outer launch is using the pool.
+  %usable = and i1 %safe, %idle
+  %pooled = and i1 %usable, %optional
   br i1 %pooled, label %pool, label %own
 pool:
   call void @on_pool(ptr %frame, i64 %width)

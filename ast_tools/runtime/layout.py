@@ -52,7 +52,8 @@ class Frame(ctypes.Structure):
         *_words("outer"),  # The task that made this launch, if it is nested.
         *_words("team"),  # The outermost `must` frame, which alone uses `parties` and `asleep`.
         *_words("rank code info"),  # The best failure so far: its index, status and exception.
-        *_words("unfinished parties asleep spare"),
+        *_words("unfinished parties asleep"),
+        *_words("ration"),  # How many threads a launch inside one index may use. Zero: the pool.
         # What changes all the time has a cache line of its own. `left` starts a Counter.
         *_words("next entered left left_watched"),
     ]

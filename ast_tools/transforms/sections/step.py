@@ -60,8 +60,6 @@ class ParallelSections:
             return _noting(function, line, "passed over", "a section on its own runs in place")
         blocks = [section.body for section in sections]
         actors = [f"the section on line {section.line}" for section in sections]
-        for block in blocks:
-            independence.require_no_jumps(block)
         live = flow.live_after(function, sections[-1])
         independence.require_own_names(blocks, actors, live, last_wins=False)
         sharing = Sharing(function, blocks, sections[0])
@@ -108,13 +106,10 @@ class ParallelSections:
         launches: dict[ast.AST, Launch] = {}
         guards: list[ir.Guard] = []
         for call in marks.forks_in(statement):
-            _require_plain(call, statement)
             if len(call.args) < 2:
                 continue
             blocks = [evaluating(part, statement.line) for part in call.args]
             actors = [f"`{syntax.key(part)}`" for part in call.args]
-            for block in blocks:
-                independence.require_no_jumps(block)
             changed = _changed_meanwhile(statement)
             sharing = Sharing(function, blocks, statement, on_entry=not changed)
             own = sharing.guards(actors, may_wait=self.run == "must")
@@ -203,18 +198,3 @@ def _changed_meanwhile(statement: ir.Statement) -> set[str]:
     named = (n for leaf in statement.leaves for n in ast.walk(leaf) if type(n) is ast.NamedExpr)
     repeated = flow.assigned([statement]) if isinstance(statement, ir.While) else set()
     return repeated | {node.target.id for node in named}
-
-
-def _require_plain(call: ast.Call, statement: ir.Statement) -> None:
-    span = syntax.span_of(call)
-    if call.keywords or any(isinstance(part, ast.Starred) for part in call.args):
-        cause = "Each argument of `fork` is a section, so they must be written out."
-        raise UnsupportedError(SUMMARY, span, cause, "Write `fork(first(x), second(y))`.")
-    for name in syntax.binds(call):
-        cause = f"An argument assigns `{name}`, and can hand out only its own value."
-        raise UnsupportedError(SUMMARY, span, cause, "Use `with section():` blocks.")
-    for scope in (node for leaf in statement.leaves for node in ast.walk(leaf)):
-        if {"body", "cases", "generators"} & {*scope._fields} and not isinstance(scope, ast.IfExp):
-            if call in ast.walk(scope):
-                cause = "It is in a comprehension, a `try` or an inner function."
-                raise UnsupportedError(SUMMARY, span, cause, "Move it to a plain statement.")

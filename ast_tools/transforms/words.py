@@ -28,8 +28,9 @@ from ast_tools.packed import Packed, PackedArray, bitcast, pack
 from ast_tools.syntax import expression
 from ast_tools.transforms import guarding, prepare
 from ast_tools.transforms.names import Names
-from ast_tools.transforms.words_body import Body, exits, flags, simplified
+from ast_tools.transforms.words_body import Body
 from ast_tools.transforms.words_logic import ALL, WIDTH, WORD, bits
+from ast_tools.transforms.words_reading import exits, flags, simplified
 from ast_tools.transforms.words_values import Stretch, Unfit, is_one_bit
 
 

@@ -118,7 +118,8 @@ class Values:
             return None
         array, index = node.value, syntax.indices(node)
         while isinstance(array, ast.Subscript) and array_of(array):
-            array, index = array.value, syntax.indices(array) + index
+            index = syntax.indices(array) + index
+            array = array.value
         if not all((fact := type_of(part)) and fact.is_integer for part in index):
             return None
         offset = integers.evaluate(index[-1]) - integers.evaluate(self.loop.index)

@@ -4,6 +4,7 @@ Most run their rewritten source in CPython, which checks every word access and c
 """
 
 import functools
+import re
 
 import numba
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_golden, check
 
-from ast_tools import Packed, jit, pack, tile_map, unroll_by, vectorize
+from ast_tools import Blocks, Packed, jit, optimize, pack, tile_map, unroll_by, vectorize
 
 IN_WORDS = "runs on words of packed bits"
 interpreted = jit(backend="python")
@@ -146,6 +147,13 @@ def leaves_behind(a, b, out, x):
     return last, i
 
 
+def idles(a, b, out, x):
+    for i in range(len(a)):
+        out[i] = a[i]
+        if b[i]:
+            continue
+
+
 def integers(a, b, out, x):
     count = 0
     for i in range(len(a)):
@@ -158,7 +166,7 @@ def integers(a, b, out, x):
 
 FITTING = [
     *((f, bool) for f in (logic, branches, arms, counts, flags, first, until, raises)),
-    *((f, bool) for f in (neighbours, shifts_down, masks, leaves_behind)),
+    *((f, bool) for f in (neighbours, shifts_down, masks, leaves_behind, idles)),
     (integers, np.uint8),
     (integers, np.int8),
 ]
@@ -344,3 +352,32 @@ def test_a_kernel_with_no_packed_argument():
     x = np.append(numbers(300), np.nan)
     assert IN_WORDS in notes(positive, x)
     assert positive(x).storage.tobytes() == np.packbits(x > 0, bitorder="little").tobytes()
+
+
+def shift_rows(a, out):
+    for r in range(len(a)):
+        for c in range(1, a.shape[1]):
+            out[r, c] = not a[r, c - 1]
+
+
+def test_a_guard_for_words_alone_is_not_fatal_to_tiles_that_must_run():
+    def make():
+        return (bits(400).reshape(2, 200),) * 2
+
+    kernel = interpreted(tile_map({"r": Blocks(2)}, run="must")(shift_rows))
+    check(kernel, make, warns=1, reference=reference(shift_rows))
+
+
+def test_jammed_rows_keep_elements():
+    def make():
+        return bits(350).reshape(5, 70), bits(350, 3, 1).reshape(5, 70)
+
+    kernel = interpreted(unroll_by(2, "r", jam=True)(shift_rows))
+    assert "round it is jammed" in notes(kernel, *make())
+    check(kernel, make, reference=reference(shift_rows))
+
+
+def test_optimize_maps_words():
+    kernel = interpreted(optimize(counts))
+    assert {"run_may", "word_at"} <= set(re.findall(r"\w+", kernel.source(*arguments(9))))
+    check(kernel, lambda: arguments(300), reference=reference(counts))

@@ -102,11 +102,12 @@ def low_mask(count: Any) -> np.uint64:
 
 @leaf
 def read_word(storage: Any, bit: int, number: Any) -> Any:
-    """Word `number` of the run that starts at `bit`. No branch, so a loop of these vectorises."""
+    """Word `number` of the run that starts at `bit`. A loop of these vectorises."""
     byte, shift = (bit >> 3) + 8 * number, bit & 7
-    # The second load starts one byte on, and only when the word does reach a ninth byte.
-    low, high = load64(storage, byte), load64(storage, byte + (shift + 7 >> 3))
-    return low >> np.uint64(shift) | high << np.uint64(-shift & 7)
+    low = load64(storage, byte)
+    if not shift:  # and then a ninth byte may not exist
+        return low
+    return low >> np.uint64(shift) | load64(storage, byte + 1) << np.uint64(8 - shift)
 
 
 @leaf

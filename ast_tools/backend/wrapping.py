@@ -6,7 +6,7 @@ import io
 import keyword
 import re
 import tokenize
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 # Where to break, loosest first. A row starts with one of these, and ends with a comma.
@@ -35,7 +35,19 @@ class _Item:
 
 def wrapped(line: str, width: int, indent: str) -> list[str]:
     """The rows of a statement or header that is given on one line. `indent` is one level."""
-    return [line] if len(line) <= width else _Wrapper(line, width, indent).statement()
+    if len(line) <= width:
+        return [line]
+    # A row may start with any operator, and `*(` there would read as unpacking.
+    for item in sorted(_binary_operators(_items(line)), key=lambda item: -item.start):
+        line = f"{line[: item.start].rstrip()} {item.text} {line[item.end :].lstrip()}"
+    return _Wrapper(line, width, indent).statement()
+
+
+def _binary_operators(items: Sequence[_Item]) -> Iterator[_Item]:
+    for at, item in enumerate(items):
+        yield from _binary_operators(item.inner)
+        if at and items[at - 1].is_operand and any(item.text in x.split() for x in _OPERATORS):
+            yield item
 
 
 def _items(line: str) -> list[_Item]:

@@ -31,7 +31,7 @@ class _Mark:
     call: ast.expr
     variables: Variables
     enclosing: frozenset[str]  # the targets of the loops round it
-    opens_block: bool
+    closes: Sequence[ast.stmt]  # the block that it ends, or nothing
 
 
 def expanded(text: str, env: SymbolTable, wanted: Sequence[object]) -> str:
@@ -56,6 +56,7 @@ class _Round:
         if not marks:
             return None
         rows: list[str] = []
+        vanished: set[ast.stmt] = set()
         done = made = 0
         for mark in marks:
             node = mark.statement
@@ -65,7 +66,9 @@ class _Round:
             summary = "loop_unroll cannot expand these loops"
             copies.require_room(made, _LIMIT, summary, syntax.span_of(mark.call))
             rows += self.lines[done : node.lineno - 1]
-            rows += self.written(block, node) if block or mark.opens_block else []
+            vanished.update([] if block else [node])
+            if block or mark.closes and vanished.issuperset(mark.closes):  # which needs a `pass`
+                rows += self.written(block, node)
             done = last
         return "\n".join(rows + self.lines[done:])
 
@@ -79,13 +82,11 @@ class _Round:
             enclosing |= set(syntax.binds(node.target))
         for _, block in ast.iter_fields(node):
             children = block if isinstance(block, list) else []
-            calls = [self.call_in(child, variables) for child in children]
-            for child, call in zip(children, calls, strict=True):
-                if call:
-                    # Marked statements may all vanish, and a block cannot be empty.
-                    opens = child is children[0] and all(calls)
+            for child in children:
+                if call := self.call_in(child, variables):
+                    closes = children if child is children[-1] else ()
                     variables.marked.add(child)
-                    yield _Mark(child, call, variables, enclosing, opens)
+                    yield _Mark(child, call, variables, enclosing, closes)
                 elif isinstance(child, ast.stmt | ast.excepthandler | ast.match_case):
                     yield from self.marks(child, variables, enclosing)
 

@@ -28,7 +28,8 @@ def yields(node: ast.AST) -> bool:
 
 def identifiers(tree: ast.AST) -> tuple[set[str], set[str]]:
     """Every name in a tree, and those that it binds anywhere."""
-    read, bound = set(), set()
+    read: set[str] = set()
+    bound: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             (read if isinstance(node.ctx, ast.Load) else bound).add(node.id)
@@ -48,6 +49,9 @@ class _Rest(NamedTuple):
 
 class Variables:
     """Those of one module, class or function."""
+
+    hidden: frozenset[str]  # the names that are no globals here
+    inherited: frozenset[str]  # and those that are none in a function defined here
 
     def __init__(self, scope: Any, outer: Variables | None = None) -> None:
         self.scope = scope

@@ -131,13 +131,14 @@ def written_out(
 def expanded(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Function:
     """Expand `unroll` and `inline`, and leave a mark for `unroll_by`."""
     function = erased(function, keep=True)
-    if function.types is not None:
-        loops = [loop for loop in ir.loops(function.body) if _is_pending(loop)]
+    loops = [loop for loop in ir.loops(function.body) if _is_pending(loop)]
+    typed = loops and function.types is not None
+    if typed:
         body = prepare.pinned(function, function.body, flow.assigned(loops))
         function = replace(function, body=body)
     expander = _Expander(function, arguments)
     body = expander.block(function.body)
-    return replace(expander.function, body=body)
+    return replace(expander.function, body=ir.map_leaves(body, values.unfolded) if typed else body)
 
 
 def _is_pending(statement: ir.Statement) -> bool:

@@ -45,8 +45,9 @@ class UnrollBy:
             summary = f"{self} cannot unroll loop `{loop.name}`"
             if function.types is not None and (self.jam or self.reassociate):
                 prepare.counted_loop(loop, summary)
-            if isinstance(loop, ir.Loop) and loop.mapped:
-                prepare.require_unmapped(loop, summary)
+            # A loop round a map can be copied, but not the loops that count its tiles.
+            if not any(isinstance(x, ir.Loop) and x.mapped for x in ir.loops(loop.body)):
+                prepare.require_movable(function, loop, summary)
             copies.check_size(loop, mark.factor, summary)
             function = function.replacing([loop], [replace(loop, unrolled=mark)])
         return function

@@ -128,3 +128,41 @@ def _spelt(value: Any, target: ast.expr | None, fact: Type | None, stem: str) ->
     if value is None or type(value) in (bool, int, float, str, bytes):
         return syntax.noted(syntax.literal(value), fact=fact)
     return syntax.noted(syntax.refer(value, f"{stem.lstrip('_') or 'item'}_value"), fact=fact)
+
+
+def unfolded(node: Any) -> Any:
+    """Keep CPython from folding arithmetic on values that replaced an index, where Numba differs.
+
+    With `i = -1`, `2**i` is 0 in compiled code, but the text `2**-1` is folded to 0.5.
+    """
+    node = syntax.map_children(node, unfolded)
+    written = getattr(node, "written", None)
+    if not isinstance(node, ast.BinOp | ast.UnaryOp) or not written or not _is_literal(node):
+        return node
+    if _is_literal(written.node) or _folds_alike(node):
+        return node
+    field = "left" if isinstance(node, ast.BinOp) else "operand"
+    fact = syntax.type_of(operand := getattr(node, field))
+    return syntax.noted(node, **{field: syntax.cast(operand, fact)}) if fact else node
+
+
+def _is_literal(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_literal(node.left) and _is_literal(node.right)
+    if isinstance(node, ast.UnaryOp):
+        return _is_literal(node.operand)
+    return isinstance(node, ast.Constant) and isinstance(node.value, int | float | complex)
+
+
+def _folds_alike(node: ast.BinOp | ast.UnaryOp) -> bool:
+    parts = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
+    try:
+        operands = [evaluated(part, "unroll") for part in parts]
+    except UnsupportedError:
+        return True  # What raises is not folded.
+    if not all(type(x) is float or type(x) is int and abs(x) < 2**31 for x in operands):
+        return False
+    if isinstance(node.op, ast.Pow | ast.LShift | ast.RShift):
+        whole = all(type(x) is int for x in operands) and 0 <= operands[1] < 64
+        return whole and abs(evaluated(node, "unroll")) < 2**63
+    return float not in map(type, operands) or not isinstance(node.op, ast.Mod | ast.FloorDiv)

@@ -67,8 +67,8 @@ def test_the_source_is_the_new_text_with_its_comments_and_layout():
 
     assert function(1) == [1, 222]
     assert inspect.getsource(function) == (
-        'def function(x):  # beside\n    """Lines of a string\n        stay put."""\n    # above\n\n'
-        "    return [x,\n            222]  # fmt: skip\n    # below\n"
+        'def function(x):  # beside\n    """Lines of a string\n        stay put."""\n'
+        "    # above\n\n    return [x,\n            222]  # fmt: skip\n    # below\n"
     )
     assert function.__qualname__.endswith("layout.<locals>.function")
     assert function.__module__ == __name__ and function.__doc__.startswith("Lines")
@@ -386,7 +386,8 @@ def test_results_pickle_for_another_process_which_loads_no_numba(load_module, ru
 def test_remove_asserts(load_module):
     module = load_module(
         "from ast_tools.passes import *\n@apply_passes([remove_asserts()])\ndef f(x):\n"
-        "\t# kept\n\tassert x\n\ty = 1; assert x\n\tif y: assert x\n\tif y:\n\t\tassert x\n\treturn y\n"
+        "\t# kept\n\tassert x\n\ty = 1; assert x\n\tif y: assert x\n\tif y:\n\t\tassert x\n"
+        "\treturn y\n"
     )
     assert inspect.getsource(module.f) == (
         "def f(x):\n\t# kept\n\ty = 1\n\tif y: pass\n\tif y:\n\t\tpass\n\treturn y\n"
@@ -444,6 +445,8 @@ def test_mistakes_are_explained(load_module):
 
 def test_the_documented_pass_works(load_module, capsys):
     page = (Path(__file__).parents[2] / "docs" / "passes.md").read_text()
-    example = re.search(r"## Write a pass.*?```python\n(.*?)```.*?```\w*\n(.*?)```", page, re.S)
+    example = re.search(
+        r"## Write a pass.*?```python\n(.*?)```.*?```python no-run\n(.*?)```", page, re.S
+    )
     load_module(example[1])
     assert capsys.readouterr().out.strip() == example[2].strip()

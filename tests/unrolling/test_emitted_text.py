@@ -34,6 +34,11 @@ def test_a_long_line_breaks_at_its_loosest_joints(rows):
     assert wrapped(ast_spelling(line), 28, "    ") == rows
 
 
+def test_an_operator_that_starts_a_row_has_its_space():
+    rows = ["x = (", "    0.25", "    * (first + second)", ")"]
+    assert wrapped("x = 0.25*(first+second)", 22, "    ") == rows
+
+
 def ast_spelling(line):
     """The line without the brackets that only its breaks need."""
     header = line.endswith(":")

@@ -247,6 +247,17 @@ def test_reassociate_gives_each_copy_its_own_sum():
     assert "result_3 += x[i + 3]" in total.source()
 
 
+def test_the_loops_that_count_tiles_are_refused():
+    @tools.tile_map({"i": 3, "j": 2})
+    def fill(x):
+        for i in range(x.shape[0]):
+            for j in range(x.shape[1]):
+                x[i, j] = i - j
+
+    for name in ("i_outer", "j_outer"):
+        assert "already dealt" in refusal(unroll_by(2, name)(fill), ints(7, 5))
+
+
 def test_refusals():
     def loopless(n):
         while n:

@@ -109,6 +109,21 @@ def test_values_keep_the_types_of_the_plain_loop():
     assert_identical(filtered(x), filtered._reference()(x))
 
 
+def test_arithmetic_on_an_index_stays_that_of_compiled_code():
+    def powers(out):
+        for at, i in unroll(enumerate((-1, 3, 70))):
+            out[at, 0] = 2**i
+            out[at, 1] = 1.1**i
+            out[at, 2] = i**0.5
+            out[at, 3] = (i + 2) * 4611686018427387904
+
+    got, want = np.zeros((2, 3, 4))
+    jit(powers)(got)
+    jit(powers)._reference()(want)
+    assert_identical(got, want)
+    assert got[0, 0] == 0 and "out[1, 0] = 2**3" in jit(powers).source(got)
+
+
 def test_refusals():
     def unknown(n):
         for i in unroll(range(n)):

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: test lint demo fuzz bench
+.PHONY: test lint demo notebooks fuzz bench
 
 test: lint
 	$(BIN)/python -m pytest -n 2
@@ -14,6 +14,9 @@ lint: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
+
+notebooks: $(INSTALLED)
+	$(BIN)/python notebooks/execute.py
 
 fuzz: $(INSTALLED)
 	AST_TOOLS_FUZZ=3000 $(BIN)/python -m pytest tests/test_fuzz.py

@@ -127,7 +127,9 @@ class Program:
             result = _load(name) if name else None
             is_cached = result is not None
             if result is None:
-                result = self.specialise(arguments).result()
+                made = self.specialise(arguments)
+                start = time.perf_counter() - made.seconds  # A view may have made it earlier.
+                result = made.result()
                 if name and self._fingerprint() == state and (data := internals.dump(result)):
                     cache.write(name, data)
             if self.frozen.setdefault(arguments, state) != state:  # CPython ran it earlier

@@ -59,7 +59,7 @@ class Helpers:
         self.flags = flags_of(options)
         self.itself = Itself()
         self.is_recursive = False
-        self._kernel = kernel
+        self._kernel, self._is_interpreted = kernel, options.backend == "python"
         self._copies: dict[tuple[object, str], Any] = {}
         self._made: list[Any] = []
         self._unsigned: list[tuple[Any, tuple[Any, ...]]] = []
@@ -108,6 +108,8 @@ class Helpers:
         if value is self._kernel and value is not None:
             self.note_recursion()
             return self.itself
+        if value is breakpoint and self._is_interpreted:  # Numba only has to give it a type.
+            return self.dispatcher(_nothing.__code__, {}, flags, {})
         if type(value) is tuple:
             return tuple(self.resolve(member, flags) for member in value)
         if not _needs_copy(value):
@@ -148,6 +150,10 @@ class Helpers:
             for signature in signatures:
                 copy.compile(signature)
             copy.disable_compile()
+
+
+def _nothing() -> None:
+    pass
 
 
 def _needs_copy(value: Any) -> bool:

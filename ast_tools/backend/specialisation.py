@@ -8,6 +8,7 @@ import inspect
 import io
 import linecache
 import re
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ class Specialisation:
     ) -> None:
         from ast_tools import pipeline
 
+        start = time.perf_counter()
         self._program, self._returns = program, returns
         self.arguments, self.options = arguments, program.options
         self.is_interpreted = program.is_interpreted
@@ -56,6 +58,7 @@ class Specialisation:
         self.rewritten: Rewritten = self._unshadowed(rewritten)
         self._check_declared()
         self.source: str = self._header() + self.rewritten.body.rstrip("\n") + "\n"
+        self.seconds = time.perf_counter() - start
 
     @property
     def namespace(self) -> dict[str, Any]:

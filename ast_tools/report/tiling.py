@@ -18,7 +18,6 @@ from ast_tools.analysis.dependences import Nest, commute, earlier
 from ast_tools.analysis.integers import Level
 from ast_tools.analysis.meeting import meeting
 from ast_tools.analysis.views import Base
-from ast_tools.combinators import Concatenate
 from ast_tools.errors import UnsupportedError
 from ast_tools.report.copies import Copies
 from ast_tools.report.values import Unknown, Values, holds, number
@@ -169,9 +168,11 @@ class _Space:
     def pairs(self) -> Iterator[tuple[Access, Access]]:
         nest, root = self.nest, self.chain[0]
         combinators = next((x.mapped.combinators for x in self.chain if x.mapped), {})
-        merged = {name for name, how in combinators.items() if not isinstance(how, Concatenate)}
+        merged = {
+            name for name, how in combinators.items() if getattr(how, "kind", "") != "disjoint"
+        }
         for names, text in (
-            (merged, "merged from partial results"),
+            (merged, "each part has its own copy"),
             (flow.carried(root) - set(combinators), "carried from each iteration to the next"),
         ):
             self.remarks += [f"{', '.join(sorted(names))}: {text}"] * bool(names)
@@ -187,7 +188,7 @@ class _Space:
                 continue
             for first, second in pairs:
                 inside = all(a.level(key.loop) for a in (first, second) for key in self.keys)
-                if not inside or first.appends and first.base.name in combinators:
+                if not inside:
                     continue
                 if any(place.value.is_opaque for a in (first, second) for place in a.index):
                     if first.base.name in combinators:  # the user's word that they never meet

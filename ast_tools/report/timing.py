@@ -50,7 +50,6 @@ class Track:
                 for runner in runners:
                     self.sample(runner)
                     if runner.spent < SECONDS_EACH:  # or else warming up was a small part of it
-                        runner.calls = math.ceil(_SAMPLE_SECONDS / max(runner.spent, 1e-7))
                         runner.samples.clear()
                 while waiting := [runner for runner in runners if runner.progress < 1]:
                     for runner in waiting:
@@ -67,7 +66,9 @@ class Track:
         else:
             seconds = self.timed(runner.function, runner.calls)
         runner.samples.append(seconds / runner.calls)
-        runner.spent += time.perf_counter() - start
+        elapsed = time.perf_counter() - start  # with the time to restore the arguments
+        runner.spent += elapsed
+        runner.calls = math.ceil(runner.calls * _SAMPLE_SECONDS / max(elapsed, 1e-7))
 
     def timed(self, function: Callable[..., Any], calls: int) -> float:
         for block in self.changed:

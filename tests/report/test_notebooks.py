@@ -1,0 +1,39 @@
+import json
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from notebooks.execute import executed
+
+ROOT = Path(__file__).parents[2]
+BRIEFLY = f"""
+import sys
+sys.path.insert(0, {str(ROOT)!r})
+from ast_tools.report import comparing, timing
+timing.SECONDS_EACH = comparing.INTERPRETER_SECONDS = 0.01
+"""
+
+every_notebook = pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
+)
+
+
+def kinds_of_output(notebook):
+    """Asserts that the notebook is fit to publish."""
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
+    texts = [o.get("text") or o.data.get("text/html") or o.data["text/plain"] for o in outputs]
+    assert not re.search(r"(?<![\w<])/\w+/\w+|ipykernel_|u001b", json.dumps(texts))
+    return {kind for output in outputs for kind in output.get("data", ())}
+
+
+@every_notebook
+def test_it_runs_and_is_stored_with_its_outputs(path):
+    notebook = nbformat.read(path, as_version=4)
+    stored = kinds_of_output(notebook)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(BRIEFLY))
+    assert "text/html" in stored == kinds_of_output(executed(notebook))

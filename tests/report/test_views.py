@@ -1,0 +1,206 @@
+import ast
+import builtins
+import io
+import pickle
+import re
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from ast_tools import jit, optimize, tile_map, unroll_by, vectorize
+
+ESCAPE = re.compile(r"\x1b\[[\d;]*m")
+MARKUP = "<script>alert(1)</script> [bold red]x[/] &amp;"
+
+
+@unroll_by(2)
+def total(x):
+    result = 0
+    for i in range(len(x)):
+        # <script>alert(1)</script> [bold red]x[/] &amp;
+        result += x[i]
+    return result
+
+
+def scaled_then_summed(x, y):
+    for i in range(len(x)):
+        y[i] = x[i] * x[i]
+    for j in range(1, len(x)):
+        y[j] = y[j] * y[j - 1] + x[j]
+
+
+X = np.arange(5)
+F = np.ones(8, np.float32)
+
+
+@pytest.fixture(params=["source", "diff", "tree", "explain"])
+def view(request):
+    return getattr(total, request.param)(X)
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def on_terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setattr(sys, "stdout", Terminal())
+    return sys.stdout
+
+
+def parsed(html):
+    tags, texts = set(), []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.add(tag)
+    parser.handle_data = texts.append
+    parser.feed(html)
+    return tags, "".join(texts)
+
+
+def machine_code(kernel, *args):
+    return {n.subject: n.text for n in kernel.explain(*args).notes if n.topic == "machine code"}
+
+
+def test_a_view_is_a_string(view):
+    text = view[:]
+    assert isinstance(view, str) and type(str(view)) is str
+    assert str(view) == f"{view}" == repr(view) == pickle.loads(pickle.dumps(view)) == text
+
+
+def test_the_source_runs_and_parses():
+    namespace = {}
+    exec(total.source(X), namespace)
+    assert namespace["total"](X) == 10
+    assert isinstance(ast.parse(total.source()).body[-1], ast.FunctionDef)
+    assert "FunctionDef(name='total'" in total.tree(X)
+
+
+def test_the_diff_holds_both_sides_whole():
+    lines = total.diff(X).splitlines()
+    assert lines[:2] == ["--- before", "+++ after"]
+    before, after = ([x[1:] for x in lines[3:] if x[0] in marks] for marks in (" -", " +"))
+    assert before[:3] == ["def total(x):", "    result = 0", "    for i in range(len(x)):"]
+    assert total.source(X).endswith("\n".join(after) + "\n")
+
+
+def test_print_in_a_terminal_adds_colours_and_nothing_else(view, monkeypatch):
+    screen = on_terminal(monkeypatch)
+    print(view)
+    assert ESCAPE.search(screen.getvalue())
+    assert ESCAPE.sub("", screen.getvalue()) == view + "\n"
+
+
+def test_print_is_recognised_round_other_calls(monkeypatch):
+    screen = on_terminal(monkeypatch)
+    print("the rewrite:", total.source(x=X[1:]), len(X))
+    exec("print(kernel.diff(X))", {"kernel": total, "X": X})
+    first, second = screen.getvalue().split("--- before")
+    assert ESCAPE.search(first) and ESCAPE.search(second)
+
+
+def test_colours_reach_nothing_but_the_terminal(view, monkeypatch):
+    screen, file = on_terminal(monkeypatch), io.StringIO()
+    print(view, file=file)
+    options = {"file": file}
+    print(*[view], **options)
+    print(file.write(str(view)))
+    print(file.write(f"{view}"))
+    print(file.write("%s" % view))  # noqa: UP031
+    file.write((str if file else print)(view))
+    exec("file.write(print(view))", {"print": str, "file": file, "view": view})
+    monkeypatch.setattr(builtins, "print", str)
+    file.write(print(view))
+    assert file.getvalue().count(view) == 8
+    assert "\x1b" not in file.getvalue() + screen.getvalue()
+
+
+@pytest.mark.parametrize(("name", "value"), [("NO_COLOR", "1"), ("TERM", "dumb")])
+def test_a_terminal_can_decline_colours(name, value, monkeypatch):
+    screen = on_terminal(monkeypatch)
+    monkeypatch.setenv(name, value)
+    print(total.source(X))
+    assert screen.getvalue() == total.source(X) + "\n"
+
+
+def test_a_pipe_is_plain(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    print(total.source(X))
+    assert capsys.readouterr().out == total.source(X) + "\n"
+
+
+@pytest.mark.parametrize("name", ["source", "diff"])
+def test_the_users_text_is_never_markup(name):
+    view = getattr(total, name)(X)
+    tags, text = parsed(view._repr_html_())
+    assert MARKUP in text and "script" not in tags and "span" in tags
+    console = Console(file=io.StringIO(), width=200)
+    console.print(view)
+    assert MARKUP in console.file.getvalue()
+
+
+def test_the_diff_is_side_by_side_in_html():
+    rows = re.findall(r"<tr.*?</tr>", total.diff(X)._repr_html_())
+    sides = [[parsed(cell)[1] for cell in re.findall(r"<td.*?</td>", row)] for row in rows]
+    assert ["    return result", "    return result"] in sides
+
+
+def test_explain_gathers_a_loops_notes_under_its_line():
+    @tile_map(64)
+    @unroll_by(4)
+    def histogram(pixels, counts):
+        for i in range(len(pixels)):
+            counts[pixels[i]] += 1
+
+    told = histogram.explain(X, np.zeros(8, np.int64))
+    heading, *rows = told.splitlines()
+    assert heading == f"loop `i`, line {histogram.py_func.__code__.co_firstlineno + 3}"
+    topics = [row.split(":")[0].strip() for row in rows]
+    assert topics == ["step", "step", "combinator", "guard", "memory", "machine code"]
+    assert rows[-1].endswith("scalar")  # though the loop that merges partial counts is vectorised
+    assert "counts: Reduce by +" in parsed(told._repr_html_())[1]
+
+
+def test_explain_says_what_llvm_vectorised():
+    found = machine_code(jit(scaled_then_summed), F, F.copy())
+    assert re.fullmatch(r"vectorised, (4|8|16) x float32", found["loop `i`"])
+    assert found["loop `j`"] == "scalar"
+
+
+def test_explain_sees_explicit_vectors_and_library_calls():
+    @vectorize("i", 4)
+    def two_loops(x, y):
+        for i in range(len(x)):
+            y[i] += x[i]
+        for j in range(len(x)):
+            x[j] = 0
+
+    assert machine_code(two_loops, F.copy(), F.copy()) == {
+        "loop `i`": "vectorised, 4 x float32",
+        "loop `j`": "replaced by memset",
+    }
+
+
+def test_explain_has_no_machine_code_without_types_or_a_compiler():
+    assert jit(scaled_then_summed).explain() == "scaled_then_summed is compiled as it stands."
+    assert machine_code(jit(backend="python")(scaled_then_summed), F, F.copy()) == {}
+
+
+def test_explain_ends_with_a_schedule_to_paste():
+    import ast_tools
+
+    told = jit(backend="python")(optimize(scaled_then_summed)).explain(F, F.copy())
+    pasted = told.partition("paste in its place:\n")[2].splitlines()
+    assert pasted == [f"@{step}" for step in told.schedule] != []
+    kernel = scaled_then_summed
+    for line in reversed(pasted):
+        kernel = eval(line[1:], {name: getattr(ast_tools, name) for name in ast_tools.__all__})(
+            kernel
+        )
+    chosen = optimize(scaled_then_summed)
+    bodies = [k.source(F, F.copy()).partition("@native")[2] for k in (kernel, chosen)]
+    assert bodies[0] == bodies[1]

@@ -11,7 +11,9 @@ from ast_tools.combinators import Blocks, Combinator, positive_integer
 from ast_tools.kernel import Kernel, as_kernel
 from ast_tools.steps import Request
 
-P, R, T = ParamSpec("P"), TypeVar("R"), TypeVar("T")
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
 Size = int | Blocks | None
 _LARGEST_TILE = 2**40  # No loop is longer, and an index plus this cannot overflow.
 

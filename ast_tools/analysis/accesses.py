@@ -9,6 +9,7 @@ from functools import cached_property
 from ast_tools import ir
 from ast_tools.analysis.affine import Condition, every
 from ast_tools.analysis.integers import Level
+from ast_tools.analysis.objects import Bytes
 from ast_tools.analysis.updates import Fold
 from ast_tools.analysis.views import Base, Coordinate
 
@@ -20,13 +21,20 @@ class Access:
     writes: bool
     levels: tuple[Level, ...]  # the loops around it, outermost first
     reached: Condition  # holds whenever it runs
-    certain: bool  # and it runs, on every element of `index`, whenever that holds
+    unconditional: bool  # and its loops run it, on every element of `index`, whenever that holds
     order: int  # its place in the text, in the order of evaluation
     node: ast.AST
     statement: ir.Statement  # in the kernel itself, so the call if a helper makes it
     direct: bool = False  # the kernel spells it `base[...]`, with one integer for each axis
     fold: Fold | None = None  # it is part of `base[...] += value` or the like
     appends: bool = False
+    spelt: bool = False  # the kernel spells it `base[...]`, with any index
+    field: Bytes | None = None  # the part of each element that it touches, if not all
+
+    @property
+    def certain(self) -> bool:
+        """Is it unconditional, in loops whose iterations are known?"""
+        return self.unconditional and all(level.is_exact for level in self.levels)
 
     @cached_property
     def domain(self) -> Condition:
@@ -57,3 +65,7 @@ class Effects:
     signals: list[ast.AST] = field(default_factory=list)
     levels: dict[ir.Statement, Level] = field(default_factory=dict)
     looping_calls: set[ast.AST] = field(default_factory=set)  # of helpers that hold loops
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, (self.accesses, self.obstacles, self.waits, self.signals)))

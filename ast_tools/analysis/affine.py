@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ast_tools import syntax
 from ast_tools.facts import BOOL, INT64
@@ -12,7 +13,7 @@ from ast_tools.facts import BOOL, INT64
 
 @dataclass(frozen=True)
 class Symbol:
-    """An integer. One that `varies` has its own value in each iteration; the rest are parameters."""
+    """An integer. One that `varies` has its own value in each iteration; others are parameters."""
 
     key: str
     varies: bool = False
@@ -20,6 +21,31 @@ class Symbol:
     factors: tuple[Affine, ...] = field(default=(), compare=False)  # if it is a product
     opaque: bool = field(default=False, compare=False)  # it stands for a value that is not known
     natural: bool = field(default=False, compare=False)  # it is never negative
+    division: Division | None = field(default=None, compare=False)  # if it is the result of one
+
+    @property
+    def ingredients(self) -> tuple[Affine, ...]:
+        return (self.division.dividend, self.division.divisor) if self.division else self.factors
+
+
+@dataclass(frozen=True)
+class Division:
+    """By a divisor that only the call can tell."""
+
+    dividend: Affine
+    divisor: Affine
+    key: str
+
+    def results(self) -> tuple[Symbol, Symbol]:
+        """The quotient and the remainder."""
+        quotient, remainder = (
+            Symbol(sign + self.key, True, opaque=True, division=self) for sign in "/%"
+        )
+        return quotient, remainder
+
+    @property
+    def primed(self) -> Division:
+        return Division(self.dividend.primed, self.divisor, self.key + "'")
 
 
 @dataclass(frozen=True)
@@ -47,10 +73,14 @@ class Affine:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Affine):
             return NotImplemented
-        return self.constant == other.constant and dict(self.terms) == dict(other.terms)
+        return self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash((frozenset(self.terms), self.constant))
+        return hash(self._identity)
+
+    @cached_property
+    def _identity(self) -> tuple[frozenset[tuple[Atom, int]], int]:
+        return frozenset(self.terms), self.constant
 
     def __add__(self, other: Affine | int) -> Affine:
         other, sums = Affine.of(other), dict(self.terms)
@@ -124,7 +154,7 @@ class Affine:
                 result += applied(atom.function, parts) * factor
         return result
 
-    @property
+    @cached_property
     def primed(self) -> Affine:
         """The same expression in a second iteration."""
         return self.replacing(primed)
@@ -161,7 +191,8 @@ def primed(symbol: Symbol) -> Symbol:
     if not symbol.varies:
         return symbol
     factors = tuple(factor.primed for factor in symbol.factors)
-    return Symbol(symbol.key + "'", True, symbol.node, factors, symbol.opaque, symbol.natural)
+    division = symbol.division and symbol.division.primed
+    return replace(symbol, key=symbol.key + "'", factors=factors, division=division)
 
 
 def applied(function: str, arguments: Iterable[Affine]) -> Affine:
@@ -197,6 +228,13 @@ class Condition:
     value: Affine = Affine()
     parts: tuple[Condition, ...] = ()
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.kind, self.value, self.parts))
+
     def __and__(self, other: Condition) -> Condition:
         return every([self, other])
 
@@ -213,7 +251,7 @@ class Condition:
         parts = tuple(part.replacing(change) for part in self.parts)
         return Condition(self.kind, self.value.replacing(change), parts)
 
-    @property
+    @cached_property
     def primed(self) -> Condition:
         return self.replacing(primed)
 

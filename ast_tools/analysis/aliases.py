@@ -6,25 +6,53 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 
 from ast_tools import ir, syntax
-from ast_tools.analysis import flow, library
+from ast_tools.analysis import flow, library, objects
 from ast_tools.analysis.accesses import Access
 from ast_tools.analysis.views import Base
 
-_CAN_HOLD_MEMORY = ("array", "jitclass", "record", "structref", "list", "pointer", "*", "buffer")
+_CAN_HOLD_MEMORY = ("array", "jitclass", "record", "structref", "pointer", "*", "buffer")
 
 
 def unguardable(by_base: Mapping[Base, Sequence[Access]]) -> Iterator[Base]:
-    """Objects whose contents no guard can compare with an array that is also in use."""
-    outer = [base for base in by_base if base.node is not None and base.fact]
+    """Objects that may run unknown code, or hold memory that no guard can compare."""
+    outer = {base: base.fact for base in by_base if base.node is not None and base.fact}
     written = {base for base in outer if any(access.writes for access in by_base[base])}
-    for base in outer:
-        assert base.fact is not None
-        holder = base.fact.element if base.fact.kind == "list" else base.fact
+    for base, fact in outer.items():
+        holder = fact.element if fact.kind == "list" else fact
         rivals = [other for other in outer if other != base and written & {base, other}]
-        if holder.kind in ("other", "list") and rivals:
-            twins = any(other.fact == base.fact for other in rivals)
-            if twins or any(word in holder.name.lower() for word in _CAN_HOLD_MEMORY):
+        twins = any(other.fact == fact for other in rivals)
+        if objects.is_instance(holder):
+            if twins or not all(_is_plain_field(access.node) for access in by_base[base]):
                 yield base
+        elif changes_members(base, by_base[base]) and holder.kind != "array":
+            yield base
+        elif rivals and not holder.is_immutable and holder.kind not in ("array", "sync"):
+            lists = holder.kind == "list" and any(outer[x].kind == "list" for x in rivals)
+            if twins or lists or any(word in holder.name.lower() for word in _CAN_HOLD_MEMORY):
+                yield base
+
+
+def _is_plain_field(node: ast.AST) -> bool:
+    """Is it a number that an object stores, and not a property or an array?"""
+    if not isinstance(node, ast.Attribute) or not (owner := syntax.type_of(node.value)):
+        return False
+    fact = syntax.type_of(node)
+    return objects.has_field(owner, node.attr) and (fact is None or fact.is_immutable)
+
+
+def changes_members(base: Base, accesses: Sequence[Access]) -> bool:
+    """Is something written inside the items of a list? One item may stand in it twice."""
+    if base.fact is None or base.fact.kind != "list" or base.fact.element.is_immutable:
+        return False
+
+    def is_on_list(access: Access) -> bool:
+        stores = isinstance(getattr(access.node, "ctx", None), ast.Store)
+        if stores and isinstance(access.node, ast.Subscript):
+            updated = syntax.type_of(access.node) is not None  # by `+=`, which works in place
+            return syntax.type_of(access.node.value) == base.fact and not updated
+        return syntax.type_of(access.node) == base.fact
+
+    return any(access.writes and not is_on_list(access) for access in accesses)
 
 
 def may_overlap(function: ir.Function, one: Base, other: Base) -> bool:
@@ -34,8 +62,14 @@ def may_overlap(function: ir.Function, one: Base, other: Base) -> bool:
     kinds = {_innermost(one), _innermost(other)}
     if kinds != {"array"} and not (kinds == {"list"} and one.fact.items == other.fact.items):
         return False
+    return not are_distinct(function, one.node, other.node)
+
+
+def are_distinct(function: ir.Function, one: ast.AST | None, other: ast.AST | None) -> bool:
+    """Do these two variables certainly hold different memory?"""
     origins = {_origin(function, one), _origin(function, other)}
-    return not ("allocated" in origins and "unknown" not in origins)
+    different = getattr(one, "id", None) != getattr(other, "id", None)
+    return different and "allocated" in origins and "unknown" not in origins
 
 
 def _innermost(base: Base) -> str:
@@ -43,35 +77,44 @@ def _innermost(base: Base) -> str:
     return "array" if base.fact.element.kind == "array" else base.fact.kind
 
 
-def _origin(function: ir.Function, base: Base) -> str:
-    """ "given" by the caller, "allocated" at each of its assignments, or "unknown"."""
-    if not isinstance(base.node, ast.Name) or base.fact and not base.fact.element.is_number:
+def _origin(function: ir.Function, node: ast.AST | None) -> str:
+    """One of "given" by the caller, "allocated" at each of its assignments, and "unknown"."""
+    fact = node and syntax.type_of(node)
+    if not isinstance(node, ast.Name) or fact and not fact.element.is_immutable:
         return "unknown"
     sources = [
         leaf
         for statement in ir.walk(function.body)
         for leaf in statement.leaves
-        if base.name in flow.binds(leaf)
+        if node.id in flow.binds(leaf)
     ]
     if not sources:
         return "given"
-    allocated = base.name not in function.parameters and all(map(_allocates, sources))
+    allocated = node.id not in function.parameters and all(map(_allocates, sources))
     return "allocated" if allocated else "unknown"
 
 
 def _allocates(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Assign) or [type(target) for target in node.targets] != [ast.Name]:
+    if not isinstance(node, ast.Assign) or len(node.targets) > 1:
         return False
-    value = node.value
+    target, value = node.targets[0], node.value
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        return all(isinstance(item, ast.Name) for item in target.elts) and all(
+            map(_is_new, value.elts)
+        )
+    return isinstance(target, ast.Name) and _is_new(value)
+
+
+def _is_new(value: ast.expr) -> bool:
     if not isinstance(value, ast.Call):
-        return isinstance(value, ast.List | ast.ListComp | ast.BinOp)
+        return isinstance(value, ast.List | ast.ListComp | ast.BinOp | ast.Constant)
     owner = syntax.type_of(value.func.value) if isinstance(value.func, ast.Attribute) else None
     if owner and not hasattr(value.func, "bound"):
         effect = library.of_method(owner, value)
     else:
         effect = library.of_function(syntax.bound_to(value.func))
     places = {*range(len(value.args) + bool(owner)), *(keyword.arg for keyword in value.keywords)}
-    return effect is not None and effect.fresh and not places & set(effect.writes)
+    return effect is not None and (effect.fresh or not places) and not places & set(effect.writes)
 
 
 def may_overlap_itself(function: ir.Function, base: Base) -> bool:
@@ -91,6 +134,12 @@ def self_guard(base: Base) -> ir.Guard:
     assert base.node is not None
     test = syntax.call(syntax.runtime("guards.self_overlap"), base.node)
     return ir.Guard(test, f"elements of `{base.name}` share memory with each other")
+
+
+def members_guard(base: Base) -> ir.Guard:
+    assert base.node is not None
+    test = syntax.call(syntax.runtime("members.members_overlap"), base.node)
+    return ir.Guard(test, f"arrays in `{base.name}` overlap")
 
 
 def pair_guard(one: Base, other: Base, may_be_same: bool) -> ir.Guard:

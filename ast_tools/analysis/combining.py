@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from dataclasses import replace
+from typing import Any, Protocol
 
 from ast_tools import ir, syntax
-from ast_tools.analysis import coverage, flow, ranges, scalars, updates
+from ast_tools.analysis import counters, coverage, flow, remedies, scalars, selections, updates
 from ast_tools.analysis.accesses import Access
-from ast_tools.analysis.affine import FALSE, Affine, Condition, some
+from ast_tools.analysis.affine import FALSE, TRUE, Condition, less, some
 from ast_tools.analysis.dependences import Nest, earlier
+from ast_tools.analysis.sharing import Kind
+from ast_tools.analysis.sharing import Plan as Plan
+from ast_tools.analysis.sharing import Shared as Shared
 from ast_tools.analysis.updates import Fold
 from ast_tools.analysis.views import Base
+from ast_tools.analysis.windows import Window, window
 from ast_tools.combinators import Combinator, Concatenate, Overlap, Overwrite, Reduce
 from ast_tools.errors import UnsupportedError
-
-Kind = Literal[
-    "disjoint", "append", "last", "fold", "select", "elements", "window", "scatter", "scratch"
-]
-_SERIAL_REMEDY = "Write into a second array, or use unroll_by, which keeps the order."
 
 
 class Wishes(Protocol):
@@ -34,58 +33,6 @@ class Wishes(Protocol):
     def independent(self) -> tuple[str, ...]: ...
     @property
     def exact(self) -> bool: ...
-
-
-@dataclass(frozen=True)
-class Window:
-    """Iteration `i` touches `slope * i + low` to `slope * i + high` along one axis."""
-
-    axis: int
-    slope: int
-    low: Affine
-    high: Affine
-
-
-@dataclass(frozen=True)
-class Shared:
-    """A variable that the loop writes, and how its tiles share it."""
-
-    kind: Kind
-    node: ast.expr
-    fold: Fold | None = None
-    neutral: Any = None
-    selection: scalars.Selection | None = None
-    window: Window | None = None
-    accesses: tuple[Access, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return syntax.key(self.node)
-
-    @property
-    def is_ordered(self) -> bool:
-        """Must tiles cover the iterations in their original order?"""
-        if self.fold and self.kind != "select":
-            return not (self.fold.is_exact or self.fold.regroups)
-        return self.kind not in ("disjoint", "scratch")
-
-
-@dataclass
-class Plan:
-    shared: list[Shared] = field(default_factory=list)
-    guards: list[ir.Guard] = field(default_factory=list)
-
-    @property
-    def is_ordered(self) -> bool:
-        return any(item.is_ordered for item in self.shared)
-
-    @property
-    def regrouped(self) -> set[str]:
-        return {s.name for s in self.shared if s.kind == "fold" and s.fold and s.fold.regroups}
-
-    @property
-    def combinators(self) -> dict[str, object]:
-        return {item.name: item for item in self.shared}
 
 
 def plan(
@@ -113,57 +60,26 @@ class _Planner:
         wishes: Wishes,
         summary: str,
     ) -> None:
-        self.nest, self.function, self.loops = nest, nest.function, loops
+        self.nest, self.function, self.loops, self.body = nest, nest.function, loops, loops[-1].body
         self.wishes, self.stated, self.summary = wishes, dict(wishes.combine), summary
         self.levels = [nest.effects.levels[loop] for loop in loops]
-        self.apart = some(~nest.effects.levels[loop].same() for loop in split)
+        apart = some(~nest.effects.levels[loop].same() for loop in split)
+        self.crossing = earlier(self.levels) & apart
         self.plan = Plan()
+        self.counters: list[str] = []
+        self.rehearsed: set[Base] = set()  # what is read before the loop, to move the counters
 
     def upset(self, first: Access, second: Access) -> Condition:
-        return earlier(self.levels) & self.apart
+        return self.crossing
 
-    def variables(self) -> None:
-        root, body = self.loops[0], self.loops[-1].body
-        live = flow.live_after(self.function, root) | flow.exposed(root.orelse)
-        carried = flow.carried(root) | flow.carried(self.loops[-1])
-        done: set[str] = set()
-        for name in sorted(carried):
-            item = self.carried(name, body)
-            self.plan.shared.append(item)
-            done |= {name, *(item.selection.passengers if item.selection else ())}
-        for name in sorted(flow.assigned([replace(root, orelse=())]) & live - done):
-            node = scalars.mentions((root,), name)[0]
-            hidden = any(
-                isinstance(n, ast.NamedExpr) and n.target.id == name for n in ir.nodes(body)
-            )
-            if hidden or name in [loop.variable for loop in self.loops[:-1]]:
-                cause = f"`{name}` is read after the loop."
-                raise UnsupportedError(
-                    self.summary, syntax.span_of(node), cause, "Use another name there."
-                )
-            self.agree(name, None, Overwrite)
-            self.plan.shared.append(Shared("last", node))
+    def refusal(self, name: str, cause: str, remedy: str) -> UnsupportedError:
+        spans = (syntax.span_of(node) for node in scalars.mentions(tuple(self.loops[:1]), name))
+        span = next(filter(None, spans), self.loops[0].span)
+        return UnsupportedError(self.summary, span, cause, remedy)
 
-    def carried(self, name: str, body: ir.Block) -> Shared:
-        uses = scalars.mentions(body, name)
-        node = next((use for use in uses if isinstance(use.ctx, ast.Load)), uses[0])
-        fold = scalars.folded(self.function, body, name)
-        if fold and fold.sign == "own" and not isinstance(self.stated.get(name), Reduce | Overlap):
-            fold = None
-        rebound = any(
-            base.name == name and any(a.writes for a in found)
-            for base, found in self.nest.by_base.items()
-        )
-        if fold and not rebound:
-            return Shared("fold", node, *self.settled(name, fold))
-        if selection := scalars.selected(self.function, body, name):
-            self.agree(name, selection.fold, Reduce)
-            return Shared("select", node, selection.fold, selection=selection)
-        remedy = (
-            f"If `{name}` is only a temporary, assign it at the top of the body. If it is an "
-            f'associative reduction that nothing else reads, pass combine={{"{name}": Reduce(op, neutral)}}.'
-        )
-        raise scalars.carried_error(self.nest, self.loops[0], name, self.summary, remedy)
+    def guard(self, fails: Condition, reason: str) -> None:
+        if fails != FALSE:
+            self.plan.guards.append(ir.Guard(fails.node(), reason))
 
     def settled(self, name: str, fold: Fold) -> tuple[Fold, Any]:
         """The operator and its neutral value, from the loop or else from the user."""
@@ -176,119 +92,172 @@ class _Planner:
         # `flipped` puts the running value second, so the earlier partial must go there too.
         return replace(fold, function=stated.op, flipped=flipped), stated.neutral
 
+    def is_vouched_for(self, name: str, fold: Fold) -> bool:
+        return fold.sign != "own" or isinstance(self.stated.get(name), Reduce | Overlap)
+
     def agree(self, name: str, fold: Fold | None, *kinds: type) -> None:
         """Refuse a stated combinator that the loop plainly contradicts."""
         stated = self.stated.get(name)
-        if stated is None:
-            return
         sign = updates.sign_of(getattr(stated, "op", None))
-        differs = fold and sign and sign[:3] != fold.sign[:3]
-        if not isinstance(stated, kinds) or differs:
-            raise UnsupportedError(
-                self.summary,
-                syntax.span_of(scalars.mentions(self.loops[-1:], name)[0]),  # type: ignore[arg-type]
-                f"combine= gives `{name}` as {stated!r}, which is not what the loop does with it.",
-                "Correct it, or leave it out to have it inferred.",
-            )
+        used = fold and (updates.sign_of(fold.function) or (not fold.function and fold.sign))
+        if stated and (not isinstance(stated, kinds) or sign and used and sign[:3] != used[:3]):
+            cause = f"combine= gives `{name}` as {stated!r}, which is not what the loop does."
+            raise self.refusal(name, cause, "Correct it, or leave it out to have it inferred.")
+
+    # Variables
+
+    def variables(self) -> None:
+        root = self.loops[0]
+        live = flow.live_after(self.function, root) | flow.exposed(root.orelse)
+        done: set[str] = set()
+        for name in sorted(flow.carried(root) | flow.carried(self.loops[-1])):
+            item = self.carried(name)
+            self.plan.shared.append(item)
+            done |= {name, *(item.selection.names if item.selection else ())}
+        for name in sorted(flow.assigned([replace(root, orelse=())]) & live - done):
+            walrus = (n.target.id for n in ir.nodes(self.body) if isinstance(n, ast.NamedExpr))
+            if name in (*walrus, *(loop.variable for loop in self.loops[:-1])):
+                cause = f"`{name}` is read after the loop."
+                raise self.refusal(name, cause, "Use another name there.")
+            self.agree(name, None, Overwrite)
+            self.plan.shared.append(Shared("last", scalars.mentions((root,), name)[0]))
+
+    def carried(self, name: str) -> Shared:
+        uses = scalars.mentions(self.body, name) or scalars.mentions((self.loops[0],), name)
+        node = next((use for use in uses if isinstance(use.ctx, ast.Load)), uses[0])
+        fold = scalars.folded(self.function, self.body, name)
+        changed = any(a.writes and a.base.name == name for a in self.nest.effects.accesses)
+        if fold and self.is_vouched_for(name, fold) and not changed:
+            return Shared("fold", node, *self.settled(name, fold))
+        if selection := selections.of_variable(self.nest, self.body, name):
+            self.agree(name, selection.fold, Reduce)
+            return Shared("select", node, selection.fold, selection=selection)
+        if len(self.loops) == 1 and counters.steps(self.loops[0], name):
+            if found := counters.rehearsal(self.nest, self.loops[0], [*self.counters, name]):
+                self.counters.append(name)
+                self.plan.rehearsal, self.rehearsed = found
+                return Shared("counter", node)
+        remedy = remedies.for_variable(self.function, self.body, name)
+        raise scalars.carried_error(self.nest, self.loops[0], name, self.summary, remedy)
+
+    # Arrays and lists
 
     def arrays(self) -> None:
-        private = []
+        private: list[Base] = []
+        selected: set[str] = set()
         for base, accesses in self.nest.by_base.items():
-            if any(access.writes for access in accesses) and not base.depth:
-                item = self.array(base, accesses)
-                if item:
+            if base.name in selected:
+                private.append(base)
+            elif any(access.writes for access in accesses) and not base.depth:
+                if item := self.array(base, accesses):
                     self.plan.shared.append(item)
                     private += [base] * (item.kind != "disjoint")
-        self.plan.guards += self.nest.alias_guards(self.upset, private)
+                    selected.update(item.selection.names if item.selection else ())
+        self.plan.guards += self.nest.alias_guards(self.upset, [*private, *self.rehearsed])
+        for name in (name for item in self.plan.shared for name in _handed_out(item)):
+            facts = (self.function.types or {}).get(name, ())
+            if private and not all(fact.is_immutable or "Optional" in fact.name for fact in facts):
+                cause = f"`{name}` is read after the loop, and may be a part's `{private[0].name}`."
+                raise self.refusal(name, cause, "Use another name there.")
 
     def array(self, base: Base, accesses: list[Access]) -> Shared | None:
-        stated = self.stated.get(base.name)
-        promised = base.name in self.wishes.independent or isinstance(stated, Concatenate)
-        named = isinstance(base.node, ast.Name) and syntax.is_local(base.node)
+        named = base.node is not None and syntax.is_local(base.node)
         if base.node and named and all(access.appends for access in accesses):
-            return Shared("append", base.node)
-        promised = promised and not any(access.appends for access in accesses)
-        verdict = self.nest.check_pairs(self.upset, self.nest.pairs(base, base), promised)
+            self.agree(base.name, None, Concatenate, Reduce)
+            return Shared("append", base.node, accesses=tuple(accesses))
+        disjoint = base.node and Shared("disjoint", base.node, accesses=tuple(accesses))
+        verdict = self.nest.check_pairs(
+            self.upset, self.nest.pairs(base, base), self.is_promised(base, accesses)
+        )
+        numbers = base.fact and base.fact.kind == "array" and base.fact.element.is_number
+        copyable = named and numbers and not self.nest.effects.waits
         if verdict.conflict is None:
-            self.plan.guards += verdict.guards
-            return base.node and Shared("disjoint", base.node, accesses=tuple(accesses))
-        synchronised = bool(self.nest.effects.waits) and base.node is not None
-        if (
-            named
-            and not synchronised
-            and base.fact
-            and base.fact.kind == "array"
-            and base.fact.element.is_number
-        ):
-            if item := self.reduced(base, accesses) or self.overwritten(base, accesses):
+            if verdict.guards and copyable and (item := self.spaced(base, accesses)):
                 return item
-        if base.node and synchronised:  # The user's waits answer for the elements.
-            return Shared("disjoint", base.node, accesses=tuple(accesses))
-        raise verdict.conflict.error(self.summary, self.remedy(base, accesses))
-
-    def remedy(self, base: Base, accesses: list[Access]) -> str:
-        if base.fact and base.fact.kind != "array":
-            return "Collect the results in an array, or append them to a list that the loop never reads."
-        if not any(place.value.is_opaque for a in accesses for place in a.index) and all(
-            a.certain for a in accesses if a.writes
+            self.plan.guards += verdict.guards
+            return disjoint
+        if self.is_claimed(base, accesses):
+            return disjoint
+        if copyable and (
+            item := self.reduced(base, accesses)
+            or self.contested(base, accesses)
+            or self.overwritten(base, accesses)
         ):
-            return _SERIAL_REMEDY
-        remedy = f'If iterations touch different elements, pass independent=("{base.name}",).'
-        if all(access.writes for access in accesses):
-            remedy += (
-                f' If the last to write should win, pass combine={{"{base.name}": Overwrite()}}.'
-            )
-        return remedy
+            return item
+        if self.nest.effects.waits and base.node:  # The user's waits answer for the elements.
+            return disjoint
+        raise verdict.conflict.error(self.summary, remedies.for_memory(base, accesses))
 
-    def reduced(self, base: Base, accesses: list[Access]) -> Shared | None:
-        assert base.node is not None and base.fact is not None
-        folds, stated = {access.fold for access in accesses}, self.stated.get(base.name)
+    def is_promised(self, base: Base, accesses: list[Access]) -> bool:
+        """Has the user said that iterations touch different elements, and could that be so?"""
+        stated = isinstance(self.stated.get(base.name), Concatenate)
+        if base.fact is None or not (stated or base.name in self.wishes.independent):
+            return False
+        singly = all(a.index and a.index[0].within == TRUE for a in accesses if a.writes)
+        return base.fact.kind == "array" or base.fact.kind == "list" and singly
+
+    def is_claimed(self, base: Base, accesses: list[Access]) -> bool:
+        """Does a counter hand each iteration its own elements?"""
+        for name in self.counters:
+            if (lowest := counters.lowest_claim(self.loops[0], name, accesses)) is not None:
+                negative = self.nest.when(less(lowest, 0))
+                self.guard(negative, f"an index of `{base.name}` is negative")
+                return True
+        return False
+
+    def fold_of(self, base: Base, accesses: list[Access]) -> Fold | None:
+        """The one operator by which the loop updates the array, if it does nothing else."""
+        assert base.fact is not None
+        folds = {access.fold for access in accesses}
         fold = folds.pop() if len(folds) == 1 else None
-        if fold is None or fold.resets or fold.fact != base.fact.element:
-            return None
-        if fold.sign == "own" and not isinstance(stated, Reduce | Overlap):
+        if fold is None or fold.fact != base.fact.element:
             return None
         if base.fact.packed and len(fold.sign) > 1:  # a store would cut the neutral value short
             return None
-        window = (
-            None if isinstance(stated, Reduce) or base.fact.packed else self.window(base, accesses)
-        )
-        kind: Kind = "window" if window else "elements"
-        return Shared(
-            kind, base.node, *self.settled(base.name, fold), window=window, accesses=tuple(accesses)
-        )
+        if fold.resets and not all(access.direct for access in accesses):
+            return None
+        if fold.rank and not all(updates.is_trailing(a.node, base.name) for a in accesses):
+            return None
+        return fold if self.is_vouched_for(base.name, fold) else None
 
-    def window(self, base: Base, accesses: list[Access]) -> Window | None:
-        level = self.levels[0]
-        if len(self.levels) > 1 or (level.step.value or 0) <= 0:
+    def window(self, base: Base, accesses: list[Access], fold: Fold) -> Window | None:
+        unsuitable = isinstance(self.stated.get(base.name), Reduce) or fold.resets or fold.rank
+        if unsuitable or len(self.levels) > 1 or base.fact and base.fact.packed:
             return None
-        if not all(a.direct and not any(c.needs for c in a.index) for a in accesses):
+        found = window(self.nest, accesses, self.levels[0])
+        # A slice is diverted whole, and so its far end is updated out of turn.
+        return None if found and found.sliced and not (fold.is_exact or fold.regroups) else found
+
+    def spaced(self, base: Base, accesses: list[Access]) -> Shared | None:
+        """`out[i * hop + k] += ...` needs no guard on whether its windows overlap."""
+        fold = self.fold_of(base, accesses)
+        if fold is None or self.wishes.exact or self.is_promised(base, accesses):
             return None
-        for axis in range(base.rank):
-            slopes = {access.index[axis].value.slope(level.symbol) for access in accesses}
-            slope = slopes.pop() if len(slopes) == 1 else None
-            if not slope or slope < 0:
-                continue
-            reach = [
-                ranges.box(
-                    [(a.index[axis].value - level.index * slope, a.levels) for a in accesses],
-                    highest,
-                )
-                for highest in (False, True)
-            ]
-            low, high = reach
-            negative = some(self.nest.negative(access, axis) for access in accesses)
-            if (
-                low is not None
-                and high is not None
-                and self.nest.avoidable(negative, accesses[0], accesses[0])
-            ):
-                if negative != FALSE:
-                    self.plan.guards.append(
-                        ir.Guard(negative.node(), f"an index of `{base.name}` is negative")
-                    )
-                return Window(axis, slope, low, high)
-        return None
+        found = self.window(base, accesses, fold)
+        return self.reduced(base, accesses) if found and found.slope.value is None else None
+
+    def reduced(self, base: Base, accesses: list[Access]) -> Shared | None:
+        assert base.node is not None
+        if (fold := self.fold_of(base, accesses)) is None:
+            return None
+        if found := self.window(base, accesses, fold):
+            self.guard(found.fails, f"an index of `{base.name}` is negative, or does not rise")
+        kind: Kind = "window" if found else "elements"
+        fold, neutral = self.settled(base.name, fold)
+        return Shared(kind, base.node, fold, neutral, window=found, accesses=tuple(accesses))
+
+    def contested(self, base: Base, accesses: list[Access]) -> Shared | None:
+        selection = selections.of_elements(self.nest, self.body, base.name)
+        if selection is None or not base.node:
+            return None
+        others = [other for other in self.nest.by_base if other.name in selection.names]
+        if not all(
+            x.node and syntax.is_local(x.node) and x.fact and not x.fact.packed for x in others
+        ):
+            return None
+        self.agree(base.name, selection.fold, Reduce)
+        fold = selection.fold
+        return Shared("contest", base.node, fold, fold.neutral, selection, None, tuple(accesses))
 
     def overwritten(self, base: Base, accesses: list[Access]) -> Shared | None:
         assert base.node is not None
@@ -298,16 +267,23 @@ class _Planner:
         if stale is None:
             return None
         partial = coverage.not_always_written(self.nest, writes, self.levels)
-        scatter = any(place.value.is_opaque for access in writes for place in access.index)
         if partial is None:
-            stores = all(a.direct and isinstance(a.statement, ir.Simple) for a in writes)
-            if not stores or scatter and not stated and len(writes) == len(accesses):
+            stores = all(a.spelt and _is_store(a.node) for a in writes)
+            scatter = len(writes) == len(accesses) and remedies.is_scatter(writes)
+            if not stores or scatter and not stated:
                 return None
         self.agree(base.name, None, Overwrite)
-        if (bad := stale | (partial or FALSE)) != FALSE:
-            self.plan.guards.append(
-                ir.Guard(bad.node(), f"an iteration fills only a part of `{base.name}`")
-            )
-        return Shared(
-            "scatter" if partial is None else "scratch", base.node, accesses=tuple(accesses)
-        )
+        self.guard(stale | (partial or FALSE), f"an iteration fills only a part of `{base.name}`")
+        kind: Kind = "scatter" if partial is None else "scratch"
+        return Shared(kind, base.node, accesses=tuple(accesses))
+
+
+def _is_store(node: ast.AST) -> bool:
+    return isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+
+
+def _handed_out(item: Shared) -> Sequence[str]:
+    """The variables that keep a value which some part assigned."""
+    if item.kind == "select" and item.selection:
+        return item.selection.names
+    return [item.name] * (item.kind == "last")

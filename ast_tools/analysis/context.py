@@ -52,9 +52,7 @@ def relevant(facts: list[Condition], condition: Condition) -> Condition:
 
 def _reach(condition: Condition) -> set[Symbol]:
     symbols = set(condition.symbols())
-    return symbols | {
-        s for symbol in symbols for factor in symbol.factors for s in factor.symbols()
-    }
+    return symbols | {s for symbol in symbols for x in symbol.ingredients for s in x.symbols()}
 
 
 def _clauses(condition: Condition) -> list[Condition]:

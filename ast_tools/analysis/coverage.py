@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ast_tools.analysis import solver
 from ast_tools.analysis.accesses import Access
-from ast_tools.analysis.affine import FALSE, TRUE, Condition, at_most, equal, every, less, some
+from ast_tools.analysis.affine import (
+    FALSE,
+    TRUE,
+    Affine,
+    Condition,
+    Symbol,
+    at_most,
+    equal,
+    every,
+    less,
+    some,
+)
 from ast_tools.analysis.dependences import Nest, earlier
 from ast_tools.analysis.integers import Level
 
@@ -21,9 +33,20 @@ def read_before_written(
 
     def precedes(read: Access, write: Access) -> Condition:
         inner = read.shared_levels(write)[len(band) :]
-        return earlier(inner, tie=write.order < read.order, sign=-1) & every(x.same() for x in band)
+        order = earlier(inner, tie=write.order < read.order, sign=-1)
+        # A length that data gives is one number throughout the iteration.
+        lengths = {s for level in write.levels[len(band) :][:1] for s in _unknowns(level)}
+        if not lengths <= set(read.domain.symbols()):
+            return FALSE
+        same = (equal(Affine.of(s), Affine.of(s).primed) for s in lengths)
+        return every([order, *(level.same() for level in band), *same])
 
-    writes = [access for access in accesses if access.writes]
+    def is_usable(write: Access) -> bool:
+        inner = write.levels[len(band) :]
+        counted = all(x.step.value for x in inner) and all(x.is_exact for x in inner[1:])
+        return write.writes and counted and _is_thorough(nest, write)
+
+    writes = list(filter(is_usable, accesses))
     return _missed(nest, [access for access in accesses if not access.writes], writes, precedes)
 
 
@@ -40,7 +63,14 @@ def not_always_written(
 
     if any(level.start.varies or level.stop.varies for level in band):
         return None
-    return _missed(nest, writes, list(filter(is_steady, writes)), lambda wanted, write: TRUE)
+    steady = [
+        write
+        for write in writes
+        if is_steady(write)
+        and _is_thorough(nest, write)
+        and all(level.is_exact for level in write.levels[len(band) :])
+    ]
+    return _missed(nest, writes, steady, lambda wanted, write: TRUE)
 
 
 def _missed(
@@ -49,7 +79,6 @@ def _missed(
     writes: Sequence[Access],
     order: Callable[[Access, Access], Condition],
 ) -> Condition | None:
-    usable = [write for write in writes if is_certain(nest, write)]
     missed = FALSE
     for access in wanted:
         if any(not nest.always(access, need) for place in access.index for need in place.needs):
@@ -61,9 +90,9 @@ def _missed(
         provided = some(
             solver.projected(
                 every([write.domain.primed, order(access, write), _same_element(access, write)]),
-                keep=lambda symbol, own=own: not symbol.varies or symbol in own,  # type: ignore[misc]
+                keep=partial(_is_kept, own),
             )
-            for write in usable
+            for write in writes
         )
         missed |= nest.when(points & ~provided)
         if (
@@ -75,12 +104,24 @@ def _missed(
     return missed
 
 
+def _is_kept(own: set[Symbol], symbol: Symbol) -> bool:
+    return not symbol.varies or symbol in own
+
+
 def is_certain(nest: Nest, write: Access) -> bool:
+    return write.certain and _is_thorough(nest, write)
+
+
+def _is_thorough(nest: Nest, write: Access) -> bool:
+    """Does it write exactly what its index says, in each iteration of its loops?"""
     places = write.index
     unsure = [s for c in places for s in c.value.symbols() if s.opaque or s.factors and s.varies]
-    return (
-        write.certain and not unsure and all(nest.always(write, n) for c in places for n in c.needs)
-    )
+    needs = (need for place in places for need in place.needs)
+    return write.unconditional and not unsure and all(nest.always(write, n) for n in needs)
+
+
+def _unknowns(level: Level) -> set[Symbol]:
+    return {s for bound in (level.start, level.stop) for s in bound.symbols() if s.opaque}
 
 
 def _in_bounds(access: Access) -> Condition:

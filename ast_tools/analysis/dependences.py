@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, product
+from itertools import combinations
 
 from ast_tools import ir, limits, syntax
 from ast_tools.analysis import aliases, context, solver
 from ast_tools.analysis.accesses import Access
 from ast_tools.analysis.affine import FALSE, TRUE, Affine, Condition, every, less, some
 from ast_tools.analysis.integers import Level
-from ast_tools.analysis.meeting import meeting
+from ast_tools.analysis.meeting import are_apart, meeting
 from ast_tools.analysis.views import Base
 from ast_tools.analysis.walker import effects_of
 from ast_tools.analysis.witness import Conflict
@@ -50,7 +50,7 @@ class Nest:
     def __init__(
         self, function: ir.Function, block: Sequence[ir.Statement], at: ir.Statement | None = None
     ) -> None:
-        """`at` is the statement whose place the block takes, if the block is not in the function."""
+        """If the block is not in the function, `at` is the statement whose place it takes."""
         self.function, self.block = function, tuple(block)
         self.effects = effects_of(function, block)
         self.facts = context.known_at(function, at or block[0])
@@ -68,8 +68,8 @@ class Nest:
             raise UnsupportedError(
                 summary,
                 syntax.span_of(self.by_base[base][0].node),
-                f"`{base.name}` may hold an array that the loop also reaches by another name.",
-                "Take the arrays out of it before the loop.",
+                f"The analysis cannot see what `{base.name}` does, or which memory it holds.",
+                "Take the arrays and numbers out of it before the loop.",
             )
 
     def unsynchronised(self, summary: str) -> None:
@@ -123,17 +123,24 @@ class Nest:
         return Verdict(guards=tuple(guards))
 
     def pairs(self, one: Base, other: Base) -> list[tuple[Access, Access]]:
-        found = product(_distinct(self.by_base[one]), _distinct(self.by_base[other]))
-        return [(first, second) for first, second in found if first.writes or second.writes]
+        firsts, seconds = _distinct(self.by_base[one]), _distinct(self.by_base[other])
+        writes = [access for access in seconds if access.writes]
+        if sum(len(seconds if a.writes else writes) for a in firsts) > 50 * limits.MAX_QUESTIONS:
+            raise solver.TooHard
+        return [(a, b) for a in firsts for b in (seconds if a.writes else writes)]
 
     def check_pairs(
         self, upset: Upset, pairs: list[tuple[Access, Access]], promised: bool = False
     ) -> Verdict:
         """If the user has `promised` that there is no conflict, report only a certain one."""
         failing: list[Condition] = []
+        asked: set[object] = set()
         for first, second in sorted(pairs, key=lambda pair: (not pair[0].writes, pair[1].writes)):
-            if (order := upset(first, second)) == FALSE:
+            if are_apart(first, second) or (order := upset(first, second)) == FALSE:
                 continue
+            if (question := (order, _footprint(first), _footprint(second))) in asked:
+                continue
+            asked.add(question)
             met = meeting(first, second, self.always, self.sometimes)
             # An array that is allocated inside a loop is a new one in each iteration.
             private = first.shared_levels(second)[: first.base.depth]
@@ -163,6 +170,8 @@ class Nest:
             if aliases.may_overlap_itself(self.function, base):
                 if any(upset(*pair) != FALSE for pair in self.pairs(base, base)):
                     guards.append(aliases.self_guard(base))
+            elif aliases.changes_members(base, self.by_base[base]):
+                guards.append(aliases.members_guard(base))
         for one, other in combinations(outer, 2):
             if not aliases.may_overlap(self.function, one, other):
                 continue
@@ -203,10 +212,14 @@ def _is_understood(access: Access) -> bool:
     return access.certain and not any(place.value.is_opaque for place in access.index)
 
 
+def _footprint(access: Access) -> object:
+    return access.index, access.levels, access.reached, access.certain
+
+
 def _distinct(accesses: list[Access]) -> list[Access]:
     """Reads that one statement repeats need asking about only once."""
     kept = {
-        (a.index, a.writes, a.levels, a.reached, a.statement, a.fold, a.writes and a.order): a
+        (_footprint(a), a.field, a.writes, a.statement, a.fold, a.writes and a.order): a
         for a in reversed(accesses)
     }
     return sorted(kept.values(), key=lambda access: access.order)

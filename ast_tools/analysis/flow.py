@@ -181,6 +181,8 @@ def _at_header(loop: ir.For | ir.While, exits: _Exits) -> frozenset[str]:
     inside = _live_in(loop.body, _Exits(broken=exits.ended))
     live = _live_in(loop.orelse, exits)
     if isinstance(loop, ir.While):
+        if isinstance(loop.test, ast.Constant) and loop.test.value:
+            return inside
         return (live | inside) - set(_certainly_binds(loop.test)) | syntax.variables(loop.test)
     assert isinstance(loop, ir.Loop | ir.Each)
     if isinstance(loop, ir.Loop) and loop.mapped:

@@ -15,6 +15,7 @@ from ast_tools.analysis.affine import (
     TRUE,
     Affine,
     Condition,
+    Division,
     Symbol,
     applied,
     at_most,
@@ -27,6 +28,7 @@ from ast_tools.facts import INT64
 from ast_tools.syntax import type_of
 
 _numbers = itertools.count()
+_LONGEST_KEY = 1000  # A formula can double in size with each statement.
 _COMPARISONS: dict[type, Callable[[Affine, Affine], Condition]] = {
     ast.Lt: less,
     ast.LtE: at_most,
@@ -65,7 +67,7 @@ def parameter(node: ast.expr) -> Affine:
 
 def extent(array: ast.expr, axis: int) -> Affine:
     fact = type_of(array)
-    template = "len(a)" if fact and fact.ndim == 1 else "a.shape[axis]"
+    template = "len(a)" if fact and (fact.ndim == 1 or fact.kind == "list") else "a.shape[axis]"
     node = syntax.noted(syntax.expression(template, a=syntax.loaded(array), axis=axis), fact=INT64)
     return Affine.of(Symbol(f"{syntax.key(array)}.shape[{axis}]", False, node, natural=True))
 
@@ -115,8 +117,38 @@ def key_of(value: Affine) -> str:
     return f"{sorted(atoms)}+{value.constant}"
 
 
+def nonlinear(operator: ast.AST, operands: list[Affine]) -> Affine:
+    """A symbol for the result of an operator that is not affine."""
+    key = str([key_of(operand) for operand in operands])
+    if len(key) > _LONGEST_KEY:
+        return unknown()
+    if not any(operand.varies for operand in operands):
+        # `n // m` is the same in every iteration, though no guard can safely compute it.
+        return Affine.of(Symbol(type(operator).__name__ + key))
+    if isinstance(operator, ast.FloorDiv | ast.Mod) and not operands[1].varies:
+        if all(s.division or not s.opaque for s in operands[0].symbols()):
+            results = Division(operands[0], operands[1], key).results()
+            return Affine.of(results[isinstance(operator, ast.Mod)])
+    return unknown()
+
+
+def divided(dividend: Affine, divisor: Affine) -> tuple[Affine, Affine]:
+    if (divisor.value or 0) > 0:
+        return dividend // divisor.constant, dividend % divisor.constant
+    return nonlinear(ast.FloorDiv(), [dividend, divisor]), nonlinear(ast.Mod(), [dividend, divisor])
+
+
 def arithmetic(node: ast.expr, parts: list[Affine]) -> Affine | None:
     """The value of an operator or a call from those of its operands, if that is affine."""
+    value = _exactly(node, parts)
+    if value is None or value.value is not None:
+        return value if value is None or -(2**63) <= value.constant < 2**63 else None
+    # The machine's integers wrap round where these would not, as in a hash of the index.
+    small = abs(value.constant) < 2**62 and all(abs(factor) < 2**31 for _, factor in value.terms)
+    return value if small and len(key_of(value)) <= _LONGEST_KEY else None
+
+
+def _exactly(node: ast.expr, parts: list[Affine]) -> Affine | None:
     fact = type_of(node)
     wraps = fact is not None and fact.kind == "uint"
     if isinstance(node, ast.UnaryOp) and not wraps:
@@ -130,7 +162,7 @@ def arithmetic(node: ast.expr, parts: list[Affine]) -> Affine | None:
         if isinstance(node.op, ast.Sub):
             return None if wraps else left - right
         if isinstance(node.op, ast.Mult):
-            return product(left, right) if max(abs(amount), abs(left.value or 0)) < 2**31 else None
+            return product(left, right)
         if isinstance(node.op, ast.FloorDiv | ast.Mod) and amount > 0:
             return left // amount if isinstance(node.op, ast.FloorDiv) else left % amount
         if isinstance(node.op, ast.LShift | ast.RShift) and 0 < amount < 31:
@@ -142,7 +174,7 @@ def arithmetic(node: ast.expr, parts: list[Affine]) -> Affine | None:
     return None
 
 
-def operands(node: ast.expr) -> list[ast.expr]:
+def operands(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.Call):
         return node.args
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]

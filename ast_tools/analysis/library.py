@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ast_tools.facts import Type
+from ast_tools.packed import Packed, bitcast, pack
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ _BUILTINS = {
     **dict.fromkeys("enumerate zip reversed".split(), PURE),
     **dict.fromkeys("isinstance type".split(), _SHAPED),
     "print": Effect(state="output"),
+    "breakpoint": FRESH,  # it compiles only under backend="python"
 }
 _NUMPY = {
     **dict.fromkeys("empty_like zeros_like ones_like shape size ndim".split(), _SHAPED),
@@ -72,9 +74,15 @@ def of_function(function: Any) -> Effect | None:
     """None if the function is not a library's, or could do anything."""
     if getattr(function, "_ast_tools_pure", False):
         return FRESH
+    if function is bitcast:
+        return _VIEW
+    if function is pack or function is Packed or type(getattr(function, "__self__", 0)) is Packed:
+        return FRESH
     name = getattr(function, "__name__", "")
     if isinstance(function, type) and issubclass(function, tuple | BaseException):
         return PURE
+    if (getattr(function, "__module__", None) or "").startswith("numba.typed."):
+        return Effect(fresh=name.startswith("empty"))
     if getattr(builtins, name, None) is function:
         return _BUILTINS.get(name)
     if isinstance(function, np.ufunc):
@@ -106,7 +114,10 @@ def _outputs(function: Any) -> tuple[int | str, ...]:
 
 
 def of_method(owner: Type, call: ast.Call) -> Effect | None:
-    name = call.func.attr  # type: ignore[attr-defined]
+    assert isinstance(call.func, ast.Attribute)
+    name = call.func.attr
+    if owner.name.startswith("Packed("):  # an encoding: zeros, nbytes, offset
+        return FRESH
     if owner.is_immutable:
         if owner.name.startswith(("Module", "type(")):
             return None

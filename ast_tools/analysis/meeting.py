@@ -32,15 +32,30 @@ class Meeting:
 
     plainly: Condition  # the indices are equal, as written
     oddly: Condition  # one wraps or leaves its row, which a guard can rule out
-    guardable: bool  # whether they meet depends on products such as `i * n`, known at the call
+    guardable: bool  # whether they meet depends on a row's width or number, known at the call
+
+
+def are_apart(first: Access, second: Access) -> bool:
+    """Is it plain at a glance that they never meet?"""
+    if first.field and second.field:
+        if first.field[1] <= second.field[0] or second.field[1] <= first.field[0]:
+            return True
+    return any(
+        mine.value.constant != theirs.value.constant
+        and not (mine.value.terms or theirs.value.terms or mine.needs or theirs.needs)
+        and (mine.value.constant < 0) == (theirs.value.constant < 0)
+        for mine, theirs in zip(first.index, second.index, strict=False)
+    )
 
 
 def meeting(first: Access, second: Access, always: Always, sometimes: Sometimes) -> Meeting:
+    if are_apart(first, second):
+        return Meeting(FALSE, FALSE, False)
     plain, anyhow, odd = [], [], False
     for axis, (one, other) in enumerate(zip(first.index, second.index, strict=False)):
         for mine, theirs in _rows_and_columns((first, one), (second, other), sometimes):
-            needs = [less(need, 0) for need in mine.needs if not always(first, need)]
-            needs += [less(need.primed, 0) for need in theirs.needs if not always(second, need)]
+            needs = [less(need, 0) for need in _needs(mine) if not always(first, need)]
+            needs += [less(need.primed, 0) for need in _needs(theirs) if not always(second, need)]
             here, there = mine.value, theirs.value.primed
             inside = mine.within & theirs.within.primed
             size = first.base.extent(axis)
@@ -54,7 +69,21 @@ def meeting(first: Access, second: Access, always: Always, sometimes: Sometimes)
             odd = odd or bool(needs or wrapped)
     symbols = [s for access in (first, second) for c in access.index for s in c.value.symbols()]
     guardable = any(symbol.factors and not symbol.varies for symbol in symbols)
+    for one, other in zip(first.index, second.index, strict=False):
+        gap = one.value - other.value  # as between the rows `old` and `new` of one array
+        guardable |= bool(gap.terms) and not (one.value.varies or other.value.varies)
     return Meeting(every(plain), every(anyhow) if odd else FALSE, guardable)
+
+
+def _needs(place: Coordinate) -> list[Affine]:
+    """What may not be negative. Nothing is known of a division unless its divisor is positive."""
+    needs, pending = list(place.needs), [place.value]
+    while pending:
+        for symbol in pending.pop().symbols():
+            if symbol.division:
+                needs.append(symbol.division.divisor - 1)
+                pending.append(symbol.division.dividend)
+    return needs
 
 
 def _rows_and_columns(

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, updates, witness
 from ast_tools.analysis.affine import TRUE
 from ast_tools.analysis.dependences import Nest
+from ast_tools.analysis.raising import is_arithmetic as is_arithmetic
+from ast_tools.analysis.raising import may_raise as may_raise
+from ast_tools.analysis.raising import raises_itself as raises_itself
 from ast_tools.analysis.updates import Fold, Update
 from ast_tools.analysis.walker import effects_of
 from ast_tools.errors import DependenceError, TransformError, UnsupportedError
-from ast_tools.facts import Options
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,18 @@ class Selection:
     """`if value > best: best, at = value, i`."""
 
     branch: ir.If
-    name: str
     fold: Fold
-    passengers: tuple[str, ...]
+    places: tuple[ast.expr, ...]  # the variables or elements that it assigns, the best first
+    score: ast.expr | None = None  # in `if x[i] > x[at]: at = i`, which keeps no best: `x[i]`
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        owners = (p.value if isinstance(p, ast.Subscript) else p for p in self.places)
+        return tuple(dict.fromkeys(map(syntax.key, owners)))
+
+    @property
+    def passengers(self) -> tuple[str, ...]:
+        return self.names[1:]
 
 
 def mentions(block: ir.Block, name: str) -> list[ast.Name]:
@@ -60,25 +68,30 @@ def folded(function: ir.Function, block: ir.Block, name: str) -> Fold | None:
 
 
 def selected(function: ir.Function, block: ir.Block, name: str) -> Selection | None:
+    """The branch that keeps the best value so far in this variable, if the block only does that."""
     for branch in ir.walk(block):
-        update = updates.contest(branch) if isinstance(branch, ir.If) else None
-        if not update or syntax.key(update.target) != name:
-            continue
-        assert isinstance(branch, ir.If)
-        pairs = [
-            pair for pair in updates.assignments(branch.body) or () if pair[0] is not update.target
-        ]
-        names = [target.id for target, _ in pairs if isinstance(target, ast.Name)]
-        own = {id(node) for node in (*update.own, *(target for target, _ in pairs))}
-        others = (node for each in (name, *names) for node in mentions(block, each))
-        extra = [*update.skipped[:-1], *(value for _, value in pairs)]
-        if len(names) < len(pairs) or any(id(node) not in own for node in others):
-            return None
-        if any(may_raise(node, function.options) for node in extra):
-            return None
-        if is_pure(function, branch.test):
-            return Selection(branch, name, update.fold, tuple(dict.fromkeys(names)))
+        if isinstance(branch, ir.If) and (update := updates.contest(branch)):
+            if syntax.key(update.target) == name:
+                found = selection(function, branch, update)
+                return found if found and is_private(block, found, update) else None
     return None
+
+
+def selection(function: ir.Function, branch: ir.If, update: Update) -> Selection | None:
+    pairs = [p for p in updates.assignments(branch.body) or () if p[0] is not update.target]
+    # A part takes the branch more often than the plain loop, not knowing what came before it.
+    extra = [*update.skipped[:-1], *(value for _, value in pairs)]
+    if any(may_raise(node, function.options) for node in extra):
+        return None
+    places = update.target, *(place for place, _ in pairs)
+    return Selection(branch, update.fold, places) if is_pure(function, branch.test) else None
+
+
+def is_private(block: ir.Block, found: Selection, update: Update) -> bool:
+    """Does it assign only variables, which the rest of the block leaves alone?"""
+    own = {id(node) for node in (*update.own, *found.places)}
+    uses = (node for name in found.names for node in mentions(block, name))
+    return all(type(p) is ast.Name for p in found.places) and all(id(n) in own for n in uses)
 
 
 def is_pure(function: ir.Function, node: ast.expr) -> bool:
@@ -89,57 +102,6 @@ def is_pure(function: ir.Function, node: ast.expr) -> bool:
     return silent and not any(access.writes for access in effects.accesses)
 
 
-def may_raise(node: ast.AST, options: Options) -> bool:
-    """Could it raise, or do anything else but give a value?"""
-    return any(raises_itself(part, options) for part in ast.walk(node))
-
-
-def raises_itself(node: ast.AST, options: Options) -> bool:
-    fact = syntax.type_of(node)
-    if isinstance(node, ast.BinOp | ast.AugAssign):
-        right = node.right if isinstance(node, ast.BinOp) else node.value
-        constant = right.value if isinstance(right, ast.Constant) else syntax.integer_of(right)
-        positive = isinstance(constant, int | float) and constant > 0
-        if isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod):
-            return not positive and (options.error_model == "python" or not _is_real(right))
-        return isinstance(node.op, ast.Pow) and not positive or bool(fact and not fact.is_number)
-    if isinstance(node, ast.Call):
-        return not is_arithmetic(syntax.bound_to(node.func)) or bool(fact and not fact.is_number)
-    if isinstance(node, ast.Subscript):
-        owner = syntax.type_of(node.value)
-        if owner and owner.kind == "array":
-            return options.boundscheck or not all(map(_is_plain_index, syntax.indices(node)))
-        return syntax.integer_of(node.slice) is None or bool(owner and owner.kind != "tuple")
-    return isinstance(node, (ast.Assert, ast.Raise, ast.NamedExpr, *syntax.COMPREHENSIONS))
-
-
-def _is_real(node: ast.expr) -> bool:
-    fact = syntax.type_of(node)
-    return fact is not None and fact.kind != "complex"
-
-
-def _is_plain_index(node: ast.expr) -> bool:
-    if isinstance(node, ast.Slice):
-        return node.step is None or bool(syntax.integer_of(node.step))
-    fact = syntax.type_of(node)
-    return fact is None or fact.is_integer
-
-
-def is_arithmetic(function: object) -> bool:
-    """Is this a library function of numbers that never raises in compiled code?"""
-    if any(function is known for known in (len, min, max, abs, int, float, bool)):
-        return True
-    if isinstance(function, np.ufunc):
-        return function is not np.power
-    if isinstance(function, type):
-        return issubclass(function, np.generic)
-    name = getattr(function, "__name__", "")
-    numba_type = type(function).__module__.startswith("numba.core.types")
-    return (
-        numba_type or getattr(math, name, None) is function or hasattr(function, "_ast_tools_pure")
-    )
-
-
 def carried_error(nest: Nest, loop: ir.For, name: str, summary: str, remedy: str) -> TransformError:
     reading = [n for n in mentions(loop.body, name) if not isinstance(n.ctx, ast.Store)]
     own = {id(node) for _, update in updates_of(loop.body, name) for node in update.own[:2]}
@@ -148,7 +110,7 @@ def carried_error(nest: Nest, loop: ir.For, name: str, summary: str, remedy: str
     )
     level = nest.effects.levels.get(loop)
     cause = witness.through_variable(name, level, nest.given(level.domain) or TRUE) if level else ""
-    return DependenceError(summary, syntax.span_of(culprit), cause, remedy)
+    return DependenceError(summary, syntax.span_of(culprit) or loop.span, cause, remedy)
 
 
 def forbid_jumps(loop: ir.For, summary: str, allowed: tuple[type, ...] = ()) -> None:
@@ -176,7 +138,7 @@ def require_order_free(nest: Nest, loop: ir.For, summary: str, live: set[str]) -
     for name in sorted(flow.assigned([loop]) & live - carried):
         raise UnsupportedError(
             summary,
-            syntax.span_of(mentions((loop,), name)[0]),
+            syntax.span_of(mentions((loop,), name)[0]) or loop.span,
             f"`{name}` is read after the loop, and which iteration assigns it last would change.",
             "Give it a new value after the loop, or use another name there.",
         )

@@ -14,6 +14,7 @@ from ast_tools.analysis.affine import (
     Affine,
     Atom,
     Condition,
+    Division,
     Symbol,
     at_most,
     equal,
@@ -23,7 +24,8 @@ from ast_tools.analysis.affine import (
     some,
 )
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 _LOCK = threading.RLock()
 
 
@@ -65,15 +67,22 @@ def implies(known: Condition, wanted: Condition) -> bool:
     return not possible(known & ~wanted)
 
 
-@_limited
 def example(condition: Condition) -> dict[Symbol, int] | None:
-    """Values that satisfy the condition, as small as they can be."""
+    """Values that satisfy the condition, as small as they can be if that is quick to find."""
     if not possible(condition):
         return None
+    try:
+        return _example(condition, lows=(0, -9))
+    except TooHard:
+        return _example(condition, lows=())
+
+
+@_limited
+def _example(condition: Condition, lows: tuple[int, ...]) -> dict[Symbol, int]:
     space = _Space([condition])
     varying = sorted(space.symbols, key=lambda symbol: not symbol.varies)
     found = space.set(condition, varying)
-    for low in (0, -9):
+    for low in lows:
         box = every(at_most(low, Affine.of(symbol)) for symbol in varying)
         if not (small := found & space.set(box, varying)).is_empty():
             found = small.lexmin()
@@ -165,11 +174,15 @@ class _Space:
 
 def _facts(symbols: Iterable[Symbol]) -> Condition:
     """What is true of sizes and of products, though no condition says so."""
-    facts, present = [], list(symbols)
+    facts, present, divided = [], list(symbols), set()
     for symbol in present:
         value = Affine.of(symbol)
         if symbol.natural:
             facts.append(at_most(0, value))
+        if (division := symbol.division) and division.key not in divided:
+            divided.add(division.key)
+            facts += _division_facts(division, present)
+            present += [s for s in division.dividend.symbols() if s.division]
         if not symbol.factors:
             continue
         negative = some(less(factor, 0) for factor in symbol.factors)
@@ -184,3 +197,20 @@ def _facts(symbols: Iterable[Symbol]) -> Condition:
                     | less(count.primed, count) & at_most(value.primed + size, value)
                 )
     return every(facts)
+
+
+def _division_facts(division: Division, present: list[Symbol]) -> list[Condition]:
+    """Enough to see that `k // n, k % n` and `(i + shift) % n` differ between iterations."""
+    dividend, divisor = division.dividend, division.divisor
+    quotient, remainder = map(Affine.of, division.results())
+    signs = less(dividend, 0) & less(quotient, 0) | at_most(0, dividend) & at_most(0, quotient)
+    facts = [at_most(0, remainder) & less(remainder, divisor) & signs]
+    if any(symbol in present for symbol in division.primed.results()):
+        gap = dividend.primed - dividend
+        rise, shift = quotient.primed - quotient, remainder.primed - remainder
+        facts.append(
+            equal(rise, 0) & equal(gap, shift)
+            | less(0, rise) & at_most(divisor + shift, gap)
+            | less(rise, 0) & at_most(gap, shift - divisor)
+        )
+    return [at_most(divisor, 0) | every(facts)]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ast_tools import ir, syntax
+from ast_tools.analysis.raising import is_arithmetic
 from ast_tools.facts import BOOL, Type
 from ast_tools.syntax import same, type_of
 
@@ -41,6 +43,7 @@ class Fold:
     resets: bool = False  # a NaN replaces the value so far, and the next value replaces the NaN
     function: object = None  # the function that an "own" update calls, if it is only a call
     flipped: bool = False  # that function takes the running value second
+    rank: int = 0  # of the arrays that an "own" update takes whole
 
     @property
     def is_exact(self) -> bool:
@@ -76,6 +79,11 @@ class Fold:
             template = f"b if b {'>=' if self.sign == 'max' else '<='} a else a"
         return syntax.noted(syntax.expression(template, a=pair[0], b=pair[1]), fact=self.fact)
 
+    def beats(self, later: ast.expr, earlier: ast.expr) -> ast.expr:
+        """For a max or a min, the test by which the later value replaces the earlier."""
+        sign = (">" if self.sign == "max" else "<") + "=" * self.later_wins
+        return syntax.expression(f"b {sign} a", a=earlier, b=later)
+
     @property
     def spelling(self) -> str:
         """The operator as a function."""
@@ -91,6 +99,7 @@ class Update:
     fold: Fold
     own: tuple[ast.AST, ...]  # the nodes that read or write the running value
     skipped: tuple[ast.expr, ...] = ()  # operands that are evaluated only for some running values
+    branches: bool = False  # it compares a value, and then evaluates that again
 
 
 def sign_of(function: object) -> str | None:
@@ -103,7 +112,7 @@ def match(statement: ir.Statement) -> Update | None:
     node = statement.node if isinstance(statement, ir.Simple) else None
     if isinstance(node, ast.AugAssign):
         target, result = node.target, type_of(node)
-        if not isinstance(target, ast.Name) or result is None:
+        if not isinstance(target, ast.Name) or result is None or result.kind == "array":
             result = result_kind(type_of(target), type_of(node.value))
         value: ast.expr = syntax.noted(ast.BinOp(target, node.op, node.value), fact=result)
     elif isinstance(node, ast.Assign) and len(node.targets) == 1:
@@ -112,17 +121,11 @@ def match(statement: ir.Statement) -> Update | None:
         return None
     if not isinstance(target, ast.Name | ast.Subscript):
         return None
-    wanted = syntax.key(target)
-    own = [n for n in ast.walk(value) if type(n) is type(target) and syntax.key(n) == wanted]
+    own = list(_occurrences(value, target))
     fact = type_of(own[0]) if own else None
-    if (
-        fact is None
-        or any(
-            isinstance(part, ast.Call) and not syntax.calls(part, int, len, min, max, abs)
-            for part in ast.walk(target)
-        )
-        and not isinstance(node, ast.AugAssign)
-    ):
+    if fact is None or fact.kind == "list" or set(syntax.binds(value)) & syntax.variables(target):
+        return None
+    if not isinstance(node, ast.AugAssign) and not _is_repeatable(target):
         return None
     reader = _Reader(own, fact.element)
     fold = reader.fold(value) if fact.element.is_number else None
@@ -130,11 +133,57 @@ def match(statement: ir.Statement) -> Update | None:
     if isinstance(target, ast.Name) and fact.is_number and stored != fact:
         fold = None
     if fold is None:
-        fold = Fold("own", fact.element if fact.kind == "array" else fact)
+        fold = Fold("own", fact.element if fact.kind == "array" else fact, rank=fact.ndim)
         if isinstance(value, ast.Call) and len(value.args) == 2 and own[0] in value.args:
             if len(own) == 1 and (callee := syntax.bound_to(value.func)) is not syntax.UNBOUND:
                 fold = replace(fold, function=callee, flipped=own[0] is value.args[1])
-    return Update(target, fold, (target, *own), tuple(reader.skipped))
+    branches = any(isinstance(part, ast.IfExp | ast.BoolOp) for part in ast.walk(value))
+    return Update(target, fold, (target, *own), tuple(reader.skipped), branches)
+
+
+def _occurrences(node: ast.AST, target: ast.expr) -> Iterator[ast.AST]:
+    if isinstance(node, ast.Name | ast.Subscript) and (
+        _is_same_place(node, target) or _is_same_place(node, _without_full_slice(target))
+    ):
+        yield node
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _occurrences(child, target)
+
+
+def _is_full(part: ast.expr) -> bool:
+    if isinstance(part, ast.Slice):
+        return not (part.lower or part.upper or part.step)
+    return isinstance(part, ast.Constant) and part.value is Ellipsis
+
+
+def _without_full_slice(node: ast.AST) -> ast.AST:
+    whole = isinstance(node, ast.Subscript) and all(map(_is_full, syntax.indices(node)))
+    return node.value if whole and isinstance(node, ast.Subscript) else node
+
+
+def is_trailing(node: ast.AST, name: str) -> bool:
+    """Is it the named array, or all of its last axes at one place along the first?"""
+    node = _without_full_slice(node)
+    if isinstance(node, ast.Subscript):
+        parts = syntax.indices(node)
+        count = sum(bool((fact := type_of(part)) and fact.is_integer) for part in parts)
+        if not all(map(_is_full, parts[count:])):
+            return False
+        node = node.value
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def _is_same_place(one: ast.AST, other: ast.AST) -> bool:
+    if isinstance(one, ast.Subscript) and isinstance(other, ast.Subscript):
+        return _is_same_place(one.value, other.value) and same(one.slice, other.slice)
+    return type(one) is type(other) and same(one, other)
+
+
+def _is_repeatable(target: ast.expr) -> bool:
+    """Does it name the same element when it is read as when it is written?"""
+    calls = [part for part in ast.walk(target) if isinstance(part, ast.Call)]
+    return all(is_arithmetic(syntax.bound_to(call.func)) for call in calls)
 
 
 def result_kind(target: Type | None, operand: Type | None) -> Type | None:
@@ -211,7 +260,8 @@ class _Reader:
         if not self.holds(node.test):
             arms = [arm for arm in (node.body, node.orelse) if arm not in self.own]
             folds = {self.fold(arm) for arm in arms}
-            return folds.pop() if len(folds) == 1 else None
+            fold = folds.pop() if len(folds) == 1 else None
+            return None if fold and fold.resets else fold
         keeps = node.orelse in self.own
         running, value = (node.orelse, node.body) if keeps else (node.body, node.orelse)
         if running not in self.own or self.holds(value) or not fits(type_of(value), self.fact):
@@ -257,20 +307,23 @@ def assignments(block: ir.Block) -> list[tuple[ast.expr, ast.expr]] | None:
     return pairs
 
 
+def conjuncts(test: ast.expr) -> list[ast.expr]:
+    return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
+
+
 def contest(branch: ir.If) -> Update | None:
     """Match `if value > best: best = value`, whatever else the branch assigns."""
     pairs = assignments(branch.body) if not branch.orelse else None
-    both = isinstance(branch.test, ast.BoolOp) and isinstance(branch.test.op, ast.And)
-    tests: list[ast.expr] = branch.test.values if both else [branch.test]  # type: ignore[attr-defined]
+    tests = conjuncts(branch.test)
     for target, value in pairs or ():
         for at, test in enumerate(tests):
-            if not (found := comparison(test, value, target)):
+            if not (found := comparison(test, value, target)) or not _is_repeatable(target):
                 continue
             running = next(n for n in ast.iter_child_nodes(test) if same(n, target))
             fact = type_of(running)
             if fact and fact.is_number and fits(type_of(value), fact):
                 fold = Fold(found[0], fact, later_wins=found[1])
-                return Update(target, fold, (target, running), (*tests[at + 1 :], value))
+                return Update(target, fold, (target, running), (*tests[at + 1 :], value), True)
     return None
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ast_tools.analysis import integers
 from ast_tools.analysis.affine import TRUE, Affine, Condition, at_most, equal, every, less
+from ast_tools.analysis.objects import Bytes
 from ast_tools.facts import Type
 
 
@@ -42,6 +43,7 @@ class Coordinate:
     wraps: bool = False  # a negative value counts from the end
     needs: tuple[Affine, ...] = ()  # if one of these is negative, the position could be any
     within: Condition = TRUE  # for a slice, the range of `value`
+    ends: tuple[Affine, Affine] | None = None  # and its first and last place, if both are known
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ class Stretch:
             return Coordinate(index, wraps=signed)
         if self.start is None or not self.step or index.is_opaque or (index.value or 0) < 0:
             return replace(self, step=0)
-        return Coordinate(self.start + index * self.step, needs=(*self.needs, index))
+        value = self.start + index * self.step
+        within = TRUE if self.stop is None else less(value, self.stop)
+        return Coordinate(value, needs=(*self.needs, index), within=within)
 
     def sliced(self, start: Affine | None, stop: Affine | None, step: int, size: Affine) -> Stretch:
         if self is not WHOLE or step <= 0:
@@ -79,7 +83,8 @@ class Stretch:
         start = Affine.of(0) if self.start is None else self.start
         bounds = [at_most(start, value), TRUE if self.stop is None else less(value, self.stop)]
         bounds.append(equal((value - start) % self.step, 0) if self.step else TRUE)
-        return Coordinate(value, needs=self.needs, within=every(bounds))
+        ends = None if self.start is None or self.stop is None else (self.start, self.stop - 1)
+        return Coordinate(value, needs=self.needs, within=every(bounds), ends=ends)
 
 
 WHOLE = Stretch(Affine.of(0), None, 1)
@@ -90,6 +95,7 @@ class View:
     base: Base
     parts: tuple[Coordinate | Stretch, ...]  # one for each axis of the base
     axes: tuple[int, ...] | None  # the base's axis behind each of its own; None if not known
+    field: Bytes | None = None  # the part of each element, if it is not all
 
     @staticmethod
     def of(base: Base) -> View:
@@ -103,7 +109,13 @@ class View:
     @property
     def is_exact(self) -> bool:
         known = (isinstance(part, Coordinate) or part.step for part in self.parts)
-        return self.axes is not None and all(known)
+        return self.axes is not None and self.field is None and all(known)
+
+    def narrowed(self, element: Type, field: Bytes, single: bool) -> View:
+        """One field of each element, which is `single` unless it is an array itself."""
+        if self.field or self.base.fact is None or self.base.fact.element != element:
+            return self.blurred
+        return replace(self, axes=self.axes if single else None, field=field)
 
     def coordinates(self) -> tuple[Coordinate, ...]:
         return tuple(p if isinstance(p, Coordinate) else p.anywhere() for p in self.parts)
@@ -114,7 +126,9 @@ class View:
         return integers.unknown()
 
     def indexed(self, index: list[Index]) -> View:
-        if self.axes is None or len(index) > len(self.axes) or None in index:
+        if None in index:
+            return self.indexed(index[: index.index(None)]).blurred
+        if self.axes is None or len(index) > len(self.axes):
             return self.blurred
         parts, kept = list(self.parts), []
         for axis, item in zip(self.axes, index, strict=False):
@@ -124,11 +138,11 @@ class View:
                 parts[axis] = part.at(item.value, item.signed)
             else:
                 kept.append(axis)
-                if item != Slice(Affine.of(0), None, 1):
+                if item != EVERYTHING:
                     parts[axis] = part.sliced(
                         item.start, item.stop, item.step, self.base.extent(axis)
                     )
-        return View(self.base, tuple(parts), (*kept, *self.axes[len(index) :]))
+        return replace(self, parts=tuple(parts), axes=(*kept, *self.axes[len(index) :]))
 
 
 @dataclass(frozen=True)
@@ -144,4 +158,5 @@ class Slice:
     step: int  # 0 if it is not a constant
 
 
+EVERYTHING = Slice(Affine.of(0), None, 1)
 Index = Position | Slice | None  # None is anything else: an array, an ellipsis, a field

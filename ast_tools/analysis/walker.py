@@ -6,14 +6,21 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, integers, updates
-from ast_tools.analysis.accesses import Effects, Obstacle
+from ast_tools.analysis.accesses import Effects
 from ast_tools.analysis.affine import Affine, at_most
-from ast_tools.analysis.evaluator import Evaluator, Items, Value, Views, views_in
+from ast_tools.analysis.calls import Caller
 from ast_tools.analysis.integers import Level, Test
+from ast_tools.analysis.raising import may_raise
+from ast_tools.analysis.values import Items, Value, Views, either, inside, views_in
 from ast_tools.analysis.views import Base, View
+from ast_tools.frontend.lower import is_range, range_bounds
+
+_MUTABLE: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
 
 
 def effects_of(function: ir.Function, block: Sequence[ir.Statement]) -> Effects:
@@ -23,23 +30,36 @@ def effects_of(function: ir.Function, block: Sequence[ir.Statement]) -> Effects:
     return walker.effects
 
 
-class Walker(Evaluator):
+class Walker(Caller):
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(function)
+        self.returned: list[Value] = []
+
     def block(self, block: ir.Block) -> None:
         for statement in block:
             if not self.stack:
                 self.statement = statement
-            self.update = updates.match(statement) or self.update
-            self.run(statement)
-            if self.update and not any(self.update.target is n for n in self.contested):
-                self.update = None
+            if self.update is None and (update := updates.match(statement)):
+                self.updating(statement, update)
+            else:
+                self.run(statement)
+
+    def updating(self, statement: ir.Statement, update: updates.Update) -> None:
+        """Run a statement whose accesses to its own target are part of a reduction."""
+        accesses, first = self.effects.accesses, len(self.effects.accesses)
+        risky = any(may_raise(node, self.function.options) for node in update.skipped)
+        self.update = None if risky else update
+        self.run(statement)
+        self.update = None
+        if update.branches and any(a.writes and a.node not in update.own for a in accesses[first:]):
+            # How often that other write happens depends on the running value.
+            accesses[first:] = [replace(access, fold=None) for access in accesses[first:]]
 
     def run(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Simple):
             self.simple(statement.node)
         elif isinstance(statement, ir.If):
-            held, self.contested = self.contested, [self.update.target] if self.update else []
             self.branch(integers.tested(statement.test, self.operand), statement)
-            self.contested = held
         elif isinstance(statement, ir.For | ir.While):
             self.loop(statement)
         elif isinstance(statement, ir.Guarded) and statement.guards:
@@ -70,7 +90,7 @@ class Walker(Evaluator):
         self.certain = before[2] and not any(flow.jumps([statement]))
         for name in flow.assigned([statement]) if ends else ():
             options = [variables.get(name) or self.outer(name) for variables, *_ in ends]
-            self.variables[name] = self.either(options)
+            self.variables[name] = either(options)
 
     def loop(self, loop: ir.For | ir.While) -> None:
         bounds = [Affine.of(0), integers.unknown(), Affine.of(1)]
@@ -80,10 +100,7 @@ class Walker(Evaluator):
         elif isinstance(loop, ir.Each):
             items = self.value(loop.iterable)
             self.touch(items, loop.iterable)
-            item = Views(tuple(view.blurred for view in views_in(items)))
-            fact = syntax.type_of(loop.iterable)
-            if fact and fact.name.startswith("iter") or fact and "generator" in fact.name:
-                self.touch(items, loop.iterable, writes=True)
+            item = inside(items)
         index = loop.index if isinstance(loop, ir.Loop) and not self.stack else None
         level = self.effects.levels[loop] = Level(loop, integers.variable(index), *bounds)
         with self.repeating(loop, level):
@@ -101,10 +118,10 @@ class Walker(Evaluator):
         """Forget what the loop assigns, both on entering it and on leaving it."""
         saved = self.levels, self.reached, self.certain, self.pools
         changed = flow.assigned([loop])
-        feeding = self.feeding(loop, changed & self.mutable_names())
+        feeding = self.feeding(loop, changed & _mutable_names(self.function))
         sources = [self.variables.get(name) or self.outer(name) for name in sorted(feeding)]
-        lasting = Views(tuple(dict.fromkeys(v.blurred for s in sources for v in views_in(s))))
-        carried = self.feeding(loop, flow.carried(loop) & self.mutable_names())
+        lasting = inside(*sources)
+        carried = self.feeding(loop, flow.carried(loop) & _mutable_names(self.function))
         if carried:
             pool = Base(f"`{min(carried)}`", None, None, len(self.levels), id(level))
             self.pools = {**dict.fromkeys(carried, pool), **self.pools}
@@ -112,7 +129,7 @@ class Walker(Evaluator):
         self.forget(changed, lasting)
         self.levels = (*self.levels, level)
         jumps = list(flow.jumps(loop.body))
-        self.certain &= level.is_exact and all(isinstance(j, ast.Continue) for j in jumps)
+        self.certain &= isinstance(loop, ir.Loop) and all(type(j) is ast.Continue for j in jumps)
         if not isinstance(loop, ir.Loop):
             self.reached &= at_most(0, level.index)
         first = len(self.made)
@@ -122,14 +139,15 @@ class Walker(Evaluator):
         self.forget(changed, Views((*lasting.views, *map(View.of, self.made[first:]))))
 
     def forget(self, names: set[str], memory: Views) -> None:
-        mutable = self.mutable_names()
+        mutable, blurred = _mutable_names(self.function), inside(memory)
         for name in names:
-            blurred = Views(tuple(view.blurred for view in memory.views))
             self.variables[name] = blurred if name in mutable else integers.unknown()
 
     def feeding(self, loop: ir.Statement, names: set[str]) -> set[str]:
         """These variables, and those whose arrays the loop may assign to them."""
-        mutable = self.mutable_names()
+        if not names:
+            return names
+        mutable = _mutable_names(self.function)
         flows = [
             (flow.assigned([s]) if isinstance(s, ir.Simple) else set(syntax.binds(s.leaves[0])), s)
             for s in ir.walk([loop])
@@ -147,12 +165,10 @@ class Walker(Evaluator):
     def simple(self, node: ast.stmt) -> None:
         if isinstance(node, ast.Assign):
             targets = {name for target in node.targets for name in syntax.binds(target)}
-            held, self.pool = (
-                self.pool,
-                next((self.pools[n] for n in targets & {*self.pools}), self.pool),
-            )
+            first = len(self.made)
             value = self.value(node.value)
-            self.pool = held
+            for name in sorted(targets & {*self.pools})[:1]:
+                value = _pooled(value, self.made[first:], self.pools[name])
             for target in node.targets:
                 self.assign(target, value)
         elif isinstance(node, ast.AugAssign):
@@ -161,12 +177,13 @@ class Walker(Evaluator):
             value = self.value(node.value) if node.value else None
             self.returned.append(value)
         elif isinstance(node, ast.Expr | ast.Assert | ast.Raise):
-            for part in integers.operands(node):  # type: ignore[arg-type]
-                self.touch(self.value(part), part)
+            for part in integers.operands(node):
+                value = self.value(part)
+                if not isinstance(node, ast.Expr):
+                    self.touch(value, part)
         elif not isinstance(node, ast.Pass | ast.Break | ast.Continue):
             kind = {ast.FunctionDef: "def", ast.Delete: "del"}.get(type(node), type(node).__name__)
-            cause = f"The analysis does not follow a `{kind.lower()}` statement."
-            self.effects.obstacles.append(Obstacle(node, cause))
+            self.obstruct(node, f"The analysis does not follow a `{kind.lower()}` statement.")
             self.forget(set(syntax.binds(node)), Views(()))
 
     def augment(self, node: ast.AugAssign) -> None:
@@ -180,6 +197,13 @@ class Walker(Evaluator):
         place = self.value(target) if isinstance(target, ast.Name) else self.place(target)
         operand = self.value(node.value)
         self.touch(operand, node.value)
+        fact = syntax.type_of(target)
+        if fact and fact.kind == "list":  # `+=` extends it, and `*=` reads it too
+            place = inside(place)
+            self.keep(fact, None if fact.element.is_immutable else operand, node)
+            if isinstance(node.op, ast.Add) and isinstance(target, ast.Name):
+                self.touch(place, target, writes=True, appends=True)
+                return
         self.touch(place, target)
         self.touch(place, target, writes=True)
 
@@ -191,41 +215,83 @@ class Walker(Evaluator):
             lost = fact and fact.is_immutable and isinstance(value, Views)
             self.variables[target.id] = Views(()) if value is None or lost else value
         elif isinstance(target, ast.Tuple | ast.List):
-            matched = isinstance(value, Items) and len(value.items) == len(target.elts)
-            if not matched:
+            items = value.items if isinstance(value, Items) else ()
+            if len(items) != len(target.elts):
                 self.touch(value, target)
-            for at, item in enumerate(target.elts):
-                inside = Views(tuple(view.blurred for view in views_in(value)))
-                self.assign(item, value.items[at] if matched else inside)  # type: ignore[union-attr]
+                items = (inside(value),) * len(target.elts)
+            for part, item in zip(target.elts, items, strict=True):
+                self.assign(part, item)
         elif isinstance(target, ast.Subscript | ast.Attribute):
             place = self.place(target)
             self.touch(value, target)
-            self.keep(place, value, target)
             owner = syntax.type_of(target.value)
-            if (
-                owner
-                and owner.kind == "list"
-                and isinstance(getattr(target, "slice", 0), ast.Slice)
-            ):
+            self.keep(owner, value, target)
+            sliced = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
+            if owner and owner.kind == "list" and sliced:  # which may move every later item
                 place = Views(tuple(replace(View.of(v.base), axes=None) for v in views_in(place)))
             self.touch(place, target, writes=True)
         else:
-            self.effects.obstacles.append(Obstacle(target, "The analysis does not follow `*`."))
+            self.obstruct(target, "The analysis does not follow `*`.")
+
+    def comprehension(self, node: Any) -> Value:
+        saved = dict(self.variables), self.reached, self.certain
+        self.certain, made, found = False, self.allocated(node), []
+        for part in node.generators:
+            if is_range(part.iter):
+                bounds = map(self.integer, range_bounds(part.iter))
+                # Its iterations are in no loop that a step can see, so its index counts as unknown.
+                level = Level(ir.Statement(), next(integers.unknown().symbols()), *bounds)
+                self.reached &= level.domain
+                self.assign(part.target, level.index)
+            else:
+                items = self.value(part.iter)
+                self.touch(items, part.iter)
+                self.assign(part.target, inside(items))
+            for test in part.ifs:
+                self.operand(test)
+        for result in integers.operands(node):
+            found.append(self.operand(result))
+        assigned = {name: self.variables[name] for name in syntax.binds(node)}
+        self.variables, self.reached, self.certain = saved
+        self.variables.update({name: inside(value) for name, value in assigned.items()})
+        return Views((*made.views, *inside(*found).views))
 
     def inline(self, helper: ir.Function, arguments: dict[str, Value]) -> Value:
         saved = self.function, self.variables, self.returned, self.reached, self.certain
-        held = self.update, self.pools, self.contested
+        held = self.update, self.pools
         self.function, self.variables, self.returned = helper, arguments, []
-        self.update, self.pools, self.contested = None, {}, []
+        self.update, self.pools = None, {}
         self.block(helper.body)
         results = self.returned
         self.function, self.variables, self.returned, self.reached, self.certain = saved
-        self.update, self.pools, self.contested = held
+        self.update, self.pools = held
         if len(results) == 1 and helper.body and isinstance(helper.body[-1], ir.Simple):
             if isinstance(helper.body[-1].node, ast.Return):
                 return results[0]
+        if not any(isinstance(statement, ir.For | ir.While) for statement in ir.walk(helper.body)):
+            return inside(*results)
         # These may speak of loops that have ended.
         return Views(tuple(View.of(v.base).blurred for r in results for v in views_in(r)))
+
+
+def _pooled(value: Value, new: list[Base], pool: Base) -> Value:
+    """The value once a variable carries it out of its iteration, which then no longer owns it."""
+    if isinstance(value, Items):
+        return Items(tuple(_pooled(item, new, pool) for item in value.items))
+    if isinstance(value, Views):
+        return Views(tuple(View.of(pool) if view.base in new else view for view in value.views))
+    return value
+
+
+def _mutable_names(function: ir.Function) -> set[str]:
+    if function not in _MUTABLE:
+        known = function.types or {}
+        names = {name for name, types in known.items() if not all(t.is_immutable for t in types)}
+        for node in ir.nodes(function.body):
+            if isinstance(node, ast.Name) and (fact := syntax.type_of(node)):
+                names.update([] if fact.is_immutable else [node.id])
+        _MUTABLE[function] = names
+    return _MUTABLE[function]
 
 
 def _escaping(node: ast.AST) -> Iterator[ast.Name]:

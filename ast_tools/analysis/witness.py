@@ -25,7 +25,9 @@ class Conflict:
     condition: Condition
 
     def error(self, summary: str, remedy: str) -> DependenceError:
-        remedy = _STATE_REMEDIES.get(self.first.base, remedy)
+        base = self.first.base
+        is_generator = base.fact is not None and "RandomGenerator" in base.fact.name
+        remedy = _STATE_REMEDIES.get(RANDOM_STATE if is_generator else base, remedy)
         return DependenceError(summary, syntax.span_of(self.second.node), self.told(), remedy)
 
     def told(self, actors: tuple[str, str] | None = None) -> str:
@@ -43,7 +45,10 @@ class Conflict:
             f"{first.base.name}[{position}]" if places and not first.appends else first.base.name
         )
         indices = [place.value for access in (first, second) for place in access.index]
-        sure = not any(index.is_opaque for index in indices)
+        loops = [x for x in first.levels + second.levels if isinstance(x.loop, ir.Loop)]
+        sure = not any(
+            x.is_opaque for x in (*indices, *(b for x in loops for b in (x.start, x.stop)))
+        )
         verbs = ["writes" if access.writes else "reads" for access in (first, second)]
         early, late = actors or (
             iteration(first.levels, values),
@@ -62,14 +67,18 @@ class Conflict:
 def _position(index: Affine, values: dict[Symbol, int], place: Symbol) -> str:
     """A number, or for `i * n + j` the index with its loops' values put in."""
     if any(symbol.factors for symbol in index.symbols()) and not index.is_opaque:
-        known = {s.node.id: syntax.literal(v) for s, v in values.items() if _is_index(s)}  # type: ignore[union-attr]
+        known = {
+            syntax.key(s.node): syntax.literal(v)
+            for s, v in values.items()
+            if s.node and _is_index(s)
+        }
         if all(symbol.node for symbol in index.symbols()):
             return syntax.key(syntax.substitute(index.node(), known))
     return str(values.get(place, 0))
 
 
 def _is_index(symbol: Symbol) -> bool:
-    return symbol.key.startswith("#") and symbol.node is not None and "'" not in symbol.key
+    return symbol.key.startswith("#") and "'" not in symbol.key
 
 
 def iteration(levels: tuple[Level, ...], values: dict[Symbol, int], second: bool = False) -> str:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ast_tools import ir, syntax
-from ast_tools.analysis import flow
+from ast_tools.analysis import aliases, flow, objects
 from ast_tools.facts import INT64, Type
 from ast_tools.frontend import lower
 from ast_tools.syntax import expression, type_of
@@ -31,15 +31,15 @@ def counted(function: ir.Function) -> ir.Function:
     names = Names.anywhere(function)
     for each in ir.loops(function.body):
         if isinstance(each, ir.Each):
-            counter = _Counter(each, names, flow.live_after(function, each))
+            counter = _Counter(function, each, names)
             if loop := counter.grid() or counter.loop():
                 function = function.replacing([each], ir.in_place_of(each, [*counter.before, loop]))
     return function
 
 
 class _Counter:
-    def __init__(self, each: ir.Each, names: Names, live: set[str]) -> None:
-        self.each, self.names, self.live = each, names, live
+    def __init__(self, function: ir.Function, each: ir.Each, names: Names) -> None:
+        self.function, self.each, self.names = function, each, names
         self.before: list[ir.Statement] = []
         self.changed = flow.assigned([each])
         self.stem = each.name
@@ -78,7 +78,7 @@ class _Counter:
             if syntax.calls(node, enumerate, zip, reversed):
                 return self.wrapped(node)
         fact = type_of(node)
-        if fact is None or not self.has_fixed_length(fact):
+        if fact is None or not self.has_fixed_length(node, fact):
             return None
         items = self.held(node, "items")
         one = fact.items[0]
@@ -89,19 +89,31 @@ class _Counter:
         length = syntax.noted(expression("len(items)", items=items), fact=INT64)
         return _Sequence(length, lambda at: syntax.noted(syntax.element(items, at), fact=one))
 
-    def has_fixed_length(self, fact: Type) -> bool:
+    def has_fixed_length(self, node: ast.expr, fact: Type) -> bool:
         if fact.kind == "list":
-            # Any list of this type could be the same one, and so be grown by the body.
-            parts = [
-                part for part in ir.nodes(self.each.body) if not isinstance(part, ast.Subscript)
-            ]
-            children = [child for part in parts for child in ast.iter_child_nodes(part)]
-            slices = [n for n in ir.nodes(self.each.body) if isinstance(n, ast.Slice | ast.Del)]
-            lists = [n for n in children if (found := type_of(n)) and fact.name in found.name]
-            return not slices and not lists
+            return not any(self.may_resize(part, node, fact) for part in ir.nodes(self.each.body))
         if fact.kind == "tuple":
             return len(set(fact.items)) == 1
         return fact.kind == "array" and fact.ndim > 0
+
+    def may_resize(self, part: ast.AST, items: ast.expr, fact: Type) -> bool:
+        """Any list of the same type could be the one that the loop runs over."""
+        if syntax.calls(part, len):
+            return False
+        if isinstance(part, ast.Subscript):
+            moves = isinstance(part.ctx, ast.Del) or isinstance(part.slice, ast.Slice)
+            if isinstance(part.ctx, ast.Load) or not moves:
+                return False
+        for child in ast.iter_child_nodes(part):
+            found = type_of(child)
+            if found and (fact.name in found.name or objects.is_instance(found)):
+                if not aliases.are_distinct(self.function, child, items):
+                    return True
+        return isinstance(part, ast.Delete) or self.is_closure_call(part)
+
+    @staticmethod
+    def is_closure_call(part: ast.AST) -> bool:
+        return isinstance(part, ast.Call) and syntax.is_local(part.func)
 
     def stepping(self, node: ast.Call) -> _Sequence | None:
         if any(type_of(bound) != INT64 for bound in node.args):
@@ -143,7 +155,7 @@ class _Counter:
         given = target.elts if isinstance(target, ast.Tuple) else []
         variables = [item.id for item in given if isinstance(item, ast.Name)]
         body = each.body
-        outside = self.live
+        outside = flow.live_after(self.function, each)
         if len(set(variables)) != len(sizes) or (flow.assigned(body) | outside) & {*variables}:
             variables = [self.names.new(f"{self.stem}_{axis}") for axis in range(len(sizes))]
             index = syntax.tuple_of(*(syntax.name(variable, INT64) for variable in variables))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,6 +39,13 @@ def typed(function: ir.Function, infer: Infer, type_of: Callable[[object], Type]
     dead = {statement for name, statement in prober.statements.items() if name not in found}
     types = {name: frozenset(found[name]) for name in found if not name.startswith(_PREFIX)}
     return replace(function, body=_pruned(body, dead), types=types)
+
+
+def _is_unprobed(node: ast.AST) -> bool:
+    """A probe of a tuple would keep an empty list in it from learning its type."""
+    if isinstance(node, ast.Tuple):
+        return any(_is_unprobed(item) for item in node.elts if not isinstance(item, ast.Starred))
+    return isinstance(node, _UNPROBED)
 
 
 def _fresh(node: Any) -> Any:
@@ -128,6 +136,9 @@ class _Prober(_Speller):
         self.type_of = type_of
         self.nodes: dict[str, ast.AST] = {}
         self.statements: dict[str, ir.Statement] = {}
+        self.shadows: list[ast.stmt] = []  # to stand before the statement that is being spelt
+        self.renamed: dict[str, str] = {}  # the variables of the comprehensions round a node
+        self.has_walrus = False  # then a shadow could read a variable before it is assigned
 
     def probe(self, subject: object) -> ast.Name:
         name = f"{_PREFIX}{len(self.nodes) + len(self.statements)}"
@@ -146,7 +157,33 @@ class _Prober(_Speller):
         ]
 
     def statement(self, statement: ir.Statement) -> list[ast.stmt]:
-        return [ast.Assign([self.probe(statement)], ast.Constant(0)), *super().statement(statement)]
+        mark = ast.Assign([self.probe(statement)], ast.Constant(0))
+        waiting, self.shadows = (self.shadows, self.has_walrus), []
+        parts = (part for leaf in statement.leaves for part in ast.walk(leaf))
+        self.has_walrus = any(isinstance(part, ast.NamedExpr) for part in parts)
+        spelt = super().statement(statement)
+        shadows, (self.shadows, self.has_walrus) = self.shadows, waiting
+        return [mark, *shadows, *spelt]
+
+    def shadow(self, node: ast.ListComp) -> ast.stmt:
+        """A loop that types the parts of a comprehension, which cannot hold probes itself."""
+        waiting, outer, self.shadows = self.shadows, self.renamed, []
+        headers = []
+        for part in node.generators:
+            iterable = self.value(part.iter)
+            before, self.shadows = self.shadows, []
+            fresh = {name: f"{_PREFIX}{name}_{id(part)}" for name in syntax.binds(part.target)}
+            self.renamed = {**self.renamed, **fresh}
+            tests = [ast.If(self.test(test), [ast.Pass()], []) for test in part.ifs]
+            target = syntax.substitute(part.target, {k: syntax.name(v) for k, v in fresh.items()})
+            headers.append((before, ast.For(target, iterable, [*tests], [])))
+        result = ast.Expr(self.value(node.elt))
+        body: list[ast.stmt] = [*self.shadows, result]
+        for before, loop in reversed(headers):
+            loop.body += body
+            body = [*before, loop]
+        self.shadows, self.renamed = [*waiting, *body[:-1]], outer
+        return body[-1]
 
     def simple(self, node: ast.stmt) -> list[ast.stmt]:
         if isinstance(node, ast.Assert):
@@ -190,12 +227,19 @@ class _Prober(_Speller):
         if not isinstance(node, ast.expr):
             return self.parts(node)
         if isinstance(node, _OPAQUE):
-            return node
+            if isinstance(node, ast.ListComp) and not self.has_walrus:
+                loop = self.shadow(node)
+                self.shadows.append(loop)
+            return syntax.substitute(node, {k: syntax.name(v) for k, v in self.renamed.items()})
+        if isinstance(node, ast.Name) and node.id in self.renamed:
+            return ast.NamedExpr(self.probe(node), syntax.name(self.renamed[node.id]))
         if isinstance(node, ast.Constant) or hasattr(node, "bound"):
             constant = node.value if isinstance(node, ast.Constant) else syntax.bound_to(node)
             if not callable(constant):
                 vars(node)["fact"] = self.type_of(constant)
+            elif inspect.isfunction(getattr(constant, "py_func", constant)):
+                return ast.NamedExpr(self.probe(node), node)  # a helper that is passed on
             return node
-        if isinstance(node, _UNPROBED) or isinstance(getattr(node, "ctx", None), ast.Store):
+        if _is_unprobed(node) or isinstance(getattr(node, "ctx", None), ast.Store):
             return self.parts(node)
         return ast.NamedExpr(self.probe(node), self.parts(node))

@@ -23,7 +23,7 @@ from ast_tools.transforms.names import Names
 def defined(
     function: ir.Function, role: str, leading: Sequence[str], body: ir.Block, line: int
 ) -> tuple[ir.Function, ast.expr, list[str]]:
-    """Add a function with this body. Gives its name and the variables that it takes after `leading`."""
+    """Add a function with this body. Gives its name, and what it takes after `leading`."""
     stem = function.node.name if function.node.name.isidentifier() else "anonymous"
     name = Names.anywhere(function).new(f"{stem}_{role}")
     order = {parameter: at for at, parameter in enumerate(function.parameters)}

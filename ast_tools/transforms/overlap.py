@@ -12,26 +12,25 @@ from typing import TYPE_CHECKING
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import updates
-from ast_tools.analysis.combining import Shared
+from ast_tools.analysis.affine import Affine, applied
+from ast_tools.analysis.sharing import Shared
 from ast_tools.facts import INT64, Type
 from ast_tools.syntax import expression
-from ast_tools.transforms import guarding
+from ast_tools.transforms import bands, guarding
+from ast_tools.transforms.neutrals import merged, neutral
 
 if TYPE_CHECKING:
     from ast_tools.transforms.partials import Partials
 
 
-def seamed(partials: Partials, windows: list[Shared], outer: ir.Loop, inner: ir.Loop) -> ir.Block:
-    """The statements of one tile."""
-    names, stride = partials.names, inner.stride or 1
-    tile = syntax.call(
-        syntax.runtime("threads.share"), partials.part, partials.parts, partials.tiles
-    )
-    number = expression("tiles.start", tiles=tile)
+def seamed(
+    partials: Partials, windows: list[Shared], outer: ir.Loop, inners: list[ir.Loop]
+) -> ir.Block:
+    """The statements of one tile. A part is a run of whole iterations of `outer`."""
+    names, inner = partials.names, inners[0]
     first = syntax.name(names.new(f"{inner.variable}_first"), INT64)
-    tile_start = syntax.add(outer.start, syntax.times(number, outer.step))
-    find_first = ir.assign(first, syntax.substitute(inner.start, {outer.variable: tile_start}))
-    seams = [_Seam(partials, item, first, stride) for item in windows]
+    find_first = ir.assign(first, partials.first_of(partials.part, outer, inner))
+    seams = [_Seam(partials, item, first) for item in windows]
     finish = ir.counting(
         partials.part, 0, partials.parts, [find_first, *(seam.folded_in() for seam in seams)]
     )
@@ -44,16 +43,15 @@ def seamed(partials: Partials, windows: list[Shared], outer: ir.Loop, inner: ir.
                 return seam.diverted(statement, update)
         return statement
 
-    # No slope is below one, so this many iterations get clear of every seam.
-    reach = (
-        seams[0].width
-        if len(seams) == 1
-        else syntax.call(expression("max"), *(s.width for s in seams))
-    )
+    reach = _largest(*(seam.iterations for seam in seams))
     clear = syntax.name(names.new(f"{inner.variable}_clear"), INT64)
-    beyond = syntax.add(first, syntax.times(reach, stride))
+    beyond = syntax.add(first, syntax.times(reach, inner.step))
     find_clear = ir.assign(clear, expression("max(a, b)", a=inner.start, b=beyond))
-    edge_body = ir.without_comments(guarding.untransformed(partials.instrumented(diverted)))
+
+    def within(body: ir.Block) -> ir.Block:
+        return (bands.nested(inners[1:], body),) if inners[1:] else body
+
+    edge_body = ir.without_comments(guarding.untransformed(within(partials.instrumented(diverted))))
     edge_body = ir.transform(
         edge_body, lambda s: [replace(s, labels=(), aliases=()) if isinstance(s, ir.For) else s]
     )
@@ -62,37 +60,48 @@ def seamed(partials: Partials, windows: list[Shared], outer: ir.Loop, inner: ir.
     edge = replace(
         edge, comments=("# The first iterations of a part share elements with earlier parts.",)
     )
-    return find_clear, edge, replace(inner, start=clear, body=partials.instrumented())
+    return find_clear, edge, replace(inner, start=clear, body=within(partials.instrumented()))
+
+
+def _largest(*values: ast.expr) -> ast.expr:
+    return values[0] if len(values) == 1 else syntax.call(expression("max"), *values, fact=INT64)
+
+
+def _at_least(value: Affine, least: int) -> ast.expr:
+    return applied("max", [value, Affine.of(least)]).node()
 
 
 class _Seam:
-    def __init__(self, partials: Partials, item: Shared, first: ast.expr, stride: int) -> None:
+    def __init__(self, partials: Partials, item: Shared, first: ast.expr) -> None:
         window, fact = item.window, syntax.type_of(item.node)
         assert window is not None and fact is not None
         self.partials, self.item, self.axis, self.rank = partials, item, window.axis, fact.ndim
-        reach = window.high - window.low - window.slope * stride + 1
-        self.width = (
-            expression("max(n, 0)", n=reach.node())
-            if reach.value is None
-            else syntax.literal(max(reach.value, 0))
-        )
-        self.start = syntax.add(syntax.times(window.slope, first), window.low.node())
+        span = window.high - window.low + 1
+        self.width = _at_least(span - window.advance, 0)
+        # This many iterations get clear of the seam.
+        if window.advance.value:
+            self.iterations = _at_least((span - 1) // window.advance.value, 0)
+        else:
+            steps = {"a": _at_least(span - 1, 0), "b": _at_least(window.advance, 1)}
+            self.iterations = expression("a // b", **steps)
+        self.start = syntax.add(syntax.times(window.slope.node(), first), window.low.node())
+        # A slice that starts in the seam is diverted whole.
+        kept = syntax.add(self.width, _at_least(span, 0)) if window.sliced else self.width
         kind = Type("array", "edges", fact.ndim + 1, "C", fact.items)
         self.edges = syntax.name(partials.names.new(f"{item.name}_edges"), kind)
         self.shape = [expression("a.shape[n]", a=item.node, n=axis) for axis in range(fact.ndim)]
-        self.shape[self.axis] = self.width
+        self.shape[self.axis] = kept
         size = self.shape[0]
         for length in self.shape[1:]:
             size = syntax.times(size, length)
         partials.sizes.append(size)
         shape = syntax.tuple_of(partials.parts, *self.shape)
-        neutral = syntax.typed_literal(item.neutral, fact.element)
         partials.before.append(
             ir.code(
                 "edges = np.full(shape, v, a.dtype)",
                 edges=self.edges,
                 shape=shape,
-                v=neutral,
+                v=neutral(item, fact.element),
                 a=item.node,
             )
         )
@@ -101,25 +110,36 @@ class _Seam:
         )
         partials.note(
             "memory",
-            f"each part keeps only a boundary of `{item.name}`, {syntax.key(self.width)} wide",
+            f"each part keeps only a boundary of `{item.name}`, {syntax.key(kept)} wide",
         )
+
+    def offset(self, place: ast.expr) -> ast.expr:
+        signed = syntax.type_of(place) in (None, INT64)
+        return syntax.subtract(place if signed else syntax.cast(place, INT64), self.start)
 
     def diverted(self, statement: ir.Statement, update: updates.Update) -> ir.Statement:
         assert isinstance(update.target, ast.Subscript)
         index = syntax.indices(update.target)
-        index[self.axis] = syntax.subtract(index[self.axis], self.start)
+        place = index[self.axis]
+        if isinstance(place, ast.Slice):
+            assert place.upper is not None
+            offset = self.offset(place.lower or syntax.literal(0))
+            end = expression("min(b, a.shape[n])", a=self.item.node, b=place.upper, n=self.axis)
+            stop = expression("max(n, 0)", n=self.offset(end))
+            index[self.axis] = ast.Slice(offset, stop, place.step)
+        else:
+            offset = index[self.axis] = self.offset(place)
         edge = syntax.element(self.edges, self.partials.part, *index)
 
         def change(node: ast.AST) -> ast.AST | None:
-            own = any(node is part for part in update.own)
-            return syntax.noted(edge, ctx=node.ctx) if own else None  # type: ignore[attr-defined]
+            if isinstance(node, ast.Subscript) and node in update.own:
+                return syntax.noted(edge, ctx=node.ctx, fact=syntax.type_of(node))
+            return None
 
-        near = expression("at < width", at=index[self.axis], width=self.width)
+        near = expression("at < width", at=offset, width=self.width)
         return ir.If(near, ir.rewrite((statement,), change), (statement,), line=statement.line)
 
     def folded_in(self) -> ir.Statement:
-        from ast_tools.transforms.partials import merged
-
         names, item = self.partials.names, self.item
         assert item.fold is not None
         index = [

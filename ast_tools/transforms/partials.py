@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ast_tools import ir, syntax
-from ast_tools.analysis import flow, scalars
-from ast_tools.analysis.combining import Plan, Shared
-from ast_tools.analysis.updates import Fold
+from ast_tools.analysis import flow, scalars, updates
+from ast_tools.analysis.sharing import Plan, Shared
 from ast_tools.errors import UnsupportedError
-from ast_tools.facts import BOOL, Type
+from ast_tools.facts import INT64, Type
+from ast_tools.rewritten import Topic
 from ast_tools.syntax import expression, type_of
-from ast_tools.transforms import bands, overlap
+from ast_tools.transforms import bands, overlap, partial_arrays
 from ast_tools.transforms.names import Names
+from ast_tools.transforms.neutrals import merged, neutral, started
 
 TRUE, FALSE = syntax.literal(True), syntax.literal(False)
 _EXPLAINED = {
@@ -25,6 +26,8 @@ _EXPLAINED = {
     "scratch": "Overwrite: each iteration fills it before reading it, so each part has its own",
     "fold": "Reduce by {op}",
     "select": "Reduce by {op}, with what is assigned beside it",
+    "counter": "a counter: a first pass finds the value that each part starts from",
+    "contest": "Reduce by {op}, element by element, with what is stored beside it",
     "elements": "Reduce by {op}, element by element",
     "window": "Overlap by {op}: parts write their middle in place, and boundaries are merged",
 }
@@ -51,15 +54,14 @@ class Partials:
 
     def tile(self, plan: Plan, outers: list[ir.Loop], inners: list[ir.Loop]) -> ir.Block:
         """The statements of one tile."""
-        windows = []
         for item in plan.shared:
             self.explain(item)
-            if item.kind == "window":
-                windows.append(item)
-            elif item.kind != "disjoint":
-                self.partials.append(getattr(self, item.kind)(item))
-        if windows:
-            return overlap.seamed(self, windows, outers[0], inners[0])
+            if build := _BUILDERS.get(item.kind):
+                self.partials.append(build(self, item))
+        if counters := [item.name for item in plan.shared if item.kind == "counter"]:
+            self.rehearse(counters, plan.rehearsal, outers[0], inners[0])
+        if windows := [item for item in plan.shared if item.kind == "window"]:
+            return overlap.seamed(self, windows, outers[0], inners)
         return (bands.nested(inners, self.instrumented()),)
 
     def instrumented(
@@ -85,21 +87,41 @@ class Partials:
             self.note(
                 "floats", f"`{item.name}` is regrouped, the same way on any number of threads"
             )
-        if item.kind in ("elements", "scatter"):
-            self.note(
-                "memory",
-                f"each part but the first has a copy of `{item.name}`; `{self.parts}` bounds them",
-            )
 
-    def note(self, topic: ir.Topic, text: str) -> None:
+    def note(self, topic: Topic, text: str) -> None:
         self.function = self.function.noting(self.root, topic, text)
 
-    def follow(self, statements: Iterable[ir.Statement], extra: ir.Statement) -> None:
+    def follow(self, statements: Iterable[ir.Statement], *extra: ir.Statement) -> None:
         for statement in statements:
-            self.followers.setdefault(statement, []).append(extra)
+            self.followers.setdefault(statement, []).extend(extra)
 
     def pair(self, name: str) -> tuple[str, str]:
         return name, self.names.new(f"{name}_part")
+
+    def first_of(self, part: syntax.Piece, outer: ir.Loop, inner: ir.Loop) -> ast.expr:
+        """The index with which a part starts, where one loop is split."""
+        share = syntax.call(syntax.runtime("threads.share"), part, self.parts, self.tiles)
+        tile = syntax.times(expression("tiles.start", tiles=share), outer.step)
+        return syntax.substitute(inner.start, {outer.variable: syntax.add(outer.start, tile)})
+
+    def rehearse(self, counters: list[str], body: ir.Block, outer: ir.Loop, inner: ir.Loop) -> None:
+        """Run the counters through the whole loop beforehand, noting them as each part starts."""
+        kind, records = Type("array", "array(int64)", 1, "C", (INT64,)), []
+        for name in counters:
+            starts = syntax.name(self.names.new(f"{name}_starts"), kind)
+            self.function = replace(self.function, private=self.function.private | {starts.id})
+            self.before.append(ir.code("a = np.empty(n, np.int64)", a=starts, n=self.parts))
+            mine = syntax.element(starts, self.part)
+            records.append(ir.assign(mine, syntax.name(name, INT64)))
+            self.partials.append(ir.Partial((ir.assign(name, mine),)))
+        tile = self.names.new("tile")
+        share = syntax.call(syntax.runtime("threads.share"), self.part, self.parts, self.tiles)
+        place = ir.assign(outer.target, syntax.add(outer.start, syntax.times(tile, outer.step)))
+        counting = ir.Loop(inner.target, *inner.bounds, body=body, line=inner.line)
+        tiles = ir.Each(ir.index_target(tile), share, body=(place, counting))
+        comment = f"# Find where `{'`, `'.join(counters)}` stands as each part starts."
+        every_part = ir.counting(self.part, 0, self.parts, [*records, tiles])
+        self.before.append(replace(every_part, comments=(comment,)))
 
     def fold(self, item: Shared) -> ir.Partial:
         fold, fact = item.fold, type_of(item.node)
@@ -108,14 +130,9 @@ class Partials:
         running: ast.expr = syntax.name(own)
         if fact.kind == "array":  # The first part starts from the array itself, whatever its shape.
             merge = ir.assign(own, fold.combined(running, syntax.name(other)))
-            fresh = ir.assign(own, filled_like(running, item.neutral, fact))
-            return ir.Partial(
-                (ir.If(syntax.name(self.part), (fresh,)),),
-                (pair,),
-                (merge,),
-                (ir.assign(own, other),),
-            )
-        setup = ir.assign(own, self.constant(item.neutral, fact, f"{own}_neutral"))
+            fresh = ir.If(syntax.name(self.part), started(item))
+            return ir.Partial((fresh,), (pair,), (merge,), (ir.assign(own, other),))
+        setup = ir.assign(own, neutral(item, fact))
         merge = merged(fold, running, syntax.name(other))
         widened = fact.is_number and len((self.function.types or {}).get(own, ())) > 1
         finish = (ir.assign(own, syntax.cast(running, fact)), merge) if widened else (merge,)
@@ -146,36 +163,15 @@ class Partials:
             (joined(plain.finish),),
         )
 
-    def constant(self, value: object, fact: Type, name: str) -> ast.expr:
-        members = fact.items if fact.kind == "tuple" else (fact,)
-        if all(member.is_number for member in members):
-            try:
-                return syntax.typed_literal(value, fact)
-            except (TypeError, ValueError, AttributeError, OverflowError):
-                cause = f"The neutral value {value!r} is no {fact.name}."
-                raise UnsupportedError(
-                    "tile_map cannot start a partial result", self.root.span, cause
-                ) from None
-        return syntax.refer(value, name)
-
     def placeholder(self, name: str) -> ir.Block:
         """A value of the right type for a part that never assigns the variable."""
         stores = [n for n in scalars.mentions((self.inner,), name) if isinstance(n.ctx, ast.Store)]
-        fact = type_of(stores[0])
-        if fact and all(
-            member.is_number for member in (fact.items if fact.kind == "tuple" else [fact])
-        ):
-            return (
-                ir.assign(
-                    name, syntax.typed_literal([0] * len(fact.items) if fact.items else 0, fact)
-                ),
-            )
+        if (fact := type_of(stores[0])) and (blank := _blank(fact)):
+            return (ir.assign(name, blank),)
         path = ir.route(self.function.body, self.root)
-        before = [
-            s
-            for (_, block), (owner, _) in zip(path, [*path[1:], (self.root, ())], strict=True)
-            for s in block[: block.index(owner)]
-        ]  # type: ignore[arg-type]
+        owners = [*(owner for owner, _ in path[1:]), self.root]
+        blocks = zip((block for _, block in path), owners, strict=True)
+        before = [s for block, owner in blocks for s in block[: block.index(owner)]]
         if name not in flow.assigned(before) and name not in self.function.parameters:
             raise UnsupportedError(
                 f"tile_map cannot hand `{name}` out of loop `{self.root.name}`",
@@ -203,104 +199,75 @@ class Partials:
         """Each part competes against the initial value, which selecting twice does not change."""
         selection = item.selection
         assert selection is not None
-        pairs = [self.pair(name) for name in (item.name, *selection.passengers)]
+        pairs = [self.pair(name) for name in selection.names]
+        setup = [s for name in selection.passengers for s in self.placeholder(name)]
+        take, best = _taking(pairs), pairs[0]
+        if selection.score:
+            best = self.pair(self.names.new(f"{item.name}_score"))
+            setup.append(ir.assign(best[0], syntax.typed_literal(0, selection.fold.fact)))
+            self.follow(selection.branch.body[-1:], ir.assign(best[0], selection.score))
+            pairs.append(best)
         flag = self.pair(self.names.new(f"{item.name}_set"))
         self.follow(selection.branch.body[-1:], ir.assign(flag[0], TRUE))
-        sign = (">" if selection.fold.sign == "max" else "<") + "=" * selection.fold.later_wins
-        wins = expression(f"found and b {sign} a", found=flag[1], a=pairs[0][0], b=pairs[0][1])
-        take = ir.assign(*(syntax.group(*side) for side in zip(*pairs, strict=True)))
-        setup = [s for name in selection.passengers for s in self.placeholder(name)]
+        wins = selection.fold.beats(syntax.name(best[1]), syntax.name(best[0]))
+        if selection.score:  # A part that found nothing has no score.
+            wins = expression("not found or wins", found=flag[0], wins=wins)
+        wins = expression("found and wins", found=flag[1], wins=wins)
         return ir.Partial(
             (*setup, ir.assign(flag[0], FALSE)),
             (*pairs, flag),
-            (ir.If(wins, (take, ir.assign(flag[0], TRUE))),),
+            (ir.If(wins, (_taking(pairs), ir.assign(flag[0], TRUE))),),
             (ir.If(syntax.name(flag[1]), (take,)),),
         )
 
     def append(self, item: Shared) -> ir.Partial:
         own, other = self.pair(item.name)
         join = ir.code("a.extend(b)", a=own, b=other)
-        return ir.Partial((ir.code("a = a[:0]", a=own),), ((own, other),), (join,), (join,))
-
-    def elements(self, item: Shared) -> ir.Partial:
-        """The first part works on the array itself, so the merge ends in it."""
-        fold, fact = item.fold, type_of(item.node)
-        assert fold is not None and fact is not None
-        pair = self.pair(item.name)
-        self.sizes.append(expression("a.size", a=item.node))
-        fresh = ir.assign(pair[0], filled_like(item.node, item.neutral, fact))
-        merge = self.each_element(item, lambda at: merged(fold, at(pair[0]), at(pair[1])))
-        return ir.Partial((ir.If(syntax.name(self.part), (fresh,)),), (pair,), (merge,))
-
-    def scatter(self, item: Shared) -> ir.Partial:
-        fact = type_of(item.node)
-        assert fact is not None
-        pair, mask = self.pair(item.name), self.pair(self.names.new(f"{item.name}_written"))
-        written = syntax.name(mask[0], Type("array", "array(bool)", fact.ndim, "C", (BOOL,)))
-        self.function = replace(self.function, private=self.function.private | {mask[0]})
-        for access in item.accesses:
-            if access.writes:
-                self.mark_written(access.statement, access.node, written)
-        self.sizes.append(expression("a.size", a=item.node))
-
-        def take(at: Callable[[str], ast.expr]) -> ir.Statement:
-            return ir.If(
-                at(mask[1]), (ir.assign(at(pair[0]), at(pair[1])), ir.assign(at(mask[0]), TRUE))
-            )
-
-        setup = (
-            ir.If(syntax.name(self.part), (ir.code("a = np.empty_like(a)", a=item.name),)),
-            ir.code("mask = np.zeros(a.shape, np.bool_)", mask=written, a=item.name),
-        )
-        return ir.Partial(setup, (pair, mask), (self.each_element(item, take),))
-
-    def mark_written(self, statement: ir.Statement, store: ast.AST, written: ast.expr) -> None:
-        assert isinstance(store, ast.Subscript)
-        index = syntax.indices(store)
-        # The index is evaluated again after the store, and must come out the same.
-        changes = flow.assigned([statement]) | {syntax.key(store.value)}
-        stores = [
-            n
-            for n in ir.nodes([statement])
-            if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store)
-        ]
-        moved = syntax.variables(*index) & changes or len(stores) > 1
-        if moved or not all(scalars.is_pure(self.function, part) for part in index):
-            raise UnsupportedError(
-                f"tile_map cannot tell which element of `{syntax.key(store.value)}` this writes",
-                syntax.span_of(store),
-                remedy="Compute the index into a variable first, and store in a statement of its own.",
-            )
-        self.follow([statement], ir.assign(syntax.element(written, *index), TRUE))
-
-    def scratch(self, item: Shared) -> ir.Partial:
-        self.note("memory", f"each running part but the last has a scratch copy of `{item.name}`")
-        not_last = expression("part < parts - 1", part=self.part, parts=self.parts)
-        return ir.Partial((ir.If(not_last, (ir.code("a = np.empty_like(a)", a=item.name),)),))
-
-    def each_element(
-        self, item: Shared, action: Callable[[Callable[[str], ast.expr]], ir.Statement]
-    ) -> ir.Statement:
-        fact = type_of(item.node)
-        assert fact is not None
-        index = [
-            self.names.new("at" if fact.ndim == 1 else f"at{axis}") for axis in range(fact.ndim)
-        ]
-        result = action(lambda array: syntax.element(syntax.name(array), *index))
-        for axis in reversed(range(fact.ndim)):
-            result = ir.counting(
-                index[axis], 0, expression("a.shape[n]", a=item.name, n=axis), [result]
-            )
-        return result
+        empty = expression("a[:0]", a=own)
+        if any(syntax.key(access.node) == own for access in item.accesses):
+            # A list that starts empty has no type until it is appended to, so cannot be passed.
+            values = (v for s in ir.walk(self.function.body) for v in _values_given(s, own))
+            empty = next(filter(_is_untyped_list, values), empty)
+        return ir.Partial((ir.assign(own, empty),), ((own, other),), (join,), (join,))
 
 
-def merged(fold: Fold, target: ast.expr, later: ast.expr) -> ir.Statement:
-    if len(fold.sign) == 1:
-        return ir.code(f"a {fold.sign}= b", a=target, b=later)
-    return ir.assign(target, fold.combined(target, later))
+def _values_given(statement: ir.Statement, name: str) -> list[ast.expr]:
+    pairs = updates.assignments((statement,)) or ()
+    return [value for target, value in pairs if isinstance(target, ast.Name) and target.id == name]
 
 
-def filled_like(array: ast.expr, neutral: object, fact: Type) -> ast.expr:
-    if fact.element.kind != "float" and fact.element.kind != "complex" and neutral == 0:
-        return expression("np.zeros_like(a)", a=array)
-    return expression("np.full_like(a, v)", a=array, v=syntax.typed_literal(neutral, fact.element))
+def _is_untyped_list(node: ast.expr) -> bool:
+    if isinstance(node, ast.Call):
+        is_class = isinstance(syntax.bound_to(node.func), type)
+        return is_class and not (node.args or node.keywords)
+    return isinstance(node, ast.List) and not node.elts
+
+
+def _taking(pairs: list[tuple[str, str]]) -> ir.Statement:
+    own, other = (syntax.group(*side) for side in zip(*pairs, strict=True))
+    return ir.assign(own, other)
+
+
+def _blank(fact: Type) -> ast.expr | None:
+    if fact.is_number:
+        return syntax.typed_literal(0, fact)
+    if fact.kind == "array" and fact.layout == "C" and fact.element.is_number and not fact.packed:
+        if "readonly" not in fact.name:
+            shape = syntax.tuple_of(*[0] * fact.ndim)
+            return expression("np.empty(n, t)", n=shape, t=syntax.number_class(fact.element))
+    items = [blank for item in fact.items if (blank := _blank(item))]
+    if fact.kind != "tuple" or len(items) < len(fact.items) or hasattr(fact.native, "fields"):
+        return None
+    return syntax.tuple_of(*items)
+
+
+_BUILDERS: dict[str, Callable[[Partials, Shared], ir.Partial]] = {
+    "last": Partials.last,
+    "fold": Partials.fold,
+    "select": Partials.select,
+    "append": Partials.append,
+    "elements": partial_arrays.elements,
+    "contest": partial_arrays.contest,
+    "scatter": partial_arrays.scatter,
+    "scratch": partial_arrays.scratch,
+}

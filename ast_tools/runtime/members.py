@@ -1,0 +1,35 @@
+"""The guard for a list of arrays, in which the same memory could stand twice."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numba.extending import register_jitable
+
+from ast_tools.runtime.guards import overlap, self_overlap
+
+__all__ = ["members_overlap"]
+
+
+@register_jitable
+def members_overlap(arrays: Sequence[np.ndarray]) -> bool:
+    """Whether any two elements of these arrays share a byte."""
+    lows, highs = np.empty(len(arrays), np.int64), np.empty(len(arrays), np.int64)
+    for at, array in enumerate(arrays):
+        if self_overlap(array):
+            return True
+        lows[at] = array.ctypes.data
+        highs[at] = lows[at] + array.itemsize
+        for axis in range(array.ndim):
+            span = array.strides[axis] * (array.shape[axis] - 1)
+            lows[at] += min(span, 0)
+            highs[at] += max(span, 0)
+    order = np.argsort(lows)
+    for at in range(len(order)):
+        for later in order[at + 1 :]:
+            if lows[later] >= highs[order[at]]:
+                break
+            if overlap(arrays[order[at]], arrays[later]):
+                return True
+    return False

@@ -115,7 +115,8 @@ def launch() -> Row:
 
 
 def small_call() -> Row:
-    x, serial = np.arange(8.0), numba.njit(two_sums.py_func)
+    x = np.arange(8.0)
+    serial: Any = numba.njit(two_sums.py_func)
     assert two_sums(x, x) == serial(x, x)
     ours, theirs = race(lambda: two_sums(x, x), lambda: serial(x, x))
     detail = f"{ours * 1e9:.0f} ns against {theirs * 1e9:.0f} ns"

@@ -217,7 +217,7 @@ alone:
   ret i64 100
 }
 
-define i32 @signal_wait(ptr %error, ptr %counter, i64 %target) {
+define internal i32 @await(ptr %error, ptr %counter, i64 %target) {
   %value = load atomic i64, ptr %counter->value acquire, align 8
   %reached = icmp sge i64 %value, %target
   br i1 %reached, label %done, label %block
@@ -238,6 +238,18 @@ done:
   ret i32 0
 }
 
+; Every wait is a checkpoint, or parties that keep pace with each other would never hear Ctrl-C.
+define i32 @signal_wait(ptr %error, ptr %counter, i64 %target) {
+  %stopped = call i32 @checkpoint(ptr %error)
+  %carry_on = icmp eq i32 %stopped, 0
+  br i1 %carry_on, label %wait, label %stop
+stop:
+  ret i32 %stopped
+wait:
+  %status = call i32 @await(ptr %error, ptr %counter, i64 %target)
+  ret i32 %status
+}
+
 define i32 @signal_set(ptr %error, ptr %counter, i64 %value) {
   atomicrmw max ptr %counter->value, i64 %value seq_cst
   call void @notify(ptr %counter)
@@ -247,6 +259,12 @@ define i32 @signal_set(ptr %error, ptr %counter, i64 %value) {
 ; A barrier counts arrivals for ever, and opens at each multiple of its size.
 define i32 @barrier_wait(ptr %error, ptr %counter) {
 entry:
+  %stopped = call i32 @checkpoint(ptr %error)
+  %carry_on = icmp eq i32 %stopped, 0
+  br i1 %carry_on, label %arrive, label %stop
+stop:
+  ret i32 %stopped
+arrive:
   %size = load i64, ptr %counter->size
   %ticket = atomicrmw add ptr %counter->value, i64 1 seq_cst
   %ahead = urem i64 %ticket, %size
@@ -258,7 +276,7 @@ open:
   call void @notify(ptr %counter)
   ret i32 0
 wait:
-  %status = call i32 @signal_wait(ptr %error, ptr %counter, i64 %target)
+  %status = call i32 @await(ptr %error, ptr %counter, i64 %target)
   %ok = icmp eq i32 %status, 0
   br i1 %ok, label %done, label %inspect
 inspect:  ; A party that gives up takes its arrival back, or the next round would open early.

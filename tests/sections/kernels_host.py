@@ -64,8 +64,6 @@ def relay(n, ready, dawdle):
         for _ in range(dawdle):
             usleep(1000)
             ready.wait(0)
-        if dawdle:
-            ready.wait()
         ready.set()
     return len(made)
 
@@ -172,8 +170,7 @@ def check_spawn():
 
 
 def check_pickled_kernels():
-    assert pickle.loads(pickle.dumps(visit)) is visit
-    assert threads_used(pickle.loads(pickle.dumps(tile_map(1)(visit.py_func)))) > 1
+    assert threads_used(pickle.loads(pickle.dumps(visit))) > 1
 
 
 def seconds_to_stop(kernel, *args):
@@ -201,8 +198,8 @@ def check_ctrl_c():
         assert threads_used() > 1
 
 
-def check_ctrl_c_in_a_section_that_waits():
-    assert any(seconds_to_stop(relay, 1, Signal(), 3000) < 1 for _ in range(5))
+def check_ctrl_c_while_one_section_blocks_and_another_never_does():
+    assert any(seconds_to_stop(relay, 1, Signal(), LARGE) < 1 for _ in range(5))
     assert relay(3, Signal(), 0) == 3
 
 

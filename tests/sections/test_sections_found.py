@@ -129,6 +129,16 @@ def own_allocations(x, y):
     return first, second, found
 
 
+def own_containers(x, y):
+    left = {}
+    right = {}
+    for i in range(len(x)):
+        left[x[i]] = i
+    for i in range(len(y)):
+        right[y[i]] = i
+    return len(left), right[y[0]]
+
+
 def two_rounds(x, y):
     for i in range(1, len(x)):
         x[i] += x[i - 1]
@@ -165,6 +175,7 @@ def division_between(x, y):
         (calls_in_a_sum, (1, 2)),
         (one_temporary, (1, 2)),
         (own_allocations, (1, 2)),
+        (own_containers, (1, 2)),
         (two_rounds, (2, 4)),
         (in_a_branch, (1, 2)),
     ],

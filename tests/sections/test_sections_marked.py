@@ -88,6 +88,24 @@ def test_results_of_any_type_keep_their_types():
     agrees(kinds, *(lambda f=f: (floats(9, dtype=np.float32), f) for f in (False, True)))
 
 
+def test_containers_that_start_empty():
+    @parallel_sections
+    def tally(x, y):
+        last = {}
+        other = {}
+        kept = numba.typed.List()
+        with section():
+            for i in range(len(x)):
+                last[x[i]] = i
+        with section():
+            for i in range(len(y)):
+                other[y[i]] = i
+                kept.append(y[i])
+        return len(last), other[y[0]], kept
+
+    agrees(tally, lambda: (ints(300), ints(200)))
+
+
 def test_names_that_are_assigned_only_sometimes():
     @parallel_sections
     def search(x, y):

@@ -24,7 +24,7 @@ from ast_tools.errors import Span, TransformError, UnsupportedError
 from ast_tools.transforms.names import Names
 from ast_tools.transforms.sections import independence
 from ast_tools.transforms.sections.independence import SUMMARY, Sharing
-from ast_tools.transforms.sections.survey import Survey, evaluating
+from ast_tools.transforms.sections.survey import Survey, container_made_by, evaluating
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,16 @@ class Group:
     guards: tuple[ir.Guard, ...] = ()
 
 
+def line_of(block: ir.Block) -> int:
+    """That of the costly statement, or of the nearest that has one."""
+    return next((s.line for top in reversed(block) for s in ir.walk([top]) if s.line), 0)
+
+
 def actor(block: ir.Block) -> str:
     """How a message names a section that the user did not write."""
     for loop in ir.loops(block):
         return f"loop `{(loop.aliases or (loop.name,))[0]}` on line {loop.line}"
-    return f"the statement on line {block[-1].line}"
+    return f"the statement on line {line_of(block)}"
 
 
 class Search:
@@ -78,6 +83,7 @@ class Search:
         for statement in reversed(cheap):
             names = self.survey(statement).assigns
             own = self.is_movable(statement) and names <= self.survey(costly).assigns
+            own = own or container_made_by(statement) in self.survey(costly).reads
             if own and self.commute(statement, others):
                 setup = (statement, *setup)
             else:
@@ -89,6 +95,11 @@ class Search:
         between = block[block.index(group.statements[-1]) + 1 : block.index(costly)]
         others, setup = self.sorted_out(between, costly)
         before, rest = [*group.before], list[ir.Statement]()
+        for made in group.before:
+            passed = [s for s in (*group.statements, *between) if s is not made]
+            if container_made_by(made) in self.survey(costly).reads and self.commute(made, passed):
+                before.remove(made)
+                setup = (made, *setup)
         for statement in others:
             passed = [*(s for section in group.sections for s in section), *rest]
             early = self.is_movable(statement) and self.commute(statement, passed)
@@ -137,6 +148,8 @@ class Search:
         """Does it only assign variables, from other variables, with no way to fail?"""
         if not isinstance(statement, ir.Simple) or not isinstance(statement.node, ast.Assign):
             return False
+        if container_made_by(statement):
+            return True
         survey = self.survey(statement)
         effects = survey.tally.effects
         silent = not (effects.accesses or effects.obstacles or effects.waits or effects.signals)

@@ -84,7 +84,7 @@ class _Cutter:
         for body, line in zip(bodies, lines, strict=True):
             count = sum("_section" in made.name for made in self.function.definitions)
             function, name, free = outline.defined(
-                self.function, f"section{count + 1}", (), body, line
+                self.function, f"section{count + 1}", (), body, line or self.function.span.line
             )
             # A variable that has no value yet, and can be given none, starts so in the section.
             free = [v for v in free if self.is_assigned_before(v) or self.placeholder(v)]
@@ -136,15 +136,21 @@ def _with_typed_list(statement: ir.Statement) -> ir.Block:
             if len(target.elts) == len(value.elts):
                 return syntax.noted(value, elts=list(map(spelt, target.elts, value.elts)))
         fact = syntax.type_of(target)
-        empty = isinstance(value, ast.List) and not value.elts
-        return empty and fact and _nothing(fact) or value
+        item = _nothing(fact.element) if fact and fact.kind == "list" else None
+        if item is None:
+            return value
+        nothing = syntax.expression("[item] * 0", item=item)
+        if isinstance(value, ast.Call) and not value.args and not value.keywords:
+            is_typed_list = getattr(syntax.bound_to(value.func), "__name__", "") == "List"
+            return syntax.noted(value, args=[nothing]) if is_typed_list else value
+        return nothing if isinstance(value, ast.List) and not value.elts else value
 
     node = statement.node if isinstance(statement, ir.Simple) else None
     if not isinstance(node, ast.Assign) or not isinstance(statement, ir.Simple):
         return (statement,)
-    if not any(isinstance(part, ast.List) and not part.elts for part in ast.walk(node.value)):
-        return (statement,)
-    return (replace(statement, node=syntax.noted(node, value=spelt(node.targets[0], node.value))),)
+    new = spelt(node.targets[0], node.value)
+    same = syntax.same(new, node.value)
+    return (statement if same else replace(statement, node=syntax.noted(node, value=new)),)
 
 
 def _nothing(fact: Type) -> ast.expr | None:

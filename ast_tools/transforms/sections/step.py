@@ -15,7 +15,7 @@ from ast_tools.transforms import guarding
 from ast_tools.transforms.sections import discovery, independence, marks
 from ast_tools.transforms.sections.independence import SUMMARY, Sharing
 from ast_tools.transforms.sections.marks import Fork, Launch
-from ast_tools.transforms.sections.survey import Survey, evaluating, worth
+from ast_tools.transforms.sections.survey import Survey, container_made_by, evaluating, worth
 from ast_tools.transforms.spelling import spelt
 
 
@@ -58,6 +58,7 @@ class ParallelSections:
         line = sections[0].line
         if len(sections) == 1:
             return _noting(function, line, "passed over", "a section on its own runs in place")
+        function, sections = _with_own_containers(function, sections)
         blocks = [section.body for section in sections]
         actors = [f"the section on line {section.line}" for section in sections]
         live = flow.live_after(function, sections[-1])
@@ -139,7 +140,9 @@ class ParallelSections:
         for group in list(search.groups(function.body)):
             old = [statement for section in group.sections for statement in section]
             function = function.replacing(group.statements, [*group.before, *old])
-            sections = [ir.Section(block, line=block[-1].line) for block in group.sections]
+            sections = [
+                ir.Section(block, line=discovery.line_of(block)) for block in group.sections
+            ]
             actors = [discovery.actor(block) for block in group.sections]
             function = self.forked(function, old, sections, actors, group.guards)
         for statement in list(_unforked(function.body)):
@@ -163,7 +166,7 @@ class ParallelSections:
         raise UnsupportedError(
             summary,
             function.span,
-            "It has no two costly statements in one block.",
+            "It has no two costly statements in one block, outside mapped and vectorised loops.",
             "Mark sections with `with section():` or `fork(...)`, or use tile_map on one loop.",
         )
 
@@ -171,6 +174,24 @@ class ParallelSections:
 def _noting(function: ir.Function, line: int, topic: Topic, text: str) -> ir.Function:
     note = Note("sections", line, topic, text)
     return function if note in function.notes else replace(function, notes=(*function.notes, note))
+
+
+def _with_own_containers(
+    function: ir.Function, sections: Sequence[ir.Section]
+) -> tuple[ir.Function, list[ir.Section]]:
+    """Move each `seen = {}` that only one of the sections fills into that section."""
+    block = ir.route(function.body, sections[0])[-1][1]
+    earlier, kept, moved = block[: block.index(sections[0])], list[ir.Statement](), [*sections]
+    for statement in reversed(earlier):
+        name = container_made_by(statement)
+        users = [at for at, section in enumerate(moved) if name in flow.exposed(section.body)]
+        mentioned = flow.read(kept) | flow.assigned([*kept, *moved]) if users else ()
+        if len(users) == 1 and name not in mentioned and not any(flow.jumps(kept)):
+            user = moved[users[0]]
+            moved[users[0]] = replace(user, body=(statement, *user.body))
+        else:
+            kept.insert(0, statement)
+    return function.replacing([*earlier, *sections], [*kept, *moved]), moved
 
 
 def _adjacent_sections(block: ir.Block) -> Iterator[list[ir.Section]]:

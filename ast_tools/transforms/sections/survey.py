@@ -43,6 +43,16 @@ def evaluating(node: ast.expr, line: int = 0) -> ir.Block:
     return (replace(ir.assign("<result>", node), line=line),)
 
 
+def container_made_by(statement: ir.Statement) -> str | None:
+    """The variable in `seen = {}`. Numba types it by its use, so it belongs with that use."""
+    node = statement.node if isinstance(statement, ir.Simple) else None
+    if not isinstance(node, ast.Assign) or not isinstance(target := node.targets[0], ast.Name):
+        return None
+    is_set = syntax.calls(node.value, set) and syntax.key(node.value).endswith("()")
+    is_empty = is_set or syntax.key(node.value) in ("{}", "[]")
+    return target.id if is_empty and len(node.targets) == 1 else None
+
+
 def assigned(block: ir.Block) -> set[str]:
     """As `flow.assigned`, with the variables that a map combines its partial results into."""
     marks = [s.mapped for s in ir.walk(block) if isinstance(s, ir.Loop) and s.mapped]

@@ -42,7 +42,7 @@ def hook(
 
 def plain(kind: Any) -> Any:
     """The type without literals, which Python cannot pass."""
-    if isinstance(kind, types.BaseTuple) and not isinstance(kind, types.BaseNamedTuple):
+    if isinstance(kind, types.Tuple | types.UniTuple):
         return types.Tuple([plain(member) for member in kind])
     return types.unliteral(kind)
 

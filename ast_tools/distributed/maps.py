@@ -142,7 +142,7 @@ class Map:
         ]
 
     def _current(self, argument: ast.expr) -> ast.expr:
-        """Python would see a list or a set as the caller passed it, without the kernel's changes."""
+        """Python would see a list or a set as it was passed, without the kernel's changes."""
         facts = (self.function.types or {}).get(syntax.key(argument), ())
         is_reflected = any(fact.name.startswith("reflected") for fact in facts)
         return syntax.expression("a.copy()", a=argument) if is_reflected else argument
@@ -158,7 +158,7 @@ class Map:
 
     @cached_property
     def program(self) -> bytes:
-        merge = self.merge and syntax.key(self.merge)
+        merge = syntax.key(self.merge) if self.merge else None
         module = self._module.for_workers(self.part, self.merge)
         return code.dumps(tasks.Program(module, self._types[0], merge, self._types[1]))
 
@@ -183,10 +183,8 @@ class ModuleMaker:
             names.new, ("shifted_part", "index", "first", "count", "values")
         )
         one = ir.code("return f(a + i, *v)", f=part, a=first, i=index, v=values)
-        launch = syntax.call(
-            syntax.runtime("threads.run_serial"),
-            *(shifted, count, syntax.tuple_of(first, values), *([merge] if merge else [])),
-        )
+        run, given = syntax.runtime("threads.run_serial"), syntax.tuple_of(first, values)
+        launch = syntax.call(run, shifted, count, given, *([merge] if merge else []))
         header = ast.parse(f"def entry({first}, {count}, {values}): pass").body[0]
         assert isinstance(header, ast.FunctionDef)
         definition = ir.Definition(shifted, (index, first, values), (one,), function.span.line)

@@ -43,7 +43,7 @@ class Layer:
             return []
         starts = np.maximum(self._corners[..., 0], [side.start for side in box])
         stops = np.minimum(self._corners[..., 1], [side.stop for side in box])
-        return [self.patches[at] for at in np.flatnonzero((starts < stops).all(axis=1))]
+        return [self.patches[at] for at in np.flatnonzero((starts < stops).all(axis=1)).tolist()]
 
 
 def is_zarr(value: object) -> bool:

@@ -59,6 +59,7 @@ class Body(Values):
 
     def block(self, block: ir.Block) -> None:
         for statement in block:
+            self.line = statement.line or self.line
             if isinstance(statement, ir.If):
                 self.branch(statement)
             elif pairs := assignments(statement):

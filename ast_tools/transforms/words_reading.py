@@ -24,7 +24,7 @@ def simplified(body: ir.Block) -> ir.Block:
 def _simplified(statement: ir.Statement) -> ir.Statement:
     leave = (ir.Simple(ast.Break()),)
     if isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Assert):
-        return ir.If(syntax.negation(statement.node.test), leave)
+        return ir.If(syntax.negation(statement.node.test), leave, line=statement.line)
     if not isinstance(statement, ir.If):
         return statement
     body, orelse = (
@@ -42,7 +42,7 @@ def _simplified(statement: ir.Statement) -> ir.Statement:
         own = isinstance(target, ast.Name) and target.id in syntax.variables(first, second)
         if fact and syntax.same(target, other) and not (updates or own):
             value = syntax.noted(ast.IfExp(statement.test, first, second), fact=fact)
-            return ir.assign(target, value)
+            return replace(ir.assign(target, value), line=statement.line)
     return replace(statement, body=body, orelse=orelse)
 
 

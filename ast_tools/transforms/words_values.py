@@ -83,13 +83,15 @@ class Values:
         self.loop, self.stretch, self.names = loop, stretch, names
         self.statements: list[ir.Statement] = []
         self.loaded: dict[str, tuple[ast.expr, ast.expr]] = {}  # each array and index
+        self.line = loop.line  # of the user's statement that is being translated
         self.mask = ALL  # the iterations that evaluate the current expression
         self.speculative = False  # not even all of those may do so
         self._held: dict[ast.AST, ast.expr] = {}
         self._start: ast.expr | None = None
 
     def emit(self, *statements: ir.Statement) -> None:
-        self.statements += ir.rewrite(statements, self._held.get)
+        rewritten = ir.rewrite(statements, self._held.get)
+        self.statements += (replace(statement, line=self.line) for statement in rewritten)
 
     def held(self, word: ast.expr, wanted: str) -> ast.expr:
         """A variable for the word's present value."""

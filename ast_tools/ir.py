@@ -10,6 +10,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 from typing import ClassVar, Protocol
 
 from ast_tools import syntax
@@ -34,6 +36,11 @@ class Statement:
     @property
     def blocks(self) -> list[Block]:
         return [getattr(self, name) for name in self.BLOCKS]
+
+    @cached_property
+    def own_nodes(self) -> tuple[ast.AST, ...]:
+        """Every node of its leaves, and none of the statements inside it."""
+        return tuple(node for leaf in self.leaves for node in ast.walk(leaf))
 
 
 Block = tuple[Statement, ...]
@@ -298,9 +305,7 @@ def loops(block: Iterable[Statement]) -> list[For]:
 
 
 def nodes(block: Iterable[Statement]) -> Iterator[ast.AST]:
-    for statement in walk(block):
-        for leaf in statement.leaves:
-            yield from ast.walk(leaf)
+    return chain.from_iterable(statement.own_nodes for statement in walk(block))
 
 
 def route(block: Block, wanted: Statement) -> list[tuple[Statement | None, Block]]:

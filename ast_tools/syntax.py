@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import ast
 import builtins
-import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from ast_tools.errors import Span
 from ast_tools.facts import BOOL, FLOAT64, INT64, Type
@@ -24,6 +24,8 @@ Piece = ast.expr | str | int  # a string is a local's name
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 FUNCTIONS = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef)
 UNBOUND: Any = object()
+# Every analysis asks about the same statements again.
+_BINDINGS: WeakKeyDictionary[ast.AST, tuple[str, ...]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ class Import:
 
 def noted(node: Node, **annotations: object) -> Node:
     """A copy of `node` with these fields or annotations changed."""
-    twin = copy.copy(node)
-    vars(twin).update(annotations)
+    twin = type(node).__new__(type(node))
+    vars(twin).update(vars(node), **annotations)
     return twin
 
 
@@ -346,6 +348,12 @@ def outer_parts(scope: Any) -> list[ast.expr]:
 
 def binds(node: ast.AST) -> Iterator[str]:
     """The variables that running `node` may assign or delete in its own scope."""
+    if (found := _BINDINGS.get(node)) is None:
+        found = _BINDINGS[node] = tuple(_binds(node))
+    return iter(found)
+
+
+def _binds(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Name):
         if not isinstance(node.ctx, ast.Load):
             yield node.id
@@ -362,7 +370,7 @@ def binds(node: ast.AST) -> Iterator[str]:
             if isinstance(identifier := getattr(node, field, None), str):
                 yield identifier
         for child in ast.iter_child_nodes(node):
-            yield from binds(child)
+            yield from _binds(child)
 
 
 def reads(node: ast.AST) -> Iterator[ast.Name]:

@@ -52,7 +52,9 @@ class Prover:
 
 
 def only_if(conditions: Sequence[Condition], body: ir.Block) -> ir.Block:
-    return (ir.If(every(conditions).node(), body),) if conditions and body else body
+    if not conditions or not body:
+        return body
+    return (ir.If(every(conditions).node(), body, line=body[0].line),)
 
 
 def reordered(

@@ -84,12 +84,38 @@ def _floor_divide(remainder: bool, call: Call) -> Any:
         return None
     emit, builder, (x, y) = call.emit, call.builder, call.operands()
     if not remainder or isinstance(call.arguments[1].type, types.Literal):
-        return _divided(remainder, call, x, y)
+        return _narrowly_divided(remainder, call, x, y)
     # Division has no vector instruction, and `(j + 1) % n` seldom needs one.
     small = builder.and_(builder.icmp_signed(">=", x, zero(x)), builder.icmp_signed("<", x, y))
     if not call.result.signed:
         small = builder.icmp_unsigned("<", x, y)
-    return emit.either(emit.all(small), lambda: x, lambda: _divided(remainder, call, x, y))
+    return emit.either(emit.all(small), lambda: x, lambda: _narrowly_divided(remainder, call, x, y))
+
+
+def _narrowly_divided(remainder: bool, call: Call, x: Any, y: Any) -> Any:
+    """Operands of 31 bits divide exactly as doubles, for which there is an instruction."""
+    emit, builder = call.emit, call.builder
+    if x.type.element.width < 64:
+        return _divided(remainder, call, x, y)
+    spread = builder.or_(x, builder.or_(y, builder.sub(y, emit.constant(y, 1))))
+    small = builder.icmp_unsigned("<", spread, emit.constant(x, 2**31))
+
+    def quickly() -> Any:
+        halves = emit.vector_of(ir.IntType(32))
+        top, bottom = builder.trunc(x, halves), builder.trunc(y, halves)
+        if isinstance(call.arguments[1].type, types.Literal):  # LLVM multiplies instead
+            quotient = builder.udiv(top, bottom)
+        else:
+            doubles = emit.vector_of(ir.DoubleType())
+            # The half keeps the floor right when `fastmath` loosens the division.
+            dividend = builder.sitofp(top, doubles)
+            dividend = builder.fadd(dividend, emit.constant(dividend, 0.5))
+            ratio = builder.fdiv(dividend, builder.sitofp(bottom, doubles))
+            quotient = builder.fptosi(ratio, halves)
+        result = builder.sub(top, builder.mul(quotient, bottom)) if remainder else quotient
+        return builder.zext(result, x.type)
+
+    return emit.either(emit.all(small), quickly, lambda: _divided(remainder, call, x, y))
 
 
 def _divided(remainder: bool, call: Call, x: Any, y: Any) -> Any:

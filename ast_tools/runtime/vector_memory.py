@@ -262,8 +262,8 @@ class _Access:
         block = self._block(first, step, emit.count)
         if mask is None:
             return self.mover.whole(block, step)
-        # Before AVX-512 a masked load is cheap, but a masked store is slow on AMD.
-        if target().has_masks or (self.masks_natively and isinstance(self.mover, Reader)):
+        # A masked load is cheap, but a masked store is slow on AMD.
+        if self.masks_natively and isinstance(self.mover, Reader):
             return self.mover.masked(block, step, mask)
 
         def partial() -> Any:

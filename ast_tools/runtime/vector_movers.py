@@ -11,7 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ast_tools.runtime.vector_builder import I32, VectorBuilder, call_intrinsic, mangled
+from ast_tools.runtime.vector_builder import I32, VectorBuilder, call_intrinsic, mangled, zero
 
 _UNALIGNED = I32(1)
 
@@ -19,6 +19,15 @@ _UNALIGNED = I32(1)
 def _ordered(emit: VectorBuilder, lanes: Any, step: int) -> Any:
     """Turn the order of the lanes into the order in memory, or back."""
     return lanes if step > 0 else emit.shuffle(reversed(range(emit.count)), lanes)
+
+
+def _padded(emit: VectorBuilder, block: Any, *vectors: Any) -> list[Any]:
+    """Extend with zeros to a power of two: LLVM masks any other count one lane at a time."""
+    count = emit.count
+    places = [min(lane, count) for lane in range(1 << (count - 1).bit_length())]
+    wide = [emit.shuffle(places, vector, zero(vector)) for vector in vectors]
+    kind = ir.VectorType(block.type.pointee.element, len(places))
+    return [emit.builder.bitcast(block, kind.as_pointer()), *wide]
 
 
 class Reader:
@@ -38,8 +47,8 @@ class Reader:
         return self.emit.shuffle((first + lane * step for lane in range(count)), items)
 
     def masked(self, block: Any, step: int, mask: Any) -> Any:
-        lanes = self._call("load", block, _ordered(self.emit, mask, step))
-        return _ordered(self.emit, lanes, step)
+        lanes = self._call("load", *_padded(self.emit, block, _ordered(self.emit, mask, step)))
+        return _ordered(self.emit, self.emit.shuffle(range(self.emit.count), lanes), step)
 
     def each(self, addresses: Sequence[Any]) -> Any:
         lanes = self.zeros
@@ -61,9 +70,9 @@ class Reader:
         return self.emit.reload(buffer, self.item)
 
     def _call(self, verb: str, place: Any, mask: Any) -> Any:
-        kind = self.zeros.type
+        kind = ir.VectorType(self.item, mask.type.count)
         name = f"masked.{verb}.{mangled(kind)}.{mangled(place.type)}"
-        return call_intrinsic(self.builder, name, kind, place, _UNALIGNED, mask, self.zeros)
+        return call_intrinsic(self.builder, name, kind, place, _UNALIGNED, mask, kind(None))
 
 
 class Writer:
@@ -77,8 +86,9 @@ class Writer:
         self.builder.store(_ordered(self.emit, self.lanes, step), block, align=1)
 
     def masked(self, block: Any, step: int, mask: Any) -> None:
-        lanes = _ordered(self.emit, self.lanes, step)
-        self._call("store", lanes, block, _ordered(self.emit, mask, step))
+        ordered = (_ordered(self.emit, vector, step) for vector in (self.lanes, mask))
+        block, lanes, mask = _padded(self.emit, block, *ordered)
+        self._call("store", lanes, block, mask)
 
     def each(self, addresses: Sequence[Any]) -> None:
         for lane, address in enumerate(addresses):

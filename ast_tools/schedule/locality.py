@@ -89,7 +89,15 @@ def overlapped(draft: Draft, spot: Spot) -> Draft | None:
     )
     slow = all(access.base.fact and access.base.fact.element.kind == "float" for access in writes)
     small = sum(isinstance(node, ast.expr) for node in ir.nodes(leaf.body)) <= _SMALL_BODY
-    if not (moving and slow and small and spot.is_long(rows) and spot.is_long(leaf)):
+    level = spot.nest.effects.levels[leaf]
+    waits = any(
+        read.base == write.base and (mine.value - theirs.value).value
+        for write in writes
+        for read in spot.accesses
+        for mine, theirs in zip(write.index, read.index, strict=False)
+        if mine.value.depends_on(level.symbol)
+    )
+    if not (waits and moving and slow and small and spot.is_long(rows) and spot.is_long(leaf)):
         return None
     here, there = draft.name(leaf), draft.name(rows)
     jam = UnrollBy(ROWS_IN_FLIGHT, there, jam=True)

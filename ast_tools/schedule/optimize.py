@@ -91,8 +91,9 @@ class _Planner:
             locality.in_lanes,
             locality.overlapped,
         ):
-            if better := strategy(draft, spot):
-                return better
+            draft = strategy(draft, spot) or draft
+            if draft.steps != self.draft.steps:
+                break
         return draft
 
     def summed(self, draft: Draft, spot: Spot) -> Draft | None:

@@ -71,14 +71,14 @@ def blocked(draft: Draft, spot: Spot) -> Draft | None:
     """None if the innermost loop accumulates nothing, or no loop round it is independent."""
     leaf = spot.leaf
     in_order = bool(flow.carried(leaf) or spot.accumulated(leaf))
-    serial = leaf if in_order else next((x for x in spot.outer[-1:] if _folds_over(spot, x)), None)
+    serial = leaf if in_order else next((x for x in spot.outer[::-1] if _folds_over(spot, x)), None)
     if serial is None:
         return None
     free = [x for x in spot.loops if x is not serial and spot.is_long(x) and spot.is_independent(x)]
     if not in_order:
         free = [leaf] if leaf in free else []
     if not free:
-        return _in_registers(draft, spot) if in_order else None
+        return _chains(draft, spot, *spot.outer[:-3:-1]) if in_order and spot.outer else None
     across = min(reversed(free), key=lambda loop: _lane_cost(spot, loop))
     moving = [a for a in spot.accesses if not a.writes and spot.stride(a, across)]
     streamed = [access for access in moving if spot.stride(access, serial)]
@@ -95,8 +95,11 @@ def blocked(draft: Draft, spot: Spot) -> Draft | None:
     if lanes_help and down:
         return _Blocking(draft, spot, Roles(serial, across, down), streamed).with_rows(down)
     if not in_order:
-        return _streaming(draft, spot, Roles(serial, across, None))
+        near = serial is spot.outer[-1]
+        return _streaming(draft, spot, Roles(serial, across, None)) if near else None
     strides = {spot.stride(access, across) for access in streamed}
+    if strides == {Stride.UNIT} and _is_unrolled_anyway(spot, across):
+        return None
     if lanes_help and (not streamed or reusing or strides <= {Stride.UNIT, Stride.WRAPPED}):
         far = any(spot.stride(access, serial) >= Stride.LONG for access in streamed)
         if far and not reusing and spot.outer[-1] is across and spot.is_long(serial):
@@ -105,6 +108,13 @@ def blocked(draft: Draft, spot: Spot) -> Draft | None:
                 return turned
         return _Blocking(draft, spot, Roles(serial, across, None), streamed).in_lanes(bool(reusing))
     return _chains(draft, spot, free[-1])
+
+
+def _is_unrolled_anyway(spot: Spot, across: ir.Loop) -> bool:
+    """The compiler unrolls a tiny window, then vectorises round it in the narrowest types."""
+    inside = spot.loops[spot.loops.index(across) + 1 :]
+    straight = not any(isinstance(s, ir.If | ir.While) for s in ir.walk(inside[:1]))
+    return straight and math.prod(spot.trips(loop) or 99 for loop in inside) <= 9
 
 
 def _folds_over(spot: Spot, loop: ir.Loop) -> bool:
@@ -128,28 +138,30 @@ def _lane_cost(spot: Spot, loop: ir.Loop) -> tuple[int, int, int]:
     return bool(flow.carried(loop)), next(far), next(far)
 
 
+def _is_boxed(access: Access) -> bool:
+    """Does it walk a box of the array, which can be copied?"""
+    symbols = [symbol for place in access.index for symbol in place.value.symbols()]
+    return access.direct and not any(symbol.opaque or symbol.factors for symbol in symbols)
+
+
 def _held(draft: Draft, spot: Spot, serial: ir.Loop, at: str) -> list[ir.Step]:
     arrays = {access.base.name for access in spot.accumulated(serial) if access.direct}
     return [Stage(array, at) for array in sorted(arrays)]
 
 
-def _in_registers(draft: Draft, spot: Spot) -> Draft:
-    if not spot.outer:
-        return draft
-    held = _held(draft, spot, spot.leaf, draft.name(spot.outer[-1]))
-    return draft.first_of(spot.leaf, held)[0]
-
-
-def _chains(draft: Draft, spot: Spot, rows: ir.Loop) -> Draft:
+def _chains(draft: Draft, spot: Spot, *candidates: ir.Loop) -> Draft:
     """Several rows at once, each with a chain of additions of its own."""
     folds = [scalars.folded(spot.function, spot.leaf.body, n) for n in flow.carried(spot.leaf)]
     folds += [access.fold for access in spot.accumulated(spot.leaf)]
     held = _held(draft, spot, spot.leaf, draft.name(spot.outer[-1]))
+    options: list[list[ir.Step]] = []
     # The compiler gives an exact sum lanes by itself.
     waits = not all(fold and fold.is_exact for fold in folds) and has_vector_forms(spot.leaf)
-    worth = waits and spot.has_known_range(spot.leaf) and spot.is_long(spot.leaf)
-    jam: list[ir.Step] = [UnrollBy(2 * CHAINS // min(len(folds), 2), draft.name(rows), jam=True)]
-    return draft.first_of(rows, *([held + jam, jam] if worth else []), held)[0]
+    if waits and spot.has_known_range(spot.leaf) and spot.is_long(spot.leaf):
+        for rows in filter(spot.is_long, candidates):
+            jam = UnrollBy(2 * CHAINS // min(len(folds), 2), draft.name(rows), jam=True)
+            options += [[*held, jam], [jam]]
+    return draft.first_of(spot.leaf, *options, held)[0]
 
 
 def _streaming(draft: Draft, spot: Spot, roles: Roles) -> Draft:
@@ -176,7 +188,9 @@ class _Blocking:
         self.serial, self.across = draft.name(roles.serial), draft.name(roles.across)
         self.item = item_bytes(spot.leaf)
         written = {access.base for access in spot.nest.effects.accesses if access.writes}
-        self.packed = sorted({a.base.name for a in streamed if a.direct and a.base not in written})
+        self.packed = sorted(
+            {a.base.name for a in streamed if _is_boxed(a) and a.base not in written}
+        )
         # What lanes load once for all of the serial loop stays in registers too.
         steady = [
             access

@@ -42,6 +42,7 @@ class Mapping:
         self.plan, self.run, self.summary = plan, run, summary
         self.names = Names.at(self.function, loops[0])
         self.before: list[ir.Statement] = []
+        self.in_blocks = False
         self.wordwise = {x for x in ir.loops(loops[:1]) if words.fits(self.function, x)}
 
     def build(self, sizes: dict[ir.Loop, Size]) -> ir.Function:
@@ -115,6 +116,7 @@ class Mapping:
 
     def split(self, loop: ir.Loop, size: Size, depth: int, count: int) -> tuple[ir.Loop, ir.Loop]:
         if isinstance(size, Blocks):
+            self.in_blocks = True
             return self.blocks(loop, size.count, depth)
         length = syntax.literal(size) if size else self.default_size(depth, count)
         length = self.held(f"{loop.name}_size", length)
@@ -170,8 +172,10 @@ class Mapping:
 
     def mapped(self, outers: list[ir.Loop], inners: list[ir.Loop]) -> ir.Loop:
         part, parts, tiles = (self.names.new(name) for name in ("part", "parts", "tiles"))
+        # A boundary lies along one axis, so with one, whole rows of tiles are dealt out.
+        dealt = outers[:1] if self.plan.has_windows else outers
         count = copies.trip_count(outers[0])
-        for outer in outers[1:]:
+        for outer in dealt[1:]:
             count = syntax.times(count, copies.trip_count(outer))
         self.before.append(ir.assign(tiles, count))
         partials = Partials(self.function, self.names, self.loops, part, parts, tiles)
@@ -186,10 +190,15 @@ class Mapping:
         iterations = 1
         for outer in outers:
             iterations *= abs(outer.stride or TILE_WORK)
-        light = is_known and each.value is not None and iterations * each.value < TILE_WORK // 8
+        light = (
+            is_known
+            and not self.in_blocks
+            and each.value is not None
+            and iterations * each.value < TILE_WORK // 8
+        )
         mark = ir.Mapped(
             self.run,
-            len(outers),
+            len(dealt),
             part,
             parts,
             tiles,

@@ -11,6 +11,7 @@ from ast_tools.analysis.accesses import Access
 from ast_tools.analysis.affine import FALSE, TRUE, Condition
 from ast_tools.analysis.dependences import Nest
 from ast_tools.analysis.views import Base
+from ast_tools.analysis.walker import effects_of
 from ast_tools.errors import UnsupportedError
 from ast_tools.transforms import guarding, prepare
 from ast_tools.transforms.buffers import Buffer
@@ -38,7 +39,7 @@ class Stage:
 
     def apply(self, function: ir.Function) -> ir.Function:
         named = find(function, self.at, self)
-        using = [loop for loop in named if self.array in flow.read(loop.body)]
+        using = [loop for loop in named if self.is_used_in(function, loop)]
         if not using:
             raise UnsupportedError(
                 f"{self} found no use of `{self.array}` in loop `{self.at}`",
@@ -51,6 +52,12 @@ class Stage:
             marked = replace(loop, staged=tuple(dict.fromkeys((*loop.staged, self.array))))
             function = function.replacing([loop], [marked])
         return function
+
+    def is_used_in(self, function: ir.Function, loop: ir.For) -> bool:
+        """Asking for its shape is no use of its elements."""
+        accesses = effects_of(function, loop.body).accesses
+        assigned = self.array in flow.assigned(loop.body)
+        return assigned or any(access.base.name == self.array for access in accesses)
 
 
 def _summary(array: str, loop: ir.For) -> str:

@@ -191,6 +191,9 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
         else []
     )
     new = ir.in_place_of(loop, [*carried.opening, *loops, *carried.closing, *tail, *loop.orelse])
+    if short := _too_short(function, nest, loop, count, carried):
+        scalar = ir.without_comments(guarding.untransformed((loop,)))
+        new = ir.in_place_of(loop, [ir.If(short, scalar, (replace(new[0], comments=()), *new[1:]))])
     function = function.replacing([loop], new)
     function = (
         function if mark.copying else function.noting(loop, "vector", f"runs in {count} lanes")
@@ -198,6 +201,20 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     for name in carried.regrouped:
         function = function.noting(loop, "floats", f"`{name}` is regrouped into {count} lanes")
     return function
+
+
+def _too_short(
+    function: ir.Function, nest: Nest, loop: ir.Loop, count: int, carried: Accumulators
+) -> ast.expr | None:
+    """When a loop that holds others is better off scalar, as the three channels of a pixel are."""
+    assert loop.vectorized is not None
+    jammed = any(isinstance(s, ir.For) and s.unrolled for s in function.ancestors(loop))
+    if jammed or carried.regrouped or loop.vectorized.origin or not ir.loops(loop.body):
+        return None
+    length = evaluate(loop.stop) - evaluate(loop.start)
+    few = less(length, count // 4)
+    unknown = loop.stride == 1 and length.value is None and count >= 8 and nest.possible(few)
+    return few.node() if unknown and not loop.aliases else None
 
 
 def _with_signs(nest: Nest, loop: ir.Loop) -> ir.Block:

@@ -16,7 +16,7 @@ from ast_tools.backend import internals
 from ast_tools.errors import GuardWarning
 from ast_tools.kernel import Kernel, as_kernel
 from ast_tools.report import timing
-from ast_tools.report.answers import differences
+from ast_tools.report.answers import Difference, differences
 from ast_tools.report.comparison import INTERPRETER, REFERENCE, Comparison, Row
 from ast_tools.report.copies import Copies
 from ast_tools.runtime import pool, threads
@@ -106,7 +106,9 @@ class _Trial:
         self.changed: set[int] = set()  # the blocks of memory that any contender writes
         self.notes: list[str] = []
         self.signature = inspect.signature(kernel.py_func, follow_wrapped=False)
-        self.signature.bind(*args, **kwargs)
+        self.chosen = kernel._specialise(args, kwargs)  # A refusal comes before anything runs.
+        if self.refers_to(threads.run_must, threads.fork_must):
+            self.notes.append('Under run="must", njit and CPython keep the threads too.')
         reference = kernel._reference()
         self.passed: dict[str, Function] = {REFERENCE: reference}
         self.want = self.run(reference)
@@ -133,7 +135,7 @@ class _Trial:
         arguments = self.signature.bind(*copies.args, **copies.kwargs).arguments
         return _Outcome(result, dict(arguments), seconds)
 
-    def differences(self, got: _Outcome, typed: bool) -> list[Any]:
+    def differences(self, got: _Outcome, typed: bool) -> list[Difference]:
         pairs = [(name, value, self.want.arguments[name]) for name, value in got.arguments.items()]
         if typed or self.want.result is not None:  # NumPy's functions return their `out`.
             pairs.insert(0, ("result", got.result, self.want.result))
@@ -150,7 +152,7 @@ class _Trial:
             return Row(name, "identical")
         if far := [difference for difference in found if difference.error is None]:
             return Row(name, "different", far[0].text)
-        detail = f"floats are within {max(d.error for d in found):.1e} of njit's, relatively"
+        detail = f"floats are within {max(d.error or 0 for d in found):.1e} of njit's, relatively"
         if not isinstance(function, Kernel) or not is_rewrite or function._program.is_interpreted:
             return Row(name, "close", detail)
         if self.may_regroup(function):
@@ -199,9 +201,12 @@ class _Trial:
             return Row(INTERPRETER, "skipped", _raised(error))
 
     def uses_pool(self) -> bool:
-        values = self.kernel._specialise(self.args, self.kwargs).rewritten.bindings.values()
-        launches = (threads.run_may, threads.fork_may)
-        return any(isinstance(v, Kernel) or any(v is f for f in launches) for v in values)
+        kernels = (isinstance(value, Kernel) for value in self.chosen.rewritten.bindings.values())
+        return any(kernels) or self.refers_to(threads.run_may, threads.fork_may)
+
+    def refers_to(self, *functions: Function) -> bool:
+        values = self.chosen.rewritten.bindings.values()
+        return any(value is function for value in values for function in functions)
 
 
 def _raised(error: Exception) -> str:

@@ -157,6 +157,7 @@ def test_tiles_that_wait_for_each_other_do_not_hang():
 
     found = compare(swap, np.arange(2), np.zeros(2, np.int64), Barrier(2))
     assert answers(found) == {"CPython": "identical", "njit": "reference", "swap": "identical"}
+    assert "keep the threads" in found.notes[0]
 
 
 def test_mistakes():

@@ -24,7 +24,8 @@ class Decorator(Protocol):
 
 def _adding(kind: str, *fields: object, function: Any = None) -> Any:
     def decorate(function: Callable[P, R], /) -> Kernel[P, R]:
-        return as_kernel(function)._with_step(Request(kind, fields))
+        kernel: Kernel[P, R] = as_kernel(function)
+        return kernel._with_step(Request(kind, fields))
 
     return decorate if function is None else decorate(function)
 
@@ -100,7 +101,7 @@ def unroll_by(
 ) -> Decorator: ...
 @overload
 def unroll_by(iterable: Iterable[T], /, factor: int) -> Iterable[T]: ...
-def unroll_by(
+def unroll_by(  # type: ignore[misc]  # the macro's second positional argument arrives as `loop`
     first: Any,
     /,
     loop: Any = None,
@@ -142,9 +143,9 @@ def tile_map(
 ) -> Any:
     """Split a loop into tiles, run them on threads, and combine what they write.
 
-    `split` is a size, `Blocks(count)`, or either for each named loop: `{"i": 64, "j": 128}`. With no
-    loop named, each nest's outermost separable loop is taken. `run` is "may" (on Numba's threads),
-    "serial", or "must" (a thread for each of the `Blocks`, so that they can wait for each other).
+    `split` is a size, `Blocks(count)`, or either for each named loop: `{"i": 64, "j": 128}`. With
+    no loop named, each nest's outermost separable loop is taken. `run` is "may" (on Numba's
+    threads), "serial", or "must" (a thread for each of the `Blocks`, which may then wait).
     `combine` states a variable's combinator where it cannot be inferred, and `independent` names
     arrays of which iterations touch different elements.
     """
@@ -224,7 +225,7 @@ def vectorize(loop: str, lanes: int | None = None, *, reassociate: bool = False)
 
 
 def stage(array: str, at: str) -> Decorator:
-    """Keep what one iteration of loop `at` touches of `array` in a packed buffer or in registers."""
+    """Keep what an iteration of loop `at` touches of `array` in a packed buffer or registers."""
     return _adding("Stage", _name(array, "the array's name"), _name(at))
 
 
@@ -263,8 +264,8 @@ def jit(
 ) -> Any:
     """Set compile options, anywhere in a stack; `None` inherits. Alone, expand macros and compile.
 
-    `fastmath`, `boundscheck` and `error_model` are Numba's. `cache` is the disk cache, on by default.
-    `backend="python"` runs the rewritten source in CPython, for `pdb`.
+    `fastmath`, `boundscheck` and `error_model` are Numba's. `cache` is the disk cache, on by
+    default. `backend="python"` runs the rewritten source in CPython, for `pdb`.
     """
     from ast_tools.backend.settings import Settings
 
@@ -278,6 +279,7 @@ def jit(
     Settings(**options)  # A bad option is reported here, before there is a function.
 
     def decorate(function: Callable[P, R], /) -> Kernel[P, R]:
-        return as_kernel(function)._with_options(**options)
+        kernel: Kernel[P, R] = as_kernel(function)
+        return kernel._with_options(**options)
 
     return decorate if function is None else decorate(function)

@@ -68,4 +68,4 @@ class Effects:
 
     @property
     def count(self) -> int:
-        return sum(map(len, (self.accesses, self.obstacles, self.waits, self.signals)))
+        return len(self.accesses) + len(self.obstacles) + len(self.waits) + len(self.signals)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 from ast_tools import ir, limits, macros, syntax
@@ -84,13 +85,14 @@ class Caller(Evaluator):
         starred = any(isinstance(argument, ast.Starred) for argument in node.args)
         written = [place for place in values if place in effect.writes or starred and effect.writes]
         appends = method in ("append", "extend")
+        fills = (method == "fill" or effect.overwrites) and not starred
         for place, value in values.items():
             if isinstance(value, Callee) and not library.of_function(value.function):
                 self.obstruct(node, "It passes a function on.")
-            if effect.reads and not (place == 0 and (appends or method == "fill")):
+            if effect.reads and not (place in written and (appends or fills)):
                 self.touch(value, nodes[place])
         for place in written:
-            whole = values[place] if method == "fill" else inside(values[place])
+            whole = values[place] if fills else inside(values[place])
             self.touch(whole, nodes[place], writes=True, appends=appends)
         if method and written:
             stored = [value for place, value in values.items() if place and _holds(nodes[place])]
@@ -133,7 +135,24 @@ class Caller(Evaluator):
             name: _default(defaults[name].default) if at is None else values[at]
             for name, at in places.items()
         }
-        return self.follow(helper, node, arguments)
+        first = len(self.effects.accesses)
+        result = self.follow(helper, node, arguments)
+        self.credit_update(first, nodes, values)
+        return result
+
+    def credit_update(
+        self, first: int, nodes: dict[Place, ast.expr], values: dict[Place, Value]
+    ) -> None:
+        """In `a[k] = op(a[k], b)`, what `op` reads of its running value belongs to the update."""
+        update, accesses = self.update, self.effects.accesses
+        own = [place for place in nodes if update and nodes[place] in update.own]
+        if update is None or update.fold.function is None or len(own) != 1:
+            return
+        others = {v.base for place in values if place != own[0] for v in views_in(values[place])}
+        bases = {view.base for view in views_in(values[own[0]])} - others
+        for at, access in enumerate(accesses[first:], first):
+            if access.base in bases and not access.writes:
+                accesses[at] = replace(access, fold=update.fold, node=nodes[own[0]])
 
     def follow(self, helper: ir.Function, node: ast.Call, arguments: Arguments) -> Value:
         if helper in self.stack:

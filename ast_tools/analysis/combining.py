@@ -165,7 +165,7 @@ class _Planner:
         if base.node and named and all(access.appends for access in accesses):
             self.agree(base.name, None, Concatenate, Reduce)
             return Shared("append", base.node, accesses=tuple(accesses))
-        disjoint = base.node and Shared("disjoint", base.node, accesses=tuple(accesses))
+        disjoint = Shared("disjoint", base.node, accesses=tuple(accesses)) if base.node else None
         verdict = self.nest.check_pairs(
             self.upset, self.nest.pairs(base, base), self.is_promised(base, accesses)
         )
@@ -210,7 +210,7 @@ class _Planner:
         assert base.fact is not None
         folds = {access.fold for access in accesses}
         fold = folds.pop() if len(folds) == 1 else None
-        if fold is None or fold.fact != base.fact.element:
+        if fold is None or fold.rounds or fold.fact != base.fact.element:
             return None
         if base.fact.packed and len(fold.sign) > 1:  # a store would cut the neutral value short
             return None
@@ -222,7 +222,8 @@ class _Planner:
 
     def window(self, base: Base, accesses: list[Access], fold: Fold) -> Window | None:
         unsuitable = isinstance(self.stated.get(base.name), Reduce) or fold.resets or fold.rank
-        if unsuitable or len(self.levels) > 1 or base.fact and base.fact.packed:
+        each_tile_apart = len(self.levels) > 1 and self.wishes.run == "must"
+        if unsuitable or each_tile_apart or base.fact and base.fact.packed:
             return None
         found = window(self.nest, accesses, self.levels[0])
         # A slice is diverted whole, and so its far end is updated out of turn.

@@ -110,7 +110,10 @@ class Nest:
         for level in first.shared_levels(second):
             if self.possible(longer := both & ~level.within(3)):
                 both = longer
-        return self.possible(both & ~bad)
+        try:
+            return not solver.implies(both & self.given(both & bad), bad)
+        except solver.TooHard:
+            return True  # A guard that always fails is slow, but right.
 
     def check(self, upset: Upset, bases: Iterable[Base] | None = None) -> Verdict:
         """Look for a dependence that `upset` describes, within each of these arrays."""

@@ -21,6 +21,7 @@ class Effect:
     reads: bool = True  # the contents of its arguments
     writes: tuple[int | str, ...] = ()
     fresh: bool = False  # its result shares no memory with an argument
+    overwrites: bool = False  # it fills what it writes, without reading that
     state: Literal["", "random", "output"] = ""
 
 
@@ -86,7 +87,9 @@ def of_function(function: Any) -> Effect | None:
     if getattr(builtins, name, None) is function:
         return _BUILTINS.get(name)
     if isinstance(function, np.ufunc):
-        return Effect(writes=(*range(function.nin, function.nargs), "out"), fresh=True)
+        return Effect(
+            writes=(*range(function.nin, function.nargs), "out"), fresh=True, overwrites=True
+        )
     owner = type(getattr(function, "__self__", None)).__module__
     home = getattr(function, "__module__", None) or ""
     if any(module.startswith(("numpy.random", "random", "_random")) for module in (home, owner)):

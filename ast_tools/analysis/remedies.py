@@ -66,7 +66,7 @@ def for_memory(base: Base, accesses: Sequence[Access]) -> str:
     elif len(writes) == len(accesses):
         advice.append(f"If the last to write should win, store as `{name}[...] =` in the loop.")
     elif len(folds) == 1 and (fold := folds.pop()) and fold.sign == "own":
-        if fold.function is None and base.fact.element.is_integer and _adds_floats(writes):
+        if fold.rounds:
             advice.append("Each store rounds to an integer: to add up floats, use a float array.")
         else:
             stated = f'combine={{"{name}": Reduce(op, neutral)}}'
@@ -76,8 +76,3 @@ def for_memory(base: Base, accesses: Sequence[Access]) -> str:
             f"{'Else write' if advice else 'Write'} into a second array, or {_KEEP_ORDER}"
         )
     return " ".join(advice)
-
-
-def _adds_floats(writes: Sequence[Access]) -> bool:
-    values = (getattr(leaf, "value", leaf) for a in writes for leaf in a.statement.leaves)
-    return any((fact := syntax.type_of(v)) and fact.element.kind == "float" for v in values)

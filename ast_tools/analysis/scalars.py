@@ -45,7 +45,7 @@ def mentions(block: ir.Block, name: str) -> list[ast.Name]:
 def updates_of(block: ir.Block, name: str) -> Iterator[tuple[ir.Statement, Update]]:
     for statement in block:
         update = updates.match(statement)
-        if update and isinstance(update.target, ast.Name) and update.target.id == name:
+        if update and syntax.key(update.target) == name and name in flow.assigned([statement]):
             yield statement, update
         else:
             for inner in statement.blocks:

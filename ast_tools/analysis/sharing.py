@@ -53,6 +53,11 @@ class Plan:
         return any(item.is_ordered for item in self.shared)
 
     @property
+    def has_windows(self) -> bool:
+        """Then each part must be whole rows of tiles, so that its seam is one straight edge."""
+        return any(item.kind == "window" for item in self.shared)
+
+    @property
     def regrouped(self) -> set[str]:
         return {s.name for s in self.shared if s.kind == "fold" and s.fold and s.fold.regroups}
 

@@ -63,8 +63,11 @@ def possible(condition: Condition) -> bool:
     return not _Space([condition]).set(condition).is_empty()
 
 
+@_limited
 def implies(known: Condition, wanted: Condition) -> bool:
-    return not possible(known & ~wanted)
+    # isl's parser would multiply out the negation of a union.
+    space = _Space([known, wanted])
+    return bool(space.set(known).is_subset(space.set(wanted)))
 
 
 def example(condition: Condition) -> dict[Symbol, int] | None:
@@ -101,7 +104,8 @@ def projected(
     """
     keep = keep or (lambda symbol: not symbol.varies and symbol.node is not None)
     space = _Space([condition, given])
-    hidden = [symbol for symbol in space.symbols if not keep(symbol)]
+    own = _Space([condition]).symbols
+    hidden = [symbol for symbol in space.symbols if not keep(symbol) or symbol not in own]
     shown = set(condition.symbols())
     known = space.set(given, [s for s in space.symbols if s not in shown or s in hidden]).params()
     found = space.set(condition, hidden).params().align_params(known.get_space())
@@ -175,6 +179,7 @@ class _Space:
 def _facts(symbols: Iterable[Symbol]) -> Condition:
     """What is true of sizes and of products, though no condition says so."""
     facts, present, divided = [], list(symbols), set()
+    divides = any(symbol.division for symbol in present)
     for symbol in present:
         value = Affine.of(symbol)
         if symbol.natural:
@@ -187,6 +192,8 @@ def _facts(symbols: Iterable[Symbol]) -> Condition:
             continue
         negative = some(less(factor, 0) for factor in symbol.factors)
         facts.append(negative | ~negative & at_most(0, value))
+        if divides and not symbol.varies:  # A loop to `n * m` may then divide by `m`.
+            facts.append(equal(value, 0) | every(~equal(factor, 0) for factor in symbol.factors))
         if symbol.varies and len(symbol.factors) == 2 and primed(symbol) in present:
             count, size = sorted(symbol.factors, key=lambda factor: not factor.varies)
             if not size.varies:

@@ -44,6 +44,7 @@ class Fold:
     function: object = None  # the function that an "own" update calls, if it is only a call
     flipped: bool = False  # that function takes the running value second
     rank: int = 0  # of the arrays that an "own" update takes whole
+    rounds: bool = False  # each update stores a float in an integer, so it is no reduction
 
     @property
     def is_exact(self) -> bool:
@@ -110,6 +111,7 @@ def match(statement: ir.Statement) -> Update | None:
     if isinstance(statement, ir.If):
         return _conditional(statement)
     node = statement.node if isinstance(statement, ir.Simple) else None
+    target: ast.expr
     if isinstance(node, ast.AugAssign):
         target, result = node.target, type_of(node)
         if not isinstance(target, ast.Name) or result is None or result.kind == "array":
@@ -117,6 +119,13 @@ def match(statement: ir.Statement) -> Update | None:
         value: ast.expr = syntax.noted(ast.BinOp(target, node.op, node.value), fact=result)
     elif isinstance(node, ast.Assign) and len(node.targets) == 1:
         target, value = node.targets[0], node.value
+    elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+        ufunc = syntax.bound_to(call.func)
+        if not (isinstance(ufunc, np.ufunc) and ufunc.nin == 2 and len(call.args) == 3):
+            return None
+        *operands, target = call.args  # as in `np.maximum(high, row, high)`
+        facts = [type_of(operand) for operand in operands]
+        value = syntax.noted(call, args=operands, fact=facts[0] if _are_alike(facts) else None)
     else:
         return None
     if not isinstance(target, ast.Name | ast.Subscript):
@@ -133,7 +142,9 @@ def match(statement: ir.Statement) -> Update | None:
     if isinstance(target, ast.Name) and fact.is_number and stored != fact:
         fold = None
     if fold is None:
-        fold = Fold("own", fact.element if fact.kind == "array" else fact, rank=fact.ndim)
+        rounds = fact.element.is_integer and bool(stored and stored.element.kind == "float")
+        held = fact.element if fact.kind == "array" else fact
+        fold = Fold("own", held, rank=fact.ndim, rounds=rounds and isinstance(value, ast.BinOp))
         if isinstance(value, ast.Call) and len(value.args) == 2 and own[0] in value.args:
             if len(own) == 1 and (callee := syntax.bound_to(value.func)) is not syntax.UNBOUND:
                 fold = replace(fold, function=callee, flipped=own[0] is value.args[1])
@@ -149,6 +160,10 @@ def _occurrences(node: ast.AST, target: ast.expr) -> Iterator[ast.AST]:
     else:
         for child in ast.iter_child_nodes(node):
             yield from _occurrences(child, target)
+
+
+def _are_alike(facts: list[Type | None]) -> bool:
+    return len({fact and fact.element for fact in facts}) == 1
 
 
 def _is_full(part: ast.expr) -> bool:

@@ -12,12 +12,13 @@ from weakref import WeakKeyDictionary
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, integers, updates
 from ast_tools.analysis.accesses import Effects
-from ast_tools.analysis.affine import Affine, at_most
+from ast_tools.analysis.affine import Affine, applied, at_most
 from ast_tools.analysis.calls import Caller
 from ast_tools.analysis.integers import Level, Test
 from ast_tools.analysis.raising import may_raise
 from ast_tools.analysis.values import Items, Value, Views, either, inside, views_in
 from ast_tools.analysis.views import Base, View
+from ast_tools.facts import INT64
 from ast_tools.frontend.lower import is_range, range_bounds
 
 _MUTABLE: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
@@ -103,15 +104,34 @@ class Walker(Caller):
             item = inside(items)
         index = loop.index if isinstance(loop, ir.Loop) and not self.stack else None
         level = self.effects.levels[loop] = Level(loop, integers.variable(index), *bounds)
+        rising = self.rising(loop, level)
         with self.repeating(loop, level):
+            for name, (first, rise) in rising.items():
+                self.variables[name] = first + (level.index - level.start) * rise
             if isinstance(loop, ir.While):
                 self.reached &= integers.tested(loop.test, self.operand).true
             else:
                 assert isinstance(loop, ir.Loop | ir.Each)
                 self.assign(loop.target, level.index if isinstance(loop, ir.Loop) else item)
             self.block(loop.body)
+        for name, (first, rise) in rising.items():
+            self.variables[name] = (
+                first + applied("max", [level.stop - level.start, Affine()]) * rise
+            )
         with self.uncertainly():
             self.branch(Test(), ir.If(syntax.literal(True), loop.orelse))
+
+    def rising(self, loop: ir.For | ir.While, level: Level) -> dict[str, tuple[Affine, int]]:
+        """The variables that each iteration raises by a constant: their first values, and that."""
+        if not isinstance(loop, ir.Loop) or level.step.value != 1 or not level.is_exact:
+            return {}
+        # Only one that these statements set has a formula which is free of the variable itself.
+        known = {name: self.variables.get(name) for name in flow.carried(loop)}
+        return {
+            name: (first, rise)
+            for name, first in known.items()
+            if isinstance(first, Affine) and (rise := _rise(loop, name))
+        }
 
     @contextmanager
     def repeating(self, loop: ir.For | ir.While, level: Level) -> Iterator[None]:
@@ -272,6 +292,27 @@ class Walker(Caller):
             return inside(*results)
         # These may speak of loops that have ended.
         return Views(tuple(View.of(v.base).blurred for r in results for v in views_in(r)))
+
+
+def _rise(loop: ir.Loop, name: str) -> int | None:
+    """By how much every iteration raises the variable, if by a constant."""
+    total = 0
+    for statement in loop.body:
+        if name not in flow.assigned([statement]):
+            continue
+        node, rise = statement.leaves[0] if statement.leaves else None, None
+        if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add):
+            if syntax.type_of(node) == syntax.type_of(node.target) == INT64:
+                rise = syntax.integer_of(node.value)
+        elif isinstance(statement, ir.Loop) and statement.stride == 1 and not statement.orelse:
+            changed = flow.assigned([loop])
+            start, stop = (integers.evaluate(end, changed) for end in statement.bounds[:2])
+            if (each := _rise(statement, name)) and (trips := (stop - start).value) is not None:
+                rise = each * max(trips, 0)
+        if rise is None:
+            return None
+        total += rise
+    return None if name == loop.variable or any(flow.jumps(loop.body)) else total
 
 
 def _pooled(value: Value, new: list[Base], pool: Base) -> Value:

@@ -21,6 +21,7 @@ from ast_tools.analysis.affine import (
 )
 from ast_tools.analysis.dependences import Nest
 from ast_tools.analysis.integers import Level
+from ast_tools.analysis.raising import may_raise
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def _along(nest: Nest, accesses: Sequence[Access], level: Level, axis: int) -> W
         assert isinstance(access.node, ast.Subscript)
         parts, place = syntax.indices(access.node)[: axis + 1], access.index[axis]
         plain = all(isinstance(part, ast.Slice) or integers.is_integer(part) for part in parts)
-        if not plain or len(parts) <= axis:
+        if not plain or len(parts) <= axis or may_raise(parts[axis], nest.function.options):
             return None
         sliced |= isinstance(parts[axis], ast.Slice)
         low, high = (

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -53,8 +53,9 @@ class _Counter:
         return syntax.name(variable, type_of(node))
 
     def over(self, variable: str, bounds: tuple[ast.expr, ...], body: ir.Block) -> ir.Loop:
-        fields = {k: v for k, v in vars(self.each).items() if k not in self.each.LEAVES}
-        return ir.Loop(ir.index_target(variable), *bounds, **{**fields, "body": body})  # type: ignore[arg-type]
+        kept = {field.name: getattr(self.each, field.name) for field in fields(ir.For)}
+        start, stop, step = bounds
+        return ir.Loop(ir.index_target(variable), start, stop, step, **{**kept, "body": body})
 
     def loop(self) -> ir.Loop | None:
         target, iterable = self.each.target, self.each.iterable
@@ -176,11 +177,10 @@ class _Counter:
         if isinstance(node, ast.Tuple):
             return [size for item in node.elts for size in self.sizes(item)]
         fact, value = type_of(node), self.held(node, "shape")
+        found: list[ast.expr] = [value]
         if fact and fact.kind == "tuple":
             parts = [syntax.element(value, axis) for axis in range(len(fact.items))]
             found = [syntax.noted(p, fact=item) for p, item in zip(parts, fact.items, strict=True)]
-        else:
-            found = [value]
         return [size if type_of(size) == INT64 else syntax.cast(size, INT64) for size in found]
 
 

@@ -41,6 +41,16 @@ def typed(function: ir.Function, infer: Infer, type_of: Callable[[object], Type]
     return replace(function, body=_pruned(body, dead), types=types)
 
 
+def _forwards(node: ast.expr) -> ast.expr:
+    """Numba has no `reversed`. The items have the same types without it, and it is counted away."""
+    if not isinstance(node, ast.Call) or not syntax.calls(node, reversed, enumerate, zip):
+        return node
+    if syntax.calls(node, reversed):
+        return _forwards(node.args[0])
+    parts = [_forwards(argument) for argument in node.args]
+    return node if parts == node.args else syntax.noted(node, args=parts)
+
+
 def _is_unprobed(node: ast.AST) -> bool:
     """A probe of a tuple would keep an empty list in it from learning its type."""
     if isinstance(node, ast.Tuple):
@@ -109,7 +119,7 @@ class _Speller:
             bounds = map(self.value, statement.written_bounds)
             iterable: ast.expr = syntax.call(syntax.expression("range"), *bounds)
         else:
-            iterable = self.value(statement.iterable)
+            iterable = self.value(_forwards(statement.iterable))
         return [ast.For(statement.target, iterable, self.stores(statement.target) + body, orelse)]
 
     def simple(self, node: ast.stmt) -> list[ast.stmt]:

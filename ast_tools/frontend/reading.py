@@ -9,6 +9,7 @@ from dataclasses import replace
 from types import FunctionType
 
 from ast_tools import ir, macros, syntax
+from ast_tools.analysis import updates
 from ast_tools.errors import SourceError, Span
 from ast_tools.facts import Options, Oracle, Type
 from ast_tools.frontend import lower, probes
@@ -40,10 +41,11 @@ class Reader:
         self.known: dict[tuple[object, tuple[Type, ...]], ir.Function | None] = {}
 
     def typed(self, captured: Captured, arguments: Sequence[Type]) -> ir.Function:
-        """The function with types, its macros expanded, and its loops over ranges if they can be."""
+        """The function with types, its macros expanded, and its loops over ranges if possible."""
         plain = self.plain(captured, arguments, keep=True)
         given = dict(zip(plain.parameters, arguments, strict=False))
-        return counted(replace(expand.expanded(plain, given), helpers=self))
+        function = counted(replace(expand.expanded(plain, given), helpers=self))
+        return replace(function, body=ir.transform(function.body, _separate_updates))
 
     def plain(
         self, captured: Captured, arguments: Sequence[Type], keep: bool = False
@@ -92,3 +94,22 @@ class Reader:
             except SourceError:
                 self.known[function, types] = None
         return self.known[function, types]
+
+
+def _separate_updates(statement: ir.Statement) -> ir.Block:
+    """`a, b = a + x, b * y` is two reductions."""
+    pairs = updates.assignments((statement,)) or []
+    names = [target.id for target, _ in pairs if isinstance(target, ast.Name)]
+    if len(pairs) < 2 or len(set(names)) < len(pairs):
+        return (statement,)
+    for name, (_, value) in zip(names, pairs, strict=True):
+        hidden = any(
+            isinstance(part, ast.Starred | ast.NamedExpr)
+            or isinstance(part, ast.Call)
+            and syntax.is_local(part.func)
+            for part in ast.walk(value)
+        )
+        if hidden or syntax.variables(value) & {*names} != {name}:
+            return (statement,)
+    *first, last = ir.in_place_of(statement, [ir.assign(*pair) for pair in pairs])
+    return (*first, replace(last, trailing=statement.trailing))

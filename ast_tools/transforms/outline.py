@@ -50,7 +50,7 @@ def outlined(function: ir.Function, loop: ir.Loop) -> ir.Function:
     setup = [statement for partial in mark.partials for statement in partial.setup]
     body = (*setup, _over_tiles(loop, mark, names.new("tile")), *give)
     function, part, free = defined(function, "part", [mark.part], body, loop.line)
-    arguments = [
+    arguments: list[syntax.Piece] = [
         part,
         mark.parts,
         syntax.tuple_of(*free),

@@ -1,7 +1,7 @@
 """The `Overlap` combinator: a part writes in place, except where earlier parts reach too.
 
 Only a part's first iterations can touch that seam. They run in a loop of their own, which sends
-such updates to the part's row of an array of edges. The rows are folded in after the join, in order.
+such updates to the part's row of an array of edges. After the join, rows are folded in, in order.
 """
 
 from __future__ import annotations
@@ -137,6 +137,9 @@ class _Seam:
             return None
 
         near = expression("at < width", at=offset, width=self.width)
+        if self.partials.function.options.boundscheck and not isinstance(place, ast.Slice):
+            text = "near and at < a.shape[n]"  # Else the plain update raises.
+            near = expression(text, near=near, at=place, a=self.item.node, n=self.axis)
         return ir.If(near, ir.rewrite((statement,), change), (statement,), line=statement.line)
 
     def folded_in(self) -> ir.Statement:

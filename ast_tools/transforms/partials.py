@@ -129,7 +129,7 @@ class Partials:
         own, other = pair = self.pair(item.name)
         running: ast.expr = syntax.name(own)
         if fact.kind == "array":  # The first part starts from the array itself, whatever its shape.
-            merge = ir.assign(own, fold.combined(running, syntax.name(other)))
+            merge: ir.Statement = ir.assign(own, fold.combined(running, syntax.name(other)))
             fresh = ir.If(syntax.name(self.part), started(item))
             return ir.Partial((fresh,), (pair,), (merge,), (ir.assign(own, other),))
         setup = ir.assign(own, neutral(item, fact))

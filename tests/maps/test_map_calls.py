@@ -239,13 +239,16 @@ def test_bounds_are_checked_on_request():
         for i in range(len(x)):
             counts[x[i]] += 1
             out[i] += 1
-            out[i + 1] += 1
+            if i < 39:
+                out[i + 3] += 1
 
     x = np.arange(41) % 5
     spread(x, zeros(5), zeros(42))
-    for counts, out in ((zeros(4), zeros(42)), (zeros(5), zeros(41)), (zeros(5), zeros(40))):
+    for counts, out in ((zeros(4), zeros(42)), (zeros(5), zeros(41))):
         with pytest.raises(IndexError):
             spread(x, counts, out)
+    with pytest.raises(IndexError):  # in the boundary of the last part
+        spread(np.arange(43) % 5, zeros(5), zeros(42))
 
 
 @runs(lambda n: (floats(n), np.zeros(n, np.float32)))

@@ -226,6 +226,25 @@ def test_a_window_that_wraps(x, out, shift):
         out[i + shift + 1] += x[i]
 
 
+@runs(lambda n: (ints(n, 7) // 60, ints(n + 2, 9), ints(n + 2, 9)), says="`sums`: Overlap")
+@tile_map({"i": 4, "j": 3})
+def test_a_window_over_a_split_nest(x, sums, high):
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            sums[i : i + 3, j : j + 3] += x[i, j]
+            high[i + 2, j] = max(high[i + 2, j], x[i, j])
+            high[i, j + 2] = max(high[i, j + 2], -x[i, j])
+
+
+@runs(lambda n: (ints(n, 7) // 60, ints(n + 2, 9)), says="Overlap by latest")
+@tile_map({"i": 4, "j": Blocks(3)}, combine={"out": Overlap(latest, 0)})
+def test_an_ordered_window_over_a_split_nest(x, out):
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            for p, q in np.ndindex(3, 3):
+                out[i + p, j + q] = latest(out[i + p, j + q], x[i, j] * (i + j))
+
+
 SPREADS = [jit(backend="python")(tile_map(split)(spread)) for split in (1, 3, Blocks(4))]
 
 
@@ -249,7 +268,7 @@ def test_a_window_keeps_only_boundaries():
 
 
 @refused(lambda n: (bins(n), floats(n), zeros(5)), "use a float array")
-@tile_map
+@tile_map(combine={"out": Reduce(lambda a, b: a + b, 0)})
 def test_floats_into_integers(labels, x, out):
     for i in range(len(x)):
         out[labels[i]] += x[i]

@@ -293,3 +293,58 @@ def test_an_iterator_that_iterations_share(x, out):
         for _, v in stream:
             out[i] = v
             break
+
+
+@runs(lambda n: (ints(n), zeros(n)))
+@tile_map(4)
+def test_reversed(x, out):
+    found = [0]
+    for i in reversed(range(len(x))):
+        out[i] = x[i]
+    for i, v in enumerate(reversed(x)):
+        found.append(v + i)
+    return found
+
+
+@runs(lambda n: (ints(n), [1, 2, 3] * n + [4]))
+@tile_map(4)
+def test_lists_reversals_and_colours(x, items):
+    n = len(x)
+    for i in range(n // 2):
+        x[i], x[-1 - i] = x[n - 1 - i], x[i] + 1
+    for i in range(1, n - 1, 2):
+        x[i] = x[i - 1] + x[i + 1]
+    for i, v in enumerate(items):
+        items[i] = v + i
+    for i in range(n // 3):
+        k = 3 * i
+        for _ in range(3):
+            x[k] = 2 * x[k] + i
+            k += 1
+
+
+@runs(lambda n: (floats(64),), sizes=(1,))
+@tile_map({"start": 2})
+def test_butterflies(a):
+    half = 1
+    while half < len(a):
+        size = 2 * half
+        for start in range(0, len(a), size):
+            for k in range(start, start + half):
+                a[k], a[k + half] = a[k] + a[k + half], a[k] - a[k + half]
+        half = size
+
+
+@runs(lambda n: (ints(n, 6), None), lambda n: (ints(n, 6), zeros(n, 6)))
+@tile_map(4)
+def test_state_that_belongs_to_one_iteration(a, out):
+    if out is None:
+        out = np.empty_like(a)
+    for i in range(len(a)):
+        old, new, stack = np.zeros(6, np.int64), np.zeros(6, np.int64), [0]
+        for _ in range(3):
+            new[1:] = old[:-1] + a[i, 1:]
+            old, new = new, old
+            stack.append(old[-1])
+        out[i] = old + stack.pop()
+    return out

@@ -16,7 +16,10 @@ def typed_list(*items):
 @runs(lambda n: (ints(n), typed_list(7)), native=True)
 @tile_map(16)
 def test_appends_keep_their_order(x, given):
-    found, empty, pairs, fresh = [-1], [], [], List()
+    found = [-1]
+    empty = []
+    pairs = []
+    fresh = List()
     for i in range(len(x)):
         if x[i] % 3 == 0:
             found.append(i)
@@ -248,3 +251,27 @@ def test_break(x, out):
         if x[i] == 0:
             break
         out[i] = x[i]
+
+
+@runs(lambda n: (ints(n, 7), zeros(n), zeros(7), zeros(7)), says=("`window`: Over", "`work`: Over"))
+@tile_map(4)
+def test_scratch_filled_by_a_counter_or_a_ufunc(a, out, work, high):
+    window = np.zeros(9, np.int64)
+    for i in range(len(a)):
+        k = 0
+        for p in range(3):
+            for q in range(3):
+                window[k] = a[i, p + q]
+                k += 1
+        np.multiply(a[i], 2, work)
+        np.maximum(high, work, high)
+        window.sort()
+        out[i] = window[4] + work.sum()
+
+
+@refused(lambda n: (ints(n, 7), zeros(n), zeros(7)), "work[")
+@tile_map
+def test_a_ufunc_that_reads_its_output(a, out, work):
+    for i in range(len(a)):
+        np.add(work, a[i], work)
+        out[i] = work[0]

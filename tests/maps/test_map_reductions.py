@@ -51,7 +51,7 @@ def test_float_sums_have_the_same_bits_on_any_threads(x, y):
         total += x[i]
         narrow += y[i]
         widened += y[i]
-    return total, narrow, widened
+    return total, np.array([narrow]), widened
 
 
 @runs(lambda n: (floats(n) + 1j * floats(n, seed=1),), close=True)
@@ -354,3 +354,21 @@ def test_a_resetting_max_in_a_conditional_expression(x):
     for i in range(len(x)):
         best = max(x[i], best) if i % 7 == 0 else best
     return best
+
+
+@runs(lambda n: (ints(n),))
+@tile_map(4)
+def test_two_reductions_in_one_assignment(x):
+    total, high = 0, 1
+    for v in x:
+        total, high = total + v, max(high, v)
+    return total, high
+
+
+@refused(lambda n: (n,), "leaves in `a`")
+@tile_map
+def test_fibonacci(n):
+    a, b = 0, 1
+    for _ in range(n):
+        a, b = b, a + b
+    return a

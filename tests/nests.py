@@ -18,7 +18,7 @@ SEEDS = {"s": "0.0", "c": "0", "best": "-3.0", "where": "-1", "last": "0.5"}
 
 
 class Dice:
-    """Choices that shrink towards the first option, and towards False."""
+    """Random choices. `below(n)` gives one of `range(n)`."""
 
     def __init__(self, below):
         self.below = below
@@ -99,7 +99,6 @@ class Writer:
                 (f"max({outer} - 2, 0)", f"min({outer} + 2, n)"), (f"{outer} // 2", stop),
             )  # fmt: skip
             if self.chance(self.wild):
-                self.touches.append(f"touch('at', {outer})")
                 return f"range(min(at[{outer}], {stop}))", f"range({stop})"
         step = self.pick(2, -1, -1, 3, -2, "r + 1") if self.chance(15 + self.wild) else 1
         if step in (-1, -2):
@@ -109,12 +108,16 @@ class Writer:
             text = f"range({', '.join(parts[parts[0] == '0' and step == 1 :])})"
         return text, text
 
-    def loop(self, level, scope, depth, bounds):
-        index = "ijk"[len(scope.indices)]
+    def header(self, level, index, bounds):
+        """`bounds` holds the range, and one for the shadow that covers it and reads no array."""
         for outer in re.findall(r"at\[(\w)\]", bounds[0]):
             self.touches.append(f"touch('at', {outer})")
         self.emit(level, f"for {index} in {bounds[1]}:", both=True)
         self.lines[-1] = "    " * level + f"for {index} in {bounds[0]}:"
+
+    def loop(self, level, scope, depth, bounds):
+        index = "ijk"[len(scope.indices)]
+        self.header(level, index, bounds)
         self.body(level + 1, Scope((*scope.indices, index), scope.numbers, scope.rows), depth - 1)
         if self.chance(self.wild // 3):
             self.emit(level, "else:")
@@ -135,9 +138,7 @@ class Writer:
             self.emit(
                 level, f"{total} = {self.pick('0.0', '0') if self.chance(60) else self.term(scope)}"
             )
-            bounds = self.bounds(scope)
-            self.emit(level, f"for {index} in {bounds[1]}:", both=True)
-            self.lines[-1] = "    " * level + f"for {index} in {bounds[0]}:"
+            self.header(level, index, self.bounds(scope))
             inner = Scope((*scope.indices, index), scope.numbers, scope.rows)
             self.emit(level + 1, f"{total} {self.pick('+=', '-=')} {self.term(inner)}")
             self.emit(level, f"{self.target(scope)} = {total}")

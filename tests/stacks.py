@@ -14,6 +14,7 @@ from support import assert_identical
 
 import ast_tools
 from ast_tools import GuardWarning, TransformError, ir
+from ast_tools.analysis.solver import TooHard
 from ast_tools.backend.oracle import NumbaOracle
 from ast_tools.facts import Options
 from ast_tools.frontend.capture import capture
@@ -106,8 +107,8 @@ def grow(stack, dice, plain, nest, tally):
         try:
             stepped = decorated(plain, [text])._steps[0].step().apply(function)
             finished(stepped)
-        except TransformError as refusal:
-            assert refusal.span and refusal.remedy, refusal
+        except (TransformError, TooHard) as refusal:  # A kernel words TooHard as a refusal.
+            assert isinstance(refusal, TooHard) or refusal.span and refusal.remedy, refusal
             assert kind != "optimize" or len(stack) > 1, "optimize never refuses"
             stack.pop()
             tally["refused"] += 1

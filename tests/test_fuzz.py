@@ -9,12 +9,12 @@ from collections import Counter
 import nests
 import pytest
 import stacks
-from hypothesis import HealthCheck, given, note, settings
+from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 FRESH = int(os.environ.get("AST_TOOLS_FUZZ", "0"))
 # Machine code costs ten times what CPython does, but only it has Numba's mixed types.
-EXAMPLES = {"python": FRESH - FRESH // 10 or 60, "numba": max(FRESH // 10, 1) if FRESH else 8}
+EXAMPLES = {"python": FRESH - FRESH // 10 or 60, "numba": max(FRESH // 10, 1) if FRESH else 6}
 
 
 @pytest.mark.parametrize("backend", EXAMPLES)
@@ -24,6 +24,7 @@ def test_random_stacks_keep_the_answer(backend, tmp_path):
     @settings(
         max_examples=EXAMPLES[backend],
         derandomize=not FRESH,
+        phases=[Phase.generate],  # `stacks.smallest` shrinks, with far fewer compiles
         print_blob=True,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),

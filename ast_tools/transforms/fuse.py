@@ -145,13 +145,15 @@ class Fuse:
             own = bounds.only_if(prover.unproved(domain, inside), own)
             body += own if loop is first else ir.in_place_of(loop, own)
         aliases = tuple(name for loop in loops for name in loop.labels + loop.aliases)
-        marks = {
-            mark: next(
-                (value for loop in loops if (value := getattr(loop, mark))), getattr(first, mark)
-            )
-            for mark in ("unrolled", "vectorized", "staged")
-        }
-        return replace(whole, body=body, aliases=aliases, known=(), **marks)
+        return replace(
+            whole,
+            body=body,
+            aliases=aliases,
+            known=(),
+            unrolled=next((loop.unrolled for loop in loops if loop.unrolled), None),
+            vectorized=next((loop.vectorized for loop in loops if loop.vectorized), None),
+            staged=tuple(dict.fromkeys(array for loop in loops for array in loop.staged)),
+        )
 
 
 def _stretch(function: ir.Function, loops: Sequence[ir.Statement]) -> ir.Block:

@@ -242,6 +242,9 @@ def _undisturbed(
         later = second.order > first.order
         return every(level.same() for level in first.shared_levels(second)) if later else FALSE
 
+    reads = any(access.statement is statement for access in nest.effects.accesses)
+    if reads and (nest.effects.waits or nest.effects.signals or nest.effects.obstacles):
+        return None  # Another thread, or code that cannot be read, may write it.
     return nest.alias_guards(upset) if nest.check(upset) == Verdict() else None
 
 

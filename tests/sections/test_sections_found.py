@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 from support import assert_golden, check, floats, ints, refusal
 
-from ast_tools import DependenceError, UnsupportedError, jit, parallel_sections, tile_map, unroll_by
+from ast_tools import (
+    DependenceError,
+    UnsupportedError,
+    jit,
+    optimize,
+    parallel_sections,
+    tile_map,
+    unroll_by,
+)
 
 LARGE = 200_001
 
@@ -57,7 +65,7 @@ def test_a_dependent_loop_joins_first():
     assert forks(powers) == (1, 2)
 
 
-@pytest.mark.parametrize("other", [tile_map, tile_map(64), unroll_by(4)])
+@pytest.mark.parametrize("other", [tile_map, tile_map(64), unroll_by(4), optimize])
 def test_loops_that_other_steps_rewrote(other):
     for kernel in (
         other(parallel_sections(sum_and_double)),

@@ -11,6 +11,7 @@ from ast_tools import (
     GuardError,
     Signal,
     UnsupportedError,
+    compare,
     fork,
     jit,
     parallel_sections,
@@ -53,6 +54,10 @@ def test_ring_buffer(form):
     source, out = floats(3001), np.zeros(3001)
     form(stream)(source, out)
     assert_identical(out, 2 * source)
+
+
+def test_compare_gives_every_form_its_threads():
+    assert compare(stream, floats(200), np.zeros(200)).agrees is True
 
 
 def test_ring_buffer_source():

@@ -15,6 +15,8 @@ from ast_tools.analysis.views import Stretch
 from ast_tools.analysis.walker import Walker
 from ast_tools.transforms import guarding
 
+_PER_ELEMENT = 8  # operations, for anything done to a whole array: between a copy and a sort
+
 
 def plain(function: ir.Function, block: ir.Block) -> ir.Block:
     """A copy of the block with the same effects, all of which the analysis can see."""
@@ -146,7 +148,8 @@ class _Tally(Walker):
             if axes:
                 self.repeats = True
                 is_array = view.base.fact and view.base.fact.kind == "array"
-                self.count(*map(view.base.extent, axes) if is_array else [integers.unknown()])
+                sizes = map(view.base.extent, axes) if is_array else [integers.unknown()]
+                self.count(Affine.of(_PER_ELEMENT), *sizes)
         super().touch(value, node, writes, appends)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ast_tools.ops.axes import Axis, Padding, PerAxis, padded, per_axis
+from ast_tools.ops.calls import Call, Op
 from ast_tools.ops.layouts import SPATIAL, Labels, Layout, dense, frozen
-from ast_tools.ops.plans import Call, Op, Plan, Problem
+from ast_tools.ops.plans import Plan, Problem
 
 _INT32 = np.dtype(np.int32)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ import numpy as np
 
 SPATIAL = "012"
 Labels = str | Sequence[str]
+_CACHE_LINE = 64
+_WORTH_ALIGNING = 1 << 16  # bytes
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,15 @@ def dense(array: np.ndarray) -> np.ndarray:
     array = array.view() if flags.c_contiguous and flags.aligned else array.copy()
     array.setflags(write=False)
     return array
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that starts on a cache line, as a vector stored across two is slow."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
 def frozen(option: Any, name: str) -> Any:

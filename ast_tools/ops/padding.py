@@ -15,14 +15,17 @@ import numpy as np
 
 from ast_tools.decorators import tile_map, vectorize
 from ast_tools.ops.axes import Axis
-from ast_tools.ops.layouts import dense
+from ast_tools.ops.layouts import aligned, dense
 from ast_tools.ops.nests import Slide
 
 Box = tuple[range, ...]  # of the output: the batch, then each spatial axis
 
 
+_BLOCK = 16  # rows that are filled and then copied into, while they are still in the cache
+
+
 @vectorize("j", 16)
-@tile_map({"plane": 1, "depth": 1, "row": 64})
+@tile_map({"plane": 1, "depth": 1, "block": 4})
 def _copy_rows(
     x: np.ndarray,
     depths: np.ndarray,
@@ -35,25 +38,31 @@ def _copy_rows(
     """`depths` and `rows` say where each row comes from, or -1. A pixel has `width` elements."""
     for plane in range(copy.shape[0]):
         for depth in range(copy.shape[1]):
-            for row in range(copy.shape[2]):
-                from_depth, from_row = depths[depth], rows[row]
+            for block in range(0, copy.shape[2], _BLOCK):
+                stop, layer = min(block + _BLOCK, copy.shape[2]), depths[depth]
                 for phase in range(copy.shape[3]):
-                    count = runs[phase, 0] if from_depth >= 0 and from_row >= 0 else 0
-                    first, step = runs[phase, 1], runs[phase, 2]
-                    source, source_step = runs[phase, 3], runs[phase, 4]
-                    for j in range(copy.shape[4]):
-                        copy[plane, depth, row, phase, j] = fill
-                    if step == width and source_step == width:
-                        for j in range(count * width):
-                            value = x[plane, from_depth, from_row, source + j]
-                            copy[plane, depth, row, phase, first + j] = value
-                    else:
-                        for part in range(width):
-                            for i in range(count):
-                                value = x[
-                                    plane, from_depth, from_row, source + i * source_step + part
+                    # `max` and `uint64` spare each access the test for a negative index.
+                    count = runs[phase, 0] if layer >= 0 else 0
+                    to, to_step = max(runs[phase, 1], 0), runs[phase, 2]
+                    of, of_step = max(runs[phase, 3], 0), runs[phase, 4]
+                    for row in range(block, stop):
+                        for j in range(copy.shape[4]):
+                            copy[plane, depth, row, phase, j] = fill
+                    for row in range(block, stop):
+                        line = rows[row]
+                        if line >= 0 and to_step == width and of_step == width:
+                            for j in range(count * width):
+                                copy[plane, depth, row, phase, to + j] = x[
+                                    plane, layer, line, of + j
                                 ]
-                                copy[plane, depth, row, phase, first + i * step + part] = value
+                        elif line >= 0:
+                            for part in range(width):
+                                for i in range(count):
+                                    at = np.uint64(to + i * to_step + part)
+                                    value = x[
+                                        plane, layer, line, np.uint64(of + i * of_step + part)
+                                    ]
+                                    copy[plane, depth, row, phase, at] = value
 
 
 @dataclass(frozen=True)
@@ -119,7 +128,7 @@ class Copier:
     def __call__(self, x: np.ndarray, fill: np.generic) -> np.ndarray:
         # As raw bits, so that one compiled copy serves every dtype of a size.
         bits = np.dtype(f"u{x.itemsize}")
-        copy = np.empty(self.rows_shape, bits)
+        copy = aligned(self.rows_shape, bits)
         source = x.reshape(self.input_shape).view(bits)
         depths, rows, runs = self.tables
         _copy_rows(source, depths, rows, runs, self.width, fill.view(bits), copy)

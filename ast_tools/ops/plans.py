@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, ParamSpec
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ast_tools.ops import schedules
 from ast_tools.ops.axes import Axis
-from ast_tools.ops.layouts import SPATIAL, View, dense
+from ast_tools.ops.layouts import SPATIAL, View, aligned, dense
 from ast_tools.ops.padding import Box, Copier, Stretch, pieces
-
-P = ParamSpec("P")
 
 _LEAST_BUDGET = 1 << 14  # bytes; smaller pieces would cost more in bookkeeping than they save
 
@@ -92,7 +89,7 @@ class Plan:
         return View.between(labels, "".join(parts), sizes), shape
 
     def _budget(self) -> int:
-        """Twice the arrays, less the output, a reordered input and filter, and some for sundries."""
+        """Twice the arrays, less the output, a reordered input and filter, and some slack."""
         elements = math.prod(self.input_shape) + math.prod(self.filter_shape)
         output = math.prod(self.output_shape) * self.problem.output_dtype.itemsize
         return max((elements * self.problem.input_dtype.itemsize + output) * 7 // 8, _LEAST_BUDGET)
@@ -118,7 +115,7 @@ class Plan:
         return _Piece(batch, copier, place, _resized(self.output_shape, self.nest.output, box))
 
     def run(self, x: np.ndarray, fill: np.generic, operands: Sequence[Any]) -> np.ndarray:
-        result = np.empty(self.problem.output_shape, self.problem.output_dtype)
+        result = aligned(self.problem.output_shape, self.problem.output_dtype)
         if not result.size:
             return result
         x, out = dense(self.input(x)).reshape(self.input_shape), self.output(result)
@@ -134,7 +131,7 @@ class Plan:
         if out.flags.c_contiguous:
             self.kernel(x, *operands, out.reshape(shape))
         else:
-            held = np.empty(shape, out.dtype)
+            held = aligned(shape, out.dtype)
             self.kernel(x, *operands, held)
             out[...] = held.reshape(out.shape)
 
@@ -165,46 +162,3 @@ class Plan:
         else:
             lines.append("padding layer: no copy")
         return "\n".join([*lines, "plain nest:", textwrap.indent(nest.text(), "    ")])
-
-
-class Call(NamedTuple):
-    """A plan with its data. The nest takes `operands` between its input and its output."""
-
-    plan: Plan
-    x: np.ndarray
-    fill: np.generic
-    operands: tuple[Any, ...]
-    finish: Callable[[np.ndarray], None] | None = None
-
-
-class Op(Generic[P]):
-    """A function of arrays that can also show the code that it runs."""
-
-    __name__: str
-
-    def __init__(self, prepare: Callable[P, Call]) -> None:
-        functools.update_wrapper(self, prepare)
-        self._prepare = prepare
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> np.ndarray:
-        plan, x, fill, operands, finish = self._prepare(*args, **kwargs)
-        result = plan.run(x, fill, operands)
-        if finish and result.size:
-            finish(result)
-        return result
-
-    def source(self, *args: P.args, **kwargs: P.kwargs) -> str:
-        """The module of the scheduled nest that these arguments run."""
-        call = self._prepare(*args, **kwargs)
-        return call.plan.kernel.source(*call.plan.specimens(call.operands))
-
-    def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
-        """The layouts, the padding and the plain nest for these arguments, then its schedule."""
-        call = self._prepare(*args, **kwargs)
-        return f"{call.plan}\n{call.plan.kernel.explain(*call.plan.specimens(call.operands))}"
-
-    def __repr__(self) -> str:
-        return f"<ast_tools.ops.{self.__name__}>"
-
-    def __reduce__(self) -> str:
-        return self.__name__

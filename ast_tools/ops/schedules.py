@@ -46,7 +46,9 @@ def chosen(
     channels_last &= (groups if depthwise else outputs) >= _CHANNELS_WORTH_LANES
     c, k = ("", "") if not is_conv or depthwise and (tuned or channels_last) else ("c", "k")
     if channels_last:
-        labels = f"n{spatial}g{c}", f"g{spatial}ck" if k else f"{spatial}g", f"n{spatial}g{k}"
+        # The nest sums in the filter's order, and a short innermost loop is mostly overhead.
+        summed = f"{spatial[:-1]}c{spatial[-1]}" if inputs < axes[-1].window else f"{spatial}c"
+        labels = f"n{spatial}g{c}", f"g{summed}k" if k else f"{spatial}g", f"n{spatial}g{k}"
     else:
         labels = f"ng{c}{spatial}", f"g{k}{c}{spatial}", f"ng{k}{spatial}"
     trips = {label: axis.window for label, axis in zip(spatial, axes, strict=True)}
@@ -69,6 +71,9 @@ def chosen(
     copies = host().vector_registers // 4
     if tuned and channels_last:
         return Schedule(nest, 2, spatial[-1], copies if k else 4)
+    if tuned and outputs >= 4 and len(axes) == 1:
+        # A lone axis is long, so it fills more lanes, and each visit uses more of a cache line.
+        return Schedule(nest, copies // 2, "k", 4)
     if tuned and outputs >= 4:
         return Schedule(nest, 2, "k", copies if outputs >= copies else 4)
     if tuned and len(axes) > 1:
@@ -95,7 +100,7 @@ def scheduled(schedule: Schedule) -> Kernel[..., Any]:
     lanes = schedule.vectors * host().vector_bytes // max(np.dtype(nest.accumulator).itemsize, 4)
     tiles = dict.fromkeys(outer, 1) | {last: 4 * lanes}
     if schedule.jammed:
-        tiles[schedule.jammed] = 8 * schedule.copies if nest.filter.count("k") else 64
+        tiles[schedule.jammed] = 64
     kernel = jit(fastmath={"contract"})(nest.function())
     kernel = tile_map({loop_of(label): size for label, size in tiles.items()})(kernel)
     kernel = vectorize(f"{loop_of(last)}_inner", lanes)(kernel)

@@ -31,8 +31,8 @@ def test_each_row_of_the_table_names_a_test():
 
 def test_onnx_global_pool():
     x = whole((2, 3, 4, 8))
-    same(ops.pool(x, x.shape[2:], "max"), x.max((2, 3), keepdims=True))
-    same(ops.pool(x, x.shape[2:], "avg"), x.mean((2, 3), keepdims=True))
+    same(ops.pool(x, x.shape[2:], "max", strides=1), x.max((2, 3), keepdims=True))
+    same(ops.pool(x, x.shape[2:], "avg", strides=1), x.mean((2, 3), keepdims=True))
 
 
 def test_torch_conv():

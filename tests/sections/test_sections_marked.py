@@ -481,7 +481,7 @@ def tries(a):
         (one_total, DependenceError, "reads `total`"),
         (one_result, DependenceError, "assigns `best`, which the section on line"),
         (one_element, DependenceError, "writes a[3], which the section on line"),
-        (one_element_by_helpers, DependenceError, "reads a[2], which `fill(a[2:], 0)` writes"),
+        (one_element_by_helpers, DependenceError, "may read a[2], which `fill(a[2:], 0)` writes"),
         (through_a_view, DependenceError, "reads a[1]"),
         (returns, UnsupportedError, "This `return` leaves a section"),
         (breaks, UnsupportedError, "This `break` leaves a section"),

@@ -10,9 +10,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import chain
 from typing import ClassVar, Protocol
+from weakref import WeakKeyDictionary
 
 from ast_tools import syntax
 from ast_tools.errors import Span
@@ -37,13 +37,10 @@ class Statement:
     def blocks(self) -> list[Block]:
         return [getattr(self, name) for name in self.BLOCKS]
 
-    @cached_property
-    def own_nodes(self) -> tuple[ast.AST, ...]:
-        """Every node of its leaves, and none of the statements inside it."""
-        return tuple(node for leaf in self.leaves for node in ast.walk(leaf))
-
 
 Block = tuple[Statement, ...]
+# Every analysis walks the same statements again.
+_NODES: WeakKeyDictionary[Statement, list[ast.AST]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -305,7 +302,13 @@ def loops(block: Iterable[Statement]) -> list[For]:
 
 
 def nodes(block: Iterable[Statement]) -> Iterator[ast.AST]:
-    return chain.from_iterable(statement.own_nodes for statement in walk(block))
+    return chain.from_iterable(map(_own_nodes, walk(block)))
+
+
+def _own_nodes(statement: Statement) -> list[ast.AST]:
+    if (found := _NODES.get(statement)) is None:
+        found = _NODES[statement] = [node for leaf in statement.leaves for node in ast.walk(leaf)]
+    return found
 
 
 def route(block: Block, wanted: Statement) -> list[tuple[Statement | None, Block]]:

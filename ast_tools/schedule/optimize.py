@@ -39,9 +39,7 @@ class Optimize:
                 plan = _Planner(function, root, reassociate).plan()
             declined += plan.declined
             if plan.steps:
-                total = total.attempt(root, *plan.steps, whole=False)[0]
-        if total.steps:
-            total, _ = Draft(function, (), total.declined).attempt(root, *total.steps)
+                total, _ = total.attempt(root, *plan.steps)
         result = total.function
         for loop, why in (*declined, *total.declined):
             result = result.noting(loop, "passed over", why)

@@ -48,6 +48,8 @@ def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ..
             if done and _kinds(trial, draft) <= {*kinds}:
                 return trial
             draft = draft if done else trial
+    if isinstance(loop, ir.Loop) and (loop.vectorized or loop.staged or loop.unrolled):
+        return draft
     for child in _children(loop.body):
         draft = _descend(draft, child, reassociate, kinds)
     return draft

@@ -77,7 +77,7 @@ class Accumulators:
         if name != self.loop.variable and name not in flow.always_assigned(self.loop.body):
             raise UnsupportedError(
                 self.summary,
-                syntax.span_of(scalars.mentions(self.loop.body, name)[0]),
+                syntax.span_of(scalars.mentions(self.loop.body, name)[0]) or self.loop.span,
                 f"`{name}` is read after the loop, and only some iterations assign it.",
                 "Use tile_map, or give it a new value after the loop.",
             )

@@ -44,7 +44,7 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
     for name in sorted(flow.assigned([loop]) & live - carried - flow.always_assigned(loop.body)):
         raise UnsupportedError(
             summary,
-            syntax.span_of(scalars.mentions((loop,), name)[0]),
+            syntax.span_of(scalars.mentions((loop,), name)[0]) or loop.span,
             f"`{name}` is read after the loop, and each copy would have its own.",
             "Give it a new value after the loop, or leave out jam=True.",
         )

@@ -243,4 +243,5 @@ def _batch(function: ir.Function, loop: ir.Loop) -> int:
 def _described(loop: ir.Loop, size: Size) -> str:
     if isinstance(size, Blocks):
         return f"{size.count} blocks of `{loop.name}`"
-    return f"tiles of {size} iterations of `{loop.name}`" if size else f"tiles of `{loop.name}`"
+    length = f"{size} iteration{'s' * (size > 1)} of " if size else ""
+    return f"tiles of {length}`{loop.name}`"

@@ -81,9 +81,10 @@ class Registers:
             flag = self.names.new(f"{variable.id}_set")
             self.loads.append(ir.assign(flag, syntax.literal(False)))
             for access in writes:
-                self.flags.setdefault(access.statement, []).append(
-                    ir.assign(flag, syntax.literal(True))
-                )
+                # An `or`, which lanes and tiles can combine.
+                raised = syntax.statement("flag |= True", flag=syntax.name(flag, syntax.BOOL))
+                raised = syntax.noted(raised, fact=syntax.BOOL, value=syntax.literal(True))
+                self.flags.setdefault(access.statement, []).append(ir.Simple(raised))
             self.stores.append(ir.If(syntax.name(flag, syntax.BOOL), (store,)))
         elif written != FALSE:
             self.stores.append(store if written == TRUE else ir.If(written.node(), (store,)))

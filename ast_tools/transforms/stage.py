@@ -140,7 +140,7 @@ def _usable(nest: Nest, array: str, loop: ir.Loop, summary: str) -> tuple[Base, 
         if not access.direct or not known or nest.function.options.boundscheck:
             raise UnsupportedError(
                 summary,
-                syntax.span_of(access.node),
+                syntax.span_of(access.node) or loop.span,
                 "Which element this touches, or whether it exists, is not known beforehand.",
                 f"Index each axis of `{array}` with a sum of loop indices, without boundscheck.",
             )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ast_tools import ir
 from ast_tools.analysis import combining, flow
 from ast_tools.analysis.dependences import Nest
+from ast_tools.analysis.walker import effects_of
 from ast_tools.combinators import Combinator
 from ast_tools.errors import TransformError, UnsupportedError
 from ast_tools.transforms import bands, prepare
@@ -60,6 +61,10 @@ class TileMap:
         for loop in ir.loops(function.body):
             if loop in done:
                 continue
+            if _repeats_sweeps(function, loop):
+                text = "stays serial, since each of its iterations sweeps the same elements"
+                function = function.noting(loop, "passed over", text)
+                continue
             try:
                 function = self.map(function, [loop])
                 done.update(ir.loops([loop]))
@@ -68,11 +73,13 @@ class TileMap:
                 function = function.noting(loop, "passed over", f"stays serial. {refusal.cause}")
         if done:
             return function
-        raise (refusals or [UnsupportedError(
+        if refusals:
+            raise refusals[0]
+        raise UnsupportedError(
             f"tile_map found no `for` loop in `{function.node.name}`",
             function.span,
             remedy="Decorate the function that holds the loop, and write it as `for`, not `while`.",
-        )])[0]  # fmt: skip
+        )
 
     def size_of(self, loop: ir.For) -> Size | bool:
         """False for a loop that is not split."""
@@ -113,3 +120,16 @@ class TileMap:
             except TransformError:
                 continue
         return function
+
+
+def _repeats_sweeps(function: ir.Function, loop: ir.For) -> bool:
+    """Is it a time loop? One that only adds to arrays could pass for a reduction."""
+    if not isinstance(loop, ir.Loop) or loop.variable in flow.read(loop.body):
+        return False
+    accesses = effects_of(function, [loop]).accesses
+    writes = [access for access in accesses if access.writes and not access.base.depth]
+    swept = (
+        any(place.value.slope(level.symbol) for place in write.index for level in write.levels)
+        for write in writes
+    )
+    return bool(writes) and all(swept) and bool(ir.loops(loop.body))

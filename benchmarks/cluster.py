@@ -147,5 +147,5 @@ def rows() -> Iterator[Row]:
             yield larger_than_memory_row(client)
     with local_cluster(**shape, memory_limit=0) as cluster, distributed.Client(cluster):
         yield histogram_row(2**25, 0.9)
-        yield histogram_row(30_000_000, 0.9)  # Chunks that are no whole number of tiles.
+        yield histogram_row(30_000_000, None)  # Tiles straddle these chunks, so tasks copy.
         yield stencil_row()

@@ -10,9 +10,11 @@ from typing import Any
 
 import dask
 import distributed
+from dask.task_spec import Task, TaskRef
 
 from ast_tools.distributed.blocks import Inputs
 
+Key = tuple[Any, ...]
 _LOOPBACK = "127.0.0.1"
 
 
@@ -24,16 +26,16 @@ class Graph:
         self._token = uuid.uuid4().hex
 
     def add(
-        self, name: str, work: Callable[[Inputs], Any], needs: Iterable[Hashable] = ()
+        self, name: str | Key, work: Callable[[Inputs], Any], needs: Iterable[Any] = ()
     ) -> Hashable:
-        """Add a task that is given the results of those it `needs`, by their keys."""
-        key = (f"{name}-{self._token}", len(self.tasks))
+        """Add a task that is given the results of those it `needs`. A name gets a new key."""
+        key = (f"{name}-{self._token}", len(self.tasks)) if isinstance(name, str) else name
         keys = list(dict.fromkeys(needs))
-        self.tasks[key] = (partial(_with_inputs, work, keys), keys)
+        self.tasks[key] = Task(key, partial(_with_inputs, work, keys), *map(TaskRef, keys))
         return key
 
 
-def _with_inputs(work: Callable[[Inputs], Any], keys: list[Hashable], values: list[Any]) -> Any:
+def _with_inputs(work: Callable[[Inputs], Any], keys: list[Hashable], *values: Any) -> Any:
     return work(dict(zip(keys, values, strict=True)))
 
 

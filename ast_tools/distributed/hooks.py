@@ -32,7 +32,9 @@ def hook(
         result = returns(typing_context, given, extra)
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return _call(context, builder, action, given, arguments[0], result)
+            # Inference may try several types. The last that `returns` hears of are the true ones.
+            final = returns(typing_context, given, extra)
+            return _call(context, builder, action, given, arguments[0], final)
 
         return result(given, extra), emit
 

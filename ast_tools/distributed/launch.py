@@ -12,7 +12,7 @@ from ast_tools.distributed.blocks import Patch
 from ast_tools.distributed.call import Call, exactly
 from ast_tools.distributed.cluster import Graph
 from ast_tools.distributed.footprints import Known
-from ast_tools.distributed.maps import MERGED, Map
+from ast_tools.distributed.maps import IN_PLACE, MERGED, Map
 from ast_tools.distributed.memory import Array, arrays_in, identity
 from ast_tools.distributed.operands import Operand
 from ast_tools.runtime.guards import overlap
@@ -99,7 +99,8 @@ class _Launch:
         everything = self.bounds(range(self.parts))
         wanted, size = min(_TASKS_A_THREAD * self.call.cluster.threads, self.parts), 0
         for operand in self.operands.values():
-            if self.parts == 1 or operand.reached(ends[0]) != operand.reached(ends[1]):
+            varies = self.parts == 1 or operand.reached(ends[0]) != operand.reached(ends[1])
+            if varies and operand.kind in IN_PLACE:
                 size += (own := operand.bytes_reached(everything))
                 wanted = max(wanted, round(own / max(operand.chunk_bytes, _SMALL_BYTES)))
         wanted = max(wanted, math.ceil(size / _TASK_BYTES))

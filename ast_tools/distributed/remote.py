@@ -13,12 +13,13 @@ from typing import Any
 
 import dask
 import dask.array
+import distributed
 import numpy as np
 
 from ast_tools.distributed import blocks, boxes
 from ast_tools.distributed.blocks import Inputs, Patch, Result, Stored
 from ast_tools.distributed.boxes import Box, Shape
-from ast_tools.distributed.cluster import Cluster, Graph
+from ast_tools.distributed.cluster import Cluster, Graph, Key
 from ast_tools.distributed.memory import Form
 from ast_tools.errors import UnsupportedError
 
@@ -79,7 +80,10 @@ class Remote:
             raise TypeError(f"a Dask array's chunks must be NumPy arrays, not {type(chunk)}")
         (array,) = dask.optimize(source)
         patches = [Patch(box, Result((array.name, *at))) for at, box in boxes.grid(array.chunks)]
-        return Remote(shape, source.dtype, Layer(patches, dict(array.__dask_graph__())), source)
+        # Optimising leaves out the futures of a persisted array.
+        tasks = {future.key: future for future in distributed.futures_of(source)}
+        tasks.update(array.__dask_graph__())
+        return Remote(shape, source.dtype, Layer(patches, tasks), source)
 
     def holds(self, array: object) -> bool:
         start = self.stand_in.ctypes.data
@@ -133,11 +137,11 @@ class Remote:
                 break
         return found
 
-    def block(self, graph: Graph, box: Box) -> Hashable:
+    def block(self, graph: Graph, box: Box, name: str | Key = "assemble") -> Hashable:
         """The key of a task that gives the values in the box."""
         patches = self.patches(graph, box)
         work = partial(blocks.assemble, self.form, box, patches)
-        return graph.add("assemble", work, blocks.needs(patches))
+        return graph.add(name, work, blocks.needs(patches))
 
     def as_dask(self, chunks: Any = None) -> Any:
         """By default the chunks are those that the tasks wrote, so that nothing is copied."""
@@ -145,7 +149,7 @@ class Remote:
         self.lend(graph)
         chunks = chunks or self._natural_chunks()
         for at, box in boxes.grid(chunks):
-            graph.tasks[(name, *at)] = graph.tasks.pop(self.block(graph, box))
+            self.block(graph, box, (name, *at))
         meta = np.empty((0,) * len(chunks), self.form.dtype)
         return dask.array.Array(graph.tasks, name, chunks, meta=meta)
 

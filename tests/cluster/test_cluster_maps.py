@@ -231,6 +231,16 @@ def test_one_array_as_both_input_and_output(remote, client):
         assert_identical(computed(a, client), 2 * floats(9, 9))
 
 
+def test_a_loop_of_calls_on_persisted_arrays(remote, client):
+    u, taps = floats(50, 20), floats(2)
+    held, other = client.persist([da.from_array(u, chunks=16), da.zeros(u.shape, chunks=9)])
+    for _ in range(3):
+        remote(double)(remote(blur)(held, taps), other)
+        held, other, u = other, held, 2 * blur(u, taps)
+    assert_identical(computed(held, client), u)
+    assert held.chunks == ((9, 9, 9, 9, 9, 5), (9, 9, 2))
+
+
 def test_scatters_and_a_scratch_array(same):
     order = np.random.default_rng(0).permutation(700)
     args = [floats(700, 3), ints(700, low=0, high=9), order, floats(12), np.zeros(701), floats(3)]

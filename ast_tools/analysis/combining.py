@@ -242,7 +242,7 @@ class _Planner:
         if (fold := self.fold_of(base, accesses)) is None:
             return None
         if found := self.window(base, accesses, fold):
-            self.guard(found.fails, f"an index of `{base.name}` is negative, or does not rise")
+            self.guard(found.fails, f"an index of `{base.name}` wraps round or steps backwards")
         kind: Kind = "window" if found else "elements"
         fold, neutral = self.settled(base.name, fold)
         return Shared(kind, base.node, fold, neutral, window=found, accesses=tuple(accesses))

@@ -33,7 +33,7 @@ class Evaluator(Recorder):
         """The value that a variable has on entry."""
         options = (self.function.types or {}).get(name) or ()
         fact = self.typed.get(name) or min(options, key=lambda t: t.is_immutable, default=None)
-        if self.stack or fact is None:
+        if self.stack or fact is None or objects.function_in(fact) and len(options) > 1:
             return None
         return self.given(syntax.name(name, fact))
 

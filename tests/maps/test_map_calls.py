@@ -257,3 +257,23 @@ def test_number_classes_in_variables(x, out):
     kind = out.dtype.type
     for i in range(len(x)):
         out[i] = kind(x[i]) + out.dtype.type(1)
+
+
+@numba.njit
+def keep(x, at):
+    x[at] += 1
+
+
+@numba.njit
+def push(x, at):
+    x[at + 1] += x[at] ** 2
+
+
+@refused(lambda n: (ints(n),), "`step`")
+@tile_map
+def test_a_variable_that_holds_two_functions_in_turn(x):
+    step = keep
+    step(x, 0)
+    step = push
+    for i in range(len(x) - 1):
+        step(x, i)

@@ -23,9 +23,8 @@ class Decorator(Protocol):
 
 
 def _adding(kind: str, *fields: object, function: Any = None) -> Any:
-    def decorate(function: Callable[P, R], /) -> Kernel[P, R]:
-        kernel: Kernel[P, R] = as_kernel(function)
-        return kernel._with_step(Request(kind, fields))
+    def decorate(function: Callable[..., Any], /) -> Kernel[..., Any]:
+        return as_kernel(function)._with_step(Request(kind, fields))
 
     return decorate if function is None else decorate(function)
 
@@ -278,8 +277,7 @@ def jit(
     }
     Settings(**options)  # A bad option is reported here, before there is a function.
 
-    def decorate(function: Callable[P, R], /) -> Kernel[P, R]:
-        kernel: Kernel[P, R] = as_kernel(function)
-        return kernel._with_options(**options)
+    def decorate(function: Callable[..., Any], /) -> Kernel[..., Any]:
+        return as_kernel(function)._with_options(**options)
 
     return decorate if function is None else decorate(function)

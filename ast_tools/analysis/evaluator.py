@@ -31,6 +31,8 @@ class Evaluator(Recorder):
 
     def outer(self, name: str) -> Value:
         """The value that a variable has on entry."""
+        if name in (self.own_variables or ()):
+            return None
         options = (self.function.types or {}).get(name) or ()
         fact = self.typed.get(name) or min(options, key=lambda t: t.is_immutable, default=None)
         if self.stack or fact is None or objects.function_in(fact) and len(options) > 1:

@@ -34,6 +34,7 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
         self.pools: dict[str, Base] = {}
         self.names = function.names
         self.typed: dict[str, Type] = {}  # the kernel's variables, as they were on entry
+        self.own_variables: set[str] | None = None  # those whose value on entry is never read
         self.globals: dict[int, str] = {}  # names for the objects that helpers see
 
     @contextmanager

@@ -37,6 +37,8 @@ class Walker(Caller):
         self.returned: list[Value] = []
 
     def block(self, block: ir.Block) -> None:
+        if self.own_variables is None:
+            self.own_variables = flow.assigned(block) - flow.exposed(block)
         for statement in block:
             if not self.stack:
                 self.statement = statement

@@ -277,3 +277,11 @@ def test_a_variable_that_holds_two_functions_in_turn(x):
     step = push
     for i in range(len(x) - 1):
         step(x, i)
+
+
+@refused(lambda n: (np.zeros(n), 42), "the random generator's state", "ast_tools.random.uniform")
+@tile_map
+def test_a_seeded_generator(out, seed):
+    np.random.seed(seed)
+    for i in range(len(out)):
+        out[i] = np.random.random()

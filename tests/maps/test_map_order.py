@@ -6,7 +6,7 @@ from mapcases import refused, runs, zeros
 from numba.typed import Dict, List
 from support import floats, ints
 
-from ast_tools import Blocks, Concatenate, Overwrite, tile_map
+from ast_tools import Blocks, Concatenate, Overwrite, tile_map, unroll_by
 
 
 def typed_list(*items):
@@ -93,6 +93,18 @@ def compact(x, out, k):
         if x[i] > 0:
             out[k] = -x[i]
             k += 1
+    return k
+
+
+@runs(lambda n: (ints(n), zeros(n), 0))
+@unroll_by(3)
+@tile_map(Blocks(3), run="must")
+def test_a_counter_under_other_steps(x, out, k):
+    for v in x:
+        if v % 2:
+            continue
+        k += 1
+        out[k - 1] = v
     return k
 
 

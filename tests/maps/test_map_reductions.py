@@ -372,3 +372,14 @@ def test_fibonacci(n):
     for _ in range(n):
         a, b = b, a + b
     return a
+
+
+@runs(lambda n: (floats(n, 3),), sizes=(1, 37), close=True)
+@tile_map(4)
+def test_rows_folded_into_arrays_and_a_scalar_array(a):
+    total, low, first = np.zeros(3), a[0], np.zeros(())
+    for row in a:
+        total = total + row * 2
+        low = np.minimum(row, low)
+        first[()] += row[0]
+    return total, low, first

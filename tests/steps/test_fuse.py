@@ -63,7 +63,7 @@ def test_both_levels_of_two_nests():
         (fuse("i")(both), "i j j"),
         (fuse("i", "j")(both), "i j"),
         (
-            stacked(both, tile({"i": 2, "j": 3}), fuse("i_outer", "j_outer")),
+            stacked(both, blocked, fuse("i_outer", "j_outer")),
             "i_outer j_outer i j i j",
         ),
     ):

@@ -63,7 +63,8 @@ def test_a_packed_and_blocked_product_on_threads():
     "array, body, words",
     [
         ("y", "x[i] += 1", "no use of `y`"),
-        ("n", "x[i] += n", "not a plain array"),
+        ("n", "x[i] += n", "no use of `n`"),
+        ("z", "z = y[i:]\n  z[0] = 1", "not a plain array"),
         ("y", "y[int(x[i])] += 1", "not known beforehand"),
         ("y", "y[i] += 1\n  if x[i] > 0: break", "`break`"),
     ],

@@ -52,17 +52,15 @@ def _copy_rows(
                         line = rows[row]
                         if line >= 0 and to_step == width and of_step == width:
                             for j in range(count * width):
-                                copy[plane, depth, row, phase, to + j] = x[
-                                    plane, layer, line, of + j
-                                ]
+                                value = x[plane, layer, line, of + j]
+                                copy[plane, depth, row, phase, to + j] = value
                         elif line >= 0:
                             for part in range(width):
                                 for i in range(count):
-                                    at = np.uint64(to + i * to_step + part)
-                                    value = x[
-                                        plane, layer, line, np.uint64(of + i * of_step + part)
-                                    ]
-                                    copy[plane, depth, row, phase, at] = value
+                                    source = np.uint64(of + i * of_step + part)
+                                    place = np.uint64(to + i * to_step + part)
+                                    value = x[plane, layer, line, source]
+                                    copy[plane, depth, row, phase, place] = value
 
 
 @dataclass(frozen=True)

@@ -106,4 +106,7 @@ def scheduled(schedule: Schedule) -> Kernel[..., Any]:
     kernel = vectorize(f"{loop_of(last)}_inner", lanes)(kernel)
     if schedule.jammed:
         kernel = unroll_by(schedule.copies, f"{loop_of(schedule.jammed)}_inner", jam=True)(kernel)
+    if nest.slides[-1].storage == "phases" and (taps := dict(nest.constants).get(last)):
+        # Written out, each tap's phase and offset are constants.
+        kernel = unroll_by(taps, f"r{last}")(kernel)
     return kernel

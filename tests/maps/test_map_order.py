@@ -267,7 +267,7 @@ def test_break(x, out):
 
 @runs(lambda n: (ints(n, 7), zeros(n), zeros(7), zeros(7)), says=("`window`: Over", "`work`: Over"))
 @tile_map(4)
-def test_scratch_filled_by_a_counter_or_a_ufunc(a, out, work, high):
+def test_scratch_filled_by_a_counter_or_a_ufunc(a, out, work, bits):
     window = np.zeros(9, np.int64)
     for i in range(len(a)):
         k = 0
@@ -276,7 +276,7 @@ def test_scratch_filled_by_a_counter_or_a_ufunc(a, out, work, high):
                 window[k] = a[i, p + q]
                 k += 1
         np.multiply(a[i], 2, work)
-        np.maximum(high, work, high)
+        np.bitwise_or(bits, work, bits)
         window.sort()
         out[i] = window[4] + work.sum()
 

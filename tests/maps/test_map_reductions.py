@@ -1,4 +1,7 @@
-"""Reduce on variables: inferred from the loop, or stated."""
+"""Reduce on variables: inferred from the loop, or stated.
+
+PYTEST_DONT_REWRITE, since a kernel here holds an `assert`.
+"""
 
 import operator
 from collections import namedtuple

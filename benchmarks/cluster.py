@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from ast_tools import distribute, tile_map
 from ast_tools.distributed.cluster import local_cluster
 from benchmarks.harness import Row, milliseconds, race
 
+CALLS = itertools.count()
 WORKERS = 2
 MEMORY_LIMIT = 700 * 2**20  # of each worker, in the run that outgrows them
 
@@ -45,14 +47,15 @@ native_histogram = numba.njit(nogil=True)(histogram)
 native_blur = numba.njit(nogil=True)(blur)
 
 
-# Workers import these two by name, so that each compiles its `njit` function once.
-def block_histogram(block: np.ndarray) -> np.ndarray:
+# Workers import these two by name, so that each compiles its `njit` function once. A new `call`
+# gives the tasks new keys, or Dask would hand back the results of the last round.
+def block_histogram(block: np.ndarray, call: int) -> np.ndarray:
     counts = np.zeros(256, np.int64)
     native_histogram(block, counts)
     return counts[None]
 
 
-def block_blur(block: np.ndarray) -> np.ndarray:
+def block_blur(block: np.ndarray, call: int) -> np.ndarray:
     return native_blur(block)
 
 
@@ -75,7 +78,9 @@ def histogram_row(chunk: int, target: float | None) -> Row:
 
     def theirs() -> np.ndarray:
         meta = np.empty((0, 0), np.int64)
-        blocks = pixels.map_blocks(block_histogram, new_axis=1, chunks=(1, 256), meta=meta)
+        blocks = pixels.map_blocks(
+            block_histogram, new_axis=1, chunks=(1, 256), meta=meta, call=next(CALLS)
+        )
         return blocks.sum(axis=0).compute()
 
     if not np.array_equal(ours(), theirs()):
@@ -93,7 +98,9 @@ def stencil_row() -> Row:
         return resident(run(u))
 
     def theirs() -> Any:
-        return resident(u.map_overlap(block_blur, depth={0: 1}, boundary="none", meta=u._meta))
+        return resident(
+            u.map_overlap(block_blur, depth={0: 1}, boundary="none", meta=u._meta, call=next(CALLS))
+        )
 
     if not (ours() == theirs()).all().compute():
         raise AssertionError("the distributed stencil is wrong")

@@ -10,6 +10,7 @@ from typing import Any
 
 import dask
 import distributed
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from ast_tools.distributed.blocks import Inputs
@@ -72,9 +73,11 @@ class Cluster(contextlib.ExitStack):
 
     def submit(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
         """Start the tasks, and give a future for each key."""
+        # Dask would hash a plain dict of tasks, with every array in it.
+        tasks = HighLevelGraph({"tile_map": graph.tasks}, {"tile_map": set()})
         # NumPy arguments travel in the graph on purpose: scattered data dies with its worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
-            return list(self.client.get(graph.tasks, list(keys), sync=False))
+            return list(self.client.get(tasks, list(keys), sync=False))
 
     def compute(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
         return list(self.client.gather(self.submit(graph, keys))) if keys else []

@@ -12,6 +12,7 @@ from ast_tools.backend.emit import emit
 from ast_tools.errors import Span, TransformError, UnsupportedError
 from ast_tools.facts import Options, Oracle, Type
 from ast_tools.frontend.capture import Captured
+from ast_tools.frontend.iteration import counted
 from ast_tools.frontend.reading import Reader, read
 from ast_tools.rewritten import Rewritten
 from ast_tools.steps import Request
@@ -48,8 +49,8 @@ def stepped(
         require_well_placed(function)
     if oracle is None or arguments is None:
         return _untyped(function, steps)
-    has_macros = expand.uses(function, macros.unroll, macros.unroll_by, macros.inline)
-    if steps or has_macros or words.may_apply(function, arguments):
+    expands = expand.uses(function, macros.unroll, macros.unroll_by, macros.inline, reversed)
+    if steps or expands or words.may_apply(function, arguments):
         function = Reader(oracle, options).typed(captured, arguments)
     for step in steps:
         function = step.apply(function)
@@ -74,8 +75,11 @@ def reference(
         return rewrite(captured, requests[: needed[-1] + 1], options, oracle, arguments)
     with _within_limits(captured):
         function = read(captured, options)
-        if expand.uses(function, macros.unroll) and oracle is not None and arguments is not None:
-            function = Reader(oracle, options).plain(captured, arguments)
+        if oracle is not None and arguments is not None:
+            if expand.uses(function, macros.unroll, reversed):  # Numba itself has no `reversed`.
+                function = Reader(oracle, options).plain(captured, arguments)
+            if expand.uses(function, reversed):
+                function = counted(function)
         return emit(finished(replace(expand.erased(function), types=None)))
 
 

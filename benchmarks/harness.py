@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+# Long enough for the idle threads of the last contender's pool to stop spinning.
+TURN_SECONDS = 0.25
+
 
 @dataclass(frozen=True)
 class Row:
@@ -28,13 +31,15 @@ class Row:
         return self.ratio <= self.target if self.at_most else self.ratio >= self.target
 
 
-def race(*contenders: Callable[[], Any], seconds: float = 2.0, rounds: int = 5) -> list[float]:
+def race(*contenders: Callable[[], Any], seconds: float = 1.5, rounds: int = 3) -> list[float]:
     """Each contender's best seconds for a call. They take turns, after one call to warm up."""
     batches = [max(1, int(0.005 / _timed(run, 1, warm=True))) for run in contenders]
     best, stop, done = [float("inf")] * len(contenders), time.perf_counter() + seconds, 0
     while done < rounds or time.perf_counter() < stop:
         for at, run in enumerate(contenders):
-            best[at] = min(best[at], _timed(run, batches[at]), _timed(run, batches[at]))
+            turn_ends = time.perf_counter() + TURN_SECONDS
+            while time.perf_counter() < turn_ends:
+                best[at] = min(best[at], _timed(run, batches[at]))
         done += 1
     return best
 

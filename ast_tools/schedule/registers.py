@@ -29,6 +29,7 @@ from ast_tools.transforms.vectorize import Vectorize
 MOST_ROWS = 6
 ROWS_IN_A_TILE = 480  # enough to repay packing a block for them
 PANEL_BYTES = 768  # in a row of a packed block
+STRIP_BYTES = 8192  # of each row that one thread streams
 MOST_DEPTH = 384  # rows in a packed block
 CHAINS = 4  # independent additions that hide the latency of one
 _IN_VECTORS = "sqrt fabs floor ceil trunc copysign abs absolute minimum maximum square"
@@ -167,19 +168,25 @@ def _chains(draft: Draft, spot: Spot, *candidates: ir.Loop) -> Draft:
 def _streaming(draft: Draft, spot: Spot, roles: Roles) -> Draft:
     """Each element is loaded once, so walk memory in order and add several rows to each store."""
     serial, across = draft.name(roles.serial), draft.name(roles.across)
-    turn: list[ir.Step] = [Reorder((serial, across))] * (roles.serial is spot.leaf)
-    jam: list[ir.Step] = [UnrollBy(CHAINS, serial, jam=True)]
-    threads: list[ir.Step] = []
+    item, turning = item_bytes(spot.leaf), roles.serial is spot.leaf
+
+    def rows(columns: str) -> list[list[ir.Step]]:
+        turn: list[ir.Step] = [Reorder((serial, columns))] * turning
+        # With many rows stored to, the compiler gives up testing whether they overlap.
+        stores = any(access.writes and spot.stride(access, roles.serial) for access in spot.accesses)
+        lanes: list[ir.Step] = [Vectorize(columns, 2 * host().vector_bytes // item)] * stores
+        jam = UnrollBy(CHAINS if stores else 2 * CHAINS, serial, jam=True)
+        return [[*turn, *lanes, jam], turn]
+
+    threaded: list[ir.Step] = []
     if len(spot.loops) == 2:  # Nothing further out could take the threads.
-        width = 1024 * 8 // item_bytes(spot.leaf)
-        if roles.serial is spot.leaf:
-            threads = [TileMap(((across, width),), exact=True)]
-            turn = [Reorder((serial, inner(across)))]
+        strip = ((across, STRIP_BYTES // item),)
+        if turning:
+            threaded = [TileMap(strip, exact=True), *rows(inner(across))[0]]
         else:
-            threads = [Tile(((across, width),)), Reorder((outer(across), serial))]
-            jam.append(TileMap(((outer(across), 1),), exact=True))
-    plain: list[ir.Step] = [Reorder((serial, across))] * (roles.serial is spot.leaf)
-    return draft.first_of(roles.across, threads + turn + jam, plain + jam[:1], plain)[0]
+            threaded = [Tile(strip), Reorder((outer(across), serial)), *rows(inner(across))[0]]
+            threaded.append(TileMap(((outer(across), 1),), exact=True))
+    return draft.first_of(roles.across, threaded, *rows(across))[0]
 
 
 class _Blocking:

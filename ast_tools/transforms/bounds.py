@@ -97,6 +97,8 @@ def _headers(
     for at, loop in enumerate(ordered):
         level, inner = levels[loop], [levels[x] for x in ordered[at + 1 :]]
         header = _header(loop, level, _needed(prover, own[level], level, reached), inner)
+        if at == 0 and loop is linked[0]:  # Narrower, it would only say when the nest is empty.
+            header = loop
         if header is None or syntax.variables(*header.bounds) & _indices(ordered[at:]):
             return None
         headers[loop] = header
@@ -213,6 +215,15 @@ def _rounded(value: Affine, anchor: Affine, stride: int) -> Affine:
     return anchor + (value - anchor) // stride * stride
 
 
+def _residue(atom: Atom, stride: int) -> Affine:
+    """The atom or, if it chooses among values that differ by whole strides, one of those."""
+    if isinstance(atom, Apply) and atom.function in ("min", "max"):
+        first, *others = atom.arguments
+        if all((other - first).is_multiple_of(stride) for other in others):
+            return first
+    return Affine.of(atom)
+
+
 def _lattice(value: Affine, stride: int, inner: Collection[Level]) -> tuple[Affine, int]:
     """An anchor that is free of the `inner` indices, and a divisor of `stride`.
 
@@ -227,7 +238,7 @@ def _lattice(value: Affine, stride: int, inner: Collection[Level]) -> tuple[Affi
             stride = math.gcd(stride, factor * level.step.constant)
             part, stride = _lattice(level.start * factor, stride, inner)
         elif not any(_mentions(atom, level) for level in inner):
-            part = Affine.of(atom) * factor
+            part = _residue(atom, stride) * factor
         elif isinstance(atom, Apply) and atom.function in ("min", "max"):
             options = [_lattice(argument * factor, stride, inner) for argument in atom.arguments]
             part = options[0][0]

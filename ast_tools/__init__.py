@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from ast_tools.kernel import Kernel
     from ast_tools.macros import fork, inline, section, unroll
     from ast_tools.packed import Packed, PackedArray, bitcast, pack
-    from ast_tools.report.comparing import compare
     from ast_tools.passes.trees import to_module
+    from ast_tools.report.comparing import compare
     from ast_tools.runtime.sync import Barrier, Signal
     from ast_tools.stack import SymbolTable
 

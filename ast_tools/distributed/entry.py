@@ -30,7 +30,7 @@ from ast_tools.distributed.hooks import hook
 from ast_tools.distributed.launch import launch
 from ast_tools.errors import Span
 from ast_tools.kernel import Kernel
-from ast_tools.transforms import finish
+from ast_tools.transforms import finish, guarding
 
 _current: ContextVar[Call] = ContextVar("call")
 
@@ -48,6 +48,7 @@ class Entry:
         stepped = pipeline.stepped(
             local.captured, kernel._steps, local.options, oracle, local.types
         )
+        stepped = guarding.without_shortcuts(stepped)
         checked, self.function = finish.checked(stepped), finish.finished(stepped)
         self.lines = local.captured.lines
         if local.options.backend != "numba":

@@ -95,23 +95,53 @@ define void @retire(ptr %frame, i64 %count) {
   ret void
 }
 
-; Claim and run indices in order, so that none below a failure is ever skipped.
-define internal void @claim_indices(ptr %frame, ptr %task) {
+; The next index of one of the `runs` stretches into which the indices are cut, or -1. Past a
+; failure there are none, but none below it is ever skipped.
+define internal i64 @claim(ptr %frame, i64 %run, i64 %runs) {
+  %count = load i64, ptr %frame->count
+  %share = udiv i64 %count, %runs
+  %start = mul i64 %run, %share
+  %following = add i64 %run, 1
+  %even_end = add i64 %start, %share
+  %last = icmp eq i64 %following, %runs
+  %end = select i1 %last, i64 %count, i64 %even_end
+  %counter = getelementptr i64, ptr %frame->taken, i64 %run
+  %taken = atomicrmw add ptr %counter, i64 1 monotonic
+  %index = add i64 %start, %taken
+  %left = icmp slt i64 %index, %end
+  %rank = load atomic i64, ptr %frame->rank monotonic, align 8
+  %wanted = icmp slt i64 %index, %rank
+  %mode = load i64, ptr %frame->mode
+  %must = icmp eq i64 %mode, $MUST
+  %needed = or i1 %wanted, %must
+  %found = and i1 %left, %needed
+  %result = select i1 %found, i64 %index, i64 -1
+  ret i64 %result
+}
+
+; Work through this thread's own stretch, then help with the others. Launch after launch over the
+; same arrays, a thread then mostly meets the rows that are in its own cache.
+define internal void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %runs) {
 entry:
   %error = alloca ptr
   store ptr null, ptr %error
   %count = load i64, ptr %frame->count
   %mode = load i64, ptr %frame->mode
   %must = icmp eq i64 %mode, $MUST
-  br i1 %must, label %claim, label %check
-check:
-  %failure = load atomic i64, ptr %frame->code monotonic, align 8
-  %failed = icmp ne i64 %failure, 0
-  br i1 %failed, label %done, label %claim
+  %only = icmp eq i64 %count, 1
+  %once = or i1 %must, %only
+  br label %claim
 claim:
-  %index = atomicrmw add ptr %frame->next, i64 1 monotonic
-  %left = icmp slt i64 %index, %count
-  br i1 %left, label %run, label %done
+  %turn = phi i64 [0, %entry], [%next_turn, %move_on], [%turn, %pause], [%turn, %raised]
+  %place = add i64 %home, %turn
+  %stretch = urem i64 %place, %runs
+  %index = call i64 @claim(ptr %frame, i64 %stretch, i64 %runs)
+  %none = icmp slt i64 %index, 0
+  br i1 %none, label %move_on, label %run
+move_on:
+  %next_turn = add i64 %turn, 1
+  %more = icmp slt i64 %next_turn, %runs
+  br i1 %more, label %claim, label %done
 run:
   store i64 %index, ptr %task->index
   %thunk = load ptr, ptr %frame->thunk
@@ -119,22 +149,27 @@ run:
   %args = load ptr, ptr %frame->args
   %status = call i32 %thunk(ptr %results, ptr %error, ptr %args, i64 %index)
   %ok = icmp eq i32 %status, 0
-  br i1 %ok, label %between, label %record
+  br i1 %ok, label %between, label %raised
 between:
-  %following = add i64 %index, 1
-  %last = icmp eq i64 %following, %count
-  %stop = or i1 %last, %must
-  br i1 %stop, label %done, label %pause
+  br i1 %once, label %done, label %pause
 pause:
-  store i64 %following, ptr %task->index
+  ; Whether lower indices are still wanted is for `claim` to say.
+  store i64 -1, ptr %task->index
   %stopped = call i32 @checkpoint(ptr %error)
   %carry_on = icmp eq i32 %stopped, 0
-  br i1 %carry_on, label %check, label %record
-record:
-  %code = phi i32 [%status, %run], [%stopped, %pause]
-  %info = load ptr, ptr %error
-  call void @record(ptr %frame, i64 %index, i32 %code, ptr %info)
+  br i1 %carry_on, label %claim, label %interrupted
+interrupted:
+  %cause = load ptr, ptr %error
+  call void @record(ptr %frame, i64 -1, i32 %stopped, ptr %cause)
   br label %done
+raised:
+  %info = load ptr, ptr %error
+  call void @record(ptr %frame, i64 %index, i32 %status, ptr %info)
+  store ptr null, ptr %error
+  %alone = icmp eq i64 %runs, 1
+  %cancelled = icmp eq i32 %status, $CANCELLED
+  %spent = or i1 %alone, %cancelled  ; Whoever really failed sees to the indices below.
+  br i1 %spent, label %done, label %claim
 done:
   ret void
 }
@@ -148,16 +183,24 @@ entry:
   %previous = call ptr @current_task()
   call void @set_task(ptr %task)
   atomicrmw add ptr %frame->entered, i64 1 seq_cst
+  %runs = load i64, ptr %frame->runs
+  %self = call i64 @pthread_self()
+  %owner = load i64, ptr %frame->owner
+  %guest = icmp ne i64 %self, %owner
+  %one_if_guest = zext i1 %guest to i64
+  %earlier_guests = atomicrmw add ptr %frame->guests, i64 %one_if_guest monotonic
+  %number = add i64 %earlier_guests, 1
+  %home = select i1 %guest, i64 %number, i64 0
   %python = load i64, ptr %frame->uses_python
   %plain = icmp eq i64 %python, 0
   br i1 %plain, label %native, label %hosted
 native:
-  call void @claim_indices(ptr %frame, ptr %task)
+  call void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %runs)
   br label %finished
 hosted:  ; An exception from object mode lives in a thread state, which has to outlast the body.
   %gil = call i32 @PyGILState_Ensure()
   %state = call ptr @PyEval_SaveThread()
-  call void @claim_indices(ptr %frame, ptr %task)
+  call void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %runs)
   call void @PyEval_RestoreThread(ptr %state)
   call void @PyGILState_Release(i32 %gil)
   br label %finished
@@ -326,6 +369,10 @@ threaded:
   %idle = icmp eq i64 %ration, 0  ; Or an outer launch is using the pool.
   %usable = and i1 %safe, %idle
   %pooled = and i1 %usable, %optional
+  %few = icmp slt i64 %width, $MOST_RUNS
+  %capped = select i1 %few, i64 %width, i64 $MOST_RUNS
+  %runs = select i1 %optional, i64 %capped, i64 1
+  store i64 %runs, ptr %frame->runs
   br i1 %pooled, label %pool, label %own
 pool:
   call void @on_pool(ptr %frame, i64 %width)
@@ -340,7 +387,7 @@ here:
   store ptr %frame, ptr %task->frame
   store i64 0, ptr %task->index
   call void @set_task(ptr %task)
-  call void @claim_indices(ptr %frame, ptr %task)
+  call void @claim_indices(ptr %frame, ptr %task, i64 0, i64 1)
   %outer = load ptr, ptr %frame->outer
   call void @set_task(ptr %outer)
   ret void

@@ -15,6 +15,7 @@ SMALL, SERIAL, MAY, MUST = range(4)
 # Numba's status codes. It raises with 1, but hands on any positive code unchanged.
 PYTHON_ERROR, RAISED, CANCELLED = -1, 1, 2
 
+MOST_RUNS = 16  # Stretches into which a launch cuts its indices, one for each thread.
 NO_FAILURE = 2**63 - 1
 POLL_NS = 100_000_000
 
@@ -55,7 +56,8 @@ class Frame(ctypes.Structure):
         *_words("unfinished parties asleep"),
         *_words("ration"),  # How many threads a launch inside one index may use. Zero: the pool.
         # What changes all the time has a cache line of its own. `left` starts a Counter.
-        *_words("next entered left left_watched"),
+        *_words("runs guests entered left left_watched"),
+        ("taken", c_int64 * MOST_RUNS),  # How many indices of each stretch have been claimed.
     ]
 
 

@@ -41,7 +41,7 @@ def _source() -> str:
         for record in layout.RECORDS
         for field in record._fields_
     }
-    lines = [f"%{r.__name__} = type [{len(r._fields_)} x i64]" for r in layout.RECORDS]
+    lines = [f"%{r.__name__} = type [{ctypes.sizeof(r) // 8} x i64]" for r in layout.RECORDS]
     lines += [f"@{name} = global %ExceptionInfo zeroinitializer" for name in layout.ERRORS]
 
     def address(access: re.Match[str]) -> str:

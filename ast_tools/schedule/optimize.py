@@ -10,6 +10,7 @@ from ast_tools.analysis import flow, scalars
 from ast_tools.analysis.solver import TooHard
 from ast_tools.errors import TransformError
 from ast_tools.schedule import locality, registers, sweeps, threads
+from ast_tools.schedule.cutoff import with_cutoff
 from ast_tools.schedule.draft import Draft
 from ast_tools.schedule.patterns import Spot, Stride
 from ast_tools.transforms.spelling import spelt
@@ -39,7 +40,9 @@ class Optimize:
                 plan = _Planner(function, root, reassociate).plan()
             declined += plan.declined
             if plan.steps:
-                total, _ = total.attempt(root, *plan.steps)
+                ready = replace(total, function=with_cutoff(total.function, root, plan.steps))
+                tried, done = ready.attempt(root, *plan.steps)
+                total = tried if done else replace(tried, function=total.function)
         result = total.function
         for loop, why in (*declined, *total.declined):
             result = result.noting(loop, "passed over", why)

@@ -173,7 +173,9 @@ def _streaming(draft: Draft, spot: Spot, roles: Roles) -> Draft:
     def rows(columns: str) -> list[list[ir.Step]]:
         turn: list[ir.Step] = [Reorder((serial, columns))] * turning
         # With many rows stored to, the compiler gives up testing whether they overlap.
-        stores = any(access.writes and spot.stride(access, roles.serial) for access in spot.accesses)
+        stores = any(
+            access.writes and spot.stride(access, roles.serial) for access in spot.accesses
+        )
         lanes: list[ir.Step] = [Vectorize(columns, 2 * host().vector_bytes // item)] * stores
         jam = UnrollBy(CHAINS if stores else 2 * CHAINS, serial, jam=True)
         return [[*turn, *lanes, jam], turn]

@@ -120,6 +120,31 @@ def without_idle_guards(function: ir.Function) -> ir.Function:
     return replace(function, body=ir.transform(function.body, opened))
 
 
+def without_shortcuts(function: ir.Function) -> ir.Function:
+    """Always take the rewritten path, however little work there is."""
+
+    def change(site: ir.Statement) -> ir.Block:
+        if not isinstance(site, ir.Guarded):
+            return (site,)
+        return (replace(site, guards=tuple(guard for guard in site.guards if not guard.silent)),)
+
+    return replace(function, body=ir.transform(function.body, change))
+
+
+def _any_fails(guards: Sequence[ir.Guard]) -> ast.expr:
+    return syntax.joined(ast.Or(), [guard.fails for guard in guards])
+
+
+def _warning(function: ir.Function, guards: list[ir.Guard], flag: list[str]) -> ir.Block:
+    loud = [guard for guard in guards if not guard.silent]
+    if not loud:
+        return ()
+    reasons = " or ".join(dict.fromkeys(guard.reason for guard in loud))
+    message = syntax.literal(f"{function.node.name} ran untransformed: {reasons}")
+    warn = ir.Simple(ast.Expr(syntax.call(syntax.runtime("guards.guard_failed"), message, *flag)))
+    return (warn,) if loud == guards else (ir.If(_any_fails(loud), (warn,)),)
+
+
 def spelt_out(function: ir.Function) -> ir.Function:
     """Turn each guarded stretch into an `if`, and arrange for one warning a call."""
     sites = [s for s in ir.walk(function.body) if isinstance(s, ir.Guarded)]
@@ -137,19 +162,12 @@ def spelt_out(function: ir.Function) -> ir.Function:
             isinstance(s, ir.Loop) and s.mapped and s.mapped.run == "must"
             for s in ir.walk(site.body)
         )
-        fatal = [guard for guard in site.guards if guard.fatal or must]
-        mild = [guard for guard in site.guards if guard not in fatal]
+        fatal = [guard for guard in site.guards if guard.fatal or must and not guard.silent]
+        mild = [guard for guard in site.guards if not (guard.fatal or must)]
         result = site.body
         if mild:
-            reasons = " or ".join(dict.fromkeys(guard.reason for guard in mild))
-            message = syntax.literal(f"{function.node.name} ran untransformed: {reasons}")
-            warn = ir.Simple(
-                ast.Expr(syntax.call(syntax.runtime("guards.guard_failed"), message, *flag))
-            )
-            test = syntax.joined(ast.Or(), [guard.fails for guard in mild])
-            result = (
-                ir.If(test, (warn, *ir.without_comments(site.original)), site.body, line=site.line),
-            )
+            plain = (*_warning(function, mild, flag), *ir.without_comments(site.original))
+            result = (ir.If(_any_fails(mild), plain, site.body, line=site.line),)
         for guard in fatal:
             text = syntax.literal(
                 f'{function.node.name} cannot run under run="must": {guard.reason}'

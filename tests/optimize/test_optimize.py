@@ -16,7 +16,7 @@ def shrunk(name, size):
         return (*arguments[:-1], np.zeros(size))
     if name == "fir_filter":
         return arguments[0], arguments[1], np.zeros(size)
-    size = min(size, 37) if name == "heat_3d" else size
+    size = min(size, 45) if name == "heat_3d" else size
     return tuple(
         a[tuple(slice(size if n > 60 else n) for n in a.shape)].copy() if np.ndim(a) else a
         for a in arguments
@@ -30,7 +30,7 @@ def schedule_of(kernel, *args):
 @pytest.mark.parametrize("name", KERNELS)
 def test_textbook_kernels_keep_their_bits(name):
     kernel = optimize(KERNELS[name][0])
-    check(kernel, *(lambda size=size: shrunk(name, size) for size in (0, 1, 7, 131)))
+    check(kernel, *(lambda size=size: shrunk(name, size) for size in (0, 1, 7, 29, 131)))
     assert schedule_of(kernel, *shrunk(name, 7))
 
 
@@ -64,8 +64,11 @@ def test_matmul_for_any_size_and_layout(dtype, layout):
     ],
 )
 def test_workloads_keep_their_bits(name, make):
-    sizes = (0, 1, 3, 12, 77, 263)
+    sizes = (0, 1, 3, 12, 77, 263, 781)
     check(optimize(getattr(workloads, name)), *(lambda n=n: make(n) for n in sizes))
+
+
+CUTS = ("def matmul(", 0), ("    else:\n", -1)
 
 
 def test_the_schedule_pastes_as_decorators():
@@ -75,7 +78,10 @@ def test_the_schedule_pastes_as_decorators():
     for text in reversed(schedule_of(chosen, *arguments)):
         pasted = eval(text, {name: getattr(ast_tools, name) for name in ast_tools.__all__})(pasted)
     bodies = [kernel._specialise(arguments, {}).rewritten.body for kernel in (chosen, pasted)]
-    assert bodies[0] == bodies[1]
+    # All that `optimize` adds is the test for too little work, in the entry.
+    tiles, launches = ([body.split(cut)[side] for body in bodies] for cut, side in CUTS)
+    assert tiles[0] == tiles[1] and "lanes(" in tiles[0]
+    assert launches[0] == launches[1] and "run_may(" in launches[0]
     assert f"@{schedule_of(chosen, *arguments)[0]}" in chosen.explain(*arguments)
 
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator
 from statistics import geometric_mean
 
 import numpy as np
-from numba import njit
+from numba import NumbaPerformanceWarning, njit
 
 from ast_tools import jit, optimize
 from benchmarks.harness import Row, milliseconds
 from benchmarks.peers import compile_seconds, timed
 from benchmarks.textbook_kernels import KERNELS
+
+
+# A recurrence has no loop for `prange`, and Numba says so.
+warnings.simplefilter("ignore", NumbaPerformanceWarning)
 
 
 def rows(names: Iterable[str] = KERNELS) -> Iterator[Row]:

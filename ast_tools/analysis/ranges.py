@@ -72,9 +72,9 @@ def trips(level: Level, around: Sequence[Level]) -> Affine | None:
 
 
 def saving(loop: ir.Statement) -> int:
-    """How many times less a loop costs in words. Plain elements are still read one by one."""
+    """How many times less a loop costs in vectors of words. Plain elements are read one by one."""
     arrays = [syntax.type_of(n.value) for n in ir.nodes([loop]) if isinstance(n, ast.Subscript)]
-    return 4 if any(fact and fact.kind == "array" and not fact.packed for fact in arrays) else 64
+    return 4 if any(fact and fact.kind == "array" and not fact.packed for fact in arrays) else 512
 
 
 class Cost:

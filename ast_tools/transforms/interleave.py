@@ -31,6 +31,11 @@ def interleaved(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Bloc
         copy = ir.substitute(loop.body, {loop.variable: offset, **renamed})
         versions.append(ir.without_comments(ir.rewrite(copy, _tidied)) if at else copy)
     jammer = _Jammer(shared, flow.assigned([s for copy in versions for s in copy]), names)
+    if len(loop.body) == 1 and isinstance(loop.body[0], ir.Loop):
+        stop = syntax.add(loop.index, syntax.times(len(offsets), loop.step))
+        row = ir.index_target(names.new(f"{loop.variable}_row"))
+        body = ir.substitute(loop.body, {loop.variable: syntax.loaded(row)})
+        jammer.rolled[versions[0][0]] = ir.Loop(row, loop.index, stop, loop.step, body=body)
     body = jammer.blocks(versions)
     if not jammer.fused and any(map(has_loops, loop.body)):
         raise UnsupportedError(
@@ -121,6 +126,8 @@ class _Jammer:
     def __init__(self, shared: set[str], changed: set[str], names: Names) -> None:
         self.shared, self.differing, self.names = shared, changed - shared, names
         self.fused = False
+        # For a loop that is the whole body, a loop over its copies, which is shorter than they are.
+        self.rolled: dict[ir.Statement, ir.Loop] = {}
 
     def blocks(self, versions: Sequence[ir.Block]) -> ir.Block:
         result: list[ir.Statement] = []
@@ -205,8 +212,12 @@ class _Jammer:
         start = first.start if level else syntax.name(opening)
         middle = replace(first, start=start, stop=extreme(early, stops))
         end = syntax.add(start, syntax.times(copies.trip_count(middle), first.step))
-        heads = [] if level else [replace(x, stop=extreme(early, [x.stop, start])) for x in loops]
-        tails = [replace(loop, start=syntax.name(closing)) for loop in loops]
+        rolled = self.rolled.get(first)
+        alone = [x for x in rolled.body if isinstance(x, ir.Loop)] if rolled else loops
+        heads = [] if level else [replace(x, stop=extreme(early, [x.stop, start])) for x in alone]
+        tails = [replace(loop, start=syntax.name(closing)) for loop in alone]
+        if rolled:
+            heads, tails = ([replace(rolled, body=(x,)) for x in ends] for ends in (heads, tails))
         return (
             *([] if level else [ir.assign(opening, extreme(late, starts))]),
             ir.assign(closing, end),

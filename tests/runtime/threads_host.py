@@ -187,7 +187,7 @@ def check_thread_count():
 
 
 def check_load_balance():
-    milliseconds, fails, ran_on = plan(30)
+    milliseconds, fails, ran_on = plan(30, milliseconds=3)  # so that all threads start in time
     milliseconds[0] = 300
     follow(milliseconds, fails, ran_on, 1e9)
     assert ran_on[0] not in ran_on[1:]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from ast_tools import limits
@@ -60,7 +60,14 @@ def _limited(question: Callable[P, R]) -> Callable[P, R]:
 def possible(condition: Condition) -> bool:
     if condition in (TRUE, FALSE):
         return condition == TRUE
-    return not _Space([condition]).set(condition).is_empty()
+    return _has_points(_Space([condition]).spelt(condition))
+
+
+@lru_cache(maxsize=4096)
+def _has_points(text: str) -> bool:
+    """Steps ask the same questions of the same nest again, and the text has no names of its own."""
+    isl, context = _isl()
+    return not isl.Set.read_from_str(context, text).is_empty()
 
 
 @_limited
@@ -127,11 +134,13 @@ class _Space:
 
     def set(self, condition: Condition, dimensions: list[Symbol] | None = None) -> Any:
         isl, context = _isl()
+        return isl.Set.read_from_str(context, self.spelt(condition, dimensions))
+
+    def spelt(self, condition: Condition, dimensions: list[Symbol] | None = None) -> str:
         chosen = list(self.symbols) if dimensions is None else dimensions
         parameters = ", ".join(name for s, name in self.symbols.items() if s not in chosen)
         variables = ", ".join(self.symbols[symbol] for symbol in chosen)
-        text = f"[{parameters}] -> {{ [{variables}] : {self.text(condition & self.facts)} }}"
-        return isl.Set.read_from_str(context, text)
+        return f"[{parameters}] -> {{ [{variables}] : {self.text(condition & self.facts)} }}"
 
     def text(self, condition: Condition) -> str:
         if condition.kind in (">=", "=="):

@@ -14,7 +14,6 @@ from benchmarks.harness import Row, milliseconds
 from benchmarks.peers import compile_seconds, timed
 from benchmarks.textbook_kernels import KERNELS
 
-
 # A recurrence has no loop for `prange`, and Numba says so.
 warnings.simplefilter("ignore", NumbaPerformanceWarning)
 

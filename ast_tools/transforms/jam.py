@@ -12,7 +12,9 @@ import ast
 from itertools import count
 
 from ast_tools import ir, syntax
-from ast_tools.analysis import flow, scalars
+from ast_tools.analysis import flow, scalars, varying
+from ast_tools.analysis.accesses import Access
+from ast_tools.analysis.integers import Level
 from ast_tools.analysis.lockstep import in_lockstep
 from ast_tools.errors import UnsupportedError
 from ast_tools.transforms import guarding, prepare
@@ -28,9 +30,19 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
     prepare.require_movable(function, loop, summary)
     scalars.forbid_jumps(loop, summary)
     runs = _runs(loop.body)
-    nest, upset = in_lockstep(
-        function, loop, mark.factor, lambda a, b: runs[b.statement] < runs[a.statement]
-    )
+    differing = varying.variables(loop)
+
+    def overtakes(first: Access, second: Access) -> bool:
+        return runs[second.statement] < runs[first.statement]
+
+    def aligned(level: Level) -> bool:
+        """Not if it is cut into batches and a remainder, at another index in each copy."""
+        inner = level.loop
+        if not isinstance(inner, ir.Loop) or not syntax.variables(*inner.bounds) & differing:
+            return True
+        return not (inner.unrolled or inner.vectorized and not ir.loops(inner.body))
+
+    nest, upset = in_lockstep(function, loop, mark.factor, overtakes, aligned)
     carried = flow.carried(loop)
     for name in sorted(carried):
         fold = scalars.folded(function, loop.body, name)

@@ -20,7 +20,7 @@ from loop_cases import (
 )
 from support import check, floats, ints, refusal
 
-from ast_tools import DependenceError, reorder, skew, unroll_by
+from ast_tools import DependenceError, reorder, skew, unroll_by, vectorize
 
 
 def jam(factor, loop, **options):
@@ -73,3 +73,25 @@ def test_bad_options():
         unroll_by(2, "i", jam=1)
     with pytest.raises(ValueError):
         jam(0, "i")
+
+
+@pytest.mark.parametrize("inner", [unroll_by(4, "j"), vectorize("j", 4)], ids=["unrolled", "lanes"])
+def test_copies_whose_remainders_differ_may_share_no_element(inner):
+    """One copy's remainder would run after the next copy's whole batches."""
+
+    def decay(a, y):
+        for i in range(len(a)):
+            for j in range(i):
+                y[j] = y[j] * 3 + a[i, j]
+
+    def halve(a, y):
+        for i in range(len(a)):
+            for j in range(i):
+                a[i, j] //= 2
+
+    def make():
+        return ints(23, 23), ints(23)
+
+    check(unroll_by(3, "i", jam=True)(decay), make)
+    check(unroll_by(3, "i", jam=True)(inner(halve)), make)
+    assert "y[" in refusal(unroll_by(3, "i", jam=True)(inner(decay)), *make(), kind=DependenceError)

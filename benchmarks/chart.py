@@ -1,0 +1,34 @@
+"""python -m benchmarks.chart: draw docs/speed.svg from the table in docs/performance.md."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from benchmarks.textbook_kernels import KERNELS
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def main() -> None:
+    table = (DOCS / "performance.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| [^|]+ \| ([\d.]+)x \|", table, re.MULTILINE)
+    gains = sorted((float(ratio), name) for name, ratio in rows if name in KERNELS)
+    figure = Figure(figsize=(7.5, 5), layout="constrained")
+    axes = figure.subplots()
+    names = [name.replace("_", " ") for _, name in gains]
+    bars = axes.barh(names, [gain for gain, _ in gains], color="#3b6ea5")
+    axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xlabel("speed of optimize over the better of njit and prange, on two cores")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.margins(x=0.08, y=0.02)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
+        figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()

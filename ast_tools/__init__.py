@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ast_tools.combinators import Blocks, Concatenate, Overlap, Overwrite, Reduce
     from ast_tools.decorators import (
+        cutoff,
         fuse,
         jit,
         optimize,
@@ -59,6 +60,7 @@ __all__ = [
     "UnsupportedError",
     "bitcast",
     "compare",
+    "cutoff",
     "distribute",
     "fork",
     "fuse",
@@ -83,7 +85,7 @@ __all__ = [
 _HOMES = {
     "combinators": "Blocks Concatenate Overlap Overwrite Reduce",
     "decorators": "fuse jit optimize parallel_sections reorder skew stage tile tile_map unroll_by "
-    "vectorize",
+    "vectorize cutoff",
     "macros": "fork inline section unroll",
     "distributed": "distribute",
     "kernel": "Kernel",

@@ -223,6 +223,11 @@ def vectorize(loop: str, lanes: int | None = None, *, reassociate: bool = False)
     return _adding("Vectorize", _name(loop), lanes, _flag(reassociate, "reassociate"))
 
 
+def cutoff(loop: str, work: int) -> Decorator:
+    """Run a nest as written when it has fewer than `work` operations. Put it below other steps."""
+    return _adding("Cutoff", _name(loop), min(positive_integer(work, "work"), 2**62))
+
+
 def stage(array: str, at: str) -> Decorator:
     """Keep what an iteration of loop `at` touches of `array` in a packed buffer or registers."""
     return _adding("Stage", _name(array, "the array's name"), _name(at))

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ast_tools import ir
 
 _HOMES = {
+    "Cutoff": "transforms.cutoff",
     "Fuse": "transforms.fuse",
     "Optimize": "schedule.optimize",
     "ParallelSections": "transforms.sections",

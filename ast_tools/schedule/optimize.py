@@ -10,13 +10,19 @@ from ast_tools.analysis import flow, scalars
 from ast_tools.analysis.solver import TooHard
 from ast_tools.errors import TransformError
 from ast_tools.schedule import locality, registers, sweeps, threads
-from ast_tools.schedule.cutoff import with_cutoff
 from ast_tools.schedule.draft import Draft
 from ast_tools.schedule.patterns import Spot, Stride
+from ast_tools.transforms.cutoff import Cutoff
 from ast_tools.transforms.spelling import spelt
+from ast_tools.transforms.tile import Tile
+from ast_tools.transforms.unroll import UnrollBy
 from ast_tools.transforms.vectorize import Vectorize
 
 MOST_SPOTS = 12  # innermost loops in one nest that get a schedule, the deepest first
+
+# In operations. They decide whether a float sum is regrouped, so no cache size enters them.
+LEAST_WORK = 8192
+LEAST_WORK_FOR_BLOCKS = 2**20  # Until then the arrays are in cache anyway.
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,8 @@ class Optimize:
                 plan = _Planner(function, root, reassociate).plan()
             declined += plan.declined
             if plan.steps:
-                ready = replace(total, function=with_cutoff(total.function, root, plan.steps))
-                tried, done = ready.attempt(root, *plan.steps)
-                total = tried if done else replace(tried, function=total.function)
+                cutoff = Cutoff(Draft(function).name(root), _least_work(plan.steps))
+                total, _ = total.first_of(root, [cutoff, *plan.steps], [*plan.steps])
         result = total.function
         for loop, why in (*declined, *total.declined):
             result = result.noting(loop, "passed over", why)
@@ -112,6 +117,12 @@ class _Planner:
             return None
         draft, done = draft.first_of(leaf, [Vectorize(draft.name(leaf), reassociate=True)])
         return draft if done else None
+
+
+def _least_work(steps: tuple[ir.Step, ...]) -> int:
+    kinds = {type(step) for step in steps}
+    for_cache = Tile in kinds and not kinds & {Vectorize, UnrollBy}
+    return LEAST_WORK_FOR_BLOCKS if for_cache else LEAST_WORK
 
 
 def _is_scheduled(loop: ir.For) -> bool:

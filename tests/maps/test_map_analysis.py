@@ -39,7 +39,9 @@ def test_a_projection_holds_where_some_iteration_does(scale, offset):
         assert python_value(found, n=size) == any(k * scale + offset == size for k in range(size))
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.product((-7, -1, 0, 3, 8), (-4, 0, 2, 9)))
+@pytest.mark.parametrize(
+    ("first", "second"), [*itertools.product((-7, -1, 0, 3, 8), (-4, 0, 2, 9))]
+)
 def test_what_is_assumed_of_a_division_is_true(first, second):
     quotient, remainder = integers.divided(i, n)
     values = [(n, 3), (i, first), (quotient, first // 3), (remainder, first % 3)]

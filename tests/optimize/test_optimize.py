@@ -4,7 +4,7 @@ import pytest
 from support import check, floats, ints
 
 import ast_tools
-from ast_tools import jit, optimize, unroll_by
+from ast_tools import UnsupportedError, cutoff, jit, optimize, tile_map, unroll_by
 from benchmarks import workloads
 from benchmarks.textbook_kernels import KERNELS
 
@@ -68,9 +68,6 @@ def test_workloads_keep_their_bits(name, make):
     check(optimize(getattr(workloads, name)), *(lambda n=n: make(n) for n in sizes))
 
 
-CUTS = ("def matmul(", 0), ("    else:\n", -1)
-
-
 def test_the_schedule_pastes_as_decorators():
     arguments = matrices(7, 5, 9)()
     chosen = optimize(workloads.matmul)
@@ -78,10 +75,7 @@ def test_the_schedule_pastes_as_decorators():
     for text in reversed(schedule_of(chosen, *arguments)):
         pasted = eval(text, {name: getattr(ast_tools, name) for name in ast_tools.__all__})(pasted)
     bodies = [kernel._specialise(arguments, {}).rewritten.body for kernel in (chosen, pasted)]
-    # All that `optimize` adds is the test for too little work, in the entry.
-    tiles, launches = ([body.split(cut)[side] for body in bodies] for cut, side in CUTS)
-    assert tiles[0] == tiles[1] and "lanes(" in tiles[0]
-    assert launches[0] == launches[1] and "run_may(" in launches[0]
+    assert bodies[0] == bodies[1]
     assert f"@{schedule_of(chosen, *arguments)[0]}" in chosen.explain(*arguments)
 
 
@@ -146,3 +140,19 @@ def test_the_bits_are_the_same_on_a_narrower_cpu(run_script):
         print(hashlib.sha256(c).hexdigest(), total.hex())
     """
     assert run_script(script) == run_script(script, NUMBA_CPU_NAME="generic")
+
+
+def test_under_a_cutoff_the_plain_loop_runs():
+    """Only the mapped sum is regrouped, so its last bits tell which form ran."""
+    kernel, plain = tile_map(7)(cutoff("i", 4000)(workloads.dot)), numba.njit(workloads.dot)
+    mapped = tile_map(7)(workloads.dot)
+    for size, expected, other in ((999, plain, mapped), (1000, mapped, plain)):
+        x, y = floats(size), floats(size, seed=1)
+        assert kernel(x, y) == expected(x, y) != other(x, y)
+
+
+def test_a_cutoff_needs_work_that_is_known_beforehand():
+    with pytest.raises(UnsupportedError, match="not known before it runs"):
+        cutoff("i", 100)(workloads.mandelbrot)(ints(2, 2), 5)
+    with pytest.raises(ValueError, match="at least 1"):
+        cutoff("i", 0)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         jit,
         optimize,
         parallel_sections,
+        peel,
         reorder,
         skew,
         stage,
@@ -69,6 +70,7 @@ __all__ = [
     "optimize",
     "pack",
     "parallel_sections",
+    "peel",
     "reorder",
     "section",
     "skew",
@@ -85,7 +87,7 @@ __all__ = [
 _HOMES = {
     "combinators": "Blocks Concatenate Overlap Overwrite Reduce",
     "decorators": "fuse jit optimize parallel_sections reorder skew stage tile tile_map unroll_by "
-    "vectorize cutoff",
+    "vectorize cutoff peel",
     "macros": "fork inline section unroll",
     "distributed": "distribute",
     "kernel": "Kernel",

@@ -223,6 +223,11 @@ def vectorize(loop: str, lanes: int | None = None, *, reassociate: bool = False)
     return _adding("Vectorize", _name(loop), lanes, _flag(reassociate, "reassociate"))
 
 
+def peel(loop: str) -> Decorator:
+    """Give a loop's edges loops of their own, so that its middle needs no clamp, wrap or test."""
+    return _adding("Peel", _name(loop))
+
+
 def cutoff(loop: str, work: int) -> Decorator:
     """Run a nest as written when it has fewer than `work` operations. Put it below other steps."""
     return _adding("Cutoff", _name(loop), min(positive_integer(work, "work"), 2**62))

@@ -14,6 +14,7 @@ _HOMES = {
     "Fuse": "transforms.fuse",
     "Optimize": "schedule.optimize",
     "ParallelSections": "transforms.sections",
+    "Peel": "transforms.peel",
     "Reorder": "transforms.reorder",
     "Skew": "transforms.skew",
     "Stage": "transforms.stage",

@@ -176,6 +176,13 @@ class Writer:
     def statement(self, level, scope):
         if not self.chance(20):
             return self.emit(level, self.simple(level, scope))
+        if self.chance(25):
+            target = self.target(scope)
+            for head in (f"if {self.test(scope)}:", f"elif {self.test(scope)}:", "else:"):
+                self.emit(level, head)
+                self.shadow += ["    " * level + "if True:", "    " * (level + 1) + "pass"]
+                self.emit(level + 1, f"{target} = {self.term(scope)}")
+            return
         for head in [f"if {self.test(scope)}:"] + ["else:"] * self.chance(50):
             self.emit(level, head)
             self.shadow += ["    " * level + "if True:", "    " * (level + 1) + "pass"]
@@ -266,6 +273,9 @@ class Writer:
         one, other = self.pick(*scope.indices), self.pick(*scope.indices, "m", "3")
         if self.chance(50):
             return f"{self.element('x', scope, free=True)} > 0"
+        if self.chance(30):
+            edges = ("{0} == 0", "0 < {0} < n - 1", "{0} - {1} >= 0", "{0} == 0 or {0} >= m - 2")
+            return self.pick(*edges, "not {0} + r < n").format(one, other)
         return self.pick(f"{one} % 2 == 0", f"{one} < {other}", f"{one} != {other}", f"{one} > 1")
 
     def in_row(self, row, scope):
@@ -300,6 +310,9 @@ class Writer:
                 f"{name} - {other}", f"{name} // 2", f"({name} + 1) % 4", f"{name} + r",
             )  # fmt: skip
             return self.indirect(scope) if odd == "at" else odd
+        if shifted and self.chance(15):
+            edges = ("max({} - 1, 0)", "min({} + 2, n - 1)", "({} + 1) % (n + 1)", "abs({} - 2)")
+            return self.pick(*edges, "({} + m) % (m + 1)").format(name)
         return name + (self.pick("", " - 1", " + 1", " - 1", " + 2") if shifted else "")
 
     def touch(self, array, *parts):

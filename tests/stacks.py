@@ -24,7 +24,7 @@ from ast_tools.transforms.names import address
 
 KINDS = (
     "tile", "reorder", "tile_map", "vectorize", "jam", "unroll_by", "fuse", "skew", "stage",
-    "optimize", "parallel_sections",
+    "optimize", "parallel_sections", "cutoff", "peel",
 )  # fmt: skip
 _serial = count()
 
@@ -62,9 +62,12 @@ def proposal(dice, function, nest):
     kinds = ["tile", "vectorize", "unroll_by", "stage"] + ["tile_map"] * 2 * nest.exact
     kinds += ["reorder", "reorder", "tile", "jam", "skew"] * (len(path) > 1)
     kinds += ["fuse"] * 3 * bool(repeated)
+    kinds += ["peel"] * any(sign in nest.source for sign in ("min(", "abs(", " == 0", "1)]"))
     kind = dice.pick(*kinds)
     if dice.chance(10):
         kind = "parallel_sections" if repeated and dice.chance(50) else "optimize"
+    elif dice.chance(4):
+        kind = "cutoff"
     if kind == "tile":
         return kind, f"tile({ {x: dice.pick(2, 3, 4, 1) for x in some} })"
     if kind == "reorder":
@@ -87,6 +90,8 @@ def proposal(dice, function, nest):
         "stage": f"stage({dice.pick(*nest.arrays or ['n'])!r}, {name!r})",
         "optimize": f"optimize({regroup[2:]})",
         "parallel_sections": "parallel_sections()",
+        "peel": f"peel({name!r})",
+        "cutoff": f"cutoff({name!r}, {dice.pick(20, 200)})",
     }[kind]
 
 

@@ -5,6 +5,7 @@ A seeded few run by default. AST_TOOLS_FUZZ=N runs N from fresh seeds.
 
 import os
 from collections import Counter
+from random import Random, getrandbits
 
 import nests
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 FRESH = int(os.environ.get("AST_TOOLS_FUZZ", "0"))
+SALT = getrandbits(64) if FRESH else 0  # Hypothesis favours a few seeds in every run.
 # Machine code costs ten times what CPython does, but only it has Numba's mixed types.
 EXAMPLES = {"python": FRESH - FRESH // 10 or 60, "numba": max(FRESH // 10, 1) if FRESH else 6}
 
@@ -31,7 +33,7 @@ def test_random_stacks_keep_the_answer(backend, tmp_path):
     )
     @given(st.randoms(use_true_random=True))
     def run(random):
-        dice, stack = nests.Dice(random.randrange), []
+        dice, stack = nests.Dice(Random(random.getrandbits(64) + SALT).randrange), []
         nest = nests.nest(dice, exact=dice.chance(45), native=native)
         calls = stacks.calls_for(dice, nest)
         try:

@@ -10,7 +10,7 @@ from ast_tools.analysis.accesses import Access
 from ast_tools.analysis.affine import TRUE, Affine, Condition, Symbol, equal, every, primed
 from ast_tools.analysis.integers import Level, variable
 from ast_tools.analysis.views import OUTPUT, RANDOM_STATE
-from ast_tools.errors import DependenceError
+from ast_tools.errors import DependenceError, Span
 
 _STATE_REMEDIES = {
     RANDOM_STATE: "Use ast_tools.random.uniform(seed, index), a pure function of its arguments.",
@@ -24,11 +24,19 @@ class Conflict:
     second: Access
     condition: Condition
 
+    @property
+    def span(self) -> Span | None:
+        """An element that a step made has no place in the user's text, but its statement has."""
+        nodes = (self.second.node, *self.second.statement.leaves)
+        loops = (level.loop for level in reversed(self.second.levels))
+        spans = [*map(syntax.span_of, nodes), *(x.span for x in loops if isinstance(x, ir.For))]
+        return next(filter(None, spans), None)
+
     def error(self, summary: str, remedy: str) -> DependenceError:
         base = self.first.base
         is_generator = base.fact is not None and "RandomGenerator" in base.fact.name
         remedy = _STATE_REMEDIES.get(RANDOM_STATE if is_generator else base, remedy)
-        return DependenceError(summary, syntax.span_of(self.second.node), self.told(), remedy)
+        return DependenceError(summary, self.span, self.told(), remedy)
 
     def told(self, actors: tuple[str, str] | None = None) -> str:
         """`actors` names the two parties, where they are not iterations."""

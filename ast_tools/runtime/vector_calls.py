@@ -13,6 +13,7 @@ from numba.core.typing import fold_arguments
 
 from ast_tools.runtime.vector_builder import I64, VectorBuilder, zero
 from ast_tools.runtime.vector_instructions import INSTRUCTIONS, Call, cast
+from ast_tools.runtime.vector_spans import result_span, working_type
 from ast_tools.runtime.vector_types import (
     ELEMENTS,
     Lanes,
@@ -22,6 +23,7 @@ from ast_tools.runtime.vector_types import (
     Vector,
     common_count,
     element_of,
+    hull,
     native,
     require_element,
     require_mask,
@@ -68,10 +70,20 @@ def call_lanes(
         parameters = tuple(map(element_of, call.args))
         if len(parameters) != len(elements) or not ELEMENTS.issuperset(parameters):
             parameters = elements
-        lanes = instruction(Call(emit, tuple(arguments), parameters, result, mask))
+        whole = Call(emit, tuple(arguments), parameters, result, mask)
+        narrow = working_type(function, call, [value.type for value in arguments])
+        lanes = instruction(whole) if narrow is None else _narrowly(instruction, whole, narrow)
         if lanes is not None:
             return lanes if mask is None else emit.builder.select(mask, lanes, zero(lanes))
     return _loop_over_lanes(emit, function, arguments, mask)
+
+
+def _narrowly(instruction: Any, call: Call, element: Any) -> Any:
+    emit, kind = call.emit, Vector(element, call.emit.count)
+    operands = tuple(Value(kind, emit.vector(value, element)) for value in call.arguments)
+    result = types.boolean if call.result == types.boolean else element
+    lanes = instruction(Call(emit, operands, (element,) * len(operands), result, call.mask))
+    return emit.cast(lanes, result, call.result)
 
 
 def _loop_over_lanes(
@@ -127,7 +139,8 @@ def apply_where(typer: Any, mask: Any, function: Any, *kinds: Any) -> Plan:
         emit = VectorBuilder(context, builder, count)
         return call_lanes(emit, function, call, arguments, emit.mask(active))
 
-    return Vector(element_of(call.return_type), count), generate
+    span = hull(result_span(function, call, kinds), *([] if mask == types.none else [(0, 0)]))
+    return Vector(element_of(call.return_type), count, span), generate
 
 
 def apply(typer: Any, function: Any, *kinds: Any) -> Plan:
@@ -196,7 +209,8 @@ def _register_operator(spelling: Any, operation: Any) -> None:
             return getattr(builder, operation.__name__)(*firsts)
 
         if step is None:
-            return Vector(call.return_type, count), on_lanes
+            span = result_span(typer.resolve_value_type(operation), call, kinds)
+            return Vector(call.return_type, count, span), on_lanes
         return Ramp(count, step), on_first_lane
 
     native(plan)(spelling)

@@ -83,7 +83,8 @@ def _floor_divide(remainder: bool, call: Call) -> Any:
     if call.gives_float:
         return None
     emit, builder, (x, y) = call.emit, call.builder, call.operands()
-    if not remainder or isinstance(call.arguments[1].type, types.Literal):
+    is_constant = isinstance(call.arguments[1].type, types.Literal)
+    if not remainder or is_constant or call.result.bitwidth < 64:
         return _narrowly_divided(remainder, call, x, y)
     # Division has no vector instruction, and `(j + 1) % n` seldom needs one.
     small = builder.and_(builder.icmp_signed(">=", x, zero(x)), builder.icmp_signed("<", x, y))

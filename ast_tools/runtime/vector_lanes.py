@@ -15,6 +15,9 @@ from ast_tools.runtime.vector_types import (
     Value,
     Vector,
     common_count,
+    hull,
+    narrowest,
+    span_of,
     require_element,
     require_mask,
 )
@@ -38,7 +41,7 @@ def lanes(typer: Any, first: Any, count: Any, step: Any) -> Plan:
 
 
 def splat(typer: Any, scalar: Any, count: Any) -> Plan:
-    vector = Vector(require_element(scalar), _literal_count(count))
+    vector = Vector(require_element(scalar), _literal_count(count), span_of(scalar))
     common_count((scalar, vector))
     return vector, _cast_to(vector)
 
@@ -59,12 +62,15 @@ def where(typer: Any, mask: Any, chosen: Any, other: Any) -> Plan:
     require_mask(mask)
     count = common_count((mask, chosen, other))
     element = typer.unify_types(require_element(chosen), require_element(other))
+    result = Vector(require_element(element), count, hull(span_of(chosen), span_of(other)))
+    working = narrowest(result.span) or element
 
     def generate(context: Any, builder: Any, active: Value, *sides: Value) -> Any:
         emit = VectorBuilder(context, builder, count)
-        return builder.select(emit.vector(active), *(emit.vector(side, element) for side in sides))
+        picked = builder.select(emit.vector(active), *(emit.vector(x, working) for x in sides))
+        return emit.cast(picked, working, element)
 
-    return Vector(require_element(element), count), generate
+    return result, generate
 
 
 def any_lane(typer: Any, mask: Any) -> Plan:

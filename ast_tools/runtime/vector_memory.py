@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from llvmlite import ir
@@ -26,6 +26,7 @@ from ast_tools.runtime.vector_types import (
 )
 
 _WIDEST_SHUFFLED_STEP = 4  # Up to it, loading the gaps too beats loading lane by lane.
+_CHANNELS = 3  # One colour of an image is worth a shuffle of its own.
 _MOST_UNROLLED_LANES = 64
 
 
@@ -136,6 +137,7 @@ class _Access:
         self.size = context.get_abi_sizeof(self.item)
         fields = context.make_array(array.type)(context, builder, array.llvm)
         self.data, self.shape = fields.data, cgutils.unpack_tuple(builder, fields.shape)
+        self.items = fields.nitems
         axes = range(array.type.ndim)
         self.dense_axis = {"C": axes[-1], "F": 0}.get(self.layout)
         if self.dense_axis is None:
@@ -252,6 +254,9 @@ class _Access:
         shuffled = isinstance(self.mover, Reader) and abs(step) <= _WIDEST_SHUFFLED_STEP
         if axis == self.dense_axis and shuffled:
             return self._spaced(first, step, mask)
+        if shuffled and self.size == 1 and self.layout == "C" and axis == self.dense_axis - 1:
+            pixels = builder.icmp_signed("==", self.strides[axis], I64(_CHANNELS))
+            return emit.either(pixels, lambda: self._spaced(first, step * _CHANNELS, mask), separate)
         if self.dense_axis is None and abs(step) == 1:
             dense = builder.icmp_signed("==", self.strides[axis], I64(self.size))
             return emit.either(dense, lambda: self._adjacent(first, step, mask), separate)
@@ -271,7 +276,24 @@ class _Access:
                 return self.mover.masked(block, step, mask)
             return self._looped(first, I64(step * self.size // self.unit_size), mask)
 
-        return emit.either(emit.all(mask), lambda: self.mover.whole(block, step), partial)
+        return self._whole_or(partial, block, step, mask)
+
+    def _whole_or(self, partial: Callable[[], Any], block: Any, step: int, mask: Any) -> Any:
+        """A load may take inactive lanes along, and drop them, if they lie within the array."""
+        emit, builder = self.emit, self.builder
+        if self.dense_axis is None or not isinstance(self.mover, Reader):
+            return emit.either(emit.all(mask), lambda: self.mover.whole(block, step), partial)
+        offset = builder.sub(builder.ptrtoint(block, I64), builder.ptrtoint(self.data, I64))
+        spare = builder.mul(builder.sub(self.items, I64(block.type.pointee.count)), I64(self.size))
+        inside = builder.and_(
+            builder.icmp_signed(">=", offset, I64(0)), builder.icmp_signed("<=", offset, spare)
+        )
+
+        def active() -> Any:
+            lanes = self.mover.whole(block, step)
+            return builder.select(mask, lanes, zero(lanes))
+
+        return emit.either(inside, active, partial)
 
     def _block(self, first: Any, step: int, length: int) -> Any:
         """A pointer to the `length` items that start at `first` and run the way of `step`."""
@@ -284,11 +306,7 @@ class _Access:
         block = self._block(first, step, abs(step) * (emit.count - 1) + 1)
         if mask is None:
             return self.mover.whole(block, step)
-        return emit.either(
-            emit.all(mask),
-            lambda: self.mover.whole(block, step),
-            lambda: self._looped(first, I64(step), mask),
-        )
+        return self._whole_or(lambda: self._looped(first, I64(step), mask), block, step, mask)
 
     def _separate(self, origin: Any, offsets: Any, mask: Any, stride: Any) -> Any:
         """One scalar access a lane, which on most CPUs beats a gather or scatter instruction."""

@@ -16,6 +16,9 @@ from numba.extending import lower_builtin, models, register_model
 MAX_LANES = 256
 ELEMENTS = frozenset({types.boolean, *types.integer_domain, types.float32, types.float64})
 
+_NARROW = (types.uint8, types.int8, types.int16, types.uint16, types.int32, types.uint32)
+
+Span = tuple[int, int]  # the least and the greatest value that an integer may have
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -41,10 +44,15 @@ class Lanes(types.Type):
         if not isinstance(other, Lanes) or other.count != self.count:
             return None
         element = typer.unify_pairs(self.element, other.element)
-        return None if element is None else Vector(element, self.count)
+        if element is None:
+            return None
+        # Rounded up to a type's whole range, so that inference round a loop comes to an end.
+        return Vector(element, self.count, span_of(narrowest(hull(span_of(self), span_of(other)))))
 
     def can_convert_to(self, typer: Any, other: Any) -> Conversion | None:
         if not isinstance(other, Vector) or other.count != self.count:
+            return None
+        if other.span and hull(span_of(self), other.span) != other.span:
             return None
         conversion = typer.can_convert(self.element, other.element)
         return None if conversion is None else max(conversion, Conversion.promote)
@@ -53,9 +61,11 @@ class Lanes(types.Type):
 class Vector(Lanes):
     """Any values, held as an LLVM vector, which LLVM splits if it is wider than the CPU's."""
 
-    def __init__(self, element: Any, count: int) -> None:
-        self.element, self.count = element, count
-        super().__init__(f"Vector({element}, {count})")
+    def __init__(self, element: Any, count: int, span: Span | None = None) -> None:
+        """`span` is kept if it says more than the element's type does."""
+        telling = span and holds(element, span) and span != span_of(element)
+        self.element, self.count, self.span = element, count, span if telling else None
+        super().__init__(f"Vector({element}, {count}{f', {span}' if telling else ''})")
 
 
 class Ramp(Lanes):
@@ -86,6 +96,32 @@ def wrap_int64(number: int) -> int:
 def element_of(kind: Any) -> Any:
     """The type of one lane of a vector, or of a scalar that stands for every lane."""
     return kind.element if isinstance(kind, Lanes) else types.unliteral(kind)
+
+
+def span_of(kind: Any) -> Span | None:
+    """None unless it is an integer or a bool."""
+    if isinstance(kind, types.IntegerLiteral):
+        return kind.literal_value, kind.literal_value
+    if isinstance(kind, Lanes):
+        return isinstance(kind, Vector) and kind.span or span_of(kind.element)
+    if isinstance(kind, types.Integer):
+        return kind.minval, kind.maxval
+    return (0, 1) if isinstance(kind, types.Boolean) else None
+
+
+def hull(*spans: Span | None) -> Span | None:
+    ends = [end for span in spans if span for end in span]
+    return (min(ends), max(ends)) if all(spans) else None
+
+
+def holds(kind: Any, span: Span) -> bool:
+    whole = span_of(types.unliteral(kind))
+    return whole is not None and hull(whole, span) == whole
+
+
+def narrowest(span: Span | None) -> Any:
+    """The first integer type of under 64 bits that holds these values, if there is one."""
+    return next((kind for kind in _NARROW if span and holds(kind, span)), None)
 
 
 def require_element(kind: Any) -> Any:

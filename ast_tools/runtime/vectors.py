@@ -122,7 +122,7 @@ def fold(function: Callable[[Any, Any], Any], vector: Any) -> Any:
 
 @native(vector_memory.load)
 def load(array: np.ndarray, index: Any, mask: Any = None, wrap: bool = False) -> Any:
-    """`array[index]` for each active lane. The others touch no memory, and are zero.
+    """`array[index]` for each active lane. The others are zero, and may lie out of bounds.
 
     `index` has an integer or a vector for each axis. A negative one counts from the end, except
     that a ramp must not be negative in an active lane unless `wrap` is the constant True.

@@ -9,7 +9,7 @@ from ast_tools.analysis import flow
 from ast_tools.schedule.draft import Draft, inner, outer
 from ast_tools.schedule.host import host
 from ast_tools.schedule.patterns import Spot, Stride
-from ast_tools.schedule.registers import has_vector_forms, item_bytes
+from ast_tools.schedule.registers import NARROW_LANES, has_vector_forms, is_narrow, item_bytes
 from ast_tools.transforms.reorder import Reorder
 from ast_tools.transforms.skew import Skew
 from ast_tools.transforms.stage import Stage
@@ -54,17 +54,24 @@ def in_order(draft: Draft, spot: Spot) -> Draft | None:
 
 
 def in_lanes(draft: Draft, spot: Spot) -> Draft | None:
-    """Vectorise where the compiler does not: round a `while`, and through indices that wrap."""
+    """Vectorise where the compiler does not: round a `while`, past a `%`, and in narrow lanes."""
     leaf = spot.leaf
     repeats = [statement for statement in ir.walk(leaf.body) if isinstance(statement, ir.While)]
     strides = {spot.stride(access, leaf) for access in spot.accesses}
     if not spot.is_long(leaf) or Stride.INDIRECT in strides or not has_vector_forms(leaf):
         return None
-    if not (Stride.WRAPPED in strides or repeats and all(map(_is_numerical, repeats))):
+    straight = Stride.LONG not in strides and not repeats and not flow.carried(leaf)
+    wraps = any(isinstance(getattr(node, "op", None), ast.Mod) for node in _index_parts(spot))
+    helps = Stride.WRAPPED in strides or straight and (wraps or is_narrow(spot, leaf))
+    if not (helps or repeats and all(map(_is_numerical, repeats))):
         return None
-    lanes = 2 * host().vector_bytes // item_bytes(leaf)
+    lanes = NARROW_LANES if is_narrow(spot, leaf) else 2 * host().vector_bytes // item_bytes(leaf)
     draft, done = draft.first_of(leaf, [Vectorize(draft.name(leaf), lanes)])
     return draft if done else None
+
+
+def _index_parts(spot: Spot) -> list[ast.AST]:
+    return [node for access in spot.accesses for node in ast.walk(access.node)]
 
 
 def _is_numerical(loop: ir.While) -> bool:

@@ -9,10 +9,11 @@ from ast_tools import ir
 from ast_tools.analysis import flow, scalars
 from ast_tools.analysis.solver import TooHard
 from ast_tools.errors import TransformError
-from ast_tools.schedule import locality, registers, sweeps, threads
+from ast_tools.schedule import edges, locality, registers, sweeps, threads
 from ast_tools.schedule.draft import Draft
 from ast_tools.schedule.patterns import Spot, Stride
 from ast_tools.transforms.cutoff import Cutoff
+from ast_tools.transforms.peel import is_edge
 from ast_tools.transforms.spelling import spelt
 from ast_tools.transforms.tile import Tile
 from ast_tools.transforms.unroll import UnrollBy
@@ -62,13 +63,16 @@ class _Planner:
         self.others = {loop for loop in ir.loops(function.body) if loop not in ir.loops([root])}
 
     def ours(self) -> list[ir.For]:
-        return [loop for loop in ir.loops(self.draft.function.body) if loop not in self.others]
+        every = ir.loops(self.draft.function.body)
+        return [loop for loop in every if loop not in self.others and not is_edge(loop)]
 
     def plan(self) -> Draft:
         if any(map(_is_scheduled, self.ours())):
             return self.draft.declining(self.root, "it has a schedule already")
         if isinstance(self.root, ir.Loop):
             self.draft = sweeps.time_skewed(self.draft, self.root) or self.draft
+        names = [self.draft.name(loop) for loop in self.ours()]
+        self.draft = edges.centred(edges.peeled(self.draft, names), names)
         function = self.draft.function
         leaves = [x for x in self.ours() if isinstance(x, ir.Loop) and not ir.loops(x.body)]
         leaves.sort(key=lambda leaf: -len(function.ancestors(leaf)))

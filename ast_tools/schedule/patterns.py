@@ -58,6 +58,9 @@ class Spot:
         differing = varying.within(loop.body, {loop.variable})
         parts = syntax.indices(access.node) if isinstance(access.node, ast.Subscript) else []
         strides = [Stride.NONE]
+        one_colour = fact.ndim == 3 and fact.layout == "C" and fact.element.itemsize == 1
+        if one_colour and not access.writes and access.index[-1].value.value in range(3):
+            dense = 1  # Lanes load every third byte with a shuffle.
         for axis, place in enumerate(access.index):
             slope = place.value.slope(level.symbol)
             written = parts[axis] if access.direct else access.node

@@ -32,6 +32,7 @@ PANEL_BYTES = 768  # in a row of a packed block
 STRIP_BYTES = 8192  # of each row that one thread streams
 MOST_DEPTH = 384  # rows in a packed block
 CHAINS = 4  # independent additions that hide the latency of one
+NARROW_LANES = 32
 _IN_VECTORS = "sqrt fabs floor ceil trunc copysign abs absolute minimum maximum square"
 
 
@@ -57,6 +58,14 @@ def item_bytes(loop: ir.Loop) -> int:
     facts = [fact for node in targets if (fact := syntax.type_of(node)) and fact.is_number]
     floats = [fact.itemsize for fact in facts if fact.kind == "float"]
     return max(floats) if floats else 8
+
+
+def is_narrow(spot: Spot, loop: ir.Loop) -> bool:
+    """Would lanes along it hold only integers, loaded from elements of one or two bytes?"""
+    moving = [a.base.fact for a in spot.inside(loop) if not a.writes and spot.stride(a, loop)]
+    small = all(fact and fact.kind == "array" and fact.element.itemsize <= 2 for fact in moving)
+    facts = map(syntax.type_of, ir.nodes(loop.body))
+    return bool(moving) and small and not any(fact and fact.kind == "float" for fact in facts)
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,7 @@ def blocked(draft: Draft, spot: Spot) -> Draft | None:
         for loop in spot.loops
         if loop not in (serial, across) and spot.is_long(loop) and streamed
         if all(spot.stride(access, loop) == Stride.NONE for access in streamed)
+        if not _slides(spot, loop)
         if not spot.accumulated(loop) or loop in free
     ]
     indirect = any(spot.stride(access, across) == Stride.INDIRECT for access in spot.accesses)
@@ -109,6 +119,12 @@ def blocked(draft: Draft, spot: Spot) -> Draft | None:
                 return turned
         return _Blocking(draft, spot, Roles(serial, across, None), streamed).in_lanes(bool(reusing))
     return _chains(draft, spot, free[-1])
+
+
+def _slides(spot: Spot, loop: ir.Loop) -> bool:
+    """Does an inner loop's whole range move with it, as a window's does?"""
+    inside = spot.loops[spot.loops.index(loop) + 1 :]
+    return any(all(loop.variable in syntax.variables(b) for b in x.bounds[:2]) for x in inside)
 
 
 def _is_unrolled_anyway(spot: Spot, across: ir.Loop) -> bool:
@@ -177,6 +193,8 @@ def _streaming(draft: Draft, spot: Spot, roles: Roles) -> Draft:
             access.writes and spot.stride(access, roles.serial) for access in spot.accesses
         )
         lanes: list[ir.Step] = [Vectorize(columns, 2 * host().vector_bytes // item)] * stores
+        if not spot.has_known_range(roles.serial):  # A sparse row is too short to be jammed.
+            return [[*turn, Vectorize(columns, 2 * host().vector_bytes // item)], turn]
         jam = UnrollBy(CHAINS if stores else 2 * CHAINS, serial, jam=True)
         return [[*turn, *lanes, jam], turn]
 
@@ -233,6 +251,7 @@ class _Blocking:
         """Lanes alone. What they load is packed if a loop inside them goes over it again."""
         vectors = CHAINS if self.sums == 1 and len(ir.loops([self.roles.across])) <= 3 else 2
         lanes = self.lanes(min(vectors, host().vector_registers // 8))
+        lanes = NARROW_LANES if is_narrow(self.spot, self.roles.across) else lanes
         plain = self.kernel(self.across, lanes) * self.is_dense
         packing: list[ir.Step] = []
         if reused and self.packed:

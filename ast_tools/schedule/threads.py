@@ -8,6 +8,7 @@ from ast_tools import ir, syntax
 from ast_tools.analysis import flow
 from ast_tools.schedule.draft import Draft
 from ast_tools.transforms.mapping import is_tile_loop
+from ast_tools.transforms.peel import is_edge
 from ast_tools.transforms.tile_map import TileMap
 
 _CHEAP = ("disjoint", "fold", "select", "last", "scratch")
@@ -41,6 +42,8 @@ def _is_shallow_choice(draft: Draft, root: ir.For) -> bool:
 
 
 def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ...]) -> Draft:
+    if is_edge(loop):
+        return draft
     name = draft.name(loop)
     if isinstance(loop, ir.Loop) and draft.loop(name) and not _is_short(loop):
         for split in _splits(draft, loop):

@@ -14,7 +14,8 @@ from ast_tools.facts import BOOL, INT64, Type
 from ast_tools.syntax import expression, type_of
 from ast_tools.transforms import copies, prepare
 from ast_tools.transforms.names import Names
-from ast_tools.transforms.widen import vector
+from ast_tools.transforms.stores import with_shared_stores
+from ast_tools.transforms.widen_values import vector
 
 _NOWHERE = 2**62  # beyond every index
 
@@ -62,6 +63,7 @@ class Accumulators:
             raise UnsupportedError(
                 summary, loop.span, "Its `continue` is nested too deeply.", "Use `if`."
             )
+        plain = with_shared_stores(plain, names)
         self.body = self.flattened(plain, plain)
         self.varying = varying.within(
             self.body, {self.index, *self.running, *self.handed_out.values()}
@@ -193,9 +195,8 @@ class Accumulators:
 
     def as_while(self, loop: ir.Loop, going: ast.expr | None) -> ir.Block:
         if not loop.stride:
-            raise UnsupportedError(
-                self.summary, loop.span, "The step of this inner loop is not a constant."
-            )
+            cause = "The range of this inner loop differs between lanes, and its step is unknown."
+            raise UnsupportedError(self.summary, loop.span, cause, "Give it a constant step.")
         at, end = (
             syntax.name(self.names.new(f"{loop.variable}_{role}"), INT64)
             for role in ("next", "stop")

@@ -14,9 +14,9 @@ from dataclasses import replace
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, integers
-from ast_tools.analysis.affine import Affine, every, less
-from ast_tools.analysis.dependences import Nest
+from ast_tools.analysis.affine import Affine, at_most, every
 from ast_tools.facts import INT64
+from ast_tools.transforms.bounds import Prover
 
 
 def assumed(function: ir.Function) -> ir.Function:
@@ -35,7 +35,7 @@ def _facts(function: ir.Function, loop: ir.Loop) -> list[ast.expr]:
     changed = flow.assigned(loop.body)
     if loop.variable in changed or syntax.type_of(loop.target) != INT64 or loop.vectorized:
         return []
-    nest = Nest(function, (), at=loop)
+    prover = Prover(function, loop, [loop])
     index = next(integers.evaluate(loop.index).symbols())
     bounds = (integers.evaluate(bound, changed | {loop.variable}) for bound in loop.bounds)
     level = integers.Level(loop, index, *bounds)
@@ -50,7 +50,7 @@ def _facts(function: ir.Function, loop: ir.Loop) -> list[ast.expr]:
             if not value.depends_on(index) or value.is_opaque or _has_division(value):
                 continue
             if shape not in lowest or value.constant < lowest[shape].constant:
-                if not nest.possible(domain & less(value, 0)):
+                if prover.implies(domain, at_most(0, value)):
                     lowest[shape] = value
     obvious = syntax.integer_of(loop.start) is not None and loop.stride == 1
     wanted = [value for shape, value in lowest.items() if not (obvious and shape == level.index)]

@@ -20,7 +20,8 @@ from ast_tools.transforms import copies, guarding, prepare, stage
 from ast_tools.transforms.accumulators import Accumulators
 from ast_tools.transforms.names import Names, find
 from ast_tools.transforms.spelling import spelt
-from ast_tools.transforms.widen import Widener, vector
+from ast_tools.transforms.widen import Widener
+from ast_tools.transforms.widen_values import vector
 
 SUM_LANES = 32  # fixes how floats are grouped, so it must not depend on the machine
 
@@ -174,7 +175,8 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
 
     active = names.new("active")
     plain = replace(loop, vectorized=None, orelse=(), known=(), target=first)
-    if mark.origin is not None or ir.loops(loop.body):
+    tail: ir.Block = ()
+    if mark.origin is not None or ir.loops(loop.body) and _is_jammed(function, loop):
         loops = _all_masked(
             nest, loop, replace(plain, body=lanes(syntax.loaded(first), True)), count, carried
         )
@@ -182,14 +184,11 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
         before, batches, rest = copies.split(replace(loop, orelse=()), count, names)
         whole = replace(plain, stop=batches.stop, step=batches.step, comments=())
         loops = (*before, replace(whole, body=lanes(syntax.loaded(first), False)))
-        if rest and not mark.scalar_tail:
+        if rest and mark.scalar_tail:
+            tail = (rest,)
+        elif rest:
             some = expression("a < b" if loop.stride > 0 else "a > b", a=rest.start, b=rest.stop)
             loops += (ir.If(some, ir.without_comments(lanes(rest.start, True))),)
-    tail = (
-        [rest]
-        if mark.scalar_tail and mark.origin is None and not ir.loops(loop.body) and rest
-        else []
-    )
     new = ir.in_place_of(loop, [*carried.opening, *loops, *carried.closing, *tail, *loop.orelse])
     if short := _too_short(function, nest, loop, count, carried):
         scalar = ir.without_comments(guarding.untransformed((loop,)))
@@ -203,12 +202,16 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     return function
 
 
+def _is_jammed(function: ir.Function, loop: ir.Loop) -> bool:
+    return any(isinstance(s, ir.For) and s.unrolled for s in function.ancestors(loop))
+
+
 def _too_short(
     function: ir.Function, nest: Nest, loop: ir.Loop, count: int, carried: Accumulators
 ) -> ast.expr | None:
     """When a loop that holds others is better off scalar, as the three channels of a pixel are."""
     assert loop.vectorized is not None
-    jammed = any(isinstance(s, ir.For) and s.unrolled for s in function.ancestors(loop))
+    jammed = _is_jammed(function, loop)
     if jammed or carried.regrouped or loop.vectorized.origin or not ir.loops(loop.body):
         return None
     length = evaluate(loop.stop) - evaluate(loop.start)
@@ -250,7 +253,7 @@ def _inside(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.expr:
 def _all_masked(
     nest: Nest, loop: ir.Loop, plain: ir.Loop, count: int, carried: Accumulators
 ) -> ir.Block:
-    """With loops inside, a mask at every step costs little, and saves a second copy of them."""
+    """One loop with a mask at every step, which the copies of a jammed loop can share."""
     assert loop.vectorized is not None and loop.stride
     start, origin = evaluate(loop.start), loop.vectorized.origin
     aligned = (

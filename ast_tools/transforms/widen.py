@@ -3,36 +3,28 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ast_tools import ir, syntax
-from ast_tools.analysis import flow, scalars, varying
-from ast_tools.errors import UnsupportedError
-from ast_tools.facts import BOOL
+from ast_tools.analysis import flow, integers, scalars
 from ast_tools.syntax import expression, type_of
 from ast_tools.transforms.names import Names
+from ast_tools.transforms.widen_values import Mask, ValueWidener, both, vector
 
 if TYPE_CHECKING:
     from ast_tools.transforms.accumulators import Accumulators
 
-Mask = ast.expr | None
-_MAY_RAISE = {ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow"}
 
-
-def vector(function: str, *arguments: syntax.Piece) -> ast.Call:
-    return syntax.call(syntax.runtime(f"vectors.{function}"), *arguments)
-
-
-class Widener:
+class Widener(ValueWidener):
     def __init__(
         self, function: ir.Function, scalar: Accumulators, names: Names, summary: str
     ) -> None:
-        self.function, self.scalar, self.names, self.summary = function, scalar, names, summary
-        self.tail: Mask = None  # the lanes that are inside the loop's range
+        super().__init__(function, scalar, names, summary)
         self.defined = set(scalar.running)
         self.expendable: set[str] = set()  # whose inactive lanes nothing reads
-        self.emitted: list[ir.Statement] = []
 
     def body(self, tail: Mask) -> ir.Block:
         self.tail = tail
@@ -41,15 +33,6 @@ class Widener:
             for name, own in self.scalar.handed_out.items()
         ]
         return (*self.block(self.scalar.body, tail), *last)
-
-    def refuse(self, node: ast.AST, cause: str = "This has no vector form.") -> UnsupportedError:
-        remedy = "Lanes hold real numbers, and read and write arrays one element at a time."
-        return UnsupportedError(
-            self.summary, syntax.span_of(node) or self.scalar.loop.span, cause, remedy
-        )
-
-    def varies(self, node: ast.AST) -> bool:
-        return bool(syntax.variables(node) & self.scalar.varying)
 
     def block(self, block: ir.Block, mask: Mask) -> ir.Block:
         outer = self.emitted
@@ -60,17 +43,6 @@ class Widener:
             result += ir.in_place_of(statement, self.emitted)
         self.emitted = outer
         return tuple(result)
-
-    def named(self, wanted: str, value: ast.expr) -> ast.expr:
-        if isinstance(value, ast.Name):
-            return value
-        self.emitted.append(ir.assign(name := self.names.new(wanted), value))
-        return syntax.name(name)
-
-    def narrowed(self, mask: Mask, test: ast.expr, wanted: str = "mask") -> ast.expr:
-        name = self.names.new(wanted)
-        self.emitted.append(ir.assign(name, _both(mask, test)))
-        return syntax.name(name)
 
     def statement(self, statement: ir.Statement, mask: Mask) -> None:
         if isinstance(statement, ir.Simple):
@@ -83,15 +55,37 @@ class Widener:
             for leaf in statement.leaves:
                 if self.varies(leaf) or not scalars.is_pure(self.function, leaf):  # type: ignore[arg-type]
                     raise self.refuse(leaf)
-            new: ir.Statement = replace(statement, body=self.block(statement.body, mask))
-            idle = mask is not None and mask is not self.tail
-            self.emitted.append(ir.If(vector("any_lane", mask), (new,)) if mask and idle else new)
+            with self.unless_idle(mask):
+                self.emitted.append(replace(statement, body=self.block(statement.body, mask)))
         else:
             raise self.refuse(statement.leaves[-1] if statement.leaves else self.scalar.loop.target)
 
+    @contextmanager
+    def unless_idle(self, mask: Mask) -> Iterator[None]:
+        """What is emitted meanwhile is skipped when no lane is active."""
+        if mask is None or not self.may_be_idle(mask):
+            yield
+            return
+        outer, occupied = self.emitted, self.occupied
+        self.emitted, self.occupied = [], mask
+        yield
+        outer.append(ir.If(vector("any_lane", mask), tuple(self.emitted)))
+        self.emitted, self.occupied = outer, occupied
+
+    def arm(self, block: ir.Block, mask: ast.expr) -> None:
+        """One test of the mask serves all that the lanes share and that must not run idly."""
+        shared = (n for n in ir.nodes(block) if isinstance(n, ast.Subscript | ast.BinOp))
+        needed = any(not self.varies(node) and self.is_risky(node) for node in shared)
+        skippable = all(
+            len(scalars.mentions(block, name)) == len(scalars.mentions(self.scalar.body, name))
+            for name in flow.assigned(block) - self.defined
+        )
+        with self.unless_idle(mask if needed and skippable else None):
+            self.emitted.extend(self.block(block, mask))
+
     def branch(self, branch: ir.If, mask: Mask) -> None:
         if hasattr(branch.test, "all_lanes") and self.varies(branch.test):
-            going = vector("any_lane", _both(mask, syntax.negation(branch.test)))
+            going = vector("any_lane", both(mask, syntax.negation(branch.test)))
             self.emitted.append(replace(branch, test=syntax.negation(going)))
         elif not self.varies(branch.test):
             test, before = self.value(branch.test, mask), set(self.defined)
@@ -102,12 +96,14 @@ class Widener:
             self.emitted.append(replace(branch, test=test, body=body, orelse=orelse))
         else:
             expendable, self.expendable = self.expendable, set()
-            taken_by = self.narrowed(mask, self.test(branch.test, mask))
-            self.emitted += self.block(branch.body, taken_by)
+            taken_by, loaded = self.narrowed(mask, self.test(branch.test, mask)), self.loaded
+            steady = _elements(branch.test, flow.assigned([branch]))
+            self.loaded = {**dict.fromkeys(steady, mask), **loaded}
+            self.arm(branch.body, taken_by)
             if branch.orelse:
                 others = self.narrowed(mask, expression("~m", m=taken_by))
-                self.emitted += self.block(branch.orelse, others)
-            self.expendable = expendable
+                self.arm(branch.orelse, others)
+            self.expendable, self.loaded = expendable, loaded
 
     def repeat(self, loop: ir.While, mask: Mask) -> None:
         """Go on until the last lane is done."""
@@ -123,7 +119,7 @@ class Widener:
             )
         body = self.block(loop.body, running)
         outer, self.emitted = self.emitted, []
-        self.emitted.append(ir.assign(running, _both(running, self.test(loop.test, running))))
+        self.emitted.append(ir.assign(running, both(running, self.test(loop.test, running))))
         again, self.emitted, self.expendable = self.emitted, outer, expendable
         self.emitted.append(replace(loop, test=vector("any_lane", running), body=(*body, *again)))
 
@@ -141,7 +137,7 @@ class Widener:
         ):
             self.emitted += [statement] * (mask is self.tail and not self.varies(node))
         elif isinstance(node, ast.Assert) and not (node.msg and self.varies(node.msg)):
-            failing = _both(mask, expression("~m", m=self.test(node.test, mask)))
+            failing = both(mask, expression("~m", m=self.test(node.test, mask)))
             self.emitted.append(
                 ir.Simple(syntax.noted(node, test=syntax.negation(vector("any_lane", failing))))
             )
@@ -156,7 +152,9 @@ class Widener:
             value = syntax.noted(
                 ast.BinOp(syntax.loaded(node.target), node.op, node.value), fact=type_of(node)
             )
-            self.assign([(node.target, value)], mask, statement)
+            # An update of an element has no type of its own, and so no value for idle lanes.
+            with self.unless_idle(None if self.varies(value) or type_of(node) else mask):
+                self.assign([(node.target, value)], mask, statement)
         elif isinstance(node, ast.Assign):
             self.assign(
                 [pair for target in node.targets for pair in _pairs(target, node.value)],
@@ -234,163 +232,17 @@ class Widener:
             return vector("where", mask, value, syntax.loaded(target))
         return value if self.varies(written) else vector("splat", value, self.scalar.lanes)
 
-    def access(self, kind: str, node: ast.Subscript, mask: Mask, *value: ast.expr) -> ast.expr:
-        owner, index = type_of(node.value), syntax.indices(node)
-        whole = all(
-            not isinstance(part, ast.Slice) and (type_of(part) or syntax.INT64).is_integer
-            for part in index
-        )
-        usable = owner and owner.kind == "array" and owner.ndim == len(index)
-        if not (
-            whole
-            and usable
-            and owner
-            and owner.element.is_number
-            and owner.element.kind != "complex"
-        ) or self.varies(node.value):
-            raise self.refuse(node)
-        places = [self.place(part, mask) for part in index]
-        if not self.varies(node.slice):  # Every lane stores to one element, and the last wins.
-            places[-1] = vector("splat", places[-1], self.scalar.lanes)
-        if mask is self.tail and hasattr(node, "padded"):
-            mask = None
-        scalar = self.scalar
-        if kind == "load" and not hasattr(node, "padded"):
-            if any(varying.follows_index(part, scalar.body, scalar.varying) for part in index):
-                masks = [mask] if mask else []
-                return vector("load_run", node.value, syntax.group(*places), *masks)
-        call = vector(kind, node.value, syntax.group(*places), *value, *([mask] if mask else []))
-        wrap = [] if hasattr(node, "natural") else [ast.keyword("wrap", syntax.literal(True))]
-        return syntax.noted(call, keywords=wrap)
 
-    def place(self, index: ast.expr, mask: Mask) -> ast.expr:
-        """Stage lays a buffer out in panels as wide as a vector, and marks their indices."""
-        role = getattr(index, "panel", None)
-        if role == "lane":
-            return vector("lanes", 0, self.scalar.lanes)
-        if role == "number":
-            return syntax.substitute(index, {self.scalar.index: syntax.name(self.scalar.first)})
-        return self.value(index, mask)
-
-    def test(self, node: ast.expr, mask: Mask) -> ast.expr:
-        """The lanes for which `node` is true."""
-        if not self.varies(node):
-            value = self.value(node, mask, truth=True)
-            plain = value if type_of(node) == BOOL else expression("bool(v)", v=value)
-            return vector("splat", plain, self.scalar.lanes)
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            return expression("~m", m=self.test(node.operand, mask))
-        if isinstance(node, ast.Compare) and len(node.ops) > 1:
-            sides = [node.left, *node.comparators]
-            steps = zip(sides, node.ops, node.comparators, strict=False)
-            node = ast.BoolOp(
-                ast.And(),
-                [syntax.noted(ast.Compare(a, [op], [b]), fact=BOOL) for a, op, b in steps],
-            )
-        if not isinstance(node, ast.BoolOp):
-            value = self.value(node, mask)
-            return (
-                value
-                if isinstance(node, ast.Compare) or type_of(node) == BOOL
-                else vector("truth", value)
-            )
-        both, result = isinstance(node.op, ast.And), self.test(node.values[0], mask)
-        for operand in node.values[1:]:
-            undecided = mask
-            if self.is_risky(operand):
-                result = self.named("mask", result)
-                undecided = self.narrowed(mask, result if both else expression("~m", m=result))
-            result = expression(
-                "a & b" if both else "a | b", a=result, b=self.test(operand, undecided)
-            )
-        return result
-
-    def is_risky(self, node: ast.expr) -> bool:
-        """Could evaluating it for a lane that does not ask for it do harm?"""
-        loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
-        return scalars.may_raise(node, self.function.options) or not all(
-            flow.is_settled(x, ()) for x in loads
-        )
-
-    def value(self, node: ast.expr, mask: Mask, truth: bool = False) -> ast.expr:
-        fact = type_of(node)
-        if not self.varies(node):
-            if not scalars.is_pure(self.function, node):
-                raise self.refuse(node, "It has an effect, which each lane would need in turn.")
-            if mask is None or mask is self.tail or not self.is_risky(node):
-                return node
-            fact = BOOL if truth or fact is None else fact
-            if not fact.is_number:
-                raise self.refuse(node)
-            node = node if fact == type_of(node) else expression("bool(v)", v=node)
-            return ast.IfExp(vector("any_lane", mask), node, syntax.typed_literal(0, fact))
-        if fact and (not fact.is_number or fact.kind == "complex"):
-            raise self.refuse(node, "This differs between lanes, and is not a real number.")
-        if isinstance(node, ast.Name):
-            return node
-        if isinstance(node, ast.Subscript):
-            return self.access("load", node, mask)
-        if isinstance(node, ast.IfExp):
-            return self.choice(node, mask)
-        chained = isinstance(node, ast.Compare) and len(node.ops) > 1
-        logical = (
-            isinstance(node, ast.BoolOp)
-            and fact == BOOL
-            or isinstance(getattr(node, "op", None), ast.Not)
-        )
-        if chained or logical:
-            return self.test(node, mask)
-        if isinstance(node, ast.Call) and not node.keywords and hasattr(node.func, "bound"):
-            return self.called(node, mask)
-        if (
-            isinstance(node, ast.BinOp)
-            and mask
-            and scalars.raises_itself(node, self.function.options)
-        ):
-            operator = expression(f"operator.{_MAY_RAISE[type(node.op)]}")
-            return vector(
-                "apply_where",
-                mask,
-                operator,
-                self.value(node.left, mask),
-                self.value(node.right, mask),
-            )
-        ordering = isinstance(node, ast.Compare) and not isinstance(
-            node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot
-        )
-        if ordering or isinstance(node, ast.BinOp | ast.UnaryOp):
-            return syntax.map_children(
-                node, lambda c: self.value(c, mask) if isinstance(c, ast.expr) else c
-            )
-        raise self.refuse(node)
-
-    def choice(self, node: ast.IfExp, mask: Mask) -> ast.expr:
-        test = self.test(node.test, mask)
-        masks: list[Mask] = [mask, mask]
-        for at, arm in enumerate((node.body, node.orelse)):
-            if self.is_risky(arm):
-                test = self.named("mask", test)
-                masks[at] = self.narrowed(mask, expression("~m", m=test) if at else test)
-        return vector(
-            "where", test, self.value(node.body, masks[0]), self.value(node.orelse, masks[1])
-        )
-
-    def called(self, node: ast.Call, mask: Mask) -> ast.expr:
-        facts = [type_of(argument) for argument in node.args]
-        if not all(fact is None or fact.is_number for fact in facts) or not scalars.is_pure(
-            self.function, node
-        ):
-            raise self.refuse(
-                node, "Only a function of numbers that has no effects can be called in lanes."
-            )
-        arguments = [self.value(argument, mask) for argument in node.args]
-        if mask and not scalars.is_arithmetic(syntax.bound_to(node.func)):
-            return vector("apply_where", mask, node.func, *arguments)
-        return vector("apply", node.func, *arguments)
-
-
-def _both(mask: Mask, test: ast.expr) -> ast.expr:
-    return test if mask is None else expression("a & b", a=mask, b=test)
+def _elements(test: ast.expr, changed: set[str]) -> Iterator[str]:
+    """Those that the test always reads, at indices that stay as they are."""
+    if isinstance(test, ast.BoolOp):
+        yield from _elements(test.values[0], changed)
+    elif isinstance(test, ast.Subscript):
+        if all(flow.is_settled(part, changed) for part in (test.value, *syntax.indices(test))):
+            yield syntax.key(test)
+    elif isinstance(test, ast.Compare | ast.BinOp | ast.UnaryOp):
+        for operand in integers.operands(test)[:2]:
+            yield from _elements(operand, changed)
 
 
 def _updates_element(node: ast.stmt) -> bool:

@@ -1,0 +1,45 @@
+"""Peeling the edges of filters and stencils, which leaves a middle that any strategy can take."""
+
+from __future__ import annotations
+
+from ast_tools import ir, syntax
+from ast_tools.analysis.integers import evaluate
+from ast_tools.schedule.draft import Draft
+from ast_tools.transforms import prepare
+from ast_tools.transforms.middle import Middle
+from ast_tools.transforms.names import Names
+from ast_tools.transforms.peel import Peel
+from ast_tools.transforms.skew import Skew
+
+
+def peeled(draft: Draft, names: list[str]) -> Draft:
+    """Each of these loops, the outermost first, if its edges hold up an innermost loop."""
+    for name in names:
+        loop = draft.loop(name)
+        if not isinstance(loop, ir.Loop) or loop.stride != 1 or loop.aliases or _is_packed(loop):
+            continue
+        function = draft.function
+        middle = Middle(function, loop, prepare.settled(loop, Names.at(function, loop))[1])
+        if (middle.lows or middle.highs) and (middle.has_window or not ir.loops(loop.body)):
+            draft, _ = draft.attempt(loop, Peel(name))
+    return draft
+
+
+def centred(draft: Draft, names: list[str]) -> Draft:
+    """Count a window from its centre, as in `range(-r, r + 1)`, so that lanes share its range."""
+    for name in names:
+        window = draft.loop(name)
+        if not isinstance(window, ir.Loop) or ir.loops(window.body):
+            continue
+        around = [s for s in draft.function.ancestors(window) if isinstance(s, ir.Loop)]
+        start, stop = evaluate(window.start), evaluate(window.stop)
+        for loop in reversed(around):
+            index = next(evaluate(loop.index).symbols())
+            if start.slope(index) == stop.slope(index) == 1 and not loop.aliases:
+                draft, _ = draft.attempt(window, Skew(name, draft.name(loop), -1))
+                break
+    return draft
+
+
+def _is_packed(loop: ir.Loop) -> bool:
+    return any((fact := syntax.type_of(node)) and fact.packed for node in ir.nodes([loop]))

@@ -1,0 +1,87 @@
+"""The `peel` step."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+
+from ast_tools import ir
+from ast_tools.analysis import scalars
+from ast_tools.analysis.affine import applied
+from ast_tools.analysis.integers import evaluate
+from ast_tools.errors import UnsupportedError
+from ast_tools.transforms import guarding, prepare
+from ast_tools.transforms.middle import Middle
+from ast_tools.transforms.names import Names, find, split_labels
+from ast_tools.transforms.spelling import spelt
+
+
+@dataclass(frozen=True)
+class Peel:
+    """Give a loop's edges loops of their own, so that its middle needs no clamp, wrap or test.
+
+    for i in range(n):                      for i in range(min(1, n)):
+        b[i] = a[max(i - 1, 0)]      ->         b[i] = a[max(i - 1, 0)]
+                                            for i in range(1, n):
+                                                b[i] = a[i - 1]
+    """
+
+    loop: str
+
+    def __str__(self) -> str:
+        return spelt("peel", self.loop)
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        found, before = find(function, self.loop, self), function
+        for at in range(len(found)):
+            again = find(function, self.loop, self)
+            function = self.cut(function, again[at]) if at < len(again) else function
+        if function is before:
+            raise UnsupportedError(
+                f"{self} found no edge in loop `{found[0].name}`",
+                found[0].span,
+                "No comparison, min, max, abs or % of its index changes near an end of its range.",
+                "Name the loop whose index is clamped, wrapped or tested, or leave out peel.",
+            )
+        return function
+
+    def cut(self, function: ir.Function, old: ir.For) -> ir.Function:
+        summary = f"{self} cannot cut loop `{old.name}`"
+        prepare.require_movable(function, old, summary)
+        scalars.forbid_jumps(old, summary, (ast.Continue,))
+        before, loop = prepare.settled(prepare.counted_loop(old, summary), Names.at(function, old))
+        if loop.stride != 1:
+            remedy = "Count in steps of 1, and compute the index in the body."
+            raise UnsupportedError(summary, old.span, "Its step is not 1.", remedy)
+        middle = Middle(function, old, loop)
+        if not middle.lows and not middle.highs:
+            return function
+        start, stop = evaluate(loop.start), evaluate(loop.stop)
+        low, high = applied("max", [start, *middle.lows]), applied("min", [stop, *middle.highs])
+        inside = replace(loop, body=middle.body, orelse=(), comments=())
+        new: list[ir.Statement] = [inside]
+        if low != start:
+            inside = replace(inside, start=low.node())
+            new = [_edge(loop, stop=applied("min", [low, stop]).node()), inside]
+        if high != stop:
+            new[-1] = replace(inside, stop=high.node())
+            new.append(_edge(loop, start=applied("max", [low, high]).node()))
+        placed = ir.in_place_of(old, [*before, *new, *loop.orelse])
+        function = guarding.guarded(function, [old]).replacing([old], placed)
+        return function.noting(old, "step", "its edges are peeled, and its middle simplified")
+
+
+def _edge(loop: ir.Loop, **bounds: ast.expr) -> ir.Statement:
+    """A plain copy, whose loops later steps do not take for the originals."""
+
+    def renamed(statement: ir.Statement) -> ir.Block:
+        if not isinstance(statement, ir.For):
+            return (statement,)
+        return (replace(statement, labels=split_labels(statement, "edge"), aliases=()),)
+
+    copy = replace(loop, orelse=(), **bounds)  # type: ignore[arg-type]
+    return ir.without_comments(ir.transform(guarding.untransformed((copy,)), renamed))[0]
+
+
+def is_edge(loop: ir.For) -> bool:
+    return any(label.partition("#")[0].endswith("_edge") for label in loop.labels)

@@ -19,7 +19,7 @@ notebooks: $(INSTALLED)
 	$(BIN)/python notebooks/execute.py
 
 fuzz: $(INSTALLED)
-	AST_TOOLS_FUZZ=3000 $(BIN)/python -m pytest tests/test_fuzz.py
+	AST_TOOLS_FUZZ=3000 $(BIN)/python -m pytest -n 2 tests/test_fuzz.py tests/runtime/test_vector_spans.py
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks

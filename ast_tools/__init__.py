@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ast_tools.combinators import Blocks, Concatenate, Overlap, Overwrite, Reduce
     from ast_tools.decorators import (
+        collapse,
         cutoff,
         fuse,
         jit,
@@ -16,10 +17,12 @@ if TYPE_CHECKING:
         peel,
         reorder,
         skew,
+        split,
         stage,
         tile,
         tile_map,
         unroll_by,
+        unswap,
         vectorize,
     )
     from ast_tools.distributed import distribute
@@ -60,6 +63,7 @@ __all__ = [
     "TransformError",
     "UnsupportedError",
     "bitcast",
+    "collapse",
     "compare",
     "cutoff",
     "distribute",
@@ -74,12 +78,14 @@ __all__ = [
     "reorder",
     "section",
     "skew",
+    "split",
     "stage",
     "tile",
     "tile_map",
     "to_module",
     "unroll",
     "unroll_by",
+    "unswap",
     "vectorize",
 ]
 
@@ -87,7 +93,7 @@ __all__ = [
 _HOMES = {
     "combinators": "Blocks Concatenate Overlap Overwrite Reduce",
     "decorators": "fuse jit optimize parallel_sections reorder skew stage tile tile_map unroll_by "
-    "vectorize cutoff peel",
+    "vectorize cutoff peel split unswap collapse",
     "macros": "fork inline section unroll",
     "distributed": "distribute",
     "kernel": "Kernel",

@@ -228,6 +228,25 @@ def peel(loop: str) -> Decorator:
     return _adding("Peel", _name(loop))
 
 
+def split(loop: str, at: str, offset: int = 0) -> Decorator:
+    """Cut a loop in two where its index reaches that of the outer loop `at`, plus `offset`."""
+    if abs(_integer(offset, "the offset")) >= 2**31:
+        raise ValueError(f"the offset must be a small integer, not {offset}")
+    return _adding("Split", *_names((loop, at), 2, "split"), operator.index(offset))
+
+
+def unswap(loop: str, *, least_bytes: int = 0) -> Decorator:
+    """Write out a loop that ends in `u, v = v, u`, so that other steps can tell the two apart."""
+    if not 0 <= _integer(least_bytes, "least_bytes") < 2**62:
+        raise ValueError(f"least_bytes must be a size in bytes, not {least_bytes}")
+    return _adding("Unswap", _name(loop), operator.index(least_bytes))
+
+
+def collapse(outer: str, inner: str) -> Decorator:
+    """Make one loop of the two that walk the arrays' last two axes, such as pixels and colours."""
+    return _adding("Collapse", *_names((outer, inner), 2, "collapse"))
+
+
 def cutoff(loop: str, work: int) -> Decorator:
     """Run a nest as written when it has fewer than `work` operations. Put it below other steps."""
     return _adding("Cutoff", _name(loop), min(positive_integer(work, "work"), 2**62))

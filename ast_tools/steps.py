@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ast_tools import ir
 
 _HOMES = {
+    "Collapse": "transforms.collapse",
     "Cutoff": "transforms.cutoff",
     "Fuse": "transforms.fuse",
     "Optimize": "schedule.optimize",
@@ -17,10 +18,12 @@ _HOMES = {
     "Peel": "transforms.peel",
     "Reorder": "transforms.reorder",
     "Skew": "transforms.skew",
+    "Split": "transforms.split",
     "Stage": "transforms.stage",
     "Tile": "transforms.tile",
     "TileMap": "transforms.tile_map",
     "UnrollBy": "transforms.unroll",
+    "Unswap": "transforms.unswap",
     "Vectorize": "transforms.vectorize",
 }
 

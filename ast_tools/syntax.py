@@ -26,6 +26,7 @@ FUNCTIONS = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef)
 UNBOUND: Any = object()
 # Every analysis asks about the same statements again.
 _BINDINGS: WeakKeyDictionary[ast.AST, tuple[str, ...]] = WeakKeyDictionary()
+_READS: WeakKeyDictionary[ast.AST, frozenset[str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,14 @@ def key(node: ast.AST) -> str:
 
 def indices(node: ast.Subscript) -> list[ast.expr]:
     return list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]
+
+
+def pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+    """The targets of an assignment with their values, as far as its text shows them apart."""
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        if len(target.elts) == len(value.elts):
+            return [pair for both in map(pairs, target.elts, value.elts) for pair in both]
+    return [(target, value)]
 
 
 # Building
@@ -392,4 +401,10 @@ def reads(node: ast.AST) -> Iterator[ast.Name]:
 
 
 def variables(*nodes: ast.AST) -> set[str]:
-    return {read.id for node in nodes for read in reads(node)}
+    """The local variables that these nodes read."""
+    found: set[str] = set()
+    for node in nodes:
+        if (own := _READS.get(node)) is None:
+            own = _READS[node] = frozenset(read.id for read in reads(node))
+        found |= own
+    return found

@@ -281,3 +281,55 @@ def fir_filter(signal, taps, out):
     for i in prange(len(out)):
         for k in range(len(taps)):
             out[i] += signal[i + k] * taps[k]
+
+
+@kernel(picture)
+def blur_with_clamped_edges(image, out):
+    rows, columns = image.shape
+    for i in prange(rows):
+        for j in range(columns):
+            total = 0
+            for di in range(-2, 3):
+                for dj in range(-2, 3):
+                    total += image[min(max(i + di, 0), rows - 1), min(max(j + dj, 0), columns - 1)]
+            out[i, j] = total // 25
+
+
+@kernel(lambda rng: (*picture(rng), 2))
+def dilation(image, out, reach):
+    rows, columns = image.shape
+    for i in prange(rows):
+        for j in range(columns):
+            brightest = 0
+            for p in range(max(i - reach, 0), min(i + reach + 1, rows)):
+                for q in range(max(j - reach, 0), min(j + reach + 1, columns)):
+                    if image[p, q] > brightest:
+                        brightest = image[p, q]
+            out[i, j] = brightest
+
+
+@kernel(lambda rng: tuple(rng.integers(0, 256, (800, 1000, 3), np.uint8) for _ in range(2)))
+def sharpen_in_colour(image, out):
+    for i in prange(1, image.shape[0] - 1):
+        for j in range(1, image.shape[1] - 1):
+            for c in range(image.shape[2]):
+                value = 5 * np.int64(image[i, j, c]) - image[i - 1, j, c] - image[i + 1, j, c]
+                out[i, j, c] = min(max(value - image[i, j - 1, c] - image[i, j + 1, c], 0), 255)
+
+
+@kernel(dominant(600))
+def cholesky_by_rows(a):
+    for i in range(len(a)):
+        for j in range(i):
+            for k in range(j):
+                a[i, j] -= a[i, k] * a[j, k]
+            a[i, j] /= a[j, j]
+        for k in range(i):
+            a[i, i] -= a[i, k] * a[i, k]
+        a[i, i] = math.sqrt(abs(a[i, i]))
+
+
+KERNELS["diffusion_beyond_the_cache"] = (
+    diffusion_with_swapped_buffers,
+    lambda rng: (*squares(2200, 2)(rng), 20),
+)

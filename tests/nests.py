@@ -56,7 +56,7 @@ class Writer:
         if shape == "time":
             self.emit(1, "for t in range(r):", both=True)
         self.loops(1 + (shape == "time"), Scope(), min(depth, 3 - (shape != "one")), shape != "one")
-        if shape == "time" and self.chance(20) and {"u", "v"} <= set(self.words()):
+        if shape == "time" and self.chance(60) and {"u", "v"} <= set(self.words()):
             self.emit(2, "u, v = v, u")
         parameters = [name for name in RANKS if name in self.words()] + ["n", "m", "r"]
         head = [f"def nest({', '.join(parameters)}):"]
@@ -134,7 +134,7 @@ class Writer:
             return
         form = self.pick("perfect", "perfect", "perfect", "total", "mixed", "siblings")
         if form == "total" and depth == 1:
-            total, index = self.fresh("total"), "ijk"[len(scope.indices)]
+            total, index = self.pick(self.fresh("total"), "total"), "ijk"[len(scope.indices)]
             self.emit(
                 level, f"{total} = {self.pick('0.0', '0') if self.chance(60) else self.term(scope)}"
             )
@@ -169,7 +169,7 @@ class Writer:
             self.emit(level, f"if {self.test(scope)}:")
             self.emit(level + 1, "break" if self.chance(self.wild) else "continue")
             return scope
-        name = self.fresh("w")
+        name = self.pick(self.fresh("w"), "w0")  # People use one name in several loops.
         self.emit(level, f"{name} = {self.term(scope)}")
         return Scope(scope.indices, (*scope.numbers, name), scope.rows)
 
@@ -208,13 +208,16 @@ class Writer:
                 "last": ("last = {}",),
             }
             return self.pick(*forms[name]).format(value)
-        kind = self.pick("argmax", "histogram", "while", "carry", "update")
+        kind = self.pick("argmax", "histogram", "while", "carry", "update", "update")
         if kind == "histogram":
             return f"{self.touch('h', self.indirect(scope))} += 1"
         if kind == "carry":
             return f"{self.result('c')} = (c * 3 + {self.whole(scope)}) % 101"
         if kind == "update" and scope.numbers:
-            return f"{self.pick(*scope.numbers)} = {self.term(scope)}"
+            name = self.pick(*scope.numbers)
+            return f"{name} = " + self.pick("{1}", "({0} + {1}) % 16").format(
+                name, self.term(scope)
+            )
         name = self.fresh("w")
         if kind == "while":
             self.emit(level, f"{name} = {self.whole(scope)} % 5")

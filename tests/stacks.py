@@ -24,7 +24,7 @@ from ast_tools.transforms.names import address
 
 KINDS = (
     "tile", "reorder", "tile_map", "vectorize", "jam", "unroll_by", "fuse", "skew", "stage",
-    "optimize", "parallel_sections", "cutoff", "peel",
+    "optimize", "parallel_sections", "cutoff", "peel", "split", "unswap", "collapse",
 )  # fmt: skip
 _serial = count()
 
@@ -60,9 +60,10 @@ def proposal(dice, function, nest):
     regroup = ", reassociate=True" * (nest.exact and dice.chance(50))
     repeated = [x.name for x in loops if sum(x.name == other.name for other in loops) > 1]
     kinds = ["tile", "vectorize", "unroll_by", "stage"] + ["tile_map"] * 2 * nest.exact
-    kinds += ["reorder", "reorder", "tile", "jam", "skew"] * (len(path) > 1)
+    kinds += ["reorder", "reorder", "tile", "jam", "skew", "split", "collapse"] * (len(path) > 1)
     kinds += ["fuse"] * 3 * bool(repeated)
     kinds += ["peel"] * any(sign in nest.source for sign in ("min(", "abs(", " == 0", "1)]"))
+    kinds += ["unswap"] * 9 * ("u, v = v, u" in nest.source)
     kind = dice.pick(*kinds)
     if dice.chance(10):
         kind = "parallel_sections" if repeated and dice.chance(50) else "optimize"
@@ -78,9 +79,11 @@ def proposal(dice, function, nest):
         sizes = [f"{x!r}: {dice.pick(2, 3, 1, None, 'Blocks(3)')}" for x in some[: dice.pick(1, 2)]]
         split = dice.pick(size, f"{{{', '.join(sizes)}}}", f"{{{sizes[-1]}}}", "Blocks(2)", None)
         return kind, f"tile_map({split}, run={dice.pick('may', 'serial')!r})"
-    if kind == "skew":
+    if kind in ("skew", "split"):
         outer, inner = sorted(dice.shuffled(path)[:2], key=path.index)
-        return kind, f"skew({inner!r}, {outer!r}, {dice.pick(1, 2, -1)})"
+        return kind, f"{kind}({inner!r}, {outer!r}, {dice.pick(1, 2, -1)})"
+    if kind == "collapse":
+        return kind, f"collapse({path[-2]!r}, {path[-1]!r})"
     around = dice.pick(*path[:-1] or path)
     return kind, {
         "vectorize": f"vectorize({name!r}, {dice.pick(4, 2, 8, 3, None)}{regroup})",
@@ -90,6 +93,7 @@ def proposal(dice, function, nest):
         "stage": f"stage({dice.pick(*nest.arrays or ['n'])!r}, {name!r})",
         "optimize": f"optimize({regroup[2:]})",
         "parallel_sections": "parallel_sections()",
+        "unswap": f"unswap('t', least_bytes={dice.pick(0, 0, 200)})",
         "peel": f"peel({name!r})",
         "cutoff": f"cutoff({name!r}, {dice.pick(20, 200)})",
     }[kind]

@@ -6,7 +6,7 @@ import ast
 
 from ast_tools import ir
 from ast_tools.analysis import context
-from ast_tools.analysis.affine import Affine, Apply, Symbol, alternatives
+from ast_tools.analysis.affine import Affine, Symbol, alternatives
 from ast_tools.analysis.integers import evaluate
 
 _SIZE, _SMALL = 1000, 2

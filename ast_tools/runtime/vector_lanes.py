@@ -17,9 +17,9 @@ from ast_tools.runtime.vector_types import (
     common_count,
     hull,
     narrowest,
-    span_of,
     require_element,
     require_mask,
+    span_of,
 )
 
 

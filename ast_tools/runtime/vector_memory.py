@@ -254,9 +254,10 @@ class _Access:
         shuffled = isinstance(self.mover, Reader) and abs(step) <= _WIDEST_SHUFFLED_STEP
         if axis == self.dense_axis and shuffled:
             return self._spaced(first, step, mask)
-        if shuffled and self.size == 1 and self.layout == "C" and axis == self.dense_axis - 1:
+        if shuffled and self.size == 1 and self.layout == "C" and axis == len(self.shape) - 2:
             pixels = builder.icmp_signed("==", self.strides[axis], I64(_CHANNELS))
-            return emit.either(pixels, lambda: self._spaced(first, step * _CHANNELS, mask), separate)
+            spaced = step * _CHANNELS
+            return emit.either(pixels, lambda: self._spaced(first, spaced, mask), separate)
         if self.dense_axis is None and abs(step) == 1:
             dense = builder.icmp_signed("==", self.strides[axis], I64(self.size))
             return emit.either(dense, lambda: self._adjacent(first, step, mask), separate)
@@ -271,12 +272,26 @@ class _Access:
         if self.masks_natively and isinstance(self.mover, Reader):
             return self.mover.masked(block, step, mask)
 
+        def looped() -> Any:
+            return self._looped(first, I64(step * self.size // self.unit_size), mask)
+
         def partial() -> Any:
             if self.masks_natively:
                 return self.mover.masked(block, step, mask)
-            return self._looped(first, I64(step * self.size // self.unit_size), mask)
+            if step == 1 and isinstance(self.mover, Writer) and emit.count >= 16:
+                bits = emit.bits(mask)
+                gaps = self.builder.and_(bits, self.builder.add(bits, bits.type(1)))
+                leading = self.builder.icmp_unsigned("==", gaps, zero(gaps))
+                return emit.either(leading, lambda: self._store_leading(first, bits), looped)
+            return looped()
 
         return self._whole_or(partial, block, step, mask)
+
+    def _store_leading(self, first: Any, bits: Any) -> None:
+        """The tail of a loop is one copy."""
+        count = self.builder.ctpop(bits)
+        count = (self.builder.zext if bits.type.width < 64 else self.builder.trunc)(count, I64)
+        cgutils.raw_memcpy(self.builder, first, self.mover.buffer(), count, self.size)
 
     def _whole_or(self, partial: Callable[[], Any], block: Any, step: int, mask: Any) -> Any:
         """A load may take inactive lanes along, and drop them, if they lie within the array."""

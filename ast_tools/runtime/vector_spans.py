@@ -28,6 +28,10 @@ def _corners(function: Callable[..., int]) -> Callable[..., Span]:
     return span
 
 
+def _truth(*spans: Span) -> Span:
+    return 0, 1
+
+
 def _bitwise(a: Span, b: Span) -> Span | None:
     return (0, 2 ** max(a[1], b[1]).bit_length() - 1) if min(a[0], b[0]) >= 0 else None
 
@@ -38,8 +42,10 @@ def _by_constant(rule: Callable[[Span, Span], Span], most: int) -> Callable[...,
 
 _RULES: dict[Any, Callable[..., Span | None]] = {
     **{f: _corners(f) for f in (operator.add, operator.sub, operator.mul, min, max)},
-    **dict.fromkeys((operator.and_, operator.or_, operator.xor), _bitwise),
-    **dict.fromkeys(_RELATIONS, lambda a, b: (0, 1)),
+    operator.and_: _bitwise,
+    operator.or_: _bitwise,
+    operator.xor: _bitwise,
+    **dict.fromkeys(_RELATIONS, _truth),
     # A lane of 8 bits cannot be shifted further.
     **{f: _by_constant(_corners(f), 7) for f in (operator.lshift, operator.rshift)},
     operator.floordiv: _by_constant(_corners(operator.floordiv), 2**31),
@@ -71,5 +77,5 @@ def working_type(function: Any, call: Any, kinds: Sequence[Any]) -> Any:
         return None
     element = narrowest(hull(found, *map(span_of, kinds)))
     used = (types.unliteral(kind) for kind in (call.return_type, *call.args))
-    widest = max((kind.bitwidth for kind in used if isinstance(kind, types.Integer)), default=0)
+    widest = max(getattr(kind, "bitwidth", 0) for kind in used)
     return element if element is not None and element.bitwidth < widest else None

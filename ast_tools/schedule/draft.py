@@ -10,6 +10,7 @@ from ast_tools.analysis.solver import TooHard
 from ast_tools.errors import TransformError
 from ast_tools.transforms.finish import finished
 from ast_tools.transforms.names import is_called
+from ast_tools.transforms.split import Split
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Draft:
         numbers = {label.partition("#")[2] for label in labels if _stem(label) == stem} - {""}
         return loop.labels[1] if len(numbers) > 1 and loop.labels[1:] else loop.name
 
+    @property
+    def is_split(self) -> bool:
+        return any(isinstance(step, Split) for step in self.steps)
+
     def loop(self, name: str) -> ir.For | None:
         found = [loop for loop in ir.loops(self.function.body) if is_called(loop, name)]
         return found[0] if len(found) == 1 else None
@@ -66,8 +71,12 @@ def inner(name: str) -> str:
     return _split(name, "inner")
 
 
+def head(name: str) -> str:
+    return _split(name, "head")
+
+
 def _stem(name: str) -> str:
-    return re.sub(r"(_inner|_outer)*(#\d+)?$", "", name, count=1)
+    return re.sub(r"(_inner|_outer|_head|_edge|_rest|_turn\d)*(#\d+)?$", "", name, count=1)
 
 
 def _split(name: str, suffix: str) -> str:

@@ -62,6 +62,9 @@ def in_lanes(draft: Draft, spot: Spot) -> Draft | None:
         return None
     straight = Stride.LONG not in strides and not repeats and not flow.carried(leaf)
     wraps = any(isinstance(getattr(node, "op", None), ast.Mod) for node in _index_parts(spot))
+    # The last of three axes may hold no more than a pixel's colours.
+    deep = (a for a in spot.accesses if len(a.index) >= 3 and a.writes)
+    straight = straight and not any(a.base.fact and a.base.fact.element.itemsize == 1 for a in deep)
     helps = Stride.WRAPPED in strides or straight and (wraps or is_narrow(spot, leaf))
     if not (helps or repeats and all(map(_is_numerical, repeats))):
         return None

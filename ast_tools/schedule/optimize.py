@@ -5,25 +5,20 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ast_tools import ir
+from ast_tools import ir, syntax
 from ast_tools.analysis import flow, scalars
 from ast_tools.analysis.solver import TooHard
 from ast_tools.errors import TransformError
-from ast_tools.schedule import edges, locality, registers, sweeps, threads
+from ast_tools.schedule import filters, locality, registers, sweeps, threads, triangles
+from ast_tools.schedule.cutoffs import least_work
 from ast_tools.schedule.draft import Draft
 from ast_tools.schedule.patterns import Spot, Stride
 from ast_tools.transforms.cutoff import Cutoff
 from ast_tools.transforms.peel import is_edge
 from ast_tools.transforms.spelling import spelt
-from ast_tools.transforms.tile import Tile
-from ast_tools.transforms.unroll import UnrollBy
 from ast_tools.transforms.vectorize import Vectorize
 
 MOST_SPOTS = 12  # innermost loops in one nest that get a schedule, the deepest first
-
-# In operations. They decide whether a float sum is regrouped, so no cache size enters them.
-LEAST_WORK = 8192
-LEAST_WORK_FOR_BLOCKS = 2**20  # Until then the arrays are in cache anyway.
 
 
 @dataclass(frozen=True)
@@ -42,13 +37,19 @@ class Optimize:
         declined: list[tuple[ir.For, str]] = []
         # Each nest is planned on its own, so that checking one does not repeat the others' checks.
         for root in threads.roots(function):
-            plan = Draft(function)
+            name = Draft(function).name(root)
+            provisional = Cutoff(name, least_work(root, ()))
+            plan = start = Draft(function).attempt(root, provisional, whole=False)[0]
             with suppress(TransformError, TooHard):
-                plan = _Planner(function, root, reassociate).plan()
-            declined += plan.declined
-            if plan.steps:
-                cutoff = Cutoff(Draft(function).name(root), _least_work(plan.steps))
-                total, _ = total.first_of(root, [cutoff, *plan.steps], [*plan.steps])
+                plan = _Planner(start, root, reassociate).plan()
+            steps = plan.steps[len(start.steps) :]
+            declined += plan.declined[0 if steps else len(start.declined) :]
+            cutoff = Cutoff(name, least_work(root, steps))
+            if steps and not total.steps and plan.attempt(root)[1]:  # No need to apply them again.
+                total = _with_cutoff(plan, cutoff, root, function) if start.steps else plan
+                total = replace(total, declined=())
+            elif steps:
+                total, _ = total.first_of(root, [cutoff, *steps] * len(start.steps), [*steps])
         result = total.function
         for loop, why in (*declined, *total.declined):
             result = result.noting(loop, "passed over", why)
@@ -58,13 +59,17 @@ class Optimize:
 
 
 class _Planner:
-    def __init__(self, function: ir.Function, root: ir.For, reassociate: bool) -> None:
-        self.draft, self.root, self.reassociate = Draft(function), root, reassociate
-        self.others = {loop for loop in ir.loops(function.body) if loop not in ir.loops([root])}
+    def __init__(self, draft: Draft, root: ir.For, reassociate: bool) -> None:
+        self.draft, self.root, self.reassociate = draft, root, reassociate
+        self.others = {*ir.loops(draft.function.body)} - {*ir.loops([root])}
 
     def ours(self) -> list[ir.For]:
         every = ir.loops(self.draft.function.body)
-        return [loop for loop in every if loop not in self.others and not is_edge(loop)]
+        return [
+            loop
+            for loop in every
+            if loop not in self.others and not is_edge(self.draft.function, loop)
+        ]
 
     def plan(self) -> Draft:
         if any(map(_is_scheduled, self.ours())):
@@ -72,14 +77,19 @@ class _Planner:
         if isinstance(self.root, ir.Loop):
             self.draft = sweeps.time_skewed(self.draft, self.root) or self.draft
         names = [self.draft.name(loop) for loop in self.ours()]
-        self.draft = edges.centred(edges.peeled(self.draft, names), names)
+        for prepare in (filters.peeled, filters.centred, filters.collapsed):
+            self.draft = prepare(self.draft, names)
         function = self.draft.function
         leaves = [x for x in self.ours() if isinstance(x, ir.Loop) and not ir.loops(x.body)]
-        leaves.sort(key=lambda leaf: -len(function.ancestors(leaf)))
-        for name in [self.draft.name(leaf) for leaf in leaves[:MOST_SPOTS]]:
+        depths = {self.draft.name(leaf): len(function.ancestors(leaf)) for leaf in leaves}
+        for name in sorted(depths, key=lambda name: -depths[name])[:MOST_SPOTS]:
             leaf = self.draft.loop(name)
+            if self.draft.is_split and depths[name] < max(depths.values()):
+                break  # What is left of a factorisation is too little to repay compiling.
             if isinstance(leaf, ir.Loop) and self.is_open(leaf):
                 self.draft = self.improved(Spot(self.draft.function, leaf))
+        if self.draft.is_split:
+            return self.draft
         roots = [loop for loop in threads.roots(self.draft.function) if loop not in self.others]
         return threads.threaded(self.draft, roots, self.reassociate)
 
@@ -96,6 +106,8 @@ class _Planner:
             return draft
         for strategy in (
             self.summed,
+            triangles.in_panels,
+            triangles.in_strips,
             registers.blocked,
             locality.in_order,
             locality.in_lanes,
@@ -123,10 +135,19 @@ class _Planner:
         return draft if done else None
 
 
-def _least_work(steps: tuple[ir.Step, ...]) -> int:
-    kinds = {type(step) for step in steps}
-    for_cache = Tile in kinds and not kinds & {Vectorize, UnrollBy}
-    return LEAST_WORK_FOR_BLOCKS if for_cache else LEAST_WORK
+def _with_cutoff(plan: Draft, cutoff: Cutoff, root: ir.For, original: ir.Function) -> Draft:
+    """The plan with this in place of the provisional cutoff that it starts with."""
+    assert isinstance(plan.steps[0], Cutoff)
+    old, new = (step.guard(original, root) for step in (plan.steps[0], cutoff))
+
+    def changed(site: ir.Statement) -> ir.Block:
+        if not isinstance(site, ir.Guarded):
+            return (site,)
+        guards = (new if syntax.same(guard.fails, old.fails) else guard for guard in site.guards)
+        return (replace(site, guards=tuple(guards)),)
+
+    function = replace(plan.function, body=ir.transform(plan.function.body, changed))
+    return Draft(function, (cutoff, *plan.steps[1:]))
 
 
 def _is_scheduled(loop: ir.For) -> bool:

@@ -63,7 +63,9 @@ def item_bytes(loop: ir.Loop) -> int:
 def is_narrow(spot: Spot, loop: ir.Loop) -> bool:
     """Would lanes along it hold only integers, loaded from elements of one or two bytes?"""
     moving = [a.base.fact for a in spot.inside(loop) if not a.writes and spot.stride(a, loop)]
-    small = all(fact and fact.kind == "array" and fact.element.itemsize <= 2 for fact in moving)
+    small = all(
+        fact and fact.layout in ("C", "F") and fact.element.itemsize <= 2 for fact in moving
+    )
     facts = map(syntax.type_of, ir.nodes(loop.body))
     return bool(moving) and small and not any(fact and fact.kind == "float" for fact in facts)
 
@@ -131,6 +133,9 @@ def _is_unrolled_anyway(spot: Spot, across: ir.Loop) -> bool:
     """The compiler unrolls a tiny window, then vectorises round it in the narrowest types."""
     inside = spot.loops[spot.loops.index(across) + 1 :]
     straight = not any(isinstance(s, ir.If | ir.While) for s in ir.walk(inside[:1]))
+    # It cannot tell that `x + dx * colours` is never negative.
+    symbols = (s for a in spot.accesses for place in a.index for s in place.value.symbols())
+    straight = straight and not any(symbol.factors for symbol in symbols)
     return straight and math.prod(spot.trips(loop) or 99 for loop in inside) <= 9
 
 
@@ -161,7 +166,7 @@ def _is_boxed(access: Access) -> bool:
     return access.direct and not any(symbol.opaque or symbol.factors for symbol in symbols)
 
 
-def _held(draft: Draft, spot: Spot, serial: ir.Loop, at: str) -> list[ir.Step]:
+def held(spot: Spot, serial: ir.Loop, at: str) -> list[ir.Step]:
     arrays = {access.base.name for access in spot.accumulated(serial) if access.direct}
     return [Stage(array, at) for array in sorted(arrays)]
 
@@ -170,15 +175,15 @@ def _chains(draft: Draft, spot: Spot, *candidates: ir.Loop) -> Draft:
     """Several rows at once, each with a chain of additions of its own."""
     folds = [scalars.folded(spot.function, spot.leaf.body, n) for n in flow.carried(spot.leaf)]
     folds += [access.fold for access in spot.accumulated(spot.leaf)]
-    held = _held(draft, spot, spot.leaf, draft.name(spot.outer[-1]))
+    kept = held(spot, spot.leaf, draft.name(spot.outer[-1]))
     options: list[list[ir.Step]] = []
     # The compiler gives an exact sum lanes by itself.
     waits = not all(fold and fold.is_exact for fold in folds) and has_vector_forms(spot.leaf)
     if waits and spot.has_known_range(spot.leaf) and spot.is_long(spot.leaf):
         for rows in filter(spot.is_long, candidates):
             jam = UnrollBy(2 * CHAINS // min(len(folds), 2), draft.name(rows), jam=True)
-            options += [[*held, jam], [jam]]
-    return draft.first_of(spot.leaf, *options, held)[0]
+            options += [[*kept, jam], [jam]]
+    return draft.first_of(spot.leaf, *options, kept)[0]
 
 
 def _streaming(draft: Draft, spot: Spot, roles: Roles) -> Draft:
@@ -268,8 +273,8 @@ class _Blocking:
             loop for loop in inside if not spot.accumulated(loop) and loop is not self.roles.down
         ]
         at = self.draft.name(moving[-1]) if moving else across
-        held = _held(self.draft, spot, self.roles.serial, at)
-        return [*held, *(Stage(array, across) for array in self.gathered), Vectorize(across, lanes)]
+        kept = held(spot, self.roles.serial, at)
+        return [*kept, *(Stage(array, across) for array in self.gathered), Vectorize(across, lanes)]
 
     def packs(self, tiled: str) -> list[ir.Step]:
         return [Stage(array, outer(tiled)) for array in self.packed]

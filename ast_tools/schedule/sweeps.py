@@ -6,23 +6,41 @@ diagonal are independent, so they go to threads.
 
 from __future__ import annotations
 
+import ast
 import os
 
-from ast_tools import ir
+from ast_tools import ir, syntax
 from ast_tools.analysis import flow
 from ast_tools.analysis.dependences import Nest
 from ast_tools.schedule.draft import Draft, outer
+from ast_tools.schedule.host import host
 from ast_tools.transforms.fuse import Fuse
 from ast_tools.transforms.reorder import Reorder
 from ast_tools.transforms.skew import Skew
 from ast_tools.transforms.tile import Tile
 from ast_tools.transforms.tile_map import TileMap
+from ast_tools.transforms.unswap import Unswap, round_of
 
 STEPS_IN_A_TILE = 2
+_MOST_CACHE = 32 << 20  # A larger one is shared with other cores, and slow.
 _MOST_CORES = 8  # A diagonal has few tiles, so more cores than this do better on whole sweeps.
 
 
 def time_skewed(draft: Draft, time: ir.Loop) -> Draft | None:
+    if not round_of(draft.function, time)[1]:
+        return _skewed(draft, time)
+    # Arrays that fit in cache do better on whole sweeps, which the loop that is left over runs.
+    name, room = draft.name(time), min(host().l3_bytes, _MOST_CACHE) * 3 // 4
+    stored = (syntax.type_of(node) for node in ir.nodes([time]) if isinstance(node, ast.Subscript))
+    if not any(fact and fact.kind == "float" for fact in stored):
+        return None
+    plain, done = draft.attempt(time, Unswap(name, room), whole=False)
+    rounds = plain.loop(name)
+    skewed = _skewed(plain, rounds) if done and isinstance(rounds, ir.Loop) else None
+    return skewed if skewed and skewed.steps != plain.steps else None
+
+
+def _skewed(draft: Draft, time: ir.Loop) -> Draft | None:
     sweeps = [statement for statement in time.body if isinstance(statement, ir.Loop)]
     if not 0 < len(sweeps) == len(time.body) <= 4 or time.stride != 1:
         return None

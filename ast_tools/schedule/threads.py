@@ -22,14 +22,14 @@ def threaded(draft: Draft, roots: list[ir.For], reassociate: bool) -> Draft:
             continue
         before = draft
         draft = _descend(draft, root, reassociate, _CHEAP)
-        deep = len(draft.steps) > len(before.steps) and not _repeats(root)
+        deep = len(draft.steps) > len(before.steps) and not repeats(root)
         if draft.steps == before.steps or deep and _is_shallow_choice(draft, root):
             other = _descend(before, root, reassociate, _WITH_PARTIAL_ARRAYS)
             draft = other if other.steps != before.steps else draft
     return draft
 
 
-def _repeats(loop: ir.For) -> bool:
+def repeats(loop: ir.For) -> bool:
     """Is it a time loop, whose body does not depend on its index?"""
     return isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
 
@@ -42,7 +42,7 @@ def _is_shallow_choice(draft: Draft, root: ir.For) -> bool:
 
 
 def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ...]) -> Draft:
-    if is_edge(loop):
+    if is_edge(draft.function, loop):
         return draft
     name = draft.name(loop)
     if isinstance(loop, ir.Loop) and draft.loop(name) and not _is_short(loop):

@@ -39,6 +39,28 @@ def chains(function: ir.Function, names: Sequence[str], step: object) -> list[li
     return sorted(kept.values(), key=lambda chain: chain[0].line)
 
 
+def enclosing(function: ir.Function, loop: ir.For, name: str) -> ir.For | None:
+    """The nearest loop of that name whose body holds this one."""
+    for owner, block in reversed(ir.route(function.body, loop)):
+        if isinstance(owner, ir.For) and block is owner.body and is_called(owner, name):
+            return owner
+    return None
+
+
+def places_inside(function: ir.Function, inner: str, outer: str, step: object) -> list[int]:
+    """Which of the loops called `inner` stand in one called `outer`. Refuses if none does."""
+    find(function, outer, step)
+    named = find(function, inner, step)
+    places = [at for at, loop in enumerate(named) if enclosing(function, loop, outer)]
+    if not places:
+        raise UnsupportedError(
+            f"{step} needs loop `{inner}` to be inside loop `{outer}`",
+            named[0].span,
+            remedy="Name the inner loop first.",
+        )
+    return places
+
+
 def ending_at(function: ir.Function, last: ir.For, length: int) -> list[ir.For]:
     """A chain as it stands after a rewrite, which gives the loops round it a new identity."""
     return [*(s for s in function.ancestors(last) if isinstance(s, ir.For)), last][-length:]

@@ -103,6 +103,7 @@ class _Distribution:
         self.guards: list[ir.Guard] = []
         self.arrays: list[ir.Statement] = []
         self.elements: dict[str, ast.expr] = {}
+        self.users: dict[str, list[_Piece]] = {}  # the pieces between which each of those passes
         self.dropped: set[ir.Statement] = set()
 
     def result(self, embed: bool) -> Perfected:
@@ -161,6 +162,7 @@ class _Distribution:
             if name in indices:
                 self.require_own_index(name, indices.index(name), users, live)
                 continue
+            users = [piece for piece in users if not self.keeps_to_itself(piece, name)]
             passed = any(name in flow.exposed(piece.body) for piece in users)
             fold = scalars.folded(self.function, root.body, name)
             if len(users) < 2 or not (passed or name in live) or fold and fold.is_exact:
@@ -168,9 +170,15 @@ class _Distribution:
             loops = self.chain[: min(piece.depth for piece in users)]
             if name in flow.exposed(loops[-1].body):
                 raise scalars.carried_error(self.nest, loops[-1], name, self.summary, _REMEDY)
+            # Deeper pieces get separate loops, so they cannot take turns with one element.
+            deeper = [piece for piece in users if piece.depth > len(loops)]
+            if deeper[1:] and any(name in flow.assigned(piece.body) for piece in deeper):
+                shared = self.chain[len(loops)]
+                raise scalars.carried_error(self.nest, shared, name, self.summary, _REMEDY)
+            self.users[name] = users
             if name in live:
                 raise _read_afterwards(loops[-1], name, self.summary)
-            fact = scalar_expansion.type_of(name, loops[-1].body, self.summary)
+            fact = scalar_expansion.type_of(name, loops[-1], self.summary)
             if found := scalar_expansion.in_destination(self.nest, name, fact, loops):
                 self.elements[name] = found[0]
                 self.guards += found[1]
@@ -181,6 +189,10 @@ class _Distribution:
                 )
                 self.arrays.append(array)
 
+    def keeps_to_itself(self, piece: _Piece, name: str) -> bool:
+        """Does it use the name for a value that neither comes in nor goes out?"""
+        return name not in flow.exposed(piece.body) | flow.live_after(self.function, piece.body[-1])
+
     def require_own_index(self, name: str, depth: int, users: list[_Piece], live: set[str]) -> None:
         """Other statements may reuse an index's name, but not the value that its loop leaves."""
         outside = [piece for piece in users if piece.depth <= depth]
@@ -188,7 +200,8 @@ class _Distribution:
             raise _read_afterwards(self.chain[depth], name, self.summary)
 
     def body_of(self, piece: _Piece) -> ir.Block:
-        return ir.substitute(tuple(s for s in piece.body if s not in self.dropped), self.elements)
+        own = {name: node for name, node in self.elements.items() if piece in self.users[name]}
+        return ir.substitute(tuple(s for s in piece.body if s not in self.dropped), own)
 
     def apart(self, pieces: list[_Piece], depth: int = 0) -> ir.Block:
         """Pieces from one side of the innermost loop, in copies of the loops round them."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import replace
+from typing import Any
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, integers, ranges
@@ -14,6 +15,7 @@ from ast_tools.facts import BOOL, INT64
 from ast_tools.syntax import type_of
 from ast_tools.transforms import prepare
 
+_PLAIN = (ast.Assign, ast.AugAssign, ast.Expr, ast.Assert)
 # For `a OP b`: its truth, given that `sign * (a - b) >= least`.
 _OUTCOMES: dict[type, tuple[tuple[int, int, bool], ...]] = {
     ast.GtE: ((1, 0, True), (-1, 1, False)),
@@ -51,15 +53,14 @@ class Middle:
         return tuple(result)
 
     def statement(self, statement: ir.Statement) -> ir.Block:
-        if any(isinstance(n, ast.NamedExpr) for leaf in statement.leaves for n in ast.walk(leaf)):
-            pass
-        elif isinstance(statement, ir.Simple):
-            if isinstance(statement.node, ast.Assign | ast.AugAssign | ast.Expr | ast.Assert):
+        nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
+        if not any(isinstance(node, ast.NamedExpr) for node in nodes):
+            if isinstance(statement, ir.Simple) and isinstance(statement.node, _PLAIN):
                 return (self.simple(statement),)
-        elif isinstance(statement, ir.If):
-            return self.branch(statement)
-        elif isinstance(statement, ir.Loop):
-            return (self.loop(statement),)
+            if isinstance(statement, ir.If):
+                return self.branch(statement)
+            if isinstance(statement, ir.Loop):
+                return (self.loop(statement),)
         self.forget(statement)
         return (statement,)
 
@@ -71,9 +72,7 @@ class Middle:
         node = self.simplified(statement.node)
         found = {}
         for target in node.targets if isinstance(node, ast.Assign) else ():
-            together = isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple)
-            pairs = zip(target.elts, node.value.elts, strict=False) if together else None
-            for name, value in pairs or [(target, node.value)]:
+            for name, value in syntax.pairs(target, node.value):
                 if isinstance(name, ast.Name) and type_of(value) == INT64:
                     found[name.id] = self.value(value)
         self.forget(statement)
@@ -142,7 +141,7 @@ class Middle:
         self.has_window |= any(gap.varies for gap in gaps)
         return True
 
-    def simplified(self, old):  # type: ignore[no-untyped-def]
+    def simplified(self, old: Any) -> Any:
         if isinstance(old, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
             return old
         node = syntax.map_children(old, self.simplified)
@@ -180,7 +179,8 @@ class Middle:
         for at, operator in enumerate(node.ops):
             gap = values[at] - values[at + 1]
             outcomes = _OUTCOMES.get(type(operator), ())
-            truth = next((t for sign, least, t in outcomes if self.ensures(gap * sign - least)), None)
+            ensured = (t for sign, least, t in outcomes if self.ensures(gap * sign - least))
+            truth = next(ensured, None)
             if truth is None:
                 link = ast.Compare(sides[at], [operator], [sides[at + 1]])
                 left.append(syntax.noted(link, fact=BOOL))

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import dataclass, replace
 
 from ast_tools import ir
-from ast_tools.analysis import scalars
 from ast_tools.analysis.affine import applied
 from ast_tools.analysis.integers import evaluate
 from ast_tools.errors import UnsupportedError
-from ast_tools.transforms import guarding, prepare
+from ast_tools.transforms import guarding
 from ast_tools.transforms.middle import Middle
-from ast_tools.transforms.names import Names, find, split_labels
+from ast_tools.transforms.names import find
 from ast_tools.transforms.spelling import spelt
+from ast_tools.transforms.split import cuttable, piece
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,7 @@ class Peel:
 
     def cut(self, function: ir.Function, old: ir.For) -> ir.Function:
         summary = f"{self} cannot cut loop `{old.name}`"
-        prepare.require_movable(function, old, summary)
-        scalars.forbid_jumps(old, summary, (ast.Continue,))
-        before, loop = prepare.settled(prepare.counted_loop(old, summary), Names.at(function, old))
-        if loop.stride != 1:
-            remedy = "Count in steps of 1, and compute the index in the body."
-            raise UnsupportedError(summary, old.span, "Its step is not 1.", remedy)
+        before, loop = cuttable(function, old, summary)
         middle = Middle(function, old, loop)
         if not middle.lows and not middle.highs:
             return function
@@ -62,26 +56,15 @@ class Peel:
         new: list[ir.Statement] = [inside]
         if low != start:
             inside = replace(inside, start=low.node())
-            new = [_edge(loop, stop=applied("min", [low, stop]).node()), inside]
+            new = [piece(loop, "edge", stop=applied("min", [low, stop]).node()), inside]
         if high != stop:
             new[-1] = replace(inside, stop=high.node())
-            new.append(_edge(loop, start=applied("max", [low, high]).node()))
+            new.append(piece(loop, "edge", start=applied("max", [low, high]).node()))
         placed = ir.in_place_of(old, [*before, *new, *loop.orelse])
         function = guarding.guarded(function, [old]).replacing([old], placed)
         return function.noting(old, "step", "its edges are peeled, and its middle simplified")
 
 
-def _edge(loop: ir.Loop, **bounds: ast.expr) -> ir.Statement:
-    """A plain copy, whose loops later steps do not take for the originals."""
-
-    def renamed(statement: ir.Statement) -> ir.Block:
-        if not isinstance(statement, ir.For):
-            return (statement,)
-        return (replace(statement, labels=split_labels(statement, "edge"), aliases=()),)
-
-    copy = replace(loop, orelse=(), **bounds)  # type: ignore[arg-type]
-    return ir.without_comments(ir.transform(guarding.untransformed((copy,)), renamed))[0]
-
-
-def is_edge(loop: ir.For) -> bool:
-    return any(label.partition("#")[0].endswith("_edge") for label in loop.labels)
+def is_edge(function: ir.Function, loop: ir.For) -> bool:
+    name = loop.name.partition("#")[0]
+    return name.endswith("_edge") and name not in function.names

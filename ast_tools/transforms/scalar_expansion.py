@@ -17,8 +17,9 @@ from ast_tools.transforms import bands, copies
 from ast_tools.transforms.names import Names
 
 
-def type_of(name: str, block: ir.Block, summary: str) -> Type:
-    """The one type that the variable has wherever it is read."""
+def type_of(name: str, loop: ir.Loop, summary: str) -> Type:
+    """The one type that the variable has wherever the loop reads it."""
+    block = loop.body
     uses = scalars.mentions(block, name)
     updated = {id(n.target) for n in ir.nodes(block) if isinstance(n, ast.AugAssign)}
     facts = {syntax.type_of(n) for n in uses if isinstance(n.ctx, ast.Load) or id(n) in updated}
@@ -28,7 +29,7 @@ def type_of(name: str, block: ir.Block, summary: str) -> Type:
     if fact is None or not fact.is_number or any(name in syntax.binds(t) for t in targets):
         raise UnsupportedError(
             summary,
-            next(filter(None, map(syntax.span_of, [*uses, *block[0].leaves])), None),
+            next(filter(None, map(syntax.span_of, [*uses, *block[0].leaves])), loop.span),
             f"`{name}` passes between the loops, and is no number of one type to keep in an array.",
             "Compute it in the innermost loop.",
         )

@@ -157,7 +157,7 @@ class Widener(ValueWidener):
                 self.assign([(node.target, value)], mask, statement)
         elif isinstance(node, ast.Assign):
             self.assign(
-                [pair for target in node.targets for pair in _pairs(target, node.value)],
+                [pair for target in node.targets for pair in syntax.pairs(target, node.value)],
                 mask,
                 statement,
             )
@@ -248,15 +248,3 @@ def _elements(test: ast.expr, changed: set[str]) -> Iterator[str]:
 def _updates_element(node: ast.stmt) -> bool:
     fact = type_of(node.target) if isinstance(node, ast.AugAssign) else None
     return fact is not None and fact.is_number
-
-
-def _pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
-    if (
-        isinstance(target, ast.Tuple)
-        and isinstance(value, ast.Tuple)
-        and len(target.elts) == len(value.elts)
-    ):
-        return [
-            pair for both in zip(target.elts, value.elts, strict=True) for pair in _pairs(*both)
-        ]
-    return [(target, value)]

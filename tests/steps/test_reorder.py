@@ -244,3 +244,16 @@ def test_above_tile_map_it_works_within_a_tile():
 def test_bad_options(loops, error):
     with pytest.raises(error):
         reorder(*loops)
+
+
+def test_two_inner_nests_cannot_take_turns_with_one_total():
+    def nest(a, out):
+        for i in range(len(a)):
+            total = 0.0
+            for j in range(len(a)):
+                total = total * 0.5 + a[i, j]
+                for k in range(len(a)):
+                    total += a[j, k]
+            out[i] = total
+
+    assert "`total`" in refusal(reorder("k", "j", "i")(nest), floats(4, 4), floats(4))

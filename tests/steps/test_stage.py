@@ -79,3 +79,13 @@ def test_bad_options():
         stage(np.zeros(3), "i")
     with pytest.raises(ValueError):
         stage("a[0]", "i")
+
+
+def test_the_value_of_an_index_before_its_loop_proves_nothing():
+    def nest(x, out):
+        i = -1
+        for i in range(0, len(x), 2):
+            out[0] += x[i - 1]
+        return i
+
+    agrees(stage("out", "i")(nest), lambda: (floats(9), floats(1)))

@@ -170,3 +170,43 @@ def test_refusals(load_module, body, words):
 def test_bad_options(options, error):
     with pytest.raises(error):
         vectorize("i", **options)
+
+
+def test_an_update_that_no_lane_varies_keeps_its_value_under_a_mask():
+    def once(x, y):
+        for i in range(len(x)):
+            if i == 2:
+                y[0] += x[0]
+                last = x[1]
+            else:
+                last = 0.0
+            y[i + 1] = last
+
+    both_backends(vectorize("i", 4)(once), lambda: (floats(9), floats(10, seed=1)))
+
+
+def test_branches_that_all_end_in_one_element_share_a_store():
+    def classify(x, y):
+        for i in range(len(x)):
+            if x[i] > 200:
+                y[i] = 255
+            elif x[i] > 100:
+                y[i] = x[i] // 2
+            else:
+                y[i] = x[i] > 50
+
+    kernel = vectorize("i", 32)(classify)
+    makers = [lambda n=n: (ints(n, low=0, high=256), np.ones(n, np.uint8)) for n in (77, 5)]
+    both_backends(kernel, *makers)
+    assert kernel.source(*makers[0]()).count("store(y") == 2  # for whole vectors, and the tail
+
+
+def test_one_colour_of_an_image():
+    def green(image, out):
+        for x in range(len(out)):
+            if image[0, x, 1] > 9:
+                out[x] = image[1, x, 1]
+
+    shapes = (2, 67, 3), (2, 67, 4), (2, 3, 3)
+    makers = (lambda s=s: (ints(*s, dtype=np.int8), ints(s[1])) for s in shapes)
+    check(vectorize("x", 16)(green), *makers)

@@ -1,11 +1,14 @@
-"""Peeling the edges of filters and stencils, which leaves a middle that any strategy can take."""
+"""Bringing filters and stencils to a plain form, which the other strategies can take."""
 
 from __future__ import annotations
+
+import ast
 
 from ast_tools import ir, syntax
 from ast_tools.analysis.integers import evaluate
 from ast_tools.schedule.draft import Draft
 from ast_tools.transforms import prepare
+from ast_tools.transforms.collapse import Collapse
 from ast_tools.transforms.middle import Middle
 from ast_tools.transforms.names import Names
 from ast_tools.transforms.peel import Peel
@@ -38,6 +41,25 @@ def centred(draft: Draft, names: list[str]) -> Draft:
             if start.slope(index) == stop.slope(index) == 1 and not loop.aliases:
                 draft, _ = draft.attempt(window, Skew(name, draft.name(loop), -1))
                 break
+    return draft
+
+
+def collapsed(draft: Draft, names: list[str]) -> Draft:
+    """Run along a row of an image, and not along the few colours of each pixel."""
+    for name in names:
+        pixels = draft.loop(name)
+        colours = pixels.body[0] if pixels and len(pixels.body) == 1 else None
+        if not isinstance(pixels, ir.Loop) or not isinstance(colours, ir.Loop) or pixels.aliases:
+            continue
+        images = [
+            fact
+            for node in ir.nodes(colours.body)
+            if isinstance(node, ast.Subscript) and (fact := syntax.type_of(node.value))
+            if fact.ndim >= 3 and syntax.key(syntax.indices(node)[-1]) == colours.variable
+        ]
+        few = 1 < (syntax.integer_of(colours.stop) or 0) <= 4
+        if images and (few or all(image.element.itemsize == 1 for image in images)):
+            draft, _ = draft.attempt(pixels, Collapse(name, draft.name(colours)))
     return draft
 
 

@@ -1,0 +1,131 @@
+"""The `collapse` step."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+
+from ast_tools import ir, syntax
+from ast_tools.analysis import flow, integers, scalars
+from ast_tools.analysis.integers import evaluate
+from ast_tools.errors import UnsupportedError
+from ast_tools.facts import INT64, Type
+from ast_tools.transforms import bands, guarding
+from ast_tools.transforms.names import Names, find
+from ast_tools.transforms.spelling import spelt
+from ast_tools.transforms.split import cuttable
+
+
+@dataclass(frozen=True)
+class Collapse:
+    """Make one loop of the two that walk the last two axes, such as pixels and their colours.
+
+    for x in range(1, w):                   a_flat, b_flat = ...  # with those two axes as one
+        for c in range(3):           ->     for x in range(3, 3 * w):
+            b[x, c] = a[x - 1, c]               b_flat[x] = a_flat[x - 3]
+    """
+
+    outer: str
+    inner: str
+
+    def __str__(self) -> str:
+        return spelt("collapse", self.outer, self.inner)
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        for place in bands.places_inside(function, self.inner, self.outer, self)[::-1]:
+            inner = find(function, self.inner, self)[place]
+            outer = bands.enclosing(function, inner, self.outer) or inner
+            function = _collapsed(function, outer, inner, f"{self} cannot make these loops one")
+        return function
+
+
+def _collapsed(function: ir.Function, old: ir.For, last: ir.For, summary: str) -> ir.Function:
+    outer, inner = (cuttable(function, loop, summary)[1] for loop in (old, last))
+    scalars.forbid_jumps(old, summary, (ast.Continue,))
+    indices, changed = {outer.variable, inner.variable}, flow.assigned([old])
+    if (
+        (outer, inner, old.body) != (old, last, (last,))
+        or old.orelse
+        or last.orelse
+        or syntax.integer_of(inner.start) != 0
+        or not flow.is_settled(inner.stop, changed)
+        or indices & flow.live_after(function, old)
+        or function.options.boundscheck
+    ):
+        cause = "They are not a perfect pair over fixed ranges, the inner one counting from 0."
+        remedy = "Leave nothing between or after them that needs their indices, and no boundscheck."
+        raise UnsupportedError(summary, old.span, cause, remedy)
+    count, views = evaluate(inner.stop), _Views(function, outer, inner)
+    body = ir.rewrite(inner.body, views.flattened)
+    hidden = ir.rewrite(inner.body, lambda n: syntax.literal(0) if views.flattened(n) else None)
+    strays = [node for name in sorted(indices) for node in scalars.mentions(hidden, name)]
+    if strays or not views.made:
+        raise UnsupportedError(
+            summary,
+            next(filter(None, map(syntax.span_of, strays)), old.span),
+            "Their indices are used for more than the last two axes of arrays in C order.",
+            f"Use them only as in `a[..., {outer.variable} + 1, {inner.variable}]`.",
+        )
+    start, stop = (integers.product(evaluate(x), count).node() for x in (outer.start, outer.stop))
+    new = replace(outer, start=start, stop=stop, body=body, known=())
+    reason = "the inner loop does not cover an array's last axis"
+    tests = [syntax.expression("a.shape[-1] != n", a=a, n=inner.stop) for a in views.arrays]
+    guards = [ir.Guard(test, reason, silent=True) for test in tests]
+    function = guarding.guarded(function, [old], guards)
+    # The views stand outside the loops round these, so that later steps take them as arrays.
+    place: ir.Statement = new
+    function = function.replacing([old], [new])
+    around, arrays = function.ancestors(new), syntax.variables(*views.arrays)
+    in_tiles = any(isinstance(s, ir.Loop) and s.mapped for s in around)
+    for parent in reversed(around):
+        if in_tiles or not isinstance(parent, ir.Loop) or arrays & flow.assigned([parent]):
+            break
+        place = parent
+    function = function.replacing([place], [*views.made, place])
+    return function.noting(old, "step", f"made one with loop `{last.name}`")
+
+
+class _Views:
+    """The arrays with their last two axes as one."""
+
+    def __init__(self, function: ir.Function, outer: ir.Loop, inner: ir.Loop) -> None:
+        self.outer, self.inner, self.names = outer, inner, Names.anywhere(function)
+        self.changed = flow.assigned([outer])
+        self.arrays: list[ast.expr] = []
+        self.made: list[ir.Statement] = []
+        self.by_name: dict[str, ast.Name] = {}
+
+    def flattened(self, node: ast.AST) -> ast.expr | None:
+        if not isinstance(node, ast.Subscript) or not syntax.is_local(node.value):
+            return None
+        fact, index = syntax.type_of(node.value), syntax.indices(node)
+        plain = fact and fact.kind == "array" and fact.layout == "C" and not fact.packed
+        if not (fact and plain and 2 <= len(index) == fact.ndim):
+            return None
+        *leading, place, colour = index
+        if not all(map(integers.is_integer, index)) or syntax.key(colour) != self.inner.variable:
+            return None
+        shift = evaluate(place) - evaluate(self.outer.index)
+        if shift.is_opaque or syntax.key(node.value) in self.changed:
+            return None
+        if syntax.variables(shift.node(), *leading) & {self.outer.variable, self.inner.variable}:
+            return None
+        apart = integers.product(shift, evaluate(self.inner.stop))
+        flat = (evaluate(self.outer.index) + apart).node()
+        return syntax.noted(
+            node, value=self.view(node.value, fact), slice=syntax.group(*leading, flat)
+        )
+
+    def view(self, array: ast.expr, fact: Type) -> ast.Name:
+        if (name := syntax.key(array)) not in self.by_name:
+            kind = replace(fact, ndim=fact.ndim - 1)
+            view = self.by_name[name] = syntax.name(self.names.new(f"{name}_flat"), kind)
+            *sizes, across, colours = (
+                syntax.noted(syntax.expression("a.shape[n]", a=array, n=axis), fact=INT64)
+                for axis in range(fact.ndim)
+            )
+            shape = syntax.group(*sizes, syntax.times(across, colours))
+            made = syntax.expression("a.reshape(shape)", a=array, shape=shape)
+            self.arrays.append(array)
+            self.made.append(ir.assign(view, syntax.noted(made, fact=kind)))
+        return self.by_name[name]

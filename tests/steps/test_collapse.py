@@ -1,0 +1,66 @@
+import numpy as np
+from loop_cases import agrees, headers
+from support import check, ints, refusal
+
+from ast_tools import collapse, optimize
+
+
+def images(*shape):
+    return lambda: tuple(ints(*shape, low=0, high=256, dtype=np.uint8, seed=s) for s in (0, 1))
+
+
+def smear(image, out):
+    for y in range(image.shape[0]):
+        for x in range(image.shape[1] - 1):
+            for c in range(image.shape[2]):
+                total = 0
+                for dx in range(-1, 2):
+                    total += np.int64(image[y, x + dx, c])
+                out[y, x, c] = total // 3
+
+
+def three(image, out):
+    for y in range(image.shape[0]):
+        for x in range(1, image.shape[1]):
+            for c in range(3):
+                out[y, x, c] = image[y, x - 1, c]
+
+
+def test_any_shape_and_an_index_that_wraps():
+    shapes = (4, 9, 3), (2, 2, 5), (3, 1, 3), (0, 4, 3), (2, 3, 0)
+    agrees(collapse("x", "c")(smear), *(images(*shape) for shape in shapes))
+
+
+def test_a_longer_last_axis_takes_the_plain_loop():
+    kernel = collapse("x", "c")(three)
+    agrees(kernel, images(3, 5, 3), images(3, 5, 4))
+    assert headers(kernel, *images(3, 5, 3)())[-1] == "for x in range(3, 3 * image.shape[1]):"
+
+
+def test_optimize_runs_along_whole_rows():
+    def in_place():
+        image = images(40, 67, 3)()[0]
+        return image, image
+
+    kernel = optimize(smear)
+    check(kernel, images(40, 67, 3), images(31, 33, 4), images(1, 2, 3))
+    check(kernel, in_place, warns=1)
+    assert '@collapse("x", "c")' in kernel.explain(*images(2, 2, 3)())
+
+
+def test_refusals():
+    def weighted(image, out):
+        for x in range(image.shape[1]):
+            for c in range(3):
+                out[0, x, c] = image[0, x, c] >> c
+
+    def imperfect(image, out):
+        for x in range(image.shape[1]):
+            out[0, x, 0] = 1
+            for c in range(3):
+                out[1, x, c] = 2
+
+    image, out = images(3, 4, 3)()
+    assert "last two axes" in refusal(collapse("x", "c")(weighted), image, out)
+    assert "C order" in refusal(collapse("x", "c")(three), np.asfortranarray(image), out)
+    assert "perfect pair" in refusal(collapse("x", "c")(imperfect), image, out)

@@ -170,6 +170,9 @@ class Writer:
             self.emit(level + 1, "break" if self.chance(self.wild) else "continue")
             return scope
         name = self.pick(self.fresh("w"), "w0")  # People use one name in several loops.
+        if self.chance(12):
+            self.emit(level, f"{(scratch := self.fresh('w'))} = np.zeros(2)")
+            name = f"{scratch}[1]"
         self.emit(level, f"{name} = {self.term(scope)}")
         return Scope(scope.indices, (*scope.numbers, name), scope.rows)
 

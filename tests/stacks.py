@@ -31,7 +31,7 @@ _serial = count()
 
 def load(source, folder):
     path = folder / f"nest_{next(_serial)}.py"
-    path.write_text(source)
+    path.write_text(f"import numpy as np\n{source}")
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

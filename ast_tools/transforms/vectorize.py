@@ -134,6 +134,14 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
         return second.order < first.order
 
     nest, upset = in_lockstep(function, loop, lanes_of(function, loop), overtakes, aligned)
+    for access in nest.effects.accesses:
+        if access.writes and any(x.loop is loop for x in access.levels[: access.base.depth]):
+            raise UnsupportedError(
+                summary,
+                syntax.span_of(access.node) or loop.span,
+                "Each iteration makes and fills an array of its own, which lanes would share.",
+                "Keep its elements in variables, or vectorise a loop further in.",
+            )
     remedy = "Vectorise an independent loop or use fewer lanes; a float sum needs reassociate=True."
     return guarding.guarded(
         function, nest.block, nest.require(upset, summary, remedy, atomic=False)

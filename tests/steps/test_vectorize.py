@@ -3,7 +3,7 @@ import pytest
 from loop_cases import agrees, matmul, matmul_by_total, products, shifted, stacked, twice
 from support import check, floats, ints, refusal
 
-from ast_tools import DependenceError, reorder, tile, vectorize
+from ast_tools import DependenceError, optimize, reorder, stage, tile, vectorize
 
 LENGTHS = (37, 16, 3, 1, 0)
 
@@ -210,3 +210,17 @@ def test_one_colour_of_an_image():
     shapes = (2, 67, 3), (2, 67, 4), (2, 3, 3)
     makers = (lambda s=s: (ints(*s, dtype=np.int8), ints(s[1])) for s in shapes)
     check(vectorize("x", 16)(green), *makers)
+
+
+def test_lanes_cannot_share_an_array_that_each_iteration_makes():
+    def scratch(x, y):
+        for i in range(len(x)):
+            powers = np.zeros(3)
+            for k in range(3):
+                powers[k] += x[i] * k
+            y[i] = powers[1] + powers[2]
+
+    assert "array of its own" in refusal(vectorize("i", 4)(scratch), *PAIRS[0]())
+    staged = stacked(axpy, tile({"i": 3}), vectorize("i_outer", 2), stage("x", "i_outer"))
+    assert "array of its own" in refusal(staged, *PAIRS[0]())
+    check(optimize(scratch), lambda: (floats(999), floats(999)))

@@ -13,7 +13,10 @@ _SIZE, _SMALL = 1000, 2
 
 
 class Typical:
-    """Sizes are large, the indices of outer loops are half of that, and other numbers are small."""
+    """Sizes are large, and the indices of outer loops are half of that.
+
+    Other numbers are small, and so is a size that only an inner loop counts to, as a filter's is.
+    """
 
     def __init__(self, function: ir.Function, place: ir.Statement, loop: ir.Loop) -> None:
         self.definitions: dict[Symbol, Affine] = {}
@@ -25,6 +28,8 @@ class Typical:
         start, stop = (self.expanded(evaluate(bound)) for bound in (loop.start, loop.stop))
         ends = (term for end in alternatives(stop, "min") for term in end.terms)
         self.sizes = {s for atom, factor in ends if factor > 0 for s in Affine.of(atom).symbols()}
+        inner = (evaluate(x.stop) for x in ir.loops(loop.body) if isinstance(x, ir.Loop))
+        self.windows = {atom for end in inner for atom, _ in self.expanded(end).terms}
         self.start, self.stop = self.guess(start), self.guess(stop)
 
     def expanded(self, value: Affine) -> Affine:
@@ -32,7 +37,7 @@ class Typical:
 
     def guess(self, value: Affine) -> int:
         def number(symbol: Symbol) -> Affine:
-            extent = symbol.natural and ".shape[" in symbol.key
+            extent = symbol.natural and ".shape[" in symbol.key and symbol not in self.windows
             if extent or symbol in self.sizes:
                 return Affine.of(_SIZE)
             return Affine.of(_SIZE // 2 if symbol.key in self.outer else _SMALL)

@@ -37,6 +37,17 @@ def counted(function: ir.Function) -> ir.Function:
     return function
 
 
+def _as_range(node: ast.expr) -> range | None:
+    """The range that `(-1, 0, 1)` or the like spells out."""
+    items = [syntax.integer_of(item) for item in getattr(node, "elts", ())]
+    values = [item for item in items if item is not None and abs(item) < 2**31]
+    if isinstance(node, ast.Set) or not 1 < len(values) == len(items) or values[0] == values[1]:
+        return None
+    step = values[1] - values[0]
+    found = range(values[0], values[-1] + (1 if step > 0 else -1), step)
+    return found if len(found) == len(values) and list(found) == values else None
+
+
 class _Counter:
     def __init__(self, function: ir.Function, each: ir.Each, names: Names) -> None:
         self.function, self.each, self.names = function, each, names
@@ -59,6 +70,9 @@ class _Counter:
 
     def loop(self) -> ir.Loop | None:
         target, iterable = self.each.target, self.each.iterable
+        if isinstance(target, ast.Name) and (steps := _as_range(iterable)):
+            bounds = tuple(map(syntax.literal, (steps.start, steps.stop, steps.step)))
+            return self.over(target.id, bounds, self.each.body)
         sequence = self.sequence(iterable)
         if sequence is None:
             return None

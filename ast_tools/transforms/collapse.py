@@ -56,8 +56,9 @@ def _collapsed(function: ir.Function, old: ir.For, last: ir.For, summary: str) -
         remedy = "Leave nothing between or after them that needs their indices, and no boundscheck."
         raise UnsupportedError(summary, old.span, cause, remedy)
     count, views = evaluate(inner.stop), _Views(function, outer, inner)
-    body = ir.rewrite(inner.body, views.flattened)
-    hidden = ir.rewrite(inner.body, lambda n: syntax.literal(0) if views.flattened(n) else None)
+    direct = _inlined(function, inner.body, outer.variable)
+    body = ir.rewrite(direct, views.flattened)
+    hidden = ir.rewrite(direct, lambda n: syntax.literal(0) if views.flattened(n) else None)
     strays = [node for name in sorted(indices) for node in scalars.mentions(hidden, name)]
     if strays or not views.made:
         raise UnsupportedError(
@@ -83,6 +84,29 @@ def _collapsed(function: ir.Function, old: ir.For, last: ir.For, summary: str) -
         place = parent
     function = function.replacing([place], [*views.made, place])
     return function.noting(old, "step", f"made one with loop `{last.name}`")
+
+
+def _inlined(function: ir.Function, block: ir.Block, index: str) -> ir.Block:
+    """With `xx = x + dx` written where `xx` is used."""
+    result: list[ir.Statement] = []
+    values: dict[str, ast.expr] = {}
+    for at, statement in enumerate(block):
+        node, rest = getattr(statement, "node", None), block[at + 1 :]
+        if isinstance(node, ast.Assign) and [type(x) for x in node.targets] == [ast.Name]:
+            name, value = syntax.key(node.targets[0]), syntax.substitute(node.value, values)
+            changed = flow.assigned(rest) | {name}
+            needed = name in flow.assigned(rest) | flow.live_after(function, block[-1])
+            plain = syntax.type_of(value) == INT64 and flow.is_settled(value, changed)
+            if plain and index in syntax.variables(value) and not needed and not _leaves(rest):
+                values[name] = value
+                continue
+        new = ir.map_blocks(statement, lambda inner: _inlined(function, inner, index))
+        result += ir.substitute((new,), values)
+    return tuple(result)
+
+
+def _leaves(block: ir.Block) -> bool:
+    return any(flow.jumps(block))
 
 
 class _Views:

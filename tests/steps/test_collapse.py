@@ -2,7 +2,7 @@ import numpy as np
 from loop_cases import agrees, headers
 from support import check, ints, refusal
 
-from ast_tools import collapse, optimize
+from ast_tools import collapse, optimize, peel
 
 
 def images(*shape):
@@ -64,3 +64,18 @@ def test_refusals():
     assert "last two axes" in refusal(collapse("x", "c")(weighted), image, out)
     assert "C order" in refusal(collapse("x", "c")(three), np.asfortranarray(image), out)
     assert "perfect pair" in refusal(collapse("x", "c")(imperfect), image, out)
+
+
+def test_it_follows_peel_through_a_clamped_index():
+    def blur(image, out):
+        rows, columns, colours = image.shape
+        for y in range(rows):
+            for x in range(columns):
+                for c in range(colours):
+                    total = 0
+                    for dx in range(-2, 3):
+                        at = min(max(x + dx, 0), columns - 1)
+                        total += np.int64(image[y, at, c])
+                    out[y, x, c] = total // 5
+
+    agrees(collapse("x", "c")(peel("x")(blur)), images(2, 9, 3), images(2, 3, 3), images(1, 1, 2))

@@ -131,3 +131,37 @@ def test_a_loop_that_the_user_calls_an_edge_is_still_optimised():
             b[i_edge] = 2 * a[i_edge]
 
     assert "run_may(" in optimize(lengths).source(*LINES[-1]())
+
+
+def life(board, out):
+    rows, columns = board.shape
+    for y in range(rows):
+        for x in range(columns):
+            alive = 0
+            for dy in (-1, 0, 1):
+                for dx in [1, 0, -1]:
+                    alive += board[(y + dy) % rows, (x + dx) % columns] > 0
+            out[y, x] = alive == 3
+
+
+def reflected(image, out, weights):
+    rows, columns = image.shape
+    for y in range(rows):
+        for x in range(columns):
+            total = 0
+            for q in range(len(weights)):
+                at = x + q - len(weights) // 2
+                if at < 0:
+                    at = -at
+                elif at >= columns:
+                    at = 2 * columns - 2 - at
+                total += image[y, at] * weights[q]
+            out[y, x] = total
+
+
+@pytest.mark.parametrize(("function", "more"), [(life, ()), (reflected, (ints(5),))])
+def test_optimize_peels_filters(function, more):
+    kernel = optimize(function)
+    shapes = (67, 131), (3000, 3), (1, 9000), (4, 4)
+    check(kernel, *(lambda s=s: (ints(*s), ints(*s, seed=1), *more) for s in shapes))
+    assert '@peel("x")' in kernel.explain(ints(4, 4), ints(4, 4), *more)

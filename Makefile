@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DEMO := .venv/demo
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
 .PHONY: test lint demo notebooks fuzz bench
 
@@ -12,7 +14,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-demo: $(INSTALLED)
+demo: $(DEMO)
 	$(BIN)/python examples/demo.py
 
 notebooks: $(INSTALLED)
@@ -28,5 +30,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 $(INSTALLED): setup.cfg pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[test,plot,dask]"
+	$(INSTALL) ".[test,plot,dask]"
+	touch $@ $(DEMO)
+
+$(DEMO): setup.cfg pyproject.toml | $(BIN)/python
+	$(INSTALL) ".[plot]"
 	touch $@

@@ -105,6 +105,9 @@ def _report(options: argparse.Namespace) -> int:
         view = getattr(kernel, "source" if options.command == "show" else options.command)
         text = _attempt(failure, lambda: view(*args, **kwargs))
         print(text)
+        if not options.args and "once the types are known" in kernel.explain():
+            hint = "some steps wait for the arguments' types: pass --args to apply them"
+            print(f"{_PROGRAM}: {hint}", file=sys.stderr)
         return 0
     contenders = {name: kernel, **{x: _member(module, x, "function") for x in options.against}}
     result = _attempt(failure, lambda: ast_tools.compare(contenders, *args, **kwargs))
@@ -142,6 +145,7 @@ def _member(module: ModuleType, name: str, kind: str) -> Any:
         if fits(value) and (kind == "kernel" or getattr(value, "__module__", 0) == module.__name__)
     ]
     choice = f"its {kind}s are {', '.join(names)}" if names else "it has none"
+    choice += f". `{name}` needs a decorator, such as @optimize" * callable(found)
     raise _Mistake(f"{Path(module.__file__ or '').name} has no {kind} `{name}`: {choice}")
 
 

@@ -149,6 +149,8 @@ def tile_map(
     arrays of which iterations touch different elements.
     """
     function, split = (split, None) if _is_function(split) else (None, split)
+    if isinstance(split, str):
+        raise TypeError(f'tile_map takes a size, or sizes by loop, as in {{"{split}": None}}')
     sizes = _by_loop(split, _size, "tile_map") if isinstance(split, Mapping) else _size(split)
     if _choice(run, "run", "may", "must", "serial") == "must":
         _check_threads([size for _, size in sizes] if isinstance(sizes, tuple) else [sizes])

@@ -183,7 +183,8 @@ class Guard:
     fails: ast.expr
     reason: str  # completes "the call ran the untransformed loop because ..."
     fatal: bool = False  # there is no serial path to take
-    silent: bool = False  # the rewrite would be right, only slower
+    silent: bool = False  # failing it is no cause for a warning
+    shortcut: bool = False  # the rewrite would be right, only slower
 
 
 @dataclass(frozen=True, eq=False)

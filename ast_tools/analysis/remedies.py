@@ -11,6 +11,7 @@ from ast_tools.analysis.accesses import Access
 from ast_tools.analysis.views import Base
 
 _KEEP_ORDER = "use unroll_by, which keeps the order."
+_RECURRENCE = f"This is a recurrence, which must run in order: {_KEEP_ORDER}"
 
 
 def for_variable(function: ir.Function, body: ir.Block, name: str) -> str:
@@ -35,10 +36,10 @@ def for_variable(function: ir.Function, body: ir.Block, name: str) -> str:
             )
         return f"If that update is associative, pass {stated}; else {_KEEP_ORDER}"
     if len(signs) > 1:
-        return f"A reduction has one operator. Give each its own variable, or {_KEEP_ORDER}"
+        return f"{_RECURRENCE} A reduction has one operator for each variable."
     return (
-        f"A reduction may not look at `{name}`, or reset it, before the loop has ended. "
-        f"Do that in a loop of its own, or {_KEEP_ORDER}"
+        f"{_RECURRENCE} A reduction may not look at `{name}`, or reset it, "
+        "before the loop has ended."
     )
 
 

@@ -37,13 +37,27 @@ class Typical:
 
     def guess(self, value: Affine) -> int:
         def number(symbol: Symbol) -> Affine:
-            extent = symbol.natural and ".shape[" in symbol.key and symbol not in self.windows
+            extent = _is_extent(symbol) and symbol not in self.windows
             if extent or symbol in self.sizes:
                 return Affine.of(_SIZE)
             return Affine.of(_SIZE // 2 if symbol.key in self.outer else _SMALL)
 
         return value.replacing(number).constant
 
+    def unbounded(self, *values: Affine) -> list[ast.expr]:
+        """The numbers in these that are neither sizes of arrays nor indices, and may be huge."""
+        symbols = (symbol for value in values for symbol in value.symbols())
+        return [
+            symbol.node
+            for symbol in dict.fromkeys(symbols)
+            if symbol.node and symbol.key not in self.outer
+            if not all(map(_is_extent, self.expanded(Affine.of(symbol)).symbols()))
+        ]
+
     def share(self, value: Affine) -> float:
         """0 at the loop's start, and 1 at its stop."""
         return (self.guess(self.expanded(value)) - self.start) / max(self.stop - self.start, 1)
+
+
+def _is_extent(symbol: Symbol) -> bool:
+    return symbol.natural and ".shape[" in symbol.key

@@ -106,6 +106,13 @@ class _Trial:
         self.changed: set[int] = set()  # the blocks of memory that any contender writes
         self.notes: list[str] = []
         self.signature = inspect.signature(kernel.py_func, follow_wrapped=False)
+        try:
+            self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(
+                f"compare passes all that follows the kernel to `{kernel.py_func.__name__}`: "
+                f"{error}. Further contenders go in a list, as in compare([kernel, other], x, y)"
+            ) from None
         self.chosen = kernel._specialise(args, kwargs)  # A refusal comes before anything runs.
         if self.refers_to(threads.run_must, threads.fork_must):
             self.notes.append('Under run="must", njit and CPython keep the threads too.')

@@ -55,7 +55,8 @@ def collapsed(draft: Draft, names: list[str]) -> Draft:
             fact
             for node in ir.nodes(colours.body)
             if isinstance(node, ast.Subscript) and (fact := syntax.type_of(node.value))
-            if fact.ndim >= 3 and syntax.key(syntax.indices(node)[-1]) == colours.variable
+            if 3 <= fact.ndim == len(syntax.indices(node))
+            if syntax.key(syntax.indices(node)[-1]) == colours.variable
         ]
         few = 1 < (syntax.integer_of(colours.stop) or 0) <= 4
         if images and (few or all(image.element.itemsize == 1 for image in images)):

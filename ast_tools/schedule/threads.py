@@ -12,7 +12,7 @@ from ast_tools.transforms.peel import is_edge
 from ast_tools.transforms.tile_map import TileMap
 
 _CHEAP = ("disjoint", "fold", "select", "last", "scratch")
-_WITH_PARTIAL_ARRAYS = (*_CHEAP, "elements", "window")
+_WITH_PARTIAL_ARRAYS = (*_CHEAP, "elements", "window", "contest")
 
 
 def threaded(draft: Draft, roots: list[ir.For], reassociate: bool) -> Draft:
@@ -50,7 +50,12 @@ def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ..
             trial, done = draft.attempt(loop, TileMap(split, exact=not reassociate), whole=False)
             if done and _kinds(trial, draft) <= {*kinds}:
                 return trial
-            draft = draft if done else trial
+            if done and _kinds(trial, draft) - {*_WITH_PARTIAL_ARRAYS}:
+                why = "It may not repay putting the tiles' results back in order; try it yourself."
+                trial = draft.declining(loop, f"{trial.steps[-1]}. {why}")
+            elif done:
+                continue
+            draft = trial
     if isinstance(loop, ir.Loop) and (loop.vectorized or loop.staged or loop.unrolled):
         return draft
     for child in _children(loop.body):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, integers, scalars
@@ -73,17 +74,35 @@ def _collapsed(function: ir.Function, old: ir.For, last: ir.For, summary: str) -
     tests = [syntax.expression("a.shape[-1] != n", a=a, n=inner.stop) for a in views.arrays]
     guards = [ir.Guard(test, reason, silent=True) for test in tests]
     function = guarding.guarded(function, [old], guards)
-    # The views stand outside the loops round these, so that later steps take them as arrays.
-    place: ir.Statement = new
-    function = function.replacing([old], [new])
-    around, arrays = function.ancestors(new), syntax.variables(*views.arrays)
-    in_tiles = any(isinstance(s, ir.Loop) and s.mapped for s in around)
-    for parent in reversed(around):
-        if in_tiles or not isinstance(parent, ir.Loop) or arrays & flow.assigned([parent]):
-            break
-        place = parent
-    function = function.replacing([place], [*views.made, place])
+    function = _with_views(function.replacing([old], [new]), new, views)
     return function.noting(old, "step", f"made one with loop `{last.name}`")
+
+
+def _with_views(function: ir.Function, loop: ir.Loop, views: _Views) -> ir.Function:
+    """Make the views as far out as only they are used, so that later steps take them as arrays."""
+    around, arrays = function.ancestors(loop), syntax.variables(*views.arrays)
+    in_tiles = any(isinstance(s, ir.Loop) and s.mapped for s in around)
+    old: ir.Statement = loop
+    new = old
+    for parent in [] if in_tiles else reversed(around):
+        if not isinstance(parent, ir.Loop) or arrays & flow.assigned([parent]):
+            break
+        (viewed,) = ir.rewrite((parent,), partial(views.elsewhere, _counters(parent)))
+        asked = (node for node in ir.nodes([viewed]) if isinstance(node, ast.Attribute))
+        measured = [node.value for node in asked if node.attr == "shape"]
+        if any(use not in measured for name in arrays for use in scalars.mentions((viewed,), name)):
+            break
+        old, new = parent, viewed
+    return function.replacing([old], [*views.made, new])
+
+
+def _counters(nest: ir.Loop) -> set[str]:
+    """The variables that only ever count up from 0 in it."""
+    counting = [x for x in ir.walk([nest]) if isinstance(x, ir.Loop) and x.stride == 1]
+    counting = [x for x in counting if syntax.integer_of(x.start) == 0]
+    others = (leaf for s in ir.walk([nest]) if s not in counting for leaf in s.leaves)
+    spoilt = {name for leaf in others for name in syntax.binds(leaf)} | flow.exposed([nest])
+    return {loop.variable for loop in counting} - spoilt
 
 
 def _inlined(function: ir.Function, block: ir.Block, index: str) -> ir.Block:
@@ -139,6 +158,19 @@ class _Views:
         return syntax.noted(
             node, value=self.view(node.value, fact), slice=syntax.group(*leading, flat)
         )
+
+    def elsewhere(self, counters: set[str], node: ast.AST) -> ast.expr | None:
+        """An element that another loop takes from one of the arrays, such as an edge."""
+        if not isinstance(node, ast.Subscript) or syntax.key(node.value) not in self.by_name:
+            return None
+        view, index = self.by_name[syntax.key(node.value)], syntax.indices(node)
+        whole = len(index) == view.fact.ndim + 1 and all(syntax.type_of(x) == INT64 for x in index)  # type: ignore[attr-defined]
+        if not whole or syntax.key(index[-1]) not in counters:
+            return None
+        flat = syntax.add(
+            syntax.times(index[-2], integers.extent(node.value, len(index) - 1).node()), index[-1]
+        )
+        return syntax.noted(node, value=view, slice=syntax.group(*index[:-2], flat))
 
     def view(self, array: ast.expr, fact: Type) -> ast.Name:
         if (name := syntax.key(array)) not in self.by_name:

@@ -53,4 +53,5 @@ class Cutoff:
                 "Leave out cutoff, or test the size yourself and call one of two kernels.",
             )
         small = syntax.expression("work < least", work=work.node(), least=self.work)
-        return ir.Guard(small, "there is too little work to repay the rewrite", silent=True)
+        reason = "there is too little work to repay the rewrite"
+        return ir.Guard(small, reason, silent=True, shortcut=True)

@@ -126,7 +126,7 @@ def without_shortcuts(function: ir.Function) -> ir.Function:
     def change(site: ir.Statement) -> ir.Block:
         if not isinstance(site, ir.Guarded):
             return (site,)
-        return (replace(site, guards=tuple(guard for guard in site.guards if not guard.silent)),)
+        return (replace(site, guards=tuple(guard for guard in site.guards if not guard.shortcut)),)
 
     return replace(function, body=ir.transform(function.body, change))
 
@@ -162,7 +162,7 @@ def spelt_out(function: ir.Function) -> ir.Function:
             isinstance(s, ir.Loop) and s.mapped and s.mapped.run == "must"
             for s in ir.walk(site.body)
         )
-        fatal = [guard for guard in site.guards if guard.fatal or must and not guard.silent]
+        fatal = [guard for guard in site.guards if guard.fatal or must and not guard.shortcut]
         mild = [guard for guard in site.guards if not (guard.fatal or must)]
         result = site.body
         if mild:

@@ -15,6 +15,7 @@ from ast_tools.facts import BOOL, INT64
 from ast_tools.syntax import type_of
 from ast_tools.transforms import prepare
 
+FARTHEST = 2**40  # Beyond it, as with `sys.maxsize` for "no limit", a bound could overflow.
 _PLAIN = (ast.Assign, ast.AugAssign, ast.Expr, ast.Assert)
 # For `a OP b`: its truth, given that `sign * (a - b) >= least`.
 _OUTCOMES: dict[type, tuple[tuple[int, int, bool], ...]] = {
@@ -41,7 +42,7 @@ class Middle:
         self.values: dict[str, Affine] = {}
         self.levels: list[Level] = []
         self.unmerged: set[str] = set()  # assigned in a branch that is gone
-        self.body = prepare.pinned(function, self.block(loop.body), self.unmerged)
+        self.body = prepare.pinned(function, self.block(loop.body), self.unmerged, partial=True)
 
     def block(self, block: ir.Block) -> ir.Block:
         result: list[ir.Statement] = []
@@ -83,7 +84,7 @@ class Middle:
     def branch(self, branch: ir.If) -> ir.Block:
         test = self.simplified(branch.test)
         if (truth := _decided(test)) is not None:
-            self.unmerged |= flow.assigned([branch])
+            self.unmerged |= self.changed if any(flow.jumps([branch])) else flow.assigned([branch])
             return ir.in_place_of(branch, self.block(branch.body if truth else branch.orelse))
         before, arms = self.values, []
         for arm in branch.blocks:
@@ -127,7 +128,9 @@ class Middle:
             if least is None or not (slope := least.slope(self.index)):
                 return False
             rest = least - Affine.of(self.index) * slope
-            if not ranges.is_computable(rest) or self.index.key in syntax.variables(rest.node()):
+            if not ranges.is_computable(rest) or abs(rest.constant) >= FARTHEST:
+                return False
+            if self.index.key in syntax.variables(rest.node()):
                 return False
             if slope > 0:
                 lows.append((-rest + slope - 1) // slope)
@@ -145,10 +148,11 @@ class Middle:
         if isinstance(old, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
             return old
         node = syntax.map_children(old, self.simplified)
+        if isinstance(node, ast.BoolOp | ast.IfExp) or isinstance(getattr(node, "op", 0), ast.Not):
+            return _folded(node)
+        node = syntax.map_children(node, _as_operand)
         if isinstance(node, ast.Compare):
             return self.compared(node)
-        if isinstance(node, ast.BoolOp | ast.IfExp | ast.UnaryOp):
-            return _folded(node)
         parts = integers.operands(node)
         if isinstance(node, ast.expr) and all(type_of(x) == INT64 for x in (node, *parts)):
             return self.straightened(node, parts) or node
@@ -199,10 +203,21 @@ def _decided(node: ast.expr) -> bool | None:
     return bool(node.value) if isinstance(node, ast.Constant) and hasattr(node, "decided") else None
 
 
+def _as_operand(node: ast.expr) -> ast.expr:
+    """CPython would fold `~True` to -2, where compiled code negates it."""
+    return node if _decided(node) is None else syntax.cast(node, BOOL)
+
+
+def _is_boolean(node: ast.expr) -> bool:
+    if isinstance(node, ast.BoolOp):
+        return all(map(_is_boolean, node.values))
+    return type_of(node) == BOOL or type_of(node) is None and isinstance(node, ast.Compare)
+
+
 def _folded(node: ast.BoolOp | ast.IfExp | ast.UnaryOp) -> ast.expr:
     """Without the operands that are decided."""
     if isinstance(node, ast.UnaryOp):
-        truth = _decided(node.operand) if isinstance(node.op, ast.Not) else None
+        truth = _decided(node.operand)
         return node if truth is None else _constant(not truth)
     if isinstance(node, ast.IfExp):
         truth, fact = _decided(node.test), type_of(node)
@@ -211,7 +226,7 @@ def _folded(node: ast.BoolOp | ast.IfExp | ast.UnaryOp) -> ast.expr:
         arm = node.body if truth else node.orelse
         return arm if type_of(arm) == fact else syntax.cast(arm, fact)
     absorbing = isinstance(node.op, ast.Or)
-    if not all(type_of(v) == BOOL or isinstance(v, ast.BoolOp | ast.Compare) for v in node.values):
+    if not _is_boolean(node):
         return node
     kept: list[ast.expr] = []
     for value in node.values:

@@ -5,14 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ast_tools import ir
+from ast_tools.analysis import flow
 from ast_tools.analysis.affine import applied
 from ast_tools.analysis.integers import evaluate
 from ast_tools.errors import UnsupportedError
+from ast_tools.syntax import expression
 from ast_tools.transforms import guarding
-from ast_tools.transforms.middle import Middle
+from ast_tools.transforms.middle import FARTHEST, Middle
 from ast_tools.transforms.names import find
 from ast_tools.transforms.spelling import spelt
 from ast_tools.transforms.split import cuttable, piece
+
+_HUGE = "a margin is so large that the middle's range could overflow"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Peel:
         middle = Middle(function, old, loop)
         if not middle.lows and not middle.highs:
             return function
+        _require_assigned(function, old, middle, summary)
         start, stop = evaluate(loop.start), evaluate(loop.stop)
         low, high = applied("max", [start, *middle.lows]), applied("min", [stop, *middle.highs])
         inside = replace(loop, body=middle.body, orelse=(), comments=())
@@ -61,8 +66,25 @@ class Peel:
             new[-1] = replace(inside, stop=high.node())
             new.append(piece(loop, "edge", start=applied("max", [low, high]).node()))
         placed = ir.in_place_of(old, [*before, *new, *loop.orelse])
-        function = guarding.guarded(function, [old]).replacing([old], placed)
+        guards = [
+            ir.Guard(expression("not -m < n < m", n=number, m=FARTHEST), _HUGE, silent=True)
+            for number in middle.typical.unbounded(*middle.lows, *middle.highs)
+        ]
+        function = guarding.guarded(function, [old], guards).replacing([old], placed)
         return function.noting(old, "step", "its edges are peeled, and its middle simplified")
+
+
+def _require_assigned(function: ir.Function, loop: ir.For, middle: Middle, summary: str) -> None:
+    """Compiled code may not read a variable that nothing before it assigns."""
+    steps = ir.route(function.body, loop)
+    owners = [*(owner for owner, _ in steps[1:]), loop]
+    before = [
+        s for (_, block), o in zip(steps, owners, strict=True) for s in block[: block.index(o)]
+    ]
+    assigned = flow.assigned([*before, *middle.body]) | {*function.parameters}
+    for name in sorted(middle.unmerged & flow.read(middle.body) - assigned):
+        cause = f"Only its edges assign `{name}`, which the rest of it reads."
+        raise UnsupportedError(summary, loop.span, cause, "Give it a value before the loop.")
 
 
 def is_edge(function: ir.Function, loop: ir.For) -> bool:

@@ -84,13 +84,19 @@ def prepared(function: ir.Function, loop: ir.For, summary: str) -> tuple[ir.Func
     return (function, new) if new is loop else (function.replacing([loop], [*before, new]), new)
 
 
-def pinned(function: ir.Function, block: ir.Block, variables: set[str]) -> ir.Block:
+def pinned(
+    function: ir.Function, block: ir.Block, variables: set[str], partial: bool = False
+) -> ir.Block:
     """Spell out the conversions of these variables that the compiler makes where paths meet.
 
     In `last = 0.0`, then a loop that reads `last` and assigns it a float32, each read is a float64.
-    A rewrite that removes the meeting point must keep that.
+    A rewrite that removes the meeting point must keep that. If the block is `partial`, and lacks
+    some of the assignments, any type that a variable has in the function may reach a read.
     """
-    stored: dict[str, set[object]] = {name: set() for name in variables}
+    known = function.types or {}
+    stored: dict[str, set[object]] = {
+        n: {*known.get(n, ())} if partial else set() for n in variables
+    }
     for node in ir.nodes(block):
         target = node.target if isinstance(node, ast.AugAssign) else node
         if (

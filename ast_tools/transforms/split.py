@@ -71,11 +71,17 @@ def _tightened(function: ir.Function, part: ir.Statement) -> ir.Function:
         assert isinstance(new, ir.If)
         test = tested(new.test)
         for arm, condition in zip(new.blocks, (test.true, test.false), strict=True):
-            if test.exact and not hasattr(new.test, "written") and prover.implies(TRUE, condition):
+            if test.exact and _is_generated(new.test) and prover.implies(TRUE, condition):
                 return ir.in_place_of(new, arm)
         return (new,)
 
     return function.replacing([part], tight(part))
+
+
+def _is_generated(test: ast.expr) -> bool:
+    """A branch that the user wrote may decide the type of a variable."""
+    comparisons = [node for node in ast.walk(test) if isinstance(node, ast.Compare)]
+    return bool(comparisons) and not any(hasattr(node, "written") for node in comparisons)
 
 
 def _pruned(prover: Prover, function: str, bound: ast.expr) -> ast.expr:

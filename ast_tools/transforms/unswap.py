@@ -10,7 +10,7 @@ from ast_tools import ir, syntax
 from ast_tools.analysis import flow, scalars
 from ast_tools.analysis.integers import evaluate
 from ast_tools.errors import UnsupportedError
-from ast_tools.transforms import copies, guarding
+from ast_tools.transforms import copies, guarding, prepare
 from ast_tools.transforms.names import Names, find
 from ast_tools.transforms.spelling import spelt
 from ast_tools.transforms.split import cuttable, piece
@@ -53,6 +53,7 @@ class Unswap:
                 "It does not end by swapping arrays of one type, or its index is needed after it.",
                 "End its body with `u, v = v, u`, and assign those names nowhere else in it.",
             )
+        body = prepare.pinned(function, body, flow.assigned(body))
         names, period = Names.at(function, old), len(bindings)
         rounds = syntax.name(names.new(f"{old.name}_cycles"), syntax.INT64)
         count = syntax.expression("a // b", a=copies.trip_count(loop), b=period)

@@ -217,20 +217,21 @@ class Widener(ValueWidener):
         )
         self.defined.add(name)
         if mask and keeps:
-            kinds = {
-                (t.kind == "float", t.itemsize) for t in (self.function.types or {}).get(name, ())
-            }
-            reads = {
-                type_of(n)
-                for n in scalars.mentions(self.scalar.body, name)
-                if isinstance(n.ctx, ast.Load)
-            }
-            if (False, 8) in kinds and len(
-                reads
-            ) > 1:  # 64 bits do not survive a trip through a float
+            if _is_rounded_by_merging(self.scalar.body, name):
                 raise self.refuse(target, f"`{name}` has several types; give it one.")
             return vector("where", mask, value, syntax.loaded(target))
         return value if self.varies(written) else vector("splat", value, self.scalar.lanes)
+
+
+def _is_rounded_by_merging(body: ir.Block, name: str) -> bool:
+    """Lanes hold one type for all of a variable's values. 64 bits do not survive a float."""
+    updates = {id(n.target): n for n in ir.nodes(body) if isinstance(n, ast.AugAssign)}
+    uses = scalars.mentions(body, name)
+    held = {fact for use in uses for fact in map(type_of, (use, updates.get(id(use), use))) if fact}
+    kinds = {fact.kind for fact in held}
+    as_float = "float" in kinds or "int" in kinds and any(fact.name == "uint64" for fact in held)
+    reads = (type_of(use) for use in uses if isinstance(use.ctx, ast.Load) or id(use) in updates)
+    return as_float and any(fact and fact.is_integer and fact.itemsize == 8 for fact in reads)
 
 
 def _elements(test: ast.expr, changed: set[str]) -> Iterator[str]:

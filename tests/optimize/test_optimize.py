@@ -156,3 +156,28 @@ def test_a_cutoff_needs_work_that_is_known_beforehand():
         cutoff("i", 100)(workloads.mandelbrot)(ints(2, 2), 5)
     with pytest.raises(ValueError, match="at least 1"):
         cutoff("i", 0)
+
+
+def test_a_best_value_for_each_key_goes_to_threads():
+    def peaks(keys, values, peak, at):
+        for i in range(len(keys)):
+            if values[i] > peak[keys[i]]:
+                peak[keys[i]] = values[i]
+                at[keys[i]] = i
+
+    def make():
+        return ints(99_999, low=0, high=9), ints(99_999), np.zeros(9, np.int64), ints(9)
+
+    check(optimize(peaks), make)
+    assert "@tile_map(" in optimize(peaks).explain(*make())
+
+
+def test_threads_that_may_not_repay_are_explained():
+    def positive(x):
+        found = []
+        for i in range(len(x)):
+            if x[i] > 0:
+                found.append(i)
+        return found
+
+    assert "try it yourself" in optimize(positive).explain(ints(9))

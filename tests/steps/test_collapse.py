@@ -2,7 +2,7 @@ import numpy as np
 from loop_cases import agrees, headers
 from support import check, ints, refusal
 
-from ast_tools import collapse, optimize, peel
+from ast_tools import Blocks, GuardError, collapse, optimize, peel, tile_map
 
 
 def images(*shape):
@@ -79,3 +79,10 @@ def test_it_follows_peel_through_a_clamped_index():
                     out[y, x, c] = total // 5
 
     agrees(collapse("x", "c")(peel("x")(blur)), images(2, 9, 3), images(2, 3, 3), images(1, 1, 2))
+    check(optimize(blur), images(70, 90, 3), images(9000, 2, 3))
+    assert "run_may(" in optimize(blur).source(*images(2, 9, 3)())
+
+
+def test_its_guard_is_no_shortcut_that_threads_may_skip():
+    kernel = tile_map({"y": Blocks(2)}, run="must")(collapse("x", "c")(three))
+    assert "last axis" in refusal(kernel, *images(4, 5, 4)(), kind=GuardError)

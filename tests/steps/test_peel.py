@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from loop_cases import agrees, headers, stacked
@@ -165,3 +167,54 @@ def test_optimize_peels_filters(function, more):
     shapes = (67, 131), (3000, 3), (1, 9000), (4, 4)
     check(kernel, *(lambda s=s: (ints(*s), ints(*s, seed=1), *more) for s in shapes))
     assert '@peel("x")' in kernel.explain(ints(4, 4), ints(4, 4), *more)
+
+
+def widened_by_the_last_edge(a, b):
+    gain = a[0]
+    for i in range(len(a)):
+        if i == len(a) - 1:
+            gain = gain / 2
+        b[i] = a[i] * gain + a[i - 1]
+
+
+def widened_by_a_jump(a, b):
+    gain = a[0]
+    for i in range(len(a)):
+        b[i] = a[i] * gain + a[i - 1]
+        gain = 0.1
+        if i == len(a) - 1:
+            continue
+        gain = a[i]
+
+
+def inverted(a, b):
+    for i in range(len(a)):
+        b[i] = a[i] if ~((i == 0) | (i == len(a) - 1)) else ((a[i] and 2.5) and i > 0)
+
+
+@pytest.mark.parametrize("function", [widened_by_the_last_edge, widened_by_a_jump, inverted])
+def test_the_middle_computes_as_the_whole_loop_did(function):
+    check(peel("i")(function), lambda: (floats(50, dtype=np.float32), floats(50)))
+
+
+def test_a_huge_margin_overflows_nothing():
+    def inside(a, b, margin):
+        for i in range(len(a)):
+            if margin <= i < len(a) - margin and i <= sys.maxsize:
+                b[i] = a[i]
+
+    margins = 2, -3, sys.maxsize, -sys.maxsize - 1
+    check(peel("i")(inside), *(lambda m=m: (floats(9), floats(9, seed=1), m) for m in margins))
+
+
+def test_a_variable_that_only_an_edge_assigns():
+    def closing(a, b):
+        for i in range(len(a)):
+            last = i == len(a) - 1
+            if i == len(a) - 1:
+                first = a[0]
+            if last:
+                b[i] = first
+
+    assert "Only its edges assign `first`" in refusal(peel("i")(closing), *LINES[-1]())
+    check(optimize(closing), lambda: (floats(9999), floats(9999, seed=1)))

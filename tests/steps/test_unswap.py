@@ -82,3 +82,15 @@ def test_optimize_tiles_large_swapped_grids_in_time():
     kernel = optimize(diffuse)
     check(kernel, grids(1301, 1300, 7), grids(90, 91, 4), grids(3, 1, 1))
     assert "@unswap(" in kernel.explain(*grids(3, 3, 1)())
+
+
+def test_a_variable_keeps_its_type_from_turn_to_turn():
+    def traced(u, v, out):
+        last = 0.0
+        for t in range(len(out)):
+            out[t] = last * u[3]
+            last = v[5]
+            u, v = v, u
+
+    grids = (floats(9, dtype=np.float32, seed=seed) for seed in (0, 1))
+    check(unswap("t")(traced), lambda grids=(*grids,): (*grids, np.zeros(7)))

@@ -224,3 +224,18 @@ def test_lanes_cannot_share_an_array_that_each_iteration_makes():
     staged = stacked(axpy, tile({"i": 3}), vectorize("i_outer", 2), stage("x", "i_outer"))
     assert "array of its own" in refusal(staged, *PAIRS[0]())
     check(optimize(scratch), lambda: (floats(999), floats(999)))
+
+
+def test_an_integer_is_not_sent_through_a_float():
+    def difference(a, b, out):
+        for i in range(len(a)):
+            value = 0
+            if a[i] > 100:
+                value = a[i] - b[i]
+                out[i] = value
+
+    def make():
+        return tuple(ints(99_999, low=0, high=256, dtype=np.uint8, seed=s) for s in range(3))
+
+    assert "several types" in refusal(vectorize("i", 8)(difference), *make())
+    check(optimize(difference), make)

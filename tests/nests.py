@@ -55,7 +55,11 @@ class Writer:
         depth, shape = self.pick(2, 1, 2, 2, 3, 3), self.pick("one", "one", "one", "two", "time")
         if shape == "time":
             self.emit(1, "for t in range(r):", both=True)
-        self.loops(1 + (shape == "time"), Scope(), min(depth, 3 - (shape != "one")), shape != "one")
+        if self.chance(10):
+            self.pixels(1 + (shape == "time"))
+        else:
+            depth = min(depth, 3 - (shape != "one"))
+            self.loops(1 + (shape == "time"), Scope(), depth, shape != "one")
         if shape == "time" and self.chance(60) and {"u", "v"} <= set(self.words()):
             self.emit(2, "u, v = v, u")
         parameters = [name for name in RANKS if name in self.words()] + ["n", "m", "r"]
@@ -88,6 +92,14 @@ class Writer:
         bounds = self.bounds(scope)
         for _ in range(self.pick(2, 2, 3) if several else 1):
             self.loop(level, scope, depth, bounds if self.chance(75) else self.bounds(scope))
+
+    def pixels(self, level):
+        """A row of pixels with `m` colours each, which only ever index the last axis."""
+        self.emit(level, f"for i in range({self.margin}, n):", both=True)
+        self.emit(level + 1, "for colour in range(m):", both=True)
+        shifts = ("i", "i - 1", "i + 2", "i + r", "max(i - 1, 0)")
+        reads = [self.touch(self.pick(*"ppa"), self.pick(*shifts), "colour") for _ in range(2)]
+        self.emit(level + 2, f"{self.touch('a', 'i', 'colour')} = ({' + '.join(reads)}) % 16")
 
     def bounds(self, scope):
         start, stop = str(self.margin), self.pick("n", "m", "n", "m", "n - 1", "5", "8")
@@ -409,6 +421,8 @@ def nest(dice, exact, native):
     if dice.chance(30 if native else 10):
         dtypes["n"] = "int32"
     layouts = {name: dice.pick("C", "C", "C", "C", "F", "strided") for name in RANKS}
+    if "colour" in source and dice.chance(70):
+        layouts = dict.fromkeys(RANKS, "C")
     for table in (dtypes, layouts):
         table["v"] = table["u"] if "u, v = v, u" in source else table["v"]
     return Nest(source, "\n".join(["def shadow(n, m, r):", *writer.shadow]), exact, dtypes, layouts)

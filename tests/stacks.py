@@ -60,9 +60,10 @@ def proposal(dice, function, nest):
     regroup = ", reassociate=True" * (nest.exact and dice.chance(50))
     repeated = [x.name for x in loops if sum(x.name == other.name for other in loops) > 1]
     kinds = ["tile", "vectorize", "unroll_by", "stage"] + ["tile_map"] * 2 * nest.exact
-    kinds += ["reorder", "reorder", "tile", "jam", "skew", "split", "collapse"] * (len(path) > 1)
+    kinds += ["reorder", "reorder", "tile", "jam", "skew", "split"] * (len(path) > 1)
     kinds += ["fuse"] * 3 * bool(repeated)
     kinds += ["peel"] * any(sign in nest.source for sign in ("min(", "abs(", " == 0", "1)]"))
+    kinds += ["collapse"] * 30 * ("colour" in nest.source and len(path) > 1)
     kinds += ["unswap"] * 9 * ("u, v = v, u" in nest.source)
     kind = dice.pick(*kinds)
     if dice.chance(10):

@@ -10,14 +10,14 @@ from typing import Any, Protocol
 from ast_tools import ir, syntax
 from ast_tools.analysis import counters, coverage, flow, remedies, scalars, selections, updates
 from ast_tools.analysis.accesses import Access
-from ast_tools.analysis.affine import FALSE, TRUE, Condition, less, some
+from ast_tools.analysis.affine import FALSE, TRUE, Condition, equal, every, less, some
 from ast_tools.analysis.dependences import Nest, earlier
 from ast_tools.analysis.sharing import Kind
 from ast_tools.analysis.sharing import Plan as Plan
 from ast_tools.analysis.sharing import Shared as Shared
 from ast_tools.analysis.updates import Fold
 from ast_tools.analysis.views import Base
-from ast_tools.analysis.windows import Window, window
+from ast_tools.analysis.windows import Window, too_wide, window
 from ast_tools.combinators import Combinator, Concatenate, Overlap, Overwrite, Reduce
 from ast_tools.errors import UnsupportedError
 
@@ -243,6 +243,7 @@ class _Planner:
             return None
         if found := self.window(base, accesses, fold):
             self.guard(found.fails, f"an index of `{base.name}` wraps round or steps backwards")
+            self.plan.guards += too_wide(found, base)
         kind: Kind = "window" if found else "elements"
         fold, neutral = self.settled(base.name, fold)
         return Shared(kind, base.node, fold, neutral, window=found, accesses=tuple(accesses))
@@ -252,10 +253,11 @@ class _Planner:
         if selection is None or not base.node:
             return None
         others = [other for other in self.nest.by_base if other.name in selection.names]
-        if not all(
-            x.node and syntax.is_local(x.node) and x.fact and not x.fact.packed for x in others
-        ):
+        if not all(x.node and syntax.is_local(x.node) and _is_plain_array(x) for x in others):
             return None
+        for other in (other for other in others if other is not base):
+            lengths = (equal(base.extent(axis), other.extent(axis)) for axis in range(base.rank))
+            self.guard(~every(lengths), f"`{base.name}` and `{other.name}` differ in shape")
         self.agree(base.name, selection.fold, Reduce)
         fold = selection.fold
         return Shared("contest", base.node, fold, fold.neutral, selection, None, tuple(accesses))
@@ -277,6 +279,10 @@ class _Planner:
         self.guard(stale | (partial or FALSE), f"an iteration fills only a part of `{base.name}`")
         kind: Kind = "scatter" if partial is None else "scratch"
         return Shared(kind, base.node, accesses=tuple(accesses))
+
+
+def _is_plain_array(base: Base) -> bool:
+    return base.fact is not None and base.fact.kind == "array" and not base.fact.packed
 
 
 def _is_store(node: ast.AST) -> bool:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from ast_tools import ir, syntax
 from ast_tools.analysis import flow, integers, scalars
 from ast_tools.analysis.accesses import Access
-from ast_tools.analysis.affine import Affine
+from ast_tools.analysis.affine import Affine, at_most, every, less
 from ast_tools.analysis.dependences import Nest
 from ast_tools.analysis.raising import may_raise
 from ast_tools.analysis.views import Base
@@ -66,9 +66,19 @@ def rehearsal(
             return None
     # A check that the rehearsal leaves out may be all that keeps an index within bounds.
     checks = any(isinstance(node, ast.Raise | ast.Assert) for node in ir.nodes(loop.body))
-    if checks and any(place.value.is_opaque for access in reads for place in access.index):
+    if checks and not all(_is_within_bounds(nest, access) for access in reads):
         return None
     return _only(loop.body, kept), {access.base for access in reads}
+
+
+def _is_within_bounds(nest: Nest, access: Access) -> bool:
+    """By its loops alone: `reached` may rest on the check."""
+    loops = every(level.domain for level in access.levels)
+    for axis, place in enumerate(access.index):
+        length = access.base.extent(axis)
+        if nest.possible(loops & (less(place.value, -length) | at_most(length, place.value))):
+            return False
+    return True
 
 
 def _is_step(statement: ir.Statement, counters: Collection[str]) -> bool:

@@ -79,6 +79,8 @@ def selected(function: ir.Function, block: ir.Block, name: str) -> Selection | N
 
 def selection(function: ir.Function, branch: ir.If, update: Update) -> Selection | None:
     pairs = [p for p in updates.assignments(branch.body) or () if p[0] is not update.target]
+    if any(syntax.same(place, update.target) for place, _ in pairs):
+        return None
     # A part takes the branch more often than the plain loop, not knowing what came before it.
     extra = [*update.skipped[:-1], *(value for _, value in pairs)]
     if any(may_raise(node, function.options) for node in extra):

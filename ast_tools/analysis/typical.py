@@ -37,7 +37,7 @@ class Typical:
 
     def guess(self, value: Affine) -> int:
         def number(symbol: Symbol) -> Affine:
-            extent = _is_extent(symbol) and symbol not in self.windows
+            extent = is_extent(symbol) and symbol not in self.windows
             if extent or symbol in self.sizes:
                 return Affine.of(_SIZE)
             return Affine.of(_SIZE // 2 if symbol.key in self.outer else _SMALL)
@@ -51,7 +51,7 @@ class Typical:
             symbol.node
             for symbol in dict.fromkeys(symbols)
             if symbol.node and symbol.key not in self.outer
-            if not all(map(_is_extent, self.expanded(Affine.of(symbol)).symbols()))
+            if not all(map(is_extent, self.expanded(Affine.of(symbol)).symbols()))
         ]
 
     def share(self, value: Affine) -> float:
@@ -59,5 +59,5 @@ class Typical:
         return (self.guess(self.expanded(value)) - self.start) / max(self.stop - self.start, 1)
 
 
-def _is_extent(symbol: Symbol) -> bool:
+def is_extent(symbol: Symbol) -> bool:
     return symbol.natural and ".shape[" in symbol.key

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ast_tools import syntax
+from ast_tools import ir, syntax
 from ast_tools.analysis import integers, ranges
 from ast_tools.analysis.accesses import Access
 from ast_tools.analysis.affine import (
@@ -22,6 +22,10 @@ from ast_tools.analysis.affine import (
 from ast_tools.analysis.dependences import Nest
 from ast_tools.analysis.integers import Level
 from ast_tools.analysis.raising import may_raise
+from ast_tools.analysis.typical import is_extent
+from ast_tools.analysis.views import Base
+
+_SLACK = 4096
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,20 @@ def window(nest: Nest, accesses: Sequence[Access], level: Level) -> Window | Non
         return None
     found = (_along(nest, accesses, level, axis) for axis in range(accesses[0].base.rank))
     return next(filter(None, found), None)
+
+
+def too_wide(found: Window, base: Base) -> list[ir.Guard]:
+    """A radius that the loop clamps may be any number, and a seam is as wide as the window."""
+    room = base.extent(found.axis) + _SLACK
+    ends = [
+        end
+        for end in (found.low, found.high)
+        if abs(end.constant) > _SLACK or not all(map(is_extent, end.symbols()))
+    ]
+    tests = (syntax.expression("not -n < end < n", end=end.node(), n=room.node()) for end in ends)
+    return [
+        ir.Guard(test, f"its window is wider than `{base.name}`", silent=True) for test in tests
+    ]
 
 
 def _along(nest: Nest, accesses: Sequence[Access], level: Level, axis: int) -> Window | None:

@@ -17,7 +17,7 @@ from ast_tools.transforms.names import Names
 from ast_tools.transforms.stores import with_shared_stores
 from ast_tools.transforms.widen_values import vector
 
-_NOWHERE = 2**62  # beyond every index
+_NOWHERE = 2**63 - 1  # beyond every index
 
 
 class Accumulators:

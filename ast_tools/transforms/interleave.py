@@ -70,7 +70,7 @@ def _is_scoped(block: ir.Block, name: str) -> bool:
             return False
         if any(name in flow.binds(leaf) for leaf in statement.leaves):
             if isinstance(statement, ir.Simple):
-                return name not in flow.assigned(block[at + 1 :])
+                return name not in flow.assigned(block[:at] + block[at + 1 :])
             if not isinstance(statement, ir.Loop) or name in flow.assigned(statement.body):
                 return False
             if not _is_scoped(statement.orelse, name):

@@ -166,7 +166,7 @@ class Partials:
     def placeholder(self, name: str) -> ir.Block:
         """A value of the right type for a part that never assigns the variable."""
         stores = [n for n in scalars.mentions((self.inner,), name) if isinstance(n.ctx, ast.Store)]
-        if (fact := type_of(stores[0])) and (blank := _blank(fact)):
+        if (fact := _final_type(self.function, self.inner, name)) and (blank := _blank(fact)):
             return (ir.assign(name, blank),)
         path = ir.route(self.function.body, self.root)
         owners = [*(owner for owner, _ in path[1:]), self.root]
@@ -229,6 +229,21 @@ class Partials:
             values = (v for s in ir.walk(self.function.body) for v in _values_given(s, own))
             empty = next(filter(_is_untyped_list, values), empty)
         return ir.Partial((ir.assign(own, empty),), ((own, other),), (join,), (join,))
+
+
+def _final_type(function: ir.Function, loop: ir.Statement, name: str) -> Type | None:
+    """The type of a value that the loop may leave in the variable."""
+    then_read = replace(function, body=(loop, ir.Simple(ast.Expr(syntax.name(name)))))
+    for statement in reversed(list(ir.walk([loop]))):
+        for leaf in (leaf for leaf in statement.leaves if name in flow.binds(leaf)):
+            if isinstance(statement, ir.Simple) and name not in flow.live_after(
+                then_read, statement
+            ):
+                continue
+            stores = [n for n in ast.walk(leaf) if isinstance(getattr(n, "ctx", 0), ast.Store)]
+            store = next((n for n in stores[::-1] if getattr(n, "id", "") == name), leaf)
+            return type_of(leaf if isinstance(leaf, ast.AugAssign) else store)
+    return None
 
 
 def _values_given(statement: ir.Statement, name: str) -> list[ast.expr]:

@@ -211,8 +211,20 @@ def _repeatable(
     value, rest = _assigned_value(statement), outer.body[outer.body.index(statement) :]
     if not value or syntax.variables(value) & flow.assigned(rest):
         return None
+    fact = syntax.type_of(value)
+    same_again = _is_view(value) or (fact.is_immutable if fact else integers.is_integer(value))
     usable = _is_cheap(value, function) and _is_local(function, root, outer, statement)
-    return value if usable else None
+    return value if usable and same_again else None
+
+
+def _is_view(value: ast.expr) -> bool:
+    """Anything else that can be changed, such as `[0.0]` or `-a`, is a new object each time."""
+    if isinstance(value, ast.Subscript):
+        basic = (isinstance(x, ast.Slice) or integers.is_integer(x) for x in syntax.indices(value))
+        owner = syntax.type_of(value.value)
+        copies_items = owner and owner.kind == "list" and isinstance(value.slice, ast.Slice)
+        return all(basic) and not copies_items and _is_view(value.value)
+    return _is_view(value.value) if isinstance(value, ast.Attribute) else type(value) is ast.Name
 
 
 def _is_cheap(value: ast.expr, function: ir.Function) -> bool:

@@ -95,3 +95,18 @@ def test_copies_whose_remainders_differ_may_share_no_element(inner):
     check(unroll_by(3, "i", jam=True)(decay), make)
     check(unroll_by(3, "i", jam=True)(inner(halve)), make)
     assert "y[" in refusal(unroll_by(3, "i", jam=True)(inner(decay)), *make(), kind=DependenceError)
+
+
+def test_a_constant_that_a_branch_also_assigns_is_set_in_every_copy():
+    def weighted(a, y):
+        for i in range(len(a)):
+            total = 0.0
+            for j in range(a.shape[1]):
+                if a[i, j] < 0:
+                    weight = 0.5
+                    total += weight
+                weight = 2.0
+                total += weight * a[i, j]
+            y[i] = total
+
+    agrees(unroll_by(4, "i", jam=True)(weighted), lambda: (floats(9, 7), floats(9)))

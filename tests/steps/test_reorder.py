@@ -257,3 +257,22 @@ def test_two_inner_nests_cannot_take_turns_with_one_total():
             out[i] = total
 
     assert "`total`" in refusal(reorder("k", "j", "i")(nest), floats(4, 4), floats(4))
+
+
+def test_an_object_that_the_inner_loop_changes_is_not_made_anew_inside_it():
+    def listed(a, out):
+        for j in range(len(a)):
+            total = [0.0]
+            for k in range(len(a)):
+                total[0] += a[k, j]
+                out[k, j] = total[0]
+
+    def negated(a, out):
+        for j in range(len(a)):
+            total = -a[j]
+            for k in range(len(a)):
+                total[0] += a[k, j]
+                out[k, j] = total[0]
+
+    for function in (listed, negated):
+        assert "total" in refusal(reorder("k", "j")(function), floats(4, 4), floats(4, 4))

@@ -239,3 +239,15 @@ def test_an_integer_is_not_sent_through_a_float():
 
     assert "several types" in refusal(vectorize("i", 8)(difference), *make())
     check(optimize(difference), make)
+
+
+def test_a_selection_at_huge_indices():
+    def search(first):
+        best, at = -1, 0
+        for i in range(first, first + 99):
+            value = i % 31
+            if value > best:
+                best, at = value, i
+        return best, at
+
+    check(vectorize("i", 8)(search), lambda: (2**62 + 5,), lambda: (-(2**62) - 500,))

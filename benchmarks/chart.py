@@ -17,7 +17,7 @@ def main() -> None:
     table = (DOCS / "performance.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| [^|]+ \| ([\d.]+)x \|", table, re.MULTILINE)
     gains = sorted((float(ratio), name) for name, ratio in rows if name in KERNELS)
-    figure = Figure(figsize=(7.5, 5), layout="constrained")
+    figure = Figure(figsize=(7.5, 6), layout="constrained")
     axes = figure.subplots()
     names = [name.replace("_", " ") for _, name in gains]
     bars = axes.barh(names, [gain for gain, _ in gains], color="#3b6ea5")

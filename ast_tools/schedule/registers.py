@@ -291,7 +291,7 @@ class _Blocking:
         height, vectors = self.shape()
         lanes, down, turn = self.lanes(vectors), self.draft.name(rows), self.turned(rows)
         width = lanes * max(PANEL_BYTES // (lanes * self.item), 1)
-        room = host().l2_bytes // (3 * width * self.item * self.streams)
+        room = host().l2_bytes * 3 // (8 * width * self.item * self.streams)
         deep = {across: width, self.serial: min(max(room // 64 * 64, 64), MOST_DEPTH)}
         # A sum that is kept in a variable would need an array to be cut into pieces.
         whole = {across: max(width * 2 // 3 // lanes, 1) * lanes}

@@ -22,8 +22,10 @@ def main() -> None:
     names = [name.replace("_", " ") for _, name in gains]
     bars = axes.barh(names, [gain for gain, _ in gains], color="#3b6ea5")
     axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
+    axes.set_xscale("log")
+    axes.set_xticks([1, 3, 10, 30, 100], ["1x", "3x", "10x", "30x", "100x"])
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("speed of optimize over the better of njit and prange, on two cores")
+    axes.set_xlabel("speed of optimize over the better of njit and prange (log scale)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.margins(x=0.08, y=0.02)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import itertools
 import os
@@ -17,6 +18,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# Numba keeps all that it compiles, so the usual collections scan a heap that only grows.
+gc.set_threshold(100_000, 20, 100)
 
 ROOT = Path(__file__).parent.parent
 _serial = itertools.count()

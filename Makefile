@@ -2,12 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := .venv/demo
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable
+
+# Bytecode is written on first import, since most installed modules are never imported.
+unexport PYTHONDONTWRITEBYTECODE
+# Test processes share the cores, so their idle threads must not spin.
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
 
 .PHONY: test lint demo notebooks fuzz bench
 
 test: lint
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(PYTEST) --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -21,7 +26,7 @@ notebooks: $(INSTALLED)
 	$(BIN)/python notebooks/execute.py
 
 fuzz: $(INSTALLED)
-	AST_TOOLS_FUZZ=3000 $(BIN)/python -m pytest -n 2 tests/test_fuzz.py tests/runtime/test_vector_spans.py
+	AST_TOOLS_FUZZ=3000 $(PYTEST) tests/test_fuzz.py tests/runtime/test_vector_spans.py
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks

@@ -84,7 +84,7 @@ def test_type_checkers_see_the_functions_signature(tmp_path):
         lines += [f"reveal_type(f{at}(1, y='a'))", f"f{at}('wrong')"]
     lines += ["text: str = f0.source(1)", "agrees: bool = compare(f0, 1).agrees"]
     (tmp_path / "typed.py").write_text("\n".join(lines))
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "typed.py"]
+    command = [sys.executable, "-m", "mypy", tmp_path / "typed.py"]  # More flags miss lint's cache.
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.stdout.count('float"\n') == len(decorators), done.stdout
     assert done.stdout.count("[arg-type]") == done.stdout.count("error:") == len(decorators)

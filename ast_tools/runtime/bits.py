@@ -26,6 +26,7 @@ import numpy as np
 from ast_tools.packed import PackedArray
 
 __all__ = [
+    "aligned_word",
     "aligned_words",
     "bit_at",
     "head_length",
@@ -119,6 +120,13 @@ def word_at(array: Any, index: Index, number: int) -> np.uint64:
     if not 0 <= number < whole_words(row, start):
         raise ValueError("word_at needs a contiguous run that lies inside its row")
     return load_word(row, start + 64 * int(number))
+
+
+def aligned_word(array: Any, index: Index, number: int) -> np.uint64:
+    """`word_at` for a run that starts on a byte, so that compiled code has nothing to shift."""
+    if not 0 <= number < aligned_words(array, index):
+        raise ValueError("aligned_word needs a contiguous run that starts on a byte")
+    return word_at(array, index, number)
 
 
 def words(array: Any, index: Index, count: int) -> np.ndarray:

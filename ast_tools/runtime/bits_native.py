@@ -21,6 +21,7 @@ from ast_tools.packed.native.views import byte_array, members
 from ast_tools.runtime.bits import (
     _NO_WORDS,
     _WRONG_ARRAY,
+    aligned_word,
     aligned_words,
     bit_at,
     head_length,
@@ -210,6 +211,15 @@ def _word_at(array: Any, index: Any, number: Any) -> Any:
 
     # A plain array never gets here, but the branch that holds the call must compile for one.
     return from_bits if is_packed(array) else lambda array, index, number: np.uint64(0)
+
+
+@_compiled(aligned_word)
+def _aligned_word(array: Any, index: Any, number: Any) -> Any:
+    def read(array: Any, index: Any, number: Any) -> Any:
+        row, start = _row(array, index)
+        return memory.load64(row._storage, (row._offset + start >> 3) + 8 * np.int64(number))
+
+    return read if is_packed(array) else lambda array, index, number: np.uint64(0)
 
 
 @overload(words)

@@ -109,6 +109,20 @@ def _guards(function: ir.Function, loop: ir.Loop) -> tuple[ir.Guard, ...]:
         raise Unfit("its dependences took too long to decide") from None
 
 
+def _alignment_test(body: Body) -> ast.expr | None:
+    """Whether every run starts on a byte, where that deserves a loop of its own.
+
+    `word_at` branches on it, and LLVM leaves those branches in a loop that is nested so deeply.
+    They matter only where the loop vectorises, and shifted neighbours could not pass the test.
+    """
+    runs = body.loaded.values()
+    places = {syntax.key(i.elts[-1] if isinstance(i, ast.Tuple) else i) for _, i in runs}
+    if len(places) != 1 or ir.loops(body.statements) or exits(body.loop.body):
+        return None
+    tests = [bits("aligned_words", *run, fact=INT64) for run in runs]
+    return ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0]
+
+
 @dataclass(frozen=True)
 class _Loops:
     loop: ir.Loop
@@ -143,9 +157,11 @@ class _Loops:
         if syntax.calls(loop.stop, min, max):
             opening.append(ir.assign(end := self.variable(f"{stem}_end"), stop))
             stop = end
-        whole = self.body(
-            Stretch(first, number, syntax.literal(WIDTH), ALL), ir.assign(count, number)
+        stretch, leaving = (
+            Stretch(first, number, syntax.literal(WIDTH), ALL),
+            ir.assign(count, number),
         )
+        whole = self.body(stretch, leaving)
         ragged = self.body(Stretch(first, None, length, active))
         if not (whole.loaded or whole.stores):
             raise Unfit("it does not move along a row of bits, one element at a time")
@@ -164,10 +180,15 @@ class _Loops:
             *ragged.statements,
             ir.code("a += b", a=first, b=length),
         )
+        counted: ir.Statement = ir.counting(syntax.key(number), 0, count, whole.statements)
+        if on_bytes := _alignment_test(whole):
+            aligned = self.body(replace(stretch, reader="aligned_word"), leaving)
+            copy = ir.counting(syntax.key(number), 0, count, aligned.statements)
+            counted = ir.If(on_bytes, (copy,), (counted,))
         passes = (
             ir.assign(count, syntax.call(expression("min"), most, *limits) if limits else most),
             *(ir.assign(view, bits("words", *run, count)) for view, *run in targets),
-            ir.counting(syntax.key(number), 0, count, whole.statements),
+            counted,
             ir.code("a += b", a=first, b=syntax.times(WIDTH, count)),
             ir.If(more, masked),
         )

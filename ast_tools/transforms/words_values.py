@@ -46,6 +46,7 @@ class Stretch:
     number: ast.expr | None  # of a whole word, counting from `first`; None for a ragged one
     length: ast.expr
     active: ast.expr  # the bits that stand for an iteration
+    reader: str = "word_at"  # the function that reads a whole word
 
     @property
     def start(self) -> ast.expr:
@@ -196,8 +197,8 @@ class Values:
             return word
         if run := self.run(node, self.stretch.first):
             self.loaded[syntax.key(syntax.tuple_of(*run))] = run
-            number = self.stretch.number
-            return bits("load_word", *run) if number is None else bits("word_at", *run, number)
+            number, reader = self.stretch.number, self.stretch.reader
+            return bits("load_word", *run) if number is None else bits(reader, *run, number)
         if isinstance(node, ast.IfExp):
             return self.chosen(node, lowest=True)
         operands = integers.operands(node)

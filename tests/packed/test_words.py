@@ -287,6 +287,28 @@ def test_any_offsets_and_length(kernel, length, offsets):
     assert run(kernel) == run(reference(mixed))
 
 
+def filters_rows(a, b, out):
+    count = 0
+    for row in range(len(a)):
+        for i in range(len(b)):
+            out[row, i] ^= a[row, i] and not b[i]
+            count += out[row, i]
+    return count
+
+
+def test_runs_that_start_on_a_byte_have_their_own_loop():
+    def run(function, length, offsets):
+        wholes = [pack(np.random.default_rng(seed).random((2, 720)) < 0.4) for seed in range(3)]
+        a, b, out = (whole[:, at : at + length] for whole, at in zip(wholes, offsets, strict=True))
+        return function(a, b[0], out), [whole.tolist() for whole in wholes]
+
+    kernel, grid = jit(filters_rows), Packed().zeros((2, 9))
+    assert_golden("aligned_words", kernel.source(grid, grid[0], grid.copy()))
+    for offsets in [(0, 0, 0), (8, 24, 16), (3, 3, 3), (1, 0, 0), (0, 7, 0), (0, 0, 5)]:
+        for length in (0, 63, 64, 129, 691):
+            assert run(kernel, length, offsets) == run(filters_rows, length, offsets)
+
+
 def test_tiles_that_share_bytes_lose_no_write():
     assert "word_at" in tiled.source(*arguments(9))
     check(tiled, *[lambda: arguments(400_001)] * 5, reference=reference(mixed))

@@ -67,9 +67,10 @@ class GuardError(TransformError):
 class Declined(Exception):
     """`njit` leaves the function to Numba. Users see only the reason and notes, in `explain()`."""
 
-    def __init__(self, reason: str, notes: tuple[Any, ...] = ()) -> None:
+    def __init__(self, reason: str, notes: tuple[Any, ...] = (), was_read: bool = False) -> None:
+        """Only a function that could not be read keeps Numba's own `parallel=True`."""
         super().__init__(reason)
-        self.reason, self.notes = reason, notes
+        self.reason, self.notes, self.was_read = reason, notes, was_read
 
 
 class GuardWarning(RuntimeWarning):
@@ -77,7 +78,7 @@ class GuardWarning(RuntimeWarning):
 
 
 class RaceWarning(RuntimeWarning):
-    """A `prange` loop has a dependence for certain, and so runs in order, on one thread."""
+    """Iterations of a `prange` loop depend on each other, so it runs in order, on one thread."""
 
 
 # Tracebacks and pickles name the place that users import these from.

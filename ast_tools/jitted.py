@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numba
 
 from ast_tools.backend import fingerprint
 from ast_tools.backend.settings import Settings
 from ast_tools.errors import Declined, RaceWarning, TransformError
 from ast_tools.kernel import Kernel
 from ast_tools.numba_api import internals, offering
-from ast_tools.numba_api.extending import asks_thread_id
 from ast_tools.numba_api.internals import Arguments
 from ast_tools.numba_api.offering import Offering, Typed
 from ast_tools.options import implied_math
 from ast_tools.runtime.elementary.calls import replacement
+from ast_tools.source import texts
 from ast_tools.steps import Request
 
 if TYPE_CHECKING:
     from ast_tools.backend.specialisation import Specialisation
 
 _LITERAL = "it is compiled for the value of an argument"
-_NO_THREAD_IDS = "it calls `get_thread_id`, and only Numba can use the workqueue layer's threads"
 _OBJECT_MODE = "it has an `objmode` block"
 # The options that a rewrite honours, or that concern only the function's callers.
 _UNDERSTOOD = {
@@ -40,6 +38,7 @@ class _Outcome(NamedTuple):
 
     reason: str = ""  # why Numba had it untouched, if it did
     races: tuple[tuple[int, str], ...] = ()  # a line, and the warning about it
+    was_read: bool = True  # Otherwise it has kept Numba's own `parallel=True`.
 
 
 class _Options(dict[str, Any]):
@@ -70,6 +69,20 @@ class Jitted(Kernel[..., Any], Offering):
         self._made: dict[Arguments, Specialisation | Declined] = {}
         self._warned: set[int] = set()
         self._is_eager = False  # It is compiled before any call, so it may be a helper.
+        if self._is_parallel:  # Without its source, it would have Numba's races.
+            texts.remember(function)
+
+    def _reduce_states(self) -> dict[str, Any]:
+        """A function from a notebook cell has no file that another process could read."""
+        file = self.py_func.__code__.co_filename
+        is_on_disk = os.path.isfile(file) and not self._is_parallel
+        sources = [] if is_on_disk else list(texts.candidates(file, self.py_func.__globals__))
+        return {**super()._reduce_states(), "sources": sources}
+
+    @classmethod
+    def _rebuild(cls, sources: Sequence[str] = (), **states: Any) -> Any:  # type: ignore[override]
+        texts.add(states["py_func"].__code__.co_filename, reversed(sources))
+        return super()._rebuild(**states)
 
     @staticmethod
     def can_replace(dispatcher: Any) -> bool:
@@ -86,17 +99,15 @@ class Jitted(Kernel[..., Any], Offering):
         return self
 
     def enable_caching(self) -> None:
-        def stamp() -> str:
-            return f"{fingerprint.installation()} {self._is_parallel} {self._ours}"
-
-        self._cache_under(stamp)
+        options = f"{self._is_parallel} {self._ours}"
+        self._cache_under(lambda: f"{fingerprint.installation()} {options}")
 
     def parallel_diagnostics(self, signature: Any = None, level: int = 1) -> None:
         """Numba's report where it had the function, and `explain()` where it did not."""
         from ast_tools.views.explanation import Explanation
 
         for arguments in self.signatures if signature is None else [signature]:
-            if self._outcomes.get(arguments, _Outcome("unseen")).reason:
+            if not self._outcomes.get(arguments, _Outcome(was_read=False)).was_read:
                 super().parallel_diagnostics(arguments, level)
             else:
                 print(Explanation(self._for_types(arguments), None))
@@ -111,8 +122,8 @@ class Jitted(Kernel[..., Any], Offering):
     def _take(self, typed: Typed) -> Any:
         made = self._made[typed.arguments] = self._rewritten(typed, compiles=True)
         if isinstance(made, Declined):
-            self._recall(typed.arguments, _Outcome(made.reason))
-            return None
+            self._recall(typed.arguments, _Outcome(made.reason, (), made.was_read))
+            return offering.SERIAL if made.was_read and self._is_parallel else None
         races = tuple((n.line, n.text) for n in made.rewritten.notes if n.topic == "race")
         self._recall(typed.arguments, _Outcome("", races))
         return made.result()
@@ -139,16 +150,22 @@ class Jitted(Kernel[..., Any], Offering):
         """The rewrite, or why there is none."""
         if reason := self._obstacle() or _obstacle_in(typed):
             return Declined(reason)
+        if not (typed.has_loops or typed.parallel_lines):
+            return Declined("it has no `for` loop, and no array code", was_read=True)
         try:
             with offering.quietly():
                 made = self._recipe(typed)._program.specialise(typed.arguments)
-                if compiles and _would_lose_threads(made.result()) and self._is_parallel:
-                    return Declined(_NO_THREAD_IDS)
-        except Declined as declined:
-            return Declined(declined.reason, declined.notes)  # without the frames that it holds
+                if compiles:
+                    made.result()
+        except Declined as declined:  # A new one does not hold the frames of the traceback.
+            return Declined(declined.reason, declined.notes, declined.was_read)
         except TransformError as error:
             return Declined(f"{error.summary}. {error.cause}".strip())
         except Exception as error:  # Whatever went wrong, Numba can still compile the function.
+            from ast_tools.ir import verify
+
+            if verify.ENABLED:
+                raise
             first = str(error).strip().partition("\n")[0]
             return Declined(f"its rewrite failed with {type(error).__name__}: {first}")
         return made
@@ -171,17 +188,15 @@ class Jitted(Kernel[..., Any], Offering):
         settings = Settings(
             fastmath=typed.fastmath,
             boundscheck=typed.boundscheck,
-            # Numba's own model inside a `prange`. The step keeps the other outside it.
-            error_model="numpy" if lines else typed.error_model,
+            error_model=typed.error_model,
             signatures=(typed.returns(*typed.arguments),),
             declared=tuple(sorted(self.locals.items())),
             nogil=bool(self.targetoptions.get("nogil")),
             njit="parallel" if self._is_parallel else "serial",
             **self._ours,
         )
-        raises = bool(lines) and typed.error_model == "python"
         is_helper = typed.is_callee or self._is_eager
-        step = Request("Njit", (self._is_parallel, tuple(sorted(lines)), raises, is_helper))
+        step = Request("Njit", (self._is_parallel, tuple(sorted(lines)), is_helper))
         return Kernel(self.py_func, (step,), settings)
 
     # What the views and the other decorators ask of a kernel
@@ -230,7 +245,9 @@ class Jitted(Kernel[..., Any], Offering):
 
     def _foreseen(self, arguments: Arguments) -> Specialisation | Declined:
         """What compiling would decide, or what the process that filled the cache did."""
-        if reason := self._outcomes.get(arguments, _Outcome()).reason or self._obstacle():
+        if (outcome := self._outcomes.get(arguments, _Outcome())).reason:
+            return Declined(outcome.reason, was_read=outcome.was_read)
+        if reason := self._obstacle():
             return Declined(reason)
         internals.load_extensions()
         known = self.overloads.get(arguments)
@@ -251,11 +268,6 @@ class Jitted(Kernel[..., Any], Offering):
         return made
 
 
-def _would_lose_threads(compiled: Any) -> bool:
-    """Our own threads have no ids, so a launch that asks for them there stays on one."""
-    return asks_thread_id(compiled) and numba.threading_layer() == "workqueue"
-
-
 def _obstacle_in(typed: Typed) -> str:
     if typed.asks_for_literal:
         return _LITERAL
@@ -263,6 +275,4 @@ def _obstacle_in(typed: Typed) -> str:
         return "it is recursive"
     if not typed.counts_references:
         return "its caller is compiled without Numba's runtime"
-    if not typed.has_loops:
-        return "it has no `for` loop, and no array code"
     return ""

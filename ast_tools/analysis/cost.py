@@ -18,6 +18,7 @@ from ast_tools.analysis.ranges.typical import is_extent
 from ast_tools.ir import syntax
 
 UNKNOWN_TRIPS = 64
+CALL = 16  # operations that a call of a library function is taken for
 _PLENTY = 2**24  # operations: more than any decision asks for, and far from overflowing an int64
 _LARGEST_FACTOR = 2**40
 _ONE_PASS = (np.dot, np.vdot, np.sum, np.mean, np.min, np.max, np.abs, np.sqrt, np.linalg.norm)
@@ -128,7 +129,7 @@ class Cost:
         if whole or node in self.effects.looping_calls or isinstance(node, syntax.COMPREHENSIONS):
             return self.guess()
         if isinstance(node, ast.Call):
-            return 1 if syntax.calls(node, len, min, max, abs, int, float) else 16
+            return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL
         return int(isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript))
 
 

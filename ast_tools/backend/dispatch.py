@@ -133,7 +133,8 @@ class Program:
                 start = time.perf_counter() - made.seconds  # A view may have made it earlier.
                 result = made.result()
                 if name and self._fingerprint() == state and (data := internals.dump(result)):
-                    cache.write(name, pickle.dumps((extensions(), data)))
+                    with contextlib.suppress(Unstable):
+                        cache.write(name, pickle.dumps((extensions(), data)))
             if self.frozen.setdefault(arguments, state) != state:  # CPython ran it earlier
                 self.frozen[arguments] = None
             self._latest = arguments

@@ -21,7 +21,7 @@ import numpy as np
 from llvmlite import ir as llvm
 from numba import types
 
-from ast_tools.backend import origins
+from ast_tools.backend import callees, origins
 from ast_tools.backend.recipe import Recipe
 from ast_tools.declarations import declared_writes
 from ast_tools.numba_api import internals
@@ -29,8 +29,6 @@ from ast_tools.source import bytecode
 from ast_tools.source.capture import lookup
 from ast_tools.target import host
 
-# Numba refers to a larger global array by its address, and such code cannot be saved.
-_LARGEST_ARRAY = 10**6
 # What a macro's argument could read the outside world with.
 _IMPURE = (id, open, input, eval, globals, vars, __import__, np.load, np.loadtxt, np.fromfile)
 # With these, an `@intrinsic` ties its code to the process that compiled it.
@@ -43,7 +41,8 @@ _PLAIN_TYPES = (
 )  # fmt: skip
 
 
-Extension = tuple[str, bool, str | None, tuple[int, int] | None]
+# A module, the digest of each of its overloads that Numba has used, its file and that file's stamp.
+Extension = tuple[str, dict[int, str], str | None, tuple[int, int] | None]
 
 
 class Unstable(Exception):
@@ -67,21 +66,24 @@ def extensions() -> list[Extension]:
     beside the code and not in its key, which would then change with whatever else was imported.
     """
     found = []
-    for module, is_used in sorted(internals.extension_modules().items()):
+    for module, overloads in sorted(internals.extension_modules().items()):
         if not origins.is_library(module):
             path = getattr(sys.modules.get(module), "__file__", None)
-            found.append((module, is_used, path, _stamp(path)))
+            used = {at: _Digest().of(f) for at, (f, is_used) in enumerate(overloads) if is_used}
+            found.append((module, used, path, _stamp(path)))
     return found
 
 
 def are_current(stored: list[Extension]) -> bool:
-    """Is each unchanged, and imported here too if Numba had used it?"""
-    for module, is_used, path, stamp in stored:
+    """Is each unchanged, with all that its overloads call, and imported if Numba had used it?"""
+    present = internals.extension_modules()
+    for module, used, path, stamp in stored:
         if module in sys.modules:
             path = getattr(sys.modules[module], "__file__", None)
-        elif is_used:
+        overloads = dict(enumerate(function for function, _ in present.get(module, ())))
+        if _stamp(path) != stamp or not used.keys() <= overloads.keys():
             return False
-        if _stamp(path) != stamp:
+        if any(_Digest().of(overloads[at]) != digest for at, digest in used.items()):
             return False
     return True
 
@@ -170,7 +172,7 @@ class _Digest:
         elif isinstance(value, np.dtype):
             self._write(value, value.descr if value.names is None else value.fields)
         elif kind is np.ndarray or isinstance(value, np.generic):
-            if value.dtype.hasobject or value.nbytes > _LARGEST_ARRAY:
+            if value.dtype.hasobject or value.nbytes > callees.LARGEST_FROZEN_ARRAY:
                 raise Unstable
             self._write(value.dtype, value.shape, value.strides, value.flags.aligned)
             self._hash.update(value.tobytes())
@@ -199,6 +201,8 @@ class _Digest:
             self._add_function(value)
             self._add(internals.overloads_of(value))
         elif isinstance(value, internals.CPUDispatcher):
+            if not callees.can_rebuild(value):  # Its code is not what its source says today.
+                raise Unstable
             self._add_function(value.py_func)
             signatures = internals.fixed_signatures(value)
             self._add((value.targetoptions, dict(value.locals), signatures))
@@ -230,7 +234,7 @@ class _Digest:
 
     def _add_function(self, function: Any) -> None:
         code = function.__code__
-        self._write(code.co_filename, bytecode.essence(code))
+        self._write(code.co_filename, function.__module__, bytecode.essence(code))
         self._add((function.__defaults__, function.__kwdefaults__))
         for part in bytecode.nested(code):
             strings = [constant for constant in part.co_consts if isinstance(constant, str)]

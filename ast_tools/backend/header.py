@@ -24,15 +24,19 @@ def header(
     decorator: str,
     options: Options,
     taken: Iterable[str],
+    held: list[object],
 ) -> str:
-    """The top of a module that binds `bindings` and `decorator`, and nothing else in `taken`."""
+    """The top of a module that binds `bindings` and `decorator`, and nothing else in `taken`.
+
+    The text finds what it cannot spell or import for as long as the caller keeps `held`.
+    """
     imports = _Imports({*taken, *bindings, decorator})
     others = {name: value for name, value in bindings.items() if not imports.bind(name, value)}
     constants = []
     for name, value in sorted(others.items()):
         text = _literal(value, imports)
         if text is None or len(f"{name} = {text}") > _WIDTH:
-            index = registry.register(function, name, value)
+            index = registry.register(function, name, value, held)
             where = [_string(function), _string(name), *([str(index)] if index else [])]
             text = f"{imports.name('ast_tools.backend', 'captured')}({', '.join(where)})"
         constants.append(f"{name} = {text}")

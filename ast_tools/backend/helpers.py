@@ -9,12 +9,12 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
-import os
+import sys
 from collections.abc import Callable, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ast_tools.backend import origins
+from ast_tools.backend import callees, origins
 from ast_tools.backend.recipe import Recipe
 from ast_tools.numba_api import internals, replacing
 from ast_tools.options import Options, implied_math
@@ -42,6 +42,18 @@ def inherited_flags(helper: Any, flags: Flags) -> dict[str, Any]:
     """Numba's options for an `@njit` function, whose caller has these."""
     own = {name: value for name, value in helper.targetoptions.items() if value is not None}
     return {**flags, "boundscheck": False, **own, "nopython": True, "nogil": True}
+
+
+def meaning_of(flags: Flags) -> callees.Flags:
+    """Those of Numba's options that change what statements mean."""
+    fastmath = getattr(flags["fastmath"], "flags", flags["fastmath"])
+    if isinstance(fastmath, dict):
+        fastmath = {flag for flag, chosen in fastmath.items() if chosen}
+    if not isinstance(fastmath, bool):
+        fastmath = fastmath == {"fast"} or frozenset(fastmath) or False
+    checks = internals.setting("BOUNDSCHECK")
+    checks = flags["boundscheck"] if checks is None else checks
+    return callees.Flags(fastmath, flags["error_model"], bool(checks))
 
 
 def code_of(tree: ast.FunctionDef, filename: str) -> CodeType:
@@ -76,8 +88,6 @@ class Helpers:
         self._made: list[Any] = []
         self._unsigned: list[tuple[Any, tuple[Any, ...]]] = []
         self._depth = 0
-        # Numba names a symbol by its function's name and a counter, which another process repeats.
-        self._token = f"k{os.urandom(8).hex()}"
 
     def dispatcher(
         self,
@@ -89,11 +99,13 @@ class Helpers:
         kind: Any = internals.Inner,
     ) -> Any:
         """A dispatcher for `code`, with the globals `scope`, empty cells and `like`'s defaults."""
-        scope.update(__name__=__name__, __builtins__=builtins)
+        # Profilers show this module, and `objmode` finds its globals there. Numba imports it.
+        module = like.__module__ if like and like.__module__ in sys.modules else __name__
+        scope.update(__name__=module, __builtins__=builtins)
         cells = tuple(CellType() for _ in code.co_freevars)
         function = FunctionType(code, scope, None, like and like.__defaults__, cells)
         function.__kwdefaults__ = like.__kwdefaults__ if like else None
-        function.__qualname__ = f"{self._token}.{code.co_name}"
+        function.__qualname__ = like.__qualname__ if like else code.co_name
         options = {**flags, "no_cpython_wrapper": kind is internals.Inner and not self.is_recursive}
         self._made.append(kind(function, dict(declared), options))
         if self._has_vector_math:
@@ -124,7 +136,7 @@ class Helpers:
             return self.itself
         if value is breakpoint and self._is_interpreted:  # Numba only has to give it a type.
             return self.dispatcher(_nothing.__code__, {}, flags, {})
-        if self._shares:
+        if self.is_shared(value):
             return value
         if type(value) is tuple:
             return tuple(self.resolve(member, flags) for member in value)
@@ -137,6 +149,18 @@ class Helpers:
             else:
                 self._copy(key, value, flags)
         return self._copies[key]
+
+    def is_shared(self, value: Any) -> bool:
+        """Whether compiled code calls this very function, and not a copy with the kernel's flags."""
+        if self._shares or not isinstance(value, internals.CPUDispatcher):
+            return self._shares
+        if not _needs_copy(value) or not callees.can_rebuild(value):
+            return True
+        if not internals.fixed_signatures(value):
+            return False
+        # It was compiled where it was defined, and so inherits nothing from a caller.
+        compiled = callees.frozen(value.py_func, list(value.overloads.values())).flags
+        return compiled != meaning_of(inherited_flags(value, self.flags))
 
     def note_recursion(self) -> None:
         """Numba can link a call back to a caller only if the two have the very same options."""

@@ -27,10 +27,10 @@ class Linker:
         helpers: Helpers,
         entry: str = "",
         declared: Mapping[str, Any] | None = None,
-        parallel: bool = False,
+        qualname: str = "",
     ) -> None:
-        """With `parallel`, Numba threads the entry's `prange` loops and array operations."""
-        self._parallel = parallel
+        """`qualname` is that of the user's function, which the entry's symbol takes."""
+        self._qualname = qualname
         self._helpers, self._entry, self._declared = helpers, entry, declared or {}
         self._scope: dict[str, Any] = {}
 
@@ -40,8 +40,7 @@ class Linker:
         kind: Any = internals.Inner
         if name == self._entry:
             kind = internals.Delegating
-            if self._parallel:
-                flags["parallel"] = True
+            function.__qualname__ = self._qualname
         else:
             flags["no_cfunc_wrapper"] = not helpers.is_recursive
         code = function.__code__

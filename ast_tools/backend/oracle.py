@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -11,15 +12,16 @@ import numba
 import numpy as np
 from numba import types
 
-from ast_tools.backend import origins
-from ast_tools.backend.helpers import Helpers, code_of, inherited_flags
+from ast_tools.backend import callees, origins
+from ast_tools.backend.helpers import Helpers, code_of, inherited_flags, meaning_of
 from ast_tools.backend.recipe import Recipe
 from ast_tools.frontend.oracle import Undeclarable
-from ast_tools.ir.types import Kind, Type
+from ast_tools.ir.types import NONE, Kind, Type
 from ast_tools.normalize.passes import Declarations
+from ast_tools.numba_api import callees as numba_callees
 from ast_tools.numba_api import internals
 from ast_tools.numba_api.inference import variable_types
-from ast_tools.options import Options
+from ast_tools.options import Options, implied_math
 from ast_tools.source.capture import Captured
 
 _CONSTANTS = (
@@ -28,8 +30,6 @@ _CONSTANTS = (
     types.NamedTupleClass, types.EnumClass, types.EnumMember, types.NPDatetime, types.NPTimedelta,
     types.EllipsisType,
 )  # fmt: skip
-
-_MEANINGFUL = ("fastmath", "error_model", "boundscheck")
 
 
 class NumbaOracle:
@@ -87,23 +87,44 @@ class NumbaOracle:
     def declarations(self, callee: object, arguments: Sequence[Type]) -> Declarations:
         if callee is None:
             return Declarations(variables=_plain_types(self._declared))
+        signatures: Sequence[Any] = ()
         if isinstance(callee, Recipe) and not isinstance(callee, internals.CPUDispatcher):
             declared, signatures = dict(callee._settings.declared), callee._settings.signatures
-            differs = True  # It has steps of its own, too.
+            options = callee._settings.options()
+            stated = Declarations(options=options, has_own_options=True)  # It has steps, too.
         elif isinstance(callee, internals.CPUDispatcher):
+            if callee.targetoptions.get("inline") == "always":
+                return Declarations()  # Numba pastes its text, and ignores all of its decorator.
             declared, signatures = callee.locals, internals.fixed_signatures(callee)
-            ours = self._helpers.flags
-            theirs = inherited_flags(callee, ours)
-            differs = any(theirs[name] != ours[name] for name in _MEANINGFUL)
-            if isinstance(callee, Recipe):
-                differs |= callee._settings.math not in (None, self._options.math)
-            differs = differs or bool(theirs.get("parallel"))  # In line, it would lose its threads.
-        else:
-            return Declarations(has_own_options=internals.constant_type(callee) is not None)
+        elif internals.constant_type(callee) is None:
+            return Declarations()
+        else:  # Numba compiles a `register_jitable` function once for each caller's flags.
+            made = [each for *_, each in numba_callees.overload_dispatchers(callee)]
+            found = callees.frozen(callee, [x for each in made for x in each.overloads.values()])  # type: ignore[arg-type]
+            if found.is_lost:
+                raise Undeclarable
+            return Declarations(scope=found.scope, has_own_options=True)
+        taken, result = self._signature(signatures, arguments)
+        if isinstance(callee, internals.CPUDispatcher):
+            stated = self._as_compiled(callee, taken or arguments)
+        differs = stated.has_own_options
         # In CPython, NumPy refuses the conversions that wrap round in the compiled helper.
         differs |= bool(signatures or declared) and self._options.backend == "python"
+        differs |= result is not None and not result.is_number and result != NONE
+        return replace(
+            stated,
+            parameters=taken,
+            result=result,
+            variables=_plain_types(declared),
+            has_own_options=differs,
+        )
+
+    def _signature(
+        self, signatures: Sequence[Any], arguments: Sequence[Type]
+    ) -> tuple[Sequence[Type], Type | None]:
+        """The parameters and result of the stated signature that a call takes, if any is stated."""
         if not signatures:
-            return Declarations((), None, _plain_types(declared), differs)
+            return (), None
         chosen = internals.best_signature(signatures, tuple(map(native_type, arguments)))
         if chosen is None:
             raise Undeclarable
@@ -111,8 +132,35 @@ class NumbaOracle:
         pairs = zip(arguments, taken, strict=True)
         if any(old != new and new.kind == "tuple" for old, new in pairs) or _narrows(result):
             raise Undeclarable
-        differs |= not result.is_number and chosen.return_type != types.none
-        return Declarations(taken, result, _plain_types(declared), differs)
+        return taken, result
+
+    def _as_compiled(self, callee: Any, parameters: Sequence[Type]) -> Declarations:
+        """The scope and the options of the code that a call of this dispatcher runs."""
+        ours = meaning_of(self._helpers.flags)
+        scope: Mapping[str, object] = {}
+        # In line, it would lose its threads, or the choice that its cost model makes.
+        differs = bool(callee.targetoptions.get("parallel"))
+        differs |= callable(callee.targetoptions.get("inline"))
+        if isinstance(callee, Recipe):
+            differs |= callee._settings.math not in (None, self._options.math)
+        if not self._helpers.is_shared(callee):
+            flags = meaning_of(inherited_flags(callee, self._helpers.flags))
+        else:
+            compilations = [
+                compiled
+                for given, compiled in callee.overloads.items()
+                if [*map(plain_type, given)] == [*parameters]
+            ]
+            found = callees.frozen(callee.py_func, compilations)
+            if found.is_lost or numba_callees.has_own_pipeline(callee):
+                raise Undeclarable
+            flags, scope = found.flags or ours._replace(error_model="python"), found.scope
+            differs |= found.flags is None or not found.is_confirmed
+            differs |= implied_math(flags.fastmath) != self._options.math and not (
+                isinstance(callee, Recipe) and callee._settings.math == self._options.math
+            )
+        options = replace(self._options, **flags._asdict())
+        return Declarations(scope=scope, options=options, has_own_options=differs or flags != ours)
 
     def type_of(self, value: object) -> Type:
         if isinstance(value, FunctionType) or (value is self._kernel and value is not None):
@@ -129,7 +177,7 @@ class NumbaOracle:
             return None
         keywords = {name: native_type(type_) for name, type_ in named.items()}
         with internals.compiling():
-            return internals.overload_for(function, [*map(native_type, positional)], keywords)
+            return numba_callees.overload_for(function, [*map(native_type, positional)], keywords)
 
     def runs_source(self, function: object) -> bool:
         """Whether compiled code runs this function's own body, and not an `@overload` of it."""
@@ -204,6 +252,8 @@ def native_type(known: Type) -> Any:
     if known.kind == "array" and not known.packed:
         layout: Any = known.layout or "A"
         return types.Array(native_type(known.element), known.ndim, layout)
+    if known == NONE:
+        return types.none
     if known.kind == "tuple":
         return types.Tuple([native_type(item) for item in known.items])
     raise TypeError(f"no Numba type is known for {known.name}")

@@ -73,6 +73,7 @@ class Specialisation:
         else:
             steps = program.steps
             rewritten = pipeline.rewrite(self.captured, steps, self.options, oracle, self.types)
+        self._held: list[object] = []  # what `captured` gives to the text, while this lives
         self.rewritten: Rewritten = self._unshadowed(rewritten)
         self.source: str = self._header() + self.rewritten.body.rstrip("\n") + "\n"
         self.seconds = time.perf_counter() - start
@@ -170,9 +171,10 @@ class Specialisation:
             helpers, entry = self._oracle.helpers(), self.rewritten.entry
             if self._calls_itself():
                 helpers.note_recursion()
-            parallel = any(note.topic == "numba" for note in self.rewritten.notes)
+            original = self.captured.function
             declared = self.rewritten.undeclared(self._declared)
-            namespace = {LINKER: Linker(helpers, entry, declared, parallel)}
+            linker = Linker(helpers, entry, declared, original.__qualname__)
+            namespace = {LINKER: linker, "__name__": original.__module__}
             exec(compile(module, filename, "exec", dont_inherit=True), namespace)
             dispatcher: Any = namespace[entry]
             helpers.itself.dispatcher, dispatcher.provide = dispatcher, self._provide
@@ -207,7 +209,8 @@ class Specialisation:
             summary = f"`{name}`, rewritten by {', then '.join(spelt(self._program.steps))}."
         bindings = dict(rewritten.bindings)
         bindings.pop(rewritten.entry, None)  # the kernel itself, which the module defines
-        return header(summary, name, bindings, rewritten.decorator, self.options, rewritten.taken)
+        decorator, taken = rewritten.decorator, rewritten.taken
+        return header(summary, name, bindings, decorator, self.options, taken, self._held)
 
     def _outer(self, name: str) -> list[object]:
         """The value, if any, that the user's function reads under this name."""

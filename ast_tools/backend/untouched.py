@@ -40,7 +40,7 @@ class Untouched(Specialisation):
         lines = self.captured.lines[tree.lineno - 1 : tree.end_lineno]
         margin = re.split(r"\S", lines[0], maxsplit=1)[0]
         self.source = "".join(f"{line.removeprefix(margin)}\n" for line in lines)
-        how = "with parallel=True" if parallel else "as it is written"
+        how = "with parallel=True" if parallel and not declined.was_read else "as it is written"
         text = f"Numba compiles it {how}: {declined.reason.rstrip('.')}."
         note = Note("", code.co_firstlineno, "untouched", text)
         notes = (note, *declined.notes)

@@ -13,7 +13,10 @@ from ast_tools.source.capture import Captured
 
 
 class Undeclarable(Exception):
-    """A signature converts something other than a number, which no cast can spell."""
+    """A callee's source does not say what its compiled code does.
+
+    Its signature may convert what no cast can spell, or its arrays have changed since it froze them.
+    """
 
 
 class Oracle(Protocol):

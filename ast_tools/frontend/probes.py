@@ -258,7 +258,8 @@ class _Prober(_Speller):
             elif inspect.isfunction(getattr(constant, "py_func", constant)):
                 return ast.NamedExpr(self.probe(node), node)  # a helper that is passed on
             else:
-                syntax.annotate(node, type=FUNCTION)
+                known = self.type_of(constant)  # A helper may be given `np.float32` or `np.sin`.
+                syntax.annotate(node, type=known if known.native else FUNCTION)
             return node
         if _is_unprobed(node) or isinstance(getattr(node, "ctx", None), ast.Store):
             return self.parts(node)

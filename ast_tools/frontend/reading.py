@@ -15,8 +15,8 @@ from ast_tools.frontend import parsing, probes
 from ast_tools.frontend.oracle import Oracle, Undeclarable
 from ast_tools.ir import syntax
 from ast_tools.ir.types import Type
-from ast_tools.normalize import expand
-from ast_tools.normalize.passes import normalized
+from ast_tools.normalize import error_models, expand
+from ast_tools.normalize.passes import Declarations, normalized
 from ast_tools.options import Options
 from ast_tools.source.capture import Captured, capture
 
@@ -51,9 +51,13 @@ class Reader:
     ) -> ir.Function:
         """The function with types, normalized. `callee` is what a kernel calls it by."""
         stated = self.oracle.declarations(callee, arguments)
+        captured = captured.seeing(stated.scope)
         typer = _Typer(self.oracle, captured, stated.variables if callee else None)
         plain = self.plain(captured, stated.parameters or arguments, typer, keep=True)
-        plain = replace(plain, helpers=self, is_inlinable=not stated.has_own_options)
+        is_inlinable = not (stated.has_own_options or _sees_layout(plain, arguments, stated))
+        plain = replace(plain, helpers=self, is_inlinable=is_inlinable)
+        if stated.options:
+            plain = error_models.pin_callee(replace(plain, options=stated.options))
         if captured.function in self.reading:  # It calls itself, and so stays a call.
             return normalized(replace(plain, is_inlinable=False), arguments, stated, typer, False)
         self.reading.add(captured.function)
@@ -116,6 +120,28 @@ class Reader:
                     raise
                 self.known[callee, types] = None
         return self.known[callee, types]
+
+
+def _sees_layout(helper: ir.Function, arguments: Sequence[Type], stated: Declarations) -> bool:
+    """Whether its signature hides the layout of an array from code that could depend on it.
+
+    Under `f8[:]`, `ravel` makes a copy. In line, on a contiguous argument, it would make a view.
+    """
+    triples = zip(helper.parameters, arguments, stated.parameters, strict=False)
+    hidden = {name for name, given, taken in triples if given.layout != taken.layout}
+    harmless: set[ast.AST] = set()
+    for node in ir.nodes(helper.body) if hidden else ():
+        if isinstance(node, ast.Subscript):
+            kinds = map(syntax.type_of, syntax.indices(node))
+            rank = getattr(syntax.type_of(node.value), "ndim", 0)
+            if sum(bool(kind and kind.is_integer) for kind in kinds) == rank:
+                harmless.add(node.value)
+        elif isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "ndim", "dtype"):
+            harmless.add(node.value)
+        elif isinstance(node, ast.Call) and syntax.calls(node, len):
+            harmless.add(node.args[0])
+    uses = (node for node in ir.nodes(helper.body) if getattr(node, "id", None) in hidden)
+    return not harmless.issuperset(uses)
 
 
 def _is_heavy(callee: object, function: FunctionType) -> bool:

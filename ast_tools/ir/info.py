@@ -49,6 +49,8 @@ class Info(NamedTuple):
     relayed: str = ""  # an element that the row above had in this variable, at the same column
     word: ast.expr | None = None  # the word that holds this variable's bit for 64 iterations
     launch: Launch | None = None  # of a call of `fork`
+    # Of an operator or a call that keeps this error model wherever it is moved or put in line.
+    error_model: Literal["", "python", "numpy"] = ""
 
 
 _NOTHING = Info()
@@ -113,7 +115,7 @@ def rewrite(node: Node, change: Callable[[Any], ast.AST | None]) -> Node:
 
 
 def is_token(node: ast.AST) -> bool:
-    """An operator or a context: Python shares these, and nothing is known about one."""
+    """An operator or a context. Several nodes may share one."""
     return not node._fields and not node._attributes
 
 

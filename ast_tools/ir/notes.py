@@ -7,7 +7,7 @@ from typing import Literal
 
 Topic = Literal[
     "step", "combinator", "floats", "guard", "memory", "vector", "machine code", "passed over",
-    "race", "trusted", "arrays", "numba", "untouched",
+    "race", "trusted", "arrays", "in order", "untouched",
 ]  # fmt: skip
 ON_THREADS = "on threads"  # the `brief` of every note that deals work out to threads
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from ast_tools import ir
 from ast_tools.lowering import outline
 from ast_tools.lowering.assume import assumed, without_repeats
+from ast_tools.lowering.error_models import apply_error_models
 from ast_tools.lowering.lanes import forms, lane_loops
 from ast_tools.lowering.sections import joining, marks
 from ast_tools.lowering.staging import holders
@@ -32,7 +33,7 @@ def checked(function: ir.Function) -> ir.Function:
 
 def finished(function: ir.Function) -> ir.Function:
     """A function of plain loops, branches and statements, ready to be emitted."""
-    function = lowered(function)
+    function = ir.applied(apply_error_models, lowered(function))
     definitions = tuple(replace(made, body=_tidied(made.body)) for made in function.definitions)
     return replace(function, body=_tidied(function.body), definitions=definitions)
 

@@ -20,6 +20,7 @@ from ast_tools.normalize import (
     updates,
 )
 from ast_tools.normalize.arrays.loops import in_loops
+from ast_tools.options import Options
 
 
 class Frontend(Protocol):
@@ -40,6 +41,8 @@ class Declarations:
     result: Type | None = None
     variables: Mapping[str, Type] = field(default_factory=dict)  # its `locals=`
     has_own_options: bool = False  # such as `fastmath`, so its statements mean something else
+    scope: Mapping[str, object] = field(default_factory=dict)  # the outer values that it froze
+    options: Options | None = None  # None if it has those of the code that it is called from
 
 
 def normalized(

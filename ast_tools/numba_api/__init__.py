@@ -5,6 +5,8 @@
 | `extending` | What typing and lowering code is written with |
 | `internals` | Dispatchers, the compiler's lock, and saving compiled code |
 | `inference` | The compiler, stopped after type inference |
+| `callees` | The flags and frozen globals of compiled functions |
+| `unwinding` | Releasing a call's arrays when it raises |
 | `replacing` | Compiling one function with other code for some built-ins |
 | `threads` | The thread pool |
 | `support`, `checked` | Which versions work, and the refusal of any other |

@@ -10,11 +10,17 @@ from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
 from llvmlite import ir
-from numba import extending
+from numba import extending, types
 from numba.core import cgutils, ir_utils
-from numba.core.callconv import excinfo_ptr_t
+from numba.core.callconv import create_error_model, excinfo_ptr_t
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.imputils import RefType, impl_ret_borrowed, iternext_impl, lower_constant
+from numba.core.imputils import (
+    RefType,
+    force_error_model,
+    impl_ret_borrowed,
+    iternext_impl,
+    lower_constant,
+)
 from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
 from numba.core.typing.arraydecl import get_array_index_type
@@ -40,8 +46,10 @@ __all__ = [
     "RefType",
     "as_dtype",
     "cgutils",
+    "create_error_model",
     "excinfo_ptr_t",
     "fold_arguments",
+    "force_error_model",
     "get_array_index_type",
     "impl_ret_borrowed",
     "infer_getattr",
@@ -71,9 +79,21 @@ def typing_context() -> Any:
 
 
 def refresh_if_compiling() -> None:
-    """Show what was just registered to a compilation that has already read the registries."""
-    if global_compiler_lock.is_locked():
-        typing_context()
+    """Show what was just registered to the compilations that have already read the registries.
+
+    A new overload gives its function a new type. A caller that is being typed looks `np.sum` up
+    again on each round of inference, and could not unify the new type with the one that it holds.
+    """
+    if not global_compiler_lock.is_locked():
+        return
+    context = typing_context()
+    for frame in context.callstack:
+        for variable in frame.typeinfer.typevars.values():
+            old = variable.type
+            if type(old) is types.Function and not variable.locked:
+                new = context._lookup_global(old.typing_key)
+                if type(new) is types.Function and {*old.templates} < {*new.templates}:
+                    variable.type = new
 
 
 def returns_view(module: str, name: str) -> None:
@@ -112,6 +132,8 @@ def inline_eagerly(builder: Any) -> None:
     LLVM never finds a call in Numba's loops hot, since each seems to raise one time in a hundred.
     The loop that Numba puts round the body of a `prange` ignores that, and so makes them hot.
     """
+    if "noinline" in builder.function.attributes:  # It is being compiled for a debugger.
+        return
     builder.function.attributes.add("alwaysinline")
     call = builder.call
 
@@ -129,9 +151,15 @@ def takes_gil(compiled: Any) -> bool:
     return _links_to(compiled, "numba_gil_ensure")
 
 
-def asks_thread_id(compiled: Any) -> bool:
-    """Whether a compiled function, or one that it calls, may call `numba.get_thread_id`."""
-    return _links_to(compiled, "get_thread_id")
+def needs_pool(compiled: Any) -> bool:
+    """Whether it may ask for its thread's number in Numba's pool, or start a loop on that pool."""
+    return _links_to(compiled, "get_thread_id") or _links_to(compiled, "numba_parallel_for")
+
+
+def observes_thread(compiled: Any) -> bool:
+    """Whether it may ask for its thread's number, or use its thread's random state."""
+    symbols = "get_thread_id", "numba_get_np_random_state", "numba_get_py_random_state"
+    return any(_links_to(compiled, symbol) for symbol in symbols)
 
 
 def boxes_arrays(compiled: Any) -> bool:

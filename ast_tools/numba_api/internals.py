@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import secrets
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType
 from typing import Any
 
 from ast_tools.numba_api import checked  # noqa: F401
@@ -26,6 +26,7 @@ from numba.core.typing.templates import Signature, builtin_registry
 from numba.np.ufunc.dufunc import DUFunc
 
 from ast_tools import forks
+from ast_tools.numba_api.unwinding import release_arguments_on_error
 
 __all__ = ["CPUDispatcher", "OmittedArg", "Pickler"]
 
@@ -104,22 +105,6 @@ def overloads_of(function: object) -> list[tuple[Any, Any]]:
     return [(getattr(t, "_overload_func", t), getattr(t, "_jit_options", None)) for t in templates]
 
 
-def overload_for(function: object, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """The one Python function that the `@overload`s of a function give for these types, or None.
-
-    Numba tries types without their literal values first, unless a template prefers those.
-    """
-    templates = getattr(constant_type(function), "templates", ())
-    if any(getattr(t, "prefer_literal", False) for t in templates):
-        return None
-    try:
-        found = [t._overload_func(*arguments, **keywords) for t in templates]
-    except Exception:  # The user's code may reject the types in any way.
-        return None
-    chosen = [each for each in found if each is not None]
-    return chosen[0] if len(chosen) == 1 and isinstance(chosen[0], FunctionType) else None
-
-
 def is_jitable(function: object) -> bool:
     """Whether Numba knows the function through `register_jitable`, and in no other way."""
     found = [implementation for implementation, _ in overloads_of(function)]
@@ -128,14 +113,15 @@ def is_jitable(function: object) -> bool:
     )
 
 
-def extension_modules() -> dict[str, bool]:
-    """The modules that have taught Numba something, and whether it has compiled their overloads."""
-    used: dict[str, bool] = {}
+def extension_modules() -> dict[str, list[tuple[Any, bool]]]:
+    """For each module that has taught Numba something: its overloads, and whether each was used."""
+    found: dict[str, list[tuple[Any, bool]]] = {}
     for template in (*builtin_registry.functions, *builtin_registry.attributes):
-        module = getattr(template, "_overload_func", template).__module__ or ""
+        function = getattr(template, "_overload_func", template)
         made = getattr(template, "_impl_cache", {}).values()
-        used[module] = used.get(module, False) or any(x and x != (None, None) for x in made)
-    return used
+        is_used = any(x and x != (None, None) for x in made)
+        found.setdefault(function.__module__ or "", []).append((function, is_used))
+    return found
 
 
 def definition_of(value: Any) -> tuple[Any, ...] | None:
@@ -183,12 +169,21 @@ def share_overloads() -> None:
 class Sharing(compiler.Compiler):
     def define_pipelines(self) -> list[Any]:
         share_overloads()
+        release_arguments_on_error(self.state.targetctx)
+        return super().define_pipelines()
+
+
+class _Unique(Sharing):
+    """Numba numbers each symbol by a counter, which a process that loads our cache repeats."""
+
+    def define_pipelines(self) -> list[Any]:
+        self.state.func_id.unique_id = secrets.randbits(63)
         return super().define_pipelines()
 
 
 class _Ours(CPUDispatcher):
     def __init__(self, function: Any, declared: Any, options: dict[str, Any]) -> None:
-        super().__init__(function, declared, options, Sharing)
+        super().__init__(function, declared, options, _Unique)
 
 
 class Delegating(_Ours):
@@ -227,7 +222,7 @@ class Inner(_Ours):
         return self._wrapped(*args, **kwargs)
 
 
-class _KeepingLines(Sharing):
+class _KeepingLines(_Unique):
     """Unlike `debug=True`, this changes nothing that the optimiser does."""
 
     def __init__(self, *arguments: Any) -> None:

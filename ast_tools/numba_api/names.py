@@ -12,7 +12,9 @@ USED = {
     "numba.cloudpickle": "Pickler",
     "numba.core.bytecode": "ByteCode FunctionIdentity.from_function",
     "numba.core.caching": "CompileResultCacheImpl FunctionCache._index_key",
-    "numba.core.callconv": "CPUCallConv._get_return_status excinfo_ptr_t",
+    "numba.core.callconv": """
+        CPUCallConv._get_return_status CPUCallConv.call_function create_error_model excinfo_ptr_t
+    """,
     "numba.core.cgutils": """
         alloca_once alloca_once_value as_bool_bit do_boundscheck false_bit for_range gep_inbounds
         get_item_pointer get_or_insert_function increment_index intp_t is_neg_int is_not_null
@@ -28,19 +30,21 @@ USED = {
     "numba.core.config": "reload_config",
     "numba.core.cpu": """
         CPUContext.compile_subroutine CPUContext.get_function CPUContext.get_ufunc_info
-        CPUContext.subtarget
+        CPUContext.subtarget CPUContext.create_cpython_wrapper
     """,
+    "numba.core.cpu_options": "ParallelOptions",
+    "numba.core.event": "Listener register",
     "numba.core.dispatcher": "OmittedArg",
     "numba.core.entrypoints": "init_all",
     "numba.core.errors": "ForceLiteralArg NumbaWarning",
     "numba.core.extending": "_Intrinsic",
-    "numba.core.imputils": "RefType impl_ret_borrowed iternext_impl lower_constant",
+    "numba.core.imputils": "RefType force_error_model impl_ret_borrowed iternext_impl lower_constant",
     "numba.core.interpreter": "Interpreter._remove_unused_temporaries",
-    "numba.core.ir": "Assign Expr Print",
+    "numba.core.ir": "Assign Expr FreeVar Global Print",
     "numba.core.ir_utils": "_add_alias alias_func_extensions get_definition guard",
     "numba.core.registry": """
         CPUDispatcher._callback_add_timer CPUDispatcher.is_compiling
-        cpu_target.typing_context.callstack._lock
+        cpu_target.typing_context.callstack._lock cpu_target.typing_context._lookup_global
     """,
     "numba.core.runtime._nrt_python": "c_helpers",
     "numba.core.serialize": "dumps",
@@ -66,7 +70,7 @@ USED = {
 }
 # Attributes that only an instance has.
 _OF_A_DISPATCHER = "_can_compile _compiler.pipeline_class _compiling_counter _numba_type_"
-_OF_A_LIBRARY = "_final_module _get_module_for_linking _reload_init"
+_OF_A_LIBRARY = "_final_module _get_module_for_linking _linking_libraries _reload_init"
 
 
 def missing() -> list[str]:

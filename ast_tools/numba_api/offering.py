@@ -7,8 +7,8 @@ An offer that is turned down has cost Numba nothing: it carries on from where it
 from __future__ import annotations
 
 import contextlib
-import functools
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,12 +19,14 @@ from ast_tools.numba_api import checked  # noqa: F401
 import numba
 from numba.core import caching, compiler, errors, ir, sigutils, typeinfer, types
 from numba.core.compiler_machinery import AnalysisPass, register_pass
+from numba.core.cpu_options import ParallelOptions
 from numba.core.errors import ForceLiteralArg as ForceLiteralArg
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.typed_passes import NopythonTypeInference
 from numba.core.typing.templates import Signature
 from numba.np.ufunc.decorators import GUVectorize
 
+from ast_tools.numba_api.callees import fastmath_of
 from ast_tools.numba_api.internals import Arguments, Sharing, lock
 from ast_tools.numba_api.replacing import Replacements, context_with
 
@@ -46,7 +48,9 @@ class Typed:
     parallel_lines: frozenset[int]  # of each `prange` and the like; 0 for one in another file
 
 
-Offer = Callable[[Typed], Any]  # gives the compiled code, or None to have Numba compile it
+# Gives the compiled code, None to have Numba compile it, or `SERIAL`.
+Offer = Callable[[Typed], Any]
+SERIAL = object()  # Numba is to compile the function, without its `parallel=True`.
 
 
 class Offering(CPUDispatcher):
@@ -57,8 +61,12 @@ class Offering(CPUDispatcher):
     ) -> None:
         """`pipeline` is the user's own `pipeline_class`, which makes no offers, or None."""
         self._was_reentered, self._own_pipeline = False, pipeline
-        pipeline = pipeline or functools.partial(self._pipeline, self._take)
-        super().__init__(function, declared, options, pipeline)
+        itself = weakref.proxy(self)  # Numba's dispatchers are freed without the cycle collector.
+
+        def offering(*given: Any) -> Any:
+            return itself._pipeline(itself._take, *given)
+
+        super().__init__(function, declared, options, pipeline or offering)
 
     def _take(self, typed: Typed) -> Any:
         raise NotImplementedError
@@ -74,11 +82,21 @@ class Offering(CPUDispatcher):
         raise NotImplementedError
 
     def _pipeline(self, offer: Offer, typer: Any, context: Any, *others: Any) -> Any:
-        *_, flags, _ = others
+        *before, flags, declared = others
         if replacements := self._replacements(frozenset(flags.fastmath.flags)):
             context = context_with(context, replacements)
+
+        def answer(state: Any) -> Any:
+            if (result := offer(_typed(state, self._was_reentered))) is not SERIAL:
+                return result
+            serial = flags.copy()
+            serial.auto_parallel = ParallelOptions(False)
+            with quietly():
+                plain = Sharing(typer, context, *before, serial, declared)
+                return plain.compile_extra(state.func_id.func)
+
         pipeline = _Pipeline(typer, context, *others)
-        pipeline.offer = lambda state: offer(_typed(state, self._was_reentered))
+        pipeline.offer = answer
         return pipeline
 
     def _callback_add_timer(self, duration: float, result: Any, lock_name: str) -> None:
@@ -176,7 +194,8 @@ class _Offer(AnalysisPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        if (result := state.pipeline.offer(state)) is not None:
+        # A pipeline is only freed by the cycle collector, and must not hold its dispatcher.
+        if (result := vars(state.pipeline).pop("offer")(state)) is not None:
             raise compiler._EarlyPipelineCompletion(result)
         return False
 
@@ -194,11 +213,10 @@ def _typed(state: Any, is_recursive: bool) -> Typed:
         for value in values
         if value.op == "call" and _is_parallel(typemap[value.func.name])
     ]
-    fastmath = frozenset(flags.fastmath.flags)
     return Typed(
         arguments=tuple(state.args),
         returns=state.return_type,
-        fastmath=fastmath == {"fast"} or fastmath or False,
+        fastmath=fastmath_of(flags.fastmath),
         boundscheck=bool(flags.boundscheck),
         error_model=flags.error_model,
         has_loops=any(value.op == "iternext" or _on_arrays(value, typemap) for value in values)
@@ -247,7 +265,7 @@ class _Cache(caching.FunctionCache):
 
     def __init__(self, owner: Offering, stamp: Callable[[], object]) -> None:
         super().__init__(owner.py_func)
-        self._impl.owner, self._stamp = owner, stamp
+        self._impl.owner, self._stamp = weakref.proxy(owner), stamp
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return (*super()._index_key(signature, codegen), self._stamp())

@@ -188,17 +188,29 @@ def _warning(function: ir.Function, guards: list[ir.Guard], flag: list[str]) -> 
     loud = [guard for guard in guards if not guard.silent]
     if not loud or not function.warns:
         return ()
+    if function.options.njit and (races := [guard for guard in loud if guard.inspects]):
+        others = [guard for guard in guards if not guard.inspects]
+        text = f"A prange loop in `{function.node.name}` ran in order, on one thread"
+        raced = _issuing("race_found", f"{text}: {' or '.join(_reasons(races))}", flag)
+        if not others:
+            return (raced,)
+        only_cause = syntax.negation(_any_fails(others))
+        return (ir.If(only_cause, (raced,), _warning(function, others, flag)),)
     reasons = " or ".join(_reasons(loud))
-    message = syntax.literal(f"{function.node.name} ran untransformed: {reasons}")
-    warn = ir.Simple(
-        ast.Expr(syntax.call(syntax.runtime("guards.guard_failed"), message, *flag, type=NONE))
-    )
+    warn = _issuing("guard_failed", f"{function.node.name} ran untransformed: {reasons}", flag)
     if loud == guards:
         return (warn,)
     tests = [guard.fails for guard in loud if not guard.inspects]
     if len(tests) < len(loud):  # An inspector is never run for the sake of a warning.
         tests.append(syntax.negation(_any_fails([guard for guard in guards if guard.silent])))
     return (ir.If(syntax.joined(ast.Or(), tests), (warn,)),)
+
+
+def _issuing(warner: str, message: str, flag: list[str]) -> ir.Statement:
+    call = syntax.call(
+        syntax.runtime(f"guards.{warner}"), syntax.literal(message), *flag, type=NONE
+    )
+    return ir.Simple(ast.Expr(call))
 
 
 def spelt_out(function: ir.Function) -> ir.Function:

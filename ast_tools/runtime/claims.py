@@ -5,10 +5,11 @@ An inspector runs through a loop's indices alone, and claims a bit for each elem
 
 from __future__ import annotations
 
+import numba
 import numpy as np
 from numba.extending import register_jitable
 
-__all__ = ["claim", "claim_range", "entry", "unclaimed"]
+__all__ = ["claim", "claim_range", "entry", "join", "unclaimed"]
 
 _ONE, _ALL = np.uint64(1), np.uint64(2**64 - 1)
 
@@ -48,6 +49,16 @@ def claim_range(claimed: np.ndarray, size: int, start: int, stop: int) -> bool:
         claimed[word] |= bits
         start += count
     return True
+
+
+@numba.njit(nogil=True, boundscheck=False, no_cfunc_wrapper=True)
+def join(claimed: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The claims of two parts together. It is empty if either is, or if they share an element."""
+    shared = np.uint64(len(claimed) != len(others))
+    for word in range(min(len(claimed), len(others))):
+        shared |= claimed[word] & others[word]
+        claimed[word] |= others[word]
+    return claimed[:0] if shared else claimed
 
 
 @register_jitable(_nrt=False)

@@ -15,7 +15,9 @@ from llvmlite import ir
 from numba import types
 
 from ast_tools.numba_api.extending import cgutils
-from ast_tools.runtime.lowering import I32, I64, call_linked
+from ast_tools.numba_api.replacing import link
+from ast_tools.runtime.lowering import I32, I64, call_by_name
+from ast_tools.runtime.native import assembly
 
 
 class Footprint(NamedTuple):
@@ -95,7 +97,8 @@ def emit_overlap(context: Any, builder: ir.IRBuilder, a: Footprint, b: Footprint
         gap = builder.sub(b_high, a_low)
         slack = builder.sub(builder.add(a.itemsize, b.itemsize), I64(2))
         equation = [cgutils.alloca_once_value(builder, words), I64(len(axes)), gap, slack]
-        found = call_linked(context, builder, "can_reach", equation)
+        link(context, assembly.overlap_search())
+        found = call_by_name(builder, "can_reach", equation)
         builder.store(builder.icmp_signed("!=", found, I32(0)), answer)
     return builder.load(answer)
 

@@ -7,6 +7,7 @@ import enum
 import numbers
 import threading
 from collections.abc import Mapping, MutableSequence, Set
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,15 @@ from ast_tools.runtime.footprints import Footprint
 from ast_tools.runtime.lowering import I64, POINTER, Emit, call_native, compiles_as
 from ast_tools.runtime.native import caller, engine
 
-__all__ = ["guard_failed", "nonzero", "overlap", "same_view", "self_overlap", "warning_flag"]
+__all__ = [
+    "guard_failed",
+    "nonzero",
+    "overlap",
+    "race_found",
+    "same_view",
+    "self_overlap",
+    "warning_flag",
+]
 
 _IMMUTABLE = (numbers.Number, np.generic, str, type(None), range, slice, enum.Enum, np.dtype)
 _CONTAINERS = (tuple, MutableSequence, Mapping, Set)
@@ -173,7 +182,7 @@ def _type_nonzero(typing_context: Any, divisor: Any) -> tuple[Any, Emit]:
 
 @compiles_as(_type_nonzero)
 def nonzero(divisor: Any) -> Any:
-    """The divisor, for a division that must raise on zero under `error_model="numpy"`."""
+    """The divisor, unless it is zero. Modules that were saved from `source()` import this."""
     if not divisor:
         raise ZeroDivisionError("division by zero")
     return divisor
@@ -202,15 +211,15 @@ def warning_flag() -> int:
     return flag
 
 
-def _type_guard_failed(typing_context: Any, message: Any, flag: Any) -> tuple[Any, Emit]:
+def _type_warning(name: str, typing_context: Any, message: Any, flag: Any) -> tuple[Any, Emit]:
     if types.unliteral(message) != types.unicode_type or flag not in (types.none, types.int64):
-        raise TypingError("guard_failed takes a string and the result of warning_flag()")
+        raise TypingError(f"{name} takes a string and the result of warning_flag()")
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
         string = context.cast(builder, values[0], message, types.unicode_type)
         text = context.make_helper(builder, types.unicode_type, string)
         word = builder.inttoptr(_new_flag(builder) if flag == types.none else values[1], POINTER)
-        call_native(context, builder, "guard_failed", [text.kind, text.data, text.length, word])
+        call_native(context, builder, name, [text.kind, text.data, text.length, word])
 
     return types.none, emit
 
@@ -218,11 +227,22 @@ def _type_guard_failed(typing_context: Any, message: Any, flag: Any) -> tuple[An
 _flags_lock = forks.guarded(threading.RLock())
 
 
-@compiles_as(_type_guard_failed)
-def guard_failed(message: str, flag: int | None = None) -> None:
-    """Issue a `GuardWarning` against the kernel's caller, at most once for each `flag`."""
+def _is_first(flag: int | None) -> bool:
     word = ctypes.c_int64() if flag is None else ctypes.c_int64.from_address(flag)
     with _flags_lock:
         warned, word.value = word.value, 1
-    if not warned:
+    return not warned
+
+
+@compiles_as(partial(_type_warning, "guard_failed"))
+def guard_failed(message: str, flag: int | None = None) -> None:
+    """Issue a `GuardWarning` against the kernel's caller, at most once for each `flag`."""
+    if _is_first(flag):
         caller.warn(message, threading.get_ident())
+
+
+@compiles_as(partial(_type_warning, "race_found"))
+def race_found(message: str, flag: int | None = None) -> None:
+    """Like `guard_failed`, with a `RaceWarning`."""
+    if _is_first(flag):
+        caller.warn_of_race(message, threading.get_ident())

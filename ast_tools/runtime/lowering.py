@@ -12,17 +12,17 @@ from numba.extending import lower_builtin
 
 from ast_tools.numba_api.extending import (
     AbstractTemplate,
-    asks_thread_id,
     before_loading,
     boxes_arrays,
     call_status,
     cgutils,
     excinfo_ptr_t,
     infer_global,
+    needs_pool,
     takes_gil,
 )
 from ast_tools.runtime import prepare
-from ast_tools.runtime.native.layout import NEEDS_PYTHON, NEEDS_THREAD_ID, PREFIX
+from ast_tools.runtime.native.layout import NEEDS_POOL, NEEDS_PYTHON, PREFIX
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 POINTER = cgutils.voidptr_t
@@ -106,6 +106,11 @@ def call_linked(
     """Call a function of the `.ll` files by name, and give its 32-bit result."""
     prepare()
     before_loading(context, prepare)
+    return call_by_name(builder, name, values)
+
+
+def call_by_name(builder: ir.IRBuilder, name: str, values: Sequence[ir.Value]) -> ir.Value:
+    """Like `call_linked`, where the caller sees to it that the function is there."""
     values = [
         builder.bitcast(value, POINTER) if isinstance(value.type, ir.PointerType) else value
         for value in values
@@ -148,8 +153,8 @@ class Callee:
     @property
     def needs(self) -> int:
         """What it needs of a thread. One that takes the GIL may leave a Python exception there."""
-        python, thread_id = takes_gil(self._compiled), asks_thread_id(self._compiled)
-        return (NEEDS_PYTHON if python else 0) | (NEEDS_THREAD_ID if thread_id else 0)
+        python, pool = takes_gil(self._compiled), needs_pool(self._compiled)
+        return (NEEDS_PYTHON if python else 0) | (NEEDS_POOL if pool else 0)
 
     @property
     def boxes_arrays(self) -> bool:

@@ -10,6 +10,7 @@ from ast_tools.errors import TransformError
 from ast_tools.lowering.finish import lowered
 from ast_tools.rewrite.lengths import Lengths
 from ast_tools.rewrite.names import is_called
+from ast_tools.schedule.exceptions import Order, Precheck
 from ast_tools.steps.split import Split
 from ast_tools.steps.tile import Tile
 from ast_tools.steps.tile_map import TileMap
@@ -24,6 +25,8 @@ class Draft:
     is_helper: bool = False  # Compiled code calls it, perhaps for each element.
     most: Lengths = ()  # The steps lose on longer loops than these.
     lengths: Lengths = ()  # of loops, as far as a caller expects them
+    order: Order | None = None  # of the nest that is being planned, if that may raise
+    checks: tuple[Precheck, ...] = ()  # These come before the steps, and no decorator spells them.
 
     def attempt(self, subject: ir.For, *steps: ir.Step, whole: bool = True) -> tuple[Draft, bool]:
         """The draft with all of these steps, or else with a note of why not.
@@ -36,6 +39,8 @@ class Draft:
         try:
             for step in steps:
                 function = ir.applied(step.apply, function)
+            if self.order and steps and (why := self.order.objection(function)):
+                return self.declining(subject, f"{', '.join(map(str, steps))}. {why}"), False
             if whole:
                 lowered(function)
         except (TransformError, TooHard) as error:

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from numba import NumbaError
+
 from ast_tools import ir
 from ast_tools.analysis.ranges.solver import TooHard
 from ast_tools.errors import TransformError
@@ -81,7 +83,7 @@ def _uses(function: ir.Function) -> list[_Use]:
             if isinstance(loop, ir.For | ir.While)
             for s in ir.walk([loop])
         }
-        # Numba itself may thread a `prange` that is left.
+        # The serial copy of a `prange` loop, behind a guard, is to start no threads either.
         dealt = {s for x in ir.loops(block) if getattr(x, "prange", False) for s in ir.walk(x.body)}
         for statement in ir.walk(block):
             for call, arguments in (x for leaf in statement.leaves for x in _helper_calls(leaf)):
@@ -144,7 +146,7 @@ def _readable(function: ir.Function, use: _Use) -> ir.Function | None:
     """The helper, if its statements mean the same in the kernel's module."""
     try:
         helper = function.helpers(use.callee, use.types) if function.helpers else None
-    except Exception:  # Numba types some helpers only for the literal values of their arguments.
+    except NumbaError:  # Numba types some helpers only for the literal values of their arguments.
         return None
     if helper is None or not helper.is_inlinable or function.node.name in helper.names:
         return None

@@ -54,7 +54,9 @@ def _together(function: ir.Function, plans: Mapping[ir.For, Draft]) -> Draft:
     for whole in (False, True):
         total = Draft(function)
         for root, plan in plans.items():
-            total = total.attempt(root, *plan.steps, whole=whole)[0] if plan.steps else total
+            if plan.steps:
+                more, done = total.attempt(root, *plan.checks, *plan.steps, whole=whole)
+                total = replace(more, steps=total.steps + plan.steps) if done else more
         if not total.steps or total.attempt(next(iter(plans)))[1]:
             break
     return total

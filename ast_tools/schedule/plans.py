@@ -18,6 +18,7 @@ from ast_tools.schedule.cost import sizes
 from ast_tools.schedule.cost.model import CORES, Model
 from ast_tools.schedule.cutoffs import least_work
 from ast_tools.schedule.draft import Draft
+from ast_tools.schedule.exceptions import Order
 from ast_tools.schedule.search import Brief, Search
 from ast_tools.steps.cutoff import Cutoff
 from ast_tools.steps.specialize import Specialize
@@ -41,15 +42,24 @@ def planned(empty: Draft, root: ir.For, wishes: Wishes) -> Draft:
     if any(map(_is_scheduled, ir.loops([root]))):
         return empty.declining(root, "it has a schedule already")
     try:
-        if empty.function.options.may_reassociate:
-            return _Planner(empty, root, replace(wishes, reassociate=True), host()).plan()
-        if wishes.reassociate:
-            plan = _Planner(empty, root, replace(wishes, passed_over=0), _ANY_HOST).plan()
-            if regroups(plan, empty):
-                return plan
-        return _Planner(empty, root, replace(wishes, reassociate=False), host()).plan()
+        order = Order(empty.function, root)
+        plan = _best(replace(empty, order=order if order.places else None), root, wishes)
+        if not plan.steps or not (checks := order.checks(plan.function)):
+            return plan
     except (TransformError, TooHard):
         return empty
+    checked, done = empty.attempt(root, *checks, *plan.steps)
+    return replace(plan, function=checked.function, checks=checks) if done else checked
+
+
+def _best(empty: Draft, root: ir.For, wishes: Wishes) -> Draft:
+    if empty.function.options.may_reassociate:
+        return _Planner(empty, root, replace(wishes, reassociate=True), host()).plan()
+    if wishes.reassociate:
+        plan = _Planner(empty, root, replace(wishes, passed_over=0), _ANY_HOST).plan()
+        if regroups(plan, empty):
+            return plan
+    return _Planner(empty, root, replace(wishes, reassociate=False), host()).plan()
 
 
 def _is_scheduled(loop: ir.For) -> bool:

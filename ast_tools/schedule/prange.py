@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
+import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ast_tools import ir
 from ast_tools.analysis import flow
-from ast_tools.analysis.combinators.trust import Race
+from ast_tools.analysis.combinators import scalars
+from ast_tools.analysis.combinators.trust import Race, Unrepaid
 from ast_tools.analysis.effects import elementary
 from ast_tools.analysis.ranges.solver import TooHard
 from ast_tools.errors import TransformError
 from ast_tools.ir import syntax
-from ast_tools.ir.notes import ON_THREADS
-from ast_tools.ir.types import RANGE
+from ast_tools.ir.notes import Topic
+from ast_tools.ir.typing import common
 from ast_tools.schedule.optimize import NOTHING_FOUND, Optimize
 from ast_tools.steps.tile_map import TileMap
 
-# Combinators with which Numba too gives the right answer.
-_NUMBAS = ("disjoint", "fold", "last")
 _OVERRULE = "To have threads regardless, decorate this one function with numba.njit(parallel=True)."
 
 
@@ -28,32 +27,26 @@ def is_marked(statement: ir.Statement) -> bool:
 
 
 def threaded(function: ir.Function) -> ir.Function:
-    """A loop that can be neither threaded nor shown to race is left as a `prange`, for Numba."""
+    """A loop that cannot be given the plain loop's answer on threads runs in order."""
     independent: set[int] = set()  # the lines of the loops that any schedule may move
     while waiting := [x for x in _unthreaded(function.body) if x.line not in independent]:
-        function, loop = _with_own_results(function, waiting[0])
+        loop = waiting[0]
+        function = _with_first_values(function, loop)
         try:
             mapped = _mapped(function, loop)
-        except Race as race:
-            text = f"runs in order, on one thread. {race.cause} {_OVERRULE}"
-            function = function.noting(loop, "race", text)
-            function = function.replacing([loop], [replace(loop, prange=False)])
-            continue
         except (TransformError, TooHard) as refusal:
             why = getattr(refusal, "cause", "") or "Its dependences took too long to decide."
-            function = function.noting(
-                loop, "numba", f"is left to Numba's prange. {why}", brief=ON_THREADS
-            )
-            function = function.replacing([loop], [_for_numba(loop)])
+            text = f"runs in order, on one thread. {why}"
+            text += "" if isinstance(refusal, Unrepaid) else f" {_OVERRULE}"
+            topic: Topic = "race" if isinstance(refusal, Race) else "in order"
+            function = function.noting(loop, topic, text)
+            function = function.replacing([loop], [replace(loop, prange=False)])
             continue
         costly = elementary.is_in_loop(loop, function.options)
         if _is_plain(mapped, loop, costly) and (costly or ir.loops(loop.body)):
             independent.add(loop.line)
         else:
             function = mapped
-    if any(note.topic == "numba" for note in function.notes):
-        # The scheduler would rewrite inside those, where Numba has its own types for indices.
-        return _all_mapped(function, independent) if mends(function) else function
     # The scheduler may do more for those, but it may not take their threads away.
     while True:
         result = _optimized(function)
@@ -63,46 +56,20 @@ def threaded(function: ir.Function) -> ir.Function:
         function, independent = _all_mapped(function, lost), independent - lost
 
 
-def mends(function: ir.Function) -> bool:
-    """Would Numba's threads give a wrong answer for one of its `prange` loops?"""
-    return any(note.topic == "race" for note in function.notes) or any(
-        getattr(item, "kind", "") not in _NUMBAS
-        for loop in ir.loops(function.body)
-        if isinstance(loop, ir.Loop) and loop.mapped and any(map(is_marked, ir.loops([loop])))
-        for item in loop.mapped.combinators.values()
-    )
+def _with_first_values(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Spell out the zero that Numba gives a variable which an iteration may read unassigned.
 
-
-def _with_own_results(function: ir.Function, loop: ir.Loop) -> tuple[ir.Function, ir.Loop]:
-    """Start each iteration afresh with what a search in it sets, as in `if d < best: label = k`.
-
-    Nothing else gives such a variable a value, so the author takes the search to find something.
+    That is `label` in `if distance < best: label = k`, where no distance may be the best.
     """
-    inner = [statement for statement in loop.body if isinstance(statement, ir.For | ir.While)]
-    outside = function.replacing([loop], [])
-    elsewhere = flow.assigned([s for s in loop.body if s not in inner]) | {*function.parameters}
-    elsewhere |= flow.assigned(outside.body) | flow.read(outside.body) | flow.read(inner)
+    unset = flow.carried(loop) & flow.exposed(function.body) - {*function.parameters}
     starts = []
-    for name in sorted(flow.carried(loop) - elsewhere):
-        type_, *others = (function.types or {})[name]
-        if type_.is_number and not others:
+    for name in sorted(unset - flow.assigned(function.replacing([loop], []).body)):
+        reads = (node for node in scalars.mentions(loop.body, name) if type(node.ctx) is ast.Load)
+        type_ = common([type_ for node in reads if (type_ := syntax.type_of(node))])
+        if type_ and type_.is_number:
             starts.append(ir.assign(syntax.name(name, type_), syntax.typed_literal(0, type_)))
-            text = f"each iteration is taken to set `{name}` before it reads it"
-            function = function.noting(loop, "combinator", text)
-    if not starts:
-        return function, loop
-    new = replace(loop, body=(*starts, *loop.body))
-    return function.replacing([loop], [new]), new
-
-
-def _for_numba(loop: ir.Loop) -> ir.Each:
-    iterable = syntax.call(syntax.runtime("threads.prange"), *loop.written_bounds, type=RANGE)
-    fields = {field.name: getattr(loop, field.name) for field in dataclasses.fields(ir.For)}
-    return ir.Each(loop.target, iterable, **{**fields, "body": _unmarked(loop.body)})
-
-
-def _unmarked(block: ir.Block) -> ir.Block:
-    return ir.transform(block, lambda s: [replace(s, prange=False) if is_marked(s) else s])  # type: ignore[call-arg]
+    at = function.first_statement
+    return replace(function, body=(*function.body[:at], *starts, *function.body[at:]))
 
 
 def _all_mapped(function: ir.Function, lines: set[int]) -> ir.Function:
@@ -128,11 +95,13 @@ def _unthreaded(block: ir.Block) -> Iterator[ir.Loop]:
 
 
 def _is_plain(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
-    """Did its threads need neither the author's word nor regrouped floats?
+    """Did its threads need neither the author's word, Numba's shares nor regrouped floats?
 
     Under `fastmath` the scheduler may regroup them too, and has more to offer a costly loop.
     """
-    topics = ("trusted",) if costly and mapped.options.may_reassociate else ("trusted", "floats")
+    topics = ["trusted", "guard"]
+    if not (costly and mapped.options.may_reassociate):
+        topics.append("floats")
     return not any(n.line == loop.line and n.topic in topics for n in mapped.notes)
 
 

@@ -49,7 +49,8 @@ def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ..
     if loop.role == "edge":
         return draft
     name = draft.name(loop)
-    raced = any(n.topic == "race" and n.line == loop.line for n in draft.function.notes)
+    in_order = (note for note in draft.function.notes if note.topic in ("race", "in order"))
+    raced = any(note.line == loop.line for note in in_order)
     idle = searches.exits(loop) and (
         draft.is_helper or recurrences.is_entered_often(draft.function, loop)
     )

@@ -15,7 +15,7 @@ from ast_tools.analysis.dependences.nest import Nest
 from ast_tools.combinators import Combinator
 from ast_tools.errors import DependenceError, TransformError, UnsupportedError
 from ast_tools.lowering.threads import inspector, rounds
-from ast_tools.lowering.threads.mapping import Mapping, Size
+from ast_tools.lowering.threads.mapping import Mapping, Size, require_appends_repaid
 from ast_tools.lowering.wavefronts import nests, tiles
 from ast_tools.normalize import thread_numbers
 from ast_tools.rewrite import bands, forwarding, guarding, pivots, prepare, searches
@@ -187,7 +187,10 @@ class TileMap:
             nest.function = function.noting(loops[0], "step", text)
         if self.thrifty:
             inspector.require_repaid(nest, plan.inspections, summary)
-        function = Mapping(nest, loops, plan, self.run, summary).build(sizes)
+        if self.trusting:
+            require_appends_repaid(nest, loops[0], plan, summary)
+        run = "pinned" if plan.is_pinned else self.run
+        function = Mapping(nest, loops, plan, run, summary).build(sizes)
         for other in others:  # A nest that distribution split off may be worth threads too.
             try:
                 function = replace(self, split=None, exact=True).map(

@@ -26,9 +26,9 @@ Call = tuple[Sequence[Any], Mapping[str, Any]]
 _TOPICS = {
     "untouched": ("yellow", "#9a6700"),
     "race": ("red", "#cf222e"),
+    "in order": ("yellow", "#9a6700"),
     "step": ("green", "#1a7f37"),
     "arrays": ("green", "#1a7f37"),
-    "numba": ("green", "#1a7f37"),
     "trusted": ("yellow", "#9a6700"),
     "combinator": ("blue", "#0969da"),
     "floats": ("yellow", "#9a6700"),

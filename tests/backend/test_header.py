@@ -13,7 +13,9 @@ from ast_tools.options import Options
 
 def test_reads_as_a_module_written_by_hand():
     bindings = {"xp": np, "root": math.sqrt, "many": numba.prange, "LIMIT": math.inf, "N": (1, "a")}
-    assert header("Summary.", "f", bindings, "native", Options(), {"compiler"}).splitlines() == [
+    assert header(
+        "Summary.", "f", bindings, "native", Options(), {"compiler"}, []
+    ).splitlines() == [
         '"""Summary."""',
         "",
         "import math",
@@ -43,7 +45,8 @@ VALUES = [
 
 @pytest.mark.parametrize("value", VALUES, ids=range(len(VALUES)))
 def test_values_come_back_exactly(value):
-    text = header('A "summary" \\', "f", {"value": value}, "native", Options(), {"np", "complex"})
+    held, taken = [], {"np", "complex"}
+    text = header('A "summary" \\', "f", {"value": value}, "native", Options(), taken, held)
     namespace = {}
     exec(text, namespace)
     found = namespace["value"]

@@ -16,11 +16,12 @@ from ast_tools.analysis.combinators.sharing import Kind
 from ast_tools.analysis.combinators.sharing import Plan as Plan
 from ast_tools.analysis.combinators.sharing import Shared as Shared
 from ast_tools.analysis.combinators.windows import Window, too_wide, window
-from ast_tools.analysis.dependences import claims, coverage, origins
+from ast_tools.analysis.dependences import aliases, claims, coverage, origins
 from ast_tools.analysis.dependences.nest import Nest, Verdict, earlier
 from ast_tools.analysis.effects import objects, updates
 from ast_tools.analysis.effects.updates import Fold
 from ast_tools.analysis.ranges.affine import FALSE, TRUE, Condition, equal, every, some
+from ast_tools.analysis.ranges.solver import TooHard
 from ast_tools.combinators import Combinator, Concatenate, Overlap, Overwrite, Reduce, Scan
 from ast_tools.errors import UnsupportedError
 from ast_tools.ir import syntax
@@ -51,6 +52,7 @@ def plan(
     planner = _Planner(nest, loops, split, wishes, summary)
     if wishes.trusting:
         planner.plan.trusted += trust.unread(nest)
+        planner.plan.is_pinned = trust.observes_thread(nest)
     planner.variables()
     planner.arrays()
     planner.prefix_passes()
@@ -174,8 +176,10 @@ class _Planner:
     def scanned(self, name: str, node: ast.expr) -> Shared | None:
         root = self.loops[0]
         counts = bool(counters.steps(root, name))
-        # In a `prange` loop, any other scan is a race that its author should hear of.
-        scan = scans.scanned(self.nest, root, name) if counts or not self.wishes.trusting else None
+        # In a `prange` loop, any other recurrence is a race that its author should hear of.
+        if self.wishes.trusting and not counts and trust.is_recurrence(root, name):
+            return None
+        scan = scans.scanned(self.nest, root, name)
         if scan is None or scan.fold and not self.is_vouched_for(name, scan.fold):
             return None
         self.agree(name, scan.fold, Scan)
@@ -201,18 +205,12 @@ class _Planner:
             if base.name in selected:
                 private.append(base)
             elif any(access.writes for access in accesses) and not base.depth:
-                if item := self.array(base, accesses):
+                if item := self.array_or_trust(base, accesses):
                     self.plan.shared.append(item)
                     private += [base] * (item.kind != "disjoint")
                     selected.update(item.selection.names if item.selection else ())
         copied = [*private, *self.read_outside]
-        # Under trust, a guard would take the threads of code that is right. Copies still need one.
-        if copied or not self.plan.trusted:
-            self.plan.guards += [
-                guard
-                for guard in self.nest.alias_guards(self.reversal, copied)
-                if not self.plan.trusted or syntax.variables(guard.fails) & {x.name for x in copied}
-            ]
+        self.plan.guards += self.overlap_guards(copied)
         for name in (name for item in self.plan.shared for name in _handed_out(item)):
             types = (self.function.types or {}).get(name, ())
             if private and not all(
@@ -220,6 +218,36 @@ class _Planner:
             ):
                 cause = f"`{name}` is read after the loop, and may be a part's `{private[0].name}`."
                 raise self.refusal(name, cause, "Use another name there.")
+
+    def overlap_guards(self, copied: list[Base]) -> list[ir.Guard]:
+        if not self.plan.trusted:
+            return [*self.nest.alias_guards(self.reversal, copied)]
+        written = [
+            b for b, own in self.nest.by_base.items() if any(a.writes for a in own) and b.node
+        ]
+        guards = [
+            aliases.pair_guard(one, other, aliases.alike(one, other) and one not in copied)
+            for one in written
+            for other in trust.unseen_reads(self.nest)
+            if one.type and aliases.may_overlap(self.function, one, other)
+        ]
+        try:
+            guards += self.nest.alias_guards(self.reversal, copied)
+        except TooHard:
+            if copied:
+                raise
+        # Copies are right only for an array that nothing else reaches, whatever the author says.
+        names = {base.name for base in copied}
+        return [g for g in guards if trust.can_decide(g) or syntax.variables(g.fails) & names]
+
+    def array_or_trust(self, base: Base, accesses: list[Access]) -> Shared | None:
+        try:
+            return self.array(base, accesses)
+        except TooHard:
+            if not self.wishes.trusting:
+                raise
+        self.plan.trusted.append(trust.apart(base))
+        return None
 
     def array(self, base: Base, accesses: list[Access]) -> Shared | None:
         named = base.node is not None and syntax.is_local(base.node) and not base.is_optional
@@ -247,7 +275,7 @@ class _Planner:
         if copyable and (item := self.reduced(base, accesses) or self.by_argmax(base, accesses)):
             return item
         if self.wishes.trusting:
-            return self.trusted(base, accesses, bool(copyable))
+            return self.trusted(base, accesses, bool(copyable), check)
         before = len(self.plan.guards)
         item = self.overwritten(base, accesses) if copyable else None
         if item and (item.kind == "scratch" or not check):
@@ -265,7 +293,8 @@ class _Planner:
             return None
         if (found := claims.inspection(self.nest, base)) is None:
             return None
-        if all(claim.is_element for claim in found.claims) and _is_tally(base, self.nest):
+        is_tally = all(claim.is_element for claim in found.claims) and _is_tally(base, self.nest)
+        if is_tally and not self.wishes.trusting:
             return None
         rest = every([self.crossing, *(x.same() for x in self.levels if x in found.apart)])
         pairs = self.nest.pairs(base, base)
@@ -280,7 +309,9 @@ class _Planner:
         self.read_outside = self.read_outside | {*check.tables}
         return item
 
-    def trusted(self, base: Base, accesses: list[Access], copyable: bool) -> Shared | None:
+    def trusted(
+        self, base: Base, accesses: list[Access], copyable: bool, check: claims.Inspection | None
+    ) -> Shared | None:
         """Memory that iterations could share. Only a certain conflict outweighs the author."""
         verdict = self.nest.check_pairs(self.reversal, self.nest.pairs(base, base), promised=True)
         before = len(self.plan.guards)
@@ -293,6 +324,8 @@ class _Planner:
             raise self.refusal(base.name, cause, "")
         if verdict.conflict and trust.is_certain(verdict.conflict):
             raise trust.Race(*verdict.conflict.error(self.summary, "").args)
+        if check and base.node:
+            return self.inspected(check, Shared("disjoint", base.node, accesses=tuple(accesses)))
         self.plan.trusted.append(trust.apart(base))
         return None
 

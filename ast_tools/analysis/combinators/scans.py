@@ -127,7 +127,9 @@ def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
     if not raising & kept and not any(isinstance(s, ir.While) for s in kept):
         return True
     effects = nest.effects
-    return raising <= kept and not (effects.obstacles or effects.waits or effects.signals)
+    # A `prange` loop may raise the exception of any iteration that fails.
+    is_first = raising <= kept or loop.prange and options.njit == "parallel"
+    return is_first and not (effects.obstacles or effects.waits or effects.signals)
 
 
 def overruns(nest: Nest, access: Access) -> Condition:

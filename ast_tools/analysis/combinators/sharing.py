@@ -53,6 +53,7 @@ class Plan:
     inspections: list[Inspection] = field(default_factory=list)  # to check at each call
     scans: list[Scanned] = field(default_factory=list)
     trusted: list[str] = field(default_factory=list)  # what only the author's word supports
+    is_pinned: bool = False  # each thread must get the iterations that Numba would give it
 
     @property
     def is_ordered(self) -> bool:

@@ -3,21 +3,68 @@
 from __future__ import annotations
 
 import ast
+import ctypes
 
 from ast_tools import ir
 from ast_tools.analysis import flow
 from ast_tools.analysis.accesses.records import Access
-from ast_tools.analysis.accesses.views import Base
+from ast_tools.analysis.accesses.views import RANDOM_STATE, Base
 from ast_tools.analysis.combinators import scalars
 from ast_tools.analysis.dependences import aliases
 from ast_tools.analysis.dependences.nest import Nest
 from ast_tools.analysis.dependences.witness import Conflict
-from ast_tools.errors import DependenceError
+from ast_tools.analysis.effects import objects
+from ast_tools.errors import DependenceError, TransformError
 from ast_tools.ir import syntax
+from ast_tools.ir.types import Type
+from ast_tools.numba_api import extending
 
 
 class Race(DependenceError):
     """A dependence that is there for certain."""
+
+
+class Unrepaid(TransformError):
+    """Threads would be right, and slower than the plain loop."""
+
+
+def observes_thread(nest: Nest) -> bool:
+    """Can an iteration tell which thread runs it, by that thread's number or its random state?"""
+    if any(access.base == RANDOM_STATE for access in nest.effects.accesses):
+        return True
+    calls = (x.node for x in nest.effects.obstacles if isinstance(x.node, ast.Call))
+    return any(map(_may_observe_thread, (syntax.bound_to(call.func) for call in calls)))
+
+
+def _may_observe_thread(callee: object) -> bool:
+    """For a function that was not read. The machine code of a jitted one shows what it calls."""
+    if compiled := getattr(callee, "overloads", None):
+        return any(map(extending.observes_thread, compiled.values()))
+    is_foreign = isinstance(callee, ctypes._CFuncPtr)  # type: ignore[attr-defined]
+    return not is_foreign and getattr(callee, "__name__", "") != "get_num_threads"
+
+
+def unseen_reads(nest: Nest) -> list[Base]:
+    """The arrays from outside the nest that it hands, whole or in part, to code that is not read."""
+    outer, own = flow.exposed(nest.block) - flow.assigned(nest.block), set(ir.nodes(nest.block))
+    calls = (obstacle.node for obstacle in nest.effects.obstacles if obstacle.node in own)
+    found = {
+        node.id: Base(node.id, node, type_)
+        for call in calls
+        for node in syntax.reads(call)
+        if node.id in outer and (type_ := syntax.type_of(node)) and type_.kind == "array"
+    }
+    return [base for base in found.values() if base not in nest.by_base]
+
+
+def can_decide(guard: ir.Guard) -> bool:
+    """A guard takes an object that it cannot see into for an overlap, and so would always fail."""
+
+    def is_visible(type_: Type) -> bool:
+        return type_.kind != "other" and all(map(is_visible, type_.items))
+
+    types = (syntax.type_of(node) for node in syntax.reads(guard.fails))
+    return all(type_ and is_visible(objects.present(type_)) for type_ in types)
 
 
 def unread(nest: Nest) -> list[str]:

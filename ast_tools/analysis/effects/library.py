@@ -9,10 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ast_tools.analysis.effects import objects
+from ast_tools.analysis.effects import objects, packing
 from ast_tools.ir import syntax
 from ast_tools.ir.types import Type
-from ast_tools.packed import Packed, bitcast, pack
 
 
 @dataclass(frozen=True)
@@ -112,10 +111,10 @@ def _in_general(function: Any) -> Effect | None:
         return FRESH
     if isinstance(function, syntax.Import) and function.name in ("local_empty", "local_zeros"):
         return _SHAPED
-    if function is bitcast:
+    if packing.name_of(function) == "bitcast":
         return _VIEW
     owner = getattr(function, "__self__", None)
-    if function is pack or function is Packed or type(owner) is Packed:
+    if packing.name_of(function) in ("pack", "Packed") or packing.name_of(type(owner)) == "Packed":
         return FRESH
     name = getattr(function, "__name__", "")
     if isinstance(function, type) and issubclass(function, tuple | BaseException):

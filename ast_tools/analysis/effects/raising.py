@@ -91,12 +91,13 @@ def _is_safe_operation(node: ast.BinOp | ast.AugAssign, options: Options) -> boo
     kinds = {_type(part).kind for part in (left, right)}
     if not kinds <= {*_ANY}:
         return False
-    constant = right.value if isinstance(right, ast.Constant) else syntax.integer_of(right)
-    if isinstance(constant, int | float) and constant > 0:
+    constant = syntax.value_of(right)
+    if isinstance(constant, int | float | np.integer | np.floating) and constant > 0:
         return True
     if isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod):
         # Complex division raises under either error model.
-        return options.error_model == "numpy" and "complex" not in kinds
+        model = syntax.info(node.op).error_model or options.error_model
+        return model == "numpy" and "complex" not in kinds
     return (
         not isinstance(node.op, ast.Pow) or _type(right).kind == "float" and "complex" not in kinds
     )

@@ -198,6 +198,15 @@ def fits(value: Type | None, target: Type) -> bool:
     return bool(np.can_cast(value.element.name, target.name))
 
 
+def _quotient_in_prange(node: ast.expr) -> list[ast.expr]:
+    """The two operands, if it divides in a `prange` loop, where Numba takes `/=` for a product."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        return [node.left, node.right] if syntax.info(node.op).error_model == "numpy" else []
+    if isinstance(node, ast.Call) and syntax.calls(node, np.divide) and len(node.args) == 2:
+        return node.args if syntax.info(node).error_model == "numpy" else []
+    return []
+
+
 class _Reader:
     def __init__(self, own: list[ast.AST], type_: Type) -> None:
         self.own, self.type = own, type_
@@ -208,6 +217,7 @@ class _Reader:
 
     def fold(self, node: ast.expr) -> Fold | None:
         """The one operator through which `node` depends on the running value."""
+        sign: str | None
         if isinstance(node, ast.IfExp):
             return self.chosen(node)
         result = type_of(node)
@@ -215,7 +225,11 @@ class _Reader:
             rounding = syntax.calls(node, np.dtype(self.type.name).type)
             inner = self.fold(node.args[0]) if rounding else None
             return inner if inner and len(inner.sign) == 1 else None
-        if isinstance(node, ast.BinOp):
+        if operands := _quotient_in_prange(node):
+            sign, parts = "*" if self.type.kind == "float" else None, operands
+            if self.holds(operands[1]):
+                return None
+        elif isinstance(node, ast.BinOp):
             sign, parts = _SIGNS.get(type(node.op)), [node.left, node.right]
             if isinstance(node.op, ast.Sub) and self.holds(node.right):
                 return None

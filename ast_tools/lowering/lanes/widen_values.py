@@ -154,14 +154,9 @@ class ValueWidener(Masking):
             if type(node.op) not in _MAY_RAISE:
                 raise self.refuse(node)
             operator = expression(f"operator.{_MAY_RAISE[type(node.op)]}")
-            return vector(
-                "apply_where",
-                mask,
-                operator,
-                self.value(node.left),
-                self.value(node.right),
-                type=type_,
-            )
+            operands = self.value(node.left), self.value(node.right)
+            masked = vector("apply_where", mask, operator, *operands, type=type_)
+            return syntax.noted(masked, error_model=syntax.info(node.op).error_model)
         ordering = isinstance(node, ast.Compare) and not isinstance(
             node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot
         )

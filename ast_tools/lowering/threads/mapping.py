@@ -8,7 +8,8 @@ from dataclasses import replace
 from ast_tools import ir
 from ast_tools.analysis.accesses.walker import effects_of
 from ast_tools.analysis.combinators import combining
-from ast_tools.analysis.cost import UNKNOWN_TRIPS, Cost, saving
+from ast_tools.analysis.combinators.trust import Unrepaid
+from ast_tools.analysis.cost import CALL, UNKNOWN_TRIPS, Cost, saving
 from ast_tools.analysis.dependences import exclusive
 from ast_tools.analysis.dependences.nest import Nest
 from ast_tools.analysis.ranges.affine import Affine
@@ -16,7 +17,7 @@ from ast_tools.combinators import Blocks
 from ast_tools.ir import syntax
 from ast_tools.ir.notes import ON_THREADS
 from ast_tools.ir.syntax import expression
-from ast_tools.ir.types import INT64, NONE, STRING
+from ast_tools.ir.types import INT64, NONE, RANGE, STRING
 from ast_tools.limits import MIN_WORK
 from ast_tools.lowering.lanes import lane_loops
 from ast_tools.lowering.threads import inspector
@@ -39,7 +40,27 @@ WORK_PER_PARTIAL_ELEMENT = 16
 EAGERNESS = 8  # how many times less work starts the threads that an author has asked for
 TILES_FOR_A_THREAD = 16  # where there are such threads
 
-_WHERE = {"may": "on Numba's threads", "must": "each on its own thread", "serial": "on one thread"}
+WORK_PER_APPEND = 24  # operations that repay copying an item from one part's list to another's
+
+_WHERE = {
+    "may": "on Numba's threads",
+    "must": "each on its own thread",
+    "serial": "on one thread",
+    "pinned": "one for each of Numba's threads, since an iteration can tell which thread runs it",
+}
+
+
+def require_appends_repaid(nest: Nest, loop: ir.Loop, plan: combining.Plan, summary: str) -> None:
+    """Refuse a loop that does little but append, as joining the parts' lists would take as long."""
+    lists = [item.name for item in plan.shared if item.kind == "append"]
+    if not lists or plan.is_pinned or nest.effects.obstacles:
+        return
+    appends = {access.statement for access in nest.effects.accesses if access.appends}
+    cost = Cost(nest.effects, UNKNOWN_TRIPS)
+    each = cost.of(loop.body, (nest.effects.levels[loop],)).value
+    if each is not None and each - CALL * len(appends) < WORK_PER_APPEND:
+        cause = f"Joining a `{lists[0]}` from each thread would take as long as the loop itself."
+        raise Unrepaid(summary, loop.span, cause)
 
 
 class Mapping:
@@ -78,10 +99,20 @@ class Mapping:
         guards = list(self.plan.guards)
         for inspection in self.plan.inspections:
             work = self.work(UNKNOWN_TRIPS)
-            self.function, own = inspector.inspected(self.function, inspection, work, root)
+            self.function, own = inspector.inspected(
+                self.function, inspection, work, root, self.run
+            )
             guards += own
+            if self.eagerness > 1 and not inspection.consecutive:
+                name = inspection.base.label
+                text = (
+                    f"each call first checks that iterations touch different elements of `{name}`. "
+                    f'`tile_map(independent="{name}")` skips that, on your word.'
+                )
+                self.function = self.function.noting(root, "guard", text)
         function = guarding.guarded(self.function, [root], guards).replacing([root], new)
         shown = " and ".join(_described(loop, size) for loop, size in sizes.items())
+        shown = f"even shares of `{root.name}`" if self.run == "pinned" else shown
         text = f"split into {shown}, {_WHERE[self.run]}"
         brief = "in tiles" if self.run == "serial" else ON_THREADS
         function = function.noting(root, "step", text, brief=brief)
@@ -143,6 +174,9 @@ class Mapping:
         return Cost(effects_of(self.function, plain), MIN_WORK).of(plain, ()).node()
 
     def split(self, loop: ir.Loop, size: Size, depth: int, count: int) -> tuple[ir.Loop, ir.Loop]:
+        if self.run == "pinned":
+            self.in_blocks = True
+            return self.shares(loop)
         if isinstance(size, Blocks):
             self.in_blocks = True
             return self.blocks(loop, size.count, depth)
@@ -194,15 +228,7 @@ class Mapping:
         start, stop = bands.hull(loop, self.loops[:depth], self.summary)
         whole = replace(loop, start=start, stop=stop)
         trips = self.held(f"{loop.name}_count", copies.trip_count(whole))
-        outer = ir.counting(self.names.new(f"{loop.name}_outer"), 0, count, ())
-        outer = replace(
-            outer,
-            labels=split_labels(loop, "outer"),
-            role="tiles",
-            origins=loop.origins,
-            span=loop.span,
-            line=loop.line,
-        )
+        outer = self.over_blocks(loop, count)
 
         def end(block: ast.expr, own: ast.expr, rising: str, falling: str) -> ast.expr:
             done = syntax.noted(expression("a * b // c", a=block, b=trips, c=count), type=INT64)
@@ -215,11 +241,31 @@ class Mapping:
             start=end(outer.index, loop.start, "max", "min"),
             stop=end(syntax.plus(outer.index, 1), loop.stop, "min", "max"),
         )
-        if loop.stride:
-            text = "a <= i < b" if loop.stride > 0 else "a >= i > b"
-            inside = expression(text, a=loop.start, i=loop.index, b=loop.stop)
-            inner = replace(inner, known=(*loop.known, inside))
-        return outer, inner
+        return outer, _within(inner, loop)
+
+    def shares(self, loop: ir.Loop) -> tuple[ir.Loop, ir.Loop]:
+        """The blocks into which Numba cuts a `prange`: even ones, with the longer first."""
+        trips = self.held(f"{loop.name}_count", copies.trip_count(loop))
+        count = self.held(f"{loop.name}_shares", _pool_shares(trips))
+        outer = self.over_blocks(loop, count)
+
+        def end(side: str) -> ast.expr:
+            share = syntax.runtime("threads.share")
+            own = syntax.call(share, outer.index, count, trips, type=RANGE)
+            return syntax.add(loop.start, syntax.times(expression(f"a.{side}", a=own), loop.step))
+
+        inner = replace(bands.renamed_inner(loop), start=end("start"), stop=end("stop"))
+        return outer, _within(inner, loop)
+
+    def over_blocks(self, loop: ir.Loop, count: syntax.Piece) -> ir.Loop:
+        return replace(
+            ir.counting(self.names.new(f"{loop.name}_outer"), 0, count, ()),
+            labels=split_labels(loop, "outer"),
+            role="tiles",
+            origins=loop.origins,
+            span=loop.span,
+            line=loop.line,
+        )
 
     def mapped(self, outers: list[ir.Loop], inners: list[ir.Loop]) -> ir.Loop:
         part, parts, tiles = (self.names.new(name) for name in ("part", "parts", "tiles"))
@@ -240,7 +286,7 @@ class Mapping:
             *partials.before,
         ]
         self.function = partials.function
-        if self.eagerness > 1 and partials.sizes:
+        if self.eagerness > 1 and partials.sizes and self.run == "may":
             text = "it runs on one thread when copies would cost more than the loop's own work"
             self.function = self.function.noting(self.loops[0], "memory", text)
         if self.eagerness > 1:
@@ -269,7 +315,7 @@ class Mapping:
         if found := self.plan.scans:
             prefixes = Prefixes(partials, outers[0], inners[0])
             self.before += prefixes.passes(
-                found, replace(mark, run=self.run.replace("must", "may"))
+                found, replace(mark, run="serial" if self.run == "serial" else "may")
             )
             self.function, self.regrouped = partials.function, self.regrouped | prefixes.regrouped
             carried = tuple(prefixes.carried(scan.name) for scan in found)
@@ -289,6 +335,8 @@ class Mapping:
         """`arrays` are the sizes of those that each part keeps until the merge."""
         if self.run == "must":
             return tiles
+        if self.run == "pinned":  # A small chunk size must not multiply the copies.
+            return _pool_shares(0) if arrays or self.plan.scans else tiles
         if not arrays:
             count = expression("max(min(tiles, most), 1)", tiles=tiles, most=MOST_PARTS)
             if self.plan.scans and not self.is_sized:  # One part needs no first pass.
@@ -315,6 +363,19 @@ class Mapping:
         )
         limits = self.held("parts_that_fit", room), self.held("parts_that_pay", repaid)
         return expression("max(min(tiles, a, b), 1)", tiles=tiles, a=limits[0], b=limits[1])
+
+
+def _within(block: ir.Loop, loop: ir.Loop) -> ir.Loop:
+    """The block, with the fact that its indices are among the loop's."""
+    if not loop.stride:
+        return block
+    text = "a <= i < b" if loop.stride > 0 else "a >= i > b"
+    inside = expression(text, a=loop.start, i=loop.index, b=loop.stop)
+    return replace(block, known=(*loop.known, inside))
+
+
+def _pool_shares(iterations: syntax.Piece) -> ast.expr:
+    return syntax.call(syntax.runtime("threads.pool_shares"), iterations, type=INT64)
 
 
 def _batch(function: ir.Function, loop: ir.Loop) -> int:

@@ -22,7 +22,7 @@ from ast_tools import ir
 from ast_tools.analysis import flow
 from ast_tools.analysis.combinators import scalars
 from ast_tools.analysis.dependences.lockstep import in_lockstep
-from ast_tools.analysis.effects import objects
+from ast_tools.analysis.effects import objects, packing
 from ast_tools.analysis.ranges.solver import TooHard
 from ast_tools.errors import TransformError
 from ast_tools.ir import syntax
@@ -33,7 +33,6 @@ from ast_tools.lowering.words.body import Body
 from ast_tools.lowering.words.logic import WIDTH, bits
 from ast_tools.lowering.words.reading import exits, flags, simplified
 from ast_tools.lowering.words.values import Stretch, Unfit, is_one_bit
-from ast_tools.packed import Packed, PackedArray, bitcast, pack
 from ast_tools.rewrite import guarding, prepare
 from ast_tools.rewrite.names import Names
 
@@ -45,7 +44,7 @@ def may_apply(function: ir.Function, arguments: Sequence[Type]) -> bool:
         return bool(type_.packed) or objects.is_encoding(type_) or any(map(holds, type_.items))
 
     return any(map(holds, arguments)) or any(
-        isinstance(value, Packed | PackedArray) or any(value is f for f in (Packed, bitcast, pack))
+        packing.name_of(value) or packing.name_of(type(value))
         for value in map(syntax.bound_to, ir.nodes(function.body))
     )
 

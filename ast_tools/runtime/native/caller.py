@@ -1,4 +1,4 @@
-"""Issues a `GuardWarning` against the line that called the kernel."""
+"""Issues a warning against the line that called the kernel."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 import warnings
 from types import FrameType
 
-from ast_tools.errors import GuardWarning
+from ast_tools.errors import GuardWarning, RaceWarning
 
 
 def _is_ours(frame: FrameType) -> bool:
@@ -16,7 +16,7 @@ def _is_ours(frame: FrameType) -> bool:
     return "__linker__" in scope or str(scope.get("__name__")).partition(".")[0] == "ast_tools"
 
 
-def warn(message: str, thread: int) -> None:
+def warn(message: str, thread: int, category: type[Warning] = GuardWarning) -> None:
     """Warn at the innermost frame of `thread` that is outside the package."""
     stacks = sys._current_frames()
     # A worker of the user's own prange has no such frame, and the main thread is the best guess.
@@ -28,13 +28,17 @@ def warn(message: str, thread: int) -> None:
             break
     del stacks  # It holds this very frame, and the cycle would keep the caller's arrays alive.
     if frame is None:
-        warnings.warn(message, GuardWarning, stacklevel=1)
+        warnings.warn(message, category, stacklevel=1)
         return
     warnings.warn_explicit(
         message,
-        GuardWarning,
+        category,
         frame.f_code.co_filename,
         frame.f_lineno,
         frame.f_globals.get("__name__", "<string>"),
         frame.f_globals.setdefault("__warningregistry__", {}),
     )
+
+
+def warn_of_race(message: str, thread: int) -> None:
+    warn(message, thread, RaceWarning)

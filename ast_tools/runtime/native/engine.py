@@ -10,26 +10,31 @@ import functools
 import hashlib
 import os
 import pickle
-import re
-import string
 import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from llvmlite import binding
 
 from ast_tools import forks, platforms
-from ast_tools.limits import MAX_THREADS
 from ast_tools.numba_api import threads
-from ast_tools.runtime.native import caller, layout, pool
+from ast_tools.runtime.native import assembly, caller, layout, pool
 
-_FILES = ("launch.ll", "crowding.ll", "merge.ll", "failure.ll", "wait.ll", "overlap.ll")
-_LINKED = (
-    "launch launch_and_merge checkpoint guard_failed signal_set signal_wait barrier_wait can_reach"
+_FILES = (
+    "launch.ll",
+    "pinned.ll",
+    "crowding.ll",
+    "merge.ll",
+    "failure.ll",
+    "wait.ll",
+    "overlap.ll",
 )
+_LINKED = """
+    launch launch_and_merge checkpoint guard_failed race_found signal_set signal_wait barrier_wait
+    can_reach pool_shares
+"""
 _STACK_BYTES = 8 << 20  # What Linux gives a thread; macOS would give a sixteenth.
 # CLOCK_MONOTONIC_RAW_APPROX and CLOCK_MONOTONIC_COARSE, which cost a load or two.
 _COARSE_CLOCK = 5 if sys.platform == "darwin" else 6
@@ -40,38 +45,14 @@ if _problem := platforms.threads_problem():
 _libc = ctypes.CDLL(None)
 
 
-def _source() -> str:
-    """Join the files, fill in the constants, and spell `%record->field` out as an address."""
-    offsets = {
-        field[0]: getattr(record, field[0]).offset
-        for record in layout.RECORDS
-        for field in record._fields_
-    }
-    lines = [f"%{r.__name__} = type [{ctypes.sizeof(r) // 8} x i64]" for r in layout.RECORDS]
-    lines += [f"@{name} = global %ExceptionInfo zeroinitializer" for name in layout.ERRORS]
-
-    def address(access: re.Match[str]) -> str:
-        record, field = access.groups()
-        name = f"%{field}.{len(lines)}"
-        lines.append(f"{name} = getelementptr i8, ptr %{record}, i64 {offsets[field]}")
-        return name
-
-    text = "".join(Path(__file__).with_name(name).read_text("ascii") for name in _FILES)
-    constants = {**vars(layout), "MAX_THREADS": MAX_THREADS, "LAST_RANK": layout.NO_FAILURE - 1}
-    for line in string.Template(text).substitute(constants).splitlines():
-        if "->" in line and not line.startswith(";"):
-            line = re.sub(r"%(\w+)->(\w+)", address, line)
-        lines.append(line)
-    return "\n".join(lines)
-
-
 def _compile() -> binding.ExecutionEngine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
     # Every process pays for this, and the code is calls and atomics that gain little from more.
     machine = target.create_target_machine(opt=0, jit=True)
-    module = binding.parse_assembly(_source())
+    errors = (f"\n@{name} = global %ExceptionInfo zeroinitializer" for name in layout.ERRORS)
+    module = binding.parse_assembly(assembly.text(*_FILES) + "".join(errors))
     module.verify()
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
@@ -135,6 +116,7 @@ def _initialise() -> None:
     _variable("nrt_free").value = threads.nrt_free()
     _variable("start_pool").value = id(_start_pool)
     _variable("warn").value = id(caller.warn)
+    _variable("warn_of_race").value = id(caller.warn_of_race)
     _describe_errors()
     _reset(threading.main_thread().ident)
     forks.in_child(lambda: _reset(threading.get_ident()))

@@ -5,6 +5,7 @@
 @attached_state = global ptr null   ; CPython's unchecked getter of the running thread state.
 @nrt_free = global ptr null
 @warn = global ptr null
+@warn_of_race = global ptr null
 @last_poll = internal global i64 0
 
 declare i32 @clock_gettime(i32, ptr)
@@ -278,8 +279,19 @@ listen:
   ret i32 %status
 }
 
-; Call `warn(message, thread)`, naming the thread that called the kernel, unless `flag` is set.
 define i32 @guard_failed(ptr %error, i32 %kind, ptr %text, i64 %length, ptr %flag) {
+  %status = call i32 @issue(ptr @warn, ptr %error, i32 %kind, ptr %text, i64 %length, ptr %flag)
+  ret i32 %status
+}
+
+define i32 @race_found(ptr %error, i32 %kind, ptr %text, i64 %length, ptr %flag) {
+  %status = call i32 @issue(ptr @warn_of_race, ptr %error, i32 %kind, ptr %text, i64 %length,
+                            ptr %flag)
+  ret i32 %status
+}
+
+; Call `warner(message, thread)`, naming the thread that called the kernel, unless `flag` is set.
+define internal i32 @issue(ptr %warner, ptr %error, i32 %kind, ptr %text, i64 %length, ptr %flag) {
 entry:
   %before = atomicrmw xchg ptr %flag, i64 1 monotonic
   %first = icmp eq i64 %before, 0
@@ -298,7 +310,7 @@ call:
   %gil = call i32 @PyGILState_Ensure()
   %message = call ptr @PyUnicode_FromKindAndData(i32 %kind, ptr %text, i64 %length)
   %thread = call ptr @PyLong_FromUnsignedLongLong(i64 %caller)
-  %function = load ptr, ptr @warn
+  %function = load ptr, ptr %warner
   %result = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr %function, ptr %message,
                                                               ptr %thread, ptr null)
   call void @Py_DecRef(ptr %message)

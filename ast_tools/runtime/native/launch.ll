@@ -387,9 +387,10 @@ one:
 }
 
 ; Only the pool's threads have ids of their own: to any other, `get_thread_id()` gives the same.
-define internal i1 @lacks_thread_ids(ptr %frame, i64 %ration) {
+; And the workqueue layer aborts if two other threads call a `parallel=True` function at once.
+define internal i1 @lacks_pool(ptr %frame, i64 %ration) {
   %needs = load i64, ptr %frame->needs
-  %bit = and i64 %needs, $NEEDS_THREAD_ID
+  %bit = and i64 %needs, $NEEDS_POOL
   %asks = icmp ne i64 %bit, 0
   %run = load ptr, ptr @pool_run
   %unsafe = icmp eq ptr %run, null
@@ -405,7 +406,11 @@ entry:
   %counts = alloca [$MOST_RUNS x %Line], align 128
   %ration = load i64, ptr %frame->ration
   switch i64 %mode, label %here [i64 $MUST, label %threaded
+                                 i64 $PINNED, label %pinned
                                  i64 $MAY, label %may]
+pinned:
+  call void @dispatch_pinned(ptr %frame, i64 %count)
+  ret void
 may:
   %single = icmp eq i64 %count, 1
   br i1 %single, label %here, label %ask
@@ -416,7 +421,7 @@ ask:
   %each = sdiv i64 %offered, %useful
   store i64 %each, ptr %frame->ration
   %one = icmp sle i64 %useful, 1
-  %barred = call i1 @lacks_thread_ids(ptr %frame, i64 %ration)
+  %barred = call i1 @lacks_pool(ptr %frame, i64 %ration)
   %alone = or i1 %one, %barred
   br i1 %alone, label %here, label %threaded
 threaded:

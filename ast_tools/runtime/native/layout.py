@@ -10,10 +10,11 @@ from ast_tools.limits import MAX_THREADS
 PREFIX = "ast_tools_"  # Of the symbols that kernels link against.
 
 # How a launch runs. A small one is serial, and too short to be worth a look at the clock.
-SMALL, SERIAL, MAY, MUST = range(4)
+# A pinned one leaves it to Numba's pool which thread runs each index.
+SMALL, SERIAL, MAY, MUST, PINNED = range(5)
 
 # What a body needs of its threads, as bits.
-NEEDS_PYTHON, NEEDS_THREAD_ID = 1, 2
+NEEDS_PYTHON, NEEDS_POOL = 1, 2
 
 # Numba's status codes. It raises with 1, but hands on any positive code unchanged.
 PYTHON_ERROR, RAISED, CANCELLED = -1, 1, 2

@@ -22,6 +22,8 @@ class Pool(NamedTuple):
     width: int = 0
     run: int = 0
     is_inside: int = 0
+    run_pinned: int = 0
+    chunk_size: int = 0
 
 
 def _is_forked() -> bool:
@@ -71,10 +73,14 @@ def start() -> Pool:
     library = threads.library()
     # Workqueue aborts on concurrent launches and is deaf to Ctrl-C, and a pool does not survive a
     # fork. Such launches take only their width from Numba, and start threads of their own.
-    if layer == "workqueue" or _inherited:
+    if _inherited:
         return Pool(library.get_num_threads)
+    # A pinned launch needs the pool's own threads, and so runs on any layer as a `prange` does.
+    pinned = library.parallel_for, library.get_parallel_chunksize
+    if layer == "workqueue":
+        return Pool(library.get_num_threads, 0, 0, *pinned)
     is_inside = None
     if layer == "omp":
         is_inside = getattr(ctypes.CDLL(library.__file__), "omp_in_parallel", None)
     address = ctypes.cast(is_inside, ctypes.c_void_p).value if is_inside else 0
-    return Pool(library.get_num_threads, library.parallel_for, address or 0)
+    return Pool(library.get_num_threads, library.parallel_for, address or 0, *pinned)

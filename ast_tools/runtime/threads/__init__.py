@@ -12,7 +12,8 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from llvmlite import ir
-from numba import TypingError, prange, types
+from numba import TypingError, types
+from numba import prange as prange  # for modules that were saved from `source()`
 
 from ast_tools.limits import MIN_WORK
 from ast_tools.numba_api.extending import cgutils, inline_eagerly, mark_unaliased
@@ -35,9 +36,11 @@ __all__ = [
     "fork_must",
     "hot",
     "merge_tree",
+    "pool_shares",
     "prange",
     "run_may",
     "run_must",
+    "run_pinned",
     "run_serial",
     "share",
 ]
@@ -91,6 +94,36 @@ def run_must(body: Body, count: int, args: tuple[Any, ...], merge: Merge | None 
     """Like `run_serial`, but with a thread for each index, so that bodies can wait for others."""
     results = run_parties(lambda index: body(index, *args), int(count))
     return None if merge is None else merge_tree(merge, results)
+
+
+@compiles_as(partial(type_run, layout.PINNED, 0))
+def run_pinned(body: Body, count: int, args: tuple[Any, ...], merge: Merge | None = None) -> Any:
+    """Like `run_may`, but each index runs on the thread that Numba gives that share of a `prange`.
+
+    The threads are used however little work there is.
+    """
+    return run_serial(body, count, args, merge)
+
+
+def _type_pool_shares(typing_context: Any, iterations: Any) -> tuple[Any, Emit]:
+    expect_integers("pool_shares", iterations)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        count = cgutils.alloca_once_value(builder, I64(1))
+        (total,) = as_words(context, builder, signature, values)
+        call_native(context, builder, "pool_shares", [total, count])
+        return builder.load(count)
+
+    return types.int64, emit
+
+
+@compiles_as(_type_pool_shares)
+def pool_shares(iterations: int) -> int:
+    """Into how many shares Numba cuts a `prange` of this length. In CPython there is one.
+
+    That is one for each thread, or more under `set_parallel_chunksize`.
+    """
+    return 1
 
 
 def _sections(parts: tuple[Any, ...]) -> list[Callable[[], Any]]:

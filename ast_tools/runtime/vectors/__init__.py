@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ast_tools.numba_api.extending import refresh_if_compiling
 from ast_tools.runtime.vectors import calls, crosswise, lanewise, memory
 from ast_tools.runtime.vectors.model import MAX_LANES, native, wrap_int64
 from ast_tools.runtime.vectors.python import (
@@ -249,3 +250,7 @@ def _positions(
     count_of(*indices)
     active = active_lanes(mask, count_of(*indices, mask, *others))
     return active, tuple(np.broadcast_to(axis, len(active))[active] for axis in axes)
+
+
+# The overloads of Python's operators may arrive while Numba is typing a caller of the kernel.
+refresh_if_compiling()

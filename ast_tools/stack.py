@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, TypeVar
 
 __all__ = ["SymbolTable", "get_symbol_table", "inspect_enclosing_env", "inspect_symbol_table"]
@@ -32,6 +34,22 @@ class SymbolTable(Mapping[str, Any]):
         return len(self.locals.keys() | self.globals.keys())
 
 
+def copy_frame_locals(frame: FrameType) -> dict[str, Any]:
+    """A copy of a frame's variables, which leaves the frame no extra references to their values.
+
+    Before Python 3.13, reading a function's `f_locals` fills a dictionary that the frame keeps,
+    so a value outlives `del`. Python refills it when asked, so it is emptied unless it is in use.
+    """
+    code, snapshot = frame.f_code, frame.f_locals
+    found = dict(snapshot)
+    if sys.version_info < (3, 13) and code.co_flags & inspect.CO_OPTIMIZED:
+        # The three references are those of the frame, the variable and the argument.
+        if sys.getrefcount(snapshot) == 3 and frame.f_trace is None:
+            for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+                snapshot.pop(name, None)
+    return found
+
+
 def get_symbol_table(decorators: _Functions = None, copy_locals: bool = False) -> SymbolTable:
     """The names of every frame on the stack, inner ones winning, but for those of `decorators`.
 
@@ -43,7 +61,7 @@ def get_symbol_table(decorators: _Functions = None, copy_locals: bool = False) -
     frame = inspect.currentframe()
     while frame:
         if frame.f_code not in skipped:
-            locals_.append(dict(frame.f_locals) if copy_locals else frame.f_locals)
+            locals_.append(copy_frame_locals(frame) if copy_locals else frame.f_locals)
             globals_.setdefault(id(frame.f_globals), frame.f_globals)
         frame = frame.f_back
     return SymbolTable(ChainMap({}, *locals_), ChainMap({}, *globals_.values()))

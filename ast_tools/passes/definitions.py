@@ -16,7 +16,7 @@ from typing import Any
 from ast_tools.frontend import parsing
 from ast_tools.passes import trees, wrappers
 from ast_tools.source import bytecode, capture, scopes
-from ast_tools.stack import SymbolTable
+from ast_tools.stack import SymbolTable, copy_frame_locals
 
 Node = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
@@ -167,7 +167,7 @@ def _locals(frame: FrameType | None, code: CodeType | None) -> dict[str, Any]:
         return {}
     # A method does not see its class's attributes, and `global` skips the function round it.
     skipped = set(bytecode.global_reads(code)) if code else set()
-    return {name: value for name, value in frame.f_locals.items() if name not in skipped}
+    return {name: value for name, value in copy_frame_locals(frame).items() if name not in skipped}
 
 
 def remember(made: Any, source: Source, text: str) -> None:

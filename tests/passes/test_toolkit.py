@@ -1,8 +1,11 @@
 """The helpers that passes are written with."""
 
 import ast
+import gc
 import inspect
 import pickle
+import sys
+import weakref
 
 import libcst as cst
 import libcst.matchers as m
@@ -13,6 +16,7 @@ from libcst.metadata import ExpressionContext, MetadataWrapper
 import ast_tools
 from ast_tools import common, cst_utils, metadata, stack, to_source, transformers, visitors
 from ast_tools import immutable_ast as frozen
+from ast_tools.passes import apply_passes
 from ast_tools.pattern import ASTPattern, ast_match
 from ast_tools.transformers import node_tracker, normalizers
 from ast_tools.transformers.if_inliner import inline_ifs
@@ -36,6 +40,30 @@ def test_trees_of_objects(load_module):
         assert isinstance(common.get_ast(thing), kind)
         assert common.get_ast(thing) is common.get_ast(thing)
         assert common.get_cst(thing) is common.get_cst(thing)
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="A tracer may be using a frame's locals")
+@pytest.mark.parametrize("use", [common.get_ast, common.get_cst, apply_passes([])])
+def test_the_other_locals_of_a_running_function_are_not_kept(use):
+    table = {1}
+    reference = weakref.ref(table)
+
+    def unrelated(x):
+        return x + 1
+
+    result = use(unrelated)
+    del table
+    gc.collect()
+    assert result and reference() is None
+
+
+def test_a_dictionary_of_locals_that_is_in_use_stays_whole():
+    def unrelated(x):
+        return x + 1
+
+    names = locals()
+    common.get_ast(unrelated)
+    assert names["unrelated"] is unrelated
 
 
 def test_running_trees(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask
+import dask.array
 import numpy as np
 
 from ast_tools.analysis.ranges.affine import Symbol
@@ -17,7 +18,7 @@ from ast_tools.distributed.cluster import Cluster, Graph
 from ast_tools.distributed.footprints import Known, Reach
 from ast_tools.distributed.memory import Array, arrays_in
 from ast_tools.distributed.remote import Layer, Remote, is_remote
-from ast_tools.distributed.stores import home, is_zarr
+from ast_tools.distributed.stores import arrays_read_by, fits_client, home, is_zarr
 from ast_tools.errors import UnsupportedError
 from ast_tools.ir import syntax
 from ast_tools.runtime.guards import overlap
@@ -54,6 +55,14 @@ class Call:
             return value
         known = next((r for r in self._remotes if _is_same(r.source, value)), None)
         return known.stand_in if known else self._adopt(Remote.of(value, self.cluster))
+
+    def note_stores_read_by_dask(self) -> None:
+        """Mark the Zarr arguments that the tasks of a Dask argument read."""
+        stored = [remote for remote in self._remotes if remote.store]
+        lazy = (remote.source for remote in self._remotes if stored and not remote.store)
+        for array in (array for source in lazy for array in arrays_read_by(source)):
+            for remote in stored:
+                remote.is_store_read |= _is_same(remote.source, array)
 
     def remote(self, array: object) -> Remote | None:
         return next((remote for remote in self._remotes if remote.holds(array)), None)
@@ -156,7 +165,20 @@ class Call:
             return value
         if remote.source is not None and remote.place(value) == boxes.whole(remote.form.shape):
             return remote.source
-        return self._as_dask(remote, value)
+        array = self._as_dask(remote, value)
+        is_dask_slice = remote.source is not None and not remote.store and len(remote.layers) == 1
+        return array if is_dask_slice else self._computed(array)
+
+    def _computed(self, array: Any) -> Any:
+        """A Dask array that has its values now. A lazy one would follow later writes to a store."""
+        if not self.cluster.is_temporary:
+            return self.cluster.persist(array)
+        if not fits_client(array):
+            raise UnsupportedError(
+                "distribute cannot return this array from a cluster that closes when the call ends",
+                remedy="Start a distributed.Client first, or raise Dask's array.chunk-size.",
+            )
+        return dask.array.from_array(self.cluster.client.compute(array).result(), array.chunks)
 
     def _as_dask(self, remote: Remote, view: np.ndarray) -> Any:
         if (box := remote.place(view)) is None:

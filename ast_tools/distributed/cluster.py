@@ -81,3 +81,11 @@ class Cluster(contextlib.ExitStack):
 
     def compute(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
         return list(self.client.gather(self.submit(graph, keys))) if keys else []
+
+    def persist(self, array: Any) -> Any:
+        """The same Dask array, once the workers hold its values and so need its sources no more."""
+        held = self.client.persist(array)
+        for future in distributed.as_completed(distributed.futures_of(held), loop=self.client.loop):
+            if future.status != "finished":
+                future.result()
+        return held

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from numba import typed
 from ast_tools import runtime
 from ast_tools.backend.helpers import Helpers
 from ast_tools.backend.linker import Linker
+from ast_tools.distributed import imports
 from ast_tools.distributed.memory import Array
 from ast_tools.emit.rewritten import Rewritten
 from ast_tools.numba_api import internals
@@ -25,6 +27,10 @@ class Module:
     rewritten: Rewritten
     options: Options
     declared: Mapping[str, Any]  # Numba's `locals`
+
+    def digest_helpers(self) -> dict[str, bytes]:
+        names = frozenset(re.findall(r"\.(\w+)", self.rewritten.body))
+        return imports.digest_helpers(self.rewritten.bindings, names)
 
     @cached_property
     def _namespace(self) -> dict[str, Any]:

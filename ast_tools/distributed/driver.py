@@ -24,6 +24,7 @@ class Driver:
             call = Call(cluster)
             args = [call.argument(value) for value in args]
             kwargs = {name: call.argument(value) for name, value in kwargs.items()}
+            call.note_stores_read_by_dask()
             bound = self._signature.bind(*args, **kwargs)
             bound.apply_defaults()
             entry = self._entry(args, kwargs)

@@ -165,7 +165,8 @@ class Map:
     def program(self) -> bytes:
         merge = syntax.key(self.merge) if self.merge else None
         module = self._module.for_workers(self.part, self.merge)
-        return code.dumps(tasks.Program(module, self._types[0], merge, self._types[1]))
+        arguments, partial = self._types
+        return code.dumps(tasks.Program(module, arguments, merge, partial, module.digest_helpers()))
 
 
 @dataclass(frozen=True)

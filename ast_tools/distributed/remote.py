@@ -186,7 +186,7 @@ class Remote:
         if self.store is None:
             new = self.as_dask(self.source.chunks)
             # Persisting lets go of the old contents, which a loop of calls would pile up.
-            _replace(self.source, new if cluster.is_temporary else cluster.client.persist(new))
+            _replace(self.source, new if cluster.is_temporary else cluster.persist(new))
             return
         graph = Graph()
         self.lend(graph)

@@ -1,29 +1,33 @@
 """Zarr arrays: the workers read and write those that they share, and the client the others.
 
 Whether a store is shared is found by trying it, since neither its class nor its path can tell.
+A worker checks each slice that it reads against the version that the client saw.
 """
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import hashlib
 import io
+import itertools
 import math
 import os
 import pickle
 import sys
-import threading
 import uuid
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array
+import dask.blockwise
 import distributed
 import numpy as np
+from dask.task_spec import DataNode
 
 from ast_tools.distributed import blocks, boxes
 from ast_tools.distributed.blocks import Inputs, Patch, Stored
@@ -34,7 +38,7 @@ from ast_tools.errors import UnsupportedError
 from ast_tools.numba_api import internals
 
 _WRITTEN_BYTES = 2**24  # by one task, if the store's chunks are smaller
-_SAMPLE_BYTES = 2**22  # in each of the three blocks that a worker must read as the client does
+_DIGESTED_BYTES = 2**26  # at a time, by the client
 _CANNOT_READ = "distribute cannot read this Zarr array"
 _REMEDY = "Use a store that every worker reaches, and open an archive read-only."
 
@@ -47,10 +51,32 @@ def home(array: Any) -> tuple[object, ...]:
     """Equal for two openings of one array."""
     store = array.store
     root = getattr(store, "root", None) or getattr(store, "path", None)
-    if isinstance(root, os.PathLike):
+    system = getattr(store, "fs", None)
+    is_on_disk = (
+        "local" in getattr(system, "protocol", ()) or type(store).__name__ == "DirectoryStore"
+    )
+    if root and (is_on_disk or isinstance(root, os.PathLike)):
         return (Path(root, array.path).resolve(),)
+    if root and system:  # The stores would be unequal if only one of them were read-only.
+        return f"{root}/{array.path}".rstrip("/"), getattr(system, "sync_fs", system)
     # Stores in memory are equal whenever their contents are, but each prints its own address.
     return array.path, root if isinstance(root, str) else str(store), store
+
+
+def arrays_read_by(source: Any) -> Iterator[Any]:
+    """The Zarr arrays in a Dask array's graph."""
+    for layer in source.dask.layers.values():
+        is_blockwise = isinstance(layer, dask.blockwise.Blockwise)
+        values = (value for value, _ in layer.indices) if is_blockwise else layer.values()
+        yield from filter(is_zarr, (v.value if isinstance(v, DataNode) else v for v in values))
+
+
+def fits_client(array: Any) -> bool:
+    return bool(_size(array) <= dask.utils.parse_bytes(dask.config.get("array.chunk-size")))
+
+
+def _size(array: Any) -> int:
+    return int(math.prod(array.shape) * array.dtype.itemsize)
 
 
 class Store:
@@ -63,21 +89,45 @@ class Store:
         """The patch as a task can use it: its values, unless workers can read them."""
         if not isinstance(patch.block, Stored):
             return patch
-        if self._copy is not None:
-            return Patch(patch.box, Stored(self._copy, patch.block.box))
-        size = math.prod(self.array.shape) * self.array.dtype.itemsize
-        if size > dask.utils.parse_bytes(dask.config.get("array.chunk-size")):
+        box = patch.block.box
+        if self._copy and self._has_shared_files:
+            checked = _Checked(self._copy, box, _stamps(self.array, box), is_by_files=True)
+        elif fits_client(self.array):
+            return patch.fetched({})
+        elif self._copy and self._is_found:
+            checked = _Checked(self._copy, box, _digest_stored(self.array, box), is_by_files=False)
+        else:
             cause = (
                 f"The workers do not share its store, {self.array.store}, so its "
-                f"{dask.utils.format_bytes(size)} would pass through the client."
+                f"{dask.utils.format_bytes(_size(self.array))} would pass through the client."
             )
             remedy = f"{_REMEDY} Or raise Dask's array.chunk-size."
             raise UnsupportedError(_CANNOT_READ, None, cause, remedy)
-        return patch.fetched({})
+        return Patch(patch.box, Stored(checked, box))
+
+    @cached_property
+    def _is_found(self) -> bool:
+        """Does any worker find an array with the client's metadata?"""
+        own = _Keys(self.array).metadata()
+        return any(found and found.text == own.text for found in self._found)
+
+    @cached_property
+    def _has_shared_files(self) -> bool:
+        """Does every worker find the very file that holds the client's metadata?"""
+        own = _Keys(self.array).metadata()
+        return own.stamp is not None and all(found == own for found in self._found)
+
+    @cached_property
+    def _found(self) -> list[_Metadata | None]:
+        """What the workers find. The task waits for a worker, if there is none yet."""
+        assert self._copy is not None
+        graph, find = Graph(), self._copy.metadata
+        first = self._cluster.compute(graph, [graph.add("check", find)])
+        return [*first, *self._cluster.client.run(find, {}, on_error="ignore").values()]
 
     @cached_property
     def _copy(self) -> Copy | None:
-        """What the workers open, if one of them was seen to read the client's values from it."""
+        """What the workers open, if they may."""
         # A store that cannot delete is an archive, which a second writer would truncate on opening.
         if not (self.array.read_only or _Keys(self.array).can_delete):
             return None
@@ -86,10 +136,7 @@ class Store:
             _Pickler(stream).dump(self.array)
         except Exception:  # It holds a lock, a connection or the like.
             return None
-        copy = Copy(stream.getvalue(), _digest(self.array), f".distribute-{uuid.uuid4().hex}")
-        graph = Graph()
-        (is_readable,) = self._cluster.compute(graph, [graph.add("check", copy.is_readable)])
-        return copy if is_readable else None
+        return Copy(stream.getvalue(), f".distribute-{uuid.uuid4().hex}")
 
     def pieces(self) -> list[Box]:
         """Whole files of the store, so that no two tasks write the same one."""
@@ -110,7 +157,7 @@ class Store:
         self, graph: Graph, form: Form, wanted: Mapping[Box, Sequence[Patch]]
     ) -> set[Box]:
         """A worker writes only if it sees a new key of the client's, and answers with its own."""
-        if (copy := self._copy) is None:
+        if (copy := self._copy) is None or not self._is_found:
             return set()
         tasks = []
         for box, patches in wanted.items():
@@ -138,29 +185,17 @@ class Copy:
     """
 
     pickled: bytes
-    digest: bytes
     folder: str  # of the keys that the client and the workers exchange while they write
 
-    def __getitem__(self, index: Any) -> Any:
-        if not self.is_readable({}):
-            cause = "Some workers share its store, and others find other values there, or none."
-            raise UnsupportedError(_CANNOT_READ, None, cause, _REMEDY)
-        return pickle.loads(self.pickled)[index]
-
-    def is_readable(self, inputs: Inputs) -> bool:
-        checked = _checked(self.folder)
-        if not checked.is_set():
-            with contextlib.suppress(Exception):  # Each kind of store fails in its own way.
-                array = pickle.loads(self.pickled)
-                # A task that Dask runs again may come after the writing has changed the digest.
-                if self._sees_client(array) or _digest(array) == self.digest:
-                    checked.set()
-        return checked.is_set()
+    def metadata(self, inputs: Inputs) -> _Metadata | None:
+        with contextlib.suppress(Exception):  # Each kind of store fails in its own way.
+            return _Keys(pickle.loads(self.pickled)).metadata()
+        return None
 
     def write(self, form: Form, box: Box, patches: Sequence[Patch], inputs: Inputs) -> str | None:
         """Gives the key of this worker's receipt, or None if it wrote nothing."""
         try:
-            if not self._sees_client(array := pickle.loads(self.pickled)):
+            if not self.sees_client(array := pickle.loads(self.pickled)):
                 return None
         except Exception:
             return None
@@ -169,13 +204,31 @@ class Copy:
         _Keys(array).set(receipt)
         return receipt
 
-    def _sees_client(self, array: Any) -> bool:
+    def sees_client(self, array: Any) -> bool:
         return _Keys(array).get(f"{self.folder}/client") is not None
 
 
-@lru_cache(maxsize=1024)
-def _checked(folder: str) -> threading.Event:
-    return threading.Event()
+@dataclass(frozen=True)
+class _Checked:
+    """One box of a Zarr array, which a worker reads only if it finds the client's version."""
+
+    copy: Copy
+    box: Box
+    version: bytes
+    is_by_files: bool  # The version is a digest of the files' stamps, and not of their values.
+
+    def __getitem__(self, index: Any) -> Any:
+        array = pickle.loads(self.copy.pickled)
+        values = np.asarray(array[index])
+        found = _stamps(array, self.box) if self.is_by_files else _digest([values])
+        # A task that Dask runs again may come after this call has begun to write its output.
+        if found != self.version and not self.copy.sees_client(array):
+            cause = (
+                "Some workers share its store and others do not, a worker has its own copy with "
+                "other values, or the store was written after the call began."
+            )
+            raise UnsupportedError(_CANNOT_READ, None, cause, _REMEDY)
+        return values
 
 
 def _reading(array: Any, patches: Sequence[Patch]) -> list[Patch]:
@@ -198,16 +251,33 @@ def _block_shape(array: Any, size: int) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-def _digest(array: Any) -> bytes:
-    """Of the stored metadata, without which chunks read as the fill value, and of some values."""
-    keys = _Keys(array)
-    digest = hashlib.sha256(keys.get("zarr.json") or keys.get(".zarray") or b"")
-    sides = [*zip(array.shape, _block_shape(array, _SAMPLE_BYTES), strict=True)]
-    corners = {tuple((n - 1) * half // 2 // size for n, size in sides) for half in range(3)}
-    for corner in sorted(corners) if all(array.shape) else ():
-        box = tuple(range(at * n, (at + 1) * n) for at, (_, n) in zip(corner, sides, strict=True))
-        digest.update(np.asarray(array[boxes.index(box)]).tobytes())
+def _digest(slabs: Iterable[Any]) -> bytes:
+    digest = hashlib.sha256()
+    for slab in slabs:
+        digest.update(np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data)
     return digest.digest()
+
+
+def _digest_stored(array: Any, box: Box) -> bytes:
+    """The digest of the values in a box, which are read a few rows at a time."""
+    if not box:
+        return _digest([array[...]])
+    rows = max(_DIGESTED_BYTES // max(boxes.volume(box[1:]) * array.dtype.itemsize, 1), 1)
+    slabs = ((box[0][at : at + rows], *box[1:]) for at in range(0, len(box[0]), rows))
+    return _digest(array[boxes.index(slab)] for slab in slabs)
+
+
+def _stamps(array: Any, box: Box) -> bytes:
+    """A digest of the stamps of the files that hold a box, none of which is read."""
+    sides = zip(box, getattr(array, "shards", None) or array.chunks, strict=True)
+    places = itertools.product(*(range(s.start // n, math.ceil(s.stop / n)) for s, n in sides))
+    keys = _Keys(array)
+    return hashlib.sha256(repr(keys.stamps(map(keys.of_chunk, places))).encode()).digest()
+
+
+class _Metadata(NamedTuple):
+    text: bytes | None
+    stamp: object
 
 
 class _Pickler(internals.Pickler):
@@ -223,6 +293,34 @@ class _Keys:
     def __init__(self, array: Any) -> None:
         self._store, self._prefix = array.store, f"{array.path}/" if array.path else ""
         self._is_mapping = isinstance(self._store, MutableMapping)
+        self._array = array
+
+    def of_chunk(self, place: tuple[int, ...]) -> str:
+        if self._is_mapping:
+            return str(self._array._chunk_key(place or (0,))).removeprefix(self._prefix)
+        return str(self._array.metadata.encode_chunk_key(place))
+
+    def metadata(self) -> _Metadata:
+        key = ".zarray" if (text := self.get("zarr.json")) is None else "zarr.json"
+        return _Metadata(text or self.get(key), *self.stamps([key]))
+
+    def stamps(self, keys: Iterable[str]) -> list[object]:
+        """For each key, what tells its file from any other copy or version of that file.
+
+        A stamp is None if the file is missing, or the store cannot tell. A subclass of a store may
+        keep its values anywhere, so only Zarr's own classes are asked.
+        """
+        store, paths = self._store, [self._prefix + key for key in keys]
+        kind = type(store).__name__ if type(store).__module__.startswith("zarr.") else None
+        if kind in ("LocalStore", "DirectoryStore"):
+            root = store.path if self._is_mapping else store.root
+            return [_stamp_on_disk(Path(root, path)) for path in paths]
+        if kind in ("FsspecStore", "FSStore"):
+            paths = [f"{store.path}/{path}" for path in paths]
+            if self._is_mapping:
+                return [_stamp_of(store.fs.info(p)) if store.fs.exists(p) else None for p in paths]
+            return [*map(_stamp_of, _waited(_details(store.fs, paths)))]
+        return [None] * len(paths)
 
     @property
     def can_delete(self) -> bool:
@@ -251,6 +349,29 @@ class _Keys:
             sys.modules["zarr"].storage.rmdir(self._store, self._prefix + folder)
         else:
             _waited(self._store.delete_dir(self._prefix + folder))
+
+
+def _stamp_on_disk(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _stamp_of(details: Any) -> object:
+    """The stamp in what fsspec knows of a file: an object store's tag, or a file's inode."""
+    if isinstance(details, FileNotFoundError):
+        return None
+    if isinstance(details, BaseException):
+        raise details
+    if tag := details.get("ETag") or details.get("etag"):
+        return tag
+    return (details["ino"], details["size"], details["mtime"]) if details.get("ino") else None
+
+
+async def _details(system: Any, paths: Sequence[str]) -> list[Any]:
+    return await asyncio.gather(*map(system._info, paths), return_exceptions=True)
 
 
 def _waited(coroutine: Any) -> Any:

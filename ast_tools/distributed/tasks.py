@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from ast_tools import forks
-from ast_tools.distributed import blocks, boxes, code
+from ast_tools.distributed import blocks, boxes, code, imports
 from ast_tools.distributed.blocks import Changes, Inputs, Patch
 from ast_tools.distributed.boxes import Box
 from ast_tools.distributed.memory import Array, Form
@@ -28,6 +28,7 @@ class Program:
     arguments: Any
     merge: str | None
     partial: Any
+    helpers: dict[str, bytes]  # the digests of the client's
 
     @cached_property
     def run(self) -> Any:
@@ -45,7 +46,9 @@ _loading = forks.guarded(threading.RLock())
 
 @lru_cache(maxsize=128)
 def _loaded(data: bytes) -> Program:
-    return code.loads(data)  # type: ignore[no-any-return]
+    program: Program = code.loads(data)
+    imports.check_helpers(program.helpers, program.module.digest_helpers())
+    return program
 
 
 def _compiled(program: bytes, function: str) -> Any:

@@ -17,12 +17,21 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 def global_reads(code: CodeType) -> list[str]:
     """The global and built-in names that the code reads, sorted."""
+    return _operands(code, ("LOAD_GLOBAL", "LOAD_NAME"))
+
+
+def attribute_reads(code: CodeType) -> list[str]:
+    """The names of the attributes and methods that the code reads, sorted."""
+    return _operands(code, ("LOAD_ATTR", "LOAD_METHOD"))
+
+
+def _operands(code: CodeType, operations: tuple[str, ...]) -> list[str]:
     return sorted(
         {
             instruction.argval
             for part in nested(code)
             for instruction in dis.get_instructions(part)
-            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+            if instruction.opname in operations
         }
     )
 
@@ -32,18 +41,18 @@ def has_rewritten_asserts(code: CodeType) -> bool:
     return any("@pytest_ar" in part.co_names for part in nested(code))
 
 
-def essence(value: object) -> object:
+def essence(value: object, with_lines: bool = True) -> object:
     """Plain data, equal for two code objects just when they do the same on the same lines."""
     if isinstance(value, CodeType):
         return (
-            (value.co_name, value.co_firstlineno, tuple(value.co_lines())),
+            (value.co_name, value.co_firstlineno, tuple(value.co_lines())) if with_lines else (),
             (value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount),
             (value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars),
             (value.co_flags & 0xF, value.co_code, getattr(value, "co_exceptiontable", b"")),
-            essence(value.co_consts),
+            essence(value.co_consts, with_lines),
         )
     if isinstance(value, tuple):
-        return tuple(map(essence, value))
+        return tuple(essence(member, with_lines) for member in value)
     if isinstance(value, frozenset):
         return sorted(repr(essence(member)) for member in value)
     # Text tells 1 from 1.0 and 0.0 from -0.0, and makes a NaN equal to itself.

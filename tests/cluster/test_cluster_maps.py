@@ -1,5 +1,8 @@
 """Every combinator gives the local kernel's bits, on worker processes."""
 
+import sys
+from contextlib import nullcontext
+
 import dask
 import dask.array as da
 import numpy as np
@@ -330,3 +333,36 @@ def test_indices_are_inspected_where_they_are_kept(same, client):
     same(placed, [order, floats(50), np.zeros(50)], chunked(20, only=(0, 1)))
     with pytest.raises(UnsupportedError, match="may lead two iterations to one element"):
         distribute(placed, client)(da.from_array(order // 2, chunks=20), floats(50), np.zeros(50))
+
+
+HELPERS = """
+import numpy as np
+
+GAIN, TABLE = 2.0, np.ones(3)
+
+def scaled(x):
+    return GAIN * x + TABLE[1]
+"""
+
+
+@pytest.mark.parametrize(
+    "old, new, path",
+    [("2.0", "3.0", "GAIN"), ("ones", "zeros", "TABLE"), ("x +", "x -", "scaled"), ("", "", None)],
+)
+def test_a_worker_whose_helpers_differ_refuses(client, load_module, old, new, path):
+    helpers = load_module(HELPERS)
+    name, text = helpers.__name__, "# Lines may differ.\n" + HELPERS.replace(old, new)
+
+    def install():
+        exec(text, vars(sys.modules.setdefault(name, type(sys)(name))))
+
+    @tile_map(4)
+    def apply(x, out):
+        for i in range(len(x)):
+            out[i] = helpers.scaled(x[i])
+
+    client.run(install)
+    x, out = floats(20), np.zeros(20)
+    with pytest.raises(UnsupportedError, match=f"{path}` has other") if path else nullcontext():
+        distribute(apply, client)(x, out)
+    assert_identical(out, np.zeros(20) if path else 2 * x + 1)

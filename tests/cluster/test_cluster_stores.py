@@ -9,11 +9,14 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
+from cluster_support import computed
 from support import assert_identical, floats
 from zarr import storage
 
 from ast_tools import UnsupportedError, distribute, tile_map
 from ast_tools.distributed import stores
+from ast_tools.distributed.blocks import Patch, Stored
+from ast_tools.distributed.cluster import Cluster
 
 X = floats(100)
 WANT = np.append(X + 1, np.full(10, 7.0))
@@ -187,3 +190,73 @@ def test_a_written_dask_array_lets_go_of_its_old_values(run, client):
     assert_identical(client.compute(out).result(), X + 1)
     new = {future.key for future in client.futures_of(out)}
     assert len(new) == 4 and not old & new and out.chunks == ((30, 30, 30, 10),)
+
+
+@tile_map(10)
+def smoothed(u):
+    out = u.copy()
+    for i in range(1, len(u) - 1):
+        out[i] = u[i - 1] + u[i + 1]
+    return out, u[2:5]
+
+
+def test_results_keep_their_values_when_the_store_is_written(run, client, tmp_path):
+    u, smooth = holding(tmp_path / "u", X), distribute(smoothed, client)
+    results = [*smooth(u), smooth(da.from_zarr(u))[0], written := da.from_zarr(u)]
+    run(X[:50], written)
+    u[...] = -1.0
+    want = [*smoothed(X), smoothed(X)[0], np.append(X[:50] + 1, X[50:])]
+    assert_identical(computed(results, client), want)
+
+
+def test_a_task_that_runs_again_refuses_a_store_that_has_changed(client, tmp_path):
+    u = holding(tmp_path / "u", X)
+    box = (range(20, 70),)
+    patch = stores.Store(u, Cluster(client)).resolved(Patch(box, Stored(u, box)))
+    u[80] = 0.0
+    assert_identical(patch.fetched({}).block, X[20:70])
+    u[69] = 0.0
+    with pytest.raises(UnsupportedError, match="written after the call began"):
+        patch.fetched({})
+
+
+@pytest.mark.parametrize("stale", [0, 37, 99])
+def test_an_older_copy_on_the_workers_is_never_read(run, client, tmp_path, monkeypatch, stale):
+    monkeypatch.setattr(stores, "_DIGESTED_BYTES", 50)
+    url, values, out = f"memory://{tmp_path}", X.copy(), np.zeros(100)
+
+    def make():
+        array = zarr.open_array(url, mode="w", shape=(100,), chunks=(16,), dtype=values.dtype)
+        array[...] = values
+        return array
+
+    client.run(lambda: make().shape)
+    x = make()
+    with dask.config.set({"array.chunk-size": "100B"}):  # so only workers may read it
+        run(x, out)
+        assert_identical(out, X + 1)
+        x[stale] = values[stale] = 1001.0
+        with pytest.raises(UnsupportedError, match="own copy with other values"):
+            run(x, out)
+    run(x, out)
+    assert_identical(out, values + 1)
+
+
+@pytest.mark.parametrize("make", [str, pytest.param(by_name, marks=zarr_3)])
+def test_the_client_reads_no_values_from_files_that_the_workers_share(
+    run, tmp_path, monkeypatch, make
+):
+    x, out = holding(make(str(tmp_path / "x")), X), np.zeros(100)
+    x[16:32] = 0.0  # Zarr may keep no file for this chunk.
+    want = x[...] + 1
+    monkeypatch.setattr(zarr.Array, "__getitem__", None)
+    run(x, out)
+    assert_identical(out, want)
+
+
+@pytest.mark.parametrize("inline_array", [False, True])
+def test_a_store_that_a_dask_argument_reads_is_not_written(run, tmp_path, inline_array):
+    out = holding(str(tmp_path / "out"), X)
+    with pytest.raises(UnsupportedError, match="second store"):
+        run(da.from_zarr(str(tmp_path / "out"), inline_array=inline_array)[::-1], out)
+    assert_identical(out[...], X)

@@ -9,7 +9,8 @@ from typing import Any
 
 import libcst as cst
 
-from ast_tools.passes import trees, variables
+from ast_tools.errors import UnsupportedError
+from ast_tools.passes import locating, ssa_effects, trees, variables
 from ast_tools.passes.base import PASS_ARGS_T, Metadata, Pass
 from ast_tools.stack import SymbolTable
 
@@ -36,13 +37,23 @@ class if_to_phi(Pass):
             taken = {*env, *variables.identifiers(ast.parse(module.code))[0]}
             name = variables.first_free(self.phi_name_prefix or "__phi", taken.__contains__)
             env.locals[name] = self.phi
-        return trees.like(tree, module.visit(_Calls(name)).code), env, metadata
+        return trees.like(tree, module.visit(_Calls(name, module)).code), env, metadata
 
 
 class _Calls(trees.BelowDecorators):
-    def __init__(self, name: str) -> None:
-        self.phi = cst.parse_expression(name)
+    def __init__(self, name: str, module: cst.Module) -> None:
+        self.phi, self.module = cst.parse_expression(name), module
 
-    def leave_IfExp(self, original_node: cst.IfExp, updated_node: cst.IfExp) -> cst.Call:
+    def leave_IfExp(self, original_node: cst.IfExp, updated_node: cst.IfExp) -> cst.BaseExpression:
+        for arm in (original_node.body, original_node.orelse):
+            if call := ssa_effects.evident_effect(arm):
+                raise UnsupportedError(
+                    "if_to_phi would make this call on every path",
+                    locating.span_in(self.module, call),
+                    "The call has an effect, and `phi` is given the values of both branches.",
+                    "Make the call before the test, or leave out if_to_phi.",
+                )
+        if ssa_effects.is_guard(original_node):
+            return updated_node.body
         parts = updated_node.test, updated_node.body, updated_node.orelse
         return cst.Call(self.phi, [cst.Arg(part) for part in parts])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,8 +10,10 @@ from typing import Any
 
 import libcst as cst
 
-from ast_tools.passes import locating, precedence, trees
+from ast_tools.passes import locating, precedence, trees, variables
 from ast_tools.passes.base import PASS_ARGS_T, Metadata, Pass
+from ast_tools.passes.ssa_effects import REACHED, Effects
+from ast_tools.passes.ssa_runtime import HELPERS, UPDATES
 from ast_tools.passes.ssa_survey import Place, Survey, target_parts
 from ast_tools.stack import SymbolTable
 
@@ -20,7 +21,7 @@ Guard = tuple[tuple[str, bool], ...]  # the conditions of a path, each with the 
 
 _LONGEST_CHOICE = 16  # LibCST and Python's parser recurse, so a longer chain takes several lines.
 _SPACE = cst.SimpleWhitespace(" ")
-_CONTAINERS = cst.List | cst.ListComp | cst.Set | cst.SetComp | cst.Dict | cst.DictComp
+_TRUE, _FALSE, _NONE = map(cst.Name, ("True", "False", "None"))
 
 
 class ssa(Pass):
@@ -32,7 +33,7 @@ class ssa(Pass):
                             __0_return_0 = x_1
                             return __0_return_0
 
-    The expressions of every branch are evaluated, so they must neither fail nor have effects.
+    Plain arithmetic runs on every path. Calls and updates in place run only on their own.
     With `strict`, a name or a result that some path lacks is a `SyntaxError`.
     """
 
@@ -43,7 +44,7 @@ class ssa(Pass):
         module = trees.to_module(tree)
         if len(module.body) != 1 or not isinstance(module.body[0], cst.FunctionDef):
             raise TypeError(f"ssa needs a function, not a {type(tree).__name__}: decorate a `def`")
-        flattener = _Flattener(Survey(module), self.strict)
+        flattener = _Flattener(Survey(module), self.strict, env)
         text = module.with_changes(body=[flattener.function()]).code
         metadata.setdefault("SYMBOL-TABLE", []).append((ssa, flattener.symbol_table()))
         return trees.like(tree, text), env, metadata
@@ -54,13 +55,14 @@ class _Path:
     """The state at one point of the function, if no earlier `return` was taken."""
 
     guard: Guard
+    reached: str  # the variable that says whether the original gets here, or "True"
     versions: dict[str, str]
     unsure: set[str] = field(default_factory=set)  # the names that only some ways here assign
     unstored: dict[Place, str] = field(default_factory=dict)  # what attributes were last given
 
-    def under(self, *conditions: tuple[str, bool]) -> _Path:
+    def under(self, reached: str, *conditions: tuple[str, bool]) -> _Path:
         guard = (*self.guard, *conditions)
-        return _Path(guard, dict(self.versions), set(self.unsure), dict(self.unstored))
+        return _Path(guard, reached, dict(self.versions), set(self.unsure), dict(self.unstored))
 
 
 class _Unbound(Exception):
@@ -68,13 +70,17 @@ class _Unbound(Exception):
 
 
 class _Flattener:
-    def __init__(self, survey: Survey, strict: bool) -> None:
-        self.survey, self.strict = survey, strict
+    def __init__(self, survey: Survey, strict: bool, env: SymbolTable) -> None:
+        self.survey, self.strict, self.env = survey, strict, env
+        self.effects = Effects(survey, env)
+        self.is_guarding = False  # Once a variable may hold a skipped value, its readers need it.
+        self.helpers: dict[str, Any] = {}  # by the names that the new code calls them
         self.taken = set(survey.identifiers)
         self.counts: dict[str, Iterator[int]] = defaultdict(itertools.count)
         stems = (f"__{count}_return" for count in itertools.count())
         self.result = next(s for s in stems if not any(n.startswith(s) for n in self.taken))
         self.lines: list[cst.BaseStatement] = []
+        self.tracking: set[cst.BaseStatement] = set()  # the lines that assign a `_Path.reached`
         self.comments: list[cst.EmptyLine] = []  # for the next line
         self.exits: list[tuple[_Path, cst.BaseExpression | None]] = []
         self.loaded: dict[Place, str] = {}  # the variables that hold what the objects do now
@@ -84,7 +90,7 @@ class _Flattener:
 
     def function(self) -> cst.FunctionDef:
         function = self.survey.function
-        start = _Path((), {name: name for name in self.survey.parameters})
+        start = _Path((), "True", {name: name for name in self.survey.parameters})
         self.record(function, start)
         end = self.block(function.body, start)
         footer, self.comments = self.comments, []
@@ -97,12 +103,24 @@ class _Flattener:
             values = [(path.guard, cst.Name(self.held(place, path))) for path, _ in self.exits]
             self.assign(self.attribute(place), self.choice(values))
         if has_result:
-            results = [(path.guard, value or cst.Name("None")) for path, value in self.exits]
+            results = [(path.guard, value or _NONE) for path, value in self.exits]
             self.emit(cst.Return(self.choice(results)))
         elif not self.exits:
             self.emit(cst.Raise(cst.parse_expression(f"UnboundLocalError({self.unbound!r})")))
-        body = trees.as_block(function.body).with_changes(body=self.lines, footer=footer)
+        body = trees.as_block(function.body).with_changes(body=self.needed_lines(), footer=footer)
         return function.with_changes(body=body)
+
+    def needed_lines(self) -> list[cst.BaseStatement]:
+        """The lines, less those that track a path for no reader. Their helpers enter `env`."""
+        kept: list[cst.BaseStatement] = []
+        read: set[str] = set()
+        for line in reversed(self.lines):
+            names = [node.value for node in trees.walk(line) if isinstance(node, cst.Name)]
+            if line not in self.tracking or names[0] in read:
+                kept.append(line)
+                read.update(names)
+        self.env.locals.update({name: self.helpers[name] for name in read & self.helpers.keys()})
+        return kept[::-1]
 
     def symbol_table(self) -> dict[int, dict[str, str]]:
         """For each line of the function as it was given, the names in force after that line."""
@@ -148,11 +166,18 @@ class _Flattener:
     def branch(self, node: cst.If, path: _Path) -> _Path | None:
         self.record(node, path)
         test = self.renamed(node.test, self.reads(node.test, path))
-        condition = self.define("_cond", test)
+        is_negation = isinstance(getattr(node.test, "operator", None), cst.Not)
+        if not (isinstance(node.test, cst.Comparison) or is_negation):
+            # The test's truth is asked again later, when a container may have changed or be absent.
+            if self.effects.may_mutate or self.guarded(test, node.test, path) is not test:
+                test = self.call("freeze", test)
+        condition = self.define("_cond", self.guarded(test, node.test, path))
         self.remark(trees.as_block(node.body).header)
-        taken = self.block(node.body, path.under((condition, True)))
+        self.is_guarding |= self.effects.tests_type(node.test)
+        if_true, if_false = self.reach(path.reached, condition)
+        taken = self.block(node.body, path.under(if_true, (condition, True)))
         # If that branch has returned, its result is chosen first, and no other guard need deny it.
-        other: _Path | None = path.under((condition, False)) if taken else path.under()
+        other: _Path | None = path.under(if_false, *([(condition, False)] if taken else []))
         assert other
         if isinstance(node.orelse, cst.If):
             other = self.block(cst.IndentedBlock([node.orelse]), other)
@@ -161,27 +186,30 @@ class _Flattener:
             self.comments += node.orelse.leading_lines
             self.remark(trees.as_block(node.orelse.body).header, False)
             other = self.block(node.orelse.body, other)
-        after = self.join(condition, taken, other) if taken and other else taken or other
+        after = self.join(node, condition, taken, other) if taken and other else taken or other
         if after:
             self.table[self.survey.positions[node].end.line + 1] = dict(after.versions)
         return after and replace(after, guard=path.guard)
 
-    def join(self, condition: str, taken: _Path, other: _Path) -> _Path:
-        def either(stem: str, first: str, second: str) -> str:
+    def join(self, node: cst.If, condition: str, taken: _Path, other: _Path) -> _Path:
+        def either(name: str, first: str, second: str) -> str:
             if first == second:
                 return first
-            return self.define(
-                stem, cst.IfExp(cst.Name(condition), cst.Name(first), cst.Name(second))
-            )
+            arms = cst.Name(first), cst.Name(second)
+            value: cst.BaseExpression = cst.IfExp(cst.Name(condition), *arms)
+            if self.effects.is_updated_after(name, node):
+                value = self.call("rejoin", value, *arms)
+            return self.define(name.replace(".", "_"), value)
 
         partial = taken.versions.keys() ^ other.versions.keys()
         unsure = taken.unsure | other.unsure | partial
-        joined = _Path((), {**other.versions, **taken.versions}, unsure)
+        reached = self.track("either", taken.reached, other.reached)
+        joined = _Path((), reached, {**other.versions, **taken.versions}, unsure)
         for name, version in joined.versions.items():
             joined.versions[name] = either(name, version, other.versions.get(name, version))
         for place in {**taken.unstored, **other.unstored}:
             values = self.held(place, taken), self.held(place, other)
-            joined.unstored[place] = either("_".join(place), *values)
+            joined.unstored[place] = either(".".join(place), *values)
         return joined
 
     def simple(self, node: Any, path: _Path) -> None:
@@ -190,16 +218,13 @@ class _Flattener:
             return
         names = self.reads(node, path)
         if isinstance(node, cst.Return):
-            value = node.value and self.renamed(node.value, names)
+            value = node.value and self.guarded(self.renamed(node.value, names), node, path)
             self.exits.append((path, value and cst.Name(self.define(self.result, value))))
         elif isinstance(node, cst.Assert):
             new = self.renamed(node, names).with_changes(whitespace_after_assert=_SPACE)
-            self.emit(new.with_changes(test=self.if_reached(path, new.test, cst.Name("True"))))
+            self.emit(new.with_changes(test=self.if_reached(path, new.test, _TRUE)))
         elif isinstance(node, cst.AugAssign) and self.key_of(node.target):
-            self.check_rebinds(node)
-            kind = getattr(cst, type(node.operator).__name__.removesuffix("Assign"))
-            right = precedence.operand(self.renamed(node.value, names), kind, or_equal=True)
-            value = cst.BinaryOperation(self.renamed(node.target, names), kind(), right)
+            value = self.guarded(self.updated(node, names, path), node, path)
             self.assign(self.writes(node, path)[node.target], value)
         else:
             calls = (part for part in trees.walk(node) if isinstance(part, cst.Call))
@@ -207,7 +232,14 @@ class _Flattener:
                 self.check_always_runs(node, path, "a call for its effect")
             if path.guard and isinstance(node, cst.FunctionDef | cst.Import | cst.ImportFrom):
                 self.check_always_runs(node, path, "a `def` or an `import`")
-            self.emit(self.renamed(node, names | self.writes(node, path)))
+            new = self.renamed(node, names | self.writes(node, path))
+            if isinstance(node, cst.Assign | cst.AnnAssign | cst.Expr):
+                new = new.with_changes(value=self.guarded(new.value, node, path))
+            self.emit(new)
+        for place in [*path.unstored]:
+            # Two names may stand for one object, whose stores must then keep their order.
+            if sum(attribute == place[1] for _, attribute in self.survey.places) > 1:
+                self.store(place, path)
         self.record(node, path)
 
     def check_always_runs(self, node: cst.CSTNode, path: _Path, what: str) -> None:
@@ -219,13 +251,57 @@ class _Flattener:
                 "Straight-line code would do it on every path.",
             )
 
-    def check_rebinds(self, node: cst.AugAssign) -> None:
-        """`x += y` becomes a new value, which is wrong where it is plainly meant to mutate."""
-        name = node.target.value if isinstance(node.target, cst.Name) else ""
-        unread = name in self.survey.parameters and not self.survey.is_read_after(name, node)
-        if unread or isinstance(node.value, _CONTAINERS):
-            remedy = "Write `x = x + y` for a new value, or `x[:] = x + y` to change the object."
-            raise self.survey.refusal(node, "an update in place", remedy)
+    # Effects
+
+    def updated(self, node: cst.AugAssign, names: dict[cst.CSTNode, cst.Name], path: _Path) -> Any:
+        """The value of `x` after `x += y`."""
+        target, value = self.renamed(node.target, names), self.renamed(node.value, names)
+        kind = type(node.operator).__name__.removesuffix("Assign")
+        if node not in self.effects.updates:
+            right = precedence.operand(value, getattr(cst, kind), or_equal=True)
+            return cst.BinaryOperation(target, getattr(cst, kind)(), right)
+        reached = path.reached
+        for name in self.effects.tested_parameters() if reached == "True" else ():
+            reached = self.track("either", *self.reach(reached, name))
+        return self.call(UPDATES[kind], target, value, cst.Name(reached))
+
+    def guarded(self, value: Any, written: cst.CSTNode, path: _Path) -> Any:
+        """The expression, skipped where the original would not reach it, if that can matter."""
+        if not (path.guard or self.exits):
+            return value
+        targets = [node for node in target_parts(written) if isinstance(node, cst.Tuple | cst.List)]
+        self.is_guarding |= self.effects.needs_guard(written)
+        if not self.is_guarding or isinstance(value, cst.Name | cst.BaseNumber) and not targets:
+            return value
+        owners = {name for name, _ in self.survey.places}
+        stores = (n for n in target_parts(written) if self.survey.is_stored(n))
+        is_owner = any(self.key_of(node) in owners for node in stores)
+        skipped = self.helper("skipped_object" if is_owner else "skipped")
+        skipped = _placeholder(targets[0], skipped) if targets else skipped
+        value = precedence.operand(value, cst.IfExp, or_equal=True)
+        return cst.IfExp(cst.Name(path.reached), value, skipped)
+
+    def reach(self, reached: str, test: str) -> list[str]:
+        """The variables that say whether each branch of an `if` is reached."""
+        return [self.track("reach", reached, test, wanted) for wanted in ("True", "False")]
+
+    def track(self, helper: str, *arguments: str) -> str:
+        comments, self.comments = self.comments, []  # They stay for a line that is sure to be kept.
+        name = self.define(REACHED, self.call(helper, *map(cst.Name, arguments)))
+        self.tracking.add(self.lines[-1])
+        self.comments = comments
+        return name
+
+    def helper(self, key: str) -> cst.BaseExpression:
+        def is_taken(name: str) -> bool:
+            return name in self.taken or self.env.get(name, HELPERS[key]) is not HELPERS[key]
+
+        self.helpers[name := variables.first_free(f"_{key}", is_taken)] = HELPERS[key]
+        return cst.Name(name)
+
+    def call(self, helper: str, *arguments: cst.BaseExpression) -> cst.Call:
+        values = (precedence.operand(value, cst.Lambda) for value in arguments)
+        return cst.Call(self.helper(helper), [*map(cst.Arg, values)])
 
     # Variables and attributes
 
@@ -248,16 +324,29 @@ class _Flattener:
         updated = root.target if isinstance(root, cst.AugAssign) else None
         keys = {n: self.key_of(n) for n in nodes if n is updated or not survey.is_stored(n)}
         names = {n: self.version(n, key, path) for n, key in keys.items() if isinstance(key, str)}
-        exposed = [p for p in sorted(survey.places) if any(survey.exposes(n, p) for n in nodes)]
+        exposed = sorted(survey.places)
+        if exposed and not any(map(self.effects.may_observe, nodes)):
+            exposed = [p for p in exposed if any(survey.exposes(n, p) for n in nodes)]
+        for place in exposed:  # The object must be up to date, and may not stay as it is.
+            self.store(place, path)
         for node, key in keys.items():
             if isinstance(key, tuple) and key not in exposed:
                 names[node] = self.held(key, path)
-        for place in exposed:  # The object must be up to date, and may not stay as it is.
-            if place in path.unstored:
-                target, value = self.attribute(place), cst.Name(path.unstored.pop(place))
-                self.assign(target, self.if_reached(path, value, target))
-            self.loaded.pop(place, None)
         return {node: cst.Name(name) for node, name in names.items()}
+
+    def store(self, place: Place, path: _Path) -> None:
+        """Give an object the value that its attribute has on this path."""
+        if place in path.unstored:
+            target, value = self.attribute(place), cst.Name(path.unstored.pop(place))
+            old: cst.BaseExpression = target
+            body = trees.as_block(self.survey.function.body).body
+            if self.effects.always_writes(place, body):
+                # The attribute need not exist yet, and the other paths will overwrite it.
+                old = self.call("getattr", target.value, cst.SimpleString(repr(place[1])), value)
+                if place[1].startswith("__"):  # Python would not mangle the name in a string.
+                    old = self.call("read_or", cst.Lambda(cst.Parameters(), target), value)
+            self.assign(target, self.if_reached(path, value, old))
+        self.loaded = {key: name for key, name in self.loaded.items() if key[1] != place[1]}
 
     def version(self, node: cst.CSTNode, name: str, path: _Path) -> str:
         if name in path.versions and not (self.strict and name in path.unsure):
@@ -308,17 +397,23 @@ class _Flattener:
         return node.visit(_Renaming(names))
 
     def if_reached(self, path: _Path, value: Any, otherwise: Any) -> cst.BaseExpression:
-        returned = [(earlier.guard, otherwise) for earlier, _ in self.exits]
-        return self.choice([*returned, (path.guard, value), ((), otherwise)])
+        """The value, which is evaluated only if this path is taken."""
+        chosen = _conditional(path.guard, value, otherwise)
+        returned = [earlier.guard for earlier, _ in self.exits]
+        if len(returned) > 1 or any(len(guard) > 1 for guard in returned):
+            options = [*((guard, _TRUE) for guard in returned), ((), _FALSE)]
+            returned = [((self.define("_returned", self.choice(options)), True),)]
+        return _conditional(returned[0], otherwise, chosen) if returned else chosen
 
     def choice(self, options: Sequence[tuple[Guard, cst.BaseExpression]]) -> cst.BaseExpression:
-        """The first value whose guard holds, or else the last."""
+        """The first value whose guard holds, or else the last. Each is a name or a constant."""
         chosen, length = options[-1][1], 0
         for guard, value in reversed(options[:-1]):
             if not guard or value.deep_equals(chosen):
                 chosen = value
                 continue
-            if (length := length + 1) % _LONGEST_CHOICE == 0:
+            is_repeated = len(guard) > 1 and not isinstance(chosen, cst.Name)
+            if (length := length + 1) % _LONGEST_CHOICE == 0 or is_repeated:
                 chosen = cst.Name(self.define("_choice", chosen))
             chosen = _conditional(guard, value, chosen)
         return chosen
@@ -347,15 +442,21 @@ class _Flattener:
         return locating.syntax_error(message, locating.span_in(self.survey.module, node))
 
 
-def _conditional(guard: Guard, value: Any, otherwise: Any) -> cst.IfExp:
-    # `bool_to_bit` makes `~` of `not`, which negates a Python bool only as an operand of `&`.
-    negative = not any(wanted for _, wanted in guard)
-    if negative:
-        guard, value, otherwise = tuple((name, True) for name, _ in guard), otherwise, value
-    operator = cst.Or() if negative else cst.And()
-    terms = [cst.Name(n) if wanted else precedence.negation(cst.Name(n)) for n, wanted in guard]
-    test = functools.reduce(lambda left, right: cst.BooleanOperation(left, operator, right), terms)
-    return cst.IfExp(test, precedence.operand(value, cst.IfExp, or_equal=True), otherwise)
+def _conditional(guard: Guard, value: Any, otherwise: Any) -> Any:
+    """Tests are nested, as `bool_to_bit` would make `&` of `and`, which is wrong for integers."""
+    for name, wanted in reversed(guard):
+        first, second = (value, otherwise) if wanted else (otherwise, value)
+        first = precedence.operand(first, cst.IfExp, or_equal=True)
+        value = cst.IfExp(cst.Name(name), first, second)
+    return value
+
+
+def _placeholder(target: cst.BaseExpression, skipped: cst.BaseExpression) -> cst.BaseExpression:
+    """A value that can be assigned to the target, in place of one that is skipped."""
+    if not isinstance(target, cst.Tuple | cst.List):
+        return skipped
+    parts = (part.value for part in target.elements if isinstance(part, cst.Element))
+    return cst.Tuple([cst.Element(_placeholder(part, skipped)) for part in parts])
 
 
 class _Renaming(cst.CSTTransformer):

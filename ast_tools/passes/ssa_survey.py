@@ -133,11 +133,6 @@ class Survey:
             node = parent
         return False
 
-    def is_read_after(self, name: str, statement: cst.CSTNode) -> bool:
-        end = self.positions[statement].end
-        reads = (node for node in self.names if node.value == name and not self.is_stored(node))
-        return any(self.start(node) >= (end.line, end.column) for node in reads)
-
     def is_recursion(self, node: cst.CSTNode) -> bool:
         callee, name = getattr(node, "func", None), self.function.name.value
         if self.parameters[:1] in (["self"], ["cls"]):

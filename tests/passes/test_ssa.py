@@ -1,16 +1,20 @@
 """`ssa`, `if_to_phi` and `bool_to_bit` against the same function, undecorated."""
 
 import ast
+import copy
 import inspect
 import itertools
 import random
 import textwrap
+from collections import deque
 from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
+from numba.typed import List
 
-from ast_tools import UnsupportedError, jit, unroll
+from ast_tools import UnsupportedError, jit, tile_map, unroll
 from ast_tools.passes import (
     apply_ast_passes,
     apply_passes,
@@ -112,11 +116,13 @@ def test_the_text_its_comments_and_the_symbol_table():
             """Stays first."""
             # Too high?
             _cond_0 = x > top  # beside
+            _ssa_reached_1 = _reach(True, _cond_0, False)
             __0_return_0 = top
             _cond_1 = x < 0
+            _ssa_reached_3 = _reach(_ssa_reached_1, _cond_1, False)
             x_0: int = -x  # mirrored
             # fine
-            x_1 = x - (top - 1)
+            x_1 = _isub(x, top - 1, _ssa_reached_3)
             x_2 = x_0 if _cond_1 else x_1
             __0_return_1 = x_2
             return __0_return_0 if _cond_0 else __0_return_1
@@ -179,8 +185,6 @@ REFUSED = {
     "yield a": "`yield`",
     "c = lambda: a; a = 2": "assigned later",
     "c = lambda: a.get(); a.x = 2": "attributes are written",
-    "b += [1]": "in place",
-    "a *= 2": "in place",
     "c = f'{a=}'": "prints a name",
     "c = locals()": "by name",
 }
@@ -272,3 +276,177 @@ def test_the_three_passes_make_array_code_and_native_code():
     )
     native = jit(apply_ast_passes([*steps, if_to_phi(jit(mux))])(encode))
     assert [native(x) for x in values] == wanted
+
+
+PIPELINES = {
+    "alone": [ssa()],
+    "bits": [ssa(), bool_to_bit()],
+    "mux": [ssa(), bool_to_bit(), if_to_phi(mux)],
+}
+
+
+def assert_same_effects(plain, flat, *choices):
+    """The results, and the arguments afterwards, agree for each combination of arguments."""
+    for arguments in itertools.product(*choices):
+        mine, theirs = copy.deepcopy(arguments), copy.deepcopy(arguments)
+        np.testing.assert_equal((seen(flat, *mine), mine), (seen(plain, *theirs), theirs))
+
+
+UPDATES = [
+    "b += b\nreturn len(b)",
+    "c = b\nc *= 2",
+    "if a: b += b\nelse: b *= 3\nb += b\nreturn len(b)",
+    "if a & 2:\n if a & 1: return 0\n b *= 2\nb *= 3\nreturn 1",
+    "c = b\nif a == 1: return 0\nb *= 2\nreturn len(c)",
+    "c = type('C', (), {})()\nc.x = b\nif a: c.x *= 2\nreturn 0",
+]
+
+
+@pytest.mark.parametrize("passes", PIPELINES.values(), ids=PIPELINES)
+@pytest.mark.parametrize("body", UPDATES)
+def test_updates_change_the_object_only_on_their_own_path(define, body, passes):
+    plain = define(body)
+    objects = [np.arange(3), [1, 2], (1, 2), deque([1])]
+    assert_same_effects(plain, apply_passes(passes)(plain), range(4), objects)
+
+
+def test_every_operator_updates_in_place(define):
+    signs = "+ * - // % ** << >> | & ^".split()
+    plain = define(
+        "".join(f"a {sign}= {n + 2}\n" for n, sign in enumerate(signs)) + "b /= 2; b @= b"
+    )
+    assert_same_effects(plain, flatten(plain), [np.arange(9)], [np.ones((2, 2))])
+
+
+def test_an_update_reaches_the_caller_through_a_phi_that_copies(define):
+    plain = define("if a: b += 1\nb *= 2")
+    flat = apply_passes([ssa(), if_to_phi(np.where)])(plain)
+    for function in (flat, numba.njit(flat)):
+        assert_same_effects(plain, function, [False, True], [np.arange(3)])
+
+
+def test_code_that_runs_on_all_elements_changes_no_argument(define):
+    plain = define("c = a\nc -= 1\nif c < 0: a += 10\nelse: b /= 2\na *= 0.5\nreturn a + b + c")
+    flat = apply_passes([ssa(), bool_to_bit(), if_to_phi(np.where)])(plain)
+    a, b = np.arange(-2, 4), np.arange(6)
+    wanted = [plain(*pair) for pair in zip(a.tolist(), b.tolist(), strict=True)]
+    for function in (flat, numba.njit(flat)):
+        assert function(a, b).tolist() == wanted
+        assert a.tolist() == [*range(-2, 4)] and b.tolist() == [*range(6)]
+
+
+def test_both_branches_of_a_wire_are_computed(define):
+    class Wire(str):
+        def __bool__(self):
+            raise TypeError
+
+        def __add__(self, other):
+            return Wire(f"({self}+{other})")
+
+    plain = define("if a: b += 1\nelse: b += 2\nreturn b")
+    flat = apply_passes([ssa(), if_to_phi("{}?{}:{}".format)])(plain)
+    assert flat(Wire("a"), Wire("b")) == "a?(b+1):(b+2)"
+
+
+def test_a_mapped_loop_can_call_flattened_code(define):
+    plain = define("if a > 2: a += b\nelif b: a = divmod(a, b)[1] / b\nreturn a")
+    flat = flatten(plain)
+
+    @tile_map(2)
+    def apply(x, out):
+        for i in range(len(x)):
+            out[i] = flat(x[i], i % 3)
+
+    apply(x := np.arange(6.0), out := np.zeros(6))
+    assert out.tolist() == [plain(x[i], i % 3) for i in range(6)]
+
+
+@pytest.mark.parametrize("passes", PIPELINES.values(), ids=PIPELINES)
+def test_nested_tests_may_be_integers(define, passes):
+    body = """
+        if a & 2:
+            if a & 1: return 3
+            if a & 4: b = 1
+            else:
+                assert b != 2
+                return 2
+        elif a & 4:
+            if a & 1: return 5
+        assert b != 3
+        return b
+    """
+    plain = define(body)
+    assert_same_effects(plain, apply_passes(passes)(plain), range(8), range(4))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = 0\nif a: c = b.pop() + 1 if b else 0\nreturn c",
+        "if b:\n c = b.pop()\n return c + 1\nreturn -1",
+        "if a: return 1 / a\nreturn 0",
+        "if a: a //= a\nreturn a",
+        "if not b: return 0\nc = type('C', (), {'x': b.pop()})()\nif a: c.x += 1\nreturn c.x",
+        "if len(b) == 2: a, _ = b\nreturn a",
+        "if len(b) > a:\n c, (d, *e) = b[a], b\n if c + d > 5: return e\nreturn 0",
+        "c = a or None\nif c is None: return 0\nreturn c + 1",
+        "c = 1\nif b: c = 2\nelse: b += [a]\nreturn c",
+    ],
+)
+def test_effects_and_failures_stay_on_their_own_path(define, body):
+    plain = define(body)
+    assert_same_effects(plain, flatten(plain), range(3), [[], [7], [1, 2]])
+
+
+def test_if_to_phi_refuses_a_call_that_plainly_has_an_effect(define):
+    with pytest.raises(UnsupportedError, match=r"every path\n.*\.py:2"):
+        apply_passes(PIPELINES["mux"])(define("if a: a = b.pop()\nreturn a"))
+
+
+class Doubling(SimpleNamespace):
+    double = property(lambda self: 2 * self.p)
+
+
+@pytest.mark.parametrize("passes", PIPELINES.values(), ids=PIPELINES)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if a: b.p = 5\nreturn b.double",
+        "b.p = 5\nif a: return vars(c)['p']\nreturn c.double",
+        "b.p = 1\nc.p = 2\nreturn b.p",
+        "if a: c.p = 1\nelse: b.p = 2",
+        "if a:\n b.new = 1\n a = len(vars(c))\nelse: b.new = 2\nreturn a",
+    ],
+)
+def test_a_property_and_another_name_see_a_written_attribute(define, body, passes):
+    plain, box = define(body, "a, b, c"), Doubling(p=3)
+    assert_same_effects(plain, apply_passes(passes)(plain), range(2), [box], [box, Doubling(p=4)])
+
+
+def test_a_private_attribute_is_stored_for_a_property_before_it_exists():
+    class Gauge:
+        double = property(lambda self: 2 * self.__level)
+
+        @flatten
+        def __init__(self, high):
+            if high:
+                self.__level = 5
+                self.shown = self.double
+            else:
+                self.__level = self.shown = 1
+
+    assert [(gauge.shown, gauge.double) for gauge in map(Gauge, (0, 1))] == [(1, 2), (10, 10)]
+
+
+def test_numba_gives_a_skipped_value_the_type_of_the_one_it_replaces(define):
+    body = """
+        if a == 0: return 0.0
+        c, d = divmod(6, a)
+        e = b[c:]
+        if e:
+            return float(d) + e[0]
+        return -1.0
+    """
+    plain = define(body)
+    native = numba.njit(flatten(plain))
+    assert_same_effects(plain, lambda a, b: native(a, List(b)), range(5), [[1, 2, 3]])

@@ -77,12 +77,12 @@ class Jitted(Kernel[..., Any], Offering):
         file = self.py_func.__code__.co_filename
         is_on_disk = os.path.isfile(file) and not self._is_parallel
         sources = [] if is_on_disk else list(texts.candidates(file, self.py_func.__globals__))
-        return {**super()._reduce_states(), "sources": sources}
+        return {**super()._reduce_states(), "sources": sources}  # type: ignore[misc]
 
     @classmethod
-    def _rebuild(cls, sources: Sequence[str] = (), **states: Any) -> Any:  # type: ignore[override]
+    def _rebuild(cls, sources: Sequence[str] = (), **states: Any) -> Any:
         texts.add(states["py_func"].__code__.co_filename, reversed(sources))
-        return super()._rebuild(**states)
+        return super()._rebuild(**states)  # type: ignore[misc]
 
     @staticmethod
     def can_replace(dispatcher: Any) -> bool:

@@ -38,7 +38,7 @@ class Frozen:
     is_lost: bool  # they are known to have changed, or the compilations had different scopes
 
 
-def frozen(function: FunctionType, compilations: Sequence[Any]) -> Frozen:
+def frozen(function: Any, compilations: Sequence[Any]) -> Frozen:
     """`compilations` are Numba's compile results."""
     today = _scope(function)
     scopes, is_confirmed, is_lost = [], bool(compilations), False

@@ -134,7 +134,7 @@ class Program:
                 result = made.result()
                 if name and self._fingerprint() == state and (data := internals.dump(result)):
                     with contextlib.suppress(Unstable):
-                        cache.write(name, pickle.dumps((extensions(), data)))
+                        cache.write(name, pickle.dumps((extensions(result), data)))
             if self.frozen.setdefault(arguments, state) != state:  # CPython ran it earlier
                 self.frozen[arguments] = None
             self._latest = arguments

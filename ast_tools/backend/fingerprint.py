@@ -59,14 +59,14 @@ def key(state: str, is_reference: bool, arguments: internals.Arguments) -> str:
     return _Digest().of((state, is_reference, arguments, internals.target(), installation()))
 
 
-def extensions() -> list[Extension]:
-    """The modules whose additions to Numba may be in the code that has been compiled so far.
+def extensions(result: Any) -> list[Extension]:
+    """The modules whose additions to Numba may be in this compiled code.
 
     An `@overload` of a method, or of a NumPy function, is named nowhere in a kernel. These are kept
     beside the code and not in its key, which would then change with whatever else was imported.
     """
     found = []
-    for module, overloads in sorted(internals.extension_modules().items()):
+    for module, overloads in sorted(internals.extension_modules(result).items()):
         if not origins.is_library(module):
             path = getattr(sys.modules.get(module), "__file__", None)
             used = {at: _Digest().of(f) for at, (f, is_used) in enumerate(overloads) if is_used}

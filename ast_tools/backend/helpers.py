@@ -46,7 +46,7 @@ def inherited_flags(helper: Any, flags: Flags) -> dict[str, Any]:
 
 def meaning_of(flags: Flags) -> callees.Flags:
     """Those of Numba's options that change what statements mean."""
-    fastmath = getattr(flags["fastmath"], "flags", flags["fastmath"])
+    fastmath: Any = getattr(flags["fastmath"], "flags", flags["fastmath"])
     if isinstance(fastmath, dict):
         fastmath = {flag for flag, chosen in fastmath.items() if chosen}
     if not isinstance(fastmath, bool):
@@ -151,7 +151,7 @@ class Helpers:
         return self._copies[key]
 
     def is_shared(self, value: Any) -> bool:
-        """Whether compiled code calls this very function, and not a copy with the kernel's flags."""
+        """Whether compiled code calls this very function, not a copy with the kernel's flags."""
         if self._shares or not isinstance(value, internals.CPUDispatcher):
             return self._shares
         if not _needs_copy(value) or not callees.can_rebuild(value):

@@ -13,6 +13,7 @@ from ast_tools import runtime
 from ast_tools.backend.helpers import Helpers
 from ast_tools.numba_api import internals
 from ast_tools.options import Options
+from ast_tools.source import bytecode
 from ast_tools.source.capture import lookup
 
 # A kernel that runs its own module leaves a linker in the namespace, under this name.
@@ -32,7 +33,7 @@ class Linker:
         """`qualname` is that of the user's function, which the entry's symbol takes."""
         self._qualname = qualname
         self._helpers, self._entry, self._declared = helpers, entry, declared or {}
-        self._scope: dict[str, Any] = {}
+        self._scopes: list[tuple[list[str], dict[str, Any]]] = []  # each with the names it reads
 
     def __call__(self, function: FunctionType) -> Any:
         helpers, name = self._helpers, function.__name__
@@ -43,10 +44,14 @@ class Linker:
             function.__qualname__ = self._qualname
         else:
             flags["no_cfunc_wrapper"] = not helpers.is_recursive
-        code = function.__code__
-        dispatcher = helpers.dispatcher(code, self._scope, flags, self._declared, function, kind)
+        # Numba never frees a dispatcher that its own globals hold, so each gets only what it reads.
+        code, scope = function.__code__, dict[str, Any]()
+        dispatcher = helpers.dispatcher(code, scope, flags, self._declared, function, kind)
         helpers.fill(dispatcher, lambda name: lookup(function, name))
-        self._scope[name] = dispatcher
+        self._scopes.append((bytecode.global_reads(code), scope))
+        for names, earlier in self._scopes:
+            if name in names:
+                earlier[name] = dispatcher
         return dispatcher
 
 

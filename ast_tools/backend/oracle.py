@@ -100,7 +100,7 @@ class NumbaOracle:
             return Declarations()
         else:  # Numba compiles a `register_jitable` function once for each caller's flags.
             made = [each for *_, each in numba_callees.overload_dispatchers(callee)]
-            found = callees.frozen(callee, [x for each in made for x in each.overloads.values()])  # type: ignore[arg-type]
+            found = callees.frozen(callee, [x for each in made for x in each.overloads.values()])
             if found.is_lost:
                 raise Undeclarable
             return Declarations(scope=found.scope, has_own_options=True)

@@ -15,7 +15,7 @@ from ast_tools.source.capture import Captured
 class Undeclarable(Exception):
     """A callee's source does not say what its compiled code does.
 
-    Its signature may convert what no cast can spell, or its arrays have changed since it froze them.
+    Its signature may convert what no cast can spell, or an array that it froze has changed.
     """
 
 

@@ -113,14 +113,26 @@ def is_jitable(function: object) -> bool:
     )
 
 
-def extension_modules() -> dict[str, list[tuple[Any, bool]]]:
-    """For each module that has taught Numba something: its overloads, and whether each was used."""
+def extension_modules(result: Any = None) -> dict[str, list[tuple[Any, bool]]]:
+    """The overloads of each module that extends Numba, and whether each may be in this result."""
+    linked = _linked_libraries(result.library) if result else set()
     found: dict[str, list[tuple[Any, bool]]] = {}
     for template in (*builtin_registry.functions, *builtin_registry.attributes):
-        function = getattr(template, "_overload_func", template)
-        made = getattr(template, "_impl_cache", {}).values()
-        is_used = any(x and x != (None, None) for x in made)
-        found.setdefault(function.__module__ or "", []).append((function, is_used))
+        function = getattr(template, "_overload_func", None)
+        made = [x[0] for x in getattr(template, "_impl_cache", {}).values() if function and x[0]]
+        is_pasted = not getattr(template, "_inline", None) or not template._inline.is_never_inline  # type: ignore[attr-defined]
+        libraries = (compiled.library for each in made for compiled in each.overloads.values())
+        is_used = bool(made) and (is_pasted or not linked.isdisjoint(libraries))
+        found.setdefault((function or template).__module__ or "", []).append((function, is_used))
+    return found
+
+
+def _linked_libraries(library: Any) -> set[Any]:
+    found, waiting = set(), [library]
+    while waiting:
+        if (library := waiting.pop()) not in found:
+            found.add(library)
+            waiting += getattr(library, "_linking_libraries", ())
     return found
 
 

@@ -38,13 +38,16 @@ USED = {
     "numba.core.entrypoints": "init_all",
     "numba.core.errors": "ForceLiteralArg NumbaWarning",
     "numba.core.extending": "_Intrinsic",
-    "numba.core.imputils": "RefType force_error_model impl_ret_borrowed iternext_impl lower_constant",
+    "numba.core.imputils": """
+        RefType force_error_model impl_ret_borrowed iternext_impl lower_constant
+    """,
     "numba.core.interpreter": "Interpreter._remove_unused_temporaries",
     "numba.core.ir": "Assign Expr FreeVar Global Print",
     "numba.core.ir_utils": "_add_alias alias_func_extensions get_definition guard",
     "numba.core.registry": """
         CPUDispatcher._callback_add_timer CPUDispatcher.is_compiling
-        cpu_target.typing_context.callstack._lock cpu_target.typing_context._lookup_global
+        cpu_target.typing_context.callstack._lock
+        cpu_target.typing_context._lookup_global
     """,
     "numba.core.runtime._nrt_python": "c_helpers",
     "numba.core.serialize": "dumps",
@@ -53,7 +56,10 @@ USED = {
     "numba.core.typeconv": "Conversion",
     "numba.core.typed_passes": "NopythonTypeInference",
     "numba.core.typeinfer": "register_dispatcher",
-    "numba.core.types": "Array RecursiveCall SliceType undefined",
+    "numba.core.types": """
+        Array BaseTuple DictType List ListType RecursiveCall Set SliceType undefined unicode_type
+        unliteral
+    """,
     "numba.core.typing.arraydecl": "get_array_index_type",
     "numba.core.typing.npydecl": "parse_dtype",
     "numba.core.typing.templates": """

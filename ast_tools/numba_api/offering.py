@@ -66,7 +66,8 @@ class Offering(CPUDispatcher):
         def offering(*given: Any) -> Any:
             return itself._pipeline(itself._take, *given)
 
-        super().__init__(function, declared, options, pipeline or offering)
+        pipeline = pipeline or offering
+        super().__init__(function, declared, options, pipeline)
 
     def _take(self, typed: Typed) -> Any:
         raise NotImplementedError
@@ -92,7 +93,7 @@ class Offering(CPUDispatcher):
             serial = flags.copy()
             serial.auto_parallel = ParallelOptions(False)
             with quietly():
-                plain = Sharing(typer, context, *before, serial, declared)
+                plain = _Pipeline(typer, context, *(*before, serial, declared))
                 return plain.compile_extra(state.func_id.func)
 
         pipeline = _Pipeline(typer, context, *others)

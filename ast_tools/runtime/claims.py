@@ -51,7 +51,7 @@ def claim_range(claimed: np.ndarray, size: int, start: int, stop: int) -> bool:
     return True
 
 
-@numba.njit(nogil=True, boundscheck=False, no_cfunc_wrapper=True)
+@numba.njit(nogil=True, boundscheck=False)
 def join(claimed: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The claims of two parts together. It is empty if either is, or if they share an element."""
     shared = np.uint64(len(claimed) != len(others))

@@ -41,7 +41,7 @@ def dry_run(
 ) -> tuple[ir.Block, list[ir.Guard]]:
     """A body that returns True if a `watched` node would fail, and the guards that it needs.
 
-    A subscript fails if it is out of bounds. `failures` are all the places where the loop may raise.
+    A subscript fails if it is out of bounds. `failures` are all the places that may raise.
     """
     slicer = _Slicer(loop, {*watched}, {failure.node for failure in failures})
     body = slicer.checks()
@@ -95,7 +95,8 @@ class _Slicer:
     ) -> set[ir.Statement]:
         """The statements that decide whether the tests are reached, and what they read."""
         jumps = {s for s in every if isinstance(s, ir.Simple) and any(flow.jumps([s]))}
-        kept, variables = {*jumps}, syntax.variables(*tests.values())
+        kept: set[ir.Statement] = {*jumps}
+        variables = syntax.variables(*tests.values())
         while True:
             more = {s for s in every if any(variables & {*flow.binds(x)} for x in s.leaves)}
             inner = {*kept, *tests}
@@ -219,7 +220,7 @@ def _operations(block: ir.Block) -> float:
 
     total = 0.0
     for statement in block:
-        if not isinstance(statement, ir.Guarded):
+        if not isinstance(statement, ir.Guarded) and not flow.leaves_early([statement]):
             total += sum(weight(node) for leaf in statement.leaves for node in ast.walk(leaf))
         blocks = statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]
         repeats = _TRIPS if isinstance(statement, ir.For | ir.While) else 1

@@ -4,8 +4,8 @@ A schedule runs iterations out of order. Under `njit`, an exception must leave w
 the same exception, and the same elements written. Under `optimize` it is enough that no iteration
 past the one that raises reads or writes out of bounds.
 
-A loop that may raise therefore keeps its order, unless a check before it shows that the order cannot
-matter in this call. Where the check fails, the loop runs as it was written.
+A loop that may raise therefore keeps its order, unless a check before it shows that the order
+cannot matter in this call. Where the check fails, the loop runs as it was written.
 """
 
 from __future__ import annotations

@@ -14,6 +14,7 @@ from support import assert_identical, floats
 
 import ast_tools
 from ast_tools import Kernel, guvectorize, jit, njit, optimize, prange, section, tile_map
+from ast_tools.ir import verify
 from ast_tools.schedule.njit import Njit
 
 
@@ -138,6 +139,9 @@ def test_any_failure_of_ours_leaves_the_function_to_numba(monkeypatch):
             out[i] = i * i
 
     out = np.empty(5)
+    with pytest.raises(ZeroDivisionError):  # Under AST_TOOLS_VERIFY, as in these tests.
+        squares(out)
+    monkeypatch.setattr(verify, "ENABLED", False)
     squares(out)
     assert list(out) == [0, 1, 4, 9, 16]
     assert "with parallel=True: its rewrite failed with ZeroDivisionError" in squares.explain()

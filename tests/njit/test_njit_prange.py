@@ -160,18 +160,23 @@ def damped_row_sums(a, out):
         out[0] = 0.5 * out[0] + np.sum(a[i] * a[i])
 
 
-def nearest(x, out):
-    for i in prange(len(x)):
-        best = np.inf
-        for k in range(len(x)):
-            if abs(x[k] - i) < best:
-                best, label = abs(x[k] - i), k
-        out[i] = label
+def test_an_iteration_whose_search_finds_nothing_keeps_the_last_result():
+    @parallel
+    def labelled(x, centres, out):
+        for i in prange(len(x)):
+            best = np.inf
+            for k in range(len(centres)):
+                if abs(x[i] - centres[k]) < best:
+                    best, label = abs(x[i] - centres[k]), k
+            out[i] = label
 
-
-def test_what_a_search_sets_belongs_to_its_iteration():
-    found = notes(parallel(nearest), np.ones(3), np.ones(3))
-    assert "taken to set `label`" in found["combinator"] and "threads" in found["step"]
+    x, centres = floats(200_003), floats(9)
+    x[:5] = x[7::13] = x[30_000:150_000] = np.nan  # Whole parts find nothing.
+    got, want = np.empty(len(x), int), np.empty(len(x), int)
+    labelled(x, centres, got)
+    numba.njit(labelled.py_func)(x, centres, want)
+    assert_identical(got, want)
+    assert "threads" in notes(labelled)["step"] and "last value" in notes(labelled)["combinator"]
 
 
 @needs_threads
@@ -200,26 +205,26 @@ def test_the_thread_id_is_that_of_the_thread():
         (running_total, {"race"}),
         (differences, {"race"}),
         (by_a_mask, {"trusted"}),
-        (set_and_read_under_one_test, {"untouched"}),
-        (quotient, {"untouched", "floats"}),
-        (leaves_early, {"untouched"}),
-        (over_a_grid, {"untouched"}),
-        (by_an_inlined_helper, {"untouched"}),
+        (set_and_read_under_one_test, set()),
+        (quotient, {"floats"}),
+        (leaves_early, {"in order"}),
+        (over_a_grid, set()),
+        (by_an_inlined_helper, set()),
     ],
 )
 def test_only_a_certain_dependence_takes_the_threads_away(function, topics):
     found = notes(parallel(function), np.ones(3), np.ones(3))
-    assert len({*found} & {"race", "trusted", "untouched", "floats"}) == 1 and {*found} & topics
-    assert "failed" not in found.get("untouched", "")
+    assert {*found} & {"race", "trusted", "untouched", "floats", "in order"} == topics
+    assert ("threads" in found.get("step", "")) == topics.isdisjoint({"race", "in order"})
 
 
 def test_operations_on_whole_arrays_keep_their_threads():
     x = np.ones(3)
     found = notes(parallel(whole_arrays), x, x)
-    assert "parallel=True" in found.get("untouched", "") or "threads" in found["step"]
+    assert "threads" in found["step"]
 
     found = notes(parallel(damped_row_sums), np.ones((2, 2)), x)
-    assert "parallel=True" in found.get("untouched", "") or "threads" in found["step"]
+    assert "untouched" not in found and "as loops" in found["arrays"]
 
     @parallel
     def shares(x):
@@ -296,8 +301,7 @@ def test_scratch_space_by_thread_id_is_never_shared(run_script, layer):
             return found
 
         print(clashes(50_000), flush=True)
-        if numba.threading_layer() == "workqueue":
-            assert "parallel_for" in clashes.inspect_llvm(clashes.signatures[0])
+        assert "run_pinned(" in clashes.source()
         child = multiprocessing.get_context("fork").Process(target=lambda: print(clashes(50_000)))
         child.start()
         child.join()
@@ -305,7 +309,7 @@ def test_scratch_space_by_thread_id_is_never_shared(run_script, layer):
     assert run_script(script, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="3") == "0\n0"
 
 
-def test_a_loop_that_only_numba_can_thread_keeps_its_threads_beside_a_mended_one():
+def test_a_variable_that_only_some_iterations_set_leaves_the_loop_on_threads():
     @parallel
     def both(x, counts):
         for i in prange(len(x)):
@@ -321,8 +325,8 @@ def test_a_loop_that_only_numba_can_thread_keeps_its_threads_beside_a_mended_one
     counts = np.zeros(5, int)
     assert both(np.tile([0.0, 4.0], 200_000), counts) == 400_000
     assert list(counts) == [200_000, 0, 0, 0, 200_000]
-    assert "run_may(" in both.source() and "in prange(" in both.source()
-    assert "__numba_parfor_gufunc" in both.inspect_llvm(both.signatures[0])
+    assert notes(both)["step"].count("on Numba's threads") == 2
+    assert "__numba_parfor_gufunc" not in both.inspect_llvm(both.signatures[0])
 
 
 def test_arrays_that_may_be_one_view_are_unaliased_only_where_that_cannot_matter():
@@ -339,7 +343,7 @@ def test_arrays_that_may_be_one_view_are_unaliased_only_where_that_cannot_matter
     def through_a_view(order, x, out):
         rest = out[1:]
         for i in prange(len(x)):
-            rest[order[i] + 1] = out[0]
+            rest[order[i] * i] = out[0]
 
     args = np.arange(3), np.ones(3), np.ones(3)
     for function, call in (

@@ -45,7 +45,7 @@ def _may_observe_thread(callee: object) -> bool:
 
 
 def unseen_reads(nest: Nest) -> list[Base]:
-    """The arrays from outside the nest that it hands, whole or in part, to code that is not read."""
+    """The outer arrays that the nest hands, whole or in part, to code that is not read."""
     outer, own = flow.exposed(nest.block) - flow.assigned(nest.block), set(ir.nodes(nest.block))
     calls = (obstacle.node for obstacle in nest.effects.obstacles if obstacle.node in own)
     found = {

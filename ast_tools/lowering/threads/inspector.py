@@ -112,7 +112,8 @@ def _in_parts(
     launch = syntax.call(syntax.runtime("threads.run_may"), *given, type=_BITS)
     if run == "serial":
         count, launch = syntax.literal(1), syntax.call(name, 0, *arguments.elts, type=_BITS)
-    return function, (ir.assign(parts, count), ir.code("return len(a) == 0", a=launch))
+    verdict = ir.code("return len(a) == 0", a=claimed)
+    return function, (ir.assign(parts, count), ir.assign(claimed, launch), verdict)
 
 
 def _shared_out(

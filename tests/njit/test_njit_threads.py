@@ -1,0 +1,128 @@
+"""A `prange` loop that can tell its thread, writes through indices, or divides into an array."""
+
+import warnings
+
+import numba
+import numpy as np
+import pytest
+from support import assert_identical, check, floats, ints
+
+from ast_tools import GuardWarning, RaceWarning, njit, prange
+
+parallel = njit(parallel=True)
+
+
+@pytest.mark.parametrize("layer", ["omp", "workqueue"])
+def test_each_thread_gets_the_iterations_that_numba_gives_it(run_script, layer):
+    script = """
+        import numba
+        import numpy as np
+        import ast_tools
+
+        @numba.njit
+        def draw():
+            return np.random.random()
+
+        def shares(count):
+            for thread in numba.prange(numba.get_num_threads()):
+                np.random.seed(thread)
+            owners, draws = np.empty(count, np.int64), np.empty(count)
+            for i in numba.prange(2, count + 2):
+                owners[i - 2], draws[i - 2] = numba.get_thread_id(), draw()
+            return owners, draws
+
+        ours, numbas = (njit(parallel=True)(shares) for njit in (ast_tools.njit, numba.njit))
+        for threads, chunk in ((3, 0), (2, 0), (3, 7)):
+            numba.set_num_threads(threads)
+            for count in (0, 2, 5, 100, 100_001):
+                with numba.parallel_chunksize(chunk):
+                    got, want = ours(count), numbas(count)
+                assert np.array_equal(got, want), (threads, chunk, count)
+        print(ours.source().count("run_pinned("))
+    """
+    assert run_script(script, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="3") == "2"
+
+
+def test_an_exception_leaves_a_loop_that_has_numbas_shares():
+    @parallel
+    def noisy(x):
+        total = 0.0
+        for i in prange(len(x)):
+            if x[i] < 0:
+                raise ValueError(i)
+            total += x[i] + 0 * np.random.random()
+        return total
+
+    x = np.ones(1000)
+    assert noisy(x) == 1000 and "run_pinned(" in noisy.source()
+    x[[400, 900]] = -1
+    with pytest.raises(ValueError, match="400"):
+        noisy(x)
+
+
+def test_indirect_writes_are_inspected_and_repeats_run_in_order():
+    @parallel
+    def mixed(slots, state):
+        for i in prange(len(slots)):
+            state[slots[i]] = state[slots[i]] * 31 + i
+
+    count = 1_000_000
+    distinct = np.random.default_rng(0).permutation(count)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        check(mixed, lambda: (distinct, ints(count)))
+    assert "mixed_claims" in mixed.source() and 'independent="state"' in mixed.explain()
+    for repeated in (1, count - 1):  # in one part of the inspector, and in two
+        slots, got, want = distinct.copy(), ints(count), ints(count)
+        slots[repeated] = slots[0]
+        with pytest.warns(RaceWarning, match="one element of `state`") as caught:
+            mixed(slots, got)
+        numba.njit(mixed.py_func)(slots, want)
+        assert_identical((got, len(caught)), (want, 1))
+
+
+def test_a_loop_that_runs_on_trust_has_the_overlap_guards():
+    @parallel
+    def shifted(source, target):
+        for i in prange(len(source)):
+            target[i] = source[i] + 1 + 0 * np.random.randint(2)
+
+    x = np.zeros(300_000, int)
+    with pytest.warns(GuardWarning, match="overlap"):
+        shifted(x[:-1], x[1:])
+    assert_identical(x, np.arange(300_000))
+
+
+def test_dividing_into_an_array_is_a_reduction():
+    @parallel
+    def left_over(layers):
+        left = np.ones(layers.shape[1:])
+        for i in prange(len(layers)):
+            left /= layers[i]
+        return left
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        check(left_over, lambda: (1 + floats(900, 20, 20) / 1000,), close=True)
+    assert "run_may(" in left_over.source()
+
+
+def test_a_loop_that_does_little_but_append_runs_in_order():
+    @parallel
+    def signs(values):
+        found = []
+        for i in prange(len(values)):
+            found.append(1 if values[i] > 0 else -1)
+        return found
+
+    check(signs, lambda: (ints(1000),))
+    assert "Joining a `found`" in signs.explain()
+
+
+def test_array_code_without_a_rewrite_does_not_get_numbas_parallel_pipeline():
+    @parallel
+    def ramp(count):
+        return np.linspace(0.0, 1.0, count)
+
+    check(ramp, lambda: (200_000,))
+    assert "parallel_for" not in ramp.inspect_llvm(ramp.signatures[0])

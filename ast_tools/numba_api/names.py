@@ -13,7 +13,8 @@ USED = {
     "numba.core.bytecode": "ByteCode FunctionIdentity.from_function",
     "numba.core.caching": "CompileResultCacheImpl FunctionCache._index_key",
     "numba.core.callconv": """
-        CPUCallConv._get_return_status CPUCallConv.call_function create_error_model excinfo_ptr_t
+        CPUCallConv._get_return_status CPUCallConv.call_function RETCODE_NONE RETCODE_OK
+        create_error_model excinfo_ptr_t
     """,
     "numba.core.cgutils": """
         alloca_once alloca_once_value as_bool_bit do_boundscheck false_bit for_range gep_inbounds

@@ -1,4 +1,4 @@
-"""Releasing a call's arrays when it raises.
+"""Releasing arrays when compiled code raises.
 
 Numba's code returns from an exception without dropping the references that it holds. In a simple
 function LLVM has usually removed those references, but in a rewrite, which passes its arrays on to
@@ -16,6 +16,7 @@ from typing import Any
 from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
+from llvmlite import ir
 from numba.core import callconv, cgutils, types
 from numba.core.cpu import CPUContext
 
@@ -34,6 +35,40 @@ def release_arguments_on_error(context: Any) -> None:
         CPUContext.create_cpython_wrapper(own, library, description, *others, **named)
 
     context.create_cpython_wrapper = create_wrapper
+
+
+def free_on_error(context: Any, builder: Any, kind: Any, array: Any) -> None:
+    """Free this array at each later exit of the function by an exception, whatever its count.
+
+    The function must have allocated it, and let nothing else keep it. A reference is held until
+    the function returns, since Numba drops the array itself on some paths to an exception.
+    """
+    meminfo = context.make_array(kind)(context, builder, array).meminfo
+    slot, leave = cgutils.alloca_once(builder, meminfo.type), builder.ret
+    builder.store(meminfo, slot)
+    _call_unless_null(builder, "NRT_incref", meminfo)
+
+    def settle_and_leave(code: Any) -> Any:
+        is_normal = code in (callconv.RETCODE_OK, callconv.RETCODE_NONE)
+        action = "NRT_decref" if is_normal else "NRT_MemInfo_call_dtor"
+        _call_unless_null(builder, action, builder.load(slot))
+        return leave(code)
+
+    builder.ret = settle_and_leave
+
+
+def _call_unless_null(caller: Any, name: str, meminfo: Any) -> None:
+    """Through a function of its own, which Numba's pruning of references does not look into."""
+    module, signature = caller.module, ir.FunctionType(ir.VoidType(), [meminfo.type])
+    function = cgutils.get_or_insert_function(module, signature, f"unless_null.{name}")
+    if function.is_declaration:
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        builder = ir.IRBuilder(function.append_basic_block())
+        with builder.if_then(cgutils.is_not_null(builder, function.args[0])):
+            builder.call(cgutils.get_or_insert_function(module, signature, name), function.args)
+        builder.ret_void()
+    caller.call(function, [meminfo])
 
 
 class _WrapperContext(CPUContext):

@@ -100,12 +100,12 @@ def test_a_signature_hides_the_layout_of_an_argument():
     def total(a):
         result = 0.0
         for i in range(len(a)):
-            result += lowest(a[i]) + a[i].sum()
-        return result
+            result += lowest(a[i])
+        return result + (a * a).sum()
 
-    for kernel in (njit(total), optimize(total)):
-        check(kernel, lambda: (TABLE.copy(),))
-    assert "lowest(" in kernel.source() and "total = a[i].sum()" in kernel.source()
+    kernel = njit(total)
+    check(kernel, lambda: (TABLE.copy(),))
+    assert "lowest(a[i])" in kernel.source() and "as loops" in kernel.explain()
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)

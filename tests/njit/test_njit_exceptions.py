@@ -131,12 +131,13 @@ def test_a_loop_that_no_cheap_check_clears_keeps_its_order(function):
 
     kernel = njit(function)
     assert_as_numba(kernel, two_zeros)
-    assert "may raise, so loop `j` keeps its order" in kernel.explain()
+    assert not schedule_of(kernel, *two_zeros())
 
 
 def test_numpys_error_model_gives_the_schedule_back():
     args = with_zero(None)()
-    assert 'error_model="numpy"' in njit(divides_by_its_own_results).explain(*args)
+    text = njit(divides_by_its_own_results).explain(*args)
+    assert "may raise, so loop `j` keeps its order" in text and 'error_model="numpy"' in text
     assert schedule_of(njit(error_model="numpy")(divides_by_its_own_results), *args)
 
 

@@ -20,16 +20,17 @@ def test_the_first_compilation_leaves_the_types_of_its_callers_alone(run_script)
         from ast_tools import njit
 
         @njit
-        def column_sums(a, out):
-            for j in range(a.shape[1]):
-                for i in range(a.shape[0]):
-                    out[j] += a[i, j] % 3
+        def square(a, out):
+            for i in range(a.shape[0]):
+                for j in range(a.shape[1]):
+                    for k in range(a.shape[1]):
+                        out[i, j] += a[i, k] * a[k, j]
 
         @njit
         def driver(a):
-            out = np.zeros_like(a[operator.add(0, 0)])
-            column_sums(a, out)
-            return out
+            out = np.zeros_like(a)
+            square(a, out)
+            return operator.add(out[0, 0], 1)
 
         @njit
         def bits(x):
@@ -39,10 +40,10 @@ def test_the_first_compilation_leaves_the_types_of_its_callers_alone(run_script)
         def counted(x):
             return bits(np.ones_like(x))
 
-        print(driver(np.ones((99, 99), int))[0], "ast_tools.runtime.packed" in sys.modules)
+        print(driver(np.ones((10, 10))), "ast_tools.runtime.packed" in sys.modules)
         print("ast_tools.runtime.vectors" in sys.modules, counted(np.zeros(5, np.uint8)))
     """
-    assert run_script(script).split() == ["99", "False", "True", "5"]
+    assert run_script(script).split() == ["11.0", "False", "True", "5"]
 
 
 def test_a_function_from_a_notebook_is_pickled_with_its_source(run_script, tmp_path):
@@ -157,6 +158,33 @@ def test_an_edit_to_what_an_overloaded_method_calls_is_seen_by_the_cache(run_scr
         (tmp_path / "weights.py").write_text(text)
         seen.append(run_script(script))
     assert seen == ["2.0 True", "2.0 False", "30.0 True"]
+
+
+def test_parts_that_raise_free_their_copies(run_script):
+    script = """
+        import contextlib
+        import numpy as np
+        from numba.core.runtime import rtsys
+        from ast_tools import njit, prange
+
+        share = njit(lambda value: 9 // value)
+
+        @njit(parallel=True)
+        def histogram(values, counts):
+            for i in prange(len(values)):
+                if values[i] < 0:
+                    raise ValueError("negative")
+                counts[share(values[i])] += 1
+
+        for bad in (-1, 0, 1):
+            values = np.arange(500_000) % 10 + 1
+            values[[200_000, 400_000]] = bad
+            with contextlib.suppress(ValueError, ZeroDivisionError):
+                histogram(values, np.zeros(10, int))
+        stats = rtsys.get_allocation_stats()
+        print(stats.mi_alloc > 20, stats.mi_alloc - stats.mi_free, stats.alloc - stats.free)
+    """
+    assert run_script(script, NUMBA_NRT_STATS="1") == "True 0 0"
 
 
 def closure_over(weights):

@@ -6,6 +6,7 @@ import ast
 from dataclasses import replace
 
 from ast_tools import ir
+from ast_tools.analysis.accesses.records import Effects
 from ast_tools.analysis.accesses.walker import effects_of
 from ast_tools.analysis.combinators import combining
 from ast_tools.analysis.combinators.trust import Unrepaid
@@ -276,6 +277,7 @@ class Mapping:
             count = syntax.times(count, copies.trip_count(outer))
         self.before.append(ir.assign(tiles, count))
         partials = Partials(self.function, self.names, self.loops, part, parts, tiles)
+        partials.may_hand_out_arrays = _may_hand_out_arrays(self.nest.effects)
         if inners:
             tile = tile_of(partials, self.plan, outers, inners)
         else:  # Nothing is shared, and this only adds the notes that say so.
@@ -363,6 +365,13 @@ class Mapping:
         )
         limits = self.held("parts_that_fit", room), self.held("parts_that_pay", repaid)
         return expression("max(min(tiles, a, b), 1)", tiles=tiles, a=limits[0], b=limits[1])
+
+
+def _may_hand_out_arrays(effects: Effects) -> bool:
+    raised = (node for check in effects.checks for node in ast.walk(check))
+    calls = (node for node in raised if isinstance(node, ast.Call))
+    given = (syntax.type_of(x) for call in calls for x in call.args if syntax.variables(x))
+    return bool(effects.obstacles) or not all(type_ and type_.is_immutable for type_ in given)
 
 
 def _within(block: ir.Loop, loop: ir.Loop) -> ir.Loop:

@@ -13,7 +13,7 @@ from ast_tools.analysis.combinators.sharing import Shared
 from ast_tools.errors import UnsupportedError
 from ast_tools.ir import syntax
 from ast_tools.ir.syntax import expression, type_of
-from ast_tools.ir.types import BOOL, INT64, Type
+from ast_tools.ir.types import BOOL, INT64, NONE, Type
 from ast_tools.lowering.reductions import merged, started
 from ast_tools.lowering.threads.partials import Partials
 
@@ -26,7 +26,7 @@ def elements(partials: Partials, item: Shared) -> ir.Partial:
     fold = item.fold
     assert fold is not None
     own, other = pair = _copied(partials, item.node)
-    setup = ir.If(partials.part, started(item))
+    setup = ir.If(partials.part, _owned(partials, started(item)))
     if not fold.resets:
         merge = _each(partials, item, lambda at: merged(fold, at(own), at(other)), fold.rank)
         return ir.Partial((setup,), (pair,), (merge,))
@@ -44,7 +44,7 @@ def elements(partials: Partials, item: Shared) -> ir.Partial:
         return ir.If(at(seen[1]), (chosen, ir.assign(at(seen[0]), TRUE)))
 
     merge = _each(partials, item, join)
-    return ir.Partial((setup, mark_seen, mark_wiped), (pair, seen, wiped), (merge,))
+    return ir.Partial((setup, *mark_seen, *mark_wiped), (pair, seen, wiped), (merge,))
 
 
 def argmax(partials: Partials, item: Shared) -> ir.Partial:
@@ -64,8 +64,8 @@ def argmax(partials: Partials, item: Shared) -> ir.Partial:
             expression("a and b", a=at(won[1]), b=wins), (*moves, ir.assign(at(won[0]), TRUE))
         )
 
-    setup = ir.If(partials.part, (*started(item), *blank))
-    return ir.Partial((setup, clear), (*pairs, won), (_each(partials, item, take),))
+    setup = ir.If(partials.part, _owned(partials, (*started(item), *blank)))
+    return ir.Partial((setup, *clear), (*pairs, won), (_each(partials, item, take),))
 
 
 def scatter(partials: Partials, item: Shared) -> ir.Partial:
@@ -80,14 +80,27 @@ def scatter(partials: Partials, item: Shared) -> ir.Partial:
         moves = ir.assign(at(own), at(other)), ir.assign(at(written[0]), TRUE)
         return ir.If(at(written[1]), moves)
 
-    setup = ir.If(partials.part, (ir.code("a = np.empty_like(a)", a=own),))
-    return ir.Partial((setup, clear), (pair, written), (_each(partials, item, take),))
+    setup = ir.If(partials.part, _blank(partials, own))
+    return ir.Partial((setup, *clear), (pair, written), (_each(partials, item, take),))
 
 
 def scratch(partials: Partials, item: Shared) -> ir.Partial:
     partials.note("memory", f"each running part but the last has a scratch copy of `{item.name}`")
     not_last = expression("part < parts - 1", part=partials.part, parts=partials.parts)
-    return ir.Partial((ir.If(not_last, (ir.code("a = np.empty_like(a)", a=item.name),)),))
+    return ir.Partial((ir.If(not_last, _blank(partials, item.name)),))
+
+
+def _blank(partials: Partials, array: str) -> ir.Block:
+    return _owned(partials, (ir.code("a = np.empty_like(a)", a=array),))
+
+
+def _owned(partials: Partials, allocations: ir.Block) -> ir.Block:
+    """Numba would leak these arrays if the part raised, or were interrupted."""
+    if partials.may_hand_out_arrays:
+        return allocations
+    free = syntax.runtime("threads.free_on_error")
+    calls = (syntax.call(free, name, type=NONE) for name in sorted(flow.assigned(allocations)))
+    return (*allocations, *(ir.Simple(ast.Expr(call)) for call in calls))
 
 
 def _copied(partials: Partials, array: ast.expr) -> tuple[str, str]:
@@ -98,14 +111,15 @@ def _copied(partials: Partials, array: ast.expr) -> tuple[str, str]:
     return partials.pair(name)
 
 
-def _mask(partials: Partials, item: Shared, role: str) -> tuple[tuple[str, str], ir.Statement]:
-    """A flag for each element, and the statement that allocates the flags."""
+def _mask(partials: Partials, item: Shared, role: str) -> tuple[tuple[str, str], ir.Block]:
+    """A flag for each element, and the statements that allocate the flags."""
     pair = partials.pair(partials.names.new(f"{item.name}_{role}"))
     type_ = type_of(item.node)
     assert type_ is not None
     mask = syntax.name(pair[0], Type("array", "array(bool)", type_.ndim, "C", (BOOL,)))
     partials.function = replace(partials.function, private=partials.function.private | {pair[0]})
-    return pair, ir.code("mask = np.zeros(a.shape, np.bool_)", mask=mask, a=item.name)
+    made = ir.code("mask = np.zeros(a.shape, np.bool_)", mask=mask, a=item.name)
+    return pair, _owned(partials, (made,))
 
 
 def _marking(mask: tuple[str, str], store: ast.Subscript) -> ir.Statement:

@@ -50,6 +50,7 @@ class Partials:
         self.function, self.names, self.root = function, names, loops[0]
         self.part, self.parts, self.tiles = (syntax.name(x, INT64) for x in (part, parts, tiles))
         self.inner = loops[-1]
+        self.may_hand_out_arrays = False  # in an exception, or to code that was not read
         self.body = loops[-1].body
         self.partials: list[ir.Partial] = []
         self.before: list[ir.Statement] = []  # once the count of parts is known

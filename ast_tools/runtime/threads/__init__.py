@@ -16,6 +16,7 @@ from numba import TypingError, types
 from numba import prange as prange  # for modules that were saved from `source()`
 
 from ast_tools.limits import MIN_WORK
+from ast_tools.numba_api import unwinding
 from ast_tools.numba_api.extending import cgutils, inline_eagerly, mark_unaliased
 from ast_tools.runtime.lowering import (
     I64,
@@ -34,6 +35,7 @@ __all__ = [
     "checkpoint",
     "fork_may",
     "fork_must",
+    "free_on_error",
     "hot",
     "merge_tree",
     "pool_shares",
@@ -203,6 +205,19 @@ def hot(*unaliased: str) -> None:
     Larger callees go in line, and the named parameters are taken to share no written memory with
     anything else.
     """
+
+
+def _type_free_on_error(typing_context: Any, array: Any) -> tuple[Any, Emit]:
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
+        if type(array) is types.Array:
+            unwinding.free_on_error(context, builder, array, values[0])
+
+    return types.none, emit
+
+
+@compiles_as(_type_free_on_error)
+def free_on_error(array: Any) -> None:
+    """After a part has made its own copy of an array: free that if the part raises."""
 
 
 def _type_checkpoint(typing_context: Any) -> tuple[Any, Emit]:

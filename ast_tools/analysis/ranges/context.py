@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 from ast_tools import ir
-from ast_tools.analysis import flow
+from ast_tools.analysis import constants, flow
 from ast_tools.analysis.ranges import integers
-from ast_tools.analysis.ranges.affine import Condition, Symbol, equal, every
+from ast_tools.analysis.ranges.affine import Affine, Condition, Symbol, equal, every
 from ast_tools.analysis.ranges.integers import Level, evaluate
 from ast_tools.ir import syntax
 
 _MOST_ALTERNATIVES = 2  # each "or" doubles the solver's work
+_SHARED: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
 
 
 def known_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
@@ -38,7 +40,21 @@ def known_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
             facts += _clauses(
                 every([level.domain, *(integers.tested(k).true for k in owner.known)])
             )
-    return facts
+    return _surviving(facts, _shared_with_closures(function))
+
+
+def _shared_with_closures(function: ir.Function) -> set[str]:
+    """An inner function may assign these variables at any call."""
+    if function not in _SHARED:
+        _SHARED[function] = constants.shared_with_closures(function)
+    return _SHARED[function]
+
+
+def is_plainly_nonnegative(function: ir.Function, statement: ir.Statement, value: Affine) -> bool:
+    """Does its form show that, by itself or with one fact? This asks nothing of the solver."""
+    facts = [fact for fact in known_at(function, statement) if not fact.parts]
+    gaps = [fact.value for fact in facts] + [-fact.value for fact in facts if fact.kind == "=="]
+    return any(integers.is_plainly_nonnegative(value - gap) for gap in (Affine(), *gaps))
 
 
 def relevant(facts: list[Condition], condition: Condition) -> Condition:
@@ -72,7 +88,8 @@ def _surviving(facts: list[Condition], changed: set[str]) -> list[Condition]:
 def _established(statement: ir.Statement) -> list[Condition]:
     if isinstance(statement, ir.If) and flow.leaves_early(statement.body):
         return _clauses(integers.tested(statement.test).false)
-    if isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Assert):
+    # Under `python -O` an assertion is not compiled, and so establishes nothing.
+    if __debug__ and isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Assert):
         return _clauses(integers.tested(statement.node.test).true)
     return []
 

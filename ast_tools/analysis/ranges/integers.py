@@ -1,4 +1,13 @@
-"""Reading integer expressions and tests as affine ones. What is not affine becomes a symbol."""
+"""Reading integer expressions and tests as affine ones. What is not affine becomes a symbol.
+
+An affine value is that of the expression once it is converted to int64, which is how Numba reads an
+index, the end of a slice and the bounds of a range. So the uint64 `c - half` is the plain
+difference, and is negative where the subtraction wraps round. Sums and products do not depend on
+which of the two types holds the bits. Comparisons, divisions, `min` and `max` do, and take account
+of it here. Only an unsigned type of fewer than 64 bits is known never to be negative.
+
+Arithmetic on sizes and indices is taken to stay within the range of an int64.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +21,10 @@ import numpy as np
 from ast_tools import ir
 from ast_tools.analysis import flow
 from ast_tools.analysis.ranges.affine import (
+    FALSE,
     TRUE,
     Affine,
+    Atom,
     Condition,
     Division,
     Symbol,
@@ -26,7 +37,7 @@ from ast_tools.analysis.ranges.affine import (
 )
 from ast_tools.ir import syntax
 from ast_tools.ir.syntax import type_of
-from ast_tools.ir.types import INT64
+from ast_tools.ir.types import INT64, Type
 
 _numbers = itertools.count()
 _LONGEST_KEY = 1000  # A formula can double in size with each statement.
@@ -44,6 +55,31 @@ def is_integer(node: ast.AST) -> bool:
     return (type_ := type_of(node)) is not None and type_.is_integer
 
 
+def is_uint64(node: ast.AST) -> bool:
+    return (type_ := type_of(node)) is not None and type_.name == "uint64"
+
+
+def _is_narrow_unsigned(type_: Type | None) -> bool:
+    return type_ is not None and type_.kind == "uint" and type_.itemsize < 8
+
+
+def is_plainly_nonnegative(value: Affine) -> bool:
+    """Is it a sum of terms that are never negative? This asks nothing of the solver."""
+
+    def is_nonnegative(atom: Atom) -> bool:
+        if isinstance(atom, Symbol):
+            return atom.nonnegative
+        parts = map(is_plainly_nonnegative, atom.arguments)
+        return atom.function == "%" or (any if atom.function == "max" else all)(parts)
+
+    return value.constant >= 0 and all(f > 0 and is_nonnegative(atom) for atom, f in value.terms)
+
+
+def constant(number: int) -> Affine:
+    """A constant of 2**63 or more is a uint64, and is negative as an int64."""
+    return Affine.of(number - 2**64 if 2**63 <= number < 2**64 else number)
+
+
 def unknown() -> Affine:
     return Affine.of(Symbol(f"?{next(_numbers)}", True, opaque=True))
 
@@ -57,9 +93,7 @@ def parameter(node: ast.expr) -> Affine:
     type_ = type_of(node)
     # Signed, so that emitted arithmetic on it can go below zero.
     value = syntax.loaded(node) if type_ == INT64 else syntax.cast(syntax.loaded(node), INT64)
-    return Affine.of(
-        Symbol(syntax.key(node), False, value, nonnegative=bool(type_ and type_.kind == "uint"))
-    )
+    return Affine.of(Symbol(syntax.key(node), False, value, nonnegative=_is_narrow_unsigned(type_)))
 
 
 def extent(array: ast.expr, axis: int) -> Affine:
@@ -135,6 +169,31 @@ def divided(dividend: Affine, divisor: Affine) -> tuple[Affine, Affine]:
     return nonlinear(ast.FloorDiv(), [dividend, divisor]), nonlinear(ast.Mod(), [dividend, divisor])
 
 
+def operation(node: ast.BinOp | ast.UnaryOp, parts: list[Affine]) -> Affine:
+    """The value of an operator from those of its operands, with a symbol if it is not affine."""
+    if (value := arithmetic(node, parts)) is not None:
+        return value
+    if not reads_as_signed(node, parts):
+        # The same operator on the same operands has another value if they are signed.
+        return unknown()
+    return nonlinear(node.op, parts)
+
+
+def reads_as_signed(node: ast.expr, parts: list[Affine]) -> bool:
+    """Would this operator or call give the same bits if its operands were converted to int64?"""
+    given = operands(node)
+    if isinstance(node, ast.UnaryOp):
+        # Numba negates and inverts in the operand's own width, and then widens the result.
+        type_ = type_of(node.operand) or INT64
+        may_wrap = isinstance(node.op, ast.USub) and type_.itemsize < 4
+        return isinstance(node.op, ast.UAdd) or not (may_wrap or _is_narrow_unsigned(type_))
+    if isinstance(node, ast.BinOp):
+        if not isinstance(node.op, ast.FloorDiv | ast.Mod | ast.RShift) or not is_uint64(node):
+            return True
+    pairs = zip(given, parts, strict=False)
+    return all(is_plainly_nonnegative(part) for operand, part in pairs if is_uint64(operand))
+
+
 def arithmetic(node: ast.expr, parts: list[Affine]) -> Affine | None:
     """The value of an operator or a call from those of its operands, if that is affine."""
     value = _exactly(node, parts)
@@ -146,9 +205,15 @@ def arithmetic(node: ast.expr, parts: list[Affine]) -> Affine | None:
 
 
 def _exactly(node: ast.expr, parts: list[Affine]) -> Affine | None:
-    type_ = type_of(node)
-    wraps = type_ is not None and type_.kind == "uint"
-    if isinstance(node, ast.UnaryOp) and not wraps:
+    if type_of(node) and not is_integer(node):  # as the `min` of an int64 and a uint64 is not
+        return None
+    if len(parts) == 1 and (
+        syntax.calls(node, int, np.int64, np.uint64) or syntax.info(node).lossless
+    ):
+        return parts[0]
+    if not reads_as_signed(node, parts):
+        return None
+    if isinstance(node, ast.UnaryOp):
         signs = {ast.UAdd: parts[0], ast.USub: -parts[0], ast.Invert: -parts[0] - 1}
         return signs.get(type(node.op))
     if isinstance(node, ast.BinOp):
@@ -157,7 +222,7 @@ def _exactly(node: ast.expr, parts: list[Affine]) -> Affine | None:
         if isinstance(node.op, ast.Add):
             return left + right
         if isinstance(node.op, ast.Sub):
-            return None if wraps else left - right
+            return left - right
         if isinstance(node.op, ast.Mult):
             return product(left, right)
         if isinstance(node.op, ast.FloorDiv | ast.Mod) and amount > 0:
@@ -166,8 +231,6 @@ def _exactly(node: ast.expr, parts: list[Affine]) -> Affine | None:
             return left * 2**amount if isinstance(node.op, ast.LShift) else left // 2**amount
     if syntax.calls(node, min, max) and len(parts) > 1:
         return applied("min" if syntax.calls(node, min) else "max", parts)
-    if len(parts) == 1 and (syntax.calls(node, int, np.int64) or syntax.info(node).lossless):
-        return parts[0]
     return None
 
 
@@ -197,8 +260,8 @@ def measured(node: ast.expr) -> tuple[ast.expr, int] | None:
 
 def evaluate(node: ast.expr, changed: Collection[str] = ()) -> Affine:
     """An integer expression in terms of the variables that are not among those `changed`."""
-    if (constant := syntax.integer_of(node)) is not None:
-        return Affine.of(constant)
+    if (number := syntax.integer_of(node)) is not None:
+        return constant(number)
     if (size := measured(node)) and flow.is_invariant(size[0], changed):
         return extent(*size)
     if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call) and all(
@@ -240,14 +303,33 @@ def tested(node: ast.expr, value: Callable[[ast.expr], object] = evaluate) -> Te
         sides, signs = [node, syntax.literal(0)], [ast.NotEq]
     values = [value(side) for side in sides]
     parts = []
-    for sign, left, right in zip(signs, values, values[1:], strict=False):
+    for at, (sign, left, right) in enumerate(zip(signs, values, values[1:], strict=False)):
         if isinstance(left, Affine) and isinstance(right, Affine) and sign in _COMPARISONS:
             if not (left.is_opaque or right.is_opaque):
-                holds = _COMPARISONS[sign](left, right)
+                huge = _is_huge(sides[at], left), _is_huge(sides[at + 1], right)
+                holds = _compared(sign, left, right, *huge)
                 parts.append(Test(holds, ~holds, True))
                 continue
         parts.append(Test())
     return all_of(parts)
+
+
+def _is_huge(node: ast.expr, value: Affine) -> Condition:
+    """When the operand is 2**64 more than its affine value, as a uint64 that has wrapped is."""
+    return less(value, 0) if is_uint64(node) and not is_plainly_nonnegative(value) else FALSE
+
+
+def _compared(
+    sign: type, left: Affine, right: Affine, left_huge: Condition, right_huge: Condition
+) -> Condition:
+    """A huge operand is greater than any that is not."""
+    compare, zero, one = _COMPARISONS[sign], Affine.of(0), Affine.of(1)
+    alike = ~left_huge & ~right_huge | left_huge & right_huge
+    return (
+        alike & compare(left, right)
+        | left_huge & ~right_huge & compare(one, zero)
+        | ~left_huge & right_huge & compare(zero, one)
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -124,7 +124,7 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
     remedy = "Vectorise an independent loop or use fewer lanes; a float sum needs reassociate=True."
     guards, claimed, sliced = tuple[ir.Guard, ...](), {}, set[ir.Statement]()
     if not is_jammed(function, loop) and (found := prefixes.found_in(function, loop)):
-        claimed = prefixes.claims(found[0], loop, found[1])
+        claimed = prefixes.claims(found[0], loop, [scan.name for scan in found[1]])
         guards = tuple(guard for own in claimed.values() for guard in own)
         for scan in found[1]:
             guards += scans.guards(found[0], loop, scan, claimed, summary)
@@ -261,12 +261,21 @@ def _rows_too_long(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
 
 def _with_signs(nest: Nest, loop: ir.Loop) -> ir.Block:
     """Mark the accesses whose indices are never negative, which can be whole vectors unchecked."""
-    nonnegative = {
-        access.node
-        for access in nest.effects.accesses
-        if access.direct
-        and all(nest.always(access, c.value) for c in access.index if c.value.varies)
-    }
+    differing = varying.variables(loop)
+
+    def is_nonnegative(access: Access) -> bool:
+        """An index that the lanes share is a scalar, which counts from the end as usual."""
+        assert isinstance(access.node, ast.Subscript)
+        return all(
+            nest.always(access, place.value)
+            for part, place in zip(syntax.indices(access.node), access.index, strict=False)
+            if place.value.varies or syntax.variables(part) & differing
+        )
+
+    direct = [access for access in nest.effects.accesses if access.direct]
+    # An element that a test has read is read again under the test's mask, which has more lanes.
+    doubtful = {syntax.key(access.node) for access in direct if not is_nonnegative(access)}
+    nonnegative = {access.node for access in direct if syntax.key(access.node) not in doubtful}
 
     def mark(node: ast.AST) -> ast.AST | None:
         if node not in nonnegative:

@@ -53,10 +53,10 @@ def found_in(function: ir.Function, loop: ir.Loop) -> tuple[Nest, list[Scanned]]
     return (nest, found) if found else None
 
 
-def claims(nest: Nest, loop: ir.Loop, found: Sequence[Scanned]) -> dict[str, list[ir.Guard]]:
+def claims(nest: Nest, loop: ir.Loop, scanned: Sequence[str]) -> dict[str, list[ir.Guard]]:
     """The arrays of which a counter hands each iteration its own elements, with the guards."""
     result: dict[str, list[ir.Guard]] = {}
-    for name in (scan.name for scan in found if counters.steps(loop, scan.name)):
+    for name in (name for name in scanned if counters.steps(loop, name)):
         for base, accesses in nest.by_base.items():
             written = base.node and any(access.writes for access in accesses)
             fails = counters.claim(nest, loop, name, accesses) if written else None
@@ -75,7 +75,11 @@ def _reads_come_first(name: str, accesses: Sequence[Access]) -> bool:
 
 
 def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) -> ir.Block | None:
-    """The body with its stores marked, if the counter moves in one arm and only places those."""
+    """The body with its stores marked, if the counter moves in one arm and only places those.
+
+    `compress` does not count from the end. So it stores only into an array that the counter claims,
+    whose indices are proved or guarded not to be negative.
+    """
     plain = copies.without_continue(body)
     rises = plain and counters.steps(ir.Loop(loop.target, *loop.bounds, body=plain), name)
     if not plain or not rises or function.options.boundscheck:
@@ -87,6 +91,7 @@ def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) 
     if any(flow.jumps(arm)) or not all(isinstance(owner, ir.If) for owner, _ in path[1:]):
         return None
     differing, counter = varying.variables(loop) - {name}, syntax.name(name, syntax.INT64)
+    claimed = claims(Nest(function, [loop]), loop, [name])
     new: list[ir.Statement] = []
     risen = 0
     for statement in arm:
@@ -99,6 +104,7 @@ def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) 
                 compressed=(name, total),
             )
             for store in _stores(statement, name, differing)
+            if syntax.key(store.value) in claimed
         }
         seen = [use for store in marked for use in syntax.reads(store) if use.id == name]
         if len(seen) < len(scalars.mentions((statement,), name)):

@@ -18,7 +18,8 @@ from ast_tools.ir.types import INT64
 
 
 def propagated(function: ir.Function) -> ir.Function:
-    shared = constants.shared_with_closures(function)
+    # A variable that `locals=` declares may not hold the value that is assigned to it.
+    shared = constants.shared_with_closures(function) | (function.declared - function.converted)
 
     def block(statements: ir.Block, known: constants.Known) -> ir.Block:
         result = []

@@ -76,7 +76,7 @@ class Caller(Evaluator):
         if numbers and len(numbers) == len(values):
             if (result := integers.arithmetic(node, numbers)) is not None:
                 return result
-            if syntax.calls(node, divmod):
+            if syntax.calls(node, divmod) and integers.reads_as_signed(node, numbers):
                 return Items(tuple(integers.divided(*numbers)))
             if len(numbers) == 1 and self.survives_cast(node, numbers[0]):
                 return numbers[0]

@@ -20,6 +20,8 @@ def upper_bound(loop: ir.While) -> tuple[str, ast.expr] | None:
     counter, stop = test.left, test.comparators[0]
     if not isinstance(counter, ast.Name) or not integers.is_integer(stop):
         return None
+    if integers.is_uint64(stop):  # It may have wrapped round, and would then read as negative.
+        return None
     calls = any(isinstance(x, ast.Call) and not syntax.calls(x, len) for x in ast.walk(stop))
     steady = not calls and not syntax.variables(stop) & flow.assigned([loop])
     return (counter.id, stop) if steady and rise_of(loop, counter.id) == 1 else None

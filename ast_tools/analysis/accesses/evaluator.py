@@ -212,7 +212,7 @@ class Evaluator(Recorder):
         values = [self.value(operand) for operand in operands]
         numbers = [value for value in values if isinstance(value, Affine)]
         if isinstance(node, ast.BinOp | ast.UnaryOp) and len(numbers) == len(values):
-            return integers.arithmetic(node, numbers) or integers.nonlinear(node.op, numbers)
+            return integers.operation(node, numbers)
         if isinstance(node, ast.Compare) and all(
             type(op) in (ast.Is, ast.IsNot) for op in node.ops
         ):
@@ -302,9 +302,6 @@ class Evaluator(Recorder):
             ends = (node.lower, node.upper, node.step)
             start, stop, step = (self.integer(part) if part else None for part in ends)
             return [Slice(start or Affine.of(0), stop, 1 if step is None else step.value or 0)]
-        if isinstance(node, ast.Call) and syntax.calls(node, np.uint64):
-            if integers.is_integer(node.args[0]):
-                return [Position(self.integer(node.args[0]), signed=False)]
         value, type_ = self.value(node), type_of(node)
         if isinstance(value, Affine):
             return [Position(value, signed=not type_ or type_.kind == "int")]
@@ -340,7 +337,7 @@ def _behind_flat(node: ast.Subscript) -> ast.expr | None:
 def _plain(value: object) -> Value:
     """The value of a constant that is an integer or a tuple of them."""
     if isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64):
-        return Affine.of(int(value))
+        return integers.constant(int(value))
     items = tuple(map(_plain, value)) if isinstance(value, tuple) else (None,)
     return None if None in items else Items(items)
 

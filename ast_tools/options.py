@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
+
+VERIFYING = bool(os.environ.get("AST_TOOLS_VERIFY"))
+"""Whether the compiler checks its IR, and compiled code checks what the compiler has proved."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from ast_tools.backend import origins
 from ast_tools.backend.recipe import Recipe
 from ast_tools.declarations import declared_writes
 from ast_tools.numba_api import internals
+from ast_tools.options import VERIFYING
 from ast_tools.source import bytecode
 from ast_tools.source.capture import lookup
 from ast_tools.target import host
@@ -88,10 +89,10 @@ def are_current(stored: list[Extension]) -> bool:
 
 @functools.cache
 def installation() -> str:
-    """The versions of this package and of those that it compiles with, and the host."""
+    """The versions of this package and of those that it compiles with, the host, and the mode."""
     versions = [sys.modules["ast_tools"].__version__, np.__version__, *internals.versions()]
     ours = [_stamp(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    return repr((sys.version, sys.flags.optimize, versions, ours, host()))
+    return repr((sys.version, sys.flags.optimize, VERIFYING, versions, ours, host()))
 
 
 def _stamp(path: str | Path | None) -> tuple[int, int] | None:

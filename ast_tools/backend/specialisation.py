@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ast_tools import runtime
+from ast_tools.backend.checks import with_checks
 from ast_tools.backend.header import header
 from ast_tools.backend.lazy import lazy
 from ast_tools.backend.linker import LINKER, Linker, interpreted
@@ -22,7 +23,7 @@ from ast_tools.backend.recipe import Recipe
 from ast_tools.backend.settings import Settings
 from ast_tools.emit.rewritten import Rewritten
 from ast_tools.numba_api import internals
-from ast_tools.options import Options
+from ast_tools.options import VERIFYING, Options
 from ast_tools.source import bytecode
 from ast_tools.source.capture import capture
 
@@ -161,7 +162,8 @@ class Specialisation:
 
     @lazy
     def _native(self) -> dict[str, Any]:
-        return self._linked(self._at_users_lines(), self.captured.filename)
+        module = self._at_users_lines()
+        return self._linked(with_checks(module) if VERIFYING else module, self.captured.filename)
 
     def _linked(self, module: ast.Module, filename: str) -> dict[str, Any]:
         with internals.compiling():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
 from collections.abc import Iterable, Iterator
 from weakref import WeakSet
 
@@ -12,8 +11,9 @@ from ast_tools.ir.blocks import nodes, remembered, walk
 from ast_tools.ir.function import Function
 from ast_tools.ir.info import is_token
 from ast_tools.ir.statements import Block, Each, If, Loop, Partial, Statement, While
+from ast_tools.options import VERIFYING
 
-ENABLED = bool(os.environ.get("AST_TOOLS_VERIFY"))
+ENABLED = VERIFYING
 
 # No analysis looks into these, or asks what they give.
 _OPAQUE = (

@@ -9,6 +9,8 @@ from llvmlite import ir
 from numba import TypingError, types
 
 from ast_tools.numba_api.extending import cgutils
+from ast_tools.options import VERIFYING
+from ast_tools.runtime.checks import refutation, refute_if
 from ast_tools.runtime.vectors.builder import I1, I8, I32, I64, call_intrinsic
 from ast_tools.runtime.vectors.memory import index_types, index_values, members
 from ast_tools.runtime.vectors.model import (
@@ -36,20 +38,26 @@ _ALIGNMENT = 64
 _STACK_BYTES = 2048  # Filling a larger array takes long enough to hide its allocation.
 
 
-def _plan_assume(typer: Any, condition: Any) -> Plan:
+def _plan_assume(typer: Any, condition: Any, claim: Any) -> Plan:
     if not isinstance(condition, types.Boolean):
         raise TypingError(f"assume takes a bool, not {condition}")
 
-    def generate(context: Any, builder: Any, value: Value) -> None:
+    def generate(context: Any, builder: Any, value: Value, _: Value) -> None:
+        if VERIFYING:
+            refute_if(context, builder, builder.not_(value.llvm), claim)
         builder.assume(value.llvm)
 
     return types.none, generate
 
 
 @native(_plan_assume)
-def assume(condition: bool) -> None:
-    """Promise the compiler that `condition` holds. CPython checks it."""
-    assert condition, "an assumption does not hold"
+def assume(condition: bool, claim: str = "") -> None:
+    """Promise the compiler that `condition` holds.
+
+    CPython checks it, and so does compiled code under `AST_TOOLS_VERIFY=1`. The error quotes
+    `claim`, which is a constant.
+    """
+    assert condition, refutation(claim)
 
 
 def _plan_prefetch(typer: Any, array: Any, index: Any) -> Plan:

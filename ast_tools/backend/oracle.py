@@ -17,7 +17,7 @@ from ast_tools.backend.recipe import Recipe
 from ast_tools.frontend.oracle import Undeclarable
 from ast_tools.ir.types import Kind, Type
 from ast_tools.normalize.passes import Declarations
-from ast_tools.numba_api import internals
+from ast_tools.numba_api import internals, stencils
 from ast_tools.numba_api.inference import variable_types
 from ast_tools.options import Options
 from ast_tools.source.capture import Captured
@@ -113,6 +113,9 @@ class NumbaOracle:
             raise Undeclarable
         differs |= not result.is_number and chosen.return_type != types.none
         return Declarations(taken, result, _plain_types(declared), differs)
+
+    def stencil(self, value: object) -> tuple[FunctionType, dict[str, Any], dict[str, Any]] | None:
+        return stencils.definition(value)
 
     def type_of(self, value: object) -> Type:
         if isinstance(value, FunctionType) or (value is self._kernel and value is not None):

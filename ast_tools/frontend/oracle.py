@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from types import FunctionType
-from typing import Protocol
+from typing import Any, Protocol
 
 from ast_tools.ir.types import Type
 from ast_tools.normalize.passes import Declarations
@@ -42,6 +42,9 @@ class Oracle(Protocol):
         self, function: object, positional: Sequence[Type], named: Mapping[str, Type]
     ) -> FunctionType | None:
         """What an `@overload` makes of a function for these arguments, if that is certain."""
+
+    def stencil(self, value: object) -> tuple[FunctionType, dict[str, Any], dict[str, Any]] | None:
+        """A `@numba.stencil` object's kernel, the outer values that it froze, and its options."""
 
     def type_of(self, value: object) -> Type:
         """The type that a global, a default or an argument has in compiled code."""

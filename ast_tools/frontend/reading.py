@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import FunctionType
+from typing import Any
 
 from ast_tools import ir, limits, markers
 from ast_tools.errors import SourceError, Span, UnsupportedError
@@ -127,7 +128,7 @@ def _is_heavy(callee: object, function: FunctionType) -> bool:
 
 @dataclass(frozen=True)
 class _Typer:
-    """Implements `normalize.passes.Frontend` for one function."""
+    """Implements `normalize.frontend.Frontend` for one function."""
 
     oracle: Oracle
     captured: Captured
@@ -151,6 +152,19 @@ class _Typer:
             return dict(self.oracle.infer(tree, scope, arguments, self.declared))
 
         return probes.typed(function, infer, self.oracle.type_of)
+
+    def untyped(self, function: Any, outer: Mapping[str, Any] | None = None) -> ir.Function | None:
+        try:
+            return read(capture(function).seeing(outer or {}), Options(), literal_loops=False)
+        except (SourceError, UnsupportedError):
+            return None
+
+    def stencil(self, value: object) -> tuple[ir.Function, Mapping[str, Any]] | None:
+        if (found := self.oracle.stencil(value)) is None:
+            return None
+        function, frozen, options = found
+        kernel = self.untyped(function, frozen)
+        return None if kernel is None else (kernel, options)
 
     def parsed(self, statements: list[ast.stmt]) -> ir.Block:
         return ir.clone(parsing.lower(statements, self.captured.lines, statements[0].lineno - 1))

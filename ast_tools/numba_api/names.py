@@ -36,7 +36,7 @@ USED = {
     "numba.core.extending": "_Intrinsic",
     "numba.core.imputils": "RefType impl_ret_borrowed iternext_impl lower_constant",
     "numba.core.interpreter": "Interpreter._remove_unused_temporaries",
-    "numba.core.ir": "Assign Expr Print",
+    "numba.core.ir": "Assign Expr FreeVar Global Print",
     "numba.core.ir_utils": "_add_alias alias_func_extensions get_definition guard",
     "numba.core.registry": """
         CPUDispatcher._callback_add_timer CPUDispatcher.is_compiling
@@ -63,6 +63,7 @@ USED = {
     "numba.np.ufunc.parallel": "NUM_THREADS _is_initialized",
     "numba.np.ufunc.decorators": "GUVectorize",
     "numba.np.ufunc.dufunc": "DUFunc",
+    "numba.stencils.stencil": "StencilFunc",
 }
 # Attributes that only an instance has.
 _OF_A_DISPATCHER = "_can_compile _compiler.pipeline_class _compiling_counter _numba_type_"

@@ -83,7 +83,8 @@ class Caller(Evaluator):
         if isinstance(callee, syntax.Import):
             if callee.name == "assume":
                 return None
-            return self.library_call(node, library.FRESH, nodes, values)
+            own = library.Effect(writes=(0,)) if callee.name == "fill_border" else library.FRESH
+            return self.library_call(node, own, nodes, values)
         effect = library.of_method(owner, node) if owner else library.of_function(callee, node)
         if effect is None and self.is_number_class(node.func):
             effect = library.FRESH

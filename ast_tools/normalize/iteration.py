@@ -3,6 +3,12 @@
 for i, v in enumerate(x):       for i in range(len(x)):
     out[i] = 2 * v         ->       v = x[i]
                                     out[i] = 2 * v
+
+An iterator over several axes becomes a nest. That of `numba.pndindex` has a `prange` outermost:
+
+for index in pndindex(a.shape):     for index_0 in prange(a.shape[0]):
+    b[index] = a[index]        ->       for index_1 in range(a.shape[1]):
+                                            b[index_0, index_1] = a[index_0, index_1]
 """
 
 from __future__ import annotations
@@ -17,6 +23,7 @@ from ast_tools import ir
 from ast_tools.analysis import flow
 from ast_tools.analysis.dependences import origins
 from ast_tools.analysis.effects import objects
+from ast_tools.analysis.ranges import context, integers
 from ast_tools.ir import syntax
 from ast_tools.ir.syntax import expression, type_of
 from ast_tools.ir.types import INT64, Type
@@ -31,11 +38,15 @@ class _Sequence:
 
 def counted(function: ir.Function) -> ir.Function:
     names = Names.anywhere(function)
-    for each in ir.loops(function.body):
-        if isinstance(each, ir.Each):
-            counter = _Counter(function, each, names)
-            if loop := counter.grid() or counter.loop():
-                function = function.replacing([each], ir.in_place_of(each, [*counter.before, loop]))
+    kept = 0  # how many loops, from the first, have no such form
+    # The loops are listed anew each time, since a rewrite may copy those that stand inside it.
+    while waiting := [loop for loop in ir.loops(function.body) if isinstance(loop, ir.Each)][kept:]:
+        each = waiting[0]
+        counter = _Counter(function, each, names)
+        if loop := counter.grid() or counter.loop():
+            function = function.replacing([each], ir.in_place_of(each, [*counter.before, loop]))
+        else:
+            kept += 1
     return function
 
 
@@ -161,10 +172,11 @@ class _Counter:
         )
 
     def grid(self) -> ir.Loop | None:
-        """`np.ndindex`, `np.ndenumerate` or `.flat` as a nest, with one loop for each axis."""
+        """`np.ndindex`, `pndindex`, `np.ndenumerate` or `.flat`, with one loop for each axis."""
         each, node = self.each, self.each.iterable
-        indices = isinstance(node, ast.Call) and syntax.bound_to(node.func) is np.ndindex
-        if not indices and not _walked(node):
+        callee = ast.Call(node.func, [], []) if isinstance(node, ast.Call) else node
+        is_parallel = ir.calls_numba(callee, "pndindex")
+        if not (is_parallel or syntax.calls(callee, np.ndindex) or _walked(node)):
             return None
         if each.orelse or any(isinstance(jump, ast.Break) for jump in flow.jumps(each.body)):
             return None
@@ -177,18 +189,21 @@ class _Counter:
             sizes = [syntax.noted(length, type=INT64) for length in lengths]
             target, item = _index_and_item(each.target, isinstance(node, ast.Call))
         else:
-            sizes = [
-                size for argument in getattr(node, "args", ()) for size in self.sizes(argument)
-            ]
+            given = [size for part in getattr(node, "args", ()) for size in self.sizes(part)]
+            sizes = [self.trips(size) for size in given]
         given = target.elts if isinstance(target, ast.Tuple) else []
         variables = [part.id for part in given if isinstance(part, ast.Name)]
         body, fetched = each.body, list[ir.Statement]()
         changed = flow.assigned(body) | {*(syntax.binds(item) if item else ())}
         outside = flow.live_after(self.function, each)
         if len(set(variables)) != len(sizes) or (changed | outside) & {*variables}:
-            variables = [self.names.new(f"{self.stem}_{axis}") for axis in range(len(sizes))]
+            stem = self.stem.lstrip("_") or "index"
+            variables = [self.names.new(f"{stem}_{axis}") for axis in range(len(sizes))]
             index = syntax.tuple_of(*(syntax.name(variable, INT64) for variable in variables))
             fetched = _unpacked(target, index) if target else []
+            if isinstance(target, ast.Name) and target.id not in changed:
+                body = _with_indices(body, target.id, index)
+                fetched = fetched if target.id in outside | flow.read(body) else []
         if array and item:
             place = [syntax.name(variable, INT64) for variable in variables]
             value: ast.expr = syntax.element(array, *place)
@@ -201,12 +216,20 @@ class _Counter:
         for axis, (variable, size) in reversed(list(enumerate(zip(variables, sizes, strict=True)))):
             own = labels[2 * axis : 2 * axis + 2] or (variable,)
             loop = self.over(variable, (syntax.literal(0), size, syntax.literal(1)), body)
-            loop = replace(loop, labels=own, origins=own[:1])
+            loop = replace(
+                loop, labels=own, origins=own[:1], trailing="" if axis else each.trailing
+            )
             loop = replace(
                 loop, comments=(), unrolled=each.unrolled if axis == len(sizes) - 1 else None
             )
             body = (loop,)
-        return loop
+        return loop and replace(loop, prange=is_parallel)
+
+    def trips(self, size: ast.expr) -> ast.expr:
+        """Numba's `ndindex` gives one index for an axis of negative length."""
+        if context.is_plainly_nonnegative(self.function, self.each, integers.evaluate(size)):
+            return size
+        return self.held(expression("n if n >= 0 else 1", n=size), "length")
 
     def sizes(self, node: ast.expr) -> list[ast.expr]:
         node = node.value if isinstance(node, ast.Starred) else node
@@ -218,6 +241,34 @@ class _Counter:
             parts = [syntax.element(value, axis) for axis in range(len(type_.items))]
             found = [syntax.noted(p, type=item) for p, item in zip(parts, type_.items, strict=True)]
         return [size if type_of(size) == INT64 else syntax.cast(size, INT64) for size in found]
+
+
+def _with_indices(body: ir.Block, variable: str, index: ast.Tuple) -> ir.Block:
+    """With the loops' own variables where the body indexes by the tuple, or takes it apart."""
+
+    def is_tuple(node: ast.AST) -> bool:
+        return syntax.is_local(node) and syntax.key(node) == variable
+
+    def change(node: ast.AST) -> ast.AST | None:
+        if isinstance(node, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
+            return node
+        if not isinstance(node, ast.Subscript):
+            return None
+        at, owner = syntax.integer_of(node.slice), type_of(node.value)
+        if is_tuple(node.value) and at is not None and -len(index.elts) <= at < len(index.elts):
+            return syntax.clone(index.elts[at])
+        if is_tuple(node.slice) and owner and owner.kind == "array":
+            places = syntax.group(*map(syntax.clone, index.elts))
+            return syntax.noted(node, value=syntax.rewrite(node.value, change), slice=places)
+        return None
+
+    def unpacking(statement: ir.Statement) -> ir.Block:
+        node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
+        if isinstance(node, ast.Assign) and len(node.targets) == 1 and is_tuple(node.value):
+            return ir.in_place_of(statement, _unpacked(node.targets[0], syntax.clone(index)))
+        return (statement,)
+
+    return ir.transform(ir.rewrite(body, change), unpacking)
 
 
 def _walked(node: ast.expr) -> ast.expr | None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from ast_tools import ir
 from ast_tools.ir.types import Type
@@ -20,16 +18,10 @@ from ast_tools.normalize import (
     updates,
 )
 from ast_tools.normalize.arrays.loops import in_loops
-
-
-class Frontend(Protocol):
-    """What a pass may ask of the stage before it."""
-
-    def retyped(self, function: ir.Function, arguments: Sequence[Type]) -> ir.Function:
-        """With every type inferred anew. A pass may thus build code without stating types."""
-
-    def parsed(self, statements: list[ast.stmt]) -> ir.Block:
-        """The IR, without types, of statements that stand in a nested function."""
+from ast_tools.normalize.comprehensions import expand_comprehensions
+from ast_tools.normalize.frontend import Frontend
+from ast_tools.normalize.prange_helpers import inline_prange_helpers
+from ast_tools.normalize.stencils import expand_stencils
 
 
 @dataclass(frozen=True)
@@ -49,7 +41,10 @@ def normalized(
     frontend: Frontend,
     inline: bool,
 ) -> ir.Function:
-    """The typed function in the one form that steps meet. `inline`: small helpers too."""
+    """The typed function in the one form that steps meet.
+
+    With `inline`, small helpers go in line, and the calls that stand for loops become loops.
+    """
     taken = declarations.parameters or arguments
 
     def retyped(changed: ir.Function) -> ir.Function:
@@ -59,10 +54,15 @@ def normalized(
         new = helpers.with_closures(old, frontend.parsed)
         return old if new is old else retyped(new)
 
+    function = replace(function, declared=frozenset(declarations.variables))
     function = ir.applied(constants.propagated, function)
     function = ir.applied(
         expand.expanded, function, dict(zip(function.parameters, taken, strict=False))
     )
+    if inline:
+        function = ir.applied(inline_prange_helpers, function, frontend, retyped)
+        function = ir.applied(expand_comprehensions, function, retyped)
+        function = ir.applied(expand_stencils, function, frontend, retyped)
     function = ir.applied(iteration.counted, function)
     function = ir.applied(closures, function)
     function = ir.applied(members.taken_apart, function)
@@ -70,7 +70,6 @@ def normalized(
     function = ir.applied(
         conversions.initialised, ir.applied(constants.propagated, function), retyped
     )
-    function = replace(function, declared=frozenset(declarations.variables))
     function = ir.applied(conversions.declared, function, declarations.variables)
     wanted = [
         declarations.variables.get(n, t) for n, t in zip(function.parameters, taken, strict=False)

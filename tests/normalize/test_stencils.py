@@ -1,5 +1,7 @@
 """Calls of `numba.stencil` as loops, against the same calls under plain `numba.njit`."""
 
+import re
+
 import numba
 import numpy as np
 import pytest
@@ -264,7 +266,12 @@ def smoothed(image, gain):
     return smooth[1, 1] * gain
 
 
-def test_emitted_code():
-    assert_golden("stencil", str(tile_map({"i": 64})(smoothed).source(floats(3, 3), 2.0)))
-    steps = vectorize("i", 8)
-    assert_golden("stencil_of_two_arrays", str(steps(with_two_arrays).source(ints(3), ints(3))))
+@pytest.mark.parametrize(
+    ("name", "kernel", "arguments"),
+    [
+        ("stencil", tile_map({"i": 64})(smoothed), (floats(3, 3), 2.0)),
+        ("stencil_of_two_arrays", vectorize("i", 8)(with_two_arrays), (ints(3), ints(3))),
+    ],
+)
+def test_emitted_code(name, kernel, arguments):
+    assert_golden(name, re.sub(r"# line \d+", "# line N", str(kernel.source(*arguments))))

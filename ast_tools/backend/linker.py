@@ -13,6 +13,7 @@ from ast_tools import runtime
 from ast_tools.backend.helpers import Helpers
 from ast_tools.numba_api import internals
 from ast_tools.options import Options
+from ast_tools.source import bytecode
 from ast_tools.source.capture import lookup
 
 # A kernel that runs its own module leaves a linker in the namespace, under this name.
@@ -27,12 +28,12 @@ class Linker:
         helpers: Helpers,
         entry: str = "",
         declared: Mapping[str, Any] | None = None,
-        parallel: bool = False,
+        qualname: str = "",
     ) -> None:
-        """With `parallel`, Numba threads the entry's `prange` loops and array operations."""
-        self._parallel = parallel
+        """`qualname` is that of the user's function, which the entry's symbol takes."""
+        self._qualname = qualname
         self._helpers, self._entry, self._declared = helpers, entry, declared or {}
-        self._scope: dict[str, Any] = {}
+        self._scopes: list[tuple[list[str], dict[str, Any]]] = []  # each with the names it reads
 
     def __call__(self, function: FunctionType) -> Any:
         helpers, name = self._helpers, function.__name__
@@ -40,14 +41,17 @@ class Linker:
         kind: Any = internals.Inner
         if name == self._entry:
             kind = internals.Delegating
-            if self._parallel:
-                flags["parallel"] = True
+            function.__qualname__ = self._qualname
         else:
             flags["no_cfunc_wrapper"] = not helpers.is_recursive
-        code = function.__code__
-        dispatcher = helpers.dispatcher(code, self._scope, flags, self._declared, function, kind)
+        # Numba never frees a dispatcher that its own globals hold, so each gets only what it reads.
+        code, scope = function.__code__, dict[str, Any]()
+        dispatcher = helpers.dispatcher(code, scope, flags, self._declared, function, kind)
         helpers.fill(dispatcher, lambda name: lookup(function, name))
-        self._scope[name] = dispatcher
+        self._scopes.append((bytecode.global_reads(code), scope))
+        for names, earlier in self._scopes:
+            if name in names:
+                earlier[name] = dispatcher
         return dispatcher
 
 

@@ -22,6 +22,7 @@ from ast_tools.normalize.comprehensions import expand_comprehensions
 from ast_tools.normalize.frontend import Frontend
 from ast_tools.normalize.prange_helpers import inline_prange_helpers
 from ast_tools.normalize.stencils import expand_stencils
+from ast_tools.options import Options
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Declarations:
     result: Type | None = None
     variables: Mapping[str, Type] = field(default_factory=dict)  # its `locals=`
     has_own_options: bool = False  # such as `fastmath`, so its statements mean something else
+    scope: Mapping[str, object] = field(default_factory=dict)  # the outer values that it froze
+    options: Options | None = None  # None if it has those of the code that it is called from
 
 
 def normalized(

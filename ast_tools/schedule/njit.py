@@ -26,7 +26,10 @@ class Njit:
     def apply(self, function: ir.Function) -> ir.Function:
         if not self.parallel:
             return _improved(Optimize(threads=False, is_helper=self.is_helper).apply(function))
-        loops = {statement.line for statement in ir.loops(function.body)}
+        # A loop that came from a call stands on the line of that statement, and keeps its own span.
+        spans = [loop.span for loop in ir.loops(function.body) if loop.span]
+        loops = {loop.line for loop in ir.loops(function.body)}
+        loops |= {span.line if span.file == function.span.file else 0 for span in spans}
         function = ir.applied(prange.threaded, ir.applied(pin_prange_bodies, function))
         if {*self.lines} - loops:
             text = (

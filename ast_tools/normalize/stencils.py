@@ -30,6 +30,7 @@ from ast_tools.ir.constants import literal_integer
 from ast_tools.ir.syntax import expression, type_of
 from ast_tools.ir.types import INT64, Type
 from ast_tools.normalize import hoisting
+from ast_tools.normalize.error_models import pin_callee
 from ast_tools.normalize.frontend import Frontend
 from ast_tools.normalize.helpers import is_power_of_a_variable
 from ast_tools.normalize.hoisting import Body, CallSite
@@ -330,7 +331,9 @@ class _Nest:
             return store, ir.Simple(ast.Continue())
 
         body = ir.transform(ir.rewrite(block, placed), storing)
-        return copies.without_continue(body) or body
+        body = copies.without_continue(body) or body
+        # A division by zero raises in the kernel, even where the call stands in a `prange` loop.
+        return pin_callee(replace(self.function, body=body)).body
 
     # What only the types can tell
 
@@ -340,10 +343,7 @@ class _Nest:
         innermost = next(loop for loop in loops if loop.variable == self.indices[-1])
         nodes, options = list(ir.nodes(innermost.body)), typed.options
         raising = replace(options, error_model="python")
-        in_prange = any(getattr(s, "prange", False) for s in typed.ancestors(innermost))
-        if options.error_model == "numpy" or in_prange and options.njit == "parallel":
-            quiet = replace(options, error_model="numpy")
-            _require(all(raises_itself(x, raising) == raises_itself(x, quiet) for x in nodes))
+        _require(all(raises_itself(x, raising) == raises_itself(x, options) for x in nodes))
         if options.fastmath:
             _require(not any(map(_tests_floats, nodes)))
         # A constant exponent changes how a power is computed, and the call hides that it is one.

@@ -145,6 +145,8 @@ def test_the_prange_of_a_function_in_line_is_the_callers(function, loops):
     kernel = njit(parallel=True)(function)
     check(kernel, lambda: (ints(400_000, low=0, high=4), np.zeros(4, int)))
     assert kernel.source(ints(2), ints(2)).count("run_may(") == len(loops)
+    notes = kernel._specialise((ints(2), ints(2)), {}).rewritten.notes
+    assert not any("did not become" in note.text for note in notes)
 
 
 def test_emitted_code():

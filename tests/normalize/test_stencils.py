@@ -168,6 +168,17 @@ def test_the_loops_get_threads_and_vectors():
     assert "@llvm.umin.v" in llvm
 
 
+def test_a_kernel_raises_inside_a_prange_loop_too():
+    def ratios(a, b):
+        for row in numba.prange(len(a)):
+            a[row, 0] = ratio(a[row], b)[1]
+
+    kernel, a = njit(parallel=True)(ratios), ints(4, 5, high=50)
+    with pytest.raises(ZeroDivisionError):
+        kernel(a, np.zeros(5, int))
+    assert stencil_notes(kernel, a, a[0])
+
+
 def test_cpython_runs_the_loops():
     kernel = jit(backend="python")(vectorize("j", 4)(blurred))
     check(kernel, *(lambda case=case: case for case in LOOPS[blurred]))

@@ -19,7 +19,7 @@ from ast_tools.frontend.oracle import Undeclarable
 from ast_tools.ir.types import NONE, Kind, Type
 from ast_tools.normalize.passes import Declarations
 from ast_tools.numba_api import callees as numba_callees
-from ast_tools.numba_api import internals
+from ast_tools.numba_api import internals, stencils
 from ast_tools.numba_api.inference import variable_types
 from ast_tools.options import Options, implied_math
 from ast_tools.source.capture import Captured
@@ -161,6 +161,9 @@ class NumbaOracle:
             )
         options = replace(self._options, **flags._asdict())
         return Declarations(scope=scope, options=options, has_own_options=differs or flags != ours)
+
+    def stencil(self, value: object) -> tuple[FunctionType, dict[str, Any], dict[str, Any]] | None:
+        return stencils.definition(value)
 
     def type_of(self, value: object) -> Type:
         if isinstance(value, FunctionType) or (value is self._kernel and value is not None):

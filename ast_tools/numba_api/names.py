@@ -74,6 +74,7 @@ USED = {
     "numba.np.ufunc.parallel": "NUM_THREADS _is_initialized",
     "numba.np.ufunc.decorators": "GUVectorize",
     "numba.np.ufunc.dufunc": "DUFunc",
+    "numba.stencils.stencil": "StencilFunc",
 }
 # Attributes that only an instance has.
 _OF_A_DISPATCHER = "_can_compile _compiler.pipeline_class _compiling_counter _numba_type_"

@@ -76,14 +76,15 @@ class Caller(Evaluator):
         if numbers and len(numbers) == len(values):
             if (result := integers.arithmetic(node, numbers)) is not None:
                 return result
-            if syntax.calls(node, divmod):
+            if syntax.calls(node, divmod) and integers.reads_as_signed(node, numbers):
                 return Items(tuple(integers.divided(*numbers)))
             if len(numbers) == 1 and self.survives_cast(node, numbers[0]):
                 return numbers[0]
         if isinstance(callee, syntax.Import):
             if callee.name == "assume":
                 return None
-            return self.library_call(node, library.FRESH, nodes, values)
+            own = library.Effect(writes=(0,)) if callee.name == "fill_border" else library.FRESH
+            return self.library_call(node, own, nodes, values)
         effect = library.of_method(owner, node) if owner else library.of_function(callee, node)
         if effect is None and self.is_number_class(node.func):
             effect = library.FRESH

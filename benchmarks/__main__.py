@@ -20,6 +20,7 @@ TOPICS = (
     "cluster",
     "prange",
     "libraries",
+    "programs",
     "vector_math",
     "recurrences",
 )

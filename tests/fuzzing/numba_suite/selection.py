@@ -1,0 +1,43 @@
+"""Which of Numba's tests run. A name is a module of `numba.tests`, a class in it, or a test."""
+
+# Every Nth test under each name runs, so that the whole selection takes about ten minutes.
+# The slowest come first, which keeps parallel jobs busy until the end.
+SELECTED = {
+    "test_stencils.TestManyStencils": 8,
+    "test_stencils.TestStencil": 3,
+    "test_parfors.TestParforNumPy": 4,
+    "test_parfors.TestParforsSlice": 3,
+    "test_parfors.TestParfors": 10,
+    "test_parfors.TestParforChunksizing": 1,
+    "test_dispatcher": 1,
+    "test_array_exprs": 1,
+    "test_array_reductions": 8,
+    "test_array_iterators": 3,
+    "test_array_constants": 1,
+    "test_storeslice": 1,
+    "test_comprehension": 2,
+    "test_flow_control.TestFlowControl": 1,
+    "test_dataflow": 1,
+    "test_iteration": 1,
+    "test_range": 1,
+    "test_usecases": 1,
+    "test_ssa.TestSSA": 1,
+    "test_exceptions": 1,
+    "test_try_except": 1,
+    "test_errormodels": 1,
+    "test_boundscheck": 1,
+    "test_inlining": 1,
+    "test_ir_inlining.TestFunctionInlining": 1,
+    "test_nested_calls": 1,
+    "test_closure": 1,
+    "test_globals": 1,
+    "test_recursion": 1,
+    "test_locals": 1,
+    "test_nrt_refct": 1,
+}
+
+_PIPELINE = "It only inspects Numba's private pipeline."
+_NO_PARFOR = "It only checks that Numba's pipeline makes no parallel loop."
+
+# Tests that fail under plain Numba too, or that say nothing about a program's behaviour.
+EXCLUDED = {}

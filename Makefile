@@ -1,4 +1,6 @@
 PYTHON ?= python3
+SEED ?= random
+PROGRAMS ?= 1500
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := .venv/demo
@@ -9,7 +11,8 @@ unexport PYTHONDONTWRITEBYTECODE
 # Test processes share the cores, so their idle threads must not spin.
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
 
-.PHONY: test quick lint demo installs notebooks fuzz bench matrix
+.PHONY: test quick lint demo installs notebooks bench matrix
+.PHONY: fuzz fuzz-steps fuzz-programs fuzz-numba
 
 test: lint
 	$(PYTEST) --dist worksteal
@@ -32,10 +35,19 @@ installs: $(DEMO)
 notebooks: $(INSTALLED)
 	$(BIN)/python notebooks/execute.py
 
-fuzz: $(INSTALLED)
+fuzz: fuzz-steps fuzz-programs fuzz-numba
+
+fuzz-steps: $(INSTALLED)
 	AST_TOOLS_FUZZ=3000 $(PYTEST) --dist worksteal tests/test_fuzz.py tests/arrays tests/faults \
 		tests/maps tests/optimize tests/recurrences tests/report/test_notebooks.py \
-		tests/runtime/test_vector_spans.py
+		tests/runtime/test_vector_spans.py tests/programs
+
+# Each program that fails is written to build/fuzz as a script.
+fuzz-programs: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m fuzzing.programs $(SEED) $(PROGRAMS) --jobs 2
+
+fuzz-numba: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m fuzzing.numba_suite --jobs 2
 
 matrix:
 	.ci/matrix

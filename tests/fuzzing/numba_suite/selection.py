@@ -36,8 +36,11 @@ SELECTED = {
     "test_nrt_refct": 1,
 }
 
-_PIPELINE = "It only inspects Numba's private pipeline."
-_NO_PARFOR = "It only checks that Numba's pipeline makes no parallel loop."
+_NO_PARFOR = "It only checks that Numba's private pipeline makes no parallel loop."
 
 # Tests that fail under plain Numba too, or that say nothing about a program's behaviour.
-EXCLUDED = {}
+EXCLUDED = {
+    "test_parfors.TestParfors.test_untraced_value_tuple": _NO_PARFOR,
+    "test_parfors.TestParfors.test_recursive_untraced_value_tuple": _NO_PARFOR,
+    "test_stencils.TestStencil.test_stencil_parallel_off": _NO_PARFOR,
+}

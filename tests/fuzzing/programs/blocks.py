@@ -20,7 +20,7 @@ def rows(w, function):
     return f"for i in {function}({bounds})"
 
 
-@BLOCKS(36)
+@BLOCKS(lambda w: 40 if w.parallel else 18)
 def single_loop(w):
     with w.block(rows(w, outer_range(w))), w.threaded("i"):
         body(w, ROWS)
@@ -35,7 +35,7 @@ def nest_by_rows(w):
             body(w, ROWS, 1)
 
 
-@BLOCKS(14)
+@BLOCKS(lambda w: 12 if w.parallel else 26)
 def nest_by_columns(w):
     """It walks across the rows, which invites an interchange."""
     with w.block(f"for j in {outer_range(w)}(m)"), w.threaded("j"), w.block(rows(w, "range")):

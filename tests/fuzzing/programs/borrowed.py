@@ -7,9 +7,11 @@ reference checks bounds, and the calls that fail that check are left out.
 import ast
 import re
 
+import numpy as np
+
 from fuzzing import arguments, arrays, nests
 from fuzzing.programs.modules import reference_module, users_module
-from fuzzing.programs.oracle import Array, Program
+from fuzzing.programs.oracle import Array, Program, make_arguments
 from fuzzing.writer import INTEGERS, RANKS, SCALARS
 
 MAX_LINES = 12  # Longer nests take several seconds to compile.
@@ -29,7 +31,9 @@ def nest_program(dice):
         size = 521
     room = 2 * size + 16
     shapes = {name: [room] * RANKS[name] for name in nest.arrays} | {"f": [room * room]}
-    calls.append(_nest_call(nest, arguments.Call((size, min(size - 2, 519), 2)), shapes))
+    if ".flat[" not in nest.source:  # Numba does not check the bounds of a flat index.
+        large = arguments.Call((size, min(size - 2, 519), 2))
+        calls.insert(0, _nest_call(nest, large, shapes))  # The first call fixes the signature.
     return _program(nest.source.replace("unroll(", "("), calls, parallel=False)
 
 
@@ -64,14 +68,26 @@ def array_program(dice):
     overlapping = _array_call(9)
     overlapping["b"] = overlapping["b"]._replace(buffer="a", offset=1)
     overlapping["v"] = overlapping["v"]._replace(buffer="u")
-    calls.append(overlapping)
-    if "[at]" not in source:  # Numba does not check the bounds of every fancy index.
-        narrow = _array_call(6)
-        narrow["b"] = narrow["b"]._replace(shape=(1, 6))
-        narrow["v"] = narrow["v"]._replace(shape=(1,))
-        calls.append(narrow)
+    narrow = _array_call(6)
+    narrow["b"] = narrow["b"]._replace(shape=(1, 6))
+    narrow["v"] = narrow["v"]._replace(shape=(1,))
+    calls = [call for call in (*calls, overlapping, narrow) if _numpy_accepts(source, call)]
+    if not calls:
+        return array_program(dice)
     # In a loop the values can grow until their sums are no longer exact.
     return _program(source, calls, parallel="for " not in source and dice.chance(50))
+
+
+def _numpy_accepts(source, call):
+    """Numba checks neither every fancy index, nor the shape of what is added in place."""
+    scope = {"np": np}
+    exec(source, scope)
+    try:
+        with np.errstate(all="ignore"):
+            scope["nest"](*make_arguments(call)[0])
+    except (IndexError, ValueError):
+        return False
+    return True
 
 
 def _array_call(n):

@@ -31,7 +31,7 @@ def callee_of_numbers(w, scope):
     return f"{name}({datum(w, scope)}{w.pick('', ', x[i]', ', other=2.0')})"
 
 
-@FLOATS(4)
+@FLOATS(lambda w, scope: 4 * (not w.fastmath))
 def callee_with_a_signature(w, scope):
     signature = w.pick('"f4(f4)"', '"f8(f4)"', '"f4(f8)"', '["f4(f4)", "f8(f8)"]')
     decorator = with_options(w, signature, w.pick("", "", 'inline="always"'))

@@ -25,7 +25,6 @@ def reference_module(text):
     for node in ast.walk(tree):
         if isinstance(node, ast.Call):
             node.keywords = [keyword for keyword in node.keywords if keyword.arg != "parallel"]
-    # Each line keeps its number, because some of Numba's messages quote one.
     parts = [HEADER.format("numba"), f"{ast.unparse(tree)}\n"]
     for name, operator in DIVISIONS.items():
         if f"{name}(" in text:

@@ -7,7 +7,6 @@ standalone script.
 import importlib.util
 import os
 import pickle
-import re
 import subprocess
 import sys
 import tempfile
@@ -77,7 +76,7 @@ def _expected(program, folder):
     try:
         main = _load(program.reference, folder).main
         for call in program.calls:
-            values, buffers = _arguments(call)
+            values, buffers = make_arguments(call)
             types = [numba.typeof(value) for value in values]
             signature = signature or types
             if types != signature:  # Numba takes any array of one element to be contiguous.
@@ -95,7 +94,7 @@ def _expected(program, folder):
 
 def _run(source, calls, folder):
     module = _load(source, folder)
-    outcomes = [_outcome(module.main, *_arguments(call)) for call in calls]
+    outcomes = [_outcome(module.main, *make_arguments(call)) for call in calls]
     return outcomes, _decisions(module.kernel)
 
 
@@ -147,16 +146,16 @@ def _outcome(main, values, buffers):
         frames = traceback.extract_tb(error.__traceback__)
         if any(Path(frame.filename).name == "dispatcher.py" for frame in frames):
             raise  # It comes from a compiler, and not from the program.
-        args = tuple(_without_path(x) if isinstance(x, str) else x for x in error.args)
+        args = tuple(_without_location(x) if isinstance(x, str) else x for x in error.args)
         return {"raised": type(error).__name__, "value": args, "buffers": buffers}
 
 
-def _without_path(message):
-    """Some of Numba's messages name the program's file, which differs between the two sides."""
-    return re.sub(r'"[^"]*program_\d+_\d+\.py"', '"program.py"', message)
+def _without_location(message):
+    """Numba ends a broadcasting error with the last place that it compiled, wherever that is."""
+    return message.partition('\nFile "')[0]
 
 
-def _arguments(call):
+def make_arguments(call):
     """The arguments, and by name the buffers that the arrays are cut from."""
     arrays = {name: Array(*spec) for name, spec in call.items() if len(spec) > 2}
     room = Counter()
@@ -231,6 +230,8 @@ def _compare_outcomes(got, want, program, call):
 def compare(got, want, what, ignore_zero_signs=False):
     """Assert the same types and bits. Any NaN equals any other, since LLVM may pick either."""
     assert type(got) is type(want), f"{what}: {got!r}, where Numba gives {want!r}"
+    if isinstance(want, str):
+        assert got == want, f"{what}: {got!r}, where Numba gives {want!r}"
     if isinstance(want, tuple | list):
         assert len(got) == len(want), f"{what}: {len(got)} items, where Numba gives {len(want)}"
         if isinstance(want, list) and want and isinstance(want[0], int | float):

@@ -43,7 +43,7 @@ def store_elsewhere(w, scope):
     w.line(f"u[{w.make(POSITIONS, scope)}] {w.pick('=', '+=')} {term(w, scope)}")
 
 
-@STATEMENTS(_once("scattered", 9))
+@STATEMENTS(_once("scattered", 16))
 def indirect_store(w, scope):
     """`order` is a permutation in some calls and has repeats in others. `at` has repeats."""
     w.claimed.add("scattered")
@@ -143,13 +143,13 @@ def search_that_may_find_nothing(w, scope):
 # Lists
 
 
-@STATEMENTS(off_threads(3))
+@STATEMENTS(off_threads(5))
 def append(w, scope):
     with w.block(f"if {test(w, scope)}"):
         w.line(f"{w.result('kept', '[0.5]')}.append({term(w, scope)})")
 
 
-@STATEMENTS(2)
+@STATEMENTS(3)
 def private_list(w, scope):
     w.line(f"{(name := w.fresh('items'))} = [1.0, float({term(w, scope)})]")
     with w.block(f"if {test(w, scope)}"):

@@ -1,4 +1,4 @@
-"""A few of the random programs that `make fuzz` runs by the thousand, and the fuzzer's own parts."""
+"""A few of the random programs that `make fuzz` runs in bulk, and the fuzzer's own parts."""
 
 import os
 import signal

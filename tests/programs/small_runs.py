@@ -21,7 +21,7 @@ def image(program, rng):
     pixels = rng.integers(0, 256, (31, 47, 3), np.uint8)
     pixels[8:20, 10:30] //= 8
     taps = np.array([1, 2, 3, 4, 3, 2, 1], np.float32) / 16
-    # Under `fastmath` a tie may round either way, but these sizes make every weight exact.
+    # These sizes make every weight a multiple of 1/16, so `fastmath` cannot change a rounding.
     resized = program.resize(pixels, 24, 32)
     # NumPy wraps the products of bytes, which Numba widens.
     grey = program.grey(resized if hasattr(program.grey, "py_func") else resized.astype(np.int64))

@@ -14,7 +14,7 @@ from numba import types
 from ast_tools.backend import origins
 from ast_tools.backend.helpers import Helpers, code_of, inherited_flags
 from ast_tools.backend.recipe import Recipe
-from ast_tools.frontend.oracle import Undeclarable
+from ast_tools.frontend.oracle import Inferred, Undeclarable
 from ast_tools.ir.types import Kind, Type
 from ast_tools.normalize.passes import Declarations
 from ast_tools.numba_api import internals
@@ -59,7 +59,7 @@ class NumbaOracle:
         captured: Captured,
         arguments: Sequence[Type],
         declared: Mapping[str, Type] | None = None,
-    ) -> Mapping[str, Sequence[Type]]:
+    ) -> Inferred:
         code = code_of(tree, captured.filename)
         named = {node.target.id for node in ast.walk(tree) if isinstance(node, ast.NamedExpr)}
         is_kernel = captured.function is getattr(self._kernel, "py_func", None)
@@ -78,11 +78,11 @@ class NumbaOracle:
             inferred = variable_types(probe, tuple(map(native_type, arguments)), named)
         variables = {*code.co_varnames, *code.co_cellvars}
         merged: dict[str, dict[Type, None]] = {}
-        for version, native in inferred.items():
+        for version, native in inferred.types.items():
             name = version.partition(".")[0]
             if name in variables and not version.startswith("arg."):
                 merged.setdefault(name, {})[plain_type(native)] = None
-        return {name: tuple(found) for name, found in merged.items()}
+        return Inferred({name: tuple(found) for name, found in merged.items()}, inferred.fused)
 
     def declarations(self, callee: object, arguments: Sequence[Type]) -> Declarations:
         if callee is None:

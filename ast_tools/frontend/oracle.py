@@ -16,6 +16,14 @@ class Undeclarable(Exception):
     """A signature converts something other than a number, which no cast can spell."""
 
 
+class Inferred(dict[str, Sequence[Type]]):
+    """The types of each variable, and the targets of `:=` that hold fused array operands."""
+
+    def __init__(self, types: Mapping[str, Sequence[Type]], fused: frozenset[str]) -> None:
+        super().__init__(types)
+        self.fused = fused
+
+
 class Oracle(Protocol):
     """Answers the questions that only the compiler can."""
 
@@ -25,7 +33,7 @@ class Oracle(Protocol):
         captured: Captured,
         arguments: Sequence[Type],
         declared: Mapping[str, Type] | None = None,
-    ) -> Mapping[str, Sequence[Type]]:
+    ) -> Inferred:
         """Type `tree` in the scope of `captured`, with one type for each parameter.
 
         Gives the distinct types that each local variable takes. A variable that is assigned only

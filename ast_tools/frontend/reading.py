@@ -12,7 +12,7 @@ from types import FunctionType
 from ast_tools import ir, limits, markers
 from ast_tools.errors import SourceError, Span, UnsupportedError
 from ast_tools.frontend import parsing, probes
-from ast_tools.frontend.oracle import Oracle, Undeclarable
+from ast_tools.frontend.oracle import Inferred, Oracle, Undeclarable
 from ast_tools.ir import syntax
 from ast_tools.ir.types import Type
 from ast_tools.normalize import expand
@@ -134,7 +134,7 @@ class _Typer:
     declared: Mapping[str, Type] | None = None  # None for the kernel, whose own the oracle knows
 
     def retyped(self, function: ir.Function, arguments: Sequence[Type]) -> ir.Function:
-        def infer(tree: ast.FunctionDef) -> dict[str, Sequence[Type]]:
+        def infer(tree: ast.FunctionDef) -> Inferred:
             # The user may have another use for `range` or `np`.
             values: dict[str, object] = {}
 
@@ -148,7 +148,7 @@ class _Typer:
 
             tree = syntax.rewrite(tree, renamed)
             scope = self.captured.seeing(values)
-            return dict(self.oracle.infer(tree, scope, arguments, self.declared))
+            return self.oracle.infer(tree, scope, arguments, self.declared)
 
         return probes.typed(function, infer, self.oracle.type_of)
 

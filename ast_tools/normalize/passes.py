@@ -55,16 +55,12 @@ def normalized(
     def retyped(changed: ir.Function) -> ir.Function:
         return frontend.retyped(changed, taken)
 
-    def closures(old: ir.Function) -> ir.Function:
-        new = helpers.with_closures(old, frontend.parsed)
-        return old if new is old else retyped(new)
-
     function = ir.applied(constants.propagated, function)
     function = ir.applied(
         expand.expanded, function, dict(zip(function.parameters, taken, strict=False))
     )
     function = ir.applied(iteration.counted, function)
-    function = ir.applied(closures, function)
+    function = ir.applied(helpers.with_closures, function, frontend.parsed, retyped)
     function = ir.applied(members.taken_apart, function)
     function = ir.applied(iteration.counted, function)
     function = ir.applied(

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from ast_tools import ir, markers
+from ast_tools.frontend.oracle import Inferred
 from ast_tools.ir import syntax
 from ast_tools.ir.types import FUNCTION, NEVER, Type
 from ast_tools.ir.typing import derived
+from ast_tools.normalize.arrays import fusion
 from ast_tools.normalize.expand import without_fork
 
-Infer = Callable[[ast.FunctionDef], Mapping[str, Sequence[Type]]]
+Infer = Callable[[ast.FunctionDef], Inferred]
 _PREFIX = "probe__"
 _OPAQUE = (*syntax.COMPREHENSIONS, ast.Lambda, ast.JoinedStr, ast.Yield, ast.YieldFrom)
 _UNPROBED = (ast.Slice, ast.Starred, ast.List, ast.Dict, ast.Set)
@@ -24,7 +26,7 @@ def typed(function: ir.Function, infer: Infer, type_of: Callable[[object], Type]
     """The function with a type on its expressions, and without the branches that are pruned.
 
     An assigned name gets the type of what is stored. The target of `+=` gets the type that is read,
-    and the statement that of the result.
+    and the statement that of the result. Array operands are marked where Numba fuses them.
     """
     body = ir.map_leaves(function.body, _fresh)
     prober = _Prober(type_of)
@@ -35,6 +37,7 @@ def typed(function: ir.Function, infer: Infer, type_of: Callable[[object], Type]
         infer(syntax.noted(function.node, body=_Speller().block(body)))
         raise
     for name, node in prober.nodes.items():
+        syntax.annotate(node, fused=name in found.fused)
         if options := found.get(name):
             # Only the test of a `while`, which Python compiles twice, has several.
             syntax.annotate(node, type=min(reversed(options), key=lambda option: option.is_integer))
@@ -45,7 +48,7 @@ def typed(function: ir.Function, infer: Infer, type_of: Callable[[object], Type]
             syntax.annotate(node, type=derived(node))
     dead = {statement for name, statement in prober.statements.items() if name not in found}
     types = {name: frozenset(found[name]) for name in found if not name.startswith(_PREFIX)}
-    return replace(function, body=_pruned(body, dead), types=types)
+    return replace(function, body=fusion.pin_boundaries(_pruned(body, dead)), types=types)
 
 
 def _forwards(node: ast.expr) -> ast.expr:

@@ -39,6 +39,7 @@ class Info(NamedTuple):
     generated: bool = False  # a global that a rewrite refers to, which the emitter may rename
     nonnegative: bool = False  # an integer that is never negative, or an element at such indices
     lossless: bool = False  # an integer conversion that keeps the value
+    fused: bool = False  # an array that Numba computes inside the operator or ufunc that takes it
     inlined: bool = False  # the test of `if inline(...)`, until the macro is expanded
     decided: bool = False  # a truth value that a rewrite put in place of a test
     padded: bool = False  # an element of a buffer that has room for whole vectors

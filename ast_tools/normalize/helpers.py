@@ -85,27 +85,34 @@ def exported(node: ast.AST) -> ast.AST | None:
     return syntax.noted(node, generated=True) if is_global else None
 
 
-def with_closures(function: ir.Function, parse: Parse) -> ir.Function:
+def with_closures(
+    function: ir.Function, parse: Parse, retyped: Callable[[ir.Function], ir.Function]
+) -> ir.Function:
     """Numba puts every nested function in line too, so the result has only to be typed again."""
+    leaves = [leaf for statement in ir.walk(function.body) for leaf in statement.leaves]
     definitions = {
-        name: (statement, node)
+        name: node
         for statement in ir.walk(function.body)
         for name, node in _defined(statement)
-        if sum(name in flow.binds(x) for s in ir.walk(function.body) for x in s.leaves) == 1
+        if sum(name in flow.binds(leaf) for leaf in leaves) == 1
     }
 
     def find(call: ast.Call) -> Callee | None:
         if not syntax.is_local(call.func) or (name := syntax.key(call.func)) not in definitions:
             return None
-        return _closure(name, definitions[name][1], call, parse)
+        return _closure(name, definitions[name], call, parse)
 
-    result = function
-    for _ in range(len(definitions)):  # One may call another.
-        result = inlined(result, find)
-    for name, (statement, _) in reversed(definitions.items()) if result is not function else ():
-        if name not in flow.read(result.body) and ir.route(result.body, statement):
-            result = result.replacing([statement], [])
-    return result
+    # One may call another, and only types show where that call bounds an array expression.
+    for _ in definitions:
+        result = inlined(function, find)
+        if result is function:
+            break
+        for statement in reversed(list(ir.walk(result.body))):
+            names = {name for name, _ in _defined(statement)}
+            if names and names <= definitions.keys() - flow.read(result.body):
+                result = result.replacing([statement], [])
+        function = retyped(result)
+    return function
 
 
 def _defined(statement: ir.Statement) -> list[tuple[str, ast.FunctionDef | ast.Lambda]]:

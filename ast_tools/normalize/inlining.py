@@ -127,7 +127,11 @@ class _Inliner:
         new = {}
         for at, part in enumerate(parts):
             self.is_blocked |= at >= sure
-            new[part] = self.node(part)
+            # A branch after a fused operand would end its basic block, and so its fusion.
+            if any(syntax.info(earlier).fused for earlier in parts[:at]):
+                self.has_read = self.is_blocked = True
+            else:
+                new[part] = self.node(part)
         return syntax.map_children(old, lambda part: new.get(part, part))
 
     def passed(self, node: ast.AST) -> None:

@@ -1,9 +1,10 @@
-"""Numba's compiler, stopped after type inference."""
+"""Numba's compiler, stopped once it has inferred types and fused array expressions."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from ast_tools.numba_api import checked  # noqa: F401
 
@@ -12,15 +13,25 @@ from numba.core import bytecode, compiler, ir, ir_utils, types
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.interpreter import Interpreter
 from numba.core.registry import cpu_target
-from numba.core.typed_passes import NopythonTypeInference
+from numba.core.typed_passes import (
+    InlineOverloads,
+    NopythonRewrites,
+    NopythonTypeInference,
+    PreLowerStripPhis,
+)
 
 from ast_tools.numba_api.internals import Arguments, Sharing, lock, share_overloads
 
 
-def variable_types(
-    dispatcher: Any, arguments: Arguments, named: Collection[str]
-) -> Mapping[str, Any]:
-    """The type of each SSA name of the function. `named` are the targets of its `:=`."""
+class Inference(NamedTuple):
+    types: Mapping[str, Any]  # of each SSA name
+    # The targets of `:=` whose values, without the `:=`, Numba computes element by element inside
+    # the array operator or ufunc that takes them.
+    fused: frozenset[str]
+
+
+def variable_types(dispatcher: Any, arguments: Arguments, named: Collection[str]) -> Inference:
+    """What Numba infers of the function. `named` are the targets of its `:=`."""
     flags = compiler.Flags()
     cpu_target.options.parse_as_flags(flags, dispatcher.targetoptions)
     contexts = cpu_target.typing_context, cpu_target.target_context
@@ -100,5 +111,50 @@ class _GiveTypes(FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        state.cr = {name: t for name, t in state.typemap.items() if t is not types.undefined}
+        known = {name: t for name, t in state.typemap.items() if t is not types.undefined}
+        state.cr = Inference(known, _fused(state))
         return False
+
+
+def _fused(state: Any) -> frozenset[str]:
+    """Run Numba's passes up to `RewriteArrayExprs`, and see which temporaries they delete.
+
+    That rewrite fuses only within a basic block. Numba's inlining and branch pruning split and
+    merge blocks, so the source does not show where they end.
+    """
+    temporaries = _restore_temporaries(state)
+    if not temporaries:
+        return frozenset()
+    for stage in (PreLowerStripPhis, InlineOverloads):
+        stage().run_pass(state)
+    before = _assigned(state.func_ir)
+    if not state.flags.no_rewrites:
+        NopythonRewrites().run_pass(state)
+    deleted = before - _assigned(state.func_ir)
+    return frozenset(name for temporary, name in temporaries.items() if temporary in deleted)
+
+
+def _restore_temporaries(state: Any) -> dict[str, str]:
+    """Turn `p = a + b; $1 = p` into `$1 = a + b; p = $1`, since only temporaries are fused.
+
+    Gives the variable for each temporary that holds the array from an operator or a call.
+    """
+    found = {}
+    for block in state.func_ir.blocks.values():
+        for first, second in pairwise(block.body):
+            if not (isinstance(first, ir.Assign) and isinstance(second, ir.Assign)):
+                continue
+            variable, temporary = first.target, second.target
+            copies = isinstance(second.value, ir.Var) and second.value.name == variable.name
+            computes = getattr(first.value, "op", "") in ("unary", "binop", "call")
+            if copies and computes and temporary.is_temp and not variable.is_temp:
+                if isinstance(state.typemap.get(temporary.name), types.Array):
+                    first.target, second.target, second.value = temporary, variable, temporary
+                    found[temporary.name] = variable.name.partition(".")[0]
+    state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+    return found
+
+
+def _assigned(function: Any) -> set[str]:
+    blocks = function.blocks.values()
+    return {statement.target.name for block in blocks for statement in block.find_insts(ir.Assign)}

@@ -10,13 +10,13 @@ from functools import partial
 import numpy as np
 
 from ast_tools.analysis import flow
-from ast_tools.analysis.effects import library, objects
+from ast_tools.analysis.effects import library
 from ast_tools.analysis.effects.raising import is_arithmetic, may_raise
 from ast_tools.analysis.ranges.affine import Affine
 from ast_tools.ir import syntax
 from ast_tools.ir.syntax import converted, expression
 from ast_tools.ir.types import BOOL, INT64, NONE, Type
-from ast_tools.normalize.arrays import arithmetic, indexing
+from ast_tools.normalize.arrays import arithmetic, fusion, indexing
 from ast_tools.normalize.arrays.scope import Named
 from ast_tools.normalize.arrays.site import Site, Wanted
 from ast_tools.normalize.arrays.values import (
@@ -33,7 +33,6 @@ from ast_tools.normalize.arrays.values import (
 )
 
 Combine = Callable[[list[ast.expr], Body], ast.expr]
-_BRANCHING = (ast.IfExp, ast.BoolOp, *syntax.COMPREHENSIONS)
 _COMPUTING = ("where", "clip", "astype", "outer", "diff")
 _ALIASES = {"amin": "min", "amax": "max", "conj": "conjugate"}
 
@@ -52,26 +51,9 @@ def numpy_call(node: ast.AST) -> tuple[str, list[ast.expr]]:
     return (_ALIASES.get(name, name), node.args) if is_numpys else ("", [])
 
 
-def fused_operands(node: ast.AST) -> list[ast.expr]:
-    """Those of an operator or a ufunc of arrays, which Numba fuses with others of its kind."""
-    if not is_array(node):
-        return []
-    if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
-        return [node.left, node.right]
-    if isinstance(node, ast.UnaryOp):
-        return [node.operand]
-    if isinstance(node, ast.Compare) and len(node.ops) == 1:
-        return [node.left, *node.comparators]
-    if isinstance(node, ast.Call) and not node.keywords:
-        callee = syntax.bound_to(node.func)
-        if isinstance(callee, np.ufunc) or objects.is_member(type(callee), "numba.np.ufunc.dufunc"):
-            return node.args if len(node.args) == callee.nin and callee is not np.matmul else []
-    return []
-
-
 def computes(node: ast.AST) -> bool:
     """Does it make an array, element by element, from others?"""
-    return bool(fused_operands(node)) or is_array(node) and numpy_call(node)[0] in _COMPUTING
+    return bool(fusion.operands(node)) or is_array(node) and numpy_call(node)[0] in _COMPUTING
 
 
 def allocates(node: ast.AST) -> bool:
@@ -151,9 +133,7 @@ def _named(site: Site, name: str, named: Named) -> Value:
 
 
 def _array(site: Site, node: ast.expr, type_: Type) -> Value:
-    if fused_operands(node):
-        if any(isinstance(part, _BRANCHING) for part in ast.walk(node)):
-            raise Unconvertible  # Numba fuses only within one basic block.
+    if fusion.operands(node):
         return _fused(site, node)
     if isinstance(node, ast.Subscript) and is_array(node.value):
         return subscripted(site, node)
@@ -176,7 +156,7 @@ def subscripted(site: Site, node: ast.Subscript) -> Value:
 
 def _fused(site: Site, node: ast.expr) -> Value:
     def operand(part: ast.expr) -> Value:
-        if fused_operands(part):
+        if fusion.is_fused(part):
             return _fused(site, part)
         value = value_of(site, part)
         return replace(value, at=value.item)
@@ -197,10 +177,9 @@ def _fused(site: Site, node: ast.expr) -> Value:
         return arithmetic.called(callee, items, syntax.clone(node.func))
 
     type_ = syntax.type_of(node)
-    assert type_ is not None
-    if not is_plain(type_):
+    parts = fusion.operands(node)
+    if type_ is None or not is_plain(type_) or not parts:
         raise Unconvertible
-    parts = fused_operands(node)
     operands = list(map(operand, parts))
     value = elementwise(site, operands, type_.element, combine)
     for part, small in zip(parts, operands, strict=True):
@@ -284,6 +263,12 @@ def _copy(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) ->
     return replace(source, dtype=type_.element, base=None, is_view=False)
 
 
+def _asarray(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if len(arguments) != 1 or not computes(arguments[0]):
+        raise Unconvertible  # Its result may be another name for its argument.
+    return _stored(site, arguments)[0]
+
+
 def _part(site: Site, node: ast.Attribute, type_: Type) -> Value:
     source = unmasked(site, node.value)
     if source.dtype.kind != "complex":
@@ -349,4 +334,5 @@ def _arange(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) 
 _FUNCTIONS = {
     "where": _where, "clip": _clip, "astype": _copy, "copy": _copy, "transpose": _transposed,
     "flip": _flip, "expand_dims": _expand_dims, "outer": _outer, "diff": _diff, "arange": _arange,
+    "asarray": _asarray,
 }  # fmt: skip

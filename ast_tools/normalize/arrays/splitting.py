@@ -15,7 +15,7 @@ from ast_tools.analysis.accesses.views import RANDOM_STATE
 from ast_tools.analysis.accesses.walker import effects_of
 from ast_tools.analysis.effects.raising import is_arithmetic
 from ast_tools.ir import syntax
-from ast_tools.normalize.arrays import expressions, reductions
+from ast_tools.normalize.arrays import expressions, fusion, reductions
 from ast_tools.normalize.arrays.values import is_array
 from ast_tools.rewrite.names import Names
 
@@ -51,15 +51,14 @@ def work_in(leaf: ast.AST, regroups: bool) -> ast.expr | None:
     plain = isinstance(leaf, ast.Assign) and [type(x) for x in leaf.targets] == [ast.Name]
     named = leaf.value if plain or isinstance(leaf, ast.Expr) else None  # type: ignore[attr-defined]
 
-    def found(node: ast.AST, is_fused: bool) -> Iterator[ast.expr]:
-        operands = expressions.fused_operands(node)
-        if node is not named and not (is_fused and operands) and isinstance(node, ast.expr):
+    def found(node: ast.AST) -> Iterator[ast.expr]:
+        if node is not named and not fusion.is_fused(node) and isinstance(node, ast.expr):
             if expressions.computes(node) or reductions.recognised(node, regroups):
                 yield node
         for child in _evaluated(node):
-            yield from found(child, bool(operands))
+            yield from found(child)
 
-    return next(found(leaf, False), None)
+    return next(found(leaf), None)
 
 
 def _evaluated(node: ast.AST) -> list[ast.AST]:

@@ -1,10 +1,16 @@
-"""Which arrays the function made itself, and so cannot overlap those that it was given."""
+"""Alias and escape analysis: which variables may share an array, and who else may reach it.
+
+An array that the function made itself cannot overlap those that it was given. One that also never
+escapes is known only to the function's own variables, so it may live on the stack, and no store
+through an object or a list can change it. The analysis ignores the order of statements.
+"""
 
 from __future__ import annotations
 
 import ast
+import inspect
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from ast_tools import ir
@@ -40,6 +46,101 @@ def outlives(function: ir.Function, node: ast.AST, live: Iterable[str]) -> bool:
     origins = _origins(function)
     own = origins.behind(node)
     return any(own & origins.reach(name) for name in (_HELD, *live))
+
+
+def aliases(function: ir.Function, name: str) -> set[str]:
+    """The variables that may hold this variable's array or a view of it, itself included."""
+    origins = _origins(function)
+    return {name} | {other for other in list(origins.takes) if name in origins.reach(other)}
+
+
+def escapes(function: ir.Function, name: str, returning: bool = True) -> bool:
+    """May anything but the function's own variables ever hold this variable's array?
+
+    That is a container, an object, an exception, Python, or a callee that may keep it. Without
+    `returning`, the function's result does not count.
+    """
+    return _escapes(function, name, returning, ())
+
+
+def is_private(function: ir.Function, node: ast.AST) -> bool:
+    """Is it an array that only the function's own variables can reach while it runs?"""
+    # Of a variable that a rewrite is about to add, nothing is known.
+    if not syntax.variables(node) <= flow.assigned(function.body):
+        return False
+    behind = _origins(function).behind(node)
+    return _FOREIGN not in behind and not any(escapes(function, x, False) for x in behind)
+
+
+def _escapes(
+    function: ir.Function, name: str, returning: bool, callers: tuple[ir.Function, ...]
+) -> bool:
+    origins = _origins(function)
+    if function in callers or name in origins.reach(_HELD):
+        return True
+
+    def shares(node: ast.AST) -> bool:
+        return name in origins.behind(node)
+
+    for node in ir.nodes(function.body):
+        if any(map(shares, _exposed_by(node, returning))):
+            return True
+        if isinstance(node, ast.Call) and (lent := list(filter(shares, _operands(node)))):
+            if _may_retain(function, node, lent, (*callers, function)):
+                return True
+    return False
+
+
+def _exposed_by(node: ast.AST, returning: bool) -> Iterator[ast.AST]:
+    """The values that a node, other than a call, hands to code that the analysis cannot see."""
+    if isinstance(node, ast.Return):
+        yield from filter(None, [node.value] if returning else [])
+    elif isinstance(node, ast.Assert):
+        yield from filter(None, [node.msg])
+    elif isinstance(node, ast.Raise) or isinstance(node, ast.stmt) and "body" in node._fields:
+        yield from (part for part in ast.walk(node) if isinstance(part, ast.Name))
+    elif isinstance(node, ast.BinOp | ast.Compare | ast.Subscript | ast.AugAssign):
+        # The operators of an object may run any code.
+        parts = list(ast.iter_child_nodes(node))
+        if any((type_ := syntax.type_of(x)) and type_.kind == "other" for x in parts):
+            yield from parts
+
+
+def _may_retain(
+    function: ir.Function, call: ast.Call, lent: list[ast.AST], callers: tuple[ir.Function, ...]
+) -> bool:
+    """May the callee keep one of these operands, other than in its result?"""
+    callee = syntax.bound_to(call.func)
+    if isinstance(callee, syntax.Import) or objects.is_dufunc(callee):
+        return False
+    if effect := _effect_of(call):
+        return effect.state == "output"  # `print` hands its arguments to Python.
+    source = getattr(callee, "py_func", callee)
+    if not function.helpers or not inspect.isfunction(source):
+        return True
+    if any(isinstance(argument, ast.Starred) for argument in call.args):
+        return True
+    signature = inspect.signature(source, follow_wrapped=False)
+    given = dict(zip(signature.parameters, call.args, strict=False))
+    given |= {keyword.arg or "**": keyword.value for keyword in call.keywords}
+    types = {parameter: syntax.type_of(argument) for parameter, argument in given.items()}
+    spread = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values())
+    if spread or None in types.values() or "**" in given:
+        return True
+    helper = function.helpers(callee, [types.get(parameter) for parameter in signature.parameters])
+    return helper is None or any(
+        _escapes(helper, parameter, False, callers)
+        for parameter, argument in given.items()
+        if argument in lent
+    )
+
+
+def _effect_of(call: ast.Call) -> library.Effect | None:
+    """None unless it calls one of the library functions or methods that Numba provides."""
+    if isinstance(call.func, ast.Attribute) and not syntax.is_bound(call.func):
+        owner = syntax.type_of(call.func.value)
+        return owner and library.of_method(owner, call)
+    return library.of_function(syntax.bound_to(call.func), call)
 
 
 def _origins(function: ir.Function) -> _Origins:
@@ -209,11 +310,7 @@ class _Origins:
     def returned(self, call: ast.Call) -> set[str]:
         operands = _operands(call)
         is_method = len(operands) > len(call.args) + len(call.keywords)
-        owner = syntax.type_of(operands[0]) if is_method else None
-        if owner:
-            effect = library.of_method(owner, call)
-        else:
-            effect = library.of_function(syntax.bound_to(call.func), call)
+        effect = _effect_of(call)
         shared = self.among(operands)
         if effect is None:
             return {*shared, _HELD}

@@ -22,6 +22,11 @@ def is_container_class(value: object) -> bool:
     return is_member(value, *(f"numba.typed.typed{kind}" for kind in ("list", "dict", "set")))
 
 
+def is_dufunc(value: object) -> bool:
+    """Is it a function that `numba.vectorize` made?"""
+    return is_member(type(value), "numba.np.ufunc.dufunc")
+
+
 def is_numba(handle: object, *classes: str) -> bool:
     """Is it an instance of one of these classes of `numba.types`? This never loads Numba."""
     types = getattr(sys.modules.get("numba"), "types", None)

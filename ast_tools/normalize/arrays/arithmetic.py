@@ -59,11 +59,15 @@ def binary(op: ast.operator, a: ast.expr, b: ast.expr, options: Options, body: B
         raise Unconvertible
     if options.error_model == "numpy":
         return plain
-    if isinstance(op, ast.Div) or result.is_integer:
+    if isinstance(op, ast.Div) or isinstance(op, ast.FloorDiv) and result.is_integer:
         return _called_in(UFUNCS[type(op)], [a, b], result)
-    # These two ufuncs round otherwise than the operators do.
+    # Of floats, the ufuncs round otherwise than the operators do. Of integers, `np.remainder` traps
+    # on the least one modulo -1.
     a, b = body.let("dividend", a), body.let("divisor", b)
-    by_zero = _called_in(np.fmod if isinstance(op, ast.Mod) else np.divide, [a, b], result)
+    if result.is_integer:
+        by_zero = syntax.typed_literal(0, result)
+    else:
+        by_zero = _called_in(np.fmod if isinstance(op, ast.Mod) else np.divide, [a, b], result)
     usual = syntax.noted(ast.BinOp(a, op, b), type=result)
     return expression("usual if b != 0 else by_zero", usual=usual, b=b, by_zero=by_zero)
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from ast_tools import ir
 from ast_tools.analysis import flow
 from ast_tools.analysis.accesses.walker import effects_of
+from ast_tools.analysis.dependences import origins
 from ast_tools.analysis.ranges import integers
 from ast_tools.ir import syntax
 from ast_tools.normalize.arrays import learning, needs, splitting, statements
@@ -124,12 +125,12 @@ class Converter:
             self.names = names
             return [self.checked(self.piece(old, site, result), before, scope)]
         except Opaque as opaque:
-            parts = splitting.split(old, opaque.node, self.names)
+            parts = splitting.split(old, opaque.node, self.names, self.options)
         except Unconvertible:
             pass
         work = splitting.work_in(leaf, self.regroups and scope.depth > 0)
         if not parts and work:
-            parts = splitting.split(old, work, self.names)
+            parts = splitting.split(old, work, self.names, self.options)
         if not parts:
             return None
         self.lasting = self.lasting | flow.assigned(parts[:1])
@@ -215,13 +216,21 @@ class Converter:
         written = [a.base.node for a in effects.accesses if a.writes and a.base.node]
         for name, named in waiting.items():
             arrays = [read.value for read in elements_in(named.value.sample())]
-            pairs = [(a, b) for a in written for b in arrays if not before.are_apart(a, b)]
+            pairs = [(a, b) for a in written for b in arrays if not self.are_apart(before, a, b)]
             unknown = effects.obstacles or effects.waits or name not in wanted
             if unknown or any(not _can_guard(before, a, b) for a, b in pairs):
                 after.named[name] = replace(named, is_stale=True)
             else:
                 piece.needs += [Apart.of(a, b) for a, b in pairs]
         return piece
+
+    def are_apart(self, scope: Scope, written: ast.expr, read: ast.expr) -> bool:
+        """Can no store into `written`, which may be any container, change the array `read`?"""
+        if is_array(written) and flow.is_invariant(written, ()):
+            return scope.are_apart(written, read)
+        known = syntax.variables(written) <= self.function.names
+        is_private = known and origins.is_private(self.function, read)
+        return is_private and origins.are_distinct(self.function, written, read)
 
     def compound(self, old: ir.If | ir.For | ir.While, scope: Scope) -> Piece:
         level = None

@@ -112,6 +112,12 @@ def _scalar(site: Site, node: ast.expr, type_: Type) -> Value:
         isinstance(part, ast.Attribute) and not flow.is_invariant(part, ())
         for part in ast.walk(node)
     )
+    # Stores to arrays are tracked, and changes to a list or any other container are not.
+    others |= any(
+        not (held.is_immutable or held.kind in ("array", "tuple"))
+        for part in ast.walk(node)
+        if (held := syntax.type_of(part))
+    )
     if not cheap or not direct or others or may_raise(node, site.options):
         raise Opaque(node)
     site.scalars += [node] if reads else []
@@ -310,7 +316,9 @@ def _outer(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -
     if [getattr(syntax.type_of(argument), "ndim", 0) for argument in arguments] != [1, 1]:
         raise Unconvertible
     sides = [_sliced(site, node, *pair) for pair in zip(arguments, (":, None", ":"), strict=True)]
-    return elementwise(site, sides, type_.element, partial(_operated, site, ast.Mult()))
+    return elementwise(
+        site, sides, type_.element, lambda items, body: arithmetic.called(np.multiply, items)
+    )
 
 
 def _diff(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:

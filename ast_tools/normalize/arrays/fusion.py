@@ -32,7 +32,7 @@ def operands(node: ast.AST) -> list[ast.expr]:
         return [node.left, *node.comparators]
     if isinstance(node, ast.Call) and not node.keywords:
         callee = syntax.bound_to(node.func)
-        if isinstance(callee, np.ufunc) or objects.is_member(type(callee), "numba.np.ufunc.dufunc"):
+        if isinstance(callee, np.ufunc) or objects.is_dufunc(callee):
             return node.args if len(node.args) == callee.nin and callee is not np.matmul else []
     return []
 

@@ -247,7 +247,17 @@ class _Reducer:
             return augmented(total, ast.Add(), expression("a * a", a=wide))
 
         self.each(add)
-        return arithmetic.called(np.sqrt, [total])
+        root = arithmetic.called(np.sqrt, [total])
+        if self.value.dtype != FLOAT64:
+            return root
+        # BLAS scales the elements. Where plain squares leave the range of doubles, start again.
+        result = self.variable(None, root)
+        usual, self.block = self.block, []
+        self.variable(None, syntax.literal(0.0))
+        self.each(lambda x, body: ir.assign(result, arithmetic.called(np.hypot, [result, x])))
+        extreme = expression("total < 1e-280 or total > 1e280", total=total)
+        self.block = [*usual, ir.If(extreme, tuple(self.block))]
+        return result
 
     def extreme(self, sign: str) -> ast.expr:
         """A NaN wins, and of equal values the first; where NaN is skipped, the last."""

@@ -15,7 +15,7 @@ from ast_tools.analysis.ranges import context, integers, solver
 from ast_tools.analysis.ranges.affine import FALSE, TRUE, Affine, Condition, Symbol, at_most
 from ast_tools.ir import syntax
 from ast_tools.normalize.arrays.needs import Gap, Need
-from ast_tools.normalize.arrays.values import ONE, Index, Value
+from ast_tools.normalize.arrays.values import ONE, Index, Value, is_array
 
 _CLOCK = itertools.count(1)
 
@@ -133,7 +133,12 @@ class Scope:
         return names.union(*(self.births.get(name, Birth()).sources for name in names))
 
     def are_apart(self, one: ast.expr, other: ast.expr) -> bool:
-        """A new array shares nothing with what was there before it."""
+        """A new array shares nothing with an array that a variable held before it.
+
+        An object or a list may have been given the new array since, however old it is itself.
+        """
+        if not all(is_array(array) and flow.is_invariant(array, ()) for array in (one, other)):
+            return False
         births = [
             max(
                 (self.births.get(name, Birth()) for name in syntax.variables(array)),

@@ -12,9 +12,10 @@ import ast
 
 from ast_tools import ir
 from ast_tools.analysis import flow
+from ast_tools.analysis.dependences import origins
 from ast_tools.ir import syntax
 from ast_tools.ir.types import Type
-from ast_tools.normalize.arrays.expressions import allocates, numpy_call
+from ast_tools.normalize.arrays.expressions import numpy_call
 from ast_tools.normalize.arrays.values import is_array, is_plain
 
 _ALLOCATORS = {"empty": "local_empty", "zeros": "local_zeros"}
@@ -70,49 +71,9 @@ def _items(node: ast.expr, type_: Type) -> list[ast.expr]:
 
 
 def _stays(function: ir.Function, statement: ir.Statement, name: str) -> bool:
-    """Does nothing but this variable hold the array, and that only until the iteration ends?"""
+    """Do only the function's variables hold the array, and those only until the iteration ends?"""
     loop = [s for s in function.ancestors(statement) if isinstance(s, ir.For | ir.While)][-1]
-    if name in flow.exposed(loop.body) | flow.exposed(loop.orelse):
-        return False
-    if name in flow.live_after(function, loop):
-        return False
-    return not any(_escapes(leaf, name) for s in ir.walk([loop]) for leaf in s.leaves)
-
-
-def _escapes(leaf: ast.AST, name: str) -> bool:
-    def shows(node: ast.AST) -> bool:
-        """May its value share the array's memory, or may evaluating it store that somewhere?"""
-        if isinstance(node, ast.Name):
-            return node.id == name and isinstance(node.ctx, ast.Load)
-        children = list(ast.iter_child_nodes(node))
-        if not any(map(shows, children)):
-            return False
-        if isinstance(node, ast.Call) and not all(map(_holds_no_arrays, _operands(node))):
-            stored.append(node)
-        if isinstance(node, (ast.NamedExpr, *syntax.FUNCTIONS, *syntax.COMPREHENSIONS)):
-            stored.append(node)
-        type_ = syntax.type_of(node)
-        return not (type_ and type_.is_immutable or allocates(node))
-
-    stored: list[ast.AST] = []
-    if isinstance(leaf, ast.Assign | ast.AugAssign):
-        targets = leaf.targets if isinstance(leaf, ast.Assign) else [leaf.target]
-        copies = all(
-            isinstance(x, ast.Subscript) and is_array(x.value) or is_array(leaf) for x in targets
-        )
-        for target in targets:
-            shows(target)
-        return shows(leaf.value) and not copies or bool(stored)
-    return shows(leaf) and not isinstance(leaf, ast.Expr) or bool(stored)
-
-
-def _operands(call: ast.Call) -> list[ast.expr]:
-    owner = [call.func.value] if isinstance(call.func, ast.Attribute) else [call.func]
-    given = [*call.args, *(keyword.value for keyword in call.keywords)]
-    return given if syntax.is_bound(call.func) else [*owner, *given]
-
-
-def _holds_no_arrays(node: ast.expr) -> bool:
-    """Could a function that is given this not keep an array in it?"""
-    type_ = syntax.type_of(node)
-    return type_ is not None and (type_.is_immutable or type_.kind == "array")
+    live = flow.exposed(loop.body) | flow.exposed(loop.orelse) | flow.live_after(function, loop)
+    if isinstance(loop, ir.While):
+        live |= syntax.variables(loop.test)
+    return not origins.aliases(function, name) & live and not origins.escapes(function, name)

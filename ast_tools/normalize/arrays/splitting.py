@@ -13,10 +13,11 @@ from dataclasses import replace
 from ast_tools import ir
 from ast_tools.analysis.accesses.views import RANDOM_STATE
 from ast_tools.analysis.accesses.walker import effects_of
-from ast_tools.analysis.effects.raising import is_arithmetic
+from ast_tools.analysis.effects.raising import is_arithmetic, may_raise
 from ast_tools.ir import syntax
 from ast_tools.normalize.arrays import expressions, fusion, reductions
 from ast_tools.normalize.arrays.values import is_array
+from ast_tools.options import Options
 from ast_tools.rewrite.names import Names
 
 _PLAIN = (ast.Assign, ast.AugAssign, ast.Expr, ast.Return)
@@ -75,19 +76,54 @@ def _evaluated(node: ast.AST) -> list[ast.AST]:
     return [] if hidden else list(ast.iter_child_nodes(node))
 
 
-def split(statement: ir.Statement, node: ast.expr, names: Names) -> ir.Block | None:
-    """None if the node is not a proper part of the statement."""
+def split(
+    statement: ir.Statement, node: ast.expr, names: Names, options: Options
+) -> ir.Block | None:
+    """None if the node is not a proper part of the statement, or cannot be evaluated first.
+
+    If an earlier part may raise, that part gets the statement instead, so that it still raises
+    first. The caller then asks again.
+    """
     leaf = statement.leaves[0]
     whole = isinstance(leaf, ast.Assign) and isinstance(leaf.targets[0], ast.Name)
     if whole and node is leaf.value or isinstance(node, ast.Name):  # type: ignore[attr-defined]
         return None
     if isinstance(getattr(node, "ctx", None), ast.Store) or node not in ast.walk(leaf):
         return None
+    node = next((x for x in _before(leaf, node) if may_raise(x, options)), node)
+    if syntax.type_of(node) is None or isinstance(getattr(node, "ctx", None), ast.Store):
+        return None
     is_result = isinstance(leaf, ast.Return) and node is leaf.value
     name = syntax.name(names.new("result" if is_result else _name_for(node)), syntax.type_of(node))
     rest = syntax.rewrite(leaf, lambda part: name if part is node else None)
     changed = replace(statement, **{statement.LEAVES[0]: rest})  # type: ignore[arg-type]
     return ir.in_place_of(statement, [ir.assign(name, node), changed])
+
+
+def _before(parent: ast.AST, node: ast.expr) -> Iterator[ast.expr]:
+    """The largest values that are computed before `node`, in order."""
+    children = list(ast.iter_child_nodes(parent))
+    if isinstance(parent, ast.Assign):
+        children = [parent.value, *parent.targets]
+    for child in children:
+        if node in ast.walk(child):
+            yield from () if child is node else _before(child, node)
+            return
+        yield from _values_in(child)
+
+
+def _values_in(node: ast.AST) -> Iterator[ast.expr]:
+    """The node if it is computed where it stands, or else those of its parts that are."""
+    if isinstance(getattr(node, "ctx", None), ast.Store):  # the target of `+=`, which is read
+        is_whole = isinstance(node, ast.Subscript) and not is_array(node.value)
+    else:
+        is_whole = bool(syntax.type_of(node)) and not fusion.is_fused(node)
+        is_whole |= isinstance(node, syntax.COMPREHENSIONS)
+    if is_whole and isinstance(node, ast.expr):
+        yield node
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _values_in(child)
 
 
 def _name_for(node: ast.expr) -> str:

@@ -1,7 +1,7 @@
 """Operators and ufuncs on one element, with the types and the results that they have on arrays.
 
-Numba compiles a whole expression of arrays as one function of scalars, which never raises for a
-division by zero. An in-place operator is a ufunc instead, and converts its operands first.
+Numba compiles a whole expression of arrays as one function of scalars, under NumPy's error model.
+An in-place operator is a ufunc instead, and converts its operands first.
 """
 
 from __future__ import annotations
@@ -55,9 +55,7 @@ def binary(op: ast.operator, a: ast.expr, b: ast.expr, options: Options, body: B
     plain = syntax.noted(ast.BinOp(a, op, b), type=result)
     if not isinstance(op, _DIVISIONS) or constant(b):
         return plain
-    if result.kind == "complex":
-        raise Unconvertible
-    if options.error_model == "numpy":
+    if result.kind == "complex" or options.error_model == "numpy":
         return plain
     if isinstance(op, ast.Div) or isinstance(op, ast.FloorDiv) and result.is_integer:
         return _called_in(UFUNCS[type(op)], [a, b], result)
@@ -70,6 +68,21 @@ def binary(op: ast.operator, a: ast.expr, b: ast.expr, options: Options, body: B
         by_zero = _called_in(np.fmod if isinstance(op, ast.Mod) else np.divide, [a, b], result)
     usual = syntax.noted(ast.BinOp(a, op, b), type=result)
     return expression("usual if b != 0 else by_zero", usual=usual, b=b, by_zero=by_zero)
+
+
+def can_fail(elements: Sequence[ast.expr]) -> bool:
+    """Do they hold one of the two operators that raise even under NumPy's error model?
+
+    Those are a complex division by zero, and a power whose exponent is the least integer.
+    """
+    for node in (part for root in elements for part in ast.walk(root)):
+        if isinstance(node, ast.BinOp) and not constant(node.right):
+            if isinstance(node.op, ast.Div) and type_of(node).kind == "complex":
+                return True
+            if isinstance(node.op, ast.Pow) and type_of(node.right).kind == "int":
+                if constant(node.right) is None:
+                    return True
+    return False
 
 
 def _power(a: ast.expr, b: ast.expr, options: Options) -> ast.expr:

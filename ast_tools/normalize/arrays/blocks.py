@@ -10,6 +10,7 @@ import ast
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from ast_tools import ir
 from ast_tools.analysis import flow
@@ -45,6 +46,8 @@ class Piece:
     needs: list[Need] = field(default_factory=list)
     used: set[Place] = field(default_factory=set)  # the postponed arrays that they read
     postponed: set[Place] = field(default_factory=set)  # and those that they would have made
+    scope: Scope | None = None  # before the first statement
+    may_broadcast: bool = False  # a need fails if an axis has length one at run time
 
     @property
     def is_changed(self) -> bool:
@@ -67,7 +70,10 @@ class Converter:
             self.options = replace(self.options, error_model="python")
         self.least_depth = 0 if outside_loops else 1
         self.names = Names.anywhere(function)
+        self.labels = {label for loop in ir.loops(function.body) for label in loop.labels}
         self.has_closures = any(isinstance(n, syntax.FUNCTIONS) for n in ir.nodes(function.body))
+        self.broadcasts = False  # it makes the version for axes that have length one at run time
+        self.needed: set[str] = set()  # variables that must be assigned, though nothing reads them
         self.lines: set[int] = set()
         # What may go: assignments of views that loops see through, and places kept for comments.
         self.idle: set[ast.AST] = set()
@@ -79,6 +85,7 @@ class Converter:
     def block(self, block: ir.Block, scope: Scope) -> list[Piece]:
         saved = self.lasting, self.rest
         self.lasting = self.outlasting(block) if any(map(is_array, ir.nodes(block))) else set()
+        self.lasting |= self.needed
         pieces = []
         for at, statement in enumerate(block):
             self.rest = list(block[at + 1 :])
@@ -119,6 +126,7 @@ class Converter:
         leaf, before = old.leaves[0], scope.copy()
         names = Names(self.names.taken)
         site = Site(scope, names, self.options, self.regroups, syntax.span_of(leaf))
+        site.broadcasts = self.broadcasts
         parts = None
         try:
             result = statements.converted(site, leaf, self.may_postpone(old))
@@ -141,7 +149,8 @@ class Converter:
         if not any(piece.is_changed for piece in pieces):
             # The scope knows of a variable that is not there, and of nothing else that is new.
             scope.forget(flow.assigned(parts[:1]))
-            return [Piece((old,), (old,), [need for piece in pieces for need in piece.needs])]
+            wanted = [need for piece in pieces for need in piece.needs]
+            return [Piece((old,), (old,), wanted, scope=before)]
         whole = _joined(pieces)
         return [replace(whole, old=(old,))] if whole else pieces
 
@@ -169,6 +178,7 @@ class Converter:
         block = result.block or (ir.Simple(ast.Pass()),)  # It holds the comments for now.
         self.idle.update(() if result.block else block[0].leaves)
         piece = Piece((old,), _commented(old, block), site.needs, used)
+        piece.may_broadcast = site.may_broadcast
         self.lines.add(old.line)
         self.weigh(site, result)
         changed = flow.assigned([old, *result.block]) | ({name.id} if name else set())
@@ -196,12 +206,13 @@ class Converter:
             assert named.place is not None
             self.readers[named.place] += max(len(loops), 1)
             repeated = self.readers[named.place] > 1 or depth > named.value.rank
-            repeated |= named in site.sliced
+            repeated |= named in site.sliced or site.broadcasts and site.may_broadcast
             if repeated and named.value.cost > CHEAP:
                 raise Wanted(named)
 
     def checked(self, piece: Piece, before: Scope, after: Scope) -> Piece:
         """See that it reads no postponed array, and note those whose operands it changes."""
+        piece.scope = before
         postponed = {name: named for name, named in before.named.items() if named.place}
         if not postponed:
             return piece
@@ -258,6 +269,7 @@ class Converter:
                 is_tied = any(need.variables & own for need in inner.needs)
                 outside = None if is_tied else self.lifted(old, level, inner.needs, scope)
                 piece.needs += outside or []
+                piece.may_broadcast |= bool(outside) and inner.may_broadcast
                 piece.used |= inner.used - inner.postponed
                 new += self.guarded(inner) if outside is None else inner.new
             blocks.append(tuple(new))
@@ -310,23 +322,83 @@ class Converter:
             return piece.new
         for place in sorted(piece.used - piece.postponed) if piece.needs else ():
             raise Wanted(self.known[place])
-        guards, line = needs.guards(piece.needs), piece.old[0].line
+        body, guards, line = piece.new, needs.guards(piece.needs), piece.old[0].line
+        if second := self.broadcasting_version(piece):
+            strict, guards = guards, needs.guards(second.needs)
+            shared = {syntax.key(guard.fails) for guard in guards}
+            if tests := [guard.fails for guard in strict if syntax.key(guard.fails) not in shared]:
+                usual = syntax.joined(ast.And(), list(map(_passes, tests)))
+                body = (ir.If(usual, body, second.new, line=line),)
         original = ir.without_comments(written or piece.old)
-        return (ir.Guarded(piece.new, original, guards, line=line, is_sealed=True),)
+        return (ir.Guarded(body, original, guards, line=line, is_sealed=True),)
+
+    def broadcasting_version(self, piece: Piece) -> Piece | None:
+        """The same statements as loops that allow for axes of length one.
+
+        It takes time to compile, so it is made only where the statements as written, which would
+        run in its place, would lose the threads that `parallel=True` asks for.
+        """
+        if self.broadcasts or self.options.njit != "parallel" or not piece.may_broadcast:
+            return None
+        assert piece.scope is not None
+        made = set(self.made)
+        while True:
+            other = Converter(self.function, self.regroups, self.threaded, True, made)
+            other.names, other.broadcasts = Names(self.names.taken), True
+            other.needed = flow.assigned(piece.new)  # Later loops may read these.
+            try:
+                whole = _joined(other.block(piece.old, piece.scope.copy()))
+                break
+            except Wanted as wanted:
+                assert wanted.place is not None
+                if wanted.place in made:
+                    return None
+                made.add(wanted.place)
+        if whole is None or not whole.is_changed or whole.used - whole.postponed:
+            return None
+        self.names.taken |= other.names.taken
+        kept = ir.transform(whole.new, lambda s: [] if other.is_placeholder(s) else [s])
+        return replace(whole, new=self.renumbered(ir.without_comments(kept)))
+
+    def is_placeholder(self, statement: ir.Statement) -> bool:
+        """Does it only hold the comments of a statement that needs no code?"""
+        node = getattr(statement, "node", None)
+        return isinstance(node, ast.Pass) and node in self.idle
+
+    def renumbered(self, block: ir.Block) -> ir.Block:
+        """With new numbers on the copies of the user's loops, so that a step can name each."""
+
+        def renumber(loop: ir.Statement) -> ir.Block:
+            if not isinstance(loop, ir.For) or loop.name not in self.labels:
+                return (loop,)
+            numbered = (f"{loop.name}#{number}" for number in count(1))
+            label = next(label for label in numbered if label not in self.labels)
+            self.labels.add(label)
+            return (replace(loop, labels=(loop.name, label)),)
+
+        return ir.transform(block, renumber)
 
 
 def _joined(pieces: list[Piece]) -> Piece | None:
     """As one, if all their needs can be tested before the first."""
-    whole, changed = Piece((), ()), set[str]()
+    whole, changed = Piece((), (), scope=pieces[0].scope), set[str]()
     for piece in pieces:
         if any(need.variables & changed for need in piece.needs):
             return None
         changed |= flow.assigned([*piece.old, *piece.new])
         whole.old, whole.new = whole.old + piece.old, whole.new + piece.new
         whole.needs += piece.needs
+        whole.may_broadcast |= piece.may_broadcast
         whole.used |= piece.used
         whole.postponed |= piece.postponed
     return whole
+
+
+def _passes(fails: ast.expr) -> ast.expr:
+    """The opposite of a guard's test."""
+    if isinstance(fails, ast.Compare) and isinstance(fails.ops[0], ast.NotEq):
+        return syntax.noted(fails, ops=[ast.Eq()])
+    return syntax.negation(fails)
 
 
 def _is_covered(piece: Piece, last: Piece) -> bool:

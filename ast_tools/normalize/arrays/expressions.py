@@ -10,18 +10,19 @@ from functools import partial
 import numpy as np
 
 from ast_tools.analysis import flow
-from ast_tools.analysis.effects import library
+from ast_tools.analysis.effects import library, objects
 from ast_tools.analysis.effects.raising import is_arithmetic, may_raise
 from ast_tools.analysis.ranges.affine import Affine
 from ast_tools.ir import syntax
 from ast_tools.ir.syntax import converted, expression
-from ast_tools.ir.types import BOOL, INT64, NONE, Type
-from ast_tools.normalize.arrays import arithmetic, fusion, indexing
+from ast_tools.ir.types import BOOL, FLOAT64, INT64, NONE, Type
+from ast_tools.normalize.arrays import arithmetic, broadcasting, fusion, indexing
 from ast_tools.normalize.arrays.scope import Named
 from ast_tools.normalize.arrays.site import Site, Wanted
 from ast_tools.normalize.arrays.values import (
     CHEAP,
     ONE,
+    ZERO,
     Body,
     Index,
     Opaque,
@@ -140,7 +141,11 @@ def _named(site: Site, name: str, named: Named) -> Value:
 
 def _array(site: Site, node: ast.expr, type_: Type) -> Value:
     if fusion.operands(node):
-        return _fused(site, node)
+        value = _fused(site, node)
+        # An element that raises must do so here, before any store or any later statement.
+        if node is not site.assigned and arithmetic.can_fail(value.sample()):
+            raise Opaque(node)
+        return value
     if isinstance(node, ast.Subscript) and is_array(node.value):
         return subscripted(site, node)
     if isinstance(node, ast.Attribute) and node.attr == "T":
@@ -178,7 +183,12 @@ def _fused(site: Site, node: ast.expr) -> Value:
             return syntax.typed(ast.Compare(items[0], node.ops, items[1:]))
         assert isinstance(node, ast.Call)
         callee = syntax.bound_to(node.func)
-        if not isinstance(callee, np.ufunc) or callee.nout > 1:
+        if objects.is_dufunc(callee):
+            # For these very types of operand, Numba has shown which of its kernels runs.
+            if list(map(syntax.type_of, items)) != [operand.dtype for operand in operands]:
+                raise Unconvertible
+            return syntax.call(syntax.clone(node.func), *items, type=value_type)
+        if callee.nout > 1:
             raise Unconvertible
         return arithmetic.called(callee, items, syntax.clone(node.func))
 
@@ -186,8 +196,8 @@ def _fused(site: Site, node: ast.expr) -> Value:
     parts = fusion.operands(node)
     if type_ is None or not is_plain(type_) or not parts:
         raise Unconvertible
-    operands = list(map(operand, parts))
-    value = elementwise(site, operands, type_.element, combine)
+    operands, value_type = list(map(operand, parts)), type_.element
+    value = elementwise(site, operands, value_type, combine)
     for part, small in zip(parts, operands, strict=True):
         # What broadcasts is computed once, if it loses nothing by being stored.
         if computes(part) and small.rank < value.rank and small.cost > CHEAP:
@@ -198,6 +208,7 @@ def _fused(site: Site, node: ast.expr) -> Value:
 
 def elementwise(site: Site, operands: Sequence[Value], dtype: Type, combine: Combine) -> Value:
     """Axes of length one broadcast where the source shows it. The others must be equal."""
+    operands = broadcasting.stretch(site, operands)
     ndim = max(len(operand.shape) for operand in operands)
     shape, starts = list[Affine](), list[Affine | None]()
     for axis in range(-ndim, 0):
@@ -339,8 +350,27 @@ def _arange(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) 
     return Value((stop - first,), INT64, lambda index, body: (first + index[0]).node(), (first,))
 
 
+def _linspace(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if type_.element != FLOAT64:
+        raise Unconvertible
+    ends = [value_of(site, argument) for argument in arguments[:2]]
+    count = site.integer(arguments[2]) if arguments[2:] else Affine.of(50)
+    site.require(count - 2, "`linspace` has fewer than two points")
+
+    def at(index: Index, body: Body) -> ast.expr:
+        start, stop = (converted(end.at((), body), FLOAT64) for end in ends)
+        i, last = index[0].node(), (count - 1).node()
+        span = syntax.typed(ast.BinOp(stop, ast.Sub(), start))
+        step = arithmetic.called(np.divide, [span, last])
+        inner = expression("start + i * step", start=start, i=i, step=step)
+        choice = expression("stop if i == last else inner", stop=stop, i=i, last=last, inner=inner)
+        return syntax.clone(choice)
+
+    return Value((count,), FLOAT64, at, (ZERO,))
+
+
 _FUNCTIONS = {
     "where": _where, "clip": _clip, "astype": _copy, "copy": _copy, "transpose": _transposed,
     "flip": _flip, "expand_dims": _expand_dims, "outer": _outer, "diff": _diff, "arange": _arange,
-    "asarray": _asarray,
+    "asarray": _asarray, "linspace": _linspace,
 }  # fmt: skip

@@ -58,7 +58,23 @@ class Apart:
         return Apart.of(*(_renamed(array, names) for array in self.arrays))
 
 
-Need = Gap | Apart
+@dataclass(frozen=True)
+class Broadcasts:
+    """This length is one, or else the full length of its axis."""
+
+    length: Affine
+    full: Affine
+
+    @property
+    def variables(self) -> set[str]:
+        return syntax.variables(self.length.node(), self.full.node())
+
+    def renamed(self, names: Mapping[str, str]) -> Broadcasts:
+        sizes = (self.length, self.full)
+        return Broadcasts(*(integers.evaluate(_renamed(size.node(), names)) for size in sizes))
+
+
+Need = Gap | Apart | Broadcasts
 
 
 def _renamed(node: ast.expr, names: Mapping[str, str]) -> ast.expr:
@@ -129,6 +145,9 @@ def guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
             equal = Condition("==", gap.value).node()
             fails = syntax.noted(equal, ops=[ast.NotEq()])
         found.append(ir.Guard(fails, gap.reason, silent=True))
+    for need in (need for need in unique if isinstance(need, Broadcasts)):
+        fails = syntax.expression("n != 1 and n != full", n=need.length.node(), full=need.full.node())
+        found.append(ir.Guard(fails, "lengths do not broadcast", silent=True))
     return (*found, *(_overlap(need) for need in unique if isinstance(need, Apart)))
 
 

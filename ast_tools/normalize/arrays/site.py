@@ -44,6 +44,9 @@ class Site:
     options: Options
     regroups: bool  # float sums may change their order
     span: Span | None = None
+    broadcasts: bool = False  # its loops allow for axes that have length one only at run time
+    may_broadcast: bool = False  # it has such an axis
+    assigned: ast.expr | None = None  # the value that it gives to a variable
     needs: list[Need] = field(default_factory=list)
     used: list[Named] = field(default_factory=list)  # the unmade arrays that it reads
     sliced: list[Named] = field(default_factory=list)  # those of them that it reads in parts

@@ -13,6 +13,7 @@ from dataclasses import replace
 from ast_tools import ir
 from ast_tools.analysis.accesses.views import RANDOM_STATE
 from ast_tools.analysis.accesses.walker import effects_of
+from ast_tools.analysis.effects import objects
 from ast_tools.analysis.effects.raising import is_arithmetic, may_raise
 from ast_tools.ir import syntax
 from ast_tools.normalize.arrays import expressions, fusion, reductions
@@ -42,6 +43,8 @@ def is_rearrangeable(function: ir.Function, leaf: ast.AST) -> bool:
             a.base for a in effects.accesses if a.writes and (a.base.node or not a.base.type)
         }
         if effects.obstacles or effects.waits or effects.signals or written - {RANDOM_STATE}:
+            return False
+        if written and objects.is_dufunc(callee):  # It draws a random number for each element.
             return False
         drawing += bool(written)
     return drawing <= 1

@@ -11,7 +11,7 @@ from ast_tools import ir
 from ast_tools.analysis.ranges import integers
 from ast_tools.analysis.ranges.affine import Affine
 from ast_tools.ir import syntax
-from ast_tools.normalize.arrays import arithmetic, expressions, reductions, stores
+from ast_tools.normalize.arrays import arithmetic, broadcasting, expressions, reductions, stores
 from ast_tools.normalize.arrays.expressions import value_of
 from ast_tools.normalize.arrays.site import Site, Wanted
 from ast_tools.normalize.arrays.values import Body, Index, Unconvertible, Value, is_array, is_plain
@@ -67,12 +67,12 @@ def _assigned(site: Site, target: ast.Name, node: ast.expr, postpone: bool) -> R
     named = site.scope.named.get(getattr(_viewed(node), "id", ""))
     if named and named.place:  # A store through one would have to show in the other.
         raise Wanted(named)
+    site.assigned = node
     value = value_of(site, node)
-    if value.is_view or postpone:
+    if value.is_view or postpone and not arithmetic.can_fail(value.sample()):
         return Result((), target, value=value)
-    if expressions.numpy_call(node)[0] in ("copy", "arange") and not site.scope.depth + len(
-        site.used
-    ):
+    is_fill = expressions.numpy_call(node)[0] in ("copy", "arange", "linspace")
+    if is_fill and not site.scope.depth and not site.used:
         raise Unconvertible  # Numba's own is as good.
     return _made(site, target, value)
 
@@ -118,6 +118,7 @@ def _augmented(site: Site, node: ast.AugAssign, postpone: bool) -> Result:
         target = value_of(site, syntax.loaded(place))
     operands = [target, value_of(site, node.value)]
     if isinstance(place, ast.Name) and not target.is_view:  # It has not been made yet.
+        operands = broadcasting.stretch(site, operands, target)
         value = stores.applied(site, ufunc, operands, target.dtype)
         for pair in zip(value.shape, target.shape, strict=False):
             site.same(pair)

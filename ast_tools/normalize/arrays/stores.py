@@ -27,7 +27,7 @@ from ast_tools.analysis.ranges.affine import (
 from ast_tools.ir import syntax
 from ast_tools.ir.types import Type, array_type
 from ast_tools.ir.typing import of_operator
-from ast_tools.normalize.arrays import arithmetic, indexing
+from ast_tools.normalize.arrays import arithmetic, broadcasting, indexing
 from ast_tools.normalize.arrays.expressions import broadcast, common_mask, elementwise
 from ast_tools.normalize.arrays.needs import Apart
 from ast_tools.normalize.arrays.site import Fill, Nest, Site, Wanted, memory_order
@@ -65,6 +65,7 @@ def fitted(site: Site, target: Value, source: Value) -> Value:
 
 def stored(site: Site, target: Value, source: Value) -> ir.Block:
     """Numba computes all of the source before it stores any."""
+    [source] = broadcasting.stretch(site, [source], target)
     target = fitted(site, target, source)
     if not _clashes(site, target, source):
         return _loops(site.nest(target, _order(target)), target, source)
@@ -88,6 +89,7 @@ def updated(
     site: Site, target: Value, ufunc: np.ufunc, operands: list[Value], order: list[int]
 ) -> ir.Block:
     """A ufunc that has an `out`. It reads a view as it goes, and so sees its own stores."""
+    operands = broadcasting.stretch(site, operands, target)
     if not target.is_view:
         return stored(site, target, applied(site, ufunc, operands, target.dtype))
     before: list[ir.Statement] = []

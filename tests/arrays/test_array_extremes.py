@@ -138,7 +138,7 @@ def is_typed(form, call, load_module):
     dispatcher = numba.njit(load_module(source_of([form])).f)
     try:
         variable_types(dispatcher, tuple(map(numba.typeof, call)), ())
-    except numba.TypingError:
+    except Exception:  # Some of its refusals are internal errors.
         return False
     return True
 

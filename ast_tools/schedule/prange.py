@@ -22,6 +22,8 @@ from ast_tools.steps.tile_map import TileMap
 _NUMBAS = ("disjoint", "fold", "last")
 _OVERRULE = "To have threads regardless, decorate this one function with numba.njit(parallel=True)."
 
+_Key = tuple[int, tuple[str, ...], str]
+
 
 def is_marked(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Loop) and statement.prange
@@ -29,8 +31,8 @@ def is_marked(statement: ir.Statement) -> bool:
 
 def threaded(function: ir.Function) -> ir.Function:
     """A loop that can be neither threaded nor shown to race is left as a `prange`, for Numba."""
-    independent: set[int] = set()  # the lines of the loops that any schedule may move
-    while waiting := [x for x in _unthreaded(function.body) if x.line not in independent]:
+    independent: set[_Key] = set()  # the loops that any schedule may move
+    while waiting := [x for x in _unthreaded(function.body) if _key(x) not in independent]:
         function, loop = _with_own_results(function, waiting[0])
         try:
             mapped = _mapped(function, loop)
@@ -48,7 +50,7 @@ def threaded(function: ir.Function) -> ir.Function:
             continue
         costly = elementary.is_in_loop(loop, function.options)
         if _is_plain(mapped, loop, costly) and (costly or ir.loops(loop.body)):
-            independent.add(loop.line)
+            independent.add(_key(loop))
         else:
             function = mapped
     if any(note.topic == "numba" for note in function.notes):
@@ -57,7 +59,7 @@ def threaded(function: ir.Function) -> ir.Function:
     # The scheduler may do more for those, but it may not take their threads away.
     while True:
         result = _optimized(function)
-        lost = independent - _threaded_lines(result.body)
+        lost = independent - _threaded_keys(result.body)
         if not lost:
             return result
         function, independent = _all_mapped(function, lost), independent - lost
@@ -105,9 +107,9 @@ def _unmarked(block: ir.Block) -> ir.Block:
     return ir.transform(block, lambda s: [replace(s, prange=False) if is_marked(s) else s])  # type: ignore[call-arg]
 
 
-def _all_mapped(function: ir.Function, lines: set[int]) -> ir.Function:
-    for line in sorted(lines):
-        function = _mapped(function, next(x for x in _unthreaded(function.body) if x.line == line))
+def _all_mapped(function: ir.Function, keys: set[_Key]) -> ir.Function:
+    for key in sorted(keys):
+        function = _mapped(function, next(x for x in _unthreaded(function.body) if _key(x) == key))
     return function
 
 
@@ -136,11 +138,16 @@ def _is_plain(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
     return not any(n.line == loop.line and n.topic in topics for n in mapped.notes)
 
 
-def _threaded_lines(block: ir.Block) -> set[int]:
+def _key(loop: ir.For) -> _Key:
+    """What a loop keeps through every step. Versions of array code put several on one line."""
+    return loop.line, loop.origins, loop.labels[-1].partition("#")[2] if loop.labels else ""
+
+
+def _threaded_keys(block: ir.Block) -> set[_Key]:
     """Those of the `prange` loops that are dealt out, or have been put inside a loop that is."""
     mapped = [loop for loop in ir.loops(block) if isinstance(loop, ir.Loop) and loop.mapped]
     return {
-        loop.line
+        _key(loop)
         for outer in mapped
         for loop in ir.loops([outer])
         if is_marked(loop) and loop.line <= outer.line

@@ -213,6 +213,8 @@ def random_arguments(n, oddity=None):
         b, v = a, u
     elif oddity == "broadcasting":
         b, v = b[:1], v[:1]
+    elif oddity == "column":
+        b = buffers[1][:n].reshape(n, 1)
     elif oddity == "longer":
         b, v = buffers[1][: n * n + n].reshape(n, n + 1), buffers[3][: n + 1]
     return [a, b, u, v, random.integers(-n, max(n, 1), n), n, 1], buffers

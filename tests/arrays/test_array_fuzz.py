@@ -3,6 +3,7 @@
 import os
 import warnings
 from random import getrandbits
+from unittest.mock import patch
 
 import numba
 import numpy as np
@@ -13,8 +14,10 @@ from fuzzing.dice import Dice
 from fuzzing.trials import as_if_large
 from support import FUZZ, assert_identical
 
+from ast_tools.normalize.arrays import broadcasting
+
 FIRST = int(os.environ.get("AST_TOOLS_FUZZ_SEED", getrandbits(32) if FUZZ else 0))
-ODDITIES = ("overlapping", "same", "broadcasting", "longer")
+ODDITIES = ("overlapping", "same", "broadcasting", "column", "longer")
 CALLS = [(6, None), (5, None), (2, None), (1, None), (0, None), *((5, odd) for odd in ODDITIES)]
 
 
@@ -63,7 +66,8 @@ def test_random_array_code_in_cpython(scheduled, tmp_path):
     count = (FUZZ // 16 or 2) if scheduled else (FUZZ // 2 or 25)
     with as_if_large(True, False) if scheduled else unscheduled():
         for seed in range(FIRST, FIRST + count):
-            try_seed(seed + 10**6 * scheduled, tmp_path)
+            with patch.object(broadcasting, "is_wanted", lambda _, seed=seed: seed % 2 == 1):
+                try_seed(seed + 10**6 * scheduled, tmp_path)
 
 
 @pytest.mark.skipif(not FUZZ, reason="Numba takes seconds over each")

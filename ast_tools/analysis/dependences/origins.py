@@ -139,7 +139,7 @@ def _effect_of(call: ast.Call) -> library.Effect | None:
     """None unless it calls one of the library functions or methods that Numba provides."""
     if isinstance(call.func, ast.Attribute) and not syntax.is_bound(call.func):
         owner = syntax.type_of(call.func.value)
-        return owner and library.of_method(owner, call)
+        return library.of_method(owner, call) if owner else None
     return library.of_function(syntax.bound_to(call.func), call)
 
 

@@ -18,7 +18,7 @@ from ast_tools.analysis.accesses.walker import effects_of
 from ast_tools.analysis.dependences import origins
 from ast_tools.analysis.ranges import integers
 from ast_tools.ir import syntax
-from ast_tools.normalize.arrays import learning, needs, splitting, statements
+from ast_tools.normalize.arrays import broadcasting, learning, needs, splitting, statements
 from ast_tools.normalize.arrays.needs import Apart, Gap, Need
 from ast_tools.normalize.arrays.scope import Named, Scope, Shape
 from ast_tools.normalize.arrays.site import Site, Wanted
@@ -333,12 +333,8 @@ class Converter:
         return (ir.Guarded(body, original, guards, line=line, is_sealed=True),)
 
     def broadcasting_version(self, piece: Piece) -> Piece | None:
-        """The same statements as loops that allow for axes of length one.
-
-        It takes time to compile, so it is made only where the statements as written, which would
-        run in its place, would lose the threads that `parallel=True` asks for.
-        """
-        if self.broadcasts or self.options.njit != "parallel" or not piece.may_broadcast:
+        """The same statements as loops that allow for axes of length one."""
+        if self.broadcasts or not piece.may_broadcast or not broadcasting.is_wanted(self.options):
             return None
         assert piece.scope is not None
         made = set(self.made)
@@ -357,13 +353,15 @@ class Converter:
         if whole is None or not whole.is_changed or whole.used - whole.postponed:
             return None
         self.names.taken |= other.names.taken
-        kept = ir.transform(whole.new, lambda s: [] if other.is_placeholder(s) else [s])
-        return replace(whole, new=self.renumbered(ir.without_comments(kept)))
+        kept = ir.without_comments(other.without_placeholders(whole.new))
+        return replace(whole, new=self.renumbered(kept))
 
-    def is_placeholder(self, statement: ir.Statement) -> bool:
-        """Does it only hold the comments of a statement that needs no code?"""
-        node = getattr(statement, "node", None)
-        return isinstance(node, ast.Pass) and node in self.idle
+    def without_placeholders(self, block: ir.Block) -> ir.Block:
+        """Less each `pass` that only holds comments, unless a block would be left empty."""
+        block = tuple(ir.map_blocks(statement, self.without_placeholders) for statement in block)
+        nodes = [getattr(statement, "node", None) for statement in block]
+        idle = [isinstance(node, ast.Pass) and node in self.idle for node in nodes]
+        return tuple(s for s, is_idle in zip(block, idle, strict=True) if not is_idle) or block[:1]
 
     def renumbered(self, block: ir.Block) -> ir.Block:
         """With new numbers on the copies of the user's loops, so that a step can name each."""

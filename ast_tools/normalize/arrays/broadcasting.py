@@ -17,6 +17,12 @@ from ast_tools.analysis.ranges.affine import Affine, applied
 from ast_tools.normalize.arrays.needs import Broadcasts
 from ast_tools.normalize.arrays.site import Site
 from ast_tools.normalize.arrays.values import ONE, Body, Index, Value
+from ast_tools.options import Options
+
+
+def is_wanted(options: Options) -> bool:
+    """The second version takes time to compile, so it is made only to keep requested threads."""
+    return options.njit == "parallel"
 
 
 def stretch(site: Site, operands: Sequence[Value], target: Value | None = None) -> list[Value]:

@@ -146,7 +146,9 @@ def guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
             fails = syntax.noted(equal, ops=[ast.NotEq()])
         found.append(ir.Guard(fails, gap.reason, silent=True))
     for need in (need for need in unique if isinstance(need, Broadcasts)):
-        fails = syntax.expression("n != 1 and n != full", n=need.length.node(), full=need.full.node())
+        fails = syntax.expression(
+            "n != 1 and n != full", n=need.length.node(), full=need.full.node()
+        )
         found.append(ir.Guard(fails, "lengths do not broadcast", silent=True))
     return (*found, *(_overlap(need) for need in unique if isinstance(need, Apart)))
 

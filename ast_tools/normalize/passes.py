@@ -53,10 +53,6 @@ def normalized(
     def retyped(changed: ir.Function) -> ir.Function:
         return frontend.retyped(changed, taken)
 
-    def closures(old: ir.Function) -> ir.Function:
-        new = helpers.with_closures(old, frontend.parsed)
-        return old if new is old else retyped(new)
-
     function = replace(function, declared=frozenset(declarations.variables))
     function = ir.applied(constants.propagated, function)
     function = ir.applied(
@@ -67,7 +63,7 @@ def normalized(
         function = ir.applied(expand_comprehensions, function, retyped)
         function = ir.applied(expand_stencils, function, frontend, retyped)
     function = ir.applied(iteration.counted, function)
-    function = ir.applied(closures, function)
+    function = ir.applied(helpers.with_closures, function, frontend.parsed, retyped)
     function = ir.applied(members.taken_apart, function)
     function = ir.applied(iteration.counted, function)
     function = ir.applied(

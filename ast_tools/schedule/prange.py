@@ -21,6 +21,8 @@ from ast_tools.steps.tile_map import TileMap
 
 _OVERRULE = "To have threads regardless, decorate this one function with numba.njit(parallel=True)."
 
+_Key = tuple[int, tuple[str, ...], str]
+
 
 def is_marked(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Loop) and statement.prange
@@ -28,8 +30,8 @@ def is_marked(statement: ir.Statement) -> bool:
 
 def threaded(function: ir.Function) -> ir.Function:
     """A loop that cannot be given the plain loop's answer on threads runs in order."""
-    independent: set[int] = set()  # the lines of the loops that any schedule may move
-    while waiting := [x for x in _unthreaded(function.body) if x.line not in independent]:
+    independent: set[_Key] = set()  # the loops that any schedule may move
+    while waiting := [x for x in _unthreaded(function.body) if _key(x) not in independent]:
         loop = waiting[0]
         function = _with_first_values(function, loop)
         try:
@@ -44,13 +46,13 @@ def threaded(function: ir.Function) -> ir.Function:
             continue
         costly = elementary.is_in_loop(loop, function.options)
         if _is_plain(mapped, loop, costly) and (costly or ir.loops(loop.body)):
-            independent.add(loop.line)
+            independent.add(_key(loop))
         else:
             function = mapped
     # The scheduler may do more for those, but it may not take their threads away.
     while True:
         result = _optimized(function)
-        lost = independent - _threaded_lines(result.body)
+        lost = independent - _threaded_keys(result.body)
         if not lost:
             return result
         function, independent = _all_mapped(function, lost), independent - lost
@@ -72,9 +74,9 @@ def _with_first_values(function: ir.Function, loop: ir.Loop) -> ir.Function:
     return replace(function, body=(*function.body[:at], *starts, *function.body[at:]))
 
 
-def _all_mapped(function: ir.Function, lines: set[int]) -> ir.Function:
-    for line in sorted(lines):
-        function = _mapped(function, next(x for x in _unthreaded(function.body) if x.line == line))
+def _all_mapped(function: ir.Function, keys: set[_Key]) -> ir.Function:
+    for key in sorted(keys):
+        function = _mapped(function, next(x for x in _unthreaded(function.body) if _key(x) == key))
     return function
 
 
@@ -105,11 +107,16 @@ def _is_plain(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
     return not any(n.line == loop.line and n.topic in topics for n in mapped.notes)
 
 
-def _threaded_lines(block: ir.Block) -> set[int]:
+def _key(loop: ir.For) -> _Key:
+    """What a loop keeps through every step. Versions of array code put several on one line."""
+    return loop.line, loop.origins, loop.labels[-1].partition("#")[2] if loop.labels else ""
+
+
+def _threaded_keys(block: ir.Block) -> set[_Key]:
     """Those of the `prange` loops that are dealt out, or have been put inside a loop that is."""
     mapped = [loop for loop in ir.loops(block) if isinstance(loop, ir.Loop) and loop.mapped]
     return {
-        loop.line
+        _key(loop)
         for outer in mapped
         for loop in ir.loops([outer])
         if is_marked(loop) and loop.line <= outer.line

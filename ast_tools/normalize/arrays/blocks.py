@@ -10,13 +10,15 @@ import ast
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from ast_tools import ir
 from ast_tools.analysis import flow
 from ast_tools.analysis.accesses.walker import effects_of
+from ast_tools.analysis.dependences import origins
 from ast_tools.analysis.ranges import integers
 from ast_tools.ir import syntax
-from ast_tools.normalize.arrays import learning, needs, splitting, statements
+from ast_tools.normalize.arrays import broadcasting, learning, needs, splitting, statements
 from ast_tools.normalize.arrays.needs import Apart, Gap, Need
 from ast_tools.normalize.arrays.scope import Named, Scope, Shape
 from ast_tools.normalize.arrays.site import Site, Wanted
@@ -44,6 +46,8 @@ class Piece:
     needs: list[Need] = field(default_factory=list)
     used: set[Place] = field(default_factory=set)  # the postponed arrays that they read
     postponed: set[Place] = field(default_factory=set)  # and those that they would have made
+    scope: Scope | None = None  # before the first statement
+    may_broadcast: bool = False  # a need fails if an axis has length one at run time
 
     @property
     def is_changed(self) -> bool:
@@ -66,7 +70,10 @@ class Converter:
             self.options = replace(self.options, error_model="python")
         self.least_depth = 0 if outside_loops else 1
         self.names = Names.anywhere(function)
+        self.labels = {label for loop in ir.loops(function.body) for label in loop.labels}
         self.has_closures = any(isinstance(n, syntax.FUNCTIONS) for n in ir.nodes(function.body))
+        self.broadcasts = False  # it makes the version for axes that have length one at run time
+        self.needed: set[str] = set()  # variables that must be assigned, though nothing reads them
         self.lines: set[int] = set()
         # What may go: assignments of views that loops see through, and places kept for comments.
         self.idle: set[ast.AST] = set()
@@ -78,6 +85,7 @@ class Converter:
     def block(self, block: ir.Block, scope: Scope) -> list[Piece]:
         saved = self.lasting, self.rest
         self.lasting = self.outlasting(block) if any(map(is_array, ir.nodes(block))) else set()
+        self.lasting |= self.needed
         pieces = []
         for at, statement in enumerate(block):
             self.rest = list(block[at + 1 :])
@@ -118,18 +126,19 @@ class Converter:
         leaf, before = old.leaves[0], scope.copy()
         names = Names(self.names.taken)
         site = Site(scope, names, self.options, self.regroups, syntax.span_of(leaf))
+        site.broadcasts = self.broadcasts
         parts = None
         try:
             result = statements.converted(site, leaf, self.may_postpone(old))
             self.names = names
             return [self.checked(self.piece(old, site, result), before, scope)]
         except Opaque as opaque:
-            parts = splitting.split(old, opaque.node, self.names)
+            parts = splitting.split(old, opaque.node, self.names, self.options)
         except Unconvertible:
             pass
         work = splitting.work_in(leaf, self.regroups and scope.depth > 0)
         if not parts and work:
-            parts = splitting.split(old, work, self.names)
+            parts = splitting.split(old, work, self.names, self.options)
         if not parts:
             return None
         self.lasting = self.lasting | flow.assigned(parts[:1])
@@ -140,7 +149,8 @@ class Converter:
         if not any(piece.is_changed for piece in pieces):
             # The scope knows of a variable that is not there, and of nothing else that is new.
             scope.forget(flow.assigned(parts[:1]))
-            return [Piece((old,), (old,), [need for piece in pieces for need in piece.needs])]
+            wanted = [need for piece in pieces for need in piece.needs]
+            return [Piece((old,), (old,), wanted, scope=before)]
         whole = _joined(pieces)
         return [replace(whole, old=(old,))] if whole else pieces
 
@@ -168,6 +178,7 @@ class Converter:
         block = result.block or (ir.Simple(ast.Pass()),)  # It holds the comments for now.
         self.idle.update(() if result.block else block[0].leaves)
         piece = Piece((old,), _commented(old, block), site.needs, used)
+        piece.may_broadcast = site.may_broadcast
         self.lines.add(old.line)
         self.weigh(site, result)
         changed = flow.assigned([old, *result.block]) | ({name.id} if name else set())
@@ -195,12 +206,13 @@ class Converter:
             assert named.place is not None
             self.readers[named.place] += max(len(loops), 1)
             repeated = self.readers[named.place] > 1 or depth > named.value.rank
-            repeated |= named in site.sliced
+            repeated |= named in site.sliced or site.broadcasts and site.may_broadcast
             if repeated and named.value.cost > CHEAP:
                 raise Wanted(named)
 
     def checked(self, piece: Piece, before: Scope, after: Scope) -> Piece:
         """See that it reads no postponed array, and note those whose operands it changes."""
+        piece.scope = before
         postponed = {name: named for name, named in before.named.items() if named.place}
         if not postponed:
             return piece
@@ -215,13 +227,21 @@ class Converter:
         written = [a.base.node for a in effects.accesses if a.writes and a.base.node]
         for name, named in waiting.items():
             arrays = [read.value for read in elements_in(named.value.sample())]
-            pairs = [(a, b) for a in written for b in arrays if not before.are_apart(a, b)]
+            pairs = [(a, b) for a in written for b in arrays if not self.are_apart(before, a, b)]
             unknown = effects.obstacles or effects.waits or name not in wanted
             if unknown or any(not _can_guard(before, a, b) for a, b in pairs):
                 after.named[name] = replace(named, is_stale=True)
             else:
                 piece.needs += [Apart.of(a, b) for a, b in pairs]
         return piece
+
+    def are_apart(self, scope: Scope, written: ast.expr, read: ast.expr) -> bool:
+        """Can no store into `written`, which may be any container, change the array `read`?"""
+        if is_array(written) and flow.is_invariant(written, ()):
+            return scope.are_apart(written, read)
+        known = syntax.variables(written) <= self.function.names
+        is_private = known and origins.is_private(self.function, read)
+        return is_private and origins.are_distinct(self.function, written, read)
 
     def compound(self, old: ir.If | ir.For | ir.While, scope: Scope) -> Piece:
         level = None
@@ -249,6 +269,7 @@ class Converter:
                 is_tied = any(need.variables & own for need in inner.needs)
                 outside = None if is_tied else self.lifted(old, level, inner.needs, scope)
                 piece.needs += outside or []
+                piece.may_broadcast |= bool(outside) and inner.may_broadcast
                 piece.used |= inner.used - inner.postponed
                 new += self.guarded(inner) if outside is None else inner.new
             blocks.append(tuple(new))
@@ -301,23 +322,81 @@ class Converter:
             return piece.new
         for place in sorted(piece.used - piece.postponed) if piece.needs else ():
             raise Wanted(self.known[place])
-        guards, line = needs.guards(piece.needs), piece.old[0].line
+        body, guards, line = piece.new, needs.guards(piece.needs), piece.old[0].line
+        if second := self.broadcasting_version(piece):
+            strict, guards = guards, needs.guards(second.needs)
+            shared = {syntax.key(guard.fails) for guard in guards}
+            if tests := [guard.fails for guard in strict if syntax.key(guard.fails) not in shared]:
+                usual = syntax.joined(ast.And(), list(map(_passes, tests)))
+                body = (ir.If(usual, body, second.new, line=line),)
         original = ir.without_comments(written or piece.old)
-        return (ir.Guarded(piece.new, original, guards, line=line, is_sealed=True),)
+        return (ir.Guarded(body, original, guards, line=line, is_sealed=True),)
+
+    def broadcasting_version(self, piece: Piece) -> Piece | None:
+        """The same statements as loops that allow for axes of length one."""
+        if self.broadcasts or not piece.may_broadcast or not broadcasting.is_wanted(self.options):
+            return None
+        assert piece.scope is not None
+        made = set(self.made)
+        while True:
+            other = Converter(self.function, self.regroups, self.threaded, True, made)
+            other.names, other.broadcasts = Names(self.names.taken), True
+            other.needed = flow.assigned(piece.new)  # Later loops may read these.
+            try:
+                whole = _joined(other.block(piece.old, piece.scope.copy()))
+                break
+            except Wanted as wanted:
+                assert wanted.place is not None
+                if wanted.place in made:
+                    return None
+                made.add(wanted.place)
+        if whole is None or not whole.is_changed or whole.used - whole.postponed:
+            return None
+        self.names.taken |= other.names.taken
+        kept = ir.without_comments(other.without_placeholders(whole.new))
+        return replace(whole, new=self.renumbered(kept))
+
+    def without_placeholders(self, block: ir.Block) -> ir.Block:
+        """Less each `pass` that only holds comments, unless a block would be left empty."""
+        block = tuple(ir.map_blocks(statement, self.without_placeholders) for statement in block)
+        nodes = [getattr(statement, "node", None) for statement in block]
+        idle = [isinstance(node, ast.Pass) and node in self.idle for node in nodes]
+        return tuple(s for s, is_idle in zip(block, idle, strict=True) if not is_idle) or block[:1]
+
+    def renumbered(self, block: ir.Block) -> ir.Block:
+        """With new numbers on the copies of the user's loops, so that a step can name each."""
+
+        def renumber(loop: ir.Statement) -> ir.Block:
+            if not isinstance(loop, ir.For) or loop.name not in self.labels:
+                return (loop,)
+            numbered = (f"{loop.name}#{number}" for number in count(1))
+            label = next(label for label in numbered if label not in self.labels)
+            self.labels.add(label)
+            return (replace(loop, labels=(loop.name, label)),)
+
+        return ir.transform(block, renumber)
 
 
 def _joined(pieces: list[Piece]) -> Piece | None:
     """As one, if all their needs can be tested before the first."""
-    whole, changed = Piece((), ()), set[str]()
+    whole, changed = Piece((), (), scope=pieces[0].scope), set[str]()
     for piece in pieces:
         if any(need.variables & changed for need in piece.needs):
             return None
         changed |= flow.assigned([*piece.old, *piece.new])
         whole.old, whole.new = whole.old + piece.old, whole.new + piece.new
         whole.needs += piece.needs
+        whole.may_broadcast |= piece.may_broadcast
         whole.used |= piece.used
         whole.postponed |= piece.postponed
     return whole
+
+
+def _passes(fails: ast.expr) -> ast.expr:
+    """The opposite of a guard's test."""
+    if isinstance(fails, ast.Compare) and isinstance(fails.ops[0], ast.NotEq):
+        return syntax.noted(fails, ops=[ast.Eq()])
+    return syntax.negation(fails)
 
 
 def _is_covered(piece: Piece, last: Piece) -> bool:

@@ -15,13 +15,14 @@ from ast_tools.analysis.effects.raising import is_arithmetic, may_raise
 from ast_tools.analysis.ranges.affine import Affine
 from ast_tools.ir import syntax
 from ast_tools.ir.syntax import converted, expression
-from ast_tools.ir.types import BOOL, INT64, NONE, Type
-from ast_tools.normalize.arrays import arithmetic, indexing
+from ast_tools.ir.types import BOOL, FLOAT64, INT64, NONE, Type
+from ast_tools.normalize.arrays import arithmetic, broadcasting, fusion, indexing
 from ast_tools.normalize.arrays.scope import Named
 from ast_tools.normalize.arrays.site import Site, Wanted
 from ast_tools.normalize.arrays.values import (
     CHEAP,
     ONE,
+    ZERO,
     Body,
     Index,
     Opaque,
@@ -33,7 +34,6 @@ from ast_tools.normalize.arrays.values import (
 )
 
 Combine = Callable[[list[ast.expr], Body], ast.expr]
-_BRANCHING = (ast.IfExp, ast.BoolOp, *syntax.COMPREHENSIONS)
 _COMPUTING = ("where", "clip", "astype", "outer", "diff")
 _ALIASES = {"amin": "min", "amax": "max", "conj": "conjugate"}
 
@@ -52,26 +52,9 @@ def numpy_call(node: ast.AST) -> tuple[str, list[ast.expr]]:
     return (_ALIASES.get(name, name), node.args) if is_numpys else ("", [])
 
 
-def fused_operands(node: ast.AST) -> list[ast.expr]:
-    """Those of an operator or a ufunc of arrays, which Numba fuses with others of its kind."""
-    if not is_array(node):
-        return []
-    if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
-        return [node.left, node.right]
-    if isinstance(node, ast.UnaryOp):
-        return [node.operand]
-    if isinstance(node, ast.Compare) and len(node.ops) == 1:
-        return [node.left, *node.comparators]
-    if isinstance(node, ast.Call) and not node.keywords:
-        callee = syntax.bound_to(node.func)
-        if isinstance(callee, np.ufunc) or objects.is_member(type(callee), "numba.np.ufunc.dufunc"):
-            return node.args if len(node.args) == callee.nin and callee is not np.matmul else []
-    return []
-
-
 def computes(node: ast.AST) -> bool:
     """Does it make an array, element by element, from others?"""
-    return bool(fused_operands(node)) or is_array(node) and numpy_call(node)[0] in _COMPUTING
+    return bool(fusion.operands(node)) or is_array(node) and numpy_call(node)[0] in _COMPUTING
 
 
 def allocates(node: ast.AST) -> bool:
@@ -130,6 +113,12 @@ def _scalar(site: Site, node: ast.expr, type_: Type) -> Value:
         isinstance(part, ast.Attribute) and not flow.is_invariant(part, ())
         for part in ast.walk(node)
     )
+    # Stores to arrays are tracked, and changes to a list or any other container are not.
+    others |= any(
+        not (held.is_immutable or held.kind in ("array", "tuple"))
+        for part in ast.walk(node)
+        if (held := syntax.type_of(part))
+    )
     if not cheap or not direct or others or may_raise(node, site.options):
         raise Opaque(node)
     site.scalars += [node] if reads else []
@@ -151,10 +140,12 @@ def _named(site: Site, name: str, named: Named) -> Value:
 
 
 def _array(site: Site, node: ast.expr, type_: Type) -> Value:
-    if fused_operands(node):
-        if any(isinstance(part, _BRANCHING) for part in ast.walk(node)):
-            raise Unconvertible  # Numba fuses only within one basic block.
-        return _fused(site, node)
+    if fusion.operands(node):
+        value = _fused(site, node)
+        # An element that raises must do so here, before any store or any later statement.
+        if node is not site.assigned and arithmetic.can_fail(value.sample()):
+            raise Opaque(node)
+        return value
     if isinstance(node, ast.Subscript) and is_array(node.value):
         return subscripted(site, node)
     if isinstance(node, ast.Attribute) and node.attr == "T":
@@ -176,7 +167,7 @@ def subscripted(site: Site, node: ast.Subscript) -> Value:
 
 def _fused(site: Site, node: ast.expr) -> Value:
     def operand(part: ast.expr) -> Value:
-        if fused_operands(part):
+        if fusion.is_fused(part):
             return _fused(site, part)
         value = value_of(site, part)
         return replace(value, at=value.item)
@@ -192,17 +183,21 @@ def _fused(site: Site, node: ast.expr) -> Value:
             return syntax.typed(ast.Compare(items[0], node.ops, items[1:]))
         assert isinstance(node, ast.Call)
         callee = syntax.bound_to(node.func)
-        if not isinstance(callee, np.ufunc) or callee.nout > 1:
+        if objects.is_dufunc(callee):
+            # For these very types of operand, Numba has shown which of its kernels runs.
+            if list(map(syntax.type_of, items)) != [operand.dtype for operand in operands]:
+                raise Unconvertible
+            return syntax.call(syntax.clone(node.func), *items, type=value_type)
+        if callee.nout > 1:
             raise Unconvertible
         return arithmetic.called(callee, items, syntax.clone(node.func))
 
     type_ = syntax.type_of(node)
-    assert type_ is not None
-    if not is_plain(type_):
+    parts = fusion.operands(node)
+    if type_ is None or not is_plain(type_) or not parts:
         raise Unconvertible
-    parts = fused_operands(node)
-    operands = list(map(operand, parts))
-    value = elementwise(site, operands, type_.element, combine)
+    operands, value_type = list(map(operand, parts)), type_.element
+    value = elementwise(site, operands, value_type, combine)
     for part, small in zip(parts, operands, strict=True):
         # What broadcasts is computed once, if it loses nothing by being stored.
         if computes(part) and small.rank < value.rank and small.cost > CHEAP:
@@ -213,6 +208,7 @@ def _fused(site: Site, node: ast.expr) -> Value:
 
 def elementwise(site: Site, operands: Sequence[Value], dtype: Type, combine: Combine) -> Value:
     """Axes of length one broadcast where the source shows it. The others must be equal."""
+    operands = broadcasting.stretch(site, operands)
     ndim = max(len(operand.shape) for operand in operands)
     shape, starts = list[Affine](), list[Affine | None]()
     for axis in range(-ndim, 0):
@@ -284,6 +280,12 @@ def _copy(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) ->
     return replace(source, dtype=type_.element, base=None, is_view=False)
 
 
+def _asarray(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if len(arguments) != 1 or not computes(arguments[0]):
+        raise Unconvertible  # Its result may be another name for its argument.
+    return _stored(site, arguments)[0]
+
+
 def _part(site: Site, node: ast.Attribute, type_: Type) -> Value:
     source = unmasked(site, node.value)
     if source.dtype.kind != "complex":
@@ -325,7 +327,9 @@ def _outer(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -
     if [getattr(syntax.type_of(argument), "ndim", 0) for argument in arguments] != [1, 1]:
         raise Unconvertible
     sides = [_sliced(site, node, *pair) for pair in zip(arguments, (":, None", ":"), strict=True)]
-    return elementwise(site, sides, type_.element, partial(_operated, site, ast.Mult()))
+    return elementwise(
+        site, sides, type_.element, lambda items, body: arithmetic.called(np.multiply, items)
+    )
 
 
 def _diff(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
@@ -346,7 +350,27 @@ def _arange(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) 
     return Value((stop - first,), INT64, lambda index, body: (first + index[0]).node(), (first,))
 
 
+def _linspace(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if type_.element != FLOAT64:
+        raise Unconvertible
+    ends = [value_of(site, argument) for argument in arguments[:2]]
+    count = site.integer(arguments[2]) if arguments[2:] else Affine.of(50)
+    site.require(count - 2, "`linspace` has fewer than two points")
+
+    def at(index: Index, body: Body) -> ast.expr:
+        start, stop = (converted(end.at((), body), FLOAT64) for end in ends)
+        i, last = index[0].node(), (count - 1).node()
+        span = syntax.typed(ast.BinOp(stop, ast.Sub(), start))
+        step = arithmetic.called(np.divide, [span, last])
+        inner = expression("start + i * step", start=start, i=i, step=step)
+        choice = expression("stop if i == last else inner", stop=stop, i=i, last=last, inner=inner)
+        return syntax.clone(choice)
+
+    return Value((count,), FLOAT64, at, (ZERO,))
+
+
 _FUNCTIONS = {
     "where": _where, "clip": _clip, "astype": _copy, "copy": _copy, "transpose": _transposed,
     "flip": _flip, "expand_dims": _expand_dims, "outer": _outer, "diff": _diff, "arange": _arange,
+    "asarray": _asarray, "linspace": _linspace,
 }  # fmt: skip

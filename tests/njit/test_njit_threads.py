@@ -93,6 +93,20 @@ def test_a_loop_that_runs_on_trust_has_the_overlap_guards():
     assert_identical(x, np.arange(300_000))
 
 
+def test_a_short_prange_inside_a_time_loop_is_rewritten():
+    @parallel
+    def peak(x):
+        best, at = -3.0, -1
+        for t in range(3):
+            for i in prange(len(x)):
+                if x[i] * t >= best:
+                    best, at = x[i] * t, i
+        return best, at
+
+    check(peak, lambda: (floats(7),), lambda: (floats(300_001),))
+    assert peak.source().count("run_may(") == 1
+
+
 def test_dividing_into_an_array_is_a_reduction():
     @parallel
     def left_over(layers):

@@ -140,7 +140,7 @@ class Mapping:
         innermost = self.cost(0, MIN_WORK)[1] and not ir.loops(root.body)
         if not (often and exact and innermost and self.run == "may"):
             return [*self.before, mapped]
-        plain = replace(root, labels=(), aliases=(), orelse=(), comments=())
+        plain = replace(root, labels=(), aliases=(), orelse=(), comments=(), prange=False)
         small = expression("work < least", work=mark.work, least=MIN_WORK)
         return [ir.If(small, ir.clone((plain,)), (*self.before, mapped))]
 

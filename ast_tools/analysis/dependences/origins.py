@@ -51,7 +51,7 @@ def outlives(function: ir.Function, node: ast.AST, live: Iterable[str]) -> bool:
 def aliases(function: ir.Function, name: str) -> set[str]:
     """The variables that may hold this variable's array or a view of it, itself included."""
     origins = _origins(function)
-    return {name} | {other for other in list(origins.takes) if name in origins.reach(other)}
+    return {name} | {x for x in flow.assigned(function.body) if name in origins.reach(x)}
 
 
 def escapes(function: ir.Function, name: str, returning: bool = True) -> bool:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ast_tools.backend.specialisation import Specialisation
 
 _LITERAL = "it is compiled for the value of an argument"
+_ONLY_PARALLEL = "Numba cannot compile it in any other way"
 _OBJECT_MODE = "it has an `objmode` block"
 # The options that a rewrite honours, or that concern only the function's callers.
 _UNDERSTOOD = {
@@ -120,10 +121,14 @@ class Jitted(Kernel[..., Any], Offering):
     # What Numba asks while it compiles
 
     def _take(self, typed: Typed) -> Any:
-        made = self._made[typed.arguments] = self._rewritten(typed, compiles=True)
+        made, compiled = self._rewritten(typed, compiles=True), None
+        if isinstance(made, Declined) and made.was_read and self._is_parallel:
+            compiled = typed.compile_serially()
+            made = made if compiled else Declined(_ONLY_PARALLEL)
+        self._made[typed.arguments] = made
         if isinstance(made, Declined):
             self._recall(typed.arguments, _Outcome(made.reason, (), made.was_read))
-            return offering.SERIAL if made.was_read and self._is_parallel else None
+            return compiled
         races = tuple((n.line, n.text) for n in made.rewritten.notes if n.topic == "race")
         self._recall(typed.arguments, _Outcome("", races))
         return made.result()
@@ -164,6 +169,8 @@ class Jitted(Kernel[..., Any], Offering):
         except Exception as error:  # Whatever went wrong, Numba can still compile the function.
             from ast_tools.ir import verify
 
+            if self._is_parallel and compiles and not typed.compile_serially():
+                return Declined(_ONLY_PARALLEL)
             if verify.ENABLED:
                 raise
             first = str(error).strip().partition("\n")[0]

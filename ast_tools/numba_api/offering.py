@@ -46,11 +46,11 @@ class Typed:
     asks_for_literal: bool
     counts_references: bool
     parallel_lines: frozenset[int]  # of each `prange` and the like; 0 for one in another file
+    # Compiles it without `parallel=True`. That gives None if Numba cannot, as for some stencils.
+    compile_serially: Callable[[], Any]
 
 
-# Gives the compiled code, None to have Numba compile it, or `SERIAL`.
-Offer = Callable[[Typed], Any]
-SERIAL = object()  # Numba is to compile the function, without its `parallel=True`.
+Offer = Callable[[Typed], Any]  # gives the compiled code, or None to have Numba compile it
 
 
 class Offering(CPUDispatcher):
@@ -87,17 +87,16 @@ class Offering(CPUDispatcher):
         if replacements := self._replacements(frozenset(flags.fastmath.flags)):
             context = context_with(context, replacements)
 
-        def answer(state: Any) -> Any:
-            if (result := offer(_typed(state, self._was_reentered))) is not SERIAL:
-                return result
+        def serially() -> Any:
             serial = flags.copy()
             serial.auto_parallel = ParallelOptions(False)
-            with quietly():
+            with quietly(), contextlib.suppress(Exception):
                 plain = _Pipeline(typer, context, *(*before, serial, declared))
-                return plain.compile_extra(state.func_id.func)
+                return plain.compile_extra(self.py_func)
+            return None
 
         pipeline = _Pipeline(typer, context, *others)
-        pipeline.offer = answer
+        pipeline.offer = lambda state: offer(_typed(state, self._was_reentered, serially))
         return pipeline
 
     def _callback_add_timer(self, duration: float, result: Any, lock_name: str) -> None:
@@ -201,7 +200,7 @@ class _Offer(AnalysisPass):
         return False
 
 
-def _typed(state: Any, is_recursive: bool) -> Typed:
+def _typed(state: Any, is_recursive: bool, compile_serially: Callable[[], Any]) -> Typed:
     flags, typemap, file = state.flags, state.typemap, state.func_id.filename
     values = [
         statement.value
@@ -230,6 +229,7 @@ def _typed(state: Any, is_recursive: bool) -> Typed:
         ),
         counts_references=bool(flags.nrt),
         parallel_lines=frozenset(at.line if at.filename == file else 0 for at in parallel),
+        compile_serially=compile_serially,
     )
 
 

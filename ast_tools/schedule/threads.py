@@ -90,7 +90,7 @@ def _splits(draft: Draft, loop: ir.Loop) -> Iterator[tuple[tuple[str, int | None
     if loop.role != "tiles":
         yield ((draft.name(loop), None),)
         return
-    below = loop.body[0]
+    below = next(iter(loop.body), None)
     if len(loop.body) == 1 and isinstance(below, ir.Loop) and below.role == "tiles":
         yield (draft.name(loop), 1), (draft.name(below), 1)
     yield ((draft.name(loop), 1),)
@@ -103,7 +103,7 @@ def _chain(draft: Draft, loop: ir.Loop) -> list[ir.Loop]:
         last = chain[-1]
         trips = lengths.get(last.origins[0] if last.role == "tiles" else draft.name(last))
         tiles *= math.ceil(trips / abs(last.stride or 1) / _copies(last)) if trips else math.inf
-        below = last.body[0]
+        below = next(iter(last.body), None)
         if tiles >= _ENOUGH_TILES or last.body[1:] or not isinstance(below, ir.Loop):
             return chain
         if last.staged or below.vectorized or not ir.loops(below.body):

@@ -133,6 +133,21 @@ def test_a_loop_that_does_little_but_append_runs_in_order():
     assert "Joining a `found`" in signs.explain()
 
 
+def test_a_stencil_that_numba_compiles_only_in_parallel_is_left_to_it():
+    @parallel
+    def window_sums(x, reach):
+        def kernel(a, reach):
+            total = 0.0
+            for offset in range(-reach, reach + 1):
+                total += a[offset]
+            return total
+
+        return numba.stencil(kernel, neighborhood=((-reach, reach),))(x, reach)
+
+    assert list(window_sums(np.ones(7), 2)) == [0, 0, 5, 5, 5, 0, 0]
+    assert "cannot compile it in any other way" in window_sums.explain()
+
+
 def test_array_code_without_a_rewrite_does_not_get_numbas_parallel_pipeline():
     @parallel
     def ramp(count):

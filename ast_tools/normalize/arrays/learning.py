@@ -39,7 +39,7 @@ def learn(scope: Scope, statement: ir.Statement) -> None:
             shape = shapes[target]
             if shape and len(shape.lengths) == getattr(syntax.type_of(value), "ndim", 0):
                 scope.sized(syntax.name(target.id, syntax.type_of(value)), shape, changed)
-    if isinstance(node, ast.Assert):
+    if isinstance(node, ast.Assert) and __debug__:  # `python -O` drops the statement.
         scope.assume(integers.tested(node.test).true)
 
 

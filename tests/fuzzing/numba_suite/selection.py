@@ -46,4 +46,9 @@ EXCLUDED = {
     "test_parfors.TestParfors.test_untraced_value_tuple": _NO_PARFOR,
     "test_parfors.TestParfors.test_recursive_untraced_value_tuple": _NO_PARFOR,
     "test_stencils.TestStencil.test_stencil_parallel_off": _NO_PARFOR,
+    "test_try_except.TestTryExceptParfors.test_try_outside_prange_reduction": _NO_PARFOR,
+    "test_comprehension.TestArrayComprehension.test_comp_nest_with_array_3": (
+        "It looks for Numba's scheduler in the LLVM code."
+    ),
+    "test_nrt_refct.TestNrtRefCt.test_no_return": "It counts allocations that move to the stack.",
 }

@@ -20,6 +20,7 @@ from ast_tools import ir
 from ast_tools.analysis.effects.raising import is_arithmetic
 from ast_tools.ir import syntax
 from ast_tools.ir.types import NONE
+from ast_tools.lowering.deferred_checks import defer_checks
 
 _OF_OPERATOR = {
     ast.Div: "divide",
@@ -40,7 +41,9 @@ _OF_FUNCTION = (
 def apply_error_models(function: ir.Function) -> ir.Function:
     if function.options.error_model == "numpy" or function.options.njit != "parallel":
         return function
-    definitions = tuple(replace(d, body=_in_part(d.body)) for d in function.definitions)
+    definitions = tuple(
+        replace(d, body=_in_part(defer_checks(function, d.body))) for d in function.definitions
+    )
     return replace(function, body=_one_by_one(function.body), definitions=definitions)
 
 

@@ -164,5 +164,18 @@ def test_a_callee_raises_inside_a_prange_where_the_loop_itself_does_not():
 
     ones, zeros, out = np.ones(100_000), np.zeros(100_000), np.empty(100_000)
     ratios(ones, zeros, ones, out)
-    assert np.isposinf(out).all() and "run_may(" in ratios.source()
+    assert np.isposinf(out).all() and "if by_zero:" in ratios.source()
     assert outcome(ratios, (ones, ones, zeros, out)) == (ZeroDivisionError, ("division by zero",))
+
+
+def test_a_quotient_that_becomes_an_index_raises_at_once():
+    place = njit(lambda value, width: int(value / width))
+
+    @njit(parallel=True)
+    def looked_up(x, widths, table, out):
+        for i in prange(len(x)):
+            out[i] = table[place(x[i], widths[i])]
+
+    x, out = np.ones(100_000), np.empty(100_000)
+    assert outcome(looked_up, (x, 0 * x, x, out)) == (ZeroDivisionError, ("division by zero",))
+    assert "in line" in looked_up.source() and "by_zero" not in looked_up.source()

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import Any
 
 from ast_tools import ir
 from ast_tools.analysis import flow
@@ -38,7 +39,7 @@ def defer_checks(function: ir.Function, body: ir.Block) -> ir.Block:
         return body
     flag = syntax.name(Names.anywhere(function).new("by_zero"), BOOL)
 
-    def quiet(node: ast.AST) -> ast.AST:
+    def quiet(node: Any) -> Any:
         new = syntax.map_children(node, quiet)
         if node not in raising:
             return new

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +60,7 @@ def divisor_of(node: ast.AST) -> ast.expr | None:
 
 def failures(function: ir.Function, block: Sequence[ir.Statement]) -> list[Failure]:
     """Running out of memory does not count. A call that cannot be read does."""
-    if not any(_may_fail(node, function) for node in ir.nodes(block)):
+    if not any(any(_own_failures(statement, function)) for statement in ir.walk(block)):
         return []
     finder = _Finder(function)
     finder.block(tuple(block))
@@ -77,15 +77,8 @@ class _Finder(Walker):
 
     def run(self, statement: ir.Statement) -> None:
         helper = self.stack[-1] if self.stack else None
-        nodes = [] if isinstance(statement, ir.Guarded) else statement.leaves
-        self.found += [
-            Failure(node, self.statement if helper else statement, helper)
-            for leaf in nodes
-            for node in ast.walk(leaf)
-            if _may_fail(node, self.function)
-        ]
-        if isinstance(statement, ir.Loop) and not statement.stride:  # A step of zero raises.
-            self.found.append(Failure(statement.step, self.statement, helper))
+        own = self.statement if helper else statement
+        self.found += [Failure(x, own, helper) for x in _own_failures(statement, self.function)]
         super().run(statement)
 
     def follow(self, helper: ir.Function, node: ast.expr, arguments: Arguments) -> Value:
@@ -94,12 +87,24 @@ class _Finder(Walker):
         return super().follow(helper, node, arguments)
 
 
+def _own_failures(statement: ir.Statement, function: ir.Function) -> Iterator[ast.AST]:
+    if not isinstance(statement, ir.Guarded):
+        nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
+        yield from (node for node in nodes if _may_fail(node, function))
+    if isinstance(statement, ir.Loop) and not statement.stride:
+        yield ast.Expr(statement.step)  # A step of zero raises.
+    if isinstance(statement, ir.If | ir.While) and _is_array(statement.test):
+        yield ast.Expr(statement.test)  # Its truth raises, unless it has one element.
+
+
 def _may_fail(node: ast.AST, function: ir.Function) -> bool:
     if not raises_itself(node, function.options) or isinstance(node, ast.NamedExpr):
         return False
     if not isinstance(node, ast.Call):
         return True
     callee = syntax.bound_to(node.func)
+    if isinstance(callee, syntax.Import) and callee.name.startswith("local_"):
+        return not _is_a_size(node.args[0])
     if isinstance(callee, syntax.Import) or any(callee is like for like in _LIKE_ANOTHER):
         return False
     if isinstance(callee, type) and issubclass(callee, BaseException | tuple):

@@ -198,7 +198,7 @@ def _before(statement: ir.Statement, exits: _Exits) -> frozenset[str]:
     if isinstance(statement, ir.Simple | ir.If):
         live -= set(_certainly_binds(statement.leaves[0]))
     if isinstance(statement, ir.Loop) and (mark := statement.mapped):
-        partials = [partial.setup + partial.finish for partial in mark.partials]
+        partials = [partial.setup + partial.closing + partial.finish for partial in mark.partials]
         needed = {mark.parts, mark.tiles, *syntax.variables(mark.work), *read(sum(partials, ()))}
         # What a part may leave unset keeps its value from before the loop.
         needed |= _live_in([s for partial in mark.partials for s in partial.finish], exits)

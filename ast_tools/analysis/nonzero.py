@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Collection
 
 import numpy as np
 
@@ -21,17 +20,17 @@ def conditions(
     function: ir.Function,
     statement: ir.Statement,
     divisor: ast.expr,
-    changed: Collection[str] | None,
+    loop: ir.For | None,
 ) -> list[ast.expr] | None:
     """Tests, one of which holds wherever the divisor could be zero. None if there are no such.
 
-    The tests read only variables that are not in `changed`, and without that there are none.
+    The tests are to be made before `loop`. Without a loop, there may be none.
     """
-    if changed is not None and flow.is_invariant(divisor, changed):
+    if loop and flow.is_invariant(divisor, flow.assigned([loop])):
         return [syntax.expression("a == 0", a=divisor)]
     if _is_tested(function, statement, divisor):
         return []
-    bounds = _LowerBounds(function, changed)
+    bounds = _LowerBounds(function, loop)
     if bounds.of(divisor) < _SAFELY_POSITIVE:
         return None
     return [
@@ -67,8 +66,8 @@ def _rules_out_zero(test: ast.expr, divisor: ast.expr) -> bool:
 class _LowerBounds:
     """Of floats. A NaN is not zero, so it counts as being above any bound."""
 
-    def __init__(self, function: ir.Function, changed: Collection[str] | None) -> None:
-        self.function, self.changed = function, changed
+    def __init__(self, function: ir.Function, loop: ir.For | None) -> None:
+        self.function, self.loop = function, loop
         self.assumed: list[ast.expr] = []
         self.known: dict[str, float] = {}
 
@@ -105,7 +104,7 @@ class _LowerBounds:
         return _bounded(first * second) if min(first, second) >= 0 else _UNKNOWN
 
     def of_term(self, node: ast.expr) -> float:
-        is_fixed = self.changed is not None and flow.is_invariant(node, self.changed)
+        is_fixed = self.loop and flow.is_invariant(node, flow.assigned([self.loop]))
         if not is_fixed or syntax.value_of(node) is not syntax.UNBOUND:
             return self.of(node)
         self.assumed.append(node)
@@ -113,13 +112,13 @@ class _LowerBounds:
 
     def of_variable(self, name: str) -> float:
         """The least that any statement assigns to it. A sum of squares keeps its first bound."""
+        if self.loop and name in flow.exposed([self.loop]):  # No test there vouches for its value.
+            return _LowerBounds(self.function, None).of_variable(name)
         if name not in self.known:
             self.known[name] = _UNKNOWN
-            is_set = name not in flow.exposed(self.function.body)
-            writers = [
-                x for s in ir.walk(self.function.body) for x in s.leaves if name in flow.binds(x)
-            ]
-            if is_set and writers:
+            block = (self.loop,) if self.loop else self.function.body
+            writers = [x for s in ir.walk(block) for x in s.leaves if name in flow.binds(x)]
+            if writers and name not in flow.exposed(block):
                 self.known[name] = min(map(self.of_assignment, writers))
         return self.known[name]
 

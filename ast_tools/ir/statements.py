@@ -105,7 +105,8 @@ class Partial(Statement):
     results: tuple[tuple[str, str], ...] = ()  # what a part returns, and its name when merging
     merge: Block = ()  # folds the second names into the first
     finish: Block = ()  # in the caller, with the second names holding the merged results
-    BLOCKS = ("setup", "merge", "finish")
+    closing: Block = ()  # in a part, after its tiles
+    BLOCKS = ("setup", "merge", "finish", "closing")
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,7 +65,7 @@ def _checkpoints(loop: ir.Each) -> bool:
 
 def _may_raise(node: ast.AST, function: ir.Function) -> bool:
     if isinstance(node, ast.Call) and isinstance(x := syntax.bound_to(node.func), syntax.Import):
-        return x.module.rpartition(".")[2] not in _SCALAR_RUNTIME
+        return x.module.rpartition(".")[2] not in _SCALAR_RUNTIME or x.name == "finish_part"
     if isinstance(node, ast.Call) and syntax.is_bound(node.func) and not syntax.info(node).written:
         return False  # A rewrite has called NumPy, as it does for a part's copy of an array.
     return raises_itself(node, function.options)
@@ -87,28 +87,31 @@ def _deferrable(statement: ir.Statement) -> Iterator[ast.AST]:
 
 
 def _steers_memory(loop: ir.For, divisions: set[ast.AST]) -> bool:
-    """Could a quotient decide an index, or how long a loop runs? An infinity must not."""
-    tainted: set[str] = set()
+    """Could a quotient decide an index, a jump, or how long a loop runs? An infinity must not."""
+    variables: set[str] = set()
+    elements: set[object] = set()  # the types that are stored, since arrays may share memory
 
     def is_tainted(node: ast.AST) -> bool:
-        return bool(syntax.variables(node) & tainted) or not divisions.isdisjoint(ast.walk(node))
+        parts = list(ast.walk(node))
+        loads = {_element(x) for x in parts if type(getattr(x, "ctx", None)) is ast.Load}
+        is_direct = not divisions.isdisjoint(parts)
+        return is_direct or bool(syntax.variables(node) & variables or loads & elements)
 
-    def affected() -> Iterator[ir.Statement]:
-        """The statements that use such a value, or that a test of one decides."""
-        for statement in ir.walk(loop.body):
-            if any(map(is_tainted, statement.leaves)):
-                yield from ir.walk([statement])
-
-    while more := {name for statement in affected() for name in _targets(statement)} - tainted:
-        tainted |= more
+    while True:
+        # The statements that use such a value, and those that a test of one decides.
+        affected = [s for s in ir.walk(loop.body) if any(map(is_tainted, s.leaves))]
+        stores = (x for x in ir.nodes(affected) if type(getattr(x, "ctx", None)) is ast.Store)
+        assigned, stored = flow.assigned(affected), {*map(_element, stores)} - {None}
+        if assigned <= variables and stored <= elements:
+            break
+        variables, elements = variables | assigned, elements | stored
     indices = [node.slice for node in ir.nodes([loop]) if isinstance(node, ast.Subscript)]
     headers = [x for s in ir.walk([loop]) if isinstance(s, ir.For) for x in s.leaves]
     waits = any(isinstance(s, ir.While) for s in ir.walk([loop]))
-    return waits or any(map(is_tainted, (*indices, *headers)))
+    return waits or any(flow.jumps(affected)) or any(map(is_tainted, (*indices, *headers)))
 
 
-def _targets(statement: ir.Statement) -> set[str]:
-    """The variables that it assigns, and the arrays that it stores into."""
-    stores = (x for x in ir.nodes([statement]) if isinstance(getattr(x, "ctx", None), ast.Store))
-    arrays = (store.value for store in stores if isinstance(store, ast.Subscript))
-    return flow.assigned([statement]) | syntax.variables(*arrays)
+def _element(node: ast.AST) -> object:
+    """The type of the elements of the array that it indexes, if it indexes one."""
+    owner = syntax.type_of(node.value) if isinstance(node, ast.Subscript) else None
+    return owner.element if owner and owner.kind == "array" else None

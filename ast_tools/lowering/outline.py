@@ -67,7 +67,8 @@ def outlined(function: ir.Function, loop: ir.Loop) -> ir.Function:
     returned = syntax.type_of(kept) if results else NONE
     give = (ir.Simple(ast.Return(kept)),) if results else ()
     setup = [statement for partial in mark.partials for statement in partial.setup]
-    body = (*setup, _over_tiles(loop, mark, names.new("tile")), *give)
+    closing = [statement for partial in mark.partials for statement in partial.closing]
+    body = (*setup, _over_tiles(loop, mark, names.new("tile")), *closing, *give)
     function, part, free = defined(function, "part", [mark.part], body, loop)
     arguments: list[syntax.Piece] = [
         part,

@@ -22,11 +22,13 @@ from numba.core.dispatcher import OmittedArg
 from numba.core.extending import _Intrinsic
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.targetconfig import ConfigStack
+from numba.core.typed_passes import NativeLowering
 from numba.core.typing.templates import Signature, builtin_registry
 from numba.np.ufunc.dufunc import DUFunc
 
 from ast_tools import forks
-from ast_tools.numba_api.unwinding import release_arguments_on_error
+from ast_tools.numba_api import threads  # noqa: F401  (it must see whether the pool has started)
+from ast_tools.numba_api.unwinding import Lowering, release_arguments_on_error
 
 __all__ = ["CPUDispatcher", "OmittedArg", "Pickler"]
 
@@ -186,11 +188,19 @@ class Sharing(compiler.Compiler):
 
 
 class _Unique(Sharing):
-    """Numba numbers each symbol by a counter, which a process that loads our cache repeats."""
+    """Compiles emitted code, with our lowering and under a random number.
+
+    Numba numbers each symbol by a counter, which a process that loads our cache repeats.
+    """
 
     def define_pipelines(self) -> list[Any]:
         self.state.func_id.unique_id = secrets.randbits(63)
-        return super().define_pipelines()
+        (manager,) = super().define_pipelines()
+        manager.passes = [
+            (Lowering if kind is NativeLowering else kind, text) for kind, text in manager.passes
+        ]
+        manager.finalize()
+        return [manager]
 
 
 class _Ours(CPUDispatcher):

@@ -43,8 +43,10 @@ USED = {
         RefType force_error_model impl_ret_borrowed iternext_impl lower_constant
     """,
     "numba.core.interpreter": "Interpreter._remove_unused_temporaries",
-    "numba.core.ir": "Assign Expr FreeVar Global Print",
-    "numba.core.ir_utils": "_add_alias alias_func_extensions get_definition guard",
+    "numba.core.ir": "Assign Expr FreeVar Global Print Var",
+    "numba.core.ir_utils": """
+        _add_alias alias_func_extensions build_definitions get_definition guard
+    """,
     "numba.core.registry": """
         CPUDispatcher._callback_add_timer CPUDispatcher.is_compiling
         cpu_target.typing_context.callstack._lock
@@ -55,7 +57,11 @@ USED = {
     "numba.core.sigutils": "is_signature normalize_signature",
     "numba.core.targetconfig": "ConfigStack.top",
     "numba.core.typeconv": "Conversion",
-    "numba.core.typed_passes": "NopythonTypeInference",
+    "numba.core.typed_passes": """
+        InlineOverloads NativeLowering.lowering_class NopythonRewrites NopythonTypeInference
+        PreLowerStripPhis
+    """,
+    "numba.core.lowering": "Lower.delvar Lower.pre_block Lower.storevar",
     "numba.core.typeinfer": "register_dispatcher",
     "numba.core.types": """
         Array BaseTuple DictType List ListType RecursiveCall Set SliceType undefined unicode_type

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import sys
+from pathlib import Path
 from typing import Any
 
 from ast_tools.numba_api import checked  # noqa: F401
@@ -12,6 +14,9 @@ import numba
 from numba.core.runtime._nrt_python import c_helpers
 from numba.np.ufunc import parallel
 
+from ast_tools import forks
+
+_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 _LIBRARIES = {"omp": "omppool", "tbb": "tbbpool", "workqueue": "workqueue"}
 
 
@@ -22,6 +27,30 @@ def capacity() -> int:
 
 def is_started() -> bool:
     return parallel._is_initialized
+
+
+def is_inherited() -> bool:
+    """Whether the pool was started by a process from which this one was forked."""
+    return _inherited
+
+
+def _is_forked() -> bool:
+    """For a fork that happened before this module could watch."""
+    try:
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+    except OSError:
+        processes = sys.modules.get("multiprocessing")
+        return bool(processes and processes.parent_process())
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
+
+def _after_fork() -> None:
+    global _inherited
+    _inherited = is_started()
+
+
+_inherited = is_started() and _is_forked()
+forks.in_child(_after_fork)
 
 
 def library() -> Any:

@@ -4,12 +4,17 @@ Numba's code returns from an exception without dropping the references that it h
 function LLVM has usually removed those references, but in a rewrite, which passes its arrays on to
 other functions, it has not. The arrays would then never be freed.
 
-The wrapper that Python calls makes a new reference count for each array, for that call alone. If
-nothing can have kept a view, the wrapper's own reference is the only live one after an exception.
+A launch that fails therefore drops the references of its caller, and a part frees its own copies.
+
+For any other exception, the wrapper that Python calls sees to the arguments. It makes a new
+reference count for each array, for that call alone. If nothing can have kept a view, the wrapper's
+own reference is the only live one after an exception.
 """
 
 from __future__ import annotations
 
+import re
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,10 +22,16 @@ from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
 from llvmlite import ir
-from numba.core import callconv, cgutils, types
+from numba.core import callconv, cgutils, lowering, types
+from numba.core.compiler_machinery import register_pass
 from numba.core.cpu import CPUContext
+from numba.core.typed_passes import NativeLowering
 
-_BOX_ARRAY = "NRT_adapt_ndarray_to_python_acqref"
+_TAKE_GIL, _BOX_EXCEPTION = "numba_gil_ensure", "__excinfo_unwrap_args"
+_FOR_PLAIN_VALUES = tuple(
+    "PyBool_ PyComplex_ PyErr_ PyFloat_ PyLong_ PyObject_Hash PyTuple_ PyUnicode_ Py_ NRT_Free "
+    "NRT_decref NRT_MemInfo_call_dtor llvm.".split()
+)
 
 
 def release_arguments_on_error(context: Any) -> None:
@@ -116,15 +127,60 @@ def _may_hold_array(context: Any, kind: Any, is_stored: bool = False) -> bool:
 
 
 def _gives_arrays_to_python(library: Any) -> bool:
-    """Whether any code but a wrapper boxes an array, for `objmode` or in an exception."""
+    """Whether an exception may hold more than numbers and strings, or `objmode` may run."""
     linked = (other._get_module_for_linking() for other in set(library._linking_libraries))
     for module in (library._final_module, *linked):
-        try:
-            module.get_function(_BOX_ARRAY)
-        except NameError:
-            continue
-        for function in module.functions:
-            if not function.is_declaration and not function.name.startswith("_ZN7cpython"):
-                if _BOX_ARRAY in str(function):
+        functions = list(module.functions)
+        takes_gil = any(function.name == _TAKE_GIL for function in functions)
+        for function in (x for x in functions if not x.is_declaration):
+            if function.name.startswith(_BOX_EXCEPTION):
+                callees = re.findall(r'call [^@\n]*@"?([\w.]+)', str(function))
+                if not all(name.startswith(_FOR_PLAIN_VALUES) for name in callees):
+                    return True
+            elif takes_gil and not function.name.startswith(("_ZN7cpython", "cfunc.")):
+                if _TAKE_GIL in str(function):
                     return True
     return False
+
+
+def release_variables(builder: Any) -> None:
+    """Drop the references of the function being built, which is about to return an exception."""
+    if lowerer := getattr(builder, "lowerer", None):
+        lowerer().release_variables()
+
+
+class _Lower(lowering.Lower):
+    """Knows which variables hold a reference at each point."""
+
+    def pre_block(self, block: Any) -> None:
+        super().pre_block(block)
+        self.builder.lowerer = weakref.ref(self)
+        self._held: dict[str, Any] = {}  # the variables of this block alone, which have no slot
+
+    def delvar(self, name: str) -> None:
+        super().delvar(name)
+        self._held.pop(name, None)
+
+    def storevar(self, value: Any, name: str, argidx: Any = None) -> None:
+        super().storevar(value, name, argidx)
+        if name in self._blk_local_varmap:
+            self._held[name] = value
+
+    def release_variables(self) -> None:
+        if getattr(self.builder, "_in_try_block", None):  # There, execution goes on.
+            return
+        for name, value in self._held.items():
+            self.decref(self.typeof(name), value)
+        for name, slot in self.varmap.items():  # The slot of a deleted variable holds zeros.
+            self.decref(self.typeof(name), self.builder.load(slot))
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class Lowering(NativeLowering):
+    """Numba's own lowering, under which `release_variables` works."""
+
+    _name = "ast_tools_lowering"
+
+    @property
+    def lowering_class(self) -> Any:
+        return _Lower

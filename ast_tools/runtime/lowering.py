@@ -143,6 +143,9 @@ class Callee:
         if not isinstance(function, types.Dispatcher):
             raise TypingError(f"expected a jitted function, not {function}")
         self.arguments = tuple(arguments)
+        # Numba would keep the failure, and through its traceback the first call's arguments.
+        if not all(argument.is_precise() for argument in arguments):
+            raise TypingError(f"the types {self.arguments} are not known yet")
         plain = tuple(types.unliteral(argument) for argument in arguments)
         self.signature = typing_context.resolve_function_type(function, plain, {})
         if self.signature is None:

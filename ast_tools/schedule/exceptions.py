@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ast_tools import ir
-from ast_tools.analysis import flow, nonzero
+from ast_tools.analysis import nonzero
 from ast_tools.analysis.accesses.records import Access
 from ast_tools.analysis.dependences import origins
 from ast_tools.analysis.dependences.nest import Nest
@@ -99,15 +99,15 @@ class Order:
         return [loop for loop in moved if loop not in inner]
 
     def _inside(self, loop: ir.For) -> list[Failure]:
-        statements = set(ir.walk([loop])) - {loop}
+        statements = set(ir.walk([loop])) - {loop}  # Its own header fails before it starts.
         return [failure for failure in self.failures if failure.statement in statements]
 
-    def _conditions(self, failure: Failure, changed: set[str] | None) -> list[ast.expr] | None:
+    def _conditions(self, failure: Failure, loop: ir.For | None) -> list[ast.expr] | None:
         """Tests before the loop, one of which holds if this is a division that could fail."""
         if failure.divisor is None:
             return None
         if failure.helper is None:
-            return nonzero.conditions(self.function, failure.statement, failure.divisor, changed)
+            return nonzero.conditions(self.function, failure.statement, failure.divisor, loop)
         (statement, *_) = (
             s for s in reversed([*ir.walk(failure.helper.body)]) if failure.node in ir.nodes([s])
         )
@@ -121,9 +121,9 @@ class Order:
         return self._checks[loop]
 
     def _new_check(self, loop: ir.For) -> Precheck:
-        guards, left, changed = [], [], flow.assigned([loop])
+        guards, left = [], []
         for failure in self._inside(loop):
-            tests = self._conditions(failure, changed)
+            tests = self._conditions(failure, loop)
             if tests is None:
                 left.append(failure)
             guards += [ir.Guard(test, "a divisor may be zero", silent=True) for test in tests or ()]

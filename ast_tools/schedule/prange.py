@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ast_tools import ir
 from ast_tools.analysis import flow
-from ast_tools.analysis.combinators import scalars
+from ast_tools.analysis.combinators import scans
 from ast_tools.analysis.combinators.trust import Race, Unrepaid
 from ast_tools.analysis.effects import elementary
 from ast_tools.analysis.ranges.solver import TooHard
 from ast_tools.errors import TransformError
 from ast_tools.ir import syntax
 from ast_tools.ir.notes import Topic
-from ast_tools.ir.typing import common
+from ast_tools.lowering.threads.partials import blank_value
 from ast_tools.schedule.optimize import NOTHING_FOUND, Optimize
 from ast_tools.steps.tile_map import TileMap
 
@@ -65,11 +64,10 @@ def _with_first_values(function: ir.Function, loop: ir.Loop) -> ir.Function:
     """
     unset = flow.carried(loop) & flow.exposed(function.body) - {*function.parameters}
     starts = []
-    for name in sorted(unset - flow.assigned(function.replacing([loop], []).body)):
-        reads = (node for node in scalars.mentions(loop.body, name) if type(node.ctx) is ast.Load)
-        type_ = common([type_ for node in reads if (type_ := syntax.type_of(node))])
-        if type_ and type_.is_number:
-            starts.append(ir.assign(syntax.name(name, type_), syntax.typed_literal(0, type_)))
+    for name in sorted(unset):
+        type_ = scans.entering_type(loop.body, name)
+        if type_ and (blank := blank_value(type_)):
+            starts.append(ir.assign(syntax.name(name, type_), blank))
     at = function.first_statement
     return replace(function, body=(*function.body[:at], *starts, *function.body[at:]))
 
@@ -101,6 +99,12 @@ def _is_plain(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
 
     Under `fastmath` the scheduler may regroup them too, and has more to offer a costly loop.
     """
+    marks = (
+        x.mapped for x in ir.loops(mapped.body) if isinstance(x, ir.Loop) and x.line == loop.line
+    )
+    kinds = (getattr(x, "kind", "") for mark in marks if mark for x in mark.combinators.values())
+    if "carry" in kinds:  # Only a `prange` has that combinator.
+        return False
     topics = ["trusted", "guard"]
     if not (costly and mapped.options.may_reassociate):
         topics.append("floats")

@@ -168,14 +168,38 @@ def test_a_callee_raises_inside_a_prange_where_the_loop_itself_does_not():
     assert outcome(ratios, (ones, ones, zeros, out)) == (ZeroDivisionError, ("division by zero",))
 
 
-def test_a_quotient_that_becomes_an_index_raises_at_once():
-    place = njit(lambda value, width: int(value / width))
+@njit
+def quotient(value, width):
+    return value / width
 
-    @njit(parallel=True)
-    def looked_up(x, widths, table, out):
-        for i in prange(len(x)):
-            out[i] = table[place(x[i], widths[i])]
 
+def as_an_index(x, widths, table, out):
+    for i in prange(len(x)):
+        at = int(quotient(x[i], widths[i]))
+        out[i] = table[at]
+
+
+def through_a_view(x, widths, table, out):
+    for i in prange(len(x)):
+        own = out[i : i + 1]
+        own[0] = quotient(x[i], widths[i])
+        out[i] = table[int(out[i])]
+
+
+def by_a_jump(x, widths, table, out):
+    for i in prange(len(x)):
+        value, at = quotient(x[i], widths[i]), -(10**12)
+        for k in range(3):
+            if value > 2 + table[k]:
+                continue
+            at = k
+        out[i] = table[at]
+
+
+@pytest.mark.parametrize("function", [as_an_index, through_a_view, by_a_jump])
+def test_a_quotient_that_decides_an_index_raises_at_once(function):
+    looked_up = njit(parallel=True)(function)
     x, out = np.ones(100_000), np.empty(100_000)
     assert outcome(looked_up, (x, 0 * x, x, out)) == (ZeroDivisionError, ("division by zero",))
-    assert "in line" in looked_up.source() and "by_zero" not in looked_up.source()
+    assert "quotient(" not in looked_up.source().partition("def ")[2].partition("@native")[0]
+    assert "by_zero" not in looked_up.source()

@@ -9,7 +9,7 @@ import pytest
 from numba.extending import register_jitable
 from support import assert_golden, assert_identical, floats, ints, plain_njit, schedule_of
 
-from ast_tools import njit, optimize, prange
+from ast_tools import njit, optimize, prange, tile_map
 
 
 def aftermath(function, args):
@@ -68,6 +68,9 @@ def softened_column_sums(a, d, out):
         for i in range(a.shape[0]):
             square = (a[i, j] - a[50, 60]) ** 2 + softening
             out[j] += 1 / (square * np.sqrt(square))
+    later = out[0]
+    square = a[0, 0] ** 2 + later  # No check before the loop may name `later`.
+    return square
 
 
 @pytest.mark.parametrize(
@@ -120,8 +123,16 @@ def raises_in_a_helper(a, d, out):
             out[j] += checked(a[i, j], d[i, j])
 
 
+def steps_by_data(a, d, out):
+    steps = (d != 0).astype(np.int64)
+    for j in range(a.shape[1]):
+        for i in range(a.shape[0]):
+            for _ in range(0, 1, steps[i, j]):
+                out[j] += a[i, j]
+
+
 @pytest.mark.parametrize(
-    "function", [first_negative, divides_by_its_own_results, raises_in_a_helper]
+    "function", [first_negative, divides_by_its_own_results, raises_in_a_helper, steps_by_data]
 )
 def test_a_loop_that_no_cheap_check_clears_keeps_its_order(function):
     def two_zeros():
@@ -131,7 +142,7 @@ def test_a_loop_that_no_cheap_check_clears_keeps_its_order(function):
 
     kernel = njit(function)
     assert_as_numba(kernel, two_zeros)
-    assert not schedule_of(kernel, *two_zeros())
+    assert not any('"j"' in step for step in schedule_of(kernel, *two_zeros()))
 
 
 def test_numpys_error_model_gives_the_schedule_back():
@@ -218,7 +229,7 @@ def histogram(values, counts):
     return counts
 
 
-@pytest.mark.parametrize("decorator", [njit(parallel=True), optimize])
+@pytest.mark.parametrize("decorator", [njit(parallel=True), tile_map])
 def test_an_exception_releases_the_arguments(decorator):
     kernel, values = decorator(histogram), np.arange(500_000) % 10
     values[-7] = -1
@@ -242,6 +253,15 @@ def test_an_array_that_outlives_an_exception_is_not_released():
             if a[i, 0] > 0:
                 raise ValueError(a[i])
 
+    @njit
+    def listed(a):
+        if a[0, 0] > 0:
+            raise ValueError(numba.typed.List([a[0]]))
+
+    a = np.ones((3, 2))
+    watched, ((_, (rows,)), _) = weakref.ref(a), aftermath(listed, (a,))
+    del a, _
+    assert watched() is not None and rows[0].sum() == 2
     store, a = numba.typed.List([np.zeros(2)]), np.ones((3, 2))
     watched = weakref.ref(a)
     aftermath(kept, (a, store))

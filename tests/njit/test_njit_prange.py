@@ -176,7 +176,10 @@ def test_an_iteration_whose_search_finds_nothing_keeps_the_last_result():
     labelled(x, centres, got)
     numba.njit(labelled.py_func)(x, centres, want)
     assert_identical(got, want)
-    assert "threads" in notes(labelled)["step"] and "last value" in notes(labelled)["combinator"]
+    assert (
+        "threads" in notes(labelled)["step"]
+        and "waits for the part" in notes(labelled)["combinator"]
+    )
 
 
 @needs_threads

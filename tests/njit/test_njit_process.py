@@ -160,7 +160,7 @@ def test_an_edit_to_what_an_overloaded_method_calls_is_seen_by_the_cache(run_scr
     assert seen == ["2.0 True", "2.0 False", "30.0 True"]
 
 
-def test_parts_that_raise_free_their_copies(run_script):
+def test_a_launch_that_raises_leaks_nothing(run_script):
     script = """
         import contextlib
         import numpy as np
@@ -170,17 +170,19 @@ def test_parts_that_raise_free_their_copies(run_script):
         share = njit(lambda value: 9 // value)
 
         @njit(parallel=True)
-        def histogram(values, counts):
+        def histogram(values, bins):
+            counts = np.zeros(bins, np.int64)
             for i in prange(len(values)):
                 if values[i] < 0:
                     raise ValueError("negative")
                 counts[share(values[i])] += 1
+            return counts
 
         for bad in (-1, 0, 1):
             values = np.arange(500_000) % 10 + 1
             values[[200_000, 400_000]] = bad
             with contextlib.suppress(ValueError, ZeroDivisionError):
-                histogram(values, np.zeros(10, int))
+                histogram(values, 10)
         stats = rtsys.get_allocation_stats()
         print(stats.mi_alloc > 20, stats.mi_alloc - stats.mi_free, stats.alloc - stats.free)
     """

@@ -155,3 +155,81 @@ def test_array_code_without_a_rewrite_does_not_get_numbas_parallel_pipeline():
 
     check(ramp, lambda: (200_000,))
     assert "parallel_for" not in ramp.inspect_llvm(ramp.signatures[0])
+
+
+def escape_times(x, out):
+    for i in prange(len(x)):
+        z = 0.0
+        for n in range(int(x[i] * 4)):  # noqa: B007
+            z = z * z + x[i]
+            if z > 2:
+                break
+        out[i] = n
+
+
+def last_steps(x, out):
+    for i in prange(len(x)):
+        while x[i] > 0.5:
+            step = x[i] / 2
+            x[i] -= step
+        out[i] = step
+
+
+def last_rows(x, out):
+    for i in prange(len(x) - 1):
+        if x[i] > 1:
+            row = x[i : i + 2] * 2
+        elif x[i] < -1 or i == 0:
+            row = x[i : i + 2] + 1
+        out[i] = row[0] - row[1]
+
+
+@pytest.mark.parametrize("function", [escape_times, last_steps, last_rows])
+def test_a_value_that_an_iteration_may_not_set_is_carried_on_threads(function):
+    def make():
+        x = floats(300_001)
+        x[100_000:220_000] = 0  # Many parts in a row set nothing.
+        return x, np.zeros(len(x))
+
+    kernel = parallel(function)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        check(kernel, make)
+    assert "last_setter(" in kernel.source()
+
+
+def test_a_part_that_waits_for_a_value_hears_that_an_earlier_one_raised():
+    @parallel
+    def held(x, out):
+        for i in prange(len(x)):
+            if x[i] < 0:
+                raise ValueError(i)
+            if x[i] > 0:
+                level = x[i]
+            out[i] = level
+
+    x = np.zeros(2_000_000)
+    x[0], x[900_000] = 1, -1
+    check(held, lambda: (x, np.zeros(len(x))))
+    assert "last_setter(" in held.source()
+
+
+def test_a_worker_process_gives_each_thread_its_share(run_script):
+    script = """
+        import multiprocessing
+        import numba
+        import numpy as np
+        from ast_tools import njit, prange
+
+        @njit(parallel=True)
+        def owners(count):
+            found = np.empty(count, np.int64)
+            for i in prange(count):
+                found[i] = numba.get_thread_id()
+            return found
+
+        child = multiprocessing.get_context("fork").Process(target=lambda: print(owners(4)))
+        child.start()
+        child.join()
+    """
+    assert run_script(script, NUMBA_NUM_THREADS="2") == "[0 0 1 1]"

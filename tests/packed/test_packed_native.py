@@ -196,3 +196,16 @@ def test_any_import_order_and_the_disk_cache(tmp_path):
         command = [sys.executable, script, Path(__file__).parents[2], order]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.stdout == f"[0, 3, 0] {hits}\n", done.stderr
+
+
+def test_packed_arrays_may_be_imported_after_numba_has_compiled(run_script):
+    script = """
+        import numba
+        import numpy as np
+
+        numba.njit(lambda x: np.zeros_like(x))(np.ones(1))
+        from ast_tools import Packed, pack
+
+        print(type(numba.njit(lambda x: np.zeros_like(x))(pack([1, 2], Packed(2)))).__name__)
+    """
+    assert run_script(script) == "PackedArray"

@@ -171,15 +171,16 @@ class _Planner:
         error = scalars.carried_error(self.nest, self.loops[0], name, self.summary, remedy)
         if self.wishes.trusting and trust.is_recurrence(self.loops[0], name):
             raise trust.Race(*error.args)
+        walrus = (n.target.id for n in ir.nodes(self.body) if isinstance(n, ast.NamedExpr))
+        if self.wishes.trusting and name not in walrus and scans.entering_type(self.body, name):
+            return Shared("carry", node)
         raise error
 
     def scanned(self, name: str, node: ast.expr) -> Shared | None:
         root = self.loops[0]
         counts = bool(counters.steps(root, name))
-        # In a `prange` loop, any other recurrence is a race that its author should hear of.
-        if self.wishes.trusting and not counts and trust.is_recurrence(root, name):
-            return None
-        scan = scans.scanned(self.nest, root, name)
+        # In a `prange` loop, any other scan is a race that its author should hear of.
+        scan = scans.scanned(self.nest, root, name) if counts or not self.wishes.trusting else None
         if scan is None or scan.fold and not self.is_vouched_for(name, scan.fold):
             return None
         self.agree(name, scan.fold, Scan)
@@ -463,4 +464,4 @@ def _handed_out(item: Shared) -> Sequence[str]:
     """The variables that keep a value which some part assigned."""
     if item.kind == "select" and item.selection:
         return item.selection.names
-    return [item.name] * (item.kind == "last")
+    return [item.name] if item.kind in ("last", "carry") else []

@@ -127,14 +127,16 @@ def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
     if not raising & kept and not any(isinstance(s, ir.While) for s in kept):
         return True
     effects = nest.effects
-    # A `prange` loop may raise the exception of any iteration that fails.
-    is_first = raising <= kept or loop.prange and options.njit == "parallel"
-    return is_first and not (effects.obstacles or effects.waits or effects.signals)
+    return raising <= kept and not (effects.obstacles or effects.waits or effects.signals)
 
 
 def overruns(nest: Nest, access: Access) -> Condition:
     """A check that the prefix pass leaves out may be all that keeps this read within bounds."""
-    if not nest.effects.checks:
+    lookups = (node for node in ir.nodes(nest.block) if isinstance(node, ast.Subscript))
+    is_checked = (
+        getattr(syntax.type_of(x.value), "kind", "") in ("list", "other") for x in lookups
+    )
+    if not nest.effects.checks and not any(is_checked):
         return FALSE
     # By its loops alone, since `reached` may rest on the check.
     return nest.out_of_bounds(access, every(level.domain for level in access.levels))

@@ -16,7 +16,7 @@ from ast_tools.analysis.effects.updates import Fold
 from ast_tools.ir import syntax
 
 Kind = Literal[
-    "last", "fold", "select", "counter", "scan",  # of variables
+    "last", "carry", "fold", "select", "counter", "scan",  # of variables
     "disjoint", "append", "elements", "argmax", "window", "scatter", "scratch",  # of contents
     "compact",
 ]  # fmt: skip

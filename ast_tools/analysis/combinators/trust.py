@@ -123,6 +123,8 @@ def is_recurrence(loop: ir.Loop, name: str) -> bool:
         for statement in ir.walk(loop.body)
         if isinstance(statement, ir.Simple) and name in flow.assigned([statement])
     ]
+    if not writers:  # It is the index of an inner loop, which passes on only if that is empty.
+        return False
     updates = [statement for statement in writers if name in flow.read([statement])]
     if all(_reduces(statement.node, name) for statement in writers):
         return len(scalars.mentions(loop.body, name)) > len(scalars.mentions(tuple(updates), name))

@@ -24,6 +24,7 @@ _EXPLAINED = {
     "disjoint": "Concatenate: tiles write different elements",
     "append": "Concatenate: each part appends to its own list, and the lists are joined in order",
     "last": "Overwrite: the last iteration that assigns it wins",
+    "carry": "Overwrite: a part that reads it before assigning it waits for the part before",
     "scatter": "Overwrite: the last iteration that writes an element wins",
     "scratch": "Overwrite: each iteration fills it before reading it, so each part has its own",
     "fold": "Reduce by {op}",
@@ -57,6 +58,7 @@ class Partials:
         self.sizes: list[ast.expr] = []  # of the arrays that each part keeps until the merge
         self.redirected: dict[ast.AST, ast.expr] = {}  # elements that are read from another array
         self.stand_ins: dict[ir.Statement, ir.Block] = {}
+        self.leaders: dict[ir.Statement, list[ir.Statement]] = {}
         self.followers: dict[ir.Statement, list[ir.Statement]] = {}
 
     def instrumented(
@@ -69,6 +71,7 @@ class Partials:
                 new = ir.map_blocks(old, visit) if new is old else new
                 if isinstance(new, ir.For) and extra:
                     new, extra = replace(new, body=(*extra, *new.body)), []
+                result += self.leaders.get(old, [])
                 result += map(replace, self.stand_ins[old]) if old in self.stand_ins else [new]
                 result += extra
             return tuple(result)
@@ -159,7 +162,9 @@ class Partials:
     def placeholder(self, name: str) -> ir.Block:
         """A value of the right type for a part that never assigns the variable."""
         stores = [n for n in scalars.mentions((self.inner,), name) if isinstance(n.ctx, ast.Store)]
-        if (type_ := _final_type(self.function, self.inner, name)) and (blank := _blank(type_)):
+        if (type_ := _final_type(self.function, self.inner, name)) and (
+            blank := blank_value(type_)
+        ):
             return (ir.assign(name, blank),)
         path = ir.route(self.function.body, self.root)
         owners = [*(owner for owner, _ in path[1:]), self.root]
@@ -175,6 +180,11 @@ class Partials:
         return ()
 
     def last(self, item: Shared) -> ir.Partial:
+        plain = self.latest(item)
+        return replace(plain, setup=(*self.placeholder(item.name), *plain.setup))
+
+    def latest(self, item: Shared) -> ir.Partial:
+        """The variable and a flag for whether the part has assigned it, and their merge."""
         pair, flag = self.pair(item.name), self.pair(self.names.new(f"{item.name}_set"))
         setters = [
             s for s in ir.walk([self.inner]) if any(item.name in flow.binds(x) for x in s.leaves)
@@ -182,7 +192,7 @@ class Partials:
         self.follow(setters, ir.assign(flag[0], TRUE))
         take = ir.assign(*pair)
         return ir.Partial(
-            (*self.placeholder(item.name), ir.assign(flag[0], FALSE)),
+            (ir.assign(flag[0], FALSE),),
             (pair, flag),
             (ir.If(syntax.name(flag[1]), (take, ir.assign(flag[0], TRUE))),),
             (ir.If(syntax.name(flag[1]), (take,)),),
@@ -280,7 +290,8 @@ def _taking(pairs: list[tuple[str, str]]) -> ir.Statement:
     return ir.assign(own, other)
 
 
-def _blank(type_: Type) -> ast.expr | None:
+def blank_value(type_: Type) -> ast.expr | None:
+    """A zero or an empty array of this type, if one can be spelt."""
     if type_.is_number:
         return syntax.typed_literal(0, type_)
     if (
@@ -292,7 +303,7 @@ def _blank(type_: Type) -> ast.expr | None:
         if "readonly" not in type_.name:
             shape = syntax.tuple_of(*[0] * type_.ndim)
             return expression("np.empty(n, t)", n=shape, t=syntax.number_class(type_.element))
-    items = [blank for item in type_.items if (blank := _blank(item))]
+    items = [blank for item in type_.items if (blank := blank_value(item))]
     if type_.kind != "tuple" or len(items) < len(type_.items) or hasattr(type_.native, "fields"):
         return None
     return syntax.tuple_of(*items)

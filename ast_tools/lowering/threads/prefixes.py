@@ -33,10 +33,7 @@ class Prefixes:
 
     def passes(self, found: list[Scanned], mark: ir.Mapped) -> ir.Block:
         """All that comes before the map, which has this mark."""
-        groups = scans.passes(found)
-        if not any(scan.fold or scan.depth for scan in found):
-            groups = [[scan] for scan in found]  # Each can then stop as soon as it has a value.
-        return tuple(s for group in groups for s in self.one_pass(group, mark))
+        return tuple(s for group in scans.passes(found) for s in self.one_pass(group, mark))
 
     def carried(self, name: str) -> ir.Partial:
         """In the map itself. The variable ends as the last part leaves it."""
@@ -70,8 +67,6 @@ class Prefixes:
         outer, inner = (_unnamed(loop) for loop in (self.outer, self.inner))
         not_last = syntax.expression("part + 1 < parts", part=part, parts=partials.parts)
         tile = ir.If(not_last, (replace(inner, body=body), *kept))
-        if len(found) == 1 and found[0].fresh and not (group[0].fold or group[0].depth):
-            tile = self.look_back(replace(inner, body=body), found[0].fresh, not_last, kept)
         mark = replace(mark, partials=(ir.Partial(tuple(setup)),), combinators={})
         shown = "`, `".join(scan.name for scan in group)
         comment = f"# Find where `{shown}` stands as each part starts."
@@ -83,28 +78,6 @@ class Prefixes:
                 ir.counting(part.id, 0, partials.parts, advance),
             )
         )
-
-    def look_back(
-        self, inner: ir.Loop, fresh: ast.Name, not_last: ast.expr, kept: list[ir.Statement]
-    ) -> ir.If:
-        """For a variable that is only ever set: search a part from its end, in its first tile.
-
-        Most often the last iteration has set it, and the pass then costs next to nothing.
-        """
-        partials, step = self.partials, self.inner.step
-        first, following = (
-            partials.first_of(part, self.outer, self.inner)
-            for part in (partials.part, syntax.plus(partials.part, 1))
-        )
-        backwards = replace(
-            inner,
-            start=syntax.subtract(following, step),
-            stop=syntax.subtract(first, step),
-            step=syntax.subtract(syntax.literal(0), step),
-            body=(ir.If(fresh, (ir.Simple(ast.Break()),)), *inner.body),
-        )
-        test = syntax.expression("a and b == c", a=not_last, b=self.inner.start, c=first)
-        return ir.If(test, (backwards, *kept))
 
     def table(self, value: ast.Name) -> ast.Name:
         """A new variable for the value that this has in each part."""

@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 from ast_tools import ir
 from ast_tools.analysis.combinators.sharing import Plan, Shared
-from ast_tools.lowering.threads import overlap, partial_arrays
+from ast_tools.lowering.threads import carries, overlap, partial_arrays
 from ast_tools.lowering.threads.partials import Partials
 from ast_tools.rewrite import bands
 
 _BUILDERS: dict[str, Callable[[Partials, Shared], ir.Partial]] = {
     "last": Partials.last,
+    "carry": carries.carry,
     "fold": Partials.fold,
     "select": Partials.select,
     "append": Partials.append,

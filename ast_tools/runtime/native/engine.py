@@ -33,7 +33,7 @@ _FILES = (
 )
 _LINKED = """
     launch launch_and_merge checkpoint guard_failed race_found signal_set signal_wait barrier_wait
-    can_reach pool_shares
+    can_reach pool_shares last_setter
 """
 _STACK_BYTES = 8 << 20  # What Linux gives a thread; macOS would give a sixteenth.
 # CLOCK_MONOTONIC_RAW_APPROX and CLOCK_MONOTONIC_COARSE, which cost a load or two.

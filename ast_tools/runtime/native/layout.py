@@ -16,6 +16,9 @@ SMALL, SERIAL, MAY, MUST, PINNED = range(5)
 # What a body needs of its threads, as bits.
 NEEDS_PYTHON, NEEDS_POOL = 1, 2
 
+# What a finished part did with a variable that later parts may read. Until then its state is 0.
+UNSET, SET = 1, 2
+
 # Numba's status codes. It raises with 1, but hands on any positive code unchanged.
 PYTHON_ERROR, RAISED, CANCELLED = -1, 1, 2
 

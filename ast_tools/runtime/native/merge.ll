@@ -82,5 +82,36 @@ done:
   ret i32 %status
 }
 
+; Find the last part before `part` whose state is $SET, waiting for each one's state in turn. This
+; cannot deadlock: threads take parts in rising order, so the lowest unfinished one is always run.
+define i32 @last_setter(ptr %error, ptr %states, i64 %part, ptr %found) {
+entry:
+  br label %earlier
+earlier:
+  %above = phi i64 [%part, %entry], [%at, %finished]
+  %at = sub i64 %above, 1
+  %none = icmp slt i64 %at, 0
+  %slot = getelementptr i64, ptr %states, i64 %at
+  br i1 %none, label %done, label %look
+look:
+  %state = load atomic i64, ptr %slot seq_cst, align 8
+  %running = icmp eq i64 %state, 0
+  br i1 %running, label %pause, label %finished
+pause:
+  call i32 @usleep(i32 20)
+  %status = call i32 @checkpoint(ptr %error)
+  %carry_on = icmp eq i32 %status, 0
+  br i1 %carry_on, label %look, label %cancelled
+cancelled:
+  ret i32 %status
+finished:
+  %is_setter = icmp eq i64 %state, $SET
+  br i1 %is_setter, label %done, label %earlier
+done:
+  store i64 %at, ptr %found
+  ret i32 0
+}
+
+declare i32 @usleep(i32)
 declare ptr @memset(ptr, i32, i64)
 declare ptr @memcpy(ptr, ptr, i64)

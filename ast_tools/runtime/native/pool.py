@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 import threading
-from pathlib import Path
 from typing import NamedTuple
 
 import numba
 
 from ast_tools import forks
 from ast_tools.numba_api import threads
-
-_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 
 
 class Pool(NamedTuple):
@@ -26,28 +22,7 @@ class Pool(NamedTuple):
     chunk_size: int = 0
 
 
-def _is_forked() -> bool:
-    """Whether this process is a fork, for one that happened before this module could watch."""
-    processes = sys.modules.get("multiprocessing")
-    if processes and processes.parent_process():
-        return True
-    try:
-        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
-    except OSError:
-        return False
-    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
-
-
-_inherited = threads.is_started() and _is_forked()
 _starting = forks.guarded(threading.RLock())
-
-
-def _after_fork() -> None:
-    global _inherited
-    _inherited = threads.is_started()
-
-
-forks.in_child(_after_fork)
 
 
 def _launch_threads() -> None:
@@ -73,7 +48,7 @@ def start() -> Pool:
     library = threads.library()
     # Workqueue aborts on concurrent launches and is deaf to Ctrl-C, and a pool does not survive a
     # fork. Such launches take only their width from Numba, and start threads of their own.
-    if _inherited:
+    if threads.is_inherited():
         return Pool(library.get_num_threads)
     # A pinned launch needs the pool's own threads, and so runs on any layer as a `prange` does.
     pinned = library.parallel_for, library.get_parallel_chunksize

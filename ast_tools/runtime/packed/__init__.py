@@ -1,4 +1,8 @@
-"""Packed arrays in nopython code. Importing this package registers them with Numba."""
+"""Packed arrays in nopython code. Importing this package registers them with Numba.
+
+Each overload of a NumPy function names the CPU as its target. Numba then tries it before its own
+generic ones, some of which would take a packed array for a scalar, whichever was registered first.
+"""
 
 import sys
 

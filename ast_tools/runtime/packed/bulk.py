@@ -249,7 +249,7 @@ def is_absent(kind: Any) -> bool:
     return kind is None or isinstance(kind, (types.NoneType, types.Omitted))
 
 
-@overload(np.sum)
+@overload(np.sum, target="cpu")
 @overload_method(PackedArrayType, "sum")
 def _sum(array: Any, axis: Any = None) -> Any:
     if not is_packed(array):
@@ -263,14 +263,14 @@ def _sum(array: Any, axis: Any = None) -> Any:
     return lambda array, axis=None: total(sign * _count(array))
 
 
-@overload(np.count_nonzero)
+@overload(np.count_nonzero, target="cpu")
 def _count_nonzero(array: Any) -> Any:
     if is_packed(array) and array.packed_bits == 1:
         return lambda array: _count(array)
     return (lambda array: np.count_nonzero(array.unpack())) if is_packed(array) else None
 
 
-@overload(np.any)
+@overload(np.any, target="cpu")
 @overload_method(PackedArrayType, "any")
 def _any(array: Any) -> Any:
     if not is_packed(array):
@@ -279,7 +279,7 @@ def _any(array: Any) -> Any:
     return lambda array: _differs(array, bits, np.uint64(0))
 
 
-@overload(np.all)
+@overload(np.all, target="cpu")
 @overload_method(PackedArrayType, "all")
 def _all(array: Any) -> Any:
     if is_packed(array) and array.packed_bits == 1:

@@ -131,8 +131,8 @@ def _bitcast(bytes_array: Any, encoding: Any, shape: Any = None, dtype: Any = No
 returns_view("ast_tools", "bitcast")
 
 
-@overload(np.empty_like)
-@overload(np.zeros_like)
+@overload(np.empty_like, target="cpu")
+@overload(np.zeros_like, target="cpu")
 def _zeros_like(array: Any, dtype: Any = None) -> Any:
     if not is_packed(array):
         return None
@@ -142,7 +142,7 @@ def _zeros_like(array: Any, dtype: Any = None) -> Any:
     return lambda array, dtype=None: allocate(like, bits, array.shape)
 
 
-@overload(np.ones_like)
+@overload(np.ones_like, target="cpu")
 def _ones_like(array: Any, dtype: Any = None) -> Any:
     def ones_like(array: Any, dtype: Any = None) -> Any:
         result = np.zeros_like(array, dtype)

@@ -129,7 +129,7 @@ def _on_values(function: Any) -> Any:
             return _named(lambda array: function(array.unpack()), function.__name__)
         return None
 
-    overload(function)(unpacked)
+    overload(function, target="cpu")(unpacked)
     return unpacked
 
 
@@ -144,11 +144,11 @@ def _astype(array: Any, dtype: Any) -> Any:
     return lambda array, dtype: array.unpack().astype(dtype)
 
 
-@overload(np.copy)
+@overload(np.copy, target="cpu")
 def _copy(array: Any) -> Any:
     return (lambda array: array.copy()) if is_packed(array) else None
 
 
-@overload(np.shape)
+@overload(np.shape, target="cpu")
 def _shape(array: Any) -> Any:
     return (lambda array: array.shape) if is_packed(array) else None

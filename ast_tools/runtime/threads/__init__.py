@@ -33,10 +33,12 @@ from ast_tools.runtime.threads.parties import run_parties
 __all__ = [
     "MIN_WORK",
     "checkpoint",
+    "finish_part",
     "fork_may",
     "fork_must",
     "free_on_error",
     "hot",
+    "last_setter",
     "merge_tree",
     "pool_shares",
     "prange",
@@ -205,6 +207,37 @@ def hot(*unaliased: str) -> None:
     Larger callees go in line, and the named parameters are taken to share no written memory with
     anything else.
     """
+
+
+def _type_finish_part(typing_context: Any, states: Any, *_: Any) -> tuple[Any, Emit]:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        data = context.make_array(states)(context, builder, values[0]).data
+        state = builder.select(values[2], I64(layout.SET), I64(layout.UNSET))
+        builder.store_atomic(state, builder.gep(data, [values[1]]), "seq_cst", 8)
+
+    return types.none, emit
+
+
+@compiles_as(_type_finish_part)
+def finish_part(states: Any, part: int, has_set: bool) -> None:
+    """Tell `last_setter` that a part is done, and whether it assigned the variable."""
+    states[part] = layout.SET if has_set else layout.UNSET
+
+
+def _type_last_setter(typing_context: Any, states: Any, part: Any) -> tuple[Any, Emit]:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        data = context.make_array(states)(context, builder, values[0]).data
+        found = cgutils.alloca_once_value(builder, I64(-1))
+        call_native(context, builder, "last_setter", [data, values[1], found])
+        return builder.load(found)
+
+    return types.int64, emit
+
+
+@compiles_as(_type_last_setter)
+def last_setter(states: Any, part: int) -> int:
+    """The last part before this one that assigns a variable, or -1. It waits for those it needs."""
+    return next((at for at in reversed(range(part)) if states[at] == layout.SET), -1)
 
 
 def _type_free_on_error(typing_context: Any, array: Any) -> tuple[Any, Emit]:

@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba import TypingError, types
 
 from ast_tools.numba_api.extending import cgutils
+from ast_tools.numba_api.unwinding import release_variables
 from ast_tools.runtime.lowering import (
     I32,
     I64,
@@ -131,7 +132,8 @@ def type_run(
                 _release_thunk(context, builder, partial),
                 I64(context.get_abi_sizeof(held)),
             ]
-        call_native(context, builder, "launch_and_merge" if merge else "launch", launch)
+        name = "launch_and_merge" if merge else "launch"
+        call_native(context, builder, name, launch, lambda: release_variables(builder))
         return builder.load(result)
 
     return partial if merge else types.none, emit
@@ -168,6 +170,7 @@ def type_fork(mode: int, least_work: int, typing_context: Any, *parts: Any) -> t
         def clean_up() -> None:
             context.nrt.decref(outer, returns, outer.load(results))  # Ignores unfilled slots.
             outer.store(held(None), results)  # Inside a try block, execution goes on.
+            release_variables(outer)
 
         needs = functools.reduce(operator.or_, (section.needs for section in sections), 0)
         launch = [builder.function, cgutils.alloca_once_value(outer, arguments), results]

@@ -59,10 +59,7 @@ class Order:
     def __init__(self, function: ir.Function, root: ir.For) -> None:
         self.function, self.is_exact = function, bool(function.options.njit)
         self.all = failures(function, [root])
-        # The author of a `prange` has given up the order of its iterations.
-        threaded = function.options.njit == "parallel"
-        asked = (x for x in ir.loops([root]) if threaded and isinstance(x, ir.Loop) and x.prange)
-        exempt = set(ir.walk(asked))
+        exempt = set(ir.walk(filter(self._is_unordered, ir.loops([root]))))
         self.failures = [
             failure
             for failure in self.all
@@ -91,6 +88,15 @@ class Order:
         """What must come before the steps of a schedule to which there is no objection."""
         found = (self._check(loop) for loop in self._moved(scheduled))
         return tuple(check for check in found if check and (check.guards or check.dry_run))
+
+    def _is_unordered(self, loop: ir.For) -> bool:
+        """The author of a `prange` has given up its order, but not which `raise` comes first."""
+        if self.function.options.njit != "parallel" or not getattr(loop, "prange", False):
+            return False
+        statements = set(ir.walk([loop]))
+        inside = [failure for failure in self.all if failure.statement in statements]
+        kinds = {x.kind for x in inside if x.is_check or x.divisor is not None}
+        return not any(x.is_check for x in inside) or len(kinds) == 1 and None not in kinds
 
     def _moved(self, scheduled: ir.Function) -> list[ir.For]:
         """The outermost loops that may raise, and no longer run one iteration after another."""

@@ -271,3 +271,18 @@ def test_an_array_that_outlives_an_exception_is_not_released():
     watched, ((_, (row,)), _) = weakref.ref(a), aftermath(carried, (a,))
     del a, _
     assert watched() is not None and row.sum() == 2
+
+
+def test_a_prange_raises_the_exception_of_its_first_failing_iteration():
+    @njit(parallel=True)
+    def lowered(d, out):
+        for j in prange(d.shape[1]):
+            for i in range(d.shape[0]):
+                if d[i, j] == 0:
+                    raise ValueError(i, j)
+                out[i, j] -= d[i, j]
+
+    d = floats(700, 300)
+    d[650, 3] = d[2, 9] = 0
+    assert aftermath(lowered, (d, np.zeros_like(d)))[0] == (ValueError, (650, 3))
+    assert "run_may(" in lowered.source()

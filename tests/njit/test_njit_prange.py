@@ -128,6 +128,13 @@ def by_a_mask(x, out):
             out[i] = out[i - 1]
 
 
+def after_a_check(x, out):
+    for i in prange(1, len(x)):
+        if x[i] < 0:
+            raise ValueError("negative")
+        out[i] = out[i - 1] + x[i]
+
+
 def leaves_early(x, out):
     for i in prange(len(x)):
         if x[i] < 0:
@@ -207,6 +214,7 @@ def test_the_thread_id_is_that_of_the_thread():
         (smoothing, {"race"}),
         (running_total, {"race"}),
         (differences, {"race"}),
+        (after_a_check, {"race"}),
         (by_a_mask, {"trusted"}),
         (set_and_read_under_one_test, set()),
         (quotient, {"floats"}),

@@ -121,6 +121,8 @@ class Walker(Caller):
                 ends.append((self.variables, self.reached, self.certain, self.tests))
         if len(ends) == 1:
             self.variables, self.reached, self.certain, self.tests = ends[0]
+            if not statement.blocks[1] and not any(flow.jumps([statement])):
+                self.certain = before[2]  # `if bad: raise` is an `assert`, and skips nothing.
             return
         self.variables, self.reached, self.tests = dict(before[0]), before[1], tests
         self.certain = before[2] and not any(flow.jumps([statement]))

@@ -59,7 +59,7 @@ class Order:
     def __init__(self, function: ir.Function, root: ir.For) -> None:
         self.function, self.is_exact = function, bool(function.options.njit)
         self.all = failures(function, [root])
-        exempt = set(ir.walk(filter(self._is_unordered, ir.loops([root]))))
+        exempt = set(ir.walk(loop for loop in ir.loops([root]) if self._is_unordered(loop)))
         self.failures = [
             failure
             for failure in self.all

@@ -175,3 +175,13 @@ def test_an_axis_of_length_one_broadcasts_on_threads(function):
     # One threaded nest is for equal lengths, and one for every way to broadcast.
     parts = str(kernel.source(floats(6, 5), floats(1, 5))).split("@native")[1:-1]
     assert [".shape[1] - 1, 1)" in part for part in parts] == [False, True]
+
+
+def test_a_new_vector_has_the_fortran_layout_that_numba_gives_it():
+    @njit
+    def shifted(a, x):
+        column = a[:, 0] * x[::-1] + 1
+        return 1.0, column
+
+    check(shifted, lambda: (np.asfortranarray(floats(300, 4)), floats(300)))
+    assert "asfortranarray" in shifted.source()

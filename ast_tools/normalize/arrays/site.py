@@ -91,8 +91,13 @@ class Site:
             syntax.group(*(sizes[::-1] if turned else sizes)),
             syntax.number_class(type_.element),
         )
-        array = syntax.name(name, array_type(type_.element, len(shape), "F" if turned else "C"))
-        value = ast.Attribute(made, "T", ast.Load()) if turned else made
+        layout = "F" if type_.layout == "F" and shape else "C"
+        array = syntax.name(name, array_type(type_.element, len(shape), layout))
+        value: ast.expr = made
+        if turned:
+            value = ast.Attribute(made, "T", ast.Load())
+        elif layout == "F":  # With one axis this copies nothing, and gives Numba's type.
+            value = syntax.call(syntax.expression("np.asfortranarray"), made)
         return array, ir.assign(array, syntax.noted(value, type=syntax.type_of(array)))
 
     def nest(self, value: Value, order: Sequence[int]) -> Nest:

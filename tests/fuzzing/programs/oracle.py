@@ -139,9 +139,17 @@ def _load(source, folder):
     return module
 
 
+def _layouts(value):
+    """These are noted at once, since pickling makes an array from a new process contiguous."""
+    if isinstance(value, tuple):
+        return list(map(_layouts, value))
+    return isinstance(value, np.ndarray) and (value.flags.c_contiguous, value.flags.f_contiguous)
+
+
 def _outcome(main, values, buffers):
     try:
-        return {"raised": None, "value": main(*values), "buffers": buffers}
+        value = main(*values)
+        return {"raised": None, "value": value, "layouts": _layouts(value), "buffers": buffers}
     except DELIBERATE as error:
         frames = traceback.extract_tb(error.__traceback__)
         if any(Path(frame.filename).name == "dispatcher.py" for frame in frames):
@@ -219,6 +227,8 @@ def _compare_outcomes(got, want, program, call):
         assert got["raised"] == want["raised"], f"{told(got)}, where Numba gives {told(want)}"
         what = "the exception's arguments" if want["raised"] else "the result"
         compare(got["value"], want["value"], what, program.fastmath)
+        layouts = got.get("layouts"), want.get("layouts")
+        assert layouts[0] == layouts[1], f"layouts {layouts[0]}, where Numba gives {layouts[1]}"
         if not (want["raised"] and program.raises_on_threads):
             for name, buffer in want["buffers"].items():
                 what = f"the buffer of `{name}` after {told(want)}"
@@ -240,7 +250,7 @@ def compare(got, want, what, ignore_zero_signs=False):
             compare(mine, theirs, f"{what}[{at}]", ignore_zero_signs)
         return
     got, want = np.asarray(got), np.asarray(want)
-    forms = [(x.dtype, x.shape, x.flags.c_contiguous, x.flags.f_contiguous) for x in (got, want)]
+    forms = [(x.dtype, x.shape) for x in (got, want)]
     assert forms[0] == forms[1], f"{what}: {forms[0]}, where Numba gives {forms[1]}"
     if want.dtype.names:
         for field in want.dtype.names:

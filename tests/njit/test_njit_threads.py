@@ -81,6 +81,25 @@ def test_indirect_writes_are_inspected_and_repeats_run_in_order():
         assert_identical((got, len(caught)), (want, 1))
 
 
+def test_a_dependence_that_is_certain_at_some_sizes_is_guarded():
+    @parallel
+    def ends(x, n):
+        for i in prange(n):
+            if 0 < i < n - 1:
+                continue
+            x[i] = x[i - 1] + 1
+
+    x = np.arange(300_000)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ends(x, len(x) - 1)
+    assert "run_may(" in ends.source() and (x[0], x[-2]) == (300_000, 299_998)
+    x[-1] = 7
+    with pytest.warns(GuardWarning, match="an index of `x` wraps round"):
+        ends(x, len(x))
+    assert (x[0], x[-1]) == (8, 299_999)
+
+
 def test_a_loop_that_runs_on_trust_has_the_overlap_guards():
     @parallel
     def shifted(source, target):

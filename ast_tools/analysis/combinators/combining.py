@@ -327,6 +327,7 @@ class _Planner:
             raise trust.Race(*verdict.conflict.error(self.summary, "").args)
         if check and base.node:
             return self.inspected(check, Shared("disjoint", base.node, accesses=tuple(accesses)))
+        self.plan.guards += verdict.guards  # for a conflict that is certain at some sizes
         self.plan.trusted.append(trust.apart(base))
         return None
 

@@ -39,8 +39,8 @@ fuzz: fuzz-steps fuzz-programs fuzz-numba
 
 fuzz-steps: $(INSTALLED)
 	AST_TOOLS_FUZZ=3000 $(PYTEST) --dist worksteal tests/test_fuzz.py tests/arrays tests/faults \
-		tests/maps tests/optimize tests/recurrences tests/report/test_notebooks.py \
-		tests/runtime/test_vector_spans.py tests/programs
+		tests/maps tests/normalize tests/ops tests/optimize tests/programs tests/recurrences \
+		tests/report/test_notebooks.py tests/runtime/test_vector_spans.py
 
 # Each program that fails is written to build/fuzz as a script.
 fuzz-programs: $(INSTALLED)

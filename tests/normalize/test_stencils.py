@@ -5,7 +5,7 @@ import re
 import numba
 import numpy as np
 import pytest
-from support import assert_golden, assert_identical, check, floats, ints, plain_njit
+from support import assert_golden, assert_identical, check, floats, ints, plain_njit, sampled
 
 from ast_tools import jit, njit, optimize, tile_map, vectorize
 
@@ -150,7 +150,7 @@ def stencil_notes(kernel, *arguments):
     return [note.text for note in notes if note.text.startswith("the stencil")]
 
 
-@pytest.mark.parametrize("function", LOOPS, ids=lambda function: function.__name__)
+@pytest.mark.parametrize("function", sampled(LOOPS, 6), ids=lambda function: function.__name__)
 def test_the_loops_do_what_the_call_does(function):
     kernel, cases = njit(function), LOOPS[function]
     check(kernel, *(lambda case=case: copied(case) for case in cases))

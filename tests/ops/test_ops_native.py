@@ -10,24 +10,25 @@ import ops_reference as reference
 import pytest
 from numba.core import event
 from ops_reference import laid_out, same, whole
+from support import sampled
 
 from ast_tools import ops
 
 pytestmark = pytest.mark.filterwarnings("error::ast_tools.GuardWarning")
 
 
-@pytest.mark.parametrize(
-    ("layout", "dtype", "image", "weights", "options"),
-    [
-        ("nc01", "f4", (2, 9, 5, 133), (67, 9, 3, 3), {"padding": 1}),
-        ("nc01", "f4", (2, 9, 7, 37), (11, 9, 1, 1), {}),
-        ("nc01", "f4", (1, 3, 9, 75), (13, 3, 7, 7), {"strides": 2, "padding": 3}),
-        ("nc01", "f4", (1, 33, 70, 35), (33, 1, 3, 3), {"padding": 1, "groups": 33}),
-        ("n01c", "f4", (2, 18, 3, 70), (70, 9, 3, 3), {"padding": 1, "groups": 2, "strides": 2}),
-        ("n01c", "f4", (1, 133, 5, 11), (133, 1, 3, 3), {"padding": 1, "groups": 133}),
-        ("nc0", "f8", (2, 9, 71), (5, 9, 9), {"dilations": 3, "input_dilations": 2}),
-    ],
-)
+TUNED = [
+    ("nc01", "f4", (2, 9, 5, 133), (67, 9, 3, 3), {"padding": 1}),
+    ("nc01", "f4", (2, 9, 7, 37), (11, 9, 1, 1), {}),
+    ("nc01", "f4", (1, 3, 9, 75), (13, 3, 7, 7), {"strides": 2, "padding": 3}),
+    ("nc01", "f4", (1, 33, 70, 35), (33, 1, 3, 3), {"padding": 1, "groups": 33}),
+    ("n01c", "f4", (2, 18, 3, 70), (70, 9, 3, 3), {"padding": 1, "groups": 2, "strides": 2}),
+    ("n01c", "f4", (1, 133, 5, 11), (133, 1, 3, 3), {"padding": 1, "groups": 133}),
+    ("nc0", "f8", (2, 9, 71), (5, 9, 9), {"dilations": 3, "input_dilations": 2}),
+]
+
+
+@pytest.mark.parametrize(("layout", "dtype", "image", "weights", "options"), sampled(TUNED, 3))
 def test_tuned_convolutions(layout, dtype, image, weights, options):
     x, w, bias = whole(image, dtype), whole(weights, dtype), whole(weights[0], dtype)
     got = ops.conv(laid_out(x, layout, "c"), w, bias, input_layout=layout, **options)

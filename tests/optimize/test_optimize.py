@@ -23,7 +23,7 @@ def shrunk(name, size):
     )
 
 
-@pytest.mark.parametrize("name", sampled(KERNELS, 14, always=("scaled_product_ikj", "lu")))
+@pytest.mark.parametrize("name", sampled(KERNELS, 7, always=("scaled_product_ikj", "lu")))
 def test_textbook_kernels_keep_their_bits(name):
     kernel = optimize(KERNELS[name][0])
     check(kernel, *(lambda size=size: shrunk(name, size) for size in (0, 1, 7, 29, 131)))

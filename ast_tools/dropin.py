@@ -19,7 +19,7 @@ __all__ = ["guvectorize", "njit", "prange"]
 def njit(*args: Any, **options: Any) -> Any:
     """`numba.njit`, with its loops optimised. What cannot be improved goes to Numba as it is.
 
-    With `parallel=True`, a `prange` loop runs on threads unless it has a dependence for certain.
+    With `parallel=True`, a `prange` loop runs on threads unless a dependence can be shown.
     The result is both a `Kernel` and one of Numba's dispatchers, and `explain()` says what ran how.
     """
     if options.get("nopython") is True:  # As code says that was written for `numba.jit`.

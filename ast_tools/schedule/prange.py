@@ -1,4 +1,4 @@
-"""Threads for each loop whose author wrote `prange`, unless it has a dependence for certain."""
+"""Threads for each loop whose author wrote `prange`, unless a dependence can be shown."""
 
 from __future__ import annotations
 

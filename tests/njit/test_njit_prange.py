@@ -128,6 +128,13 @@ def by_a_mask(x, out):
             out[i] = out[i - 1]
 
 
+def by_owner(x, out):
+    for owner in prange(4):
+        for j in range(len(x)):
+            if x[j] == owner:
+                out[j] = 2 * out[j] + owner
+
+
 def after_a_check(x, out):
     for i in prange(1, len(x)):
         if x[i] < 0:
@@ -215,7 +222,8 @@ def test_the_thread_id_is_that_of_the_thread():
         (running_total, {"race"}),
         (differences, {"race"}),
         (after_a_check, {"race"}),
-        (by_a_mask, {"trusted"}),
+        (by_a_mask, {"in order"}),
+        (by_owner, {"trusted"}),
         (set_and_read_under_one_test, set()),
         (quotient, {"floats"}),
         (leaves_early, {"in order"}),
@@ -223,7 +231,7 @@ def test_the_thread_id_is_that_of_the_thread():
         (by_an_inlined_helper, set()),
     ],
 )
-def test_only_a_certain_dependence_takes_the_threads_away(function, topics):
+def test_only_a_dependence_that_can_be_shown_takes_the_threads_away(function, topics):
     found = notes(parallel(function), np.ones(3), np.ones(3))
     assert {*found} & {"race", "trusted", "untouched", "floats", "in order"} == topics
     assert ("threads" in found.get("step", "")) == topics.isdisjoint({"race", "in order"})

@@ -100,6 +100,30 @@ def test_a_dependence_that_is_certain_at_some_sizes_is_guarded():
     assert (x[0], x[-1]) == (8, 299_999)
 
 
+def test_a_neighbour_that_is_read_under_a_test_on_data_keeps_the_loop_in_order():
+    @parallel
+    def fill_gaps(missing, x):
+        for i in prange(1, len(x)):
+            if missing[i]:
+                x[i] = x[i - 1]
+
+    x = np.arange(300_000)
+    fill_gaps(x > 0, x)
+    assert not x.any() and "run_may(" not in fill_gaps.source()
+    assert "reads x[1], which iteration i=1 writes" in fill_gaps.explain()
+
+
+def test_a_mask_of_low_bits_keeps_neighbours_apart():
+    @parallel
+    def sweep(x, colour):
+        for i in prange(1, len(x) - 1):
+            if i & 1 == colour:
+                x[i] = x[i - 1] + x[i + 1]
+
+    check(sweep, lambda: (ints(300_001), 0), lambda: (ints(300_001), 1))
+    assert "run_may(" in sweep.source() and "trusted" not in sweep.explain()
+
+
 def test_a_loop_that_runs_on_trust_has_the_overlap_guards():
     @parallel
     def shifted(source, target):

@@ -327,7 +327,11 @@ class _Planner:
             raise trust.Race(*verdict.conflict.error(self.summary, "").args)
         if check and base.node:
             return self.inspected(check, Shared("disjoint", base.node, accesses=tuple(accesses)))
-        self.plan.guards += verdict.guards  # for a conflict that is certain at some sizes
+        near = self.nest.check_pairs(self.reversal, trust.neighbours(self.nest, base), True)
+        if near.conflict:
+            raise near.conflict.error(self.summary, "")
+        # These are for conflicts that arise at some sizes only.
+        self.plan.guards += [*verdict.guards, *near.guards]
         self.plan.trusted.append(trust.apart(base))
         return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import ctypes
+from dataclasses import replace
 
 from ast_tools import ir
 from ast_tools.analysis import flow
@@ -105,6 +106,24 @@ def is_certain(conflict: Conflict) -> bool:
     type_ = conflict.first.base.type
     spelt = all(isinstance(a.node, ast.Subscript) for a in (conflict.first, conflict.second))
     return spelt and type_ is not None and type_.kind == "array"
+
+
+def neighbours(nest: Nest, base: Base) -> list[tuple[Access, Access]]:
+    """Pairs such as `x[i]` and `x[i - 1]`, as if no test on data stood before them.
+
+    Such a test seldom keeps neighbours apart, whereas it often picks the owner of one element.
+    """
+
+    def are_neighbours(first: Access, second: Access) -> bool:
+        places = zip(first.index, second.index, strict=False)
+        gaps = [(one.value - other.value).value for one, other in places]
+        return first.direct and second.direct and None not in gaps and any(gaps)
+
+    return [
+        (replace(first, unconditional=True), replace(second, unconditional=True))
+        for first, second in nest.pairs(base, base)
+        if are_neighbours(first, second)
+    ]
 
 
 def is_numbas_reduction(loop: ir.Loop, base: Base) -> bool:

@@ -227,6 +227,8 @@ def _exactly(node: ast.expr, parts: list[Affine]) -> Affine | None:
             return product(left, right)
         if isinstance(node.op, ast.FloorDiv | ast.Mod) and amount > 0:
             return left // amount if isinstance(node.op, ast.FloorDiv) else left % amount
+        if isinstance(node.op, ast.BitAnd) and 0 < amount < 2**16 and not amount & (amount + 1):
+            return left % (amount + 1)
         if isinstance(node.op, ast.LShift | ast.RShift) and 0 < amount < 31:
             return left * 2**amount if isinstance(node.op, ast.LShift) else left // 2**amount
     if syntax.calls(node, min, max) and len(parts) > 1:

@@ -43,7 +43,8 @@ def unsigned_difference(w):
 
 @POSITIONS(10)
 def neighbour(w, scope):
-    forms = ["i - 1", "max(i - 1, 0)", "min(i + 2, n - 1)", "(i + 1) % n", "n - 1 - i", "-i"]
+    forms = ["i - 1", "max(i - 1, 0)", "min(i + 2, n - 1)", "(i + 1) % n", "n - 1 - i"]
+    forms.append("-np.int64(i)")  # Under an unsigned `n`, a plain `-i` would be out of bounds.
     return w.pick(*forms, "i // 2", *["i + 1"] * (5 * w.has_margin))
 
 

@@ -146,12 +146,15 @@ class _Planner:
             self.plan.shared.append(item)
             done |= {name, *(item.selection.names if item.selection else ())}
         for name in sorted(flow.assigned([replace(root, orelse=())]) & live - done):
-            walrus = (n.target.id for n in ir.nodes(self.body) if isinstance(n, ast.NamedExpr))
-            if name in (*walrus, *(loop.variable for loop in self.loops[:-1])):
+            if self.is_walrus_target(name) or name in (x.variable for x in self.loops[:-1]):
                 cause = f"`{name}` is read after the loop."
                 raise self.refusal(name, cause, "Use another name there.")
             self.agree(name, None, Overwrite)
             self.plan.shared.append(Shared("last", scalars.mentions((root,), name)[0]))
+
+    def is_walrus_target(self, name: str) -> bool:
+        nodes = ir.nodes(self.body)
+        return any(isinstance(n, ast.NamedExpr) and n.target.id == name for n in nodes)
 
     def carried(self, name: str) -> Shared:
         uses = scalars.mentions(self.body, name) or scalars.mentions((self.loops[0],), name)
@@ -171,8 +174,8 @@ class _Planner:
         error = scalars.carried_error(self.nest, self.loops[0], name, self.summary, remedy)
         if self.wishes.trusting and trust.is_recurrence(self.loops[0], name):
             raise trust.Race(*error.args)
-        walrus = (n.target.id for n in ir.nodes(self.body) if isinstance(n, ast.NamedExpr))
-        if self.wishes.trusting and name not in walrus and scans.entering_type(self.body, name):
+        may_wait = self.wishes.trusting and not self.is_walrus_target(name)
+        if may_wait and scans.entering_type(self.body, name):
             return Shared("carry", node)
         raise error
 
@@ -226,10 +229,11 @@ class _Planner:
         written = [
             b for b, own in self.nest.by_base.items() if any(a.writes for a in own) and b.node
         ]
+        unseen = trust.unseen_reads(self.nest)
         guards = [
             aliases.pair_guard(one, other, aliases.alike(one, other) and one not in copied)
             for one in written
-            for other in trust.unseen_reads(self.nest)
+            for other in unseen
             if one.type and aliases.may_overlap(self.function, one, other)
         ]
         try:
@@ -313,7 +317,7 @@ class _Planner:
     def trusted(
         self, base: Base, accesses: list[Access], copyable: bool, check: claims.Inspection | None
     ) -> Shared | None:
-        """Memory that iterations could share. Only a certain conflict outweighs the author."""
+        """Memory that iterations could share. Only a conflict that is shown outweighs trust."""
         verdict = self.nest.check_pairs(self.reversal, self.nest.pairs(base, base), promised=True)
         before = len(self.plan.guards)
         item = self.overwritten(base, accesses) if copyable else None

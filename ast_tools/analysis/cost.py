@@ -128,9 +128,7 @@ class Cost:
             whole = whole or any(f is not None and f.kind == "array" for f in types)
         if whole or node in self.effects.looping_calls or isinstance(node, syntax.COMPREHENSIONS):
             return self.guess()
-        if isinstance(node, ast.Call):
-            return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL
-        return int(isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript))
+        return scalar_operations(node)
 
 
 def _is_small_array(node: ast.AST) -> bool:
@@ -158,3 +156,10 @@ def _length(access: Access, axis: int, around: tuple[Level, ...]) -> Affine | No
 def _dominant(total: Affine) -> Affine:
     """Beside a loop, a few operations do not count."""
     return total if total.value is not None and total.value > 64 else total - total.constant
+
+
+def scalar_operations(node: ast.AST) -> int:
+    """What one node on numbers costs, without its operands."""
+    if isinstance(node, ast.Call):
+        return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL
+    return int(isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript))

@@ -71,9 +71,8 @@ class _Finder(Walker):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
         self.found: list[Failure] = []
-        self.followed: set[ast.AST] = (
-            set()
-        )  # calls of helpers, whose own statements answer for them
+        # The calls of helpers, whose own statements answer for them.
+        self.followed: set[ast.AST] = set()
 
     def run(self, statement: ir.Statement) -> None:
         helper = self.stack[-1] if self.stack else None

@@ -46,9 +46,8 @@ class SkippedObject:
     """As `Skipped`, for an object whose attributes are read and written on every path."""
 
     def __getattr__(self, name: str) -> None:
-        if name.startswith("_") and name.endswith(
-            "_"
-        ):  # Python and Numba look for their protocols under such names.
+        # Python and Numba look for their protocols under such names.
+        if name.startswith("_") and name.endswith("_"):
             raise AttributeError(name)
 
     def __setattr__(self, name: str, value: object) -> None:

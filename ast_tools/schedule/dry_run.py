@@ -19,7 +19,7 @@ from dataclasses import replace
 from ast_tools import ir
 from ast_tools.analysis import flow, slices
 from ast_tools.analysis.accesses.records import Access
-from ast_tools.analysis.cost import CALL
+from ast_tools.analysis.cost import scalar_operations
 from ast_tools.analysis.dependences import aliases
 from ast_tools.analysis.dependences.nest import Nest
 from ast_tools.analysis.effects.raising import is_arithmetic
@@ -211,12 +211,9 @@ def _run_once_if_alike(statement: ir.Statement, read: Collection[str]) -> ir.Sta
 
 def _operations(block: ir.Block) -> float:
     def weight(node: ast.AST) -> int:
-        if isinstance(node, ast.Call):
-            return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL
         if isinstance(node, ast.Subscript) and flow.is_shape(node.value):
             return 0
-        counts = isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript)
-        return _DIVISION if divisor_of(node) is not None else int(counts)
+        return _DIVISION if divisor_of(node) is not None else scalar_operations(node)
 
     total = 0.0
     for statement in block:

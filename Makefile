@@ -38,9 +38,8 @@ notebooks: $(INSTALLED)
 fuzz: fuzz-steps fuzz-programs fuzz-numba
 
 fuzz-steps: $(INSTALLED)
-	AST_TOOLS_FUZZ=3000 $(PYTEST) --dist worksteal tests/test_fuzz.py tests/arrays tests/faults \
-		tests/maps tests/normalize tests/ops tests/optimize tests/programs tests/recurrences \
-		tests/report/test_notebooks.py tests/runtime/test_vector_spans.py
+	AST_TOOLS_FUZZ=3000 $(PYTEST) --dist worksteal tests/fuzzing/test_fuzz.py tests/compiler \
+		tests/ops tests/programs tests/report/test_notebooks.py tests/runtime/test_vector_spans.py
 
 # Each program that fails is written to build/fuzz as a script.
 fuzz-programs: $(INSTALLED)

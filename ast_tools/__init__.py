@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ast_tools import forks  # noqa: F401  (it must watch before any thread imports the compiler)
+from ast_tools.host import forks  # noqa: F401  (it must watch before any thread imports the compiler)
 
 if TYPE_CHECKING:
     from ast_tools.combinators import Blocks, Concatenate, Overlap, Overwrite, Reduce, Scan
@@ -56,9 +56,9 @@ if TYPE_CHECKING:
     from ast_tools.macros import fork, inline, section, unroll
     from ast_tools.packed import Packed, PackedArray, bitcast, pack
     from ast_tools.passes.trees import to_module
-    from ast_tools.report.comparing import compare
-    from ast_tools.report.progress_bar import progress
-    from ast_tools.report.tuning import tune
+    from ast_tools.report.measure.comparing import compare
+    from ast_tools.report.measure.progress_bar import progress
+    from ast_tools.report.measure.tuning import tune
     from ast_tools.runtime.sync import Barrier, Signal
     from ast_tools.stack import SymbolTable
 
@@ -141,9 +141,9 @@ _HOMES = {
     "errors": "DependenceError GuardError GuardWarning SourceError TransformError UnsupportedError "
     "RaceWarning",
     "packed": "Packed PackedArray bitcast pack",
-    "report.comparing": "compare",
-    "report.progress_bar": "progress",
-    "report.tuning": "tune",
+    "report.measure.comparing": "compare",
+    "report.measure.progress_bar": "progress",
+    "report.measure.tuning": "tune",
     "runtime.sync": "Barrier Signal",
     "common": "exec_def_in_file exec_in_file exec_str_in_file gen_free_name gen_free_prefix "
     "get_ast get_cst is_free_name is_free_prefix to_source",

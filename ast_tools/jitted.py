@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ast_tools.backend import fingerprint
 from ast_tools.backend.settings import Settings
+from ast_tools.compiler.frontend.source import texts
+from ast_tools.compiler.options import implied_math
 from ast_tools.errors import Declined, RaceWarning, TransformError
 from ast_tools.kernel import Kernel
 from ast_tools.numba_api import internals, offering
 from ast_tools.numba_api.internals import Arguments
 from ast_tools.numba_api.offering import Offering, Typed
-from ast_tools.options import implied_math
 from ast_tools.runtime.elementary.calls import replacement
-from ast_tools.source import texts
 from ast_tools.steps import Request
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class Jitted(Kernel[..., Any], Offering):
 
     def parallel_diagnostics(self, signature: Any = None, level: int = 1) -> None:
         """Numba's report where it had the function, and `explain()` where it did not."""
-        from ast_tools.views.explanation import Explanation
+        from ast_tools.report.views.explanation import Explanation
 
         for arguments in self.signatures if signature is None else [signature]:
             if not self._outcomes.get(arguments, _Outcome(was_read=False)).was_read:
@@ -167,7 +167,7 @@ class Jitted(Kernel[..., Any], Offering):
         except TransformError as error:
             return Declined(f"{error.summary}. {error.cause}".strip())
         except Exception as error:  # Whatever went wrong, Numba can still compile the function.
-            from ast_tools.ir import verify
+            from ast_tools.compiler.ir import verify
 
             if self._is_parallel and compiles and not typed.compile_serially():
                 return Declined(_ONLY_PARALLEL)

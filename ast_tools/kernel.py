@@ -15,14 +15,14 @@ from ast_tools.backend import origins
 from ast_tools.backend.lazy import lazy
 from ast_tools.backend.recipe import Recipe
 from ast_tools.backend.settings import Settings
-from ast_tools.source import texts
+from ast_tools.compiler.frontend.source import texts
 
 if TYPE_CHECKING:
     from ast_tools.backend.dispatch import Program
     from ast_tools.backend.specialisation import Specialisation
-    from ast_tools.views.code import Code, Diff
-    from ast_tools.views.explanation import Explanation
-    from ast_tools.views.loops import Loop
+    from ast_tools.report.views.code import Code, Diff
+    from ast_tools.report.views.explanation import Explanation
+    from ast_tools.report.views.loops import Loop
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -66,25 +66,25 @@ class Kernel(Recipe, Generic[P, R]):
         With no arguments: the last one compiled or, before any call, the rewrite as far as it goes
         without types.
         """
-        from ast_tools.views import code
+        from ast_tools.report.views import code
 
         return code.source(self._chosen(args, kwargs))
 
     def diff(self, /, *args: Any, **kwargs: Any) -> Diff:
         """The function before and after its rewrite. Takes arguments as `source` does."""
-        from ast_tools.views import code
+        from ast_tools.report.views import code
 
         return code.diff(self._chosen(args, kwargs))
 
     def tree(self, /, *args: Any, **kwargs: Any) -> Code:
         """The syntax tree of the rewritten module. Takes arguments as `source` does."""
-        from ast_tools.views import code
+        from ast_tools.report.views import code
 
         return code.tree(self._chosen(args, kwargs))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What each step did, and why it is safe. Takes arguments as `source` does."""
-        from ast_tools.views.explanation import Explanation
+        from ast_tools.report.views.explanation import Explanation
 
         return Explanation(self._chosen(args, kwargs), (args, kwargs) if args or kwargs else None)
 
@@ -93,12 +93,12 @@ class Kernel(Recipe, Generic[P, R]):
 
         They are those that this kernel's other steps leave, measured on these arguments.
         """
-        from ast_tools.views import loops
+        from ast_tools.report.views import loops
 
         return loops.described(self._unoptimized()._specialise(args, kwargs), args, kwargs)
 
     def __repr__(self) -> str:
-        from ast_tools.pipeline import spelt
+        from ast_tools.compiler.pipeline import spelt
 
         steps = f": {', '.join(spelt(self._steps))}" if self._steps else ""
         return f"<Kernel {self.__qualname__}{steps}>"

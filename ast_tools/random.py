@@ -15,12 +15,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from ast_tools.host.target import host
 from ast_tools.runtime import philox
 from ast_tools.runtime.elementary import calls as elementary
 from ast_tools.runtime.elementary.values import Integer, Machine, Real, Trace
 from ast_tools.runtime.lowering import Emit, Function, as_words, compiles_as, expect_integers
 from ast_tools.runtime.vectors.instructions import INSTRUCTIONS, Call
-from ast_tools.target import host
 
 __all__ = ["bits", "fast_normal", "fast_uniform", "normal", "uniform"]
 

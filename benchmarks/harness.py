@@ -10,8 +10,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from ast_tools.report import timing
-from ast_tools.views.copies import Copies
+from ast_tools.report.measure import timing
+from ast_tools.report.views.copies import Copies
 
 SECONDS_EACH = 0.75
 

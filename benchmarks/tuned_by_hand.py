@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numba import njit, prange, uintp
 
+from ast_tools.host.target import host
 from ast_tools.runtime.scalars import assume
 from ast_tools.runtime.vectors import fold, lanes, load, splat, store
-from ast_tools.target import host
 
 
 def _register_tiled_matmul() -> Any:

@@ -111,7 +111,8 @@ def test_without_islpy_fork_or_posix_threads(run_script):
     sys.modules["islpy"] = None
     del os.fork, os.register_at_fork
     import ast_tools
-    from ast_tools import numba_api, passes, platforms
+    from ast_tools import numba_api, passes
+    from ast_tools.host import platforms
 
     @passes.apply_passes([passes.loop_unroll()])
     def six():

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from ast_tools.backend import origins
+from ast_tools.compiler.frontend.source import bytecode
+from ast_tools.compiler.frontend.source.capture import lookup
 from ast_tools.numba_api import callees, internals
 from ast_tools.numba_api.callees import Flags
-from ast_tools.source import bytecode
-from ast_tools.source.capture import lookup
 
 LARGEST_FROZEN_ARRAY = 10**6
 """In bytes. Numba refers to a larger global array by its address."""

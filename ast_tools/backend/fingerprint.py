@@ -23,12 +23,12 @@ from numba import types
 
 from ast_tools.backend import callees, origins
 from ast_tools.backend.recipe import Recipe
+from ast_tools.compiler.frontend.source import bytecode
+from ast_tools.compiler.frontend.source.capture import lookup
 from ast_tools.declarations import declared_writes
+from ast_tools.host.environment import VERIFYING
+from ast_tools.host.target import host
 from ast_tools.numba_api import internals
-from ast_tools.options import VERIFYING
-from ast_tools.source import bytecode
-from ast_tools.source.capture import lookup
-from ast_tools.target import host
 
 # What a macro's argument could read the outside world with.
 _IMPURE = (id, open, input, eval, globals, vars, __import__, np.load, np.loadtxt, np.fromfile)

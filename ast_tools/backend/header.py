@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 
 from ast_tools.backend import origins, registry
-from ast_tools.options import Options, implied_math
+from ast_tools.compiler.options import Options, implied_math
 
 _WIDTH = 100
 

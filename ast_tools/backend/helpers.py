@@ -16,11 +16,11 @@ from typing import Any
 
 from ast_tools.backend import callees, origins
 from ast_tools.backend.recipe import Recipe
+from ast_tools.compiler.frontend.source import bytecode
+from ast_tools.compiler.frontend.source.capture import capture, lookup
+from ast_tools.compiler.options import Options, implied_math
 from ast_tools.numba_api import internals, replacing
-from ast_tools.options import Options, implied_math
 from ast_tools.runtime.elementary.calls import replacement
-from ast_tools.source import bytecode
-from ast_tools.source.capture import capture, lookup
 
 Flags = Mapping[str, Any]
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from ast_tools import runtime
 from ast_tools.backend.helpers import Helpers
+from ast_tools.compiler.frontend.source import bytecode
+from ast_tools.compiler.frontend.source.capture import lookup
+from ast_tools.compiler.options import Options
 from ast_tools.numba_api import internals
-from ast_tools.options import Options
-from ast_tools.source import bytecode
-from ast_tools.source.capture import lookup
 
 # A kernel that runs its own module leaves a linker in the namespace, under this name.
 LINKER = "__linker__"

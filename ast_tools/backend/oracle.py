@@ -15,14 +15,14 @@ from numba import types
 from ast_tools.backend import callees, origins
 from ast_tools.backend.helpers import Helpers, code_of, inherited_flags, meaning_of
 from ast_tools.backend.recipe import Recipe
-from ast_tools.frontend.oracle import Inferred, Undeclarable
-from ast_tools.ir.types import NONE, Kind, Type
-from ast_tools.normalize.passes import Declarations
+from ast_tools.compiler.frontend.oracle import Inferred, Undeclarable
+from ast_tools.compiler.frontend.source.capture import Captured
+from ast_tools.compiler.ir.types import NONE, Kind, Type
+from ast_tools.compiler.normalize.passes import Declarations
+from ast_tools.compiler.options import Options, implied_math
 from ast_tools.numba_api import callees as numba_callees
 from ast_tools.numba_api import internals, stencils
 from ast_tools.numba_api.inference import variable_types
-from ast_tools.options import Options, implied_math
-from ast_tools.source.capture import Captured
 
 _CONSTANTS = (
     types.NoneType, types.UnicodeType, types.StringLiteral, types.DTypeSpec, types.Module,

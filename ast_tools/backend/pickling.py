@@ -9,8 +9,8 @@ from typing import Any
 
 from ast_tools.backend import origins
 from ast_tools.backend.recipe import Recipe
+from ast_tools.compiler.frontend.source import texts
 from ast_tools.numba_api import internals
-from ast_tools.source import texts
 
 
 def by_value(kernel: Recipe) -> tuple[Any, ...]:

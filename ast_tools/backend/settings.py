@@ -6,7 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from ast_tools.options import Options, implied_math
+from ast_tools.compiler.options import Options, implied_math
 
 _FASTMATH = frozenset("fast nnan ninf nsz arcp contract afn reassoc".split())
 _CHOICES = {

@@ -21,14 +21,15 @@ from ast_tools.backend.linker import LINKER, Linker, interpreted
 from ast_tools.backend.oracle import NumbaOracle, plain_type
 from ast_tools.backend.recipe import Recipe
 from ast_tools.backend.settings import Settings
-from ast_tools.emit.rewritten import Rewritten
+from ast_tools.compiler.emit.rewritten import Rewritten
+from ast_tools.compiler.frontend.source import bytecode
+from ast_tools.compiler.frontend.source.capture import capture
+from ast_tools.compiler.options import Options
+from ast_tools.host.environment import VERIFYING
 from ast_tools.numba_api import internals
-from ast_tools.options import VERIFYING, Options
-from ast_tools.source import bytecode
-from ast_tools.source.capture import capture
 
 if TYPE_CHECKING:
-    from ast_tools import ir
+    from ast_tools.compiler import ir
 
 
 class Program(Protocol):
@@ -56,7 +57,7 @@ class Specialisation:
     def __init__(
         self, program: Program, arguments: internals.Arguments | None, returns: Any = None
     ) -> None:
-        from ast_tools import pipeline
+        from ast_tools.compiler import pipeline
 
         start = time.perf_counter()
         self._program, self._returns = program, returns
@@ -118,8 +119,8 @@ class Specialisation:
 
     def stepped(self, plain: bool = False) -> ir.Function:
         """The IR after the steps, with its marks not yet expanded; if `plain`, before them."""
-        from ast_tools import pipeline
-        from ast_tools.frontend.reading import Reader
+        from ast_tools.compiler import pipeline
+        from ast_tools.compiler.frontend.reading import Reader
 
         steps, types = () if plain else self.steps, self.types
         with internals.compiling():
@@ -206,7 +207,7 @@ class Specialisation:
         if self._program.is_reference:
             summary = f"`{name}`, untransformed."
         elif self._program.steps:
-            from ast_tools.pipeline import spelt
+            from ast_tools.compiler.pipeline import spelt
 
             summary = f"`{name}`, rewritten by {', then '.join(spelt(self._program.steps))}."
         bindings = dict(rewritten.bindings)

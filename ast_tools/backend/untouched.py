@@ -8,12 +8,12 @@ from types import FunctionType
 from typing import Any
 
 from ast_tools.backend.specialisation import Specialisation
-from ast_tools.emit.rewritten import Rewritten
+from ast_tools.compiler.emit.rewritten import Rewritten
+from ast_tools.compiler.frontend.source.capture import Captured, capture
+from ast_tools.compiler.ir.notes import Note
+from ast_tools.compiler.options import Options
 from ast_tools.errors import Declined, TransformError
-from ast_tools.ir.notes import Note
 from ast_tools.numba_api import internals
-from ast_tools.options import Options
-from ast_tools.source.capture import Captured, capture
 
 _UNKNOWN = "def unknown(): ...  # Python has not kept the source of this function."
 

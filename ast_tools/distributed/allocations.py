@@ -6,8 +6,8 @@ import ast
 
 import numpy as np
 
-from ast_tools.analysis import flow
-from ast_tools.ir import syntax
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.ir import syntax
 
 # What each allocator fills with. None stands for its second argument.
 _BY_SHAPE = ((np.empty, 0), (np.zeros, 0), (np.ones, 1), (np.full, None))

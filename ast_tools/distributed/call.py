@@ -10,7 +10,8 @@ import dask
 import dask.array
 import numpy as np
 
-from ast_tools.analysis.ranges.affine import Symbol
+from ast_tools.compiler.analysis.ranges.affine import Symbol
+from ast_tools.compiler.ir import syntax
 from ast_tools.distributed import boxes
 from ast_tools.distributed.blocks import Changes, Fill, Patch
 from ast_tools.distributed.boxes import Box
@@ -20,7 +21,6 @@ from ast_tools.distributed.memory import Array, arrays_in
 from ast_tools.distributed.remote import Layer, Remote, is_remote
 from ast_tools.distributed.stores import arrays_read_by, fits_client, home, is_zarr
 from ast_tools.errors import UnsupportedError
-from ast_tools.ir import syntax
 from ast_tools.runtime.guards import overlap
 
 

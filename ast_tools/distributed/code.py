@@ -15,11 +15,11 @@ from numba import typed
 from ast_tools import runtime
 from ast_tools.backend.helpers import Helpers
 from ast_tools.backend.linker import Linker
+from ast_tools.compiler.emit.rewritten import Rewritten
+from ast_tools.compiler.options import Options
 from ast_tools.distributed import imports
 from ast_tools.distributed.memory import Array
-from ast_tools.emit.rewritten import Rewritten
 from ast_tools.numba_api import internals
-from ast_tools.options import Options
 
 
 @dataclass(frozen=True)

@@ -18,21 +18,21 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from ast_tools import ir, pipeline
-from ast_tools.analysis import flow
-from ast_tools.analysis.accesses.walker import effects_of
 from ast_tools.backend.oracle import NumbaOracle, native_type
 from ast_tools.backend.specialisation import Specialisation
+from ast_tools.compiler import ir, pipeline
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.edits import guarding
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.lowering import finish
 from ast_tools.distributed import allocations, footprints, maps
 from ast_tools.distributed.call import Call, Visit
 from ast_tools.distributed.footprints import Reach
 from ast_tools.distributed.hooks import hook
 from ast_tools.distributed.launch import launch
 from ast_tools.errors import Span
-from ast_tools.ir import syntax
 from ast_tools.kernel import Kernel
-from ast_tools.lowering import finish
-from ast_tools.rewrite import guarding
 
 _current: ContextVar[Call] = ContextVar("call")
 

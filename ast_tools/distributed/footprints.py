@@ -13,13 +13,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite
 
-from ast_tools.analysis.accesses.records import Access, Effects
-from ast_tools.analysis.accesses.views import Base, Coordinate
-from ast_tools.analysis.ranges.affine import Affine, Atom, Symbol
-from ast_tools.analysis.ranges.integers import Level
+from ast_tools.compiler.analysis.accesses.records import Access, Effects
+from ast_tools.compiler.analysis.accesses.views import Base, Coordinate
+from ast_tools.compiler.analysis.ranges.affine import Affine, Atom, Symbol
+from ast_tools.compiler.analysis.ranges.integers import Level
+from ast_tools.compiler.ir import syntax
 from ast_tools.distributed import boxes
 from ast_tools.distributed.boxes import Box
-from ast_tools.ir import syntax
 
 Interval = tuple[float, float]  # both ends included; each an integer or infinite
 Known = Mapping[Symbol, Interval]

@@ -9,7 +9,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from ast_tools.ir import syntax
+from ast_tools.compiler.ir import syntax
 from ast_tools.numba_api.extending import cgutils
 
 Returns = Callable[..., Any]

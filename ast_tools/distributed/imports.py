@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from ast_tools.backend import origins
+from ast_tools.compiler.frontend.source import bytecode
+from ast_tools.compiler.frontend.source.capture import lookup
 from ast_tools.errors import UnsupportedError
 from ast_tools.numba_api import internals
-from ast_tools.source import bytecode
-from ast_tools.source.capture import lookup
 
 
 def digest_helpers(bindings: Mapping[str, object], names: frozenset[str]) -> dict[str, bytes]:

@@ -9,18 +9,18 @@ from typing import Any
 
 from numba import types
 
-from ast_tools import ir
-from ast_tools.analysis.accesses.walker import effects_of
-from ast_tools.analysis.combinators.combining import Shared
-from ast_tools.analysis.ranges.affine import Symbol
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.combinators.combining import Shared
+from ast_tools.compiler.analysis.ranges.affine import Symbol
+from ast_tools.compiler.edits import copies
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.emit.functions import emit
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import Type
 from ast_tools.distributed import code, footprints, hooks, tasks
 from ast_tools.distributed.footprints import Reach
-from ast_tools.emit.functions import emit
 from ast_tools.errors import Span, UnsupportedError
-from ast_tools.ir import syntax
-from ast_tools.ir.types import Type
-from ast_tools.rewrite import copies
-from ast_tools.rewrite.names import Names
 
 IN_PLACE = ("disjoint", "window")  # Each element is written where it lies, by one part.
 MERGED = ("elements", "scatter")  # The first part works on the array, and the merge ends in it.

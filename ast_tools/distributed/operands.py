@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from ast_tools.compiler.ir import syntax
 from ast_tools.distributed import blocks, boxes
 from ast_tools.distributed.blocks import Patch, Result, Stored
 from ast_tools.distributed.boxes import Box
@@ -16,7 +17,6 @@ from ast_tools.distributed.maps import IN_PLACE, MERGED, SCRATCH, Map
 from ast_tools.distributed.memory import Array, Form
 from ast_tools.distributed.remote import Layer, Remote
 from ast_tools.distributed.tasks import Share
-from ast_tools.ir import syntax
 
 
 class Operand:

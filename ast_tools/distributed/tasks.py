@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from ast_tools import forks
 from ast_tools.distributed import blocks, boxes, code, imports
 from ast_tools.distributed.blocks import Changes, Inputs, Patch
 from ast_tools.distributed.boxes import Box
 from ast_tools.distributed.memory import Array, Form
+from ast_tools.host import forks
 
 
 @dataclass(frozen=True)

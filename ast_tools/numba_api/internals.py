@@ -26,7 +26,7 @@ from numba.core.typed_passes import NativeLowering
 from numba.core.typing.templates import Signature, builtin_registry
 from numba.np.ufunc.dufunc import DUFunc
 
-from ast_tools import forks
+from ast_tools.host import forks
 from ast_tools.numba_api import threads  # noqa: F401  (it must see whether the pool has started)
 from ast_tools.numba_api.unwinding import Lowering, release_arguments_on_error
 

@@ -7,7 +7,7 @@ import re
 
 import numba
 
-from ast_tools import platforms
+from ast_tools.host import platforms
 
 OLDEST, NEWEST_TESTED = (0, 63), (0, 68)
 

@@ -14,7 +14,7 @@ import numba
 from numba.core.runtime._nrt_python import c_helpers
 from numba.np.ufunc import parallel
 
-from ast_tools import forks
+from ast_tools.host import forks
 
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 _LIBRARIES = {"omp": "omppool", "tbb": "tbbpool", "workqueue": "workqueue"}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ast_tools import forks
+from ast_tools.host import forks
 from ast_tools.packed import codec, geometry
 from ast_tools.packed.elements import Elements
 from ast_tools.packed.encoding import element_dtype, limits

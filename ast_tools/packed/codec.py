@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ast_tools import forks
+from ast_tools.host import forks
 from ast_tools.packed.geometry import View
 
 # Python has no atomic update of a byte, so writers that may share one take turns.

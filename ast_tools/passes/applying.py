@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ast_tools.compiler.frontend.source import texts
 from ast_tools.errors import UnsupportedError
 from ast_tools.passes import classes, definitions, files, locating, trees, wrappers
 from ast_tools.passes.base import Metadata
 from ast_tools.passes.building import Builder, Function, same
 from ast_tools.passes.definitions import Definition, Source
-from ast_tools.source import texts
 from ast_tools.stack import SymbolTable
 
 

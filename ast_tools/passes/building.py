@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from ast_tools.frontend import parsing
+from ast_tools.compiler.frontend import parsing
+from ast_tools.compiler.frontend.source import bytecode, scopes
 from ast_tools.passes.definitions import Definition, Node, contents
-from ast_tools.source import bytecode, scopes
 from ast_tools.stack import SymbolTable
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef

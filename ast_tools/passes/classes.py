@@ -8,11 +8,11 @@ import sys
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from ast_tools.ir import syntax
+from ast_tools.compiler.frontend.source import scopes
+from ast_tools.compiler.ir import syntax
 from ast_tools.passes import files, wrappers
 from ast_tools.passes.building import Builder, Function, same
 from ast_tools.passes.definitions import MADE
-from ast_tools.source import scopes
 
 
 def updated(cls: type, before: ast.ClassDef, node: ast.ClassDef, builder: Builder) -> bool:

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
-from ast_tools.frontend import parsing
+from ast_tools.compiler.frontend import parsing
+from ast_tools.compiler.frontend.source import bytecode, capture, scopes
 from ast_tools.passes import trees, wrappers
-from ast_tools.source import bytecode, capture, scopes
 from ast_tools.stack import SymbolTable, copy_frame_locals
 
 Node = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef

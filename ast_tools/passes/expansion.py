@@ -12,15 +12,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ast_tools import ir, limits, markers
-from ast_tools.emit import functions
-from ast_tools.frontend import parsing
-from ast_tools.ir import syntax
-from ast_tools.lowering.unrolling import batches
-from ast_tools.normalize import expand
+from ast_tools import limits, markers
+from ast_tools.compiler import ir
+from ast_tools.compiler.edits import copies
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.emit import functions
+from ast_tools.compiler.frontend import parsing
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.lowering.unrolling import batches
+from ast_tools.compiler.normalize import expand
 from ast_tools.passes.variables import Variables, identifiers, own_nodes
-from ast_tools.rewrite import copies
-from ast_tools.rewrite.names import Names
 from ast_tools.stack import SymbolTable
 
 FILE = "<tree>"  # where errors point, until `apply_passes` finds the user's line

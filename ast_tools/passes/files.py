@@ -7,7 +7,7 @@ import linecache
 import os
 from pathlib import Path
 
-from ast_tools.source import texts
+from ast_tools.compiler.frontend.source import texts
 
 _KEPT: dict[str, str] = {}
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
+from ast_tools.compiler.frontend import parsing
 from ast_tools.errors import Span, TransformError, UnsupportedError
-from ast_tools.frontend import parsing
 from ast_tools.passes.definitions import Source
 from ast_tools.passes.expansion import FILE
 

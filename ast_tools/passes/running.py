@@ -14,8 +14,8 @@ from typing import Any
 import astor
 import libcst as cst
 
+from ast_tools.compiler.frontend.source import texts
 from ast_tools.passes import trees
-from ast_tools.source import texts
 
 Tree = cst.CSTNode | ast.AST
 Folder = str | os.PathLike[str] | None

@@ -10,7 +10,7 @@ from typing import Any
 
 import libcst as cst
 
-from ast_tools.frontend import parsing
+from ast_tools.compiler.frontend import parsing
 
 
 def to_module(tree: cst.CSTNode | ast.AST) -> cst.Module:

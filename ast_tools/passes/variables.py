@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ast_tools import ir
-from ast_tools.ir import syntax
+from ast_tools.compiler import ir
+from ast_tools.compiler.ir import syntax
 
 _SCOPES = (*syntax.FUNCTIONS, ast.ClassDef)
 REFLECTIVE = frozenset(("locals", "vars", "eval", "exec", "breakpoint"))

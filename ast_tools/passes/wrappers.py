@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ast_tools.source import bytecode
+from ast_tools.compiler.frontend.source import bytecode
 
 _FORWARDER = "<forwarder>"
 _DEEPEST = 16

@@ -1,1 +1,1 @@
-"""Comparing a kernel with the untransformed function, for answers and for speed."""
+"""What a user can learn about a kernel: `views` shows its rewrite, and `measure` times it."""

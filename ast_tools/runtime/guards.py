@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba import TypingError, types
 
-from ast_tools import forks
+from ast_tools.host import forks
 from ast_tools.numba_api.extending import cgutils
 from ast_tools.runtime import footprints
 from ast_tools.runtime.aliasing import Operand, emit_any_overlap

@@ -8,8 +8,8 @@ import numpy as np
 from llvmlite import ir
 from numba import TypingError, types
 
+from ast_tools.host.environment import VERIFYING
 from ast_tools.numba_api.extending import cgutils
-from ast_tools.options import VERIFYING
 from ast_tools.runtime.checks import refutation, refute_if
 from ast_tools.runtime.vectors.builder import I1, I8, I32, I64, call_intrinsic
 from ast_tools.runtime.vectors.memory import index_types, index_values, members

@@ -164,7 +164,7 @@ PROGRAM = """
         return total
 
     print(*(make(int(factor))(np.arange(200_000)) for factor in sys.argv[1:]))
-    print(any(name in sys.modules for name in ("islpy", "libcst", "ast_tools.pipeline")))
+    print(any(name in sys.modules for name in ("islpy", "libcst", "ast_tools.compiler.pipeline")))
 """
 
 
@@ -196,7 +196,7 @@ def test_recursive_and_parallel_code_loads_in_a_new_process(run_script):
         def pyramid(n):
             return 0 if n == 0 else triangle(n) + pyramid(n - 1)
 
-        print(pyramid(5), "ast_tools.pipeline" in sys.modules)
+        print(pyramid(5), "ast_tools.compiler.pipeline" in sys.modules)
     """
     assert [run_script(script) for _ in range(2)] == ["20 True", "20 False"]
 
@@ -267,7 +267,8 @@ def method(value):
 
         for name in sys.argv[1:]:
             importlib.import_module(name)
-        print(jit(lambda x: (package.ONE * x).scaled())(1), "ast_tools.pipeline" in sys.modules)
+        result = jit(lambda x: (package.ONE * x).scaled())(1)
+        print(result, "ast_tools.compiler.pipeline" in sys.modules)
     """
     (tmp_path / "package").mkdir()
     (tmp_path / "package/__init__.py").write_text("ONE = 1")

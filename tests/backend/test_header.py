@@ -8,7 +8,7 @@ import pytest
 from ast_tools import jit, unroll_by
 from ast_tools.backend import captured
 from ast_tools.backend.header import header
-from ast_tools.options import Options
+from ast_tools.compiler.options import Options
 
 
 def test_reads_as_a_module_written_by_hand():

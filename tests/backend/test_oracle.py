@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from ast_tools.backend.oracle import NumbaOracle, native_type, plain_type
-from ast_tools.ir.types import BOOL, FLOAT64, INT64, Type
-from ast_tools.source.capture import capture
+from ast_tools.compiler.frontend.source.capture import capture
+from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, Type
 
 VECTOR = Type("array", "", 1, "C", (FLOAT64,))
 

@@ -1,15 +1,16 @@
 """Growing a random stack of steps that a function accepts."""
 
 import ast_tools
-from ast_tools import TransformError, ir
-from ast_tools.analysis.ranges.solver import TooHard
+from ast_tools import TransformError
 from ast_tools.backend.oracle import NumbaOracle
-from ast_tools.frontend.reading import Reader, read
-from ast_tools.lowering.finish import lowered
-from ast_tools.normalize import helpers
-from ast_tools.options import Options
-from ast_tools.pipeline import step_of
-from ast_tools.source.capture import capture
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.frontend.reading import Reader, read
+from ast_tools.compiler.frontend.source.capture import capture
+from ast_tools.compiler.lowering.finish import lowered
+from ast_tools.compiler.normalize import helpers
+from ast_tools.compiler.options import Options
+from ast_tools.compiler.pipeline import step_of
 from fuzzing.arguments import Call, arguments
 from fuzzing.loading import math_of
 from fuzzing.steps import STEPS, Site

@@ -2,8 +2,8 @@
 
 import re
 
-from ast_tools import ir
-from ast_tools.rewrite.names import address
+from ast_tools.compiler import ir
+from ast_tools.compiler.edits.names import address
 from fuzzing.dice import Table
 
 STEPS = Table()

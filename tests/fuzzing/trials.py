@@ -12,11 +12,12 @@ from unittest.mock import patch
 import numpy as np
 from support import assert_identical
 
-from ast_tools import GuardWarning, TransformError, ir, pipeline
-from ast_tools.ir import syntax
+from ast_tools import GuardWarning, TransformError
+from ast_tools.compiler import ir, pipeline
+from ast_tools.compiler.edits import guarding
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.lowering.threads import mapping
 from ast_tools.limits import MIN_WORK
-from ast_tools.lowering.threads import mapping
-from ast_tools.rewrite import guarding
 from ast_tools.runtime import threads
 from fuzzing import loading, stacks
 from fuzzing.arguments import arguments, fitted, random_calls

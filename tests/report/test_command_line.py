@@ -8,7 +8,7 @@ import pytest
 
 import ast_tools
 from ast_tools.__main__ import main
-from ast_tools.report import timing
+from ast_tools.report.measure import timing
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = """\
@@ -124,7 +124,8 @@ def test_the_module_runs():
 
 BRIEF_DEMO = """
 import sys
-from ast_tools.report import comparing, timing
+from ast_tools.report.measure import comparing
+from ast_tools.report.measure import timing
 sys.path.insert(0, sys.argv[1])
 import demo
 

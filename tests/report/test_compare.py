@@ -20,10 +20,10 @@ from ast_tools import (
     tile_map,
     unroll_by,
 )
-from ast_tools.report import comparing, timing
-from ast_tools.report.answers import differences
-from ast_tools.report.comparison import Comparison, Row, duration
-from ast_tools.views.copies import Copies
+from ast_tools.report.measure import comparing, timing
+from ast_tools.report.measure.answers import differences
+from ast_tools.report.measure.comparison import Comparison, Row, duration
+from ast_tools.report.views.copies import Copies
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,8 @@ Time is simulated, so that the load on the machine changes nothing.
 
 import pytest
 
-from ast_tools.report import noise, timing
-from ast_tools.views.copies import Copies
+from ast_tools.report.measure import noise, timing
+from ast_tools.report.views.copies import Copies
 from benchmarks import harness
 
 

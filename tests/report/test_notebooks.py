@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[2]
 BRIEFLY = f"""
 import sys
 sys.path.insert(0, {str(ROOT)!r})
-from ast_tools.report import comparing, timing
+from ast_tools.report.measure import comparing
+from ast_tools.report.measure import timing
 timing.SECONDS_EACH = comparing.INTERPRETER_SECONDS = 0.01
 """
 

@@ -5,7 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from ast_tools import Blocks, UnsupportedError, jit, skew, tile, tile_map
-from ast_tools.views.tiling import tiling
+from ast_tools.report.views.tiling import tiling
 
 
 def drawn(kernel, *args, loop=None):

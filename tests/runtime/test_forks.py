@@ -37,7 +37,7 @@ SCRIPT = """
     fork_during("import", lambda: use(np.int8), lambda: "numba" in sys.modules)
 
     import llvmlite.binding.ffi, numba.core.compiler_lock, numba.extending
-    from ast_tools import forks
+    from ast_tools.host import forks
 
     inside, forked = threading.Event(), threading.Event()
 

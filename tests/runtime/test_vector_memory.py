@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from numba import TypingError, njit
 
+from ast_tools.host.target import host
 from ast_tools.runtime.scalars import aligned_empty, aligned_zeros, assume, convert, prefetch
 from ast_tools.runtime.vectors import lanes, last_lane, load, store
-from ast_tools.target import host
 
 COUNT, SIDE = 6, 26
 INDICES = [

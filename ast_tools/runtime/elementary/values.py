@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from ast_tools.target import host
+from ast_tools.host.target import host
 
 
 @dataclass(frozen=True)

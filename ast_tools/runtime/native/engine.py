@@ -18,7 +18,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from ast_tools import forks, platforms
+from ast_tools.host import forks, platforms
 from ast_tools.numba_api import threads
 from ast_tools.runtime.native import assembly, caller, layout, pool
 

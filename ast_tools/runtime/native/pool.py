@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numba
 
-from ast_tools import forks
+from ast_tools.host import forks
 from ast_tools.numba_api import threads
 
 

@@ -10,10 +10,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_cast
 
+from ast_tools.host.target import host
 from ast_tools.numba_api.extending import cgutils
 from ast_tools.runtime.elementary.values import mangled
 from ast_tools.runtime.vectors.model import Lanes, Ramp, Value, Vector, element_of, wrap_int64
-from ast_tools.target import host
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 

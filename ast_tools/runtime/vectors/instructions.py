@@ -13,9 +13,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
+from ast_tools.host.target import host
 from ast_tools.runtime.vectors.builder import I1, I32, I64, VectorBuilder, zero
 from ast_tools.runtime.vectors.model import Ramp, Value, Vector, element_of
-from ast_tools.target import host
 
 _LONGEST_UNROLLED_POWER = 0x10000  # Past it, Numba calls `pow`.
 _NARROW = 2**30

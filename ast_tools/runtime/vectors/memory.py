@@ -8,6 +8,7 @@ from typing import Any, cast
 from llvmlite import ir
 from numba import TypingError, types
 
+from ast_tools.host.target import host
 from ast_tools.numba_api.extending import cgutils
 from ast_tools.runtime.vectors.builder import I8, I32, I64, VectorBuilder, zero
 from ast_tools.runtime.vectors.model import (
@@ -24,7 +25,6 @@ from ast_tools.runtime.vectors.model import (
 )
 from ast_tools.runtime.vectors.movers import Reader, Writer
 from ast_tools.runtime.vectors.packed_lanes import move_lanes
-from ast_tools.target import host
 
 _WIDEST_SHUFFLED_STEP = 4  # Up to it, loading the gaps too beats loading lane by lane.
 _CHANNELS = 3  # One colour of an image is worth a shuffle of its own.

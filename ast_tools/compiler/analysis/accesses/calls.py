@@ -1,0 +1,362 @@
+"""The effects of calls: a library's from a table, and a helper's by running its body."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ast_tools import declarations, limits, markers
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.evaluator import Evaluator
+from ast_tools.compiler.analysis.accesses.values import (
+    Callee,
+    Items,
+    Value,
+    Views,
+    inside,
+    views_in,
+)
+from ast_tools.compiler.analysis.accesses.views import OUTPUT, RANDOM_STATE, REFERENCE, View
+from ast_tools.compiler.analysis.effects import library, objects
+from ast_tools.compiler.analysis.ranges import extremes, integers
+from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Affine, less
+from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import type_of
+from ast_tools.compiler.ir.types import Type
+
+Place = int | str  # of an argument: its position, a method's own object being first, or its keyword
+Arguments = dict[str, Value]
+
+
+class Caller(Evaluator):
+    """The part of `Walker` that knows calls."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(function)
+        self.recursions: dict[ir.Function, list[Arguments]] = {}
+        self.inert: set[ir.Function] = set()  # helpers that touch nothing, given only numbers
+        self.inlined = 0
+
+    @abstractmethod
+    def inline(self, helper: ir.Function, arguments: Arguments) -> Value: ...
+
+    def call(self, node: ast.Call) -> Value:
+        callee, owner, method = syntax.bound_to(node.func), None, ""
+        nodes: dict[Place, ast.expr] = dict(enumerate(node.args))
+        if callee is syntax.UNBOUND and isinstance(node.func, ast.Attribute):
+            owner, method = type_of(node.func.value), node.func.attr
+            owner = owner and objects.present(owner)
+            if isinstance(node.func.value, ast.List | ast.ListComp):
+                owner = Type("list", "list")
+            nodes = dict(enumerate([node.func.value, *node.args]))
+        elif callee is syntax.UNBOUND and isinstance(held := self.value(node.func), Callee):
+            callee = held.function
+        nodes.update({keyword.arg or "**": keyword.value for keyword in node.keywords})
+        if declarations.declared_writes(callee) is not None:
+            return self.declared(node, callee, nodes)
+        values = {place: self.value(argument) for place, argument in nodes.items()}
+        if function := objects.method_of(owner, method):
+            return self.helper(node, function, nodes, values)
+        if syntax.calls(node, len) and (type(values[0]) is Items or _is_array(nodes[0])):
+            return Affine.of(len(values[0].items)) if isinstance(values[0], Items) else None
+        if syntax.calls(node, len) and _is_list(nodes[0]) and not _is_flat(type_of(nodes[0])):
+            lists = (v for v in views_in(values[0]))
+            self.touch(Views(tuple(_references(v, type_of(nodes[0])) for v in lists)), nodes[0])
+            return None
+        if syntax.calls(node, len) and (size := objects.method_of(type_of(nodes[0]), "__len__")):
+            return self.helper(node, size, nodes, values)
+        if constructor := objects.constructor_of(callee):
+            return self.construct(node, constructor, nodes, values)
+        if callee is markers.fork:
+            return Items(tuple(values.values()))
+        if owner and owner.kind == "sync":
+            (self.effects.waits if method == "wait" else self.effects.signals).append(node)
+            return None
+        if getattr(callee, "_ast_tools_sync", False):
+            return None
+        numbers = [value for value in values.values() if isinstance(value, Affine)]
+        if numbers and len(numbers) == len(values):
+            if (result := integers.arithmetic(node, numbers)) is not None:
+                return result
+            if syntax.calls(node, divmod) and integers.reads_as_signed(node, numbers):
+                return Items(tuple(integers.divided(*numbers)))
+            if len(numbers) == 1 and self.survives_cast(node, numbers[0]):
+                return numbers[0]
+        if isinstance(callee, syntax.Import):
+            if callee.name == "assume":
+                return None
+            own = library.Effect(writes=(0,)) if callee.name == "fill_border" else library.FRESH
+            return self.library_call(node, own, nodes, values)
+        effect = library.of_method(owner, node) if owner else library.of_function(callee, node)
+        if effect is None and self.is_number_class(node.func):
+            effect = library.FRESH
+        if effect is None:
+            return self.helper(node, callee, nodes, values)
+        return self.library_call(node, effect, nodes, values, method)
+
+    def survives_cast(self, node: ast.Call, value: Affine) -> bool:
+        """Is this a conversion that keeps the integer, if need be under a guard?
+
+        One to 8 or 16 bits that the user wrote is as likely meant to wrap round.
+        """
+        kind, type_ = syntax.bound_to(node.func), type_of(node)
+        if not (isinstance(kind, type) and issubclass(kind, np.integer) and type_):
+            return False
+        low, high = (extremes.extreme(value, self.levels, highest) for highest in (False, True))
+        if low is None or high is None or not all(map(extremes.is_computable, (low, high))):
+            return False
+        room = np.iinfo(kind)
+        fails = less(low, room.min) | (less(room.max, high) if type_.itemsize < 8 else FALSE)
+        if fails != FALSE:
+            if fails == TRUE or type_.itemsize < 4 and syntax.info(node).written:
+                return False
+            reason = f"an index does not fit in {type_.name}"
+            self.effects.assumptions.append((fails, reason))
+        return True
+
+    def special(self, node: ast.expr, method: object, operands: list[ast.expr]) -> Value:
+        nodes: dict[Place, ast.expr] = dict(enumerate(operands))
+        return self.helper(node, method, nodes, {at: self.value(x) for at, x in nodes.items()})
+
+    def construct(
+        self, node: ast.Call, init: object, nodes: dict[Place, ast.expr], values: dict[Place, Value]
+    ) -> Value:
+        made = self.allocated(node)
+        moved = {place: place + 1 if isinstance(place, int) else place for place in nodes}
+        nodes = {0: node, **{moved[place]: argument for place, argument in nodes.items()}}
+        self.helper(node, init, nodes, {0: made, **{moved[at]: x for at, x in values.items()}})
+        return made
+
+    def is_number_class(self, node: ast.expr) -> bool:
+        options = (self.function.types or {}).get(getattr(node, "id", "")) or [type_of(node)]
+        return all(objects.is_a(type_, "NumberClass") for type_ in options)
+
+    def library_call(
+        self,
+        node: ast.Call,
+        effect: library.Effect,
+        nodes: dict[Place, ast.expr],
+        values: dict[Place, Value],
+        method: str = "",
+    ) -> Value:
+        starred = any(isinstance(argument, ast.Starred) for argument in node.args)
+        written = [place for place in values if place in effect.writes or starred and effect.writes]
+        appends = method in ("append", "extend")
+        fills = (method == "fill" or effect.overwrites) and not starred
+        for place, value in values.items():
+            if isinstance(value, Callee) and not library.of_function(value.function):
+                self.obstruct(node, "It passes a function on.")
+            if effect.reads and not (place in written and (appends or fills)):
+                self.touch(value, nodes[place])
+        for place in written:
+            whole = values[place] if fills else inside(values[place])
+            self.touch(whole, nodes[place], writes=True, appends=appends)
+        if written and (method or _is_list(nodes[written[0]])):
+            stored = [value for place, value in values.items() if place and _holds(nodes[place])]
+            if not (method == "extend" and _is_flat(type_of(nodes[0]))):
+                self.keep(type_of(nodes[0]), Items(tuple(stored)), node)
+        if effect.state:
+            state = RANDOM_STATE if effect.state == "random" else OUTPUT
+            self.touch(Views((View.of(state),)), node, writes=True)
+        type_ = type_of(node)
+        if type_ and type_.is_immutable:
+            return None
+        fresh = (
+            effect.fresh
+            or _is_flat(type_)
+            and (method == "copy" or syntax.calls(node, list, sorted))
+        )
+        shared = inside(*(v for place, v in values.items() if not fresh or place in written))
+        new = self.allocated(node)
+        result = Views((*shared.views, *new.views))
+        if effect.fresh_items and type_:
+            places = range(len(type_.items))
+            return Items(tuple(new if at in effect.fresh_items else result for at in places))
+        return result
+
+    def declared(self, node: ast.Call, callee: Any, nodes: dict[Place, ast.expr]) -> Value:
+        """A helper under `effects`. Its own text, if all of that can be read, says more."""
+        arrays = {place: _without_pointer(argument) for place, argument in nodes.items()}
+        values = {place: self.value(argument) for place, argument in arrays.items()}
+        effects = self.effects
+        accesses, obstacles = len(effects.accesses), len(effects.obstacles)
+        if arrays == nodes:
+            result = self.helper(node, callee, nodes, values)
+            if len(effects.obstacles) == obstacles:
+                return result
+            del effects.accesses[accesses:], effects.obstacles[obstacles:]
+        effect = library.Effect(writes=declarations.declared_writes(callee) or ())
+        with self.uncertainly():
+            return self.library_call(node, effect, arrays, values)
+
+    def helper(
+        self, node: ast.expr, callee: Any, nodes: dict[Place, ast.expr], values: dict[Place, Value]
+    ) -> Value:
+        elementwise = objects.is_member(type(callee), "numba.np.ufunc.dufunc")
+        types = {at: type_ for at, x in nodes.items() if (type_ := _type_as_written(x))}
+        source, places, helper = None, None, None
+        if (helpers := self.function.helpers) and len(types) == len(nodes):
+            positional = [type_ for at, type_ in types.items() if isinstance(at, int)]
+            named = {at: type_ for at, type_ in types.items() if isinstance(at, str)}
+            callee = callee._dispatcher.py_func if elementwise else callee
+            callee = helpers.resolved(callee, positional, named)
+            source = getattr(callee, "py_func", callee)
+            if (places := _parameters(source, nodes)) is not None:
+                given = [None if place is None else types[place] for place in places.values()]
+                given = [type_.element if type_ and elementwise else type_ for type_ in given]
+                helper = helpers(callee, given)
+        if helper is None or places is None or len(self.stack) > 2 * limits.MAX_NESTING:
+            self.unreadable(node)
+            return inside(*values.values())
+        if elementwise:
+            assert isinstance(node, ast.Call)
+            self.follow(helper, node, dict.fromkeys(places))
+            return self.library_call(node, library.FRESH, nodes, values)
+        defaults = inspect.signature(source, follow_wrapped=False).parameters  # type: ignore[arg-type]
+        arguments = {
+            name: _default(defaults[name].default) if at is None else values[at]
+            for name, at in places.items()
+        }
+        first = len(self.effects.accesses)
+        result = self.follow(helper, node, arguments)
+        self.credit_update(first, nodes, values)
+        return result
+
+    def unreadable(self, node: ast.expr) -> None:
+        called = node.func if isinstance(node, ast.Call) else node
+        cause = f"It calls `{syntax.key(called)}`, whose effects are not known."
+        callee = syntax.bound_to(called)
+        home = str(getattr(callee, "__module__", "")).partition(".")[0]
+        if home in ("numba", "numpy") or not declarations.can_declare(callee):
+            return self.obstruct(node, cause)
+        assert isinstance(node, ast.Call)
+        name = syntax.key(called)
+        remedy = f"If it writes nothing, say so with `{name} = effects(writes=())({name})`"
+        if any(map(_holds, [*node.args, *(keyword.value for keyword in node.keywords)])):
+            remedy += "; else list in `writes` the parameters that it writes"
+        self.obstruct(node, cause, remedy + ".")
+
+    def credit_update(
+        self, first: int, nodes: dict[Place, ast.expr], values: dict[Place, Value]
+    ) -> None:
+        """In `a[k] = op(a[k], b)`, what `op` reads of its running value belongs to the update."""
+        update, accesses = self.update, self.effects.accesses
+        own = [place for place in nodes if update and nodes[place] in update.own]
+        if update is None or update.fold.function is None or len(own) != 1:
+            return
+        others = {v.base for place in values if place != own[0] for v in views_in(values[place])}
+        bases = {view.base for view in views_in(values[own[0]])} - others
+        for at, access in enumerate(accesses[first:], first):
+            if access.base in bases and not access.writes:
+                accesses[at] = replace(access, fold=update.fold, node=nodes[own[0]])
+
+    def follow(self, helper: ir.Function, node: ast.expr, arguments: Arguments) -> Value:
+        if helper in self.stack:
+            self.recursions.setdefault(helper, []).append(arguments)
+            return Views((*inside(*arguments.values()).views, *self.allocated(node).views))
+        if any(isinstance(s, ir.For | ir.While) for s in ir.walk(helper.body)):
+            self.effects.looping_calls.add(node)
+        numeric = not any(isinstance(v, Callee | Items) or views_in(v) for v in arguments.values())
+        if numeric and helper in self.inert:
+            return None
+        before, made, loops = self.effects.count, len(self.made), len(self.effects.looping_calls)
+        result = self.running(helper, arguments)
+        deeper: Arguments | None = None
+        while calls := self.recursions.pop(helper, []):
+            # One run stands for all the deeper calls: any integers, and any part of their arrays.
+            self.effects.looping_calls.add(node)
+            calls.append(deeper or arguments)
+            widened = {
+                name: self.widened([call[name] for call in calls], made) for name in arguments
+            }
+            if widened != deeper:
+                deeper = widened
+                with self.uncertainly():
+                    result = inside(result, self.running(helper, widened))
+        if len(self.effects.looping_calls) > loops:
+            self.effects.looping_calls.add(node)
+        elif numeric and self.effects.count == before and not self.recursions:
+            if result is None or result == Views(()):
+                self.inert.add(helper)
+        return result
+
+    def widened(self, options: list[Value], made: int) -> Value:
+        if isinstance(options[0], Callee) and len(set(options)) == 1:
+            return options[0]
+        own = self.made[made:]  # what one call allocates, no other iteration sees
+        views = inside(*reversed(options)).views
+        return Views(tuple(view for view in views if view.base not in own))
+
+    def running(self, helper: ir.Function, arguments: Arguments) -> Value:
+        self.inlined += 1
+        if self.inlined > limits.MAX_ACCESSES:
+            raise TooHard
+        self.stack.append(helper)
+        result = self.inline(helper, dict(arguments))
+        self.stack.pop()
+        return result
+
+
+def _parameters(function: Any, nodes: dict[Place, ast.expr]) -> dict[str, Place | None] | None:
+    """Which argument of the call each parameter takes; None for its default."""
+    if not inspect.isfunction(function) or any(isinstance(a, ast.Starred) for a in nodes.values()):
+        return None
+    signature = inspect.signature(function, follow_wrapped=False)
+    if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values()):
+        return None
+    try:
+        bound = signature.bind(
+            *(at for at in nodes if isinstance(at, int)),
+            **{at: at for at in nodes if isinstance(at, str)},
+        )
+    except TypeError:
+        return None
+    return {name: bound.arguments.get(name) for name in signature.parameters}
+
+
+def _default(value: object) -> Value:
+    return Affine.of(value) if type(value) is int else Callee(value) if callable(value) else None
+
+
+def _type_as_written(node: ast.expr) -> Type | None:
+    if type_of(node) is None and isinstance(node, ast.Tuple):
+        items = [type_ for item in node.elts if (type_ := _type_as_written(item))]
+        return Type("tuple", "tuple", items=tuple(items)) if len(items) == len(node.elts) else None
+    return type_of(node)
+
+
+def _without_pointer(node: ast.expr) -> ast.expr:
+    """The array, of `array.ctypes` or `array.ctypes.data`."""
+    pointer = node.value if isinstance(node, ast.Attribute) and node.attr == "data" else node
+    if isinstance(pointer, ast.Attribute) and pointer.attr == "ctypes" and _is_array(pointer.value):
+        return pointer.value
+    return node
+
+
+def _references(view: View, type_: Type | None) -> View:
+    """What the length of a list of arrays depends on, which is none of their elements."""
+    return replace(view, field=REFERENCE) if view.base.type == type_ else view
+
+
+def _is_array(node: ast.expr) -> bool:
+    return (type_ := type_of(node)) is not None and objects.present(type_).kind == "array"
+
+
+def _is_list(node: ast.expr) -> bool:
+    return (type_ := type_of(node)) is not None and type_.kind == "list"
+
+
+def _is_flat(type_: Type | None) -> bool:
+    """Is it a list of values that hold no memory?"""
+    return type_ is not None and type_.kind == "list" and type_.element.is_immutable
+
+
+def _holds(node: ast.expr) -> bool:
+    type_ = type_of(node)
+    return type_ is None or not type_.is_immutable

@@ -1,0 +1,81 @@
+"""Variables that count: by a constant in each iteration, or by one for each store."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import INT64
+
+
+def upper_bound(loop: ir.While) -> tuple[str, ast.expr] | None:
+    """The counter and its bound, of `while k < stop` with `k += 1` in every iteration."""
+    test = loop.test
+    if not isinstance(test, ast.Compare) or [type(op) for op in test.ops] != [ast.Lt]:
+        return None
+    counter, stop = test.left, test.comparators[0]
+    if not isinstance(counter, ast.Name) or not integers.is_integer(stop):
+        return None
+    if integers.is_uint64(stop):  # It may have wrapped round, and would then read as negative.
+        return None
+    calls = any(isinstance(x, ast.Call) and not syntax.calls(x, len) for x in ast.walk(stop))
+    steady = not calls and not syntax.variables(stop) & flow.assigned([loop])
+    return (counter.id, stop) if steady and rise_of(loop, counter.id) == 1 else None
+
+
+def filling_store(loop: ir.For | ir.While, counter: str) -> ast.Subscript | None:
+    """The element in `buffer[n] = value`, if each `n += 1` comes straight after that."""
+    changed = flow.assigned([loop])
+    stores = list(_stores_before_steps((loop,), counter))
+    first = stores[0] if stores else None
+    if first is None or not all(store and syntax.same(store, first) for store in stores):
+        return None
+    *leading, last = syntax.indices(first)
+    steady = all(isinstance(x, ast.Name) and x.id not in changed for x in (first.value, *leading))
+    return first if steady and syntax.key(last) == counter else None
+
+
+def _stores_before_steps(block: ir.Block, counter: str) -> Iterator[ast.Subscript | None]:
+    """For each assignment of the counter; None if it is no step of one after a store."""
+    for before, statement in zip((None, *block), block, strict=False):
+        if any(counter in flow.binds(leaf) for leaf in statement.leaves):
+            node = before.node if isinstance(before, ir.Simple) and _is_step(statement) else None
+            target = node.targets[0] if isinstance(node, ast.Assign) else None
+            yield target if isinstance(target, ast.Subscript) else None
+        for inner in statement.blocks:
+            yield from _stores_before_steps(inner, counter)
+
+
+def _is_step(statement: ir.Statement) -> bool:
+    node = statement.leaves[0]
+    adds = isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add)
+    return (
+        adds
+        and syntax.type_of(node) == INT64
+        and syntax.integer_of(getattr(node, "value", node)) == 1
+    )
+
+
+def rise_of(loop: ir.Loop | ir.While, name: str) -> int | None:
+    """By how much every iteration raises the variable, if by a constant."""
+    total = 0
+    for statement in loop.body:
+        if name not in flow.assigned([statement]):
+            continue
+        node, rise = statement.leaves[0] if statement.leaves else None, None
+        if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add):
+            if syntax.type_of(node) == syntax.type_of(node.target) == INT64:
+                rise = syntax.integer_of(node.value)
+        elif isinstance(statement, ir.Loop) and statement.stride == 1 and not statement.orelse:
+            changed = flow.assigned([loop])
+            start, stop = (integers.evaluate(end, changed) for end in statement.bounds[:2])
+            if (each := rise_of(statement, name)) and (trips := (stop - start).value) is not None:
+                rise = each * max(trips, 0)
+        if rise is None:
+            return None
+        total += rise
+    return None if name == getattr(loop, "variable", "") or any(flow.jumps(loop.body)) else total

@@ -1,0 +1,361 @@
+"""The symbolic value of an expression, and the accesses that evaluating it makes."""
+
+from __future__ import annotations
+
+import ast
+from abc import abstractmethod
+from dataclasses import replace
+
+import numpy as np
+
+from ast_tools.compiler.analysis.accesses.recorder import Recorder
+from ast_tools.compiler.analysis.accesses.values import (
+    Callee,
+    Instance,
+    Items,
+    Value,
+    Views,
+    either,
+    inside,
+    views_in,
+)
+from ast_tools.compiler.analysis.accesses.views import (
+    ELEMENTS,
+    EVERYTHING,
+    REFERENCE,
+    Base,
+    Index,
+    Position,
+    Slice,
+    View,
+)
+from ast_tools.compiler.analysis.effects import objects
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import Affine
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import NEVER, Type
+
+_SHAPE_ATTRIBUTES = ("shape", "size", "ndim", "dtype", "strides", "itemsize", "nbytes", "encoding")
+
+
+def type_of(node: ast.AST) -> Type | None:
+    """An optional array counts as an array: using it raises where it is None."""
+    type_ = syntax.type_of(node)
+    return held if type_ and (held := objects.present(type_)).kind in ("array", "list") else type_
+
+
+class Evaluator(Recorder):
+    """The part of `Walker` that knows expressions other than calls."""
+
+    @abstractmethod
+    def call(self, node: ast.Call) -> Value: ...
+
+    @abstractmethod
+    def special(self, node: ast.expr, method: object, operands: list[ast.expr]) -> Value:
+        """Run the property or the operator of an object that `node` stands for."""
+
+    @abstractmethod
+    def comprehension(self, node: ast.expr) -> Value: ...
+
+    def outer(self, name: str) -> Value:
+        """The value that a variable has on entry."""
+        if name in (self.own_variables or ()):
+            return None
+        options = (self.function.types or {}).get(name) or ()
+        type_ = self.typed.get(name) or min(options, key=lambda t: t.is_immutable, default=None)
+        if self.stack or type_ is None or objects.function_in(type_) and len(options) > 1:
+            return None
+        return self.given(syntax.name(name, type_))
+
+    def given(self, node: ast.expr) -> Value:
+        """The value of something that the statements do not compute."""
+        type_ = type_of(node)
+        if type_ is None or type_.is_integer:
+            return integers.evaluate(node) if integers.is_integer(node) else None
+        if type_.kind == "tuple":
+            names, owner = objects.member_names(type_), syntax.loaded(node)
+            parts = [
+                ast.Attribute(owner, names[at], ast.Load()) if names else syntax.element(owner, at)
+                for at in range(len(type_.items))
+            ]
+            pairs = zip(parts, type_.items, strict=True)
+            return Items(tuple(self.given(syntax.noted(part, type=item)) for part, item in pairs))
+        if (function := objects.function_in(type_)) is not None:
+            return Callee(function)
+        if type_.is_immutable or type_.kind == "sync":
+            return None
+        spelling = self.function.members.get(name := syntax.key(node), "")
+        whole = Views((View.of(Base(name, syntax.loaded(node), type_, spelling=spelling)),))
+        if not (names := objects.field_names(type_)):
+            return whole
+        fields = (
+            syntax.noted(ast.Attribute(syntax.loaded(node), field, ast.Load()), type=item)
+            for field, item in zip(names, type_.items, strict=True)
+        )
+        values = (
+            integers.parameter(x) if integers.is_integer(x) else self.given(x) for x in fields
+        )
+        return Instance((whole, *values))
+
+    def constant(self, node: ast.expr) -> Value:
+        value = syntax.value_of(node)
+        if callable(value):
+            return Callee(value)
+        if (plain := _plain(value)) is not None or type_of(node) is None:
+            return plain
+        if self.stack and not isinstance(node, ast.Constant):
+            # A helper's global may have the name of one of the kernel's variables.
+            name = self.globals.get(id(value)) or syntax.key(node).rpartition(".")[2]
+            while id(value) not in self.globals and name in {*self.names, *self.globals.values()}:
+                name += "_"
+            self.globals[id(value)] = name
+            node = syntax.noted(syntax.refer(value, name), type=type_of(node))
+        return self.given(node)
+
+    def integer(self, node: ast.expr) -> Affine:
+        value = self.value(node)
+        return value if isinstance(value, Affine) else integers.unknown()
+
+    def value(self, node: ast.expr) -> Value:
+        if syntax.type_of(node) == NEVER:  # The compiler prunes it.
+            return None
+        value, type_ = self.computed(node), type_of(node)
+        if type_ and type_.is_integer:
+            return value if isinstance(value, Affine) else integers.unknown()
+        if isinstance(value, Affine):
+            return value if integers.is_integer(node) else None
+        return None if type_ and type_.is_immutable and isinstance(value, Views) else value
+
+    def computed(self, node: ast.expr) -> Value:
+        if isinstance(node, ast.Constant) or syntax.is_bound(node):
+            return self.constant(node)
+        if isinstance(node, ast.Name):
+            if (plain := _plain(syntax.value_of(node))) is not None:
+                return plain
+            if node.id in self.variables:
+                return self.variables[node.id]
+            if (type_ := syntax.type_of(node)) and not self.stack:
+                self.typed[node.id] = type_
+            return self.given(node) if type_ else self.outer(node.id)
+        if size := integers.measured(node):
+            lengths = {view.extent(size[1]) for view in views_in(self.value(size[0]))}
+            return lengths.pop() if len(lengths) == 1 else None
+        if isinstance(node, ast.Subscript | ast.Attribute):
+            return self.read(node)
+        if isinstance(node, ast.Call):
+            return self.call(node)
+        if isinstance(node, ast.Tuple) and not any(isinstance(e, ast.Starred) for e in node.elts):
+            return Items(tuple(map(self.value, node.elts)))
+        if isinstance(node, ast.NamedExpr):
+            value, name = self.value(node.value), node.target.id
+            # The assignment may stand in an operand that is skipped.
+            old = self.variables.get(name) or self.outer(name)
+            self.variables[name] = value if self.certain else either([value, old])
+            return value
+        return self.compound(node)
+
+    def read(self, node: ast.Subscript | ast.Attribute) -> Value:
+        owner = type_of(node.value)
+        if isinstance(node, ast.Subscript):
+            if method := objects.method_of(owner, "__getitem__"):
+                return self.special(node, method, [node.value, node.slice])
+        elif getter := objects.getter_of(owner, node.attr):
+            return self.special(node, getter, [node.value])
+        elif owner and node.attr in objects.field_names(owner):
+            return self.read_field(node, owner)
+        place = self.place(node)
+        if _is_reference(node):
+            return place
+        if owner and owner.kind == "list" and (found := views_in(place)):
+            if all(view.field == ELEMENTS for view in found):
+                self.touch(Views(tuple(replace(view, field=REFERENCE) for view in found)), node)
+                return place
+        self.touch(place, node)
+        return self.looked_up(node, place) or place
+
+    def looked_up(self, node: ast.expr, place: Value) -> Value:
+        """A symbol for an integer that was just read, which remembers the element."""
+        found, type_ = views_in(place), type_of(node)
+        self.flags.pop(node, None)
+        if len(found) != 1 or found[0].axes != () or found[0].field or type_ is None:
+            return None
+        if not (type_.is_integer or type_.kind == "bool"):
+            return None
+        value = self.flags[node] = integers.unknown()
+        self.effects.lookups[next(value.symbols())] = self.effects.accesses[-1]
+        return value if type_.is_integer else None
+
+    def read_field(self, node: ast.Attribute, owner: Type) -> Value:
+        instance, at = self.value(node.value), objects.field_names(owner).index(node.attr)
+        place = _field(instance, owner, at)
+        if not isinstance(instance, Instance):
+            self.touch(place, node)
+        elif owner.items[at].is_immutable:
+            self.touch(place, node)
+            if node.attr not in self.assigned_fields:
+                self.constant_fields.add(node.attr)
+                return instance.items[1 + at]
+        return place
+
+    def compound(self, node: ast.expr) -> Value:
+        if isinstance(node, ast.Lambda | ast.Yield | ast.YieldFrom | ast.Await):
+            self.obstruct(node, f"The analysis does not follow `{type(node).__name__.lower()}`.")
+            return None
+        if isinstance(node, syntax.COMPREHENSIONS):
+            return self.comprehension(node)
+        operands = integers.operands(node)
+        if isinstance(node, ast.BoolOp | ast.IfExp):
+            with self.uncertainly():
+                values = [self.value(operand) for operand in operands]
+            self.touch(inside(*values[: 1 if isinstance(node, ast.IfExp) else None]), node)
+            return either(values[isinstance(node, ast.IfExp) :])
+        values = [self.value(operand) for operand in operands]
+        numbers = [value for value in values if isinstance(value, Affine)]
+        if isinstance(node, ast.BinOp | ast.UnaryOp) and len(numbers) == len(values):
+            return integers.operation(node, numbers)
+        if isinstance(node, ast.Compare) and all(
+            type(op) in (ast.Is, ast.IsNot) for op in node.ops
+        ):
+            return None
+        for operand, value in zip(operands, values, strict=True):
+            self.touch(value, operand)
+        type_ = type_of(node)
+        if type_ and type_.kind == "array":
+            return self.allocated(node)
+        if type_ and type_.is_immutable:
+            return None
+        return Views((*inside(*values).views, *self.allocated(node).views))
+
+    def place(self, node: ast.expr) -> Value:
+        """What `a[...]` or `a.name` stands for, without reading it."""
+        assert isinstance(node, ast.Subscript | ast.Attribute)
+        if isinstance(node, ast.Subscript) and (array := _behind_flat(node)):
+            return self.flat(array, node.slice)
+        owner, type_ = self.value(node.value), type_of(node.value)
+        name = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
+        if type_ and isinstance(name, str) and (field := objects.field_of(type_.element, name)):
+            return Views(tuple(view.narrowed(type_.element, *field) for view in views_in(owner)))
+        if isinstance(node, ast.Attribute):
+            return self.attribute(node, owner)
+        index = self.indices(node, type_)
+        if type(owner) is Items and owner.items and isinstance(index[0], Position):
+            at, count = index[0].value.value, len(owner.items)
+            known = at is not None and -count <= at < count
+            return owner.items[at or 0] if known else either(list(owner.items))
+        if type_ is None or type_.kind not in ("array", "list"):
+            return inside(owner)
+        found = Views(tuple(view.indexed(index) for view in views_in(owner)))
+        if type_.kind == "array":
+            return found
+        if isinstance(node.slice, ast.Slice):
+            return inside(found)
+        if type_.element.kind == "array" and not isinstance(node.ctx, ast.Store):
+            if all(view.axes is not None and view.base.type == type_ for view in found.views):
+                return Views(tuple(replace(view, field=ELEMENTS) for view in found.views))
+        return found if type_.element.is_number else inside(found)
+
+    def flat(self, array: ast.expr, position: ast.expr) -> Value:
+        """`array.flat[position]`, which counts along the last axis first."""
+        owner, type_, views = self.value(array), type_of(array), []
+        assert type_ is not None
+        count = self.integer(position)
+        for view in views_in(owner):
+            rest, index = count, list[Index]()
+            for axis in range(type_.ndim - 1, 0, -1):
+                rest, place = integers.divided(rest, view.extent(axis))
+                index.insert(0, Position(place, signed=False))
+            views.append(view.indexed([Position(rest, signed=False), *index]))
+        return Views(tuple(views))
+
+    def attribute(self, node: ast.Attribute, owner: Value) -> Value:
+        type_, found = type_of(node.value), views_in(owner)
+        if node.attr in _SHAPE_ATTRIBUTES and (type_ is None or type_.kind == "array"):
+            if node.attr == "shape" and type_ and len(found) == 1:
+                return Items(tuple(found[0].extent(axis) for axis in range(type_.ndim)))
+            if node.attr == "size" and len(found) == 1 and _is_whole(found[0]):
+                size = syntax.noted(node, value=found[0].base.node, written=None)
+                return integers.parameter(size)
+            return None
+        if type_ and node.attr in objects.field_names(type_):
+            return _field(owner, type_, objects.field_names(type_).index(node.attr))
+        if type_ and type_.kind == "array":
+            if node.attr == "T":
+                return Views(tuple(replace(v, axes=v.axes and v.axes[::-1]) for v in found))
+            if node.attr in ("ctypes", "data", "storage"):
+                self.obstruct(node, "It reaches the array's raw memory.")
+        if type_ and isinstance(owner, Items) and node.attr in objects.member_names(type_):
+            return owner.items[objects.member_names(type_).index(node.attr)]
+        return inside(owner)
+
+    def indices(self, node: ast.Subscript, owner: Type | None) -> list[Index]:
+        parts = syntax.indices(node)
+        index = [self.index(part) for part in parts]
+        dots = [at for at, part in enumerate(parts) if _is_ellipsis(part)]
+        if owner and len(dots) == 1:
+            given = [item for at, items in enumerate(index) if at != dots[0] for item in items]
+            if None not in given:
+                index[dots[0]] = [EVERYTHING] * (owner.ndim - len(given))
+        return [item for items in index for item in items]
+
+    def index(self, node: ast.expr) -> list[Index]:
+        if isinstance(node, ast.Slice):
+            ends = (node.lower, node.upper, node.step)
+            start, stop, step = (self.integer(part) if part else None for part in ends)
+            return [Slice(start or Affine.of(0), stop, 1 if step is None else step.value or 0)]
+        value, type_ = self.value(node), type_of(node)
+        if isinstance(value, Affine):
+            return [Position(value, signed=not type_ or type_.kind == "int")]
+        if type(value) is Items and all(isinstance(item, Affine) for item in value.items):
+            return [Position(item, True) for item in value.items if isinstance(item, Affine)]
+        self.touch(value, node)
+        return [None]
+
+
+def _field(owner: Value, type_: Type, at: int) -> Value:
+    """Where an object keeps a number, or the array or list that it refers to."""
+    if not isinstance(owner, Instance):
+        return inside(owner)
+    if not type_.items[at].is_immutable:
+        return owner.items[1 + at]
+    return Views(tuple(replace(view, field=(at, at + 1)) for view in views_in(owner.items[0])))
+
+
+def _is_whole(view: View) -> bool:
+    base = view.base
+    is_array = base.node is not None and base.type is not None and base.type.kind == "array"
+    return is_array and not base.is_optional and view == View.of(base)
+
+
+def _behind_flat(node: ast.Subscript) -> ast.expr | None:
+    if not isinstance(node.value, ast.Attribute) or node.value.attr != "flat":
+        return None
+    type_ = type_of(node.value.value)
+    is_array = type_ is not None and type_.kind == "array" and type_.ndim > 0
+    return node.value.value if is_array and integers.is_integer(node.slice) else None
+
+
+def _plain(value: object) -> Value:
+    """The value of a constant that is an integer or a tuple of them."""
+    if isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64):
+        return integers.constant(int(value))
+    items = tuple(map(_plain, value)) if isinstance(value, tuple) else (None,)
+    return None if None in items else Items(items)
+
+
+def _is_ellipsis(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is Ellipsis
+
+
+def _is_reference(node: ast.Subscript | ast.Attribute) -> bool:
+    """Does evaluating it leave the elements unread?"""
+    type_, owner = type_of(node), type_of(node.value)
+    if owner and owner.kind == "tuple":
+        return True
+    if not (type_ and owner) or not all(
+        t.kind == "array" or objects.is_record(t) for t in (type_, owner)
+    ):
+        return False
+    return all(
+        isinstance(part, ast.Slice | ast.Constant) or integers.is_integer(part)
+        for part in (syntax.indices(node) if isinstance(node, ast.Subscript) else [])
+    )

@@ -1,0 +1,87 @@
+"""Every read and write of shared memory that some statements make, their helpers included."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.views import Base, Coordinate
+from ast_tools.compiler.analysis.effects.objects import Bytes
+from ast_tools.compiler.analysis.effects.updates import Fold
+from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, Symbol, every
+from ast_tools.compiler.analysis.ranges.integers import Level
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    base: Base
+    index: tuple[Coordinate, ...]
+    writes: bool
+    levels: tuple[Level, ...]  # the loops around it, outermost first
+    reached: Condition  # holds whenever it runs
+    unconditional: bool  # and its loops run it, on every element of `index`, whenever that holds
+    order: int  # its place in the text, in the order of evaluation
+    node: ast.AST
+    statement: ir.Statement  # in the kernel itself, so the call if a helper makes it
+    direct: bool = False  # the kernel spells it `base[...]`, with one integer for each axis
+    fold: Fold | None = None  # it is part of `base[...] += value` or the like
+    skipped: tuple[ast.AST, ...] = ()  # the reads of that update which its running value may skip
+    appends: bool = False
+    spelt: bool = False  # the kernel spells it `base[...]`, with any index
+    field: Bytes | None = None  # the part of each element that it touches, if not all
+    tests: tuple[Condition, ...] = ()  # what holds of values from data whenever it runs
+
+    @property
+    def certain(self) -> bool:
+        """Is it unconditional, in loops whose iterations are known?"""
+        return self.unconditional and all(level.is_exact for level in self.levels)
+
+    @cached_property
+    def domain(self) -> Condition:
+        return every([*(level.domain for level in self.levels), self.reached])
+
+    def shared_levels(self, other: Access) -> tuple[Level, ...]:
+        pairs = zip(self.levels, other.levels, strict=False)
+        return tuple(mine for mine, theirs in pairs if mine is theirs)
+
+    def level(self, loop: ir.Statement) -> Level | None:
+        return next((level for level in self.levels if level.loop is loop), None)
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Once `stop` has its value, the elements from `start` up to it have been written."""
+
+    base: Base
+    index: tuple[Coordinate, ...]  # along the last axis, `start`
+    stop: Affine
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Something whose effects are not known."""
+
+    node: ast.AST
+    cause: str
+    remedy: str = "Move it out of the loop, or into a helper that is marked with `@effects`."
+
+
+@dataclass
+class Effects:
+    accesses: list[Access] = field(default_factory=list)
+    obstacles: list[Obstacle] = field(default_factory=list)
+    waits: list[ast.AST] = field(default_factory=list)  # on a Signal or a Barrier
+    signals: list[ast.AST] = field(default_factory=list)
+    checks: list[ast.AST] = field(default_factory=list)  # each `raise` and `assert`
+    levels: dict[ir.Statement, Level] = field(default_factory=dict)
+    # When an index is not the formula that it was taken for, and the reason that a guard gives.
+    assumptions: list[tuple[Condition, str]] = field(default_factory=list)
+    looping_calls: set[ast.AST] = field(default_factory=set)  # of helpers that hold loops
+    fills: list[Fill] = field(default_factory=list)
+    lookups: dict[Symbol, Access] = field(default_factory=dict)  # where each integer was read
+
+    @property
+    def count(self) -> int:
+        return len(self.accesses) + len(self.obstacles) + len(self.waits) + len(self.signals)

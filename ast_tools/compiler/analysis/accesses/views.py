@@ -1,0 +1,206 @@
+"""Which elements of which array a value stands for."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field, replace
+
+from ast_tools.compiler.analysis.effects import objects
+from ast_tools.compiler.analysis.effects.objects import Bytes
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import (
+    TRUE,
+    Affine,
+    Condition,
+    at_most,
+    equal,
+    every,
+    less,
+)
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import type_of
+from ast_tools.compiler.ir.types import BOOL, INT64, Type
+
+
+@dataclass(frozen=True)
+class Base:
+    """Memory that statements share: an array, a list or another object, under its outer name."""
+
+    name: str
+    node: ast.expr | None = field(default=None, compare=False)  # None if made in the statements
+    type: Type | None = field(default=None, compare=False)
+    depth: int = 0  # how many loops stand round its allocation, each iteration having its own
+    site: int = 0
+    spelling: str = field(default="", compare=False)  # the user's, if `name` stands for a member
+
+    @property
+    def label(self) -> str:
+        return self.spelling or self.name
+
+    def is_in(self, path: str) -> bool:
+        """Is it what this name or path spells, or a member of that?"""
+        return path in (self.name, self.label) or self.label.startswith((f"{path}.", f"{path}["))
+
+    @property
+    def rank(self) -> int:
+        """A list of arrays has an axis for its items, and then theirs."""
+        type_ = self.type
+        if type_ and type_.kind == "list":
+            return 1 + type_.element.ndim
+        return type_.ndim if type_ else 0
+
+    @property
+    def is_optional(self) -> bool:
+        """Might it be None?"""
+        return self.node is not None and objects.is_a(type_of(self.node), "Optional")
+
+    def extent(self, axis: int) -> Affine:
+        if self.node is None or axis and self.type and self.type.kind == "list":
+            return integers.unknown()
+        length = integers.extent(self.node, axis)
+        if not self.is_optional:
+            return length
+        size = syntax.expression("a.shape[n]" if axis else "len(a)", a=self.node, n=axis)
+        size = syntax.noted(size, type=INT64)
+        present = syntax.noted(syntax.expression("a is not None", a=self.node), type=BOOL)
+        node = syntax.noted(ast.IfExp(present, size, syntax.literal(0)), type=INT64)
+        return Affine.of(replace(next(length.symbols()), node=node))
+
+
+RANDOM_STATE, OUTPUT = Base("the random generator's state"), Base("the program's output")
+# In a list of arrays, the reference to one is apart from its elements, as two fields are.
+REFERENCE: Bytes = (-1, 0)
+ELEMENTS: Bytes = (0, 2**62)
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """The position of an access along one axis."""
+
+    value: Affine
+    wraps: bool = False  # a negative value counts from the end
+    needs: tuple[Affine, ...] = ()  # if one of these is negative, the position could be any
+    within: Condition = TRUE  # for a slice, the range of `value`
+    ends: tuple[Affine, Affine] | None = None  # and its first and last place, if both are known
+    inside: tuple[Affine, Affine] | None = None  # the start and stop of a slice that data gives
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A part of one axis. None stands for an end that is not known."""
+
+    start: Affine | None = None
+    stop: Affine | None = None
+    step: int = 0  # 0 if the places inside it are not known
+    needs: tuple[Affine, ...] = ()
+    inside: tuple[Affine, Affine] | None = None  # the start and stop as written, if data gives them
+
+    def at(self, index: Affine, signed: bool) -> Coordinate | Stretch:
+        if self is WHOLE:
+            return Coordinate(index, wraps=signed)
+        if self.start is None or not self.step or index.is_opaque or (index.value or 0) < 0:
+            return replace(self, step=0)
+        value = self.start + index * self.step
+        within = TRUE if self.stop is None else less(value, self.stop)
+        return Coordinate(value, needs=(*self.needs, index), within=within)
+
+    def sliced(self, start: Affine | None, stop: Affine | None, step: int, size: Affine) -> Stretch:
+        if self is not WHOLE or step <= 0:
+            return replace(self, step=0)
+        needs, ends = [], []
+        for end in (start, stop):
+            if end is not None and (end.value or 0) < 0:
+                end += size
+            ends.append(None if end is None or end.is_opaque else end)
+            needs += [] if end is None or end.is_opaque else [end]
+        if stop is not None and (stop.value or 0) < 0 and ends[1] is not None:
+            needs.pop()  # an end before the first element only makes the slice empty
+        exact = ends[0] is not None and (stop is None or ends[1] is not None)
+        by_data = start and stop and (start.is_opaque or stop.is_opaque and start.constant >= 0)
+        inside = (start, stop) if start and stop and by_data else None
+        return Stretch(ends[0], ends[1], step if exact else 0, tuple(needs), inside)
+
+    def anywhere(self) -> Coordinate:
+        value = Affine.of(integers.variable())
+        start = Affine.of(0) if self.start is None else self.start
+        bounds = [at_most(start, value), TRUE if self.stop is None else less(value, self.stop)]
+        bounds.append(equal((value - start) % self.step, 0) if self.step else TRUE)
+        ends = None if self.start is None or self.stop is None else (self.start, self.stop - 1)
+        return Coordinate(
+            value, needs=self.needs, within=every(bounds), ends=ends, inside=self.inside
+        )
+
+
+WHOLE = Stretch(Affine.of(0), None, 1)
+
+
+@dataclass(frozen=True)
+class View:
+    base: Base
+    parts: tuple[Coordinate | Stretch, ...]  # one for each axis of the base
+    axes: tuple[int, ...] | None  # the base's axis behind each of its own; None if not known
+    field: Bytes | None = None  # the part of each element, if it is not all
+
+    @staticmethod
+    def of(base: Base) -> View:
+        return View(base, (WHOLE,) * base.rank, tuple(range(base.rank)) if base.rank else None)
+
+    @property
+    def blurred(self) -> View:
+        """Something inside this view."""
+        return replace(self, axes=None)
+
+    @property
+    def is_exact(self) -> bool:
+        known = (isinstance(part, Coordinate) or part.step for part in self.parts)
+        return self.axes is not None and self.field is None and all(known)
+
+    def narrowed(self, element: Type, field: Bytes, single: bool) -> View:
+        """One field of each element, which is `single` unless it is an array itself."""
+        if self.field or self.base.type is None or self.base.type.element != element:
+            return self.blurred
+        return replace(self, axes=self.axes if single else None, field=field)
+
+    def coordinates(self) -> tuple[Coordinate, ...]:
+        return tuple(p if isinstance(p, Coordinate) else p.anywhere() for p in self.parts)
+
+    def extent(self, axis: int) -> Affine:
+        if self.axes and axis < len(self.axes) and self.parts[self.axes[axis]] is WHOLE:
+            return self.base.extent(self.axes[axis])
+        return integers.unknown()
+
+    def indexed(self, index: list[Index]) -> View:
+        if None in index:
+            return self.indexed(index[: index.index(None)]).blurred
+        if self.axes is None or len(index) > len(self.axes):
+            return self.blurred
+        parts, kept = list(self.parts), []
+        for axis, item in zip(self.axes, index, strict=False):
+            part = parts[axis]
+            assert isinstance(part, Stretch) and item is not None
+            if isinstance(item, Position):
+                parts[axis] = part.at(item.value, item.signed)
+            else:
+                kept.append(axis)
+                if item != EVERYTHING:
+                    parts[axis] = part.sliced(
+                        item.start, item.stop, item.step, self.base.extent(axis)
+                    )
+        return replace(self, parts=tuple(parts), axes=(*kept, *self.axes[len(index) :]))
+
+
+@dataclass(frozen=True)
+class Position:
+    value: Affine
+    signed: bool
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: Affine
+    stop: Affine | None
+    step: int  # 0 if it is not a constant
+
+
+EVERYTHING = Slice(Affine.of(0), None, 1)
+Index = Position | Slice | None  # None is anything else: an array, an ellipsis, a field

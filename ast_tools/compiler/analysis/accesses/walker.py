@@ -1,0 +1,430 @@
+"""Running statements on symbols in place of values, to collect their accesses."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.calls import Caller
+from ast_tools.compiler.analysis.accesses.counting import filling_store, rise_of, upper_bound
+from ast_tools.compiler.analysis.accesses.records import Effects, Fill
+from ast_tools.compiler.analysis.accesses.values import (
+    Items,
+    Value,
+    Views,
+    either,
+    inside,
+    views_in,
+)
+from ast_tools.compiler.analysis.accesses.views import Base, View
+from ast_tools.compiler.analysis.effects import objects, updates
+from ast_tools.compiler.analysis.effects.raising import may_raise
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import Affine, applied
+from ast_tools.compiler.analysis.ranges.integers import Level, Test
+from ast_tools.compiler.ir import syntax, verify
+from ast_tools.compiler.ir.ranges import is_range, range_bounds
+
+_MUTABLE: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
+
+
+def effects_of(function: ir.Function, block: Sequence[ir.Statement]) -> Effects:
+    """Variables that the block reads before it assigns them are its parameters and its bases."""
+    if verify.ENABLED:
+        verify.verify_elements(block)
+    assigned: set[str] = set()
+    while True:
+        walker = Walker(function)
+        walker.assigned_fields = assigned
+        walker.block(tuple(block))
+        if not walker.constant_fields & assigned:  # else a field was read before its assignment
+            return walker.effects
+
+
+class Walker(Caller):
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(function)
+        self.returned: list[Value] = []
+
+    def block(self, block: ir.Block) -> None:
+        if self.own_variables is None:
+            self.own_variables = flow.assigned(block) - flow.exposed(block)
+        for statement in block:
+            if not self.stack:
+                self.statement = statement
+            if self.update is None and (update := updates.match(statement)):
+                self.updating(statement, update)
+            else:
+                self.run(statement)
+
+    def updating(self, statement: ir.Statement, update: updates.Update) -> None:
+        """Run a statement whose accesses to its own target are part of a reduction."""
+        accesses, first = self.effects.accesses, len(self.effects.accesses)
+        risky = any(may_raise(node, self.function.options) for node in update.skipped)
+        self.update = None if risky else update
+        self.run(statement)
+        self.update = None
+        if update.branches and any(a.writes and a.node not in update.own for a in accesses[first:]):
+            # How often that other write happens depends on the running value.
+            accesses[first:] = [replace(access, fold=None) for access in accesses[first:]]
+
+    def run(self, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.Simple):
+            self.simple(statement.node)
+        elif isinstance(statement, ir.If):
+            self.decide(statement)
+        elif isinstance(statement, ir.For | ir.While):
+            self.loop(statement)
+        elif isinstance(statement, ir.Guarded) and statement.guards:
+            self.branch(Test(), statement)
+        else:
+            self.block(statement.blocks[0])
+
+    def operand(self, node: ast.expr) -> Value:
+        # Later operands of a test may be skipped.
+        with self.uncertainly():
+            value = self.value(node)
+            self.touch(value, node)
+        return value
+
+    def decide(self, statement: ir.If) -> None:
+        values: dict[ast.expr, Value] = {}
+
+        def as_data(node: ast.expr) -> Value:
+            value = values.get(node) or self.flags.get(node) or self.literal(node)
+            if not isinstance(value, Affine):
+                return None
+            return value.replacing(lambda symbol: replace(symbol, opaque=False))
+
+        def operand(node: ast.expr) -> Value:
+            values[node] = None if node in identities else self.operand(node)
+            return values[node]
+
+        identities = set(_compared_by_identity(statement.test))
+        test = integers.tested(statement.test, operand)
+        on_data = None if test.exact else integers.tested(statement.test, as_data)
+        self.branch(test, statement, on_data)
+
+    @staticmethod
+    def literal(node: ast.expr) -> Value:
+        return None if (value := syntax.integer_of(node)) is None else Affine.of(value)
+
+    def branch(self, test: Test, statement: ir.Statement, on_data: Test | None = None) -> None:
+        """`on_data` is what the test says of values from data, which `reached` leaves out."""
+        before, tests = (self.variables, self.reached, self.certain), self.tests
+        ends = []
+        for block, side in zip(statement.blocks, ("true", "false"), strict=True):
+            self.variables, self.reached = dict(before[0]), before[1] & getattr(test, side)
+            self.certain = before[2] and test.exact
+            self.tests = (*tests, getattr(on_data, side)) if on_data else tests
+            self.block(block)
+            if not flow.leaves_early(block):
+                ends.append((self.variables, self.reached, self.certain, self.tests))
+        if len(ends) == 1:
+            self.variables, self.reached, self.certain, self.tests = ends[0]
+            if not statement.blocks[1] and not any(flow.jumps([statement])):
+                self.certain = before[2]  # `if bad: raise` is an `assert`, and skips nothing.
+            return
+        self.variables, self.reached, self.tests = dict(before[0]), before[1], tests
+        self.certain = before[2] and not any(flow.jumps([statement]))
+        for name in flow.assigned([statement]) if ends else ():
+            options = [variables.get(name) or self.outer(name) for variables, *_ in ends]
+            self.variables[name] = either(options)
+
+    def loop(self, loop: ir.For | ir.While) -> None:
+        bounds = [Affine.of(0), integers.unknown(), Affine.of(1)]
+        item: Value = None
+        if isinstance(loop, ir.Loop):
+            bounds = [self.integer(bound) for bound in loop.bounds]
+        elif isinstance(loop, ir.Each):
+            item = self.item_of(loop.iterable)
+        counter = None
+        if isinstance(loop, ir.While) and (counted := upper_bound(loop)):
+            if isinstance(first := self.variables.get(counted[0]), Affine):
+                counter, bounds[:2] = counted[0], (first, self.integer(counted[1]))
+        index = loop.index if isinstance(loop, ir.Loop) and not self.stack else None
+        level = self.effects.levels[loop] = Level(loop, integers.variable(index), *bounds)
+        rising, filling = self.rising(loop, level), self.filling(loop)
+        with self.repeating(loop, level):
+            for name, (first, rise) in rising.items():
+                self.variables[name] = first + (level.index - level.start) * rise
+            if counter:
+                self.variables[counter] = level.index
+            if isinstance(loop, ir.While):
+                self.reached &= integers.tested(loop.test, self.operand).true
+            else:
+                assert isinstance(loop, ir.Loop | ir.Each)
+                self.assign(loop.target, level.index if isinstance(loop, ir.Loop) else item)
+            for fact in loop.known if isinstance(loop, ir.Loop) else ():
+                if isinstance(fact, ast.Compare) and isinstance(fact.ops[0], ast.NotEq):
+                    self.reached &= integers.tested(fact, self.operand).true  # No bound shows it.
+            self.block(loop.body)
+        for name, (first, rise) in rising.items():
+            self.variables[name] = (
+                first + applied("max", [level.stop - level.start, Affine()]) * rise
+            )
+        for name, view in filling.items():
+            if name not in rising and isinstance(stop := self.variables[name], Affine):
+                self.effects.fills.append(Fill(view.base, view.coordinates(), stop))
+        with self.uncertainly():
+            self.branch(Test(), ir.If(syntax.literal(True), loop.orelse))
+
+    def item_of(self, iterable: ast.expr) -> Value:
+        """Any one of the items that a loop gets."""
+        if isinstance(iterable, ast.Call) and objects.is_literal_unroll(iterable):
+            iterable = iterable.args[0]
+        items = self.value(iterable)
+        if type(items) is Items and items.items:
+            return either(list(items.items))
+        self.touch(items, iterable)
+        return inside(items)
+
+    def filling(self, loop: ir.For | ir.While) -> dict[str, View]:
+        """The counters by which the loop fills buffers, each with the first element."""
+        found = {}
+        for name in flow.carried(loop):
+            first = self.variables.get(name)
+            if isinstance(first, Affine) and (store := filling_store(loop, name)):
+                views = views_in(self.place(store))
+                if len(views) == 1 and views[0].axes == () and views[0].is_exact:
+                    if first.value is not None and views[0].coordinates()[-1].value == first:
+                        found[name] = views[0]
+        return found
+
+    def rising(self, loop: ir.For | ir.While, level: Level) -> dict[str, tuple[Affine, int]]:
+        """The variables that each iteration raises by a constant: their first values, and that."""
+        if not isinstance(loop, ir.Loop) or level.step.value != 1:
+            return {}
+        # Only one that these statements set has a formula which is free of the variable itself.
+        known = {name: self.variables.get(name) for name in flow.carried(loop)}
+        return {
+            name: (first, rise)
+            for name, first in known.items()
+            if isinstance(first, Affine) and (rise := rise_of(loop, name))
+        }
+
+    @contextmanager
+    def repeating(self, loop: ir.For | ir.While, level: Level) -> Iterator[None]:
+        """Forget what the loop assigns, both on entering it and on leaving it."""
+        saved = self.levels, self.reached, self.certain, self.pools, self.tests
+        changed = flow.assigned([loop])
+        feeding = self.feeding(loop, changed & _mutable_names(self.function))
+        sources = [self.variables.get(name) or self.outer(name) for name in sorted(feeding)]
+        lasting = inside(*sources)
+        carried = self.feeding(loop, flow.carried(loop) & _mutable_names(self.function))
+        if carried:
+            pool = Base(f"`{min(carried)}`", None, None, len(self.levels), id(level))
+            self.pools = {**dict.fromkeys(carried, pool), **self.pools}
+            lasting = Views((*lasting.views, *(View.of(self.pools[name]) for name in carried)))
+        self.forget(changed, lasting)
+        self.levels = (*self.levels, level)
+        jumps = list(flow.jumps(loop.body))
+        self.certain &= isinstance(loop, ir.Loop) and all(type(j) is ast.Continue for j in jumps)
+        first = len(self.made)
+        yield
+        self.levels, self.reached, self.certain, self.pools, self.tests = saved
+        self.certain &= not any(isinstance(jump, ast.Return) for jump in jumps)
+        self.forget(changed, Views((*lasting.views, *map(View.of, self.made[first:]))))
+
+    def forget(self, names: set[str], memory: Views) -> None:
+        mutable, blurred = _mutable_names(self.function), inside(memory)
+        for name in names:
+            self.variables[name] = blurred if name in mutable else integers.unknown()
+
+    def feeding(self, loop: ir.Statement, names: set[str]) -> set[str]:
+        """These variables, and those whose arrays the loop may assign to them."""
+        if not names:
+            return names
+        mutable = _mutable_names(self.function)
+        flows = [
+            (flow.assigned([s]) if isinstance(s, ir.Simple) else set(syntax.binds(s.leaves[0])), s)
+            for s in ir.walk([loop])
+            if s.leaves
+        ]
+        found = set(names)
+        while True:
+            leaves = [leaf for targets, s in flows if targets & found for leaf in s.leaves]
+            more = {read.id for leaf in leaves for read in _escaping(leaf)} & mutable
+            more |= {name for leaf in leaves for name in flow.binds(leaf)} & mutable
+            if more <= found:
+                return found
+            found |= more
+
+    def simple(self, node: ast.stmt) -> None:
+        if isinstance(node, ast.Assign):
+            targets = {name for target in node.targets for name in syntax.binds(target)}
+            first = len(self.made)
+            value = self.value(node.value)
+            for name in sorted(targets & {*self.pools})[:1]:
+                value = _pooled(value, self.made[first:], self.pools[name])
+            for target in node.targets:
+                self.assign(target, value)
+        elif isinstance(node, ast.AugAssign):
+            self.augment(node)
+        elif isinstance(node, ast.Return):
+            value = self.value(node.value) if node.value else None
+            self.returned.append(value)
+        elif isinstance(node, ast.Expr | ast.Assert | ast.Raise):
+            if not isinstance(node, ast.Expr):
+                self.effects.checks.append(node)
+            for part in integers.operands(node):
+                value = self.value(part)
+                if not isinstance(node, ast.Expr):
+                    self.touch(value, part)
+        elif not isinstance(node, ast.Pass | ast.Break | ast.Continue):
+            kind = {ast.FunctionDef: "def", ast.Delete: "del"}.get(type(node), type(node).__name__)
+            self.obstruct(node, f"The analysis does not follow a `{kind.lower()}` statement.")
+            self.forget(set(syntax.binds(node)), Views(()))
+
+    def augment(self, node: ast.AugAssign) -> None:
+        target = node.target
+        if isinstance(target, ast.Name) and not flow.in_place(node):
+            result = ast.BinOp(syntax.loaded(target), node.op, node.value)
+            self.variables[target.id] = self.value(syntax.noted(result, type=syntax.type_of(node)))
+            return
+        if isinstance(target, ast.Attribute):
+            self.assigned_fields.add(target.attr)
+        place = self.value(target) if isinstance(target, ast.Name) else self.place(target)
+        operand = self.value(node.value)
+        self.touch(operand, node.value)
+        type_ = syntax.type_of(target)
+        if type_ and type_.kind == "list":  # `+=` extends it, and `*=` reads it too
+            place = inside(place)
+            self.keep(type_, None if type_.element.is_immutable else operand, node)
+            if isinstance(node.op, ast.Add) and isinstance(target, ast.Name):
+                self.touch(place, target, writes=True, appends=True)
+                return
+        self.touch(place, target)
+        self.touch(place, target, writes=True)
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        if isinstance(target, ast.Name):
+            type_ = syntax.type_of(target)
+            if type_ and type_.is_integer and not isinstance(value, Affine):
+                value = integers.unknown()
+            lost = type_ and type_.is_immutable and isinstance(value, Views)
+            self.variables[target.id] = Views(()) if value is None or lost else value
+        elif isinstance(target, ast.Tuple | ast.List):
+            items = value.items if type(value) is Items else ()
+            if len(items) != len(target.elts):
+                self.touch(value, target)
+                items = (inside(value),) * len(target.elts)
+            for part, item in zip(target.elts, items, strict=True):
+                self.assign(part, item)
+        elif isinstance(target, ast.Subscript | ast.Attribute):
+            place = self.place(target)
+            self.touch(value, target)
+            owner = syntax.type_of(target.value)
+            self.keep(owner and objects.present(owner), value, target)
+            if isinstance(target, ast.Attribute):
+                self.assign_field(target, place)
+            sliced = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
+            if owner and owner.kind == "list" and sliced:  # which may move every later item
+                place = Views(tuple(replace(View.of(v.base), axes=None) for v in views_in(place)))
+            self.touch(place, target, writes=True)
+        else:
+            self.obstruct(target, "The analysis does not follow `*`.")
+
+    def assign_field(self, target: ast.Attribute, place: Value) -> None:
+        self.assigned_fields.add(target.attr)
+        owner = syntax.type_of(target.value)
+        names = objects.field_names(owner) if owner else ()
+        if (
+            owner
+            and target.attr in names
+            and not owner.items[names.index(target.attr)].is_immutable
+        ):
+            if any(view.base.node for view in views_in(place)):
+                cause = f"It points `{syntax.key(target)}` at other memory."
+                self.obstruct(target, cause, "Copy into it with `[:] =`, or assign it afterwards.")
+
+    def comprehension(self, node: Any) -> Value:
+        saved = dict(self.variables), self.reached, self.certain
+        self.certain, made, found = False, self.allocated(node), []
+        for part in node.generators:
+            if is_range(part.iter):
+                bounds = map(self.integer, range_bounds(part.iter))
+                # Its iterations are in no loop that a step can see, so its index counts as unknown.
+                level = Level(ir.Statement(), next(integers.unknown().symbols()), *bounds)
+                self.reached &= level.domain
+                self.assign(part.target, level.index)
+            else:
+                self.assign(part.target, self.item_of(part.iter))
+            for test in part.ifs:
+                self.operand(test)
+        for result in integers.operands(node):
+            found.append(self.operand(result))
+        assigned = {name: self.variables[name] for name in syntax.binds(node)}
+        self.variables, self.reached, self.certain = saved
+        self.variables.update({name: inside(value) for name, value in assigned.items()})
+        return Views((*made.views, *inside(*found).views))
+
+    def inline(self, helper: ir.Function, arguments: dict[str, Value]) -> Value:
+        saved = self.function, self.variables, self.returned, self.reached, self.certain
+        held = self.update, self.pools, self.tests
+        self.function, self.variables, self.returned = helper, arguments, []
+        self.update, self.pools = None, {}
+        self.block(helper.body)
+        results = self.returned
+        self.function, self.variables, self.returned, self.reached, self.certain = saved
+        self.update, self.pools, self.tests = held
+        if len(results) == 1 and helper.body and isinstance(helper.body[-1], ir.Simple):
+            if isinstance(helper.body[-1].node, ast.Return):
+                return results[0]
+        if not any(isinstance(statement, ir.For | ir.While) for statement in ir.walk(helper.body)):
+            return inside(*results)
+        # These may speak of loops that have ended.
+        return Views(tuple(View.of(v.base).blurred for r in results for v in views_in(r)))
+
+
+def _compared_by_identity(test: ast.expr) -> Iterator[ast.expr]:
+    """The variables in `a is None`, of which no element is read."""
+    for node in ast.walk(test):
+        if isinstance(node, ast.Compare) and all(
+            type(op) in (ast.Is, ast.IsNot) for op in node.ops
+        ):
+            sides = (node.left, *node.comparators)
+            yield from (side for side in sides if flow.is_invariant(side, ()))
+
+
+def _pooled(value: Value, new: list[Base], pool: Base) -> Value:
+    """The value once a variable carries it out of its iteration, which then no longer owns it."""
+    if isinstance(value, Items):
+        return replace(value, items=tuple(_pooled(item, new, pool) for item in value.items))
+    if isinstance(value, Views):
+        return Views(tuple(View.of(pool) if view.base in new else view for view in value.views))
+    return value
+
+
+def _mutable_names(function: ir.Function) -> set[str]:
+    if function not in _MUTABLE:
+        known = function.types or {}
+        names = {name for name, types in known.items() if not all(t.is_immutable for t in types)}
+        for node in ir.nodes(function.body):
+            if isinstance(node, ast.Name) and (type_ := syntax.type_of(node)):
+                names.update([] if type_.is_immutable else [node.id])
+        _MUTABLE[function] = names
+    return _MUTABLE[function]
+
+
+def _escaping(node: ast.AST) -> Iterator[ast.Name]:
+    """The variables whose memory the value of `node` may share."""
+    type_ = syntax.type_of(node) if isinstance(node, ast.expr) else None
+    if (
+        type_
+        and type_.is_immutable
+        or isinstance(node, ast.BinOp)
+        and type_
+        and type_.kind == "array"
+    ):
+        return
+    if isinstance(node, ast.Name):
+        yield node
+    for child in ast.iter_child_nodes(node):
+        yield from _escaping(child)

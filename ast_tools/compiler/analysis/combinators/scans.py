@@ -1,0 +1,184 @@
+"""Scans: variables that a loop folds values into, or sets afresh, and also reads as it goes.
+
+for i in range(n):
+    total += x[i]
+    out[i] = total
+
+The statements that move such a variable can run alone beforehand, in a prefix pass. That sums up a
+stretch of iterations without knowing the value it starts from, and the summaries give each start.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow, slices
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, earlier
+from ast_tools.compiler.analysis.effects import updates
+from ast_tools.compiler.analysis.effects.raising import may_raise
+from ast_tools.compiler.analysis.effects.updates import Fold
+from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, every
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import Type
+from ast_tools.compiler.ir.typing import common
+
+
+@dataclass(frozen=True)
+class Scanned:
+    name: str
+    type: Type
+    fold: Fold | None  # None if the loop only ever sets it afresh
+    neutral: Any
+    depth: int  # how many passes must come before its own, for the scans that it reads
+    statements: frozenset[ir.Statement]  # its slice
+
+
+def scanned(nest: Nest, loop: ir.Loop, name: str, waiting: Collection[str] = ()) -> Scanned | None:
+    """How the variable is a scan, if it is one. The `waiting` ones depend on it."""
+    kept = slices.backward(loop.body, [name])
+    type_ = entering_type(loop.body, name)
+    if name in waiting or type_ is None or not _can_run_first(nest, loop, kept):
+        return None
+    if not all(item.is_number for item in type_.items or [type_]) or not type_.is_immutable:
+        return None
+    body = sliced(loop.body, kept, [name])
+    others = (flow.exposed(body) & flow.carried(loop)) - {name}
+    before = [scanned(nest, loop, other, [*waiting, name]) for other in sorted(others)]
+    fresh = set(restarts(body, name))
+    if None in before or any(not isinstance(s, ir.Simple) for s in fresh):
+        return None
+    folding = _without(body, fresh)
+    fold = scalars.folded(nest.function, folding, name)
+    if fold is None and scalars.mentions(folding, name):
+        return None
+    if fold and (fold.rounds or scalars.skipped_reads(nest.function, folding, [name])):
+        return None
+    depth = max((scan.depth + 1 for scan in before if scan), default=0)
+    neutral = fold.neutral if fold and fold.sign != "own" else None
+    return Scanned(name, type_, fold, neutral, depth, frozenset(kept))
+
+
+def entering_type(body: ir.Block, name: str) -> Type | None:
+    """The type of the value that an iteration takes over in this variable."""
+    targets = {n.target for n in ir.nodes(body) if isinstance(n, ast.AugAssign)}
+    uses = [n for n in scalars.mentions(body, name) if type(n.ctx) is ast.Load or n in targets]
+    types = [type_ for use in uses if (type_ := syntax.type_of(use))]
+    if len({*types}) < 2:
+        return types[0] if types else None
+    # A read after an assignment has the type of that value, which may be narrower.
+    first = next(s for s in ir.walk(body) if scalars.mentions((s,), name) and not s.blocks)
+    return types[0] if name in flow.exposed([first]) and common(types) == types[0] else None
+
+
+def sliced(body: ir.Block, kept: Collection[ir.Statement], names: Collection[str]) -> ir.Block:
+    """The slice, with a branch for each `name = name + 1 if test else 0`."""
+
+    def branched(statement: ir.Statement) -> ir.Block:
+        pairs = updates.assignments((statement,)) or []
+        if len(pairs) != 1 or (name := syntax.key(pairs[0][0])) not in names:
+            return (statement,)
+        target, value = pairs[0]
+        if syntax.same(target, value):
+            return ()
+        if not isinstance(value, ast.IfExp) or name in syntax.variables(value.test):
+            return (statement,)
+        type_ = syntax.type_of(value)
+        assert type_ is not None
+        arms = (
+            syntax.converted(arm, type_) if type_.is_number else arm
+            for arm in (value.body, value.orelse)
+        )
+        first, second = (branched(ir.assign(syntax.clone(target), arm)) for arm in arms)
+        return (ir.If(value.test, first or (ir.Simple(ast.Pass()),), second, line=statement.line),)
+
+    return ir.transform(slices.only(body, kept), branched)
+
+
+def restarts(block: ir.Block, name: str) -> Iterator[ir.Statement]:
+    """The statements that give the variable a value which owes nothing to its last."""
+    for statement in block:
+        if name not in syntax.variables(*statement.leaves):
+            if any(name in flow.binds(leaf) for leaf in statement.leaves):
+                yield statement
+            for inner in statement.blocks:
+                yield from restarts(inner, name)
+
+
+def _without(block: ir.Block, dropped: Collection[ir.Statement]) -> ir.Block:
+    return ir.transform(block, lambda statement: [] if statement in dropped else [statement])
+
+
+def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
+    """Has it no effect? It may raise or loop for ever only if nothing else in the loop raises."""
+    accesses = [a for a in nest.effects.accesses if a.statement in kept]
+    if not all(map(slices.is_plain, kept)) or any(a.writes for a in accesses):
+        return False
+    if any(overruns(nest, access) == TRUE for access in accesses):
+        return False
+    options = nest.function.options
+    raising = {s for s in ir.walk(loop.body) if any(may_raise(x, options) for x in s.leaves)}
+    raising |= {s for s in ir.walk(loop.body) if isinstance(s, ir.Loop) and not s.stride}
+    if not raising & kept and not any(isinstance(s, ir.While) for s in kept):
+        return True
+    effects = nest.effects
+    return raising <= kept and not (effects.obstacles or effects.waits or effects.signals)
+
+
+def overruns(nest: Nest, access: Access) -> Condition:
+    """A check that the prefix pass leaves out may be all that keeps this read within bounds."""
+    lookups = (node for node in ir.nodes(nest.block) if isinstance(node, ast.Subscript))
+    is_checked = (
+        getattr(syntax.type_of(x.value), "kind", "") in ("list", "other") for x in lookups
+    )
+    if not nest.effects.checks and not any(is_checked):
+        return FALSE
+    # By its loops alone, since `reached` may rest on the check.
+    return nest.out_of_bounds(access, every(level.domain for level in access.levels))
+
+
+def run_first(body: ir.Block, statements: Collection[ir.Statement]) -> Reversal:
+    """What is reversed if these statements run for every iteration before anything is written."""
+
+    def reversal(first: Access, second: Access) -> Condition:
+        if not first.writes or second.statement not in statements:
+            return FALSE
+        return earlier(first.shared_levels(second), tie=_may_follow(body, first, second))
+
+    return reversal
+
+
+def _may_follow(body: ir.Block, first: Access, second: Access) -> bool:
+    """In one iteration of every loop round both. The two arms of a branch exclude each other."""
+    paths = (ir.route(body, access.statement) for access in (first, second))
+    apart = any(a is b and x is not y and type(a) is ir.If for (a, x), (b, y) in zip(*paths))  # noqa: B905
+    return first.order < second.order and not apart
+
+
+def guards(
+    nest: Nest, loop: ir.Loop, scan: Scanned, but: Collection[str], summary: str
+) -> tuple[ir.Guard, ...]:
+    """Those of its prefix pass. Refuses if that reads what the loop writes, `but` these arrays."""
+    verdict = nest.check(
+        run_first(loop.body, scan.statements), [x for x in nest.by_base if x.name not in but]
+    )
+    if verdict.conflict:
+        remedy = f"What moves `{scan.name}` reads what the loop writes: keep that in a variable."
+        raise scalars.carried_error(nest, loop, scan.name, summary, remedy)
+    short = (
+        ir.Guard(fails.node(), f"`{access.base.name}` is shorter than the loop")
+        for access in nest.effects.accesses
+        if access.statement in scan.statements and (fails := overruns(nest, access)) != FALSE
+    )
+    return (*verdict.guards, *short)
+
+
+def passes(found: Sequence[Scanned]) -> list[list[Scanned]]:
+    """The scans that each prefix pass sums up, in the order that the passes run."""
+    depths = sorted({scan.depth for scan in found})
+    return [[scan for scan in found if scan.depth == depth] for depth in depths]

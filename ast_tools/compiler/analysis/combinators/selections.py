@@ -1,0 +1,96 @@
+"""Arg-selection beyond `if v > best`: by the score of a position, and in elements of arrays."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.views import Base
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.combinators.scalars import Selection
+from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.effects import updates
+from ast_tools.compiler.analysis.effects.updates import Fold, Update
+from ast_tools.compiler.analysis.ranges.affine import FALSE
+from ast_tools.compiler.ir import syntax
+
+
+def of_variable(nest: Nest, body: ir.Block, name: str) -> Selection | None:
+    for branch in ir.walk(body):
+        if isinstance(branch, ir.If) and (scored := _by_score(nest, branch, name)):
+            update, score = scored
+            found = scalars.selection(nest.function, branch, update)
+            if found and scalars.is_private(body, found, update):
+                return replace(found, score=score)
+    return scalars.selected(nest.function, body, name)
+
+
+def with_late_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
+    """Leave `name = names[at[i]]` to the overall winner, which the plain loop looks up too.
+
+    A part has winners of its own, whose indices may be out of bounds. Also gives what is read late.
+    """
+    written = {access.base for access in nest.effects.accesses if access.writes}
+    changed, bases = flow.assigned(nest.block), set[Base]()
+    pairs = updates.assignments(found.branch.body) or []
+    targets = [syntax.key(target) for target, _ in pairs]
+    for target, value in pairs:
+        own = [read for read in found.skipped_reads if read in set(ast.walk(value))]
+        if all(nest.unsafe_early(access) == FALSE for access in nest.made_by(own)):
+            continue
+        read = {access.base for access in nest.made_by(ast.walk(value))}
+        kept = [syntax.type_of(use) for use in syntax.reads(value) if use.id in changed]
+        once = targets.count(syntax.key(target)) == 1 and target is not found.places[0]
+        if once and not read & written and all(type_ and type_.is_number for type_ in kept):
+            rest = tuple(read for read in found.skipped_reads if read not in own)
+            found = replace(found, skipped_reads=rest, deferred=(*found.deferred, (target, value)))
+            bases |= read
+    return found, bases
+
+
+def of_elements(nest: Nest, body: ir.Block, name: str) -> Selection | None:
+    """`if z < depth[k]: depth[k], owner[k] = z, i`, where `name` is the first array."""
+    for branch in ir.walk(body):
+        if not isinstance(branch, ir.If) or not (update := updates.argmax(branch)):
+            continue
+        found, target = scalars.selection(nest.function, branch, update), update.target
+        if not (found and found.companions and found.names[0] == name):
+            continue
+        own = {*update.own, *found.places}
+        accesses = [a for a in nest.effects.accesses if a.base.name in found.names]
+        alike = isinstance(target, ast.Subscript) and all(
+            isinstance(place, ast.Subscript) and syntax.same(place.slice, target.slice)
+            for place in found.places
+        )
+        if alike and len(accesses) == len(own) == len(found.names) + 1:
+            if all(a.direct and a.node in own for a in accesses):
+                return found
+    return None
+
+
+def _by_score(nest: Nest, branch: ir.If, name: str) -> tuple[Update, ast.expr] | None:
+    pairs = [] if branch.orelse else updates.assignments(branch.body) or []
+    stores = [(target, value) for target, value in pairs if syntax.key(target) == name]
+    *_, test = updates.conjuncts(branch.test)
+    if len(stores) != 1 or not isinstance(test, ast.Compare) or len(test.ops) != 1:
+        return None
+    target, value = stores[0]
+    sides = test.left, test.comparators[0]
+    old, new = sides if name in syntax.variables(test.left) else sides[::-1]
+    own = [read for read in syntax.reads(old) if read.id == name]
+    found, type_ = updates.comparison(test, new, old), syntax.type_of(new)
+    if not (found and own and type_ and type_.is_number and type_ == syntax.type_of(old)):
+        return None
+    if not syntax.same(syntax.substitute(old, {name: value}), new):
+        return None
+    # The score of a candidate must be the same in whichever iteration it is computed.
+    written = {access.base for access in nest.effects.accesses if access.writes}
+    read = {access.base for access in nest.effects.accesses if access.statement is branch}
+    if read & written or (syntax.variables(old) - {name}) & flow.assigned(nest.block):
+        return None
+    if syntax.type_of(value) != syntax.type_of(own[0]):
+        return None
+    fold = Fold(found[0], type_, found[1])
+    return Update(target, fold, (target, *own), (value,), compared=new), new

@@ -1,0 +1,116 @@
+"""Updates that stay within a window which slides along an array: `out[i + k] += ...`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.accesses.views import Base
+from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.effects.raising import may_raise
+from ast_tools.compiler.analysis.ranges import extremes, integers
+from ast_tools.compiler.analysis.ranges.affine import (
+    FALSE,
+    Affine,
+    Condition,
+    Symbol,
+    alternatives,
+    applied,
+    less,
+    some,
+)
+from ast_tools.compiler.analysis.ranges.integers import Level
+from ast_tools.compiler.analysis.ranges.typical import is_extent
+from ast_tools.compiler.ir import syntax
+
+_SLACK = 4096
+
+
+@dataclass(frozen=True)
+class Window:
+    """Iteration `i` touches `slope * i + low` to `slope * i + high` along one axis."""
+
+    axis: int
+    slope: Affine
+    advance: Affine  # from one iteration to the next
+    low: Affine
+    high: Affine
+    sliced: bool  # some update is of a slice along that axis
+    fails: Condition  # the parameters for which it wraps round, or does not slide forwards
+
+
+def window(nest: Nest, accesses: Sequence[Access], level: Level) -> Window | None:
+    if not all(access.spelt for access in accesses) or not extremes.is_computable(level.step):
+        return None
+    found = (_along(nest, accesses, level, axis) for axis in range(accesses[0].base.rank))
+    return next(filter(None, found), None)
+
+
+def too_wide(found: Window, base: Base) -> list[ir.Guard]:
+    """A radius that the loop clamps may be any number, and a seam is as wide as the window."""
+    room = base.extent(found.axis) + _SLACK
+    ends = [
+        end
+        for end in (found.low, found.high)
+        if abs(end.constant) > _SLACK or not all(map(is_extent, end.symbols()))
+    ]
+    tests = (syntax.expression("not -n < end < n", end=end.node(), n=room.node()) for end in ends)
+    return [
+        ir.Guard(test, f"its window is wider than `{base.name}`", silent=True) for test in tests
+    ]
+
+
+def _along(nest: Nest, accesses: Sequence[Access], level: Level, axis: int) -> Window | None:
+    lows, highs, slopes, sliced = [], [], set(), False
+    for access in accesses:
+        assert isinstance(access.node, ast.Subscript)
+        parts, place = syntax.indices(access.node)[: axis + 1], access.index[axis]
+        plain = all(isinstance(part, ast.Slice) or integers.is_integer(part) for part in parts)
+        if not plain or len(parts) <= axis or may_raise(parts[axis], nest.function.options):
+            return None
+        sliced |= isinstance(parts[axis], ast.Slice)
+        low, high = (
+            _edge(end, access.levels[1:], level, highest)
+            for end, highest in zip(place.ends or [place.value] * 2, (False, True), strict=True)
+        )
+        if low is None or high is None:
+            return None
+        slopes |= {low[0], high[0]}
+        lows.append(low[1])
+        highs.append(high[1])
+    if len(slopes) > 1:
+        return None
+    slope = slopes.pop()
+    backwards = some(nest.when(level.domain & less(value, 1)) for value in (slope, level.step))
+    fails = backwards
+    for access in accesses:
+        place = access.index[axis]
+        for value in place.needs or [place.value]:
+            if not nest.always(access, value):
+                fails |= nest.when(access.domain & less(value, 0) & ~backwards)
+    if fails != FALSE and not nest.avoidable(fails, accesses[0], accesses[0]):
+        return None
+    advance = integers.product(slope, level.step)
+    return Window(axis, slope, advance, applied("min", lows), applied("max", highs), sliced, fails)
+
+
+def _edge(
+    value: Affine, inner: Sequence[Level], level: Level, highest: bool
+) -> tuple[Affine, Affine] | None:
+    """The slope and the offset of a line that bounds `value` in each iteration of `level`."""
+    bound = extremes.extreme(value, inner, highest)
+    # Any of several clamps is a bound, as `i - r` is for `max(i - r, 0)`.
+    for option in alternatives(bound, "min" if highest else "max") if bound else ():
+        slope = Affine.of(option.factor_of(level.symbol))
+        for atom, factor in option.terms:
+            if isinstance(atom, Symbol) and level.index in atom.factors:
+                others = list(atom.factors)
+                others.remove(level.index)
+                slope += integers.multiple(tuple(others)) * factor
+        offset = option - integers.product(level.index, slope)
+        if slope != Affine() and extremes.is_computable(slope) and extremes.is_computable(offset):
+            return slope, offset
+    return None

@@ -1,0 +1,165 @@
+"""Roughly how many operations a block takes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.records import Access, Effects
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import TRUE, Affine, alternatives, applied
+from ast_tools.compiler.analysis.ranges.extremes import extreme, is_computable, trips
+from ast_tools.compiler.analysis.ranges.integers import Level
+from ast_tools.compiler.analysis.ranges.typical import is_extent
+from ast_tools.compiler.ir import syntax
+
+UNKNOWN_TRIPS = 64
+CALL = 16  # operations that a call of a library function is taken for
+_PLENTY = 2**24  # operations: more than any decision asks for, and far from overflowing an int64
+_LARGEST_FACTOR = 2**40
+_ONE_PASS = (np.dot, np.vdot, np.sum, np.mean, np.min, np.max, np.abs, np.sqrt, np.linalg.norm)
+
+
+def repeated(count: Affine, each: Affine, level: Level | None) -> Affine:
+    """The work of a loop; `level` is None if its count is a guess.
+
+    Work that is really done cannot overflow. A count that is only a bound may be any number, as
+    `sys.maxsize` is for a loop that breaks, and so the estimate then stops at plenty.
+    """
+    if level is not None and _is_only_a_bound(count, level):
+        total = integers.product(applied("min", [count, Affine.of(_PLENTY)]), each)
+        is_small = each.value is not None and each.value <= 64
+        return total if is_small and total.terms else _at_most_plenty(total)
+    total = integers.product(count, each)
+    if level is None and total.value is not None:
+        return _at_most_plenty(total)
+    terms = tuple((atom, _clamped(factor)) for atom, factor in total.terms)
+    return Affine(terms, _clamped(total.constant))
+
+
+def _is_only_a_bound(count: Affine, level: Level) -> bool:
+    if any((option.value or _PLENTY) < _PLENTY for option in alternatives(count, "min")):
+        return False
+    clamped = len(alternatives(level.stop - level.start, "min")) > 1
+    if clamped and not all(map(is_extent, count.symbols())):
+        return True
+    return any(not isinstance(jump, ast.Continue) for jump in flow.jumps(level.loop.blocks[0]))
+
+
+def _at_most_plenty(work: Affine) -> Affine:
+    return applied("min", [work, Affine.of(_PLENTY)])
+
+
+def _clamped(factor: int) -> int:
+    return max(min(factor, _LARGEST_FACTOR), -_LARGEST_FACTOR)
+
+
+def saving(loop: ir.Statement) -> int:
+    """How many times less a loop costs in vectors of words. Plain elements are read one by one."""
+    arrays = [syntax.type_of(n.value) for n in ir.nodes([loop]) if isinstance(n, ast.Subscript)]
+    return (
+        4 if any(type_ and type_.kind == "array" and not type_.packed for type_ in arrays) else 512
+    )
+
+
+class Cost:
+    """Roughly how many operations a block takes. It never depends on the machine."""
+
+    def __init__(self, effects: Effects, unknown: int, wordwise: Collection[object] = ()) -> None:
+        """`unknown` is the count to assume for a loop whose own is not known beforehand.
+
+        The `wordwise` loops will take packed bits 64 at a time.
+        """
+        self.wordwise = wordwise
+        self.effects, self.unknown, self.is_known = effects, unknown, True
+
+    def of(self, block: ir.Block, around: tuple[Level, ...]) -> Affine:
+        total = Affine()
+        for statement in block:
+            nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
+            total += self.on_rows(statement, around) or sum(map(self.leaf, nodes))
+            level = self.effects.levels.get(statement)
+            if level is None:
+                for inner in statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]:
+                    total += self.of(inner, around)
+                continue
+            count, each = trips(level, around), self.of(statement.blocks[0], (*around, level))
+            if count is None:
+                count, level = Affine.of(self.guess() if each.value is not None else 4), None
+            if statement in self.wordwise:
+                count = (count + saving(statement) - 1) // saving(statement)
+            total = repeated(count, each, level) + _dominant(total)
+        return applied("max", [total, Affine.of(1)]) if total.value is not None else total
+
+    def on_rows(self, statement: ir.Statement, around: tuple[Level, ...]) -> Affine | None:
+        """The work of one pass over parts of rows, such as their dot product: their lengths."""
+        nodes = list(ir.nodes([statement])) if isinstance(statement, ir.Simple) else []
+        calls = (node for node in nodes if isinstance(node, ast.Call))
+        types = filter(None, map(syntax.type_of, (n for n in nodes if type(n) is ast.Subscript)))
+        if not any(type_.ndim for type_ in types) or not all(map(_is_one_pass, calls)):
+            return None
+        lengths: list[Affine | None] = []
+        for access in (a for a in self.effects.accesses if a.statement is statement):
+            sliced = [axis for axis, place in enumerate(access.index) if place.within != TRUE]
+            if sliced[1:]:
+                return None
+            lengths += [_length(access, axis, around) for axis in sliced]
+        known = [length for length in lengths if length is not None and is_computable(length)]
+        return sum(known, Affine()) if known and len(known) == len(lengths) else None
+
+    def guess(self) -> int:
+        self.is_known = False
+        return self.unknown
+
+    def leaf(self, node: ast.AST) -> int:
+        type_ = syntax.type_of(node)
+        if _is_small_array(node):
+            return 1
+        whole = isinstance(node, ast.BinOp | ast.Call | ast.Slice | ast.AugAssign) and (
+            isinstance(node, ast.Slice) or type_ is not None and not type_.is_immutable
+        )
+        if isinstance(node, ast.Call) and not syntax.calls(node, len):
+            owner = [node.func.value] if isinstance(node.func, ast.Attribute) else []
+            types = map(syntax.type_of, [*owner, *node.args])
+            whole = whole or any(f is not None and f.kind == "array" for f in types)
+        if whole or node in self.effects.looping_calls or isinstance(node, syntax.COMPREHENSIONS):
+            return self.guess()
+        return scalar_operations(node)
+
+
+def _is_small_array(node: ast.AST) -> bool:
+    """Is it the making of one on the stack, with a constant length?"""
+    callee = syntax.bound_to(node.func) if isinstance(node, ast.Call) else None
+    if not isinstance(callee, syntax.Import) or callee.name not in ("local_empty", "local_zeros"):
+        return False
+    return 0 < (syntax.integer_of(node.args[0]) or 0) <= UNKNOWN_TRIPS  # type: ignore[attr-defined]
+
+
+def _is_one_pass(call: ast.Call) -> bool:
+    callee = syntax.bound_to(call.func)
+    if isinstance(call.func, ast.Attribute) and syntax.type_of(call.func.value):
+        callee = getattr(np, call.func.attr, None)
+    return any(callee is known for known in _ONE_PASS)
+
+
+def _length(access: Access, axis: int, around: tuple[Level, ...]) -> Affine | None:
+    if ends := access.index[axis].ends:
+        return extreme(ends[1] - ends[0] + 1, around, highest=True)
+    array = None if access.index[axis].inside else access.base.node
+    return integers.extent(array, axis) if array else None
+
+
+def _dominant(total: Affine) -> Affine:
+    """Beside a loop, a few operations do not count."""
+    return total if total.value is not None and total.value > 64 else total - total.constant
+
+
+def scalar_operations(node: ast.AST) -> int:
+    """What one node on numbers costs, without its operands."""
+    if isinstance(node, ast.Call):
+        return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL
+    return int(isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript))

@@ -1,0 +1,337 @@
+"""Whether a new order of execution keeps every dependence, and under which guards."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from ast_tools import limits
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.accesses.views import Base
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.dependences import aliases, origins
+from ast_tools.compiler.analysis.dependences.meeting import are_apart, meeting
+from ast_tools.compiler.analysis.dependences.witness import Conflict
+from ast_tools.compiler.analysis.ranges import context, solver
+from ast_tools.compiler.analysis.ranges.affine import (
+    FALSE,
+    TRUE,
+    Affine,
+    Condition,
+    at_most,
+    every,
+    less,
+    some,
+)
+from ast_tools.compiler.analysis.ranges.integers import Level
+from ast_tools.compiler.ir import syntax
+from ast_tools.errors import UnsupportedError
+
+Reversal = Callable[[Access, Access], Condition]
+"""When the first access runs before the second today, and would not after a rewrite.
+
+The condition speaks of the second's iteration through primed symbols.
+"""
+
+
+_FOR_WAITS = {
+    "tile_map": 'Give each tile a thread, as in tile_map(Blocks(2), run="must"), with your count.',
+    "parallel_sections": 'Pass run="must", which gives every section its own thread.',
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    conflict: Conflict | None = None
+    guards: tuple[ir.Guard, ...] = ()
+
+
+def earlier(levels: Sequence[Level], tie: bool = False, sign: int = 1) -> Condition:
+    """The first iteration comes before the second, or with `sign=-1` after, in these loops."""
+    result = TRUE if tie else FALSE
+    for level in reversed(levels):
+        result = level.ahead(sign) | level.same() & result
+    return result
+
+
+def commute(first: Access, second: Access) -> bool:
+    """Are both part of one exact reduction, whose order cannot matter?"""
+    return first.fold is not None and first.fold == second.fold and first.fold.is_exact
+
+
+class Nest:
+    """Adjacent statements of a function, and the questions that steps ask about them."""
+
+    def __init__(
+        self, function: ir.Function, block: Sequence[ir.Statement], at: ir.Statement | None = None
+    ) -> None:
+        """If the block is not in the function, `at` is the statement whose place it takes."""
+        self.function, self.block = function, tuple(block)
+        self.effects = effects_of(function, block)
+        self.facts = context.known_at(function, at or block[0])
+        self.by_base: dict[Base, list[Access]] = defaultdict(list)
+        for access in self.effects.accesses:
+            self.by_base[access.base].append(access)
+        self._answers: dict[Condition, bool] = {}
+
+    def understand(self, summary: str) -> None:
+        """Refuse if anything here has effects that are not known, or waits for another thread."""
+        for obstacle in self.effects.obstacles:
+            span = syntax.span_of(obstacle.node)
+            raise UnsupportedError(summary, span, obstacle.cause, obstacle.remedy)
+        for base in aliases.unguardable(self.by_base):
+            raise UnsupportedError(
+                summary,
+                syntax.span_of(self.by_base[base][0].node),
+                f"The analysis cannot see what `{base.name}` does, or which memory it holds.",
+                "Take the arrays and numbers out of it before the loop.",
+            )
+
+    def unsynchronised(self, summary: str) -> None:
+        for node in self.effects.waits + self.effects.signals:
+            raise UnsupportedError(
+                summary,
+                syntax.span_of(node),
+                "It synchronises with another thread, which depends on the order of execution.",
+                _FOR_WAITS.get(summary.split()[0], "Leave this step out."),
+            )
+
+    def given(self, condition: Condition) -> Condition:
+        return context.relevant(self.facts, condition)
+
+    def possible(self, condition: Condition) -> bool:
+        if condition not in self._answers:
+            if len(self._answers) > limits.MAX_QUESTIONS:
+                raise solver.TooHard
+            self._answers[condition] = solver.possible(condition & self.given(condition))
+        return self._answers[condition]
+
+    def always(self, access: Access, value: Affine) -> bool:
+        """Is `value` never negative where the access runs?"""
+        return not self.possible(access.domain & less(value, 0))
+
+    def when(self, condition: Condition) -> Condition:
+        """The parameters for which some iteration meets the condition."""
+        return solver.projected(condition, self.given(condition))
+
+    def sometimes(self, access: Access, condition: Condition) -> bool:
+        return self.avoidable(self.when(access.domain & ~condition), access, access)
+
+    def avoidable(self, bad: Condition, first: Access, second: Access) -> bool:
+        """Do some arguments avoid `bad` without making the loops all but empty?"""
+        if bad in (TRUE, FALSE):
+            return bad == FALSE
+        both = first.domain & second.domain.primed
+        for level in first.shared_levels(second):
+            if self.possible(longer := both & ~level.within(3)):
+                both = longer
+        try:
+            return not solver.implies(both & self.given(both & bad), bad)
+        except solver.TooHard:
+            return True  # A guard that always fails is slow, but right.
+
+    def check(self, reversal: Reversal, bases: Iterable[Base] | None = None) -> Verdict:
+        """Look for a dependence that `reversal` describes, within each of these arrays."""
+        guards: list[ir.Guard] = []
+        for base in self.by_base if bases is None else bases:
+            verdict = self.check_pairs(reversal, self.pairs(base, base))
+            if verdict.conflict:
+                return verdict
+            guards += verdict.guards
+        return Verdict(guards=tuple(guards))
+
+    def pairs(self, one: Base, other: Base) -> list[tuple[Access, Access]]:
+        firsts, seconds = _distinct(self.by_base[one]), _distinct(self.by_base[other])
+        writes = [access for access in seconds if access.writes]
+        if sum(len(seconds if a.writes else writes) for a in firsts) > 50 * limits.MAX_QUESTIONS:
+            raise solver.TooHard
+        return [(a, b) for a in firsts for b in (seconds if a.writes else writes)]
+
+    def check_pairs(
+        self, reversal: Reversal, pairs: list[tuple[Access, Access]], promised: bool = False
+    ) -> Verdict:
+        """If the user has `promised` that there is no conflict, report only a certain one."""
+        failing: list[Condition] = []
+        asked: set[object] = set()
+        for first, second in sorted(pairs, key=lambda pair: (not pair[0].writes, pair[1].writes)):
+            if are_apart(first, second) or (order := reversal(first, second)) == FALSE:
+                continue
+            if (question := (order, _footprint(first), _footprint(second))) in asked:
+                continue
+            asked.add(question)
+            met = meeting(first, second, self.always, self.sometimes)
+            # An array that is allocated inside a loop is a new one in each iteration.
+            private = first.shared_levels(second)[: first.base.depth]
+            both = every([order, first.domain, second.domain.primed, *(v.same() for v in private)])
+            for condition, guardable in ((met.plainly, met.guardable), (met.oddly, True)):
+                if condition == FALSE or not self.possible(clash := both & condition):
+                    continue
+                if promised and not all(map(_is_understood, (first, second))):
+                    continue
+                guardable = guardable or promised or self.needs_a_negative(clash, first, second)
+                bad = self.when(clash) if guardable else TRUE
+                if not self.avoidable(bad, first, second):
+                    return Verdict(Conflict(first, second, clash & self.given(clash)))
+                failing.append(bad)
+        if not failing:
+            return Verdict()
+        reason = f"an index of `{pairs[0][0].base.name}` wraps round or reaches another iteration's"
+        return Verdict(guards=(ir.Guard(self.when(some(failing)).node(), reason + " elements"),))
+
+    def needs_a_negative(self, clash: Condition, first: Access, second: Access) -> bool:
+        """Do they clash only if an offset is negative, as `weight` is not in `best[c - weight]`?"""
+        gaps = (
+            one.value - other.value for one, other in zip(first.index, second.index, strict=False)
+        )
+        offsets = {s for gap in gaps for s in gap.symbols() if not s.varies and not s.nonnegative}
+        usual = every(at_most(0, Affine.of(symbol)) for symbol in offsets)
+        return bool(offsets) and not self.possible(clash & usual)
+
+    def alias_guards(self, reversal: Reversal, apart: Iterable[Base] = ()) -> tuple[ir.Guard, ...]:
+        """Guards against different names for the same memory, and for what the walk assumed.
+
+        Two names that are not `apart` may be the very same view, if that reverses no dependence.
+        """
+        guards = [
+            ir.Guard(fails.node(), reason, silent=True)
+            for fails, reason in dict.fromkeys(self.effects.assumptions)
+            if self.possible(fails)
+        ]
+        outer = [base for base in self.by_base if base.node is not None]
+        for base in outer:
+            if aliases.may_overlap_itself(self.function, base):
+                if any(reversal(*pair) != FALSE for pair in self.pairs(base, base)):
+                    guards.append(aliases.self_guard(base))
+            elif aliases.changes_members(base, self.by_base[base]):
+                if not origins.is_made_here(self.function, base.node):
+                    guards.append(aliases.members_guard(base))
+        for one, other in combinations(outer, 2):
+            if not aliases.may_overlap(self.function, one, other):
+                continue
+            pairs = self.pairs(one, other) + self.pairs(other, one)
+            pairs = [(replace(first, fold=None), second) for first, second in pairs]
+            if any(reversal(*pair) != FALSE for pair in pairs):
+                alike = aliases.alike(one, other) and not {one, other} & set(apart)
+                alike = alike and self.check_pairs(reversal, pairs) == Verdict()
+                if not any(access.writes for access in self.by_base[one]):
+                    one, other = other, one
+                guards.append(aliases.pair_guard(one, other, alike))
+        return tuple(guards)
+
+    def require(
+        self,
+        reversal: Reversal,
+        summary: str,
+        remedy: str,
+        atomic: bool = True,
+        but: Collection[str] = (),
+    ) -> tuple[ir.Guard, ...]:
+        """The guards under which a new order on one thread is safe. Refuses if there are none.
+
+        `atomic`: the new order keeps the read and the write of each `+=` together.
+        The caller answers for the elements of the arrays in `but`.
+        """
+        self.understand(summary)
+        self.unsynchronised(summary)
+
+        def matters(first: Access, second: Access) -> Condition:
+            return FALSE if atomic and commute(first, second) else reversal(first, second)
+
+        verdict = self.check(matters, [base for base in self.by_base if base.name not in but])
+        if verdict.conflict:
+            raise verdict.conflict.error(summary, remedy)
+        early = [
+            read
+            for base, accesses in self.by_base.items()
+            if any(a.skipped for a in accesses) and self.check(reversal, [base]) != Verdict()
+            for access in accesses
+            for read in access.skipped
+        ]
+        # Updates commute within one array, but not across two views of different types.
+        return verdict.guards + self.alias_guards(matters) + self.early_read_guards(early, summary)
+
+    def early_read_guards(self, reads: Iterable[ast.AST], summary: str) -> tuple[ir.Guard, ...]:
+        """The guards under which these may run where the plain loop skips them, or a refusal."""
+        guards = []
+        for access in self.made_by(reads):
+            fails = self.unsafe_early(access)
+            if fails == TRUE:
+                raise UnsupportedError(
+                    summary,
+                    syntax.span_of(access.node),
+                    "The result so far decides whether this is read, and its index may be out of "
+                    "bounds where the plain loop skips it.",
+                    "If it is always in bounds, read it into a variable on the line before.",
+                )
+            if fails != FALSE:
+                reason = f"`{access.base.name}` is too short for a read that the loop may skip"
+                guards.append(ir.Guard(fails.node(), reason))
+        return tuple(guards)
+
+    def made_by(self, nodes: Iterable[ast.AST]) -> list[Access]:
+        wanted = set(nodes)
+        return [access for access in self.effects.accesses if access.node in wanted]
+
+    def unsafe_early(self, access: Access) -> Condition:
+        """The parameters for which it may lie out of bounds, in some iteration that skips it."""
+        if any(_vouches_for(other, access) for other in self.by_base[access.base]):
+            return FALSE
+        return self.out_of_bounds(access, access.domain)
+
+    def out_of_bounds(self, access: Access, where: Condition) -> Condition:
+        outside = []
+        for axis, place in enumerate(access.index):
+            length, span = access.base.extent(axis), _span_by_type(access, axis)
+            low, high = span if span and place.value.is_opaque else (place.value, place.value)
+            outside += [less(low, -length if place.wraps else 0), at_most(length, high)]
+            outside += [less(value, 0) for value in place.needs]
+        fails = self.when(where & some(outside)) if outside else FALSE
+        return fails if self.avoidable(fails, access, access) else TRUE
+
+    def negative(self, access: Access, axis: int) -> Condition:
+        """The parameters for which this index is ever negative."""
+        value = access.index[axis].value
+        return FALSE if self.always(access, value) else self.when(access.domain & less(value, 0))
+
+
+def _vouches_for(other: Access, access: Access) -> bool:
+    """Has `other` touched the same element already, whenever `access` is reached?"""
+    return (
+        other.order < access.order
+        and other.unconditional
+        and other.index == access.index
+        and other.levels == access.levels[: len(other.levels)]
+        and other.reached in (TRUE, access.reached)
+    )
+
+
+def _span_by_type(access: Access, axis: int) -> tuple[Affine, Affine] | None:
+    """The least and the greatest index, if it is a byte, as in `table[text[i]]`."""
+    if not access.direct or not isinstance(access.node, ast.Subscript):
+        return None
+    type_ = syntax.type_of(syntax.indices(access.node)[axis])
+    if type_ is None or type_.itemsize > 1:
+        return None
+    low = -128 if type_.kind == "int" else 0
+    return Affine.of(low), Affine.of(low + 255)
+
+
+def _is_understood(access: Access) -> bool:
+    return access.certain and not any(place.value.is_opaque for place in access.index)
+
+
+def _footprint(access: Access) -> object:
+    return access.index, access.levels, access.reached, access.certain
+
+
+def _distinct(accesses: list[Access]) -> list[Access]:
+    """Reads that one statement repeats need asking about only once."""
+    kept = {
+        (_footprint(a), a.field, a.writes, a.statement, a.fold, a.writes and a.order): a
+        for a in reversed(accesses)
+    }
+    return sorted(kept.values(), key=lambda access: access.order)

@@ -1,0 +1,372 @@
+"""Alias and escape analysis: which variables may share an array, and who else may reach it.
+
+An array that the function made itself cannot overlap those that it was given. One that also never
+escapes is known only to the function's own variables, so it may live on the stack, and no store
+through an object or a list can change it. The analysis ignores the order of statements.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from weakref import WeakKeyDictionary
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.effects import library, objects
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import NONE, Type
+
+_FOREIGN = "<foreign>"  # memory that the function did not make, or a view that it cannot follow
+_HELD = "<held>"  # whatever has been put into any list, dictionary, object or closure
+_RESHAPING = ("ravel", "reshape", "transpose")
+_KNOWN: WeakKeyDictionary[ir.Function, _Origins] = WeakKeyDictionary()
+
+
+def is_made_here(function: ir.Function, node: ast.AST | None) -> bool:
+    """Is it always an array that the function allocated, a plain view, or a list of new ones?"""
+    return node is not None and _FOREIGN not in _origins(function).behind(node)
+
+
+def are_distinct(function: ir.Function, one: ast.AST | None, other: ast.AST | None) -> bool:
+    """Do these two certainly hold different memory?"""
+    if one is None or other is None:
+        return False
+    origins = _origins(function)
+    if isinstance(one, ast.Name) and isinstance(other, ast.Name) and is_made_here(function, one):
+        if one.id != other.id and other.id in origins.swapped_with(one.id):
+            return True
+    return not origins.behind(one) & origins.behind(other)
+
+
+def outlives(function: ir.Function, node: ast.AST, live: Iterable[str]) -> bool:
+    """May its memory be seen by the caller, or through one of these variables?"""
+    origins = _origins(function)
+    own = origins.behind(node)
+    return any(own & origins.reach(name) for name in (_HELD, *live))
+
+
+def aliases(function: ir.Function, name: str) -> set[str]:
+    """The variables that may hold this variable's array or a view of it, itself included."""
+    origins = _origins(function)
+    return {name} | {x for x in flow.assigned(function.body) if name in origins.reach(x)}
+
+
+def escapes(function: ir.Function, name: str, returning: bool = True) -> bool:
+    """May anything but the function's own variables ever hold this variable's array?
+
+    That is a container, an object, an exception, Python, or a callee that may keep it. Without
+    `returning`, the function's result does not count.
+    """
+    return _escapes(function, name, returning, ())
+
+
+def is_private(function: ir.Function, node: ast.AST) -> bool:
+    """Is it an array that only the function's own variables can reach while it runs?"""
+    # Of a variable that a rewrite is about to add, nothing is known.
+    if not syntax.variables(node) <= flow.assigned(function.body):
+        return False
+    behind = _origins(function).behind(node)
+    return _FOREIGN not in behind and not any(escapes(function, x, False) for x in behind)
+
+
+def _escapes(
+    function: ir.Function, name: str, returning: bool, callers: tuple[ir.Function, ...]
+) -> bool:
+    origins = _origins(function)
+    if function in callers or name in origins.reach(_HELD):
+        return True
+
+    def shares(node: ast.AST) -> bool:
+        return name in origins.behind(node)
+
+    for node in ir.nodes(function.body):
+        if any(map(shares, _exposed_by(node, returning))):
+            return True
+        if isinstance(node, ast.Call) and (lent := list(filter(shares, _operands(node)))):
+            if _may_retain(function, node, lent, (*callers, function)):
+                return True
+    return False
+
+
+def _exposed_by(node: ast.AST, returning: bool) -> Iterator[ast.AST]:
+    """The values that a node, other than a call, hands to code that the analysis cannot see."""
+    if isinstance(node, ast.Return):
+        yield from filter(None, [node.value] if returning else [])
+    elif isinstance(node, ast.Assert):
+        yield from filter(None, [node.msg])
+    elif isinstance(node, ast.Raise) or isinstance(node, ast.stmt) and "body" in node._fields:
+        yield from (part for part in ast.walk(node) if isinstance(part, ast.Name))
+    elif isinstance(node, ast.BinOp | ast.Compare | ast.Subscript | ast.AugAssign):
+        # The operators of an object may run any code.
+        parts = list(ast.iter_child_nodes(node))
+        if any((type_ := syntax.type_of(x)) and type_.kind == "other" for x in parts):
+            yield from parts
+
+
+def _may_retain(
+    function: ir.Function, call: ast.Call, lent: list[ast.AST], callers: tuple[ir.Function, ...]
+) -> bool:
+    """May the callee keep one of these operands, other than in its result?"""
+    callee = syntax.bound_to(call.func)
+    if isinstance(callee, syntax.Import) or objects.is_dufunc(callee):
+        return False
+    if effect := _effect_of(call):
+        return effect.state == "output"  # `print` hands its arguments to Python.
+    source = getattr(callee, "py_func", callee)
+    if not function.helpers or not inspect.isfunction(source):
+        return True
+    if any(isinstance(argument, ast.Starred) for argument in call.args):
+        return True
+    signature = inspect.signature(source, follow_wrapped=False)
+    given = dict(zip(signature.parameters, call.args, strict=False))
+    given |= {keyword.arg or "**": keyword.value for keyword in call.keywords}
+    types = {parameter: syntax.type_of(argument) for parameter, argument in given.items()}
+    spread = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values())
+    if spread or None in types.values() or "**" in given:
+        return True
+    helper = function.helpers(callee, [types.get(parameter) for parameter in signature.parameters])
+    return helper is None or any(
+        _escapes(helper, parameter, False, callers)
+        for parameter, argument in given.items()
+        if argument in lent
+    )
+
+
+def _effect_of(call: ast.Call) -> library.Effect | None:
+    """None unless it calls one of the library functions or methods that Numba provides."""
+    if isinstance(call.func, ast.Attribute) and not syntax.is_bound(call.func):
+        owner = syntax.type_of(call.func.value)
+        return library.of_method(owner, call) if owner else None
+    return library.of_function(syntax.bound_to(call.func), call)
+
+
+def _origins(function: ir.Function) -> _Origins:
+    if function not in _KNOWN:
+        _KNOWN[function] = _Origins(function)
+    return _KNOWN[function]
+
+
+class _Origins:
+    """For each variable, the variables whose memory it may be assigned, wherever that happens."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self.takes: dict[str, set[str]] = defaultdict(set, {_HELD: {_FOREIGN}})
+        self.swaps: list[set[str]] = []
+        self.owners: set[str] = set()  # the lists in which each member is a new array
+        self.owners, fillers = self.lists_of_new_arrays(function)
+        for name in flow.exposed(function.body):
+            if not _starts_as_none(function, name):
+                self.takes[name].add(_FOREIGN)
+        for statement in ir.walk(function.body):
+            for leaf in (leaf for leaf in statement.leaves if leaf not in fillers):
+                self.note_assignments(leaf)
+                self.note_escapes(leaf)
+            if isinstance(statement, ir.Each):
+                self.takes[_HELD] |= self.sources(statement.iterable)
+
+    def lists_of_new_arrays(self, function: ir.Function) -> tuple[set[str], set[ast.AST]]:
+        """Those that are only filled, indexed, measured and returned; and what fills them."""
+        fillers: dict[ast.AST, ast.Name] = {}
+        harmless: set[ast.AST] = set()
+        for node in ir.nodes(function.body):
+            if owner := self.filled_by(node):
+                fillers[node] = owner
+            elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
+                harmless.update([] if isinstance(node.slice, ast.Slice) else [node.value])
+            elif isinstance(node, ast.Call) and syntax.calls(node, len):
+                harmless.update(node.args)
+            elif isinstance(node, ast.Return) and node.value:
+                harmless.update(getattr(node.value, "elts", [node.value]))
+        if any(isinstance(node, syntax.FUNCTIONS) for node in ir.nodes(function.body)):
+            return set(), set()
+        harmless.update(fillers.values())
+        mentions = (node for node in ir.nodes(function.body) if isinstance(node, ast.Name))
+        shared = {node.id for node in mentions if node not in harmless} | {*function.parameters}
+        owners = {name.id for name in fillers.values()} - shared
+        return owners, {node for node, name in fillers.items() if name.id in owners}
+
+    def filled_by(self, node: ast.AST) -> ast.Name | None:
+        """The list, if this statement makes it of new arrays, or appends a new one."""
+        value = getattr(node, "value", None)
+        if isinstance(node, ast.Assign) and len(node.targets) == 1:
+            owner: ast.AST = node.targets[0]
+            if isinstance(value, ast.Call) and objects.is_container_class(
+                syntax.bound_to(value.func)
+            ):
+                value = value.args[0] if value.args else ast.List([])
+            items = [value.elt] if isinstance(value, ast.ListComp) else getattr(value, "elts", None)
+        elif isinstance(node, ast.Expr) and isinstance(value, ast.Call):
+            owner = getattr(value.func, "value", node)
+            items = value.args if getattr(value.func, "attr", "") == "append" else None
+        else:
+            return None
+        type_ = syntax.type_of(owner)
+        if not (isinstance(owner, ast.Name) and type_ and type_.kind == "list") or items is None:
+            return None
+        allocations = all(isinstance(item, ast.Call) and not self.sources(item) for item in items)
+        parts = (part for item in ast.iter_child_nodes(value or node) for part in ast.walk(item))
+        plain = not any(isinstance(part, ast.NamedExpr) or _may_keep(part) for part in parts)
+        return owner if type_.element.kind == "array" and allocations and plain else None
+
+    def swapped_with(self, name: str) -> set[str]:
+        """The variables that only trade new arrays with this one, as in `u, v = v, u`."""
+        group = {name}
+        while more := {x for swap in self.swaps if swap & group for x in swap} - group:
+            group |= more
+        return set() if any(self.takes[member] for member in group) else group
+
+    def behind(self, node: ast.AST) -> set[str]:
+        """Every variable that may have held the value's memory before it."""
+        return self.reach(*self.sources(node))
+
+    def reach(self, *names: str) -> set[str]:
+        found, pending = set(), list(names)
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                pending += self.takes[name]
+                pending += [other for swap in self.swaps if name in swap for other in swap]
+        return found
+
+    def note_assignments(self, leaf: ast.AST) -> None:
+        followed: list[str] = []
+        if isinstance(leaf, ast.Assign):
+            pairs = [pair for target in leaf.targets for pair in syntax.pairs(target, leaf.value)]
+            sides = [
+                [x.id for x in side if isinstance(x, ast.Name)] for side in zip(*pairs, strict=True)
+            ]
+            if len(pairs) == len({*sides[0]}) == len(sides[1]) and {*sides[0]} == {*sides[1]}:
+                self.swaps.append({*sides[0]})
+                return
+            for target, value in pairs:
+                if isinstance(target, ast.Name | ast.Tuple | ast.List):
+                    names = [*syntax.binds(target)]
+                    followed += names
+                    for name in names:
+                        self.takes[name] |= self.sources(value)
+                        if len(leaf.targets) > 1 or len(names) > 1:  # They may share one array.
+                            self.takes[name] |= {*syntax.binds(leaf)} - {name}
+        unfollowed = [*flow.binds(leaf)]
+        for name in followed:
+            unfollowed.remove(name)
+        for name in unfollowed:
+            self.takes[name].add(_HELD)
+        if unfollowed:
+            self.takes[_HELD] |= self.among(ast.iter_child_nodes(leaf)) | {*syntax.binds(leaf)}
+
+    def note_escapes(self, leaf: ast.AST) -> None:
+        for node in ast.walk(leaf):
+            parts = list(ast.iter_child_nodes(node))
+            if isinstance(node, syntax.FUNCTIONS):
+                for name in (part.id for part in ast.walk(node) if isinstance(part, ast.Name)):
+                    self.takes[_HELD].add(name)
+                    self.takes[name].add(_HELD)
+            elif isinstance(node, ast.Call):
+                parts = _operands(node)
+                keeps = syntax.is_local(node.func) or any(map(_may_hold, [node, *parts]))
+                if keeps and not syntax.calls(node, len):
+                    self.takes[_HELD] |= self.among(parts)
+            elif isinstance(node, ast.Assign | ast.AugAssign):
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                if any(map(_stores_reference, targets)) or _may_hold(node.value):
+                    self.takes[_HELD] |= self.sources(node.value)
+                    self.takes[_HELD] |= {name for x in targets for name in syntax.binds(x)}
+            elif isinstance(node, (ast.List, ast.Set, ast.Dict, ast.Yield, *syntax.COMPREHENSIONS)):
+                self.takes[_HELD] |= self.among(parts)
+            elif isinstance(node, ast.Attribute) and node.attr in ("ctypes", "data"):
+                self.takes[_HELD] |= self.sources(node.value)
+
+    def among(self, nodes: Iterable[ast.AST]) -> set[str]:
+        return {name for node in nodes for name in self.sources(node)}
+
+    def sources(self, node: ast.AST) -> set[str]:
+        """The variables whose memory this value may share. With none, it is new or plain data."""
+        type_ = syntax.type_of(node)
+        if (
+            isinstance(node, ast.expr)
+            and type_
+            and type_.is_immutable
+            or type(node) is ast.Constant
+        ):
+            return set()
+        held = {_HELD} if type_ and _holds(type_) else set()
+        if syntax.is_bound(node):
+            return {_FOREIGN}
+        if isinstance(node, ast.Name):
+            return {node.id} if node.id in self.owners else {node.id} | held
+        if isinstance(node, ast.Call):
+            return self.returned(node) | held
+        if isinstance(node, ast.BinOp | ast.Compare) and type_ and type_.kind == "array":
+            return set()
+        if isinstance(node, ast.Subscript | ast.Attribute):
+            return self.sources(node.value) | held
+        if isinstance(node, ast.IfExp):
+            return self.among([node.body, node.orelse])
+        return self.among(ast.iter_child_nodes(node)) | held
+
+    def returned(self, call: ast.Call) -> set[str]:
+        operands = _operands(call)
+        is_method = len(operands) > len(call.args) + len(call.keywords)
+        effect = _effect_of(call)
+        shared = self.among(operands)
+        if effect is None:
+            return {*shared, _HELD}
+        places = {*range(len(call.args) + is_method), *(keyword.arg for keyword in call.keywords)}
+        starred = any(isinstance(argument, ast.Starred) for argument in call.args)
+        if effect.fresh and not starred and not places & {*effect.writes}:
+            return set()
+        reshapes = is_method and getattr(call.func, "attr", "") in _RESHAPING
+        viewed = any(not (type_ := syntax.type_of(x)) or not type_.is_immutable for x in operands)
+        return {*shared, _FOREIGN} if viewed and not reshapes else shared
+
+
+def _starts_as_none(function: ir.Function, name: str) -> bool:
+    """Of a parameter that is None somewhere, though nothing assigns it that."""
+    if NONE not in (function.types or {}).get(name, ()):
+        return False
+    named = (x for x in ir.nodes(function.body) if isinstance(x, ast.Name) and x.id == name)
+    stored = (syntax.type_of(x) for x in named if not isinstance(x.ctx, ast.Load))
+    return all(type_ not in (None, NONE) for type_ in stored)
+
+
+def _may_keep(node: ast.AST) -> bool:
+    """Is it a call that could put an array somewhere?"""
+    if not isinstance(node, ast.Call):
+        return False
+    if isinstance(node.func, ast.Attribute) and not syntax.is_bound(node.func):
+        return _may_hold(node.func.value)
+    effect = library.of_function(syntax.bound_to(node.func), node)
+    return effect is None or bool(effect.writes) and any(map(_may_hold, _operands(node)))
+
+
+def _operands(call: ast.Call) -> list[ast.AST]:
+    is_method = isinstance(call.func, ast.Attribute) and not syntax.is_bound(call.func)
+    owner = [call.func.value] if is_method and isinstance(call.func, ast.Attribute) else []
+    return [*owner, *call.args, *(keyword.value for keyword in call.keywords)]
+
+
+def _holds(type_: Type) -> bool:
+    """Can an array or a list be put into it?"""
+    type_ = objects.present(type_)
+    if type_.kind == "tuple":
+        return any(map(_holds, type_.items))
+    return not (type_.kind in ("array", "sync") or type_.element.is_immutable)
+
+
+def _may_hold(node: ast.AST) -> bool:
+    type_ = syntax.type_of(node)
+    if type_ is None:  # a display, which `note_escapes` sees for itself, or what was not typed
+        plain = isinstance(node, ast.Constant | ast.List | ast.ListComp | ast.Tuple)
+        return not (plain or syntax.is_bound(node))
+    return _holds(type_)
+
+
+def _stores_reference(target: ast.expr) -> bool:
+    if isinstance(target, ast.Subscript | ast.Attribute):
+        return _may_hold(target.value)
+    if isinstance(target, ast.Tuple | ast.List):
+        return any(map(_stores_reference, target.elts))
+    return _may_hold(target)

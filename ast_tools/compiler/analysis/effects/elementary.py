@@ -1,0 +1,49 @@
+"""The calls that take most of a loop's time and have a vector form: `exp`, its kin, and draws."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Hashable
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.options import Options
+from ast_tools.runtime.elementary.names import NAMES
+
+
+def name_of(node: ast.AST) -> str | None:
+    """The function of vector math that this real number needs, if there is one."""
+    if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
+        function: object = operator.pow
+        operands = [node.right if isinstance(node, ast.BinOp) else node.value]
+    elif isinstance(node, ast.Call) and node.args:
+        function, operands = syntax.bound_to(node.func), node.args
+    else:
+        return None
+    result, last = syntax.type_of(node), syntax.type_of(operands[-1])
+    if not (isinstance(function, Hashable) and result and result.kind == "float"):
+        return None
+    if is_draw(node):
+        return "log" if getattr(function, "__name__", "").endswith("normal") else None
+    name = NAMES.get(function)
+    multiplied_out = not isinstance(function, np.ufunc) and not (last and last.kind == "float")
+    return None if name == "pow" and multiplied_out else name
+
+
+def is_draw(node: ast.AST) -> bool:
+    """Is it a call of `ast_tools.random`?"""
+    function = syntax.bound_to(node.func) if isinstance(node, ast.Call) else None
+    return getattr(function, "__module__", None) == "ast_tools.random"
+
+
+def is_in_lanes(node: ast.AST, options: Options) -> bool:
+    """Is it one of these calls, and do these options give it its vector form?"""
+    return is_draw(node) or options.math == "vector" and name_of(node) is not None
+
+
+def is_in_loop(loop: ir.For, options: Options) -> bool:
+    """Does the loop make such a call, at any depth?"""
+    return any(is_in_lanes(node, options) for node in ir.nodes(loop.body))

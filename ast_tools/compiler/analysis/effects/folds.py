@@ -1,0 +1,74 @@
+"""Associative operators: their neutral values, and the code that applies them."""
+
+from __future__ import annotations
+
+import ast
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import Type
+
+
+@dataclass(frozen=True)
+class Fold:
+    """An associative operator on values of one type."""
+
+    sign: str  # + * & | ^ max min maximum minimum, or "own" for what the user must vouch for
+    type: Type
+    later_wins: bool = False  # of two equal floats, which differ only as zeros
+    resets: bool = False  # a NaN replaces the value so far, and the next value replaces the NaN
+    function: object = None  # the function that an "own" update calls, if it is only a call
+    flipped: bool = False  # that function takes the running value second
+    rank: int = 0  # of the arrays that an "own" update takes whole
+    rounds: bool = False  # each update stores a float in an integer, so it is no reduction
+
+    @property
+    def is_exact(self) -> bool:
+        """Does every order give the same bits?"""
+        return self.sign != "own" and self.type.kind in ("bool", "int", "uint")
+
+    @property
+    def regroups(self) -> bool:
+        return self.sign in ("+", "*") and not self.is_exact
+
+    @property
+    def neutral(self) -> Any:
+        kind = self.type.kind
+        if self.sign == "+":
+            return {"float": -0.0, "complex": complex(-0.0, -0.0)}.get(kind, 0)
+        if self.sign in ("*", "|", "^"):
+            return int(self.sign == "*")
+        low, high = (False, True) if kind == "bool" else (-math.inf, math.inf)
+        if self.type.is_integer:
+            low, high = np.iinfo(self.type.name).min, np.iinfo(self.type.name).max
+        if self.sign == "&":
+            return -1 if kind == "int" else high
+        return low if self.sign.startswith("max") else high
+
+    def combined(self, earlier: ast.expr, later: ast.expr) -> ast.expr:
+        pair = (later, earlier) if self.resets or self.flipped else (earlier, later)
+        if self.function is not None:
+            name = getattr(self.function, "__name__", "")
+            callee = syntax.refer(self.function, name if name.isidentifier() else "combine")
+            return syntax.call(callee, *pair, type=self.type)
+        template = f"a {self.sign} b" if len(self.sign) == 1 else f"{self.spelling}(a, b)"
+        if self.sign in ("max", "min") and self.later_wins != self.resets:
+            template = f"b if b {'>=' if self.sign == 'max' else '<='} a else a"
+        return syntax.noted(syntax.expression(template, a=pair[0], b=pair[1]), type=self.type)
+
+    def beats(self, later: ast.expr, earlier: ast.expr) -> ast.expr:
+        """For a max or a min, the test by which the later value replaces the earlier."""
+        sign = (">" if self.sign == "max" else "<") + "=" * self.later_wins
+        return syntax.expression(f"b {sign} a", a=earlier, b=later)
+
+    @property
+    def spelling(self) -> str:
+        """The operator as a function."""
+        names = {"+": "add", "*": "mul", "&": "and_", "|": "or_", "^": "xor"}
+        if self.sign in names:
+            return f"operator.{names[self.sign]}"
+        return self.sign if len(self.sign) == 3 else f"np.{self.sign}"

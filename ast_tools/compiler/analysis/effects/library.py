@@ -1,0 +1,180 @@
+"""What the functions and methods that Numba provides do to their arguments."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ast_tools.compiler.analysis.effects import objects, packing
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import Type
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Arguments count from zero, and a method's own object is the first."""
+
+    reads: bool = True  # the contents of its arguments
+    writes: tuple[int | str, ...] = ()
+    fresh: bool = False  # its result shares no memory with an argument
+    fresh_items: tuple[int, ...] = ()  # or only these members of its result are new
+    overwrites: bool = False  # it fills what it writes, without reading that
+    state: Literal["", "random", "output"] = ""
+
+
+PURE, FRESH = Effect(), Effect(fresh=True)
+_SHAPED, _VIEW = Effect(reads=False, fresh=True), Effect(reads=False)
+_CHANGES_FIRST = Effect(writes=(0, "a", "arr", "dst", "x"))
+
+_BUILTINS = {
+    **dict.fromkeys(
+        "abs all any bool complex divmod float hash int len ord chr pow round".split(), FRESH
+    ),
+    **dict.fromkeys("min max sum sorted list tuple set dict str repr slice range".split(), PURE),
+    **dict.fromkeys("enumerate zip reversed".split(), PURE),
+    **dict.fromkeys("isinstance type".split(), _SHAPED),
+    "print": Effect(state="output"),
+    "breakpoint": FRESH,  # it compiles only under backend="python"
+}
+_NUMPY = {
+    **dict.fromkeys("empty_like zeros_like ones_like shape size ndim".split(), _SHAPED),
+    **dict.fromkeys(
+        """empty zeros ones full full_like arange linspace logspace eye identity array copy where
+        sum prod mean var std min max amin amax argmin argmax median cumsum cumprod dot vdot outer
+        cross sort argsort unique concatenate stack vstack hstack column_stack append repeat roll
+        clip round around diff interp searchsorted bincount nonzero flatnonzero convolve
+        correlate take norm solve inv det cholesky eig eigh svd qr""".split(),
+        FRESH,
+    ),
+    **dict.fromkeys(
+        "copyto put putmask place fill_diagonal put_along_axis".split(), _CHANGES_FIRST
+    ),
+    "nan_to_num": _CHANGES_FIRST,
+    "histogram": Effect(fresh_items=(0,)),  # Its edges are the very array that gave the bins.
+}
+_OPAQUE_NUMPY = ("as_strided", "nditer", "frombuffer")
+_NOT_IN_PLACE = ("index", "indexOf", "invert", "inv", "is_", "is_not")
+_ARRAY_METHODS = {
+    **dict.fromkeys(
+        """sum prod mean var std min max argmin argmax any all cumsum cumprod copy astype flatten
+        dot argsort nonzero item repeat take ptp tobytes unpack""".split(),
+        FRESH,
+    ),
+    **dict.fromkeys("ravel reshape conj conjugate".split(), PURE),
+    **dict.fromkeys("transpose view".split(), _VIEW),
+    "clip": Effect(writes=(3, "out"), fresh=True),
+}
+_READING_METHODS = ("get", "keys", "values", "items", "index", "count", "copy")
+_CHANGING_METHODS = (
+    "append extend insert pop remove clear reverse sort add discard update setdefault popitem fill"
+)
+
+
+def of_function(function: Any, call: ast.Call | None = None) -> Effect | None:
+    """None if the function is not a library's, or could do anything.
+
+    Without the call, this is the most that the function does with any arguments of numbers.
+    """
+    effect = _in_general(function)
+    return _at(call, function, effect) if call and effect else effect
+
+
+def _at(call: ast.Call, function: Any, effect: Effect) -> Effect:
+    """What the types and the constants of one call show besides."""
+    if objects.is_record(syntax.type_of(call)):  # as from `take`: a record is a place in its array
+        return replace(effect, fresh=False)
+    if any(isinstance(a, ast.Starred) for a in call.args) or not call.args:
+        return effect
+    if function is np.histogram:
+        bins = _argument(call, 1, "bins")
+        type_ = syntax.type_of(bins) if bins else None
+        return FRESH if bins is None or type_ and type_.is_integer else effect
+    if function is np.nan_to_num:
+        copy, given = _argument(call, 1, "copy"), syntax.type_of(call.args[0])
+        if copy is None or isinstance(copy, ast.Constant) and copy.value is True:
+            # It hands integers back as they are.
+            return Effect(fresh=given is not None and given.element.kind in ("float", "complex"))
+    return effect
+
+
+def _argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
+    named = (keyword.value for keyword in call.keywords if keyword.arg in (name, None))
+    return call.args[position] if position < len(call.args) else next(named, None)
+
+
+def _in_general(function: Any) -> Effect | None:
+    if getattr(function, "_ast_tools_pure", False):
+        return FRESH
+    if isinstance(function, syntax.Import) and function.name in ("local_empty", "local_zeros"):
+        return _SHAPED
+    if packing.name_of(function) == "bitcast":
+        return _VIEW
+    owner = getattr(function, "__self__", None)
+    if packing.name_of(function) in ("pack", "Packed") or packing.name_of(type(owner)) == "Packed":
+        return FRESH
+    name = getattr(function, "__name__", "")
+    if isinstance(function, type) and issubclass(function, tuple | BaseException):
+        return PURE
+    if objects.is_container_class(function) or objects.is_container_class(owner):
+        return Effect(fresh=name.startswith("empty"))
+    if objects.is_member(function, "builtins"):
+        return _BUILTINS.get(name)
+    if isinstance(function, np.ufunc):
+        return Effect(
+            writes=(*range(function.nin, function.nargs), "out"), fresh=True, overwrites=True
+        )
+    if objects.is_member(function, "numpy.random", "random"):
+        return Effect(writes=(0, "x") if name == "shuffle" else (), state="random")
+    if objects.is_member(function, "math", "cmath") or objects.is_numba(function, "Type"):
+        return FRESH
+    if objects.is_member(function, "heapq"):
+        return PURE if name in ("nlargest", "nsmallest") else Effect(writes=(0, "heap", "x"))
+    if objects.is_member(function, "operator") and not name.endswith("item") and name != "call":
+        in_place = name.startswith("i") and name not in _NOT_IN_PLACE
+        return _CHANGES_FIRST if in_place else PURE
+    if _is_numpy(function) and name not in _OPAQUE_NUMPY:
+        known = _NUMPY.get(name, PURE)
+        return replace(known, writes=(*known.writes, *_outputs(function)))
+    return None
+
+
+def _is_numpy(function: Any) -> bool:
+    """A user's wrapper may carry the name and the module of one of NumPy's functions."""
+    home = getattr(function, "__module__", None) or ""
+    return home.partition(".")[0] == "numpy" and objects.is_member(function, home, "numpy")
+
+
+def _outputs(function: Any) -> tuple[int | str, ...]:
+    if isinstance(function, type):
+        return ()
+    try:
+        names = list(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # the compiled ones, whose `out` comes third or later
+        shaped = function.__name__ in ("empty", "zeros", "array", "where", "arange")
+        return () if shaped else (2, 3, "out")
+    return (names.index("out"), "out") if "out" in names else ()
+
+
+def of_method(owner: Type, call: ast.Call) -> Effect | None:
+    assert isinstance(call.func, ast.Attribute)
+    name = call.func.attr
+    if objects.is_encoding(owner):  # an encoding: zeros, nbytes, offset
+        return FRESH
+    if owner.is_immutable:
+        # A function that is reached through a module or a class may do anything.
+        return None if objects.is_a(owner, "Module", "Callable") else PURE
+    if objects.is_a(owner, "NumPyRandomGeneratorType"):
+        return Effect(writes=(0, 1), state="random")
+    builtin = objects.is_a(owner, "DictType", "Set", "SetType")
+    if owner.kind not in ("array", "list") and not builtin:
+        return None
+    if name in _CHANGING_METHODS.split():
+        return Effect(writes=(0,))
+    if owner.kind == "array":
+        effect = _ARRAY_METHODS.get(name)
+        return effect and _at(call, None, effect)
+    return PURE if name in _READING_METHODS else None

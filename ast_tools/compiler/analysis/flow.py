@@ -1,0 +1,258 @@
+"""How values flow through variables: what is assigned, what is read first, what is needed later."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.ir import syntax
+
+Jump = ast.Break | ast.Continue | ast.Return | ast.Yield | ast.YieldFrom
+
+
+def in_place(node: ast.AST) -> bool:
+    """Is this a `+=` that changes an array or a list, and leaves its variable alone?"""
+    type_ = syntax.type_of(node.target) if isinstance(node, ast.AugAssign) else None
+    return type_ is not None and not type_.is_immutable
+
+
+def binds(leaf: ast.AST) -> Iterator[str]:
+    return syntax.binds(leaf.value if isinstance(leaf, ast.AugAssign) and in_place(leaf) else leaf)
+
+
+def assigned(block: Iterable[ir.Statement]) -> set[str]:
+    return set().union(*map(_assigned, block))
+
+
+@ir.remembered
+def _assigned(statement: ir.Statement) -> frozenset[str]:
+    return frozenset(
+        name for s in ir.walk([statement]) for leaf in s.leaves for name in binds(leaf)
+    )
+
+
+def read(block: Iterable[ir.Statement]) -> set[str]:
+    return syntax.variables(*(leaf for statement in ir.walk(block) for leaf in statement.leaves))
+
+
+def exposed(block: Sequence[ir.Statement]) -> set[str]:
+    """The variables that may be read before the block assigns them."""
+    return set(_live_in(block, _Exits()))
+
+
+def carried(loop: ir.For | ir.While) -> set[str]:
+    """The variables through which a value may pass from one iteration to a later one."""
+    targets = set(syntax.binds(loop.target)) if isinstance(loop, ir.Loop | ir.Each) else set()
+    return (exposed(loop.body) - targets) & assigned(loop.body)
+
+
+def always_assigned(block: Sequence[ir.Statement]) -> set[str]:
+    """The variables that every way through a loop's body assigns."""
+    every = frozenset(assigned(block))
+    return set(every - _live_in(block, _Exits(every, every, every)))
+
+
+def live_after(function: ir.Function, statement: ir.Statement) -> set[str]:
+    """The variables whose value may be read after this statement."""
+    path = ir.route(function.body, statement)
+    exits = _Exits()
+    for (_, block), (owner, inner) in zip(path, [*path[1:], (statement, ())], strict=True):
+        assert owner is not None
+        after = _live_in(block[block.index(owner) + 1 :], exits)
+        exits = _Exits(after, exits.broken, exits.continued)
+        if isinstance(owner, ir.For | ir.While) and inner and inner is owner.body:
+            again = _at_header(owner, exits)
+            exits = _Exits(again, after, again)
+    # A closure may read its variables whenever it is called.
+    return set(exits.ended).union(*map(_captured, function.body))
+
+
+@ir.remembered
+def _captured(statement: ir.Statement) -> set[str]:
+    return syntax.variables(*(n for n in ir.nodes([statement]) if isinstance(n, syntax.FUNCTIONS)))
+
+
+def live_elsewhere(function: ir.Function, loop: ir.For) -> set[str]:
+    """As `live_after`, less what only a later run of the loop's own body may read."""
+    idle = ir.Simple(ast.Pass())
+    headers = syntax.variables(*loop.leaves) | exposed(loop.orelse)
+    return live_after(function.replacing([loop], [idle]), idle) | headers
+
+
+def jumps(block: Iterable[ir.Statement], own: bool = True) -> Iterator[Jump]:
+    """The statements that leave a loop's body early."""
+    for statement in block:
+        for leaf in statement.leaves:
+            yield from _jumps_in(leaf, own)
+        for inner in statement.blocks:
+            nested = isinstance(statement, ir.For | ir.While) and inner is statement.body
+            yield from jumps(inner, own and not nested)
+
+
+def _jumps_in(node: ast.AST, own: bool) -> Iterator[Jump]:
+    if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom):
+        yield node
+    elif isinstance(node, ast.Break | ast.Continue):
+        if own:
+            yield node
+    elif not isinstance(node, (*syntax.FUNCTIONS, ast.ClassDef)):
+        looping = node.body if isinstance(node, ast.For | ast.AsyncFor | ast.While) else []
+        for child in ast.iter_child_nodes(node):
+            yield from _jumps_in(child, own and child not in looping)
+
+
+def leaves_early(block: Sequence[ir.Statement]) -> bool:
+    """Does every way through the block end in a jump or a `raise`?"""
+    last = block[-1] if block else None
+    if isinstance(last, ir.If):
+        return leaves_early(last.body) and leaves_early(last.orelse)
+    ends = (ast.Break, ast.Continue, ast.Return, ast.Raise)
+    return isinstance(last, ir.Simple) and isinstance(last.node, ends)
+
+
+def is_shape(node: ast.expr) -> bool:
+    """Is it an array's `shape`, and not a field of that name?"""
+    if not isinstance(node, ast.Attribute) or node.attr != "shape":
+        return False
+    owner = syntax.type_of(node.value)
+    return owner.kind == "array" if owner else not syntax.info(node).written
+
+
+def is_invariant(node: ast.expr, changed: Collection[str]) -> bool:
+    """Is this cheap, unable to raise, and the same whenever it is evaluated?"""
+    if syntax.is_bound(node) or isinstance(node, ast.Constant):
+        return True
+    if isinstance(node, ast.Name):
+        return node.id not in changed
+    owner = syntax.type_of(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else None
+    if isinstance(node, ast.Attribute):
+        measures = owner and owner.kind == "array" and node.attr in ("shape", "size", "ndim")
+        fixed = measures or owner and owner.kind == "tuple"
+        return bool(fixed) and is_invariant(node.value, changed)
+    if isinstance(node, ast.Subscript):
+        fixed = is_shape(node.value) or owner and owner.kind == "tuple"
+        constant = syntax.integer_of(node.slice) is not None
+        return bool(fixed) and constant and is_invariant(node.value, changed)
+    parts: list[ast.expr]
+    if isinstance(node, ast.Call) and syntax.calls(node, len, min, max, abs, int, np.int64):
+        parts = node.args
+        if syntax.calls(node, len):
+            sized = syntax.type_of(parts[0])
+            return bool(sized and sized.kind in ("array", "tuple")) and is_invariant(
+                parts[0], changed
+            )
+    elif isinstance(node, ast.UnaryOp):
+        parts = [node.operand]
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
+        parts = [node.left, node.right]
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod | ast.RShift):
+        parts = [node.left]
+        if (syntax.integer_of(node.right) or 0) <= 0:
+            return False
+    else:
+        return False
+    types = [syntax.type_of(part) for part in parts]
+    return all(f is None or f.is_number for f in types) and all(
+        is_invariant(p, changed) for p in parts
+    )
+
+
+@dataclass(frozen=True)
+class _Exits:
+    """What is live after each way out of a block."""
+
+    ended: frozenset[str] = frozenset()
+    broken: frozenset[str] = frozenset()
+    continued: frozenset[str] = frozenset()
+
+
+@ir.remembered
+def _answers(statement: ir.Statement) -> dict[_Exits, frozenset[str]]:
+    return {}
+
+
+def _live_in(block: Sequence[ir.Statement], exits: _Exits) -> frozenset[str]:
+    live = exits.ended
+    for statement in reversed(block):
+        known = _answers(statement)
+        if (after := _Exits(live, exits.broken, exits.continued)) not in known:
+            known[after] = _before(statement, after)
+        live = known[after]
+    return live
+
+
+def _before(statement: ir.Statement, exits: _Exits) -> frozenset[str]:
+    if isinstance(statement, ir.Simple):
+        live = _after_simple(statement.node, exits)
+    elif isinstance(statement, ir.Loop) and is_never_empty(statement):
+        done = _live_in(statement.orelse, exits)
+        live = _live_in(statement.body, _Exits(done, exits.ended, done)) - {statement.variable}
+    elif isinstance(statement, ir.For | ir.While):
+        live = _at_header(statement, exits)
+    else:
+        live = frozenset().union(*(_live_in(inner, exits) for inner in statement.blocks))
+    if isinstance(statement, ir.Simple | ir.If):
+        live -= set(_certainly_binds(statement.leaves[0]))
+    if isinstance(statement, ir.Loop) and (mark := statement.mapped):
+        partials = [partial.setup + partial.closing + partial.finish for partial in mark.partials]
+        needed = {mark.parts, mark.tiles, *syntax.variables(mark.work), *read(sum(partials, ()))}
+        # What a part may leave unset keeps its value from before the loop.
+        needed |= _live_in([s for partial in mark.partials for s in partial.finish], exits)
+        live = live - _own_results(mark) | needed - _made_by(mark)
+    return live | syntax.variables(*statement.leaves)
+
+
+def _own_results(mark: ir.Mapped) -> set[str]:
+    return {mark.part} | assigned([s for partial in mark.partials for s in partial.setup])
+
+
+def _made_by(mark: ir.Mapped) -> set[str]:
+    return {mark.part} | {name for partial in mark.partials for _, name in partial.results}
+
+
+def _at_header(loop: ir.For | ir.While, exits: _Exits) -> frozenset[str]:
+    inside = _live_in(loop.body, _Exits(broken=exits.ended))
+    live = _live_in(loop.orelse, exits)
+    if isinstance(loop, ir.While):
+        if isinstance(loop.test, ast.Constant) and loop.test.value:
+            return inside
+        return (live | inside) - set(_certainly_binds(loop.test)) | syntax.variables(loop.test)
+    assert isinstance(loop, ir.Loop | ir.Each)
+    if isinstance(loop, ir.Loop) and loop.mapped:
+        live |= {name for partial in loop.mapped.partials for name, _ in partial.results}
+        live |= syntax.variables(*loop.bounds)
+    return live | inside - set(syntax.binds(loop.target))
+
+
+def is_never_empty(loop: ir.Loop) -> bool:
+    start, stop = syntax.integer_of(loop.start), syntax.integer_of(loop.stop)
+    if start is None or stop is None or loop.stride is None or loop.mapped:
+        return False
+    return (stop - start) * loop.stride > 0
+
+
+def _after_simple(node: ast.stmt, exits: _Exits) -> frozenset[str]:
+    if isinstance(node, ast.Return | ast.Raise):
+        return frozenset()
+    if isinstance(node, ast.Break | ast.Continue):
+        return exits.broken if isinstance(node, ast.Break) else exits.continued
+    if "body" in node._fields or "cases" in node._fields:
+        return exits.ended | exits.broken | exits.continued
+    return exits.ended
+
+
+def _certainly_binds(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Name):
+        if isinstance(node.ctx, ast.Store):
+            yield node.id
+    elif isinstance(node, ast.BoolOp):
+        yield from _certainly_binds(node.values[0])
+    elif isinstance(node, ast.IfExp):
+        yield from _certainly_binds(node.test)
+    elif not {"body", "cases", "generators", "annotation"} & set(node._fields):
+        for child in ast.iter_child_nodes(node):
+            yield from _certainly_binds(child)

@@ -1,0 +1,139 @@
+"""Showing that a divisor is never zero, as `1 + exp(x)` and `sqrt(dx * dx + softening)` are not."""
+
+from __future__ import annotations
+
+import ast
+import math
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.ir import syntax
+
+_UNKNOWN = -math.inf
+_SAFELY_POSITIVE = 1e-30  # far from underflowing, even as a float32
+_ASSUMED = 1e-12  # the least value that is taken for a term which only the call knows
+
+
+def conditions(
+    function: ir.Function,
+    statement: ir.Statement,
+    divisor: ast.expr,
+    loop: ir.For | None,
+) -> list[ast.expr] | None:
+    """Tests, one of which holds wherever the divisor could be zero. None if there are no such.
+
+    The tests are to be made before `loop`. Without a loop, there may be none.
+    """
+    if loop and flow.is_invariant(divisor, flow.assigned([loop])):
+        return [syntax.expression("a == 0", a=divisor)]
+    if _is_tested(function, statement, divisor):
+        return []
+    bounds = _LowerBounds(function, loop)
+    if bounds.of(divisor) < _SAFELY_POSITIVE:
+        return None
+    return [
+        syntax.expression("not a >= b", a=term, b=syntax.literal(_ASSUMED))
+        for term in bounds.assumed
+    ]
+
+
+def _is_tested(function: ir.Function, statement: ir.Statement, divisor: ast.expr) -> bool:
+    """Does it stand under `if divisor > 0` or `if divisor != 0`?"""
+    if not isinstance(divisor, ast.Name):
+        return False
+    for owner, block in ir.route(function.body, statement):
+        if isinstance(owner, ir.If) and block is owner.body:
+            both = isinstance(owner.test, ast.BoolOp) and isinstance(owner.test.op, ast.And)
+            tests = owner.test.values if both else [owner.test]  # type: ignore[attr-defined]
+            if divisor.id not in flow.assigned([owner]) and any(
+                _rules_out_zero(x, divisor) for x in tests
+            ):
+                return True
+    return False
+
+
+def _rules_out_zero(test: ast.expr, divisor: ast.expr) -> bool:
+    if not isinstance(test, ast.Compare) or not syntax.same(test.left, divisor):
+        return False
+    sign, bound = test.ops[0], syntax.value_of(test.comparators[0])
+    if not isinstance(bound, int | float):
+        return False
+    return isinstance(sign, ast.Gt) and bound >= 0 or isinstance(sign, ast.NotEq) and bound == 0
+
+
+class _LowerBounds:
+    """Of floats. A NaN is not zero, so it counts as being above any bound."""
+
+    def __init__(self, function: ir.Function, loop: ir.For | None) -> None:
+        self.function, self.loop = function, loop
+        self.assumed: list[ast.expr] = []
+        self.known: dict[str, float] = {}
+
+    def of(self, node: ast.expr) -> float:
+        if isinstance(value := syntax.value_of(node), int | float | np.floating):
+            return float(value) if value >= 0 else _UNKNOWN
+        if getattr(syntax.type_of(node), "kind", "") != "float":  # An integer may wrap round.
+            return _UNKNOWN
+        if isinstance(node, ast.Name):
+            return self.of_variable(node.id)
+        if isinstance(node, ast.BinOp):
+            return self.of_operation(node.left, node.op, node.right)
+        if not isinstance(node, ast.Call) or not node.args:
+            return _UNKNOWN
+        if syntax.calls(node, math.sqrt, np.sqrt):
+            return math.sqrt(max(self.of(node.args[0]), 0))
+        if syntax.calls(node, max) and len(node.args) > 1:
+            return max(map(self.of, node.args))
+        return 0 if syntax.calls(node, abs, math.exp, np.exp, np.abs, math.fabs) else _UNKNOWN
+
+    def of_operation(self, left: ast.expr, sign: ast.operator, right: ast.expr) -> float:
+        if isinstance(sign, ast.Add):
+            return self.of_term(left) + self.of_term(right)
+        exponent = syntax.value_of(right) if isinstance(sign, ast.Pow) else None
+        is_square = exponent == 2 or isinstance(sign, ast.Mult) and _is_same_value(left, right)
+        if getattr(syntax.type_of(left), "kind", "") != "float":
+            is_square = False
+        first = max(self.of(left), 0) if is_square else self.of(left)
+        if isinstance(exponent, int | float) and 0 < exponent <= 8 and first >= 0:
+            return _bounded(min(first, 1) ** exponent)
+        if not isinstance(sign, ast.Mult):
+            return _UNKNOWN
+        second = first if is_square else self.of(right)
+        return _bounded(first * second) if min(first, second) >= 0 else _UNKNOWN
+
+    def of_term(self, node: ast.expr) -> float:
+        is_fixed = self.loop and flow.is_invariant(node, flow.assigned([self.loop]))
+        if not is_fixed or syntax.value_of(node) is not syntax.UNBOUND:
+            return self.of(node)
+        self.assumed.append(node)
+        return _ASSUMED
+
+    def of_variable(self, name: str) -> float:
+        """The least that any statement assigns to it. A sum of squares keeps its first bound."""
+        if self.loop and name in flow.exposed([self.loop]):  # No test there vouches for its value.
+            return _LowerBounds(self.function, None).of_variable(name)
+        if name not in self.known:
+            self.known[name] = _UNKNOWN
+            block = (self.loop,) if self.loop else self.function.body
+            writers = [x for s in ir.walk(block) for x in s.leaves if name in flow.binds(x)]
+            if writers and name not in flow.exposed(block):
+                self.known[name] = min(map(self.of_assignment, writers))
+        return self.known[name]
+
+    def of_assignment(self, node: ast.AST) -> float:
+        if isinstance(node, ast.Assign) and all(type(x) is ast.Name for x in node.targets):
+            return self.of(node.value)
+        adds = isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add)
+        return math.inf if adds and self.of(node.value) >= 0 else _UNKNOWN  # type: ignore[attr-defined]
+
+
+def _is_same_value(one: ast.expr, other: ast.expr) -> bool:
+    has_calls = any(isinstance(part, ast.Call) for part in ast.walk(one))
+    return syntax.same(one, other) and not has_calls
+
+
+def _bounded(product: float) -> float:
+    """A product that might underflow is known only not to be negative."""
+    return min(product, 1e30) if product >= _SAFELY_POSITIVE else 0

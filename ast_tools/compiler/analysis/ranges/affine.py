@@ -1,0 +1,307 @@
+"""Integer expressions that are linear in their symbols, and conditions on them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ast_tools.compiler.ir import simplify, syntax
+from ast_tools.compiler.ir.types import BOOL, INT64
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """An integer. One that `varies` has its own value in each iteration; others are parameters."""
+
+    key: str
+    varies: bool = False
+    node: ast.expr | None = field(default=None, compare=False)  # how code can compute it
+    factors: tuple[Affine, ...] = field(default=(), compare=False)  # if it is a product
+    opaque: bool = field(default=False, compare=False)  # it stands for a value that is not known
+    nonnegative: bool = field(default=False, compare=False)  # it is never negative
+    division: Division | None = field(default=None, compare=False)  # if it is the result of one
+
+    @property
+    def ingredients(self) -> tuple[Affine, ...]:
+        return (self.division.dividend, self.division.divisor) if self.division else self.factors
+
+
+@dataclass(frozen=True)
+class Division:
+    """By a divisor that only the call can tell."""
+
+    dividend: Affine
+    divisor: Affine
+    key: str
+
+    def results(self) -> tuple[Symbol, Symbol]:
+        """The quotient and the remainder."""
+        quotient, remainder = (
+            Symbol(sign + self.key, True, opaque=True, division=self) for sign in "/%"
+        )
+        return quotient, remainder
+
+    @property
+    def primed(self) -> Division:
+        return Division(self.dividend.primed, self.divisor, self.key + "'")
+
+
+@dataclass(frozen=True)
+class Apply:
+    """`min`, `max`, or `//` or `%` by a positive constant."""
+
+    function: str
+    arguments: tuple[Affine, ...]
+
+
+Atom = Symbol | Apply
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    terms: tuple[tuple[Atom, int], ...] = ()
+    constant: int = 0
+
+    @staticmethod
+    def of(value: Atom | int | Affine) -> Affine:
+        if isinstance(value, Affine):
+            return value
+        return Affine((), value) if isinstance(value, int) else Affine(((value, 1),))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Affine):
+            return NotImplemented
+        return self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @cached_property
+    def _identity(self) -> tuple[frozenset[tuple[Atom, int]], int]:
+        return frozenset(self.terms), self.constant
+
+    def __add__(self, other: Affine | int) -> Affine:
+        other, sums = Affine.of(other), dict(self.terms)
+        for atom, factor in other.terms:
+            sums[atom] = sums.get(atom, 0) + factor
+        return Affine(tuple(t for t in sums.items() if t[1]), self.constant + other.constant)
+
+    def __mul__(self, factor: int) -> Affine:
+        terms = tuple((atom, own * factor) for atom, own in self.terms if factor)
+        return Affine(terms, self.constant * factor)
+
+    def __neg__(self) -> Affine:
+        return self * -1
+
+    def __sub__(self, other: Affine | int) -> Affine:
+        return self + -Affine.of(other)
+
+    def __floordiv__(self, divisor: int) -> Affine:
+        if self.is_multiple_of(divisor, constant=False):
+            return Affine(tuple((a, f // divisor) for a, f in self.terms), self.constant // divisor)
+        return Affine.of(Apply("//", (self, Affine.of(divisor))))
+
+    def __mod__(self, divisor: int) -> Affine:
+        if self.is_multiple_of(divisor, constant=False):
+            return Affine.of(self.constant % divisor)
+        return Affine.of(Apply("%", (self, Affine.of(divisor))))
+
+    def is_multiple_of(self, divisor: int, constant: bool = True) -> bool:
+        whole = all(factor % divisor == 0 for _, factor in self.terms)
+        return whole and not (constant and self.constant % divisor)
+
+    @property
+    def value(self) -> int | None:
+        return None if self.terms else self.constant
+
+    @property
+    def varies(self) -> bool:
+        return any(symbol.varies for symbol in self.symbols())
+
+    @property
+    def is_opaque(self) -> bool:
+        return any(symbol.opaque for symbol in self.symbols())
+
+    def symbols(self) -> Iterator[Symbol]:
+        for atom, _ in self.terms:
+            if isinstance(atom, Symbol):
+                yield atom
+            else:
+                yield from (symbol for part in atom.arguments for symbol in part.symbols())
+
+    def depends_on(self, wanted: Symbol) -> bool:
+        return any(
+            s == wanted or any(f.depends_on(wanted) for f in s.factors) for s in self.symbols()
+        )
+
+    def factor_of(self, atom: Atom) -> int:
+        return dict(self.terms).get(atom, 0)
+
+    def slope(self, symbol: Symbol) -> int | None:
+        """How much it grows with `symbol`, if that is a constant."""
+        factor = self.factor_of(symbol)
+        return None if (self - Affine.of(symbol) * factor).depends_on(symbol) else factor
+
+    def replacing(self, change: Callable[[Symbol], Symbol | Affine]) -> Affine:
+        result = Affine.of(self.constant)
+        for atom, factor in self.terms:
+            if isinstance(atom, Symbol):
+                result += Affine.of(change(atom)) * factor
+            else:
+                parts = [argument.replacing(change) for argument in atom.arguments]
+                result += applied(atom.function, parts) * factor
+        return result
+
+    @cached_property
+    def primed(self) -> Affine:
+        """The same expression in a second iteration."""
+        return self.replacing(primed)
+
+    def node(self) -> ast.expr:
+        """Python for this value."""
+        return simplify.total([(_node_of(atom), f) for atom, f in self.terms], self.constant)
+
+
+def _node_of(atom: Atom) -> ast.expr:
+    if isinstance(atom, Symbol):
+        assert atom.node is not None, atom
+        return syntax.clone(atom.node)
+    parts = [argument.node() for argument in atom.arguments]
+    if atom.function in ("min", "max"):
+        return syntax.call(syntax.expression(atom.function), *parts, type=INT64)
+    return syntax.noted(
+        syntax.expression(f"a {atom.function} b", a=parts[0], b=parts[1]), type=INT64
+    )
+
+
+def primed(symbol: Symbol) -> Symbol:
+    if not symbol.varies:
+        return symbol
+    factors = tuple(factor.primed for factor in symbol.factors)
+    division = symbol.division and symbol.division.primed
+    return replace(symbol, key=symbol.key + "'", factors=factors, division=division)
+
+
+def applied(function: str, arguments: Iterable[Affine]) -> Affine:
+    parts = list(arguments)
+    if function in ("//", "%"):
+        return parts[0] // parts[1].constant if function == "//" else parts[0] % parts[1].constant
+    kept: list[Affine] = []
+    for part in (piece for argument in parts for piece in alternatives(argument, function)):
+        twin = next((at for at, old in enumerate(kept) if (part - old).value is not None), None)
+        if twin is None:
+            kept.append(part)
+        elif ((part - kept[twin]).constant < 0) == (function == "min"):
+            kept[twin] = part
+    return kept[0] if len(kept) == 1 else Affine.of(Apply(function, tuple(kept)))
+
+
+def alternatives(value: Affine, function: str) -> list[Affine]:
+    """The expressions of which `value` is the "min" or the "max"."""
+    for atom, factor in value.terms:
+        if isinstance(atom, Apply) and atom.function in ("min", "max"):
+            if (atom.function == function) == (factor > 0):
+                rest = value - Affine.of(atom) * factor
+                parts = (rest + argument * factor for argument in atom.arguments)
+                return [piece for part in parts for piece in alternatives(part, function)]
+    return [value]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`value >= 0`, `value == 0`, or the "and" or "or" of other conditions."""
+
+    kind: str
+    value: Affine = Affine()
+    parts: tuple[Condition, ...] = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.kind, self.value, self.parts))
+
+    def __and__(self, other: Condition) -> Condition:
+        return every([self, other])
+
+    def __or__(self, other: Condition) -> Condition:
+        return some([self, other])
+
+    def __invert__(self) -> Condition:
+        if self.kind in ("and", "or"):
+            return (some if self.kind == "and" else every)(~part for part in self.parts)
+        negative = less(self.value, 0)
+        return negative if self.kind == ">=" else negative | less(0, self.value)
+
+    def replacing(self, change: Callable[[Symbol], Symbol | Affine]) -> Condition:
+        parts = tuple(part.replacing(change) for part in self.parts)
+        return Condition(self.kind, self.value.replacing(change), parts)
+
+    @cached_property
+    def primed(self) -> Condition:
+        return self.replacing(primed)
+
+    def symbols(self) -> Iterator[Symbol]:
+        yield from self.value.symbols()
+        yield from (symbol for part in self.parts for symbol in part.symbols())
+
+    def node(self) -> ast.expr:
+        if self.kind in ("and", "or"):
+            if not self.parts:
+                return syntax.literal(self.kind == "and")
+            word = ast.And() if self.kind == "and" else ast.Or()
+            return syntax.joined(word, [part.node() for part in self.parts])
+        left = Affine(tuple(term for term in self.value.terms if term[1] > 0))
+        right = left - self.value
+        sign = self.kind
+        if sign == ">=" and right.constant > 0:
+            sign, right = ">", right - 1
+        if not left.terms:
+            left, right = right - right.constant, Affine.of(-right.constant)
+            sign = sign.replace(">", "<")
+        if sign == "<=" and right.constant < 0:
+            sign, right = "<", right + 1
+        test = syntax.expression(f"a {sign} b", a=left.node(), b=right.node())
+        return syntax.noted(test, type=BOOL)
+
+
+TRUE, FALSE = Condition("and"), Condition("or")
+
+
+def _joined(kind: str, conditions: Iterable[Condition], absorbing: Condition) -> Condition:
+    parts = dict.fromkeys(p for c in conditions for p in (c.parts if c.kind == kind else (c,)))
+    if absorbing in parts:
+        return absorbing
+    return next(iter(parts)) if len(parts) == 1 else Condition(kind, parts=tuple(parts))
+
+
+def every(conditions: Iterable[Condition]) -> Condition:
+    return _joined("and", conditions, FALSE)
+
+
+def some(conditions: Iterable[Condition]) -> Condition:
+    return _joined("or", conditions, TRUE)
+
+
+def at_most(low: Affine | int, high: Affine | int) -> Condition:
+    gap = Affine.of(high) - low
+    if gap.value is not None:
+        return TRUE if gap.value >= 0 else FALSE
+    for function, join in (("min", every), ("max", some)):
+        if len(parts := alternatives(gap, function)) > 1:
+            return join(at_most(0, part) for part in parts)
+    return Condition(">=", gap)
+
+
+def less(low: Affine | int, high: Affine | int) -> Condition:
+    return at_most(Affine.of(low) + 1, high)
+
+
+def equal(first: Affine | int, second: Affine | int) -> Condition:
+    gap = Affine.of(first) - second
+    if gap.value is not None:
+        return FALSE if gap.value else TRUE
+    return Condition("==", gap)

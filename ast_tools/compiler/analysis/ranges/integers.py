@@ -1,0 +1,382 @@
+"""Reading integer expressions and tests as affine ones. What is not affine becomes a symbol.
+
+An affine value is that of the expression once it is converted to int64, which is how Numba reads an
+index, the end of a slice and the bounds of a range. So the uint64 `c - half` is the plain
+difference, and is negative where the subtraction wraps round. Sums and products do not depend on
+which of the two types holds the bits. Comparisons, divisions, `min` and `max` do, and take account
+of it here. Only an unsigned type of fewer than 64 bits is known never to be negative.
+
+Arithmetic on sizes and indices is taken to stay within the range of an int64.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.ranges.affine import (
+    FALSE,
+    TRUE,
+    Affine,
+    Atom,
+    Condition,
+    Division,
+    Symbol,
+    applied,
+    at_most,
+    equal,
+    every,
+    less,
+    some,
+)
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import type_of
+from ast_tools.compiler.ir.types import INT64, Type
+
+_numbers = itertools.count()
+_LONGEST_KEY = 1000  # A formula can double in size with each statement.
+_COMPARISONS: dict[type, Callable[[Affine, Affine], Condition]] = {
+    ast.Lt: less,
+    ast.LtE: at_most,
+    ast.Gt: lambda a, b: less(b, a),
+    ast.GtE: lambda a, b: at_most(b, a),
+    ast.Eq: equal,
+    ast.NotEq: lambda a, b: ~equal(a, b),
+}
+
+
+def is_integer(node: ast.AST) -> bool:
+    return (type_ := type_of(node)) is not None and type_.is_integer
+
+
+def is_uint64(node: ast.AST) -> bool:
+    return (type_ := type_of(node)) is not None and type_.name == "uint64"
+
+
+def _is_narrow_unsigned(type_: Type | None) -> bool:
+    return type_ is not None and type_.kind == "uint" and type_.itemsize < 8
+
+
+def is_plainly_nonnegative(value: Affine) -> bool:
+    """Is it a sum of terms that are never negative? This asks nothing of the solver."""
+
+    def is_nonnegative(atom: Atom) -> bool:
+        if isinstance(atom, Symbol):
+            return atom.nonnegative
+        parts = map(is_plainly_nonnegative, atom.arguments)
+        return atom.function == "%" or (any if atom.function == "max" else all)(parts)
+
+    return value.constant >= 0 and all(f > 0 and is_nonnegative(atom) for atom, f in value.terms)
+
+
+def constant(number: int) -> Affine:
+    """A constant of 2**63 or more is a uint64, and is negative as an int64."""
+    return Affine.of(number - 2**64 if 2**63 <= number < 2**64 else number)
+
+
+def unknown() -> Affine:
+    return Affine.of(Symbol(f"?{next(_numbers)}", True, opaque=True))
+
+
+def variable(node: ast.expr | None = None) -> Symbol:
+    """A new symbol for a loop's index, or for a position in a slice."""
+    return Symbol(f"#{next(_numbers)}", True, node)
+
+
+def parameter(node: ast.expr) -> Affine:
+    type_ = type_of(node)
+    # Signed, so that emitted arithmetic on it can go below zero.
+    value = syntax.loaded(node) if type_ == INT64 else syntax.cast(syntax.loaded(node), INT64)
+    return Affine.of(Symbol(syntax.key(node), False, value, nonnegative=_is_narrow_unsigned(type_)))
+
+
+def extent(array: ast.expr, axis: int) -> Affine:
+    type_ = type_of(array)
+    template = "len(a)" if type_ and (type_.ndim == 1 or type_.kind == "list") else "a.shape[axis]"
+    node = syntax.noted(syntax.expression(template, a=syntax.loaded(array), axis=axis), type=INT64)
+    return Affine.of(Symbol(f"{syntax.key(array)}.shape[{axis}]", False, node, nonnegative=True))
+
+
+def product(first: Affine, second: Affine) -> Affine:
+    """A product, in which `i * n` is a symbol that remembers its factors."""
+    for one, other in ((first, second), (second, first)):
+        if one.value is not None:
+            return other * one.value
+    if first.varies and second.varies:
+        return unknown()
+    if second.varies or not first.varies and len(second.terms) + bool(second.constant) > 1:
+        first, second = second, first
+    result = second * first.constant
+    for atom, factor in first.terms:
+        scale, factors = _factored(second)
+        result += multiple((*_factored(Affine.of(atom))[1], *factors)) * (factor * scale)
+    return result
+
+
+def _factored(value: Affine) -> tuple[int, tuple[Affine, ...]]:
+    if len(value.terms) > 1 or value.constant:
+        return 1, (value,)
+    atom, scale = value.terms[0]
+    return scale, isinstance(atom, Symbol) and atom.factors or (Affine.of(atom),)
+
+
+def multiple(factors: tuple[Affine, ...]) -> Affine:
+    if len(factors) < 2:
+        return factors[0] if factors else Affine.of(1)
+    symbols = [symbol for factor in factors for symbol in factor.symbols()]
+    node = None
+    if all(symbol.node is not None for symbol in symbols):
+        node = factors[0].node()
+        for factor in factors[1:]:
+            node = syntax.times(node, factor.node())
+    key = "*".join(sorted(map(key_of, factors)))
+    varies, opaque = any(s.varies for s in symbols), any(s.opaque for s in symbols)
+    return Affine.of(Symbol(key, varies, node, factors, opaque))
+
+
+def key_of(value: Affine) -> str:
+    atoms = (
+        (a.key if isinstance(a, Symbol) else f"{a.function}{list(map(key_of, a.arguments))}", f)
+        for a, f in value.terms
+    )
+    return f"{sorted(atoms)}+{value.constant}"
+
+
+def nonlinear(operator: ast.AST, operands: list[Affine]) -> Affine:
+    """A symbol for the result of an operator that is not affine."""
+    key = str([key_of(operand) for operand in operands])
+    if len(key) > _LONGEST_KEY:
+        return unknown()
+    if not any(operand.varies for operand in operands):
+        # `n // m` is the same in every iteration, though no guard can safely compute it.
+        return Affine.of(Symbol(type(operator).__name__ + key))
+    if isinstance(operator, ast.FloorDiv | ast.Mod) and not operands[1].varies:
+        if all(s.division or not s.opaque for s in operands[0].symbols()):
+            results = Division(operands[0], operands[1], key).results()
+            return Affine.of(results[isinstance(operator, ast.Mod)])
+    return unknown()
+
+
+def divided(dividend: Affine, divisor: Affine) -> tuple[Affine, Affine]:
+    if (divisor.value or 0) > 0:
+        return dividend // divisor.constant, dividend % divisor.constant
+    return nonlinear(ast.FloorDiv(), [dividend, divisor]), nonlinear(ast.Mod(), [dividend, divisor])
+
+
+def operation(node: ast.BinOp | ast.UnaryOp, parts: list[Affine]) -> Affine:
+    """The value of an operator from those of its operands, with a symbol if it is not affine."""
+    if (value := arithmetic(node, parts)) is not None:
+        return value
+    if not reads_as_signed(node, parts):
+        # The same operator on the same operands has another value if they are signed.
+        return unknown()
+    return nonlinear(node.op, parts)
+
+
+def reads_as_signed(node: ast.expr, parts: list[Affine]) -> bool:
+    """Would this operator or call give the same bits if its operands were converted to int64?"""
+    given = operands(node)
+    if isinstance(node, ast.UnaryOp):
+        # Numba negates and inverts in the operand's own width, and then widens the result.
+        type_ = type_of(node.operand) or INT64
+        may_wrap = isinstance(node.op, ast.USub) and type_.itemsize < 4
+        return isinstance(node.op, ast.UAdd) or not (may_wrap or _is_narrow_unsigned(type_))
+    if isinstance(node, ast.BinOp):
+        if not isinstance(node.op, ast.FloorDiv | ast.Mod | ast.RShift) or not is_uint64(node):
+            return True
+    pairs = zip(given, parts, strict=False)
+    return all(is_plainly_nonnegative(part) for operand, part in pairs if is_uint64(operand))
+
+
+def arithmetic(node: ast.expr, parts: list[Affine]) -> Affine | None:
+    """The value of an operator or a call from those of its operands, if that is affine."""
+    value = _exactly(node, parts)
+    if value is None or value.value is not None:
+        return value if value is None or -(2**63) <= value.constant < 2**63 else None
+    # The machine's integers wrap round where these would not, as in a hash of the index.
+    small = abs(value.constant) < 2**62 and all(abs(factor) < 2**31 for _, factor in value.terms)
+    return value if small and len(key_of(value)) <= _LONGEST_KEY else None
+
+
+def _exactly(node: ast.expr, parts: list[Affine]) -> Affine | None:
+    if type_of(node) and not is_integer(node):  # as the `min` of an int64 and a uint64 is not
+        return None
+    if len(parts) == 1 and (
+        syntax.calls(node, int, np.int64, np.uint64) or syntax.info(node).lossless
+    ):
+        return parts[0]
+    if not reads_as_signed(node, parts):
+        return None
+    if isinstance(node, ast.UnaryOp):
+        signs = {ast.UAdd: parts[0], ast.USub: -parts[0], ast.Invert: -parts[0] - 1}
+        return signs.get(type(node.op))
+    if isinstance(node, ast.BinOp):
+        left, right = parts
+        amount = right.value or 0
+        if isinstance(node.op, ast.Add):
+            return left + right
+        if isinstance(node.op, ast.Sub):
+            return left - right
+        if isinstance(node.op, ast.Mult):
+            return product(left, right)
+        if isinstance(node.op, ast.FloorDiv | ast.Mod) and amount > 0:
+            return left // amount if isinstance(node.op, ast.FloorDiv) else left % amount
+        if isinstance(node.op, ast.BitAnd) and 0 < amount < 2**16 and not amount & (amount + 1):
+            return left % (amount + 1)
+        if isinstance(node.op, ast.LShift | ast.RShift) and 0 < amount < 31:
+            return left * 2**amount if isinstance(node.op, ast.LShift) else left // 2**amount
+    if syntax.calls(node, min, max) and len(parts) > 1:
+        return applied("min" if syntax.calls(node, min) else "max", parts)
+    return None
+
+
+def operands(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.Call):
+        return node.args
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+
+
+def measured(node: ast.expr) -> tuple[ast.expr, int] | None:
+    """The array and the axis, if this is `len(a)`, `a.shape[axis]` or a vector's `a.size`."""
+    array, axis = None, 0
+    if isinstance(node, ast.Call) and syntax.calls(node, len):
+        array = node.args[0]
+    elif isinstance(node, ast.Attribute) and node.attr == "size":
+        array = node.value if (type_ := type_of(node.value)) and type_.ndim == 1 else None
+    elif isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") == "shape":
+        if (number := syntax.integer_of(node.slice)) is not None:
+            array, axis = node.value.value, number  # type: ignore[attr-defined]
+    type_ = type_of(array) if array else None
+    return (
+        (array, axis % type_.ndim)
+        if array and type_ and type_.kind == "array" and type_.ndim
+        else None
+    )
+
+
+def evaluate(node: ast.expr, changed: Collection[str] = ()) -> Affine:
+    """An integer expression in terms of the variables that are not among those `changed`."""
+    if (number := syntax.integer_of(node)) is not None:
+        return constant(number)
+    if (size := measured(node)) and flow.is_invariant(size[0], changed):
+        return extent(*size)
+    if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call) and all(
+        map(is_integer, operands(node))
+    ):
+        value = arithmetic(node, [evaluate(part, changed) for part in operands(node)])
+        if value is not None:
+            return value
+    return parameter(node) if is_integer(node) and flow.is_invariant(node, changed) else unknown()
+
+
+@dataclass(frozen=True)
+class Test:
+    """What follows from a test being true, and from its being false."""
+
+    true: Condition = TRUE
+    false: Condition = TRUE
+    exact: bool = False
+
+    def __invert__(self) -> Test:
+        return Test(self.false, self.true, self.exact)
+
+
+def all_of(tests: list[Test]) -> Test:
+    true, false = every(test.true for test in tests), some(test.false for test in tests)
+    return Test(true, false, all(test.exact for test in tests))
+
+
+def tested(node: ast.expr, value: Callable[[ast.expr], object] = evaluate) -> Test:
+    """Read a test. `value` is asked about each operand once, in order."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return ~tested(node.operand, value)
+    if isinstance(node, ast.BoolOp):
+        parts = [tested(part, value) for part in node.values]
+        return all_of(parts) if isinstance(node.op, ast.And) else ~all_of([~p for p in parts])
+    if isinstance(node, ast.Compare):
+        sides, signs = [node.left, *node.comparators], [type(op) for op in node.ops]
+    else:
+        sides, signs = [node, syntax.literal(0)], [ast.NotEq]
+    values = [value(side) for side in sides]
+    parts = []
+    for at, (sign, left, right) in enumerate(zip(signs, values, values[1:], strict=False)):
+        if isinstance(left, Affine) and isinstance(right, Affine) and sign in _COMPARISONS:
+            if not (left.is_opaque or right.is_opaque):
+                huge = _is_huge(sides[at], left), _is_huge(sides[at + 1], right)
+                holds = _compared(sign, left, right, *huge)
+                parts.append(Test(holds, ~holds, True))
+                continue
+        parts.append(Test())
+    return all_of(parts)
+
+
+def _is_huge(node: ast.expr, value: Affine) -> Condition:
+    """When the operand is 2**64 more than its affine value, as a uint64 that has wrapped is."""
+    return less(value, 0) if is_uint64(node) and not is_plainly_nonnegative(value) else FALSE
+
+
+def _compared(
+    sign: type, left: Affine, right: Affine, left_huge: Condition, right_huge: Condition
+) -> Condition:
+    """A huge operand is greater than any that is not."""
+    compare, zero, one = _COMPARISONS[sign], Affine.of(0), Affine.of(1)
+    alike = ~left_huge & ~right_huge | left_huge & right_huge
+    return (
+        alike & compare(left, right)
+        | left_huge & ~right_huge & compare(one, zero)
+        | ~left_huge & right_huge & compare(zero, one)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One loop, with its index as a symbol. A `while` has a count for an index."""
+
+    loop: ir.Statement
+    symbol: Symbol
+    start: Affine
+    stop: Affine
+    step: Affine
+
+    @property
+    def index(self) -> Affine:
+        return Affine.of(self.symbol)
+
+    @property
+    def domain(self) -> Condition:
+        index, stride = self.index, self.step.value
+        rising = at_most(self.start, index) & less(index, self.stop)
+        falling = at_most(index, self.start) & less(self.stop, index)
+        domain = less(0, self.step) & rising | less(self.step, 0) & falling
+        return domain & equal((index - self.start) % abs(stride), 0) if stride else domain
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.step.value) and not (self.start.is_opaque or self.stop.is_opaque)
+
+    def same(self) -> Condition:
+        return equal(self.index, self.index.primed)
+
+    def ahead(self, sign: int = 1) -> Condition:
+        """The second iteration's index is further along than the first's, or with -1, less far."""
+        gap = (self.index.primed - self.index) * sign
+        if self.step.value:
+            return less(0, gap * self.step.value)
+        if self.step.varies:
+            return ~self.same()
+        return less(0, self.step) & at_most(self.step, gap) | less(self.step, 0) & at_most(
+            gap, self.step
+        )
+
+    def within(self, count: int) -> Condition:
+        """The two iterations are fewer than `count` apart."""
+        if not self.step.value:
+            return TRUE
+        gap, reach = self.index.primed - self.index, count * abs(self.step.value)
+        return less(gap, reach) & less(-reach, gap)

@@ -1,0 +1,65 @@
+"""Backward slices: the part of a loop's body that some variables or statements depend on."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.ir import syntax
+
+
+def backward(
+    body: ir.Block,
+    variables: Iterable[str] = (),
+    roots: Iterable[ir.Statement] = (),
+    ends: Collection[ir.Statement] = (),
+) -> set[ir.Statement]:
+    """The statements that give these variables their values, or that the `roots` need to run.
+
+    The `ends` are kept too, but not for what they read.
+    """
+    needed, kept = set(variables), {*roots, *ends}
+    every = list(ir.walk(body))
+    while True:
+        needed |= syntax.variables(*(leaf for s in kept if s not in ends for leaf in s.leaves))
+        more = {s for s in every if any(needed & set(flow.binds(leaf)) for leaf in s.leaves)}
+        more |= {s for s in every if any(inner in kept for block in s.blocks for inner in block)}
+        # A jump matters to what follows it, and to all of an inner loop that it ends.
+        last = max((at for at, statement in enumerate(every) if statement in kept), default=0)
+        more |= {*own_jumps(body)} & {*every[:last]}
+        for loop in kept:
+            more |= {*own_jumps(loop.body)} if isinstance(loop, ir.For | ir.While) else set()
+        if more <= kept:
+            return kept
+        kept |= more
+
+
+def own_jumps(body: ir.Block) -> Iterator[ir.Statement]:
+    """The statements that end an iteration of the loop with this body."""
+    jumps = set(flow.jumps(body))
+    return (s for s in ir.walk(body) if isinstance(s, ir.Simple) and s.node in jumps)
+
+
+def only(block: ir.Block, kept: Collection[ir.Statement], bare: bool = True) -> ir.Block:
+    """These statements of the block, sharing nodes. `bare`: less names, marks and comments."""
+
+    def reduced(statement: ir.Statement) -> ir.Statement:
+        new = ir.map_blocks(statement, lambda inner: only(inner, kept, bare))
+        if isinstance(new, ir.Loop) and bare:
+            new = replace(new, labels=(), aliases=(), unrolled=None, vectorized=None, staged=())
+        if isinstance(new, ir.If) and not new.body:
+            new = replace(new, test=syntax.negation(new.test), body=new.orelse, orelse=())
+        return replace(new, comments=(), trailing="") if bare else new
+
+    return tuple(reduced(statement) for statement in block if statement in kept)
+
+
+def is_plain(statement: ir.Statement) -> bool:
+    """Can it stand in a slice that runs apart from its loop?"""
+    if isinstance(statement, ir.Simple):
+        jumps = (ast.Break, ast.Continue, ast.Return)
+        return isinstance(statement.node, (ast.Assign, ast.AugAssign, *jumps))
+    return isinstance(statement, ir.If | ir.While | ir.Loop)

@@ -1,0 +1,67 @@
+"""Which variables can differ between the iterations of a loop that run as one vector."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.ir import syntax
+
+
+def variables(loop: ir.Loop) -> set[str]:
+    return within(loop.body, {loop.variable, *flow.carried(loop)})
+
+
+def computed(body: ir.Block, differing: set[str]) -> set[str]:
+    """Those of the `differing` variables that owe nothing to an element which differs."""
+    loading = [
+        statement
+        for statement in ir.walk(body)
+        if any(loads_differing(leaf, differing) for leaf in statement.leaves)
+    ]
+    return differing - within(body, flow.assigned(loading))
+
+
+def loads_differing(node: ast.AST, differing: set[str]) -> bool:
+    loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
+    return any(syntax.variables(load) & differing for load in loads)
+
+
+def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
+    """Is this a loop's index that wraps or is clamped, and so consecutive except at an edge?"""
+    used = syntax.variables(index) & differing
+    if not used or used - computed(body, differing) or loads_differing(index, differing):
+        return False
+    parts: list[ast.AST] = [index]
+    for statement in reversed(list(ir.walk(body))):
+        if flow.assigned([statement]) & used:
+            parts += statement.leaves
+            used |= syntax.variables(*statement.leaves) & differing
+    nodes = [node for part in parts for node in ast.walk(part)]
+    nodes = [node for node in nodes if syntax.variables(node) & differing]
+    operators = {type(node.op) for node in nodes if isinstance(node, ast.BinOp)}
+    bent = any(isinstance(n, ast.Compare) or syntax.calls(n, min, max) for n in nodes)
+    return (bent or ast.Mod in operators) and operators <= {ast.Add, ast.Sub, ast.Mod}
+
+
+def within(body: ir.Block, seeds: Iterable[str]) -> set[str]:
+    found = set(seeds)
+    while True:
+        size = len(found)
+        _spread(body, found, False)
+        if len(found) == size:
+            return found
+
+
+def _spread(block: ir.Block, found: set[str], masked: bool) -> None:
+    for statement in block:
+        if isinstance(statement, ir.Simple) and syntax.info(statement.node).across:
+            continue
+        differs = bool(syntax.variables(*statement.leaves) & found)
+        # A loop with the same bounds in every lane has the same index in each, under a mask too.
+        if differs or masked and not isinstance(statement, ir.Loop):
+            found.update(name for leaf in statement.leaves for name in flow.binds(leaf))
+        for inner in statement.blocks:
+            _spread(inner, found, masked or differs)

@@ -1,0 +1,182 @@
+"""Runs of nested loops: finding them by name, splitting their loops, and nesting them anew."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal
+from ast_tools.compiler.analysis.ranges import extremes
+from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
+from ast_tools.compiler.edits.names import Names, find, is_called, split_labels
+from ast_tools.compiler.ir import syntax
+from ast_tools.errors import UnsupportedError
+
+
+def paths(block: Sequence[ir.Statement], names: Sequence[str]) -> list[list[ir.For]]:
+    """Each run of nested loops from an outermost named loop to a named one that has none inside.
+
+    Those with the most named loops, and then the deepest, come first.
+    """
+    named = [loop for loop in ir.loops(block) if any(is_called(loop, name) for name in names)]
+    found = []
+    for loop in named:
+        if not any(inner in named for inner in ir.loops([loop])[1:]):
+            around = [s for s, _ in ir.route(tuple(block), loop) if isinstance(s, ir.For)] + [loop]
+            found.append(around[min(at for at, s in enumerate(around) if s in named) :])
+    found.sort(key=lambda chain: (-sum(x in named for x in chain), -len(ir.loops(chain[-1].body))))
+    return found
+
+
+def chains(function: ir.Function, names: Sequence[str], step: object) -> list[list[ir.For]]:
+    """The first of the `paths` in each nest."""
+    for name in names:
+        find(function, name, step)
+    kept: dict[ir.For, list[ir.For]] = {}
+    for chain in paths(function.body, names):
+        kept.setdefault(chain[0], chain)
+    return sorted(kept.values(), key=lambda chain: chain[0].line)
+
+
+def enclosing(function: ir.Function, loop: ir.For, name: str) -> ir.For | None:
+    """The nearest loop of that name whose body holds this one."""
+    for owner, block in reversed(ir.route(function.body, loop)):
+        if isinstance(owner, ir.For) and block is owner.body and is_called(owner, name):
+            return owner
+    return None
+
+
+def places_inside(function: ir.Function, inner: str, outer: str, step: object) -> list[int]:
+    """Which of the loops called `inner` stand in one called `outer`. Refuses if none does."""
+    find(function, outer, step)
+    named = find(function, inner, step)
+    places = [at for at, loop in enumerate(named) if enclosing(function, loop, outer)]
+    if not places:
+        raise UnsupportedError(
+            f"{step} needs loop `{inner}` to be inside loop `{outer}`",
+            named[0].span,
+            remedy="Name the inner loop first.",
+        )
+    return places
+
+
+def ending_at(function: ir.Function, last: ir.For, length: int) -> list[ir.For]:
+    """A chain as it stands after a rewrite, which gives the loops round it a new identity."""
+    return [*(s for s in function.ancestors(last) if isinstance(s, ir.For)), last][-length:]
+
+
+def chosen(loop: ir.For, sizes: Sequence[tuple[str, object]]) -> object | None:
+    return next((size for name, size in sizes if is_called(loop, name)), None)
+
+
+def nested(headers: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
+    for header in reversed(headers):
+        body = (replace(header, body=body),)
+    assert isinstance(body[0], ir.Loop)
+    return body[0]
+
+
+def level_of(loop: ir.Loop) -> Level:
+    """A loop with loop-invariant bounds, its index being a symbol of the same name."""
+    return Level(loop, next(evaluate(loop.index).symbols()), *map(evaluate, loop.bounds))
+
+
+def hull(
+    loop: ir.Loop, around: Sequence[ir.Loop], summary: str, aligned: bool = True
+) -> tuple[ast.expr, ast.expr]:
+    """A start and a stop that cover the loop's range in every iteration of the loops around it.
+
+    `aligned`: each of the loop's indices must be a whole number of steps from that start.
+    """
+    variables = {outer.variable for outer in around}
+    ends = []
+    for bound, is_stop in ((loop.start, False), (loop.stop, True)):
+        if not syntax.variables(bound, loop.step) & variables:
+            ends.append(bound)
+            continue
+        levels, rising = [level_of(outer) for outer in around], (loop.stride or 0) > 0
+        found = extremes.extreme(evaluate(bound), levels, highest=is_stop == rising)
+        usable = loop.stride and (is_stop or abs(loop.stride) == 1 or not aligned)
+        if found is None or not usable or not extremes.is_computable(found):
+            raise irregular(loop, summary)
+        if syntax.variables(found.node()) & variables:
+            raise irregular(loop, summary)
+        ends.append(found.node())
+    return ends[0], ends[1]
+
+
+def irregular(loop: ir.For, summary: str) -> UnsupportedError:
+    return UnsupportedError(
+        summary,
+        loop.span,
+        f"The range of `{loop.name}` changes within the nest in a way that cannot be turned round.",
+        "Use a constant step, and bounds that add up multiples of the outer indices.",
+    )
+
+
+def strip_mined(
+    loop: ir.Loop, size: ast.expr, around: Sequence[ir.Loop], names: Names, summary: str
+) -> tuple[ir.Loop, ir.Loop]:
+    """A loop over tiles of `size` iterations that can stand outside `around`, and one in a tile."""
+    start, stop = hull(loop, around, summary, aligned=False)
+    step = syntax.times(size, loop.step)
+    outer = ir.Loop(
+        ir.index_target(names.new(f"{loop.name}_outer")), start, stop, step,
+        body=(), labels=split_labels(loop, "outer"), role="tiles", origins=loop.origins,
+        span=loop.span, line=loop.line,
+    )  # fmt: skip
+    first: ast.expr = outer.index
+    end = syntax.add(first, step)
+    if loop.stride is None:
+        text = "min(end, stop) if step > 0 else max(end, stop)"
+        end = syntax.expression(text, end=end, stop=loop.stop, step=loop.step)
+        return outer, replace(renamed_inner(loop), start=first, stop=end)
+    early, late = ("min", "max") if loop.stride > 0 else ("max", "min")
+    end = syntax.call(syntax.expression(early), end, loop.stop, type=syntax.INT64)
+    if start is not loop.start:
+        sign = 1 if loop.stride > 0 else -1
+        lag = (evaluate(loop.start) - evaluate(start)) * sign % abs(loop.stride)
+        first = (evaluate(first) + lag * sign).node()
+        first = syntax.call(syntax.expression(late), first, loop.start, type=syntax.INT64)
+    return outer, replace(renamed_inner(loop), start=first, stop=end)
+
+
+def renamed_inner(loop: ir.Loop) -> ir.Loop:
+    return replace(
+        loop, labels=split_labels(loop, "inner"), role="tile", aliases=loop.labels + loop.aliases
+    )
+
+
+def is_rectangular(chain: Sequence[ir.Loop]) -> bool:
+    bounds = [bound for loop in chain for bound in loop.bounds]
+    return not syntax.variables(*bounds) & {loop.variable for loop in chain}
+
+
+def require_invariant(chain: Sequence[ir.Loop], summary: str) -> None:
+    """The bounds of a chain may depend on its outer indices, but on nothing else it assigns."""
+    changed = flow.assigned(chain[:1])
+    for loop in chain:
+        if not all(
+            flow.is_invariant(b, changed) and not evaluate(b).is_opaque for b in loop.bounds
+        ):
+            raise irregular(loop, summary)
+        changed.discard(loop.variable)
+
+
+def require_new_order(
+    nest: Nest, chain: Sequence[ir.Loop], reversal: Reversal, summary: str
+) -> tuple[ir.Guard, ...]:
+    """Refuse, or give the guards under which a perfect nest may run its points in a new order."""
+    live = flow.live_after(nest.function, chain[0])
+    if is_rectangular(chain):  # Its last point is the last in any order.
+        live -= flow.always_assigned(chain[-1].body)
+    scalars.require_order_free(nest, chain[0], summary, live)
+    scalars.require_order_free(nest, chain[-1], summary, set())
+    outer, inner = chain[0].name, chain[-1].name
+    remedy = f'Skew the inner loop by the outer one first, as in skew("{inner}", "{outer}").'
+    early = scalars.skipped_reads(nest.function, chain[-1].body, flow.carried(chain[-1]))
+    return nest.require(reversal, summary, remedy) + nest.early_read_guards(early, summary)

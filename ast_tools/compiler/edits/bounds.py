@@ -1,0 +1,229 @@
+"""New bounds for nested loops that change places, by projecting out the inner indices.
+
+for i in range(n):                  for j in range(n - 1):
+    for j in range(i):       ->         for i in range(j + 1, n):
+
+The projection may only widen the ranges. Whatever it loses, such as a step that starts from an
+outer index, the solver finds missing afterwards, and it becomes a test round the body.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.ranges import context, extremes, solver
+from ast_tools.compiler.analysis.ranges.affine import (
+    TRUE,
+    Affine,
+    Apply,
+    Atom,
+    Condition,
+    alternatives,
+    applied,
+    at_most,
+    every,
+)
+from ast_tools.compiler.analysis.ranges.integers import Level
+from ast_tools.compiler.edits import bands
+from ast_tools.compiler.ir import syntax
+
+
+class Prover:
+    """Reasons about the indices of new loops that take the place of a statement."""
+
+    def __init__(
+        self, function: ir.Function, place: ir.Statement, loops: Iterable[ir.Loop]
+    ) -> None:
+        # Whatever these variables held before the loops says nothing about the indices.
+        indices = {loop.variable for loop in loops}
+        known = context.known_at(function, place)
+        self.facts = [fact for fact in known if not _variables(fact) & indices]
+
+    def implies(self, known: Condition, wanted: Condition) -> bool:
+        return not self.possible(known & ~wanted)
+
+    def possible(self, condition: Condition) -> bool:
+        return solver.possible(condition & context.relevant(self.facts, condition))
+
+    def extreme(self, function: str, *values: Affine) -> Affine:
+        return extremes.pruned(function, values, self.possible)
+
+    def unproved(self, known: Condition, wanted: Condition) -> list[Condition]:
+        """The parts of `wanted` that code must still test. A slow proof is not waited for."""
+        parts = wanted.parts if wanted.kind == "and" else (wanted,)
+        return [x for x in parts if not solver.if_quick(partial(self.implies, known, x))]
+
+
+def only_if(conditions: Sequence[Condition], body: ir.Block) -> ir.Block:
+    if not conditions or not body:
+        return body
+    return (ir.If(every(conditions).node(), body, line=body[0].line),)
+
+
+def reordered(
+    prover: Prover, old: Sequence[ir.Loop], new: Sequence[ir.Loop], body: ir.Block, summary: str
+) -> ir.Loop:
+    """The loops `new`, a permutation of `old`, round `body`, which runs at the same points."""
+    known = tuple(fact for loop in old for fact in loop.known)
+    headers = list(new)
+    missing: list[Condition] = []
+    stranded = [x for at, x in enumerate(new) if syntax.variables(*x.bounds) & _indices(new[at:])]
+    if stranded:
+        if (found := _headers(prover, old, new)) is None:
+            raise bands.irregular(stranded[0], summary)
+        headers, missing = found
+    headers = [replace(header, known=()) for header in headers]
+    headers[-1] = replace(headers[-1], known=() if missing else known)
+    return bands.nested(headers, only_if(missing, body))
+
+
+def narrowed(prover: Prover, loops: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
+    """The same nest, less the iterations of outer loops in which an inner one is empty."""
+    found = _headers(prover, loops, loops)
+    return bands.nested(found[0] if found and not found[1] else loops, body)
+
+
+def _headers(
+    prover: Prover, old: Sequence[ir.Loop], new: Sequence[ir.Loop]
+) -> tuple[list[ir.Loop], list[Condition]] | None:
+    """The loops `new` with bounds that cover the points of `old`, and the tests still needed."""
+    variables = _indices(old)
+    used = syntax.variables(*(bound for loop in old for bound in loop.bounds)) & variables
+    linked = [x for x in old if x.variable in used or syntax.variables(*x.bounds) & variables]
+    levels = {loop: bands.level_of(loop) for loop in linked}
+    if not all(level.is_exact for level in levels.values()):
+        return None
+    ordered = [loop for loop in new if loop in levels]
+    own = _eliminated([levels[loop] for loop in ordered], list(levels.values()))
+    headers: dict[ir.Loop, ir.Loop] = {}
+    reached = TRUE
+    for at, loop in enumerate(ordered):
+        level, inner = levels[loop], [levels[x] for x in ordered[at + 1 :]]
+        header = _header(loop, level, _needed(prover, own[level], level, reached), inner)
+        if at == 0 and loop is linked[0]:  # Narrower, it would only say when the nest is empty.
+            header = loop
+        if header is None or syntax.variables(*header.bounds) & _indices(ordered[at:]):
+            return None
+        headers[loop] = header
+        reached &= bands.level_of(header).domain
+    missing = prover.unproved(reached, every(level.domain for level in levels.values()))
+    return [headers.get(loop, loop) for loop in new], missing
+
+
+def _indices(loops: Iterable[ir.Loop]) -> set[str]:
+    return {loop.variable for loop in loops}
+
+
+def _variables(value: Affine | Condition) -> set[str]:
+    return syntax.variables(*(symbol.node for symbol in value.symbols() if symbol.node))
+
+
+def _mentions(value: Affine | Atom, level: Level) -> bool:
+    return level.symbol.key in _variables(Affine.of(value))
+
+
+def _eliminated(ordered: Sequence[Level], old: Sequence[Level]) -> dict[Level, list[Affine]]:
+    """For each level, gaps: values that are not negative, and mention no level inside it."""
+    ends = []
+    for level in old:
+        sign = 1 if level.step.constant > 0 else -1
+        ends += [(level.index - level.start) * sign, (level.stop - level.index) * sign - 1]
+    gaps = [gap for end in ends for gap in alternatives(end, "min")]
+
+    def on(level: Level, inner: Sequence[Level]) -> list[Affine]:
+        def is_outer(atom: Atom) -> bool:
+            return not any(_mentions(atom, loop) for loop in (level, *inner))
+
+        found = solver.shadow(gaps, lambda atom: atom == level.symbol or is_outer(atom))
+        return [gap for gap in found if gap.factor_of(level.symbol)]
+
+    return {level: on(level, ordered[at + 1 :]) for at, level in enumerate(ordered)}
+
+
+def _needed(prover: Prover, gaps: list[Affine], level: Level, outside: Condition) -> list[Affine]:
+    kept = gaps
+    for gap in reversed(gaps):
+        others = [other for other in kept if other is not gap]
+        side = [x for x in others if x.factor_of(level.symbol) * gap.factor_of(level.symbol) > 0]
+        rest = outside & every(at_most(0, x) for x in others)
+        if side and not prover.unproved(rest, at_most(0, gap)):
+            kept = others
+    return kept
+
+
+def _header(
+    loop: ir.Loop, level: Level, gaps: list[Affine], inner: Collection[Level]
+) -> ir.Loop | None:
+    lows, highs = [], []
+    for gap in gaps:
+        slope = gap.factor_of(level.symbol)
+        rest = gap - level.index * slope
+        if slope > 0:
+            lows.append((-rest + slope - 1) // slope)
+        else:
+            highs.append(rest // -slope)
+    if not lows or not highs:
+        return None
+    anchor, stride = _lattice(level.start, abs(level.step.constant), inner)
+    if level.step.constant > 0:
+        start = applied("max", [_rounded(low + stride - 1, anchor, stride) for low in lows])
+        stop, step = applied("min", [high + 1 for high in highs]), stride
+    else:
+        start = applied("min", [_rounded(high, anchor, stride) for high in highs])
+        stop, step = applied("max", [low - 1 for low in lows]), -stride
+    bounds: list[ast.expr] = [
+        written if value == old else value.node()
+        for written, old, value in zip(
+            loop.bounds,
+            (level.start, level.stop, level.step),
+            (start, stop, Affine.of(step)),
+            strict=True,
+        )
+    ]
+    return replace(loop, start=bounds[0], stop=bounds[1], step=bounds[2])
+
+
+def _rounded(value: Affine, anchor: Affine, stride: int) -> Affine:
+    """Down, to a whole number of strides from the anchor."""
+    return anchor + (value - anchor) // stride * stride
+
+
+def _residue(atom: Atom, stride: int) -> Affine:
+    """The atom or, if it chooses among values that differ by whole strides, one of those."""
+    if isinstance(atom, Apply) and atom.function in ("min", "max"):
+        first, *others = atom.arguments
+        if all((other - first).is_multiple_of(stride) for other in others):
+            return first
+    return Affine.of(atom)
+
+
+def _lattice(value: Affine, stride: int, inner: Collection[Level]) -> tuple[Affine, int]:
+    """An anchor that is free of the `inner` indices, and a divisor of `stride`.
+
+    `value` is always a multiple of that divisor away from the anchor.
+    """
+    anchor = Affine.of(value.constant)
+    for atom, factor in value.terms:
+        if factor % stride == 0:
+            continue
+        level = next((level for level in inner if level.symbol == atom), None)
+        if level:
+            stride = math.gcd(stride, factor * level.step.constant)
+            part, stride = _lattice(level.start * factor, stride, inner)
+        elif not any(_mentions(atom, level) for level in inner):
+            part = _residue(atom, stride) * factor
+        elif isinstance(atom, Apply) and atom.function in ("min", "max"):
+            options = [_lattice(argument * factor, stride, inner) for argument in atom.arguments]
+            part = options[0][0]
+            for other, divisor in options:
+                apart = other - part
+                stride = math.gcd(stride, divisor, apart.constant, *(f for _, f in apart.terms))
+        else:
+            part, stride = Affine(), math.gcd(stride, factor)
+        anchor += part
+    return Affine(tuple(t for t in anchor.terms if t[1] % stride), anchor.constant), stride

@@ -1,0 +1,225 @@
+"""Writing out a loop's body several times. Every kind of unrolling goes through here."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ast_tools import limits, markers
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.errors import Span, UnsupportedError
+
+FULLY = ir.Unrolled(0)  # the mark that `unroll` leaves
+
+
+def size(block: Sequence[ir.Statement]) -> int:
+    """How many statements there are, counting those inside `try` and the like."""
+    nested = (node for node in ir.nodes(block) if isinstance(node, ast.stmt))
+    return sum(1 for _ in nested) + sum(not isinstance(s, ir.Simple) for s in ir.walk(block))
+
+
+def check_size(
+    loop: ir.For, count: int, summary: str, limit: int = limits.MAX_UNROLLED_STATEMENTS
+) -> None:
+    require_room(count * size(loop.body), limit, summary, loop.span)
+
+
+def require_room(statements: int, limit: int, summary: str, span: Span | None) -> None:
+    if statements > limit:
+        raise UnsupportedError(
+            summary,
+            span,
+            f"That makes {statements:,} statements or more; the limit is {limit:,}.",
+            "Unroll by a smaller factor: past 8 or 16, it seldom helps.",
+        )
+
+
+def copies(
+    body: ir.Block, target: ast.expr, values: Sequence[ast.expr], names: Names, assign: bool
+) -> list[ir.Block]:
+    """The body for each value of `target`, which is put in its place unless `assign` is set.
+
+    A `continue` ends only its own copy. A `break` is left for the loop round the copies.
+    """
+    plain = without_continue(body)
+    body = _in_one_trip_loop(body, names) if plain is None else plain
+    rebound = _rebound(body)
+    made = []
+    for at, value in enumerate(values):
+        known = _matched(target, value)
+        if assign or known is None:
+            steady = {name: node for name, node in (known or {}).items() if name not in rebound}
+            copy = (ir.assign(target, value), *_in_macros(body, steady))
+        else:
+            copy = ir.substitute(body, known)
+        made.append(ir.without_comments(copy) if at else copy)
+    return made
+
+
+def repeated(body: ir.Block, count: int, names: Names) -> list[ir.Block]:
+    """Copies that differ in nothing."""
+    return copies(body, syntax.tuple_of(), [syntax.tuple_of()] * count, names, assign=False)
+
+
+def _matched(target: ast.expr, value: ast.expr) -> dict[str, ast.expr] | None:
+    """What each variable of a target receives, if that shows in the text."""
+    if isinstance(target, ast.Name):
+        return {target.id: value}
+    if not isinstance(target, ast.Tuple | ast.List) or not isinstance(value, ast.Tuple):
+        return None
+    parts = list(map(_matched, target.elts, value.elts))
+    if len(target.elts) != len(value.elts) or None in parts:
+        return None
+    return {name: node for part in parts if part for name, node in part.items()}
+
+
+def _in_macros(body: ir.Block, values: Mapping[str, ast.expr]) -> ir.Block:
+    """Substitute only where a macro needs the value before the function runs."""
+
+    def change(node: ast.AST) -> ast.AST | None:
+        if isinstance(node, (*syntax.FUNCTIONS, ast.ClassDef)):
+            return node
+        marker = syntax.calls(node, markers.unroll, markers.inline) or syntax.info(node).inlined
+        return syntax.substitute(node, values) if marker else None
+
+    def bounded(statement: ir.Statement) -> ir.Block:
+        if isinstance(statement, ir.For) and statement.unrolled == FULLY:
+            fields = statement.LEAVES[1:]
+            new = {field: syntax.substitute(getattr(statement, field), values) for field in fields}
+            return (replace(statement, **new),)
+        return (statement,)
+
+    return ir.transform(ir.rewrite(body, change), bounded)
+
+
+def _rebound(body: ir.Block) -> set[str]:
+    """The variables that the body assigns or updates, through its inner functions too."""
+    shared = (node for node in ir.nodes(body) if isinstance(node, ast.Nonlocal | ast.Global))
+    own = {name for s in ir.walk(body) for leaf in s.leaves for name in syntax.binds(leaf)}
+    return own | {name for node in shared for name in node.names}
+
+
+def _needs_variables(node: ast.AST) -> bool:
+    """Does this read its variables later, or have a syntax in which a value cannot stand?"""
+    if isinstance(node, ast.Compare):
+        return any(isinstance(operator, ast.Is | ast.IsNot) for operator in node.ops)
+    kinds = (*syntax.FUNCTIONS, ast.GeneratorExp, ast.ClassDef, ast.JoinedStr, ast.pattern)
+    return isinstance(node, kinds)
+
+
+def needs_assignment(loop: ir.For, target: ast.expr, live: set[str]) -> bool:
+    """Must the index be a real variable in each copy?"""
+    opaque = syntax.variables(*filter(_needs_variables, ir.nodes(loop.body)))
+    watched = _rebound(loop.body) | live | flow.exposed(loop.orelse) | opaque
+    return not watched.isdisjoint(syntax.binds(target))
+
+
+def has_break(block: Sequence[ir.Statement]) -> bool:
+    return any(isinstance(jump, ast.Break) for jump in flow.jumps(block))
+
+
+def is_inlined(branch: ir.If) -> bool:
+    return syntax.info(branch.test).inlined or syntax.calls(branch.test, markers.inline)
+
+
+def _continues(block: Sequence[ir.Statement]) -> bool:
+    return any(isinstance(jump, ast.Continue) for jump in flow.jumps(block))
+
+
+def without_continue(block: ir.Block) -> ir.Block | None:
+    """The same body with branches in place of `continue`, if that repeats no statement."""
+    for at, statement in enumerate(block):
+        if not _continues([statement]):
+            continue
+        if isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Continue):
+            remarks = (*statement.comments, statement.trailing)
+            passed = replace(statement, node=ast.Pass())
+            return (*block[:at], passed) if any(remarks) else block[:at]
+        if not isinstance(statement, ir.If):
+            return None
+        rest = block[at + 1 :]
+        ends = [flow.leaves_early(arm) for arm in statement.blocks]
+        if rest and not any(ends):
+            return None
+        body, orelse = (
+            without_continue(arm if end else arm + rest)
+            for arm, end in zip(statement.blocks, ends, strict=True)
+        )
+        if body is None or orelse is None:
+            return None
+        if not body and orelse and not is_inlined(statement):
+            statement, body, orelse = (
+                replace(statement, test=syntax.negation(statement.test)),
+                orelse,
+                (),
+            )
+        return (*block[:at], replace(statement, body=body, orelse=orelse))
+    return block
+
+
+def _in_one_trip_loop(body: ir.Block, names: Names) -> ir.Block:
+    once = ir.counting(names.new("once"), 0, 1, body)
+    if not has_break(body):
+        return (once,)
+    flag = names.new("stopped")
+    return (
+        ir.assign(flag, syntax.literal(True)),
+        replace(once, orelse=(ir.assign(flag, syntax.literal(False)),)),
+        ir.If(syntax.name(flag), (ir.Simple(ast.Break()),)),
+    )
+
+
+def whole(loop: ir.For, bodies: Sequence[ir.Block], names: Names) -> ir.Block:
+    """These copies in place of the whole loop."""
+    flat = tuple(statement for body in bodies for statement in body)
+    if not has_break(flat):
+        return flat + loop.orelse
+    return (replace(ir.counting(names.new("once"), 0, 1, flat), orelse=loop.orelse),)
+
+
+def batch_end(loop: ir.Loop, factor: int) -> ast.expr:
+    """The index at which whole batches of `factor` iterations end."""
+    start, stop = syntax.integer_of(loop.start), syntax.integer_of(loop.stop)
+    if start is not None and stop is not None and loop.stride:
+        trips = max(-((start - stop) // loop.stride), 0)
+        return syntax.literal(start + trips // factor * factor * loop.stride)
+    batches = syntax.expression("trips // factor", trips=trip_count(loop), factor=factor)
+    return syntax.add(loop.start, syntax.times(batches, syntax.times(factor, loop.step)))
+
+
+def trip_count(loop: ir.Loop) -> ast.expr:
+    if loop.stride != 1:
+        return syntax.expression("len(range(a, b, c))", a=loop.start, b=loop.stop, c=loop.step)
+    length = syntax.subtract(loop.stop, loop.start)
+    if (constant := syntax.integer_of(length)) is not None:
+        return syntax.literal(max(constant, 0))
+    return length if is_count(length) else syntax.expression("max(n, 0)", n=length)
+
+
+def is_count(node: ast.expr) -> bool:
+    """Is this a length, and so never negative?"""
+    shape = isinstance(node, ast.Subscript) and flow.is_shape(node.value)
+    return shape or syntax.calls(node, len) or syntax.info(node).nonnegative
+
+
+def split(loop: ir.Loop, factor: int, names: Names) -> tuple[ir.Block, ir.Loop, ir.Loop | None]:
+    """What must come first, a loop over whole batches, and the remainder if there can be one."""
+    end = batch_end(loop, factor)
+    before: ir.Block = ()
+    if (constant := syntax.integer_of(end)) is None:
+        variable = names.new(f"{loop.variable}_split")
+        before, end = (ir.assign(variable, end),), syntax.name(variable, syntax.INT64)
+    bare = replace(loop, unrolled=None, vectorized=None, comments=())
+    batches = replace(bare, stop=end, step=syntax.times(factor, loop.step), orelse=())
+    stop = syntax.integer_of(loop.stop)
+    if constant is not None and stop is not None and (stop - constant) * (loop.stride or 1) <= 0:
+        return before, batches, None
+    return (
+        before,
+        batches,
+        replace(bare, start=end, body=ir.without_comments(loop.body), trailing=""),
+    )

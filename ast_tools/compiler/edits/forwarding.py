@@ -1,0 +1,288 @@
+"""Store-to-load forwarding: a value that passes through an array passes through a variable instead.
+
+for i in range(1, n):                   out_last = out[0]
+    out[i] = out[i - 1] + x[i]    ->    for i in range(1, n):
+                                            out_last = out_last + x[i]
+                                            out[i] = out_last
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.effects import updates
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import (
+    FALSE,
+    TRUE,
+    Affine,
+    Condition,
+    at_most,
+    every,
+    less,
+)
+from ast_tools.compiler.edits import copies, guarding
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import Type
+from ast_tools.compiler.ir.typing import of_operator
+
+Index = tuple[Affine, ...]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An array that a loop's body stores into at one place, which moves with the loop."""
+
+    array: ast.Name
+    index: Index
+    changed: frozenset[str]  # the variables that make an index unknown
+
+    @property
+    def type(self) -> Type:
+        type_ = syntax.type_of(self.array)
+        assert type_ is not None
+        return type_.element
+
+    def index_of(self, node: ast.AST, array: str = "") -> Index | None:
+        """Which element of the array this is, if it is one."""
+        return element_index(node, array or self.array.id, self.changed)
+
+
+def element_index(node: ast.AST, array: str, changed: Collection[str]) -> Index | None:
+    if not isinstance(node, ast.Subscript) or getattr(node.value, "id", None) != array:
+        return None
+    type_, parts = syntax.type_of(node.value), syntax.indices(node)
+    if not type_ or type_.kind != "array" or type_.packed or not type_.element.is_number:
+        return None
+    if len(parts) != type_.ndim or not all(map(integers.is_integer, parts)):
+        return None
+    return tuple(integers.evaluate(part, changed) for part in parts)
+
+
+def at(index: Index, loop: ir.Loop, value: Affine) -> Index:
+    """The index in the iteration where the loop's variable has this value."""
+    own = next(integers.evaluate(loop.index).symbols())
+    return tuple(part.replacing(lambda s: value if s == own else s) for part in index)
+
+
+def previous(index: Index, loop: ir.Loop) -> Index:
+    return at(index, loop, integers.evaluate(loop.index) - (loop.stride or 0))
+
+
+def element(array: ast.expr, index: Index) -> ast.expr:
+    return syntax.element(syntax.loaded(syntax.clone(array)), *(part.node() for part in index))
+
+
+def exists(array: ast.expr, index: Index) -> Condition:
+    lengths = (integers.extent(array, axis) for axis in range(len(index)))
+    return every(
+        (TRUE if part.value is not None and part.value >= 0 else at_most(-n, part)) & less(part, n)
+        for part, n in zip(index, lengths, strict=True)
+    )
+
+
+def preloaded(variable: ast.Name, array: ast.expr, index: Index) -> ir.Statement:
+    """The loop may never read the element, and then it need not exist."""
+    type_ = syntax.type_of(variable)
+    assert type_ is not None
+    test, zero = exists(array, index).node(), syntax.typed_literal(0, type_)
+    return ir.assign(variable, syntax.typed(ast.IfExp(test, element(array, index), zero)))
+
+
+def measures(block: ir.Block) -> set[ast.AST]:
+    """The mentions of arrays that ask only for their shape."""
+    nodes = list(ir.nodes(block))
+    found: set[ast.AST] = {
+        n.args[0] for n in nodes if isinstance(n, ast.Call) and syntax.calls(n, len)
+    }
+    sizes = ("shape", "size", "dtype")
+    return found | {n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr in sizes}
+
+
+def streams(loop: ir.Loop, changed: Collection[str]) -> Iterator[Stream]:
+    """`changed` are the variables that the nest assigns, other than its indices."""
+    stores = [
+        node
+        for node in ir.nodes(loop.body)
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    ]
+    arrays = {n.value.id: n.value for n in stores if type(n.value) is ast.Name}
+    own = next(integers.evaluate(loop.index).symbols())
+    for name, array in arrays.items():
+        places = {element_index(n, name, changed) for n in stores if syntax.same(n.value, array)}
+        index = places.pop()
+        if places or index is None or any(part.is_opaque for part in index):
+            continue
+        slopes = [part.slope(own) for part in index]
+        seen = measures(loop.body) | {
+            node.value
+            for node in ir.nodes(loop.body)
+            if isinstance(node, ast.Subscript) and element_index(node, name, changed)
+        }
+        plain = syntax.is_local(array) and seen >= {*scalars.mentions(loop.body, name)}
+        if loop.stride and plain and None not in slopes and any(slopes):
+            if name not in flow.assigned(loop.body):
+                yield Stream(array, index, frozenset(changed))
+
+
+class Unfit(Exception):
+    """The stores are not of a form that can be forwarded."""
+
+
+class Forwarder:
+    """Rewrites a body so that `last` holds the element which its latest iteration left."""
+
+    def __init__(self, stream: Stream, loop: ir.Loop, names: Names) -> None:
+        self.stream, self.behind = stream, previous(stream.index, loop)
+        self.last, self.before = (
+            syntax.name(names.new(f"{stream.array.id}_{role}"), stream.type)
+            for role in ("last", "before")
+        )
+        self.looks_back = False  # it reads the element of the iteration before
+        self.looks_back_late = False  # even after it has stored its own
+        self.reads_own = False  # it reads back what it has just stored
+        self.skips = False  # some iterations store nothing
+
+    def body(self, block: ir.Block) -> ir.Block:
+        plain = copies.without_continue(block)
+        if plain is None:
+            raise Unfit
+        new = self.block(plain, False)[0]
+        return (ir.assign(self.before, self.last), *new) if self.looks_back_late else new
+
+    def block(self, block: ir.Block, stored: bool) -> tuple[ir.Block, bool]:
+        result: list[ir.Statement] = []
+        for statement in block:
+            if not any(map(self.is_store, ir.nodes([statement]))):
+                result += ir.map_leaves((statement,), lambda leaf, s=stored: self.read(leaf, s))  # type: ignore[misc]
+            elif isinstance(statement, ir.If):
+                statement, stored = self.branch(statement, stored)
+                result.append(statement)
+            else:
+                result += ir.in_place_of(statement, self.store(statement, stored))
+                stored = True
+        return tuple(result), stored
+
+    def is_store(self, node: ast.AST) -> bool:
+        return isinstance(getattr(node, "ctx", None), ast.Store) and bool(
+            self.stream.index_of(node)
+        )
+
+    def branch(self, branch: ir.If, stored: bool) -> tuple[ir.If, bool]:
+        arms = []
+        for arm in branch.blocks:
+            new, done = self.block(arm, stored)
+            if not done and not flow.leaves_early(arm):
+                self.skips = True
+                new += (ir.assign(self.last, element(self.stream.array, self.stream.index)),)
+            arms.append(new)
+        test = self.read(branch.test, stored)
+        return replace(branch, test=test, body=arms[0], orelse=arms[1]), True
+
+    def store(self, statement: ir.Statement, stored: bool) -> ir.Block:
+        node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
+        pairs = updates.assignments((statement,)) or []
+        if isinstance(node, ast.AugAssign) and (operand := syntax.type_of(node.value)):
+            old = syntax.noted(syntax.loaded(node.target), type=self.stream.type)
+            type_ = of_operator(node.op, self.stream.type, operand)
+            pairs = [(node.target, syntax.noted(ast.BinOp(old, node.op, node.value), type=type_))]
+        if len(pairs) != 1 or not self.is_store(pairs[0][0]) or not syntax.type_of(pairs[0][1]):
+            raise Unfit
+        value = _converted(self.read(pairs[0][1], stored), self.stream.type)
+        keep = () if syntax.same(value, self.last) else (ir.assign(self.last, value),)
+        store = ir.assign(syntax.clone(pairs[0][0]), syntax.clone(self.last))
+        return (*keep, replace(store, trailing=statement.trailing))
+
+    def read(self, leaf: ast.expr, stored: bool) -> ast.expr:
+        def change(node: ast.AST) -> ast.AST | None:
+            index = self.stream.index_of(node)
+            if index == self.behind:
+                self.looks_back = True
+                self.looks_back_late |= stored
+                return syntax.clone(self.before if stored else self.last)
+            if index == self.stream.index and stored:
+                self.reads_own = True
+                return syntax.clone(self.last)
+            return None
+
+        return syntax.rewrite(leaf, change)
+
+
+def _converted(value: ast.expr, type_: Type) -> ast.expr:
+    """As a store would convert it, and arm by arm, so that an update can be seen in each."""
+    whole = syntax.type_of(value)
+    if isinstance(value, ast.IfExp) and whole and whole.is_number:
+        exact = whole.kind == "int" and type_.is_integer
+        first, second = (
+            _converted(arm if exact else syntax.converted(arm, whole), type_)
+            for arm in (value.body, value.orelse)
+        )
+        return syntax.noted(value, body=first, orelse=second, type=type_)
+    return syntax.converted(value, type_)
+
+
+def forwarded(
+    function: ir.Function, loop: ir.Loop, within: bool = False
+) -> tuple[ir.Function, ir.Loop, dict[str, str]] | None:
+    """Forward what each iteration reads of the last. Also gives the variable for each array.
+
+    `within`: and what an iteration reads back of its own, in arrays that pass nothing on.
+    """
+    if function.options.boundscheck or any(isinstance(s, ir.Guarded) for s in ir.walk(loop.body)):
+        return None
+    names, body, held = Names.at(function, loop), loop.body, dict[str, Forwarder]()
+    for stream in streams(loop, flow.assigned(loop.body)):
+        forwarder = Forwarder(stream, loop, names)
+        try:
+            new = forwarder.body(body)
+        except Unfit:
+            continue
+        if forwarder.looks_back or within and forwarder.reads_own and not forwarder.skips:
+            body, held[stream.array.id] = new, forwarder
+    if not held or (guards := _guards(Nest(function, [loop]), loop, held)) is None:
+        return None
+    start = integers.evaluate(loop.start)
+    loads = [
+        preloaded(x.last, x.stream.array, at(x.behind, loop, start))
+        for x in held.values()
+        if x.looks_back
+    ]
+    placed = ir.clone(ir.in_place_of(loop, [*loads, replace(loop, body=body)]))
+    assert isinstance(placed[-1], ir.Loop)
+    function = guarding.guarded(function, [loop], guards).replacing([loop], placed)
+    return function, placed[-1], {array: x.last.id for array, x in held.items()}
+
+
+def _guards(nest: Nest, loop: ir.Loop, held: dict[str, Forwarder]) -> list[ir.Guard] | None:
+    """That nothing else changes an element while a variable stands for it."""
+
+    def disturbs(first: Access, second: Access) -> Condition:
+        both_write = first.writes and second.writes
+        return TRUE if both_write and {first.base.name, second.base.name} & {*held} else FALSE
+
+    if nest.effects.obstacles or nest.effects.waits:
+        return None
+    guards = list(nest.alias_guards(disturbs, apart=nest.by_base))
+    for base, accesses in nest.by_base.items():
+        if (forwarder := held.get(base.name)) is None:
+            continue
+        for access in accesses:
+            fails = FALSE
+            if access.writes and forwarder.skips:
+                fails = nest.out_of_bounds(access, access.levels[0].domain)
+            for axis in range(base.rank) if forwarder.looks_back_late else ():
+                fails |= nest.negative(access, axis)
+            if fails == TRUE:
+                return None
+            if fails != FALSE:
+                reason = f"an index of `{base.name}` wraps round or is too large"
+                guards.append(ir.Guard(fails.node(), reason))
+    return guards

@@ -1,0 +1,30 @@
+"""Tests, made before a nest, of how long the loops in it will be."""
+
+from __future__ import annotations
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.ranges import extremes
+from ast_tools.compiler.analysis.ranges.affine import Condition, at_most, every
+from ast_tools.compiler.edits.names import is_called
+from ast_tools.errors import UnsupportedError
+
+TOO_SHORT = "its loops are too short to repay the rewrite"
+Lengths = tuple[tuple[str, int], ...]  # a count of iterations for each named loop
+
+
+def are_short(function: ir.Function, root: ir.For, most: Lengths, summary: str) -> Condition:
+    """When no named loop ever has more iterations than it is given."""
+    levels, tests = effects_of(function, [root]).levels, []
+    for name, limit in most:
+        named = [loop for loop in ir.loops([root]) if is_called(loop, name)]
+        if not named:
+            remedy = "Name that loop itself, or loops inside it."
+            raise UnsupportedError(summary, root.span, f"It holds no loop `{name}`.", remedy)
+        for loop in named:
+            around = [levels[s] for s, _ in ir.route((root,), loop) if s in levels]
+            if (count := extremes.trips(levels[loop], around)) is None:
+                cause = f"How long `{name}` is cannot be told before the nest starts."
+                raise UnsupportedError(summary, loop.span, cause, f"Leave out `{name}`.")
+            tests.append(at_most(count, limit))
+    return every(tests)

@@ -1,0 +1,81 @@
+"""New variable names, and finding loops by theirs."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.errors import UnsupportedError
+
+
+class Names:
+    """Hands out readable names that clash with nothing."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.taken = set(taken)
+
+    @classmethod
+    def anywhere(cls, function: ir.Function) -> Names:
+        made = (definition.name for definition in function.definitions)
+        return cls({*function.names, *function.private, *made, *_mentioned(function.body)})
+
+    @classmethod
+    def at(cls, function: ir.Function, *statements: ir.Statement) -> Names:
+        """For use in place of these statements. A name that other nests use is free here."""
+        around = function.ancestors(statements[0])
+        nodes = (node for s in around for leaf in s.leaves for node in ast.walk(leaf))
+        headers = {node.id for node in nodes if isinstance(node, ast.Name)}
+        marks = [s.mapped for s in around if isinstance(s, ir.Loop) and s.mapped]
+        headers |= {name for mark in marks for name in (mark.part, mark.parts, mark.tiles)}
+        live = flow.live_after(function, statements[-1])
+        return cls(function.names | function.private | headers | live | _mentioned(statements))
+
+    def new(self, wanted: str) -> str:
+        stem = wanted.lstrip("_") or "unused"
+        name, number = stem, 1
+        while name in self.taken:
+            number += 1
+            name = f"{stem}{number}" if stem[-1].isalpha() else f"{stem}_{number}"
+        self.taken.add(name)
+        return name
+
+
+def _mentioned(block: Iterable[ir.Statement]) -> set[str]:
+    return set().union(*map(_names_in, block))
+
+
+@ir.remembered
+def _names_in(statement: ir.Statement) -> set[str]:
+    return {node.id for node in ir.nodes([statement]) if isinstance(node, ast.Name)}
+
+
+def is_called(loop: ir.Statement, name: str) -> bool:
+    return isinstance(loop, ir.For) and name in loop.labels + loop.aliases
+
+
+def find(function: ir.Function, name: str, step: object) -> list[ir.For]:
+    """Every loop of that name, outermost first."""
+    every = ir.loops(function.body)
+    if found := [loop for loop in every if is_called(loop, name)]:
+        return found
+    shown = ", ".join(f"`{name}`" for name in dict.fromkeys(address(function, x) for x in every))
+    raise UnsupportedError(
+        f"{step} names a loop `{name}`, and `{function.node.name}` has none",
+        function.span,
+        f"Its loops are {shown}." if every else "It has no `for` loop.",
+        'Name a loop by its variable, and the second of that name as "i#2".',
+    )
+
+
+def address(function: ir.Function, loop: ir.For) -> str:
+    """The shortest name that means this loop, and no loop that came from another."""
+    rivals = [other for other in ir.loops(function.body) if other.labels != loop.labels]
+    unique = (label for label in loop.labels if not any(is_called(r, label) for r in rivals))
+    return next(unique, loop.name)
+
+
+def split_labels(loop: ir.For, suffix: str) -> tuple[str, ...]:
+    parts = (label.partition("#") for label in loop.labels)
+    return tuple(f"{stem}_{suffix}{mark}{number}" for stem, mark, number in parts)

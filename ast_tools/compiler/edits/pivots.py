@@ -1,0 +1,79 @@
+"""Index-set splitting at a pivot: the one iteration that writes what all the others read.
+
+for j in range(n):                      for j_side in range(2):
+    d[j] = min(d[j], d[k] + w[j])  ->       for j in (those before k, and then those after it):
+                                                d[j] = min(d[j], d[k] + w[j])
+                                            if j_side == 0:
+                                                ...  # iteration k, as it was
+
+The order stays, and the iterations of one side no longer depend on each other.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.ranges.affine import Affine, applied
+from ast_tools.compiler.analysis.ranges.integers import evaluate
+from ast_tools.compiler.edits import guarding
+from ast_tools.compiler.edits.cutting import cuttable, piece
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import expression
+from ast_tools.compiler.ir.types import INT64
+
+
+def pivot_of(function: ir.Function, loop: ir.For) -> Affine | None:
+    """The index at which a write that moves with the loop meets a read that does not."""
+    if not isinstance(loop, ir.Loop) or loop.stride != 1:
+        return None
+    nest = Nest(function, [loop])
+    level, found = nest.effects.levels[loop], set[Affine]()
+    for accesses in nest.by_base.values():
+        for write in (access for access in accesses if access.writes):
+            for read in (access for access in accesses if not access.writes):
+                for moving, fixed in zip(write.index, read.index, strict=False):
+                    point = fixed.value - moving.value + level.index
+                    if moving.value.slope(level.symbol) == 1 and not fixed.value.varies:
+                        found.add(point)
+    known = all(not s.varies and s.node is not None for point in found for s in point.symbols())
+    return found.pop() if len(found) == 1 and known else None
+
+
+def split(function: ir.Function, old: ir.For, summary: str) -> tuple[ir.Function, ir.Loop] | None:
+    """Also gives the loop over one side. None if there is no pivot."""
+    point = pivot_of(function, old)
+    if point is None or old.orelse:
+        return None
+    function = guarding.guarded(function, [old])
+    before, loop = cuttable(function, old, summary)
+    if syntax.variables(point.node()) & flow.assigned([loop]):
+        return None
+    names, start, stop = Names.at(function, old), evaluate(loop.start), evaluate(loop.stop)
+    names.taken |= flow.assigned([*before, loop])
+    side, low, high = (
+        syntax.name(names.new(f"{loop.variable}_{role}"), INT64) for role in ("side", "low", "high")
+    )
+    ends = (
+        ir.code("low = b if side else a", low=low, a=loop.start, b=(point + 1).node(), side=side),
+        ir.code("high = b if side else a", high=high, a=point.node(), b=loop.stop, side=side),
+    )
+    inner = replace(
+        loop,
+        start=applied("max", [start, evaluate(low)]).node(),
+        stop=applied("min", [stop, evaluate(high)]).node(),
+        known=(*loop.known, expression("i != k", i=loop.index, k=point.node())),
+        comments=(),
+    )
+    first, end = applied("max", [start, point]), applied("min", [stop, point + 1])
+    alone = piece(loop, "edge", start=first.node(), stop=end.node())
+    sides = ir.counting(
+        side.id, 0, 2, [*ends, inner, ir.If(expression("s == 0", s=side), (alone,))]
+    )
+    *hoisted, sides = ir.clone(ir.in_place_of(old, [*before, replace(sides, role="edge")]))  # type: ignore[assignment]
+    function = function.replacing([old], [*hoisted, sides])
+    text = f"iteration {syntax.key(point.node())} runs apart, between those before and after it"
+    return function.noting(old, "step", text), sides.body[2]  # type: ignore[return-value]

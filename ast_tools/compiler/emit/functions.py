@@ -1,0 +1,173 @@
+"""From the finished IR to the text of its functions."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.emit import printer
+from ast_tools.compiler.emit.rewritten import Rewritten
+from ast_tools.compiler.emit.wrapping import wrapped
+from ast_tools.compiler.ir import syntax
+
+Lines = Iterator[tuple[str, int]]  # each with the user's line that it came from, or 0
+
+
+def emit(function: ir.Function) -> Rewritten:
+    blocks = [*(definition.body for definition in function.definitions), function.body]
+    scope, writer = Scope(function, blocks), Writer()
+    decorator = scope.unused("native")
+    headers = [(d.name, ", ".join(d.parameters), d.line) for d in function.definitions]
+    headers.append((_entry_name(function), _parameters(function.node.args), function.span.line))
+    lines: list[tuple[str, int]] = []
+    for (name, parameters, line), block in zip(headers, blocks, strict=True):
+        lines += [("", line)] * (2 if lines else 0) + [(f"@{decorator}", line)]
+        lines += writer.logical(f"def {name}({parameters}):", "", line)
+        lines += writer.block(with_names(block, scope.name_for), writer.indent)
+    origins: list[int] = []
+    for _, line in lines:
+        origins.append(line or origins[-1])
+    return Rewritten(
+        body="".join(text + "\n" for text, _ in lines),
+        origins=tuple(origins),
+        entry=headers[-1][0],
+        decorator=decorator,
+        bindings=scope.bindings,
+        taken=frozenset(scope.taken),
+        converted=function.converted,
+        notes=function.notes,
+        schedule=function.schedule,
+    )
+
+
+def _entry_name(function: ir.Function) -> str:
+    return function.node.name if function.node.name.isidentifier() else "anonymous"
+
+
+def _parameters(spec: ast.arguments) -> str:
+    names = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
+    if spec.vararg or spec.kwonlyargs:
+        names.append("*" + (spec.vararg.arg if spec.vararg else ""))
+    return ", ".join(names + [parameter.arg for parameter in spec.kwonlyargs])
+
+
+class Scope:
+    """Gives a name to each global that rewrites refer to, clear of the user's own."""
+
+    def __init__(self, function: ir.Function, blocks: list[ir.Block]) -> None:
+        names = [n for block in blocks for n in ir.nodes(block) if isinstance(n, ast.Name)]
+        defined = {function.node.name, *(definition.name for definition in function.definitions)}
+        self.locals = {node.id for node in names if syntax.is_local(node)} | {*function.parameters}
+        self.globals = {
+            node.id: syntax.bound_to(node)
+            for node in names
+            if not syntax.is_local(node) and not syntax.info(node).generated
+        }
+        self.taken = self.locals | defined | {*self.globals}
+
+    @property
+    def bindings(self) -> dict[str, object]:
+        return {
+            name: value
+            for name, value in self.globals.items()
+            if getattr(builtins, name, syntax.UNBOUND) is not value
+        }
+
+    def unused(self, name: str) -> str:
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        return name
+
+    def name_for(self, value: object, preferred: str) -> str:
+        if isinstance(value, syntax.Import):
+            value = value.load()
+        for name, known in self.globals.items():
+            if known is value and name not in self.locals and (name == preferred or "_" in name):
+                return name
+        name = self.unused(preferred)
+        self.globals[name] = value
+        return name
+
+
+def with_names(block: ir.Block, name_for: Callable[[object, str], str]) -> ir.Block:
+    """A block that is ready to write: its ranges spelt out, and its generated globals named."""
+
+    def named(node: ast.AST) -> ast.AST | None:
+        if isinstance(node, ast.Name) and syntax.info(node).generated:
+            return syntax.noted(node, id=name_for(syntax.bound_to(node), node.id))
+        return None
+
+    return ir.rewrite(ir.transform(block, _spelt_out), named)
+
+
+def _spelt_out(statement: ir.Statement) -> list[ir.Statement]:
+    if not isinstance(statement, ir.Loop):
+        return [statement]
+    iterable = syntax.call(syntax.expression("range"), *statement.written_bounds)
+    each = ir.Each(statement.target, iterable, body=statement.body, orelse=statement.orelse)
+    return [
+        replace(each, line=statement.line, comments=statement.comments, trailing=statement.trailing)
+    ]
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Writes the blocks that `with_names` has prepared."""
+
+    indent: str = "    "
+    width: int = 100
+
+    def block(self, block: ir.Block, margin: str) -> Lines:
+        if not block:
+            yield margin + "pass", 0
+        for at, statement in enumerate(block):
+            blank = at == 0
+            for comment in statement.comments:
+                if comment or not blank:
+                    yield (margin + comment if comment else ""), statement.line
+                blank = not comment
+            yield from self.statement(statement, margin)
+
+    def statement(self, statement: ir.Statement, margin: str, keyword: str = "if") -> Lines:
+        if isinstance(statement, ir.Simple):
+            text = printer.text(statement.node)
+        elif isinstance(statement, ir.Each):
+            iterable = printer.text(statement.iterable, printer.TEST)
+            text = f"for {printer.text(statement.target)} in {iterable}:"
+        else:
+            assert isinstance(statement, ir.If | ir.While), statement
+            keyword = keyword if isinstance(statement, ir.If) else "while"
+            context = printer.YIELD if isinstance(statement.test, ast.NamedExpr) else printer.TEST
+            text = f"{keyword} {printer.text(statement.test, context)}:"
+        # Only the user's own statement has one row for each of its lines in the file.
+        written = syntax.info(statement.leaves[-1]).written
+        last = written.node.end_lineno if written else 0
+        yield from self.logical(text, margin, statement.line, last, statement.trailing)
+        if isinstance(statement, ir.Simple):
+            return
+        yield from self.block(statement.body, margin + self.indent)
+        orelse = statement.orelse
+        chained = isinstance(statement, ir.If) and len(orelse) == 1 and isinstance(orelse[0], ir.If)
+        if chained:
+            remarks = filter(None, orelse[0].comments)
+            yield from ((margin + comment, orelse[0].line) for comment in remarks)
+            yield from self.statement(orelse[0], margin, "elif")
+        elif orelse:
+            yield margin + "else:", statement.line
+            yield from self.block(orelse, margin + self.indent)
+
+    def logical(self, text: str, margin: str, line: int, last: int = 0, remarks: str = "") -> Lines:
+        """The rows of one statement or header, which came from the lines `line` to `last`."""
+        if "\n" in text or printer.STRING_BREAK in text:
+            rows = text.split("\n")
+        else:
+            rows, last = wrapped(text, self.width - len(margin.expandtabs(4)), self.indent), line
+        beside, *below = remarks.split("\n")
+        rows[-1] += f"  {beside}" if beside else ""
+        text = "\n".join(margin + row if row else "" for row in rows + below)
+        for offset, row in enumerate(text.replace(printer.STRING_BREAK, "\n").split("\n")):
+            yield row, line and min(line + offset, max(line, last))

@@ -1,0 +1,27 @@
+"""The result of rewriting a function: text for the backend, and notes for the report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ast_tools.compiler.ir.notes import Note
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """The functions of an emitted module. The backend writes the imports above them."""
+
+    body: str  # function definitions, each under `@<decorator>`, the entry last
+    origins: tuple[int, ...]  # for each line of `body`, the user's line that it came from
+    entry: str  # takes the user's parameters, without their defaults and annotations
+    decorator: str  # the name that compiles a function with the kernel's options
+    bindings: Mapping[str, object]  # each other global that `body` reads, builtins aside
+    taken: frozenset[str]  # every name in use, which the header must not bind anew
+    notes: tuple[Note, ...] = ()
+    schedule: tuple[str, ...] = ()  # what `optimize` chose, as decorators, outermost first
+    converted: frozenset[str] = frozenset()  # variables of `locals=` whose casts are spelt out
+
+    def undeclared(self, declared: Mapping[str, object]) -> dict[str, object]:
+        """Those of Numba's `locals=` that the text does not stand in for."""
+        return {name: type_ for name, type_ in declared.items() if name not in self.converted}

@@ -1,0 +1,61 @@
+"""What the frontend asks of the compiler."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import Any, Protocol
+
+from ast_tools.compiler.frontend.source.capture import Captured
+from ast_tools.compiler.ir.types import Type
+from ast_tools.compiler.normalize.passes import Declarations
+
+
+class Undeclarable(Exception):
+    """A callee's source does not say what its compiled code does.
+
+    Its signature may convert what no cast can spell, or an array that it froze has changed.
+    """
+
+
+class Inferred(dict[str, Sequence[Type]]):
+    """The types of each variable, and the targets of `:=` that hold fused array operands."""
+
+    def __init__(self, types: Mapping[str, Sequence[Type]], fused: frozenset[str]) -> None:
+        super().__init__(types)
+        self.fused = fused
+
+
+class Oracle(Protocol):
+    """Answers the questions that only the compiler can."""
+
+    def infer(
+        self,
+        tree: ast.FunctionDef,
+        captured: Captured,
+        arguments: Sequence[Type],
+        declared: Mapping[str, Type] | None = None,
+    ) -> Inferred:
+        """Type `tree` in the scope of `captured`, with one type for each parameter.
+
+        Gives the distinct types that each local variable takes. A variable that is assigned only
+        in a branch that the compiler prunes is absent.
+        """
+
+    def declarations(self, callee: object, arguments: Sequence[Type]) -> Declarations:
+        """Of a function that the kernel calls with these types or, for None, of the kernel."""
+
+    def runs_source(self, function: object) -> bool:
+        """Does compiled code run this Python function's own body, and not an overload of it?"""
+
+    def implementation(
+        self, function: object, positional: Sequence[Type], named: Mapping[str, Type]
+    ) -> FunctionType | None:
+        """What an `@overload` makes of a function for these arguments, if that is certain."""
+
+    def stencil(self, value: object) -> tuple[FunctionType, dict[str, Any], dict[str, Any]] | None:
+        """A `@numba.stencil` object's kernel, the outer values that it froze, and its options."""
+
+    def type_of(self, value: object) -> Type:
+        """The type that a global, a default or an argument has in compiled code."""

@@ -1,0 +1,270 @@
+"""Learning the type of every expression, by giving each a variable for the compiler to type."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ast_tools import markers
+from ast_tools.compiler import ir
+from ast_tools.compiler.frontend.oracle import Inferred
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import FUNCTION, NEVER, Type
+from ast_tools.compiler.ir.typing import derived
+from ast_tools.compiler.normalize.arrays import fusion
+from ast_tools.compiler.normalize.expand import without_fork
+
+Infer = Callable[[ast.FunctionDef], Inferred]
+_PREFIX = "probe__"
+_OPAQUE = (*syntax.COMPREHENSIONS, ast.Lambda, ast.JoinedStr, ast.Yield, ast.YieldFrom)
+_UNPROBED = (ast.Slice, ast.Starred, ast.List, ast.Dict, ast.Set)
+
+
+def typed(function: ir.Function, infer: Infer, type_of: Callable[[object], Type]) -> ir.Function:
+    """The function with a type on its expressions, and without the branches that are pruned.
+
+    An assigned name gets the type of what is stored. The target of `+=` gets the type that is read,
+    and the statement that of the result. Array operands are marked where Numba fuses them.
+    """
+    body = ir.map_leaves(function.body, _fresh)
+    prober = _Prober(type_of)
+    try:
+        found = infer(syntax.noted(function.node, body=prober.block(body) or [ast.Pass()]))
+    except Exception:
+        # The same mistake, reported without the probes in its text.
+        infer(syntax.noted(function.node, body=_Speller().block(body)))
+        raise
+    for name, node in prober.nodes.items():
+        syntax.annotate(node, fused=name in found.fused)
+        if options := found.get(name):
+            # Only the test of a `while`, which Python compiles twice, has several.
+            syntax.annotate(node, type=min(reversed(options), key=lambda option: option.is_integer))
+        elif not syntax.type_of(node):
+            syntax.annotate(node, type=NEVER)
+    for node in reversed(list(ir.nodes(body))):
+        if isinstance(node, ast.Tuple | ast.UnaryOp | ast.BoolOp) and not syntax.type_of(node):
+            syntax.annotate(node, type=derived(node))
+    dead = {statement for name, statement in prober.statements.items() if name not in found}
+    types = {name: frozenset(found[name]) for name in found if not name.startswith(_PREFIX)}
+    return replace(function, body=fusion.pin_boundaries(_pruned(body, dead)), types=types)
+
+
+def _forwards(node: ast.expr) -> ast.expr:
+    """Numba has no `reversed`. The items have the same types without it, and it is counted away."""
+    if not isinstance(node, ast.Call) or not syntax.calls(node, reversed, enumerate, zip):
+        return node
+    if syntax.calls(node, reversed):
+        return _forwards(node.args[0])
+    parts = [_forwards(argument) for argument in node.args]
+    return node if parts == node.args else syntax.noted(node, args=parts)
+
+
+def _is_unprobed(node: ast.AST) -> bool:
+    """A probe of a tuple would keep an empty list in it from learning its type."""
+    if isinstance(node, ast.Tuple):
+        return any(_is_unprobed(item) for item in node.elts if not isinstance(item, ast.Starred))
+    return isinstance(node, _UNPROBED)
+
+
+def _fresh(node: Any) -> Any:
+    if isinstance(node, ast.AnnAssign):  # The compiler ignores the annotation.
+        node = (
+            syntax.noted(ast.Assign([node.target], node.value), lineno=0)
+            if node.value
+            else ast.Pass()
+        )
+    return syntax.clone(node)
+
+
+def _pruned(block: ir.Block, dead: set[ir.Statement]) -> ir.Block:
+    kept: list[ir.Statement] = []
+    for statement in block:
+        if statement in dead:
+            continue
+        decided = isinstance(statement, ir.If) and _is_decided(statement, block, dead)
+        pruned = ir.map_blocks(statement, lambda inner: _pruned(inner, dead))
+        kept += [item for inner in pruned.blocks for item in inner] if decided else [pruned]
+    return tuple(kept)
+
+
+def _is_decided(branch: ir.If, block: ir.Block, dead: set[ir.Statement]) -> bool:
+    """Did the compiler drop one arm of a test that does nothing else?"""
+    inert = (ast.Name, ast.Constant, ast.Compare, ast.UnaryOp, ast.BoolOp, ast.Attribute)
+    parts = [node for node in ast.walk(branch.test) if isinstance(node, ast.expr)]
+    after = block[block.index(branch) + 1 :]
+    if not all(isinstance(node, inert) for node in parts):
+        return False
+    otherwise = branch.orelse or after
+    return branch.body[0] in dead or bool(otherwise) and otherwise[0] in dead
+
+
+class _Speller:
+    """Spells IR statements as `ast` ones, with the markers erased."""
+
+    def block(self, block: ir.Block) -> list[ast.stmt]:
+        spelt = []
+        for statement in block:
+            for node in self.statement(statement):
+                for part in ast.walk(node):
+                    if not getattr(part, "lineno", 1 if "lineno" not in part._attributes else 0):
+                        line = statement.line or 1
+                        vars(part).update(lineno=line, end_lineno=line)
+                        vars(part).update(col_offset=0, end_col_offset=0)
+                spelt.append(node)
+        return spelt
+
+    def statement(self, statement: ir.Statement) -> list[ast.stmt]:
+        if isinstance(statement, ir.Simple):
+            return self.simple(statement.node)
+        if isinstance(statement, ir.Section):
+            return self.block(statement.body)
+        assert isinstance(statement, ir.If | ir.While | ir.Loop | ir.Each)
+        body, orelse = self.block(statement.body) or [ast.Pass()], self.block(statement.orelse)
+        if isinstance(statement, ir.If | ir.While):
+            kind = ast.If if isinstance(statement, ir.If) else ast.While
+            return [kind(self.test(statement.test), body, orelse)]
+        if isinstance(statement, ir.Loop):
+            bounds = map(self.value, statement.written_bounds)
+            iterable: ast.expr = syntax.call(syntax.expression("range"), *bounds)
+        else:
+            iterable = self.value(_forwards(statement.iterable))
+        return [ast.For(statement.target, iterable, self.stores(statement.target) + body, orelse)]
+
+    def simple(self, node: ast.stmt) -> list[ast.stmt]:
+        return [syntax.rewrite(node, without_fork)]
+
+    def stores(self, target: ast.expr) -> list[ast.stmt]:
+        return []
+
+    def test(self, node: ast.expr) -> ast.expr:
+        return self.value(node)
+
+    def value(self, node: Any) -> Any:
+        return syntax.rewrite(node, without_fork)
+
+
+class _Prober(_Speller):
+    def __init__(self, type_of: Callable[[object], Type]) -> None:
+        self.type_of = type_of
+        self.nodes: dict[str, ast.AST] = {}
+        self.statements: dict[str, ir.Statement] = {}
+        self.shadows: list[ast.stmt] = []  # to stand before the statement that is being spelt
+        self.renamed: dict[str, str] = {}  # the variables of the comprehensions round a node
+        self.has_walrus = False  # then a shadow could read a variable before it is assigned
+
+    def probe(self, subject: object) -> ast.Name:
+        name = f"{_PREFIX}{len(self.nodes) + len(self.statements)}"
+        table: dict[str, Any] = self.nodes if isinstance(subject, ast.AST) else self.statements
+        table[name] = subject
+        return ast.Name(name, ast.Store())
+
+    def record(self, node: ast.AST, variable: str) -> ast.stmt:
+        return ast.Assign([self.probe(node)], ast.Name(variable, ast.Load()))
+
+    def stores(self, target: ast.expr) -> list[ast.stmt]:
+        return [
+            self.record(node, node.id)
+            for node in ast.walk(target)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        ]
+
+    def statement(self, statement: ir.Statement) -> list[ast.stmt]:
+        mark = ast.Assign([self.probe(statement)], ast.Constant(0))
+        waiting, self.shadows = (self.shadows, self.has_walrus), []
+        parts = (part for leaf in statement.leaves for part in ast.walk(leaf))
+        self.has_walrus = any(isinstance(part, ast.NamedExpr) for part in parts)
+        spelt = super().statement(statement)
+        shadows, (self.shadows, self.has_walrus) = self.shadows, waiting
+        return [mark, *shadows, *spelt]
+
+    def shadow(self, node: ast.ListComp) -> ast.stmt:
+        """A loop that types the parts of a comprehension, which cannot hold probes itself."""
+        waiting, outer, self.shadows = self.shadows, self.renamed, []
+        headers = []
+        for part in node.generators:
+            iterable = self.value(part.iter)
+            before, self.shadows = self.shadows, []
+            fresh = {name: f"{_PREFIX}{name}_{id(part)}" for name in syntax.binds(part.target)}
+            self.renamed = {**self.renamed, **fresh}
+            tests = [ast.If(self.test(test), [ast.Pass()], []) for test in part.ifs]
+            target = syntax.substitute(part.target, {k: syntax.name(v) for k, v in fresh.items()})
+            headers.append((before, ast.For(target, iterable, [*tests], [])))
+        result = ast.Expr(self.value(node.elt))
+        body: list[ast.stmt] = [*self.shadows, result]
+        for before, loop in reversed(headers):
+            loop.body += body
+            body = [*before, loop]
+        self.shadows, self.renamed = [*waiting, *body[:-1]], outer
+        return body[-1]
+
+    def simple(self, node: ast.stmt) -> list[ast.stmt]:
+        if isinstance(node, ast.Assert):
+            return [syntax.noted(node, test=self.test(node.test))]
+        if isinstance(node, ast.AugAssign):
+            updated = syntax.noted(node, value=self.value(node.value))
+            if not isinstance(node.target, ast.Name):
+                read, held = self.parts(syntax.loaded(node.target)), self.probe(node.target)
+                result = f"{held.id}_updated"
+                return [
+                    ast.Assign([held], read),
+                    ast.Assign([ast.Name(result, ast.Store())], ast.Name(held.id, ast.Load())),
+                    syntax.noted(updated, target=ast.Name(result, ast.Store())),
+                    self.record(node, result),
+                    ast.Assign([node.target], ast.Name(result, ast.Load())),
+                ]
+            before, after = (self.record(part, node.target.id) for part in (node.target, node))
+            return [before, updated, after]
+        if isinstance(node, ast.Assign):
+            return [self.parts(node), *(r for target in node.targets for r in self.stores(target))]
+        return (
+            [self.parts(node)] if isinstance(node, ast.Expr | ast.Return) else super().simple(node)
+        )
+
+    def test(self, node: Any) -> Any:
+        """As `value`, where only truth counts: the operands of `and` need not share a type."""
+        if isinstance(node, ast.BoolOp) or isinstance(getattr(node, "op", None), ast.Not):
+            return syntax.map_children(node, self.test)
+        return self.value(node)
+
+    def parts(self, node: Any) -> Any:
+        if isinstance(node, ast.Call):
+            callee = node.func
+            rest = syntax.map_children(node, lambda c: c if c is callee else self.value(c))
+            if syntax.bound_to(callee) is markers.fork:
+                return syntax.tuple_of(*rest.args)
+            if isinstance(callee, ast.Attribute) and not syntax.is_bound(callee):
+                return syntax.noted(rest, func=self.parts(callee))
+            return rest
+        if isinstance(node, ast.IfExp):
+            body, orelse = self.value(node.body), self.value(node.orelse)
+            return syntax.noted(node, test=self.test(node.test), body=body, orelse=orelse)
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple):
+            return syntax.noted(node, value=self.value(node.value), slice=self.parts(node.slice))
+        return syntax.map_children(node, self.value)
+
+    def value(self, node: Any) -> Any:
+        if not isinstance(node, ast.expr):
+            return self.parts(node)
+        if isinstance(node, _OPAQUE):
+            if isinstance(node, ast.ListComp) and not self.has_walrus:
+                loop = self.shadow(node)
+                self.shadows.append(loop)
+            return syntax.substitute(node, {k: syntax.name(v) for k, v in self.renamed.items()})
+        if isinstance(node, ast.Name) and node.id in self.renamed:
+            return ast.NamedExpr(self.probe(node), syntax.name(self.renamed[node.id]))
+        if isinstance(node, ast.Constant) or syntax.is_bound(node):
+            constant = node.value if isinstance(node, ast.Constant) else syntax.bound_to(node)
+            if not callable(constant):
+                syntax.annotate(node, type=self.type_of(constant))
+            elif inspect.isfunction(getattr(constant, "py_func", constant)):
+                return ast.NamedExpr(self.probe(node), node)  # a helper that is passed on
+            else:
+                known = self.type_of(constant)  # A helper may be given `np.float32` or `np.sin`.
+                syntax.annotate(node, type=known if known.native else FUNCTION)
+            return node
+        if _is_unprobed(node) or isinstance(getattr(node, "ctx", None), ast.Store):
+            return self.parts(node)
+        return ast.NamedExpr(self.probe(node), self.parts(node))

@@ -1,0 +1,299 @@
+"""Find a function's source, and prove that it is the source of the code that was imported."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import contextlib
+import copy
+import functools
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from types import CodeType, FunctionType
+from typing import Any, TypeVar
+
+from ast_tools.compiler.frontend.source import bytecode, scopes, texts
+from ast_tools.errors import SourceError, Span, UnsupportedError
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
+_Node = TypeVar("_Node", bound=ast.AST)
+
+
+@dataclass(frozen=True, eq=False)
+class Captured:
+    """A function, with the text that it was compiled from."""
+
+    function: FunctionType
+    filename: str
+    lines: tuple[str, ...] = field(repr=False)  # of the whole file, without line ends
+    _definition: ast.FunctionDef = field(repr=False)
+    _extra: Mapping[str, object] = field(default_factory=dict, repr=False)
+
+    def tree(self) -> ast.FunctionDef:
+        """A fresh tree, without decorators, at the file's own lines and (UTF-8 byte) columns."""
+        return _copy(self._definition)
+
+    def lookup(self, name: str) -> Any:
+        """The value that a name has now, outside the function. `KeyError` if it has none."""
+        return self._extra[name] if name in self._extra else lookup(self.function, name)
+
+    def seeing(self, values: Mapping[str, object]) -> Captured:
+        """The same function, with these names in scope above its own."""
+        return replace(self, _extra={**self._extra, **values})
+
+
+@dataclass(frozen=True, eq=False)
+class CapturedClass:
+    """A class, with the text that its methods were compiled from."""
+
+    cls: type
+    filename: str
+    lines: tuple[str, ...] = field(repr=False)
+    _definition: ast.ClassDef = field(repr=False)
+
+    def tree(self) -> ast.ClassDef:
+        """A fresh tree, as written: with its decorators, and no name mangled."""
+        return _copy(self._definition)
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    """A definition in its file. The node is shared, and must not be changed."""
+
+    node: _Definition
+    owner: str  # the class whose name its private names take, or ""
+    lines: tuple[str, ...] = field(repr=False)
+
+
+def lookup(function: FunctionType, name: str) -> Any:
+    """Look in the function's closure, then its globals, then its builtins."""
+    free = function.__code__.co_freevars
+    if name in free and function.__closure__:
+        try:
+            return function.__closure__[free.index(name)].cell_contents
+        except ValueError:
+            raise KeyError(name) from None
+    if name in function.__globals__:
+        return function.__globals__[name]
+    return function.__builtins__[name]  # type: ignore[attr-defined]
+
+
+def capture(function: Callable[..., Any]) -> Captured:
+    """Find the source of this very function, never of one that it wraps, or raise `SourceError`."""
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"expected a Python function, not {type(function).__name__}")
+    code = function.__code__
+    found = locate(code, function.__globals__, function.__qualname__)
+    if isinstance(found.node, ast.AsyncFunctionDef):
+        raise UnsupportedError(
+            f"`{code.co_name}` is a coroutine",
+            Span(code.co_filename, code.co_firstlineno),
+            remedy="Move its loops to a plain `def`.",
+        )
+    assert isinstance(found.node, ast.FunctionDef | ast.Lambda)
+    return Captured(function, code.co_filename, found.lines, _standalone(found.node, found.owner))
+
+
+def locate(code: CodeType, scope: Mapping[str, Any], qualname: str = "") -> Located:
+    """Find the definition that compiles to the code of this function or class body."""
+    place = Span(code.co_filename, code.co_firstlineno)
+    any_text = False
+    for text in texts.candidates(code.co_filename, scope):
+        any_text = True
+        try:
+            found = _find(text, code, scope, qualname)
+        except (SyntaxError, ValueError):
+            continue
+        except RecursionError:
+            raise UnsupportedError(
+                f"the source of `{code.co_name}` is nested too deeply to read",
+                place,
+                remedy="Split the longest expression in its file into several statements.",
+            ) from None
+        if found:
+            return found
+    if any_text:
+        raise SourceError(
+            f"the source of `{code.co_name}` is not the code that was imported",
+            place,
+            "The file was edited after the import, or an import hook rewrote the function.",
+            "Reload the module or restart Python, and exempt the module from any such hook.",
+        )
+    raise SourceError(
+        f"cannot find the source of `{code.co_name}`",
+        place,
+        "Python keeps no source for `exec`, `python -c`, `%%time`, the plain prompt or a .pyc.",
+        "Define it in a .py file, in IPython or in Jupyter, or register its text in `linecache`.",
+    )
+
+
+def capture_class(cls: type) -> CapturedClass:
+    """Find the source of a class, checked against its methods, or raise `SourceError`."""
+    members = (getattr(m, "__func__", None) or getattr(m, "fget", m) for m in vars(cls).values())
+    unwrapped = (inspect.unwrap(member) for member in members if callable(member))
+    methods = [
+        method
+        for method in unwrapped
+        if isinstance(method, FunctionType)
+        and method.__qualname__.startswith(f"{cls.__qualname__}.")
+        and method.__globals__.get("__name__") == cls.__module__
+        and method.__name__ != "__annotate__"  # which Python 3.14 makes of the annotations
+        # `dataclass` generates some, and `apply_passes` others.
+        and not method.__code__.co_filename.startswith(("<string>", "<rewritten"))
+    ]
+    scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    filename = methods[0].__code__.co_filename if methods else scope.get("__file__", "")
+    starts = [method.__code__.co_firstlineno for method in methods]
+    for text in texts.candidates(filename, scope):
+        with contextlib.suppress(SyntaxError, ValueError):
+            found = [
+                node
+                for node in ast.walk(_parse(text))
+                if isinstance(node, ast.ClassDef)
+                and node.name == cls.__name__
+                and all(node.lineno <= start <= (node.end_lineno or 0) for start in starts)
+            ]
+            if len(found) == 1 and all(_find(text, m.__code__, m.__globals__) for m in methods):
+                return CapturedClass(cls, filename, _lines(text), found[0])
+    raise SourceError(
+        f"cannot find the source of class `{cls.__name__}`",
+        cause="It has no file, the file was edited, or nothing tells it from a class of its name.",
+        remedy="Define it once, in a .py file, and reload the module after editing that.",
+    )
+
+
+def _lines(text: str) -> tuple[str, ...]:
+    return tuple(text.removesuffix("\n").split("\n"))
+
+
+def _find(text: str, code: CodeType, scope: Mapping[str, Any], name: str = "") -> Located | None:
+    module = _parse(text)
+    found = [(node, owner) for node, owner in _walk(module, "") if _starts(node, code)]
+    # Several lambdas can share a line. Inner ones go first, since an outer one contains them.
+    for node, owner in reversed(found):
+        assert isinstance(node, _Definition)
+        rivals = {other for other, _ in found} - set(ast.walk(node))
+        if any(_holds(compiled, code) for compiled in _compilations(text, code, scope, rivals)):
+            return Located(node, owner, _lines(text))
+        # A text from `apply_passes` is one definition, without the scopes that stood round it.
+        if len(module.body) == 1:
+            around = "" if owner else scopes.owner_in(name)
+            compiled = scopes.enclosed(module.body[0], code.co_freevars, around, code.co_flags)
+            if _holds(compiled, code):
+                return Located(node, owner or around, _lines(text))
+    return None
+
+
+def _starts(node: ast.AST, code: CodeType) -> bool:
+    if isinstance(node, ast.Lambda):
+        return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+        return node.name == code.co_name and first <= code.co_firstlineno <= node.lineno
+    return False
+
+
+def _holds(module: CodeType, code: CodeType) -> bool:
+    wanted = bytecode.essence(code)
+    return any(
+        part.co_firstlineno == code.co_firstlineno and bytecode.essence(part) == wanted
+        for part in bytecode.nested(module)
+    )
+
+
+def _compilations(
+    text: str, code: CodeType, scope: Mapping[str, Any], rivals: set[ast.AST]
+) -> Iterator[CodeType]:
+    """The text compiled in each way that gives different bytecode for the same function."""
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    asserts = bytecode.has_rewritten_asserts(code)
+    if not rivals and not asserts:
+        yield _compile_text(text, flags)
+    original = _parse(text)
+    module = _copy(original)
+    for old, new in zip(ast.walk(original), ast.walk(module), strict=True):
+        if old in rivals and isinstance(new, ast.Lambda):  # moved away, so that it cannot match
+            new.lineno, new.end_lineno = len(text) + 1, len(text) + 2
+    if asserts and (rewriter := sys.modules.get("_pytest.assertion.rewrite")):
+        config = getattr(scope.get("__loader__"), "config", None)
+        rewriter.rewrite_asserts(module, text.encode(), code.co_filename, config)
+    yield _compile(module, flags)
+    # IPython compiles a cell a statement at a time, and a call of `np.sum` compiles differently
+    # when the import of `np` is not in sight.
+    module.body = [
+        statement for statement in module.body if (statement.end_lineno or 0) >= code.co_firstlineno
+    ][:1]
+    yield _compile(module, flags)
+
+
+def _compile(source: str | ast.Module, flags: int) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the import has already given them
+        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        return compile(source, "<captured>", "exec", flags, dont_inherit=True)
+
+
+_compile_text = functools.lru_cache(maxsize=8)(_compile)
+
+
+@functools.lru_cache(maxsize=8)
+def _parse(text: str) -> ast.Module:
+    return _compile(text, ast.PyCF_ONLY_AST)
+
+
+def _walk(root: ast.AST, owner: str) -> Iterator[tuple[ast.AST, str]]:
+    """Each node, parents first, with the name of the nearest class whose body it is in."""
+    pending = [(root, owner)]
+    while pending:
+        node, owner = pending.pop()
+        yield node, owner
+        for child in ast.iter_child_nodes(node):
+            if isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt):
+                pending.append((child, node.name))
+            else:
+                pending.append((child, owner))
+
+
+def _standalone(node: ast.FunctionDef | ast.Lambda, owner: str) -> ast.FunctionDef:
+    """A definition that means on its own what `node` means where it stands."""
+    node = _copy(node)
+    if isinstance(node, ast.Lambda):
+        (definition,) = ast.parse("def lambda_(): pass").body
+        assert isinstance(definition, ast.FunctionDef)
+        definition.args = node.args
+        result = ast.copy_location(ast.Return(node.body), node.body)
+        result.end_lineno = result.end_col_offset = None  # no text of the file spells it
+        definition.body = [result]
+        node = ast.copy_location(definition, node)
+    node.decorator_list = []
+    for inner, inside in _walk(node, owner):
+        if isinstance(inner, ast.Global | ast.Nonlocal):
+            inner.names = [scopes.mangled(name, inside) for name in inner.names]
+        elif inner is not node and not isinstance(inner, ast.keyword):
+            for slot in ("id", "attr", "arg", "name"):
+                if isinstance(name := getattr(inner, slot, None), str):
+                    setattr(inner, slot, scopes.mangled(name, inside))
+    return node
+
+
+def _copy(root: _Node) -> _Node:
+    """A deep copy that does not recurse, since a long sum is a very deep tree."""
+    pending: list[ast.AST] = []
+
+    def shallow(value: Any) -> Any:
+        if isinstance(value, list):
+            return [shallow(member) for member in value]
+        if isinstance(value, ast.AST):
+            value = copy.copy(value)
+            pending.append(value)
+        return value
+
+    result = shallow(root)
+    while pending:
+        node = pending.pop()
+        for name, value in ast.iter_fields(node):
+            setattr(node, name, shallow(value))
+    return result

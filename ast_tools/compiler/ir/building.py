@@ -1,0 +1,34 @@
+"""Making new statements."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.statements import Loop, Simple, Statement
+from ast_tools.compiler.ir.types import INT64
+
+
+def assign(target: syntax.Piece, value: syntax.Piece) -> Simple:
+    place, node = syntax.node_of(target), syntax.node_of(value)
+    if isinstance(place, ast.Name) and not syntax.type_of(place):
+        place = syntax.noted(place, type=syntax.type_of(node))
+    return Simple(syntax.noted(ast.Assign([syntax.stored(place)], node), lineno=0))
+
+
+def code(template: str, **pieces: syntax.Piece) -> Simple:
+    return Simple(syntax.statement(template, **pieces))
+
+
+def counting(
+    variable: str, start: syntax.Piece, stop: syntax.Piece, body: Iterable[Statement]
+) -> Loop:
+    bounds = (
+        syntax.name(x, INT64) if isinstance(x, str) else syntax.node_of(x) for x in (start, stop, 1)
+    )
+    return Loop(index_target(variable), *bounds, body=tuple(body))  # type: ignore[arg-type,misc]
+
+
+def index_target(variable: str) -> ast.Name:
+    return syntax.noted(syntax.name(variable, INT64), ctx=ast.Store())

@@ -1,0 +1,36 @@
+"""Loops over `range` and `prange`."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from dataclasses import replace
+
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.statements import Each, For, Loop
+
+
+def is_range(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call) or not 1 <= len(node.args) <= 3:
+        return False
+    return syntax.calls(node, range) or calls_numba(node, "prange")
+
+
+def calls_numba(node: ast.AST, name: str) -> bool:
+    """Is it a call of this function of Numba's, which the IR does not import?"""
+    numba = sys.modules.get("numba")
+    return numba is not None and syntax.calls(node, getattr(numba, name))
+
+
+def range_bounds(node: ast.Call) -> tuple[ast.expr, ast.expr, ast.expr]:
+    given = [syntax.literal(0), *node.args] if len(node.args) == 1 else node.args
+    return given[0], given[1], given[2] if len(given) == 3 else syntax.literal(1)
+
+
+def over(loop: Each, iterable: ast.expr) -> For:
+    """The same loop over another iterable, as a `Loop` if that is a range."""
+    if isinstance(loop.target, ast.Name) and isinstance(iterable, ast.Call) and is_range(iterable):
+        fields = {name: value for name, value in vars(loop).items() if name not in loop.LEAVES}
+        prange = not syntax.calls(iterable, range)
+        return Loop(loop.target, *range_bounds(iterable), prange=prange, **fields)
+    return replace(loop, iterable=iterable)

@@ -1,0 +1,108 @@
+"""Which variables an `ast` node binds, and which it reads."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ast_tools.compiler.ir.info import (
+    is_bound,
+)
+
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+FUNCTIONS = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+# Every analysis asks about the same statements again.
+_BINDINGS: WeakKeyDictionary[ast.AST, tuple[str, ...]] = WeakKeyDictionary()
+
+
+_READS: WeakKeyDictionary[ast.AST, frozenset[str]] = WeakKeyDictionary()
+
+
+def is_local(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and not is_bound(node)
+
+
+def own_names(scope: Any) -> set[str]:
+    """The variables that belong to a comprehension or a function."""
+    if isinstance(scope, COMPREHENSIONS):
+        targets = [node for part in scope.generators for node in ast.walk(part.target)]
+        return {node.id for node in targets if isinstance(node, ast.Name)}
+    body = scope.body if isinstance(scope.body, list) else [scope.body]
+    declared = {
+        variable
+        for part in body
+        for node in ast.walk(part)
+        if isinstance(node, ast.Nonlocal | ast.Global)
+        for variable in node.names
+    }
+    parameters = {node.arg for node in ast.walk(scope.args) if isinstance(node, ast.arg)}
+    return (parameters | {variable for part in body for variable in binds(part)}) - declared
+
+
+def outer_parts(scope: Any) -> list[ast.expr]:
+    """The parts of a comprehension or function that are evaluated in the scope around it."""
+    if isinstance(scope, COMPREHENSIONS):
+        return [scope.generators[0].iter]
+    defaults = [*scope.args.defaults, *filter(None, scope.args.kw_defaults)]
+    return [*defaults, *getattr(scope, "decorator_list", ())]
+
+
+def binds(node: ast.AST) -> Iterator[str]:
+    """The variables that running `node` may assign or delete in its own scope."""
+    if (found := _BINDINGS.get(node)) is None:
+        found = _BINDINGS[node] = tuple(_binds(node))
+    return iter(found)
+
+
+def _binds(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Name):
+        if not isinstance(node.ctx, ast.Load):
+            yield node.id
+    elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        yield node.name
+    elif isinstance(node, COMPREHENSIONS):
+        for part in ast.walk(node):
+            if isinstance(part, ast.NamedExpr):
+                yield part.target.id
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name.partition(".")[0]
+    elif not isinstance(node, ast.Lambda):
+        for field in ("name", "rest"):  # `except ... as`, and patterns
+            if isinstance(identifier := getattr(node, field, None), str):
+                yield identifier
+        for child in ast.iter_child_nodes(node):
+            yield from _binds(child)
+
+
+def reads(node: ast.AST) -> Iterator[ast.Name]:
+    """Each place where `node` reads a local variable of its own scope."""
+    if isinstance(node, ast.Name):
+        if is_local(node) and not isinstance(node.ctx, ast.Store):
+            yield node
+    elif isinstance(node, COMPREHENSIONS + FUNCTIONS):
+        hidden = own_names(node)
+        for part in outer_parts(node):
+            yield from (read for read in reads(part) if read.id in hidden)
+        for child in ast.iter_child_nodes(node):
+            yield from (read for read in reads(child) if read.id not in hidden)
+    else:
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            yield node.target
+        for child in ast.iter_child_nodes(node):
+            yield from reads(child)
+
+
+def variables(*nodes: ast.AST) -> set[str]:
+    """The local variables that these nodes read."""
+    found: set[str] = set()
+    for node in nodes:
+        if (own := _READS.get(node)) is None:
+            own = _READS[node] = frozenset(read.id for read in reads(node))
+        found |= own
+    return found

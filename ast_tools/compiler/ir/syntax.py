@@ -1,0 +1,293 @@
+"""Reading, building and rewriting the `ast` nodes that are the IR's leaves. None is mutated."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import importlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from ast_tools.compiler.ir import simplify
+from ast_tools.compiler.ir.constants import integer_of as integer_of
+from ast_tools.compiler.ir.constants import literal_integer
+from ast_tools.compiler.ir.constants import value_of as value_of
+from ast_tools.compiler.ir.info import UNBOUND as UNBOUND
+from ast_tools.compiler.ir.info import Node
+from ast_tools.compiler.ir.info import Written as Written
+from ast_tools.compiler.ir.info import annotate as annotate
+from ast_tools.compiler.ir.info import bound_to as bound_to
+from ast_tools.compiler.ir.info import clone as clone
+from ast_tools.compiler.ir.info import info as info
+from ast_tools.compiler.ir.info import is_bound as is_bound
+from ast_tools.compiler.ir.info import map_children as map_children
+from ast_tools.compiler.ir.info import noted as noted
+from ast_tools.compiler.ir.info import rewrite as rewrite
+from ast_tools.compiler.ir.info import type_of as type_of
+from ast_tools.compiler.ir.scoping import COMPREHENSIONS as COMPREHENSIONS
+from ast_tools.compiler.ir.scoping import FUNCTIONS as FUNCTIONS
+from ast_tools.compiler.ir.scoping import binds as binds
+from ast_tools.compiler.ir.scoping import is_local as is_local
+from ast_tools.compiler.ir.scoping import outer_parts as outer_parts
+from ast_tools.compiler.ir.scoping import own_names as own_names
+from ast_tools.compiler.ir.scoping import reads as reads
+from ast_tools.compiler.ir.scoping import variables as variables
+from ast_tools.compiler.ir.types import BOOL, FLOAT64, FUNCTION, INT64, Type
+from ast_tools.compiler.ir.typing import derived
+from ast_tools.errors import Span
+
+Piece = ast.expr | str | int  # a string is a local's name, which `ir.applied` gives its type
+
+
+@dataclass(frozen=True)
+class Import:
+    """An object that emitted code needs, named so that rewrites need not load it."""
+
+    module: str
+    name: str = ""
+
+    def load(self) -> object:
+        module = importlib.import_module(self.module)
+        return getattr(module, self.name) if self.name else module
+
+
+def calls(node: ast.AST, *functions: object) -> bool:
+    """Is this a call, by position only, of one of these objects?"""
+    return (
+        isinstance(node, ast.Call)
+        and not node.keywords
+        and not any(isinstance(argument, ast.Starred) for argument in node.args)
+        and any(bound_to(node.func) is function for function in functions)
+    )
+
+
+def span_of(node: ast.AST) -> Span | None:
+    """The user's text behind a node or, for a generated one, behind its first written part."""
+    for part in ast.walk(node):
+        if written := info(part).written:
+            at = written.node
+            text = written.lines[at.lineno - 1]
+            raw = text.encode()
+            end = at.end_col_offset if at.end_lineno == at.lineno else len(raw)
+            start, end = (len(raw[:n].decode(errors="ignore")) for n in (at.col_offset, end))
+            return Span(written.file, at.lineno, text, start, end)
+    return None
+
+
+def same(first: ast.AST, second: ast.AST) -> bool:
+    return key(first) == key(second)
+
+
+def key(node: ast.AST) -> str:
+    return ast.unparse(node)
+
+
+def indices(node: ast.Subscript) -> list[ast.expr]:
+    return list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]
+
+
+def pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+    """The targets of an assignment with their values, as far as its text shows them apart."""
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        if len(target.elts) == len(value.elts):
+            return [pair for both in map(pairs, target.elts, value.elts) for pair in both]
+    return [(target, value)]
+
+
+# Building
+
+
+def typed(node: Node) -> Node:
+    """A new node, with the type that follows from its operands if it has none."""
+    if isinstance(node, ast.expr) and not type_of(node) and (type_ := derived(node)):
+        return noted(node, type=type_)
+    return node
+
+
+def name(identifier: str, type_: Type | None = None) -> ast.Name:
+    return noted(ast.Name(identifier, ast.Load()), type=type_)
+
+
+def refer(value: object, preferred: str) -> ast.Name:
+    """A global for `value`. The emitter renames it if the user has another use for the name."""
+    node = noted(ast.Name(preferred, ast.Load()), bound=value, generated=True)
+    return noted(node, type=FUNCTION) if isinstance(value, Import) else typed(node)
+
+
+def runtime(path: str) -> ast.Name:
+    """A name from `ast_tools.runtime`, such as "threads.run_may"."""
+    module, _, function = path.partition(".")
+    return refer(Import(f"ast_tools.runtime.{module}", function), function)
+
+
+def literal(value: Any) -> ast.expr:
+    if isinstance(value, float) and not math.isfinite(value):
+        text = "np.nan" if value != value else "np.inf" if value > 0 else "-np.inf"
+        return noted(expression(text), type=FLOAT64)
+    type_ = {bool: BOOL, int: INT64, float: FLOAT64}.get(type(value))
+    if type_ in (INT64, FLOAT64) and math.copysign(1, value) < 0:
+        return noted(ast.UnaryOp(ast.USub(), literal(-value)), type=type_)
+    return typed(ast.Constant(value))
+
+
+def node_of(piece: Piece) -> ast.expr:
+    if isinstance(piece, ast.expr):
+        return piece
+    return name(piece) if isinstance(piece, str) else literal(piece)
+
+
+def call(function: ast.expr, *arguments: Piece, type: Type | None = None) -> ast.Call:
+    return typed(noted(ast.Call(function, list(map(node_of, arguments)), []), type=type))
+
+
+def group(*items: Piece) -> ast.expr:
+    """The one item, or a tuple of several."""
+    return node_of(items[0]) if len(items) == 1 else tuple_of(*items)
+
+
+def tuple_of(*items: Piece) -> ast.Tuple:
+    return typed(ast.Tuple([node_of(item) for item in items], ast.Load()))
+
+
+def element(array: ast.expr, *index: Piece) -> ast.Subscript:
+    return typed(ast.Subscript(array, group(*index), ast.Load()))
+
+
+def number_class(type_: Type) -> ast.expr:
+    return expression("np.bool_" if type_ == BOOL else f"np.{type_.name}")
+
+
+def cast(node: ast.expr, type_: Type) -> ast.expr:
+    return call(number_class(type_), node, type=type_)
+
+
+def converted(node: ast.expr, type_: Type) -> ast.expr:
+    """As `cast`, unless it has that type already."""
+    if type_ == FLOAT64 and (whole := literal_integer(node)) is not None:
+        return literal(float(whole))
+    return node if type_of(node) == type_ else cast(node, type_)
+
+
+def typed_literal(value: Any, type_: Type) -> ast.expr:
+    """A constant that has exactly this type in compiled code."""
+    if type_.kind == "tuple":
+        return tuple_of(*map(typed_literal, value, type_.items))
+    if type_.kind == "complex":
+        parts = literal(float(value.real)), literal(float(value.imag))
+        return cast(call(expression("complex"), *parts), type_)
+    plain = literal({"bool": bool, "float": float}.get(type_.kind, int)(value))
+    if type_ == INT64 and value == -(2**63):  # the literal 2**63 would be unsigned
+        return noted(ast.BinOp(literal(value + 1), ast.Sub(), literal(1)), type=type_)
+    return plain if type_ in (BOOL, INT64, FLOAT64) else cast(plain, type_)
+
+
+def stored(target: ast.expr) -> ast.expr:
+    if isinstance(target, ast.Tuple):
+        return noted(target, elts=[stored(item) for item in target.elts], ctx=ast.Store())
+    return noted(target, ctx=ast.Store())
+
+
+def loaded(target: ast.expr) -> ast.expr:
+    return noted(target, ctx=ast.Load())
+
+
+def plus(node: ast.expr, amount: int) -> ast.expr:
+    return add(node, literal(amount)) if amount >= 0 else subtract(node, literal(-amount))
+
+
+def add(first: ast.expr, second: ast.expr) -> ast.expr:
+    if integer_of(first) is not None and integer_of(second) is None:
+        first, second = second, first
+    return _arithmetic(first, ast.Add(), second)
+
+
+def subtract(first: ast.expr, second: ast.expr) -> ast.expr:
+    return _arithmetic(first, ast.Sub(), second)
+
+
+def times(first: Piece, second: Piece) -> ast.expr:
+    return _arithmetic(node_of(first), ast.Mult(), node_of(second))
+
+
+def _arithmetic(first: ast.expr, operator: ast.operator, second: ast.expr) -> ast.expr:
+    """Of two integers, as an int64."""
+    return simplify.folded(noted(ast.BinOp(first, operator, second), type=INT64))
+
+
+def negation(test: ast.expr) -> ast.expr:
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return test.operand
+    return noted(ast.UnaryOp(ast.Not(), test), type=BOOL)
+
+
+def joined(operator: ast.boolop, tests: list[ast.expr]) -> ast.expr:
+    return tests[0] if len(tests) == 1 else noted(ast.BoolOp(operator, tests), type=BOOL)
+
+
+def expression(template: str, **pieces: Piece) -> ast.expr:
+    """Fill in a template. Its other names are builtins, `np` or `operator`."""
+    node = statement(template, **pieces)
+    assert isinstance(node, ast.Expr)
+    return node.value
+
+
+def statement(template: str, **pieces: Piece) -> ast.stmt:
+    def fill(node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.Name):
+            if node.id in pieces:
+                piece = node_of(pieces[node.id])
+                return stored(piece) if isinstance(node.ctx, ast.Store) else piece
+            module = {"np": "numpy", "operator": "operator"}.get(node.id)
+            return refer(__import__(module) if module else getattr(builtins, node.id), node.id)
+        node = map_children(node, fill)
+        if (
+            isinstance(node, ast.Attribute)
+            and info(node.value).generated
+            and isinstance(bound_to(node.value), ModuleType)
+        ):
+            node = noted(node, bound=getattr(bound_to(node.value), node.attr))
+        return simplify.folded(typed(node))
+
+    return fill(_parsed(template))  # type: ignore[return-value]
+
+
+@cache
+def _parsed(template: str) -> ast.stmt:
+    return ast.parse(template).body[0]
+
+
+# Rewriting
+
+
+def substitute(node: Node, values: Mapping[str, ast.expr]) -> Node:
+    """Put expressions in place of local variables, minding scopes and tidying `i + 1 - 1`."""
+    if isinstance(node, ast.Name):
+        if not is_local(node) or node.id not in values:
+            return node
+        value = values[node.id]
+        return noted(clone(value), ctx=node.ctx, type=type_of(node) or type_of(value))  # type: ignore[return-value]
+    if isinstance(node, COMPREHENSIONS + FUNCTIONS):
+        return _substitute_in_scope(node, values)  # type: ignore[return-value]
+    new = map_children(node, lambda child: substitute(child, values))
+    # In code without types, only an operand that a rewrite put in is known to be an integer.
+    if isinstance(new, ast.BinOp) and new is not node and not type_of(new):
+        if type_of(new.left) == INT64 and type(value_of(new.right)) is int:
+            new = noted(new, type=INT64) if isinstance(new.op, ast.Add | ast.Sub) else new
+    return new if new is node else simplify.folded(new)
+
+
+def _substitute_in_scope(node: Any, values: Mapping[str, ast.expr]) -> ast.AST:
+    hidden = own_names(node)
+    inside = {variable: value for variable, value in values.items() if variable not in hidden}
+    outside = {id(part) for part in outer_parts(node)}
+
+    def change(child: ast.AST) -> ast.AST:
+        if isinstance(child, ast.comprehension | ast.arguments):
+            return map_children(child, change)
+        return substitute(child, values if id(child) in outside else inside)
+
+    return map_children(node, change)

@@ -1,0 +1,118 @@
+"""Checking what every stage may assume of the IR. Tests and the fuzzer do, after each stage."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from weakref import WeakSet
+
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.blocks import nodes, remembered, walk
+from ast_tools.compiler.ir.function import Function
+from ast_tools.compiler.ir.info import is_token
+from ast_tools.compiler.ir.statements import Block, Each, If, Loop, Partial, Statement, While
+from ast_tools.host.environment import VERIFYING
+
+ENABLED = VERIFYING
+
+# No analysis looks into these, or asks what they give.
+_OPAQUE = (
+    *syntax.COMPREHENSIONS, *syntax.FUNCTIONS, ast.JoinedStr, ast.Yield, ast.YieldFrom, ast.Await,
+    ast.ClassDef, ast.Try, ast.With, ast.Match, ast.For, ast.While, ast.If, ast.Raise, ast.Delete,
+)  # fmt: skip
+_NO_VALUE = (ast.Slice, ast.Starred, ast.List, ast.Dict, ast.Set)
+_SOUND: WeakSet[Statement] = WeakSet()
+
+
+class InvalidIR(AssertionError):
+    """A fault in a rewrite, and never in the user's code."""
+
+
+def verify(function: Function, stage: object = "") -> None:
+    """Raise unless each statement and node has one place, and each value a type."""
+    seen: set[object] = set()
+    for statement in walk(every_block(function)):
+        own = [statement, *own_nodes(statement)]
+        if not seen.isdisjoint(own) or len({*own}) < len(own):
+            _fail(stage, statement, "stands in two places, in whole or in part")
+        seen.update(own)
+        if statement not in _SOUND:
+            _check_shape(stage, statement)
+            for node in untyped(statement) if function.types is not None else ():
+                _fail(stage, statement, f"has no type for `{syntax.key(node)}`")
+            if function.types is not None:
+                _SOUND.add(statement)
+
+
+def verify_elements(block: Iterable[Statement]) -> None:
+    """Raise if an element's node stands twice. The analysis tells accesses apart by their nodes."""
+    subscripts = (node for node in nodes(block) if isinstance(node, ast.Subscript))
+    seen: set[ast.AST] = set()
+    for node in subscripts:
+        owner = syntax.type_of(node.value)
+        if node in seen and owner and owner.kind != "tuple":
+            raise InvalidIR(f"`{syntax.key(node)}` stands in two places")
+        seen.add(node)
+
+
+def every_block(function: Function) -> Block:
+    return (*function.body, *(s for definition in function.definitions for s in definition.body))
+
+
+@remembered
+def own_nodes(statement: Statement) -> list[ast.AST]:
+    roots = [*statement.leaves, *statement.marks]
+    return [node for root in roots for node in ast.walk(root) if not is_token(node)]
+
+
+def untyped(statement: Statement) -> Iterator[ast.expr]:
+    """The values in a statement's own nodes that lack a type, operands first."""
+    for root in (*statement.leaves, *statement.marks):
+        is_test = isinstance(statement, If | While)
+        # Numba types the items of `reversed` and the like, and not the iterator.
+        if not (isinstance(statement, Each) and root is statement.iterable):
+            yield from (node for node in values(root, is_test) if not syntax.type_of(node))
+
+
+def values(node: ast.AST, is_test: bool = False) -> Iterator[ast.expr]:
+    """The expressions that must have a type, operands first. Of a test, only its truth counts."""
+    if isinstance(node, _OPAQUE):
+        return
+    if isinstance(node, ast.Expr):  # Nothing reads its value.
+        yield from (part for part in values(node.value) if part is not node.value)
+        return
+    only_truth = is_test and isinstance(node, ast.BoolOp)
+    is_not = isinstance(getattr(node, "op", None), ast.Not)
+    for child in () if syntax.is_bound(node) else ast.iter_child_nodes(node):
+        if isinstance(node, ast.Call) and child is node.func:
+            if isinstance(child, ast.Attribute) and not syntax.is_bound(child):
+                yield from values(child.value)
+        elif child is not getattr(node, "msg", None) and not is_token(child):
+            yield from values(child, only_truth or is_not or child is getattr(node, "test", None))
+    stored = isinstance(getattr(node, "ctx", None), ast.Store)
+    holds_no_value = isinstance(node, ast.Tuple) and not all(map(syntax.type_of, node.elts))
+    if isinstance(node, ast.expr) and not isinstance(node, _NO_VALUE):
+        if not (stored or only_truth or holds_no_value):
+            yield node
+
+
+def _check_shape(stage: object, statement: Statement) -> None:
+    for node in own_nodes(statement):
+        if loose := vars(node).keys() - {"info", "ctx", *node._fields, *ast.expr._attributes}:
+            _fail(stage, statement, f"has the undeclared attribute `{min(loose)}`")
+    if any(isinstance(inner, Partial) for block in statement.blocks for inner in block):
+        _fail(stage, statement, "holds a partial result outside its mark")
+    if isinstance(statement, Loop):
+        types = filter(None, map(syntax.type_of, statement.leaves))
+        if not all(type_.is_number for type_ in types):
+            _fail(stage, statement, "counts with what is no number")
+        inner: Statement = statement
+        for _ in range(statement.mapped.depth - 1 if statement.mapped else 0):
+            inner = next((s for s in walk(inner.blocks[0]) if isinstance(s, Loop)), statement)
+            if inner is statement:
+                _fail(stage, statement, "deals out more loops than it holds")
+
+
+def _fail(stage: object, statement: Statement, fault: str) -> None:
+    text = "; ".join(syntax.key(leaf) for leaf in statement.leaves)
+    raise InvalidIR(f"after {stage or 'a stage'}, {type(statement).__name__} `{text}` {fault}")

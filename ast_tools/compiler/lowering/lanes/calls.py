@@ -1,0 +1,39 @@
+"""Calls of the runtime's vector functions."""
+
+from __future__ import annotations
+
+import ast
+from typing import Literal
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import BOOL, INT64, NONE, Type
+from ast_tools.compiler.ir.typing import common
+
+_RESULTS = {
+    "lanes": INT64,
+    "truth": BOOL,
+    "any_lane": BOOL,
+    "are_small": BOOL,
+    "store": NONE,
+    "compress": NONE,
+    "count_lanes": INT64,
+}
+
+
+def across(statement: ir.Simple, gives: Literal["lanes", "scalar"] = "lanes") -> ir.Statement:
+    """Mark vector code that stands in a scalar body. A `+=` is made once for each active lane."""
+    return ir.Simple(syntax.noted(statement.node, across=gives))
+
+
+def vector(function: str, *arguments: syntax.Piece, type: Type | None = None) -> ast.Call:
+    """A vector has the type of one of its lanes."""
+    nodes = list(map(syntax.node_of, arguments))
+    types = [type_ for node in nodes if (type_ := syntax.type_of(node))]
+    if type is None and len(types) == len(nodes):
+        if function in ("splat", "small", "last_lane", "load", "load_run"):
+            type = types[0].element
+        elif function in ("where", "fold"):
+            type = common(types[1:])
+    callee = syntax.runtime(f"vectors.{function}")
+    return syntax.call(callee, *nodes, type=type or _RESULTS.get(function))

@@ -1,0 +1,84 @@
+"""The rows of a wavefront in lanes, each one cell behind the row above it.
+
+for j in range(m):                  for j_front in range(m + 7):
+    above = d[i - 1, j]      ->         j = j_front - (i - i_first)
+    last = f(above, last)               above = shifted(last, d[i_first - 1, min(j_front, m - 1)])
+    d[i, j] = last                      if 7 <= j_front < m:
+                                            ...  # every lane has a cell
+                                        elif 0 <= j < m:
+                                            ...  # the same, under a mask
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.combinators import scans
+from ast_tools.compiler.edits import copies
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import expression, type_of
+from ast_tools.compiler.ir.types import BOOL, INT64
+from ast_tools.compiler.lowering.lanes.calls import across, vector
+
+
+def lagged(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
+    """The body of `rows`. `first` is the variable with the row of the first lane."""
+    cells = next(loop for loop in rows.body if isinstance(loop, ir.Loop))
+    front = syntax.name(names.new(f"{cells.variable}_front"), INT64)
+    top = syntax.name(first, INT64)
+    column = expression("min(a, b - 1)", a=front, b=cells.stop)
+    relays, cell = [], []
+    for statement in copies.without_continue(cells.body) or cells.body:
+        node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
+        if isinstance(node, ast.Assign) and (last := syntax.info(node.value).relayed):
+            type_ = syntax.type_of(node.value)
+            load = syntax.substitute(node.value, {rows.variable: top, cells.variable: column})
+            shift = vector("shifted", syntax.name(last, type_), load, type=type_)
+            relays.append(across(ir.assign(node.targets[0], shift)))
+        else:
+            cell.append(statement)
+    # Not folded, so that it stays the difference of a scalar and a ramp.
+    lane = syntax.noted(ast.BinOp(rows.index, ast.Sub(), top), type=INT64)
+    index = ir.assign(cells.target, syntax.noted(ast.BinOp(front, ast.Sub(), lane), type=INT64))
+    steady, inside = (
+        syntax.noted(expression("a <= j < b", a=start, j=at, b=cells.stop), type=BOOL)
+        for start, at in ((syntax.plus(cells.start, lanes - 1), front), (cells.start, cells.index))
+    )
+    edge = ir.If(inside, ir.without_comments(tuple(cell)))
+    if small := _worth_narrowing(rows, cells, tuple(cell)):
+        fits = syntax.name(names.new("narrow"), BOOL)
+        relays.append(across(ir.assign(fits, vector("are_small", *small)), "scalar"))
+        steady = syntax.joined(ast.And(), [steady, fits])
+        shared = {x.id for x in small} - flow.assigned(rows.body)
+        own = {
+            x.id: syntax.name(names.new(f"{x.id}_lanes"), type_of(x))
+            for x in small
+            if x.id in shared
+        }
+        told = [across(ir.assign(own.get(x.id, x), vector("small", x, lanes))) for x in small]
+        cell = [*told, *ir.substitute(tuple(cell), own)]
+    steps = replace(
+        cells,
+        target=ir.index_target(front.id),
+        stop=syntax.plus(cells.stop, lanes - 1),
+        body=(index, *relays, ir.If(steady, tuple(cell), (edge,))),
+        known=(),
+    )
+    return ir.clone(ir.replaced(rows.body, [cells], (steps,)))
+
+
+def _worth_narrowing(rows: ir.Loop, cells: ir.Loop, cell: ir.Block) -> list[ast.Name]:
+    """The integers that enter a cell of 32 bits. Numba adds them in 64, unless they are small."""
+    indices = [node.slice for node in ir.nodes(cell) if isinstance(node, ast.Subscript)]
+    entering = flow.exposed(cell) - syntax.variables(rows.index, cells.index, *indices)
+    types = {name: scans.entering_type(cell, name) for name in sorted(entering)}
+    found = [
+        syntax.name(name, t)
+        for name, t in types.items()
+        if t and t.kind == "int" and t.itemsize > 2
+    ]
+    return found if any(t and t.name == "int32" for t in types.values()) else []

@@ -1,0 +1,319 @@
+"""Whether a loop's iterations can be lanes, and the loops that run them."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow, varying
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.combinators import scalars, scans
+from ast_tools.compiler.analysis.dependences.lockstep import in_lockstep
+from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.effects import elementary
+from ast_tools.compiler.analysis.ranges.affine import Affine, less
+from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
+from ast_tools.compiler.edits import copies, guarding, prepare
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import expression, type_of
+from ast_tools.compiler.ir.types import BOOL, INT64
+from ast_tools.compiler.lowering import reductions
+from ast_tools.compiler.lowering.lanes import prefixes
+from ast_tools.compiler.lowering.lanes.accumulators import Accumulators
+from ast_tools.compiler.lowering.lanes.calls import vector
+from ast_tools.compiler.lowering.lanes.widen import Widener
+from ast_tools.compiler.lowering.staging import holders
+from ast_tools.errors import TransformError, UnsupportedError
+from ast_tools.host.target import host
+
+SUM_LANES = 32  # fixes how floats are grouped, so it must not depend on the machine
+LONG_ROW = 32  # elements, beyond which gathers cost more than lanes save on `exp` and its kin
+
+
+def summary_of(loop: ir.For) -> str:
+    return f"vectorize cannot run loop `{loop.name}` in lanes"
+
+
+def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[str]) -> ir.Function:
+    """Give lanes to the float sums of a mapped loop, which the compiler would add one by one."""
+    for loop in ir.loops([mapped])[::-1]:
+        sums = set(reductions.regrouped_by(function, loop))
+        if not isinstance(loop, ir.Loop) or not sums or sums - regrouped or loop.mapped:
+            continue
+        if not ir.route(function.body, loop):
+            continue  # A loop inside it has got lanes.
+        scanned = replace(loop, vectorized=ir.Vectorized(None, True))
+        if prefixes.found_in(function.replacing([loop], [scanned]), scanned):
+            continue  # Its scans must stay exact.
+        if loop.vectorized:
+            allowed = replace(loop, vectorized=replace(loop.vectorized, reassociate=True))
+            return function.replacing([loop], [allowed])
+        # Lanes could change which of two different exceptions comes first.
+        raising = [n for n in ir.nodes(loop.body) if scalars.raises_itself(n, function.options)]
+        others = [node for node in raising if not isinstance(node, ast.BinOp | ast.AugAssign)]
+        taken = any(isinstance(s, ir.Loop) and s.vectorized for s in function.ancestors(loop))
+        if others or len({type(n.op) for n in raising}) > 1 or ir.loops(loop.body) or taken:  # type: ignore[attr-defined]
+            continue
+        try:
+            trial, plain = prepare.prepared(function, loop, summary_of(loop))
+            marked = replace(plain, vectorized=ir.Vectorized(SUM_LANES, True, scalar_tail=True))
+            trial = trial.replacing([plain], [marked])
+            checked(trial, marked)
+            expanded(trial, marked)
+        except TransformError:
+            continue
+        function = trial
+    return function
+
+
+def lanes_of(function: ir.Function, loop: ir.Loop) -> int:
+    assert loop.vectorized is not None
+    if loop.vectorized.lanes:
+        return loop.vectorized.lanes
+    if loop.vectorized.reassociate:
+        return SUM_LANES
+    arrays = [n for n in ir.nodes(loop.body) if isinstance(n, ast.Subscript)]
+    sizes = [
+        f.itemsize
+        for n in arrays
+        if loop.variable in syntax.variables(n) and (f := syntax.type_of(n)) and f.is_number
+    ]
+    vectors = 4 if loop.vectorized.lagging else 1  # Each step of a wave waits for the last.
+    return max(vectors * host().vector_bytes // max(sizes, default=8), 2)
+
+
+def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Refuse, or put the loop under the guards that its lanes need."""
+    if loop.vectorized and loop.vectorized.copying:
+        return function
+    summary = summary_of(loop)
+    prepare.require_movable(function, loop, summary)
+    searches = bool(loop.vectorized and loop.vectorized.resume)
+    scalars.forbid_jumps(loop, summary, (ast.Continue, *[ast.Break] * searches))
+    nested = [x for x in ir.loops(loop.body) if isinstance(x, ir.Loop) and x.vectorized]
+    if nested or not loop.stride:
+        cause = (
+            f"Loop `{nested[0].name}` inside it has lanes too."
+            if nested
+            else "Its step is not a constant."
+        )
+        raise UnsupportedError(
+            summary, loop.span, cause, "Vectorise one loop, with a constant step."
+        )
+    function, loop = _sums_in_registers(function, loop)
+    differing = varying.variables(loop)
+
+    def aligned(level: Level) -> bool:
+        inner = level.loop
+        return isinstance(inner, ir.Loop) and not syntax.variables(*inner.bounds) & differing
+
+    def overtakes(first: Access, second: Access) -> bool:
+        return second.order < first.order
+
+    nest, reversal = in_lockstep(function, loop, lanes_of(function, loop), overtakes, aligned)
+    for access in nest.effects.accesses:
+        if access.writes and any(x.loop is loop for x in access.levels[: access.base.depth]):
+            raise UnsupportedError(
+                summary,
+                syntax.span_of(access.node) or loop.span,
+                "Each iteration makes and fills an array of its own, which lanes would share.",
+                "Keep its elements in variables, or vectorise a loop further in.",
+            )
+    remedy = "Vectorise an independent loop or use fewer lanes; a float sum needs reassociate=True."
+    guards, claimed, sliced = tuple[ir.Guard, ...](), {}, set[ir.Statement]()
+    if not is_jammed(function, loop) and (found := prefixes.found_in(function, loop)):
+        claimed = prefixes.claims(found[0], loop, [scan.name for scan in found[1]])
+        guards = tuple(guard for own in claimed.values() for guard in own)
+        for scan in found[1]:
+            guards += scans.guards(found[0], loop, scan, claimed, summary)
+            sliced |= scan.statements
+    first = scans.run_first(loop.body, sliced)
+    guards += nest.require(
+        lambda a, b: reversal(a, b) | first(a, b), summary, remedy, False, claimed
+    )
+    early = scalars.skipped_reads(function, loop.body, flow.carried(loop))
+    return guarding.guarded(function, nest.block, guards + nest.early_read_guards(early, summary))
+
+
+def _sums_in_registers(function: ir.Function, loop: ir.Loop) -> tuple[ir.Function, ir.Loop]:
+    """An element that every iteration adds to is a variable in all but name."""
+    at = ir.loops(function.body).index(loop)
+    for base, accesses in Nest(function, [loop]).by_base.items():
+        # Where others move, those of a jammed loop's next copy could reach the element.
+        if not is_jammed(function, loop):
+            accesses = list(filter(holders.is_fixed, accesses))
+        fixed = all(map(holders.is_fixed, accesses)) and any(a.writes for a in accesses)
+        allowed = loop.vectorized is not None and loop.vectorized.reassociate
+        free = all(a.fold and (a.fold.is_exact or a.fold.regroups and allowed) for a in accesses)
+        if fixed and free and base.node is not None:
+            function = holders.staged(function, [loop], base.name, loop)
+            loop = ir.loops(function.body)[at]  # type: ignore[assignment]
+    return function, loop
+
+
+def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    mark, summary = loop.vectorized, summary_of(loop)
+    assert mark is not None and loop.stride
+    count, names, nest = lanes_of(function, loop), Names.at(function, loop), Nest(function, [loop])
+    body = _with_signs(nest, loop)
+    carried = Accumulators(function, nest, replace(loop, body=body), loop, count, names, summary)
+    first = ir.index_target(carried.first)
+    index = syntax.name(carried.index, INT64)
+
+    def lanes(start: ast.expr, masked: bool) -> ir.Block:
+        ramp = vector("lanes", start, count, *([loop.step] if loop.stride != 1 else []))
+        head, mask = [ir.assign(index, ramp)], None
+        if masked:
+            mask = syntax.name(active, BOOL)
+            head.append(ir.assign(mask, _inside(function, loop, index)))
+        widener = Widener(function, carried, Names(names.taken), summary)
+        return (*head, *widener.body(mask))
+
+    active = names.new("active")
+    plain = replace(loop, vectorized=None, orelse=(), known=(), target=first)
+    tail: ir.Block = ()
+    if mark.origin is not None or ir.loops(loop.body) and is_jammed(function, loop):
+        loops = _all_masked(
+            nest, loop, replace(plain, body=lanes(syntax.loaded(first), True)), count, carried
+        )
+    elif mark.resume:  # It ends after a whole vector.
+        step = syntax.times(count, loop.step)
+        loops = (replace(plain, step=step, comments=(), body=lanes(syntax.loaded(first), False)),)
+    else:
+        before, batches, rest = copies.split(replace(loop, orelse=()), count, names)
+        if mark.lagging and before:  # In narrow tables, lanes would never all be busy.
+            cells = next(inner for inner in loop.body if isinstance(inner, ir.Loop))
+            width, end = syntax.subtract(cells.stop, cells.start), copies.batch_end(loop, count)
+            end = expression(
+                "a if n >= least else b", a=end, n=width, least=2 * count, b=loop.start
+            )
+            before = (ir.assign(batches.stop, end),)
+        whole = replace(plain, stop=batches.stop, step=batches.step, comments=())
+        loops = (*before, replace(whole, body=lanes(syntax.loaded(first), False)))
+        if rest and mark.scalar_tail:
+            tail = (rest,)
+        elif rest:
+            some = expression("a < b" if loop.stride > 0 else "a > b", a=rest.start, b=rest.stop)
+            loops += (ir.If(some, ir.without_comments(lanes(rest.start, True))),)
+    new = ir.in_place_of(loop, [*carried.opening, *loops, *carried.closing, *tail, *loop.orelse])
+    if short := _too_short(function, nest, loop, count, carried):
+        scalar = ir.without_comments(guarding.untransformed((loop,)))
+        new = ir.in_place_of(loop, [ir.If(short, scalar, (replace(new[0], comments=()), *new[1:]))])
+    function = function.replacing([loop], new)
+    function = (
+        function if mark.copying else function.noting(loop, "vector", f"runs in {count} lanes")
+    )
+    for name in carried.regrouped:
+        function = function.noting(loop, "floats", f"`{name}` is regrouped into {count} lanes")
+    return function
+
+
+def is_jammed(function: ir.Function, loop: ir.Loop) -> bool:
+    return any(isinstance(s, ir.For) and s.unrolled for s in function.ancestors(loop))
+
+
+def _too_short(
+    function: ir.Function, nest: Nest, loop: ir.Loop, count: int, carried: Accumulators
+) -> ast.expr | None:
+    """When a loop with much work in it is better off scalar, as the channels of a pixel are."""
+    assert loop.vectorized is not None
+    jammed = is_jammed(function, loop)
+    costly = elementary.is_in_loop(loop, function.options)
+    if costly and not jammed and (wide := _rows_too_long(function, loop)):
+        return wide
+    repeated = costly and any(isinstance(s, ir.For) for s in function.ancestors(loop))
+    holds_others = ir.loops(loop.body) and not carried.regrouped
+    if loop.vectorized.lagging or loop.vectorized.resume:  # These end in a scalar loop anyway.
+        return None
+    if jammed or loop.vectorized.origin or not (holds_others or repeated):
+        return None
+    length = evaluate(loop.stop) - evaluate(loop.start)
+    few = less(length, count // (4 if holds_others else 2))
+    unknown = loop.stride == 1 and length.value is None and count >= 8 and nest.possible(few)
+    return few.node() if unknown and not loop.aliases else None
+
+
+def _rows_too_long(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
+    """Each lane gathers from a row of its own. Under `fastmath`, LLVM sums a long row quicker."""
+
+    def gathers(node: ast.AST, inner: ir.Loop) -> bool:
+        if not isinstance(node, ast.Subscript) or loop.variable not in syntax.variables(node):
+            return False
+        array = type_of(node.value)
+        along = inner.variable in syntax.variables(syntax.indices(node)[-1])
+        return along and array is not None and array.layout != "F"
+
+    for inner in loop.body if function.options.may_reassociate else ():
+        if (
+            not isinstance(inner, ir.Loop)
+            or inner.stride != 1
+            or elementary.is_in_loop(inner, function.options)
+        ):
+            continue
+        known = all(flow.is_invariant(bound, flow.assigned([loop])) for bound in inner.bounds)
+        if known and any(gathers(node, inner) for node in ir.nodes(inner.body)):
+            length = evaluate(inner.stop) - evaluate(inner.start)
+            return less(Affine.of(LONG_ROW), length).node() if length.value is None else None
+    return None
+
+
+def _with_signs(nest: Nest, loop: ir.Loop) -> ir.Block:
+    """Mark the accesses whose indices are never negative, which can be whole vectors unchecked."""
+    differing = varying.variables(loop)
+
+    def is_nonnegative(access: Access) -> bool:
+        """An index that the lanes share is a scalar, which counts from the end as usual."""
+        assert isinstance(access.node, ast.Subscript)
+        return all(
+            nest.always(access, place.value)
+            for part, place in zip(syntax.indices(access.node), access.index, strict=False)
+            if place.value.varies or syntax.variables(part) & differing
+        )
+
+    direct = [access for access in nest.effects.accesses if access.direct]
+    # An element that a test has read is read again under the test's mask, which has more lanes.
+    doubtful = {syntax.key(access.node) for access in direct if not is_nonnegative(access)}
+    nonnegative = {access.node for access in direct if syntax.key(access.node) not in doubtful}
+
+    def mark(node: ast.AST) -> ast.AST | None:
+        if node not in nonnegative:
+            return None
+        return syntax.noted(
+            syntax.map_children(node, lambda c: syntax.rewrite(c, mark)), nonnegative=True
+        )
+
+    return ir.rewrite(loop.body, mark)
+
+
+def _inside(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.expr:
+    assert loop.vectorized is not None
+    low, high = (">=", "<") if (loop.stride or 1) > 0 else ("<=", ">")
+    jammed = {s.variable for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled}
+    origin = loop.vectorized.origin
+    early = origin is not None and not syntax.same(origin, loop.start)
+    if early or syntax.variables(loop.start) & jammed:
+        return expression(f"(i {low} a) & (i {high} b)", i=index, a=loop.start, b=loop.stop)
+    return expression(f"i {high} b", i=index, b=loop.stop)
+
+
+def _all_masked(
+    nest: Nest, loop: ir.Loop, plain: ir.Loop, count: int, carried: Accumulators
+) -> ir.Block:
+    """One loop with a mask at every step, which the copies of a jammed loop can share."""
+    assert loop.vectorized is not None and loop.stride
+    start, origin = evaluate(loop.start), loop.vectorized.origin
+    aligned = (
+        start if origin is None else evaluate(origin) + (start - evaluate(origin)) // count * count
+    )
+    may_be_empty = nest.possible(less((evaluate(loop.stop) - start) * loop.stride, 1))
+    # Jammed copies can share a range wider than their own, if each has some iteration to run.
+    sharing = not may_be_empty and not carried.handed_out and loop.stride == 1
+    new = replace(plain, step=syntax.times(count, loop.step), comments=(), masked=sharing)
+    if aligned == start:
+        return (new,)
+    new = replace(new, start=aligned.node())
+    return (
+        (ir.If(expression("a < b", a=loop.start, b=loop.stop), (new,)),) if may_be_empty else (new,)
+    )

@@ -1,0 +1,67 @@
+"""Float sums that may not be regrouped: lanes compute the terms, and a scalar adds them in order.
+
+    total += np.exp(x[i])   ->   total_term = apply(np.exp, load(x, i))
+                                 total = add_in_order(total, total_term)
+
+The additions take as long as ever, so this is only for terms that cost more than they do.
+"""
+
+from __future__ import annotations
+
+import ast
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import Type
+
+
+def nothing(type_: Type) -> ast.expr:
+    """Adding minus zero changes no float, not even the sign of a zero."""
+    return syntax.typed_literal(-0.0, type_)
+
+
+def with_terms(
+    body: ir.Block, name: str, type_: Type, names: Names
+) -> tuple[ir.Block, list[ast.expr]] | None:
+    """The body with a variable in place of each addition to `name`, and those variables."""
+    inner_loops = [s for s in ir.walk(body) if isinstance(s, ir.For | ir.While)]
+    updates = [statement for statement, _ in scalars.updates_of(body, name)]
+    if scalars.mentions(tuple(inner_loops), name) or type_.kind != "float":
+        return None
+    terms: list[ast.expr] = []
+    for update in updates:
+        if (value := _term(update, name, type_)) is None:
+            return None
+        terms.append(term := syntax.name(names.new(f"{name}_term"), type_))
+        first = (
+            ()
+            if update in body and not any(flow.jumps(body))
+            else (ir.assign(term, nothing(type_)),)
+        )
+        body = (
+            *first,
+            *ir.replaced(body, [update], ir.in_place_of(update, [ir.assign(term, value)])),
+        )
+    return body, terms
+
+
+def _term(update: ir.Statement, name: str, type_: Type) -> ast.expr | None:
+    """What the statement adds, if it rounds the sum just once, and to this type."""
+    node = update.node if isinstance(update, ir.Simple) else None
+    if isinstance(node, ast.AugAssign):
+        operation, sides = node, (node.target, node.value)
+    elif isinstance(node, ast.Assign) and isinstance(node.value, ast.BinOp):
+        operation, sides = node.value, (node.value.left, node.value.right)  # type: ignore[assignment]
+    else:
+        return None
+    subtracts = isinstance(operation.op, ast.Sub)
+    if not (subtracts or isinstance(operation.op, ast.Add)) or syntax.type_of(operation) != type_:
+        return None
+    own, other = sides if subtracts or syntax.key(sides[0]) == name else sides[::-1]
+    if syntax.key(own) != name or syntax.type_of(own) != type_:
+        return None
+    value = syntax.converted(other, type_)
+    return syntax.expression("-v", v=value) if subtracts else value

@@ -1,0 +1,116 @@
+"""Reductions, as threads, lanes, words and unrolled copies all make them.
+
+Each keeps partial results, which start from the operator's neutral value and are merged in the end.
+"""
+
+from __future__ import annotations
+
+import ast
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.combinators.sharing import Shared
+from ast_tools.compiler.analysis.effects.updates import Fold
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import expression, type_of
+from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.errors import UnsupportedError
+
+
+def carried_by(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
+    """The numbers that the loop only folds values into, with their operators."""
+    found = {}
+    for name in sorted(flow.carried(loop)):
+        types = map(type_of, scalars.mentions(loop.body, name))
+        if all(type_ and type_.is_number for type_ in types):
+            if fold := scalars.folded(function, loop.body, name):
+                found[name] = fold
+    return found
+
+
+def regrouped_by(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
+    return {name: fold for name, fold in carried_by(function, loop).items() if fold.regroups}
+
+
+def start(fold: Fold) -> ast.expr:
+    return syntax.typed_literal(fold.neutral, fold.type)
+
+
+def total(name: str, fold: Fold, *partials: ast.expr) -> ir.Statement:
+    """Merge partial results into the variable, in order."""
+    value = reduce(fold.combined, [syntax.name(name, fold.type), *partials])
+    return ir.assign(name, syntax.cast(value, fold.type) if _changes_type(fold) else value)
+
+
+def folded_in(fold: Fold, target: ast.expr, amount: ast.expr, sign: int) -> ir.Statement:
+    """Add an int64 to a count, or subtract it. Mixed with a uint64, it would give a float."""
+    amount = syntax.cast(amount, fold.type) if fold.type.name == "uint64" else amount
+    return ir.code(f"a {'+' if sign > 0 else '-'}= b", a=target, b=amount)
+
+
+def _changes_type(fold: Fold) -> bool:
+    """Arithmetic widens a narrow integer, and the user's operator may give anything."""
+    return fold.type.is_integer and fold.type != INT64 or fold.sign == "own" and fold.type.is_number
+
+
+def neutral(item: Shared, type_: Type) -> ast.expr:
+    """The item's neutral value, with this type."""
+    try:
+        return _typed(item.neutral, type_, f"{item.name}_neutral")
+    except (TypeError, ValueError, AttributeError, OverflowError):
+        raise UnsupportedError(
+            f"tile_map cannot start a partial result for `{item.name}`",
+            syntax.span_of(item.node),
+            f"The neutral value {item.neutral!r} is no {type_.name}.",
+            "Give combine= a neutral value of that type.",
+        ) from None
+
+
+def _typed(value: Any, type_: Type, name: str) -> ast.expr:
+    if type_.kind == "tuple":
+        items = [_typed(*pair, name) for pair in zip(value, type_.items, strict=True)]
+        if (kind := getattr(type_.native, "instance_class", None)) is not None:
+            return syntax.call(syntax.refer(kind, kind.__name__), *items, type=type_)
+        return syntax.tuple_of(*items)
+    if type_.kind == "array":
+        array = np.array(value, type_.element.name)
+        if array.ndim != type_.ndim:
+            raise ValueError
+        return expression("a.copy()", a=syntax.noted(syntax.refer(array, name), type=type_))
+    if not type_.is_number:
+        return (
+            syntax.literal(value)
+            if isinstance(value, str | None)
+            else syntax.noted(syntax.refer(value, name), type=type_)
+        )
+    if isinstance(value, str) or type_.is_integer and int(value) != value:
+        raise ValueError
+    return syntax.typed_literal(value, type_)
+
+
+def started(item: Shared) -> ir.Block:
+    """Rebind an array to a new one like it, which holds the neutral value."""
+    type_, array = type_of(item.node), syntax.name(item.name)
+    assert type_ is not None
+    if rank := np.ndim(item.neutral):
+        pattern = neutral(item, Type("array", type_.name, min(rank, type_.ndim), items=type_.items))
+        if item.kind == "fold" and rank == type_.ndim:  # An operator may change the shape.
+            return (ir.assign(array, pattern),)
+        return ir.code("a = np.empty_like(a)", a=array), ir.code("a[:] = v", a=array, v=pattern)
+    if type_.element.kind not in ("float", "complex") and item.neutral == 0:
+        return (ir.code("a = np.zeros_like(a)", a=array),)
+    return (ir.code("a = np.full_like(a, v)", a=array, v=neutral(item, type_.element)),)
+
+
+def merged(fold: Fold, target: ast.expr, later: ast.expr) -> ir.Statement:
+    """A store into an element narrows the result by itself."""
+    if isinstance(target, ast.Name) and _changes_type(fold):
+        return total(target.id, fold, later)
+    if len(fold.sign) == 1:
+        return ir.code(f"a {fold.sign}= b", a=target, b=later)
+    return ir.assign(target, fold.combined(target, later))

@@ -1,0 +1,160 @@
+"""What a would-be section does: its variables, how long it takes, and whether it raises."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, reduce
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.evaluator import Value, views_in
+from ast_tools.compiler.analysis.accesses.views import Stretch
+from ast_tools.compiler.analysis.accesses.walker import Walker
+from ast_tools.compiler.analysis.cost import Cost, repeated
+from ast_tools.compiler.analysis.ranges import extremes, integers
+from ast_tools.compiler.analysis.ranges.affine import Affine
+from ast_tools.compiler.edits import guarding
+from ast_tools.compiler.ir import syntax
+
+_PER_ELEMENT = 8  # operations, for anything done to a whole array: between a copy and a sort
+
+
+def plain(function: ir.Function, block: ir.Block) -> ir.Block:
+    """A copy of the block with the same effects, all of which the analysis can see."""
+
+    def opened(statement: ir.Statement) -> ir.Block:
+        # A guard round an outer loop holds the original of this one, out of reach.
+        if not isinstance(statement, ir.Loop) or not (mark := statement.mapped):
+            return (statement,)
+        setup = [s for partial in mark.partials for s in partial.setup]
+        finish = [s for partial in mark.partials for s in partial.finish]
+        known = ir.variable_types([statement])
+        pairs = (pair for partial in mark.partials for pair in partial.results)
+        merged = [ir.assign(other, syntax.name(own, known.get(own))) for own, other in pairs]
+        combined = [
+            ir.code("whole += whole", whole=syntax.name(name, type_))
+            for name in sorted(flow.read(setup + finish) & {*mark.combinators})
+            for type_ in (function.types or {}).get(name, ())
+            if not type_.is_immutable
+        ]
+        part = ir.assign(mark.part, 0)
+        return (part, *setup, replace(statement, mapped=None), *merged, *finish, *combined)
+
+    return ir.clone(ir.transform(guarding.untransformed(block), opened))
+
+
+def evaluating(node: ast.expr, line: int = 0) -> ir.Block:
+    """An expression as a block. Handing out an array does not read its elements."""
+    return (replace(ir.assign("<result>", node), line=line),)
+
+
+def container_made_by(statement: ir.Statement) -> str | None:
+    """The variable in `seen = {}`. Numba types it by its use, so it belongs with that use."""
+    node = statement.node if isinstance(statement, ir.Simple) else None
+    if not isinstance(node, ast.Assign) or not isinstance(target := node.targets[0], ast.Name):
+        return None
+    is_set = syntax.calls(node.value, set) and syntax.key(node.value).endswith("()")
+    is_empty = is_set or syntax.key(node.value) in ("{}", "[]")
+    return target.id if is_empty and len(node.targets) == 1 else None
+
+
+class Survey:
+    def __init__(self, function: ir.Function, block: Sequence[ir.Statement]) -> None:
+        self.function, self.block = function, tuple(block)
+        self.reads, self.assigns = flow.exposed(self.block), flow.assigned(self.block)
+
+    @cached_property
+    def tally(self) -> _Tally:
+        tally = _Tally(self.function)
+        tally.block(plain(self.function, self.block))
+        return tally
+
+    @property
+    def work(self) -> Affine | None:
+        """Roughly how many operations it takes, if that can be computed before it starts."""
+        loops = ir.loops(guarding.untransformed(self.block))
+        in_tiles = any(isinstance(loop, ir.Loop) and loop.mapped for loop in loops)
+        return None if in_tiles else self.tally.work
+
+    @property
+    def is_costly(self) -> bool:
+        """Does it loop, here or in a helper, or go through a whole array?"""
+        return self.tally.repeats
+
+    @property
+    def checks(self) -> bool:
+        """Does it hold a `raise` or an `assert`, on which later statements may rely?"""
+        simple = (s.node for s in self.tally.seen if isinstance(s, ir.Simple))
+        return any(isinstance(node, ast.Raise | ast.Assert) for node in simple)
+
+    @property
+    def trusts_its_data(self) -> bool:
+        """Could values that a check would have rejected send it out of bounds, or on for ever?"""
+        places = (place for access in self.tally.effects.accesses for place in access.index)
+        endless = any(isinstance(statement, ir.While) for statement in self.tally.seen)
+        return endless or any(place.value.is_opaque for place in places)
+
+
+def worth(surveys: Sequence[Survey]) -> ast.expr | None:
+    """The work that a launch can share out. None if it is unknown, and so taken to be large.
+
+    Beside one section of unknown cost, a launch saves at most the work of the others.
+    """
+    known = [work for survey in surveys if (work := survey.work) is not None]
+    if len(surveys) - len(known) > 1:
+        return None
+    total = sum(known, Affine())
+    return (total - total.constant if total.terms and total.constant < 1000 else total).node()
+
+
+class _Tally(Walker):
+    """Counts operations along the way, through helpers too."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(function)
+        self.seen: list[ir.Statement] = []
+        self.work: Affine | None = Affine()
+        self.repeats = False
+        self.prices = Cost(self.effects, unknown=1)
+
+    def count(self, *factors: Affine) -> None:
+        trips = [extremes.trips(level, self.levels[:at]) for at, level in enumerate(self.levels)]
+        known = [n for n in (*trips, *factors) if n is not None and extremes.is_computable(n)]
+        if self.work is None or len(known) < len(trips) + len(factors):
+            self.work = None
+        else:
+            each = reduce(integers.product, factors)
+            for count, level in reversed(list(zip(known, self.levels, strict=False))):
+                each = repeated(count, each, level)
+            self.work += each
+
+    def run(self, statement: ir.Statement) -> None:
+        self.seen.append(statement)
+        nodes = [node for leaf in statement.leaves for node in ast.walk(leaf)]
+        self.repeats |= isinstance(statement, ir.For | ir.While)
+        self.count(Affine.of(max(sum(map(self.prices.leaf, nodes)), 1)))
+        obstacles = len(self.effects.obstacles)
+        super().run(statement)
+        unbounded = self.recursions or any(map(_outgrows_its_operands, nodes))
+        if unbounded or len(self.effects.obstacles) > obstacles:
+            self.work, self.repeats = None, True
+
+    def touch(
+        self, value: Value, node: ast.AST, writes: bool = False, appends: bool = False
+    ) -> None:
+        for view in () if appends else views_in(value):
+            axes = [at for at, part in enumerate(view.parts) if isinstance(part, Stretch)]
+            if axes:
+                self.repeats = True
+                is_array = view.base.type and view.base.type.kind == "array"
+                sizes = map(view.base.extent, axes) if is_array else [integers.unknown()]
+                self.count(Affine.of(_PER_ELEMENT), *sizes)
+        super().touch(value, node, writes, appends)
+
+
+def _outgrows_its_operands(node: ast.AST) -> bool:
+    home = getattr(syntax.bound_to(node), "__module__", None) or ""
+    product = isinstance(node, ast.MatMult) or getattr(node, "attr", "") in ("dot", "convolve")
+    return product or home.startswith("numpy.linalg") or isinstance(node, syntax.COMPREHENSIONS)

@@ -1,0 +1,132 @@
+"""Staging elements whose indices stay the same, each in a variable of its own."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.accesses.views import Base
+from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.effects import updates
+from ast_tools.compiler.analysis.ranges.affine import (
+    FALSE,
+    TRUE,
+    Affine,
+    Condition,
+    at_most,
+    every,
+    less,
+)
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import type_of
+from ast_tools.compiler.ir.types import INT64
+from ast_tools.compiler.lowering.staging.buffers import redirected, when_touched
+from ast_tools.errors import UnsupportedError
+
+
+class Registers:
+    def __init__(
+        self, nest: Nest, base: Base, held: list[Access], names: Names, summary: str
+    ) -> None:
+        assert base.node is not None and base.type is not None
+        self.nest, self.array, self.type, self.names = nest, base.node, base.type.element, names
+        self.summary = summary
+        groups: dict[tuple[Affine, ...], list[Access]] = {}
+        for access in held:
+            groups.setdefault(tuple(place.value for place in access.index), []).append(access)
+
+        def distinct(first: Access, second: Access) -> Condition:
+            indices = [[place.value for place in access.index] for access in (first, second)]
+            staged = (first in held) + (second in held)
+            return TRUE if staged == 1 or staged and indices[0] != indices[1] else FALSE
+
+        others = nest.by_base[base]
+        pairs = [(one, other) for one in held for other in others if one.writes or other.writes]
+        verdict = nest.check_pairs(distinct, pairs)
+        if verdict.conflict:
+            raise verdict.conflict.error(summary, "Spell the same element the same way each time.")
+        self.guards = verdict.guards
+        self.loads: list[ir.Statement] = []
+        self.stores: list[ir.Statement] = []
+        self.flags: dict[ir.Statement, list[ir.Statement]] = {}
+        values = {
+            access.node: variable
+            for index, accesses in groups.items()
+            for variable in [self.hold(base, index, accesses)]
+            for access in accesses
+        }
+        body = nest.block
+        for statement, flags in self.flags.items():
+            body = ir.replaced(body, [statement], (*flags, statement))
+        body = ir.transform(
+            redirected(body, values), lambda s: [self.rounded(s, {v.id for v in values.values()})]
+        )
+        self.statements = (*self.loads, *body, *self.stores)
+        self.description = (
+            f"`{base.name}` is held in {len(groups)} register{'s' * (len(groups) > 1)}"
+        )
+
+    def hold(self, base: Base, index: tuple[Affine, ...], accesses: list[Access]) -> ast.Name:
+        place = syntax.noted(
+            syntax.element(self.array, *(value.node() for value in index)), type=self.type
+        )
+        spelling = "".join(sorted(syntax.variables(place.slice), key=syntax.key(place.slice).find))
+        variable = syntax.name(self.names.new(f"{base.name}_{spelling or 'item'}"), self.type)
+        load, store = ir.assign(variable, place), ir.assign(place, variable)
+        touched = when_touched(self.nest, accesses)
+        if touched is None:  # It may never be touched, and so need not exist.
+            sizes = map(base.extent, range(base.rank))
+            touched = every(
+                at_most(-n, at) & less(at, n) for at, n in zip(index, sizes, strict=True)
+            )
+        zero = ir.assign(variable, syntax.typed_literal(0, self.type))
+        self.loads.append(load if touched == TRUE else ir.If(touched.node(), (load,), (zero,)))
+        writes = [access for access in accesses if access.writes]
+        written = when_touched(self.nest, writes) if writes else FALSE
+        if written is None:  # Writing back an unchanged value could undo another thread's work.
+            flag = self.names.new(f"{variable.id}_set")
+            self.loads.append(ir.assign(flag, syntax.literal(False)))
+            for access in writes:
+                # An `or`, which lanes and tiles can combine.
+                raised = syntax.statement("flag |= True", flag=syntax.name(flag, syntax.BOOL))
+                raised = syntax.noted(raised, type=syntax.BOOL, value=syntax.literal(True))
+                self.flags.setdefault(access.statement, []).append(ir.Simple(raised))
+            self.stores.append(ir.If(syntax.name(flag, syntax.BOOL), (store,)))
+        elif written != FALSE:
+            self.stores.append(store if written == TRUE else ir.If(written.node(), (store,)))
+        return variable
+
+    def rounded(self, statement: ir.Statement, held: set[str]) -> ir.Statement:
+        """Convert what is assigned, as storing it in the array would."""
+        stored = {name for leaf in statement.leaves for name in syntax.binds(leaf)} & held
+        if not stored:
+            return statement
+        simple = statement if isinstance(statement, ir.Simple) else ir.Simple(ast.Pass())
+        node = simple.node
+        if isinstance(node, ast.AugAssign):
+            operand = type_of(node.value)
+            closed = (
+                self.type.kind in ("float", "complex")
+                or self.type == INT64
+                and not isinstance(node.op, ast.Div)
+            )
+            if operand == self.type and closed:
+                return replace(simple, node=syntax.noted(node, type=self.type))
+            value: ast.expr = ast.BinOp(syntax.loaded(node.target), node.op, node.value)
+            value = syntax.noted(value, type=updates.result_kind(self.type, operand))
+            return replace(simple, node=ir.assign(node.target, syntax.cast(value, self.type)).node)
+        pairs = updates.assignments((statement,))
+        if pairs is None or any(isinstance(target, ast.Tuple) for target, _ in pairs):
+            cause = "The element is assigned together with other targets."
+            raise UnsupportedError(
+                self.summary, syntax.span_of(statement.leaves[0]), cause, "Assign it alone."
+            )
+        values = [
+            syntax.converted(value, self.type) if syntax.key(target) in held else value
+            for target, value in pairs
+        ]
+        new = ir.assign(syntax.group(*(target for target, _ in pairs)), syntax.group(*values))
+        return replace(simple, node=new.node)

@@ -1,0 +1,158 @@
+"""The `Overlap` combinator: a part writes in place, except where earlier parts reach too.
+
+Only a part's first iterations can touch that seam. They run in a loop of their own, which sends
+such updates to the part's row of an array of edges. After the join, rows are folded in, in order.
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.combinators.sharing import Shared
+from ast_tools.compiler.analysis.effects import updates
+from ast_tools.compiler.analysis.ranges.affine import Affine, applied
+from ast_tools.compiler.edits import bands, guarding
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import expression
+from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.compiler.lowering.reductions import merged, neutral
+from ast_tools.compiler.lowering.threads.partials import Partials
+
+
+def seamed(
+    partials: Partials, windows: list[Shared], outer: ir.Loop, inners: list[ir.Loop]
+) -> ir.Block:
+    """The statements of one tile. A part is a run of whole iterations of `outer`."""
+    names, inner = partials.names, inners[0]
+    first = syntax.name(names.new(f"{inner.variable}_first"), INT64)
+    find_first = ir.assign(first, partials.first_of(partials.part, outer, inner))
+    seams = [_Seam(partials, item, first) for item in windows]
+    finish = ir.counting(
+        partials.part.id, 0, partials.parts, [find_first, *(seam.folded_in() for seam in seams)]
+    )
+    partials.partials.append(ir.Partial(setup=(find_first,), finish=(finish,)))
+
+    def diverted(statement: ir.Statement) -> ir.Statement:
+        update = updates.match(statement)
+        for seam in seams:
+            if update and any(access.node is update.target for access in seam.item.accesses):
+                return seam.diverted(statement, update)
+        return statement
+
+    reach = _largest(*(seam.iterations for seam in seams))
+    clear = syntax.name(names.new(f"{inner.variable}_clear"), INT64)
+    beyond = syntax.add(first, syntax.times(reach, inner.step))
+    find_clear = ir.assign(clear, expression("max(a, b)", a=inner.start, b=beyond))
+
+    def within(body: ir.Block) -> ir.Block:
+        return (bands.nested(inners[1:], body),) if inners[1:] else body
+
+    edge_body = ir.without_comments(guarding.untransformed(within(partials.instrumented(diverted))))
+    edge_body = ir.transform(
+        edge_body, lambda s: [replace(s, labels=(), aliases=()) if isinstance(s, ir.For) else s]
+    )
+    stop = expression("min(a, b)", a=clear, b=inner.stop)
+    edge = ir.Loop(inner.target, inner.start, stop, inner.step, body=edge_body, line=inner.line)
+    edge = replace(
+        edge, comments=("# The first iterations of a part share elements with earlier parts.",)
+    )
+    return find_clear, edge, replace(inner, start=clear, body=within(partials.instrumented()))
+
+
+def _largest(*values: ast.expr) -> ast.expr:
+    return values[0] if len(values) == 1 else syntax.call(expression("max"), *values, type=INT64)
+
+
+def _at_least(value: Affine, least: int) -> ast.expr:
+    return applied("max", [value, Affine.of(least)]).node()
+
+
+class _Seam:
+    def __init__(self, partials: Partials, item: Shared, first: ast.expr) -> None:
+        window, type_ = item.window, syntax.type_of(item.node)
+        assert window is not None and type_ is not None
+        self.partials, self.item, self.axis, self.rank = partials, item, window.axis, type_.ndim
+        span = window.high - window.low + 1
+        self.width = _at_least(span - window.advance, 0)
+        # This many iterations get clear of the seam.
+        if window.advance.value:
+            self.iterations = _at_least((span - 1) // window.advance.value, 0)
+        else:
+            steps = {"a": _at_least(span - 1, 0), "b": _at_least(window.advance, 1)}
+            self.iterations = expression("a // b", **steps)
+        self.start = syntax.add(syntax.times(window.slope.node(), first), window.low.node())
+        # A slice that starts in the seam is diverted whole.
+        kept = syntax.add(self.width, _at_least(span, 0)) if window.sliced else self.width
+        kind = Type("array", "edges", type_.ndim + 1, "C", type_.items)
+        self.edges = syntax.name(partials.names.new(f"{item.name}_edges"), kind)
+        self.shape = [expression("a.shape[n]", a=item.node, n=axis) for axis in range(type_.ndim)]
+        self.shape[self.axis] = kept
+        size = self.shape[0]
+        for length in self.shape[1:]:
+            size = syntax.times(size, length)
+        partials.sizes.append(size)
+        shape = syntax.tuple_of(partials.parts, *self.shape)
+        partials.before.append(
+            ir.code(
+                "edges = np.full(shape, v, a.dtype)",
+                edges=self.edges,
+                shape=shape,
+                v=neutral(item, type_.element),
+                a=item.node,
+            )
+        )
+        partials.function = replace(
+            partials.function, private=partials.function.private | {self.edges.id}
+        )
+        partials.note(
+            "memory",
+            f"each part keeps only a boundary of `{item.name}`, {syntax.key(kept)} wide",
+        )
+
+    def offset(self, place: ast.expr) -> ast.expr:
+        return syntax.subtract(syntax.converted(place, INT64), self.start)
+
+    def diverted(self, statement: ir.Statement, update: updates.Update) -> ir.Statement:
+        assert isinstance(update.target, ast.Subscript)
+        index = syntax.indices(update.target)
+        place = index[self.axis]
+        if isinstance(place, ast.Slice):
+            assert place.upper is not None
+            offset = self.offset(place.lower or syntax.literal(0))
+            end = expression("min(b, a.shape[n])", a=self.item.node, b=place.upper, n=self.axis)
+            stop = expression("max(n, 0)", n=self.offset(end))
+            index[self.axis] = ast.Slice(offset, stop, place.step)
+        else:
+            offset = index[self.axis] = self.offset(place)
+        edge = syntax.element(self.edges, self.partials.part, *index)
+
+        def change(node: ast.AST) -> ast.AST | None:
+            if isinstance(node, ast.Subscript) and node in update.own:
+                return syntax.noted(edge, ctx=node.ctx, type=syntax.type_of(node))
+            return None
+
+        near = expression("at < width", at=offset, width=self.width)
+        if self.partials.function.options.boundscheck and not isinstance(place, ast.Slice):
+            text = "near and at < a.shape[n]"  # Else the plain update raises.
+            near = expression(text, near=near, at=place, a=self.item.node, n=self.axis)
+        return ir.If(near, ir.rewrite((statement,), change), (statement,), line=statement.line)
+
+    def folded_in(self) -> ir.Statement:
+        names, item = self.partials.names, self.item
+        assert item.fold is not None
+        index = [
+            syntax.name(names.new("at" if self.rank == 1 else f"at{n}"), INT64)
+            for n in range(self.rank)
+        ]
+        place: list[ast.expr] = [*index]
+        place[self.axis] = syntax.add(self.start, index[self.axis])
+        edge = syntax.element(self.edges, self.partials.part, *index)
+        inside = expression("0 <= at < a.shape[n]", at=place[self.axis], a=item.node, n=self.axis)
+        result: ir.Statement = ir.If(
+            inside, (merged(item.fold, syntax.element(item.node, *place), edge),)
+        )
+        for variable, length in reversed(list(zip(index, self.shape, strict=True))):
+            result = ir.counting(variable.id, 0, length, [result])
+        return result

@@ -1,0 +1,92 @@
+"""Unroll-and-jam: the copies of an outer loop's body share its inner loops.
+
+for i in range(m):                  for i in range(0, m, 2):
+    for j in range(n):       ->         for j in range(n):
+        y[j] += a[i, j]                     y[j] += a[i, j]
+                                            y[j] += a[i + 1, j]
+"""
+
+from __future__ import annotations
+
+import ast
+from itertools import count
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow, varying
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.dependences.lockstep import in_flight, in_lockstep
+from ast_tools.compiler.analysis.ranges.integers import Level
+from ast_tools.compiler.edits import guarding, prepare
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.lowering.unrolling.interleave import has_loops, interleaved
+from ast_tools.errors import UnsupportedError
+
+
+def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Refuse, or put the loop under the guards that jamming needs."""
+    mark = loop.unrolled
+    assert mark is not None
+    summary = f"unroll_by cannot jam loop `{loop.name}`"
+    prepare.require_movable(function, loop, summary)
+    scalars.forbid_jumps(loop, summary)
+    runs = _runs(loop.body)
+    differing = varying.variables(loop)
+
+    def overtakes(first: Access, second: Access) -> bool:
+        return runs[second.statement] < runs[first.statement]
+
+    def aligned(level: Level) -> bool:
+        """Not if it is cut into batches and a remainder, at another index in each copy."""
+        inner = level.loop
+        if not isinstance(inner, ir.Loop) or not syntax.variables(*inner.bounds) & differing:
+            return True
+        return not (inner.unrolled or inner.vectorized and not ir.loops(inner.body))
+
+    nest, reversal = in_lockstep(function, loop, in_flight(loop), overtakes, aligned)
+    carried, early = flow.carried(loop), []
+    for name in sorted(carried):
+        fold = scalars.folded(function, loop.body, name)
+        free = fold is not None and (fold.is_exact or fold.regroups and mark.reassociate)
+        holders = [s for s in loop.body if scalars.mentions((s,), name)]
+        straight = len({runs[s] for s in holders}) == 1 and not any(map(has_loops, holders))
+        if not (free or straight):
+            remedy = "Pass reassociate=True to let a float sum be regrouped, or leave out jam=True."
+            raise scalars.carried_error(nest, loop, name, summary, remedy)
+        if not straight:
+            early += scalars.skipped_reads(function, loop.body, [name])
+    live = flow.live_after(function, loop) | flow.exposed(loop.orelse)
+    for name in sorted(flow.assigned([loop]) & live - carried - flow.always_assigned(loop.body)):
+        raise UnsupportedError(
+            summary,
+            syntax.span_of(scalars.mentions((loop,), name)[0]) or loop.span,
+            f"`{name}` is read after the loop, and each copy would have its own.",
+            "Give it a new value after the loop, or leave out jam=True.",
+        )
+    guards = nest.require(reversal, summary, "Skew the inner loop first, or leave out jam=True.")
+    return guarding.guarded(function, nest.block, guards + nest.early_read_guards(early, summary))
+
+
+def _runs(body: ir.Block) -> dict[ir.Statement, int]:
+    """Number the stretches between loops. Within one, each copy finishes before the next starts."""
+    numbers, found = count(), {}
+
+    def visit(block: ir.Block) -> None:
+        current = next(numbers)
+        for statement in block:
+            if not has_loops(statement):
+                found.update(dict.fromkeys(ir.walk([statement]), current))
+                continue
+            found[statement] = next(numbers)
+            for inner in statement.blocks:
+                visit(inner)
+            current = next(numbers)
+
+    visit(body)
+    return found
+
+
+def jammed(function: ir.Function, loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block:
+    """The body of one batch."""
+    return interleaved(loop, offsets, names)

@@ -1,0 +1,77 @@
+"""Writing out the loops that `unroll_by` marked."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.edits import copies, prepare
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.lowering import reductions
+from ast_tools.compiler.lowering.unrolling import batches, jam
+
+
+def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Write out a marked loop, whose inner loops have been written out already."""
+    mark = loop.unrolled
+    assert mark is not None
+    summary = f"unroll_by cannot unroll loop `{loop.name}`"
+    copies.check_size(loop, mark.factor, summary)
+    names, live = Names.at(function, loop), flow.live_after(function, loop)
+    regroups = mark.reassociate and not (mark.jam or loop.orelse)
+    sums = reductions.regrouped_by(function, loop) if regroups else {}
+    body = prepare.with_explicit_casts(function, loop.body, flow.carried(loop))
+    assign = copies.needs_assignment(loop, loop.target, live)
+    before, plain = prepare.canonical(replace(loop, body=body), names, own_index=assign)
+    if not mark.jam and batches.may_overflow(plain):
+        counting, plain = batches.by_trips(plain, names, loop.name)
+        before += counting
+    offsets = batches.offsets(plain, mark.factor)
+    opening: ir.Block = ()
+    closing: ir.Block = ()
+    if mark.jam:
+        body = jam.jammed(function, plain, offsets, names)
+    else:
+        bodies = copies.copies(plain.body, plain.target, offsets, names, assign=False)
+        for name, fold in sums.items():
+            own = [syntax.name(names.new(f"{name}_{n}"), fold.type) for n in range(1, len(bodies))]
+            opening += tuple(ir.assign(partial, reductions.start(fold)) for partial in own)
+            bodies[1:] = (ir.substitute(b, {name: x}) for b, x in zip(bodies[1:], own, strict=True))
+            closing += (reductions.total(name, fold, *own),)
+        body = tuple(statement for copy in bodies for statement in copy)
+    loops, remainder = batches.counted(plain, mark.factor, body, names)
+    new = ir.in_place_of(loop, [*before, *opening, *loops, *closing])
+    text = f"unrolled by {mark.factor}" + ", and jammed into its inner loops" * mark.jam
+    function = function.noting(
+        loop, "step", text + ("" if remainder else "; it has no remainder"), brief="unrolled"
+    )
+    for name in sums:
+        function = function.noting(
+            loop, "floats", f"`{name}` is regrouped into {mark.factor} parts"
+        )
+    return function.replacing([loop], new)
+
+
+def uncounted(function: ir.Function) -> ir.Function:
+    """Write out the marked loops whose iterations cannot be counted before they start."""
+    # Without types, there is no telling which those are.
+    while function.types is not None and (marked := _marked_iterations(function)):
+        loop = marked[-1]
+        assert loop.unrolled
+        factor, names = loop.unrolled.factor, Names.at(function, loop)
+        copies.check_size(loop, factor, f"unroll_by cannot unroll loop `{loop.name}`")
+        plain = replace(
+            loop, body=prepare.with_explicit_casts(function, loop.body, flow.carried(loop))
+        )
+        iterator = syntax.expression("iter(items)", items=loop.iterable)
+        new = ir.in_place_of(loop, batches.drawn(plain, factor, iterator, names))
+        function = function.noting(
+            loop, "step", f"unrolled by {factor}", brief="unrolled"
+        ).replacing([loop], new)
+    return function
+
+
+def _marked_iterations(function: ir.Function) -> list[ir.Each]:
+    return [x for x in ir.loops(function.body) if isinstance(x, ir.Each) and x.unrolled]

@@ -1,0 +1,303 @@
+"""Bringing a dynamic program to the form in which its rows can overlap.
+
+for i in range(n):              for i_band in range(0, n, 8192):
+    ...  # head                     for i in the band:
+    for j in range(m):   ->             ...  # head; its variables go into arrays
+        ...  # cell                 for i in the band:  # the wave
+    ...  # tail                         ...  # the variables come out
+                                        for j in range(m):
+                                            ...  # cell
+                                        ...  # and go back in
+                                    for i in the band:
+                                        ...  # tail
+
+In the wave, a cell may run as soon as those above it and to its left have.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.combinators import scalars, scans
+from ast_tools.compiler.analysis.dependences import aliases
+from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, earlier
+from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, equal, less, some
+from ast_tools.compiler.analysis.ranges.integers import evaluate, extent
+from ast_tools.compiler.edits import forwarding, guarding, prepare
+from ast_tools.compiler.edits.cutting import piece
+from ast_tools.compiler.edits.forwarding import Unfit
+from ast_tools.compiler.edits.names import Names, split_labels
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import expression
+from ast_tools.compiler.ir.types import INT64, array_type
+from ast_tools.compiler.lowering.wavefronts import rolling
+from ast_tools.compiler.lowering.wavefronts.cells import Neighbours, by_row
+
+BAND = 8192  # rows whose variables are kept at a time
+_REMEDY = "A cell may need only cells that lie above it, to its left, or both."
+
+
+def cells_of(rows: ir.Statement) -> ir.Loop | None:
+    """The loop along a row, if that is a recurrence over a range which every row shares."""
+    if not isinstance(rows, ir.Loop) or rows.stride not in (1, -1) or rows.staged:
+        return None
+    changed = flow.assigned([rows]) - rolling.swapped(rows).keys()
+    for loop in (x for x in rows.body if isinstance(x, ir.Loop) and x.stride in (1, -1)):
+        steady = all(
+            flow.is_invariant(b, changed) and syntax.type_of(b) == INT64 for b in loop.bounds
+        )
+        plain = not (loop.orelse or loop.vectorized or loop.staged or loop.mapped)
+        if not (steady and plain) or loop.variable in flow.assigned(loop.body):
+            continue
+        for stream in forwarding.streams(loop, changed - {rows.variable, loop.variable}):
+            behind = forwarding.previous(stream.index, loop)
+            if flow.carried(loop) or behind in map(stream.index_of, ir.nodes(loop.body)):
+                return loop
+    return None
+
+
+def overlapping(
+    nest: Nest, rows: ir.Loop, cells: ir.Loop, late: Collection[ir.Statement]
+) -> Reversal:
+    """What is reversed if all heads run first, then the cells in waves, then what is `late`."""
+    down, along = (nest.effects.levels[loop] for loop in (rows, cells))
+    phase = dict.fromkeys(ir.walk([cells]), 1) | dict.fromkeys(ir.walk(late), 2)
+
+    def reversal(first: Access, second: Access) -> Condition:
+        one, other = (phase.get(access.statement, 0) for access in (first, second))
+        if one == other == 1 and first.level(cells) and second.level(cells):
+            return down.ahead() & along.ahead(-1)
+        return earlier([down], tie=first.order < second.order) if one > other else FALSE
+
+    return reversal
+
+
+def in_waves(
+    function: ir.Function, old: ir.For, summary: str
+) -> tuple[ir.Function, ir.Loop] | None:
+    """Also gives the loop over the rows of the wave. None if the nest has another form."""
+    if not cells_of(old) or old.role == "wave" or old.unrolled:
+        return None
+    prepare.require_movable(function, old, summary)
+    scalars.forbid_jumps(old, summary)
+    function, written = prepare.prepared(guarding.guarded(function, [old]), old, summary)
+    if function.options.boundscheck or not (cells := cells_of(written)):
+        return None
+    scalars.forbid_jumps(cells, summary, (ast.Continue,))
+    at = written.body.index(cells)
+    rows = _rising(replace(written, body=ir.replaced(written.body, [cells], (_rising(cells),))))
+    try:
+        return _Waves(function, written, rows, at, summary).result()
+    except Unfit:
+        return None
+
+
+def _rising(loop: ir.Loop) -> ir.Loop:
+    if loop.stride == 1:
+        return loop
+    start, stop, index = ((-evaluate(x)).node() for x in (loop.start, loop.stop, loop.index))
+    body = ir.substitute(loop.body, {loop.variable: index})
+    return replace(loop, start=start, stop=stop, step=syntax.literal(1), body=body, known=())
+
+
+class _Waves:
+    def __init__(
+        self, function: ir.Function, written: ir.Loop, rows: ir.Loop, at: int, summary: str
+    ) -> None:
+        """`rows` is the loop that is `written`, with both indices rising."""
+        cells = rows.body[at]
+        assert isinstance(cells, ir.Loop)
+        self.function, self.written, self.rows, self.cells = function, written, rows, cells
+        self.summary, self.names = summary, Names.at(function, written)
+        self.head, self.tail, self.cell = rows.body[:at], rows.body[at + 1 :], cells.body
+        changed = flow.assigned([rows]) - {rows.variable, cells.variable}
+        self.streams = list(forwarding.streams(cells, changed))
+        pairs = rolling.pairs(rows, self.head, cells, self.tail, self.streams)
+        if pairs is None:
+            raise Unfit
+        self.pairs = {pair.row.array.id: pair for pair in pairs}
+        self.rolled = {name for pair in pairs for name in pair.names}
+        # The moves belong with the heads, so then the whole tail runs before the cells.
+        self.early: ir.Block = self.tail if pairs else ()
+        self.late: ir.Block = () if pairs else self.tail
+        moves = {move for pair in pairs for move in pair.moves}
+        still = replace(rows, body=tuple(s for s in rows.body if s not in moves), orelse=())
+        self.still, self.nest = still, Nest(function, [still], at=written)
+        self.live = flow.live_after(function, written) | flow.exposed(written.orelse)
+        self.guards: list[ir.Guard] = []
+        self.before: list[ir.Statement] = []
+        self.after: list[ir.Statement] = []
+        self.neighbours: list[Neighbours] = []
+
+    def result(self) -> tuple[ir.Function, ir.Loop]:
+        reduced = self.reduce()
+        self.forward()
+        self.require_waves()
+        swapped = rolling.swapped(self.rows)
+        if swapped.keys() & syntax.variables(*self.cells.bounds):
+            first, *others = (extent(row, 0) for row in swapped.values())
+            self.guard(some(~equal(first, x) for x in others), "the rows differ in length")
+        # The last rows run as written, and leave every variable and buffer as they would.
+        left = (self.live & flow.assigned([self.rows])) - reduced
+        sure = flow.always_assigned((*self.head, *self.cells.body, *self.tail))
+        if (left & flow.assigned(self.cells.body)) - sure:
+            raise Unfit
+        kept = 2 if self.pairs else int(bool(left))
+        bands = self.bands(syntax.plus(self.rows.stop, -kept))
+        start = syntax.plus(self.written.stop, -kept * (self.written.stride or 1))
+        rest = [piece(self.written, "rest", start=start)] if kept else []
+        few = (
+            less(evaluate(x.stop), evaluate(x.start) + n)
+            for x, n in ((self.rows, 2), (self.cells, 1))
+        )
+        self.guard(some(few), "the table has too few rows or columns")
+        new = [*self.before, bands, *self.after, *rest, *self.written.orelse]
+        placed = ir.clone(ir.in_place_of(self.written, new))
+        function = guarding.guarded(self.function, [self.written], self.guards)
+        function = function.replacing([self.written], placed)
+        text = "each row needs only the start of the one above, so rows overlap in a wavefront"
+        function = function.noting(self.written, "step", text)
+        return function, next(
+            x for x in ir.loops(placed) if isinstance(x, ir.Loop) and x.role == "wave"
+        )
+
+    def guard(self, fails: Condition, reason: str) -> None:
+        if fails == TRUE:
+            raise Unfit
+        if fails != FALSE:
+            self.guards.append(ir.Guard(fails.node(), reason, silent=True))
+
+    def private(self, wanted: str, type_: syntax.Type) -> ast.Name:
+        name = self.names.new(wanted)
+        self.function = replace(self.function, private=self.function.private | {name})
+        return syntax.name(name, array_type(type_, 1))
+
+    def reduce(self) -> set[str]:
+        """Deal with the variables that pass from row to row. Gives those that cells reduce into."""
+        reduced: set[str] = set()
+        edges, carried = (*self.head, *self.tail), flow.carried(self.rows)
+        for name in sorted(carried & flow.assigned(self.late)):
+            if scalars.mentions((*self.head, self.cells), name):
+                raise Unfit
+        for name in sorted(carried & flow.assigned([self.cells])):
+            early = scalars.skipped_reads(self.function, self.cells.body, [name])
+            self.guards += self.nest.early_read_guards(early, self.summary)
+            opening, self.cell, closing, names = by_row(self.function, self.cell, name, self.names)
+            if any(scalars.mentions(edges, other) for other in names):
+                raise Unfit
+            self.head, self.late = self.head + opening, closing + self.late
+            reduced.update(names)
+        return reduced
+
+    def forward(self) -> None:
+        for stream in self.streams:
+            pair = self.pairs.get(stream.array.id)
+            source = pair.above if pair else stream.array
+            found = Neighbours(stream, source, self.rows, self.cells, self.names)
+            line = self.private(f"{stream.array.id}_line", stream.type) if pair else None
+            cell = found.rewritten(self.cell, line)
+            if pair and line:
+                self.before.append(ir.code("a = b.copy()", a=line, b=pair.latest))
+                ends = {"low": pair.low.node(), "high": pair.high.node()}
+                self.after.append(
+                    ir.code("a[low:high] = b[low:high]", a=pair.latest, b=line, **ends)
+                )
+                short = less(extent(pair.latest, 0), pair.high)
+                self.guard(pair.fails | short, f"an edge of `{source.id}` lies among its cells")
+            if pair or found.looks_back or found.used:
+                self.cell, self.head = cell, (*self.head, *found.preloads())
+                self.neighbours.append(found)
+                self.require_cells(found)
+
+    def require_cells(self, found: Neighbours) -> None:
+        """No index wraps round, and what is now read for every cell exists."""
+        nest, array = self.nest, found.stream.array
+        fails = some(
+            nest.negative(access, axis)
+            for access in nest.effects.accesses
+            if access.base.name in (array.id, found.source.id) and access.level(self.cells)
+            for axis in range(access.base.rank)
+        )
+        down, along = (nest.effects.levels[loop] for loop in (self.still, self.cells))
+        loaded = [found.up] * bool(found.used) + [found.stream.index] * found.skips
+        for index in filter(None, loaded if array.id not in self.pairs else ()):
+            index = forwarding.at(
+                forwarding.at(index, self.rows, down.index), self.cells, along.index
+            )
+            fails |= nest.when(down.domain & along.domain & ~forwarding.exists(array, index))
+        self.guard(fails, f"an index of `{array.id}` wraps round or is too large")
+
+    def require_waves(self) -> None:
+        nest, waves = self.nest, overlapping(self.nest, self.still, self.cells, self.late)
+
+        down, along = (nest.effects.levels[loop] for loop in (self.still, self.cells))
+
+        def is_preloaded(access: Access) -> bool:
+            beside = (x.is_beside(access.node) for x in self.neighbours)
+            return bool(access.level(self.cells)) and any(beside)
+
+        def reversal(first: Access, second: Access) -> Condition:
+            if is_preloaded(first) or first.base.name in self.rolled:
+                return FALSE
+            if is_preloaded(second) and first.level(self.cells):  # before any row's cells run
+                return waves(first, second) | down.ahead() & equal(along.index, along.start).primed
+            return waves(first, second)
+
+        guards = [*nest.require(reversal, self.summary, _REMEDY, atomic=False)]
+        guards += nest.alias_guards(lambda first, second: TRUE, apart=nest.by_base)
+        arrays = [x for x in nest.by_base if x.node and x.type and x.type.kind == "array"]
+        for above in (x for x in arrays if x.name in self.rolled):  # It is written in its turn.
+            others = (
+                x for x in arrays if x != above and aliases.may_overlap(self.function, above, x)
+            )
+            guards += [aliases.pair_guard(above, other, False) for other in others]
+        made = self.rolled - flow.exposed(self.rows.body)
+        self.guards += [guard for guard in guards if not syntax.variables(guard.fails) & made]
+
+    def bands(self, stop: ast.expr) -> ir.Loop:
+        rows, cell, late = self.rows, self.cell, self.late
+        band = syntax.name(self.names.new(f"{rows.variable}_band"), INT64)
+        needed = (flow.exposed(cell) - {self.cells.variable}) | flow.exposed(late)
+        needed |= {x.last.id for x in self.neighbours if x.used}  # The row below reads it.
+        set_here = flow.assigned((*self.head, *self.early, *cell)) | {self.cells.variable}
+        places: dict[str, ast.expr] = {}
+        for name in sorted(needed & set_here - self.rolled):
+            type_ = scans.entering_type((*cell, *late), name)
+            if type_ is None or not type_.is_number or name == self.cells.variable:
+                raise Unfit
+            table = self.private(f"{name}_rows", type_)
+            count = expression("min(a - b, most)", a=rows.stop, b=rows.start, most=BAND)
+            kind = syntax.number_class(type_)
+            self.before.append(ir.code("a = np.empty(n, t)", a=table, n=count, t=kind))
+            places[name] = syntax.element(table, syntax.subtract(rows.index, band))
+        if self.rolled & flow.read(cell):
+            raise Unfit
+
+        def moved(names: set[str], move: Callable[[str, ast.expr], ir.Statement]) -> ir.Block:
+            return tuple(move(name, place) for name, place in places.items() if name in names)
+
+        def save(name: str, place: ast.expr) -> ir.Statement:
+            return ir.assign(place, syntax.name(name, syntax.type_of(place)))
+
+        used = flow.read(cell) | flow.assigned(cell)
+        row = replace(self.cells, body=cell)
+        wave = (*moved(used, ir.assign), row, *moved(flow.assigned(cell), save))
+        ending = (*moved(flow.exposed(late), ir.assign), *late)
+        # What the heads carry on, or the caller reads, must not be overwritten by a later pass.
+        outlive = (self.live | flow.carried(rows)) & ({*places} | flow.assigned([row]))
+        own = {name: syntax.name(self.names.new(f"{name}_cell")) for name in sorted(outlive)}
+        end = expression("min(a + most, stop)", a=band, most=BAND, stop=stop)
+        header = replace(rows, start=band, stop=end, orelse=(), comments=(), known=())
+        passes = [
+            piece(replace(header, body=(*self.head, *moved({*places}, save), *self.early)), "edge"),
+            replace(header, body=ir.substitute(wave, own), role="wave"),
+            *([piece(replace(header, body=ir.substitute(ending, own)), "edge")] if late else []),
+        ]
+        outer = ir.counting(band.id, rows.start, stop, passes)
+        labels = split_labels(rows, "band")
+        return replace(outer, step=syntax.literal(BAND), labels=labels, role="edge")

@@ -1,0 +1,90 @@
+"""A wavefront on threads: the tiles of one diagonal need only those of the diagonals before.
+
+for i in range(n):              for i_wave in range(i_tiles + j_tiles - 1):
+    for j in range(m):    ->        for i_outer in the tiles of that diagonal:  # on threads
+        ...                             for i in the rows of tile i_outer:
+                                            for j in the columns of tile i_wave - i_outer:
+                                                ...
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+
+from ast_tools.combinators import Blocks
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.cost import UNKNOWN_TRIPS, Cost
+from ast_tools.compiler.edits import bands
+from ast_tools.compiler.edits.names import Names, split_labels
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.notes import ON_THREADS
+from ast_tools.compiler.ir.syntax import expression
+from ast_tools.compiler.ir.types import INT64
+
+HEIGHT, WIDTH = 128, 512  # of a tile, unless the user says otherwise
+
+
+def mapped(
+    function: ir.Function, rows: ir.Loop, size_of: Callable[[ir.For], object], run: str
+) -> ir.Function:
+    """`rows` is the loop of a wave, as `nests.in_waves` leaves it."""
+    cells = next(loop for loop in rows.body if isinstance(loop, ir.Loop))
+    names, before = Names.at(function, rows), list[ir.Statement]()
+
+    def variable(wanted: str, value: ast.expr | None = None) -> ast.Name:
+        name = syntax.name(names.new(wanted), INT64)
+        before.extend([ir.assign(name, value)] if value else [])
+        return name
+
+    def cut(loop: ir.Loop, default: str) -> tuple[ast.expr, ast.expr]:
+        """The size of a tile along this loop, and how many there are."""
+        size, length = size_of(loop), syntax.subtract(loop.stop, loop.start)
+        if isinstance(size, Blocks):
+            default = f"(n - 1) // {size.count} + 1"
+        step = expression(str(size) if type(size) is int else default, n=length)
+        step = step if isinstance(step, ast.Constant) else variable(f"{loop.variable}_size", step)
+        return step, variable(
+            f"{loop.variable}_tiles", expression("(n - 1) // s + 1", n=length, s=step)
+        )
+
+    height, down = cut(rows, str(HEIGHT))
+    width, along = cut(cells, f"(n - 1) // max(n // {WIDTH}, 1) + 1")  # all of one width
+    wave, tile, part, parts, tiles = map(
+        variable, (f"{rows.variable}_wave", f"{rows.variable}_outer", "part", "parts", "tiles")
+    )
+    corners: list[ir.Statement] = []
+
+    def within(loop: ir.Loop, number: ast.expr, size: ast.expr) -> ir.Loop:
+        start, stop = (variable(f"{loop.variable}_{end}") for end in ("from", "to"))
+        # The `max` changes nothing, but shows the analysis where the tile lies.
+        offset = expression("max(a, 0)", a=syntax.times(number, size))
+        corners.append(ir.assign(start, syntax.add(loop.start, offset)))
+        corners.append(ir.code("to = min(a + n, b)", to=stop, a=start, n=size, b=loop.stop))
+        return replace(bands.renamed_inner(loop), start=start, stop=stop, role=loop.role or "tile")
+
+    tile_rows = within(rows, tile, height)
+    row = ir.replaced(rows.body, [cells], (within(cells, syntax.subtract(wave, tile), width),))
+    one_tile = (*corners, replace(tile_rows, body=row))
+    first = expression("max(wave - n + 1, 0)", wave=wave, n=along)
+    last = expression("min(wave + 1, n)", wave=wave, n=down)
+    effects = effects_of(function, cells.body)
+    each = Cost(effects, UNKNOWN_TRIPS).of(cells.body, ()).value or UNKNOWN_TRIPS
+    work = syntax.times(tiles, syntax.times(syntax.times(each, height), width))
+    diagonal = replace(
+        ir.counting(tile.id, first, last, one_tile),
+        labels=split_labels(rows, "outer"),
+        role="tiles",
+        span=rows.span,
+        line=rows.line,
+        mapped=ir.Mapped(run, 1, part.id, parts.id, tiles.id, work, False, (), {}),
+    )
+    counts = ir.assign(tiles, syntax.subtract(last, first)), ir.assign(parts, tiles)
+    waves = ir.counting(wave.id, 0, syntax.plus(syntax.add(down, along), -1), [*counts, diagonal])
+    waves = replace(waves, labels=split_labels(rows, "wave"), role="edge")
+    function = function.replacing([rows], ir.clone(ir.in_place_of(rows, [*before, waves])))
+    where = "on one thread" if run == "serial" else "on Numba's threads"
+    text = f"split into tiles of `{rows.name}` and `{cells.name}`, a diagonal at a time {where}"
+    return function.noting(rows, "step", text, brief="in tiles" if run == "serial" else ON_THREADS)

@@ -1,0 +1,201 @@
+"""Loops over arrays of one bit an element, as loops over 64-bit words.
+
+for i in range(n):            i_first = 0
+    count += a[i]       ->    while i_first < n:
+                                  i_words = min((n - i_first) // 64, whole_words(a, i_first))
+                                  for word in range(i_words):
+                                      count += popcount(word_at(a, i_first, word))
+                                  ...  # then up to 64 iterations, under a mask
+
+The masked word takes whatever whole ones cannot: a ragged end, a start inside a byte, an index that
+wraps, a strided view. A loop that can leave early skips the words in which it would not, and the
+user's own loop takes over from there.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.dependences.lockstep import in_lockstep
+from ast_tools.compiler.analysis.effects import objects, packing
+from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.edits import guarding, prepare
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import expression
+from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.compiler.lowering.masks import ALL, WORD
+from ast_tools.compiler.lowering.words.body import Body
+from ast_tools.compiler.lowering.words.logic import WIDTH, bits
+from ast_tools.compiler.lowering.words.reading import exits, flags, simplified
+from ast_tools.compiler.lowering.words.values import Stretch, Unfit, is_one_bit
+from ast_tools.errors import TransformError
+
+
+def may_apply(function: ir.Function, arguments: Sequence[Type]) -> bool:
+    """Could this function, which has no types yet, meet a packed array?"""
+
+    def holds(type_: Type) -> bool:
+        return bool(type_.packed) or objects.is_encoding(type_) or any(map(holds, type_.items))
+
+    return any(map(holds, arguments)) or any(
+        packing.name_of(value) or packing.name_of(type(value))
+        for value in map(syntax.bound_to, ir.nodes(function.body))
+    )
+
+
+def fits(function: ir.Function, loop: ir.For) -> bool:
+    """Will this loop run a word at a time, unless a loop round it is jammed, staged or in lanes?"""
+    if not _is_candidate(loop):
+        return False
+    try:
+        _rewritten(function, loop)
+    except Unfit:
+        return False
+    return True
+
+
+def in_words(function: ir.Function) -> ir.Function:
+    """Rewrite each loop that fits. The effect analysis cannot read the result."""
+    for loop in filter(_is_candidate, ir.loops(function.body)):
+        try:
+            function = _rewritten(function, loop)
+        except Unfit as cause:
+            text = f"reads and writes packed bits one at a time: {cause}"
+            function = function.noting(loop, "passed over", text)
+    return function
+
+
+def _is_candidate(loop: ir.For) -> bool:
+    return not ir.loops(loop.body) and any(map(is_one_bit, ir.nodes(loop.body)))
+
+
+def _rewritten(function: ir.Function, found: ir.For) -> ir.Function:
+    if not isinstance(found, ir.Loop) or found.stride != 1:
+        raise Unfit("it does not count upwards in ones")
+    around = [s for s in function.ancestors(found) if isinstance(s, ir.Loop)]
+    for outer in around:
+        if outer.vectorized or outer.staged or outer.unrolled and outer.unrolled.jam:
+            raise Unfit(f"loop `{outer.name}` round it is jammed, staged or vectorised")
+    if found.staged or found.mapped:
+        raise Unfit("it is staged, or dealt out to threads")
+    function, loop = prepare.prepared(function, found, "")
+    plain = replace(loop, body=simplified(loop.body), orelse=(), unrolled=None, vectorized=None)
+    for node in ir.nodes(plain.body):
+        if scalars.raises_itself(node, function.options):
+            raise Unfit(f"`{syntax.key(node)}` could raise, or has effects of its own")
+    new = _Loops.of(function, loop, plain).statements()
+    guards = _guards(function.replacing([loop], [plain]), plain)
+    if guards and any(outer.mapped and outer.mapped.run == "must" for outer in around):
+        # Further out a failure would be fatal, though only the words need these guards.
+        site = ir.Guarded((loop,), guarding.untransformed((loop,)), guards, line=loop.line)
+        function, guards = function.replacing([loop], [site]), ()
+    function = guarding.guarded(function, [loop], guards).replacing([loop], new)
+    text = f"runs on words of packed bits, {WIDTH} iterations at a time"
+    if loop.unrolled or loop.vectorized:
+        text += f", in place of {'lanes' if loop.vectorized else 'unrolled copies'}"
+    return function.noting(loop, "vector", text)
+
+
+def _guards(function: ir.Function, loop: ir.Loop) -> tuple[ir.Guard, ...]:
+    try:
+        nest, reversal = in_lockstep(function, loop, WIDTH, lambda a, b: b.order < a.order)
+        return nest.require(reversal, "", "")
+    except TransformError as refusal:
+        raise Unfit(f"its iterations have to keep their order. {refusal.cause}") from None
+    except TooHard:
+        raise Unfit("its dependences took too long to decide") from None
+
+
+def _alignment_test(body: Body) -> ast.expr | None:
+    """Whether every run starts on a byte, where that deserves a loop of its own.
+
+    `word_at` branches on it, and LLVM leaves those branches in a loop that is nested so deeply.
+    They matter only where the loop vectorises, and shifted neighbours could not pass the test.
+    """
+    runs = body.loaded.values()
+    places = {syntax.key(i.elts[-1] if isinstance(i, ast.Tuple) else i) for _, i in runs}
+    if len(places) != 1 or ir.loops(body.emitted) or exits(body.loop.body):
+        return None
+    tests = [bits("aligned_words", *run, type=INT64) for run in runs]
+    return ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0]
+
+
+@dataclass(frozen=True)
+class _Loops:
+    loop: ir.Loop
+    plain: ir.Loop  # with its body simplified
+    names: Names
+    results: set[str]
+    keeps_last: bool  # the last iteration runs as written, for the variables that it leaves behind
+
+    @staticmethod
+    def of(function: ir.Function, loop: ir.Loop, plain: ir.Loop) -> _Loops:
+        assigned = flow.assigned(plain.body)
+        results = flow.carried(loop) & assigned | flags(plain)
+        live = flow.live_after(function, loop) | flow.exposed(loop.orelse)
+        left = live & (assigned - results)
+        for name in sorted(left - flow.always_assigned(loop.body)):
+            raise Unfit(f"`{name}` keeps the value that some one iteration gave it")
+        keeps_last = bool(left) or loop.variable in live
+        return _Loops(loop, plain, Names.at(function, loop), results, keeps_last)
+
+    def variable(self, wanted: str, type_: Type = INT64) -> ast.expr:
+        return syntax.name(self.names.new(wanted), type_)
+
+    def body(self, stretch: Stretch, *leaving: ir.Statement) -> Body:
+        leave = (*leaving, ir.Simple(ast.Break()))
+        return Body(self.plain, stretch, Names(self.names.taken), self.results, leave)
+
+    def statements(self) -> ir.Block:
+        loop, stem = self.loop, self.loop.variable
+        first, count, length = (self.variable(f"{stem}_{s}") for s in ("first", "words", "length"))
+        number, active = self.variable("word"), self.variable("active", WORD)
+        stop, opening = syntax.plus(loop.stop, -self.keeps_last), [ir.assign(first, loop.start)]
+        if syntax.calls(loop.stop, min, max):
+            opening.append(ir.assign(end := self.variable(f"{stem}_end"), stop))
+            stop = end
+        stretch, leaving = (
+            Stretch(first, number, syntax.literal(WIDTH), ALL),
+            ir.assign(count, number),
+        )
+        whole = self.body(stretch, leaving)
+        ragged = self.body(Stretch(first, None, length, active))
+        if not (whole.loaded or whole.stores):
+            raise Unfit("it does not move along a row of bits, one element at a time")
+        rest, more = syntax.subtract(stop, first), expression("a < b", a=first, b=stop)
+        targets = list(whole.targets.values())
+        limits = [bits("aligned_words", *run, type=INT64) for _, *run in targets]
+        read = [run for key, run in whole.loaded.items() if key not in whole.targets]
+        limits += [bits("whole_words", *run, type=INT64) for run in read]
+        most = expression("rest // width", rest=rest, width=WIDTH)
+        step = syntax.literal(WIDTH)
+        if targets:
+            step = expression("a or b", a=bits("head_length", *targets[0][1:], type=INT64), b=step)
+        masked = (
+            ir.code("n = min(rest, step)", n=length, rest=rest, step=step),
+            ir.assign(active, bits("low_bits", length)),
+            *ragged.emitted,
+            ir.code("a += b", a=first, b=length),
+        )
+        counted: ir.Statement = ir.counting(syntax.key(number), 0, count, whole.emitted)
+        if on_bytes := _alignment_test(whole):
+            aligned = self.body(replace(stretch, reader="aligned_word"), leaving)
+            copy = ir.counting(syntax.key(number), 0, count, aligned.emitted)
+            counted = ir.If(on_bytes, (copy,), (counted,))
+        passes = (
+            ir.assign(count, syntax.call(expression("min"), most, *limits) if limits else most),
+            *(ir.assign(view, bits("words", *run, count)) for view, *run in targets),
+            counted,
+            ir.code("a += b", a=first, b=syntax.times(WIDTH, count)),
+            ir.If(more, masked),
+        )
+        after = loop.orelse
+        if self.keeps_last or exits(self.plain.body):
+            after = (replace(loop, start=first, unrolled=None, vectorized=None, comments=()),)
+        return ir.in_place_of(loop, [*opening, ir.While(more, passes), *after])

@@ -1,0 +1,159 @@
+"""Operators and ufuncs on one element, with the types and the results that they have on arrays.
+
+Numba compiles a whole expression of arrays as one function of scalars, under NumPy's error model.
+An in-place operator is a ufunc instead, and converts its operands first.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import converted, expression
+from ast_tools.compiler.ir.types import BOOL, INT64, Type, number_type
+from ast_tools.compiler.ir.typing import of_operator
+from ast_tools.compiler.normalize.arrays.values import Body, Unconvertible
+from ast_tools.compiler.options import Options
+
+UFUNCS: dict[type, np.ufunc] = {
+    ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide, ast.Mod: np.remainder, ast.Pow: np.power,
+    ast.LShift: np.left_shift, ast.RShift: np.right_shift, ast.BitAnd: np.bitwise_and,
+    ast.BitOr: np.bitwise_or, ast.BitXor: np.bitwise_xor,
+}  # fmt: skip
+_DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
+_SAME_AS_UFUNC = (ast.Add, ast.Sub, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
+
+
+def type_of(node: ast.expr) -> Type:
+    type_ = syntax.type_of(node)
+    if type_ is None or not type_.is_number:
+        raise Unconvertible
+    return type_
+
+
+def constant(node: ast.expr) -> Any:
+    """The number that it always is, or None."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        value = constant(node.operand)
+        return -value if type(value) in (int, float) else None
+    value = syntax.value_of(node)
+    return value if isinstance(value, int | float | complex | np.number) else None
+
+
+def binary(op: ast.operator, a: ast.expr, b: ast.expr, options: Options, body: Body) -> ast.expr:
+    left, right = type_of(a), type_of(b)
+    if isinstance(op, ast.Pow):
+        return _power(a, b, options)
+    result = of_operator(op, left, right)
+    if result is None:
+        raise Unconvertible
+    plain = syntax.noted(ast.BinOp(a, op, b), type=result)
+    if not isinstance(op, _DIVISIONS) or constant(b):
+        return plain
+    if result.kind == "complex" or options.error_model == "numpy":
+        return plain
+    if isinstance(op, ast.Div) or isinstance(op, ast.FloorDiv) and result.is_integer:
+        return _called_in(UFUNCS[type(op)], [a, b], result)
+    # Of floats, the ufuncs round otherwise than the operators do. Of integers, `np.remainder` traps
+    # on the least one modulo -1.
+    a, b = body.let("dividend", a), body.let("divisor", b)
+    if result.is_integer:
+        by_zero = syntax.typed_literal(0, result)
+    else:
+        by_zero = _called_in(np.fmod if isinstance(op, ast.Mod) else np.divide, [a, b], result)
+    usual = syntax.noted(ast.BinOp(a, op, b), type=result)
+    return expression("usual if b != 0 else by_zero", usual=usual, b=b, by_zero=by_zero)
+
+
+def can_fail(elements: Sequence[ast.expr]) -> bool:
+    """Do they hold one of the two operators that raise even under NumPy's error model?
+
+    Those are a complex division by zero, and a power whose exponent is the least integer.
+    """
+    for node in (part for root in elements for part in ast.walk(root)):
+        if isinstance(node, ast.BinOp) and not constant(node.right):
+            if isinstance(node.op, ast.Div) and type_of(node).kind == "complex":
+                return True
+            if isinstance(node.op, ast.Pow) and type_of(node.right).kind == "int":
+                if constant(node.right) is None:
+                    return True
+    return False
+
+
+def _power(a: ast.expr, b: ast.expr, options: Options) -> ast.expr:
+    left, right, exponent = type_of(a), type_of(b), constant(b)
+    is_natural = right.kind == "uint" or right.is_integer and (exponent or -1) > 0
+    if "bool" in (left.kind, right.kind):
+        raise Unconvertible
+    if right.is_integer and not (is_natural or exponent == 0 or options.error_model == "numpy"):
+        raise Unconvertible  # Zero to a negative power would raise.
+    if "complex" in (left.kind, right.kind) and not (left.name == "complex128" and is_natural):
+        raise Unconvertible
+    if exponent is not None and not syntax.is_bound(b) and constant(a) is not None:
+        raise Unconvertible  # CPython would fold it.
+    keeps = left.kind == "float" and right.is_integer
+    if keeps and right not in (INT64, number_type("int32")):
+        raise Unconvertible
+    result = left if keeps else of_operator(ast.Add(), left, right)
+    return syntax.noted(ast.BinOp(a, ast.Pow(), b), type=result)
+
+
+def _called_in(ufunc: np.ufunc, operands: Sequence[ast.expr], type_: Type) -> ast.expr:
+    """The ufunc's loop for this type."""
+    if loop_of(ufunc, [type_of(x) for x in operands])[0] != [type_] * len(operands):
+        operands = [converted(operand, type_) for operand in operands]
+    return called(ufunc, operands)
+
+
+def called(ufunc: np.ufunc, operands: Sequence[ast.expr], name: ast.expr | None = None) -> ast.expr:
+    result = loop_of(ufunc, [type_of(operand) for operand in operands])[1]
+    return syntax.call(name or expression(f"np.{ufunc.__name__}"), *operands, type=result)
+
+
+def loop_of(
+    ufunc: np.ufunc, operands: Sequence[Type], out: Type | None = None
+) -> tuple[list[Type], Type]:
+    """The types in which Numba computes it. Beside a float, any integer fits any float."""
+    kinds = {operand.kind for operand in operands}
+    mixed = bool(kinds & {"int", "uint"} and kinds & {"float", "complex"})
+
+    def fits(given: Type, wanted: str, casting: Any) -> bool:
+        widens = mixed and given.is_integer and np.dtype(wanted).kind in "fc"
+        return widens or bool(np.can_cast(given.name, wanted, casting))
+
+    for signature in ufunc.types:
+        letters = signature.replace("->", "")
+        if not set(letters) <= set("?bBhHiIlLqQfdFD"):
+            continue
+        *inputs, result = (number_type(np.dtype(letter).name) for letter in letters)
+        if all(fits(a, b.name, "safe") for a, b in zip(operands, inputs, strict=True)):
+            if out is None or fits(result, out.name, "same_kind"):
+                return inputs, result
+    raise Unconvertible
+
+
+def applied_to(
+    ufunc: np.ufunc, operands: Sequence[ast.expr], out: Type, options: Options
+) -> ast.expr:
+    """What the ufunc stores in an array of `out`, before that last conversion."""
+    inputs, result = loop_of(ufunc, [type_of(operand) for operand in operands], out)
+    op = next((kind() for kind, known in UFUNCS.items() if known is ufunc), None)
+    quiet = op and (constant(operands[1]) or options.error_model == "numpy")
+    divides = isinstance(op, ast.Div) and quiet and result.kind == "float"
+    if op and (divides or isinstance(op, _SAME_AS_UFUNC) and result != BOOL):
+        a, b = operands
+        # Integers wrap round alike in any width.
+        wraps = result.is_integer and out.is_integer and out.itemsize <= result.itemsize
+        found = of_operator(op, type_of(a), type_of(b))
+        if found != result and not (wraps and found and found.is_integer):
+            a, b = map(converted, operands, inputs)
+        value = syntax.typed(ast.BinOp(a, op, b))
+        return value if wraps else converted(value, result)
+    if loop_of(ufunc, [type_of(operand) for operand in operands]) != (inputs, result):
+        operands = list(map(converted, operands, inputs))
+    return called(ufunc, operands)

@@ -1,0 +1,78 @@
+"""Broadcasting an axis whose length is one only at run time, as that of a `keepdims` row is.
+
+The usual loops assume equal lengths, which keeps their indices affine. A second version of them
+multiplies the index of each such axis by 0 or 1, and so serves every combination of operands:
+
+out[i, j] = a[i, j] - b[i, j]     ->     out[i, j] = a[i * min(a.shape[0] - 1, 1), ...] - ...
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import Affine, applied
+from ast_tools.compiler.normalize.arrays.needs import Broadcasts
+from ast_tools.compiler.normalize.arrays.site import Site
+from ast_tools.compiler.normalize.arrays.values import ONE, Body, Index, Value
+from ast_tools.compiler.options import Options
+
+
+def is_wanted(options: Options) -> bool:
+    """The second version takes time to compile, so it is made only to keep requested threads."""
+    return options.njit == "parallel"
+
+
+def stretch(site: Site, operands: Sequence[Value], target: Value | None = None) -> list[Value]:
+    """The operands, each as long as the others and as the `target` that they are stored into.
+
+    For the usual loops it changes nothing, and only records whether a second version could help.
+    """
+    values, fixed = list(operands), [target] if target else []
+    ndim = max(len(value.shape) for value in values + fixed)
+    if ndim < 2 or any(value.mask for value in values + fixed):
+        return values
+    for axis in range(-ndim, 0):
+        flexible = [at for at, value in enumerate(values) if _may_be_one(site, value, axis)]
+        others = fixed + [value for at, value in enumerate(values) if at not in flexible]
+        rigid = [x.shape[axis] for x in others if len(x.shape) >= -axis and x.shape[axis] != ONE]
+        lengths = [values[at].shape[axis] for at in flexible]
+        if not flexible or len({*map(site.scope.resolved, lengths + rigid)}) < 2:
+            continue
+        site.may_broadcast = True
+        if site.broadcasts:
+            full = rigid[0] if rigid else applied("max", lengths)
+            for at in flexible:
+                values[at] = _stretch_axis(site, values[at], axis, full)
+    return values
+
+
+def _may_be_one(site: Site, value: Value, axis: int) -> bool:
+    """Is this a whole axis of unknown length? A slice shows in the source if it broadcasts."""
+    if len(value.shape) < -axis or value.starts[axis] is not None:
+        return False
+    return site.scope.resolved(value.shape[axis]).value is None
+
+
+def _stretch_axis(site: Site, value: Value, axis: int, full: Affine) -> Value:
+    length, resolved = value.shape[axis], site.scope.resolved
+    if resolved(length) == resolved(full):
+        return value
+    # With these two, `full` is the length of the result even where Numba's own code computes it.
+    site.require(length - 1, "an array is empty")
+    site.require(full - length, "lengths differ")
+    site.needs.append(Broadcasts(resolved(length), resolved(full)))
+    step = applied("min", [length - 1, ONE])
+
+    def at(index: Index, body: Body) -> ast.expr:
+        return value.at(_replaced(index, axis, integers.product(index[axis], step)), body)
+
+    return replace(value, shape=_replaced(value.shape, axis, full), at=at, base=None)
+
+
+def _replaced(index: Index, axis: int, new: Affine) -> Index:
+    changed = list(index)
+    changed[axis] = new
+    return tuple(changed)

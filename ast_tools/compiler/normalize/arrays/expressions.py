@@ -1,0 +1,376 @@
+"""Reading an expression of arrays as a `Value`. What is not listed here stays a call."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.effects import library, objects
+from ast_tools.compiler.analysis.effects.raising import is_arithmetic, may_raise
+from ast_tools.compiler.analysis.ranges.affine import Affine
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import converted, expression
+from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
+from ast_tools.compiler.normalize.arrays import arithmetic, broadcasting, fusion, indexing
+from ast_tools.compiler.normalize.arrays.scope import Named
+from ast_tools.compiler.normalize.arrays.site import Site, Wanted
+from ast_tools.compiler.normalize.arrays.values import (
+    CHEAP,
+    ONE,
+    ZERO,
+    Body,
+    Index,
+    Opaque,
+    Unconvertible,
+    Value,
+    elements_in,
+    is_array,
+    is_plain,
+)
+
+Combine = Callable[[list[ast.expr], Body], ast.expr]
+_COMPUTING = ("where", "clip", "astype", "outer", "diff")
+_ALIASES = {"amin": "min", "amax": "max", "conj": "conjugate"}
+
+
+def numpy_call(node: ast.AST) -> tuple[str, list[ast.expr]]:
+    """The name and the positional arguments of one of NumPy's functions, or an array's methods."""
+    if not isinstance(node, ast.Call) or any(isinstance(x, ast.Starred) for x in node.args):
+        return "", []
+    callee = syntax.bound_to(node.func)
+    if callee is syntax.UNBOUND:
+        if isinstance(node.func, ast.Attribute) and is_array(node.func.value):
+            return _ALIASES.get(node.func.attr, node.func.attr), [node.func.value, *node.args]
+        return "", []
+    name = getattr(callee, "__name__", "")
+    is_numpys = any(vars(module).get(name) is callee for module in (np, np.linalg))
+    return (_ALIASES.get(name, name), node.args) if is_numpys else ("", [])
+
+
+def computes(node: ast.AST) -> bool:
+    """Does it make an array, element by element, from others?"""
+    return bool(fusion.operands(node)) or is_array(node) and numpy_call(node)[0] in _COMPUTING
+
+
+def allocates(node: ast.AST) -> bool:
+    """Is its value an array that nothing else holds?"""
+    if not is_array(node) or not isinstance(node, ast.Call):
+        return is_array(node) and isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare)
+    is_method = isinstance(node.func, ast.Attribute) and not syntax.is_bound(node.func)
+    owner = syntax.type_of(node.func.value) if is_method else None  # type: ignore[attr-defined]
+    callee = syntax.bound_to(node.func)
+    effect = library.of_method(owner, node) if owner else library.of_function(callee, node)
+    places = {*range(len(node.args) + is_method), *(keyword.arg for keyword in node.keywords)}
+    starred = any(isinstance(argument, ast.Starred) for argument in node.args)
+    return bool(effect and effect.fresh and not starred and not places & {*effect.writes})
+
+
+def value_of(site: Site, node: ast.expr) -> Value:
+    """A number is a value without axes."""
+    type_ = syntax.type_of(node)
+    if type_ and type_.is_number:
+        return _scalar(site, node, type_)
+    if type_ is None or not is_plain(type_):
+        raise Unconvertible
+    if isinstance(node, ast.Name) and (named := site.scope.named.get(node.id)):
+        return _named(site, node.id, named)
+    if flow.is_invariant(node, ()):
+        return indexing.whole(site, node)
+    try:
+        value = _array(site, node, type_)
+        value.sample()
+    except Unconvertible:
+        raise Opaque(node) from None
+    return value
+
+
+def unmasked(site: Site, node: ast.expr) -> Value:
+    value = value_of(site, node)
+    if value.mask:
+        named = site.scope.named.get(getattr(node, "id", ""))
+        raise Wanted(named) if named else Opaque(node)
+    return value
+
+
+def _scalar(site: Site, node: ast.expr, type_: Type) -> Value:
+    """Each iteration evaluates it again only if that is cheap, and cannot fail."""
+    calls = [part for part in ast.walk(node) if isinstance(part, ast.Call)]
+    cheap = all(
+        is_arithmetic(callee := syntax.bound_to(call.func))
+        and (callee is len or isinstance(callee, type))
+        for call in calls
+    )
+    reads = list(elements_in([node]))
+    direct = all(
+        flow.is_invariant(read.value, site.scope.named) and not is_array(read) for read in reads
+    )
+    others = any(
+        isinstance(part, ast.Attribute) and not flow.is_invariant(part, ())
+        for part in ast.walk(node)
+    )
+    # Stores to arrays are tracked, and changes to a list or any other container are not.
+    others |= any(
+        not (held.is_immutable or held.kind in ("array", "tuple"))
+        for part in ast.walk(node)
+        if (held := syntax.type_of(part))
+    )
+    if not cheap or not direct or others or may_raise(node, site.options):
+        raise Opaque(node)
+    site.scalars += [node] if reads else []
+    return Value((), type_, lambda index, body: syntax.clone(node), ())
+
+
+def _named(site: Site, name: str, named: Named) -> Value:
+    if named.is_stale:
+        raise Wanted(named)
+    site.needs += named.needs
+    if not named.place:
+        return named.value
+    site.used.append(named)
+    return replace(
+        named.value,
+        at=lambda index, body: body.let(f"{name.rstrip('_')}_item", named.value.item(index, body)),
+        base=None,
+    )
+
+
+def _array(site: Site, node: ast.expr, type_: Type) -> Value:
+    if fusion.operands(node):
+        value = _fused(site, node)
+        # An element that raises must do so here, before any store or any later statement.
+        if node is not site.assigned and arithmetic.can_fail(value.sample()):
+            raise Opaque(node)
+        return value
+    if isinstance(node, ast.Subscript) and is_array(node.value):
+        return subscripted(site, node)
+    if isinstance(node, ast.Attribute) and node.attr == "T":
+        return _transposed(site, node, [node.value], type_)
+    if isinstance(node, ast.Attribute) and node.attr in ("real", "imag"):
+        return _part(site, node, type_)
+    name, arguments = numpy_call(node)
+    if name not in _FUNCTIONS or getattr(node, "keywords", None):
+        raise Unconvertible
+    return _FUNCTIONS[name](site, node, arguments, type_)
+
+
+def subscripted(site: Site, node: ast.Subscript) -> Value:
+    first = len(site.used)
+    owner = value_of(site, node.value)
+    site.sliced += site.used[first:]
+    return indexing.indexed(site, owner, syntax.indices(node), node, partial(value_of, site))
+
+
+def _fused(site: Site, node: ast.expr) -> Value:
+    def operand(part: ast.expr) -> Value:
+        if fusion.is_fused(part):
+            return _fused(site, part)
+        value = value_of(site, part)
+        return replace(value, at=value.item)
+
+    def combine(items: list[ast.expr], body: Body) -> ast.expr:
+        if isinstance(node, ast.BinOp):
+            return arithmetic.binary(node.op, items[0], items[1], site.options, body)
+        if isinstance(node, ast.UnaryOp):
+            if arithmetic.type_of(items[0]) == BOOL and not isinstance(node.op, ast.Invert):
+                raise Unconvertible
+            return syntax.typed(ast.UnaryOp(node.op, items[0]))
+        if isinstance(node, ast.Compare):
+            return syntax.typed(ast.Compare(items[0], node.ops, items[1:]))
+        assert isinstance(node, ast.Call)
+        callee = syntax.bound_to(node.func)
+        if objects.is_dufunc(callee):
+            # For these very types of operand, Numba has shown which of its kernels runs.
+            if list(map(syntax.type_of, items)) != [operand.dtype for operand in operands]:
+                raise Unconvertible
+            return syntax.call(syntax.clone(node.func), *items, type=value_type)
+        if callee.nout > 1:
+            raise Unconvertible
+        return arithmetic.called(callee, items, syntax.clone(node.func))
+
+    type_ = syntax.type_of(node)
+    parts = fusion.operands(node)
+    if type_ is None or not is_plain(type_) or not parts:
+        raise Unconvertible
+    operands, value_type = list(map(operand, parts)), type_.element
+    value = elementwise(site, operands, value_type, combine)
+    for part, small in zip(parts, operands, strict=True):
+        # What broadcasts is computed once, if it loses nothing by being stored.
+        if computes(part) and small.rank < value.rank and small.cost > CHEAP:
+            if syntax.type_of(small.sample()[-1]) == small.dtype:
+                raise Opaque(part)
+    return value
+
+
+def elementwise(site: Site, operands: Sequence[Value], dtype: Type, combine: Combine) -> Value:
+    """Axes of length one broadcast where the source shows it. The others must be equal."""
+    operands = broadcasting.stretch(site, operands)
+    ndim = max(len(operand.shape) for operand in operands)
+    shape, starts = list[Affine](), list[Affine | None]()
+    for axis in range(-ndim, 0):
+        long = [x for x in operands if len(x.shape) >= -axis and x.shape[axis] != ONE]
+        shape.append(site.same([x.shape[axis] for x in long]) if long else ONE)
+        cut = [x.starts[axis] for x in long if x.starts[axis] is not None]
+        starts.append(cut[0] if cut else None)
+
+    def at(index: Index, body: Body) -> ast.expr:
+        return combine([x.at(broadcast(x, index), body) for x in operands], body)
+
+    mask = common_mask(operands)
+    return Value(tuple(shape), dtype, at, tuple(starts), mask=mask.mask if mask else None)
+
+
+def common_mask(operands: Sequence[Value]) -> Value | None:
+    """One of the masked operands. They must all select the same places."""
+    arrays = [operand for operand in operands if operand.shape]
+    if not any(array.mask for array in arrays):
+        return None
+    if len({(len(x.shape), x.mask and syntax.key(x.sample()[0])) for x in arrays}) > 1:
+        raise Unconvertible
+    return arrays[0]
+
+
+def broadcast(value: Value, index: Index) -> Index:
+    own = index[len(index) - len(value.shape) :]
+    return tuple(Affine() if size == ONE else at for at, size in zip(own, value.shape, strict=True))
+
+
+def _stored(site: Site, nodes: Sequence[ast.expr]) -> list[Value]:
+    """Arguments of a function, which are arrays before it sees them."""
+    return [replace(value, at=value.item) for value in (value_of(site, node) for node in nodes)]
+
+
+def _where(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    def combine(items: list[ast.expr], body: Body) -> ast.expr:
+        a, b = (converted(item, type_.element) for item in items[1:])
+        return syntax.typed(ast.IfExp(items[0], a, b))
+
+    if len(arguments) != 3:
+        raise Unconvertible
+    return elementwise(site, _stored(site, arguments), type_.element, combine)
+
+
+def _clip(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if len(arguments) != 3 or type_.element.kind == "complex":
+        raise Unconvertible
+    ends = zip(("max", "min"), arguments[1:], strict=True)
+    limits = {name: end for name, end in ends if syntax.type_of(end) != NONE}
+    if len(set(map(is_array, limits.values()))) != 1 or not is_array(arguments[0]):
+        raise Unconvertible  # Beside an array, a number is converted first.
+
+    def combine(items: list[ast.expr], body: Body) -> ast.expr:
+        result = items[0]
+        for name, limit in zip(limits, items[1:], strict=True):
+            result = syntax.call(expression(name), result, limit)
+        return result
+
+    return elementwise(
+        site, _stored(site, [arguments[0], *limits.values()]), type_.element, combine
+    )
+
+
+def _copy(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    [source] = _stored(site, arguments[:1])
+    if source.dtype.kind == "complex" != type_.element.kind or not source.shape:
+        raise Unconvertible
+    return replace(source, dtype=type_.element, base=None, is_view=False)
+
+
+def _asarray(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if len(arguments) != 1 or not computes(arguments[0]):
+        raise Unconvertible  # Its result may be another name for its argument.
+    return _stored(site, arguments)[0]
+
+
+def _part(site: Site, node: ast.Attribute, type_: Type) -> Value:
+    source = unmasked(site, node.value)
+    if source.dtype.kind != "complex":
+        raise Unconvertible
+
+    def at(index: Index, body: Body) -> ast.expr:
+        part = ast.Attribute(source.item(index, body), node.attr, ast.Load())
+        return syntax.noted(part, type=type_.element)
+
+    return replace(source, dtype=type_.element, at=at, base=None)
+
+
+def _transposed(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    source, given = unmasked(site, arguments[0]), arguments[1:]
+    axes = [syntax.integer_of(x) for part in given for x in getattr(part, "elts", [part])]
+    order = [axis % type_.ndim for axis in axes if axis is not None and abs(axis) < type_.ndim]
+    if axes and (len(axes) != type_.ndim or sorted(order) != list(range(type_.ndim))):
+        raise Unconvertible
+    return indexing.permuted(source, order or range(type_.ndim)[::-1])
+
+
+def _sliced(site: Site, node: ast.expr, source: ast.expr, text: str) -> Value:
+    parts = syntax.indices(expression(f"a[{text}]", a="a"))  # type: ignore[arg-type]
+    return indexing.indexed(site, unmasked(site, source), parts, node, partial(value_of, site))
+
+
+def _flip(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    return _sliced(site, node, arguments[0], "::-1, " * type_.ndim)
+
+
+def _expand_dims(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    axis = syntax.integer_of(arguments[1])
+    if axis is None or not -type_.ndim <= axis < type_.ndim:
+        raise Unconvertible
+    return _sliced(site, node, arguments[0], ":, " * (axis % type_.ndim) + "None")
+
+
+def _outer(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if [getattr(syntax.type_of(argument), "ndim", 0) for argument in arguments] != [1, 1]:
+        raise Unconvertible
+    sides = [_sliced(site, node, *pair) for pair in zip(arguments, (":, None", ":"), strict=True)]
+    return elementwise(
+        site, sides, type_.element, lambda items, body: arithmetic.called(np.multiply, items)
+    )
+
+
+def _diff(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if len(arguments) != 1:
+        raise Unconvertible
+    sides = [_sliced(site, node, arguments[0], text) for text in ("..., 1:", "..., :-1")]
+    return elementwise(site, sides, type_.element, partial(_operated, site, ast.Sub()))
+
+
+def _operated(site: Site, op: ast.operator, items: list[ast.expr], body: Body) -> ast.expr:
+    return arithmetic.binary(op, items[0], items[1], site.options, body)
+
+
+def _arange(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if len(arguments) > 2 or any(syntax.type_of(argument) != INT64 for argument in arguments):
+        raise Unconvertible
+    *_, first, stop = Affine(), *map(site.integer, arguments)
+    return Value((stop - first,), INT64, lambda index, body: (first + index[0]).node(), (first,))
+
+
+def _linspace(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    if type_.element != FLOAT64:
+        raise Unconvertible
+    ends = [value_of(site, argument) for argument in arguments[:2]]
+    count = site.integer(arguments[2]) if arguments[2:] else Affine.of(50)
+    site.require(count - 2, "`linspace` has fewer than two points")
+
+    def at(index: Index, body: Body) -> ast.expr:
+        start, stop = (converted(end.at((), body), FLOAT64) for end in ends)
+        i, last = index[0].node(), (count - 1).node()
+        span = syntax.typed(ast.BinOp(stop, ast.Sub(), start))
+        step = arithmetic.called(np.divide, [span, last])
+        inner = expression("start + i * step", start=start, i=i, step=step)
+        choice = expression("stop if i == last else inner", stop=stop, i=i, last=last, inner=inner)
+        return syntax.clone(choice)
+
+    return Value((count,), FLOAT64, at, (ZERO,))
+
+
+_FUNCTIONS = {
+    "where": _where, "clip": _clip, "astype": _copy, "copy": _copy, "transpose": _transposed,
+    "flip": _flip, "expand_dims": _expand_dims, "outer": _outer, "diff": _diff, "arange": _arange,
+    "asarray": _asarray, "linspace": _linspace,
+}  # fmt: skip

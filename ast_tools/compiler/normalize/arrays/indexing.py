@@ -1,0 +1,174 @@
+"""Slices, rows, new axes, index arrays and masks, as other indices into the same elements."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import Affine
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import BOOL, NONE
+from ast_tools.compiler.normalize.arrays.site import Site
+from ast_tools.compiler.normalize.arrays.values import (
+    ONE,
+    ZERO,
+    Body,
+    Element,
+    Index,
+    Opaque,
+    Value,
+    is_array,
+)
+
+_OUTSIDE = "a slice reaches outside its array"
+Place = Callable[[Index, Body], Affine]  # on one axis of the array, for an index into the result
+
+
+def whole(site: Site, array: ast.expr) -> Value:
+    type_, base = syntax.type_of(array), syntax.loaded(array)
+    assert type_ is not None
+
+    def at(index: Index, body: Body) -> ast.expr:
+        return syntax.clone(syntax.element(base, *(place.node() for place in index)))
+
+    shape = site.scope.shape(base)
+    site.needs += shape.given
+    return Value(shape.lengths, type_.element, at, (None,) * type_.ndim, base, True)
+
+
+def permuted(value: Value, axes: Sequence[int]) -> Value:
+    def at(index: Index, body: Body) -> ast.expr:
+        return value.item(tuple(index[axes.index(axis)] for axis in range(len(axes))), body)
+
+    shape, starts = (tuple(items[axis] for axis in axes) for items in (value.shape, value.starts))
+    return replace(value, shape=shape, starts=starts, at=at)  # type: ignore[arg-type]
+
+
+def indexed(
+    site: Site,
+    value: Value,
+    parts: Sequence[ast.expr],
+    node: ast.expr,
+    evaluate: Callable[[ast.expr], Value],
+) -> Value:
+    """`value[parts]`, which is `node`."""
+    lookups = [part for part in parts if is_array(part)]
+    if value.mask or len(lookups) > 1:
+        raise Opaque(node)
+    if lookups and (type_ := syntax.type_of(lookups[0])) and type_.element == BOOL:
+        rest = [ast.Slice() if part is lookups[0] else part for part in parts]
+        selected = indexed(site, value, rest, node, evaluate)
+        if type_.ndim != len(selected.shape) or type_.ndim > 1 and len(parts) > 1:
+            raise Opaque(node)
+        return _masked(site, selected, evaluate(lookups[0]), node)
+    parts = _spelt_out(parts, len(value.shape), node)
+    if (
+        lookups
+        and any(map(integers.is_integer, parts))
+        and any(type(p) is ast.Slice for p in parts)
+    ):
+        raise Opaque(node)  # NumPy may move the axis of the index array to the front.
+    shape, starts, places = list[Affine](), list[Affine | None](), list[Place]()
+    for part in parts:
+        axis, own = len(places), len(shape)
+        if syntax.type_of(part) == NONE:
+            length, start = ONE, None
+        elif isinstance(part, ast.Slice):
+            first, length, step = _sliced(site, part, value.shape[axis], node)
+            start = value.starts[axis]
+            if (first, length, step) != (ZERO, value.shape[axis], 1):
+                start = first + (start or 0) if step == 1 else ZERO
+            places.append(_stepping(own, first, step))
+        elif is_array(part):
+            lookup = evaluate(part)
+            if len(lookup.shape) > 1 or lookup.mask or value.starts[axis] is not None:
+                raise Opaque(node)
+            length, start = lookup.shape[0], lookup.starts[0] or ZERO
+            places.append(_looked_up(own, lookup))
+        elif integers.is_integer(part):
+            places.append(_stepping(None, _position(site, part, value, axis), 0))
+            continue
+        else:
+            raise Opaque(node)
+        shape.append(length)
+        starts.append(start)
+
+    def at(index: Index, body: Body) -> ast.expr:
+        return value.item(tuple(place(index, body) for place in places), body)
+
+    is_view = value.is_view and not lookups
+    base = value.base if value.is_view else None
+    return Value(tuple(shape), value.dtype, at, tuple(starts), base, is_view)
+
+
+def _spelt_out(parts: Sequence[ast.expr], ndim: int, node: ast.expr) -> list[ast.expr]:
+    """With one part for each axis, besides those that add one."""
+    dots = [at for at, part in enumerate(parts) if getattr(part, "value", None) is Ellipsis]
+    given = sum(syntax.type_of(part) != NONE for part in parts) - len(dots)
+    if len(dots) > 1 or given > ndim:
+        raise Opaque(node)
+    at = dots[0] if dots else len(parts)
+    return [*parts[:at], *[ast.Slice()] * (ndim - given), *parts[at + 1 :]]
+
+
+def _stepping(axis: int | None, first: Affine, step: int) -> Place:
+    return lambda index, body: first if axis is None else first + index[axis] * step
+
+
+def _looked_up(axis: int, lookup: Value) -> Place:
+    return lambda index, body: integers.parameter(lookup.item((index[axis],), body))
+
+
+def _position(site: Site, part: ast.expr, value: Value, axis: int) -> Affine:
+    place = site.integer(part)
+    if (place.value or 0) < 0:
+        return place + value.shape[axis]
+    if value.starts[axis] is not None:  # On a whole axis, it counts from the end as before.
+        site.require(place, "an index counts from the end of a slice")
+    return place
+
+
+def _sliced(
+    site: Site, part: ast.Slice, size: Affine, node: ast.expr
+) -> tuple[Affine, Affine, int]:
+    """The first place, the length and the step. No end may need clipping to the array."""
+    given = [
+        None if end is None or syntax.type_of(end) == NONE else end
+        for end in (part.lower, part.upper, part.step)
+    ]
+    step = syntax.integer_of(given[2]) if given[2] else 1
+    if not step or not all(integers.is_integer(end) for end in given if end):
+        raise Opaque(node)
+    low, high = (ZERO, size) if step > 0 else (-ONE, size - 1)
+    ends = [low, high] if step > 0 else [high, low]
+    for at, end in enumerate(given[:2]):
+        if end is None:
+            continue
+        place = site.integer(end)
+        from_end = _counts_from_end(site, place)
+        ends[at] = place + size if from_end else place
+        site.require(-place - 1 if from_end else place, _OUTSIDE)
+        # Past the far end it only makes the slice empty, which its length shows.
+        if (at == 0) == (step > 0):
+            site.require(ends[at] - low if from_end else ZERO, _OUTSIDE)
+        else:
+            site.require(ZERO if from_end else high - ends[at], _OUTSIDE)
+    span = (ends[1] - ends[0]) * (1 if step > 0 else -1)
+    return ends[0], (span + abs(step) - 1) // abs(step), step
+
+
+def _counts_from_end(site: Site, place: Affine) -> bool:
+    """Is it spelt as `-1` or `-width` are?"""
+    value = site.scope.resolved(place)
+    return value != ZERO and value.constant <= 0 and all(factor < 0 for _, factor in value.terms)
+
+
+def _masked(site: Site, value: Value, mask: Value, node: ast.expr) -> Value:
+    if mask.mask:
+        raise Opaque(node)
+    shape = tuple(map(site.same, zip(value.shape, mask.shape, strict=True)))
+    test: Element = mask.item
+    base = value.base if value.is_view else None
+    return replace(value, shape=shape, at=value.item, base=base, is_view=False, mask=test)

@@ -1,0 +1,167 @@
+"""What must hold for loops to do what the array code does, and how far out it can be tested."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.ranges import extremes, integers
+from ast_tools.compiler.analysis.ranges.affine import (
+    Affine,
+    Condition,
+    Symbol,
+    alternatives,
+    at_most,
+)
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import BOOL
+
+
+@dataclass(frozen=True)
+class Gap:
+    """This integer is not negative."""
+
+    value: Affine
+    reason: str
+
+    @property
+    def condition(self) -> Condition:
+        return at_most(0, self.value)
+
+    @property
+    def variables(self) -> set[str]:
+        return syntax.variables(self.value.node())
+
+    def renamed(self, names: Mapping[str, str]) -> Gap:
+        return replace(self, value=integers.evaluate(_renamed(self.value.node(), names)))
+
+
+@dataclass(frozen=True)
+class Apart:
+    """These two arrays share no memory or, of one array, no two elements do."""
+
+    names: tuple[str, ...]
+    arrays: Sequence[ast.expr]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Apart) and {*self.names} == {*other.names}
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.names))
+
+    @staticmethod
+    def of(*arrays: ast.expr) -> Apart:
+        return Apart(tuple(map(syntax.key, arrays)), arrays)
+
+    @property
+    def variables(self) -> set[str]:
+        return syntax.variables(*self.arrays)
+
+    def renamed(self, names: Mapping[str, str]) -> Apart:
+        return Apart.of(*(_renamed(array, names) for array in self.arrays))
+
+
+@dataclass(frozen=True)
+class Broadcasts:
+    """This length is one, or else the full length of its axis."""
+
+    length: Affine
+    full: Affine
+
+    @property
+    def variables(self) -> set[str]:
+        return syntax.variables(self.length.node(), self.full.node())
+
+    def renamed(self, names: Mapping[str, str]) -> Broadcasts:
+        sizes = (self.length, self.full)
+        return Broadcasts(*(integers.evaluate(_renamed(size.node(), names)) for size in sizes))
+
+
+Need = Gap | Apart | Broadcasts
+
+
+def _renamed(node: ast.expr, names: Mapping[str, str]) -> ast.expr:
+    return syntax.substitute(node, {old: syntax.name(new) for old, new in names.items()})
+
+
+def before(loop: ir.Statement, level: integers.Level | None, need: Need) -> list[Need] | None:
+    """What, if it holds before the loop, makes this hold in every iteration."""
+    found = [need]
+    if isinstance(need, Gap) and level and need.value.depends_on(level.symbol):
+        least = extremes.extreme(need.value, [level], highest=False)
+        if least is None or not all(map(_is_likely, alternatives(least, "min"))):
+            return None
+        found = [replace(need, value=part) for part in alternatives(least, "min")]
+    changed, swaps = flow.assigned([loop]), _swaps(loop)
+    for known in found:  # It grows, by whatever the swaps make of each.
+        if known.variables & changed - swaps.keys():
+            return None
+        for swap in (swap for name in sorted(known.variables) for swap in swaps.get(name, ())):
+            if (twin := known.renamed(swap)) not in found:
+                found.append(twin)
+    return found
+
+
+def _is_likely(gap: Affine) -> bool:
+    """Would it hold in a program that means its slices to fit?
+
+    One that lets the last chunk or window run past the end gives `1 - width`, or the like. That is
+    better tested in each iteration, where it fails only at the edge.
+    """
+    if gap.value is not None:
+        return gap.value >= 0
+    adding = sum(factor > 0 for _, factor in gap.terms)
+    taking = [atom for atom, factor in gap.terms if factor < 0]
+    if not all(isinstance(atom, Symbol) for atom in taking):
+        return False
+    return adding >= len(taking) and (gap.constant >= 0 or not taking)
+
+
+def _swaps(loop: ir.Statement) -> dict[str, list[dict[str, str]]]:
+    """The arrays that the loop only passes from name to name, each with the statements that do."""
+    found: dict[str, list[dict[str, str]]] = {}
+    others: set[str] = set()
+    for leaf in (leaf for statement in ir.walk([loop]) for leaf in statement.leaves):
+        pairs = syntax.pairs(leaf.targets[0], leaf.value) if isinstance(leaf, ast.Assign) else []
+        swap = {syntax.key(a): syntax.key(b) for a, b in pairs if syntax.is_local(b)}
+        if swap and {*swap} == {*swap.values()} == {*flow.binds(leaf)} and len(pairs) == len(swap):
+            for name in swap:
+                found.setdefault(name, []).append(swap)
+        else:
+            others.update(flow.binds(leaf))
+    return {name: swaps for name, swaps in found.items() if name not in others}
+
+
+def guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
+    """Of gaps that differ by a constant the least speaks for all, and opposite ones make `==`."""
+    unique = list(dict.fromkeys(needs))
+    least: dict[Affine, Gap] = {}
+    for gap in (need for need in unique if isinstance(need, Gap)):
+        kind = gap.value - gap.value.constant
+        if kind not in least or gap.value.constant < least[kind].value.constant:
+            least[kind] = gap
+    gaps, found = {gap.value: gap for gap in least.values()}, []
+    while gaps:
+        gap = gaps.pop(next(iter(gaps)))
+        fails = (~gap.condition).node()
+        if gaps.pop(-gap.value, None):
+            equal = Condition("==", gap.value).node()
+            fails = syntax.noted(equal, ops=[ast.NotEq()])
+        found.append(ir.Guard(fails, gap.reason, silent=True))
+    for need in (need for need in unique if isinstance(need, Broadcasts)):
+        fails = syntax.expression(
+            "n != 1 and n != full", n=need.length.node(), full=need.full.node()
+        )
+        found.append(ir.Guard(fails, "lengths do not broadcast", silent=True))
+    return (*found, *(_overlap(need) for need in unique if isinstance(need, Apart)))
+
+
+def _overlap(need: Apart) -> ir.Guard:
+    function = "overlap" if len(need.arrays) > 1 else "self_overlap"
+    test = syntax.call(syntax.runtime(f"guards.{function}"), *need.arrays, type=BOOL)
+    first, *other = need.names
+    reason = f"`{first}` overlaps {f'`{other[0]}`' if other else 'itself'}"
+    return ir.Guard(test, reason, silent=True, arrays=need.names)

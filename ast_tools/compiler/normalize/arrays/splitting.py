@@ -1,0 +1,137 @@
+"""Giving a part of a statement a statement of its own.
+
+out[i] = f(x) + np.sum(x[i])     ->     total = np.sum(x[i])
+                                        out[i] = f(x) + total
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.views import RANDOM_STATE
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.effects import objects
+from ast_tools.compiler.analysis.effects.raising import is_arithmetic, may_raise
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.normalize.arrays import expressions, fusion, reductions
+from ast_tools.compiler.normalize.arrays.values import is_array
+from ast_tools.compiler.options import Options
+
+_PLAIN = (ast.Assign, ast.AugAssign, ast.Expr, ast.Return)
+_HIDING = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Lambda, ast.Starred)
+
+
+def is_rearrangeable(function: ir.Function, leaf: ast.AST) -> bool:
+    """May its parts be evaluated in another order? Then none may change what another reads."""
+    if not isinstance(leaf, (*_PLAIN, ast.expr)) or any(type(x) in _HIDING for x in ast.walk(leaf)):
+        return False
+    last = getattr(leaf, "value", None) if isinstance(leaf, ast.Expr) else None
+    drawing = 0
+    for call in ast.walk(leaf):
+        if not isinstance(call, ast.Call) or call is last:
+            continue
+        callee = syntax.bound_to(call.func)
+        if is_arithmetic(callee) and len(call.args) <= getattr(callee, "nin", len(call.args)):
+            continue
+        effects = effects_of(function, [ir.Simple(ast.Expr(call))])
+        # What it allocates has a type and no name.
+        written = {
+            a.base for a in effects.accesses if a.writes and (a.base.node or not a.base.type)
+        }
+        if effects.obstacles or effects.waits or effects.signals or written - {RANDOM_STATE}:
+            return False
+        if written and objects.is_dufunc(callee):  # It draws a random number for each element.
+            return False
+        drawing += bool(written)
+    return drawing <= 1
+
+
+def work_in(leaf: ast.AST, regroups: bool) -> ast.expr | None:
+    """The first reduction or computed array that it always evaluates, and that has no variable."""
+    plain = isinstance(leaf, ast.Assign) and [type(x) for x in leaf.targets] == [ast.Name]
+    named = leaf.value if plain or isinstance(leaf, ast.Expr) else None  # type: ignore[attr-defined]
+
+    def found(node: ast.AST) -> Iterator[ast.expr]:
+        if node is not named and not fusion.is_fused(node) and isinstance(node, ast.expr):
+            if expressions.computes(node) or reductions.recognised(node, regroups):
+                yield node
+        for child in _evaluated(node):
+            yield from found(child)
+
+    return next(found(leaf), None)
+
+
+def _evaluated(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.IfExp):
+        return [node.test]
+    if isinstance(node, ast.BoolOp):
+        return [node.values[0]]
+    if isinstance(node, ast.Compare):
+        return [node.left, node.comparators[0]]
+    if isinstance(node, ast.Assign):  # One target may assign what the next reads.
+        single = len(node.targets) == 1 and isinstance(node.targets[0], ast.Subscript)
+        return [node.value, *(node.targets if single else [])]
+    hidden = isinstance(node, (*syntax.COMPREHENSIONS, ast.JoinedStr))
+    return [] if hidden else list(ast.iter_child_nodes(node))
+
+
+def split(
+    statement: ir.Statement, node: ast.expr, names: Names, options: Options
+) -> ir.Block | None:
+    """None if the node is not a proper part of the statement, or cannot be evaluated first.
+
+    If an earlier part may raise, that part gets the statement instead, so that it still raises
+    first. The caller then asks again.
+    """
+    leaf = statement.leaves[0]
+    whole = isinstance(leaf, ast.Assign) and isinstance(leaf.targets[0], ast.Name)
+    if whole and node is leaf.value or isinstance(node, ast.Name):  # type: ignore[attr-defined]
+        return None
+    if isinstance(getattr(node, "ctx", None), ast.Store) or node not in ast.walk(leaf):
+        return None
+    node = next((x for x in _before(leaf, node) if may_raise(x, options)), node)
+    if syntax.type_of(node) is None or isinstance(getattr(node, "ctx", None), ast.Store):
+        return None
+    is_result = isinstance(leaf, ast.Return) and node is leaf.value
+    name = syntax.name(names.new("result" if is_result else _name_for(node)), syntax.type_of(node))
+    rest = syntax.rewrite(leaf, lambda part: name if part is node else None)
+    changed = replace(statement, **{statement.LEAVES[0]: rest})  # type: ignore[arg-type]
+    return ir.in_place_of(statement, [ir.assign(name, node), changed])
+
+
+def _before(parent: ast.AST, node: ast.expr) -> Iterator[ast.expr]:
+    """The largest values that are computed before `node`, in order."""
+    children = list(ast.iter_child_nodes(parent))
+    if isinstance(parent, ast.Assign):
+        children = [parent.value, *parent.targets]
+    for child in children:
+        if node in ast.walk(child):
+            yield from () if child is node else _before(child, node)
+            return
+        yield from _values_in(child)
+
+
+def _values_in(node: ast.AST) -> Iterator[ast.expr]:
+    """The node if it is computed where it stands, or else those of its parts that are."""
+    if isinstance(getattr(node, "ctx", None), ast.Store):  # the target of `+=`, which is read
+        is_whole = isinstance(node, ast.Subscript) and not is_array(node.value)
+    else:
+        is_whole = bool(syntax.type_of(node)) and not fusion.is_fused(node)
+        is_whole |= isinstance(node, syntax.COMPREHENSIONS)
+    if is_whole and isinstance(node, ast.expr):
+        yield node
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _values_in(child)
+
+
+def _name_for(node: ast.expr) -> str:
+    if call := reductions.recognised(node, True):
+        return reductions.NAMES.get(call.name, call.name) + "s" * is_array(node)
+    if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+        return f"{node.value.id}_{'part' if is_array(node) else 'item'}"
+    return "array" if is_array(node) else "scalar"

@@ -1,0 +1,132 @@
+"""An array that is not made: its shape, and how to compute the element at an index."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import Affine
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import INT64, Type
+
+Index = tuple[Affine, ...]
+ZERO, ONE = Affine.of(0), Affine.of(1)
+CHEAP = 4  # The cost up to which an element is computed again, sooner than kept in memory.
+
+
+class Opaque(Exception):
+    """This part of a statement must be computed as it is written, into a variable."""
+
+    def __init__(self, node: ast.expr) -> None:
+        self.node = node
+
+
+class Unconvertible(Exception):
+    """The statement stays as it is written."""
+
+
+@dataclass
+class Body:
+    """The statements of an innermost loop. Without `names`, it only samples an element."""
+
+    names: Names | None = None
+    statements: list[ir.Statement] = field(default_factory=list)
+    known: dict[str, ast.expr] = field(default_factory=dict)
+
+    def let(self, wanted: str, value: ast.expr) -> ast.expr:
+        """A variable that holds the value, which is computed once."""
+        if self.names is None or isinstance(value, ast.Name):
+            return value
+        if (key := syntax.key(value)) not in self.known:
+            self.known[key] = syntax.name(self.names.new(wanted), syntax.type_of(value))
+            self.statements.append(ir.assign(self.known[key], value))
+        return self.known[key]
+
+    def inner(self) -> Body:
+        return Body(self.names, [], dict(self.known))
+
+
+Element = Callable[[Index, Body], ast.expr]
+
+
+@dataclass(frozen=True)
+class Value:
+    """A length may be negative, as that of `a[1:-1]` is if `a` is short, and then means zero."""
+
+    shape: Index
+    dtype: Type
+    # Within one expression Numba computes on scalars, so this may be wider than `dtype`.
+    at: Element
+    starts: tuple[Affine | None, ...]  # where each axis starts in memory; None if it is not cut
+    base: ast.expr | None = None  # the array whose elements these are, if they can be stored to
+    is_view: bool = False
+    mask: Element | None = None  # which of the elements belong to it, as in `a[a > 0]`
+
+    def item(self, index: Index, body: Body) -> ast.expr:
+        """The element as the array would hold it."""
+        return syntax.converted(self.at(index, body), self.dtype)
+
+    def sample(self) -> list[ast.expr]:
+        """All that computing some element evaluates."""
+        index = tuple(position(f"<{axis}>") for axis in range(len(self.shape)))
+        return [part(index, Body()) for part in (self.mask, self.at) if part]
+
+    @property
+    def cost(self) -> int:
+        """Roughly, in additions, of computing one element."""
+        nodes = [node for root in self.sample() for node in ast.walk(root)]
+        floats = [n for n in nodes if getattr(syntax.type_of(n), "kind", "int") != "int"]
+        quick = sum(isinstance(node, ast.BinOp | ast.IfExp | ast.Compare) for node in floats)
+        return quick + (CHEAP + 1) * sum(map(_is_slow, nodes))
+
+    @property
+    def rank(self) -> int:
+        """How many loops it takes."""
+        return sum(length != ONE for length in self.shape)
+
+    @property
+    def variables(self) -> set[str]:
+        sizes = [size.node() for size in (*self.shape, *filter(None, self.starts))]
+        return syntax.variables(*self.sample(), *sizes)
+
+
+def position(variable: str) -> Affine:
+    return integers.parameter(syntax.name(variable, INT64))
+
+
+def is_array(node: ast.AST) -> bool:
+    type_ = syntax.type_of(node)
+    return type_ is not None and type_.kind == "array"
+
+
+def is_plain(type_: Type | None) -> bool:
+    """Is it an array of numbers, for which NumPy's functions have their usual meaning?"""
+    if type_ is None or type_.kind != "array" or type_.packed or not type_.ndim:
+        return False
+    usual = type_.name.startswith(("array(", "readonly array("))
+    return usual and type_.element.is_number and type_.element.name != "float16"
+
+
+def elements_in(nodes: Iterable[ast.AST]) -> Iterator[ast.Subscript]:
+    """Each read of an array."""
+    for node in (part for root in nodes for part in ast.walk(root)):
+        if isinstance(node, ast.Subscript) and is_array(node.value):
+            yield node
+
+
+def _is_slow(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        callee = syntax.bound_to(node.func)
+        if callee is np.absolute:  # Of a complex number, it is a `hypot`.
+            return getattr(syntax.type_of(node.args[0]), "kind", "") == "complex"
+        quick = (len, min, max, np.minimum, np.maximum)
+        return not isinstance(callee, type) and callee not in quick
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        return syntax.integer_of(node.right) is None
+    return isinstance(getattr(node, "op", None), ast.Div | ast.FloorDiv | ast.Mod)

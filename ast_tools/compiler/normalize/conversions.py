@@ -1,0 +1,193 @@
+"""Conversions that the compiler makes unasked, spelt out so that every rewrite keeps them.
+
+@njit(locals={"s": float32})
+    s += x[i]                   ->      s = np.float32(s + x[i])
+
+found = [0]                     ->      found = [0.0]       # since floats are appended to it
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax, typing
+from ast_tools.compiler.ir.syntax import type_of
+from ast_tools.compiler.ir.types import INT64, Type
+
+
+def signed(
+    function: ir.Function, given: Sequence[Type], wanted: Sequence[Type], result: Type | None
+) -> ir.Function:
+    """With the numbers that it is `given`, and what it returns, converted as a signature asks."""
+    triples = zip(function.parameters, given, wanted, strict=False)
+    entry = [
+        ir.assign(name, syntax.converted(syntax.name(name, old), new))
+        for name, old, new in triples
+        if old != new and new.is_number and old.is_number
+    ]
+
+    def returning(node: ast.AST) -> ast.AST | None:
+        if isinstance(node, ast.Return) and node.value and result and result.is_number:
+            return syntax.noted(node, value=syntax.converted(node.value, result))
+        return node
+
+    at = function.first_statement
+    body = (*function.body[:at], *entry, *function.body[at:])
+    return replace(function, body=ir.rewrite(body, returning) if result else body)
+
+
+def declared(function: ir.Function, types: Mapping[str, Type]) -> ir.Function:
+    """With each value converted that is assigned to a variable whose type `locals=` declares."""
+    numbers = {name: type_ for name, type_ in types.items() if type_.is_number}
+    if not numbers:
+        return function
+    names = Names.anywhere(function)
+
+    def walrus(node: ast.AST) -> ast.AST | None:
+        if isinstance(node, ast.NamedExpr) and node.target.id in numbers:
+            value = syntax.converted(syntax.rewrite(node.value, walrus), numbers[node.target.id])
+            return syntax.noted(node, value=value)
+        return None
+
+    def change(statement: ir.Statement) -> ir.Block:
+        if isinstance(statement, ir.Loop) and statement.variable in numbers:
+            return (_counted_apart(statement, numbers[statement.variable], names),)
+        if isinstance(statement, ir.Each):
+            again = _again(statement.target, None, numbers)
+            return (replace(statement, body=(*again, *statement.body)),)
+        if not isinstance(statement, ir.Simple) or not flow.assigned([statement]) & {*numbers}:
+            return (statement,)
+        node = statement.node
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            return (replace(statement, node=_updated(node, numbers.get(node.target.id))),)
+        if not isinstance(node, ast.Assign):
+            return (statement,)
+        if [type(target) for target in node.targets] == [ast.Name]:
+            wanted = numbers.get(syntax.key(node.targets[0]))
+            value = syntax.converted(node.value, wanted) if wanted else node.value
+            return (replace(statement, node=syntax.noted(node, value=value)),)
+        given = type_of(node.value)
+        return (statement, *(s for target in node.targets for s in _again(target, given, numbers)))
+
+    body = ir.transform(ir.rewrite(function.body, walrus), change)
+    return replace(function, body=body, converted=frozenset(numbers))
+
+
+def _updated(node: ast.AugAssign, wanted: Type | None) -> ast.stmt:
+    operand = type_of(node.value)
+    if wanted is None or operand is None:
+        return node
+    result = typing.of_operator(node.op, wanted, operand)
+    if result == wanted:
+        return node
+    value = ast.BinOp(syntax.loaded(node.target), node.op, node.value)
+    result = result or typing.common([wanted, operand])
+    return ir.assign(node.target, syntax.cast(syntax.noted(value, type=result), wanted)).node
+
+
+def _again(
+    target: ast.expr, given: Type | None, numbers: Mapping[str, Type]
+) -> Iterator[ir.Simple]:
+    """Conversions to follow the statement that unpacks a value into these variables."""
+    if isinstance(target, ast.Name) and (wanted := numbers.get(target.id)) and given != wanted:
+        yield ir.assign(target.id, syntax.cast(syntax.name(target.id, given or wanted), wanted))
+    parts = target.elts if isinstance(target, ast.Tuple | ast.List) else []
+    for at, part in enumerate(parts):
+        known = given.items[at] if given and given.kind == "tuple" else None
+        yield from _again(part, known, numbers)
+
+
+def _counted_apart(loop: ir.Loop, wanted: Type, names: Names) -> ir.Loop:
+    if all(type_of(part) == INT64 for part in loop.leaves):
+        return loop
+    counter = ir.index_target(names.new(f"{loop.variable}_index"))
+    start, stop, step = (syntax.converted(bound, INT64) for bound in loop.bounds)
+    index = ir.assign(loop.target, syntax.converted(syntax.loaded(counter), wanted))
+    return replace(
+        loop, target=counter, start=start, stop=stop, step=step, body=(index, *loop.body)
+    )
+
+
+def seeded(function: ir.Function) -> ir.Function:
+    """Numba types a list by all that is ever put in it, which code that is cut out does not see."""
+
+    def items(value: ast.expr, element: Type) -> ast.expr:
+        def converted(item: ast.expr) -> ast.expr:
+            return syntax.converted(item, element) if type_of(item) else item
+
+        if isinstance(value, ast.List):
+            new = list(map(converted, value.elts))
+            return value if new == value.elts else syntax.noted(value, elts=new)
+        return value
+
+    def change(statement: ir.Statement) -> ir.Block:
+        node = statement.node if isinstance(statement, ir.Simple) else None
+        if not isinstance(node, ast.Assign):
+            return (statement,)
+        new = {
+            value: items(value, type_.element)
+            for target, value in syntax.pairs(node.targets[0], node.value)
+            if (type_ := type_of(target)) and type_.kind == "list" and type_.element.is_number
+        }
+        if all(old is value for old, value in new.items()):
+            return (statement,)
+        return (replace(statement, node=syntax.rewrite(node, new.get)),)  # type: ignore[call-arg]
+
+    return replace(function, body=ir.transform(function.body, change))
+
+
+def initialised(
+    function: ir.Function, retyped: Callable[[ir.Function], ir.Function]
+) -> ir.Function:
+    """Repeat, before an inner loop that is never empty, the initialisers that it overwrites.
+
+    No run reads `s = 0` here, so the analysis takes `s` for each iteration's own. But the compiler
+    allows for an empty loop, and `s` is a float64 below it:
+
+    s = 0                               s = 0
+    for i in range(n):                  for i in range(n):
+        for k in range(3):       ->         s = 0.0
+            s = np.float32(k)               for k in range(3):
+        out[i] = s * s                          ...
+    """
+    reads: dict[ir.Statement, list[ir.Statement]] = {}
+    for loop in ir.loops(function.body):
+        if isinstance(loop, ir.Loop) and flow.is_never_empty(loop):
+            if names := _overwritten(function, loop):
+                asked = (ir.Simple(ast.Expr(syntax.name(name))) for name in sorted(names))
+                reads[loop] = list(asked)
+    if not reads:
+        return function
+    for loop, asked in reads.items():  # type: ignore[assignment]
+        function = function.replacing([loop], [*asked, loop])
+
+    def answered(statement: ir.Statement) -> ir.Block:
+        node = statement.node if isinstance(statement, ir.Simple) else None
+        read = node.value if isinstance(node, ast.Expr) else None
+        if not isinstance(read, ast.Name) or syntax.info(read).written:
+            return (statement,)
+        type_ = type_of(read)
+        known = type_ and type_.is_number
+        return (ir.assign(read.id, syntax.typed_literal(0, type_)),) if type_ and known else ()
+
+    function = retyped(function)
+    return replace(function, body=ir.transform(function.body, answered))
+
+
+def _overwritten(function: ir.Function, loop: ir.Loop) -> set[str]:
+    """The variables whose type after the loop comes partly from outside the block round it."""
+    around = [s for s in function.ancestors(loop) if not isinstance(s, ir.If)]
+    if not around:
+        return set()
+    names = (flow.always_assigned([loop]) - flow.exposed([loop])) & flow.live_after(function, loop)
+    block = ir.route(function.body, loop)[-1][1]
+    names -= flow.always_assigned(block[: block.index(loop)])
+    first = next(at for at, s in enumerate(function.body) if loop in ir.walk([s]))
+    earlier = [s for s in ir.walk(function.body[: first + 1]) if s.line < loop.line]
+    given = {*function.parameters, *(n for s in earlier for x in s.leaves for n in flow.binds(x))}
+    return names & given

@@ -1,0 +1,114 @@
+"""Temporaries that are assigned under a test, and read only under the same test.
+
+for i in range(n):                  for i in range(n):
+    if scaled:                          factor = 0.0
+        factor = 1 / x[i]    ->         if scaled:
+    ...                                     factor = 1 / x[i]
+    if scaled:                          ...
+        y[i] *= factor                  if scaled:
+                                            y[i] *= factor
+
+No iteration reads the new value. It shows every analysis that nothing passes between iterations.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.ir import syntax
+
+
+def initialised(function: ir.Function) -> ir.Function:
+    """Inner loops first, since what they carry, the loops round them carry too."""
+    if any(isinstance(node, ast.Nonlocal) for node in ir.nodes(function.body)):
+        return function
+    for at in reversed(range(len(ir.loops(function.body)))):
+        loop = ir.loops(function.body)[at]
+        if any(isinstance(statement, ir.If) for statement in ir.walk(loop.body)):
+            if zeros := tuple(_zeros(function, loop)):
+                function = function.replacing([loop], [replace(loop, body=zeros + loop.body)])
+    return function
+
+
+def _zeros(function: ir.Function, loop: ir.For) -> Iterator[ir.Statement]:
+    for name in sorted(flow.carried(loop)):
+        types = (function.types or {}).get(name, frozenset())
+        if len(types) != 1 or not (type_ := next(iter(types))).is_number:
+            continue
+        if any(_is_private_under(loop, name, test) for test in _tests(loop, name)):
+            if name not in flow.live_elsewhere(function, loop):
+                yield ir.assign(syntax.name(name, type_), syntax.typed_literal(0, type_))
+
+
+def _tests(loop: ir.For, name: str) -> Iterator[ast.expr]:
+    """Those under which the variable is assigned, if they have one value in an iteration."""
+    for branch in ir.walk(loop.body):
+        if isinstance(branch, ir.If) and name in flow.assigned([branch]):
+            test = branch.test
+            while isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+                test = test.operand
+            if _is_steady(test, loop.body):
+                yield test
+
+
+def _is_steady(test: ast.expr, body: ir.Block) -> bool:
+    """Does it read no memory, and only variables that are assigned before it is first made?"""
+    if not _reads_no_memory(test):
+        return False
+    text = syntax.key(test)
+
+    def is_the_test(node: ast.AST) -> bool:
+        stored = isinstance(getattr(node, "ctx", None), ast.Store)
+        return type(node) is type(test) and not stored and syntax.key(node) == text
+
+    first = next(
+        at for at, statement in enumerate(body) if any(map(is_the_test, ir.nodes([statement])))
+    )
+    return not syntax.variables(test) & flow.assigned(body[first:])
+
+
+def _reads_no_memory(node: ast.expr) -> bool:
+    if isinstance(node, ast.Compare) and all(type(op) in (ast.Is, ast.IsNot) for op in node.ops):
+        return all(flow.is_invariant(side, ()) for side in (node.left, *node.comparators))
+    if isinstance(node, ast.Compare | ast.BinOp | ast.UnaryOp | ast.BoolOp):
+        return all(map(_reads_no_memory, integers.operands(node)))
+    type_ = syntax.type_of(node)
+    return type_ is not None and type_.is_immutable and flow.is_invariant(node, ())
+
+
+def _is_private_under(loop: ir.For, name: str, test: ast.expr) -> bool:
+    return not any(name in flow.exposed(_given(loop.body, test, holds)) for holds in (True, False))
+
+
+def _given(block: ir.Block, test: ast.expr, holds: bool) -> ir.Block:
+    """The statements that can run, where the test comes out this way."""
+    text = syntax.key(test)
+
+    def outcome(node: ast.expr) -> bool | None:
+        if syntax.key(node) == text:
+            return holds
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return None if (inner := outcome(node.operand)) is None else not inner
+        if isinstance(node, ast.BoolOp):  # Its later operands may then go unread.
+            decisive = isinstance(node.op, ast.Or)
+            return decisive if outcome(node.values[0]) is decisive else None
+        return None
+
+    def chosen(node: ast.AST) -> ast.AST | None:
+        if isinstance(node, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
+            return node
+        if isinstance(node, ast.IfExp) and (known := outcome(node.test)) is not None:
+            return syntax.rewrite(node.body if known else node.orelse, chosen)
+        return None
+
+    def taken(statement: ir.Statement) -> ir.Block:
+        if isinstance(statement, ir.If) and (known := outcome(statement.test)) is not None:
+            return statement.body if known else statement.orelse
+        return (statement,)
+
+    return ir.rewrite(ir.transform(block, taken), chosen)

@@ -1,0 +1,207 @@
+"""The arrays inside tuples and objects, and `.flat`, as variables of their own.
+
+for i in range(n):                  state_place = state.place
+    state.place[i] += 1      ->     for i in range(n):
+                                        state_place[i] += 1
+
+Combinators, lanes and buffers all work on variables. A bundle that a nest also uses whole stays as
+it is there, since a part's own copy of a variable would not show through the bundle.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.effects import objects
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import type_of
+
+_MEASURES = ("shape", "size", "ndim", "dtype")
+
+
+def taken_apart(function: ir.Function) -> ir.Function:
+    if not any(map(_is_member, ir.nodes(function.body))):
+        return function
+    if any(isinstance(node, syntax.FUNCTIONS) for node in ir.nodes(function.body)):
+        return function  # A closure may use the bundle whole, unseen.
+    names, made = Names.anywhere(function), dict[str, ast.Name]()
+    for root in list(_outermost(function.body)):
+        function = _in_nest(function, root, names, made)
+    return function
+
+
+def put_back(function: ir.Function, unchanged: Collection[ir.Statement]) -> ir.Function:
+    """With the user's spelling in the nests that no step has changed."""
+    values: dict[str, ast.expr] = {}
+    assignments: dict[ir.Statement, str] = {}
+    body = []
+    for statement in function.body if function.members else ():
+        node = statement.node if isinstance(statement, ir.Simple) else None
+        if (
+            isinstance(node, ast.Assign)
+            and (name := syntax.key(node.targets[0])) in function.members
+        ):
+            if _is_member(node.value):
+                values[name], assignments[statement] = node.value, name
+        elif statement in unchanged and flow.read([statement]) & values.keys():
+            statement = ir.clone(ir.substitute((statement,), values))[0]
+        body.append(statement)
+    if not assignments:
+        return function
+    used = flow.read(body)
+    kept = (s for s in body if s not in assignments or assignments[s] in used)
+    return replace(function, body=tuple(kept))
+
+
+def _outermost(block: ir.Block) -> Iterator[ir.Statement]:
+    for statement in block:
+        if isinstance(statement, ir.For | ir.While):
+            yield statement
+        else:
+            yield from (loop for inner in statement.blocks for loop in _outermost(inner))
+
+
+def _in_nest(
+    function: ir.Function, root: ir.Statement, names: Names, made: dict[str, ast.Name]
+) -> ir.Function:
+    """`made` holds the variables that are assigned once, for all the nests after that."""
+    uses = [use for statement in ir.walk([root]) for x in statement.leaves for use in _uses(x)]
+    whole = flow.assigned([root]) | {_owner(use).id for use in uses if not _is_member(use)}
+    members = {syntax.key(use): use for use in uses if _owner(use).id not in whole}
+    if function.options.boundscheck:  # `.flat` checks nothing.
+        members = {text: use for text, use in members.items() if not _is_flat(use)}
+    if any(map(_may_change, members.values())) and effects_of(function, [root]).obstacles:
+        members = {text: use for text, use in members.items() if not _may_change(use)}
+    if not members:
+        return function
+    variables, before = {}, list[ir.Statement]()
+    for text, use in members.items():
+        after = None if _may_change(use) else _prelude(function, _owner(use).id, root)
+        if after is not None and text in made:
+            variables[text] = made[text]
+            continue
+        value = _value(use)
+        name = names.new(re.sub(r"\W+", "_", text.replace("-", "minus")).rstrip("_"))
+        variable = variables[text] = syntax.name(name, type_of(value))
+        function = _declared(function, variable, syntax.key(_owner(use)) if _is_flat(use) else text)
+        assignment = ir.assign(syntax.clone(variable), value)
+        if after is None:
+            before.append(assignment)
+        else:
+            made[text], body = variable, function.body
+            after += sum(_assigns_one_of(s, made) for s in body[after : after + len(made)])
+            function = replace(function, body=(*body[:after], assignment, *body[after:]))
+
+    def change(node: ast.AST) -> ast.AST | None:
+        variable = variables.get(syntax.key(node)) if _is_member(node) else None
+        return variable and syntax.clone(variable)
+
+    return function.replacing([root], [*before, *ir.rewrite((root,), change)])
+
+
+def _assigns_one_of(statement: ir.Statement, made: dict[str, ast.Name]) -> bool:
+    return bool(flow.assigned([statement]) & {variable.id for variable in made.values()})
+
+
+def _declared(function: ir.Function, variable: ast.Name, spelling: str) -> ir.Function:
+    types = {**(function.types or {}), variable.id: frozenset(filter(None, [type_of(variable)]))}
+    members = {**function.members, variable.id: spelling}
+    return replace(function, names=function.names | {variable.id}, types=types, members=members)
+
+
+def _prelude(function: ir.Function, owner: str, root: ir.Statement) -> int | None:
+    """How many of the function's statements run before the owner has its only value."""
+    body = function.body
+    sources = [at for at, statement in enumerate(body) if owner in flow.assigned([statement])]
+    if not sources:
+        return function.first_statement
+    nest = next(at for at, statement in enumerate(body) if root in ir.walk([statement]))
+    once = len(sources) == 1 and isinstance(body[sources[0]], ir.Simple) and sources[0] < nest
+    return sources[0] + 1 if once else None
+
+
+def _uses(node: ast.AST) -> Iterator[ast.expr]:
+    """Each mention of a variable that holds memory, with as much of a path from it as is fixed."""
+    inner = node.args[0] if isinstance(node, ast.Call) and syntax.calls(node, len) else None
+    if isinstance(node, ast.Attribute) and node.attr in _MEASURES:
+        inner = node.value
+    if isinstance(inner, ast.Name) and not objects.is_instance(type_of(inner)):
+        return
+    if isinstance(node, ast.expr) and (_is_path(node) or _is_flat(node)):
+        if not ((type_ := type_of(node)) and type_.is_immutable) and not _is_stored_field(node):
+            yield node
+    elif isinstance(node, syntax.COMPREHENSIONS) and syntax.own_names(node):
+        hidden = syntax.own_names(node)
+        for use in (use for child in ast.iter_child_nodes(node) for use in _uses(child)):
+            yield _owner(use) if _owner(use).id in hidden else use
+    else:
+        for child in ast.iter_child_nodes(node):
+            if _is_flat(child) and not _is_indexed(child, node):
+                yield _owner(child)
+            else:
+                yield from _uses(child)
+
+
+def _is_indexed(flat: ast.AST, parent: ast.AST) -> bool:
+    """Or iterated at once. Held in a variable, it would be an iterator with a place of its own."""
+    return isinstance(parent, ast.Subscript) or syntax.calls(parent, enumerate, zip)
+
+
+def _is_stored_field(node: ast.expr) -> bool:
+    """Of a number: a store into a field of any other type is an obstacle."""
+    return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and not type_of(node)
+
+
+def _is_path(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Attribute | ast.Subscript):
+        return syntax.is_local(node)
+    if (owner := type_of(node.value)) is None or not _is_path(node.value):
+        return False
+    if isinstance(node, ast.Attribute):
+        return node.attr in (*objects.member_names(owner), *objects.field_names(owner))
+    return owner.kind == "tuple" and syntax.integer_of(node.slice) is not None
+
+
+def _is_flat(node: ast.AST) -> bool:
+    if not (
+        isinstance(node, ast.Attribute) and node.attr == "flat" and syntax.is_local(node.value)
+    ):
+        return False
+    array = type_of(node.value)
+    plain = array is not None and array.kind == "array" and array.native and not array.packed
+    return bool(array and plain and array.layout == "C" and array.ndim)
+
+
+def _is_member(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Attribute | ast.Subscript) or not isinstance(node.ctx, ast.Load):
+        return False
+    type_ = type_of(node)
+    return (
+        _is_flat(node) or type_ is not None and type_.kind in ("array", "list") and _is_path(node)
+    )
+
+
+def _may_change(member: ast.expr) -> bool:
+    return any(objects.is_instance(type_of(part)) for part in ast.walk(member))
+
+
+def _owner(path: ast.AST) -> ast.Name:
+    return path if isinstance(path, ast.Name) else _owner(path.value)  # type: ignore[attr-defined]
+
+
+def _value(member: ast.expr) -> ast.expr:
+    if not _is_flat(member):
+        return syntax.clone(member)
+    array = syntax.clone(_owner(member))
+    type_ = type_of(array)
+    assert type_ is not None
+    native = type_.native.copy(ndim=1)
+    flat = replace(type_, name=str(native), ndim=1, native=native)
+    return syntax.noted(syntax.expression("a.ravel()", a=array), type=flat)

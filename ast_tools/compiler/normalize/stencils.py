@@ -1,0 +1,409 @@
+"""A call of a `numba.stencil`, as an allocation, a loop nest, and a fill of the border.
+
+@numba.stencil                          slope = np.empty(x.shape, np.float64)
+def central(a):                         for i in range(1, len(x) - 1):
+    return a[1] - a[-1]         ->          slope[i] = x[i + 1] - x[i - 1]
+                                        fill_border(slope, ((1, 1),), 0)
+slope = central(x)
+
+The loops do what the call does under serial `numba.njit`. The call stays wherever that is in doubt,
+and wherever Numba would refuse to compile it, so that the error is Numba's own.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.effects.raising import may_raise, raises_itself
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.edits import copies
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.constants import literal_integer
+from ast_tools.compiler.ir.syntax import expression, type_of
+from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.compiler.normalize import hoisting
+from ast_tools.compiler.normalize.error_models import pin_callee
+from ast_tools.compiler.normalize.frontend import Frontend
+from ast_tools.compiler.normalize.helpers import is_power_of_a_variable
+from ast_tools.compiler.normalize.hoisting import Body, CallSite
+
+Retype = Callable[[ir.Function], ir.Function]
+Margins = list[tuple[ast.expr, ast.expr]]  # on each axis, the border's width at its start and end
+
+# The text of Numba's error, which a program may compare.
+_TOO_SMALL = (
+    "Secondary stencil array has some dimension smaller the same dimension in the first "
+    "stencil input."
+)
+_LETTERS = "ijkpqr"
+# Under `fastmath`, the compiler may answer these as if no value were a NaN or infinite.
+_TESTS_OF_FLOATS = (
+    min, max, math.isnan, math.isinf, math.isfinite, np.isnan, np.isinf, np.isfinite, np.minimum,
+    np.maximum, np.fmin, np.fmax,
+)  # fmt: skip
+
+
+class _StaysACall(Exception):
+    """The loops cannot be shown to do what the call does."""
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _StaysACall
+
+
+@dataclass(frozen=True)
+class _Stencil:
+    kernel: Body
+    options: Mapping[str, Any]  # of the decorator
+    neighborhood: ast.expr | None = None  # of one that is made in the function, from its variables
+    definitions: tuple[str, ...] = ()  # the function's variables that hold it and its kernel
+
+
+def expand_stencils(function: ir.Function, frontend: Frontend, retype: Retype) -> ir.Function:
+    # Numba compiles a stencil without bounds checks, whatever its caller asks for.
+    if function.options.boundscheck:
+        return function
+    return hoisting.expand_each(function, partial(_expand, frontend, retype))
+
+
+def _expand(
+    frontend: Frontend, retype: Retype, function: ir.Function, site: CallSite
+) -> ir.Function | None:
+    try:
+        stencil = _stencil_of(function, site.call.func, frontend)
+        nest = _Nest(function, site, stencil)
+        result = function.replacing([site.statement], nest.statements())
+        result = retype(hoisting.without_unused(result, stencil.definitions))
+        nest.check_types(result)
+    except _StaysACall:
+        return None
+    text = f"the stencil `{stencil.kernel.name}` runs as loops (line {site.statement.line})"
+    return result.noting(None, "arrays", text)
+
+
+def _stencil_of(function: ir.Function, callee: ast.expr, frontend: Frontend) -> _Stencil:
+    if not syntax.is_bound(callee):
+        return _made_inside(function, callee, frontend)
+    found = frontend.stencil(syntax.bound_to(callee))
+    kernel = found and Body.of_function(found[0])
+    if not found or not kernel:
+        raise _StaysACall
+    return _Stencil(kernel, found[1])
+
+
+def _made_inside(function: ir.Function, callee: ast.expr, frontend: Frontend) -> _Stencil:
+    """Of `numba.stencil(kernel)` in the function itself, where Numba takes only one option."""
+    made, variables = hoisting.definition_of(function, callee), [callee]
+    if isinstance(made, ast.FunctionDef) and len(made.decorator_list) == 1:
+        (decorator,) = made.decorator_list
+        kernel: ast.AST = syntax.noted(made, decorator_list=[])
+        keywords: list[ast.keyword] = []
+    elif isinstance(made, ast.Call) and len(made.args) == 1:
+        decorator, keywords = made.func, made.keywords
+        kernel = hoisting.definition_of(function, made.args[0])
+        variables.append(made.args[0])
+    else:
+        raise _StaysACall
+    _require(ir.calls_numba(ast.Call(decorator, [], []), "stencil"))
+    _require([keyword.arg for keyword in keywords] in ([], ["neighborhood"]))
+    # Numba gives the kernel None for each variable of the function round it.
+    if not isinstance(kernel, ast.FunctionDef | ast.Lambda) or syntax.variables(kernel):
+        raise _StaysACall
+    body = Body.of_inner(kernel, frontend)
+    if body is None or getattr(kernel, "decorator_list", None):
+        raise _StaysACall
+    neighborhood = keywords[0].value if keywords else None
+    if neighborhood and made is not callee:
+        _require(not syntax.variables(neighborhood) & flow.assigned(function.body))
+    definitions = tuple(node.id for node in variables if isinstance(node, ast.Name))
+    return _Stencil(body, {}, neighborhood, definitions)
+
+
+class _Nest:
+    """The statements for one call. Each method raises `_StaysACall` if there can be none."""
+
+    def __init__(self, function: ir.Function, site: CallSite, stencil: _Stencil) -> None:
+        self.function, self.site, self.stencil = function, site, stencil
+        self.kernel, self.names = stencil.kernel, Names.anywhere(function)
+        call, parameters = site.call, stencil.kernel.parameters
+        _require(site.is_first or site.follows_only_reads)
+        _require(parameters and len(call.args) == len(parameters))
+        _require([keyword.arg for keyword in call.keywords] in ([], ["out"]))
+        self.arguments = dict(zip(parameters, call.args, strict=True))
+        self.out = call.keywords[0].value if call.keywords else None
+        self.type = _array_type(call)
+        self.ndim = self.type.ndim
+        self.reads = self._relative_reads()
+        self.relative = list(dict.fromkeys(syntax.key(read.value) for read in self.reads))
+        for array in (call.args[0], *(self.arguments[name] for name in self.relative)):
+            _require(_array_type(array, of_numbers=False).ndim == self.ndim)
+        self.indices: list[str] = []
+
+    def statements(self) -> ir.Block:
+        margins = self._margins()
+        entry, values = self.kernel.bind(self.arguments, self.names)
+        first = values[self.kernel.parameters[0]]
+        self.indices = [self._new_index() for _ in range(self.ndim)]
+        result, value = self._result(entry)
+        after: list[ir.Statement] = []
+        before = self._size_checks(first, [values[name] for name in self.relative])
+        if self.out is None:
+            dtype = syntax.number_class(self.type.element)
+            empty = expression("np.empty(a.shape, dtype)", a=first, dtype=dtype)
+            before.append(ir.assign(result, empty))
+            # The border comes last, so that the threads of the nest are the first to touch a page.
+            after = self._border(result, margins)
+        elif "cval" in self.stencil.options:
+            before.append(ir.code("out[:] = cval", out=result, cval=self._cval()))
+        body = self._body(values, result)
+        for axis in reversed(range(self.ndim)):
+            start, end = margins[axis]
+            stop = syntax.subtract(_length(first, axis), end)
+            loop = ir.counting(self.indices[axis], start, stop, body)
+            body = (replace(loop, span=syntax.span_of(self.site.call)),)
+        new = hoisting.labelled(ir.clone((*entry, *before, *body, *after)))
+        comment = f"line {self.site.statement.line}: the stencil `{self.kernel.name}`"
+        return self.site.expanded(hoisting.commented(comment, new), value)
+
+    def _new_index(self) -> str:
+        return self.names.new(next((x for x in _LETTERS if x not in self.names.taken), "i"))
+
+    # What the kernel reads
+
+    def _relative_reads(self) -> list[ast.Subscript]:
+        """The subscripts of its parameters, to whose indices Numba adds those of the loops."""
+        block, parameters = self.kernel.block, self.kernel.parameters
+        standard = self.stencil.options.get("standard_indexing", ())
+        _require(isinstance(standard, tuple | list | set) and {*standard} <= {*parameters[1:]})
+        _require("out" not in self.kernel.variables and flow.exposed(block) <= {*parameters})
+        _require(not flow.assigned(block) & {*parameters})
+        reads = []
+        for node in ir.nodes(block):
+            _require(syntax.bound_to(node) is not slice)
+            for child in ast.iter_child_nodes(node):
+                name = syntax.key(child) if syntax.is_local(child) else ""
+                if name not in parameters:
+                    continue
+                if isinstance(node, ast.Subscript) and child is node.value:
+                    _require(isinstance(node.ctx, ast.Load))
+                    reads += [] if name in standard else [node]
+                elif (type_ := type_of(self.arguments[name])) is None or not type_.is_number:
+                    # Under another name, Numba might or might not index it relatively.
+                    is_operand = isinstance(
+                        node, ast.Attribute | ast.Call | ast.BinOp | ast.Compare
+                    )
+                    _require(is_operand and (type_ is None or type_.kind != "slice"))
+        for read in reads:
+            _require(isinstance(read.slice, ast.Tuple) == (self.ndim > 1))
+            _require(len(syntax.indices(read)) == self.ndim)
+        return reads
+
+    def _margins(self) -> Margins:
+        if self.stencil.neighborhood is not None:
+            # Without `out`, Numba cannot compile the fill of a border that variables give.
+            _require(self.out)
+            return [
+                (expression("max(n, 0)", n=_negated(low)), expression("max(high, 0)", high=high))
+                for low, high in self._variable_reach(self.stencil.neighborhood)
+            ]
+        stated = self.stencil.options.get("neighborhood")
+        reach = self._reach() if stated is None else stated
+        _require(len(reach) == self.ndim)
+        _require(all(len(ends) == 2 and {*map(type, ends)} == {int} for ends in reach))
+        return [(syntax.literal(max(-low, 0)), syntax.literal(max(high, 0))) for low, high in reach]
+
+    def _reach(self) -> list[tuple[int, int]]:
+        """The least and the greatest offset on each axis. Numba takes them from the bytecode."""
+        _require(self.reads and not _may_have_dead_code(self.kernel.block))
+        reach = []
+        for parts in zip(*map(syntax.indices, self.reads), strict=True):
+            offsets = [x for part in parts if (x := literal_integer(part)) is not None]
+            _require(len(offsets) == len(parts))
+            reach.append((min(offsets), max(offsets)))
+        return reach
+
+    def _variable_reach(self, neighborhood: ast.expr) -> list[list[ast.expr]]:
+        reach = [getattr(ends, "elts", []) for ends in getattr(neighborhood, "elts", [])]
+        _require([*map(len, reach)] == [2] * self.ndim)
+        _require(all(flow.is_invariant(end, ()) for ends in reach for end in ends))
+        # The parts of a callee have no types of their own.
+        known = self.function.types or {}
+        kinds = {type_.kind for name in syntax.variables(neighborhood) for type_ in known[name]}
+        _require(kinds <= {"int", "array"})
+        return reach
+
+    def _size_checks(self, first: ast.expr, relative: Sequence[ast.expr]) -> list[ir.Statement]:
+        """Numba compares shapes only where the kernel indexes several arrays relatively."""
+        others = {syntax.key(x): x for x in relative if not syntax.same(x, first)}
+        if len(relative) < 2 or not others:
+            return []
+        tests = [
+            expression("a < b", a=_length(other, axis), b=_length(first, axis))
+            for other in others.values()
+            for axis in range(self.ndim)
+        ]
+        error = ir.code("raise ValueError(text)", text=syntax.literal(_TOO_SMALL))
+        return [ir.If(syntax.joined(ast.Or(), tests), (error,))]
+
+    # What it writes
+
+    def _result(self, entry: list[ir.Statement]) -> tuple[ast.expr, ast.expr]:
+        """The array that the loops fill, and the value of the call. It may add to `entry`.
+
+        Numba types the call as an array with the kernel's dtype and the first argument's layout,
+        whatever array it really returns.
+        """
+        name = self.kernel.name
+        if self.out is not None:
+            given = _array_type(self.out)
+            _require(given.ndim == self.ndim and "readonly" not in given.name)
+            _require(given.element == self.type.element)
+            _require(given.layout == self.type.layout or self.site.is_discarded)
+            result = self.out
+            if not syntax.is_local(result):
+                result = syntax.name(self.names.new(f"{name}_out"), given)
+                entry.append(ir.assign(result, self.out))
+            return result, syntax.clone(result)
+        _require(self.type.layout != "F")
+        if self.type.layout == "C":
+            result = syntax.name(self.site.result_name(self.function, self.names, name))
+            return result, syntax.clone(result)
+        result = syntax.name(self.names.new(f"{name}_result"))
+        return result, expression("array[::1]", array=syntax.clone(result))  # of any layout
+
+    def _cval(self) -> ast.expr:
+        """Numba writes it into source text, so `np.float32(0.1)` becomes the float64 0.1."""
+        value, kind = self.stencil.options.get("cval", 0), self.type.element.kind
+        _require(isinstance(value, int | float | complex | np.number | np.bool_))
+        _require(not isinstance(value, np.timedelta64 | np.float16 | np.longdouble))
+        _require(not isinstance(value, int) or -(2**63) < value < 2**64)
+        _require(kind == "complex" or not np.iscomplexobj(value))
+        if np.isfinite(value):
+            return syntax.literal(ast.literal_eval(str(value)))
+        _require(kind in ("float", "complex") and not np.iscomplexobj(value))
+        return syntax.literal(float(value))
+
+    def _border(self, result: ast.expr, margins: Margins) -> list[ir.Statement]:
+        cval = self._cval()
+        if not any(syntax.integer_of(width) for ends in margins for width in ends):
+            return []
+        widths = syntax.tuple_of(*(syntax.tuple_of(*ends) for ends in margins))
+        fill = syntax.call(syntax.runtime("borders.fill_border"), result, widths, cval)
+        return [ir.Simple(ast.Expr(fill))]
+
+    def _body(self, values: Mapping[str, ast.expr], result: ast.expr) -> ir.Block:
+        """The kernel at one point, with a store in place of each `return`."""
+        block = self.kernel.block
+        _require(not any(flow.jumps(s for s in ir.walk(block) if isinstance(s, ir.For | ir.While))))
+        _require(flow.leaves_early(block))
+        indices = [syntax.name(index, INT64) for index in self.indices]
+
+        def placed(node: ast.AST) -> ast.AST | None:
+            """Rename the kernel's variables and add the indices at once, since names may clash."""
+            if isinstance(node, ast.Subscript) and node in self.reads:
+                offsets = (syntax.rewrite(part, placed) for part in syntax.indices(node))
+                places = map(_shifted, offsets, indices)
+                return ast.Subscript(
+                    syntax.rewrite(node.value, placed), syntax.group(*places), ast.Load()
+                )
+            _require(not isinstance(node, syntax.COMPREHENSIONS))
+            return syntax.substitute(node, values) if isinstance(node, ast.Name) else None
+
+        def storing(statement: ir.Statement) -> ir.Block:
+            node = statement.leaves[0]
+            if not isinstance(node, ast.Return):
+                return (statement,)
+            if node.value is None:
+                raise _StaysACall
+            store = ir.assign(syntax.element(result, *indices), node.value)
+            store = replace(store, comments=statement.comments, trailing=statement.trailing)
+            return store, ir.Simple(ast.Continue())
+
+        body = ir.transform(ir.rewrite(block, placed), storing)
+        body = copies.without_continue(body) or body
+        # A division by zero raises in the kernel, even where the call stands in a `prange` loop.
+        return pin_callee(replace(self.function, body=body)).body
+
+    # What only the types can tell
+
+    def check_types(self, typed: ir.Function) -> None:
+        """Numba compiles the kernel with its default options, and not with those of the caller."""
+        loops = (loop for loop in ir.loops(typed.body) if isinstance(loop, ir.Loop))
+        innermost = next(loop for loop in loops if loop.variable == self.indices[-1])
+        nodes, options = list(ir.nodes(innermost.body)), typed.options
+        raising = replace(options, error_model="python")
+        _require(all(raises_itself(x, raising) == raises_itself(x, options) for x in nodes))
+        if options.fastmath:
+            _require(not any(map(_tests_floats, nodes)))
+        # A constant exponent changes how a power is computed, and the call hides that it is one.
+        if any(syntax.value_of(x) is not syntax.UNBOUND for x in self.arguments.values()):
+            _require(not any(map(is_power_of_a_variable, nodes)))
+        if not self.site.is_first:
+            # The loops now run before some operands, which must not be able to tell.
+            _require(self.out is None and len(self.relative) < 2)
+            _require(not any(raises_itself(node, raising) for node in nodes))
+            _require(all(loop.stride for loop in ir.loops([innermost]) if type(loop) is ir.Loop))
+            _require(not any(may_raise(node, options) for node in self.arguments.values()))
+
+
+def _array_type(node: ast.expr, of_numbers: bool = True) -> Type:
+    type_ = type_of(node)
+    if type_ is None or type_.kind != "array" or type_.packed or not type_.ndim:
+        raise _StaysACall
+    _require(type_.element.is_number or not of_numbers)
+    return type_
+
+
+def _length(array: ast.expr, axis: int) -> ast.expr:
+    return integers.extent(array, axis).node()
+
+
+def _negated(node: ast.expr) -> ast.expr:
+    is_negation = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+    return node.operand if is_negation else ast.UnaryOp(ast.USub(), node)  # type: ignore[attr-defined]
+
+
+def _shifted(offset: ast.expr, index: ast.expr) -> ast.expr:
+    """The position, or the slice, at this offset from a loop's index."""
+    if isinstance(offset, ast.Slice):
+        # Numba drops a step, and adds the index to the greatest int64 for a missing stop.
+        if offset.lower is None or offset.upper is None or offset.step is not None:
+            raise _StaysACall
+        return ast.Slice(_shifted(offset.lower, index), _shifted(offset.upper, index))
+    if (number := literal_integer(offset)) is not None:
+        return syntax.plus(index, number)
+    _require(not isinstance(offset, ast.Constant))
+    return ast.BinOp(index, ast.Add(), offset)
+
+
+def _may_have_dead_code(block: ir.Block) -> bool:
+    """Could CPython have dropped a subscript, which then would not count towards the border?"""
+    statements = list(ir.walk(block))
+    tests = [s.test for s in statements if isinstance(s, ir.If | ir.While)]
+    for node in ir.nodes(block):
+        if isinstance(node, ast.Assert) and not __debug__:
+            return True
+        tests += [node.test] if isinstance(node, ast.IfExp | ast.Assert) else []
+        tests += node.values if isinstance(node, ast.BoolOp) else []
+    names = (any(isinstance(node, ast.Name) for node in ast.walk(test)) for test in tests)
+    blocks = [block, *(inner for statement in statements for inner in statement.blocks)]
+    ended = (flow.leaves_early(inner[:at]) for inner in blocks for at in range(len(inner)))
+    return not all(names) or any(ended)
+
+
+def _tests_floats(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Compare) and not syntax.calls(node, *_TESTS_OF_FLOATS):
+        return False
+    types = (type_of(part) for operand in integers.operands(node) for part in ast.walk(operand))
+    return any(type_ and type_.kind in ("float", "complex") for type_ in types)

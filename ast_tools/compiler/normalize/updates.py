@@ -1,0 +1,33 @@
+"""Updates of several variables at once, as one statement for each."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.effects import updates
+from ast_tools.compiler.ir import syntax
+
+
+def separated(function: ir.Function) -> ir.Function:
+    return replace(function, body=ir.transform(function.body, _separated))
+
+
+def _separated(statement: ir.Statement) -> ir.Block:
+    """`a, b = a + x, b * y` is two reductions."""
+    pairs = updates.assignments((statement,)) or []
+    names = [target.id for target, _ in pairs if isinstance(target, ast.Name)]
+    if len(pairs) < 2 or len(set(names)) < len(pairs):
+        return (statement,)
+    for name, (_, value) in zip(names, pairs, strict=True):
+        hidden = any(
+            isinstance(part, ast.Starred | ast.NamedExpr)
+            or isinstance(part, ast.Call)
+            and syntax.is_local(part.func)
+            for part in ast.walk(value)
+        )
+        if hidden or syntax.variables(value) & {*names} != {name}:
+            return (statement,)
+    *first, last = ir.in_place_of(statement, [ir.assign(*pair) for pair in pairs])
+    return (*first, replace(last, trailing=statement.trailing))

@@ -1,0 +1,174 @@
+"""What a macro's argument is worth before the function runs."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import Type
+from ast_tools.errors import UnsupportedError
+
+Members = Callable[[ast.expr], tuple[Type | None, ...] | None]
+
+
+def evaluated(node: ast.expr, macro: str) -> Any:
+    summary = f"{macro} cannot evaluate this before the function runs"
+    if unknown := {
+        read.id for read in syntax.reads(node) if syntax.value_of(read) is syntax.UNBOUND
+    }:
+        remedy = "Use constants, globals and the indices of loops that are unrolled round it."
+        cause = f"`{min(unknown)}` has no value yet."
+        raise UnsupportedError(summary, syntax.span_of(node), cause, remedy)
+    scope: dict[str, Any] = {}
+
+    def linked(part: ast.AST) -> ast.AST | None:
+        if (
+            not isinstance(part, ast.Name | ast.Attribute)
+            or syntax.value_of(part) is syntax.UNBOUND
+        ):
+            return None
+        scope[name := f"value__{len(scope)}"] = syntax.value_of(part)
+        return ast.Name(name, ast.Load())
+
+    with refusing(summary, node):
+        return eval(f"({ast.unparse(syntax.rewrite(node, linked))})", scope)
+
+
+@contextmanager
+def refusing(summary: str, node: ast.expr) -> Iterator[None]:
+    """Report a failure of the user's own code at its place."""
+    try:
+        yield
+    except Exception as error:
+        cause = f"It raises {type(error).__name__}: {error}"
+        raise UnsupportedError(summary, syntax.span_of(node), cause) from error
+
+
+def of_loop(
+    loop: ir.Loop | ir.Each, members: Members, names: Names, most: int
+) -> tuple[list[ir.Statement], list[ast.expr]]:
+    """The statements that must precede a loop's copies, and up to `most` values of its target.
+
+    `members` tells the types in a tuple whose length is known and whose contents are not.
+    """
+    if isinstance(loop, ir.Loop):
+        iterable: ast.expr = syntax.call(syntax.expression("range"), *loop.written_bounds)
+    else:
+        iterable = loop.iterable
+    tuples = _Tuples(loop, members, names)
+    source = evaluated(tuples.stood_in(iterable), "unroll")
+    with refusing("unroll cannot iterate over this", iterable):
+        found = list(itertools.islice(source, most))
+    type_ = syntax.type_of(loop.target)
+    return tuples.before, [_spelt(value, loop.target, type_, loop.name) for value in found]
+
+
+@dataclass(frozen=True)
+class _Member:
+    """Stands for one member of a tuple that only the call fills."""
+
+    node: ast.expr
+
+
+class _Tuples:
+    """Replaces run-time tuples by stand-ins, wherever nothing looks at what they hold."""
+
+    def __init__(self, loop: ir.For, members: Members, names: Names) -> None:
+        self.loop, self.members, self.names = loop, members, names
+        self.before: list[ir.Statement] = []
+        self.changed = {n for s in ir.walk([loop]) for x in s.leaves for n in syntax.binds(x)}
+
+    def stood_in(self, node: Any) -> Any:
+        if not syntax.variables(node):
+            return node
+        if (items := self.types_in(node)) is not None:
+            held = self.held(node)
+            parts = (syntax.noted(syntax.element(held, at), type=t) for at, t in enumerate(items))
+            stand_in = syntax.refer(tuple(map(_Member, parts)), "members")
+            return syntax.noted(stand_in, written=syntax.info(node).written)
+        if syntax.calls(node, len, range, enumerate, zip, reversed) or isinstance(
+            node, ast.BinOp | ast.Subscript | ast.Slice
+        ):
+            return syntax.map_children(node, self.stood_in)
+        return node
+
+    def types_in(self, node: ast.expr) -> tuple[Type | None, ...] | None:
+        if isinstance(node, ast.Tuple | ast.List):
+            starred = any(isinstance(item, ast.Starred) for item in node.elts)
+            return None if starred else tuple(map(syntax.type_of, node.elts))
+        return self.members(node)
+
+    def held(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Name) and node.id not in self.changed:
+            return node
+        value = syntax.tuple_of(*node.elts) if isinstance(node, ast.List) else node
+        held = syntax.name(self.names.new(f"{self.loop.name}_items"), syntax.type_of(value))
+        self.before.append(ir.assign(held, value))
+        return held
+
+
+def _spelt(value: Any, target: ast.expr | None, type_: Type | None, stem: str) -> ast.expr:
+    """An expression for a value, which has the type `type` if that is known."""
+    if isinstance(value, _Member):
+        converts = type_ and type_.is_number and syntax.type_of(value.node) not in (type_, None)
+        return syntax.cast(value.node, type_) if type_ and converts else value.node
+    parts = target.elts if isinstance(target, ast.Tuple | ast.List) else []
+    if any(isinstance(part, ast.Starred) for part in parts):
+        parts = []
+    if parts and isinstance(value, tuple | list) and len(value) == len(parts):
+        pairs = zip(value, parts, strict=True)
+        return syntax.tuple_of(*(_spelt(v, part, syntax.type_of(part), stem) for v, part in pairs))
+    if type(value) is tuple:
+        types = type_.items if type_ and len(type_.items) == len(value) else [None] * len(value)
+        members = (_spelt(item, None, own, stem) for item, own in zip(value, types, strict=True))
+        return syntax.noted(syntax.tuple_of(*members), type=type_)
+    if type_ and type_.is_number:
+        return syntax.typed_literal(value, type_)
+    if value is None or type(value) in (bool, int, float, str, bytes):
+        return syntax.noted(syntax.literal(value), type=type_)
+    return syntax.noted(syntax.refer(value, f"{stem.lstrip('_') or 'item'}_value"), type=type_)
+
+
+def unfolded(node: Any) -> Any:
+    """Keep CPython from folding arithmetic on values that replaced an index, where Numba differs.
+
+    With `i = -1`, `2**i` is 0 in compiled code, but the text `2**-1` is folded to 0.5.
+    """
+    node = syntax.map_children(node, unfolded)
+    written = syntax.info(node).written
+    if not isinstance(node, ast.BinOp | ast.UnaryOp) or not written or not _is_literal(node):
+        return node
+    if _is_literal(written.node) or _folds_alike(node):
+        return node
+    field = "left" if isinstance(node, ast.BinOp) else "operand"
+    type_ = syntax.type_of(operand := getattr(node, field))
+    return syntax.noted(node, **{field: syntax.cast(operand, type_)}) if type_ else node
+
+
+def _is_literal(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_literal(node.left) and _is_literal(node.right)
+    if isinstance(node, ast.UnaryOp):
+        return _is_literal(node.operand)
+    return isinstance(node, ast.Constant) and isinstance(node.value, int | float | complex)
+
+
+def _folds_alike(node: ast.BinOp | ast.UnaryOp) -> bool:
+    parts = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
+    try:
+        operands = [evaluated(part, "unroll") for part in parts]
+    except UnsupportedError:
+        return True  # What raises is not folded.
+    if not all(type(x) is float or type(x) is int and abs(x) < 2**31 for x in operands):
+        return False
+    if isinstance(node.op, ast.Pow | ast.LShift | ast.RShift):
+        whole = all(type(x) is int for x in operands) and 0 <= operands[1] < 64
+        return whole and abs(evaluated(node, "unroll")) < 2**63
+    return float not in map(type, operands) or not isinstance(node.op, ast.Mod | ast.FloorDiv)

@@ -1,0 +1,200 @@
+"""From a captured function and its steps to the text of the rewritten functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+from ast_tools import markers
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.emit.functions import emit
+from ast_tools.compiler.emit.rewritten import Rewritten
+from ast_tools.compiler.frontend.oracle import Oracle
+from ast_tools.compiler.frontend.reading import Reader, read
+from ast_tools.compiler.frontend.source.capture import Captured
+from ast_tools.compiler.ir.types import Type
+from ast_tools.compiler.lowering.finish import finished
+from ast_tools.compiler.lowering.words import word_loops
+from ast_tools.compiler.normalize import expand, helpers, members
+from ast_tools.compiler.normalize.iteration import counted
+from ast_tools.compiler.options import Options
+from ast_tools.compiler.schedule import forms, remedies
+from ast_tools.compiler.schedule.helpers import optimized as optimized_helpers
+from ast_tools.compiler.schedule.njit import Njit
+from ast_tools.compiler.schedule.optimize import Optimize
+from ast_tools.compiler.transforms.collapse import Collapse
+from ast_tools.compiler.transforms.cutoff import Cutoff
+from ast_tools.compiler.transforms.fuse import Fuse
+from ast_tools.compiler.transforms.peel import Peel
+from ast_tools.compiler.transforms.reorder import Reorder
+from ast_tools.compiler.transforms.sections.placement import require_well_placed
+from ast_tools.compiler.transforms.sections.step import ParallelSections
+from ast_tools.compiler.transforms.skew import Skew
+from ast_tools.compiler.transforms.specialize import Specialize
+from ast_tools.compiler.transforms.split import Split
+from ast_tools.compiler.transforms.stage import Stage
+from ast_tools.compiler.transforms.tile import Tile
+from ast_tools.compiler.transforms.tile_map import TileMap
+from ast_tools.compiler.transforms.unroll import UnrollBy
+from ast_tools.compiler.transforms.unswap import Unswap
+from ast_tools.compiler.transforms.vectorize import Vectorize
+from ast_tools.errors import Span, TransformError, UnsupportedError
+from ast_tools.steps import Request
+
+_STEPS: dict[str, Callable[..., ir.Step]] = {
+    step.__name__: step
+    for step in (
+        Collapse, Cutoff, Fuse, Njit, Optimize, ParallelSections, Peel, Reorder, Skew, Specialize,
+        Split, Stage, Tile, TileMap, UnrollBy, Unswap, Vectorize,
+    )
+}  # fmt: skip
+
+
+def step_of(request: Request) -> ir.Step:
+    return _STEPS[request.kind](*request.fields)
+
+
+def spelt(requests: Sequence[Request]) -> list[str]:
+    """Each step as its decorator."""
+    return [str(step_of(request)) for request in requests]
+
+
+def rewrite(
+    captured: Captured,
+    requests: Sequence[Request],
+    options: Options,
+    oracle: Oracle | None,
+    arguments: Sequence[Type] | None,
+) -> Rewritten:
+    """Without `arguments`, the rewrite goes as far as it can without types."""
+    with _within_limits(captured):
+        return emit(_both(captured, requests, options, oracle, arguments)[1])
+
+
+def stepped(
+    captured: Captured,
+    requests: Sequence[Request],
+    options: Options,
+    oracle: Oracle | None,
+    arguments: Sequence[Type] | None,
+) -> ir.Function:
+    """The IR after the steps, with its marks not yet expanded."""
+    return _both(captured, requests, options, oracle, arguments)[0]
+
+
+def _both(
+    captured: Captured,
+    requests: Sequence[Request],
+    options: Options,
+    oracle: Oracle | None,
+    arguments: Sequence[Type] | None,
+) -> tuple[ir.Function, ir.Function]:
+    """The IR after the steps, and after lowering."""
+    steps = _in_order([step_of(request) for request in requests])
+    function = read(captured, options)
+    if any(isinstance(step, ParallelSections) for step in steps):
+        require_well_placed(function)
+    if oracle is None or arguments is None:
+        return _applied(_untyped(function, steps), ())
+    expands = expand.uses(function, markers.unroll, markers.unroll_by, markers.inline, reversed)
+    if steps or expands or word_loops.may_apply(function, arguments):
+        inline = bool(steps) and all(map(forms.sees_helpers, steps))
+        function = Reader(oracle, options, inline).typed(captured, arguments)
+    return _in_best_form(function, steps)
+
+
+def _in_best_form(
+    function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
+) -> tuple[ir.Function, ir.Function]:
+    def with_remedies(form: ir.Function) -> tuple[ir.Function, ir.Function]:
+        try:
+            return _applied(form, steps, active)
+        except TransformError as error:
+            refusal = remedies.tried(error, form, steps, partial(_applied, form))
+            raise refusal.with_traceback(error.__traceback__) from None
+
+    return forms.best(function, steps, lambda form: _applied(form, steps, active), with_remedies)
+
+
+def _applied(
+    function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
+) -> tuple[ir.Function, ir.Function]:
+    unchanged = {*function.body, *function.spellings.values()}
+    for step in steps:
+        function = ir.applied(step.apply, function)
+    function = members.put_back(helpers.as_written(function), unchanged)
+    result = finished(function)
+    if optimize := next(filter(None, map(_for_helpers, steps)), None):
+        result = ir.applied(optimized_helpers, result, optimize, _in_best_form, active)
+    return function, result
+
+
+def _for_helpers(step: ir.Step) -> Optimize | None:
+    if isinstance(step, Njit):
+        return Optimize(threads=step.parallel, is_helper=True)
+    return replace(step, is_helper=True) if isinstance(step, Optimize) else None
+
+
+def reference(
+    captured: Captured,
+    options: Options,
+    oracle: Oracle | None,
+    arguments: Sequence[Type] | None,
+    requests: Sequence[Request] = (),
+) -> Rewritten:
+    """The untransformed function, with its markers erased.
+
+    Of the kernel's `requests` it keeps those with `run="must"`, without which a wait never ends.
+    """
+    needed = [at for at, r in enumerate(requests) if getattr(step_of(r), "run", "") == "must"]
+    if needed and oracle is not None and arguments is not None:
+        with suppress(TransformError):  # They may name a loop that an earlier step makes.
+            return rewrite(captured, [requests[at] for at in needed], options, oracle, arguments)
+        return rewrite(captured, requests[: needed[-1] + 1], options, oracle, arguments)
+    with _within_limits(captured):
+        function = read(captured, options)
+        if oracle is not None and arguments is not None:
+            if expand.uses(function, markers.unroll, reversed):  # Numba itself has no `reversed`.
+                function = Reader(oracle, options).plain(captured, arguments)
+            if expand.uses(function, reversed):
+                function = ir.applied(counted, function)
+        return emit(finished(replace(expand.erased(function), types=None)))
+
+
+def _in_order(steps: Sequence[ir.Step]) -> list[ir.Step]:
+    """Sections are formed last, and once, so that the other steps see the plain code."""
+    sections = [step for step in steps if isinstance(step, ParallelSections)]
+    return [step for step in steps if not isinstance(step, ParallelSections)] + [*sections[-1:]]
+
+
+def _untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
+    try:
+        function = expand.expanded(function, {})
+    except UnsupportedError:  # The length of a tuple argument comes with its type.
+        function = expand.erased(function)
+    for at, step in enumerate(steps):
+        if not isinstance(step, UnrollBy) or step.jam or step.reassociate:
+            pending = ", ".join(map(str, steps[at:]))
+            return function.noting(None, "step", f"applied once the types are known: {pending}")
+        function = ir.applied(step.apply, function)
+    return function
+
+
+@contextmanager
+def _within_limits(captured: Captured) -> Iterator[None]:
+    try:
+        yield
+    except (TooHard, RecursionError) as error:
+        code = captured.function.__code__
+        deep = isinstance(error, RecursionError)
+        raise UnsupportedError(
+            f"`{code.co_name}` is too large to analyse",
+            Span(captured.filename, code.co_firstlineno),
+            "Its statements are nested too deeply."
+            if deep
+            else "Its dependences took too long to decide.",
+            "Split it into smaller functions, or simplify its indices and conditions.",
+        ) from None

@@ -1,0 +1,77 @@
+"""Schedules worth timing beside the model's first choice. None of them groups floats otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ast_tools import limits
+from ast_tools.compiler import ir
+from ast_tools.compiler.edits.lengths import Lengths
+from ast_tools.compiler.schedule.draft import Draft
+from ast_tools.compiler.schedule.optimize import Optimize
+from ast_tools.compiler.schedule.plans import regroups
+from ast_tools.compiler.transforms.cutoff import Cutoff
+from ast_tools.compiler.transforms.tile import Tile
+from ast_tools.compiler.transforms.tile_map import TileMap
+from ast_tools.compiler.transforms.unroll import UnrollBy
+from ast_tools.compiler.transforms.vectorize import Vectorize
+
+Steps = tuple[ir.Step, ...]
+Schedule = tuple[Steps, ...]  # for each nest, in the order of application
+_RUNNERS_UP = 3
+_SCALES = (2, 0.5)
+_MOST_COPIES = 16
+
+
+class Alternatives:
+    def __init__(self, function: ir.Function, optimize: Optimize, lengths: Lengths) -> None:
+        self.function, self.optimize, self.lengths = function, optimize, lengths
+        self.empty = Draft(function)
+        plans, _ = optimize.plans(function)
+        self.first: Schedule = tuple(plan.steps for plan in plans)
+        self.open = [at for at, plan in enumerate(plans) if not regroups(plan, self.empty)]
+
+    def ranked(self) -> Iterator[tuple[int, Steps]]:
+        """Other steps for one nest: the model's choices at the real lengths, and then none."""
+        sized = replace(self.optimize, reassociate=False, lengths=self.lengths)
+        requests = [replace(sized, passed_over=count) for count in range(_RUNNERS_UP + 1)]
+        requests.insert(1, replace(sized, threads=False))
+        for request in dict.fromkeys(requests) if self.open else ():
+            plans, _ = request.plans(self.function)
+            yield from ((at, plans[at].steps) for at in self.open if self.is_exact(plans[at]))
+        yield from ((at, ()) for at in self.open)
+
+    def is_exact(self, plan: Draft) -> bool:
+        return not regroups(plan, self.empty)
+
+    def nearby(self, schedule: Schedule) -> Iterator[tuple[int, Steps]]:
+        """Other steps for one nest, with one number changed. They may not apply."""
+        for nest in self.open:
+            steps = schedule[nest]
+            for at, step in enumerate(steps):
+                for other in _varied(step):
+                    yield nest, (*steps[:at], *other, *steps[at + 1 :])
+
+
+def _varied(step: ir.Step) -> Iterator[Steps]:
+    if isinstance(step, Cutoff):
+        yield ()
+    elif isinstance(step, Vectorize) and step.lanes:
+        counts = (int(step.lanes * scale) for scale in _SCALES)
+        yield from ((replace(step, lanes=n),) for n in counts if 2 <= n <= limits.MAX_LANES)
+    elif isinstance(step, UnrollBy):
+        counts = (n for n in (step.factor * 2 // 3, step.factor // 2, step.factor * 2) if n > 1)
+        yield from ((replace(step, factor=n),) for n in counts if n <= _MOST_COPIES)
+    elif isinstance(step, Tile):
+        yield from ((replace(step, sizes=sizes),) for sizes in _resized(step.sizes))
+    elif isinstance(step, TileMap) and isinstance(step.split, tuple):
+        sizes = tuple((name, size) for name, size in step.split if isinstance(size, int))
+        if len(sizes) == len(step.split):
+            yield from ((replace(step, split=split),) for split in _resized(sizes))
+
+
+def _resized(sizes: Lengths) -> Iterator[Lengths]:
+    for at, (name, size) in enumerate(sizes):
+        for scale in _SCALES if size > 1 else ():
+            yield (*sizes[:at], (name, int(size * scale)), *sizes[at + 1 :])

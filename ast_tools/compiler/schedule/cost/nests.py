@@ -1,0 +1,190 @@
+"""How the accesses of a nest move as each of its loops advances."""
+
+from __future__ import annotations
+
+import ast
+import enum
+from functools import cached_property
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow, varying
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.ranges import extremes
+from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, alternatives
+from ast_tools.compiler.ir import syntax
+
+
+class Stride(enum.IntEnum):
+    """In rising order of cost."""
+
+    NONE = 0
+    UNIT = 1
+    WRAPPED = 2  # unit, except at an edge
+    LONG = 3
+    INDIRECT = 4
+
+
+def _swaps(loop: ir.Loop) -> bool:
+    """Does it pass arrays from name to name? Seen from outside it, their indices are a blur."""
+    uses = (use for name in flow.carried(loop) for use in scalars.mentions(loop.body, name))
+    return any((type_ := syntax.type_of(use)) and not type_.is_immutable for use in uses)
+
+
+def is_independent(function: ir.Function, loop: ir.Loop) -> bool:
+    """Do its iterations share nothing but exact reductions?"""
+    for name in flow.carried(loop):
+        fold = scalars.folded(function, loop.body, name)
+        exact = fold is not None and (fold.is_exact or fold.sign in ("min", "max"))
+        if not exact and not scalars.selected(function, loop.body, name):
+            return False
+    nest = Nest(function, [loop])
+    level = nest.effects.levels[loop]
+
+    def reversal(first: Access, second: Access) -> Condition:
+        return level.ahead()
+
+    return not nest.effects.obstacles and nest.check(reversal).conflict is None
+
+
+class InnerLoop:
+    """An innermost loop, where the time goes, and the loops round it."""
+
+    def __init__(self, function: ir.Function, leaf: ir.Loop) -> None:
+        self.function, self.leaf = function, leaf
+        around = [s for s in function.ancestors(leaf) if isinstance(s, ir.For | ir.While)]
+        counted = [at for at, s in enumerate(around) if not isinstance(s, ir.Loop) or _swaps(s)]
+        self.outer = [s for s in around[max(counted, default=-1) + 1 :] if isinstance(s, ir.Loop)]
+        self.loops = [*self.outer, leaf]
+        self.nest = Nest(function, self.loops[:1])
+        self._independent: dict[ir.Loop, bool] = {}
+        self._recurrences: dict[ir.Loop, bool] = {}
+        self._narrow: dict[ir.Loop, bool] = {}
+        self._counts: dict[ir.Loop, Affine | None] = {}
+        self._strides: dict[tuple[Access, ir.Loop], list[Stride]] = {}
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        """Those of the innermost loop, to plain arrays."""
+        found = self.inside(self.leaf)
+        return [access for access in found if access.base.type and access.base.type.kind == "array"]
+
+    def inside(self, loop: ir.Loop) -> list[Access]:
+        return [access for access in self.nest.effects.accesses if access.level(loop)]
+
+    def stride(self, access: Access, loop: ir.Loop) -> Stride:
+        return max(self._along_axes(access, loop), default=Stride.NONE)
+
+    def moving(self, access: Access, axis: int) -> frozenset[ir.Loop]:
+        """The loops that move an access along this axis."""
+        return frozenset(x for x in self.loops if any(self._along_axes(access, x)[axis : axis + 1]))
+
+    def _along_axes(self, access: Access, loop: ir.Loop) -> list[Stride]:
+        if (access, loop) not in self._strides:
+            self._strides[access, loop] = _strides(access, loop)
+        return self._strides[access, loop]
+
+    def is_independent(self, loop: ir.Loop) -> bool:
+        if loop not in self._independent:
+            self._independent[loop] = is_independent(self.function, loop)
+        return self._independent[loop]
+
+    def accumulated(self, loop: ir.Loop) -> list[Access]:
+        """The innermost loop's writes to an element that stays the same as `loop` advances."""
+        return [a for a in self.accesses if a.writes and self.stride(a, loop) == Stride.NONE]
+
+    def count(self, loop: ir.Loop) -> Affine | None:
+        """At most how many iterations it has, as code before the nest can compute."""
+        if loop not in self._counts:
+            levels = self.nest.effects.levels
+            around = [levels[outer] for outer in self.loops[: self.loops.index(loop)]]
+            self._counts[loop] = extremes.trips(levels[loop], around)
+        return self._counts[loop]
+
+    def trips(self, loop: ir.Loop) -> int | None:
+        """The most iterations that it can have, if a constant bounds that."""
+        count = self.count(loop)
+        bounds = (bound.value for bound in (alternatives(count, "min") if count else ()))
+        return min((bound for bound in bounds if bound is not None), default=None)
+
+    def is_fixed(self, loop: ir.Loop, exactly: bool = False) -> bool:
+        """Can the compiler write it out? `exactly`: with no test between the copies."""
+        count, most = self.count(loop), self.trips(loop)
+        return count is not None and count.value is not None or not exactly and (most or 9) <= 8
+
+    def is_long(self, loop: ir.Loop) -> bool:
+        count = self.trips(loop)
+        return loop.stride is not None and (count is None or count >= 16)
+
+    def has_known_range(self, loop: ir.Loop) -> bool:
+        return self.nest.effects.levels[loop].is_exact
+
+    def recurrence(self, loop: ir.Loop) -> bool:
+        """Does each iteration read an element that one just before it wrote?"""
+        if loop not in self._recurrences:
+            symbol = self.nest.effects.levels[loop].symbol
+            near = any(
+                read.base == write.base and (mine.value - theirs.value).value
+                for write in self.accesses
+                for read in self.accesses
+                if write.writes
+                for mine, theirs in zip(write.index, read.index, strict=False)
+                if mine.value.depends_on(symbol)
+            )
+            self._recurrences[loop] = near and not self.is_independent(loop)
+        return self._recurrences[loop]
+
+    @cached_property
+    def item_bytes(self) -> int:
+        """The size of the widest number that the innermost loop accumulates or stores."""
+        nodes = list(ir.nodes(self.leaf.body))
+        targets = [n for n in nodes if isinstance(getattr(n, "ctx", None), ast.Store)]
+        targets += [node.value for node in nodes if isinstance(node, ast.AugAssign | ast.Assign)]
+        types = filter(None, map(syntax.type_of, targets))
+        return max((type_.itemsize for type_ in types if type_.kind == "float"), default=8)
+
+    def is_narrow(self, loop: ir.Loop) -> bool:
+        """Would lanes along it hold only integers, loaded from elements of one or two bytes?"""
+        if loop not in self._narrow:
+            moving = [
+                a.base.type for a in self.inside(loop) if not a.writes and self.stride(a, loop)
+            ]
+            small = all(t and t.layout in ("C", "F") and t.element.itemsize <= 2 for t in moving)
+            types = filter(None, map(syntax.type_of, ir.nodes(loop.body)))
+            self._narrow[loop] = bool(moving) and small and all(t.kind != "float" for t in types)
+        return self._narrow[loop]
+
+
+def _strides(access: Access, loop: ir.Loop) -> list[Stride]:
+    """How far one iteration of the loop moves the access, along each axis."""
+    level, type_ = access.level(loop), access.base.type
+    if level is None or type_ is None:
+        return [Stride.NONE] * len(access.index)
+    dense = 0 if type_.layout == "F" else len(access.index) - 1
+    differing = _differing(loop)
+    parts = syntax.indices(access.node) if isinstance(access.node, ast.Subscript) else []
+    one_colour = type_.ndim == 3 and type_.layout == "C" and type_.element.itemsize == 1
+    if one_colour and not access.writes and access.index[-1].value.value in range(3):
+        dense = 1  # Lanes load every third byte with a shuffle.
+    strides = []
+    for axis, place in enumerate(access.index):
+        slope = place.value.slope(level.symbol)
+        written = parts[axis] if access.direct else access.node
+        moves = bool(syntax.variables(written) & differing)
+        if slope:
+            near = axis == dense and abs(slope) == 1
+            strides.append(Stride.UNIT if near else Stride.LONG)
+        elif access.direct and varying.follows_index(parts[axis], loop.body, differing):
+            strides.append(Stride.WRAPPED if axis == dense else Stride.LONG)
+        elif slope is None or place.value.is_opaque and moves and access.direct:
+            strides.append(Stride.INDIRECT if place.value.is_opaque else Stride.LONG)
+        else:
+            strides.append(Stride.NONE)
+    return strides
+
+
+@ir.remembered
+def _differing(loop: ir.Statement) -> set[str]:
+    assert isinstance(loop, ir.Loop)
+    return varying.within(loop.body, {loop.variable})

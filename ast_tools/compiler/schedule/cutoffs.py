@@ -1,0 +1,31 @@
+"""How much work repays a schedule, in operations.
+
+A cutoff decides whether a float sum is regrouped, so no cache or register size enters these.
+"""
+
+from __future__ import annotations
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.schedule.threads import repeats
+from ast_tools.compiler.transforms.split import Split
+from ast_tools.compiler.transforms.tile import Tile
+from ast_tools.compiler.transforms.unroll import UnrollBy
+from ast_tools.compiler.transforms.unswap import Unswap
+from ast_tools.compiler.transforms.vectorize import Vectorize
+
+_FOR_REGISTERS = 2**13
+_FOR_LONG_ROWS = 2**17  # threads in each sweep, wide lanes of bytes, and blocks of a triangle
+_FOR_BLOCKS = 2**20  # Until then the arrays are in cache anyway.
+
+
+def least_work(root: ir.For, steps: tuple[ir.Step, ...]) -> int:
+    kinds = {type(step) for step in steps}
+    in_registers = kinds & {Vectorize, UnrollBy}
+    if Tile in kinds and not in_registers and Unswap not in kinds:
+        return _FOR_BLOCKS
+    types = [type_ for node in ir.nodes([root]) if (type_ := syntax.type_of(node))]
+    on_bytes = any(type_.ndim and type_.element.itemsize <= 2 for type_ in types)
+    on_bytes = on_bytes and Vectorize in kinds and all(type_.kind != "float" for type_ in types)
+    slow_to_start = on_bytes or Split in kinds or repeats(root) and not in_registers
+    return _FOR_LONG_ROWS if slow_to_start else _FOR_REGISTERS

@@ -1,0 +1,142 @@
+"""Remedies that are options or decorators. Each is tried first, so what is offered works."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice, permutations
+
+from ast_tools.combinators import Overwrite
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.transforms.fuse import Fuse
+from ast_tools.compiler.transforms.reorder import Reorder
+from ast_tools.compiler.transforms.skew import Skew
+from ast_tools.compiler.transforms.tile import Tile
+from ast_tools.compiler.transforms.tile_map import TileMap
+from ast_tools.compiler.transforms.unroll import UnrollBy
+from ast_tools.compiler.transforms.vectorize import Vectorize
+from ast_tools.errors import DependenceError, TransformError
+
+Steps = Sequence[ir.Step]
+Apply = Callable[[Steps], object]  # raises if the steps are refused
+MOST_TRIALS = 12
+# How a step's own text points at what is tried here.
+_UNTRIED = re.compile(r"reassociate=True|shift=|[Ss]kew")
+
+
+def tried(
+    error: TransformError, function: ir.Function, steps: Steps, apply: Apply
+) -> TransformError:
+    """The refusal, with the changes to these steps that would lift it."""
+    if not isinstance(error, DependenceError):
+        return error
+    remedy = error.remedy
+    maps = [at for at, step in enumerate(steps) if isinstance(step, TileMap)]
+    if maps and error.summary.startswith("tile_map"):
+        offers = next(filter(None, (_for_map(error, steps, at, apply) for at in maps)), [])
+        remedy = " ".join([*offers, f"Else {remedy[0].lower()}{remedy[1:]}"]) if offers else remedy
+    elif _UNTRIED.search(remedy):
+        candidates = islice(_candidates(function, steps), MOST_TRIALS)
+        working = (text for text, changed in candidates if _refusal(apply, changed) is None)
+        remedy = next(working, "Leave this step out, or give it loops that are independent.")
+    return type(error)(error.summary, error.span, error.cause, remedy)
+
+
+def _refusal(apply: Apply, steps: Steps) -> TransformError | None:
+    try:
+        apply(steps)
+    except TransformError as error:
+        return error
+    except TooHard:
+        return TransformError("too hard to decide")
+    return None
+
+
+def _with(steps: Steps, at: int, *new: ir.Step) -> Steps:
+    return [*steps[:at], *new, *steps[at + 1 :]]
+
+
+def _for_map(error: TransformError, steps: Steps, at: int, apply: Apply) -> list[str]:
+    step = steps[at]
+    assert isinstance(step, TileMap)
+
+    def promised(names: list[str]) -> Steps:
+        return _with(steps, at, replace(step, independent=(*step.independent, *names)))
+
+    def overwritten(names: list[str]) -> Steps:
+        stated = tuple((name, Overwrite()) for name in names)
+        return _with(steps, at, replace(step, combine=step.combine + stated))
+
+    offers, taken = [], {*step.independent, *dict(step.combine)}
+    if names := _enough(error, promised, apply, taken):
+        listed = ", ".join(
+            json.dumps(name, ensure_ascii=False) for name in (*step.independent, *names)
+        )
+        comma = "," * (len(step.independent) + len(names) == 1)
+        offers.append(
+            f"If iterations touch different elements, pass independent=({listed}{comma})."
+        )
+    if names := _enough(error, overwritten, apply, taken):
+        listed = ", ".join(f'"{name}": Overwrite()' for name in names)
+        change = f"add {listed} to combine" if step.combine else f"pass combine={{{listed}}}"
+        offers.append(f"If the last to write should win, {change}.")
+    return offers
+
+
+def _enough(
+    error: TransformError, stating: Callable[[list[str]], Steps], apply: Apply, taken: set[str]
+) -> list[str]:
+    """Each array that must be named, one refusal after another. Empty if that never suffices."""
+    names: list[str] = []
+    refusal: TransformError | None = error
+    while refusal is not None:
+        if not refusal._memory or refusal._memory in (*names, *taken):
+            return []
+        names.append(refusal._memory)
+        refusal = _refusal(apply, stating(names))
+    return names
+
+
+def _candidates(function: ir.Function, steps: Steps) -> Iterator[tuple[str, Steps]]:
+    for at, step in enumerate(steps):
+        if isinstance(step, Vectorize | UnrollBy) and not step.reassociate:
+            text = "Pass reassociate=True, which lets a float sum be regrouped."
+            yield text, _with(steps, at, replace(step, reassociate=True))
+        if isinstance(step, Vectorize):
+            for lanes in (8, 4, 2):
+                if lanes < (step.lanes or lanes + 1):
+                    text = (
+                        f"Pass lanes={lanes}: with fewer lanes, the two fall in different vectors."
+                    )
+                    yield text, _with(steps, at, replace(step, lanes=lanes))
+        if isinstance(step, Fuse):
+            for shift in (1, 2, 3, 4, 8, 16):
+                text = f"Pass shift={shift}, so that the later loop runs behind."
+                yield text, _with(steps, at, replace(step, shift=shift))
+    for factor in (1, 2, 3, 4):
+        for at, step in enumerate(steps):
+            for outer, inner in _skewable(function, step):
+                skew = Skew(inner, outer, factor)
+                yield (
+                    f"Skew the inner loop first: put @{skew} below this step.",
+                    _with(steps, at, skew, step),
+                )
+
+
+def _skewable(function: ir.Function, step: ir.Step) -> Iterator[tuple[str, str]]:
+    """Pairs of an outer and an inner loop whose order the step changes."""
+    loops = ir.loops(function.body)
+    if isinstance(step, Tile | Reorder):
+        names = step.loops if isinstance(step, Reorder) else [name for name, _ in step.sizes]
+        pairs = [*permutations(names, 2)]
+    elif isinstance(step, UnrollBy) and step.jam and step.loop:
+        pairs = [(step.loop, loop.name) for loop in loops]
+    else:
+        return
+    for outer, inner in dict.fromkeys(pairs):
+        around = (loop for loop in loops if outer in loop.labels)
+        if any(inner in below.labels for loop in around for below in ir.loops(loop.body)):
+            yield outer, inner

@@ -1,0 +1,135 @@
+"""Choosing the loops that go to threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.ranges.affine import alternatives
+from ast_tools.compiler.analysis.ranges.integers import evaluate
+from ast_tools.compiler.edits import searches
+from ast_tools.compiler.schedule import recurrences
+from ast_tools.compiler.schedule.draft import Draft
+from ast_tools.compiler.transforms.tile_map import TileMap
+
+_ENOUGH_TILES = 32
+_CHEAP = ("disjoint", "fold", "select", "last", "scratch")
+_WITH_PARTIAL_ARRAYS = (*_CHEAP, "elements", "window", "argmax")
+
+
+def threaded(draft: Draft, roots: list[ir.For], reassociate: bool) -> Draft:
+    """Map the outermost loops that need no partial arrays or, failing that, those that do."""
+    for root in roots:
+        if any(isinstance(x, ir.Loop) and x.mapped for x in ir.loops([root])):
+            continue
+        before = draft
+        draft = _descend(draft, root, reassociate, _CHEAP)
+        deep = len(draft.steps) > len(before.steps) and not repeats(root)
+        if draft.steps == before.steps or deep and _is_shallow_choice(draft, root):
+            other = _descend(before, root, reassociate, _WITH_PARTIAL_ARRAYS)
+            draft = other if other.steps != before.steps else draft
+    return draft
+
+
+def repeats(loop: ir.For) -> bool:
+    """Is it a time loop, whose body does not depend on its index?"""
+    return isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
+
+
+def _is_shallow_choice(draft: Draft, root: ir.For) -> bool:
+    """Did only innermost loops get threads, which then start once for each outer iteration?"""
+    mapped = [x for x in ir.loops(draft.function.body) if isinstance(x, ir.Loop) and x.mapped]
+    ours = [x for x in mapped if root.line < x.line <= ir.loops([root])[-1].line]
+    return bool(ours) and all(len(ir.loops([loop])) <= 2 for loop in ours)
+
+
+def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ...]) -> Draft:
+    if loop.role == "edge":
+        return draft
+    name = draft.name(loop)
+    in_order = (note for note in draft.function.notes if note.topic in ("race", "in order"))
+    raced = any(note.line == loop.line for note in in_order)
+    idle = searches.exits(loop) and (
+        draft.is_helper or recurrences.is_entered_often(draft.function, loop)
+    )
+    idle = idle or repeats(loop) and loop.role != "tiles" and bool(ir.loops(loop.body))
+    if isinstance(loop, ir.Loop) and draft.loop(name) and not (_is_short(loop) or idle or raced):
+        for split in _splits(draft, loop):
+            trial, done = draft.attempt(
+                loop, TileMap(split, exact=not reassociate, thrifty=True), whole=False
+            )
+            if done and _kinds(trial, draft) <= {*kinds}:
+                return trial
+            if done and _kinds(trial, draft) - {*_WITH_PARTIAL_ARRAYS}:
+                why = "It may not repay putting the tiles' results back in order; try it yourself."
+                trial = draft.declining(loop, f"{trial.steps[-1]}. {why}")
+            elif done:
+                continue
+            draft = trial
+    if isinstance(loop, ir.Loop) and (loop.vectorized or loop.staged or loop.unrolled):
+        return draft
+    for child in _children(loop.body):
+        draft = _descend(draft, child, reassociate, kinds)
+    return draft
+
+
+def _is_short(loop: ir.Loop) -> bool:
+    spans = alternatives(evaluate(loop.stop) - evaluate(loop.start), "min")
+    few = 5 if ir.loops(loop.body) else 1024
+    return (
+        any(span.value is not None and abs(span.value) < few for span in spans)
+        and loop.role != "tile"
+    )
+
+
+def _splits(draft: Draft, loop: ir.Loop) -> Iterator[tuple[tuple[str, int | None], ...]]:
+    if (chain := _chain(draft, loop))[1:]:
+        yield tuple((draft.name(x), _copies(x)) for x in chain)
+    if loop.role != "tiles":
+        yield ((draft.name(loop), None),)
+        return
+    below = next(iter(loop.body), None)
+    if len(loop.body) == 1 and isinstance(below, ir.Loop) and below.role == "tiles":
+        yield (draft.name(loop), 1), (draft.name(below), 1)
+    yield ((draft.name(loop), 1),)
+
+
+def _chain(draft: Draft, loop: ir.Loop) -> list[ir.Loop]:
+    """Where it is expected to be short, the loops inside join it until there are enough tiles."""
+    lengths, chain, tiles = dict(draft.lengths), [loop], 1.0
+    while True:
+        last = chain[-1]
+        trips = lengths.get(last.origins[0] if last.role == "tiles" else draft.name(last))
+        tiles *= math.ceil(trips / abs(last.stride or 1) / _copies(last)) if trips else math.inf
+        below = next(iter(last.body), None)
+        if tiles >= _ENOUGH_TILES or last.body[1:] or not isinstance(below, ir.Loop):
+            return chain
+        if last.staged or below.vectorized or not ir.loops(below.body):
+            return chain
+        chain.append(below)
+
+
+def _copies(loop: ir.Loop) -> int:
+    return loop.unrolled.factor if loop.unrolled else 1
+
+
+def _kinds(after: Draft, before: Draft) -> set[str]:
+    """Less the scans whose first pass repays itself."""
+    old = [getattr(loop, "mapped", None) for loop in ir.loops(before.function.body)]
+    maps = [x for x in ir.loops(after.function.body) if isinstance(x, ir.Loop) and x.mapped]
+    new = {loop: loop.mapped for loop in maps if loop.mapped and loop.mapped not in old}
+    kinds = {getattr(x, "kind", "") for mark in new.values() for x in mark.combinators.values()}
+    repaid = kinds & recurrences.SCANS and recurrences.prefix_repays(after.function, [*new])
+    return kinds - recurrences.SCANS if repaid else kinds
+
+
+def _children(block: ir.Block) -> list[ir.For]:
+    every = ir.loops(block)
+    nested = {inner for loop in every for inner in ir.loops(loop.body)}
+    return [loop for loop in every if loop not in nested]
+
+
+def roots(function: ir.Function) -> list[ir.For]:
+    return _children(function.body)

@@ -1,0 +1,1 @@
+"""The loop transformations behind the public decorators, one in each file."""

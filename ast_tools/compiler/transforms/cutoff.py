@@ -1,0 +1,87 @@
+"""The `cutoff` step."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.cost import UNKNOWN_TRIPS, Cost
+from ast_tools.compiler.analysis.ranges.affine import some
+from ast_tools.compiler.edits import guarding, prepare
+from ast_tools.compiler.edits.lengths import TOO_SHORT, Lengths, are_short
+from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.errors import UnsupportedError
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    """Run a nest as it was written when it has too little work to repay its other steps.
+
+    It does so too in each case of `short`, when no loop that the case names is longer than it says,
+    and when any loop in `long` is longer than that says.
+
+    for i in range(n):              if 4 * n < 8192:
+        y[i] = 2 * x[i]      ->         for i in range(n): ...
+                                    else:
+                                        ...  # as the other steps rewrite it
+    """
+
+    loop: str
+    work: int
+    short: tuple[Lengths, ...] = ()
+    long: Lengths = ()
+
+    def __str__(self) -> str:
+        short, long = list(map(dict, self.short)), dict(self.long)
+        return spelt("cutoff", self.loop, self.work, short=short, long=long)
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        for loop in find(function, self.loop, self):
+            function = guarding.guarded(function, [loop], self.guards(function, loop))
+        return function
+
+    def guards(self, function: ir.Function, loop: ir.For) -> list[ir.Guard]:
+        summary = f"{self} cannot weigh loop `{loop.name}`"
+        prepare.require_movable(function, loop, summary)
+        tests = []
+        if self.work > 1:  # No nest has less, so it need not be weighed.
+            work = _work(function, loop, summary)
+            small = syntax.expression("work < least", work=work, least=self.work)
+            tests.append((small, "there is too little work to repay the rewrite"))
+        if self.short:
+            cases = some(are_short(function, loop, case, summary) for case in self.short)
+            tests.append((cases.node(), TOO_SHORT))
+        if self.long:
+            fits = are_short(function, loop, self.long, summary)
+            tests.append(((~fits).node(), "its loops are too long to gain by the rewrite"))
+        return [ir.Guard(test, reason, silent=True, shortcut=True) for test, reason in tests]
+
+
+def _work(function: ir.Function, loop: ir.For, summary: str) -> ast.expr:
+    effects = effects_of(function, [loop])
+    cost = Cost(effects, UNKNOWN_TRIPS)
+    repeats = isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
+    # Repeating a small sweep makes it no better suited to tiles or threads.
+    if repeats and ir.loops(loop.body):
+        work = cost.of(loop.body, (effects.levels[loop],))
+        if not cost.is_known:  # Where buffers are swapped, the first sweep stands for all.
+            cost = Cost(effects_of(function, loop.body), UNKNOWN_TRIPS)
+            work = cost.of(loop.body, ())
+            cost.is_known &= not syntax.variables(work.node()) & (
+                flow.assigned([loop]) - flow.carried(loop)
+            )
+    else:
+        work = cost.of((loop,), ())
+    if not cost.is_known:
+        raise UnsupportedError(
+            summary,
+            loop.span,
+            "How much work it has is not known before it runs.",
+            "Leave out cutoff, or test the size yourself and call one of two kernels.",
+        )
+    return work.node()

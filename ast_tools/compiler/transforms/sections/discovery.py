@@ -1,0 +1,220 @@
+"""Finding independent loops and calls in a function that marks none.
+
+    total = 0.0                         with section():
+    for i in range(len(x)):                 total = 0.0
+        total += x[i]                       for i in range(len(x)):
+    for i in range(len(y)):      ->             total += x[i]
+        out[i] = 2 * y[i]               with section():
+                                            for i in range(len(y)):
+                                                out[i] = 2 * y[i]
+
+Statements that can raise or that touch memory keep their order, so the first exception is the same.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from ast_tools import markers
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.lowering.sections import independence
+from ast_tools.compiler.lowering.sections.independence import SUMMARY, Sharing
+from ast_tools.compiler.lowering.sections.survey import Survey, container_made_by, evaluating
+from ast_tools.errors import Span, TransformError, UnsupportedError
+
+
+@dataclass(frozen=True)
+class Group:
+    """Adjacent statements, sorted into those that run first and the sections that follow."""
+
+    statements: ir.Block
+    before: ir.Block
+    sections: tuple[ir.Block, ...]
+    guards: tuple[ir.Guard, ...] = ()
+
+
+def line_of(block: ir.Block) -> int:
+    """That of the costly statement, or of the nearest that has one."""
+    return next((s.line for top in reversed(block) for s in ir.walk([top]) if s.line), 0)
+
+
+def actor(block: ir.Block) -> str:
+    """How a message names a section that the user did not write."""
+    for loop in ir.loops(block):
+        return f"loop `{(loop.aliases or (loop.name,))[0]}` on line {loop.line}"
+    return f"the statement on line {line_of(block)}"
+
+
+class Search:
+    def __init__(self, function: ir.Function) -> None:
+        self.function = function
+        self.refusals: list[TransformError] = []
+        self.survey = cache(lambda *block: Survey(function, block))
+
+    def groups(self, block: ir.Block) -> Iterator[Group]:
+        costly = [statement for statement in block if self.survey(statement).is_costly]
+        while costly:
+            first = costly.pop(0)
+            group = self.begun(block, first)
+            while costly and (longer := self.extended(block, group, costly[0])):
+                group = longer
+                del costly[0]
+            if len(group.sections) > 1:
+                yield group
+            else:
+                for inner in open_blocks(first):
+                    yield from self.groups(inner)
+
+    def begun(self, block: ir.Block, first: ir.Statement) -> Group:
+        start = at = block.index(first)
+        while start and self.is_movable(block[start - 1]):
+            start -= 1
+        before, setup = self.sorted_out(block[start:at], first)
+        return Group(block[start : at + 1], before, ((*setup, first),))
+
+    def sorted_out(self, cheap: ir.Block, costly: ir.Statement) -> tuple[ir.Block, ir.Block]:
+        """The other cheap statements, and those that start off the costly one's own variables."""
+        others: ir.Block = ()
+        setup: ir.Block = ()
+        for statement in reversed(cheap):
+            names = self.survey(statement).assigns
+            own = self.is_movable(statement) and names <= self.survey(costly).assigns
+            own = own or container_made_by(statement) in self.survey(costly).reads
+            if own and self.commute(statement, others):
+                setup = (statement, *setup)
+            else:
+                others = (statement, *others)
+        return others, setup
+
+    def extended(self, block: ir.Block, group: Group, costly: ir.Statement) -> Group | None:
+        """The group with one more section, which ends in this statement."""
+        between = block[block.index(group.statements[-1]) + 1 : block.index(costly)]
+        others, setup = self.sorted_out(between, costly)
+        before, rest = [*group.before], list[ir.Statement]()
+        for made in group.before:
+            passed = [s for s in (*group.statements, *between) if s is not made]
+            if container_made_by(made) in self.survey(costly).reads and self.commute(made, passed):
+                before.remove(made)
+                setup = (made, *setup)
+        for statement in others:
+            passed = [*(s for section in group.sections for s in section), *rest]
+            early = self.is_movable(statement) and self.commute(statement, passed)
+            (before if early else rest).append(statement)
+        *settled, last = group.sections
+        statements = (*group.statements, *between, costly)
+        refusals = []
+        # What is left either finishes the last section's work or prepares the next one's.
+        for cut in range(len(rest) + 1):
+            sections = (*settled, (*last, *rest[:cut]), (*rest[cut:], *setup, costly))
+            try:
+                guards = self.guards(statements, tuple(before), sections, rest)
+            except TransformError as refusal:
+                refusals.append(refusal)
+            else:
+                return Group(statements, tuple(before), sections, guards)
+        self.refusals.append(refusals[0])
+        return None
+
+    def guards(
+        self,
+        statements: ir.Block,
+        before: ir.Block,
+        sections: tuple[ir.Block, ...],
+        cheap: Sequence[ir.Statement],
+    ) -> tuple[ir.Guard, ...]:
+        actors = [actor(section) for section in sections]
+        for section in sections:
+            independence.require_no_jumps(section)
+        live = flow.live_after(self.function, statements[-1])
+        independence.require_own_names(sections, actors, live, last_wins=True)
+        checks = any(self.survey(*section).checks for section in sections[:-1])
+        relied_on = checks and self.survey(*sections[-1]).trusts_its_data
+        if relied_on or any(self.survey(statement).checks for statement in cheap):
+            raise UnsupportedError(
+                SUMMARY,
+                _span(sections[-1][-1]),
+                f"A `raise` or an `assert` may be there to stop {actors[-1]} from starting.",
+                "If it is not, put each in a `with section():` block.",
+            )
+        arranged = (*before, *(statement for section in sections for statement in section))
+        function = self.function.replacing(statements, arranged)
+        return Sharing(function, sections, sections[0][0]).guards(actors, may_wait=False)
+
+    def is_movable(self, statement: ir.Statement) -> bool:
+        """Does it only assign variables, from other variables, with no way to fail?"""
+        if not isinstance(statement, ir.Simple) or not isinstance(statement.node, ast.Assign):
+            return False
+        if container_made_by(statement):
+            return True
+        survey = self.survey(statement)
+        effects = survey.tally.effects
+        silent = not (effects.accesses or effects.obstacles or effects.waits or effects.signals)
+        simple = all(isinstance(target, ast.Name) for target in statement.node.targets)
+        simple = simple or isinstance(statement.node.value, ast.Tuple)
+        cheap = silent and simple and not survey.is_costly
+        return cheap and not scalars.may_raise(statement.node, self.function.options)
+
+    def commute(self, statement: ir.Statement, others: Sequence[ir.Statement]) -> bool:
+        mine = self.survey(statement)
+        return not any(
+            mine.assigns & (theirs.reads | theirs.assigns) or mine.reads & theirs.assigns
+            for theirs in map(self.survey, others)
+        )
+
+
+def open_blocks(statement: ir.Statement) -> list[ir.Block]:
+    """Its blocks, but for those that are a guard's fallback, or that run in lanes or in tiles."""
+    if isinstance(statement, ir.Guarded):
+        return [statement.body]
+    if isinstance(statement, ir.Loop):
+        jammed = statement.unrolled and statement.unrolled.jam
+        if statement.mapped or statement.vectorized or statement.staged or jammed:
+            return []
+    return statement.blocks
+
+
+def with_forks(function: ir.Function, statement: ir.Simple) -> ir.Block | None:
+    """`return f(x), g(y)` or `return f(x) + g(y)`, spelt with `fork`, if both calls are costly."""
+    node = statement.node
+    if not isinstance(node, ast.Assign | ast.Return) or node.value is None:
+        return None
+    value = node.value
+    if isinstance(value, ast.Tuple):
+        parts = value.elts
+    elif isinstance(value, ast.BinOp):
+        parts = [value.left, value.right]
+    else:
+        return None
+    if any(isinstance(part, ast.Starred) for part in parts):
+        return None
+    surveys = [Survey(function, evaluating(part)) for part in parts]
+    if sum(survey.is_costly for survey in surveys) < 2:
+        return None
+    if any(s.checks for s in surveys[:-1]) and any(s.trusts_its_data for s in surveys[1:]):
+        return None
+    call = syntax.call(
+        syntax.refer(markers.fork, "fork"), *parts, type=syntax.type_of(syntax.tuple_of(*parts))
+    )
+    if isinstance(value, ast.Tuple):
+        return (replace(statement, node=syntax.noted(node, value=call)),)
+    names = Names.anywhere(function)
+    left, right = (
+        syntax.name(names.new(side), syntax.type_of(part))
+        for side, part in zip(("left", "right"), parts, strict=True)
+    )
+    rest = syntax.noted(node, value=syntax.noted(value, left=left, right=right))
+    return ir.in_place_of(
+        statement, [ir.assign(syntax.tuple_of(left, right), call), replace(statement, node=rest)]
+    )
+
+
+def _span(statement: ir.Statement) -> Span | None:
+    spans = (syntax.span_of(leaf) for inner in ir.walk([statement]) for leaf in inner.leaves)
+    return next(filter(None, spans), None)

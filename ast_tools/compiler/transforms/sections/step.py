@@ -1,0 +1,229 @@
+"""Marking the groups that run side by side, once each is shown to be independent."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from ast_tools import limits
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.edits import guarding
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.info import Launch
+from ast_tools.compiler.ir.notes import ON_THREADS, Note, Topic
+from ast_tools.compiler.lowering.sections import independence, marks
+from ast_tools.compiler.lowering.sections.independence import SUMMARY, Sharing
+from ast_tools.compiler.lowering.sections.marks import Fork
+from ast_tools.compiler.lowering.sections.survey import Survey, container_made_by, evaluating, worth
+from ast_tools.compiler.transforms.sections import discovery
+from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.errors import Span, TransformError, UnsupportedError
+
+
+@dataclass(frozen=True)
+class ParallelSections:
+    """Run sections side by side, and hand out what they assign at the join.
+
+    with section():                 def f_section1(x):
+        low = x.min()                   low = x.min()
+    with section():         ->          return low
+        mean = y.mean()             ...
+                                    low, mean = fork_may(f_section1, (x,), f_section2, (y,))
+    """
+
+    run: str = "may"
+
+    def __str__(self) -> str:
+        return spelt("parallel_sections", run=self.run != "may" and self.run)
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        own = list(ir.rewritable(function.body))
+        if not any(isinstance(s, ir.Section) or any(marks.forks_in(s)) for s in own):
+            return self.discovered(function)
+        for sections in list(_adjacent_sections(function.body)):
+            function = self.with_sections(function, sections)
+        # Outer statements come first, since marking one changes the identity of those around it.
+        for statement in list(ir.rewritable(function.body)):
+            function = self.with_forks(function, statement)
+        if not any(map(marks.launches, ir.walk(function.body))):
+            raise UnsupportedError(
+                f"parallel_sections has nothing to run side by side in `{function.node.name}`",
+                next((s.span for s in own if isinstance(s, ir.Section)), function.span),
+                "No section has another next to it, and no `fork` has two arguments.",
+                "Write the sections one after another, with no statement between them. To spread "
+                "the iterations of a loop over threads, use tile_map.",
+            )
+        return function
+
+    def with_sections(self, function: ir.Function, sections: Sequence[ir.Section]) -> ir.Function:
+        line = sections[0].line
+        if len(sections) == 1:
+            return _noting(function, line, "passed over", "a section on its own runs in place")
+        function, sections = _with_own_containers(function, sections)
+        blocks = [section.body for section in sections]
+        actors = [f"the section on line {section.line}" for section in sections]
+        live = flow.live_after(function, sections[-1])
+        independence.require_own_names(blocks, actors, live, last_wins=False)
+        sharing = Sharing(function, blocks, sections[0])
+        guards = sharing.guards(actors, may_wait=self.run == "must")
+        if sharing.waits:
+            text = "their waits, and not the analysis, answer for the array elements they share"
+            function = _noting(function, line, "memory", text)
+        return self.forked(function, sections, sections, actors, guards)
+
+    def forked(
+        self,
+        function: ir.Function,
+        old: Sequence[ir.Statement],
+        sections: Sequence[ir.Section],
+        actors: Sequence[str],
+        guards: Sequence[ir.Guard],
+    ) -> ir.Function:
+        line, span = sections[0].line, sections[0].span
+        function, launch = self.launch(function, [s.body for s in sections], actors, line, span)
+        fork = Fork(tuple(sections), span, launch=launch, line=line)
+        return guarding.guarded(function, old, guards).replacing(old, [fork])
+
+    def launch(
+        self,
+        function: ir.Function,
+        blocks: Sequence[ir.Block],
+        actors: Sequence[str],
+        line: int,
+        span: Span | None,
+    ) -> tuple[ir.Function, Launch]:
+        if self.run == "must" and len(blocks) > limits.MAX_THREADS:
+            cause = f"They would take {len(blocks)} threads, and the limit is {limits.MAX_THREADS}."
+            raise UnsupportedError(SUMMARY, span, cause, 'Use fewer, or run="may".')
+        work = worth([Survey(function, block) for block in blocks]) if self.run == "may" else None
+        where = "each on its own thread" if self.run == "must" else "on Numba's threads"
+        if work:
+            where += f", if their work ({syntax.key(work)} operations) repays a launch"
+        listed = f"{', '.join(actors[:-1])} and {actors[-1]}"
+        function = _noting(
+            function, line, "step", f"{listed} run side by side, {where}", ON_THREADS
+        )
+        return function, Launch(self.run, work)
+
+    def with_forks(self, function: ir.Function, statement: ir.Statement) -> ir.Function:
+        """Check each `fork(...)` of a statement. It stays an expression, in its place."""
+        launches: dict[ast.AST, Launch] = {}
+        guards: list[ir.Guard] = []
+        for call in marks.forks_in(statement):
+            if len(call.args) < 2:
+                continue
+            blocks = [evaluating(part, statement.line) for part in call.args]
+            actors = [f"`{syntax.key(part)}`" for part in call.args]
+            changed = _changed_meanwhile(statement)
+            sharing = Sharing(function, blocks, statement, on_entry=not changed)
+            own = sharing.guards(actors, may_wait=self.run == "must")
+            span = syntax.span_of(call)
+            for name in sorted(syntax.variables(*(guard.fails for guard in own)) & changed):
+                raise UnsupportedError(
+                    SUMMARY,
+                    span,
+                    f"A guard on `{name}` would have to run in the middle of this statement.",
+                    "Give the `fork` a statement of its own.",
+                )
+            guards += own
+            function, launches[call] = self.launch(function, blocks, actors, statement.line, span)
+        if not launches:
+            return function
+
+        def marked(node: ast.AST) -> ast.AST:
+            new = syntax.map_children(node, marked)
+            return syntax.noted(new, launch=launches[node]) if node in launches else new
+
+        leaves: dict[str, object] = {n: marked(getattr(statement, n)) for n in statement.LEAVES}
+        function = guarding.guarded(function, [statement], guards)
+        return function.replacing([statement], [replace(statement, **leaves)])  # type: ignore[arg-type]
+
+    def discovered(self, function: ir.Function) -> ir.Function:
+        search = discovery.Search(function)
+        for group in list(search.groups(function.body)):
+            old = [statement for section in group.sections for statement in section]
+            function = function.replacing(group.statements, [*group.before, *old])
+            sections = [
+                ir.Section(block, line=discovery.line_of(block)) for block in group.sections
+            ]
+            actors = [discovery.actor(block) for block in group.sections]
+            function = self.forked(function, old, sections, actors, group.guards)
+        for statement in list(_unforked(function.body)):
+            if spelt_out := discovery.with_forks(function, statement):
+                try:
+                    trial = function.replacing([statement], spelt_out)
+                    function = self.with_forks(trial, spelt_out[0])
+                except TransformError as refusal:
+                    search.refusals.append(refusal)
+        if any(map(marks.launches, ir.walk(function.body))):
+            for passed in search.refusals:
+                line = passed.span.line if passed.span else function.span.line
+                function = _noting(function, line, "passed over", f"not forked. {passed.cause}")
+            return function
+        summary = f"parallel_sections found no independent loops or calls in `{function.node.name}`"
+        for first in search.refusals:
+            remedy = "To spread the iterations of one loop over threads, use tile_map."
+            if isinstance(first, UnsupportedError):
+                remedy = first.remedy
+            raise type(first)(summary, first.span, first.cause, remedy)
+        raise UnsupportedError(
+            summary,
+            function.span,
+            "It has no two costly statements in one block, outside mapped and vectorised loops.",
+            "Mark sections with `with section():` or `fork(...)`, or use tile_map on one loop.",
+        )
+
+
+def _noting(
+    function: ir.Function, line: int, topic: Topic, text: str, brief: str = ""
+) -> ir.Function:
+    note = Note("sections", line, topic, text, brief)
+    return function if note in function.notes else replace(function, notes=(*function.notes, note))
+
+
+def _with_own_containers(
+    function: ir.Function, sections: Sequence[ir.Section]
+) -> tuple[ir.Function, list[ir.Section]]:
+    """Move each `seen = {}` that only one of the sections fills into that section."""
+    block = ir.route(function.body, sections[0])[-1][1]
+    earlier, kept, moved = block[: block.index(sections[0])], list[ir.Statement](), [*sections]
+    for statement in reversed(earlier):
+        name = container_made_by(statement)
+        users = [at for at, section in enumerate(moved) if name in flow.exposed(section.body)]
+        mentioned = flow.read(kept) | flow.assigned([*kept, *moved]) if users else ()
+        if len(users) == 1 and name not in mentioned and not any(flow.jumps(kept)):
+            user = moved[users[0]]
+            moved[users[0]] = replace(user, body=(statement, *user.body))
+        else:
+            kept.insert(0, statement)
+    return function.replacing([*earlier, *sections], [*kept, *moved]), moved
+
+
+def _adjacent_sections(block: ir.Block) -> Iterator[list[ir.Section]]:
+    """Each run of sections, outermost first."""
+    for _, run in groupby(block, key=lambda statement: isinstance(statement, ir.Section)):
+        statements = list(run)
+        if sections := [s for s in statements if isinstance(s, ir.Section)]:
+            yield sections
+        for statement in statements:
+            for inner in statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]:
+                yield from _adjacent_sections(inner)
+
+
+def _unforked(block: ir.Block) -> Iterator[ir.Simple]:
+    for statement in block:
+        if isinstance(statement, ir.Simple):
+            yield statement
+        elif not isinstance(statement, Fork):
+            for inner in discovery.open_blocks(statement):
+                yield from _unforked(inner)
+
+
+def _changed_meanwhile(statement: ir.Statement) -> set[str]:
+    """The variables that may change between reaching a statement and evaluating a part of it."""
+    named = (n for leaf in statement.leaves for n in ast.walk(leaf) if type(n) is ast.NamedExpr)
+    repeated = flow.assigned([statement]) if isinstance(statement, ir.While) else set()
+    return repeated | {node.target.id for node in named}

@@ -1,0 +1,53 @@
+"""The `skew` step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.ranges.integers import evaluate
+from ast_tools.compiler.edits import bands, copies, guarding, prepare
+from ast_tools.compiler.edits.names import Names, find
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.transforms.spelling import spelt
+
+
+@dataclass(frozen=True)
+class Skew:
+    """Shift a loop by a multiple of an outer index. The order stays, for others to change.
+
+    for i in range(m):                  for i in range(m):
+        for j in range(n):       ->         for j in range(i, n + i):
+            a[i, j] += a[i - 1, j + 1]          a[i, j - i] += a[i - 1, j - i + 1]
+    """
+
+    loop: str
+    by: str
+    factor: int = 1
+
+    def __str__(self) -> str:
+        return spelt("skew", self.loop, self.by, *([self.factor] if self.factor != 1 else []))
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        for at in bands.places_inside(function, self.loop, self.by, self):
+            function = self.shift(function, find(function, self.loop, self)[at])
+        return function
+
+    def shift(self, function: ir.Function, old: ir.For) -> ir.Function:
+        summary = f"{self} cannot shift loop `{old.name}`"
+        prepare.require_movable(function, old, summary)
+        function = guarding.guarded(function, [old])
+        around = bands.enclosing(function, old, self.by) or old
+        function, outer = prepare.prepared(function, around, summary)
+        loop = prepare.counted_loop(old, summary)
+        visible = copies.needs_assignment(loop, loop.target, flow.live_after(function, loop))
+        before, loop = prepare.canonical(loop, Names.at(function, outer), own_index=visible)
+        shift = evaluate(outer.index) * self.factor
+        start, stop = ((evaluate(bound) + shift).node() for bound in (loop.start, loop.stop))
+        index = (evaluate(loop.index) - shift).node()
+        body = ir.substitute(loop.body, {loop.variable: index})
+        known = tuple(syntax.substitute(fact, {loop.variable: index}) for fact in loop.known)
+        new = replace(loop, start=start, stop=stop, body=body, known=known)
+        function = function.replacing([old], [*before, new])
+        return function.noting(old, "step", f"skewed by {syntax.key(shift.node())}")

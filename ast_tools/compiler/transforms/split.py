@@ -1,0 +1,91 @@
+"""The `split` step."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.ranges.affine import TRUE, alternatives
+from ast_tools.compiler.analysis.ranges.integers import evaluate, tested
+from ast_tools.compiler.edits import bands, guarding, prepare
+from ast_tools.compiler.edits.bounds import Prover
+from ast_tools.compiler.edits.cutting import cuttable, piece
+from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.transforms.spelling import spelt
+
+
+@dataclass(frozen=True)
+class Split:
+    """Cut a loop in two at an outer index. The order stays, for other steps to change.
+
+    for i in range(n):                  for i in range(n):
+        for j in range(n):       ->         for j in range(i):
+            a[i, j] += a[j, i]                  a[i, j] += a[j, i]
+                                            for j in range(i, n):
+                                                a[i, j] += a[j, i]
+    """
+
+    loop: str
+    at: str
+    offset: int = 0
+
+    def __str__(self) -> str:
+        return spelt("split", self.loop, self.at, *([self.offset] if self.offset else []))
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        for place in bands.places_inside(function, self.loop, self.at, self):
+            function = self.cut(function, find(function, self.loop, self)[place])
+        return function
+
+    def cut(self, function: ir.Function, old: ir.For) -> ir.Function:
+        summary = f"{self} cannot cut loop `{old.name}`"
+        function = guarding.guarded(function, [old])
+        around = bands.enclosing(function, old, self.at) or old
+        function, outer = prepare.prepared(function, around, summary)
+        before, loop = cuttable(function, old, summary)
+        prover = Prover(function, old, [loop])
+        point = evaluate(outer.index) + self.offset
+        stop = prover.extreme("min", evaluate(loop.stop), point)
+        start = prover.extreme("max", evaluate(loop.start), point)
+        rest = replace(loop, start=start.node(), orelse=(), comments=())
+        new = ir.in_place_of(old, [*before, piece(loop, "head", stop=stop.node()), rest])
+        function = function.replacing([old], [*new, *loop.orelse])
+        for part in new[-2:]:
+            function = _tightened(function, part)
+        return function.noting(old, "step", f"split at {ast.unparse(point.node())}")
+
+
+def _tightened(function: ir.Function, part: ir.Statement) -> ir.Function:
+    """Less the bounds and tests, added by earlier steps, that this part of the range decides."""
+
+    def tight(old: ir.Statement) -> ir.Block:
+        if not isinstance(old, ir.If | ir.Loop):
+            return (old,)
+        new = ir.map_blocks(old, lambda block: tuple(s for x in block for s in tight(x)))
+        prover = Prover(function, old, [])
+        if isinstance(new, ir.Loop):
+            start, stop = _pruned(prover, "max", new.start), _pruned(prover, "min", new.stop)
+            return (replace(new, start=start, stop=stop),)
+        assert isinstance(new, ir.If)
+        test = tested(new.test)
+        for arm, condition in zip(new.blocks, (test.true, test.false), strict=True):
+            if test.exact and _is_generated(new.test) and prover.implies(TRUE, condition):
+                return ir.in_place_of(new, arm)
+        return (new,)
+
+    return function.replacing([part], tight(part))
+
+
+def _is_generated(test: ast.expr) -> bool:
+    """A branch that the user wrote may decide the type of a variable."""
+    comparisons = [node for node in ast.walk(test) if isinstance(node, ast.Compare)]
+    return bool(comparisons) and not any(syntax.info(node).written for node in comparisons)
+
+
+def _pruned(prover: Prover, function: str, bound: ast.expr) -> ast.expr:
+    value = evaluate(bound)
+    if syntax.info(bound).written or value.is_opaque or not alternatives(value, function)[1:]:
+        return bound
+    return prover.extreme(function, value).node()

@@ -1,0 +1,56 @@
+"""The `stage` step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.edits import guarding, prepare
+from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.lowering.staging.holders import (
+    summary_of,
+)
+from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.errors import UnsupportedError
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Keep what one iteration touches of an array in variables, or else in a packed buffer.
+
+    for j in range(n):                  for j in range(n):
+        for k in range(8):       ->         c_j = c[j]
+            c[j] += a[k, j]                 for k in range(8):
+                                                c_j += a[k, j]
+                                            c[j] = c_j
+    """
+
+    array: str
+    at: str
+
+    def __str__(self) -> str:
+        return spelt("stage", self.array, at=self.at)
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        named = find(function, self.at, self)
+        using = [loop for loop in named if self.is_used_in(function, loop)]
+        if not using:
+            raise UnsupportedError(
+                f"{self} found no use of `{self.array}` in loop `{self.at}`",
+                named[0].span,
+                remedy="Name the array as the loop's body spells it.",
+            )
+        for found in using:
+            function = guarding.guarded(function, [found])
+            loop = prepare.counted_loop(found, summary_of(self.array, found))
+            marked = replace(loop, staged=tuple(dict.fromkeys((*loop.staged, self.array))))
+            function = function.replacing([loop], [marked])
+        return function
+
+    def is_used_in(self, function: ir.Function, loop: ir.For) -> bool:
+        """Asking for its shape is no use of its elements."""
+        accesses = effects_of(function, loop.body).accesses
+        assigned = self.array in flow.assigned(loop.body)
+        return assigned or any(access.base.name == self.array for access in accesses)

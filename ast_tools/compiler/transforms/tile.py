@@ -1,0 +1,85 @@
+"""The `tile` step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.dependences.nest import Nest, earlier
+from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition
+from ast_tools.compiler.edits import bands, bounds, guarding
+from ast_tools.compiler.edits.distribute import rearranged
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.transforms.spelling import spelt
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Run a nest block by block, so that what a block touches stays in cache.
+
+    for i in range(m):              for i_outer in range(0, m, 64):
+        for j in range(n):    ->        for j_outer in range(0, n, 64):
+            b[i, j] = a[j, i]               for i in range(i_outer, min(i_outer + 64, m)):
+                                                for j in range(j_outer, min(j_outer + 64, n)):
+                                                    b[i, j] = a[j, i]
+    """
+
+    sizes: tuple[tuple[str, int], ...]
+
+    def __str__(self) -> str:
+        return spelt("tile", dict(self.sizes))
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        for chain in bands.chains(function, list(dict(self.sizes)), self):
+            function = self.block(function, chain)
+        return function
+
+    def block(self, function: ir.Function, chain: list[ir.For]) -> ir.Function:
+        summary = f"{self} cannot split loop `{chain[-1].name}` into tiles"
+        function, others = rearranged(function, chain, summary, partial(self.split, summary))
+        for other in others:  # A named loop that stood beside the chain has its own nest by now.
+            copied = [loop.labels for loop in chain]
+            paths = bands.paths([other], list(dict(self.sizes)))
+            if beside := next((path for path in paths if path[-1].labels not in copied), None):
+                function = self.block(function, beside)
+        return function
+
+    def split(self, summary: str, function: ir.Function, loops: list[ir.Loop]) -> ir.Function:
+        sizes = {x: size for x in loops if isinstance(size := bands.chosen(x, self.sizes), int)}
+        guards = _checked(Nest(function, loops[:1]), loops, sizes, summary) if loops[1:] else ()
+        names = Names.at(function, loops[0])
+        outers, inners = [], []
+        for depth, loop in enumerate(loops):
+            if loop in sizes:
+                size = syntax.literal(sizes[loop])
+                outer, loop = bands.strip_mined(loop, size, loops[:depth], names, summary)
+                outers.append(outer)
+            inners.append(replace(loop, orelse=()))
+        headers, body = outers + inners, loops[-1].body
+        if bands.is_rectangular(loops):
+            new = bands.nested(headers, body)
+        else:  # Leave out the tiles and the rows that are empty.
+            new = bounds.narrowed(bounds.Prover(function, loops[0], headers), headers, body)
+        new = replace(new, orelse=loops[0].orelse)
+        function = guarding.guarded(function, loops[:1], guards).replacing(loops[:1], [new])
+        shape = " x ".join(f"{size} of `{loop.name}`" for loop, size in sizes.items())
+        return function.noting(loops[0], "step", f"blocked into tiles of {shape}", brief="in tiles")
+
+
+def _checked(
+    nest: Nest, loops: list[ir.Loop], sizes: dict[ir.Loop, int], summary: str
+) -> tuple[ir.Guard, ...]:
+    levels = [nest.effects.levels[loop] for loop in loops]
+
+    def reversal(first: Access, second: Access) -> Condition:
+        reversed_, tied = FALSE, TRUE
+        for loop, level in zip(loops, levels, strict=True):
+            if loop in sizes:
+                reversed_ |= tied & level.ahead(-1)
+                tied &= level.within(sizes[loop])
+        return earlier(levels) & reversed_
+
+    return bands.require_new_order(nest, loops, reversal, summary)

@@ -1,0 +1,214 @@
+"""The `tile_map` step: which loops are split, and into what."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ast_tools.combinators import Combinator
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.combinators import combining
+from ast_tools.compiler.analysis.combinators.sharing import Shared
+from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.edits import bands, forwarding, guarding, pivots, prepare, searches
+from ast_tools.compiler.edits.distribute import perfected
+from ast_tools.compiler.lowering.threads import inspector, rounds
+from ast_tools.compiler.lowering.threads.mapping import Mapping, Size, require_appends_repaid
+from ast_tools.compiler.lowering.wavefronts import nests, tiles
+from ast_tools.compiler.normalize import thread_numbers
+from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.errors import DependenceError, TransformError, UnsupportedError
+
+
+@dataclass(frozen=True)
+class TileMap:
+    """Split loops into tiles, and run the tiles side by side.
+
+    Neighbouring tiles form a part, which has its own copy of whatever tiles share.
+    """
+
+    split: Size | tuple[tuple[str, Size], ...] = None
+    run: str = "may"
+    combine: tuple[tuple[str, Combinator], ...] = ()
+    independent: tuple[str, ...] = ()
+    exact: bool = False  # refuse to regroup floats
+    trusting: bool = False  # take the word of a `prange` loop's author for what cannot be decided
+    thrifty: bool = False  # refuse a check at the call that would cost about as much as the loop
+
+    def __str__(self) -> str:
+        split = dict(self.split) if isinstance(self.split, tuple) else self.split
+        return spelt(
+            "tile_map",
+            *([] if split is None else [split]),
+            run=self.run != "may" and self.run,
+            combine=dict(self.combine),
+            independent=self.independent,
+            exact=self.exact,
+        )
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        known = function.names | flow.assigned(function.body)
+        for name in (*dict(self.combine), *self.independent):
+            if re.split(r"[.\[]", name)[0] not in known:
+                raise UnsupportedError(
+                    f"{self} names `{name}`, and `{function.node.name}` has no such variable",
+                    function.span,
+                    remedy="Name the variable as the loop spells it.",
+                )
+        if not isinstance(self.split, tuple):
+            return self.outermost(function, function.body)
+        for chain in bands.chains(function, [name for name, _ in self.split], self):
+            function = self.map(function, chain)
+        return function
+
+    def outermost(self, function: ir.Function, block: ir.Block) -> ir.Function:
+        """Map, in each nest of the block, the outermost loop that can be separated."""
+        refusals: list[TransformError] = []
+        done: set[ir.For] = set()
+        for loop in ir.loops(block):
+            if loop in done:
+                continue
+            if _repeats_sweeps(function, loop):
+                text = "stays serial, since each of its iterations sweeps the same elements"
+                function = function.noting(loop, "passed over", text)
+                continue
+            try:
+                function = self.unless_inexact(function, loop)
+                done.update(ir.loops([loop]))
+            except TransformError as refusal:
+                refusals.append(refusal)
+                function = function.noting(loop, "passed over", f"stays serial. {refusal.cause}")
+        if done:
+            return function
+        if refusals:
+            raise refusals[0]
+        raise UnsupportedError(
+            f"tile_map found no `for` loop in `{function.node.name}`",
+            function.span,
+            remedy="Decorate the function that holds the loop, and write it as `for`, not `while`.",
+        )
+
+    def unless_inexact(self, function: ir.Function, loop: ir.For) -> ir.Function:
+        """Map the loop. If that regroups a float scan, loops further in are a better choice."""
+        result = self.map(function, [loop])
+        marks = (
+            getattr(x, "mapped", None)
+            for x in {*ir.loops(result.body)} - {*ir.loops(function.body)}
+        )
+        shared = (item for mark in marks if mark for item in mark.combinators.values())
+        if any(
+            isinstance(x, Shared) and x.kind == "scan" and x.fold and x.fold.regroups
+            for x in shared
+        ):
+            with suppress(TransformError):
+                text = "stays serial, since its scan would regroup floats"
+                noted = function.noting(loop, "passed over", text)
+                return replace(self, exact=True).outermost(noted, loop.body)
+        return result
+
+    def size_of(self, loop: ir.For) -> Size | bool:
+        """False for a loop that is not split."""
+        if not isinstance(self.split, tuple):
+            return self.split
+        found = bands.chosen(loop, [(name, [size]) for name, size in self.split])
+        return found[0] if isinstance(found, list) else False
+
+    def map(self, function: ir.Function, chain: list[ir.For]) -> ir.Function:
+        named = [f"`{loop.name}`" for loop in chain if self.size_of(loop) is not False]
+        summary = (
+            f"tile_map cannot run loop{'s' * (len(named) > 1)} {' and '.join(named)} in parallel"
+        )
+        for outer in function.ancestors(chain[0]):
+            if isinstance(outer, ir.Loop) and outer.mapped:
+                prepare.require_unmapped(outer, summary)
+        if not self.trusting:  # Under `prange`, each thread sees its own number.
+            function, chain = thread_numbers.hoisted(function, chain)
+        # What a `prange` loop's author wrote runs as it stands, or is named as a race.
+        if self.trusting or self.run == "must":
+            return self.tiled(function, chain, summary)
+        if len(chain) == 1 and searches.exits(chain[0]):
+            size = self.size_of(chain[0])
+            function, work = rounds.mapped(function, chain[0], size, self.run, summary)
+            return self.map(function, [work]) if work else function
+        try:
+            return self.tiled(function, chain, summary)
+        except DependenceError:
+            for way in (self.in_waves, self.as_scan, self.round_pivot):
+                with suppress(TransformError):
+                    if result := way(function, chain, summary):
+                        return result
+            raise
+
+    def as_scan(
+        self, function: ir.Function, chain: list[ir.For], summary: str
+    ) -> ir.Function | None:
+        """`out[i] = out[i - 1] + x[i]` is a scan once a variable carries the element."""
+        function, loop = prepare.prepared(guarding.guarded(function, chain[:1]), chain[0], summary)
+        if chain[1:] or not (found := forwarding.forwarded(function, loop)):
+            return None
+        function, loop, variables = found
+        if variables.keys() & {*self.independent}:  # That promise is false, and should not stand.
+            return None
+        stated = tuple((variables.get(name, name), how) for name, how in self.combine)
+        return replace(self, combine=stated).tiled(function, [loop], summary)
+
+    def in_waves(
+        self, function: ir.Function, chain: list[ir.For], summary: str
+    ) -> ir.Function | None:
+        if chain[1:] not in ([], [nests.cells_of(chain[0])]):
+            return None
+        found = nests.in_waves(function, chain[0], summary)
+        return found and tiles.mapped(*found, self.size_of, self.run)
+
+    def round_pivot(
+        self, function: ir.Function, chain: list[ir.For], summary: str
+    ) -> ir.Function | None:
+        found = None if chain[1:] else pivots.split(function, chain[0], summary)
+        return found and self.tiled(found[0], [found[1]], summary)
+
+    def tiled(self, function: ir.Function, chain: list[ir.For], summary: str) -> ir.Function:
+        function, loops, others = perfected(function, chain, summary)
+        sizes = {loop: size for loop in loops if (size := self.size_of(loop)) is not False}
+        nest = Nest(function, loops[:1])
+        plan = combining.plan(nest, loops, list(sizes), self, summary)
+        if plan.is_ordered and len(sizes) > 1:
+            if len(sizes) < len(loops) or self.run == "must":
+                raise UnsupportedError(
+                    summary,
+                    loops[0].span,
+                    "What it combines depends on the order of iterations, which tiles change.",
+                    "Split the outermost loop alone.",
+                )
+            sizes = {loop: size if loop is loops[-1] else 1 for loop, size in sizes.items()}
+            text = "tiles are one row high, as what they combine depends on the order of iterations"
+            nest.function = function.noting(loops[0], "step", text)
+        if self.thrifty:
+            inspector.require_repaid(nest, plan.inspections, summary)
+        if self.trusting:
+            require_appends_repaid(nest, loops[0], plan, summary)
+        run = "pinned" if plan.is_pinned else self.run
+        function = Mapping(nest, loops, plan, run, summary).build(sizes)
+        for other in others:  # A nest that distribution split off may be worth threads too.
+            try:
+                function = replace(self, split=None, exact=True).map(
+                    function, ir.loops([other])[:1]
+                )
+            except TransformError:
+                continue
+        return function
+
+
+def _repeats_sweeps(function: ir.Function, loop: ir.For) -> bool:
+    """Is it a time loop? One that only adds to arrays could pass for a reduction."""
+    if not isinstance(loop, ir.Loop) or loop.variable in flow.read(loop.body):
+        return False
+    accesses = effects_of(function, [loop]).accesses
+    writes = [access for access in accesses if access.writes and not access.base.depth]
+    swept = (
+        any(place.value.slope(level.symbol) for place in write.index for level in write.levels)
+        for write in writes
+    )
+    return bool(writes) and all(swept) and bool(ir.loops(loop.body))

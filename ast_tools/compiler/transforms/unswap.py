@@ -1,0 +1,118 @@
+"""The `unswap` step."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.ranges.integers import evaluate
+from ast_tools.compiler.edits import copies, guarding, prepare
+from ast_tools.compiler.edits.cutting import cuttable, piece
+from ast_tools.compiler.edits.names import Names, find
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.errors import UnsupportedError
+
+_LONGEST_ROUND = 6
+
+
+@dataclass(frozen=True)
+class Unswap:
+    """Write out a loop that swaps buffers until they are back in place, so that each has one name.
+
+    for t in range(steps):          for t_cycle in range(steps // 2):
+        v[1:] = u[:-1]       ->         v[1:] = u[:-1]
+        u, v = v, u                     u[1:] = v[:-1]
+                                    for t in range(steps // 2 * 2, steps):
+                                        ...  # as it was
+    """
+
+    loop: str
+    least_bytes: int = 0
+
+    def __str__(self) -> str:
+        return spelt("unswap", self.loop, least_bytes=self.least_bytes)
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        for loop in find(function, self.loop, self)[::-1]:
+            function = self.written_out(function, loop)
+        return function
+
+    def written_out(self, function: ir.Function, old: ir.For) -> ir.Function:
+        summary = f"{self} cannot write out loop `{old.name}`"
+        scalars.forbid_jumps(old, summary)
+        before, loop = cuttable(function, old, summary)
+        body, bindings = round_of(function, old)
+        visible = copies.needs_assignment(old, loop.target, flow.live_after(function, old))
+        if not bindings or visible or loop.target is not getattr(old, "target", None):
+            raise UnsupportedError(
+                summary,
+                old.span,
+                "It does not end by swapping arrays of one type, or its index is needed after it.",
+                "End its body with `u, v = v, u`, and assign those names nowhere else in it.",
+            )
+        body = prepare.with_explicit_casts(function, body, flow.assigned(body))
+        names, period = Names.at(function, old), len(bindings)
+        rounds = syntax.name(names.new(f"{old.name}_cycles"), syntax.INT64)
+        count = syntax.expression("a // b", a=copies.trip_count(loop), b=period)
+        if self.least_bytes:
+            sizes = [syntax.expression("a.nbytes", a=name) for name in bindings[0].values()]
+            total = reduce(syntax.add, sizes)
+            count = syntax.expression("a if b >= c else 0", a=count, b=total, c=self.least_bytes)
+        whole = ir.counting(names.new(f"{old.name}_cycle"), 0, rounds, ())
+        first = evaluate(loop.start) + evaluate(whole.index) * period
+        turns = [
+            replace(loop, body=ir.substitute(body, {**binding, loop.variable: (first + at).node()}))
+            for at, binding in enumerate(bindings)
+        ]
+        later = [piece(turn, "turn", str(at)) for at, turn in enumerate(turns[1:], 2)]
+        body = tuple(statement for turn in (turns[0], *later) for statement in turn.blocks[0])
+        new = [
+            *before,
+            ir.assign(rounds, syntax.noted(count, type=syntax.INT64)),
+            replace(whole, body=body, labels=old.labels, origins=old.origins, span=old.span),
+            piece(loop, "rest", start=(evaluate(loop.start) + evaluate(rounds) * period).node()),
+            *loop.orelse,
+        ]
+        function = guarding.guarded(function, [old]).replacing([old], ir.in_place_of(old, new))
+        return function.noting(old, "step", f"written out {period} times, with no swap")
+
+
+def round_of(function: ir.Function, loop: ir.For) -> tuple[ir.Block, list[dict[str, ast.expr]]]:
+    """The body less its closing swap, and what each name stands for in each turn, if it has one."""
+    at = len(loop.body)
+    while at and _moves(loop.body[at - 1]):
+        at -= 1
+    body, holds = loop.body[:at], dict[str, ast.Name]()
+    for statement in loop.body[at:]:
+        holds |= {name: holds.get(node.id, node) for name, node in _moves(statement).items()}
+    swapped = {node.id: node for node in holds.values()}
+    spare = holds.keys() - swapped.keys()  # as in `t = u; u = v; v = t`
+    kinds = {kind for name in holds for kind in (function.types or {}).get(name, ())}
+    closures = any(isinstance(node, syntax.FUNCTIONS) for node in ir.nodes(function.body))
+    if (
+        [kind.kind for kind in kinds] != ["array"]
+        or {holds[name].id for name in swapped if name in holds} != swapped.keys()
+        or holds.keys() & flow.assigned(body)
+        or spare & (flow.read(body) | flow.live_after(function, loop) | flow.exposed(loop.orelse))
+        or closures
+    ):
+        return body, []
+    turns: list[dict[str, ast.expr]] = [dict(sorted(swapped.items()))]
+    while (turn := {name: turns[-1][holds[name].id] for name in swapped}) != turns[0]:
+        turns.append(turn)
+    return body, turns if 1 < len(turns) <= _LONGEST_ROUND else []
+
+
+def _moves(statement: ir.Statement) -> dict[str, ast.Name]:
+    """For `a = b` or `a, b = c, d`, the variable that each target receives."""
+    node = statement.node if isinstance(statement, ir.Simple) else None
+    if not isinstance(node, ast.Assign) or len(node.targets) > 1:
+        return {}
+    pairs = syntax.pairs(node.targets[0], node.value)
+    moves = {syntax.key(target): value for target, value in pairs if isinstance(value, ast.Name)}
+    return moves if all(syntax.is_local(side) for pair in pairs for side in pair) else {}

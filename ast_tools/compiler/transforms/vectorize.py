@@ -1,0 +1,42 @@
+"""The `vectorize` step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.edits import guarding, prepare
+from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.lowering.lanes.lane_loops import (
+    summary_of,
+)
+from ast_tools.compiler.transforms.spelling import spelt
+
+
+@dataclass(frozen=True)
+class Vectorize:
+    """Run several iterations at once, one in each lane of a vector.
+
+    for j in range(n):              for j_first in range(0, j_split, 8):
+        y[j] += a * x[j]     ->         j = lanes(j_first, 8)
+                                        store(y, j, load(y, j) + a * load(x, j))
+                                    ...  # once more, under the mask `j < n`
+    """
+
+    loop: str
+    lanes: int | None = None
+    reassociate: bool = False
+
+    def __str__(self) -> str:
+        given = [self.loop, self.lanes] if self.lanes else [self.loop]
+        return spelt("vectorize", *given, reassociate=self.reassociate)
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        for found in find(function, self.loop, self):
+            summary = summary_of(found)
+            prepare.require_movable(function, found, summary)
+            function, loop = prepare.prepared(guarding.guarded(function, [found]), found, summary)
+            allowed = self.reassociate or bool(loop.vectorized and loop.vectorized.reassociate)
+            marked = replace(loop, vectorized=ir.Vectorized(self.lanes, allowed))
+            function = function.replacing([loop], [marked])
+        return function

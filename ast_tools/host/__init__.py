@@ -1,0 +1,1 @@
+"""Facts about the machine and the process: the CPU, the platform, and safety across `fork`."""

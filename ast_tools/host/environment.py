@@ -1,0 +1,6 @@
+"""Switches that the process's environment variables set."""
+
+import os
+
+VERIFYING = bool(os.environ.get("AST_TOOLS_VERIFY"))
+"""Whether the compiler checks its IR, and compiled code checks what the compiler has proved."""

@@ -1,0 +1,1 @@
+"""Comparing a kernel with the untransformed function, for answers and for speed."""

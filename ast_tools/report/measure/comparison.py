@@ -1,0 +1,191 @@
+"""The result of `compare`: a table, a chart and plain data."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from ast_tools.report.views import display, plots
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from rich.text import Text
+
+Answer = Literal[
+    "reference", "identical", "regrouped", "close", "different", "unchecked", "skipped"
+]
+
+REFERENCE, INTERPRETER = "njit", "CPython"
+_HEADINGS = ("", "time", "spread", "speed-up", "compile", "answer")
+_BLUE, _PALE, _GREY, _RED = "#1f6fb5", "#8fb9de", "#b4b9bf", "#cf222e"
+_COLOURS = {
+    "identical": ("green", "#1a7f37"),
+    "regrouped": ("yellow", "#9a6700"),
+    "close": ("yellow", "#9a6700"),
+    "different": ("bold red", "#cf222e"),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One contender. Times are in seconds, and None where it was not timed."""
+
+    name: str
+    answer: Answer
+    detail: str = ""  # how the answer differs, or why there is none
+    seconds: float | None = None  # the median for one call
+    spread: float | None = None  # half the interquartile range, over the median
+    speedup: float | None = None  # over `njit`
+    compile_seconds: float | None = None
+    cached: bool = False  # `compile_seconds` is the time to load it from the disk cache
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(display.Shown):
+    """What `compare` found. Print it, plot it, or index it by a contender's name."""
+
+    kernel: str
+    rows: tuple[Row, ...]
+    threads: int
+    scaling: dict[int, float]  # the kernel's seconds on each number of threads, if it uses them
+    notes: tuple[str, ...] = ()
+    noisy: bool = False  # The times were disturbed, and a note says how.
+
+    @property
+    def agrees(self) -> bool:
+        """Whether every contender gave the answer of `njit`. CPython, whose integers do not wrap,
+        is left out."""
+        answers = {row.answer for row in self.rows if row.name != INTERPRETER}
+        return not answers & {"different", "unchecked"}
+
+    def __getitem__(self, name: str) -> Row:
+        rows = {row.name: row for row in self.rows}
+        if name not in rows:
+            raise KeyError(f"no contender is called {name!r}: choose from {', '.join(rows)}")
+        return rows[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, as data that `json.dumps` takes."""
+        rows = [dataclasses.asdict(row) for row in self.rows]
+        plain = {"rows": rows, "notes": list(self.notes), "agrees": self.agrees}
+        return {**dataclasses.asdict(self), **plain}
+
+    def plot(self, *, ax: Axes | None = None) -> Axes:
+        """Draw each contender's speed over that of `njit`, and the kernel's on fewer threads."""
+        return _speeds(self, ax)
+
+    def _cells(self) -> list[tuple[str, ...]]:
+        return [_HEADINGS, *map(_cells, self.rows)]
+
+    def _footnotes(self) -> list[str]:
+        lines = [f"{row.name}: {row.detail}" for row in self.rows if row.detail]
+        if self.scaling:
+            gains = (
+                f"{threads(count)} {duration(seconds)}"
+                + f" ({times(self.scaling[1] / seconds)})" * (count > 1)
+                for count, seconds in self.scaling.items()
+            )
+            lines.insert(0, f"{self.kernel} on {', '.join(gains)}")
+        return [*lines, *self.notes]
+
+    def _plain(self) -> str:
+        return self.__rich__().plain
+
+    def __rich__(self) -> Text:
+        from rich.cells import cell_len
+        from rich.text import Text
+
+        cells = self._cells()
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        lines = []
+        for at, (name, *numbers, answer) in enumerate(cells):
+            figures = (
+                text.rjust(size + 2) for text, size in zip(numbers, widths[1:], strict=False)
+            )
+            lines.append(
+                Text.assemble(
+                    (name + " " * (widths[0] - cell_len(name)), "bold" * (name == self.kernel)),
+                    *figures,
+                    "  ",
+                    (answer, _COLOURS.get(answer, ("", ""))[0]),
+                    style="" if at else "bold",
+                )
+            )
+        return Text("\n").join([*lines, *(Text(line, "dim") for line in self._footnotes())])
+
+    def _repr_html_(self) -> str:
+        rows = []
+        for at, (name, *numbers, answer) in enumerate(self._cells()):
+            tag = "td" if at else "th"
+            colour = _COLOURS.get(answer, ("", "inherit"))[1]
+            styled = [
+                (name, "font-weight:bold" * (name == self.kernel)),
+                *((number, "text-align:right;white-space:nowrap") for number in numbers),
+                (answer, f"color:{colour}"),
+            ]
+            rows.append(
+                "".join(
+                    f'<{tag} style="{display.CELL};{style}">{html.escape(text)}</{tag}>'
+                    for text, style in styled
+                )
+            )
+        style = f"{display.MUTED};font-size:13px;margin-top:.3em"
+        notes = (f'<div style="{style}">{html.escape(line)}</div>' for line in self._footnotes())
+        return display.boxed(display.table(rows, "width:auto") + "".join(notes))
+
+
+def _speeds(comparison: Comparison, ax: Axes | None) -> Axes:
+    base = comparison[REFERENCE].seconds or 0.0
+    bars: list[tuple[str, float, str]] = []
+    for row in comparison.rows:
+        name, colour = row.name, _GREY
+        if name == comparison.kernel:
+            *fewer, _ = comparison.scaling.items() or [None]
+            bars += [(f"{name}, {threads(x[0])}", x[1], _PALE) for x in fewer if x]
+            name, colour = name + f", {threads(comparison.threads)}" * bool(fewer), _BLUE
+        if row.answer == "different":
+            name, colour = f"{name} (another answer)", _RED
+        if row.seconds is not None:
+            bars.append((name, row.seconds, colour))
+    ax = plots.axes(ax, 7, 0.9 + 0.4 * len(bars))
+    names, seconds, colours = zip(*bars, strict=True)
+    drawn = ax.barh(range(len(bars)), [base / s for s in seconds], color=colours, height=0.65)
+    ax.bar_label(drawn, [f"{times(base / s)}  ({duration(s)})" for s in seconds], padding=4)
+    ax.set_yticks(range(len(bars)), names, parse_math=False)
+    label = "speed, with njit as 1" + (" (on a noisy machine)" if comparison.noisy else "")
+    ax.set(xlabel=label, xlim=(0, 1.3 * base / min(seconds)))
+    ax.invert_yaxis()
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    compiling = "-" if row.compile_seconds is None else duration(row.compile_seconds)
+    return (
+        row.name,
+        "-" if row.seconds is None else duration(row.seconds),
+        "-" if row.spread is None else f"±{row.spread:.0%}",
+        "-" if row.speedup is None else times(row.speedup),
+        "cached" if row.cached else compiling,
+        row.answer,
+    )
+
+
+def duration(seconds: float) -> str:
+    units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
+    unit, size = next((pair for pair in units if seconds >= 0.9995 * pair[1]), ("ns", 1e-9))
+    return f"{_three_digits(seconds / size)} {unit}"
+
+
+def times(ratio: float) -> str:
+    return f"{_three_digits(ratio) if ratio >= 0.1 else f'{ratio:.2g}'}x"
+
+
+def threads(count: int) -> str:
+    return f"{count} thread{'s' * (count > 1)}"
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.{(value < 9.995) + (value < 99.95)}f}"

@@ -1,0 +1,183 @@
+"""`tune`: time schedules on the user's own arguments, and keep the fastest."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import inspect
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any, ParamSpec, TypeVar
+
+import numba
+import numpy as np
+
+from ast_tools.backend import cache, fingerprint
+from ast_tools.compiler import pipeline
+from ast_tools.compiler.schedule.alternatives import Alternatives, Schedule, Steps
+from ast_tools.compiler.schedule.optimize import Optimize
+from ast_tools.errors import TransformError
+from ast_tools.kernel import Kernel, as_kernel
+from ast_tools.numba_api import internals
+from ast_tools.report.measure import comparison, timing
+from ast_tools.report.measure.answers import differences
+from ast_tools.report.views import loops
+from ast_tools.report.views.copies import Copies
+from ast_tools.runtime.native import pool
+from ast_tools.steps import Request
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_GAIN = 1.03  # over the best so far, below which a timing is only noise
+_HOPELESS = 3.0  # A first call that is this much slower is not timed again.
+_SECONDS_EACH = 0.12
+
+
+def tune(
+    function: Callable[P, R], /, *args: Any, seconds: float = 30, **kwargs: Any
+) -> Kernel[P, R]:
+    """Time schedules on copies of these arguments, and return the fastest as a kernel.
+
+    It has the bits of `optimize`, and its decorators are printed to paste. No candidate is started
+    that would not end within `seconds`. The cache remembers the choice for these shapes.
+    """
+    if isinstance(seconds, bool) or not isinstance(seconds, Real):
+        raise TypeError(f"seconds must be a number, not {seconds!r}")
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"seconds must be positive and finite, not {seconds!r}")
+    if internals.jit_disabled():
+        raise RuntimeError("tune times compiled code: unset NUMBA_DISABLE_JIT")
+    tuner = _Tuner(as_kernel(function), args, kwargs, time.perf_counter() + seconds)
+    name = tuner.record_name()
+    kernel, how = tuner.recalled(name), "as tuned before"
+    if kernel is None:
+        kernel, how = tuner.searched()
+        if name:
+            chosen = [(step.kind, step.fields) for step in kernel._steps[len(tuner.base._steps) :]]
+            cache.write(name, repr(chosen).encode())
+    decorators = [f"@{step}" for step in pipeline.spelt(kernel._steps)[::-1]] or ["@jit"]
+    print(f"# {kernel.__name__}: {how}", *decorators, sep="\n")
+    return kernel
+
+
+class _Tuner:
+    def __init__(
+        self, given: Kernel[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], end: float
+    ) -> None:
+        self.args, self.kwargs, self.end = args, kwargs, end
+        try:
+            inspect.signature(given.py_func, follow_wrapped=False).bind(*args, **kwargs)
+        except TypeError as error:
+            message = f"tune passes all that follows the function to `{given.__name__}`: {error}"
+            raise TypeError(message) from None
+        self.base = given._unoptimized()
+        (request,) = given._steps[len(self.base._steps) :] or [Request("Optimize", (False, True))]
+        self.optimize, self.default = Optimize(*request.fields), self.kernel([request])
+        self.copies = Copies(args, kwargs)
+        self.changed: set[int] = set()
+        self.longest = 0.0  # that a candidate has taken, with its compilation
+        self.tried: set[Schedule] = set()
+
+    def kernel(self, requests: Sequence[Request]) -> Kernel[..., Any]:
+        return Kernel(self.base.py_func, (*self.base._steps, *requests), self.base._settings)
+
+    def record_name(self) -> str | None:
+        values = (*self.args, *(self.kwargs[name] for name in sorted(self.kwargs)))
+        shapes = [v if type(v) is int else getattr(v, "shape", None) for v in values]
+        with contextlib.suppress(fingerprint.Unstable):
+            state = f"tuned {fingerprint.fingerprint(self.default)} {shapes} {self.threads()}"
+            return fingerprint.key(state, False, self.base._program.types(self.args, self.kwargs))
+        return None
+
+    def threads(self) -> int:
+        pool.start()
+        return numba.get_num_threads()
+
+    def recalled(self, name: str | None) -> Kernel[..., Any] | None:
+        data = cache.read(name) if name else None
+        with contextlib.suppress(TransformError, SyntaxError, ValueError, TypeError, KeyError):
+            kernel = self.kernel([Request(*r) for r in ast.literal_eval((data or b"").decode())])
+            kernel._specialise(self.args, self.kwargs)
+            return kernel
+        return None
+
+    def searched(self) -> tuple[Kernel[..., Any], str]:
+        start = time.perf_counter()
+        self.want = self.outcome(self.default)  # Its exception is the caller's.
+        self.longest = time.perf_counter() - start
+        if any(differences(self.outcome(self.default), self.want, "", typed=True)):
+            return self.default, "its answer changes from call to call, so nothing was timed"
+        plain = self.base._specialise(self.args, self.kwargs)
+        function = plain.stepped()
+        every = loops.loops_of(function, loops.bound(plain, self.args, self.kwargs))
+        lengths = tuple((loop.name, loop.trips) for loop in every if loop.trips)
+        options = Alternatives(function, self.optimize, lengths)
+        self.best, self.schedule = self.default, options.first
+        self.tried.add(self.schedule)
+        with timing.progress_bar("tuning") as self.show, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.start = start
+            self.consider(options.ranked())
+            while self.consider(options.nearby(self.schedule), until_better=True):
+                pass
+            gain = 1.0 if self.best is self.default else self.gain(self.best, self.default)
+        if gain < _GAIN:
+            first = self.kernel(_requests(options.first))
+            return first, f"none of {len(self.tried)} schedules beat that of optimize"
+        return self.best, f"{comparison.times(gain)} optimize, of {len(self.tried)} schedules"
+
+    def consider(self, changes: Iterator[tuple[int, Steps]], until_better: bool = False) -> bool:
+        while (start := time.perf_counter()) + self.longest < self.end:
+            self.show((start - self.start) / (self.end - self.start))
+            nest, steps = next(changes, (None, ()))
+            if nest is None:
+                break
+            schedule = (*self.schedule[:nest], steps, *self.schedule[nest + 1 :])
+            if schedule in self.tried:
+                continue
+            self.tried.add(schedule)
+            kernel = self.kernel(_requests(schedule))
+            is_better = self.agrees(kernel) and self.gain(kernel, self.best) > _GAIN
+            self.longest = max(self.longest, time.perf_counter() - start)
+            if is_better:
+                self.best, self.schedule = kernel, schedule
+                if until_better:
+                    return True
+        return False
+
+    def outcome(self, kernel: Kernel[..., Any]) -> tuple[Any, ...]:
+        copies = Copies(self.args, self.kwargs)
+        with np.errstate(all="ignore"):
+            result = kernel(*copies.args, **copies.kwargs)
+        self.changed |= copies.changed()
+        return result, copies.args, copies.kwargs
+
+    def agrees(self, kernel: Kernel[..., Any]) -> bool:
+        try:
+            return not any(differences(self.outcome(kernel), self.want, "", typed=True))
+        except TransformError:
+            return False
+
+    def gain(self, kernel: Kernel[..., Any], rival: Kernel[..., Any]) -> float:
+        """How many times faster it is, with the two taking turns."""
+        track = timing.Track(self.copies, self.changed)
+        ours, theirs = (timing.Runner(each, self.threads()) for each in (kernel, rival))
+        for _ in range(3):
+            for runner in (ours, theirs):
+                track.turn(runner, _SECONDS_EACH / 3)
+            if min(ours.samples) > _HOPELESS * min(theirs.samples):
+                break
+        return min(theirs.samples) / min(ours.samples)
+
+
+def _requests(schedule: Schedule) -> list[Request]:
+    steps: list[Any] = [step for nest in schedule for step in nest]
+    return [
+        Request(type(step).__name__, tuple(getattr(step, f.name) for f in dataclasses.fields(step)))
+        for step in steps
+    ]

@@ -1,0 +1,126 @@
+"""A kernel's loops as data, from which to write a schedule."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ast_tools.backend.specialisation import Specialisation
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.ranges.affine import Affine
+from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.schedule import threads
+from ast_tools.compiler.schedule.cost import sizes
+from ast_tools.compiler.schedule.cost.nests import is_independent
+from ast_tools.compiler.schedule.draft import Draft
+from ast_tools.report.views.copies import Copies
+from ast_tools.report.views.values import Unknown, Values
+
+
+@dataclass(frozen=True)
+class Walk:
+    """How one access moves as a loop advances."""
+
+    text: str
+    array: str
+    writes: bool
+    stride: int | None  # in elements of memory, or None if it is no constant
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str  # as decorators take it
+    line: int
+    parent: str | None
+    depth: int
+    bounds: tuple[str, ...]  # the start, stop and step, or what it iterates over, as source
+    trips: int | None  # at most, with these arguments, or None if data decides
+    accesses: tuple[Walk, ...]  # those of the loops inside it too
+    carries: Mapping[str, str | None]  # each variable that it hands on, and its operator if any
+    independent: bool  # its iterations can run in any order, with the same bits
+
+
+def described(
+    chosen: Specialisation, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Loop, ...]:
+    return loops_of(chosen.stepped(), bound(chosen, args, kwargs))
+
+
+def bound(chosen: Specialisation, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Copies of the arguments by name, since working out a bound runs the user's assignments."""
+    copies = Copies(args, kwargs)
+    signature = inspect.signature(chosen.captured.function, follow_wrapped=False)
+    call = signature.bind(*copies.args, **copies.kwargs)
+    call.apply_defaults()
+    return dict(call.arguments)
+
+
+def loops_of(function: ir.Function, arguments: Mapping[str, Any]) -> tuple[Loop, ...]:
+    """In the order of the text."""
+    nests = (_Nest(function, root, arguments) for root in threads.roots(function))
+    return tuple(nest.described(loop) for nest in nests for loop in ir.loops([nest.root]))
+
+
+class _Nest:
+    def __init__(self, function: ir.Function, root: ir.For, arguments: Mapping[str, Any]) -> None:
+        self.function, self.root, self.name = function, root, Draft(function).name
+        self.values, self.effects = Values(function, root, arguments), effects_of(function, [root])
+        self.counts = {level.loop: count for level, count in sizes.counts(self.effects).items()}
+
+    def described(self, loop: ir.For) -> Loop:
+        around = [x for x in self.function.ancestors(loop) if isinstance(x, ir.For)]
+        carried = sorted(flow.carried(loop))
+        folds = [scalars.folded(self.function, loop.body, name) for name in carried]
+        walks = (self.walk(access, loop) for access in self.effects.accesses if access.level(loop))
+        independent = False
+        with contextlib.suppress(TooHard):
+            independent = isinstance(loop, ir.Loop) and is_independent(self.function, loop)
+        return Loop(
+            self.name(loop),
+            loop.line,
+            self.name(around[-1]) if around else None,
+            len(around),
+            tuple(map(syntax.key, loop.bounds if isinstance(loop, ir.Loop) else loop.leaves[1:])),
+            self.trips(loop),
+            tuple(dict.fromkeys(walks)),
+            {name: fold.sign if fold else None for name, fold in zip(carried, folds, strict=True)},
+            independent,
+        )
+
+    def trips(self, loop: ir.For) -> int | None:
+        count = self.counts.get(loop)
+        with contextlib.suppress(Unknown):
+            value = None if count is None else self.known(count).value
+            return None if value is None else max(value, 0)
+        return None
+
+    def known(self, value: Affine) -> Affine:
+        return value.replacing(self.values.put_in)
+
+    def walk(self, access: Access, loop: ir.For) -> Walk:
+        node = access.node.target if isinstance(access.node, ast.AugAssign) else access.node
+        return Walk(syntax.key(node), access.base.label, access.writes, self.stride(access, loop))
+
+    def stride(self, access: Access, loop: ir.For) -> int | None:
+        level = access.level(loop)
+        assert level is not None
+        changing = flow.assigned([loop]) & syntax.variables(access.node)
+        if changing and any(place.value.is_opaque for place in access.index):
+            return None
+        with contextlib.suppress(Unknown, AttributeError):  # It may be no array.
+            slopes = [self.known(place.value).slope(level.symbol) for place in access.index]
+            if not any(slopes) or access.base.node is None:
+                return 0 if {*slopes} <= {0} else None
+            array = self.values.of(access.base.node)
+            steps = [a * b for a, b in zip(slopes, array.strides, strict=False) if a is not None]
+            return None if None in slopes else sum(steps) // array.itemsize
+        return None

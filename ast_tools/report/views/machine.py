@@ -1,0 +1,141 @@
+"""Whether each loop ended up in vector registers, read from LLVM's optimised IR."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ast_tools.compiler.ir.notes import Note
+from ast_tools.runtime.guards import guard_failed
+
+if TYPE_CHECKING:
+    from ast_tools.backend.specialisation import Specialisation
+
+_METADATA = re.compile(r"^!(\d+) = (?:distinct )?!(DILocation|DISubprogram|DIFile)\((.*)\)$", re.M)
+_INSTRUCTION = re.compile(r"^  (?:%\S+ = )?(?:tail )?(\w+) (.*), !dbg !(\d+)", re.M)
+_VECTOR = re.compile(r"<(?:vscale x )?(\d+) x (\w+)>")
+# The rest only rearrange lanes, and are often hoisted out of the loop that they came from.
+_MEMORY = ("load", "store")
+_ARITHMETIC = "add sub mul and or xor shl lshr ashr icmp fadd fsub fmul fdiv fneg fcmp call".split()
+_FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
+_BULK = re.compile(r"@llvm\.(memset|memcpy|memmove)\.")
+
+
+@dataclass(frozen=True)
+class _Instruction:
+    line: int  # of the rewritten module
+    opcode: str
+    text: str
+
+
+def vector_notes(chosen: Specialisation) -> list[Note]:
+    """A note for each of the user's loops that is innermost or has vectors of its own."""
+    if chosen.arguments is None or chosen.is_interpreted or not chosen.rewritten.decorator:
+        return []
+    owners, innermost = _loops(chosen)
+    if not owners:
+        return []
+    found: dict[int, list[_Instruction]] = defaultdict(list)
+    for instruction in _instructions(chosen.traced_llvm, chosen.filename):
+        if instruction.line in owners:
+            found[owners[instruction.line]].append(instruction)
+    names = {
+        node.lineno: next((n.id for n in ast.walk(node.target) if isinstance(n, ast.Name)), "_")
+        for node in ast.walk(chosen.captured.tree())
+        if isinstance(node, ast.For)
+    }
+    notes = []
+    for line in sorted(set(owners.values()) & set(names)):
+        text = _vectors(found[line])
+        if text or line in innermost:
+            subject = f"loop `{names[line]}`"
+            notes.append(Note(subject, line, "machine code", text or _scalar(found[line])))
+    return notes
+
+
+def _vectors(instructions: list[_Instruction]) -> str:
+    shapes = [
+        (instruction.opcode, int(match[1]), match[2])
+        for instruction in instructions
+        if instruction.opcode in (*_MEMORY, *_ARITHMETIC)
+        and (match := _VECTOR.search(instruction.text))
+    ]
+    if not shapes:
+        return ""
+    # Interleaved data is loaded wider than it is computed, and a tail may have narrower vectors.
+    computed = [lanes for opcode, lanes, _ in shapes if opcode not in _MEMORY]
+    width = max(computed or [lanes for _, lanes, _ in shapes])
+    kinds = Counter((kind, opcode in _MEMORY) for opcode, lanes, kind in shapes if lanes == width)
+    kind, _ = max(kinds, key=lambda key: (key[0] in _FLOATS, key[1], kinds[key]))
+    element = _FLOATS.get(kind) or {"i1": "bool", "ptr": "address"}.get(kind, f"int{kind[1:]}")
+    return f"vectorised, {width} x {element}"
+
+
+def _scalar(instructions: list[_Instruction]) -> str:
+    bulk = (_BULK.search(instruction.text) for instruction in instructions)
+    return next((f"replaced by {match[1]}" for match in bulk if match), "scalar")
+
+
+def _instructions(llvm: str, filename: str) -> Iterator[_Instruction]:
+    """Each instruction that came from the rewritten module, or was inlined into it."""
+    nodes = {
+        number: dict(re.findall(r'(\w+): !?("[^"]*"|\w+)', fields))
+        for number, _, fields in _METADATA.findall(llvm)
+    }
+
+    def is_ours(location: dict[str, str]) -> bool:
+        file = nodes.get(nodes.get(location["scope"], {}).get("file", ""), {})
+        # LLVM escapes what is not ASCII, and every rewritten module's name starts alike.
+        return file.get("filename", "")[1:].startswith(filename.partition(" ")[0])
+
+    for opcode, text, number in _INSTRUCTION.findall(llvm):
+        location = nodes.get(number)
+        while location and not is_ours(location):
+            location = nodes.get(location.get("inlinedAt", ""))
+        if location:
+            yield _Instruction(int(location["line"]), opcode, text)
+
+
+def _loops(chosen: Specialisation) -> tuple[dict[int, int], set[int]]:
+    """For each rewritten line that does the user's work in a loop, that loop's line in their file.
+
+    Also gives the lines of the loops that are innermost in the rewrite. Merging partial results
+    is not the user's work, and neither is the path that a failed guard takes.
+    """
+    origins = chosen.origins
+    bodies = (n.body for n in ast.walk(chosen.captured.tree()) if isinstance(n, ast.For))
+    work = {
+        node.lineno
+        for body in bodies
+        for statement in body
+        for node in ast.walk(statement)
+        if isinstance(node, ast.stmt) and not isinstance(node, ast.For)
+    }
+    owners: dict[int, int] = {}
+    innermost: set[int] = set()
+
+    def visit(node: ast.AST, loop: ast.For | None) -> None:
+        if isinstance(node, ast.If) and is_fallback(node.body[0]):
+            children: list[ast.AST] = list(node.orelse)
+        else:
+            children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.For):
+            loop = node
+        elif isinstance(node, ast.stmt | ast.expr) and loop and origins[node.lineno - 1] in work:
+            owners[node.lineno] = origins[loop.lineno - 1]
+            if not any(isinstance(n, ast.For) for part in loop.body for n in ast.walk(part)):
+                innermost.add(origins[loop.lineno - 1])
+        for child in children:
+            visit(child, loop)
+
+    def is_fallback(statement: ast.stmt) -> bool:
+        call = statement.value if isinstance(statement, ast.Expr) else None
+        name = getattr(call.func, "id", "") if isinstance(call, ast.Call) else ""
+        return chosen.rewritten.bindings.get(name) is guard_failed
+
+    visit(ast.parse(chosen.source), None)
+    return owners, innermost

@@ -1,0 +1,230 @@
+"""Where the tiles of a nest lie in one call, and which must wait for which."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement, islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.accesses.views import Base
+from ast_tools.compiler.analysis.dependences.meeting import meeting
+from ast_tools.compiler.analysis.dependences.nest import Nest, commute, earlier
+from ast_tools.compiler.analysis.ranges import solver
+from ast_tools.compiler.analysis.ranges.affine import Condition, Symbol, every, primed
+from ast_tools.compiler.analysis.ranges.integers import Level
+from ast_tools.compiler.edits.names import find
+from ast_tools.errors import UnsupportedError
+from ast_tools.report.views.loops import bound
+from ast_tools.report.views.values import Unknown, Values, holds, number
+
+if TYPE_CHECKING:
+    from ast_tools.backend.specialisation import Specialisation
+
+_MOST_TILES = {1: 16, 2: 12}  # along each axis, by the number of axes that are split
+_MOST_ROWS = 256  # that are looked at in one tile, evenly spread
+
+Outline = dict[int, tuple[int, int]]  # for each row of a tile, its first and last column
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Where no loop is split, each iteration is a tile."""
+
+    name: str
+    axes: tuple[str, ...]  # the loops: rows then columns, or only columns
+    tiles: list[Outline]
+    arrows: list[tuple[int, int]]  # places in `tiles`, less the arrows that others imply
+    is_split: bool
+    is_cropped: bool
+    remarks: list[str]
+
+
+def tiling(
+    chosen: Specialisation, args: Sequence[Any], kwargs: Mapping[str, Any], loop: str | None
+) -> Tiling:
+    function, arguments = chosen.stepped(), bound(chosen, args, kwargs)
+    chain = _chain(function, loop)
+    try:
+        return _Space(function, chain, Values(function, chain[0], arguments)).tiling()
+    except Unknown as unknown:
+        what = f"`{unknown}`" if str(unknown) else "a value"
+        raise UnsupportedError(
+            f"cannot draw loop `{chain[0].name}`",
+            chain[0].span,
+            f"Its shape depends on {what}, which is known only as the kernel runs.",
+            "Pass that value as an argument.",
+        ) from None
+
+
+def _counts_tiles(loop: ir.For) -> bool:
+    return loop.span is not None and "_outer" in loop.name and loop.name not in loop.span.text
+
+
+def _stem(loop: ir.For) -> str:
+    return loop.name.partition("_outer")[0].partition("_inner")[0]
+
+
+def _chain(function: ir.Function, name: str | None) -> list[ir.Loop]:
+    """The loops from the nest's outermost one down to its second over iterations."""
+    every_loop = ir.loops(function.body)
+    if name is None:
+        root = next(filter(_counts_tiles, every_loop), next(iter(every_loop), None))
+    else:
+        named = find(function, name, "plot")[0]
+        around = [x for x in function.ancestors(named) if isinstance(x, ir.For)]
+        root = named
+        while around and _counts_tiles(around[-1]):
+            root = around.pop()
+    if not isinstance(root, ir.Loop):
+        raise UnsupportedError(
+            f"`{function.node.name}` has no loop over a range to draw",
+            root.span if root else function.span,
+            remedy="Loop over `range`, or split the loop with `tile` or `tile_map`.",
+        )
+    chain = [root]
+    while sum(not _counts_tiles(x) for x in chain) < 2:
+        inner = next(iter(ir.loops(chain[-1].body)), None)
+        if not isinstance(inner, ir.Loop):
+            break
+        chain.append(inner)
+    return chain
+
+
+class _Space:
+    def __init__(self, function: ir.Function, chain: list[ir.Loop], values: Values) -> None:
+        self.chain, self.values, self.nest = chain, values, Nest(function, chain[:1])
+        self.levels = [self.fixed(self.nest.effects.levels[loop]) for loop in chain]
+        pairs = list(zip(chain, self.levels, strict=True))
+        self.axes = {_stem(loop): level for loop, level in pairs if not _counts_tiles(loop)}
+        # Of tiles within tiles, the largest are drawn.
+        outer = {_stem(loop): level for loop, level in reversed(pairs) if _counts_tiles(loop)}
+        self.keys = [outer[stem] for stem in self.axes if stem in outer]
+        self.is_split, self.is_cropped = bool(self.keys), False
+        self.keys = self.keys or list(self.axes.values())
+        self.remarks: list[str] = []
+
+    def fixed(self, level: Level) -> Level:
+        bounds = (x.replacing(self.values.put_in) for x in (level.start, level.stop, level.step))
+        return Level(level.loop, level.symbol, *bounds)
+
+    def tiling(self) -> Tiling:
+        tiles: dict[tuple[int, ...], Outline] = {}
+        *rows, columns = (level.symbol for level in self.axes.values())
+        for point in self.points(self.levels, {}):
+            outline = tiles.setdefault(tuple(point[key.symbol] for key in self.keys), {})
+            row, column = point[rows[0]] if rows else 0, point[columns]
+            low, high = outline.get(row, (column, column))
+            outline[row] = min(low, column), max(high, column)
+        arrows = _essential(self.waits(np.array(list(tiles)))) if tiles else []
+        return Tiling(
+            self.nest.function.node.name,
+            tuple(self.axes),
+            list(tiles.values()),
+            arrows,
+            self.is_split,
+            self.is_cropped,
+            list(dict.fromkeys(self.remarks)),
+        )
+
+    def points(self, levels: list[Level], known: dict[Symbol, int]) -> Iterator[dict[Symbol, int]]:
+        """Enough iterations to outline the first tiles."""
+        if not levels:
+            yield known
+            return
+        level = levels[0]
+        indices = range(*(int(number(x, known)) for x in (level.start, level.stop, level.step)))
+        chosen: Sequence[int] = indices[:1]  # tiles of a loop that is not drawn
+        if level in self.keys:
+            chosen = indices[: _MOST_TILES[len(self.keys)]]
+            self.is_cropped |= len(chosen) < len(indices)
+        elif isinstance(level.loop, ir.For) and _stem(level.loop) in self.axes:
+            is_row = len(self.axes) == 2 and _stem(level.loop) == next(iter(self.axes))
+            gap = len(indices) // _MOST_ROWS + 1 if is_row else max(len(indices), 1)
+            chosen = [*islice(indices[::gap], _MOST_ROWS), *indices[-1:]]
+        for index in chosen:
+            yield from self.points(levels[1:], {**known, level.symbol: index})
+
+    def waits(self, keys: np.ndarray) -> np.ndarray:
+        """Whether the tile of each column depends on that of each row."""
+        known: dict[Symbol, np.ndarray] = {}
+        for axis, level in enumerate(self.keys):
+            known[level.symbol], known[primed(level.symbol)] = keys[:, axis, None], keys[:, axis]
+        found = np.zeros((len(keys), len(keys)), bool)
+        for first, second in self.pairs():
+            condition = self.clash(first, second)
+            found |= holds(solver.projected(condition, keep=known.__contains__), known)
+        np.fill_diagonal(found, False)
+        return found
+
+    def pairs(self) -> Iterator[tuple[Access, Access]]:
+        nest, root = self.nest, self.chain[0]
+        combinators = next((x.mapped.combinators for x in self.chain if x.mapped), {})
+        merged = {
+            name for name, how in combinators.items() if getattr(how, "kind", "") != "disjoint"
+        }
+        for names, text in (
+            (merged, "each part has its own copy"),
+            (flow.carried(root) - set(combinators), "carried from each iteration to the next"),
+        ):
+            self.remarks += [f"{', '.join(sorted(names))}: {text}"] * bool(names)
+        if nest.effects.obstacles:
+            self.remarks.append("some statements have unknown effects, which are not drawn")
+        bases = [base for base in nest.by_base if base.name not in merged]
+        for one, other in combinations_with_replacement(bases, 2):
+            if one == other:
+                pairs = [p for p in nest.pairs(one, one) if not commute(*p)]
+            elif self.are_one_view(one, other):
+                pairs = nest.pairs(one, other) + nest.pairs(other, one)
+            else:
+                continue
+            for first, second in pairs:
+                inside = all(a.level(key.loop) for a in (first, second) for key in self.keys)
+                if not inside:
+                    continue
+                if any(place.value.is_opaque for a in (first, second) for place in a.index):
+                    if first.base.name in combinators:  # the user's word that they never meet
+                        continue
+                    self.remarks.append(f"{first.base.name}: its indices could be any")
+                yield first, second
+
+    def are_one_view(self, one: Base, other: Base) -> bool:
+        try:
+            arrays = [self.values.of(base.node) for base in (one, other) if base.node]
+        except Unknown:
+            return False
+        views = [(a.ctypes.data, a.strides) for a in arrays if isinstance(a, np.ndarray)]
+        return len(views) == 2 and views[0] == views[1]
+
+    def clash(self, first: Access, second: Access) -> Condition:
+        """The first access comes before the second, and both touch one element."""
+        met = meeting(first, second, self.nest.always, self.nest.sometimes)
+        first, second = (
+            replace(access, levels=tuple(map(self.fixed, access.levels)))
+            for access in (first, second)
+        )
+        pairs = zip(first.levels, second.levels, strict=False)
+        shared = [mine for mine, theirs in pairs if mine.loop is theirs.loop]
+        private = (level.same() for level in shared[: first.base.depth])
+        parts = [earlier(shared), first.domain, second.domain.primed, met.plainly | met.oddly]
+        return every([*parts, *private]).replacing(self.if_known)
+
+    def if_known(self, symbol: Symbol) -> Any:
+        try:
+            return self.values.put_in(symbol)
+        except Unknown:
+            return symbol
+
+
+def _essential(waits: np.ndarray) -> list[tuple[int, int]]:
+    """The transitive reduction. Tiles of an inner loop can wait for each other, and keep all."""
+    reach = waits.copy()
+    for middle in range(len(reach)):
+        reach |= reach[:, middle, None] & reach[middle]
+    kept = waits if reach.diagonal().any() else waits & ~(reach @ reach)
+    return [(int(first), int(second)) for first, second in np.argwhere(kept)]

@@ -1,0 +1,134 @@
+"""The numbers that a nest's symbols stand for in one call."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import importlib
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, Symbol
+from ast_tools.compiler.ir import syntax
+
+_FUNCTIONS: dict[str, Any] = {
+    "min": np.minimum,
+    "max": np.maximum,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
+
+class Unknown(Exception):
+    """A value that cannot be had without running the kernel. Its argument is the value's text."""
+
+
+class Values:
+    """Follows only the assignments that a wanted value depends on, and only straight-line ones.
+
+    Loops round the statement are taken at their first iteration.
+    """
+
+    def __init__(
+        self, function: ir.Function, statement: ir.Statement, arguments: Mapping[str, Any]
+    ) -> None:
+        self._arguments = arguments
+        self._before: list[ir.Statement] = []
+        self._known: dict[tuple[str, int], Any] = {}
+        path = ir.route(function.body, statement)
+        for (_, block), (owner, _) in zip(path, [*path[1:], (statement, ())], strict=True):
+            assert owner is not None
+            self._before += block[: block.index(owner)]
+            if isinstance(owner, ir.Loop) and owner is not statement:
+                self._before.append(ir.assign(owner.variable, owner.start))
+
+    def of(self, node: ast.expr) -> Any:
+        return self._evaluated(node, len(self._before))
+
+    def put_in(self, symbol: Symbol) -> Symbol | Affine:
+        """For `replacing`: a parameter becomes its number, so `i * n` becomes affine."""
+        if symbol.factors:
+            factors = [factor.replacing(self.put_in) for factor in symbol.factors]
+            varying = [factor for factor in factors if factor.value is None] or [Affine.of(1)]
+            scale = math.prod(factor.constant for factor in factors if factor.value is not None)
+            return varying[0] * scale if len(varying) == 1 else symbol
+        if symbol.varies or symbol.node is None:
+            return symbol
+        return Affine.of(int(self.of(symbol.node)))
+
+    def _variable(self, name: str, at: int) -> Any:
+        """Its value after the first `at` statements."""
+        for earlier in reversed(range(at)):
+            statement = self._before[earlier]
+            if name not in flow.assigned([statement]):
+                continue
+            node = statement.node if isinstance(statement, ir.Simple) else None
+            if not isinstance(node, ast.Assign | ast.AugAssign):
+                raise Unknown(name)
+            if (name, earlier) not in self._known:
+                self._known[name, earlier] = self._run(node, earlier)[name]
+            return self._known[name, earlier]
+        if name not in self._arguments:
+            raise Unknown(name)
+        return self._arguments[name]
+
+    def _evaluated(self, node: ast.expr, at: int) -> Any:
+        return self._run(ast.Assign([ast.Name("__value__", ast.Store())], node), at)["__value__"]
+
+    def _run(self, node: ast.Assign | ast.AugAssign, at: int) -> dict[str, Any]:
+        scope: dict[str, Any] = {}
+        inner = set(syntax.binds(node.value)) | {
+            target.id
+            for part in ast.walk(node)
+            if isinstance(part, ast.comprehension)
+            for target in ast.walk(part.target)
+            if isinstance(target, ast.Name)
+        }
+        for part in ast.walk(node.value if isinstance(node, ast.Assign) else node):
+            if isinstance(part, ast.Name) and part.id not in inner:
+                scope[part.id] = self._named(part, at)
+        try:
+            exec(ast.unparse(ast.fix_missing_locations(syntax.noted(node, lineno=0))), scope)
+        except Exception as error:
+            raise Unknown(syntax.key(node.value)) from error
+        return scope
+
+    def _named(self, node: ast.Name, at: int) -> Any:
+        if syntax.is_local(node):
+            return self._variable(node.id, at)
+        value = syntax.bound_to(node)
+        if isinstance(value, syntax.Import):
+            module = importlib.import_module(value.module)
+            return getattr(module, value.name) if value.name else module
+        return getattr(builtins, node.id, None) if value is syntax.UNBOUND else value
+
+
+def number(value: Affine, known: Mapping[Symbol, Any]) -> Any:
+    """The value, given a number or an array of them for each of its symbols."""
+    total = value.constant
+    for atom, factor in value.terms:
+        if not isinstance(atom, Symbol):
+            parts = [number(argument, known) for argument in atom.arguments]
+            total = total + factor * functools.reduce(_FUNCTIONS[atom.function], parts)
+        elif atom in known:
+            total = total + factor * known[atom]
+        else:
+            raise Unknown(syntax.key(atom.node) if atom.node else "")
+    return total
+
+
+def holds(condition: Condition, known: Mapping[Symbol, Any]) -> Any:
+    if condition.kind in (">=", "=="):
+        value = number(condition.value, known)
+        return value >= 0 if condition.kind == ">=" else value == 0
+    parts: Sequence[Any] = [holds(part, known) for part in condition.parts]
+    if condition.kind == "and":
+        return functools.reduce(np.logical_and, parts, True)
+    return functools.reduce(np.logical_or, parts, False)

@@ -199,7 +199,11 @@ class Jitted(Kernel[..., Any], Offering):
             signatures=(typed.returns(*typed.arguments),),
             declared=tuple(sorted(self.locals.items())),
             nogil=bool(self.targetoptions.get("nogil")),
-            njit="parallel" if self._is_parallel else "serial",
+            honours_prange=self._is_parallel,
+            exact_exceptions=True,
+            quiet_guards=True,
+            shares_callees=True,
+            skips_large_callees=True,
             **self._ours,
         )
         is_helper = typed.is_callee or self._is_eager

@@ -83,7 +83,7 @@ class Helpers:
         self._kernel, self._is_interpreted = kernel, options.backend == "python"
         self._has_vector_math = options.math == "vector"
         # A shared helper inherits `fastmath` from Numba, but would not hear of a stated `math`.
-        self._shares = bool(options.njit) and options.math == implied_math(options.fastmath)
+        self._shares = options.shares_callees and options.math == implied_math(options.fastmath)
         self._copies: dict[tuple[object, str], Any] = {}
         self._made: list[Any] = []
         self._unsigned: list[tuple[Any, tuple[Any, ...]]] = []

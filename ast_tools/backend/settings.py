@@ -28,8 +28,12 @@ class Settings:
     signatures: tuple[Any, ...] = ()  # when there are any, no other is compiled
     declared: tuple[tuple[str, Any], ...] = ()  # Numba's `locals`
     nogil: bool | None = None
-    njit: str | None = None
     math: str | None = None
+    honours_prange: bool | None = None
+    exact_exceptions: bool | None = None
+    quiet_guards: bool | None = None
+    shares_callees: bool | None = None
+    skips_large_callees: bool | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.fastmath, set | frozenset):

@@ -15,10 +15,18 @@ class Options:
     cache: bool = True
     backend: str = "numba"
     nogil: bool = True
-    # "serial" or "parallel" for a function that stands in for Numba's: it shares its helpers, and
-    # a failed guard is worth a warning only where it takes a `prange` loop's threads.
-    njit: str = ""
     math: str = "libm"
+    # A `prange` loop asks for threads, and gives up the order of its iterations, as it does under
+    # Numba's `parallel=True`. Otherwise `prange` means `range`.
+    honours_prange: bool = False
+    # A schedule must keep the contents that the arrays have after any exception.
+    exact_exceptions: bool = False
+    # A failed guard issues a warning only if it costs a `prange` loop its threads.
+    quiet_guards: bool = False
+    # Compiled code calls the user's own dispatchers, and not copies with this kernel's flags.
+    shares_callees: bool = False
+    # The analysis treats a callee that is long, or has threads of its own, as an opaque call.
+    skips_large_callees: bool = False
 
     @property
     def may_reassociate(self) -> bool:

@@ -181,14 +181,14 @@ def _reasons(guards: Sequence[ir.Guard]) -> list[str]:
 def _is_heard(function: ir.Function, site: ir.Guarded) -> bool:
     """Numba's user gets what they had before, in silence, unless that was threads."""
     asked = any(isinstance(loop, ir.Loop) and loop.prange for loop in ir.loops(site.original))
-    return not function.options.njit or function.options.njit == "parallel" and asked
+    return not function.options.quiet_guards or function.options.honours_prange and asked
 
 
 def _warning(function: ir.Function, guards: list[ir.Guard], flag: list[str]) -> ir.Block:
     loud = [guard for guard in guards if not guard.silent]
     if not loud or not function.warns:
         return ()
-    if function.options.njit and (races := [guard for guard in loud if guard.inspects]):
+    if function.options.honours_prange and (races := [guard for guard in loud if guard.inspects]):
         others = [guard for guard in guards if not guard.inspects]
         text = f"A prange loop in `{function.node.name}` ran in order, on one thread"
         raced = _issuing("race_found", f"{text}: {' or '.join(_reasons(races))}", flag)

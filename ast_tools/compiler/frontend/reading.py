@@ -104,7 +104,7 @@ class Reader:
         function = getattr(callee, "py_func", callee)
         if not isinstance(function, FunctionType) or not self.oracle.runs_source(function):
             return None
-        if self.options.njit and _is_heavy(callee, function):
+        if self.options.skips_large_callees and _is_heavy(callee, function):
             return None
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         types = tuple(

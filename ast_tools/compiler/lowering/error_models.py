@@ -39,7 +39,7 @@ _OF_FUNCTION = (
 
 
 def apply_error_models(function: ir.Function) -> ir.Function:
-    if function.options.error_model == "numpy" or function.options.njit != "parallel":
+    if function.options.error_model == "numpy" or not function.options.honours_prange:
         return function
     definitions = tuple(
         replace(d, body=_in_part(defer_checks(function, d.body))) for d in function.definitions

@@ -32,7 +32,7 @@ Call = tuple[Body, dict[str, ast.expr]]  # the callee, and the argument for each
 
 
 def inline_prange_helpers(function: ir.Function, frontend: Frontend, retype: Retype) -> ir.Function:
-    if function.options.njit != "parallel":
+    if not function.options.honours_prange:
         return function
     return hoisting.expand_each(function, partial(_inline, frontend, retype))
 

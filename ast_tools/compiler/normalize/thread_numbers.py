@@ -33,7 +33,7 @@ def hoisted(function: ir.Function, chain: list[ir.For]) -> tuple[ir.Function, li
     calls = {name: call for call in asking if (name := _asked(call))}
     # The author of a `prange` means the number of whichever thread runs the iteration.
     asked = any(isinstance(loop, ir.Loop) and loop.prange for loop in ir.loops(chain[:1]))
-    if not calls or asked and function.options.njit == "parallel":
+    if not calls or asked and function.options.honours_prange:
         return function, chain
     names = Names.anywhere(function)
     variables = {x: syntax.name(names.new(x), syntax.type_of(call)) for x, call in calls.items()}

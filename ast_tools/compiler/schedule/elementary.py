@@ -35,8 +35,7 @@ def in_lanes(draft: Draft, loops: Sequence[ir.For], reassociate: bool) -> Draft:
         choices = _choices(draft, loop, reassociate)
         if _repays_lanes(loop, options):
             draft, _ = draft.first_of(loop, *choices)
-        # What `njit` leaves to Numba is explained by these notes alone.
-        elif options.njit and _held_back(loop) and any(choices):
+        elif _held_back(loop) and any(choices):
             draft = draft.declining(loop, _held_back(loop))
     return draft
 

@@ -57,7 +57,7 @@ class Order:
     """The loops of one nest that may raise, and the checks that free them to be rescheduled."""
 
     def __init__(self, function: ir.Function, root: ir.For) -> None:
-        self.function, self.is_exact = function, bool(function.options.njit)
+        self.function, self.is_exact = function, function.options.exact_exceptions
         self.all = failures(function, [root])
         exempt = set(ir.walk(loop for loop in ir.loops([root]) if self._is_unordered(loop)))
         self.failures = [
@@ -91,7 +91,7 @@ class Order:
 
     def _is_unordered(self, loop: ir.For) -> bool:
         """The author of a `prange` has given up its order, but not which `raise` comes first."""
-        if self.function.options.njit != "parallel" or not getattr(loop, "prange", False):
+        if not self.function.options.honours_prange or not getattr(loop, "prange", False):
             return False
         statements = set(ir.walk([loop]))
         inside = [failure for failure in self.all if failure.statement in statements]

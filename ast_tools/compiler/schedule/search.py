@@ -87,7 +87,7 @@ class Search:
     def run(self) -> Draft:
         # Sweeps that have their author's threads seldom repay the many seconds that skewing takes.
         asked = any(isinstance(loop, ir.Loop) and loop.prange for loop in self.ours())
-        is_threaded = asked and self.draft.function.options.njit == "parallel"
+        is_threaded = asked and self.draft.function.options.honours_prange
         if isinstance(self.root, ir.Loop) and not is_threaded:
             self.draft = sweeps.time_skewed(self.draft, self.root) or self.draft
         self.plain = self.sketched()

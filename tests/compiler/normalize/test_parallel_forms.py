@@ -15,7 +15,7 @@ from ast_tools.compiler.options import Options
 
 
 def normalized(function, *arguments):
-    options = Options(njit="parallel")
+    options = Options(honours_prange=True)
     types = [plain_type(numba.typeof(argument)) for argument in arguments]
     return Reader(NumbaOracle(options), options, inline=True).typed(capture(function), types)
 

@@ -76,7 +76,7 @@ class Mapping:
         self.is_sized = True  # by the user, and not by default
         self.regrouped = plan.regrouped
         self.eagerness = 1
-        if self.function.options.njit == "parallel":
+        if self.function.options.honours_prange:
             if any(isinstance(loop, ir.Loop) and loop.prange for loop in ir.loops(loops[:1])):
                 self.eagerness = EAGERNESS
         self.wordwise = {x for x in ir.loops(loops[:1]) if word_loops.fits(self.function, x)}

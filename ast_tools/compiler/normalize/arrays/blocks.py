@@ -66,7 +66,7 @@ class Converter:
         """No guard moves out of the loops named in `threaded`. The arrays in `made` are made."""
         self.function, self.regroups, self.threaded, self.made = function, regroups, threaded, made
         self.options = function.options
-        if self.options.njit == "parallel":  # Its divisions may yet be given checks.
+        if self.options.honours_prange:  # Its divisions may yet be given checks.
             self.options = replace(self.options, error_model="python")
         self.least_depth = 0 if outside_loops else 1
         self.names = Names.anywhere(function)

@@ -22,7 +22,7 @@ from ast_tools.compiler.options import Options
 
 def is_wanted(options: Options) -> bool:
     """The second version takes time to compile, so it is made only to keep requested threads."""
-    return options.njit == "parallel"
+    return options.honours_prange
 
 
 def stretch(site: Site, operands: Sequence[Value], target: Value | None = None) -> list[Value]:

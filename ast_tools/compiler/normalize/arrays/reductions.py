@@ -160,7 +160,7 @@ class _Reducer:
         block = loops.around(body, after=after)
         # Under `parallel=True` Numba regroups a sum of its own accord, to run it on threads.
         outermost = not (self.site.scope.depth or self.site.scope.indices or after)
-        if outermost and self.is_sum and self.site.options.njit == "parallel":
+        if outermost and self.is_sum and self.site.options.honours_prange:
             block = tuple(replace(x, prange=True) if type(x) is ir.Loop else x for x in block)
         self.block += block
 

@@ -1,23 +1,27 @@
-"""What version 0.1.0 stored or emitted still opens and runs, and its names are still there."""
+"""What each release stored or emitted still opens and runs, and its names are still there."""
 
 import functools
 import json
 import pickle
 import pkgutil
+import re
 import sys
 from pathlib import Path
 
+import later_programs as later
 import numpy as np
 import pytest
 import released_programs as programs
-from store_samples import SAVED, parameters
+from store_samples import FIRST, PROGRAMS, RELEASES, SAVED, SECOND, parameters
 from support import assert_identical, outcome
 
 import ast_tools
 from ast_tools import backend, bitcast, jit
 
 HERE = Path(__file__).parent
-NAMES = json.loads((HERE / "stored" / "public_names.json").read_text())
+CASES = programs.CASES | later.CASES | later.JITTED
+TODAY = vars(programs) | vars(later)
+KERNELS = {r: [n for stem in PROGRAMS[r] for n in sys.modules[stem].CASES] for r in RELEASES}
 
 pytestmark = pytest.mark.filterwarnings("error::ast_tools.GuardWarning")
 same_python = pytest.mark.skipif(
@@ -25,19 +29,35 @@ same_python = pytest.mark.skipif(
 )
 
 
+each_release = pytest.mark.parametrize("release", RELEASES)
+
+
+def pairs(names):
+    return [(release, name) for release in RELEASES for name in names[release]]
+
+
 @functools.cache
-def stored(name):
-    return pickle.loads((HERE / "stored" / f"{name}.pickle").read_bytes())
+def stored(release, name):
+    return pickle.loads((HERE / release / "stored" / f"{name}.pickle").read_bytes())
+
+
+def saved(release, name):
+    return (HERE / release / "saved" / f"{name}.py").read_text()
+
+
+def public_names(release):
+    return json.loads((HERE / release / "stored" / "public_names.json").read_text())
 
 
 def assert_right(function, name):
-    make = programs.CASES[name]
-    assert_identical(outcome(function, make()), outcome(getattr(programs, name).py_func, make()))
+    make = CASES[name]
+    assert_identical(outcome(function, make()), outcome(TODAY[name].py_func, make()))
 
 
-def test_packed_bytes_and_pickles_open():
-    lines = (HERE / "stored" / "packed_bytes.txt").read_text().split()
-    samples = zip(programs.packed_samples(), stored("packed_arrays"), lines, strict=True)
+@each_release
+def test_packed_bytes_and_pickles_open(release):
+    lines = (HERE / release / "stored" / "packed_bytes.txt").read_text().split()
+    samples = zip(programs.packed_samples(), stored(release, "packed_arrays"), lines, strict=True)
     for (plain, encoding, today), unpickled, line in samples:
         assert unpickled.encoding == encoding
         assert_identical(unpickled, plain)
@@ -45,46 +65,115 @@ def test_packed_bytes_and_pickles_open():
         assert today.copy().storage.tobytes().hex() == line
 
 
-def test_kernels_stored_by_reference_open():
-    assert stored("kernels_by_reference") == {n: getattr(programs, n) for n in programs.CASES}
+@each_release
+def test_kernels_stored_by_reference_open(release):
+    assert stored(release, "kernels_by_reference") == {
+        name: TODAY[name] for name in KERNELS[release] if name != "declared"
+    }
 
 
 @same_python
-@pytest.mark.parametrize("name", programs.CASES)
-def test_a_kernel_stored_by_value_keeps_its_steps_and_runs(name):
-    kernel, today = stored("kernels_by_value")[name], getattr(programs, name)
+@pytest.mark.parametrize(("release", "name"), pairs(KERNELS))
+def test_a_kernel_stored_by_value_keeps_its_steps_and_runs(release, name):
+    kernel, today = stored(release, "kernels_by_value")[name], TODAY[name]
     assert kernel.py_func is not today.py_func
-    assert (repr(kernel), kernel._settings) == (repr(today), today._settings)
+    assert repr(kernel) == repr(today)
     assert_right(jit(backend="python")(kernel), name)
 
 
 @same_python
-def test_a_kernel_stored_by_value_compiles_and_can_be_stored_again():
-    assert_right(pickle.loads(pickle.dumps(stored("kernels_by_value")["optimized"])), "optimized")
+@pytest.mark.parametrize(
+    ("release", "name"), pairs({FIRST: ["optimized"], SECOND: ["optimized", "vector_math"]})
+)
+def test_a_kernel_stored_by_value_keeps_its_options(release, name):
+    kernel, arguments = stored(release, "kernels_by_value")[name], CASES[name]()
+    assert str(kernel.source(*arguments)) == str(TODAY[name].source(*arguments))
 
 
-@pytest.mark.parametrize("chosen", ["python", "numba"])
-@pytest.mark.parametrize("name", SAVED)
-def test_a_saved_module_runs(load_module, monkeypatch, name, chosen):
+@same_python
+def test_a_kernel_stored_by_value_keeps_its_signature():
+    with pytest.raises(TypeError, match="signature|matching"):
+        stored(SECOND, "kernels_by_value")["signed"](np.ones(3))
+
+
+@same_python
+@each_release
+def test_a_kernel_stored_by_value_compiles_and_can_be_stored_again(release):
+    kernel = stored(release, "kernels_by_value")["optimized"]
+    assert_right(pickle.loads(pickle.dumps(kernel)), "optimized")
+
+
+@same_python
+def test_a_tuned_kernel_runs():
+    x, out = programs.values(9, 7), np.zeros((7, 9))
+    jit(backend="python")(stored(SECOND, "tuned"))(x, out)
+    assert_identical(out, x.T)
+
+
+@same_python
+@pytest.mark.parametrize("name", later.JITTED)
+def test_a_stored_njit_function_keeps_its_options_and_runs(name):
+    function, today = stored(SECOND, "jitted")[name], TODAY[name]
+    assert isinstance(function, ast_tools.Kernel) and function.py_func is not today.py_func
+    assert (function.targetoptions, function.locals) == (today.targetoptions, today.locals)
+    # Numba's own threads take seconds to compile.
+    assert_right(jit(backend="python")(function) if name == "left_to_numba" else function, name)
+
+
+@same_python
+def test_a_stored_njit_function_keeps_its_math_and_signatures():
+    functions = stored(SECOND, "jitted")
+    assert 'math="vector"' in jit(backend="python")(functions["with_math"]).source(5.0)
+    assert functions["eager"].signatures == later.eager.signatures
+
+
+@same_python
+def test_stored_gufuncs_run():
+    for function in stored(SECOND, "gufuncs"):
+        function(x := programs.values(2, 5), out := np.zeros((2, 5)))
+        assert_identical(out, x.cumsum(axis=1))
+
+
+def test_combinators_markers_types_and_ops_open():
+    assert stored(SECOND, "plain_values") == later.plain_values()
+
+
+def test_a_signal_and_a_barrier_open():
+    signal, barrier = stored(SECOND, "counters")
+    assert pickle.dumps(barrier) == pickle.dumps(ast_tools.Barrier(1))
+    (today := ast_tools.Signal()).set(3)
+    assert pickle.dumps(signal) == pickle.dumps(today)
+
+
+@pytest.mark.parametrize(
+    ("release", "name", "chosen"),
+    [(*pair, "python") for pair in pairs(SAVED)]
+    + [(*pair, "numba") for pair in pairs({**SAVED, SECOND: ["crosswise", "in_order"]})],
+)
+def test_a_saved_module_runs(load_module, monkeypatch, release, name, chosen):
     monkeypatch.setattr(backend, "compiler", functools.partial(backend.compiler, backend=chosen))
-    text = (HERE / "saved" / f"{name}.py").read_text()
+    text = saved(release, name)
     if "captured(" in text:  # which finds what this process has rewritten
-        getattr(programs, name).source(*programs.CASES[name]())
+        TODAY[name].source(*CASES[name]())
     assert_right(getattr(load_module(text), name), name)
 
 
 def test_a_saved_module_raises_when_its_guard_fails(load_module, monkeypatch):
     monkeypatch.setattr(backend, "compiler", functools.partial(backend.compiler, backend="python"))
-    saved, x = load_module((HERE / "saved" / "doubled.py").read_text()), np.ones(5)
+    module, x = load_module(saved(FIRST, "doubled")), np.ones(5)
     with pytest.raises(ast_tools.GuardError, match="overlap"):
-        saved.doubled(x[1:], x[:-1])
+        module.doubled(x[1:], x[:-1])
 
 
-def test_the_saved_modules_use_every_name_that_could_be_emitted():
-    text = "".join((HERE / "saved" / f"{name}.py").read_text() for name in SAVED)
-    called = [n.split(":")[1] for n in NAMES if n.startswith(("ast_tools.run", "ast_tools.back"))]
-    by_hand = {"Barrier", "MIN_WORK", "aligned_zeros", "convert", "merge_tree", "prefetch"}
-    assert {name for name in called if f"{name}(" not in text} == by_hand
+@each_release
+def test_the_saved_modules_use_every_name_that_could_be_emitted(release):
+    so_far = RELEASES[: RELEASES.index(release) + 1]
+    text = "".join(saved(*pair) for pair in pairs(SAVED) if pair[0] in so_far)
+    emitted = ("ast_tools.runtime.", "ast_tools.backend")
+    called = [n.split(":")[1] for n in public_names(release) if n.startswith(emitted)]
+    by_hand = {"MIN_WORK", "aligned_zeros", "convert", "merge_tree", "prefetch"}
+    by_hand |= {"Barrier"} if release == FIRST else set()
+    assert {name for name in called if not re.search(rf"\b{name}\(", text)} == by_hand
 
 
 def accepts(new, old):
@@ -103,6 +192,8 @@ def accepts(new, old):
     return all(default or kind.startswith("VAR_") for _, kind, *default in by_name.values())
 
 
-def test_public_names_resolve_and_take_the_arguments_they_took():
-    found = {name: parameters(pkgutil.resolve_name(name)) for name in NAMES}
-    assert {n: found[n] for n, old in NAMES.items() if old and not accepts(found[n], old)} == {}
+@each_release
+def test_public_names_resolve_and_take_the_arguments_they_took(release):
+    names = public_names(release)
+    found = {name: parameters(pkgutil.resolve_name(name)) for name in names}
+    assert {n: found[n] for n, old in names.items() if old and not accepts(found[n], old)} == {}

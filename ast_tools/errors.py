@@ -65,12 +65,14 @@ class GuardError(TransformError):
 
 
 class Declined(Exception):
-    """`njit` leaves the function to Numba. Users see only the reason and notes, in `explain()`."""
+    """`njit` leaves the function to Numba. `explain()` shows the reason and the decisions."""
 
-    def __init__(self, reason: str, notes: tuple[Any, ...] = (), was_read: bool = False) -> None:
+    def __init__(
+        self, reason: str, decisions: tuple[Any, ...] = (), was_read: bool = False
+    ) -> None:
         """Only a function that could not be read keeps Numba's own `parallel=True`."""
         super().__init__(reason)
-        self.reason, self.notes, self.was_read = reason, notes, was_read
+        self.reason, self.decisions, self.was_read = reason, decisions, was_read
 
 
 class GuardWarning(RuntimeWarning):

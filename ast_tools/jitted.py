@@ -129,7 +129,11 @@ class Jitted(Kernel[..., Any], Offering):
         if isinstance(made, Declined):
             self._recall(typed.arguments, _Outcome(made.reason, (), made.was_read))
             return compiled
-        races = tuple((n.line, n.text) for n in made.rewritten.notes if n.topic == "race")
+        from ast_tools.compiler.ir.decisions import KeptSerial, select
+        from ast_tools.report.views.notes import render
+
+        serial = select(made.rewritten.decisions, KeptSerial)
+        races = tuple((x.place.line, render(x).text) for x in serial if x.why == "race")
         self._recall(typed.arguments, _Outcome("", races))
         return made.result()
 
@@ -163,7 +167,7 @@ class Jitted(Kernel[..., Any], Offering):
                 if compiles:
                     made.result()
         except Declined as declined:  # A new one does not hold the frames of the traceback.
-            return Declined(declined.reason, declined.notes, declined.was_read)
+            return Declined(declined.reason, declined.decisions, declined.was_read)
         except TransformError as error:
             return Declined(f"{error.summary}. {error.cause}".strip())
         except Exception as error:  # Whatever went wrong, Numba can still compile the function.
@@ -191,6 +195,8 @@ class Jitted(Kernel[..., Any], Offering):
         return ""
 
     def _recipe(self, typed: Typed) -> Kernel[..., Any]:
+        from ast_tools.dropin.step import Njit
+
         lines = typed.parallel_lines if self._is_parallel else frozenset()
         settings = Settings(
             fastmath=typed.fastmath,
@@ -207,7 +213,9 @@ class Jitted(Kernel[..., Any], Offering):
             **self._ours,
         )
         is_helper = typed.is_callee or self._is_eager
-        step = Request("Njit", (self._is_parallel, tuple(sorted(lines)), is_helper))
+        step = Njit(
+            threads=self._is_parallel, is_helper=is_helper, prange_lines=tuple(sorted(lines))
+        )
         return Kernel(self.py_func, (step,), settings)
 
     # What the views and the other decorators ask of a kernel

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from ast_tools import GuardWarning, TransformError
+from ast_tools.report.views.notes import render
 
 GOLDEN = Path(__file__).parent / "golden"
 FUZZ = int(os.environ.get("AST_TOOLS_FUZZ", "0"))  # `make fuzz` sets how many stacks to try
@@ -70,6 +71,11 @@ def plain_njit(function):
 def schedule_of(kernel, *args):
     """The steps that `optimize` chose. `explain()` lists them too, and compiles again to do so."""
     return kernel._specialise(args, {}).rewritten.schedule
+
+
+def notes_of(kernel, *args):
+    """The notes of `explain()`, except those on machine code, for which it compiles again."""
+    return [render(decision) for decision in kernel._chosen(args, {}).rewritten.decisions]
 
 
 def chose(step, kernel, *args):

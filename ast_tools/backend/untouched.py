@@ -10,7 +10,7 @@ from typing import Any
 from ast_tools.backend.specialisation import Specialisation
 from ast_tools.compiler.emit.rewritten import Rewritten
 from ast_tools.compiler.frontend.source.capture import Captured, capture
-from ast_tools.compiler.ir.notes import Note
+from ast_tools.compiler.ir.decisions import LeftToNumba, Place
 from ast_tools.compiler.options import Options
 from ast_tools.errors import Declined, TransformError
 from ast_tools.numba_api import internals
@@ -40,8 +40,7 @@ class Untouched(Specialisation):
         lines = self.captured.lines[tree.lineno - 1 : tree.end_lineno]
         margin = re.split(r"\S", lines[0], maxsplit=1)[0]
         self.source = "".join(f"{line.removeprefix(margin)}\n" for line in lines)
-        how = "with parallel=True" if parallel and not declined.was_read else "as it is written"
-        text = f"Numba compiles it {how}: {declined.reason.rstrip('.')}."
-        note = Note("", code.co_firstlineno, "untouched", text)
-        notes = (note, *declined.notes)
-        self.rewritten = Rewritten(self.source, (), code.co_name, "", {}, frozenset(), notes)
+        place = Place("function", code.co_firstlineno)
+        left = LeftToNumba(place, declined.reason, parallel and not declined.was_read)
+        decisions = (left, *declined.decisions)
+        self.rewritten = Rewritten(self.source, (), code.co_name, "", {}, frozenset(), decisions)

@@ -15,6 +15,7 @@ from ast_tools.compiler.emit.rewritten import Rewritten
 from ast_tools.compiler.frontend.oracle import Oracle
 from ast_tools.compiler.frontend.reading import Reader, read
 from ast_tools.compiler.frontend.source.capture import Captured
+from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.lowering.finish import finished
 from ast_tools.compiler.lowering.words import word_loops
@@ -23,7 +24,6 @@ from ast_tools.compiler.normalize.iteration import counted
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.schedule import forms, remedies
 from ast_tools.compiler.schedule.helpers import optimized as optimized_helpers
-from ast_tools.compiler.schedule.njit import Njit
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.transforms.collapse import Collapse
 from ast_tools.compiler.transforms.cutoff import Cutoff
@@ -47,14 +47,14 @@ from ast_tools.steps import Request
 _STEPS: dict[str, Callable[..., ir.Step]] = {
     step.__name__: step
     for step in (
-        Collapse, Cutoff, Fuse, Njit, Optimize, ParallelSections, Peel, Reorder, Skew, Specialize,
+        Collapse, Cutoff, Fuse, Optimize, ParallelSections, Peel, Reorder, Skew, Specialize,
         Split, Stage, Tile, TileMap, UnrollBy, Unswap, Vectorize,
     )
 }  # fmt: skip
 
 
-def step_of(request: Request) -> ir.Step:
-    return _STEPS[request.kind](*request.fields)
+def step_of(request: Request | ir.Step) -> ir.Step:
+    return _STEPS[request.kind](*request.fields) if isinstance(request, Request) else request
 
 
 def spelt(requests: Sequence[Request]) -> list[str]:
@@ -127,15 +127,11 @@ def _applied(
         function = ir.applied(step.apply, function)
     function = members.put_back(helpers.as_written(function), unchanged)
     result = finished(function)
-    if optimize := next(filter(None, map(_for_helpers, steps)), None):
-        result = ir.applied(optimized_helpers, result, optimize, _in_best_form, active)
+    if optimize := next((step for step in steps if isinstance(step, Optimize)), None):
+        result = ir.applied(
+            optimized_helpers, result, optimize.for_helpers(), _in_best_form, active
+        )
     return function, result
-
-
-def _for_helpers(step: ir.Step) -> Optimize | None:
-    if isinstance(step, Njit):
-        return Optimize(threads=step.parallel, is_helper=True)
-    return replace(step, is_helper=True) if isinstance(step, Optimize) else None
 
 
 def reference(
@@ -177,8 +173,8 @@ def _untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
         function = expand.erased(function)
     for at, step in enumerate(steps):
         if not isinstance(step, UnrollBy) or step.jam or step.reassociate:
-            pending = ", ".join(map(str, steps[at:]))
-            return function.noting(None, "step", f"applied once the types are known: {pending}")
+            pending = tuple(map(str, steps[at:]))
+            return function.record(decisions.AwaitsTypes(function.place, pending))
         function = ir.applied(step.apply, function)
     return function
 

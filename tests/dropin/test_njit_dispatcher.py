@@ -10,12 +10,12 @@ import pytest
 from numba import types
 from numba.experimental import jitclass
 from numba.extending import is_jitted, overload
-from support import assert_identical, floats
+from support import assert_identical, floats, notes_of
 
 import ast_tools
 from ast_tools import Kernel, guvectorize, jit, njit, optimize, prange, section, tile_map
 from ast_tools.compiler.ir import verify
-from ast_tools.compiler.schedule.njit import Njit
+from ast_tools.dropin.step import Njit
 
 
 def column_sums(a, scale=1.0):
@@ -33,7 +33,7 @@ summed = njit(column_sums)
 
 def reason(kernel, *args):
     """Why Numba has the function untouched, or None."""
-    notes = kernel._chosen(args, {}).rewritten.notes
+    notes = notes_of(kernel, *args)
     return next((note.text for note in notes if note.topic == "untouched"), None)
 
 
@@ -290,12 +290,12 @@ def test_cache_true_loads_the_rewrite_and_repeats_its_warning(run_script):
 
 def test_where_kernels_cannot_be_made_njit_is_numbas_with_one_warning(monkeypatch):
     monkeypatch.setattr(ast_tools.numba_api, "unsupported", lambda: "It lacks islpy.")
-    ast_tools.dropin._is_supported.cache_clear()
+    ast_tools.dropin.decorators._is_supported.cache_clear()
     try:
         with pytest.warns(RuntimeWarning, match="lacks islpy") as caught:
             kernels = [njit(column_sums), njit(parallel=True)(column_sums)]
     finally:
-        ast_tools.dropin._is_supported.cache_clear()
+        ast_tools.dropin.decorators._is_supported.cache_clear()
     assert [w.filename for w in caught] == [__file__]
     assert all(is_jitted(kernel) and not isinstance(kernel, Kernel) for kernel in kernels)
 

@@ -7,7 +7,7 @@ import warnings
 import numba
 import numpy as np
 import pytest
-from support import assert_identical, floats, ints
+from support import assert_identical, floats, ints, notes_of
 
 from ast_tools import GuardWarning, RaceWarning, njit, prange, tile_map
 
@@ -18,7 +18,7 @@ needs_threads = pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="o
 def notes(kernel, *args):
     """What `explain` would say under each topic, without compiling anything."""
     found = {}
-    for note in kernel._chosen(args, {}).rewritten.notes:
+    for note in notes_of(kernel, *args):
         found[note.topic] = f"{found.get(note.topic, '')}{note.text}\n"
     return found
 

@@ -27,10 +27,10 @@ SCRIPT = """
     result = getattr(small_runs, name)(program, np.random.default_rng(0))
     Path(answer).write_bytes(pickle.dumps(result))
     for kernel in kernels:
-        notes = getattr(program, kernel)._latest().rewritten.notes
-        for note in notes:
-            if note.topic == "untouched":
-                print(kernel, note.text)
+        from ast_tools.compiler.ir.decisions import LeftToNumba, select
+
+        for left in select(getattr(program, kernel)._latest().rewritten.decisions, LeftToNumba):
+            print(kernel, left.reason)
 """
 
 

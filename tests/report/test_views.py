@@ -1,5 +1,4 @@
 import ast
-import builtins
 import io
 import pickle
 import re
@@ -88,49 +87,17 @@ def test_the_diff_holds_both_sides_whole():
     assert total.source(X).endswith("\n".join(after) + "\n")
 
 
-def test_print_in_a_terminal_adds_colours_and_nothing_else(view, monkeypatch):
+def test_rich_adds_colours_and_nothing_else(view, monkeypatch):
     screen = on_terminal(monkeypatch)
-    print(view)
+    Console().print(view, soft_wrap=True)
     assert ESCAPE.search(screen.getvalue())
     assert ESCAPE.sub("", screen.getvalue()) == view + "\n"
 
 
-def test_print_is_recognised_round_other_calls(monkeypatch):
+def test_print_is_plain_even_in_a_terminal(view, monkeypatch):
     screen = on_terminal(monkeypatch)
-    print("the rewrite:", total.source(x=X[1:]), len(X))
-    exec("print(kernel.diff(X))", {"kernel": total, "X": X})
-    first, second = screen.getvalue().split("--- before")
-    assert ESCAPE.search(first) and ESCAPE.search(second)
-
-
-def test_colours_reach_nothing_but_the_terminal(view, monkeypatch):
-    screen, file = on_terminal(monkeypatch), io.StringIO()
-    print(view, file=file)
-    options = {"file": file}
-    print(*[view], **options)
-    print(file.write(str(view)))
-    print(file.write(f"{view}"))
-    print(file.write("%s" % view))  # noqa: UP031
-    file.write((str if file else print)(view))
-    exec("file.write(print(view))", {"print": str, "file": file, "view": view})
-    monkeypatch.setattr(builtins, "print", str)
-    file.write(print(view))
-    assert file.getvalue().count(view) == 8
-    assert "\x1b" not in file.getvalue() + screen.getvalue()
-
-
-@pytest.mark.parametrize(("name", "value"), [("NO_COLOR", "1"), ("TERM", "dumb")])
-def test_a_terminal_can_decline_colours(name, value, monkeypatch):
-    screen = on_terminal(monkeypatch)
-    monkeypatch.setenv(name, value)
-    print(total.source(X))
-    assert screen.getvalue() == total.source(X) + "\n"
-
-
-def test_a_pipe_is_plain(capsys, monkeypatch):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    print(total.source(X))
-    assert capsys.readouterr().out == total.source(X) + "\n"
+    print(view)
+    assert screen.getvalue() == view + "\n"
 
 
 @pytest.mark.parametrize("name", ["source", "diff"])

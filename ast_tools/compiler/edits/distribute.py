@@ -35,7 +35,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
 )
 from ast_tools.compiler.edits import bands, bounds, guarding, prepare, scalar_expansion, sinking
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.errors import DependenceError, TransformError, UnsupportedError
 
 Perfected = tuple[ir.Function, list[ir.Loop], list[ir.Statement]]
@@ -130,12 +130,16 @@ class _Distribution:
         function = guarding.guarded(self.function, [root], self.guards).replacing([root], new)
         function = replace(function, private=function.private | flow.assigned(self.arrays))
         if len(nests) > 1:
-            function = function.noting(root, "step", f"distributed into {len(nests)} nests")
+            function = function.record(
+                decisions.Transformed(root.place, f"distributed into {len(nests)} nests")
+            )
         if len(core) > 1:
             text = "what stood between the loops runs in an extra iteration of the inner ones"
-            function = function.noting(root, "step", text)
+            function = function.record(decisions.Transformed(root.place, text))
         for name, element in self.elements.items():
-            function = function.noting(root, "memory", f"`{name}` is kept in {syntax.key(element)}")
+            function = function.record(
+                decisions.Allocated(root.place, f"`{name}` is kept in {syntax.key(element)}")
+            )
         perfect = [x for x in ir.loops([new[at]]) if isinstance(x, ir.Loop)][: len(self.chain)]
         return function, perfect, [nest for nest in new[len(self.arrays) :] if nest is not new[at]]
 

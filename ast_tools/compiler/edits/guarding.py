@@ -10,7 +10,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import NONE, OBJECT
 from ast_tools.errors import GuardError, UnsupportedError
 
@@ -223,7 +223,7 @@ def spelt_out(function: ir.Function) -> ir.Function:
     for site in sites:
         for text in _explained(site.guards):
             loop = next(iter(ir.loops(site.original)), None)
-            function = function.noting(loop, "guard", f"runs untransformed if {text}")
+            function = function.record(decisions.Guarded((loop or function).place, text))
 
     def branch(site: ir.Statement) -> ir.Block:
         if not isinstance(site, ir.Guarded):

@@ -21,7 +21,7 @@ from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.edits.cutting import cuttable, piece
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64
 
@@ -76,4 +76,4 @@ def split(function: ir.Function, old: ir.For, summary: str) -> tuple[ir.Function
     *hoisted, sides = ir.clone(ir.in_place_of(old, [*before, replace(sides, role="edge")]))  # type: ignore[assignment]
     function = function.replacing([old], [*hoisted, sides])
     text = f"iteration {syntax.key(point.node())} runs apart, between those before and after it"
-    return function.noting(old, "step", text), sides.body[2]  # type: ignore[return-value]
+    return function.record(decisions.Transformed(old.place, text)), sides.body[2]  # type: ignore[return-value]

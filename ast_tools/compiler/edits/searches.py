@@ -25,7 +25,7 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, every
 from ast_tools.compiler.edits import copies, forwarding, guarding, prepare
 from ast_tools.compiler.edits.cutting import piece
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 from ast_tools.errors import UnsupportedError
@@ -81,7 +81,9 @@ def taken_apart(function: ir.Function, old: ir.For, summary: str, role: str) -> 
     probe, work = ir.clone(prober.probe()), ir.clone(prober.work())
     function = guarding.guarded(function, [loop], prober.guards)
     text = "looks ahead for the first iteration that leaves, and runs as written from there"
-    return Search(function.noting(loop, "step", text), loop, probe, found, work, names)
+    return Search(
+        function.record(decisions.Transformed(loop.place, text)), loop, probe, found, work, names
+    )
 
 
 class _Prober:

@@ -38,7 +38,7 @@ def emit(function: ir.Function) -> Rewritten:
         bindings=scope.bindings,
         taken=frozenset(scope.taken),
         converted=function.converted,
-        notes=function.notes,
+        decisions=function.decisions,
         schedule=function.schedule,
     )
 

@@ -1,11 +1,11 @@
-"""The result of rewriting a function: text for the backend, and notes for the report."""
+"""The result of rewriting a function: text for the backend, and decisions for the report."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ast_tools.compiler.ir.notes import Note
+from ast_tools.compiler.ir.decisions import Decision
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Rewritten:
     decorator: str  # the name that compiles a function with the kernel's options
     bindings: Mapping[str, object]  # each other global that `body` reads, builtins aside
     taken: frozenset[str]  # every name in use, which the header must not bind anew
-    notes: tuple[Note, ...] = ()
+    decisions: tuple[Decision, ...] = ()
     schedule: tuple[str, ...] = ()  # what `optimize` chose, as decorators, outermost first
     converted: frozenset[str] = frozenset()  # variables of `locals=` whose casts are spelt out
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.statements import Block, For, Guarded, Loop, Statement
+from ast_tools.compiler.ir.statements import Block, For, Guarded, Loop, Mapped, Statement
 
 T = TypeVar("T")
 
@@ -63,6 +63,11 @@ def _rewritable_inside(statement: Statement) -> list[Statement]:
 def loops(block: Iterable[Statement]) -> list[For]:
     """The loops that steps may rewrite, outermost first."""
     return [found for found in rewritable(block) if isinstance(found, For)]
+
+
+def maps(block: Iterable[Statement]) -> dict[Loop, Mapped]:
+    """Return each loop whose tiles run as a map, with its mark, outermost first."""
+    return {x: x.mapped for x in loops(block) if isinstance(x, Loop) and x.mapped}
 
 
 def nodes(block: Iterable[Statement]) -> Iterator[ast.AST]:

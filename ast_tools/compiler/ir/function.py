@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from ast_tools.compiler.ir.blocks import replaced, route
-from ast_tools.compiler.ir.notes import Note, Suggestion, Topic
-from ast_tools.compiler.ir.statements import Block, Definition, For, Statement
+from ast_tools.compiler.ir.decisions import Decision, Place
+from ast_tools.compiler.ir.statements import Block, Definition, Statement
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.options import Options
 from ast_tools.errors import Span
@@ -46,7 +46,7 @@ class Function:
     spellings: Mapping[Statement, Statement] = field(default_factory=dict)
     members: Mapping[str, str] = field(default_factory=dict)  # variables that stand for `a.x`
     definitions: tuple[Definition, ...] = ()
-    notes: tuple[Note, ...] = ()
+    decisions: tuple[Decision, ...] = ()
     schedule: tuple[str, ...] = field(default=())
 
     @property
@@ -61,18 +61,13 @@ class Function:
         node = getattr(self.body[0], "node", None) if self.body else None
         return int(isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
 
-    def noting(
-        self,
-        loop: For | None,
-        topic: Topic,
-        text: str,
-        *,
-        brief: str = "",
-        suggestion: Suggestion | None = None,
-    ) -> Function:
-        subject, line = (f"loop `{loop.name}`", loop.line) if loop else ("", self.span.line)
-        note = Note(subject, line, topic, text, brief, suggestion)
-        return self if note in self.notes else replace(self, notes=(*self.notes, note))
+    @property
+    def place(self) -> Place:
+        return Place("function", self.span.line)
+
+    def record(self, *decisions: Decision) -> Function:
+        """Return the function with these decisions added, leaving out any that it has already."""
+        return replace(self, decisions=tuple(dict.fromkeys((*self.decisions, *decisions))))
 
     def replacing(self, old: Sequence[Statement], new: Iterable[Statement]) -> Function:
         """Put `new` in place of the adjacent statements `old`."""

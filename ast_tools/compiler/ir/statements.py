@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.decisions import Place
 from ast_tools.compiler.ir.types import INT64
 from ast_tools.errors import Span
 
@@ -122,6 +123,9 @@ class Mapped:
     tiny: bool  # a tile is too short to be worth a look for Ctrl-C
     partials: tuple[Partial, ...]
     combinators: Mapping[str, object]  # for each variable that the loop writes
+    regroups: bool = False  # whether merging the parts reassociates a float reduction
+    # False if independence is assumed, or is checked element by element at each call.
+    is_proved: bool = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,6 +143,10 @@ class For(Statement):
     @property
     def name(self) -> str:
         return self.labels[0] if self.labels else "_"
+
+    @property
+    def place(self) -> Place:
+        return Place("loop", self.line, self.name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.edits import copies, prepare
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.normalize import values
 from ast_tools.errors import UnsupportedError
@@ -190,8 +190,10 @@ class _Expander:
         assert isinstance(statement, ir.Loop | ir.Each)
         live, made = self.live[statement.line, statement.labels], 0
         new, count = written_out(statement, live, self.names, self.members)
-        self.function = self.function.noting(
-            statement, "step", f"unrolled fully, into {count} cop{'y' if count == 1 else 'ies'}"
+        self.function = self.function.record(
+            decisions.Transformed(
+                statement.place, f"unrolled fully, into {count} cop{'y' if count == 1 else 'ies'}"
+            )
         )
         done: list[ir.Statement] = []
         for part in new:

@@ -27,7 +27,7 @@ from ast_tools.compiler.analysis.effects.raising import may_raise, raises_itself
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits import copies
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.constants import literal_integer
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import INT64, Type
@@ -89,7 +89,7 @@ def _expand(
     except _StaysACall:
         return None
     text = f"the stencil `{stencil.kernel.name}` runs as loops (line {site.statement.line})"
-    return result.noting(None, "arrays", text)
+    return result.record(decisions.Scalarized(function.place, text))
 
 
 def _stencil_of(function: ir.Function, callee: ast.expr, frontend: Frontend) -> _Stencil:

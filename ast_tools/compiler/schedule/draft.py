@@ -8,6 +8,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.solver import TooHard
 from ast_tools.compiler.edits.lengths import Lengths
 from ast_tools.compiler.edits.names import is_called
+from ast_tools.compiler.ir.decisions import Skipped
 from ast_tools.compiler.lowering.finish import lowered
 from ast_tools.compiler.schedule.exceptions import Order, Precheck
 from ast_tools.compiler.transforms.split import Split
@@ -20,7 +21,7 @@ from ast_tools.errors import TransformError
 class Draft:
     function: ir.Function
     steps: tuple[ir.Step, ...] = ()
-    declined: tuple[tuple[ir.For, str], ...] = ()  # a loop, and why a step on it was passed over
+    skipped: tuple[Skipped, ...] = ()
     threads: bool = True  # Without them, a `tile_map` only tiles.
     is_helper: bool = False  # Compiled code calls it, perhaps for each element.
     most: Lengths = ()  # The steps lose on longer loops than these.
@@ -57,8 +58,8 @@ class Draft:
                 break
         return draft, done
 
-    def declining(self, subject: ir.For, why: str) -> Draft:
-        return replace(self, declined=(*self.declined, (subject, why)))
+    def declining(self, subject: ir.For, why: str, kind: type[Skipped] = Skipped) -> Draft:
+        return replace(self, skipped=(*self.skipped, kind(subject.place, why)))
 
     def name(self, loop: ir.For) -> str:
         """Numbered if the user's source has several loops of that name, in any nest."""

@@ -13,7 +13,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.effects import elementary
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering.lanes.lane_loops import LONG_ROW
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.schedule.cost.nests import InnerLoop, Stride
@@ -36,7 +36,7 @@ def in_lanes(draft: Draft, loops: Sequence[ir.For], reassociate: bool) -> Draft:
         if _repays_lanes(loop, options):
             draft, _ = draft.first_of(loop, *choices)
         elif _held_back(loop) and any(choices):
-            draft = draft.declining(loop, _held_back(loop))
+            draft = draft.declining(loop, _held_back(loop), decisions.NeedsVectorMath)
     return draft
 
 

@@ -20,12 +20,11 @@ from ast_tools.compiler.analysis.ranges.solver import TooHard
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.compiler.frontend.source.capture import lookup
-from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.notes import ON_THREADS, Note
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import FUNCTION, Type
 from ast_tools.compiler.normalize.helpers import exported, is_power_of_a_variable
 from ast_tools.compiler.normalize.inlining import bound
-from ast_tools.compiler.schedule.optimize import NOTHING_FOUND, Optimize
+from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.errors import TransformError
 
 # Gives a function after these steps, and after lowering. It is told which helpers are under way.
@@ -170,13 +169,13 @@ def _rewritten(
             stepped, made = apply(helper, [replace(step, threads=False)], active)
     except (TransformError, TooHard):
         return None
-    in_loops = any(note.topic == "arrays" for note in made.notes)
+    in_loops = decisions.select(made.decisions, decisions.Scalarized)
     return made if stepped.schedule or made.definitions or in_loops else None
 
 
 def _has_cutoffs(function: ir.Function) -> bool:
     """Without one, a helper that is called often would launch threads for the least work."""
-    mapped = (x for x in ir.loops(function.body) if isinstance(x, ir.Loop) and x.mapped)
+    mapped = ir.maps(function.body)
     sites = ([s for s in function.ancestors(x) if isinstance(s, ir.Guarded)] for x in mapped)
     return all(any(guard.shortcut for site in own for guard in site.guards) for own in sites)
 
@@ -193,22 +192,21 @@ def _with_helper(function: ir.Function, made: ir.Function, line: int, name: str)
         replace(d, body=placed(d.body), line=d.line if here else line)
         for d in (*made.definitions, entry)
     ]
-    subject = f"helper `{name}`"
-    threaded = any(note.brief == ON_THREADS for note in made.notes)
-    steps = " ".join(f"@{step}" for step in made.schedule) or "those of its own helpers"
-    notes = [Note(subject, line, "step", f"gets these steps: {steps}", ON_THREADS * threaded)]
-    notes = notes if made.schedule or made.definitions else []
-    notes += [
-        replace(note, subject=subject, line=line)
-        for note in made.notes
-        if note.topic in ("floats", "vector", "arrays")
-    ]
-    kept = [note for note in function.notes if note.text != NOTHING_FOUND]
-    return replace(
-        function,
-        definitions=(*definitions, *function.definitions),
-        notes=tuple(dict.fromkeys([*kept, *notes])),
-    )
+    kept = tuple(x for x in function.decisions if not isinstance(x, decisions.NothingFound))
+    function = replace(function, definitions=(*definitions, *function.definitions), decisions=kept)
+    return function.record(*_summarize(made, decisions.Place("helper", line, name)))
+
+
+def _summarize(helper: ir.Function, call: decisions.Place) -> Iterator[decisions.Decision]:
+    """Yield those decisions about an optimized helper that its caller's report shows."""
+    steps = " ".join(f"@{step}" for step in helper.schedule) or "those of its own helpers"
+    if decisions.select(helper.decisions, decisions.Parallelized):
+        yield decisions.Parallelized(call, f"gets these steps: {steps}")
+    elif helper.schedule or helper.definitions:
+        yield decisions.Transformed(call, f"gets these steps: {steps}")
+    for decision in helper.decisions:
+        if isinstance(decision, decisions.Regrouped | decisions.Vectorized | decisions.Scalarized):
+            yield replace(decision, place=call)
 
 
 def _calling(name: str, call: ast.AST, arguments: dict[str, ast.expr]) -> ast.AST:

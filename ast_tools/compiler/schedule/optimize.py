@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.edits.lengths import Lengths
+from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.schedule import threads
 from ast_tools.compiler.schedule.draft import Draft
 from ast_tools.compiler.schedule.plans import Wishes, planned
 from ast_tools.compiler.transforms.spelling import spelt
-
-NOTHING_FOUND = "optimize found nothing that it could improve"
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,30 @@ class Optimize:
         return spelt("optimize", reassociate=self.reassociate)
 
     def apply(self, function: ir.Function) -> ir.Function:
+        result = self.schedule(function)
+        if result.schedule == function.schedule:
+            return result.record(decisions.NothingFound(function.place))
+        return result
+
+    def schedule(self, function: ir.Function) -> ir.Function:
+        """Apply the best steps for each nest, and record those that were considered and skipped."""
         plans, total = self.plans(function)
-        result = total.function
-        for loop, why in (*(note for plan in plans for note in plan.declined), *total.declined):
-            result = result.noting(loop, "passed over", why)
-        if not total.steps:
-            result = result.noting(None, "step", NOTHING_FOUND)
-        return replace(result, schedule=(*map(str, reversed(total.steps)), *function.schedule))
+        skipped = (decision for plan in (*plans, total) for decision in plan.skipped)
+        steps = (*map(str, reversed(total.steps)), *function.schedule)
+        return replace(total.function.record(*skipped), schedule=steps)
+
+    def for_helpers(self) -> Optimize:
+        """Return the step for the helpers that stay calls."""
+        return Optimize(self.reassociate, self.threads, self.lengths, self.passed_over, True)
+
+    def suggest_threads(self, regroups: bool) -> str:
+        """Say what to change so that a loop gets threads, or return "" if nothing would."""
+        options = []
+        if regroups and not self.reassociate:
+            options.append("reassociate=True")
+        if not self.threads:
+            options.append("threads=True")
+        return f"Pass `{', '.join(options)}`" if options else ""
 
     def plans(self, function: ir.Function) -> tuple[list[Draft], Draft]:
         """One for each nest on its own, and all of them together."""
@@ -45,7 +61,7 @@ class Optimize:
         )
         plans = {root: planned(empty, root, wishes) for root in threads.roots(function)}
         if len(plans) == 1:
-            return [*plans.values()], replace(*plans.values(), declined=())
+            return [*plans.values()], replace(*plans.values(), skipped=())
         return [*plans.values()], _together(function, plans)
 
 

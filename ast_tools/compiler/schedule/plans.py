@@ -67,8 +67,11 @@ def _is_scheduled(loop: ir.For) -> bool:
 
 
 def regroups(plan: Draft, empty: Draft) -> bool:
-    noted = any(note.topic == "floats" for note in plan.function.notes[len(empty.function.notes) :])
-    return noted or any(getattr(step, "reassociate", False) for step in plan.steps)
+    """Whether the plan reassociates a float reduction that the empty plan does not."""
+    before, after = (
+        sum(x.regroups for x in ir.maps(d.function.body).values()) for d in (empty, plan)
+    )
+    return after > before or any(getattr(step, "reassociate", False) for step in plan.steps)
 
 
 class _Planner:
@@ -101,26 +104,26 @@ class _Planner:
         plan = search.run()
         steps = plan.steps[len(start.steps) :]
         if not steps:
-            return replace(empty, declined=plan.declined[len(start.declined) :])
+            return replace(empty, skipped=plan.skipped[len(start.skipped) :])
         if not can_weigh:
             shapes_alone = Cutoff(self.name, 1, self.losses(search), plan.most)
             if shapes_alone.short or shapes_alone.long:
                 tested, done = empty.attempt(root, shapes_alone, *steps)
                 if done:
-                    return replace(tested, declined=plan.declined)
+                    return replace(tested, skipped=plan.skipped)
             return self.checked(plan, steps)
         cutoff = Cutoff(self.name, least_work(root, steps), self.losses(search), plan.most)
         if tiny := self.tiny(search):
             second = Specialize(self.name, tiny)
             if both := self.with_second_form(cutoff, second, steps):
-                return replace(both, declined=plan.declined)
+                return replace(both, skipped=plan.skipped)
         return self.checked(_with_cutoff(plan, cutoff, root, empty.function), (cutoff, *steps))
 
     def checked(self, plan: Draft, steps: tuple[ir.Step, ...]) -> Draft:
         """Threads were added without a look at the marks on the loops that they take."""
         if plan.attempt(self.root)[1]:
             return plan
-        return replace(self.empty, declined=plan.declined).attempt(self.root, *steps)[0]
+        return replace(self.empty, skipped=plan.skipped).attempt(self.root, *steps)[0]
 
     def slowdown(self, search: Search, at: sizes.Sizes, cores: float) -> float:
         """Of the schedule on so many cores, against the plain loop on one."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -11,14 +12,11 @@ from ast_tools.compiler.analysis.combinators import scans
 from ast_tools.compiler.analysis.combinators.trust import Race, Unrepaid
 from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.ranges.solver import TooHard
-from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.notes import Topic
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering.threads.partials import blank_value
-from ast_tools.compiler.schedule.optimize import NOTHING_FOUND, Optimize
+from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.transforms.tile_map import TileMap
 from ast_tools.errors import TransformError
-
-_OVERRULE = "To have threads regardless, decorate this one function with numba.njit(parallel=True)."
 
 _Key = tuple[int, tuple[str, ...], str]
 
@@ -36,11 +34,7 @@ def threaded(function: ir.Function) -> ir.Function:
         try:
             mapped = _mapped(function, loop)
         except (TransformError, TooHard) as refusal:
-            why = getattr(refusal, "cause", "") or "Its dependences took too long to decide."
-            text = f"runs in order, on one thread. {why}"
-            text += "" if isinstance(refusal, Unrepaid) else f" {_OVERRULE}"
-            topic: Topic = "race" if isinstance(refusal, Race) else "in order"
-            function = function.noting(loop, topic, text)
+            function = function.record(_keep_serial(loop, refusal))
             function = function.replacing([loop], [replace(loop, prange=False)])
             continue
         costly = elementary.is_in_loop(loop, function.options)
@@ -55,6 +49,14 @@ def threaded(function: ir.Function) -> ir.Function:
         if not lost:
             return result
         function, independent = _all_mapped(function, lost), independent - lost
+
+
+def _keep_serial(loop: ir.Loop, refusal: Exception) -> decisions.KeptSerial:
+    cause = getattr(refusal, "cause", "") or "Its dependences took too long to decide."
+    if isinstance(refusal, Unrepaid):
+        return decisions.KeptSerial(loop.place, cause, "unprofitable")
+    why: Literal["race", "unsupported"] = "race" if isinstance(refusal, Race) else "unsupported"
+    return decisions.KeptSerial(loop.place, cause, why)
 
 
 def _with_first_values(function: ir.Function, loop: ir.Loop) -> ir.Function:
@@ -99,16 +101,12 @@ def _is_plain(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
 
     Under `fastmath` the scheduler may regroup them too, and has more to offer a costly loop.
     """
-    marks = (
-        x.mapped for x in ir.loops(mapped.body) if isinstance(x, ir.Loop) and x.line == loop.line
-    )
-    kinds = (getattr(x, "kind", "") for mark in marks if mark for x in mark.combinators.values())
+    marks = [mark for x, mark in ir.maps(mapped.body).items() if x.line == loop.line]
+    kinds = (getattr(x, "kind", "") for mark in marks for x in mark.combinators.values())
     if "carry" in kinds:  # Only a `prange` has that combinator.
         return False
-    topics = ["trusted", "guard"]
-    if not (costly and mapped.options.may_reassociate):
-        topics.append("floats")
-    return not any(n.line == loop.line and n.topic in topics for n in mapped.notes)
+    may_regroup = costly and mapped.options.may_reassociate
+    return all(mark.is_proved and (may_regroup or not mark.regroups) for mark in marks)
 
 
 def _key(loop: ir.For) -> _Key:
@@ -118,20 +116,17 @@ def _key(loop: ir.For) -> _Key:
 
 def _threaded_keys(block: ir.Block) -> set[_Key]:
     """Those of the `prange` loops that are dealt out, or have been put inside a loop that is."""
-    mapped = [loop for loop in ir.loops(block) if isinstance(loop, ir.Loop) and loop.mapped]
     return {
         _key(loop)
-        for outer in mapped
+        for outer in ir.maps(block)
         for loop in ir.loops([outer])
         if is_marked(loop) and loop.line <= outer.line
     }
 
 
 def _optimized(function: ir.Function) -> ir.Function:
-    settled = [
-        loop for loop in ir.loops(function.body) if isinstance(loop, ir.Loop) and loop.mapped
-    ]
-    result = ir.applied(Optimize().apply, function)
+    settled = ir.maps(function.body)
+    result = ir.applied(Optimize().schedule, function)
 
     def without_cutoff(site: ir.Statement) -> ir.Block:
         """Behind a cutoff is one thread, and the launch has a threshold of its own."""
@@ -140,14 +135,11 @@ def _optimized(function: ir.Function) -> ir.Function:
         return (replace(site, guards=tuple(guard for guard in site.guards if not guard.shortcut)),)
 
     lines = {outer.line for loop in settled for outer in (loop, *function.ancestors(loop))}
-    idle = [
-        note
-        for note in result.notes[len(function.notes) :]
-        if note.topic == "passed over" and note.line in lines or note.text == NOTHING_FOUND
-    ]
+    skipped = decisions.select(result.decisions[len(function.decisions) :], decisions.Skipped)
+    idle = [decision for decision in skipped if decision.place.line in lines]
     return replace(
         result,
         body=ir.transform(result.body, without_cutoff),
-        notes=tuple(note for note in result.notes if note not in idle),
+        decisions=tuple(decision for decision in result.decisions if decision not in idle),
         schedule=() if settled else result.schedule,  # No decorator spells the author's word.
     )

@@ -10,6 +10,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.ranges.affine import alternatives
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import searches
+from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.schedule import recurrences
 from ast_tools.compiler.schedule.draft import Draft
 from ast_tools.compiler.transforms.tile_map import TileMap
@@ -22,7 +23,7 @@ _WITH_PARTIAL_ARRAYS = (*_CHEAP, "elements", "window", "argmax")
 def threaded(draft: Draft, roots: list[ir.For], reassociate: bool) -> Draft:
     """Map the outermost loops that need no partial arrays or, failing that, those that do."""
     for root in roots:
-        if any(isinstance(x, ir.Loop) and x.mapped for x in ir.loops([root])):
+        if ir.maps([root]):
             continue
         before = draft
         draft = _descend(draft, root, reassociate, _CHEAP)
@@ -40,7 +41,7 @@ def repeats(loop: ir.For) -> bool:
 
 def _is_shallow_choice(draft: Draft, root: ir.For) -> bool:
     """Did only innermost loops get threads, which then start once for each outer iteration?"""
-    mapped = [x for x in ir.loops(draft.function.body) if isinstance(x, ir.Loop) and x.mapped]
+    mapped = ir.maps(draft.function.body)
     ours = [x for x in mapped if root.line < x.line <= ir.loops([root])[-1].line]
     return bool(ours) and all(len(ir.loops([loop])) <= 2 for loop in ours)
 
@@ -49,8 +50,8 @@ def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ..
     if loop.role == "edge":
         return draft
     name = draft.name(loop)
-    in_order = (note for note in draft.function.notes if note.topic in ("race", "in order"))
-    raced = any(note.line == loop.line for note in in_order)
+    serial = decisions.select(draft.function.decisions, decisions.KeptSerial)
+    raced = any(decision.place.line == loop.line for decision in serial)
     idle = searches.exits(loop) and (
         draft.is_helper or recurrences.is_entered_often(draft.function, loop)
     )
@@ -117,9 +118,8 @@ def _copies(loop: ir.Loop) -> int:
 
 def _kinds(after: Draft, before: Draft) -> set[str]:
     """Less the scans whose first pass repays itself."""
-    old = [getattr(loop, "mapped", None) for loop in ir.loops(before.function.body)]
-    maps = [x for x in ir.loops(after.function.body) if isinstance(x, ir.Loop) and x.mapped]
-    new = {loop: loop.mapped for loop in maps if loop.mapped and loop.mapped not in old}
+    old = ir.maps(before.function.body).values()
+    new = {loop: mark for loop, mark in ir.maps(after.function.body).items() if mark not in old}
     kinds = {getattr(x, "kind", "") for mark in new.values() for x in mark.combinators.values()}
     repaid = kinds & recurrences.SCANS and recurrences.prefix_repays(after.function, [*new])
     return kinds - recurrences.SCANS if repaid else kinds

@@ -14,7 +14,7 @@ from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import bands, guarding
 from ast_tools.compiler.edits.cutting import cuttable
 from ast_tools.compiler.edits.names import Names, find
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import INT64, Type
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
@@ -78,7 +78,7 @@ def _collapsed(function: ir.Function, old: ir.For, last: ir.For, summary: str) -
     guards = [ir.Guard(test, reason, silent=True) for test in tests]
     function = guarding.guarded(function, [old], guards)
     function = _with_views(function.replacing([old], [new]), new, views)
-    return function.noting(old, "step", f"made one with loop `{last.name}`")
+    return function.record(decisions.Transformed(old.place, f"made one with loop `{last.name}`"))
 
 
 def _with_views(function: ir.Function, loop: ir.Loop, views: _Views) -> ir.Function:

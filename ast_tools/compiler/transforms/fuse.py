@@ -16,7 +16,7 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, ap
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import bands, bounds, copies, guarding, prepare
 from ast_tools.compiler.edits.names import Names, find, is_called
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import DependenceError, TransformError, UnsupportedError
 
@@ -93,7 +93,9 @@ class Fuse:
         guards += nest.early_read_guards(early, summary)
         new = self.merged(function, loops, delays, names)
         function = guarding.guarded(function, loops, guards).replacing(loops, [new])
-        return function.noting(new, "step", f"fused from {len(loops)} loops", brief="fused")
+        return function.record(
+            decisions.Transformed(new.place, f"fused from {len(loops)} loops", "fused")
+        )
 
     def usable(
         self, function: ir.Function, old: ir.For, names: Names, summary: str

@@ -12,6 +12,7 @@ from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.edits.cutting import cuttable, piece
 from ast_tools.compiler.edits.middle import FARTHEST, Middle
 from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
@@ -71,7 +72,9 @@ class Peel:
             for number in middle.typical.unbounded(*middle.lows, *middle.highs)
         ]
         function = guarding.guarded(function, [old], guards).replacing([old], placed)
-        return function.noting(old, "step", "its edges are peeled, and its middle simplified")
+        return function.record(
+            decisions.Transformed(old.place, "its edges are peeled, and its middle simplified")
+        )
 
 
 def _require_assigned(function: ir.Function, loop: ir.For, middle: Middle, summary: str) -> None:

@@ -12,6 +12,7 @@ from ast_tools.compiler.analysis.ranges.affine import Condition
 from ast_tools.compiler.edits import bands, bounds, guarding
 from ast_tools.compiler.edits.distribute import rearranged
 from ast_tools.compiler.edits.names import find, is_called
+from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
 
@@ -41,7 +42,7 @@ class Reorder:
             )
         if all(map(self.is_in_order, chains)):
             text = f"{self} found the loops in that order already"
-            return function.noting(chains[0][0], "step", text)
+            return function.record(decisions.Transformed(chains[0][0].place, text))
         # Each pass gives the loops that stood beside a chain nests of their own, for a later pass.
         while chain := next((c for c in self.chains(function) if not self.is_in_order(c)), None):
             function = self.permute(function, chain)
@@ -88,4 +89,6 @@ def _permuted(
     new = replace(new, comments=tuple(line for loop in loops for line in loop.comments))
     function = guarding.guarded(function, loops[:1], guards).replacing(loops[:1], [new])
     shown = ", ".join(loops[at].name for at in order)
-    return function.noting(loops[0], "step", f"reordered as {shown}", brief="reordered")
+    return function.record(
+        decisions.Transformed(loops[0].place, f"reordered as {shown}", "reordered")
+    )

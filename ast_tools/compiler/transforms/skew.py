@@ -9,7 +9,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import bands, copies, guarding, prepare
 from ast_tools.compiler.edits.names import Names, find
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 
 
@@ -50,4 +50,6 @@ class Skew:
         known = tuple(syntax.substitute(fact, {loop.variable: index}) for fact in loop.known)
         new = replace(loop, start=start, stop=stop, body=body, known=known)
         function = function.replacing([old], [*before, new])
-        return function.noting(old, "step", f"skewed by {syntax.key(shift.node())}")
+        return function.record(
+            decisions.Transformed(old.place, f"skewed by {syntax.key(shift.node())}")
+        )

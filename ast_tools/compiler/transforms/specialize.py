@@ -11,7 +11,7 @@ from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import cutting, guarding, prepare
 from ast_tools.compiler.edits.lengths import TOO_SHORT, Lengths, are_short
 from ast_tools.compiler.edits.names import find, is_called
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
 
@@ -64,7 +64,9 @@ class Specialize:
         if isinstance(site, ir.Guarded) and site.body == (both,):
             guards = tuple(_sparing(guard, both.test) for guard in site.guards)
             function = function.replacing([site], [replace(site, guards=guards)])
-        return function.noting(root, "step", f"has a second form for `{syntax.key(both.test)}`")
+        return function.record(
+            decisions.Transformed(root.place, f"has a second form for `{syntax.key(both.test)}`")
+        )
 
 
 def _sparing(guard: ir.Guard, taken: ast.expr) -> ir.Guard:

@@ -12,7 +12,7 @@ from ast_tools.compiler.edits import bands, guarding, prepare
 from ast_tools.compiler.edits.bounds import Prover
 from ast_tools.compiler.edits.cutting import cuttable, piece
 from ast_tools.compiler.edits.names import find
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 
 
@@ -54,7 +54,9 @@ class Split:
         function = function.replacing([old], [*new, *loop.orelse])
         for part in new[-2:]:
             function = _tightened(function, part)
-        return function.noting(old, "step", f"split at {ast.unparse(point.node())}")
+        return function.record(
+            decisions.Transformed(old.place, f"split at {ast.unparse(point.node())}")
+        )
 
 
 def _tightened(function: ir.Function, part: ir.Statement) -> ir.Function:

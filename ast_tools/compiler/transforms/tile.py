@@ -12,7 +12,7 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition
 from ast_tools.compiler.edits import bands, bounds, guarding
 from ast_tools.compiler.edits.distribute import rearranged
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 
 
@@ -66,7 +66,9 @@ class Tile:
         new = replace(new, orelse=loops[0].orelse)
         function = guarding.guarded(function, loops[:1], guards).replacing(loops[:1], [new])
         shape = " x ".join(f"{size} of `{loop.name}`" for loop, size in sizes.items())
-        return function.noting(loops[0], "step", f"blocked into tiles of {shape}", brief="in tiles")
+        return function.record(
+            decisions.Transformed(loops[0].place, f"blocked into tiles of {shape}", "in tiles")
+        )
 
 
 def _checked(

@@ -15,6 +15,7 @@ from ast_tools.compiler.analysis.combinators.sharing import Shared
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.edits import bands, forwarding, guarding, pivots, prepare, searches
 from ast_tools.compiler.edits.distribute import perfected
+from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.lowering.threads import inspector, rounds
 from ast_tools.compiler.lowering.threads.mapping import Mapping, Size, require_appends_repaid
 from ast_tools.compiler.lowering.wavefronts import nests, tiles
@@ -73,14 +74,16 @@ class TileMap:
                 continue
             if _repeats_sweeps(function, loop):
                 text = "stays serial, since each of its iterations sweeps the same elements"
-                function = function.noting(loop, "passed over", text)
+                function = function.record(decisions.Skipped(loop.place, text))
                 continue
             try:
                 function = self.unless_inexact(function, loop)
                 done.update(ir.loops([loop]))
             except TransformError as refusal:
                 refusals.append(refusal)
-                function = function.noting(loop, "passed over", f"stays serial. {refusal.cause}")
+                function = function.record(
+                    decisions.Skipped(loop.place, f"stays serial. {refusal.cause}")
+                )
         if done:
             return function
         if refusals:
@@ -105,7 +108,7 @@ class TileMap:
         ):
             with suppress(TransformError):
                 text = "stays serial, since its scan would regroup floats"
-                noted = function.noting(loop, "passed over", text)
+                noted = function.record(decisions.Skipped(loop.place, text))
                 return replace(self, exact=True).outermost(noted, loop.body)
         return result
 
@@ -184,7 +187,7 @@ class TileMap:
                 )
             sizes = {loop: size if loop is loops[-1] else 1 for loop, size in sizes.items()}
             text = "tiles are one row high, as what they combine depends on the order of iterations"
-            nest.function = function.noting(loops[0], "step", text)
+            nest.function = function.record(decisions.Transformed(loops[0].place, text))
         if self.thrifty:
             inspector.require_repaid(nest, plan.inspections, summary)
         if self.trusting:

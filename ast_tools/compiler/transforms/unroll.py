@@ -44,7 +44,7 @@ class UnrollBy:
             if function.types is not None and (self.jam or self.reassociate):
                 prepare.counted_loop(loop, summary)
             # A loop round a map can be copied, but not the loops that count its tiles.
-            if not any(isinstance(x, ir.Loop) and x.mapped for x in ir.loops(loop.body)):
+            if not ir.maps(loop.body):
                 prepare.require_movable(function, loop, summary)
             copies.check_size(loop, mark.factor, summary)
             function = function.replacing([loop], [replace(loop, unrolled=mark)])

@@ -13,7 +13,7 @@ from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import copies, guarding, prepare
 from ast_tools.compiler.edits.cutting import cuttable, piece
 from ast_tools.compiler.edits.names import Names, find
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
 
@@ -79,7 +79,9 @@ class Unswap:
             *loop.orelse,
         ]
         function = guarding.guarded(function, [old]).replacing([old], ir.in_place_of(old, new))
-        return function.noting(old, "step", f"written out {period} times, with no swap")
+        return function.record(
+            decisions.Transformed(old.place, f"written out {period} times, with no swap")
+        )
 
 
 def round_of(function: ir.Function, loop: ir.For) -> tuple[ir.Block, list[dict[str, ast.expr]]]:

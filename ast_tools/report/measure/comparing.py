@@ -12,6 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from ast_tools.compiler.ir import decisions
 from ast_tools.errors import GuardWarning
 from ast_tools.kernel import Kernel, as_kernel
 from ast_tools.numba_api import internals
@@ -170,7 +171,7 @@ class _Trial:
     def may_regroup(self, kernel: Kernel[..., Any]) -> bool:
         chosen = kernel._specialise(self.args, self.kwargs)
         fastmath = chosen.options.fastmath or self.kernel._program.options.fastmath
-        return bool(fastmath) or any(note.topic == "floats" for note in chosen.rewritten.notes)
+        return bool(fastmath or decisions.select(chosen.rewritten.decisions, decisions.Regrouped))
 
     def checked(self, name: str, function: Function) -> Row:
         compiled = len(getattr(function, "signatures", ()))

@@ -43,7 +43,7 @@ class Row:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(display.Shown):
+class Comparison:
     """What `compare` found. Print it, plot it, or index it by a contender's name."""
 
     kernel: str
@@ -90,7 +90,7 @@ class Comparison(display.Shown):
             lines.insert(0, f"{self.kernel} on {', '.join(gains)}")
         return [*lines, *self.notes]
 
-    def _plain(self) -> str:
+    def __repr__(self) -> str:
         return self.__rich__().plain
 
     def __rich__(self) -> Text:

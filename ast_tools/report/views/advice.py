@@ -1,7 +1,6 @@
-"""The one change that would help most, with which `explain()` ends.
+"""Finding the one change that would help most, with which `explain()` ends.
 
-Any note may carry a suggestion. Those about threads are worked out here, and only when asked for,
-by trying the change: so what is suggested is known to apply.
+A change that would give a loop threads is tried first, so a suggestion is known to apply.
 """
 
 from __future__ import annotations
@@ -9,14 +8,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ast_tools.compiler import ir, pipeline
 from ast_tools.compiler.analysis.ranges.solver import TooHard
 from ast_tools.compiler.edits.names import address
-from ast_tools.compiler.ir.notes import ON_THREADS, Note, Suggestion
+from ast_tools.compiler.ir.decisions import NeedsVectorMath, Parallelized, Regrouped, select
 from ast_tools.compiler.schedule import elementary, remedies
+from ast_tools.compiler.schedule.optimize import Optimize
+from ast_tools.compiler.transforms.cutoff import Cutoff
 from ast_tools.compiler.transforms.tile_map import TileMap
+from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.errors import DependenceError, TransformError
 from ast_tools.numba_api import internals
 
@@ -29,37 +31,44 @@ _THREADS, _VECTOR_MATH, _REMEDY = 4.0, 3.5, 1.5
 _PASTED = re.compile(r"\w=|ast_tools\.")
 
 
-def scalar_math(chosen: Specialisation) -> list[Note]:
-    """A note on each loop that `math="vector"` would give lanes."""
+class Suggestion(NamedTuple):
+    text: str  # a whole sentence, with whatever is to be pasted between backticks
+    weight: float  # roughly how many times faster the change would make its loop
+
+
+def find_scalar_math(chosen: Specialisation) -> list[NeedsVectorMath]:
+    """Find the loops that `math="vector"` would let the compiler vectorize."""
     if chosen.types is None or chosen.is_interpreted or chosen.options.math == "vector":
         return []
     found = []
     with suppress(TransformError, TooHard), internals.compiling():
         for loop, why in elementary.held_back(chosen.stepped(plain=True)):
-            change = (
-                f'Put `@jit(math="vector")` on top to run loop `{loop.name}` on line {loop.line}'
-            )
-            text = f"{change} in lanes, which changes the last bits of its functions."
-            suggestion = Suggestion(text, _VECTOR_MATH)
-            found.append(Note(f"loop `{loop.name}`", loop.line, "passed over", why, "", suggestion))
+            found.append(NeedsVectorMath(loop.place, why))
     return found
 
 
-def best(chosen: Specialisation, notes: Sequence[Note]) -> Suggestion | None:
-    found = [note.suggestion for note in notes if note.suggestion]
+def suggest(chosen: Specialisation, scalar_math: Sequence[NeedsVectorMath]) -> str | None:
+    """Return the suggestion of greatest weight, if there is any."""
+    found = []
+    for loop in (decision.place for decision in scalar_math):
+        text = (
+            f'Put `@jit(math="vector")` on top to run loop `{loop.name}` on line {loop.line} '
+            "in lanes, which changes the last bits of its functions."
+        )
+        found.append(Suggestion(text, _VECTOR_MATH))
     if chosen.types is not None:
         with suppress(TransformError, TooHard), internals.compiling():
-            found += _for_threads(chosen, notes)
-    return max(found, key=lambda suggestion: suggestion.weight, default=None)
+            found += _for_threads(chosen)
+    return max(found, key=lambda suggestion: suggestion.weight).text if found else None
 
 
-def _for_threads(chosen: Specialisation, notes: Sequence[Note]) -> Iterator[Suggestion]:
-    """For the nests that have no threads, the deepest first."""
-    threaded = [note for note in notes if note.brief == ON_THREADS]
-    if any(note.subject == "sections" for note in threaded):
+def _for_threads(chosen: Specialisation) -> Iterator[Suggestion]:
+    """Yield a suggestion for each nest that has no threads, the deepest nest first."""
+    threaded = [x.place for x in select(chosen.rewritten.decisions, Parallelized)]
+    if any(place.kind == "sections" for place in threaded):
         return
     function = chosen.stepped(plain=True)
-    loops, lines = ir.loops(function.body), {note.line for note in threaded}
+    loops, lines = ir.loops(function.body), {place.line for place in threaded}
     roots = [loop for loop in loops if not {*function.ancestors(loop)} & {*loops}]
     steps = [pipeline.step_of(request) for request in chosen.steps]
     for root in sorted(roots, key=lambda root: -len(ir.loops([root]))):
@@ -86,10 +95,10 @@ def _for_nest(function: ir.Function, root: ir.For, steps: Sequence[ir.Step]) -> 
         return Suggestion(f"{why} {refusal.cause} {refusal.remedy}", _REMEDY)
     except TransformError:
         return None
-    made = mapped.notes[len(function.notes) :]
-    line = next(note.line for note in made if note.brief == ON_THREADS)
+    added = mapped.decisions[len(function.decisions) :]
+    line = select(added, Parallelized)[0].place.line
     loop = next(loop for loop in ir.loops([root]) if loop.line == line)
-    regroups = any(note.topic == "floats" for note in made)
+    regroups = bool(select(added, Regrouped))
     if change := _change(steps, address(function, loop), regroups):
         cost = ", which regroups its float sums" if regroups else ""
         text = f"{change} to run loop `{loop.name}` on line {line} on threads{cost}."
@@ -97,30 +106,16 @@ def _for_nest(function: ir.Function, root: ir.For, steps: Sequence[ir.Step]) -> 
     return None
 
 
-def _kinds(steps: Sequence[ir.Step]) -> dict[str, ir.Step]:
-    return {type(step).__name__: step for step in steps}
-
-
 def _asks_for_threads(steps: Sequence[ir.Step]) -> bool:
-    return any(
-        kind == "TileMap" or getattr(step, "parallel", kind == "Optimize")
-        for kind, step in _kinds(steps).items()
-        if getattr(step, "threads", True)
-    )
+    return any(isinstance(x, TileMap) or isinstance(x, Optimize) and x.threads for x in steps)
 
 
 def _change(steps: Sequence[ir.Step], loop: str, regroups: bool) -> str:
-    """What gives threads to a loop that can have them. Empty if the choice was against them."""
-    kinds = _kinds(steps)
-    if "Njit" in kinds:
-        if not _asks_for_threads(steps):
-            return "Pass `parallel=True`" + " and write `prange`" * regroups
-        return "Write `prange`" if regroups else ""
-    if optimize := kinds.get("Optimize"):
-        options = ["reassociate=True"] * (regroups and not getattr(optimize, "reassociate", False))
-        options += ["threads=True"] * (not _asks_for_threads(steps))
-        return f"Pass `{', '.join(options)}`" if options else ""
-    added = TileMap(((loop, None),))
-    if "TileMap" in kinds:
-        return "Leave out `run=`" if getattr(kinds["TileMap"], "run", "") == "serial" else ""
-    return f"Put `@{added}` on top" if kinds.keys() <= {"UnrollBy", "Cutoff"} else ""
+    """Say what would give the loop threads, or return "" if the scheduler chose against them."""
+    if optimizing := [step for step in steps if isinstance(step, Optimize)]:
+        return optimizing[-1].suggest_threads(regroups)
+    if maps := [step for step in steps if isinstance(step, TileMap)]:
+        return "Leave out `run=`" if maps[-1].run == "serial" else ""
+    if all(isinstance(step, UnrollBy | Cutoff) for step in steps):
+        return f"Put `@{TileMap(((loop, None),))}` on top"
+    return ""

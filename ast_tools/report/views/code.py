@@ -21,10 +21,10 @@ class Code(View):
     """Python text, highlighted where it is shown."""
 
     def __rich__(self) -> Text:
-        return display.python_text(self._plain())
+        return display.python_text(str(self))
 
     def _repr_html_(self) -> str:
-        return display.boxed(display.preformatted("\n".join(display.python_html(self._plain()))))
+        return display.boxed(display.preformatted("\n".join(display.python_html(str(self)))))
 
 
 class Diff(View):

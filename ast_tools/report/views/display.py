@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import io
-import os
-import sys
 from typing import TYPE_CHECKING, Any
-
-from ast_tools.report.views.printing import is_printing
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -22,53 +17,14 @@ MUTED = "color:#656d76"
 CELL = "text-align:left;vertical-align:top;border:0;padding:.1em 1.2em .1em 0"
 
 
-class Shown:
-    """`str()` is plain text. Only `print()` straight to a terminal adds colours to it."""
-
-    def _plain(self) -> str:
-        raise NotImplementedError
-
-    def __rich__(self) -> Text:
-        raise NotImplementedError
-
-    def __str__(self) -> str:
-        if wants_colour() and is_printing(sys._getframe().f_back):
-            return _coloured(self.__rich__())
-        return self._plain()
+class View(str):
+    """A report whose `str` and `repr` are plain text, and which `rich` and notebooks colour."""
 
     def __repr__(self) -> str:
-        return self._plain()
-
-
-class View(Shown, str):
-    """A string that also knows how to show itself."""
-
-    def _plain(self) -> str:
-        return str.__str__(self)
+        return str(self)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return str, (self._plain(),)
-
-
-def wants_colour() -> bool:
-    """Whether standard output is a terminal, and colours are welcome there."""
-    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
-        return False
-    try:
-        return sys.stdout.isatty()
-    except (AttributeError, ValueError):  # there is no stream, or it is closed
-        return False
-
-
-def _coloured(text: Text) -> str:
-    from rich.console import Console
-
-    buffer = io.StringIO()
-    console = Console(
-        file=buffer, force_terminal=True, force_jupyter=False, color_system="standard"
-    )
-    console.print(text, soft_wrap=True, end="")
-    return buffer.getvalue()
+        return str, (str(self),)
 
 
 def python_text(code: str) -> Text:

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ast_tools.compiler.ir.notes import Note
+from ast_tools.compiler.ir.decisions import Decision, NeedsVectorMath
 from ast_tools.report.views import advice, display
 from ast_tools.report.views.display import View
-from ast_tools.report.views.machine import vector_notes
+from ast_tools.report.views.machine import inspect_loops
+from ast_tools.report.views.notes import Note, render
 from ast_tools.report.views.overview import overview
 
 if TYPE_CHECKING:
@@ -61,12 +62,17 @@ class Explanation(View):
     _groups: list[_Group]
 
     def __new__(cls, chosen: Specialisation, call: Call | None) -> Explanation:
-        held_back = advice.scalar_math(chosen)
-        told = {(note.line, note.text) for note in held_back}
-        own = (note for note in chosen.rewritten.notes if (note.line, note.text) not in told)
-        notes, schedule = (*own, *held_back, *vector_notes(chosen)), chosen.rewritten.schedule
-        groups = list(_grouped(chosen, notes))
-        suggestion = best.text if (best := advice.best(chosen, notes)) else None
+        scalar = advice.find_scalar_math(chosen)
+        lines = {decision.place.line for decision in scalar}
+        own = (
+            decision
+            for decision in chosen.rewritten.decisions
+            if not (isinstance(decision, NeedsVectorMath) and decision.place.line in lines)
+        )
+        decisions, schedule = (*own, *scalar, *inspect_loops(chosen)), chosen.rewritten.schedule
+        notes = tuple(map(render, decisions))
+        groups = [*_summarize(chosen, decisions), *_group(chosen, notes)]
+        suggestion = advice.suggest(chosen, scalar)
         pieces = _pieces(groups, schedule, suggestion)
         self = super().__new__(cls, "".join(text for text, _ in pieces))
         self.notes, self.schedule, self.suggestion = notes, schedule, suggestion
@@ -112,14 +118,18 @@ class Explanation(View):
         return display.boxed(display.table(rows))
 
 
-def _grouped(chosen: Specialisation, notes: Sequence[Note]) -> Iterator[_Group]:
-    """How it runs, a group for the function, then one for each loop with all made from it."""
+def _summarize(chosen: Specialisation, decisions: Sequence[Decision]) -> Iterator[_Group]:
+    name = chosen.captured.function.__code__.co_name
+    if not chosen.rewritten.decisions:
+        yield _Group(f"{name} is compiled as it stands.", [])
+    elif chosen.types is not None and (rows := overview(chosen.captured.tree(), decisions)):
+        yield _Group(f"How {name} runs", rows)
+
+
+def _group(chosen: Specialisation, notes: Sequence[Note]) -> Iterator[_Group]:
+    """Yield the notes on the whole function, and then those on each line of the user's source."""
     name = chosen.captured.function.__code__.co_name
     whole = [note for note in notes if not note.subject]
-    if not chosen.rewritten.notes:
-        yield _Group(f"{name} is compiled as it stands.", [])
-    elif chosen.types is not None and (rows := overview(chosen.captured.tree(), notes)):
-        yield _Group(f"How {name} runs", rows)
     if whole:
         yield _Group(f"{name}, line {whole[0].line}", _rows(whole, ""))
     for line in sorted({note.line for note in notes if note.subject}):

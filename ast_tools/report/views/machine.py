@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ast_tools.compiler.ir.notes import Note
+from ast_tools.compiler.ir.decisions import Place
+from ast_tools.report.views.notes import Compiled
 from ast_tools.runtime.guards import guard_failed
 
 if TYPE_CHECKING:
@@ -32,8 +33,8 @@ class _Instruction:
     text: str
 
 
-def vector_notes(chosen: Specialisation) -> list[Note]:
-    """A note for each of the user's loops that is innermost or has vectors of its own."""
+def inspect_loops(chosen: Specialisation) -> list[Compiled]:
+    """Describe the machine code of each source loop that is innermost or has its own vectors."""
     if chosen.arguments is None or chosen.is_interpreted or not chosen.rewritten.decorator:
         return []
     owners, innermost = _loops(chosen)
@@ -48,13 +49,13 @@ def vector_notes(chosen: Specialisation) -> list[Note]:
         for node in ast.walk(chosen.captured.tree())
         if isinstance(node, ast.For)
     }
-    notes = []
+    results = []
     for line in sorted(set(owners.values()) & set(names)):
         text = _vectors(found[line])
         if text or line in innermost:
-            subject = f"loop `{names[line]}`"
-            notes.append(Note(subject, line, "machine code", text or _scalar(found[line])))
-    return notes
+            place = Place("loop", line, names[line])
+            results.append(Compiled(place, text or _scalar(found[line]), is_vectorized=bool(text)))
+    return results
 
 
 def _vectors(instructions: list[_Instruction]) -> str:

@@ -5,30 +5,46 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from ast_tools.compiler.ir.notes import ON_THREADS, Note
+from ast_tools.compiler.ir.decisions import (
+    Decision,
+    Parallelized,
+    Regrouped,
+    Transformed,
+    Vectorized,
+    select,
+)
+from ast_tools.report.views.notes import ON_THREADS, Compiled, format_subject
 
 MOST_LINES = 6
 
 
-def overview(tree: ast.FunctionDef, notes: Sequence[Note]) -> list[tuple[str, str]]:
-    """A place and a few words on it, for each outermost loop, helper and group of sections."""
-    sections = {note.line for note in notes if note.subject == "sections" and note.brief}
-    rows = [(line, f"sections, line {line}", f"side by side, {ON_THREADS}") for line in sections]
-    called = [note for note in notes if note.subject.startswith("helper ")]
-    for subject, line in dict.fromkeys((note.subject, note.line) for note in called):
-        own = [note for note in called if (note.subject, note.line) == (subject, line)]
-        if not any(x.lineno <= line <= (x.end_lineno or 0) for x in _outermost(tree)):
-            rows.append((line, f"{subject}, line {line}", _how(own, line)))
+def overview(tree: ast.FunctionDef, decisions: Sequence[Decision]) -> list[tuple[str, str]]:
+    """Return a place and a few words for each outermost loop, helper and group of sections."""
+    forks = {x.place.line for x in select(decisions, Parallelized) if x.place.kind == "sections"}
+    rows = [(line, f"sections, line {line}", f"side by side, {ON_THREADS}", True) for line in forks]
+
+    def add_row(subject: str, line: int, own: list[Decision]) -> None:
+        has_threads = bool(select(own, Parallelized))
+        rows.append((line, f"{subject}, line {line}", _summarize(own, line), has_threads))
+
+    for call in dict.fromkeys(x.place for x in decisions if x.place.kind == "helper"):
+        if not any(_contains(loop, call.line) for loop in _outermost(tree)):
+            add_row(format_subject(call), call.line, [x for x in decisions if x.place == call])
     for loop in _outermost(tree):
-        own = [n for n in notes if n.subject and loop.lineno <= n.line <= (loop.end_lineno or 0)]
-        how = _how([note for note in own if note.subject != "sections"], loop.lineno)
-        rows.append((loop.lineno, f"{_subject(loop)}, line {loop.lineno}", how))
-    found = [(place, how) for _, place, how in sorted(rows)]
+        inside = (x for x in decisions if _contains(loop, x.place.line))
+        own = [x for x in inside if x.place.kind in ("loop", "helper")]
+        add_row(_subject(loop), loop.lineno, own)
+    rows.sort()
+    found = [(place, words) for _, place, words, _ in rows]
     if len(found) <= MOST_LINES:
         return found
-    rest = found[MOST_LINES - 1 :]
-    threaded = sum(ON_THREADS in how for _, how in rest)
+    rest = rows[MOST_LINES - 1 :]
+    threaded = sum(has_threads for *_, has_threads in rest)
     return [*found[: MOST_LINES - 1], (f"{len(rest)} more", f"{threaded} of them {ON_THREADS}")]
+
+
+def _contains(loop: ast.stmt, line: int) -> bool:
+    return loop.lineno <= line <= (loop.end_lineno or 0)
 
 
 def _outermost(node: ast.AST) -> Iterator[ast.For | ast.While]:
@@ -46,17 +62,18 @@ def _subject(loop: ast.For | ast.While) -> str:
     return f"loop `{next(names, '_')}`"
 
 
-def _how(notes: Sequence[Note], line: int) -> str:
-    threaded = [note for note in notes if note.brief == ON_THREADS]
-    if any(note.line == line for note in threaded):
+def _summarize(decisions: Sequence[Decision], line: int) -> str:
+    threaded = [decision.place for decision in select(decisions, Parallelized)]
+    if any(place.line == line for place in threaded):
         words = [ON_THREADS]
     elif threaded:
-        words = [f"in order, with {' and '.join({n.subject: 0 for n in threaded})} {ON_THREADS}"]
+        inner = " and ".join(dict.fromkeys(map(format_subject, threaded)))
+        words = [f"in order, with {inner} {ON_THREADS}"]
     else:
         words = ["on one thread"]
-    words += dict.fromkeys(note.brief for note in notes if note.brief not in ("", ON_THREADS))
-    if any(note.topic == "vector" or note.text.startswith("vectorised") for note in notes):
+    words += dict.fromkeys(x.summary for x in select(decisions, Transformed) if x.summary)
+    if select(decisions, Vectorized) or any(x.is_vectorized for x in select(decisions, Compiled)):
         words.append("in vectors")
-    if any(note.topic == "floats" for note in notes):
+    if select(decisions, Regrouped):
         words.append("with floats regrouped")
     return ", ".join(words)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_golden, check
+from support import assert_golden, check, notes_of
 
 from ast_tools import Blocks, Packed, jit, optimize, pack, tile_map, unroll_by, vectorize
 
@@ -38,7 +38,7 @@ def arguments(length, offsets=(0, 3, 5), density=0.5, dtype=bool):
 
 def notes(kernel, *args):
     """What `explain` says of the rewrite, without its look at the machine code."""
-    return " ".join(note.text for note in kernel._specialise(args, {}).rewritten.notes)
+    return " ".join(note.text for note in notes_of(kernel, *args))
 
 
 def logic(a, b, out, x):

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 from numba import pndindex, prange
-from support import assert_golden, check, floats, ints
+from support import assert_golden, check, floats, ints, notes_of
 
 from ast_tools import njit, optimize, tile_map
 from ast_tools.backend.oracle import NumbaOracle, plain_type
@@ -146,7 +146,7 @@ def test_the_prange_of_a_function_in_line_is_the_callers(function, loops):
     kernel = njit(parallel=True)(function)
     check(kernel, lambda: (ints(400_000, low=0, high=4), np.zeros(4, int)))
     assert kernel.source(ints(2), ints(2)).count("run_may(") == len(loops)
-    notes = kernel._specialise((ints(2), ints(2)), {}).rewritten.notes
+    notes = notes_of(kernel, ints(2), ints(2))
     assert not any("did not become" in note.text for note in notes)
 
 

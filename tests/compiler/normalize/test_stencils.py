@@ -5,7 +5,16 @@ import re
 import numba
 import numpy as np
 import pytest
-from support import assert_golden, assert_identical, check, floats, ints, plain_njit, sampled
+from support import (
+    assert_golden,
+    assert_identical,
+    check,
+    floats,
+    ints,
+    notes_of,
+    plain_njit,
+    sampled,
+)
 
 from ast_tools import jit, njit, optimize, tile_map, vectorize
 
@@ -146,7 +155,7 @@ def copied(arguments):
 
 
 def stencil_notes(kernel, *arguments):
-    notes = kernel._specialise(arguments, {}).rewritten.notes
+    notes = notes_of(kernel, *arguments)
     return [note.text for note in notes if note.text.startswith("the stencil")]
 
 

@@ -122,9 +122,9 @@ def _answer(source, calls, folder):
 def _decisions(kernel):
     """What ast_tools made of the kernel. `explain()` would compile it again to say so."""
     rewritten = kernel._latest().rewritten
-    for note in rewritten.notes:
-        if note.topic == "untouched":
-            return Counter([f"left to Numba: {note.text.partition(': ')[2][:70]}"])
+    for decision in rewritten.decisions:
+        if type(decision).__name__ == "LeftToNumba":
+            return Counter([f"left to Numba: {decision.reason[:70]}"])
     tally = Counter(["rewritten"])
     tally["rewritten with threads"] += "run_may" in rewritten.body
     return tally

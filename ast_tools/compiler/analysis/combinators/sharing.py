@@ -65,6 +65,10 @@ class Plan:
         return any(item.kind == "window" for item in self.shared)
 
     @property
+    def regroups(self) -> bool:
+        return any(item.fold and item.fold.regroups for item in self.shared)
+
+    @property
     def regrouped(self) -> set[str]:
         return {s.name for s in self.shared if s.kind == "fold" and s.fold and s.fold.regroups}
 

@@ -16,7 +16,7 @@ from ast_tools.compiler.analysis.ranges.affine import Affine, less
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
 from ast_tools.compiler.edits import copies, guarding, prepare
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 from ast_tools.compiler.lowering import reductions
@@ -203,10 +203,12 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
         new = ir.in_place_of(loop, [ir.If(short, scalar, (replace(new[0], comments=()), *new[1:]))])
     function = function.replacing([loop], new)
     function = (
-        function if mark.copying else function.noting(loop, "vector", f"runs in {count} lanes")
+        function
+        if mark.copying
+        else function.record(decisions.Vectorized(loop.place, f"runs in {count} lanes"))
     )
     for name in carried.regrouped:
-        function = function.noting(loop, "floats", f"`{name}` is regrouped into {count} lanes")
+        function = function.record(decisions.Regrouped(loop.place, name, "lanes", count))
     return function
 
 

@@ -15,7 +15,7 @@ from ast_tools.compiler.analysis.ranges import extremes
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering.staging.buffers import Buffer
 from ast_tools.compiler.lowering.staging.registers import Registers
 from ast_tools.errors import UnsupportedError
@@ -65,7 +65,9 @@ def staged(
     else:
         holder = Registers(nest, base, accesses, names, summary)
     function = guarding.guarded(function, block, guards + holder.guards)
-    return function.replacing(block, holder.statements).noting(loop, "step", holder.description)
+    return function.replacing(block, holder.statements).record(
+        decisions.Transformed(loop.place, holder.description)
+    )
 
 
 def is_fixed(access: Access) -> bool:

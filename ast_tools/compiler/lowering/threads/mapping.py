@@ -17,8 +17,7 @@ from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.edits import bands, copies, guarding
 from ast_tools.compiler.edits.names import Names, split_labels
-from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.notes import ON_THREADS
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64, NONE, RANGE, STRING
 from ast_tools.compiler.lowering.lanes import lane_loops
@@ -105,23 +104,17 @@ class Mapping:
             )
             guards += own
             if self.eagerness > 1 and not inspection.consecutive:
-                name = inspection.base.label
-                text = (
-                    f"each call first checks that iterations touch different elements of `{name}`. "
-                    f'`tile_map(independent="{name}")` skips that, on your word.'
-                )
-                self.function = self.function.noting(root, "guard", text)
+                inspected = decisions.Inspected(root.place, inspection.base.label)
+                self.function = self.function.record(inspected)
         function = guarding.guarded(self.function, [root], guards).replacing([root], new)
         shown = " and ".join(_described(loop, size) for loop, size in sizes.items())
         shown = f"even shares of `{root.name}`" if self.run == "pinned" else shown
         text = f"split into {shown}, {_WHERE[self.run]}"
-        brief = "in tiles" if self.run == "serial" else ON_THREADS
-        function = function.noting(root, "step", text, brief=brief)
+        function = function.record(decisions.describe_map(root.place, text, self.run))
         for text in self.plan.trusted:
-            function = function.noting(root, "trusted", text)
-        for placed in ir.loops(new):
-            if isinstance(placed, ir.Loop) and placed.mapped:
-                function = lane_loops.sums_in_tiles(function, placed, self.regrouped)
+            function = function.record(decisions.AssumedIndependent(root.place, text))
+        for placed in ir.maps(new):
+            function = lane_loops.sums_in_tiles(function, placed, self.regrouped)
         return function
 
     def counts_tiles_already(self, depth: int) -> bool:
@@ -136,7 +129,7 @@ class Mapping:
         root, mark = self.loops[0], mapped.mapped
         assert mark is not None
         often = any(isinstance(s, ir.For | ir.While) for s in self.function.ancestors(root))
-        exact = not any(item.fold and item.fold.regroups for item in self.plan.shared)
+        exact = not self.plan.regroups
         innermost = self.cost(0, MIN_WORK)[1] and not ir.loops(root.body)
         if not (often and exact and innermost and self.run == "may"):
             return [*self.before, mapped]
@@ -196,7 +189,7 @@ class Mapping:
         # Tiles are whole batches and whole vectors of a loop that is marked for those.
         loop = self.loops[depth]
         least = _batch(self.function, loop)
-        regroups = any(item.fold and item.fold.regroups for item in self.plan.shared)
+        regroups = self.plan.regroups
         if not is_known:
             size = expression("min(trips // 1024 + 1, 64)", trips=copies.trip_count(loop))
         elif each.value is None:
@@ -290,7 +283,7 @@ class Mapping:
         self.function = partials.function
         if self.eagerness > 1 and partials.sizes and self.run == "may":
             text = "it runs on one thread when copies would cost more than the loop's own work"
-            self.function = self.function.noting(self.loops[0], "memory", text)
+            self.function = self.function.record(decisions.Allocated(self.loops[0].place, text))
         if self.eagerness > 1:
             partials.partials.insert(0, ir.Partial((self.as_in_numba(),)))
         each, is_known = self.cost(len(self.loops) - 1, MIN_WORK)
@@ -313,6 +306,8 @@ class Mapping:
             light,
             tuple(partials.partials),
             self.plan.combinators,
+            regroups=self.plan.regroups,
+            is_proved=not self.plan.trusted and all(x.consecutive for x in self.plan.inspections),
         )
         if found := self.plan.scans:
             prefixes = Prefixes(partials, outers[0], inners[0])

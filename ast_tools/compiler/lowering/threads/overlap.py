@@ -106,8 +106,7 @@ class _Seam:
         partials.function = replace(
             partials.function, private=partials.function.private | {self.edges.id}
         )
-        partials.note(
-            "memory",
+        partials.record_allocation(
             f"each part keeps only a boundary of `{item.name}`, {syntax.key(kept)} wide",
         )
 

@@ -85,7 +85,9 @@ def scatter(partials: Partials, item: Shared) -> ir.Partial:
 
 
 def scratch(partials: Partials, item: Shared) -> ir.Partial:
-    partials.note("memory", f"each running part but the last has a scratch copy of `{item.name}`")
+    partials.record_allocation(
+        f"each running part but the last has a scratch copy of `{item.name}`"
+    )
     not_last = expression("part < parts - 1", part=partials.part, parts=partials.parts)
     return ir.Partial((ir.If(not_last, _blank(partials, item.name)),))
 
@@ -107,7 +109,7 @@ def _copied(partials: Partials, array: ast.expr) -> tuple[str, str]:
     name = syntax.key(array)
     partials.sizes.append(expression("a.size", a=array))
     text = f"each part but the first has a copy of `{name}`; `{partials.parts.id}` bounds them"
-    partials.note("memory", text)
+    partials.record_allocation(text)
     return partials.pair(name)
 
 

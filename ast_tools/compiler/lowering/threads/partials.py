@@ -12,8 +12,7 @@ from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.combinators.sharing import Shared
 from ast_tools.compiler.analysis.effects import updates
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.notes import Topic
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import INT64, RANGE, Type
 from ast_tools.compiler.lowering.reductions import merged, neutral, started
@@ -86,14 +85,14 @@ class Partials:
     def explain(self, item: Shared) -> None:
         fold = item.fold
         op = fold and (getattr(fold.function, "__name__", None) or fold.sign) or "the last value"
-        self.note("combinator", f"`{item.name}`: {_EXPLAINED[item.kind].format(op=op)}")
+        method = _EXPLAINED[item.kind].format(op=op)
+        self.function = self.function.record(decisions.Combined(self.root.place, item.name, method))
         if fold and fold.regroups:
-            self.note(
-                "floats", f"`{item.name}` is regrouped, the same way on any number of threads"
-            )
+            regrouped = decisions.Regrouped(self.root.place, item.name, "threads")
+            self.function = self.function.record(regrouped)
 
-    def note(self, topic: Topic, text: str) -> None:
-        self.function = self.function.noting(self.root, topic, text)
+    def record_allocation(self, description: str) -> None:
+        self.function = self.function.record(decisions.Allocated(self.root.place, description))
 
     def follow(self, statements: Iterable[ir.Statement], *extra: ir.Statement) -> None:
         for statement in statements:

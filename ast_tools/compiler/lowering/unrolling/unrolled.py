@@ -8,7 +8,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.edits import copies, prepare
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering import reductions
 from ast_tools.compiler.lowering.unrolling import batches, jam
 
@@ -44,13 +44,13 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     loops, remainder = batches.counted(plain, mark.factor, body, names)
     new = ir.in_place_of(loop, [*before, *opening, *loops, *closing])
     text = f"unrolled by {mark.factor}" + ", and jammed into its inner loops" * mark.jam
-    function = function.noting(
-        loop, "step", text + ("" if remainder else "; it has no remainder"), brief="unrolled"
+    function = function.record(
+        decisions.Transformed(
+            loop.place, text + ("" if remainder else "; it has no remainder"), "unrolled"
+        )
     )
     for name in sums:
-        function = function.noting(
-            loop, "floats", f"`{name}` is regrouped into {mark.factor} parts"
-        )
+        function = function.record(decisions.Regrouped(loop.place, name, "parts", mark.factor))
     return function.replacing([loop], new)
 
 
@@ -67,8 +67,8 @@ def uncounted(function: ir.Function) -> ir.Function:
         )
         iterator = syntax.expression("iter(items)", items=loop.iterable)
         new = ir.in_place_of(loop, batches.drawn(plain, factor, iterator, names))
-        function = function.noting(
-            loop, "step", f"unrolled by {factor}", brief="unrolled"
+        function = function.record(
+            decisions.Transformed(loop.place, f"unrolled by {factor}", "unrolled")
         ).replacing([loop], new)
     return function
 

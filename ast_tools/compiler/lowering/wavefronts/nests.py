@@ -32,7 +32,7 @@ from ast_tools.compiler.edits import forwarding, guarding, prepare
 from ast_tools.compiler.edits.cutting import piece
 from ast_tools.compiler.edits.forwarding import Unfit
 from ast_tools.compiler.edits.names import Names, split_labels
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64, array_type
 from ast_tools.compiler.lowering.wavefronts import rolling
@@ -161,7 +161,7 @@ class _Waves:
         function = guarding.guarded(self.function, [self.written], self.guards)
         function = function.replacing([self.written], placed)
         text = "each row needs only the start of the one above, so rows overlap in a wavefront"
-        function = function.noting(self.written, "step", text)
+        function = function.record(decisions.Transformed(self.written.place, text))
         return function, next(
             x for x in ir.loops(placed) if isinstance(x, ir.Loop) and x.role == "wave"
         )

@@ -19,8 +19,7 @@ from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.cost import UNKNOWN_TRIPS, Cost
 from ast_tools.compiler.edits import bands
 from ast_tools.compiler.edits.names import Names, split_labels
-from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.notes import ON_THREADS
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64
 
@@ -87,4 +86,4 @@ def mapped(
     function = function.replacing([rows], ir.clone(ir.in_place_of(rows, [*before, waves])))
     where = "on one thread" if run == "serial" else "on Numba's threads"
     text = f"split into tiles of `{rows.name}` and `{cells.name}`, a diagonal at a time {where}"
-    return function.noting(rows, "step", text, brief="in tiles" if run == "serial" else ON_THREADS)
+    return function.record(decisions.describe_map(rows.place, text, run))

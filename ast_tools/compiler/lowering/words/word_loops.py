@@ -26,7 +26,7 @@ from ast_tools.compiler.analysis.effects import objects, packing
 from ast_tools.compiler.analysis.ranges.solver import TooHard
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import Names
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64, Type
 from ast_tools.compiler.lowering.masks import ALL, WORD
@@ -67,7 +67,7 @@ def in_words(function: ir.Function) -> ir.Function:
             function = _rewritten(function, loop)
         except Unfit as cause:
             text = f"reads and writes packed bits one at a time: {cause}"
-            function = function.noting(loop, "passed over", text)
+            function = function.record(decisions.Skipped(loop.place, text))
     return function
 
 
@@ -99,7 +99,7 @@ def _rewritten(function: ir.Function, found: ir.For) -> ir.Function:
     text = f"runs on words of packed bits, {WIDTH} iterations at a time"
     if loop.unrolled or loop.vectorized:
         text += f", in place of {'lanes' if loop.vectorized else 'unrolled copies'}"
-    return function.noting(loop, "vector", text)
+    return function.record(decisions.Vectorized(loop.place, text))
 
 
 def _guards(function: ir.Function, loop: ir.Loop) -> tuple[ir.Guard, ...]:

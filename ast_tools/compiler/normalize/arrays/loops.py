@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.normalize.arrays import scratch
 from ast_tools.compiler.normalize.arrays.blocks import Converter, Place
@@ -40,12 +41,14 @@ def in_loops(
         lines = ", ".join(map(str, sorted(converter.lines)))
         result = replace(function, body=body, types=_types(function, body))
         result = _without_idle(result, converter.idle)
-        result = result.noting(None, "arrays", f"array code runs as loops (line {lines})")
+        result = result.record(
+            decisions.Scalarized(function.place, f"array code runs as loops (line {lines})")
+        )
     stacked = scratch.on_the_stack(result)
     if stacked is result:
         return result
     text = "arrays that last for one iteration are kept on the stack while they are small"
-    return stacked.noting(None, "arrays", text)
+    return stacked.record(decisions.Scalarized(function.place, text))
 
 
 def _body(converter: Converter) -> ir.Block:

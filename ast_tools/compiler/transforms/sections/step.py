@@ -11,9 +11,8 @@ from ast_tools import limits
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.edits import guarding
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.info import Launch
-from ast_tools.compiler.ir.notes import ON_THREADS, Note, Topic
 from ast_tools.compiler.lowering.sections import independence, marks
 from ast_tools.compiler.lowering.sections.independence import SUMMARY, Sharing
 from ast_tools.compiler.lowering.sections.marks import Fork
@@ -61,7 +60,9 @@ class ParallelSections:
     def with_sections(self, function: ir.Function, sections: Sequence[ir.Section]) -> ir.Function:
         line = sections[0].line
         if len(sections) == 1:
-            return _noting(function, line, "passed over", "a section on its own runs in place")
+            return function.record(
+                decisions.Skipped(_place(line), "a section on its own runs in place")
+            )
         function, sections = _with_own_containers(function, sections)
         blocks = [section.body for section in sections]
         actors = [f"the section on line {section.line}" for section in sections]
@@ -71,7 +72,7 @@ class ParallelSections:
         guards = sharing.guards(actors, may_wait=self.run == "must")
         if sharing.waits:
             text = "their waits, and not the analysis, answer for the array elements they share"
-            function = _noting(function, line, "memory", text)
+            function = function.record(decisions.Allocated(_place(line), text))
         return self.forked(function, sections, sections, actors, guards)
 
     def forked(
@@ -103,9 +104,8 @@ class ParallelSections:
         if work:
             where += f", if their work ({syntax.key(work)} operations) repays a launch"
         listed = f"{', '.join(actors[:-1])} and {actors[-1]}"
-        function = _noting(
-            function, line, "step", f"{listed} run side by side, {where}", ON_THREADS
-        )
+        text = f"{listed} run side by side, {where}"
+        function = function.record(decisions.Parallelized(_place(line), text))
         return function, Launch(self.run, work)
 
     def with_forks(self, function: ir.Function, statement: ir.Statement) -> ir.Function:
@@ -161,7 +161,8 @@ class ParallelSections:
         if any(map(marks.launches, ir.walk(function.body))):
             for passed in search.refusals:
                 line = passed.span.line if passed.span else function.span.line
-                function = _noting(function, line, "passed over", f"not forked. {passed.cause}")
+                reason = f"not forked. {passed.cause}"
+                function = function.record(decisions.Skipped(_place(line), reason))
             return function
         summary = f"parallel_sections found no independent loops or calls in `{function.node.name}`"
         for first in search.refusals:
@@ -177,11 +178,8 @@ class ParallelSections:
         )
 
 
-def _noting(
-    function: ir.Function, line: int, topic: Topic, text: str, brief: str = ""
-) -> ir.Function:
-    note = Note("sections", line, topic, text, brief)
-    return function if note in function.notes else replace(function, notes=(*function.notes, note))
+def _place(line: int) -> decisions.Place:
+    return decisions.Place("sections", line)
 
 
 def _with_own_containers(

@@ -4,7 +4,7 @@ import os
 
 import numba
 import numpy as np
-from support import FUZZ, assert_identical, check, outcome, plain_njit, refusal
+from support import FUZZ, assert_identical, check, notes_of, outcome, plain_njit, refusal
 
 from ast_tools import TransformError, jit
 
@@ -18,7 +18,7 @@ def zeros(*shape, dtype=np.int64):
 
 
 def notes(kernel, args, topic):
-    found = kernel._specialise(args, {}).rewritten.notes
+    found = notes_of(kernel, *args)
     return [note.text for note in found if note.topic == topic]
 
 

@@ -1,13 +1,12 @@
 """The lines with which `explain()` opens and ends."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 from support import floats
 
 from ast_tools import jit, optimize, tile_map, unroll_by
-from ast_tools.compiler.ir.notes import Note, Suggestion
+from ast_tools.compiler.ir.decisions import NeedsVectorMath, Place
 from ast_tools.report.views import advice
 
 interpreted = jit(backend="python")
@@ -63,10 +62,13 @@ def test_it_ends_with_a_decorator_for_the_deepest_nest():
 
 
 def test_the_weightiest_suggestion_wins():
-    chosen = interpreted(tile_map(three_nests))._specialise(ARRAYS, {})
-    note = Note("", 1, "step", "")
-    extra = [replace(note, suggestion=Suggestion(str(w), w)) for w in (2, 9, 3)]
-    assert advice.best(chosen, [*chosen.rewritten.notes, *extra]).text == "9"
+    scalar_math = [NeedsVectorMath(Place("loop", 1, "i"), "")]
+    mapped, serial = (
+        interpreted(decorator(three_nests))._specialise(ARRAYS, {})
+        for decorator in (tile_map, optimize)
+    )
+    assert 'math="vector"' in advice.suggest(mapped, scalar_math)
+    assert "on threads" in advice.suggest(serial, scalar_math)
 
 
 def test_a_recurrence_gets_no_suggestion():

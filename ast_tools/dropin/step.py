@@ -1,0 +1,53 @@
+"""The step behind `njit`: `optimize`, with threads for each `prange` loop under `parallel=True`.
+
+The step raises `Declined` if it changes nothing, and Numba then compiles the function as written.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.ir.decisions import Skipped
+from ast_tools.compiler.normalize.error_models import pin_prange_bodies
+from ast_tools.compiler.schedule import prange
+from ast_tools.compiler.schedule.optimize import Optimize
+from ast_tools.errors import Declined
+
+
+@dataclass(frozen=True)
+class Njit(Optimize):
+    """`threads` is `parallel=True`."""
+
+    # The lines on which Numba has found a `prange` or the like, with 0 for any in another file.
+    prange_lines: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return "njit(parallel=True)" if self.threads else "njit"
+
+    def apply(self, function: ir.Function) -> ir.Function:
+        function = self._parallelize(function) if self.threads else self.schedule(function)
+        # A step that only marks a loop, as `vectorize` does, has recorded no decision yet.
+        if function.schedule or not all(isinstance(x, Skipped) for x in function.decisions):
+            return function
+        reason = "optimize found nothing that it could improve"
+        raise Declined(reason, function.decisions, was_read=True)
+
+    def suggest_threads(self, regroups: bool) -> str:
+        if self.threads:
+            return "Write `prange`" if regroups else ""
+        return "Pass `parallel=True` and write `prange`" if regroups else "Pass `parallel=True`"
+
+    def _parallelize(self, function: ir.Function) -> ir.Function:
+        # A loop that came from a call stands on the line of that statement, and keeps its own span.
+        loops = ir.loops(function.body)
+        lines = {loop.line for loop in loops}
+        lines |= {x.span.line if x.span.file == function.span.file else 0 for x in loops if x.span}
+        function = ir.applied(prange.threaded, ir.applied(pin_prange_bodies, function))
+        if lines.issuperset(self.prange_lines):
+            return function
+        reason = (
+            "a stencil, `pndindex` or `prange` did not become one of the function's own loops, "
+            "and runs on one thread. A `for` over `prange` in its place gets threads."
+        )
+        return function.record(Skipped(function.place, reason))

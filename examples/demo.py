@@ -1,6 +1,6 @@
-"""A first look, on real data, with every figure measured here: `make demo`.
+"""A demonstration of ast_tools on real data, timed on your machine. Run it with `make demo`, or:
 
-    python examples/demo.py [PICTURE]    draws the results too, in demo.png by default
+    python examples/demo.py [PICTURE]    also plots the results, in demo.png by default
 
 The command line works on this file as well:
 
@@ -9,7 +9,7 @@ The command line works on this file as well:
 Both data sets are in the public domain, and ship with matplotlib:
 
 - Grace Hopper, photographed for the U.S. Navy by James S. Davis, by way of Wikimedia Commons;
-- the land round the Jacksboro Fault in Tennessee, from the Shuttle Radar Topography Mission.
+- the terrain around the Jacksboro Fault in Tennessee, from the Shuttle Radar Topography Mission.
 """
 
 import inspect
@@ -25,7 +25,7 @@ from ast_tools import compare, njit, parallel_sections, prange, section, tile_ma
 
 RACES = 20
 
-# Code as it is written for Numba. Only the import differs, and with it `optimize` sees each loop.
+# Ordinary Numba code. Only the import differs, which lets ast_tools optimize each loop.
 
 
 @njit(parallel=True)
@@ -47,7 +47,7 @@ def blur(picture, weights):
 
 @njit(parallel=True)
 def dilate(picture, width):
-    """The brightest level in each window."""
+    """Return the brightest level in each window."""
     out = np.empty((picture.shape[0] - width + 1, picture.shape[1] - width + 1), picture.dtype)
     for i in prange(out.shape[0]):
         for j in range(out.shape[1]):
@@ -61,7 +61,7 @@ def dilate(picture, width):
 
 @njit
 def covariance(table):
-    """Of each pair of columns, whose means are zero."""
+    """Return the covariance of each pair of columns. Each column must have a mean of zero."""
     rows, columns = table.shape
     out = np.zeros((columns, columns))
     for i in range(columns):
@@ -82,7 +82,7 @@ def histogram(pixels, counts):
 
 @unroll_by(4, reassociate=True)
 def contrast(pixels, mean):
-    """The standard deviation of the levels."""
+    """Return the standard deviation of the brightness levels."""
     total = 0.0
     for i in range(len(pixels)):
         total += (pixels[i] - mean) ** 2
@@ -105,7 +105,7 @@ def hillshade(height, across, down, shade):
 
 @parallel_sections
 def describe(pixels):
-    """The commonest level, and the longest run of equal levels."""
+    """Return the commonest level, and the longest run of equal levels."""
     with section():
         counts = np.zeros(256, np.int64)
         for i in range(len(pixels)):
@@ -119,7 +119,7 @@ def describe(pixels):
 
 
 def photograph():
-    """The green channel."""
+    """Return the green channel of the photograph."""
     with cbook.get_sample_data("grace_hopper.jpg") as file:
         return image.imread(file, "jpg")[:, :, 1].copy()
 
@@ -144,7 +144,7 @@ def everyday_calls():
 
 
 def under_numba(kernel):
-    """What the same text gives after `from numba import njit, prange`."""
+    """Compile the kernel's original function with Numba's own `njit`."""
     return numba.njit(parallel=kernel.targetoptions.get("parallel", False))(kernel.py_func)
 
 
@@ -152,14 +152,14 @@ def changed_import():
     heading("1. One changed import")
     print("- from numba import njit, prange\n+ from ast_tools import njit, prange\n")
     return [
-        measured(kernel.__name__, {"ast_tools": kernel, "numba": under_numba(kernel)}, *args)
+        measure(kernel.__name__, {"ast_tools": kernel, "numba": under_numba(kernel)}, *args)
         for kernel, *args in everyday_calls()
     ]
 
 
-def mended_race():
-    """Gives the counts that each side lost at each level, in its worst run."""
-    heading("2. A race, mended")
+def fixed_race():
+    """Run the histogram both ways, and return the counts that each lost in its worst run."""
+    heading("2. A race, fixed")
     print(inspect.getsource(histogram.py_func))
     pixels, lost = np.tile(photograph().ravel(), 10), {}
     right = np.bincount(pixels, minlength=256)
@@ -173,7 +173,7 @@ def mended_race():
             f"worst loses {lost[name].sum():,} of {len(pixels):,} pixels"
         )
     if not lost["numba"].any():
-        print("Numba lost none this time: that takes two threads that run at the same moment.")
+        print("Numba lost no counts this time: the race needs two threads running at once.")
 
     heading("3. What the loop became: histogram.source()")
     print(histogram.source())
@@ -185,9 +185,9 @@ def decorators():
     pixels = photograph().ravel()
     print(contrast.diff(pixels, pixels.mean()), end="\n\n")
     return [
-        measured("@unroll_by contrast", {"ast_tools": contrast}, pixels, pixels.mean()),
-        measured("@tile_map hillshade", {"ast_tools": hillshade}, *hillshade_arguments()),
-        measured("@parallel_sections describe", {"ast_tools": describe}, pixels),
+        measure("@unroll_by contrast", {"ast_tools": contrast}, pixels, pixels.mean()),
+        measure("@tile_map hillshade", {"ast_tools": hillshade}, *hillshade_arguments()),
+        measure("@parallel_sections describe", {"ast_tools": describe}, pixels),
     ]
 
 
@@ -195,8 +195,8 @@ def heading(text):
     print(f"\n{text}\n{'=' * len(text)}", flush=True)
 
 
-def measured(label, contenders, *args):
-    """Checks the answers and prints the times. Gives the label, the speed-up and the comparison."""
+def measure(label, contenders, *args):
+    """Check the answers and print the times. Return the label, speed-up and comparison."""
     comparison = compare(contenders, *args)
     ours, theirs = comparison["ast_tools"], comparison["numba" if "numba" in contenders else "njit"]
     gain = theirs.seconds / ours.seconds
@@ -244,7 +244,7 @@ def draw_gains(ax, title, results):
 
 def main(path="demo.png"):
     print("Each function is compiled by Numba and by ast_tools, checked, and then timed.")
-    imported, lost, decorated = changed_import(), mended_race(), decorators()
+    imported, lost, decorated = changed_import(), fixed_race(), decorators()
     draw(path, imported, lost, decorated)
     comparisons = [comparison for *_, comparison in imported + decorated]
     if any(comparison.noisy for comparison in comparisons):

@@ -19,7 +19,7 @@ from dataclasses import replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, slices
 from ast_tools.compiler.analysis.accesses.records import Access
-from ast_tools.compiler.analysis.cost import scalar_operations
+from ast_tools.compiler.analysis.cost.work import count_operations
 from ast_tools.compiler.analysis.dependences import aliases
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects.raising import is_arithmetic
@@ -29,7 +29,6 @@ from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import BOOL
 
 _MOST_SHARE = 1 / 3  # of the loop's own operations
-_TRIPS, _DIVISION = 16, 4  # what an inner loop and a division are taken to cost
 
 
 class Unchecked(Exception):
@@ -45,7 +44,7 @@ def dry_run(
     """
     slicer = _Slicer(loop, {*watched}, {failure.node for failure in failures})
     body = slicer.checks()
-    if _operations(body) > _MOST_SHARE * _operations((loop,)):
+    if count_operations(body) > _MOST_SHARE * count_operations((loop,)):
         raise Unchecked
     nodes = set(ir.nodes(body))
     read = {access.base for access in nest.effects.accesses if _is_in(access, nodes)}
@@ -207,19 +206,3 @@ def _run_once_if_alike(statement: ir.Statement, read: Collection[str]) -> ir.Sta
         return loop
     runs = expression("a < b" if loop.stride > 0 else "a > b", a=loop.start, b=loop.stop)
     return ir.If(runs, loop.body, line=loop.line)
-
-
-def _operations(block: ir.Block) -> float:
-    def weight(node: ast.AST) -> int:
-        if isinstance(node, ast.Subscript) and flow.is_shape(node.value):
-            return 0
-        return _DIVISION if divisor_of(node) is not None else scalar_operations(node)
-
-    total = 0.0
-    for statement in block:
-        if not isinstance(statement, ir.Guarded) and not flow.leaves_early([statement]):
-            total += sum(weight(node) for leaf in statement.leaves for node in ast.walk(leaf))
-        blocks = statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]
-        repeats = _TRIPS if isinstance(statement, ir.For | ir.While) else 1
-        total += repeats * sum(map(_operations, blocks))
-    return total

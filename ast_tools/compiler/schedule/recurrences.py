@@ -13,6 +13,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import counters
 from ast_tools.compiler.analysis.combinators.sharing import Shared
+from ast_tools.compiler.analysis.cost.work import CALL, count_operations, scalar_operations
 from ast_tools.compiler.edits import pivots, searches
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering import reductions
@@ -34,7 +35,6 @@ _PAIR_LANES = 8  # fixes how floats are grouped, so it must not depend on the ma
 _PAIR_ROWS = 64
 _MOST_ROWS = 8  # of a table at a time: more could share one set of the cache
 _MOST_SCATTERED = 4  # accesses of a cell that each lane makes in a row of its own
-_CALL = 16  # operations
 
 
 def in_lanes(draft: Draft, loops: Sequence[ir.For], reassociate: bool) -> Draft:
@@ -183,14 +183,12 @@ def prefix_repays(function: ir.Function, maps: Sequence[ir.Loop]) -> bool:
     plain = folds.keys() >= flow.assigned(loop.body) & flow.live_after(function, loop)
     indices = (n.slice for n in ir.nodes(loop.body) if isinstance(n, ast.Subscript))
     gathers = any(isinstance(part, ast.Subscript) for index in indices for part in ast.walk(index))
-    light = not (others or gathers or passes[1:]) and _operations(loop) < _CALL
+    priced = [node for node in ir.nodes(loop.body) if scalar_operations(node)]
+    is_short = len(priced) < CALL and not any(map(is_slow, priced))
+    light = is_short and not (others or gathers or passes[1:])
     return plain and light and all(fold.is_exact or fold.regroups for fold in folds.values())
 
 
 def _operations(loop: ir.For) -> int:
-    """In one iteration of the loop in a tile, with each loop inside that taken to be short."""
-    inside = next(x for x in ir.loops([loop]) if x.role != "tiles")
-    repeated = [node for inner in ir.loops(inside.body) for node in ir.nodes(inner.body)]
-    kinds = ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript | ast.Call
-    nodes = [*ir.nodes(inside.body), *repeated * 8]
-    return sum(_CALL if is_slow(node) else isinstance(node, kinds) for node in nodes)
+    """Count the operations in one iteration of the loop inside a tile."""
+    return count_operations(next(x for x in ir.loops([loop]) if x.role != "tiles").body)

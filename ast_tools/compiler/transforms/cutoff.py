@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.walker import effects_of
-from ast_tools.compiler.analysis.cost import UNKNOWN_TRIPS, Cost
+from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, Cost
 from ast_tools.compiler.analysis.ranges.affine import some
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.lengths import TOO_SHORT, Lengths, are_short

@@ -5,20 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.accesses.evaluator import Value, views_in
-from ast_tools.compiler.analysis.accesses.views import Stretch
-from ast_tools.compiler.analysis.accesses.walker import Walker
-from ast_tools.compiler.analysis.cost import Cost, repeated
-from ast_tools.compiler.analysis.ranges import extremes, integers
+from ast_tools.compiler.analysis.cost.interprocedural import Tally
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import syntax
-
-_PER_ELEMENT = 8  # operations, for anything done to a whole array: between a copy and a sort
 
 
 def plain(function: ir.Function, block: ir.Block) -> ir.Block:
@@ -66,8 +60,8 @@ class Survey:
         self.reads, self.assigns = flow.exposed(self.block), flow.assigned(self.block)
 
     @cached_property
-    def tally(self) -> _Tally:
-        tally = _Tally(self.function)
+    def tally(self) -> Tally:
+        tally = Tally(self.function)
         tally.block(plain(self.function, self.block))
         return tally
 
@@ -107,54 +101,3 @@ def worth(surveys: Sequence[Survey]) -> ast.expr | None:
         return None
     total = sum(known, Affine())
     return (total - total.constant if total.terms and total.constant < 1000 else total).node()
-
-
-class _Tally(Walker):
-    """Counts operations along the way, through helpers too."""
-
-    def __init__(self, function: ir.Function) -> None:
-        super().__init__(function)
-        self.seen: list[ir.Statement] = []
-        self.work: Affine | None = Affine()
-        self.repeats = False
-        self.prices = Cost(self.effects, unknown=1)
-
-    def count(self, *factors: Affine) -> None:
-        trips = [extremes.trips(level, self.levels[:at]) for at, level in enumerate(self.levels)]
-        known = [n for n in (*trips, *factors) if n is not None and extremes.is_computable(n)]
-        if self.work is None or len(known) < len(trips) + len(factors):
-            self.work = None
-        else:
-            each = reduce(integers.product, factors)
-            for count, level in reversed(list(zip(known, self.levels, strict=False))):
-                each = repeated(count, each, level)
-            self.work += each
-
-    def run(self, statement: ir.Statement) -> None:
-        self.seen.append(statement)
-        nodes = [node for leaf in statement.leaves for node in ast.walk(leaf)]
-        self.repeats |= isinstance(statement, ir.For | ir.While)
-        self.count(Affine.of(max(sum(map(self.prices.leaf, nodes)), 1)))
-        obstacles = len(self.effects.obstacles)
-        super().run(statement)
-        unbounded = self.recursions or any(map(_outgrows_its_operands, nodes))
-        if unbounded or len(self.effects.obstacles) > obstacles:
-            self.work, self.repeats = None, True
-
-    def touch(
-        self, value: Value, node: ast.AST, writes: bool = False, appends: bool = False
-    ) -> None:
-        for view in () if appends else views_in(value):
-            axes = [at for at, part in enumerate(view.parts) if isinstance(part, Stretch)]
-            if axes:
-                self.repeats = True
-                is_array = view.base.type and view.base.type.kind == "array"
-                sizes = map(view.base.extent, axes) if is_array else [integers.unknown()]
-                self.count(Affine.of(_PER_ELEMENT), *sizes)
-        super().touch(value, node, writes, appends)
-
-
-def _outgrows_its_operands(node: ast.AST) -> bool:
-    home = getattr(syntax.bound_to(node), "__module__", None) or ""
-    product = isinstance(node, ast.MatMult) or getattr(node, "attr", "") in ("dot", "convolve")
-    return product or home.startswith("numpy.linalg") or isinstance(node, syntax.COMPREHENSIONS)

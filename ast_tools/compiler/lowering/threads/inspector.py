@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.cost import UNKNOWN_TRIPS, Cost
+from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, Cost
 from ast_tools.compiler.analysis.dependences.claims import Claim, Inspection
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges import integers

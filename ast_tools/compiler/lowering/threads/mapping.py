@@ -11,7 +11,7 @@ from ast_tools.compiler.analysis.accesses.records import Effects
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.combinators import combining
 from ast_tools.compiler.analysis.combinators.trust import Unrepaid
-from ast_tools.compiler.analysis.cost import CALL, UNKNOWN_TRIPS, Cost, saving
+from ast_tools.compiler.analysis.cost.work import CALL, UNKNOWN_TRIPS, Cost, saving
 from ast_tools.compiler.analysis.dependences import exclusive
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges.affine import Affine

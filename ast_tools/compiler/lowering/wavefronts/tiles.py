@@ -16,7 +16,7 @@ from dataclasses import replace
 from ast_tools.combinators import Blocks
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.walker import effects_of
-from ast_tools.compiler.analysis.cost import UNKNOWN_TRIPS, Cost
+from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, Cost
 from ast_tools.compiler.edits import bands
 from ast_tools.compiler.edits.names import Names, split_labels
 from ast_tools.compiler.ir import decisions, syntax

@@ -10,6 +10,7 @@ import numpy as np
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access, Effects
+from ast_tools.compiler.analysis.failures import divisor_of
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import TRUE, Affine, alternatives, applied
 from ast_tools.compiler.analysis.ranges.extremes import extreme, is_computable, trips
@@ -19,6 +20,8 @@ from ast_tools.compiler.ir import syntax
 
 UNKNOWN_TRIPS = 64
 CALL = 16  # operations that a call of a library function is taken for
+_DIVISION = 4  # operations
+_SHORT_TRIPS = 16
 _PLENTY = 2**24  # operations: more than any decision asks for, and far from overflowing an int64
 _LARGEST_FACTOR = 2**40
 _ONE_PASS = (np.dot, np.vdot, np.sum, np.mean, np.min, np.max, np.abs, np.sqrt, np.linalg.norm)
@@ -163,3 +166,21 @@ def scalar_operations(node: ast.AST) -> int:
     if isinstance(node, ast.Call):
         return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL
     return int(isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript))
+
+
+def count_operations(block: ir.Block) -> int:
+    """Return a count for comparing two blocks, in which every loop is taken to be short."""
+
+    def price(node: ast.AST) -> int:
+        if isinstance(node, ast.Subscript) and flow.is_shape(node.value):
+            return 0
+        return _DIVISION if divisor_of(node) is not None else scalar_operations(node)
+
+    total = 0
+    for statement in block:
+        if not isinstance(statement, ir.Guarded) and not flow.leaves_early([statement]):
+            total += sum(price(node) for leaf in statement.leaves for node in ast.walk(leaf))
+        blocks = statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]
+        repeats = _SHORT_TRIPS if isinstance(statement, ir.For | ir.While) else 1
+        total += repeats * sum(map(count_operations, blocks))
+    return total

@@ -1,5 +1,6 @@
 import configparser
 import fnmatch
+import inspect
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,14 @@ def test_import_and_decoration_load_nothing_heavy(run_script):
 def test_public_names_resolve_and_have_docstrings(name):
     assert getattr(ast_tools, name).__doc__.strip()
     assert name in dir(ast_tools)
+
+
+def test_a_star_import_gives_the_public_names_and_no_module():
+    names = {}
+    exec("from ast_tools import *", names)
+    assert {"njit", "Kernel", "to_module"} <= names.keys() and "Any" not in names
+    assert not any(map(inspect.ismodule, names.values()))
+    assert {"ops", "random"} <= set(dir(ast_tools))
 
 
 def test_a_wheel_would_hold_every_file():

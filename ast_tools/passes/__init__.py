@@ -8,13 +8,7 @@ from ast_tools.passes.if_to_phi import if_to_phi
 from ast_tools.passes.loop_unroll import loop_unroll
 from ast_tools.passes.remove_asserts import remove_asserts
 from ast_tools.passes.ssa import ssa
-from ast_tools.passes.util import (
-    apply_ast_passes,
-    apply_cst_passes,
-    apply_passes,
-    begin_rewrite,
-    end_rewrite,
-)
+from ast_tools.passes.util import apply_ast_passes, apply_cst_passes, apply_passes
 
 __all__ = [
     "PASS_ARGS_T",
@@ -22,10 +16,8 @@ __all__ = [
     "apply_ast_passes",
     "apply_cst_passes",
     "apply_passes",
-    "begin_rewrite",
     "bool_to_bit",
     "debug",
-    "end_rewrite",
     "if_inline",
     "if_to_phi",
     "loop_unroll",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import copy
 import os
-import warnings
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -17,7 +16,7 @@ from ast_tools.passes.applying import Application
 from ast_tools.passes.base import PASS_ARGS_T, Metadata, Pass
 from ast_tools.stack import SymbolTable
 
-__all__ = ["apply_ast_passes", "apply_cst_passes", "apply_passes", "begin_rewrite", "end_rewrite"]
+__all__ = ["apply_ast_passes", "apply_cst_passes", "apply_passes"]
 
 T = TypeVar("T")
 
@@ -51,7 +50,10 @@ class apply_passes:
         for step in self.passes:
             if isinstance(step, type) or not (hasattr(step, "rewrite") or callable(step)):
                 raise TypeError(f"a pass is an instance of Pass, such as if_inline(), not {step!r}")
-        self.debug, self.env, self.metadata_attr = debug, _table(env), metadata_attr
+        if env is not None and not isinstance(env, SymbolTable):
+            raise TypeError(f"env must be a SymbolTable(locals, globals), not {type(env).__name__}")
+        self.env = SymbolTable({}, {}) if env is None else env
+        self.debug, self.metadata_attr = debug, metadata_attr
         self.path, self.file_name = path, file_name
 
     @staticmethod
@@ -132,38 +134,6 @@ class apply_ast_passes(apply_passes):
     @staticmethod
     def parse(fn: Any) -> Any:
         return ast.parse(_text(fn)).body[0]
-
-
-class begin_rewrite:
-    """Deprecated. Turns a definition into `(ast tree, env, metadata)`, for passes to decorate."""
-
-    def __init__(self, debug: bool = False, env: SymbolTable | None = None) -> None:
-        message = "begin_rewrite and end_rewrite are deprecated: use apply_ast_passes([...])"
-        warnings.warn(message, DeprecationWarning, stacklevel=2)
-        self.debug, self.env = debug, _table(env)
-
-    def __call__(self, given: Any, /) -> PASS_ARGS_T:
-        application = Application.of(given)
-        tree = ast.parse(application.definition.source.text).body[0]
-        return tree, *application.start(self.env, self.debug)
-
-
-class end_rewrite(Pass):
-    """Deprecated. Defines what the passes above `begin_rewrite` made, with `exec_def_in_file`."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        self.kwargs = kwargs
-
-    def rewrite(self, tree: Any, env: SymbolTable, metadata: Metadata) -> Any:
-        etree = apply_passes.strip_decorators(tree, env, begin_rewrite, None)
-        stree = apply_passes.strip_decorators(tree, env, begin_rewrite, end_rewrite)
-        return running.exec_def_in_file(etree, env, serialized_tree=stree, **self.kwargs)
-
-
-def _table(env: SymbolTable | None) -> SymbolTable:
-    if env is not None and not isinstance(env, SymbolTable):
-        raise TypeError(f"env must be a SymbolTable(locals, globals), not {type(env).__name__}")
-    return SymbolTable({}, {}) if env is None else env
 
 
 def _text(given: Any) -> str:

@@ -1,4 +1,4 @@
-"""Subclasses of `apply_passes`, the deprecated stack of decorators, and import paths."""
+"""Subclasses of `apply_passes`, and import paths."""
 
 import ast
 import inspect
@@ -6,9 +6,8 @@ import inspect
 import libcst as cst
 import pytest
 
-from ast_tools import exec_def_in_file, get_ast, to_source
+from ast_tools import SymbolTable, exec_def_in_file, get_ast, to_source
 from ast_tools.passes import Pass, apply_ast_passes, apply_passes, remove_asserts
-from ast_tools.passes.util import begin_rewrite, end_rewrite
 
 
 def above(function):
@@ -107,21 +106,14 @@ def test_a_pass_may_change_the_arguments_of_the_running_decorator():
     assert inspect.getsource(function) == "def function():\n    return 2\n"
 
 
-def test_the_deprecated_stack(tmp_path):
-    with pytest.warns(DeprecationWarning):
-
-        @above
-        @end_rewrite(path=tmp_path, file_name="made.py")
-        @remove_asserts()
-        @begin_rewrite()
-        @below
-        def function():
-            assert not tmp_path
-            return tmp_path
-
-    assert function() == tmp_path and function.marks == ["below", "above"]
-    text = "@above\n@below\ndef function():\n    return tmp_path\n"
-    assert inspect.getsource(function) == (tmp_path / "made.py").read_text() == text
+@pytest.mark.parametrize("parse", [cst.parse_statement, lambda text: ast.parse(text).body[0]])
+def test_strip_decorators_finds_other_decorators_by_value(parse):
+    definition = "def function():\n    pass\n"
+    tree = parse("@list\n@above\n@step()\n@first()\n@below\n" + definition)
+    env = SymbolTable({"first": apply_ast_passes, "step": remove_asserts}, globals())
+    for end, kept in ((above, "@list\n@below\n"), (None, "@below\n")):
+        stripped = apply_passes.strip_decorators(tree, env, apply_ast_passes, end)
+        assert to_source(stripped) == kept + definition
 
 
 def test_passes_stay_callable_after_their_modules_are_imported_and_numba_is_not(run_script):

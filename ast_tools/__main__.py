@@ -1,4 +1,4 @@
-"""The command line: `python -m ast_tools show|diff|explain|compare FILE:KERNEL`, and `cache`."""
+"""This module is the command line: `python -m ast_tools show|diff|explain|compare|cache`."""
 
 from __future__ import annotations
 
@@ -26,16 +26,16 @@ _COMMANDS = {
 }
 
 
-class _Mistake(Exception):
-    """Something to put right in the command or in the file, told in one line."""
+class _UsageError(Exception):
+    """An error in the command or in the user's file, which is reported in one line."""
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise _Mistake(message)
+        raise _UsageError(message)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog=_PROGRAM, description="Read and measure a kernel's rewrite.")
     parser.add_argument("--version", action="version", version=f"ast_tools {ast_tools.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -63,24 +63,24 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """The exit status is 1 for a refusal or a wrong answer, and 2 for a mistake."""
+    """Run a command. Return 1 for a refusal or a wrong answer, 2 for a usage error, or else 0."""
     try:
-        options = _parser().parse_args(argv)
-        status = _cache(options.action) if options.command == "cache" else _report(options)
+        options = _build_parser().parse_args(argv)
+        status = _run_cache(options.action) if options.command == "cache" else _report(options)
         sys.stdout.flush()
         return status
-    except _Mistake as mistake:
-        print(f"{_PROGRAM}: {mistake}", file=sys.stderr)
+    except _UsageError as error:
+        print(f"{_PROGRAM}: {error}", file=sys.stderr)
         return 2
     except TransformError as refusal:
         print(f"{type(refusal).__name__}: {refusal}", file=sys.stderr)
         return 1
-    except BrokenPipeError:  # The reader has seen enough. Python flushes once more as it exits.
+    except BrokenPipeError:  # The reader closed the pipe, and Python flushes again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
 
 
-def _cache(action: str) -> int:
+def _run_cache(action: str) -> int:
     from ast_tools.backend import cache
 
     if action == "clear":
@@ -96,30 +96,28 @@ def _cache(action: str) -> int:
 def _report(options: argparse.Namespace) -> int:
     file, _, name = options.target.rpartition(":")
     if not file or not name:
-        raise _Mistake(f"expected FILE:KERNEL, as in blur.py:blur, not {options.target!r}")
+        raise _UsageError(f"expected FILE:KERNEL, as in blur.py:blur, not {options.target!r}")
     module = _load(Path(file))
-    kernel = _member(module, name, "kernel")
-    args, kwargs = _arguments(module, options.args) if options.args else ((), {})
+    kernel = _find_member(module, name, "kernel")
+    args, kwargs = _build_arguments(module, options.args) if options.args else ((), {})
     failure = f"cannot {options.command} `{name}`"
     if options.command != "compare":
         view = getattr(kernel, "source" if options.command == "show" else options.command)
-        text = _attempt(failure, lambda: view(*args, **kwargs))
-        print(text)
+        print(_attempt(failure, lambda: view(*args, **kwargs)))
         if not options.args and "once the types are known" in kernel.explain():
             hint = "some steps wait for the arguments' types: pass --args to apply them"
             print(f"{_PROGRAM}: {hint}", file=sys.stderr)
         return 0
-    contenders = {name: kernel, **{x: _member(module, x, "function") for x in options.against}}
+    contenders = {name: kernel, **{x: _find_member(module, x, "function") for x in options.against}}
     result = _attempt(failure, lambda: ast_tools.compare(contenders, *args, **kwargs))
-    shown = json.dumps(result.to_dict(), indent=2) if options.json else result
-    print(shown)
+    print(json.dumps(result.to_dict(), indent=2) if options.json else result)
     return 0 if result.agrees else 1
 
 
 def _load(path: Path) -> ModuleType:
     """Import the file as `python FILE` would find it, but not as `__main__`."""
     if not path.is_file():
-        raise _Mistake(f"there is no file {path}")
+        raise _UsageError(f"there is no file {path}")
     name = f"{path.stem}_file" if path.stem in sys.modules else path.stem
     loader = importlib.machinery.SourceFileLoader(name, str(path.absolute()))
     spec = importlib.util.spec_from_file_location(name, loader.path, loader=loader)
@@ -130,36 +128,38 @@ def _load(path: Path) -> ModuleType:
     return module
 
 
-def _member(module: ModuleType, name: str, kind: str) -> Any:
-    def fits(value: object) -> bool:
+def _find_member(module: ModuleType, name: str, kind: str) -> Any:
+    def is_kind(value: object) -> bool:
         return isinstance(value, ast_tools.Kernel) if kind == "kernel" else callable(value)
 
     found: Any = module
     for part in name.split("."):
         found = getattr(found, part, None)
-    if fits(found):
+    if is_kind(found):
         return found
     names = [
         other
         for other, value in vars(module).items()
-        if fits(value) and (kind == "kernel" or getattr(value, "__module__", 0) == module.__name__)
+        if is_kind(value)
+        and (kind == "kernel" or getattr(value, "__module__", 0) == module.__name__)
     ]
     choice = f"its {kind}s are {', '.join(names)}" if names else "it has none"
-    choice += f". `{name}` needs a decorator, such as @optimize" * callable(found)
-    raise _Mistake(f"{Path(module.__file__ or '').name} has no {kind} `{name}`: {choice}")
+    if callable(found):
+        choice += f". `{name}` needs a decorator, such as @optimize"
+    raise _UsageError(f"{Path(module.__file__ or '').name} has no {kind} `{name}`: {choice}")
 
 
-def _arguments(module: ModuleType, name: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    made = _attempt(f"cannot call `{name}`", _member(module, name, "function"))
-    if made is None:
-        raise _Mistake(f"`{name}` returned None, and should return the kernel's arguments")
-    if isinstance(made, dict):
-        return (), made
-    return made if isinstance(made, tuple) else (made,), {}
+def _build_arguments(module: ModuleType, name: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    result = _attempt(f"cannot call `{name}`", _find_member(module, name, "function"))
+    if result is None:
+        raise _UsageError(f"`{name}` returned None, and should return the kernel's arguments")
+    if isinstance(result, dict):
+        return (), result
+    return result if isinstance(result, tuple) else (result,), {}
 
 
 def _attempt(failure: str, action: Callable[[], Any]) -> Any:
-    """Tell any error but a refusal in one line, with its place in the user's code."""
+    """Run `action`. Turn any error but a refusal into one line that names the user's code."""
     try:
         return action()
     except TransformError:
@@ -168,10 +168,10 @@ def _attempt(failure: str, action: Callable[[], Any]) -> Any:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         # Numba's first line only says which of its passes failed.
         text = next((line for line in lines if "Failed in nopython" not in line), "")
-        raise _Mistake(f"{failure}: {type(error).__name__}: {text}{_place(error)}") from error
+        raise _UsageError(f"{failure}: {type(error).__name__}: {text}{_location(error)}") from error
 
 
-def _place(error: Exception) -> str:
+def _location(error: Exception) -> str:
     file, line = (getattr(getattr(error, "loc", None), part, None) for part in ("filename", "line"))
     for frame, number in traceback.walk_tb(error.__traceback__):
         if os.path.dirname(frame.f_code.co_filename) == sys.path[0]:

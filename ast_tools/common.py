@@ -1,4 +1,4 @@
-"""Trees from objects, running a tree, and free names."""
+"""This module gets the trees of live objects, executes trees, and generates unused names."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import libcst as cst
 
 from ast_tools.passes import definitions, trees
-from ast_tools.passes.running import exec_def_in_file, exec_in_file, exec_str_in_file, to_source
+from ast_tools.passes.execution import exec_def_in_file, exec_in_file, exec_str_in_file, to_source
 from ast_tools.passes.trees import to_module
 from ast_tools.passes.variables import first_free
 from ast_tools.visitors import used_names
@@ -35,7 +35,7 @@ _CSTS: weakref.WeakKeyDictionary[Any, cst.CSTNode] = weakref.WeakKeyDictionary()
 
 
 def get_ast(obj: Any) -> Any:
-    """The `ast` tree of a function, class or module. It is cached, so edit a copy."""
+    """Return the `ast` tree of a function, class or module. It is cached, so edit a copy."""
     obj = getattr(obj, "__func__", obj)
     if obj not in _ASTS:
         module = ast.parse(_source(obj))
@@ -44,10 +44,12 @@ def get_ast(obj: Any) -> Any:
 
 
 def get_cst(obj: Any) -> Any:
-    """The LibCST tree of a function, class or module. Every call gives the same one."""
+    """Return the LibCST tree of a function, class or module. Every call returns the same tree."""
     obj = getattr(obj, "__func__", obj)
     if obj not in _CSTS:
-        _CSTS[obj] = (cst.parse_module if inspect.ismodule(obj) else trees.concrete)(_source(obj))
+        _CSTS[obj] = (cst.parse_module if inspect.ismodule(obj) else trees.parse_statement)(
+            _source(obj)
+        )
     return _CSTS[obj]
 
 
@@ -56,23 +58,23 @@ def _source(obj: Any) -> str:
 
 
 def is_free_name(tree: cst.CSTNode, env: Mapping[str, Any], name: str) -> bool:
-    """Is this name absent from `env`, and from the tree's outermost scope?"""
+    """Return whether `name` is absent from `env` and from the tree's outermost scope."""
     return name not in env and name not in used_names(tree)
 
 
 def is_free_prefix(tree: cst.CSTNode, env: Mapping[str, Any], prefix: str) -> bool:
-    """Does no name in `env`, or in the tree's outermost scope, start with this?"""
+    """Return whether no name in `env` or in the tree's outermost scope starts with `prefix`."""
     return not any(name.startswith(prefix) for name in (*env, *used_names(tree)))
 
 
 def gen_free_name(tree: cst.CSTNode, env: Mapping[str, Any], prefix: str | None = None) -> str:
-    """`prefix` if it is a free name, or else with the first count from 0 that makes it one."""
+    """Return the first free name of `prefix`, `prefix0`, `prefix1` and so on."""
     taken = {*env, *used_names(tree)}
     return first_free(prefix or "_auto_name_", taken.__contains__, bare=bool(prefix))
 
 
 def gen_free_prefix(tree: cst.CSTNode, env: Mapping[str, Any], preprefix: str | None = None) -> str:
-    """As `gen_free_name`, for a string that no name starts with."""
+    """Return the first of `preprefix`, `preprefix0` and so on that no name starts with."""
     taken = {*env, *used_names(tree)}
 
     def starts_a_name(prefix: str) -> bool:

@@ -1,4 +1,4 @@
-"""Building and comparing LibCST nodes."""
+"""This module builds, compares and inserts LibCST nodes."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ import libcst as cst
 from libcst.codemod import CodemodContext, ContextAwareTransformer
 
 from ast_tools.passes import trees
-from ast_tools.passes.trees import to_module
 
-__all__ = ["DeepNode", "InsertStatementsVisitor", "make_assign", "to_module", "to_stmt"]
+__all__ = ["DeepNode", "InsertStatementsVisitor", "make_assign", "to_stmt"]
 
 _LAYOUT = frozenset(
     "comma default_indent default_newline footer has_trailing_newline header indent leading_lines "
@@ -21,26 +20,26 @@ _LAYOUT = frozenset(
 
 
 def to_stmt(small: cst.BaseSmallStatement) -> cst.SimpleStatementLine:
-    """A line that holds one small statement."""
+    """Wrap a small statement, such as an `Assign`, in a line of its own."""
     if not isinstance(small, cst.BaseSmallStatement):
         raise TypeError(f"expected a small statement, such as Assign, not {type(small).__name__}")
     return cst.SimpleStatementLine([small])
 
 
 def make_assign(lhs: cst.BaseAssignTargetExpression, rhs: cst.BaseExpression) -> cst.Assign:
-    """`lhs = rhs`"""
+    """Build the assignment `lhs = rhs`."""
     return cst.Assign([cst.AssignTarget(lhs)], rhs)
 
 
 class DeepNode:
     """A node that is hashed and compared by structure, whatever its spacing, comments or brackets.
 
-    `normal_node` is the tree without those. It is for comparing: its text may group differently.
+    `normal_node` is the tree without that layout. Do not print it: without brackets it may regroup.
     """
 
     def __init__(self, node: cst.CSTNode) -> None:
         self.original_node = node
-        self.normal_node = _without_layout(node)
+        self.normal_node = _strip_layout(node)
         self._key = repr(self.normal_node)
 
     def __eq__(self, other: object) -> bool:
@@ -50,13 +49,13 @@ class DeepNode:
         return hash(self._key)
 
 
-def _without_layout(node: Any) -> Any:
+def _strip_layout(node: Any) -> Any:
     if isinstance(node, list | tuple):
-        return tuple(map(_without_layout, node))
+        return tuple(map(_strip_layout, node))
     if not isinstance(node, cst.CSTNode):
         return node
     kept = {
-        field.name: _without_layout(getattr(node, field.name))
+        field.name: _strip_layout(getattr(node, field.name))
         for field in dataclasses.fields(node)
         if not (field.name in _LAYOUT or "whitespace" in field.name)
     }
@@ -67,7 +66,7 @@ def _without_layout(node: Any) -> Any:
 
 
 class InsertStatementsVisitor(ContextAwareTransformer):
-    """A transformer that can add statements round the one that it is visiting.
+    """A transformer that can add statements around the one that it is visiting.
 
     The comments above that statement stay above them all. An `if` or `for` left empty is dropped.
     """

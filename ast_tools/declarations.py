@@ -1,4 +1,4 @@
-"""`effects`: the user's word on what a helper writes."""
+"""This module defines `effects`, with which the user declares what an opaque helper writes."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _WRITES = "_ast_tools_writes"
-_MOST_ARGUMENTS = 256
+_MAX_ARGUMENTS = 256
 
 
 def effects(writes: Iterable[str | int] = ()) -> Callable[[T], T]:
-    """On a helper that the analysis cannot read: it writes these parameters, and nothing else.
+    """Declare that a helper writes these parameters and nothing else, if analysis cannot read it.
 
-    It may read any argument, and may run on several threads at once. `writes` holds names, or
-    positions for a function that has none, as one from `ctypes`. Nothing checks the claim.
+    The helper may read any argument, and may run on several threads at once. `writes` holds names,
+    or positions for a function without names, as one from `ctypes`. Nothing checks the claim.
     """
     given = (writes,) if isinstance(writes, str) else writes
     if not isinstance(given, Iterable):
@@ -31,7 +31,7 @@ def effects(writes: Iterable[str | int] = ()) -> Callable[[T], T]:
         if not can_declare(helper):
             raise TypeError(f"effects goes on a function of your own, not on {helper!r}")
         for place in wanted:
-            _places(helper, place)
+            _slots(helper, place)
         vars(helper)[_WRITES] = wanted  # Decorators above this one copy it.
         return helper
 
@@ -43,13 +43,13 @@ def can_declare(helper: object) -> bool:
 
 
 def declared_writes(helper: object) -> tuple[str | int, ...] | None:
-    """The names and positions of the parameters that `effects` says it writes."""
+    """Return the names and positions that `effects` says a helper writes, or None if undeclared."""
     wanted = vars(helper).get(_WRITES) if can_declare(helper) else None
-    return None if wanted is None else tuple(at for x in wanted for at in _places(helper, x))
+    return None if wanted is None else tuple(at for x in wanted for at in _slots(helper, x))
 
 
-def _places(helper: Any, place: str | int) -> list[str | int]:
-    """The ways in which a call can pass this parameter."""
+def _slots(helper: Any, place: str | int) -> list[str | int]:
+    """Return the positions and the keyword by which a call can pass this parameter."""
     source = getattr(helper, "py_func", None) or getattr(helper, "__wrapped__", helper)
     if not isinstance(source, FunctionType):
         count = len(getattr(helper, "argtypes", None) or ())
@@ -62,6 +62,6 @@ def _places(helper: Any, place: str | int) -> list[str | int]:
     for at, parameter in enumerate(parameters):
         if place in (at, parameter.name):
             starred = parameter.kind is parameter.VAR_POSITIONAL
-            return [*range(at, _MOST_ARGUMENTS)] if starred else [at, parameter.name]
+            return [*range(at, _MAX_ARGUMENTS)] if starred else [at, parameter.name]
     names = ", ".join(f"`{parameter.name}`" for parameter in parameters) or "none"
     raise ValueError(f"`{source.__name__}` has no parameter {place!r}: it has {names}")

@@ -1,4 +1,7 @@
-"""A frozen twin of each `ast` class: hashable, equal by structure, and with tuples for lists."""
+"""This module mirrors `ast` with frozen nodes, which hash and compare by structure.
+
+Each `ast` class has a frozen twin of the same name, which holds tuples in place of lists.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ _TWINS: dict[type, type[AST]] = {}
 
 
 class ImmutableMeta(type):
-    """Makes an `ast` node an instance of its twin class."""
+    """The metaclass that makes an `ast` node count as an instance of its frozen twin."""
 
     _original: type
 
@@ -79,20 +82,20 @@ def _twin(original: type[ast.AST]) -> type[AST]:
 
 
 def immutable(tree: Any) -> Any:
-    """The frozen twin of an `ast` tree."""
+    """Return a frozen copy of an `ast` tree."""
     if isinstance(tree, list | tuple):
         return tuple(map(immutable, tree))
     return _twin(type(tree))(**_parts(tree)) if isinstance(tree, ast.AST) else tree
 
 
 def mutable(tree: Any) -> Any:
-    """A new `ast` tree from a frozen one."""
+    """Return a new `ast` tree from a frozen one."""
     if isinstance(tree, list | tuple):
         return list(map(mutable, tree))
     if not isinstance(tree, AST):
         return tree
     original, parts = getattr(tree, "_original", type(tree)), _parts(tree)
-    if original is ast.Constant:  # Its value may be a tuple that stands for no list.
+    if original is ast.Constant:  # A constant's tuple is a real tuple, and must not become a list.
         return original(**parts)
     return original(**{name: mutable(part) for name, part in parts.items()})
 
@@ -102,29 +105,29 @@ def _parts(node: Any) -> dict[str, Any]:
 
 
 def parse(source: str | bytes, *args: Any, **kwargs: Any) -> Any:
-    """As `ast.parse`."""
+    """Parse source into a frozen tree, as `ast.parse` does."""
     return immutable(ast.parse(source, *args, **kwargs))
 
 
 def dump(node: AST, *args: Any, **kwargs: Any) -> str:
-    """As `ast.dump`."""
+    """Format a frozen tree, as `ast.dump` does."""
     return ast.dump(mutable(node), *args, **kwargs)
 
 
 def iter_fields(node: Any) -> Iterator[tuple[str, Any]]:
-    """As `ast.iter_fields`."""
+    """Yield the name and value of each field, as `ast.iter_fields` does."""
     return ast.iter_fields(node)
 
 
 def iter_child_nodes(node: AST) -> Iterator[AST]:
-    """As `ast.iter_child_nodes`."""
+    """Yield a node's direct children, as `ast.iter_child_nodes` does."""
     for _, part in iter_fields(node):
         parts = part if isinstance(part, list | tuple) else [part]
         yield from (child for child in parts if isinstance(child, AST))
 
 
 def walk(node: AST) -> Iterator[AST]:
-    """As `ast.walk`."""
+    """Yield a node and all its descendants, as `ast.walk` does."""
     level = [node]
     while level:
         yield from level
@@ -132,7 +135,7 @@ def walk(node: AST) -> Iterator[AST]:
 
 
 class NodeVisitor:
-    """As `ast.NodeVisitor`."""
+    """The counterpart of `ast.NodeVisitor` for frozen trees."""
 
     def visit(self, node: AST) -> Any:
         return getattr(self, f"visit_{type(node).__name__}", self.generic_visit)(node)
@@ -143,7 +146,7 @@ class NodeVisitor:
 
 
 class NodeTransformer(NodeVisitor):
-    """As `ast.NodeTransformer`, but it gives a copy and leaves its input alone."""
+    """The counterpart of `ast.NodeTransformer`. It returns a copy and leaves its input alone."""
 
     def generic_visit(self, node: AST) -> Any:
         parts = _parts(node)

@@ -1,4 +1,4 @@
-"""Markers for a place inside a function. Each also works when the function runs undecorated."""
+"""These macros mark a place inside a function. Each also works when the function is undecorated."""
 
 from ast_tools.decorators import unroll_by
 from ast_tools.markers import fork, inline, section, unroll

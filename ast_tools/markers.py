@@ -1,4 +1,4 @@
-"""The functions that mark a place in a kernel. `ast_tools.macros` publishes them."""
+"""This module defines the macros, below the compiler's layer. `ast_tools.macros` publishes them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def unroll(iterable: Iterable[T], /) -> Iterable[T]:
 
 
 def unroll_by(iterable: Iterable[T], /, factor: int) -> Iterable[T]:
-    """What the public `unroll_by`, which is a decorator too, means inside a function."""
+    """Mark a loop to unroll. The public `unroll_by`, also a decorator, resolves to this marker."""
     return iterable
 
 
@@ -36,5 +36,5 @@ def fork(*results: Any) -> tuple[Any, ...]:
 
 
 def behind(value: Any) -> Any:
-    """The marker that a value stands for, or else the value itself."""
+    """Return the marker that a public function stands for, or else the value itself."""
     return vars(value).get("_ast_tools_marker", value) if isinstance(value, FunctionType) else value

@@ -1,4 +1,4 @@
-"""LibCST metadata about control flow."""
+"""This module holds LibCST metadata providers that describe control flow."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ _SEQUENCES = cst.Module | cst.BaseSuite | cst.SimpleStatementLine
 
 
 class AlwaysReturnsProvider(cst.VisitorMetadataProvider[bool]):
-    """Whether a statement or block returns on every path. A loop or a `with` never counts."""
+    """Provide whether a statement or block returns on every path. Loops and `with` never count."""
 
     def on_leave(self, original_node: cst.CSTNode) -> None:
-        self.set_metadata(original_node, self._decide(original_node))
+        self.set_metadata(original_node, self._compute(original_node))
 
     def _returns(self, node: Any) -> bool:
         return node is not None and self.get_metadata(type(self), node, False)
 
-    def _decide(self, node: Any) -> bool:
+    def _compute(self, node: Any) -> bool:
         if isinstance(node, _SEQUENCES):
             return any(map(self._returns, node.body))
         if isinstance(node, cst.If):
@@ -41,7 +41,7 @@ class AlwaysReturnsProvider(cst.VisitorMetadataProvider[bool]):
         return isinstance(node, cst.Return)
 
 
-# LibCST caches a provider's dependencies where a subclass finds them, so neither extends the other.
+# The two providers share this base because LibCST's cache of dependencies leaks into subclasses.
 class _Conditions(cst.VisitorMetadataProvider[tuple[cst.BaseExpression, ...]]):
     def __init__(self) -> None:
         super().__init__()
@@ -55,25 +55,27 @@ class _Conditions(cst.VisitorMetadataProvider[tuple[cst.BaseExpression, ...]]):
         self._tests.append((*self._tests[-1], node.test))
 
     def visit_If_orelse(self, node: cst.If) -> None:
-        self._tests.append((*self._tests[-1], *self._denial(node)))
+        self._tests.append((*self._tests[-1], *self._else_conditions(node)))
 
     def leave_If_body(self, node: cst.If) -> None:
         self._tests.pop()
 
     leave_If_orelse = leave_If_body
 
-    def _denial(self, node: cst.If) -> list[cst.BaseExpression]:
-        return [precedence.negation(node.test)]
+    def _else_conditions(self, node: cst.If) -> list[cst.BaseExpression]:
+        return [precedence.negate(node.test)]
 
 
 class ConditionProvider(_Conditions):
-    """The tests of the `if`s that a node runs under, outermost first, and negated under `else`."""
+    """Provide the `if` tests that a node runs under, outermost first, and negated under `else`."""
 
 
 class IncrementalConditionProvider(_Conditions):
-    """As `ConditionProvider`, without the negation of a branch that always returns."""
+    """Provide the tests of `ConditionProvider`, but do not negate a branch that always returns."""
 
     METADATA_DEPENDENCIES = (AlwaysReturnsProvider,)
 
-    def _denial(self, node: cst.If) -> list[cst.BaseExpression]:
-        return [] if self.get_metadata(AlwaysReturnsProvider, node.body) else super()._denial(node)
+    def _else_conditions(self, node: cst.If) -> list[cst.BaseExpression]:
+        if self.get_metadata(AlwaysReturnsProvider, node.body):
+            return []
+        return super()._else_conditions(node)

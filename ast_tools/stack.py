@@ -1,4 +1,4 @@
-"""The names that a definition can see."""
+"""This module builds symbol tables, the names that a definition can see, from the call stack."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ class SymbolTable(Mapping[str, Any]):
 
 
 def copy_frame_locals(frame: FrameType) -> dict[str, Any]:
-    """A copy of a frame's variables, which leaves the frame no extra references to their values.
+    """Copy a frame's variables, without leaving the frame extra references to their values.
 
-    Before Python 3.13, reading a function's `f_locals` fills a dictionary that the frame keeps,
-    so a value outlives `del`. Python refills it when asked, so it is emptied unless it is in use.
+    Before Python 3.13, reading a function's `f_locals` fills a dictionary that the frame keeps, so
+    a value outlives `del`. Python refills that on demand, so we empty it unless it is in use.
     """
     code, snapshot = frame.f_code, frame.f_locals
     found = dict(snapshot)
@@ -51,9 +51,9 @@ def copy_frame_locals(frame: FrameType) -> dict[str, Any]:
 
 
 def get_symbol_table(decorators: _Functions = None, copy_locals: bool = False) -> SymbolTable:
-    """The names of every frame on the stack, inner ones winning, but for those of `decorators`.
+    """Return the names of every frame on the stack except those of `decorators`. Inner frames win.
 
-    With `copy_locals`, locals keep the values that they have now. What is added reaches no frame.
+    With `copy_locals`, locals keep the values that they have now. Added names reach no frame.
     """
     skipped = {function.__code__ for function in (get_symbol_table, *(decorators or ()))}
     locals_: list[dict[str, Any]] = []
@@ -83,7 +83,7 @@ def inspect_symbol_table(
 def inspect_enclosing_env(
     fn: Callable[..., T], *, decorators: _Functions = None, st: Mapping[str, Any] | None = None
 ) -> Callable[..., T]:
-    """As `inspect_symbol_table`, with one dictionary: locals over globals, and `st` over both."""
+    """Wrap `fn` to receive one dictionary: the caller's globals, then locals, then `st` on top."""
 
     @functools.wraps(fn)
     def with_names(table: SymbolTable, /, *args: Any, **kwargs: Any) -> T:

@@ -1,4 +1,4 @@
-"""A map that can be read from either side."""
+"""This module defines `BiMap`, a many-to-many map that can be read in both directions."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ class BiMap(MutableMapping[Any, Any]):
         self._forward: dict[Any, set[Any]] = {}
         self._backward: dict[Any, set[Any]] = {}
         self._inverse: BiMap | None = None
-        for key, held in (pairs or {}).items():
-            for value in held if isinstance(pairs, BiMap) else [held]:
+        for key, entry in (pairs or {}).items():
+            for value in entry if isinstance(pairs, BiMap) else [entry]:
                 self[key] = value
 
     @property
@@ -32,7 +32,7 @@ class BiMap(MutableMapping[Any, Any]):
         return frozenset(self._forward[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        hash((key, value))  # so that a failure changes neither side
+        hash((key, value))  # Fail on an unhashable pair before either direction changes.
         self._forward.setdefault(key, set()).add(value)
         self._backward.setdefault(value, set()).add(key)
 

@@ -1,4 +1,4 @@
-"""Rewriting Python into plain Python, with passes that you can write yourself. Loads no Numba."""
+"""This package rewrites Python into plain Python, with our passes or yours. It loads no Numba."""
 
 from ast_tools.passes.base import PASS_ARGS_T, Pass
 from ast_tools.passes.bool_to_bit import bool_to_bit
@@ -25,7 +25,7 @@ __all__ = [
     "ssa",
 ]
 
-# Each pass hides the module of its name, which is loaded by now, so no later import takes the name
-# back. The path through the module, as in `passes.ssa.ssa`, must lead to the pass too.
+# Each pass shadows the submodule of the same name, so `passes.ssa` is the class. The submodules are
+# loaded already, so no later import undoes that. This loop makes `passes.ssa.ssa` work as well.
 for _pass in (bool_to_bit, debug, if_inline, if_to_phi, loop_unroll, remove_asserts, ssa):
     setattr(_pass, _pass.__name__, _pass)

@@ -1,4 +1,4 @@
-"""What a pass is."""
+"""This module defines the interface that every source-to-source pass implements."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ast_tools.stack import SymbolTable
 Metadata = MutableMapping[Any, Any]
 
 PASS_ARGS_T = tuple[Any, SymbolTable, Metadata]
-"""A tree, the names that it can see, and whatever passes want to tell each other."""
+"""What a pass takes and returns: a tree, the names that it can see, and the shared metadata."""
 
 
 class Pass(abc.ABC):

@@ -1,4 +1,7 @@
-"""The pass that makes logical operators bitwise, so that a class can overload them."""
+"""This pass replaces the logical operators with bitwise ones, which a class can overload.
+
+return a and not b or c    ->    return a & ~b | c
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from typing import Any
 import libcst as cst
 
 from ast_tools.errors import UnsupportedError
-from ast_tools.passes import locating, precedence, trees
+from ast_tools.passes import diagnostics, precedence, trees
 from ast_tools.passes.base import PASS_ARGS_T, Metadata, Pass
 from ast_tools.stack import SymbolTable
 
@@ -25,10 +28,10 @@ class bool_to_bit(Pass):
 
     def rewrite(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
         module = trees.to_module(tree)
-        return trees.like(tree, module.visit(_Bitwise(self, module)).code), env, metadata
+        return trees.parse_like(tree, module.visit(_ToBitwise(self, module)).code), env, metadata
 
 
-class _Bitwise(trees.BelowDecorators):
+class _ToBitwise(trees.DecoratorSkippingTransformer):
     def __init__(self, options: bool_to_bit, module: cst.Module) -> None:
         self.options, self.module = options, module
 
@@ -38,22 +41,24 @@ class _Bitwise(trees.BelowDecorators):
         if not (self.options.replace_and if is_and else self.options.replace_or):
             return node
         kind = cst.BitAnd if is_and else cst.BitOr
-        self.check(original_node.left, node.left, kind)
-        self.check(original_node.right, node.right, kind)
+        self.check_operand(original_node.left, node.left, kind)
+        self.check_operand(original_node.right, node.right, kind)
         new = kind(whitespace_before=old.whitespace_before, whitespace_after=old.whitespace_after)
         return cst.BinaryOperation(node.left, new, node.right, node.lpar, node.rpar)
 
     def leave_UnaryOperation(self, original_node: Any, updated_node: Any) -> cst.BaseExpression:
         if not (self.options.replace_not and isinstance(updated_node.operator, cst.Not)):
             return updated_node
-        self.check(original_node.expression, updated_node.expression, cst.BitInvert)
+        self.check_operand(original_node.expression, updated_node.expression, cst.BitInvert)
         return updated_node.with_changes(operator=cst.BitInvert())
 
-    def check(self, written: cst.CSTNode, operand: cst.BaseExpression, operator: type) -> None:
+    def check_operand(
+        self, written: cst.CSTNode, operand: cst.BaseExpression, operator: type
+    ) -> None:
         if precedence.is_looser(operand, operator):
             raise UnsupportedError(
                 "bool_to_bit would regroup this expression",
-                locating.span_in(self.module, written),
+                diagnostics.span_in(self.module, written),
                 "The bitwise operators bind more tightly than `and`, `or` and `not`.",
                 "Put it in brackets.",
             )

@@ -1,4 +1,4 @@
-"""A pass that shows what the others are given."""
+"""This pass prints the state between two other passes, and changes nothing."""
 
 from __future__ import annotations
 

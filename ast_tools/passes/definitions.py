@@ -1,4 +1,4 @@
-"""Finding the definition behind what a decorator is given, and the names that it can see."""
+"""This module finds the definition behind a decorator's argument, and the names it can see."""
 
 from __future__ import annotations
 
@@ -28,35 +28,35 @@ class Source:
     filename: str
     lines: tuple[str, ...]
     node: Node
-    owner: str
+    owner: str  # the enclosing class, which mangles private names, or ""
     text: str
     code: CodeType | None  # None for a class whose statement has finished
 
 
-# For stacked decorators: what each function and class that we made came from.
-MADE: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()
+# The source of each rewritten function and class, from which a second `apply_passes` continues.
+REWRITTEN: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Definition:
     """A function or class that is to be rewritten."""
 
-    subject: Any
+    subject: Any  # the function or class itself, without any wrappers
     source: Source
     globals: dict[str, Any]
     cells: dict[str, CellType]
-    locals: dict[str, Any]  # of the scope that holds it
-    above: int | None  # how many decorators have yet to run; None unless we are one
+    locals: dict[str, Any]  # the variables of the enclosing function or class
+    above: int | None  # how many decorators stand above `apply_passes`; None in a plain call
 
-    def names(self) -> SymbolTable:
-        """A table that passes can change without harm to the module."""
-        return SymbolTable({**self.locals, **contents(self.cells)}, dict(self.globals))
+    def symbol_table(self) -> SymbolTable:
+        """Return a symbol table that passes can change without affecting the module."""
+        return SymbolTable({**self.locals, **cell_values(self.cells)}, dict(self.globals))
 
 
-def contents(cells: dict[str, CellType]) -> dict[str, Any]:
+def cell_values(cells: dict[str, CellType]) -> dict[str, Any]:
     found = {}
     for name, cell in cells.items():
-        with contextlib.suppress(ValueError):  # It is assigned later.
+        with contextlib.suppress(ValueError):  # The variable is not assigned yet.
             found[name] = cell.cell_contents
     return found
 
@@ -66,62 +66,66 @@ def cells_of(function: FunctionType) -> dict[str, CellType]:
 
 
 def find(given: Any) -> Definition:
-    return _of_class(given) if isinstance(given, type) else _of_function(given)
+    """Find the definition of a function or class, looking through any wrappers."""
+    return _find_class(given) if isinstance(given, type) else _find_function(given)
 
 
-def _of_function(given: Any) -> Definition:
+def _find_function(given: Any) -> Definition:
     for function in wrappers.functions_in(given):
-        frame, running = _holder(_written_code(function).__eq__)
+        frame, running = _find_frame(_original_code(function).__eq__)
         if running:
             break
     else:
         function = inspect.unwrap(given)
         if not isinstance(function, FunctionType) or function.__code__.co_name == "<lambda>":
             raise TypeError(f"expected a `def` or a `class`, not {given!r}")
-        frame, running = _holder(_written_code(function).__eq__)
+        frame, running = _find_frame(_original_code(function).__eq__)
     code, scope = function.__code__, function.__globals__
-    source = MADE.get(function) or _source(code, capture.locate(code, scope, function.__qualname__))
-    above = _decorators_above(frame) if frame and running else None
-    return Definition(function, source, scope, cells_of(function), _locals(frame, code), above)
+    source = REWRITTEN.get(function) or _read_source(code, scope, function.__qualname__)
+    above = _count_decorators_above(frame) if frame and running else None
+    return Definition(function, source, scope, cells_of(function), _locals_of(frame, code), above)
 
 
-def _written_code(function: FunctionType) -> CodeType:
-    return function in MADE and MADE[function].code or function.__code__
+def _original_code(function: FunctionType) -> CodeType:
+    """Return the code that the function had before any pass rewrote it."""
+    source = REWRITTEN.get(function)
+    return source.code if source and source.code else function.__code__
 
 
-def _of_class(cls: type) -> Definition:
-    source = MADE.get(cls)
+def _find_class(cls: type) -> Definition:
+    source = REWRITTEN.get(cls)
     name = source.node.name if source else cls.__name__
-    frame, running = _holder(lambda code: code.co_name == name and not _is_function(code))
+    frame, running = _find_frame(lambda code: code.co_name == name and not _is_function(code))
     if frame and running:
         scope = frame.f_globals
-        source = source or _source(running, capture.locate(running, scope))
+        source = source or _read_source(running, scope)
     else:
         module = sys.modules.get(cls.__module__)
         scope, frame = getattr(module, "__dict__", {}), None
         if not source:
             found = capture.capture_class(cls)
-            node, owner = found.tree(), scopes.owner_in(cls.__qualname__)
-            text = trees.dedented(node, found.lines)
+            node, owner = found.tree(), scopes.enclosing_class(cls.__qualname__)
+            text = trees.dedent_definition(node, found.lines)
             source = Source(found.filename, found.lines, node, owner, text, None)
     cells: dict[str, CellType] = {}
     for member in vars(cls).values():
         for method in wrappers.functions_in(member):
             if method.__globals__ is scope and wrappers.is_method_of(method, source.node.name):
                 cells.update(cells_of(method))
-    above = _decorators_above(frame) if frame else None
-    return Definition(cls, source, scope, cells, _locals(frame, running), above)
+    above = _count_decorators_above(frame) if frame else None
+    return Definition(cls, source, scope, cells, _locals_of(frame, running), above)
 
 
 def _is_function(code: CodeType) -> bool:
     return bool(code.co_flags & inspect.CO_OPTIMIZED)
 
 
-def _source(code: CodeType, found: capture.Located) -> Source:
+def _read_source(code: CodeType, scope: dict[str, Any], qualname: str = "") -> Source:
+    found = capture.locate(code, scope, qualname)
     assert isinstance(found.node, Node)
-    # LibCST recurses, so what is past the limits must be refused before it is parsed.
+    # LibCST's parser recurses, so code that is nested too deeply must be refused before parsing.
     parsing.check_depth(found.node, code.co_filename, found.lines)
-    text = trees.dedented(found.node, found.lines)
+    text = trees.dedent_definition(found.node, found.lines)
     return Source(code.co_filename, found.lines, found.node, found.owner, text, code)
 
 
@@ -139,8 +143,11 @@ def _defined_by(code: CodeType) -> Iterator[CodeType]:
             yield from _defined_by(constant) if generic else [constant]
 
 
-def _holder(matches: Callable[[CodeType], bool]) -> tuple[FrameType | None, CodeType | None]:
-    """The frame that defines such code and, if it is at that very statement, the code."""
+def _find_frame(matches: Callable[[CodeType], bool]) -> tuple[FrameType | None, CodeType | None]:
+    """Find the frame on the stack that defines a code object for which `matches` is true.
+
+    Return the frame, and also the code if the frame is executing that very definition.
+    """
     nearest = None
     for frame in _frames():
         for code in filter(matches, _defined_by(frame.f_code)):
@@ -151,8 +158,8 @@ def _holder(matches: Callable[[CodeType], bool]) -> tuple[FrameType | None, Code
     return nearest, None
 
 
-def _decorators_above(frame: FrameType) -> int:
-    """The calls that stand between the running decorator and the store of the definition's name."""
+def _count_decorators_above(frame: FrameType) -> int:
+    """Count the decorators yet to run: the calls between this one and the store of the result."""
     count = 0
     for instruction in dis.get_instructions(frame.f_code):
         if instruction.offset > frame.f_lasti:
@@ -162,19 +169,19 @@ def _decorators_above(frame: FrameType) -> int:
     return count
 
 
-def _locals(frame: FrameType | None, code: CodeType | None) -> dict[str, Any]:
+def _locals_of(frame: FrameType | None, code: CodeType | None) -> dict[str, Any]:
     if frame is None or frame.f_locals is frame.f_globals:
         return {}
-    # A method does not see its class's attributes, and `global` skips the function round it.
+    # A method does not see its class's attributes, and `global` skips the enclosing function.
     skipped = set(bytecode.global_reads(code)) if code else set()
     return {name: value for name, value in copy_frame_locals(frame).items() if name not in skipped}
 
 
-def remember(made: Any, source: Source, text: str) -> None:
-    MADE[made] = replace(source, text=text)
+def record_rewrite(result: Any, source: Source, text: str) -> None:
+    REWRITTEN[result] = replace(source, text=text)
 
 
 def numbered_lines(source: Source) -> tuple[list[str], int]:
-    """The user's text, as `inspect.getsourcelines` gives it."""
+    """Return the original lines and the first one's number, as `inspect.getsourcelines` does."""
     first = parsing.first_line(source.node)
     return [line + "\n" for line in source.lines[first - 1 : source.node.end_lineno]], first

@@ -1,7 +1,8 @@
-"""Expanding macros in a text, with the code that expands them for the native decorators.
+"""This module expands macros in source text, for the passes `loop_unroll` and `if_inline`.
 
-Each marked statement is lowered to the loop IR, expanded there, and written back over its own
-lines. The outermost go first, since an inner macro may read an outer index.
+It shares the expansion with the native decorators: each statement that uses a macro is lowered to
+the loop IR, expanded there, and written back over its own lines. The outermost statements are
+expanded first, since an inner macro may read the index of an outer loop.
 """
 
 from __future__ import annotations
@@ -21,32 +22,36 @@ from ast_tools.compiler.frontend import parsing
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering.unrolling import batches
 from ast_tools.compiler.normalize import expand
-from ast_tools.passes.variables import Variables, identifiers, own_nodes
+from ast_tools.passes import trees
+from ast_tools.passes.variables import Variables, identifiers, walk_scope
 from ast_tools.stack import SymbolTable
 
-FILE = "<tree>"  # where errors point, until `apply_passes` finds the user's line
+FILE = "<tree>"  # Errors name this file until `apply_passes` moves them to the user's line.
 _MACROS = (markers.unroll, markers.unroll_by, markers.inline)
 _LIMIT = limits.MAX_EXPANDED_STATEMENTS
 
 
 @dataclass(frozen=True)
-class _Mark:
+class _Use:
+    """One statement whose header calls a macro."""
+
     statement: ast.For | ast.If  # for an `elif`, the `if` that starts its chain
     call: ast.expr
     variables: Variables
-    enclosing: frozenset[str]  # the targets of the loops round it
-    closes: Sequence[ast.stmt]  # the block that it ends, or nothing
+    enclosing: frozenset[str]  # the targets of the enclosing loops
+    ended_block: Sequence[ast.stmt]  # the block whose last statement this is, or else empty
 
 
-def expanded(text: str, env: SymbolTable, wanted: Sequence[object]) -> str:
-    """The text without these macros. A value that has no literal gets a name in `env.locals`."""
+def expand_macros(tree: Any, env: SymbolTable, wanted: Sequence[object]) -> Any:
+    """Expand the `wanted` macros. A value that has no literal gets a name in `env.locals`."""
+    text = trees.text_of(tree)
     while (new := _Round(text, env, wanted).run()) is not None:
         text = new
-    return text
+    return trees.parse_like(tree, text)
 
 
 class _Round:
-    """Expands the outermost marked statements."""
+    """One round of expansion, which handles the outermost statements that use a macro."""
 
     def __init__(self, text: str, env: SymbolTable, wanted: Sequence[object]) -> None:
         self.env, self.wanted = env, wanted
@@ -56,30 +61,35 @@ class _Round:
         self.named: dict[int, tuple[str, object]] = {}
 
     def run(self) -> str | None:
-        marks = list(self.marks(self.module, Variables(self.module), frozenset()))
-        if not marks:
+        """Return the expanded text, or None if no macro is left."""
+        uses = list(self.find_uses(self.module, Variables(self.module), frozenset()))
+        if not uses:
             return None
         rows: list[str] = []
         vanished: set[ast.stmt] = set()
-        done = made = 0
-        for mark in marks:
-            node = mark.statement
+        next_row = size = 0
+        for use in uses:
+            node = use.statement
             last = parsing.last_line(node, self.lines, node.col_offset + 1)
-            block = self.replacement(mark, self.lines[:last])
-            made += copies.size(block)
+            block = self.expand_use(use, self.lines[:last])
+            size += copies.size(block)
             summary = "loop_unroll cannot expand these loops"
-            copies.require_room(made, _LIMIT, summary, syntax.span_of(mark.call))
-            rows += self.lines[done : node.lineno - 1]
-            vanished.update([] if block else [node])
-            if block or mark.closes and vanished.issuperset(mark.closes):  # which needs a `pass`
-                rows += self.written(block, node)
-            done = last
-        return "\n".join(rows + self.lines[done:])
+            copies.require_room(size, _LIMIT, summary, syntax.span_of(use.call))
+            rows += self.lines[next_row : node.lineno - 1]
+            if not block:
+                vanished.add(node)
+            needs_pass = use.ended_block and vanished.issuperset(use.ended_block)
+            if block or needs_pass:
+                rows += self.format_block(block, node)
+            next_row = last
+        return "\n".join(rows + self.lines[next_row:])
 
     def lookup(self, name: str) -> Any:
         return self.env[name] if name in self.env else vars(builtins)[name]
 
-    def marks(self, node: Any, variables: Variables, enclosing: frozenset[str]) -> Iterator[_Mark]:
+    def find_uses(
+        self, node: Any, variables: Variables, enclosing: frozenset[str]
+    ) -> Iterator[_Use]:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             variables, enclosing = Variables(node, variables), frozenset()
         if isinstance(node, ast.For | ast.AsyncFor):
@@ -87,60 +97,60 @@ class _Round:
         for _, block in ast.iter_fields(node):
             children = block if isinstance(block, list) else []
             for child in children:
-                if call := self.call_in(child, variables):
-                    closes = children if child is children[-1] else ()
+                if call := self.find_macro_call(child, variables):
+                    ended_block = children if child is children[-1] else ()
                     variables.marked.add(child)
-                    yield _Mark(child, call, variables, enclosing, closes)
+                    yield _Use(child, call, variables, enclosing, ended_block)
                 elif isinstance(child, ast.stmt | ast.excepthandler | ast.match_case):
-                    yield from self.marks(child, variables, enclosing)
+                    yield from self.find_uses(child, variables, enclosing)
 
-    def call_in(self, node: Any, variables: Variables) -> ast.expr | None:
-        """The call of a wanted macro in a statement's header, or in that of one of its `elif`s."""
-        if self.macro_of(node, variables) in self.wanted:
+    def find_macro_call(self, node: Any, variables: Variables) -> ast.expr | None:
+        """Return the call of a wanted macro in a statement's header, or in one of its `elif`s."""
+        if self.resolve_macro(node, variables) in self.wanted:
             return node.iter if isinstance(node, ast.For) else node.test
         if isinstance(node, ast.If) and node.orelse:
             if node.orelse[0].col_offset == node.col_offset:
-                return self.call_in(node.orelse[0], variables)
+                return self.find_macro_call(node.orelse[0], variables)
         return None
 
-    def macro_of(self, node: ast.AST, variables: Variables) -> object:
-        """Resolve a header's callee if it is a macro. Other names stay opaque, `range` too."""
+    def resolve_macro(self, node: ast.AST, variables: Variables) -> object:
+        """Return the macro that a header calls, or None. Other callees stay unresolved."""
         call = node.iter if isinstance(node, ast.For) else None
         call = node.test if isinstance(node, ast.If) else call
         if not isinstance(call, ast.Call):
             return None
-        parsing.resolve(call.func, variables.hidden, self.lookup)
+        parsing.resolve(call.func, variables.shadowing, self.lookup)
         callee = syntax.bound_to(call.func)
-        fitting = (callee is markers.inline) == isinstance(node, ast.If)
-        if fitting and any(callee is macro for macro in _MACROS):
+        fits_header = (callee is markers.inline) == isinstance(node, ast.If)
+        if fits_header and any(callee is macro for macro in _MACROS):
             return callee
         for part in ast.walk(call.func):
             syntax.annotate(part, bound=syntax.UNBOUND)
         return None
 
-    def replacement(self, mark: _Mark, lines: Sequence[str]) -> ir.Block:
-        node, variables = mark.statement, mark.variables
-        for inner in own_nodes(node):
-            self.macro_of(inner, variables)
-        parsing.resolve(mark.call, variables.hidden, self.lookup)
+    def expand_use(self, use: _Use, lines: Sequence[str]) -> ir.Block:
+        node, variables = use.statement, use.variables
+        for inner in walk_scope(node):
+            self.resolve_macro(inner, variables)
+        parsing.resolve(use.call, variables.shadowing, self.lookup)
         block = parsing.named(parsing.lower([node], lines, node.lineno))
-        # A declaration holds for the whole function, and must precede each use in the text.
-        declared = [n for n in own_nodes(node) if isinstance(n, ast.Global | ast.Nonlocal)]
+        # `global` and `nonlocal` apply to the whole function and must precede each use: hoist them.
+        declared = [n for n in walk_scope(node) if isinstance(n, ast.Global | ast.Nonlocal)]
         if declared:
             block = ir.rewrite(block, lambda part: ast.Pass() if part in declared else None)
         (old,) = block
         if isinstance(old, ir.If):
-            branch = next(s for s in ir.walk(block) if mark.call in s.leaves)
+            branch = next(s for s in ir.walk(block) if use.call in s.leaves)
             assert isinstance(branch, ir.If)
-            (condition,) = expand.arguments_of(mark.call, markers.inline)
+            (condition,) = expand.arguments_of(use.call, markers.inline)
             new = ir.replaced(block, [branch], expand.chosen(branch, condition))
         else:
             assert isinstance(old, ir.Each)
-            live = variables.live(syntax.binds(old.target)) | mark.enclosing
-            new = self.unrolled(old, live)
-        return (*map(ir.Simple, declared), *new, *variables.keeping_scope(node, new))
+            live = variables.live(syntax.binds(old.target)) | use.enclosing
+            new = self.unroll(old, live)
+        return (*map(ir.Simple, declared), *new, *variables.preserve_scope(node, new))
 
-    def unrolled(self, each: ir.Each, live: set[str]) -> ir.Block:
+    def unroll(self, each: ir.Each, live: set[str]) -> ir.Block:
         loop, names = expand.marked(each), Names(self.taken)
         assert isinstance(loop, ir.Loop | ir.Each) and loop.unrolled
         if not (factor := loop.unrolled.factor):
@@ -148,10 +158,10 @@ class _Round:
         copies.check_size(loop, factor, f"unroll_by cannot unroll loop `{loop.name}`", _LIMIT)
         iterable = expand.arguments_of(each.iterable, markers.unroll_by)[0]
         if isinstance(loop, ir.Loop) and not copies.needs_assignment(loop, loop.target, live):
-            return ir.in_place_of(each, _counted(loop, iterable, factor, names))
-        return ir.in_place_of(each, _drawn(replace(each, iterable=iterable), factor, names))
+            return ir.in_place_of(each, _batch_range(loop, iterable, factor, names))
+        return ir.in_place_of(each, _batch_items(replace(each, iterable=iterable), factor, names))
 
-    def written(self, block: ir.Block, node: ast.For | ast.If) -> list[str]:
+    def format_block(self, block: ir.Block, node: ast.For | ast.If) -> list[str]:
         lines = self.lines[node.lineno - 1 : node.end_lineno]
         margin = lines[0][: node.col_offset]
         inner = self.lines[node.body[0].lineno - 1][: node.body[0].col_offset]
@@ -174,33 +184,35 @@ class _Round:
         return self.named[id(value)][0]
 
 
-def _counted(loop: ir.Loop, call: ast.expr, factor: int, names: Names) -> ir.Block:
-    """Batches over a range, which checks its own arguments and evaluates them once."""
-    held = syntax.name(names.new(f"{loop.name}_range"))
+def _batch_range(loop: ir.Loop, call: ast.expr, factor: int, names: Names) -> ir.Block:
+    """Unroll a loop over a range. The `range` call stays, to check and evaluate its bounds once."""
+    temporary = syntax.name(names.new(f"{loop.name}_range"))
     bounds: dict[str, Any] = {
-        role: ast.Attribute(held, role, ast.Load())
+        role: ast.Attribute(temporary, role, ast.Load())
         for role, bound in zip(("start", "stop", "step"), loop.bounds, strict=True)
         if syntax.integer_of(bound) is None or any(syntax.is_bound(n) for n in ast.walk(bound))
     }
     if not loop.stride:
-        bounds["step"] = ast.Attribute(held, "step", ast.Load())
+        bounds["step"] = ast.Attribute(temporary, "step", ast.Load())
     plain = replace(loop, **bounds)
     bodies = copies.copies(plain.body, plain.target, batches.offsets(plain, factor), names, False)
     loops, _ = batches.counted(plain, factor, sum(bodies, ()), names)
-    return (ir.assign(held, call), *loops) if bounds else loops
+    return (ir.assign(temporary, call), *loops) if bounds else loops
 
 
-def _drawn(loop: ir.Each, factor: int, names: Names) -> ir.Block:
+def _batch_items(loop: ir.Each, factor: int, names: Names) -> ir.Block:
+    """Unroll a loop over any iterable, drawing each item only when its copy of the body runs."""
     before: ir.Block = ()
     items = loop.iterable
-    if any(isinstance(node, ast.NamedExpr) for node in ast.walk(items)):  # not in a comprehension
-        held = syntax.name(names.new(f"{loop.name}_source"))
-        before, items = (ir.assign(held, items),), held
+    # Python forbids `:=` in the iterable of a generator expression.
+    if any(isinstance(node, ast.NamedExpr) for node in ast.walk(items)):
+        temporary = syntax.name(names.new(f"{loop.name}_source"))
+        before, items = (ir.assign(temporary, items),), temporary
     # Unlike some iterators, a generator stays exhausted, and can be looped over again.
     item = syntax.name("item")
     source = ast.GeneratorExp(item, [ast.comprehension(syntax.stored(item), items, [], 0)])
-    holding, loops = batches.drawn(loop, factor, source, names)
+    setup, loops = batches.drawn(loop, factor, source, names)
     assert isinstance(loops, ir.Each)
-    # A loop that is left early lets go of its iterator, which may have cleaning up to do.
+    # A `break` must release the iterator, as the original loop did, so that its cleanup runs.
     release = ir.code("items = None", items=loops.iterable)
-    return (*before, holding, loops, *([release] if copies.has_break(loop.body) else []))
+    return (*before, setup, loops, *([release] if copies.has_break(loop.body) else []))

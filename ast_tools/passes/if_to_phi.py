@@ -1,4 +1,7 @@
-"""The pass that makes conditional expressions calls, so that a function can stand for them."""
+"""This pass turns each conditional expression into a call of a select ("phi") function.
+
+y = a if x < 0 else b    ->    y = np.where(x < 0, a, b)        # if_to_phi("np.where")
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from typing import Any
 import libcst as cst
 
 from ast_tools.errors import UnsupportedError
-from ast_tools.passes import locating, ssa_effects, trees, variables
+from ast_tools.passes import diagnostics, ssa_effects, trees, variables
 from ast_tools.passes.base import PASS_ARGS_T, Metadata, Pass
 from ast_tools.stack import SymbolTable
 
@@ -37,19 +40,19 @@ class if_to_phi(Pass):
             taken = {*env, *variables.identifiers(ast.parse(module.code))[0]}
             name = variables.first_free(self.phi_name_prefix or "__phi", taken.__contains__)
             env.locals[name] = self.phi
-        return trees.like(tree, module.visit(_Calls(name, module)).code), env, metadata
+        return trees.parse_like(tree, module.visit(_ToPhiCalls(name, module)).code), env, metadata
 
 
-class _Calls(trees.BelowDecorators):
+class _ToPhiCalls(trees.DecoratorSkippingTransformer):
     def __init__(self, name: str, module: cst.Module) -> None:
         self.phi, self.module = cst.parse_expression(name), module
 
     def leave_IfExp(self, original_node: cst.IfExp, updated_node: cst.IfExp) -> cst.BaseExpression:
         for arm in (original_node.body, original_node.orelse):
-            if call := ssa_effects.evident_effect(arm):
+            if call := ssa_effects.find_effectful_call(arm):
                 raise UnsupportedError(
                     "if_to_phi would make this call on every path",
-                    locating.span_in(self.module, call),
+                    diagnostics.span_in(self.module, call),
                     "The call has an effect, and `phi` is given the values of both branches.",
                     "Make the call before the test, or leave out if_to_phi.",
                 )

@@ -1,12 +1,16 @@
-"""The pass that expands `unroll` and `unroll_by`."""
+"""This pass does loop unrolling: it expands the `unroll` and `unroll_by` macros.
+
+for k in unroll(range(1, 3)):    ->    total += x**1
+    total += x**k                      total += x**2
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ast_tools import markers
-from ast_tools.passes import expansion, trees
 from ast_tools.passes.base import PASS_ARGS_T, Metadata, Pass
+from ast_tools.passes.expansion import expand_macros
 from ast_tools.stack import SymbolTable
 
 
@@ -17,5 +21,4 @@ class loop_unroll(Pass):
     """
 
     def rewrite(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
-        text = expansion.expanded(trees.text_of(tree), env, (markers.unroll, markers.unroll_by))
-        return trees.like(tree, text), env, metadata
+        return expand_macros(tree, env, (markers.unroll, markers.unroll_by)), env, metadata

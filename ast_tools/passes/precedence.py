@@ -1,4 +1,4 @@
-"""How tightly LibCST's expressions bind. LibCST prints a tree without adding brackets."""
+"""This module adds brackets by operator precedence, which LibCST does not do when it prints."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _LEVELS: dict[type, int] = {kind: at for at, kinds in enumerate(_LOOSEST_FIRST) 
 
 
 def is_looser(node: cst.BaseExpression, operator: type, or_equal: bool = False) -> bool:
-    """Would the text of this node come apart, as an operand of such an operator?"""
+    """Return whether `node` binds more loosely than `operator`, and so needs brackets under it."""
     own = _LEVELS.get(type(getattr(node, "operator", node)))
     if node.lpar or own is None:
         return False
@@ -34,12 +34,14 @@ def is_looser(node: cst.BaseExpression, operator: type, or_equal: bool = False) 
     return own <= level if or_equal else own < level
 
 
-def operand(node: cst.BaseExpression, operator: type, or_equal: bool = False) -> cst.BaseExpression:
-    """The node, in brackets if it needs them under such an operator."""
+def parenthesize(
+    node: cst.BaseExpression, operator: type, or_equal: bool = False
+) -> cst.BaseExpression:
+    """Return `node`, in brackets if it needs them as an operand of `operator`."""
     if is_looser(node, operator, or_equal):
         return node.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
     return node
 
 
-def negation(test: cst.BaseExpression) -> cst.BaseExpression:
-    return cst.UnaryOperation(cst.Not(), operand(test, cst.Not))
+def negate(test: cst.BaseExpression) -> cst.BaseExpression:
+    return cst.UnaryOperation(cst.Not(), parenthesize(test, cst.Not))

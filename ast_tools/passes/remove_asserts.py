@@ -1,4 +1,8 @@
-"""The pass that removes `assert`."""
+"""This pass removes `assert` statements, and leaves a `pass` where a block would become empty.
+
+assert x >= 0      ->    return sqrt(x)
+return sqrt(x)
+"""
 
 from __future__ import annotations
 
@@ -16,28 +20,28 @@ class remove_asserts(Pass):
     """Remove every `assert` statement."""
 
     def rewrite(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
-        text = trees.to_module(tree).visit(_WithoutAsserts()).code
-        return trees.like(tree, text), env, metadata
+        text = trees.to_module(tree).visit(_AssertRemover()).code
+        return trees.parse_like(tree, text), env, metadata
 
 
-class _WithoutAsserts(cst.CSTTransformer):
+class _AssertRemover(cst.CSTTransformer):
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         node = updated_node
         if isinstance(node, cst.SimpleStatementLine | cst.SimpleStatementSuite):
             kept = [part for part in node.body if not isinstance(part, cst.Assert)]
             if not kept and isinstance(node, cst.SimpleStatementLine):
-                return node  # Its block removes it, and keeps the comments above it.
+                return node  # The enclosing block removes this line, and keeps its comments.
             if kept and len(kept) < len(node.body):
                 kept[-1] = kept[-1].with_changes(semicolon=cst.MaybeSentinel.DEFAULT)
             return node.with_changes(body=kept)
         if isinstance(node, cst.IndentedBlock | cst.Module):
-            body, above = _without_assert_lines(node.body)
+            body, above = _remove_assert_lines(node.body)
             return node.with_changes(body=body, footer=(*above, *node.footer))
         return node
 
 
-def _without_assert_lines(body: Sequence[Any]) -> tuple[list[Any], list[cst.EmptyLine]]:
-    """The statements that are left, and the comments that none of them could take over."""
+def _remove_assert_lines(body: Sequence[Any]) -> tuple[list[Any], list[cst.EmptyLine]]:
+    """Return the remaining statements, and the comments that no remaining statement follows."""
     kept, above = [], []
     for statement in body:
         above += statement.leading_lines

@@ -1,8 +1,9 @@
-"""The functions that flattened code calls, so that it has effects only where the original did.
+"""This module holds the helpers that keep the effects of `ssa`'s output on their original paths.
 
-Flattened code holds, for each path, whether the original would have reached it: `True`, `False`,
-or `UNDECIDED` after a test that has no truth value, such as an array or a wire. The original would
-have stopped there, so the code that follows works on all elements at once, and changes no object.
+Flattened code has a flag for each path, which says whether the original would have reached it:
+`True`, `False`, or `UNDECIDED` after a test with no truth value, such as an array or a hardware
+wire. The original would have raised at such a test, so the code after it works on all elements at
+once, and changes no object in place.
 """
 
 from __future__ import annotations
@@ -16,34 +17,34 @@ import numpy as np
 
 from ast_tools.declarations import effects
 
-UNDECIDED = 0.5  # `max` joins two paths, so it lies between `False` and `True`.
+UNDECIDED = 0.5  # This lies between `False` and `True`, because `max` joins the flags of two paths.
 
 
 @dataclass(eq=False)
 class _Helper:
-    """A function that Numba can compile a call of, though it is defined without loading Numba."""
+    """A callable that compiled code can call too. It loads Numba only when Numba types it."""
 
     name: str
 
     @property
     def _numba_type_(self) -> Any:
-        from ast_tools.passes import ssa_native
+        from ast_tools.passes import ssa_numba
 
-        return ssa_native.type_of(self.name)
+        return ssa_numba.type_of(self.name)
 
 
 class Skipped:
-    """Stands for the value of an expression on a path that is not taken."""
+    """The stand-in for the value of an expression on a path that is not taken."""
 
     @property
     def _numba_type_(self) -> Any:
-        from ast_tools.passes import ssa_native
+        from ast_tools.passes import ssa_numba
 
-        return ssa_native.SKIPPED
+        return ssa_numba.SKIPPED
 
 
 class SkippedObject:
-    """As `Skipped`, for an object whose attributes are read and written on every path."""
+    """The stand-in for a skipped object whose attributes are read and written on every path."""
 
     def __getattr__(self, name: str) -> None:
         # Python and Numba look for their protocols under such names.
@@ -55,13 +56,11 @@ class SkippedObject:
 
 
 def _truth(test: Any) -> bool | None:
-    """The branch that `if test:` takes, or None if the test stands for many values."""
-    kind = type(test)
+    """Return the truth value of `test`, or None if it stands for many values."""
     if isinstance(test, np.ndarray) and test.size != 1:
         return None
-    if not _has_own_truth(test) and any(
-        hasattr(kind, f"__{n}__") for n in ("invert", "and", "add")
-    ):
+    has_operators = any(hasattr(type(test), name) for name in ("__invert__", "__and__", "__add__"))
+    if has_operators and not _has_own_truth(test):
         return None
     try:
         return bool(test)
@@ -74,7 +73,7 @@ def _has_own_truth(test: Any) -> bool:
 
 
 class Reach(_Helper):
-    """Whether a branch is reached, given whether its `if` is, and the outcome that it needs."""
+    """Compute a branch's flag from the flag of its `if`, the test, and the outcome it needs."""
 
     def __call__(self, reached: Any, test: Any, wanted: bool) -> Any:
         if reached is not True:
@@ -83,7 +82,7 @@ class Reach(_Helper):
 
 
 class Freeze(_Helper):
-    """A test's value, in a form that later changes to a container do not affect."""
+    """Snapshot a test's value, so that later changes to a container do not affect it."""
 
     def __call__(self, test: Any) -> Any:
         if isinstance(test, np.ndarray):
@@ -94,7 +93,7 @@ class Freeze(_Helper):
 
 
 class Update(_Helper):
-    """The value of `target` after `target += value`, or after the like for another operator."""
+    """Compute `target += value`, or the like, and mutate only on a path that is taken."""
 
     def __call__(self, target: Any, value: Any, reached: Any) -> Any:
         if reached == UNDECIDED or not hasattr(type(target), f"__{self.name}__"):
@@ -103,14 +102,14 @@ class Update(_Helper):
 
 
 class Rejoin(_Helper):
-    """The object itself if both branches hold the same mutable one, since a `phi` may copy it."""
+    """Keep the identity of a mutable object that both branches hold, since a `phi` may copy it."""
 
     def __call__(self, joined: Any, first: Any, second: Any) -> Any:
         return first if first is second and hasattr(type(first), "__setitem__") else joined
 
 
 def read_or(read: Callable[[], Any], default: Any) -> Any:
-    """The attribute that `read` gives, or the default if it does not exist."""
+    """Return the attribute that `read()` gets, or `default` if it does not exist."""
     try:
         return read()
     except AttributeError:

@@ -1,4 +1,4 @@
-"""Between text and the two kinds of tree, and what reads or edits either."""
+"""This module converts between text, LibCST trees and `ast` trees, and edits both kinds of tree."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ast_tools.compiler.frontend import parsing
 
 
 def to_module(tree: cst.CSTNode | ast.AST) -> cst.Module:
-    """A LibCST module that holds this tree, so that `to_module(tree).code` is its text."""
+    """Wrap a tree in a LibCST module, so that `to_module(tree).code` is its text."""
     if isinstance(tree, ast.AST):
         return cst.parse_module(text_of(tree))
     if isinstance(tree, cst.BaseExpression):
@@ -39,16 +39,16 @@ def text_of(tree: cst.CSTNode | ast.AST) -> str:
     return to_module(tree).code
 
 
-def concrete(text: str) -> cst.BaseStatement:
-    """The LibCST tree of one statement, which prints as it was written in any module."""
+def parse_statement(text: str) -> cst.BaseStatement:
+    """Parse one statement into a LibCST tree that keeps its indentation in any module."""
     module = cst.parse_module(text)
     if module.default_indent != cst.Module([]).default_indent:
-        module = module.visit(_OwnIndents(module.default_indent))
+        module = module.visit(_ExplicitIndents(module.default_indent))
     (statement,) = module.body
     return statement.with_changes(leading_lines=module.header)
 
 
-class _OwnIndents(cst.CSTTransformer):
+class _ExplicitIndents(cst.CSTTransformer):
     def __init__(self, indent: str) -> None:
         self.indent = indent
 
@@ -58,19 +58,19 @@ class _OwnIndents(cst.CSTTransformer):
         return updated_node
 
 
-def like(tree: cst.CSTNode | ast.AST, text: str) -> cst.CSTNode | ast.AST:
-    """The text as the same kind of tree."""
+def parse_like(tree: cst.CSTNode | ast.AST, text: str) -> cst.CSTNode | ast.AST:
+    """Parse `text` into the same kind of tree as `tree`."""
     if text == text_of(tree):
         return tree
     body = (module := ast.parse(text)).body
     whole = isinstance(tree, ast.Module | cst.Module) or len(body) != 1
     if isinstance(tree, ast.AST):
         return module if whole else body[0]
-    return cst.parse_module(text) if whole else concrete(text)
+    return cst.parse_module(text) if whole else parse_statement(text)
 
 
-def dedented(node: ast.stmt, lines: Sequence[str]) -> str:
-    """A definition's text at the left margin. What its strings hold does not move."""
+def dedent_definition(node: ast.stmt, lines: Sequence[str]) -> str:
+    """Return a definition's text at the left margin, without changing its multi-line strings."""
     last = parsing.last_line(node, lines, node.col_offset + 1)
     text = "".join(line + "\n" for line in lines[parsing.first_line(node) - 1 : last])
     if not node.col_offset:
@@ -81,7 +81,7 @@ def dedented(node: ast.stmt, lines: Sequence[str]) -> str:
 
 
 def walk(root: cst.CSTNode) -> Iterator[Any]:
-    """A node and its parts, parents first, without the whitespace."""
+    """Yield a node and its descendants in preorder, skipping whitespace nodes."""
     pending: list[Any] = [root]
     while pending:
         node = pending.pop()
@@ -94,7 +94,7 @@ def walk(root: cst.CSTNode) -> Iterator[Any]:
 
 
 def decorators_of(tree: Any) -> list[ast.expr]:
-    """Those of a definition, or of a module's only statement, from the top down."""
+    """Return the decorators of a definition, or of a module's only statement, from the top down."""
     if isinstance(tree, ast.Module | cst.Module) and len(tree.body) == 1:
         return decorators_of(tree.body[0])
     if isinstance(tree, ast.AST):
@@ -103,18 +103,18 @@ def decorators_of(tree: Any) -> list[ast.expr]:
     return [ast.parse(f"({code})", mode="eval").body for code in codes]
 
 
-def with_decorators(tree: Any, keep: Sequence[bool]) -> Any:
-    """A definition with only some of its decorators, and all the comments between them."""
+def filter_decorators(tree: Any, keep: Sequence[bool]) -> Any:
+    """Keep the decorators for which `keep` is true, and all the comments between decorators."""
     if all(keep):
         return tree
     if isinstance(tree, ast.Module):
-        return ast.Module([with_decorators(tree.body[0], keep)], [])
+        return ast.Module([filter_decorators(tree.body[0], keep)], [])
     if isinstance(tree, cst.Module):
-        return tree.with_changes(body=[with_decorators(tree.body[0], keep)])
+        return tree.with_changes(body=[filter_decorators(tree.body[0], keep)])
     if isinstance(tree, ast.AST):
-        twin: Any = copy.copy(tree)
-        twin.decorator_list = list(itertools.compress(twin.decorator_list, keep))
-        return twin
+        clone: Any = copy.copy(tree)
+        clone.decorator_list = list(itertools.compress(clone.decorator_list, keep))
+        return clone
     kept, above = [], []
     for decorator, wanted in zip(tree.decorators, keep, strict=True):
         above += decorator.leading_lines
@@ -125,15 +125,15 @@ def with_decorators(tree: Any, keep: Sequence[bool]) -> Any:
     return tree.with_changes(decorators=kept, lines_after_decorators=below)
 
 
-class BelowDecorators(cst.CSTTransformer):
-    """Leaves decorators alone, since one that is changed counts as new, and is applied."""
+class DecoratorSkippingTransformer(cst.CSTTransformer):
+    """A transformer that skips decorators, since a changed one counts as new and is run again."""
 
     def visit_Decorator(self, node: cst.Decorator) -> bool:
         return False
 
 
 def as_block(suite: cst.BaseSuite) -> cst.IndentedBlock:
-    """An indented block in place of the statements after a colon."""
+    """Return a suite as an indented block, even if it was written on the line of its colon."""
     if isinstance(suite, cst.SimpleStatementSuite):
         line = cst.SimpleStatementLine(suite.body, trailing_whitespace=suite.trailing_whitespace)
         return cst.IndentedBlock([line])

@@ -1,18 +1,17 @@
-"""The decorators that run passes."""
+"""This module defines `apply_passes` and its variants: the decorators that run a list of passes."""
 
 from __future__ import annotations
 
 import ast
 import copy
-import os
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import libcst as cst
 
-from ast_tools.passes import definitions, locating, running, trees
-from ast_tools.passes.applying import Application
+from ast_tools.passes import definitions, diagnostics, execution, files, trees
+from ast_tools.passes.application import Application
 from ast_tools.passes.base import PASS_ARGS_T, Metadata, Pass
 from ast_tools.stack import SymbolTable
 
@@ -20,12 +19,13 @@ __all__ = ["apply_ast_passes", "apply_cst_passes", "apply_passes"]
 
 T = TypeVar("T")
 
-# Hooks are handed only trees, and one decorator may serve several definitions at once.
+# The call in progress. The hooks receive only trees, and the state cannot live on the decorator,
+# which may serve several definitions at once.
 _RUNNING: ContextVar[tuple[apply_passes, Application] | None] = ContextVar("running", default=None)
 
 
 class apply_passes:
-    """Run passes over the LibCST tree of a function or class, and define what they make of it.
+    """Run passes over the LibCST tree of a function or class, and define the result.
 
     `env` adds to the names that the definition can see. The new text is kept in memory, and in the
     folder `path` if that is given, as `file_name`. `metadata_attr` names an attribute of the result
@@ -40,7 +40,7 @@ class apply_passes:
         passes: Iterable[Pass],
         debug: bool = False,
         env: SymbolTable | None = None,
-        path: str | os.PathLike[str] | None = None,
+        path: files.Folder = None,
         file_name: str | None = None,
         metadata_attr: str | None = None,
     ) -> None:
@@ -58,11 +58,11 @@ class apply_passes:
 
     @staticmethod
     def parse(fn: Any) -> Any:
-        """The tree that the passes start from."""
-        return trees.concrete(_text(fn))
+        """Return the tree that the passes start from."""
+        return trees.parse_statement(_source_text(fn))
 
     def prologue(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
-        """Runs before the first pass, and does nothing unless it is overridden."""
+        """Run before the first pass. This hook does nothing unless it is overridden."""
         return tree, env, metadata
 
     def do_passes(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
@@ -71,22 +71,23 @@ class apply_passes:
         for step in self.passes:
             rewrite = getattr(step, "rewrite", None)
             only_rewrites = rewrite and not isinstance(step, Pass)
-            state = _triple(step.rewrite(*state) if only_rewrites else step(state), rewrite or step)
+            result = step.rewrite(*state) if only_rewrites else step(state)
+            state = _check_result(result, rewrite or step)
         return state
 
     def epilogue(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
-        """Runs after the last pass, and does nothing unless it is overridden."""
+        """Run after the last pass. This hook does nothing unless it is overridden."""
         return tree, env, metadata
 
     @staticmethod
     def strip_decorators(tree: Any, env: SymbolTable, start: Any, end: Any) -> Any:
-        """The tree without its decorators from `start` up to `end`, or to the top if that is None.
+        """Remove the decorators from `start` up to `end`, or up to the top if `end` is None.
 
-        Each is what the decorator names or calls, such as `apply_passes`.
+        `start` and `end` are the objects that the decorators name or call, such as `apply_passes`.
         """
-        if (now := _RUNNING.get()) and start is type(now[0]) and end in (start, None):
-            # Known by its place, since it may be hidden inside a decorator of the user's.
-            return now[1].stripped(tree, upwards=end is None)
+        if (current := _RUNNING.get()) and start is type(current[0]) and end in (start, None):
+            # Find the running decorator by position, since the user's own decorator may hide it.
+            return current[1].strip_decorators(tree, upwards=end is None)
         decorators = trees.decorators_of(tree)
         keep, inside = [True] * len(decorators), False
         for at, decorator in reversed(list(enumerate(decorators))):
@@ -94,25 +95,25 @@ class apply_passes:
             keep[at] = not inside
             if inside and _is_use_of(end, decorator, env):
                 break
-        return trees.with_decorators(tree, keep)
+        return trees.filter_decorators(tree, keep)
 
     def exec(self, etree: Any, stree: Any, env: SymbolTable, metadata: Metadata) -> Any:
-        """The decorator's result: what `etree` defines, with `stree` to show as its source."""
-        if (now := _RUNNING.get()) and now[0] is self:
-            return now[1].define(etree, stree, env, self.path, self.file_name)
-        return running.exec_def_in_file(etree, env, self.path, self.file_name, stree)
+        """Return the decorator's result: what `etree` defines, with `stree` shown as its source."""
+        if (current := _RUNNING.get()) and current[0] is self:
+            return current[1].define(etree, stree, env, self.path, self.file_name)
+        return execution.exec_def_in_file(etree, env, self.path, self.file_name, stree)
 
     def __call__(self, given: T, /) -> T:
         application = Application.of(given)
         token = _RUNNING.set((self, application))
         try:
-            with locating.located(application.definition.source):
+            with diagnostics.relocate_errors(application.definition.source):
                 self.i_tree = tree = self.parse(given)
-                if isinstance(tree, ast.AST):  # which passes change in place
+                if isinstance(tree, ast.AST):  # Passes change `ast` trees in place.
                     tree = copy.deepcopy(tree)
-                state = tree, *application.start(self.env, self.debug)
+                state = tree, *application.initial_state(self.env, self.debug)
                 for stage in (self.prologue, self.do_passes, self.epilogue):
-                    state = _triple(stage(*state), stage)
+                    state = _check_result(stage(*state), stage)
                 tree, env, metadata = state
                 self.f_tree, self.metadata = tree, metadata
                 etree = self.strip_decorators(tree, env, type(self), None)
@@ -129,20 +130,21 @@ apply_cst_passes = apply_passes
 
 
 class apply_ast_passes(apply_passes):
-    """As `apply_passes`, for passes over the standard `ast`, which keeps no comments or layout."""
+    """Run passes as `apply_passes` does, on an `ast` tree, which keeps no comments or layout."""
 
     @staticmethod
     def parse(fn: Any) -> Any:
-        return ast.parse(_text(fn)).body[0]
+        return ast.parse(_source_text(fn)).body[0]
 
 
-def _text(given: Any) -> str:
-    now = _RUNNING.get()
-    definition = now[1].definition if now and now[1].given is given else definitions.find(given)
-    return definition.source.text
+def _source_text(given: Any) -> str:
+    current = _RUNNING.get()
+    if current and current[1].given is given:
+        return current[1].definition.source.text
+    return definitions.find(given).source.text
 
 
-def _triple(state: Any, stage: Callable[..., Any]) -> PASS_ARGS_T:
+def _check_result(state: Any, stage: Callable[..., Any]) -> PASS_ARGS_T:
     kinds = cst.CSTNode | ast.AST, SymbolTable, object
     fits = isinstance(state, tuple) and len(state) == len(kinds)
     if not fits or not all(map(isinstance, state, kinds)):
@@ -152,7 +154,7 @@ def _triple(state: Any, stage: Callable[..., Any]) -> PASS_ARGS_T:
 
 
 def _is_use_of(wanted: Any, decorator: ast.expr, env: SymbolTable) -> bool:
-    """Does a decorator name this, call it or hold an instance of it? Nothing is called to tell."""
+    """Return whether a decorator is `wanted`, or its call or instance, without running it."""
     first, *rest = ast.unparse(getattr(decorator, "func", decorator)).split(".")
     value = env.get(first)
     for attribute in rest:

@@ -1,4 +1,7 @@
-"""Who can see a variable, in Python that may raise, close over it or call `locals()`."""
+"""This module analyses the scopes and the liveness of variables, for macro expansion.
+
+The liveness is conservative, because plain Python may raise, make closures or call `locals()`.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,11 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
 
 _SCOPES = (*syntax.FUNCTIONS, ast.ClassDef)
-REFLECTIVE = frozenset(("locals", "vars", "eval", "exec", "breakpoint"))
+REFLECTIVE_BUILTINS = frozenset(("locals", "vars", "eval", "exec", "breakpoint"))
 
 
-def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """The node and its parts, but for the insides of functions and classes."""
+def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield a node and its descendants, without entering functions and classes."""
     pending = [node]
     while pending:
         yield (part := pending.pop())
@@ -24,12 +27,12 @@ def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             pending += reversed(list(ast.iter_child_nodes(part)))
 
 
-def yields(node: ast.AST) -> bool:
-    return any(isinstance(part, ast.Yield | ast.YieldFrom) for part in own_nodes(node))
+def has_yield(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.Yield | ast.YieldFrom) for part in walk_scope(node))
 
 
 def identifiers(tree: ast.AST) -> tuple[set[str], set[str]]:
-    """Every name in a tree, and those that it binds anywhere."""
+    """Return every name in a tree, and the subset that it binds anywhere."""
     read: set[str] = set()
     bound: set[str] = set()
     for node in ast.walk(tree):
@@ -42,77 +45,81 @@ def identifiers(tree: ast.AST) -> tuple[set[str], set[str]]:
 
 
 def first_free(prefix: str, is_taken: Callable[[str], bool], bare: bool = True) -> str:
-    """The prefix, if `bare` allows, or else with the first count from 0 that makes it free."""
+    """Return the first free name of `prefix` (only if `bare`), `prefix0`, `prefix1` and so on."""
     counted = (f"{prefix}{count}" for count in itertools.count())
     return next(itertools.filterfalse(is_taken, itertools.chain([prefix] if bare else [], counted)))
 
 
-class _Rest(NamedTuple):
-    """What a function does outside its marked statements."""
+class _Remainder(NamedTuple):
+    """A summary of what a function does outside the statements that will be replaced."""
 
     read: set[str]
     bound: set[str]
-    yields: bool
+    is_generator: bool
 
 
 class Variables:
-    """Those of one module, class or function."""
+    """The variables of one module, class or function."""
 
-    hidden: frozenset[str]  # the names that are no globals here
-    inherited: frozenset[str]  # and those that are none in a function defined here
+    shadowing: frozenset[str]  # the names that shadow globals in this scope
+    inherited: frozenset[str]  # the names that shadow globals in a function defined here
 
     def __init__(self, scope: Any, outer: Variables | None = None) -> None:
         self.scope = scope
         self.marked: set[ast.AST] = set()  # the statements that are about to be replaced
         inherited = outer.inherited if outer else frozenset()
         if isinstance(scope, syntax.FUNCTIONS):
-            self.hidden = self.inherited = inherited | syntax.own_names(scope)
+            self.shadowing = self.inherited = inherited | syntax.own_names(scope)
         else:
-            # What a class binds is out of its methods' sight, and what a module binds is in `env`.
+            # Methods cannot see what their class binds, and what a module binds is in `env`.
             own = (name for part in scope.body for name in syntax.binds(part))
-            self.hidden, self.inherited = inherited | frozenset(own if outer else ()), inherited
+            self.shadowing, self.inherited = inherited | frozenset(own if outer else ()), inherited
 
     def live(self, names: Iterable[str]) -> set[str]:
-        """Which of these may be read, other than in the body of a loop that assigns them."""
-        if not isinstance(self.scope, syntax.FUNCTIONS) or self._exposed & REFLECTIVE:
+        """Return the `names` that may be read outside the body of a loop that assigns them."""
+        if not isinstance(self.scope, syntax.FUNCTIONS) or self._live_names & REFLECTIVE_BUILTINS:
             return set(names)
-        return self._exposed.intersection(names)
+        return self._live_names.intersection(names)
 
-    def keeping_scope(self, old: ast.stmt, new: ir.Block) -> ir.Block:
-        """What must follow `new` if `old` was all that made a local variable, or a generator."""
+    def preserve_scope(self, old: ast.stmt, new: ir.Block) -> ir.Block:
+        """Return the statements that must follow `new` when it replaces `old`.
+
+        If `old` held a variable's only assignment, the variable must stay local. If it held the
+        only `yield`, the function must stay a generator.
+        """
         if not isinstance(self.scope, syntax.FUNCTIONS):
             return ()
-        rest, leaves = self._rest, [leaf for s in ir.walk(new) for leaf in s.leaves]
+        rest, leaves = self._remainder, [leaf for s in ir.walk(new) for leaf in s.leaves]
         lost = self.live(syntax.binds(old)) & (rest.read | syntax.variables(*leaves))
         lost -= rest.bound | {name for leaf in leaves for name in syntax.binds(leaf)}
         kept: list[ir.Statement] = [
             ir.Simple(ast.parse(f"{name}: object").body[0], trailing="# local, but never assigned")
             for name in sorted(lost)
         ]
-        if yields(old) and not rest.yields and not any(map(yields, leaves)):
+        if has_yield(old) and not rest.is_generator and not any(map(has_yield, leaves)):
             stays = ir.Simple(ast.Expr(ast.Yield()), trailing="# still a generator")
             kept.append(ir.If(syntax.literal(False), (stays,)))
         return tuple(kept)
 
     @cached_property
-    def _rest(self) -> _Rest:
-        def emptied(node: ast.AST) -> ast.AST | None:
+    def _remainder(self) -> _Remainder:
+        def blank_marked(node: ast.AST) -> ast.AST | None:
             return ast.Pass() if node in self.marked else None
 
-        body = [syntax.rewrite(statement, emptied) for statement in self.scope.body]
-        nodes = [node for statement in self.scope.body for node in own_nodes(statement)]
+        body = [syntax.rewrite(statement, blank_marked) for statement in self.scope.body]
+        nodes = [node for statement in self.scope.body for node in walk_scope(statement)]
         bound = {name for statement in body for name in syntax.binds(statement)}
         bound.update(*(n.names for n in nodes if isinstance(n, ast.Global | ast.Nonlocal)))
         bound.update(n.arg for n in ast.walk(self.scope.args) if isinstance(n, ast.arg))
-        return _Rest(syntax.variables(*body), bound, any(map(yields, body)))
+        return _Remainder(syntax.variables(*body), bound, any(map(has_yield, body)))
 
     @cached_property
-    def _exposed(self) -> set[str]:
+    def _live_names(self) -> set[str]:
         found: set[str] = set()
         pending: list[tuple[ast.AST, frozenset[str]]] = [(s, frozenset()) for s in self.scope.body]
         while pending:
             node, assigned = pending.pop()
-            if isinstance(node, (*_SCOPES, ast.GeneratorExp)):  # It may run at any later time.
+            if isinstance(node, (*_SCOPES, ast.GeneratorExp)):  # This code may run at any time.
                 found |= syntax.variables(node)
                 found.update(*(n.names for n in ast.walk(node) if isinstance(n, ast.Nonlocal)))
                 continue

@@ -1,4 +1,4 @@
-"""Putting a new function under decorators that have already run, without running them again."""
+"""This module puts a rewritten function inside existing wrappers, without decorating it again."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Any
 
 from ast_tools.compiler.frontend.source import bytecode
 
-_FORWARDER = "<forwarder>"
-_DEEPEST = 16
+_FORWARDER_FILE = "<forwarder>"
+_MAX_WRAPPER_DEPTH = 16
 
 
-def _held_by(value: Any) -> Iterator[Any]:
+def _referents(value: Any) -> Iterator[Any]:
     for name in ("__wrapped__", "fget", "fset", "fdel", "func"):
         with contextlib.suppress(AttributeError):
             yield object.__getattribute__(value, name)  # A proxy's `__getattr__` could do anything.
@@ -26,11 +26,11 @@ def _held_by(value: Any) -> Iterator[Any]:
 
 
 def layers(given: Any) -> Iterator[Any]:
-    """This object and the callables that it may wrap, outermost first."""
+    """Yield `given` and the callables that it may wrap, outermost first."""
     seen, level = {id(given)}, [given]
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_WRAPPER_DEPTH):
         yield from level
-        inner = [v for x in level if not isinstance(x, type | ModuleType) for v in _held_by(x)]
+        inner = [v for x in level if not isinstance(x, type | ModuleType) for v in _referents(x)]
         wrapping = (v for v in inner if callable(v) or hasattr(type(v), "__get__"))
         level = list({id(v): v for v in wrapping if id(v) not in seen}.values())
         seen.update(map(id, level))
@@ -38,31 +38,31 @@ def layers(given: Any) -> Iterator[Any]:
 
 def functions_in(given: Any) -> Iterator[FunctionType]:
     for layer in layers(given):
-        if isinstance(layer, FunctionType) and layer.__code__.co_filename != _FORWARDER:
+        if isinstance(layer, FunctionType) and layer.__code__.co_filename != _FORWARDER_FILE:
             yield layer
 
 
 def is_method_of(function: FunctionType, owner: str) -> bool:
-    """Was it written in a class of this name? A wrapper only borrows such a name."""
+    """Return whether the function was written in class `owner`, and is not just named after it."""
     path = function.__qualname__.split(".")
     return path[-2:] == [owner, function.__code__.co_name]
 
 
 def is_compiled(given: Any, function: FunctionType) -> bool:
-    """Does a kernel or an `@njit` dispatcher hold the function?"""
+    """Return whether `given` is or wraps a kernel or an `@njit` dispatcher of `function`."""
     inner = (getattr(x, "__dict__", {}) for x in layers(given) if not isinstance(x, type))
     return any(attributes.get("py_func") is function for attributes in inner)
 
 
 def redirect(old: FunctionType, new: FunctionType) -> FunctionType:
-    """Make a function behave as another, for all who hold it. Gives the one that has the code."""
+    """Make `old` behave as `new` for all its callers. Return whichever now runs the new code."""
     if _cell_ids(old) == _cell_ids(new):
         old.__code__, old.__annotations__ = new.__code__, new.__annotations__
         old.__defaults__, old.__kwdefaults__ = new.__defaults__, new.__kwdefaults__
         return old
-    # A function's closure cannot be changed, so this one has to pass its calls on.
+    # A function's closure cannot be changed, so `old` has to forward its calls to `new`.
     free = old.__code__.co_freevars
-    template = _forwarder(len(free))
+    template = _compile_forwarder(len(free))
     constants = tuple(new if value is ... else value for value in template.co_consts)
     old.__code__ = template.replace(co_consts=constants, co_name=old.__code__.co_name)
     vars(old)["__wrapped__"] = new
@@ -74,8 +74,8 @@ def _cell_ids(function: FunctionType) -> list[int]:
 
 
 @functools.cache
-def _forwarder(cells: int) -> CodeType:
-    """Code with so many closure variables, which calls what replaces its constant `...`."""
+def _compile_forwarder(cells: int) -> CodeType:
+    """Return code with `cells` closure variables that calls a placeholder, the constant `...`."""
     names = ", ".join(f"cell{at}" for at in range(cells))
     text = (
         f"def scope({names}):\n"
@@ -84,26 +84,26 @@ def _forwarder(cells: int) -> CodeType:
         "  target = ...\n"
         "  return target(*args, **kwargs)"
     )
-    return list(bytecode.nested(compile(text, _FORWARDER, "exec")))[-1]
+    return list(bytecode.nested(compile(text, _FORWARDER_FILE, "exec")))[-1]
 
 
-def rewrapped(given: Any, old: FunctionType, new: FunctionType) -> Any:
-    """A copy of the wrappers that stand round `old`, round `new`."""
+def rewrap(given: Any, old: FunctionType, new: FunctionType) -> Any:
+    """Return a copy of the wrappers in `given`, with `new` inside them in place of `old`."""
     if given is old:
         return new
     if isinstance(given, staticmethod | classmethod):
-        return type(given)(rewrapped(given.__func__, old, new))
+        return type(given)(rewrap(given.__func__, old, new))
     inner = getattr(given, "__wrapped__", None)
-    if isinstance(given, FunctionType) and given.__code__.co_filename == _FORWARDER:
-        return rewrapped(inner, old, new)
+    if isinstance(given, FunctionType) and given.__code__.co_filename == _FORWARDER_FILE:
+        return rewrap(inner, old, new)
     cells = given.__closure__ or () if isinstance(given, FunctionType) else ()
-    if not any(_holds(cell, inner) for cell in cells):
+    if not any(_has_value(cell, inner) for cell in cells):
         raise TypeError(
             f"apply_passes cannot copy {given!r} to put a new function inside it. "
             "Write apply_passes as a decorator, or apply it before wrapping the function."
         )
-    rewritten = rewrapped(inner, old, new)
-    closure = tuple(CellType(rewritten) if _holds(cell, inner) else cell for cell in cells)
+    rewritten = rewrap(inner, old, new)
+    closure = tuple(CellType(rewritten) if _has_value(cell, inner) else cell for cell in cells)
     copy = FunctionType(given.__code__, given.__globals__, None, given.__defaults__, closure)
     copy.__kwdefaults__ = given.__kwdefaults__
     functools.update_wrapper(copy, given)
@@ -111,7 +111,7 @@ def rewrapped(given: Any, old: FunctionType, new: FunctionType) -> Any:
     return copy
 
 
-def _holds(cell: CellType, value: object) -> bool:
+def _has_value(cell: CellType, value: object) -> bool:
     with contextlib.suppress(ValueError):
         return cell.cell_contents is value
     return False

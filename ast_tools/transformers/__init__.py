@@ -1,4 +1,4 @@
-"""Transformers that passes are made from."""
+"""This package holds tree transformers to build passes from."""
 
 from ast_tools.transformers import if_inliner, loop_unroller, node_tracker, normalizers
 from ast_tools.transformers.node_replacer import NodeReplacer

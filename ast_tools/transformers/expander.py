@@ -1,4 +1,4 @@
-"""A pass in the form of a LibCST transformer."""
+"""This module adapts a macro pass to the interface of a LibCST transformer."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ast_tools.stack import SymbolTable
 
 
 class Expander(cst.CSTTransformer):
-    """Runs `step` over the whole tree that it is asked to visit."""
+    """A transformer that runs the pass `step` over the whole tree that it visits."""
 
     step: Pass
 

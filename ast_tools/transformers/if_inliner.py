@@ -1,4 +1,4 @@
-"""`if_inline()` as a function of a tree."""
+"""This module offers the `if_inline` pass as a LibCST transformer and as a function."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ __all__ = ["Inliner", "inline_ifs"]
 
 
 class Inliner(Expander):
-    """Keeps the chosen branch of `if inline(condition)`, with the names of `env`."""
+    """A transformer that keeps the chosen branch of `if inline(condition)`, evaluated in `env`."""
 
     step = if_inline()
 
 
 def inline_ifs(tree: cst.CSTNode, env: Mapping[str, Any]) -> Any:
-    """The tree after `Inliner(env)`."""
+    """Return the tree with each `if inline(condition)` replaced by its chosen branch."""
     return tree.visit(Inliner(env))

@@ -1,4 +1,4 @@
-"""`loop_unroll()` as a function of a tree."""
+"""This module offers the `loop_unroll` pass as a LibCST transformer and as a function."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ __all__ = ["Unroller", "unroll_for_loops"]
 
 
 class Unroller(Expander):
-    """Expands `for i in unroll(iterable)`, with the names of `env`."""
+    """A transformer that expands `for i in unroll(iterable)`, evaluated in `env`."""
 
     step = loop_unroll()
 
 
 def unroll_for_loops(tree: cst.CSTNode, env: Mapping[str, Any]) -> Any:
-    """The tree after `Unroller(env)`."""
+    """Return the tree with each loop over `unroll` or `unroll_by` expanded."""
     return tree.visit(Unroller(env))

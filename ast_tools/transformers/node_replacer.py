@@ -1,4 +1,4 @@
-"""Replacing the nodes of a LibCST tree by a key."""
+"""This module replaces the nodes of a LibCST tree by looking them up in a table."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ __all__ = ["NodeReplacer"]
 
 
 class NodeReplacer(cst.CSTTransformer, abc.ABC):
-    """Replaces each node whose key is in `node_table`."""
+    """A transformer that replaces each node whose key is in `node_table`."""
 
     def __init__(self, node_table: Mapping[Any, cst.CSTNode] | None = None) -> None:
         self.node_table = dict(node_table or {})
 
     @abc.abstractmethod
     def _get_key(self, node: cst.CSTNode) -> Hashable:
-        """What a node is looked up by."""
+        """Return the key under which `node` is looked up."""
 
     def add_replacement(self, node: cst.CSTNode, new: cst.CSTNode) -> None:
-        """Replace every node that has the key of this one."""
+        """Replace every node that has the same key as `node` with `new`."""
         self.node_table[self._get_key(node)] = new
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Transformers that record which new nodes came from which old ones."""
+"""This module holds transformers that record which new nodes came from which old ones."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class NodeTrackingTransformer(cst.CSTTransformer):
 
     @functools.cached_property
     def node_tracking_table(self) -> BiMap:
-        """From each node that was visited, and not removed, to those that took its place."""
+        """The map from each visited node to its replacements. A removed node has no entry."""
         return BiMap()
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
@@ -30,7 +30,7 @@ class NodeTrackingTransformer(cst.CSTTransformer):
         return result
 
     def trace_origins(self, earlier: BiMap | NodeTrackingTransformer) -> BiMap:
-        """From the nodes that an earlier transformer was given to those that this one made."""
+        """Map the input nodes of an earlier transformer to the output nodes of this one."""
         if isinstance(earlier, NodeTrackingTransformer):
             earlier = earlier.node_tracking_table
         table = BiMap()
@@ -42,11 +42,11 @@ class NodeTrackingTransformer(cst.CSTTransformer):
 
 
 class NodeTrackingMatcherTransformer(NodeTrackingTransformer, MatcherDecoratableTransformer):
-    """The same, for a transformer that uses LibCST's matcher decorators."""
+    """A `NodeTrackingTransformer` that can use LibCST's matcher decorators."""
 
 
 def with_tracking(cls: type[cst.CSTTransformer]) -> Any:
-    """A subclass of a transformer, which records as `NodeTrackingTransformer` does."""
+    """Return a subclass of `cls` that tracks nodes as `NodeTrackingTransformer` does."""
     if issubclass(cls, NodeTrackingTransformer):
         return cls
     # The tracker must come first, to see what the class's own `on_leave` gives.

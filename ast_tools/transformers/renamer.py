@@ -1,4 +1,4 @@
-"""Renaming the variables of an `ast` tree."""
+"""This module renames the variables of an `ast` tree."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ __all__ = ["Renamer"]
 
 
 class Renamer(ast.NodeTransformer):
-    """Renames each `Name` that is in `name_map`."""
+    """A transformer that renames each `Name` in `name_map`, whatever its scope."""
 
     def __init__(self, name_map: Mapping[str, str]) -> None:
         self.name_map = name_map

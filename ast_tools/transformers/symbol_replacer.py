@@ -1,4 +1,4 @@
-"""Putting expressions in place of names."""
+"""This module substitutes expressions for names in a LibCST tree."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ _OPERANDS: dict[type, tuple[str, ...]] = {
 
 
 class SymbolReplacer(NodeReplacer):
-    """Replaces each `Name` by the node that its string maps to, in brackets where it needs them.
+    """A transformer that replaces each `Name` in `table`, adding brackets where they are needed.
 
-    The names of attributes and of keyword arguments stay.
+    The names of attributes and of keyword arguments are not replaced.
     """
 
     def __init__(self, table: Mapping[str, cst.CSTNode]) -> None:
@@ -51,11 +51,11 @@ class SymbolReplacer(NodeReplacer):
             if self._get_key(getattr(original_node, field)) in self.node_table:
                 is_comparison = isinstance(node, cst.ComparisonTarget)
                 kind = cst.Comparison if is_comparison else type(getattr(node, "operator", node))
-                operand = precedence.operand(getattr(node, field), kind, or_equal=True)
+                operand = precedence.parenthesize(getattr(node, field), kind, or_equal=True)
                 node = node.with_changes(**{field: operand})
         return super().on_leave(original_node, node)
 
 
 def replace_symbols(tree: cst.CSTNode, table: Mapping[str, cst.CSTNode]) -> Any:
-    """The tree after `SymbolReplacer(table)`."""
+    """Return the tree with each name in `table` replaced by its node."""
     return tree.visit(SymbolReplacer(table))

@@ -1,4 +1,4 @@
-"""Visitors that collect names and nodes from a tree."""
+"""This package holds visitors that collect names and nodes from a tree."""
 
 from ast_tools.visitors import node_finder
 from ast_tools.visitors.collectors import (

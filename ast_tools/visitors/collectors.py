@@ -1,4 +1,7 @@
-"""Names and targets in a LibCST tree. Those that need metadata run under a `MetadataWrapper`."""
+"""These visitors collect names and assignment targets from a LibCST tree.
+
+`NameCollector` and `UsedNames` need metadata, so they must run under a `MetadataWrapper`.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _Contexts = ExpressionContext | Iterable[ExpressionContext]
 
 
 class NameCollector(cst.CSTVisitor):
-    """Gathers in `names` the variables that occur in these contexts, or in any if none is given."""
+    """Collect in `names` the variables that occur in the contexts `ctx`, or in any by default."""
 
     METADATA_DEPENDENCIES = (ExpressionContextProvider,)
 
@@ -27,7 +30,7 @@ class NameCollector(cst.CSTVisitor):
         self.names: set[str] = set()
 
     def visit_Arg(self, node: cst.Arg) -> bool:
-        node.value.visit(self)  # Its keyword is no variable.
+        node.value.visit(self)  # Skip the keyword, which is not a variable.
         return False
 
     def visit_Name(self, node: cst.Name) -> None:
@@ -37,13 +40,13 @@ class NameCollector(cst.CSTVisitor):
 
 
 def collect_names(tree: cst.CSTNode, ctx: _Contexts = ()) -> set[str]:
-    """The names of the variables in a tree, in one or several contexts, or in any."""
+    """Return the variables that occur in a tree in the contexts `ctx`, or in any by default."""
     MetadataWrapper(to_module(tree)).visit(collector := NameCollector(ctx))
     return collector.names
 
 
 class TargetCollector(cst.CSTVisitor):
-    """Gathers in `targets` those of plain assignments, if they are of the type `target_filter`."""
+    """Collect in `targets` the targets of plain assignments that have the type `target_filter`."""
 
     def __init__(self, target_filter: type | tuple[type, ...] | None = None) -> None:
         self.target_filter = target_filter
@@ -57,13 +60,13 @@ class TargetCollector(cst.CSTVisitor):
 def collect_targets(
     tree: cst.CSTNode, target_filter: type | tuple[type, ...] | None = None
 ) -> list[cst.BaseAssignTargetExpression]:
-    """The targets of a tree's plain assignments, in order."""
+    """Return the targets of a tree's plain assignments, in order."""
     tree.visit(collector := TargetCollector(target_filter))
     return collector.targets
 
 
 class UsedNames(cst.CSTVisitor):
-    """Gathers in `names` those that a module binds."""
+    """Collect in `names` the names that a module binds."""
 
     METADATA_DEPENDENCIES = (ScopeProvider,)
 
@@ -78,6 +81,6 @@ class UsedNames(cst.CSTVisitor):
 
 
 def used_names(tree: cst.CSTNode) -> set[str]:
-    """The names bound in a tree's outermost scope. For those inside a `def`, give its `body`."""
+    """Return the names bound in a tree's outermost scope. For a `def`'s own, pass its `body`."""
     MetadataWrapper(to_module(tree)).visit(collector := UsedNames())
     return collector.names

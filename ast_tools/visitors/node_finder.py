@@ -1,4 +1,4 @@
-"""Finding a node of an `ast` tree by a key."""
+"""This module finds a node of an `ast` tree by a key."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class NodeFinder(ast.NodeVisitor, abc.ABC):
 
     @abc.abstractmethod
     def _get_key(self, node: ast.AST) -> object:
-        """What nodes are compared by."""
+        """Return the key by which nodes are compared."""
 
     def visit(self, node: ast.AST) -> None:
         if self.target is None:

@@ -1,1 +1,1 @@
-"""Finding a function's source, and proving that it is the code that was imported."""
+"""This package finds a function's source, and proves that it is the code that was imported."""

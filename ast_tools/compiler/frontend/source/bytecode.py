@@ -1,4 +1,4 @@
-"""What a code object says about itself, for the questions that must not need its source."""
+"""This module answers questions about a code object from its bytecode, without needing source."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from types import CodeType
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
-    """The code itself, and that of every function, class and comprehension inside it."""
+    """Yield the code itself, and that of every function, class and comprehension inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -16,12 +16,12 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def global_reads(code: CodeType) -> list[str]:
-    """The global and built-in names that the code reads, sorted."""
+    """Return the global and built-in names that the code reads, sorted."""
     return _operands(code, ("LOAD_GLOBAL", "LOAD_NAME"))
 
 
 def attribute_reads(code: CodeType) -> list[str]:
-    """The names of the attributes and methods that the code reads, sorted."""
+    """Return the names of the attributes and methods that the code reads, sorted."""
     return _operands(code, ("LOAD_ATTR", "LOAD_METHOD"))
 
 
@@ -37,12 +37,15 @@ def _operands(code: CodeType, operations: tuple[str, ...]) -> list[str]:
 
 
 def has_rewritten_asserts(code: CodeType) -> bool:
-    """Whether pytest has replaced an `assert` in this code by calls of its own."""
+    """Return whether pytest has replaced an `assert` in this code by calls of its own."""
     return any("@pytest_ar" in part.co_names for part in nested(code))
 
 
 def essence(value: object, with_lines: bool = True) -> object:
-    """Plain data, equal for two code objects just when they do the same on the same lines."""
+    """Return plain data that is equal for code objects with the same bytecode and constants.
+
+    With `with_lines`, their names and line numbers must match too.
+    """
     if isinstance(value, CodeType):
         return (
             (value.co_name, value.co_firstlineno, tuple(value.co_lines())) if with_lines else (),
@@ -55,5 +58,5 @@ def essence(value: object, with_lines: bool = True) -> object:
         return tuple(essence(member, with_lines) for member in value)
     if isinstance(value, frozenset):
         return sorted(repr(essence(member)) for member in value)
-    # Text tells 1 from 1.0 and 0.0 from -0.0, and makes a NaN equal to itself.
+    # Comparing as text distinguishes 1 from 1.0 and 0.0 from -0.0, and makes a NaN equal itself.
     return hex(value) if type(value) is int else repr(value)

@@ -1,4 +1,8 @@
-"""Find a function's source, and prove that it is the source of the code that was imported."""
+"""This module finds a function's source, and proves that it matches the code that was imported.
+
+A file may be edited after its import. So each candidate text is compiled, and is accepted only if
+that gives the function's own bytecode.
+"""
 
 from __future__ import annotations
 import __future__
@@ -33,15 +37,15 @@ class Captured:
     _extra: Mapping[str, object] = field(default_factory=dict, repr=False)
 
     def tree(self) -> ast.FunctionDef:
-        """A fresh tree, without decorators, at the file's own lines and (UTF-8 byte) columns."""
+        """Return a fresh tree without decorators, at the file's lines and UTF-8 byte columns."""
         return _copy(self._definition)
 
     def lookup(self, name: str) -> Any:
-        """The value that a name has now, outside the function. `KeyError` if it has none."""
+        """Return the current value of a name from outside the function, or raise `KeyError`."""
         return self._extra[name] if name in self._extra else lookup(self.function, name)
 
     def seeing(self, values: Mapping[str, object]) -> Captured:
-        """The same function, with these names in scope above its own."""
+        """Return a copy in which `values` shadow the names that the function can see."""
         return replace(self, _extra={**self._extra, **values})
 
 
@@ -55,7 +59,7 @@ class CapturedClass:
     _definition: ast.ClassDef = field(repr=False)
 
     def tree(self) -> ast.ClassDef:
-        """A fresh tree, as written: with its decorators, and no name mangled."""
+        """Return a fresh tree as it was written: with its decorators, and with no name mangled."""
         return _copy(self._definition)
 
 
@@ -64,12 +68,12 @@ class Located:
     """A definition in its file. The node is shared, and must not be changed."""
 
     node: _Definition
-    owner: str  # the class whose name its private names take, or ""
+    owner: str  # the enclosing class, which mangles private names, or ""
     lines: tuple[str, ...] = field(repr=False)
 
 
 def lookup(function: FunctionType, name: str) -> Any:
-    """Look in the function's closure, then its globals, then its builtins."""
+    """Look a name up in the function's closure, then its globals, then its builtins."""
     free = function.__code__.co_freevars
     if name in free and function.__closure__:
         try:
@@ -94,7 +98,8 @@ def capture(function: Callable[..., Any]) -> Captured:
             remedy="Move its loops to a plain `def`.",
         )
     assert isinstance(found.node, ast.FunctionDef | ast.Lambda)
-    return Captured(function, code.co_filename, found.lines, _standalone(found.node, found.owner))
+    definition = _make_standalone(found.node, found.owner)
+    return Captured(function, code.co_filename, found.lines, definition)
 
 
 def locate(code: CodeType, scope: Mapping[str, Any], qualname: str = "") -> Located:
@@ -140,8 +145,8 @@ def capture_class(cls: type) -> CapturedClass:
         if isinstance(method, FunctionType)
         and method.__qualname__.startswith(f"{cls.__qualname__}.")
         and method.__globals__.get("__name__") == cls.__module__
-        and method.__name__ != "__annotate__"  # which Python 3.14 makes of the annotations
-        # `dataclass` generates some, and `apply_passes` others.
+        and method.__name__ != "__annotate__"  # Python 3.14 generates this for annotations.
+        # Methods that `dataclass` or `apply_passes` generated are not in the class's file.
         and not method.__code__.co_filename.startswith(("<string>", "<rewritten"))
     ]
     scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
@@ -157,7 +162,7 @@ def capture_class(cls: type) -> CapturedClass:
                 and all(node.lineno <= start <= (node.end_lineno or 0) for start in starts)
             ]
             if len(found) == 1 and all(_find(text, m.__code__, m.__globals__) for m in methods):
-                return CapturedClass(cls, filename, _lines(text), found[0])
+                return CapturedClass(cls, filename, _split_lines(text), found[0])
     raise SourceError(
         f"cannot find the source of class `{cls.__name__}`",
         cause="It has no file, the file was edited, or nothing tells it from a class of its name.",
@@ -165,29 +170,30 @@ def capture_class(cls: type) -> CapturedClass:
     )
 
 
-def _lines(text: str) -> tuple[str, ...]:
+def _split_lines(text: str) -> tuple[str, ...]:
     return tuple(text.removesuffix("\n").split("\n"))
 
 
 def _find(text: str, code: CodeType, scope: Mapping[str, Any], name: str = "") -> Located | None:
+    """Return the definition in `text` that compiles to `code`, or None."""
     module = _parse(text)
-    found = [(node, owner) for node, owner in _walk(module, "") if _starts(node, code)]
+    found = [(node, owner) for node, owner in _walk(module, "") if _is_start_of(node, code)]
     # Several lambdas can share a line. Inner ones go first, since an outer one contains them.
     for node, owner in reversed(found):
         assert isinstance(node, _Definition)
         rivals = {other for other, _ in found} - set(ast.walk(node))
-        if any(_holds(compiled, code) for compiled in _compilations(text, code, scope, rivals)):
-            return Located(node, owner, _lines(text))
-        # A text from `apply_passes` is one definition, without the scopes that stood round it.
+        if any(_contains(compiled, code) for compiled in _compilations(text, code, scope, rivals)):
+            return Located(node, owner, _split_lines(text))
+        # A text from `apply_passes` is one definition, without its original enclosing scopes.
         if len(module.body) == 1:
-            around = "" if owner else scopes.owner_in(name)
-            compiled = scopes.enclosed(module.body[0], code.co_freevars, around, code.co_flags)
-            if _holds(compiled, code):
-                return Located(node, owner or around, _lines(text))
+            outer = "" if owner else scopes.enclosing_class(name)
+            compiled = scopes.compile_inside(module.body[0], code.co_freevars, outer, code.co_flags)
+            if _contains(compiled, code):
+                return Located(node, owner or outer, _split_lines(text))
     return None
 
 
-def _starts(node: ast.AST, code: CodeType) -> bool:
+def _is_start_of(node: ast.AST, code: CodeType) -> bool:
     if isinstance(node, ast.Lambda):
         return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
@@ -196,7 +202,7 @@ def _starts(node: ast.AST, code: CodeType) -> bool:
     return False
 
 
-def _holds(module: CodeType, code: CodeType) -> bool:
+def _contains(module: CodeType, code: CodeType) -> bool:
     wanted = bytecode.essence(code)
     return any(
         part.co_firstlineno == code.co_firstlineno and bytecode.essence(part) == wanted
@@ -207,7 +213,7 @@ def _holds(module: CodeType, code: CodeType) -> bool:
 def _compilations(
     text: str, code: CodeType, scope: Mapping[str, Any], rivals: set[ast.AST]
 ) -> Iterator[CodeType]:
-    """The text compiled in each way that gives different bytecode for the same function."""
+    """Yield the text compiled in each way that gives different bytecode for the same function."""
     flags = code.co_flags & __future__.annotations.compiler_flag
     asserts = bytecode.has_rewritten_asserts(code)
     if not rivals and not asserts:
@@ -215,14 +221,14 @@ def _compilations(
     original = _parse(text)
     module = _copy(original)
     for old, new in zip(ast.walk(original), ast.walk(module), strict=True):
-        if old in rivals and isinstance(new, ast.Lambda):  # moved away, so that it cannot match
+        if old in rivals and isinstance(new, ast.Lambda):  # Move it, so that it cannot match.
             new.lineno, new.end_lineno = len(text) + 1, len(text) + 2
     if asserts and (rewriter := sys.modules.get("_pytest.assertion.rewrite")):
         config = getattr(scope.get("__loader__"), "config", None)
         rewriter.rewrite_asserts(module, text.encode(), code.co_filename, config)
     yield _compile(module, flags)
     # IPython compiles a cell a statement at a time, and a call of `np.sum` compiles differently
-    # when the import of `np` is not in sight.
+    # when the import of `np` is not in the same unit.
     module.body = [
         statement for statement in module.body if (statement.end_lineno or 0) >= code.co_firstlineno
     ][:1]
@@ -231,7 +237,7 @@ def _compilations(
 
 def _compile(source: str | ast.Module, flags: int) -> Any:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the import has already given them
+        warnings.simplefilter("ignore")  # The import has already shown these warnings.
         flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         return compile(source, "<captured>", "exec", flags, dont_inherit=True)
 
@@ -245,7 +251,7 @@ def _parse(text: str) -> ast.Module:
 
 
 def _walk(root: ast.AST, owner: str) -> Iterator[tuple[ast.AST, str]]:
-    """Each node, parents first, with the name of the nearest class whose body it is in."""
+    """Yield each node in preorder, with the name of the nearest class whose body it is in."""
     pending = [(root, owner)]
     while pending:
         node, owner = pending.pop()
@@ -257,30 +263,30 @@ def _walk(root: ast.AST, owner: str) -> Iterator[tuple[ast.AST, str]]:
                 pending.append((child, owner))
 
 
-def _standalone(node: ast.FunctionDef | ast.Lambda, owner: str) -> ast.FunctionDef:
-    """A definition that means on its own what `node` means where it stands."""
+def _make_standalone(node: ast.FunctionDef | ast.Lambda, owner: str) -> ast.FunctionDef:
+    """Copy a `def` or a lambda as a plain `def`. Mangle its names, and drop its decorators."""
     node = _copy(node)
     if isinstance(node, ast.Lambda):
         (definition,) = ast.parse("def lambda_(): pass").body
         assert isinstance(definition, ast.FunctionDef)
         definition.args = node.args
         result = ast.copy_location(ast.Return(node.body), node.body)
-        result.end_lineno = result.end_col_offset = None  # no text of the file spells it
+        result.end_lineno = result.end_col_offset = None  # This `return` is not in the file.
         definition.body = [result]
         node = ast.copy_location(definition, node)
     node.decorator_list = []
     for inner, inside in _walk(node, owner):
         if isinstance(inner, ast.Global | ast.Nonlocal):
-            inner.names = [scopes.mangled(name, inside) for name in inner.names]
+            inner.names = [scopes.mangle(name, inside) for name in inner.names]
         elif inner is not node and not isinstance(inner, ast.keyword):
             for slot in ("id", "attr", "arg", "name"):
                 if isinstance(name := getattr(inner, slot, None), str):
-                    setattr(inner, slot, scopes.mangled(name, inside))
+                    setattr(inner, slot, scopes.mangle(name, inside))
     return node
 
 
 def _copy(root: _Node) -> _Node:
-    """A deep copy that does not recurse, since a long sum is a very deep tree."""
+    """Deep-copy a tree without recursion, since a long sum is a very deep tree."""
     pending: list[ast.AST] = []
 
     def shallow(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Compiling a definition as if it stood inside the function and class that it was written in."""
+"""This module compiles a definition as if it stood in its original enclosing function and class."""
 
 from __future__ import annotations
 import __future__
@@ -11,23 +11,23 @@ from types import CodeType
 from typing import Any
 
 
-def mangled(name: str, owner: str) -> str:
-    """What a name means in the body of the class `owner`."""
+def mangle(name: str, owner: str) -> str:
+    """Return `name` as Python mangles it in the body of the class `owner`: `__x` is `_Owner__x`."""
     private = name.startswith("__") and not name.endswith("__") and owner.lstrip("_")
     return f"_{owner.lstrip('_')}{name}" if private else name
 
 
-def owner_in(qualname: str) -> str:
-    """The innermost class that a qualified name passes through, or ""."""
+def enclosing_class(qualname: str) -> str:
+    """Return the innermost class in a qualified name, or "" if there is none."""
     parts = qualname.split(".")
     pairs = zip(parts, parts[1:], strict=False)
     return next((a for a, b in reversed(list(pairs)) if a.isidentifier() and b != "<locals>"), "")
 
 
-def enclosed(
+def compile_inside(
     definition: ast.stmt, free: Iterable[str], owner: str, flags: int, filename: str = "<captured>"
 ) -> CodeType:
-    """The code of a module in which the definition sees `free` as closure variables.
+    """Compile a module in which the definition sees `free` as closure variables.
 
     The module is never run: its constants hold the definition's own code.
     """

@@ -1,4 +1,4 @@
-"""Every text that a source file is known to have had. Which is right, `capture` decides."""
+"""This module records each known version of a source file. `capture` picks the one that matches."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
 
-# By file name, oldest first. The inner dictionary is an ordered set.
+# The texts of each file name, oldest first. The inner dictionary is an ordered set.
 _SEEN: dict[str, dict[str, None]] = {}
 
 
 def remember(function: FunctionType) -> None:
     """Keep the text of the function's file, which may be edited or gone when it is needed."""
     filename = function.__code__.co_filename
-    add(filename, [_cached(filename, function.__globals__)])
+    add(filename, [_read_linecache(filename, function.__globals__)])
     linecache.checkcache(filename)
-    add(filename, [_cached(filename, function.__globals__)])
+    add(filename, [_read_linecache(filename, function.__globals__)])
 
 
 def add(filename: str, texts: Iterable[str]) -> None:
@@ -30,7 +30,7 @@ def add(filename: str, texts: Iterable[str]) -> None:
 
 
 def candidates(filename: str, scope: Mapping[str, Any]) -> Iterator[str]:
-    """Each distinct text that the file may have had when it was imported, the likeliest first."""
+    """Yield each distinct text that the file may have had at import, the likeliest first."""
     tried = {""}
     for text in _texts(filename, scope):
         if text not in tried:
@@ -40,15 +40,15 @@ def candidates(filename: str, scope: Mapping[str, Any]) -> Iterator[str]:
 
 def _texts(filename: str, scope: Mapping[str, Any]) -> Iterator[str]:
     yield from reversed(list(_SEEN.get(filename, ())))
-    yield _cached(filename, scope)
+    yield _read_linecache(filename, scope)
     linecache.checkcache(filename)
-    yield _cached(filename, scope)
+    yield _read_linecache(filename, scope)
     # For a module in an archive, linecache assumes UTF-8 and ends lines at form feeds.
     with contextlib.suppress(AttributeError, KeyError, OSError, SyntaxError, ValueError):
         yield importlib.util.decode_source(scope["__loader__"].get_data(filename))
 
 
-def _cached(filename: str, scope: Mapping[str, Any]) -> str:
+def _read_linecache(filename: str, scope: Mapping[str, Any]) -> str:
     try:
         lines = linecache.getlines(filename, scope if isinstance(scope, dict) else None)
     except (SyntaxError, ValueError):

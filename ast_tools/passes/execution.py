@@ -1,10 +1,9 @@
-"""Running a tree or a text as a file of its own."""
+"""This module executes a tree or a text from a real file, so that tools can show its source."""
 
 from __future__ import annotations
 
 import ast
 import linecache
-import os
 import time
 import uuid
 from collections.abc import Mapping
@@ -16,13 +15,13 @@ import libcst as cst
 
 from ast_tools.compiler.frontend.source import texts
 from ast_tools.passes import trees
+from ast_tools.passes.files import Folder
 
 Tree = cst.CSTNode | ast.AST
-Folder = str | os.PathLike[str] | None
 
 
 def to_source(tree: Tree) -> str:
-    """The text of a LibCST tree as it was written, or of an `ast` tree as astor writes it."""
+    """Return a tree's text: as it was written for LibCST, and as astor formats it for `ast`."""
     return astor.to_source(tree) if isinstance(tree, ast.AST) else trees.to_module(tree).code
 
 
@@ -56,7 +55,7 @@ def exec_in_file(
     file_name: str | None = None,
     serialized_tree: Tree | None = None,
 ) -> dict[str, Any]:
-    """As `exec_str_in_file`, from trees of either kind."""
+    """Run a LibCST or `ast` tree as `exec_str_in_file` runs text, and return the names."""
     shown = None if serialized_tree is None else to_source(serialized_tree)
     return exec_str_in_file(to_source(tree), st, path, file_name, shown)
 
@@ -68,7 +67,7 @@ def exec_def_in_file(
     file_name: str | None = None,
     serialized_tree: Tree | None = None,
 ) -> Any:
-    """As `exec_in_file`, but return just the function or class that the tree defines."""
+    """Run a tree as `exec_in_file` does, and return the function or class that it defines."""
     match ast.parse(to_source(tree)).body:
         case [ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name)]:
             return exec_in_file(tree, st, path, file_name, serialized_tree)[name]

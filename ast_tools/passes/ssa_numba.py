@@ -1,4 +1,4 @@
-"""The functions of `ssa_runtime` as Numba compiles them. Only Numba's typing imports this."""
+"""This module implements the helpers of `ssa_runtime` for Numba. Only Numba's typing imports it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ast_tools.numba_api.extending import Conversion, overload
 
 
 class _Skipped(types.Dummy):
-    """Takes the type of the value that it replaces, where `None` would make that optional."""
+    """The type of a skipped value. Unlike `None`, it does not make the other type optional."""
 
     def unify(self, context: Any, other: Any) -> Any:
         return types.unliteral(other)
@@ -28,7 +28,7 @@ register_model(_Skipped)(models.OpaqueModel)
 SKIPPED = _Skipped("skipped")
 
 
-# Numba casts from any type to the first two, so they need entries that are more specific.
+# Numba has its own casts from any type to Boolean and Optional, so ours must be more specific.
 @lower_cast(_Skipped, types.Boolean)
 @lower_cast(_Skipped, types.Optional)
 @lower_cast(_Skipped, types.Any)
@@ -41,7 +41,7 @@ def _is_array(type_: Any) -> bool:
 
 
 def _is_undecided(reached: Any) -> bool:
-    """A path's state is a float after a test that is an array, and otherwise a boolean."""
+    """Return whether a path flag is undecided: a float after a test on an array, not a boolean."""
     return isinstance(reached, types.Float)
 
 
@@ -64,7 +64,7 @@ def _rejoin(joined: Any, first: Any, second: Any) -> Any:
     return lambda joined, first, second: joined
 
 
-def _update(name: str) -> Callable[..., Any]:
+def _overload_update(name: str) -> Callable[..., Any]:
     in_place, by_value = getattr(operator, name), getattr(operator, f"__{name[1:]}__")
 
     def choose(target: Any, value: Any, reached: Any) -> Any:
@@ -77,11 +77,11 @@ def _update(name: str) -> Callable[..., Any]:
 
 @functools.cache
 def type_of(name: str) -> Any:
-    """Numba's type for the helper of this name."""
+    """Return Numba's type for the helper of this name."""
 
     def stub(*values: Any) -> None:
         pass
 
     known = {"reach": _reach, "freeze": _freeze, "rejoin": _rejoin}
-    overload(stub)(known.get(name) or _update(name))
+    overload(stub)(known.get(name) or _overload_update(name))
     return internals.constant_type(stub)

@@ -1,4 +1,4 @@
-"""Pointing errors at the user's file, and not at a tree that only the passes have seen."""
+"""This module maps the errors of passes from the intermediate text to lines of the user's file."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ast_tools.passes.expansion import FILE
 
 
 def span_in(module: cst.Module, node: cst.CSTNode) -> Span:
-    """Where a node stands in the text of a tree."""
+    """Return the position of `node` in the text of `module`."""
     place = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)[node]
     text = module.code.split("\n")[place.start.line - 1]
     end = place.end.column if place.end.line == place.start.line else len(text)
@@ -29,21 +29,21 @@ def syntax_error(message: str, span: Span) -> SyntaxError:
 
 
 @contextmanager
-def located(source: Source) -> Iterator[None]:
-    """Move the errors of the passes inside this block to the user's nearest line."""
+def relocate_errors(source: Source) -> Iterator[None]:
+    """Re-raise the errors of passes in this block at the most similar line of the user's file."""
     here = whole_line(source, source.node.lineno)
     try:
         yield
     except TransformError as error:
         if error.span is None or error.span.file != FILE:
             raise
-        span = _nearest(source, error.span)
+        span = _find_closest_span(source, error.span)
         raise type(error)(error.summary, span, error.cause, error.remedy) from error.__cause__
     except SyntaxError as error:
         if error.filename == FILE:
             start, end = (error.offset or 1) - 1, (error.end_offset or 1) - 1
             span = Span(FILE, error.lineno or 1, error.text or "", start, end)
-            raise syntax_error(error.msg, _nearest(source, span)) from None
+            raise syntax_error(error.msg, _find_closest_span(source, span)) from None
         cause = f"{error.msg.capitalize()}: {(error.text or '').strip()}".removesuffix(": ")
         summary = f"the passes left `{source.node.name}` as invalid Python"
         raise UnsupportedError(summary, here, cause) from error
@@ -57,15 +57,15 @@ def whole_line(source: Source, number: int) -> Span:
     return Span(source.filename, number, text, len(text) - len(text.lstrip()), len(text))
 
 
-def _nearest(source: Source, span: Span) -> Span:
+def _find_closest_span(source: Source, span: Span) -> Span:
     first, wanted = parsing.first_line(source.node), span.text.strip()
 
-    def likeness(number: int) -> tuple[float, int]:
+    def similarity(number: int) -> tuple[float, int]:
         ratio = difflib.SequenceMatcher(None, source.lines[number - 1].strip(), wanted).ratio()
         return ratio, -abs(number - first + 1 - span.line)
 
     numbers = range(first, (source.node.end_lineno or first) + 1)
-    found = whole_line(source, max(numbers, key=likeness))
+    found = whole_line(source, max(numbers, key=similarity))
     shift = found.text.find(span.text[span.start : span.end]) - span.start
     if shift + span.start < 0:
         return found

@@ -1,4 +1,4 @@
-"""What `ssa` must know of a function before it rewrites it, and what it refuses outright."""
+"""This module resolves the names of a function for `ssa`, and refuses what cannot be flattened."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import libcst as cst
 from libcst import metadata
 
 from ast_tools.errors import UnsupportedError
-from ast_tools.passes import locating, trees, variables
+from ast_tools.passes import diagnostics, trees, variables
 
-Place = tuple[str, str]  # `name.attr`
+Place = tuple[str, str]  # an attribute of a variable: `name.attr` is `("name", "attr")`
 
 _LOOP = "a loop", "Expand it first with loop_unroll(), and use no `break` or nested `continue`."
 _MOVE = "Move it to a function that calls this one."
@@ -32,12 +32,12 @@ _REFUSED: dict[type, tuple[str, str]] = {
     cst.ClassDef: ("a class", "Define it outside the function."),
     cst.TypeAlias: ("`type`", "Define it outside the function."),
 }
-# These are done with a generator or a `key` when they return.
+# These builtins have finished with a generator or a `key` function by the time they return.
 _CONSUMERS = frozenset("all any dict frozenset list max min set sorted sum tuple".split())
 
 
 def target_parts(statement: Any) -> Iterator[Any]:
-    """The nodes on the left of an assignment, in the order in which they are assigned."""
+    """Yield the nodes on the left of an assignment, in the order in which they are assigned."""
     if isinstance(statement, cst.Assign):
         for target in statement.targets:
             yield from trees.walk(target)
@@ -45,8 +45,8 @@ def target_parts(statement: Any) -> Iterator[Any]:
         yield from trees.walk(statement.target)
 
 
-class Survey:
-    """The variables of one function."""
+class ScopeAnalysis:
+    """The scopes and variables of one function, and the attributes (`places`) that it writes."""
 
     def __init__(self, module: cst.Module) -> None:
         wrapper = metadata.MetadataWrapper(module)
@@ -61,7 +61,8 @@ class Survey:
         self.bindings: dict[str, list[Any]] = defaultdict(list)
         for assignment in self.scope.assignments:
             self.bindings[assignment.name].append(assignment.node)
-        self.parameters = [p.name.value for p in trees.walk(self.function.params) if self.owns(p)]
+        parameters = filter(self.is_parameter, trees.walk(self.function.params))
+        self.parameters = [p.name.value for p in parameters]
         nodes = list(trees.walk(self.function.body))
         self.names = {node for node in nodes if self.is_variable(node)}
         stores = [n for n in nodes if self.is_stored(n) and self.scopes.get(n) is self.scope]
@@ -70,11 +71,11 @@ class Survey:
         for node in nodes:
             self.check(node)
 
-    def owns(self, node: cst.CSTNode) -> bool:
+    def is_parameter(self, node: cst.CSTNode) -> bool:
         return isinstance(node, cst.Param) and self.scopes.get(node.name) is self.scope
 
     def is_variable(self, node: cst.CSTNode) -> bool:
-        """Is it a name of this function's, or from outside? Those of inner scopes are not."""
+        """Return whether a node names a variable of this function or of an outer scope."""
         if not isinstance(node, cst.Name) or node not in self.scopes:
             return False
         return not any(node.value in scope.assignments for scope in self.inner_scopes(node))
@@ -94,7 +95,7 @@ class Survey:
         return None
 
     def is_one_object(self, name: str) -> bool:
-        """Does a name stand for the same object, on every path, once it has a value?"""
+        """Return whether a name, once assigned, refers to the same object on every path."""
         stores = [node for node in self.names if node.value == name and self.is_stored(node)]
         if not stores:
             return True
@@ -109,7 +110,7 @@ class Survey:
         return self.positions[node].start.line, self.positions[node].start.column
 
     def is_deferred(self, node: cst.CSTNode) -> bool:
-        """May an inner function or a generator evaluate it after its statement?"""
+        """Return whether a closure or a generator may evaluate `node` after its statement ends."""
         for scope in self.inner_scopes(node):
             if isinstance(scope.node, cst.FunctionDef | cst.Lambda | cst.GeneratorExp):
                 holder = self.parents[scope.node]
@@ -120,7 +121,7 @@ class Survey:
         return False
 
     def may_be_skipped(self, node: cst.CSTNode) -> bool:
-        """May its statement run without evaluating it?"""
+        """Return whether the statement that contains `node` may run without evaluating it."""
         for parent in self.ancestors(node):
             if isinstance(parent, cst.IfExp | cst.Assert) and node is not parent.test:
                 return True
@@ -139,14 +140,11 @@ class Survey:
             return callee is not None and self.place_of(callee) == (self.parameters[0], name)
         return callee in self.names and getattr(callee, "value", None) == name
 
-    def exposes(self, node: cst.CSTNode, place: Place) -> bool:
-        """Could this part of a statement reach the attribute, other than by its own spelling?"""
+    def may_alias(self, node: cst.CSTNode, place: Place) -> bool:
+        """Return whether `node` could reach the attribute other than by writing `name.attr`."""
         if isinstance(node, cst.Attribute):
             return node.attr.value == place[1] and self.place_of(node) != place
-        if node not in self.names or cst.ensure_type(node, cst.Name).value not in (
-            place[0],
-            "super",
-        ):
+        if node not in self.names or getattr(node, "value", None) not in (place[0], "super"):
             return False
         parent = self.parents[node]
         if not isinstance(parent, cst.Attribute):
@@ -180,23 +178,20 @@ class Survey:
             what = f"`{node.value}`, which a `def` or an `import` shares with another binding"
             raise self.refusal(node, what, "Give each a name of its own.")
         parent = self.parents[node]
-        is_called = not bindings and getattr(parent, "func", None) is node
-        if (
-            is_called
-            and node.value in variables.REFLECTIVE
-            and not (node.value == "vars" and parent.args)
-        ):
+        is_builtin_call = not bindings and getattr(parent, "func", None) is node
+        is_reflective = is_builtin_call and node.value in variables.REFLECTIVE_BUILTINS
+        if is_reflective and not (node.value == "vars" and parent.args):
             raise self.refusal(node, f"`{node.value}`, which finds variables by name", _MOVE)
         if not self.is_deferred(node):
             return
-        if any(self.place_of(parent) == p or self.exposes(node, p) for p in self.places):
+        if any(self.place_of(parent) == p or self.may_alias(node, p) for p in self.places):
             what = f"a closure over `{node.value}`, whose attributes are written"
             raise self.refusal(node, what, "Read what it needs into a variable first.")
-        if any(self.follows(binding, node) for binding in bindings):
+        if any(self.is_assigned_after(binding, node) for binding in bindings):
             what = f"a closure over `{node.value}`, which is assigned later"
             raise self.refusal(node, what, "Pass it as an argument, or as a default.")
 
-    def follows(self, binding: cst.CSTNode, read: cst.CSTNode) -> bool:
+    def is_assigned_after(self, binding: cst.CSTNode, read: cst.CSTNode) -> bool:
         if not isinstance(binding, cst.Name):
             return False
         statement = next(
@@ -206,5 +201,5 @@ class Survey:
         return (end.line, end.column) > self.start(read)
 
     def refusal(self, node: cst.CSTNode, what: str, remedy: str, cause: str = "") -> Exception:
-        span = locating.span_in(self.module, node)
+        span = diagnostics.span_in(self.module, node)
         return UnsupportedError(f"ssa cannot flatten {what}", span, cause, remedy)

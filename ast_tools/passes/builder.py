@@ -1,79 +1,87 @@
-"""Making a function from rewritten text, without running its `def` again."""
+"""This module builds a function object from rewritten text, without running its `def` again.
+
+Running the `def` would evaluate its defaults and annotations twice, and would lose its closure.
+"""
 
 from __future__ import annotations
 import __future__
 
 import ast
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from ast_tools.compiler.frontend import parsing
 from ast_tools.compiler.frontend.source import bytecode, scopes
-from ast_tools.passes.definitions import Definition, Node, contents
+from ast_tools.passes.definitions import Definition, Node, cell_values, cells_of
 from ast_tools.stack import SymbolTable
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _ABSENT = object()
 
 
-def same(old: ast.AST | None, new: ast.AST | None) -> bool:
+def is_same_code(old: ast.AST | None, new: ast.AST | None) -> bool:
     return old is not None and new is not None and ast.dump(old) == ast.dump(new)
 
 
 class Builder:
-    """Compiles one rewritten definition, in the scopes of the original."""
+    """A builder compiles one rewritten definition in the scopes of the original."""
 
     def __init__(self, definition: Definition, node: Node, env: SymbolTable, filename: str) -> None:
         self.definition, self.env, self.filename = definition, env, filename
-        self.cells = _cells(definition, env)
+        self.cells = _closure_cells(definition, env)
         code = definition.source.code
         lazy = definition.globals.get("annotations") is __future__.annotations
-        self.flags = code.co_flags if code else __future__.annotations.compiler_flag * lazy
+        module_flags = __future__.annotations.compiler_flag if lazy else 0
+        self.flags = code.co_flags if code else module_flags
         owner = definition.source.owner
         # In a class, Python looks for a name that a pass added, such as `__phi`, as `_Class__phi`.
         for inside in (owner, *(n.name for n in ast.walk(node) if isinstance(n, ast.ClassDef))):
-            private = {scopes.mangled(name, inside): cell for name, cell in self.cells.items()}
+            private = {scopes.mangle(name, inside): cell for name, cell in self.cells.items()}
             self.cells = {**private, **self.cells}
-        self.module = scopes.enclosed(node, self.cells, owner, self.flags, filename)
+        self.module = scopes.compile_inside(node, self.cells, owner, self.flags, filename)
 
     def evaluate(self, node: ast.expr) -> Any:
         code = compile(ast.Expression(node), self.filename, "eval", dont_inherit=True)
         return eval(code, dict(self.env))
 
-    def bare(self, node: Node, qualname: str, cells: dict[str, CellType]) -> FunctionType:
-        """The function that runs a definition's body."""
+    def decorate(self, value: Any, decorators: Sequence[ast.expr]) -> Any:
+        for decorator in reversed([self.evaluate(node) for node in decorators]):
+            value = decorator(value)
+        return value
+
+    def build_body(self, node: Node, qualname: str, cells: dict[str, CellType]) -> FunctionType:
+        """Return a function that runs the definition's body, with no defaults or annotations."""
         wanted = node.name, parsing.first_line(node)
         found = (c for c in bytecode.nested(self.module) if (c.co_name, c.co_firstlineno) == wanted)
-        # The scopes round it also start on line 1, but come first.
-        code = _renamed(list(found)[-1], qualname)
+        # Take the last match: the dummy scopes around the definition also start on line 1.
+        code = _rename_code(list(found)[-1], qualname)
         known = {**self.cells, **cells}
         closure = tuple(known.get(name) or CellType() for name in code.co_freevars)
         function = FunctionType(code, self.definition.globals, node.name, None, closure)
         function.__qualname__ = qualname
         return function
 
-    def function(
+    def build_function(
         self, old: FunctionType, before: Function, node: Function, owner: str
     ) -> FunctionType:
-        """A function like `old`. Defaults and annotations that did not change keep their values."""
+        """Build the replacement for `old`. Unchanged defaults and annotations keep their values."""
         prefix, dot, _ = old.__qualname__.rpartition(".")
-        own = zip(old.__code__.co_freevars, old.__closure__ or (), strict=True)
-        cells = {name: cell for name, cell in own if name == "__class__"}
-        new = self.bare(node, prefix + dot + node.name, cells)
+        cells = {name: cell for name, cell in cells_of(old).items() if name == "__class__"}
+        new = self.build_body(node, prefix + dot + node.name, cells)
         values = dict(old.__kwdefaults__ or {})
         positional = old.__code__.co_varnames[: old.__code__.co_argcount]
         values.update(zip(reversed(positional), reversed(old.__defaults__ or ()), strict=False))
-        defaults = self.reused(dict(_defaults(before)), dict(_defaults(node)), values, owner)
-        named = [scopes.mangled(parameter.arg, owner) for parameter in node.args.kwonlyargs]
+        defaults = self.evaluate_changed(_defaults(before), _defaults(node), values, owner)
+        keyword_only = [scopes.mangle(parameter.arg, owner) for parameter in node.args.kwonlyargs]
         new.__kwdefaults__ = {
-            name: defaults.pop(name) for name in named if name in defaults
+            name: defaults.pop(name) for name in keyword_only if name in defaults
         } or None
         new.__defaults__ = tuple(defaults.values()) or None
-        notes = dict(_annotations(before)), dict(_annotations(node))
         lazy = bool(self.flags & __future__.annotations.compiler_flag)
-        new.__annotations__ = self.reused(*notes, _annotation_values(old), owner, lazy)
+        hints = _annotations(before), _annotations(node)
+        new.__annotations__ = self.evaluate_changed(*hints, _annotation_values(old), owner, lazy)
         new.__module__ = old.__module__
         if ast.get_docstring(before) == ast.get_docstring(node):
             new.__doc__ = old.__doc__
@@ -82,7 +90,7 @@ class Builder:
         vars(new).update(vars(old))
         return new
 
-    def reused(
+    def evaluate_changed(
         self,
         before: dict[str, ast.expr],
         after: dict[str, ast.expr],
@@ -90,19 +98,20 @@ class Builder:
         owner: str,
         as_text: bool = False,
     ) -> dict[str, Any]:
+        """Evaluate the expressions in `after`, but reuse `values` for those that did not change."""
         found = {}
         for name, node in after.items():
-            key = scopes.mangled(name, owner)
-            if key in values and same(before.get(name), node):
+            key = scopes.mangle(name, owner)
+            if key in values and is_same_code(before.get(name), node):
                 found[key] = values[key]
             else:
                 found[key] = ast.unparse(node) if as_text else self.evaluate(node)
         return found
 
 
-def _cells(definition: Definition, env: SymbolTable) -> dict[str, CellType]:
-    """The original's own cells, and new ones for the names that the module would get wrong."""
-    cells, before = dict(definition.cells), contents(definition.cells)
+def _closure_cells(definition: Definition, env: SymbolTable) -> dict[str, CellType]:
+    """Return the original's closure cells, plus one for each name that `env` adds or changes."""
+    cells, before = dict(definition.cells), cell_values(definition.cells)
     for name in env:
         value = env[name]
         if name in definition.cells:
@@ -113,12 +122,13 @@ def _cells(definition: Definition, env: SymbolTable) -> dict[str, CellType]:
     return cells
 
 
-def _renamed(code: CodeType, qualname: str) -> CodeType:
+def _rename_code(code: CodeType, qualname: str) -> CodeType:
+    """Return `code` with a new qualified name, which its nested code objects also take."""
     if sys.version_info < (3, 11):
         return code
     old = code.co_qualname
     constants = tuple(
-        _renamed(part, qualname + part.co_qualname.removeprefix(old))
+        _rename_code(part, qualname + part.co_qualname.removeprefix(old))
         if isinstance(part, CodeType) and part.co_qualname.startswith(old)
         else part
         for part in code.co_consts
@@ -126,13 +136,12 @@ def _renamed(code: CodeType, qualname: str) -> CodeType:
     return code.replace(co_qualname=qualname, co_consts=constants)
 
 
-def _defaults(node: Function) -> Iterator[tuple[str, ast.expr]]:
+def _defaults(node: Function) -> dict[str, ast.expr]:
     spec = node.args
     positional = [*spec.posonlyargs, *spec.args]
     parameters = [*positional[len(positional) - len(spec.defaults) :], *spec.kwonlyargs]
-    for parameter, default in zip(parameters, [*spec.defaults, *spec.kw_defaults], strict=True):
-        if default:
-            yield parameter.arg, default
+    pairs = zip(parameters, [*spec.defaults, *spec.kw_defaults], strict=True)
+    return {parameter.arg: default for parameter, default in pairs if default}
 
 
 def _annotation_values(function: FunctionType) -> dict[str, Any]:
@@ -143,10 +152,8 @@ def _annotation_values(function: FunctionType) -> dict[str, Any]:
     return function.__annotations__
 
 
-def _annotations(node: Function) -> Iterator[tuple[str, ast.expr]]:
+def _annotations(node: Function) -> dict[str, ast.expr]:
     spec = node.args
-    for parameter in (*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs, spec.kwarg):
-        if parameter and parameter.annotation:
-            yield parameter.arg, parameter.annotation
-    if node.returns:
-        yield "return", node.returns
+    parameters = (*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs, spec.kwarg)
+    found = {p.arg: p.annotation for p in parameters if p and p.annotation}
+    return {**found, "return": node.returns} if node.returns else found

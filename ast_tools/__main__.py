@@ -14,6 +14,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from rich.console import Console
+
 import ast_tools
 from ast_tools.errors import TransformError
 
@@ -103,15 +105,26 @@ def _report(options: argparse.Namespace) -> int:
     failure = f"cannot {options.command} `{name}`"
     if options.command != "compare":
         view = getattr(kernel, "source" if options.command == "show" else options.command)
-        print(_attempt(failure, lambda: view(*args, **kwargs)))
+        _show(_attempt(failure, lambda: view(*args, **kwargs)))
         if not options.args and "once the types are known" in kernel.explain():
             hint = "some steps wait for the arguments' types: pass --args to apply them"
             print(f"{_PROGRAM}: {hint}", file=sys.stderr)
         return 0
     contenders = {name: kernel, **{x: _find_member(module, x, "function") for x in options.against}}
     result = _attempt(failure, lambda: ast_tools.compare(contenders, *args, **kwargs))
-    print(json.dumps(result.to_dict(), indent=2) if options.json else result)
+    if options.json:
+        print(json.dumps(result.to_dict(), indent=2))
+    else:
+        _show(result)
     return 0 if result.agrees else 1
+
+
+def _show(report: object) -> None:
+    """Print a report: in colour on a terminal, and as plain text anywhere else."""
+    if sys.stdout.isatty():
+        Console().print(report, soft_wrap=True)
+    else:
+        print(report)
 
 
 def _load(path: Path) -> ModuleType:

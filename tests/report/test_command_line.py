@@ -144,3 +144,12 @@ def test_the_demo(run_script, tmp_path):
     assert "ast_tools  is wrong in 0 of" in printed and "def histogram_merge" in printed
     assert "(pixels[i + 3] - mean) ** 2" in printed and "\x1b" not in printed
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_terminal_gets_colours_and_the_same_text(run, monkeypatch):
+    _, plain, _ = run("explain loops.py:total")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    _, coloured, _ = run("explain loops.py:total")
+    assert coloured != plain == re.sub("\x1b\\[[\\d;]*m", "", coloured)

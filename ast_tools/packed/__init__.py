@@ -1,7 +1,10 @@
-"""Arrays of 1, 2 or 4 bits an element, in Python and in compiled code."""
+"""Packed arrays store 1, 2 or 4 bits for each element, in Python and in compiled code.
 
+The modules here are the Python implementation, and need only NumPy. `native` extends Numba.
+"""
+
+from ast_tools.numba_api.support import numba_problem
 from ast_tools.packed.array import Packed, PackedArray, bitcast, pack
-from ast_tools.packed.registration import register_with_numba
 
 __all__ = ["Packed", "PackedArray", "bitcast", "pack"]
 
@@ -9,4 +12,7 @@ __all__ = ["Packed", "PackedArray", "bitcast", "pack"]
 for _name in __all__:
     globals()[_name].__module__ = "ast_tools"
 
-register_with_numba()
+# Numba compiles `pack(x)` or `Packed(2)` only if they were registered beforehand, so this cannot
+# wait for a first call. Under a Numba that we cannot extend, the arrays still work in Python.
+if not numba_problem():
+    from ast_tools.packed import native  # noqa: F401

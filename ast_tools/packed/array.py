@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ast_tools.host import forks
 from ast_tools.packed import codec, geometry
 from ast_tools.packed.elements import Elements
 from ast_tools.packed.encoding import element_dtype, limits
 from ast_tools.packed.geometry import View
 from ast_tools.packed.protocols import apply_function, apply_ufunc
-from ast_tools.packed.registration import native
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -60,10 +56,6 @@ class Packed:
     def __reduce__(self) -> tuple[Any, ...]:
         return Packed, (self.bits,)
 
-    @property
-    def _numba_type_(self) -> Any:
-        return native().encoding_type(self.bits)
-
 
 def bits_of(encoding: object) -> int:
     """The width of an encoding that the user passed."""
@@ -102,15 +94,6 @@ class PackedArray(Elements):
         text = self._text(separator=", ", prefix="PackedArray(")
         return f"PackedArray({text}, {shape}dtype={self._dtype}, encoding={self.encoding})"
 
-    @functools.cached_property
-    def _numba_type_(self) -> Any:
-        layout = "C" if self._view.is_contiguous() else "A"
-        mutable = self._storage.flags.writeable
-        return native().array_type(self._bits, self._dtype, self.ndim, layout, mutable)
-
-
-if sys.version_info < (3, 12):  # where a cached property has one lock for all instances
-    forks.guarded(vars(PackedArray)["_numba_type_"].lock)
 
 assemble = PackedArray._of
 ONE_BIT = Packed()

@@ -1,8 +1,11 @@
-"""What emitted code calls: threads, synchronisation, guards, vectors and bits."""
+"""The runtime is what emitted code calls: threads, synchronization, guards, vectors and bits.
 
-import importlib
+Saved `source()` modules import these functions, so their names and module paths never change. Each
+is plain Python with a compiled form beside it, so emitted code runs in CPython and under Numba.
+"""
 
 
 def prepare() -> None:
     """Register every symbol that cached kernels link against. Starts no thread, and may repeat."""
-    importlib.import_module("ast_tools.runtime.native.engine")
+    # Importing the engine compiles the `.ll` files, which a kernel without threads never needs.
+    from ast_tools.runtime.native import engine  # noqa: F401

@@ -37,7 +37,7 @@ def has_footprint(kind: Any) -> bool:
 def footprint(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> Footprint:
     """Emit the footprint of a value."""
     if hasattr(kind, "footprint"):
-        return kind.footprint(context, builder, value)
+        return Footprint(*kind.footprint(context, builder, value))
 
     def bits(count: ir.Value) -> ir.Value:
         return builder.shl(count, I64(3))

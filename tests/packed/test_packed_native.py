@@ -171,7 +171,7 @@ import sys
 sys.path.insert(0, sys.argv[1])
 import ast_tools
 if sys.argv[2] == "first":
-    assert ast_tools.pack([1, 0]).sum() == 1 and "numba" not in sys.modules
+    assert "numba" not in sys.modules and ast_tools.pack([1, 0]).sum() == 1
 import numba
 
 @numba.njit(cache=True)
@@ -209,3 +209,20 @@ def test_packed_arrays_may_be_imported_after_numba_has_compiled(run_script):
         print(type(numba.njit(lambda x: np.zeros_like(x))(pack([1, 2], Packed(2)))).__name__)
     """
     assert run_script(script) == "PackedArray"
+
+
+@pytest.mark.parametrize("home", ["ast_tools.packed.native", "ast_tools.runtime.packed"])
+def test_the_types_open_first_thing_under_each_released_path(run_script, home):
+    script = f"""
+        import pickle
+        import sys
+
+        finders = list(sys.meta_path)
+        names = "PackedArrayType", "PackedIteratorType", "EncodingType", "_boxed"
+        opened = [pickle.loads(f"c{home}.model\\n{{name}}\\n.".encode()) for name in names]
+        import numba
+        from ast_tools import pack
+
+        print(type(numba.typeof(pack([1]))) is opened[0], sys.meta_path == finders)
+    """
+    assert run_script(script) == "True True"

@@ -16,6 +16,11 @@ from ast_tools.numba_api.extending import (
     returns_view,
     slicing,
 )
+from ast_tools.packed.native import memory
+from ast_tools.packed.native.access import require_mutable
+from ast_tools.packed.native.bulk import is_packed
+from ast_tools.packed.native.memory import ONES
+from ast_tools.packed.native.views import byte_array, members
 from ast_tools.runtime.bits.python import (
     NO_WORDS,
     WRONG_ARRAY,
@@ -33,11 +38,6 @@ from ast_tools.runtime.bits.python import (
     word_at,
     words,
 )
-from ast_tools.runtime.packed import memory
-from ast_tools.runtime.packed.access import require_mutable
-from ast_tools.runtime.packed.bulk import is_packed
-from ast_tools.runtime.packed.memory import ONES
-from ast_tools.runtime.packed.views import byte_array, members
 
 
 def _check(array: Any, index: Any) -> None:

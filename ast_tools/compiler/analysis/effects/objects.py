@@ -54,9 +54,8 @@ def is_optional_value(type_: Type) -> bool:
 
 def is_encoding(type_: Type) -> bool:
     """Is it the type of a `Packed`?"""
-    return type(type_.native).__module__ == "ast_tools.runtime.packed.model" and is_a(
-        type_, "Dummy"
-    )
+    is_ours = type(type_.native).__module__ == "ast_tools.packed.native.model"
+    return is_ours and is_a(type_, "Dummy")
 
 
 def field_of(element: Type, name: object) -> tuple[Bytes, bool] | None:

@@ -11,10 +11,10 @@ from numba.extending import register_jitable
 
 from ast_tools.numba_api.extending import as_dtype, overload, overload_method, tuple_setitem
 from ast_tools.packed.encoding import is_bitwise
-from ast_tools.runtime.packed import memory
-from ast_tools.runtime.packed.access import SCALARS, basic_index, require_mutable
-from ast_tools.runtime.packed.model import PackedArrayType
-from ast_tools.runtime.packed.views import as_shape, broadcast, bytes_needed, members, over
+from ast_tools.packed.native import memory
+from ast_tools.packed.native.access import SCALARS, basic_index, require_mutable
+from ast_tools.packed.native.model import PackedArrayType
+from ast_tools.packed.native.views import as_shape, broadcast, bytes_needed, members, over
 
 
 def is_packed(kind: Any) -> bool:

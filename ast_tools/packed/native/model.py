@@ -66,14 +66,12 @@ class PackedArrayType(types.IterableType):
 
     def footprint(self, context: Any, builder: Any, value: Any) -> Any:
         """The bits that a value of this type covers, for the guards."""
-        # Not at the top: this module loads with Numba, which that one may be importing.
-        from ast_tools.runtime.footprints import Footprint, footprint
-
         array, bits = context.make_helper(builder, self, value), cgutils.intp_t(self.packed_bits)
-        base = footprint(context, builder, self.storage_type, array.storage).start
+        data = context.make_helper(builder, self.storage_type, array.storage).data
+        base = builder.shl(builder.ptrtoint(data, cgutils.intp_t), cgutils.intp_t(3))
         shape, strides = (cgutils.unpack_tuple(builder, t) for t in (array.shape, array.strides))
         start = builder.add(base, builder.mul(array.offset, bits))
-        return Footprint(start, shape, [builder.mul(stride, bits) for stride in strides], bits)
+        return start, shape, [builder.mul(stride, bits) for stride in strides], bits
 
     def unify(self, context: Any, other: Any) -> PackedArrayType | None:
         if not isinstance(other, PackedArrayType) or self.fresh != other.fresh:
@@ -115,6 +113,26 @@ def array_type(bits: int, dtype: np.dtype, ndim: int, layout: str, mutable: bool
 def encoding_type(bits: int) -> EncodingType:
     """The type of `Packed(bits)`."""
     return EncodingType(bits)
+
+
+class _TypeOfArray:
+    """A descriptor that computes an array's Numba type once, and stores it on the instance.
+
+    Before Python 3.12, `functools.cached_property` holds a lock that a fork could leave locked.
+    """
+
+    def __get__(self, array: Any, owner: type) -> Any:
+        if array is None:
+            return self
+        layout = "C" if array._view.is_contiguous() else "A"
+        mutable = array._storage.flags.writeable
+        array._numba_type_ = array_type(array._bits, array.dtype, array.ndim, layout, mutable)
+        return array._numba_type_
+
+
+# Numba's dispatcher reads this attribute from C, which is far quicker than a call of `typeof`.
+PackedArray._numba_type_ = _TypeOfArray()  # type: ignore[attr-defined]
+Packed._numba_type_ = property(lambda self: encoding_type(self.bits))  # type: ignore[attr-defined]
 
 
 def _view_members(kind: PackedArrayType) -> list[tuple[str, Any]]:
@@ -164,6 +182,7 @@ def _unbox_array(kind: PackedArrayType, source: Any, c: Any) -> Any:
     return NativeValue(array._getvalue(), is_error=c.builder.load(failed))
 
 
+# Cached machine code refers to this function by name.
 def _boxed(bits: int, dtype: str, parts: tuple[Any, ...]) -> PackedArray:
     return assemble(parts[0], bits, np.dtype(dtype), View(*parts[1:]))
 
@@ -197,7 +216,7 @@ def _array_constant(context: Any, builder: Any, kind: PackedArrayType, value: Pa
 
 
 @typeof_impl.register(PackedArray)
-def _typeof_array(value: PackedArray, c: Any) -> PackedArrayType:
+def _typeof_array(value: Any, c: Any) -> PackedArrayType:
     # A global is frozen into the code, so like a plain one it cannot be written.
     kind = value._numba_type_
     return kind.copy(mutable=False) if c.purpose == Purpose.constant else kind

@@ -18,9 +18,9 @@ from ast_tools.numba_api.extending import (
     iternext_impl,
     slicing,
 )
-from ast_tools.runtime.packed.memory import BYTE, emit_merge
-from ast_tools.runtime.packed.model import PackedArrayType, PackedIteratorType
-from ast_tools.runtime.packed.views import INDEX, Parts, members
+from ast_tools.packed.native.memory import BYTE, emit_merge
+from ast_tools.packed.native.model import PackedArrayType, PackedIteratorType
+from ast_tools.packed.native.views import INDEX, Parts, members
 
 SCALARS = (types.Boolean, types.Integer, types.Float, types.IntEnumMember)
 

@@ -17,9 +17,9 @@ from ast_tools.numba_api.extending import (
 )
 from ast_tools.packed.array import ONE_BIT, Packed, bitcast, pack
 from ast_tools.packed.encoding import element_dtype, limits
-from ast_tools.runtime.packed.bulk import allocate, encode, is_absent, is_packed
-from ast_tools.runtime.packed.model import EncodingType, PackedArrayType
-from ast_tools.runtime.packed.views import as_shape, bytes_needed, bytes_of, over
+from ast_tools.packed.native.bulk import allocate, encode, is_absent, is_packed
+from ast_tools.packed.native.model import EncodingType, PackedArrayType
+from ast_tools.packed.native.views import as_shape, bytes_needed, bytes_of, over
 
 
 def _like(encoding: Any, dtype: Any, source: Any = None) -> PackedArrayType:

@@ -17,7 +17,7 @@ from ast_tools.numba_api.extending import (
     infer_getattr,
     intrinsic,
 )
-from ast_tools.runtime.packed.model import PackedArrayType, encoding_type
+from ast_tools.packed.native.model import PackedArrayType, encoding_type
 
 INDEX = cgutils.intp_t
 

@@ -9,11 +9,11 @@ import numpy as np
 from numba import types
 
 from ast_tools.numba_api.extending import overload, overload_method
-from ast_tools.runtime.packed import memory
-from ast_tools.runtime.packed.access import require_mutable
-from ast_tools.runtime.packed.bulk import allocate, dense, encode, is_packed, plain, same_bits
-from ast_tools.runtime.packed.model import PackedArrayType
-from ast_tools.runtime.packed.views import broadcast, joint_shape
+from ast_tools.packed.native import memory
+from ast_tools.packed.native.access import require_mutable
+from ast_tools.packed.native.bulk import allocate, dense, encode, is_packed, plain, same_bits
+from ast_tools.packed.native.model import PackedArrayType
+from ast_tools.packed.native.views import broadcast, joint_shape
 
 _BITWISE = "and_ or_ xor".split()
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift".split()

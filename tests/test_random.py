@@ -39,7 +39,7 @@ def sample(seed, n):
     ],
 )
 def test_known_answers_of_philox4x64_10(word, expected):
-    assert philox.wide([word] * 4, [word] * 2) == expected
+    assert philox.philox4x64([word] * 4, [word] * 2) == expected
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_known_answers_of_philox4x64_10(word, expected):
     ],
 )
 def test_known_answers_of_philox4x32_10(word, expected):
-    assert philox.narrow([word] * 4, [word] * 2) == expected
+    assert philox.philox4x32([word] * 4, [word] * 2) == expected
 
 
 def test_released_streams_keep_their_values():

@@ -1,4 +1,4 @@
-"""Writes the constants of vector math. Run `python tools/fit_coefficients.py` after a change here.
+"""This script writes the constants of vector math. Run it after a change here.
 
 Each polynomial is the shortest whose weighted error meets its tolerance, found by Remez's exchange
 on a grid. Tolerances are in units of the format's rounding error, 2**-24 or 2**-53.
@@ -166,7 +166,7 @@ def fits(width: int) -> dict[str, Fit]:
     }
 
 
-def shortest(fit: Fit, unit: float) -> list[mp.mpf]:
+def fit_shortest(fit: Fit, unit: float) -> list[mp.mpf]:
     middle, radius = mp.mpf(fit.high + fit.low) / 2, mp.mpf(fit.high - fit.low) / 2
     grid = [middle - radius * mp.cospi(mp.mpf(2 * n + 1) / (2 * GRID)) for n in range(GRID)]
     points = [(x, fit.target(x), fit.weight(x)) for x in grid]
@@ -178,7 +178,7 @@ def shortest(fit: Fit, unit: float) -> list[mp.mpf]:
 
 
 def remez(points: list[tuple[mp.mpf, ...]], count: int, tolerance: float) -> list[mp.mpf] | None:
-    """The best `count` coefficients, or None if their error must exceed the tolerance."""
+    """Return the best `count` coefficients, or None if their error must exceed the tolerance."""
     chosen = [(2 * n + 1) * len(points) // (2 * count + 2) for n in range(count + 1)]
     while True:
         rows = [points[at] for at in chosen]
@@ -197,19 +197,19 @@ def remez(points: list[tuple[mp.mpf, ...]], count: int, tolerance: float) -> lis
             chosen.pop(0 if abs(errors[chosen[0]]) < abs(errors[chosen[-1]]) else -1)
 
 
-def rounded(value: mp.mpf, width: int) -> float:
+def round_to_width(value: mp.mpf, width: int) -> float:
     return float(np.float32(float(value))) if width == 32 else float(value)
 
 
-def parts(value: mp.mpf, width: int, *short: int, full: int = 1) -> list[float]:
-    """Floats that add up to the value. The first ones are cut to `short` digits, towards zero."""
+def split_constant(value: mp.mpf, width: int, *short: int, full: int = 1) -> list[float]:
+    """Return floats that add up to `value`. The first are truncated to `short` binary digits."""
     result = []
     for digits in short:
         unit = mp.ldexp(1, mp.frexp(value)[1] - digits)
         result.append(float(mp.floor(value / unit) * unit))
         value -= result[-1]
     for _ in range(full):
-        result.append(rounded(value, width))
+        result.append(round_to_width(value, width))
         value -= result[-1]
     return result
 
@@ -217,27 +217,34 @@ def parts(value: mp.mpf, width: int, *short: int, full: int = 1) -> list[float]:
 def tables() -> Iterator[tuple[str, str, dict[int, list[float]]]]:
     exact = "in parts; all but the last give exact products with `k`"
     for name, value in (("log", mp.log(2)), ("log10", mp.log10(2))):
-        by_width = {32: parts(value, 32, 15), 64: parts(value, 64, 41)}
+        by_width = {32: split_constant(value, 32, 15), 64: split_constant(value, 64, 41)}
         yield f"{name.upper()}_2", f"{name}(2) {exact}", by_width
-    yield "HALF_PI", "pi / 2 in parts", {w: parts(mp.pi / 2, w, full=3) for w in DIGITS}
-    yield "HALF_PI_IN_SHORT_PARTS", f"pi / 2 {exact}", {64: parts(mp.pi / 2, 64, 33, 33, 33)}
-    yield "TWO_THIRDS", "2 / 3 in parts", {64: parts(mp.mpf(2) / 3, 64, full=2)}
+    yield "HALF_PI", "pi / 2 in parts", {w: split_constant(mp.pi / 2, w, full=3) for w in DIGITS}
+    yield (
+        "HALF_PI_IN_SHORT_PARTS",
+        f"pi / 2 {exact}",
+        {64: split_constant(mp.pi / 2, 64, 33, 33, 33)},
+    )
+    yield "TWO_THIRDS", "2 / 3 in parts", {64: split_constant(mp.mpf(2) / 3, 64, full=2)}
     by_width = {width: fits(width) for width in DIGITS}
     for name, fit in by_width[64].items():
         yield (
             name,
             fit.meaning,
             {
-                width: [rounded(c, width) for c in shortest(each[name], 2.0 ** -DIGITS[width])]
+                width: [
+                    round_to_width(c, width)
+                    for c in fit_shortest(each[name], 2.0 ** -DIGITS[width])
+                ]
                 for width, each in by_width.items()
                 if name in each
             },
         )
 
 
-def text() -> str:
+def format_module() -> str:
     lines = [
-        '"""Written by tools/fit_coefficients.py. Keys are widths; the lowest power is first."""',
+        '"""tools/fit_coefficients.py writes this. Keys are float widths; low powers are first."""',
         "",
         "# fmt: off",
         f"ERF_IS_ONE = {ERF_IS_ONE}",
@@ -260,4 +267,4 @@ def text() -> str:
 
 
 if __name__ == "__main__":
-    OUTPUT.write_text(text())
+    OUTPUT.write_text(format_module())

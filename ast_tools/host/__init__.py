@@ -1,1 +1,1 @@
-"""Facts about the machine and the process: the CPU, the platform, and safety across `fork`."""
+"""This package describes the machine and the process: the CPU, the platform, and `fork` safety."""

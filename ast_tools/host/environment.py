@@ -1,4 +1,4 @@
-"""Switches that the process's environment variables set."""
+"""This module reads the switches that environment variables set."""
 
 import os
 

@@ -1,7 +1,7 @@
-"""Makes a fork wait until no other thread is compiling, or holds any lock that a child may need.
+"""This module makes a fork wait until no other thread is compiling or holds one of our locks.
 
-A child has only the thread that forked. A lock that another thread held would stay locked for
-ever, over state that is half changed.
+A child has only the thread that forked. A lock that another thread held would stay locked for ever,
+over state that is half changed.
 """
 
 from __future__ import annotations
@@ -18,21 +18,24 @@ from typing import Any, TypeVar
 Lock = TypeVar("Lock")
 
 _PACKAGES = ("ast_tools", "islpy", "llvmlite", "numba", "numpy")
-_SLICE, _LONGEST_WAIT = 1.0, 60.0  # Seconds.
+_SLICE, _MAX_WAIT = 1.0, 60.0  # Seconds.
 
 
-class _Imports:
-    """A lock that is free when no other thread is importing the compiler, and stops new imports."""
+class _ImportLock:
+    """A lock that is free when no other thread is importing one of `_PACKAGES`.
+
+    Holding it stops new imports.
+    """
 
     def acquire(self, blocking: bool = True, timeout: float = 0) -> bool:
         deadline = time.monotonic() + timeout
-        while not self._try():
+        while not self._try_acquire():
             if time.monotonic() >= deadline:
                 return False
             time.sleep(0.005)
         return True
 
-    def _try(self) -> bool:
+    def _try_acquire(self) -> bool:
         if _imp.lock_held():
             return False
         _imp.acquire_lock()
@@ -48,10 +51,10 @@ class _Imports:
         _imp.release_lock()
 
     def _at_fork_reinit(self) -> None:
-        """Nothing can finish another thread's import."""
+        """Do nothing: a child has no way to finish another thread's import."""
 
 
-_locks: list[Any] = [_Imports()]
+_locks: list[Any] = [_ImportLock()]
 _forking = threading.local()
 
 
@@ -63,31 +66,39 @@ def guarded(lock: Lock) -> Lock:
 
 def in_child(action: Callable[[], None]) -> None:
     """Run `action` in each forked child. It runs inside `os.fork`, so it must take no lock."""
-    _register(after_in_child=action)
+    _register_hooks(after_in_child=action)
 
 
-def _register(**hooks: Callable[[], None]) -> None:
+def _register_hooks(**hooks: Callable[[], None]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
 
 
 def _acquire_all() -> None:
-    """Wait for one lock at a time with no other in hand, so that their order cannot matter."""
-    held: list[Any] = []
+    """Acquire every registered lock, and note as stuck those that cannot be had.
+
+    This blocks only while it holds no other lock, so the order of the locks cannot cause a
+    deadlock.
+    """
+    acquired: list[Any] = []
     stuck: list[Any] = []
-    _forking.held, _forking.stuck = held, stuck
-    deadline = time.monotonic() + _LONGEST_WAIT
-    while wanted := [lock for lock in _locks if lock not in held and lock not in stuck]:
+    _forking.acquired, _forking.stuck = acquired, stuck
+    deadline = time.monotonic() + _MAX_WAIT
+    while wanted := [lock for lock in _locks if lock not in acquired and lock not in stuck]:
         lock = wanted[0]
         if lock.acquire(False):
-            held.append(lock)
+            acquired.append(lock)
         else:
             _release_all()
-            (held if _wait_for(lock, deadline) else stuck).append(lock)
+            (acquired if _wait_for(lock, deadline) else stuck).append(lock)
 
 
 def _wait_for(lock: Any, deadline: float) -> bool:
-    """Give up once the other threads are idle: the owner may be waiting for this very fork."""
+    """Wait for a lock, and return whether it was acquired.
+
+    Give up at the deadline, or once the other threads are idle: the owner may be waiting for this
+    fork.
+    """
     while True:
         before = _time_of_other_threads()
         if lock.acquire(timeout=_SLICE):
@@ -101,16 +112,16 @@ def _time_of_other_threads() -> float:
 
 
 def _release_all() -> None:
-    held = getattr(_forking, "held", [])
-    while held:
-        held.pop().release()
+    acquired = getattr(_forking, "acquired", [])
+    while acquired:
+        acquired.pop().release()
 
 
-def _free_all() -> None:
+def _release_in_child() -> None:
     _release_all()
-    # Their owners had stopped, so the child's work is as if called from where they stood.
+    # The owners of stuck locks were idle, so the child can go on as if one of them had called it.
     for lock in getattr(_forking, "stuck", []):
         lock._at_fork_reinit()
 
 
-_register(before=_acquire_all, after_in_parent=_release_all, after_in_child=_free_all)
+_register_hooks(before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_in_child)

@@ -1,4 +1,4 @@
-"""What kernels need of the machine, Numba aside. Each function gives what is lacking, or None."""
+"""These checks say why kernels cannot run on this platform, or return None if they can."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ NO_SOLVER = (
 
 
 def solver_problem() -> str | None:
-    """Looks for islpy without importing it, which a kernel from the cache never does."""
+    """Look for islpy without importing it, since a kernel from the cache never needs it."""
     try:
         return None if importlib.util.find_spec("islpy") else NO_SOLVER
     except ImportError:

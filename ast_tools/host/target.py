@@ -1,4 +1,4 @@
-"""The registers and caches of the CPU that Numba compiles for."""
+"""This module finds the vector registers and caches of the CPU that Numba compiles for."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ declare double @llvm.fmuladd.f64(double, double, double)
 
 @dataclass(frozen=True)
 class Host:
-    """What a schedule is sized by. `has_masks`: masked loads and stores cost no more than plain."""
+    """The facts about the CPU that the scheduler sizes tiles and vectors by.
+
+    `has_masks` means that masked loads and stores cost no more than plain ones, as with AVX-512.
+    """
 
     vector_bytes: int
     vector_registers: int
@@ -48,7 +51,7 @@ class Host:
 @functools.cache
 def host() -> Host:
     """Describe this machine, narrowed by Numba's CPU settings in the environment."""
-    width, has_fma = _instructions()
+    width, has_fma = _probe_instructions()
     on_arm = platform.machine().lower() in ("arm64", "aarch64")
     found = _darwin_caches() if sys.platform == "darwin" else _linux_caches()
     l1 = found.get(1) or _DEFAULT_CACHES[1]
@@ -59,8 +62,8 @@ def host() -> Host:
     return Host(width, registers, l1, l2, l3, has_masks=width == 64, has_fma=has_fma)
 
 
-def _target() -> tuple[str, str]:
-    """The CPU name and the features that Numba gives to LLVM."""
+def _cpu_name_and_features() -> tuple[str, str]:
+    """Return the CPU name and the features that Numba gives to LLVM."""
     name = os.environ.get("NUMBA_CPU_NAME", binding.get_host_cpu_name())
     if "NUMBA_CPU_FEATURES" in os.environ:
         return name, os.environ["NUMBA_CPU_FEATURES"]
@@ -79,18 +82,22 @@ def _target() -> tuple[str, str]:
     return name, features.flatten()
 
 
-def _instructions() -> tuple[int, bool]:
-    """The bytes in a vector, and whether there is FMA. Only LLVM knows what a CPU name implies."""
+def _probe_instructions() -> tuple[int, bool]:
+    """Return the bytes in a vector register, and whether the CPU has fused multiply-add.
+
+    Only LLVM knows what a CPU name implies, so this compiles `_PROBE` and reads the assembly.
+    """
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return 16, True
-    name, features = _target()
+    name, features = _cpu_name_and_features()
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
     machine = target.create_target_machine(cpu=name, features=features, opt=1)
-    # A context of its own, since another thread may be compiling in the shared one.
+    # Use a new LLVM context, since another thread may be compiling in the shared one.
     assembly = machine.emit_assembly(binding.parse_assembly(_PROBE, binding.create_context()))
-    return 64 if "zmm" in assembly else 32 if "ymm" in assembly else 16, "vfmadd" in assembly
+    width = 64 if "zmm" in assembly else 32 if "ymm" in assembly else 16
+    return width, "vfmadd" in assembly
 
 
 def _linux_caches() -> dict[int, int]:

@@ -1,4 +1,4 @@
-"""The encoding, the array, and the two ways into one. Each of these four names another."""
+"""This module defines the public names: `Packed`, `PackedArray`, `pack` and `bitcast`."""
 
 from __future__ import annotations
 
@@ -38,27 +38,27 @@ class Packed:
         object.__setattr__(self, "bits", int(self.bits))
 
     def nbytes(self, shape: int | Sequence[int]) -> int:
-        """The bytes that an array of this shape takes."""
+        """Return the number of bytes that an array of this shape takes."""
         return (math.prod(geometry.as_shape(shape)) * self.bits + 7) // 8
 
     def offset(self, shape: int | Sequence[int], index: int | Sequence[int]) -> tuple[int, int]:
-        """The byte that holds an element, and the element's lowest bit within that byte."""
-        sizes, indices = geometry.as_shape(shape), geometry.as_integers(index, "an index")
+        """Return the byte that holds an element, and the element's lowest bit in that byte."""
+        sizes, indices = geometry.as_shape(shape), geometry.check_integers(index, "an index")
         if len(indices) != len(sizes):
             raise IndexError(f"shape {sizes} needs {len(sizes)} indices, not {len(indices)}")
-        wrapped = map(geometry.wrap, indices, sizes, range(len(sizes)))
+        wrapped = map(geometry.wrap_index, indices, sizes, range(len(sizes)))
         return divmod(sum(map(operator.mul, wrapped, geometry.c_strides(sizes))) * self.bits, 8)
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike | None = None) -> PackedArray:
-        """A new array of zeros. The default dtype is `bool` for one bit, else `uint8`."""
+        """Return a new array of zeros. The default dtype is `bool` for one bit, else `uint8`."""
         return bitcast(np.zeros(self.nbytes(shape), np.uint8), self, shape, dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Packed, (self.bits,)
 
 
-def bits_of(encoding: object) -> int:
-    """The width of an encoding that the user passed."""
+def _check_encoding(encoding: object) -> int:
+    """Return the bits per element of an encoding that the user passed."""
     if not isinstance(encoding, Packed):
         raise TypeError(f"the encoding must be Packed(1), Packed(2) or Packed(4), not {encoding!r}")
     return encoding.bits
@@ -86,12 +86,18 @@ class PackedArray(Elements):
         return apply_function(function, args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Only public names and built-in types, so that any release, with any NumPy, opens it.
-        return bitcast, (bytearray(self._bytes().data), self.encoding, self.shape, self._dtype.name)
+        # A pickle holds only public names and built-in types, so that any release opens it, with
+        # any NumPy.
+        return bitcast, (
+            bytearray(self._copy_bytes().data),
+            self.encoding,
+            self.shape,
+            self._dtype.name,
+        )
 
     def __repr__(self) -> str:
         shape = f"shape={self.shape}, " if self._is_summarised() or not self.size else ""
-        text = self._text(separator=", ", prefix="PackedArray(")
+        text = self._format(separator=", ", prefix="PackedArray(")
         return f"PackedArray({text}, {shape}dtype={self._dtype}, encoding={self.encoding})"
 
 
@@ -109,7 +115,7 @@ def pack(
     >>> pack([3, 0, 1], Packed(2)).storage
     array([19], dtype=uint8)
     """
-    bits, values = bits_of(encoding), np.asarray(array)
+    bits, values = _check_encoding(encoding), np.asarray(array)
     element = element_dtype(bits, dtype, values.dtype)
     if values.dtype.kind not in "biu" and values.size:
         raise TypeError(f"pack takes booleans or integers, not {values.dtype}: convert them first")
@@ -150,7 +156,7 @@ def bitcast(
     >>> bitcast(bytes([0b11100100]), Packed(2)).tolist()
     [0, 1, 2, 3]
     """
-    bits, storage = bits_of(encoding), _bytes_of(bytes_array)
+    bits, storage = _check_encoding(encoding), _bytes_of(bytes_array)
     sizes = (len(storage) * 8 // bits,) if shape is None else geometry.as_shape(shape)
     needed = encoding.nbytes(sizes)
     if needed > len(storage):

@@ -1,4 +1,7 @@
-"""Moves codes, the stored bits of elements held one to a byte, in and out of packed storage."""
+"""This module packs and unpacks codes with NumPy.
+
+A code is the bits that are stored for one element, widened to a `uint8`.
+"""
 
 from __future__ import annotations
 
@@ -14,17 +17,20 @@ from ast_tools.host import forks
 from ast_tools.packed.geometry import View
 
 # Python has no atomic update of a byte, so writers that may share one take turns.
-_writing = forks.guarded(threading.RLock())
+_write_lock = forks.guarded(threading.RLock())
 
-# Past this many buffer elements for each one wanted, picking them out beats unpacking them all.
+# A view is sparse if it spans over this many elements for each one that it selects. Gathering its
+# elements is then quicker than unpacking the whole span.
 _SPARSE = 32
 
-# Read a byte's codes as one integer; a product then lines them up in that integer's top byte.
+# For each width: a dtype that reads the codes of one packed byte as one integer, a mask for them, a
+# factor that lines them up in the top byte of the product, and the shift that brings that byte
+# down.
 _GROUPS = {2: ("<u4", 0x03030303, 0x01041040, 24), 4: ("<u2", 0x0F0F, 0x0110, 8)}
 
 
 def to_codes(values: Any, bits: int, dtype: np.dtype) -> np.ndarray:
-    """What storing `values` keeps of them: their truth, or their low bits."""
+    """Convert values to codes: their truth for a `bool` array, and otherwise their low bits."""
     array = np.asarray(values & 255 if isinstance(values, int) and dtype.kind != "b" else values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"a packed array cannot store values of dtype {array.dtype}")
@@ -38,7 +44,7 @@ def to_codes(values: Any, bits: int, dtype: np.dtype) -> np.ndarray:
 
 
 def to_values(codes: np.ndarray, bits: int, dtype: np.dtype) -> np.ndarray:
-    """The elements that these codes stand for. May reuse `codes`."""
+    """Convert codes to element values. This may overwrite `codes`."""
     if dtype.kind == "i":
         sign = np.uint8(1 << bits - 1)
         codes ^= sign
@@ -49,7 +55,7 @@ def to_values(codes: np.ndarray, bits: int, dtype: np.dtype) -> np.ndarray:
 
 
 def encode(codes: np.ndarray, bits: int) -> np.ndarray:
-    """New bytes for codes in C order, with zeros after the last."""
+    """Pack codes, in C order, into new bytes. The padding bits are zero."""
     flat = codes.ravel()
     if bits == 1:
         return np.packbits(flat, bitorder="little")
@@ -75,7 +81,7 @@ def _decode(data: np.ndarray, bits: int) -> np.ndarray:
 
 
 def byte_span(view: View, bits: int) -> slice:
-    """The bytes from the view's lowest element to its highest."""
+    """Return the bytes from the view's lowest element to its highest."""
     low, high = view.span()
     return slice(low * bits // 8, (high * bits + 7) // 8)
 
@@ -86,7 +92,7 @@ def _is_sparse(view: View) -> bool:
 
 
 def read(storage: np.ndarray, bits: int, view: View) -> np.ndarray:
-    """A view's codes, as a new contiguous array."""
+    """Return a view's codes as a new contiguous array."""
     if 0 in view.shape:
         return np.zeros(view.shape, np.uint8)
     contiguous = view.is_contiguous()
@@ -100,7 +106,7 @@ def read(storage: np.ndarray, bits: int, view: View) -> np.ndarray:
 
 
 def read_bytes(storage: np.ndarray, bits: int, view: View) -> np.ndarray:
-    """New bytes that hold a view's elements from bit zero on, with zeros after the last."""
+    """Copy a view's elements into new packed bytes, from bit zero. The padding bits are zero."""
     if 0 in view.shape or not view.is_contiguous():
         return encode(read(storage, bits, view), bits)
     data, shift = storage[byte_span(view, bits)], view.offset * bits % 8
@@ -121,14 +127,14 @@ def clear_padding(data: np.ndarray, count: int) -> np.ndarray:
 
 
 def gather(storage: np.ndarray, bits: int, positions: np.ndarray) -> np.ndarray:
-    """The codes at these positions."""
+    """Return the codes at these element positions."""
     at = positions * bits
     return np.asarray(storage[at >> 3] >> (at & 7) & (1 << bits) - 1).astype(np.uint8)
 
 
 def merge_byte(storage: np.ndarray, byte: int, value: int, mask: int) -> None:
     """Change only the masked bits of one byte."""
-    with _writing:
+    with _write_lock:
         storage[byte] = storage.item(byte) & ~mask | value & mask
 
 
@@ -168,7 +174,7 @@ def write(storage: np.ndarray, bits: int, view: View, codes: np.ndarray) -> None
         start = row[view.offset - span.start * 8 // bits :]
         as_strided(start, view.shape, view.strides)[...] = content
     data, mask = encode(spread[0], bits), encode(spread[1], bits)
-    with _writing:
+    with _write_lock:
         # Bytes between the view's rows may be taking another thread's whole-byte stores.
         np.copyto(target, target & ~mask | data, where=mask != 0)
 
@@ -181,5 +187,5 @@ def scatter(storage: np.ndarray, bits: int, positions: np.ndarray, codes: np.nda
     for shift in range(0, 8, bits):
         chosen = shifts == shift
         places, keep = at[chosen] >> 3, 255 ^ ((1 << bits) - 1) << shift
-        with _writing:
+        with _write_lock:
             storage[places] = storage[places] & keep | codes[chosen] << shift

@@ -1,4 +1,7 @@
-"""Reading, writing and viewing packed elements: all of an array that needs no encoding object."""
+"""`Elements`, the base class of `PackedArray`, implements indexing, views and reductions.
+
+It is separate so that `protocols` can use it without importing the public classes.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-def _on_values(name: str) -> Callable[..., Any]:
+def _delegate_to_unpacked(name: str) -> Callable[..., Any]:
     def method(self: Elements, *args: Any, **kwargs: Any) -> Any:
         return getattr(self.unpack(), name)(*args, **kwargs)
 
@@ -29,9 +32,9 @@ def _on_values(name: str) -> Callable[..., Any]:
 
 
 class Elements(NDArrayOperatorsMixin):
-    """Storage, and a view of it. `PackedArray` is the only subclass."""
+    """A buffer of packed bytes and a strided view of it. `PackedArray` is the only subclass."""
 
-    # Compiled code reads these by name. The offset and the strides count elements.
+    # Compiled code reads `_storage` and `_view` by name. Offset and strides count elements.
     _storage: np.ndarray
     _bits: int
     _dtype: np.dtype
@@ -64,32 +67,32 @@ class Elements(NDArrayOperatorsMixin):
 
     @property
     def storage(self) -> np.ndarray:
-        """The bytes that the elements lie in, not copied. A view's hold other elements too."""
+        """The underlying bytes, not copied. Those of a view may hold other elements too."""
         return self._storage[codec.byte_span(self._view, self._bits)]
 
     @property
     def T(self) -> Self:
         """A view with the axes reversed."""
         offset, shape, strides = self._view
-        return self._viewed(View(offset, shape[::-1], strides[::-1]))
+        return self._with_view(View(offset, shape[::-1], strides[::-1]))
 
     def unpack(self) -> np.ndarray:
-        """A new NumPy array of the values, one byte each."""
+        """Return a new NumPy array of the values, one byte each."""
         codes = codec.read(self._storage, self._bits, self._view)
         return codec.to_values(codes, self._bits, self._dtype)
 
     def copy(self) -> Self:
-        """A writable, contiguous copy in the same encoding, which starts at bit zero."""
-        return self._over(self._bytes(), self.shape)
+        """Return a writable, contiguous copy in the same encoding, which starts at bit zero."""
+        return self._with_storage(self._copy_bytes(), self.shape)
 
     def reshape(self, *shape: Any) -> Self:
-        """The elements in another shape: a view if they are contiguous, else a copy."""
+        """Return the elements in another shape: a view if they are contiguous, else a copy."""
         sizes = np.broadcast_to(False, self.shape).reshape(*shape).shape
         source = self if self._view.is_contiguous() else self.copy()
-        return source._viewed(View(source._view.offset, sizes, geometry.c_strides(sizes)))
+        return source._with_view(View(source._view.offset, sizes, geometry.c_strides(sizes)))
 
     def ravel(self) -> Self:
-        """The elements in one dimension: a view if they are contiguous, else a copy."""
+        """Return the elements in one dimension: a view if they are contiguous, else a copy."""
         return self.reshape(self.size)
 
     def fill(self, value: Any) -> None:
@@ -103,24 +106,28 @@ class Elements(NDArrayOperatorsMixin):
         if not self._can_count(args, kwargs):
             return self.unpack().sum(*args, **kwargs)
         total = np.uint64 if self._dtype.kind == "u" else np.int64
-        return total(-self._count() if self._dtype.kind == "i" else self._count())
+        return total(-self._count_ones() if self._dtype.kind == "i" else self._count_ones())
 
     def any(self, *args: Any, **kwargs: Any) -> Any:
         """As `numpy.ndarray.any`."""
         if self._can_count(args, kwargs):
-            return np.bool_(self._count() > 0)
+            return np.bool_(self._count_ones() > 0)
         return self.unpack().any(*args, **kwargs)
 
     def all(self, *args: Any, **kwargs: Any) -> Any:
         """As `numpy.ndarray.all`."""
         if self._can_count(args, kwargs):
-            return np.bool_(self._count() == self.size)
+            return np.bool_(self._count_ones() == self.size)
         return self.unpack().all(*args, **kwargs)
 
-    argmax, argmin = _on_values("argmax"), _on_values("argmin")
-    astype, tolist = _on_values("astype"), _on_values("tolist")
-    max, min, mean = _on_values("max"), _on_values("min"), _on_values("mean")
-    cumsum, nonzero = _on_values("cumsum"), _on_values("nonzero")
+    argmax, argmin = _delegate_to_unpacked("argmax"), _delegate_to_unpacked("argmin")
+    astype, tolist = _delegate_to_unpacked("astype"), _delegate_to_unpacked("tolist")
+    max, min, mean = (
+        _delegate_to_unpacked("max"),
+        _delegate_to_unpacked("min"),
+        _delegate_to_unpacked("mean"),
+    )
+    cumsum, nonzero = _delegate_to_unpacked("cumsum"), _delegate_to_unpacked("nonzero")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -139,26 +146,28 @@ class Elements(NDArrayOperatorsMixin):
         return bool(self.unpack())
 
     def __getitem__(self, index: Any) -> Any:
-        keys = _keys(index)
+        keys = _index_keys(index)
         view = self._view.select(keys)
         if view is None:
             codes = codec.gather(self._storage, self._bits, self._view.positions(keys))
             if codes.ndim == 0:
                 return codec.to_values(codes, self._bits, self._dtype)[()]
-            return self._over(codec.encode(codes, self._bits), codes.shape)
+            return self._with_storage(codec.encode(codes, self._bits), codes.shape)
         if view.shape or ... in keys:
-            return self._viewed(view)
+            return self._with_view(view)
         byte, shift = divmod(view.offset * self._bits, 8)
         code = self._storage.item(byte) >> shift & (1 << self._bits) - 1
-        return _elements(self._bits, self._dtype)[code]
+        return _value_table(self._bits, self._dtype)[code]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if not self._storage.flags.writeable:
             raise ValueError("this packed array is read-only, as its buffer is: write to a copy()")
-        keys, storage, bits = _keys(index), self._storage, self._bits
+        keys, storage, bits = _index_keys(index), self._storage, self._bits
         view = self._view.select(keys)
-        if view is not None and view.is_contiguous() and self._matches(value, view.shape):
-            return codec.write_bytes(storage, view.offset * bits, value.size * bits, value._bytes())
+        if view is not None and view.is_contiguous() and self._has_same_encoding(value, view.shape):
+            return codec.write_bytes(
+                storage, view.offset * bits, value.size * bits, value._copy_bytes()
+            )
         codes = codec.to_codes(value, bits, self._dtype)
         if view is None:
             positions = self._view.positions(keys)
@@ -175,12 +184,12 @@ class Elements(NDArrayOperatorsMixin):
         return np.asarray(self.unpack(), dtype)
 
     def __str__(self) -> str:
-        return self._text()
+        return self._format()
 
     def _is_summarised(self) -> bool:
         return bool(self.size > np.get_printoptions()["threshold"])
 
-    def _text(self, **options: Any) -> str:
+    def _format(self, **options: Any) -> str:
         if not self._is_summarised():
             return np.array2string(self.unpack(), threshold=sys.maxsize, **options)
         # Read only the corners that are shown, and one more element to stand for the dots.
@@ -195,23 +204,23 @@ class Elements(NDArrayOperatorsMixin):
 
     @classmethod
     def _of(cls, storage: np.ndarray, bits: int, dtype: np.dtype, view: View) -> Self:
-        """An array from parts that are known to agree."""
+        """Build an array from its fields, without checking that they agree."""
         array = object.__new__(cls)
         array._storage, array._bits, array._dtype, array._view = storage, bits, dtype, view
         return array
 
-    def _viewed(self, view: View) -> Self:
+    def _with_view(self, view: View) -> Self:
         return self._of(self._storage, self._bits, self._dtype, view)
 
-    def _over(self, storage: np.ndarray, shape: Shape) -> Self:
-        """An array of such elements that starts at bit zero of `storage`."""
+    def _with_storage(self, storage: np.ndarray, shape: Shape) -> Self:
+        """Return an array with this encoding and dtype that starts at bit zero of `storage`."""
         return self._of(storage, self._bits, self._dtype, View.whole(shape))
 
-    def _bytes(self) -> np.ndarray:
+    def _copy_bytes(self) -> np.ndarray:
         return codec.read_bytes(self._storage, self._bits, self._view)
 
-    def _matches(self, other: object, shape: Shape) -> bool:
-        """Whether `other` has this shape, and bits that mean what this array's do."""
+    def _has_same_encoding(self, other: object, shape: Shape) -> bool:
+        """Whether `other` has this shape, width and dtype, and can be combined bit by bit."""
         return (
             isinstance(other, Elements)
             and (other._bits, other._dtype, other.shape) == (self._bits, self._dtype, shape)
@@ -222,8 +231,8 @@ class Elements(NDArrayOperatorsMixin):
         defaults = all(v is None and k in ("axis", "dtype", "out") for k, v in kwargs.items())
         return self._bits == 1 and not args and defaults
 
-    def _count(self) -> int:
-        """The set bits of a 1-bit array."""
+    def _count_ones(self) -> int:
+        """Count the set bits of a 1-bit array."""
         if not (self.size and self._view.is_contiguous() and hasattr(np, "bitwise_count")):
             return int(np.count_nonzero(self.unpack()))
         data, (start, stop) = self.storage, self._view.span()
@@ -235,11 +244,11 @@ class Elements(NDArrayOperatorsMixin):
 
 
 @functools.cache
-def _elements(bits: int, dtype: np.dtype) -> tuple[Any, ...]:
+def _value_table(bits: int, dtype: np.dtype) -> tuple[Any, ...]:
     return tuple(codec.to_values(np.arange(1 << bits, dtype=np.uint8), bits, dtype))
 
 
-def _keys(index: Any) -> tuple[Any, ...]:
+def _index_keys(index: Any) -> tuple[Any, ...]:
     keys = index if isinstance(index, tuple) else (index,)
     return tuple(key.unpack() if isinstance(key, Elements) else key for key in keys)
 

@@ -1,4 +1,4 @@
-"""Which values an element of some width and dtype can hold."""
+"""These functions say which dtypes and values a packed element can hold."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ DTYPES = (np.dtype(np.bool_), np.dtype(np.uint8), np.dtype(np.int8))
 
 
 def element_dtype(bits: int, dtype: Any = None, source: np.dtype | None = None) -> np.dtype:
-    """The dtype asked for, else that of the `source` values if possible, else the default."""
+    """Return the dtype asked for, else that of the `source` values if valid, else the default."""
     if dtype is None:
         return source if source is not None and source in DTYPES else DTYPES[bits > 1]
     if np.dtype(dtype) not in DTYPES:
@@ -19,12 +19,12 @@ def element_dtype(bits: int, dtype: Any = None, source: np.dtype | None = None) 
 
 
 def limits(bits: int, dtype: np.dtype) -> tuple[int, int]:
-    """The least and the greatest value that fit."""
+    """Return the least and the greatest value that fit."""
     if dtype.kind == "i":
         return -(1 << bits - 1), (1 << bits - 1) - 1
     return 0, 1 if dtype.kind == "b" else (1 << bits) - 1
 
 
 def is_bitwise(bits: int, dtype: np.dtype) -> bool:
-    """Whether `& | ^` on the stored bits give the elements' results. A wide bool's do not."""
+    """Whether `& | ^` can work on the stored bits. They cannot for a bool of several bits."""
     return bits == 1 or dtype.kind != "b"

@@ -1,4 +1,4 @@
-"""Which elements of a buffer a view or an index selects. Everything counts elements, not bytes."""
+"""This module does the index arithmetic of strided views. It counts in elements, not bytes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class View(NamedTuple):
 
     @classmethod
     def whole(cls, shape: Shape) -> View:
-        """Elements back to back, from the first in storage."""
+        """Return the C-contiguous view that starts at the buffer's first element."""
         return cls(0, shape, c_strides(shape))
 
     def is_contiguous(self) -> bool:
@@ -31,7 +31,7 @@ class View(NamedTuple):
         return True
 
     def span(self) -> tuple[int, int]:
-        """The lowest position, and one past the highest."""
+        """Return the lowest position that the view selects, and one past the highest."""
         if 0 in self.shape:
             return 0, 0
         reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
@@ -39,7 +39,7 @@ class View(NamedTuple):
         return self.offset + low, self.offset + high + 1
 
     def select(self, keys: tuple[Any, ...]) -> View | None:
-        """The view that integers, slices, `None` and `...` select; `None` for any other index."""
+        """Apply a basic index (integers, slices, `None`, `...`). Return `None` for any other."""
         if not all(map(_is_basic, keys)):
             return None
         if sum(key is ... for key in keys) > 1:
@@ -66,12 +66,12 @@ class View(NamedTuple):
                 shape += (len(chosen),)
                 strides += (stride * chosen.step if len(chosen) > 1 else stride,)
             else:
-                offset += wrap(operator.index(key), size, axis) * stride
+                offset += wrap_index(operator.index(key), size, axis) * stride
             axis += 1
         return View(offset, shape + self.shape[axis:], strides + self.strides[axis:])
 
     def positions(self, keys: tuple[Any, ...] = (...,)) -> np.ndarray:
-        """The position of each element that any NumPy index selects."""
+        """Return the buffer position of each element that any NumPy index selects."""
         # NumPy checks the index and shapes the result, on an array that takes no memory.
         total = np.array(np.broadcast_to(np.intp(self.offset), self.shape)[keys])
         if total.size == 0:
@@ -83,7 +83,8 @@ class View(NamedTuple):
     def _coordinates(self, keys: tuple[Any, ...]) -> list[np.ndarray]:
         arrays = [np.asarray(key) for key in keys]
         kinds = [array.dtype.kind for array in arrays]
-        # The two common indices need no table as long as an axis, which may be huge.
+        # A full mask, and one integer array for each axis, are the common cases. They avoid
+        # `np.indices`, which allocates a table as long as each axis.
         if kinds == ["b"] and arrays[0].ndim == len(self.shape) > 0:
             return list(arrays[0].nonzero())
         if len(keys) == len(self.shape) and set(kinds) <= {"i", "u"}:
@@ -98,15 +99,15 @@ def _is_basic(key: object) -> bool:
     return key is None or key is ... or isinstance(key, slice) or hasattr(key, "__index__")
 
 
-def wrap(index: int, size: int, axis: int) -> int:
-    """A checked index, counted from the start."""
+def wrap_index(index: int, size: int, axis: int) -> int:
+    """Check an index against its axis, and make it non-negative."""
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
     return index % size
 
 
 def c_strides(shape: Shape) -> Shape:
-    """The strides of a contiguous array."""
+    """Return the strides of a C-contiguous array."""
     strides, stride = [], 1
     for size in reversed(shape):
         strides.append(stride)
@@ -114,8 +115,8 @@ def c_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
-def as_integers(value: Any, what: str) -> Shape:
-    """One integer or a sequence of them, as a tuple."""
+def check_integers(value: Any, what: str) -> Shape:
+    """Return one integer, or a sequence of them, as a tuple."""
     try:
         return tuple(map(operator.index, value if np.iterable(value) else (value,)))
     except TypeError:
@@ -123,8 +124,8 @@ def as_integers(value: Any, what: str) -> Shape:
 
 
 def as_shape(value: Any) -> Shape:
-    """A checked shape."""
-    shape = as_integers(value, "a shape")
+    """Return `value` as a tuple of sizes, none of which may be negative."""
+    shape = check_integers(value, "a shape")
     if min(shape, default=0) < 0:
         raise ValueError(f"negative dimensions are not allowed: {shape}")
     return shape

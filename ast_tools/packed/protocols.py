@@ -1,6 +1,6 @@
-"""What NumPy's ufuncs and functions do with a packed array.
+"""This module implements `__array_ufunc__` and `__array_function__` for packed arrays.
 
-Results always have NumPy's values. One is packed only where every possible value fits.
+Results always have NumPy's values. A result is packed only if every possible value fits.
 """
 
 from __future__ import annotations
@@ -20,14 +20,17 @@ def apply_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[s
     """Run a ufunc, and so any operator, that has a packed input or output."""
     outputs = kwargs.get("out", ())
     if method == "__call__" and ufunc in _BITWISE and kwargs.keys() <= {"out"}:
-        model = _common_encoding(ufunc, inputs)
-        if model is not None and not outputs:
-            return _bitwise(ufunc, inputs, model)
+        prototype = _common_encoding(ufunc, inputs)
+        if prototype is not None and not outputs:
+            return _apply_bitwise(ufunc, inputs, prototype)
         shape = np.broadcast_shapes(*map(np.shape, inputs))
-        if model is not None and model._matches(outputs[0], shape):
-            outputs[0][...] = _bitwise(ufunc, inputs, model)
+        if prototype is not None and prototype._has_same_encoding(outputs[0], shape):
+            outputs[0][...] = _apply_bitwise(ufunc, inputs, prototype)
             return outputs[0]
-    values, options = _unpacked(inputs), {key: _unpacked(item) for key, item in kwargs.items()}
+    values, options = (
+        _unpack_nested(inputs),
+        {key: _unpack_nested(item) for key, item in kwargs.items()},
+    )
     result = getattr(ufunc, method)(*values, **options)
     if method == "at" and isinstance(inputs[0], Elements):
         inputs[0][values[1]] = values[0][values[1]]
@@ -42,39 +45,41 @@ def apply_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[s
 
 
 def _common_encoding(ufunc: Any, inputs: tuple[Any, ...]) -> Elements | None:
-    """An input whose encoding and dtype hold any result of this bitwise operation."""
-    model = next((item for item in inputs if isinstance(item, Elements)), None)
-    if model is None or (ufunc is np.invert and model.dtype.kind == "u"):
+    """Return an input whose encoding and dtype hold any result of this bitwise ufunc, or None."""
+    prototype = next((item for item in inputs if isinstance(item, Elements)), None)
+    if prototype is None or (ufunc is np.invert and prototype.dtype.kind == "u"):
         return None
 
     def agrees(item: Any) -> bool:
         if isinstance(item, Elements):
-            return item._bits == model._bits and item.dtype == model.dtype
-        return isinstance(item, (bool, np.bool_)) and model.dtype.kind == "b"
+            return item._bits == prototype._bits and item.dtype == prototype.dtype
+        return isinstance(item, (bool, np.bool_)) and prototype.dtype.kind == "b"
 
-    return model if all(map(agrees, inputs)) else None
-
-
-def _bitwise(ufunc: Any, inputs: tuple[Any, ...], model: Elements) -> Elements:
-    if not all(model._matches(item, model.shape) for item in inputs):
-        codes = codec.to_codes(ufunc(*_unpacked(inputs)), model._bits, model.dtype)
-        return model._over(codec.encode(codes, model._bits), codes.shape)
-    data = codec.clear_padding(ufunc(*map(_from_bit_zero, inputs)), model.size * model._bits)
-    return model._over(data, model.shape)
+    return prototype if all(map(agrees, inputs)) else None
 
 
-def _from_bit_zero(array: Elements) -> np.ndarray:
+def _apply_bitwise(ufunc: Any, inputs: tuple[Any, ...], prototype: Elements) -> Elements:
+    if not all(prototype._has_same_encoding(item, prototype.shape) for item in inputs):
+        codes = codec.to_codes(ufunc(*_unpack_nested(inputs)), prototype._bits, prototype.dtype)
+        return prototype._with_storage(codec.encode(codes, prototype._bits), codes.shape)
+    data = codec.clear_padding(
+        ufunc(*map(_aligned_bytes, inputs)), prototype.size * prototype._bits
+    )
+    return prototype._with_storage(data, prototype.shape)
+
+
+def _aligned_bytes(array: Elements) -> np.ndarray:
     in_place = array._view.is_contiguous() and array._view.offset * array._bits % 8 == 0
-    return array.storage if in_place else array._bytes()
+    return array.storage if in_place else array._copy_bytes()
 
 
-def _unpacked(value: Any, writable: bool = True) -> Any:
+def _unpack_nested(value: Any, writable: bool = True) -> Any:
     if isinstance(value, Elements):
         values = value.unpack()
         values.flags.writeable = writable
         return values
     if type(value) in (tuple, list):
-        return type(value)(_unpacked(item, writable) for item in value)
+        return type(value)(_unpack_nested(item, writable) for item in value)
     return value
 
 
@@ -85,14 +90,14 @@ def _ones_like(array: Elements) -> Elements:
 
 
 def _zeros_like(array: Elements) -> Elements:
-    return array._over(np.zeros(array.nbytes, np.uint8), array.shape)
+    return array._with_storage(np.zeros(array.nbytes, np.uint8), array.shape)
 
 
 def _count_nonzero(array: Elements) -> int:
-    return array._count() if array._bits == 1 else int(np.count_nonzero(array.unpack()))
+    return array._count_ones() if array._bits == 1 else int(np.count_nonzero(array.unpack()))
 
 
-# What these do when a packed array is their only argument.
+# These functions are called directly when a packed array is their only argument.
 _DIRECT: dict[Any, Callable[[Elements], Any]] = {
     np.all: Elements.all,
     np.any: Elements.any,
@@ -115,6 +120,7 @@ def apply_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         return _DIRECT[function](args[0])
     if function in (np.shares_memory, np.may_share_memory):
         return function(*(a.storage if isinstance(a, Elements) else a for a in args), **kwargs)
-    # Read-only, so that a function which writes its argument fails and does not write a copy.
-    options = {key: _unpacked(item, writable=False) for key, item in kwargs.items()}
-    return function(*_unpacked(args, writable=False), **options)
+    # The copies are read-only, so that a function that writes its argument fails, where it would
+    # otherwise change only the copy.
+    options = {key: _unpack_nested(item, writable=False) for key, item in kwargs.items()}
+    return function(*_unpack_nested(args, writable=False), **options)

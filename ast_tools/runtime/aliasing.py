@@ -1,4 +1,4 @@
-"""The compiled form of `guards.overlap`, for whatever can hold an array."""
+"""This module emits `guards.overlap` for any two types, looking inside tuples and containers."""
 
 from __future__ import annotations
 
@@ -40,22 +40,22 @@ class Operand(NamedTuple):
     value: ir.Value
 
 
-def _is_inert(kind: Any) -> bool:
+def _is_immutable(kind: Any) -> bool:
     """Whether no write to an array or container can be seen through a value of this type."""
     if (members := tuple_members(kind)) is not None:
-        return all(map(_is_inert, members))
+        return all(map(_is_immutable, members))
     return isinstance(types.unliteral(kind), _IMMUTABLE) or getattr(kind, "is_sync", False)
 
 
-def _members(kind: Any) -> Any:
+def _item_type(kind: Any) -> Any:
     return kind.value_type if isinstance(kind, types.DictType) else kind.dtype
 
 
-def _holds_more(kind: Any) -> bool:
-    return isinstance(kind, _CONTAINERS) and not _is_inert(_members(kind))
+def _has_mutable_items(kind: Any) -> bool:
+    return isinstance(kind, _CONTAINERS) and not _is_immutable(_item_type(kind))
 
 
-def _is_identical(context: Any, builder: ir.IRBuilder, a: Operand, b: Operand) -> ir.Value:
+def _emit_is_identical(context: Any, builder: ir.IRBuilder, a: Operand, b: Operand) -> ir.Value:
     if type(a.kind) is not type(b.kind) or not isinstance(a.kind, _CONTAINERS):
         return cgutils.false_bit
     owners = [context.make_helper(builder, kind, value).meminfo for kind, value in (a, b)]
@@ -65,20 +65,20 @@ def _is_identical(context: Any, builder: ir.IRBuilder, a: Operand, b: Operand) -
 def emit_any_overlap(
     overlap: Callable[[Any, Any], bool], context: Any, builder: ir.IRBuilder, a: Operand, b: Operand
 ) -> ir.Value:
-    """Emit `overlap(a, b)`. Loops over containers call `overlap` itself for each member."""
-    again = functools.partial(emit_any_overlap, overlap, context, builder)
-    if _is_inert(a.kind) or _is_inert(b.kind):
+    """Emit `overlap(a, b)`. The loop over a container calls `overlap` itself for each member."""
+    recurse = functools.partial(emit_any_overlap, overlap, context, builder)
+    if _is_immutable(a.kind) or _is_immutable(b.kind):
         return cgutils.false_bit
     for whole, other in ((a, b), (b, a)):
         if kinds := tuple_members(whole.kind):
             values = cgutils.unpack_tuple(builder, whole.value, len(kinds))
-            parts = [again(Operand(*part), other) for part in zip(kinds, values, strict=True)]
+            parts = [recurse(Operand(*part), other) for part in zip(kinds, values, strict=True)]
             return functools.reduce(builder.or_, parts)
         if isinstance(whole.kind, types.Optional):
             optional = context.make_helper(builder, *whole)
             answer = cgutils.alloca_once_value(builder, cgutils.false_bit)
             with builder.if_then(cgutils.as_bool_bit(builder, optional.valid)):
-                builder.store(again(Operand(whole.kind.type, optional.data), other), answer)
+                builder.store(recurse(Operand(whole.kind.type, optional.data), other), answer)
             return builder.load(answer)
     if has_footprint(a.kind) and has_footprint(b.kind):
         views = [footprint(context, builder, *operand) for operand in (a, b)]
@@ -98,9 +98,9 @@ def emit_any_overlap(
                 return True
         return False
 
-    answer = _is_identical(context, builder, a, b)
+    answer = _emit_is_identical(context, builder, a, b)
     for whole, other in ((a, b), (b, a)):
-        if _holds_more(whole.kind):
+        if _has_mutable_items(whole.kind):
             search = in_dict if isinstance(whole.kind, types.DictType) else in_list
             signature = types.boolean(whole.kind, other.kind)
             found = context.compile_internal(builder, search, signature, [whole.value, other.value])

@@ -1,4 +1,4 @@
-"""Filling the border of a stencil's result, in compiled code and in CPython."""
+"""`fill_border` fills the border of a stencil's result, in compiled code and in CPython."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from numba import TypingError, types
 
 from ast_tools.numba_api.extending import cgutils
 from ast_tools.runtime.vectors.builder import I64
-from ast_tools.runtime.vectors.model import Plan, Value, native
+from ast_tools.runtime.vectors.model import Plan, Value, lowered_by
 from ast_tools.runtime.vectors.python import cast
 
 __all__ = ["fill_border"]
@@ -34,7 +34,7 @@ def _plan_fill_border(typer: Any, array: Any, widths: Any, value: Any) -> Plan:
                 place = builder.gep(fields.data, [builder.add(first, element.index)])
                 context.pack_value(builder, array.dtype, item, place, align=1)
 
-        # For each index of the axes before this one, each end of this one is a run of elements.
+        # For each index of the outer axes, each end of this axis is one contiguous run of elements.
         for axis, length in enumerate(shape):
             outer = reduce(builder.mul, shape[:axis], I64(1))
             inner = reduce(builder.mul, shape[axis + 1 :], I64(1))
@@ -51,7 +51,7 @@ def _plan_fill_border(typer: Any, array: Any, widths: Any, value: Any) -> Plan:
     return types.none, generate
 
 
-@native(_plan_fill_border)
+@lowered_by(_plan_fill_border)
 def fill_border(array: np.ndarray, widths: tuple[tuple[int, int], ...], value: Any) -> None:
     """Store `value` in the first and the last elements along each axis of an array in C order.
 

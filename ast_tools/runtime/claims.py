@@ -1,6 +1,7 @@
-"""The checks by which a call learns that iterations touch different elements.
+"""These functions are the inspector's half of the inspector-executor scheme.
 
-An inspector runs through a loop's indices alone, and claims a bit for each element.
+Before a loop with indirect writes goes on threads, an inspector runs through its indices alone. It
+claims each written element by setting a bit, and a second claim shows that iterations conflict.
 """
 
 from __future__ import annotations
@@ -16,13 +17,13 @@ _ONE, _ALL = np.uint64(1), np.uint64(2**64 - 1)
 
 @register_jitable
 def unclaimed(size: int) -> np.ndarray:
-    """A clear bit for each of so many elements."""
+    """Return a bit set for `size` elements, with none claimed."""
     return np.zeros(size // 64 + 1, np.uint64)
 
 
 @register_jitable(_nrt=False)
 def claim(claimed: np.ndarray, shape: tuple[int, ...], index: tuple[int, ...]) -> bool:
-    """Take one element. False if it was taken already, or lies out of bounds."""
+    """Claim one element. Return False if it was claimed already, or lies out of bounds."""
     at = 0
     for axis in range(len(shape)):
         place = index[axis] + shape[axis] if index[axis] < 0 else index[axis]
@@ -37,7 +38,7 @@ def claim(claimed: np.ndarray, shape: tuple[int, ...], index: tuple[int, ...]) -
 
 @register_jitable(_nrt=False)
 def claim_range(claimed: np.ndarray, size: int, start: int, stop: int) -> bool:
-    """Take `range(start, stop)` of one axis. False if any was taken, or counts from the end."""
+    """Claim `range(start, stop)` of one axis. Return False if any is claimed or negative."""
     if start < 0:
         return stop <= start
     stop = min(stop, size)
@@ -53,7 +54,7 @@ def claim_range(claimed: np.ndarray, size: int, start: int, stop: int) -> bool:
 
 @numba.njit(nogil=True, boundscheck=False)
 def join(claimed: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The claims of two parts together. It is empty if either is, or if they share an element."""
+    """Merge the claims of two parts. An empty array, as input or result, means a conflict."""
     shared = np.uint64(len(claimed) != len(others))
     for word in range(min(len(claimed), len(others))):
         shared |= claimed[word] & others[word]
@@ -63,7 +64,7 @@ def join(claimed: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 @register_jitable(_nrt=False)
 def entry(table: np.ndarray, *index: int) -> int:
-    """`table[index]`, or 0 out of bounds: an inspector may read what the loop itself skips."""
+    """Return `table[index]`, or 0 out of bounds: an inspector may read what the loop skips."""
     for axis in range(len(index)):
         if not -table.shape[axis] <= index[axis] < table.shape[axis]:
             return 0

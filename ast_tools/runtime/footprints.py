@@ -1,8 +1,8 @@
-"""Which memory an array covers, and the compiled forms of the questions that guards ask about it.
+"""A footprint is the memory that an array covers. This module emits the guards' tests on them.
 
-Everything is counted in bits, so that arrays of packed elements can take part. Such a class
-defines `_ast_tools_footprint()`, and its Numba type `footprint(context, builder, value)`; each
-gives a `Footprint`'s fields, as integers and as 64-bit LLVM values respectively.
+Everything is counted in bits, so that packed arrays can take part. Such a class defines
+`_ast_tools_footprint()`, and its Numba type `footprint(context, builder, value)`. Each returns the
+fields of a `Footprint`: the first as integers, and the second as 64-bit LLVM values.
 """
 
 from __future__ import annotations
@@ -57,13 +57,13 @@ def _all(builder: ir.IRBuilder, conditions: Sequence[ir.Value]) -> ir.Value:
     return functools.reduce(builder.and_, conditions, cgutils.true_bit)
 
 
-def _is_occupied(builder: ir.IRBuilder, view: Footprint) -> ir.Value:
+def _is_nonempty(builder: ir.IRBuilder, view: Footprint) -> ir.Value:
     sizes = (*view.shape, view.itemsize)
     return _all(builder, [builder.icmp_signed(">", size, I64(0)) for size in sizes])
 
 
 def _axes(builder: ir.IRBuilder, view: Footprint) -> list[tuple[ir.Value, ir.Value]]:
-    """Each axis as the length of its stride and the number of steps along it."""
+    """Return each axis as its absolute stride and its number of steps (its size less one)."""
     return [
         (
             builder.select(builder.icmp_signed("<", stride, I64(0)), builder.neg(stride), stride),
@@ -74,7 +74,7 @@ def _axes(builder: ir.IRBuilder, view: Footprint) -> list[tuple[ir.Value, ir.Val
 
 
 def _bounds(builder: ir.IRBuilder, view: Footprint) -> tuple[ir.Value, ir.Value]:
-    """The lowest and the highest bit."""
+    """Emit the addresses of the lowest and the highest bit."""
     low, high = view.start, builder.add(view.start, builder.sub(view.itemsize, I64(1)))
     for extent, stride in zip(view.shape, view.strides, strict=True):
         span = builder.mul(stride, builder.sub(extent, I64(1)))
@@ -85,26 +85,31 @@ def _bounds(builder: ir.IRBuilder, view: Footprint) -> tuple[ir.Value, ir.Value]
 
 
 def emit_overlap(context: Any, builder: ir.IRBuilder, a: Footprint, b: Footprint) -> ir.Value:
-    """Compare the bounds in line, and search only if they cross."""
+    """Emit a test of whether two footprints share a bit.
+
+    The bounds are compared inline. Only if they cross does the code call the search in
+    `overlap.ll`.
+    """
     (a_low, a_high), (b_low, b_high) = _bounds(builder, a), _bounds(builder, b)
     crossing = [builder.icmp_signed("<=", a_low, b_high), builder.icmp_signed("<=", b_low, a_high)]
-    near = _all(builder, [*crossing, _is_occupied(builder, a), _is_occupied(builder, b)])
+    near = _all(builder, [*crossing, _is_nonempty(builder, a), _is_nonempty(builder, b)])
     answer = cgutils.alloca_once_value(builder, cgutils.false_bit)
     with builder.if_then(near, likely=False):
         axes = _axes(builder, a) + _axes(builder, b)
         words = cgutils.pack_array(builder, [word for axis in axes for word in axis], I64)
-        # Walking up from the bottom of `a` and down from the top of `b`, the steps fill the gap.
+        # The arrays meet if steps up from the bottom of `a`, and down from the top of `b`, add up
+        # to the gap between those two ends, give or take the sizes of the items.
         gap = builder.sub(b_high, a_low)
         slack = builder.sub(builder.add(a.itemsize, b.itemsize), I64(2))
         equation = [cgutils.alloca_once_value(builder, words), I64(len(axes)), gap, slack]
-        link(context, assembly.overlap_search())
+        link(context, assembly.overlap_search_module())
         found = call_by_name(builder, "can_reach", equation)
         builder.store(builder.icmp_signed("!=", found, I32(0)), answer)
     return builder.load(answer)
 
 
 def emit_same_view(builder: ir.IRBuilder, a: Footprint, b: Footprint) -> ir.Value:
-    """Compare two footprints word for word."""
+    """Emit a test of whether two footprints are equal in every field."""
     if len(a.shape) != len(b.shape):
         return cgutils.false_bit
     words = [(view.start, view.itemsize, *view.shape, *view.strides) for view in (a, b)]
@@ -112,7 +117,7 @@ def emit_same_view(builder: ir.IRBuilder, a: Footprint, b: Footprint) -> ir.Valu
 
 
 def emit_self_overlap(builder: ir.IRBuilder, view: Footprint) -> ir.Value:
-    """Whether some axis fails to step over all that the shorter strides cover."""
+    """Emit a test of whether some stride is shorter than the extent of the smaller strides."""
     axes = _axes(builder, view)
     answer = cgutils.false_bit
     for place, (stride, steps) in enumerate(axes):
@@ -124,4 +129,4 @@ def emit_self_overlap(builder: ir.IRBuilder, view: Footprint) -> ir.Value:
                 covered = builder.add(covered, span)
         moves = builder.icmp_signed(">", steps, I64(0))
         answer = builder.or_(answer, builder.and_(moves, builder.icmp_signed("<", stride, covered)))
-    return builder.and_(answer, _is_occupied(builder, view))
+    return builder.and_(answer, _is_nonempty(builder, view))

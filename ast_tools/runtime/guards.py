@@ -1,4 +1,7 @@
-"""What only the call can tell: whether arguments share memory. For jitted code and CPython."""
+"""Guards test at the call whether arguments share memory, and warn when one fails.
+
+Each function works in CPython, and has a compiled form that its `_type_...` function emits.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ from ast_tools.runtime import footprints
 from ast_tools.runtime.aliasing import Operand, emit_any_overlap
 from ast_tools.runtime.footprints import Footprint
 from ast_tools.runtime.lowering import I64, POINTER, Emit, call_native, compiles_as
-from ast_tools.runtime.native import caller, engine
+from ast_tools.runtime.native import engine, warning
 
 __all__ = [
     "guard_failed",
@@ -68,9 +71,10 @@ def _views_overlap(a: Footprint, b: Footprint) -> bool:
     return bool(engine.call("can_reach", axes.ctypes.data, len(axes), b_high - a_low, slack))
 
 
-def _is_inert(value: Any) -> bool:
+def _is_immutable(value: Any) -> bool:
+    """Whether no write to an array or container can be seen through this value."""
     if isinstance(value, tuple):
-        return all(map(_is_inert, value))
+        return all(map(_is_immutable, value))
     immutable = isinstance(value, _IMMUTABLE) and not isinstance(value, np.void)
     return immutable or callable(value) or hasattr(value, "_ast_tools_sync")
 
@@ -84,7 +88,10 @@ def _type_identity(typing_context: Any, container: Any) -> tuple[Any, Emit]:
 
 @compiles_as(_type_identity)
 def identity(container: Any) -> int:
-    """Like `id`. Numba wraps one typed list or dict anew each time that it returns it."""
+    """Return an `id` that sees through Numba's wrappers of typed lists and dicts.
+
+    Numba makes a new wrapper each time that it returns one container.
+    """
     owner = getattr(container, "_opaque", None)
     return id(container) if owner is None else owner.data
 
@@ -103,7 +110,7 @@ def overlap(a: Any, b: Any) -> bool:
 
     Arrays overlap if they share a byte. A container overlaps itself, and whatever a member does.
     """
-    if _is_inert(a) or _is_inert(b):
+    if _is_immutable(a) or _is_immutable(b):
         return False
     views = _footprint(a), _footprint(b)
     if views[0] and views[1]:
@@ -182,7 +189,10 @@ def _type_nonzero(typing_context: Any, divisor: Any) -> tuple[Any, Emit]:
 
 @compiles_as(_type_nonzero)
 def nonzero(divisor: Any) -> Any:
-    """The divisor, unless it is zero. Modules that were saved from `source()` import this."""
+    """Return the divisor, or raise if it is zero.
+
+    Nothing emits this now. It stays because modules that were saved from `source()` import it.
+    """
     if not divisor:
         raise ZeroDivisionError("division by zero")
     return divisor
@@ -204,7 +214,7 @@ def _type_warning_flag(typing_context: Any) -> tuple[Any, Emit]:
 
 @compiles_as(_type_warning_flag)
 def warning_flag() -> int:
-    """A token for `guard_failed`, good on any thread until the calling function returns."""
+    """Return a flag for `guard_failed`, valid on any thread until the calling function returns."""
     word = ctypes.c_int64()
     flag = _Flag(ctypes.addressof(word))
     flag.word = word
@@ -227,7 +237,8 @@ def _type_warning(name: str, typing_context: Any, message: Any, flag: Any) -> tu
 _flags_lock = forks.guarded(threading.RLock())
 
 
-def _is_first(flag: int | None) -> bool:
+def _test_and_set(flag: int | None) -> bool:
+    """Set the flag, and return whether it was clear. With no flag, return True."""
     word = ctypes.c_int64() if flag is None else ctypes.c_int64.from_address(flag)
     with _flags_lock:
         warned, word.value = word.value, 1
@@ -237,12 +248,12 @@ def _is_first(flag: int | None) -> bool:
 @compiles_as(partial(_type_warning, "guard_failed"))
 def guard_failed(message: str, flag: int | None = None) -> None:
     """Issue a `GuardWarning` against the kernel's caller, at most once for each `flag`."""
-    if _is_first(flag):
-        caller.warn(message, threading.get_ident())
+    if _test_and_set(flag):
+        warning.warn(message, threading.get_ident())
 
 
 @compiles_as(partial(_type_warning, "race_found"))
 def race_found(message: str, flag: int | None = None) -> None:
     """Like `guard_failed`, with a `RaceWarning`."""
-    if _is_first(flag):
-        caller.warn_of_race(message, threading.get_ident())
+    if _test_and_set(flag):
+        warning.warn_of_race(message, threading.get_ident())

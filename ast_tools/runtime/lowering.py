@@ -1,4 +1,4 @@
-"""What the thread runtime's generated code is made with."""
+"""These tools give a Python function a compiled form, and emit calls of the `.ll` files."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ Emit = Callable[[Any, ir.IRBuilder, Any, Sequence[ir.Value]], Any]
 Typer = Callable[..., tuple[Any, Emit]]
 
 
-def typed_call(
+def type_call(
     typing_context: Any, typer: Typer, declared: inspect.Signature, args: Any, kws: Any
 ) -> Any:
-    """Give Numba's signature for a call, with keywords and defaults as `declared` has them."""
+    """Return Numba's signature for a call, binding keywords and defaults by `declared`."""
     try:
         bound = declared.bind(*args, **kws).arguments
     except TypeError as error:
@@ -48,10 +48,11 @@ def typed_call(
 
 
 def compiles_as(typer: Typer) -> Callable[[Function], Function]:
-    """Give a Python callable a compiled form, which is emitted in place and compiles nothing.
+    """Give a Python callable a compiled form, which is emitted inline at each call.
 
-    `typer(typing_context, *argument_types)` gives `(return_type, emit)`, and
-    `emit(context, builder, signature, values)` the result, as a new reference.
+    `typer(typing_context, *argument_types)` returns `(return_type, emit)`. Then `emit(context,
+    builder, signature, values)` returns the result, as a new reference. Unlike an `overload`, this
+    compiles no separate function.
     """
 
     def register(function: Function) -> Function:
@@ -59,7 +60,7 @@ def compiles_as(typer: Typer) -> Callable[[Function], Function]:
             key = function
 
             def generic(self, args: Any, kws: Any) -> Any:
-                return typed_call(self.context, typer, inspect.signature(function), args, kws)
+                return type_call(self.context, typer, inspect.signature(function), args, kws)
 
         @lower_builtin(function, types.VarArg(types.Any))
         def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
@@ -73,26 +74,26 @@ def compiles_as(typer: Typer) -> Callable[[Function], Function]:
     return register
 
 
-def as_words(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> list[ir.Value]:
-    """Cast a call's integer arguments to 64 bits."""
+def cast_to_int64(
+    context: Any, builder: ir.IRBuilder, signature: Any, values: Any
+) -> list[ir.Value]:
     pairs = zip(values, signature.args, strict=True)
     return [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
 
 
 def tuple_members(kind: Any) -> tuple[Any, ...] | None:
-    """The types in any kind of tuple, or `None` for what is not one."""
+    """Return the member types of any tuple type, or `None` for any other type."""
     members: Any = kind
     return tuple(members) if isinstance(kind, types.BaseTuple) else None
 
 
-def expect_integers(name: str, *kinds: Any) -> None:
-    """Refuse a call with any other argument."""
+def require_integers(name: str, *kinds: Any) -> None:
     for kind in kinds:
         if not isinstance(kind, types.Integer | types.Boolean):
             raise TypingError(f"{name} takes integers, not {kind}")
 
 
-def define(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuilder:
+def define_thunk(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuilder:
     """Start `status name(slots, error, *parameters)`, which can raise as Numba's functions do."""
     signature = ir.FunctionType(I32, [POINTER, excinfo_ptr_t.as_pointer(), *parameters])
     function = ir.Function(builder.module, signature, builder.module.get_unique_name(name))
@@ -103,14 +104,14 @@ def define(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuild
 def call_linked(
     context: Any, builder: ir.IRBuilder, name: str, values: Sequence[ir.Value]
 ) -> ir.Value:
-    """Call a function of the `.ll` files by name, and give its 32-bit result."""
+    """Call a function of the `.ll` files by name, and return its 32-bit result."""
     prepare()
     before_loading(context, prepare)
     return call_by_name(builder, name, values)
 
 
 def call_by_name(builder: ir.IRBuilder, name: str, values: Sequence[ir.Value]) -> ir.Value:
-    """Like `call_linked`, where the caller sees to it that the function is there."""
+    """Like `call_linked`, but the caller must make sure that the symbol is defined."""
     values = [
         builder.bitcast(value, POINTER) if isinstance(value.type, ir.PointerType) else value
         for value in values
@@ -127,7 +128,7 @@ def call_native(
     values: Sequence[ir.Value],
     clean_up: Callable[[], None] = lambda: None,
 ) -> None:
-    """Call one of those that can fail, and raise its error after `clean_up`."""
+    """Call a function of the `.ll` files that can fail, and raise its error after `clean_up`."""
     error = cgutils.alloca_once_value(builder, excinfo_ptr_t(None))
     code = call_linked(context, builder, name, [error, *values])
     status = call_status(context, builder, code, builder.load(error))
@@ -155,7 +156,10 @@ class Callee:
 
     @property
     def needs(self) -> int:
-        """What it needs of a thread. One that takes the GIL may leave a Python exception there."""
+        """The `NEEDS_...` bits for the threads that run this function.
+
+        A function that takes the GIL may leave a Python exception in its thread's state.
+        """
         python, pool = takes_gil(self._compiled), needs_pool(self._compiled)
         return (NEEDS_PYTHON if python else 0) | (NEEDS_POOL if pool else 0)
 

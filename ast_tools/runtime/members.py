@@ -1,4 +1,4 @@
-"""The guards for a list of arrays or of lists, in which the same memory could stand twice."""
+"""These guards check a list of arrays or of lists, in which the same memory could appear twice."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ __all__ = ["lists_overlap", "members_overlap", "members_repeat"]
 
 
 @register_jitable
-def _bounds(arrays: Sequence[np.ndarray], lows: np.ndarray, highs: np.ndarray) -> None:
+def _fill_bounds(arrays: Sequence[np.ndarray], lows: np.ndarray, highs: np.ndarray) -> None:
     """Fill in the first address of each array, and the one past its last."""
     for at, array in enumerate(arrays):
         lows[at] = array.ctypes.data
@@ -31,7 +31,7 @@ def members_overlap(arrays: Sequence[np.ndarray]) -> bool:
         if self_overlap(array):
             return True
     lows, highs = np.empty(len(arrays), np.int64), np.empty(len(arrays), np.int64)
-    _bounds(arrays, lows, highs)
+    _fill_bounds(arrays, lows, highs)
     order = np.argsort(lows)
     for at in range(len(order)):
         for later in order[at + 1 :]:
@@ -44,11 +44,11 @@ def members_overlap(arrays: Sequence[np.ndarray]) -> bool:
 
 @register_jitable
 def lists_overlap(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:
-    """`overlap` for two lists of arrays, without comparing every pair of members."""
+    """Return `overlap` for two lists of arrays, without comparing every pair of members."""
     count, both = len(first), len(first) + len(second)
     lows, highs = np.empty(both, np.int64), np.empty(both, np.int64)
-    _bounds(first, lows[:count], highs[:count])
-    _bounds(second, lows[count:], highs[count:])
+    _fill_bounds(first, lows[:count], highs[:count])
+    _fill_bounds(second, lows[count:], highs[count:])
     order = np.argsort(lows)
     for at in range(both):
         for later in order[at + 1 :]:
@@ -62,7 +62,7 @@ def lists_overlap(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> 
 
 @register_jitable
 def members_repeat(lists: Sequence[Sequence[object]]) -> bool:
-    """Whether one list stands twice among these."""
+    """Whether the same list appears twice among these."""
     seen = set()
     for member in lists:
         seen.add(identity(member))

@@ -1,6 +1,7 @@
-"""The Philox generators (Salmon, Moraes, Dror and Shaw, 2011), on Python's integers or traced ones.
+"""This module implements Philox4x64-10 and Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
 
-Every word is held in 64 bits. `wide` is Philox4x64-10, and `narrow` Philox4x32-10.
+The same code runs on Python's integers and on traced ones, which emit LLVM. Every word takes 64
+bits, even in the 32-bit generator.
 """
 
 from __future__ import annotations
@@ -14,18 +15,20 @@ MASK, _HALF_MASK = 2**64 - 1, 2**32 - 1
 _ROUNDS = 10
 
 
-def wide(counter: Sequence[Word], key: Sequence[Word]) -> tuple[Word, ...]:
+def philox4x64(counter: Sequence[Word], key: Sequence[Word]) -> tuple[Word, ...]:
     multipliers = 0xD2E7470EE14C6C93, 0xCA5A826395121157
     steps = 0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B
-    return _rounds(counter, key, multipliers, steps, _wide_product, MASK)
+    return _run_rounds(counter, key, multipliers, steps, _wide_product, MASK)
 
 
-def narrow(counter: Sequence[Word], key: Sequence[Word]) -> tuple[Word, ...]:
+def philox4x32(counter: Sequence[Word], key: Sequence[Word]) -> tuple[Word, ...]:
     multipliers, steps = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
-    return _rounds(counter, key, multipliers, steps, lambda a, b: _halves(a * b), _HALF_MASK)
+    return _run_rounds(
+        counter, key, multipliers, steps, lambda a, b: _split_halves(a * b), _HALF_MASK
+    )
 
 
-def _rounds(
+def _run_rounds(
     counter: Sequence[Word],
     key: Sequence[Word],
     multipliers: Sequence[int],
@@ -41,30 +44,32 @@ def _rounds(
     return a, b, c, d
 
 
-def _halves(word: Word) -> tuple[Word, Word]:
+def _split_halves(word: Word) -> tuple[Word, Word]:
     return word & _HALF_MASK, word >> 32
 
 
 def _wide_product(word: Word, factor: int) -> tuple[Word, Word]:
-    """The low and the high word."""
+    """Return the low and the high word of a 128-bit product."""
     if isinstance(word, int):
         return word * factor & MASK, word * factor >> 64
     if not word.trace.lanes:
-        product = word.resized(128) * factor
-        return product.resized(64), (product >> 64).resized(64)
+        product = word.resize(128) * factor
+        return product.resize(64), (product >> 64).resize(64)
     # Vector instructions multiply 32 bits by 32.
-    (x0, x1), (y0, y1) = _halves(word), _halves(factor)
-    lowest, carry = _halves(x0 * y0)
-    partial, first_carry = _halves(x1 * y0 + carry)
+    (x0, x1), (y0, y1) = _split_halves(word), _split_halves(factor)
+    lowest, carry = _split_halves(x0 * y0)
+    partial, first_carry = _split_halves(x1 * y0 + carry)
     middle = x0 * y1 + partial
     return middle << 32 | lowest, x1 * y1 + first_carry + (middle >> 32)
 
 
-def three_words(seed: Word, index: Word, draw: Word) -> tuple[Word, ...]:
+def generate_4x64(seed: Word, index: Word, draw: Word) -> tuple[Word, ...]:
+    """Return the first three 64-bit words of the Philox4x64 block for these arguments."""
     zero = seed & 0
-    return wide((index, draw, zero, zero), (seed, zero))[:3]
+    return philox4x64((index, draw, zero, zero), (seed, zero))[:3]
 
 
-def two_words(seed: Word, index: Word, draw: Word) -> tuple[Word, ...]:
-    a, b, c, d = narrow((*_halves(index), *_halves(draw)), _halves(seed))
+def generate_4x32(seed: Word, index: Word, draw: Word) -> tuple[Word, ...]:
+    """Return the Philox4x32 block for these arguments, as two 64-bit words."""
+    a, b, c, d = philox4x32((*_split_halves(index), *_split_halves(draw)), _split_halves(seed))
     return b << 32 | a, d << 32 | c

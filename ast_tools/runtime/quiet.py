@@ -1,4 +1,7 @@
-"""NumPy's error model for a part of a function: a division by zero gives infinity, NaN or 0."""
+"""These functions apply NumPy's error model to part of a function.
+
+Under that model, a division by zero gives infinity, NaN or 0, and does not raise.
+"""
 
 from __future__ import annotations
 
@@ -24,13 +27,13 @@ def _type_numpy_errors(typing_context: Any) -> tuple[Any, Emit]:
 
 @compiles_as(_type_numpy_errors)
 def numpy_errors() -> None:
-    """At the top of a function: its own operations follow NumPy's model.
+    """Switch the calling function's own operations to NumPy's model. Call it at the top.
 
     Unlike `error_model="numpy"`, this is not inherited by the functions that it calls.
     """
 
 
-def _quiet(name: str, operation: Any, ufunc: Any) -> Callable[[Any, Any], Any]:
+def _define_quiet(name: str, operation: Any, ufunc: Any) -> Callable[[Any, Any], Any]:
     def typer(typing_context: Any, *kinds: Any) -> tuple[Any, Emit]:
         function = typing_context.resolve_value_type(operation)
         call = typing_context.resolve_function_type(function, kinds, {})
@@ -51,8 +54,8 @@ def _quiet(name: str, operation: Any, ufunc: Any) -> Callable[[Any, Any], Any]:
     return compiles_as(typer)(quiet)
 
 
-divide = _quiet("divide", operator.truediv, np.divide)
-floor_divide = _quiet("floor_divide", operator.floordiv, np.floor_divide)
-remainder = _quiet("remainder", operator.mod, np.remainder)
-power = _quiet("power", operator.pow, np.power)
-divide_with_remainder = _quiet("divide_with_remainder", divmod, np.divmod)
+divide = _define_quiet("divide", operator.truediv, np.divide)
+floor_divide = _define_quiet("floor_divide", operator.floordiv, np.floor_divide)
+remainder = _define_quiet("remainder", operator.mod, np.remainder)
+power = _define_quiet("power", operator.pow, np.power)
+divide_with_remainder = _define_quiet("divide_with_remainder", divmod, np.divmod)

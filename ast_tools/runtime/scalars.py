@@ -1,4 +1,4 @@
-"""Hints, buffers and casts that emitted code uses, in compiled code and in CPython."""
+"""Emitted code uses these optimizer hints, casts and allocators, compiled or in CPython."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from numba import TypingError, types
 
 from ast_tools.host.environment import VERIFYING
 from ast_tools.numba_api.extending import cgutils
-from ast_tools.runtime.checks import refutation, refute_if
+from ast_tools.runtime.checks import emit_assertion, format_failure
 from ast_tools.runtime.vectors.builder import I1, I8, I32, I64, call_intrinsic
-from ast_tools.runtime.vectors.memory import index_types, index_values, members
+from ast_tools.runtime.vectors.memory import index_types, index_values, member_types
 from ast_tools.runtime.vectors.model import (
     Lanes,
     Plan,
     Value,
     Vector,
-    native,
+    lowered_by,
     require_element,
     wrap_int64,
 )
@@ -44,20 +44,20 @@ def _plan_assume(typer: Any, condition: Any, claim: Any) -> Plan:
 
     def generate(context: Any, builder: Any, value: Value, _: Value) -> None:
         if VERIFYING:
-            refute_if(context, builder, builder.not_(value.llvm), claim)
+            emit_assertion(context, builder, builder.not_(value.llvm), claim)
         builder.assume(value.llvm)
 
     return types.none, generate
 
 
-@native(_plan_assume)
+@lowered_by(_plan_assume)
 def assume(condition: bool, claim: str = "") -> None:
     """Promise the compiler that `condition` holds.
 
     CPython checks it, and so does compiled code under `AST_TOOLS_VERIFY=1`. The error quotes
     `claim`, which is a constant.
     """
-    assert condition, refutation(claim)
+    assert condition, format_failure(claim)
 
 
 def _plan_prefetch(typer: Any, array: Any, index: Any) -> Plan:
@@ -77,7 +77,7 @@ def _plan_prefetch(typer: Any, array: Any, index: Any) -> Plan:
     return types.none, generate
 
 
-@native(_plan_prefetch)
+@lowered_by(_plan_prefetch)
 def prefetch(array: np.ndarray, index: int | tuple[int, ...]) -> None:
     """Start to bring `array[index]` into the cache. An index out of bounds is harmless."""
 
@@ -103,9 +103,9 @@ def _plan_convert(typer: Any, value: Any, dtype: Any) -> Plan:
     return result, generate
 
 
-@native(_plan_convert)
+@lowered_by(_plan_convert)
 def convert(value: Any, dtype: Any) -> Any:
-    """What an array of `dtype` holds once `value` is stored in it. Takes vectors too."""
+    """Cast a scalar or a vector as storing it in an array of `dtype` would."""
     if isinstance(value, PythonVector):
         return PythonVector(cast(value.values, dtype))
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
@@ -113,19 +113,22 @@ def convert(value: Any, dtype: Any) -> Any:
     return cast(np.asarray(value), dtype)[()]
 
 
-def _heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
-    """The owner of new memory, and its address."""
+def _allocate_on_heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
+    """Emit an aligned allocation, and return its `meminfo` and its address."""
     memory = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)
     return memory, context.nrt.meminfo_data(builder, memory)
 
 
-def _stack_or_heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
-    """An array without an owner is never freed, and nothing counts its references."""
+def _allocate_on_stack_or_heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
+    """Like `_allocate_on_heap`, but put a small array on the stack.
+
+    Its `meminfo` is then null, so nothing frees it or counts its references.
+    """
     room = cgutils.alloca_once(builder, I64, _STACK_BYTES // 8)
     room.align = 16
     address, small = builder.bitcast(room, I8.as_pointer()), builder.basic_block
     with builder.if_then(builder.icmp_unsigned(">", size, I64(_STACK_BYTES)), likely=False):
-        allocated, large = _heap(context, builder, size), builder.basic_block
+        allocated, large = _allocate_on_heap(context, builder, size), builder.basic_block
     memory, data = (builder.phi(value.type) for value in allocated)
     for merged, own, other in zip(
         (memory, data), (memory.type(None), address), allocated, strict=True
@@ -136,7 +139,7 @@ def _stack_or_heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
 
 
 def _plan_allocation(shape: Any, dtype: Any, zeroed: bool, local: bool = False) -> Plan:
-    kinds = members(shape)
+    kinds = member_types(shape)
     if not all(isinstance(kind, types.Integer) for kind in kinds):
         raise TypingError(f"a shape is an integer or a tuple of integers, not {shape}")
     array = types.Array(_element(dtype), len(kinds), "C")
@@ -162,7 +165,9 @@ def _plan_allocation(shape: Any, dtype: Any, zeroed: bool, local: bool = False) 
         ):
             with builder.if_then(fault, likely=False):
                 context.call_conv.return_user_exc(builder, ValueError, (text,))
-        memory, data = (_stack_or_heap if local else _heap)(context, builder, size)
+        memory, data = (_allocate_on_stack_or_heap if local else _allocate_on_heap)(
+            context, builder, size
+        )
         if zeroed:
             cgutils.memset(builder, data, size, 0)
         fields = context.make_array(array)(context, builder)
@@ -179,15 +184,15 @@ def _plan_allocation(shape: Any, dtype: Any, zeroed: bool, local: bool = False) 
     return array, generate
 
 
-@native(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=False))
+@lowered_by(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=False))
 def aligned_empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Like `np.empty`, but starting on a 64-byte boundary, so that no vector straddles a line."""
+    """Like `np.empty`, but aligned to 64 bytes, so that no vector straddles a cache line."""
     plain = np.empty(shape, dtype)
     spare = np.empty(plain.nbytes + _ALIGNMENT, np.uint8)
     return np.ndarray(plain.shape, dtype, spare.data, -spare.ctypes.data % _ALIGNMENT)
 
 
-@native(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=True))
+@lowered_by(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=True))
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Like `np.zeros`, but starting on a 64-byte boundary."""
     array = aligned_empty(shape, dtype)
@@ -195,13 +200,13 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     return array
 
 
-@native(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=False, local=True))
+@lowered_by(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=False, local=True))
 def local_empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Like `np.empty`, on the stack if it is small. It lasts until this same call runs again."""
+    """Like `np.empty`, but on the stack if small: it is valid until this call site runs again."""
     return np.empty(shape, dtype)
 
 
-@native(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=True, local=True))
+@lowered_by(lambda typer, shape, dtype: _plan_allocation(shape, dtype, zeroed=True, local=True))
 def local_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Like `local_empty`, and filled with zeros."""
     return np.zeros(shape, dtype)

@@ -1,4 +1,4 @@
-"""`Signal` and `Barrier`, which order the accesses of sections and tiles under `run="must"`."""
+"""`Signal` and `Barrier` order the accesses of sections and tiles under `run="must"`."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ from ast_tools.runtime.lowering import (
     I64,
     POINTER,
     Emit,
-    as_words,
     call_native,
+    cast_to_int64,
     compiles_as,
-    expect_integers,
-    typed_call,
+    require_integers,
+    type_call,
 )
 from ast_tools.runtime.native import engine, layout
 
@@ -61,12 +61,14 @@ class _Model(models.StructModel):
 
 
 def _emit_new(context: Any, builder: ir.IRBuilder, kind: SyncType, size: ir.Value) -> ir.Value:
-    made = context.make_helper(builder, kind)
-    made.meminfo = context.nrt.meminfo_alloc(builder, I64(_BYTES))
-    made.counter = builder.gep(context.nrt.meminfo_data(builder, made.meminfo), [I64(_OFFSET)])
+    instance = context.make_helper(builder, kind)
+    instance.meminfo = context.nrt.meminfo_alloc(builder, I64(_BYTES))
+    instance.counter = builder.gep(
+        context.nrt.meminfo_data(builder, instance.meminfo), [I64(_OFFSET)]
+    )
     counter = cgutils.pack_array(builder, [I64(0), I64(0), size])
-    builder.store(counter, builder.bitcast(made.counter, counter.type.as_pointer()))
-    return made._getvalue()
+    builder.store(counter, builder.bitcast(instance.counter, counter.type.as_pointer()))
+    return instance._getvalue()
 
 
 def _type_signal(typing_context: Any) -> tuple[Any, Emit]:
@@ -74,10 +76,10 @@ def _type_signal(typing_context: Any) -> tuple[Any, Emit]:
 
 
 def _type_barrier(typing_context: Any, n: Any) -> tuple[Any, Emit]:
-    expect_integers("Barrier", n)
+    require_integers("Barrier", n)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        (size,) = as_words(context, builder, signature, values)
+        (size,) = cast_to_int64(context, builder, signature, values)
         with builder.if_then(builder.icmp_signed("<", size, I64(1)), likely=False):
             context.call_conv.return_user_exc(builder, ValueError, (_NO_PARTIES,))
         return _emit_new(context, builder, _BARRIER, size)
@@ -85,7 +87,7 @@ def _type_barrier(typing_context: Any, n: Any) -> tuple[Any, Emit]:
     return _BARRIER, emit
 
 
-def _word(value: int) -> int:
+def _check_int64(value: int) -> int:
     value = operator.index(value)
     if not -(2**63) <= value < 2**63:
         raise OverflowError(f"{value} does not fit in 64 bits")
@@ -116,11 +118,11 @@ class Signal(_Counter):
 
     def set(self, value: int = 1) -> None:
         """Raise the counter to `value`, unless it is that high already."""
-        engine.call_or_raise("signal_set", self._address, _word(value))
+        engine.call_or_raise("signal_set", self._address, _check_int64(value))
 
     def wait(self, value: int = 1) -> None:
         """Block until the counter is at least `value`."""
-        engine.call_or_raise("signal_wait", self._address, _word(value))
+        engine.call_or_raise("signal_wait", self._address, _check_int64(value))
 
     def __repr__(self) -> str:
         return f"<Signal at {self._counter.value}>"
@@ -142,10 +144,10 @@ class Barrier(_Counter):
     _type = _BARRIER
 
     def __init__(self, n: int) -> None:
-        if _word(n) < 1:
+        if _check_int64(n) < 1:
             raise ValueError(_NO_PARTIES)
         super().__init__()
-        self._counter.size = _word(n)
+        self._counter.size = _check_int64(n)
 
     def wait(self) -> None:
         """Block until `n` threads are waiting."""
@@ -163,47 +165,48 @@ _CLASSES = {"Signal": Signal, "Barrier": Barrier}
 typeof_impl.register(_Counter)(lambda value, context: value._type)
 
 
+# Cached machine code refers to this function by name.
 def _adopt(name: str, meminfo: Any, address: int) -> _Counter:
-    made: _Counter = object.__new__(_CLASSES[name])
-    made._attach(meminfo, address)
-    return made
+    instance: _Counter = object.__new__(_CLASSES[name])
+    instance._attach(meminfo, address)
+    return instance
 
 
 @unbox(SyncType)
 def _unbox(kind: SyncType, source: ir.Value, c: Any) -> NativeValue:
     address = c.pyapi.object_getattr_string(source, "_address")
-    made = c.context.make_helper(c.builder, kind)
-    made.counter = c.pyapi.long_as_voidptr(address)
+    instance = c.context.make_helper(c.builder, kind)
+    instance.counter = c.pyapi.long_as_voidptr(address)
     c.pyapi.decref(address)
-    made.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(made.counter, source)
-    return NativeValue(made._getvalue(), is_error=c.pyapi.c_api_error())
+    instance.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(instance.counter, source)
+    return NativeValue(instance._getvalue(), is_error=c.pyapi.c_api_error())
 
 
 @box(SyncType)
 def _box(kind: SyncType, value: ir.Value, c: Any) -> ir.Value:
-    made = c.context.make_helper(c.builder, kind, value)
+    instance = c.context.make_helper(c.builder, kind, value)
     adopt, name = (c.pyapi.unserialize(c.pyapi.serialize_object(x)) for x in (_adopt, kind.name))
-    owner = c.pyapi.nrt_meminfo_as_pyobject(c.builder.bitcast(made.meminfo, POINTER))
-    address = c.pyapi.long_from_longlong(c.builder.ptrtoint(made.counter, I64))
+    owner = c.pyapi.nrt_meminfo_as_pyobject(c.builder.bitcast(instance.meminfo, POINTER))
+    address = c.pyapi.long_from_longlong(c.builder.ptrtoint(instance.counter, I64))
     result = c.pyapi.call_function_objargs(adopt, (name, owner, address))
     for temporary in (adopt, name, owner, address):
         c.pyapi.decref(temporary)
     return result
 
 
-def _method(kind: SyncType, name: str) -> type:
-    """Make `kind.name(...)` a call of the native function, as it is in Python."""
+def _register_method(kind: SyncType, name: str) -> type:
+    """Compile `kind.name(...)` to a call of the same native function that Python calls."""
     symbol = f"{kind.name.lower()}_{name}"
     _, *parameters = inspect.signature(getattr(_CLASSES[kind.name], name)).parameters.values()
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         counter = context.make_helper(builder, kind, values[0]).counter
-        words = as_words(context, builder, types.none(*signature.args[1:]), values[1:])
+        words = cast_to_int64(context, builder, types.none(*signature.args[1:]), values[1:])
         call_native(context, builder, symbol, [counter, *words])
         return context.get_dummy_value()
 
     def typer(typing_context: Any, *kinds: Any) -> tuple[Any, Emit]:
-        expect_integers(f"{kind}.{name}", *kinds)
+        require_integers(f"{kind}.{name}", *kinds)
         return types.none, emit
 
     class Template(AbstractTemplate):
@@ -211,14 +214,15 @@ def _method(kind: SyncType, name: str) -> type:
 
         def generic(self, args: Any, kws: Any) -> Any:
             declared = inspect.Signature(parameters)
-            return typed_call(self.context, typer, declared, args, kws).replace(recvr=kind)
+            return type_call(self.context, typer, declared, args, kws).replace(recvr=kind)
 
     lower_builtin(Template.key, SyncType, types.VarArg(types.Any))(emit)
     return Template
 
 
 _METHODS = {
-    method: _method(*method) for method in ((_SIGNAL, "set"), (_SIGNAL, "wait"), (_BARRIER, "wait"))
+    method: _register_method(*method)
+    for method in ((_SIGNAL, "set"), (_SIGNAL, "wait"), (_BARRIER, "wait"))
 }
 
 

@@ -1,4 +1,4 @@
-"""Whole-array work in compiled code: copies, reductions, and assignment to many elements."""
+"""These overloads work on whole packed arrays: copies, reductions and bulk assignment."""
 
 from __future__ import annotations
 
@@ -12,16 +12,22 @@ from numba.extending import register_jitable
 from ast_tools.numba_api.extending import as_dtype, overload, overload_method, tuple_setitem
 from ast_tools.packed.encoding import is_bitwise
 from ast_tools.packed.native import memory
-from ast_tools.packed.native.access import SCALARS, basic_index, require_mutable
+from ast_tools.packed.native.access import SCALARS, require_mutable, type_basic_index
 from ast_tools.packed.native.model import PackedArrayType
-from ast_tools.packed.native.views import as_shape, broadcast, bytes_needed, members, over
+from ast_tools.packed.native.views import (
+    as_shape,
+    broadcast,
+    bytes_needed,
+    member_types,
+    view_storage,
+)
 
 
 def is_packed(kind: Any) -> bool:
     return isinstance(kind, PackedArrayType)
 
 
-def same_bits(left: Any, right: Any) -> bool:
+def has_same_encoding(left: Any, right: Any) -> bool:
     """Whether two types are packed alike, so that their bits can be copied and combined."""
     if not (is_packed(left) and is_packed(right)):
         return False
@@ -31,12 +37,12 @@ def same_bits(left: Any, right: Any) -> bool:
 
 @register_jitable
 def allocate(like: Any, bits: int, shape: Any) -> Any:
-    """A new array of zeros with the elements of the packed type `like`."""
-    return over(like, np.zeros(bytes_needed(shape, bits), np.uint8), 0, shape)
+    """Return a new array of zeros, with the width and dtype of the packed type `like`."""
+    return view_storage(like, np.zeros(bytes_needed(shape, bits), np.uint8), 0, shape)
 
 
 def code_of(value: Any, like: Any) -> Any:
-    """The bits that storing a value keeps, as a word."""
+    """Return, as a `uint64`, the bits that an array of type `like` stores for `value`."""
     raise TypeError("only compiled code can call this")
 
 
@@ -50,7 +56,10 @@ def _code_of(value: Any, like: Any) -> Any:
 
 @register_jitable
 def encode(values: Any, like: Any, bits: int) -> Any:
-    """What storing a plain or packed array leaves in a new one. No other thread sees that yet."""
+    """Convert a plain or packed array to a new one of type `like`.
+
+    The stores are not atomic, since no other thread can see the new array yet.
+    """
     result = allocate(like, bits, values.shape)
     storage, bit = result._storage, 0
     for index in np.ndindex(values.shape):
@@ -59,17 +68,17 @@ def encode(values: Any, like: Any, bits: int) -> Any:
     return result
 
 
-def plain(value: Any) -> Any:
-    """A packed array unpacked, likewise within a tuple, and anything else as it is."""
+def unpack_nested(value: Any) -> Any:
+    """Unpack a packed array, or those within a tuple. Return anything else as it is."""
     raise TypeError("only compiled code can call this")
 
 
-@overload(plain)
-def _plain(value: Any) -> Any:
+@overload(unpack_nested)
+def _unpack_nested(value: Any) -> Any:
     if is_packed(value):
         return lambda value: value.unpack()
-    if any(map(is_packed, members(value))):
-        return lambda value: (plain(value[0]),) + plain(value[1:])
+    if any(map(is_packed, member_types(value))):
+        return lambda value: (unpack_nested(value[0]),) + unpack_nested(value[1:])
     return lambda value: value
 
 
@@ -86,57 +95,59 @@ def _unpack(array: Any) -> Any:
 
 @overload_method(PackedArrayType, "copy")
 def _copy(array: Any) -> Any:
-    like, bits = array.fresh, array.packed_bits
+    like, bits = array.contiguous_type, array.packed_bits
 
-    def copy_run(array: Any) -> Any:
+    def copy_contiguous(array: Any) -> Any:
         result = allocate(like, bits, array.shape)
         count = array.size * bits
         memory.copy_bits(result._storage, 0, array._storage, array._offset * bits, count)
         return result
 
     if array.layout == "C":
-        return copy_run
-    return lambda array: _run(array).copy() if array._contiguous else encode(array, like, bits)
+        return copy_contiguous
+    return lambda array: (
+        _as_layout_c(array).copy() if array._contiguous else encode(array, like, bits)
+    )
 
 
-def _run(array: Any) -> Any:
-    """An array that is known to be contiguous, with a type that says so."""
+def _as_layout_c(array: Any) -> Any:
+    """Give an array that is known to be contiguous a type that says so."""
     raise TypeError("only compiled code can call this")
 
 
-@overload(_run)
-def _typed_run(array: Any) -> Any:
-    like = array.fresh
-    return lambda array: over(like, array._storage, array._offset, array.shape)
+@overload(_as_layout_c)
+def _overload_as_layout_c(array: Any) -> Any:
+    like = array.contiguous_type
+    return lambda array: view_storage(like, array._storage, array._offset, array.shape)
 
 
-def dense(array: Any) -> Any:
-    """The array if it is contiguous, else a copy."""
+def as_contiguous(array: Any) -> Any:
+    """Return the array if it is contiguous, and otherwise a copy."""
     raise TypeError("only compiled code can call this")
 
 
-@overload(dense)
-def _dense(array: Any) -> Any:
-    like, bits = array.fresh, array.packed_bits
+@overload(as_contiguous)
+def _as_contiguous(array: Any) -> Any:
+    like, bits = array.contiguous_type, array.packed_bits
     if array.layout == "C":
         return lambda array: array
-    return lambda array: _run(array) if array._contiguous else encode(array, like, bits)
+    return lambda array: _as_layout_c(array) if array._contiguous else encode(array, like, bits)
 
 
 @overload_method(PackedArrayType, "ravel")
 def _ravel(array: Any) -> Any:
-    like = array.fresh
+    like = array.contiguous_type
 
     def ravel(array: Any) -> Any:
-        run = dense(array)
-        return over(like, run._storage, run._offset, (run.size,))
+        run = as_contiguous(array)
+        return view_storage(like, run._storage, run._offset, (run.size,))
 
     return ravel
 
 
 @overload_method(PackedArrayType, "reshape")
 def _reshape(array: Any, *shape: Any) -> Any:
-    like = array.fresh
+    like = array.contiguous_type
     if len(shape) == 1 and isinstance(shape[0], types.StarArgTuple | types.StarArgUniTuple):
         shape = tuple(shape[0])
     if len(shape) != 1:
@@ -154,8 +165,8 @@ def _reshape(array: Any, *shape: Any) -> Any:
             known *= sizes[free]
         if known != array.size or min(sizes) < 0:
             raise ValueError("the new shape does not have the array's size")
-        run = dense(array)
-        return over(like, run._storage, run._offset, sizes)
+        run = as_contiguous(array)
+        return view_storage(like, run._storage, run._offset, sizes)
 
     return reshape
 
@@ -163,7 +174,7 @@ def _reshape(array: Any, *shape: Any) -> Any:
 @overload_method(PackedArrayType, "fill")
 def _fill(array: Any, value: Any) -> Any:
     require_mutable(array)
-    like, bits = array.fresh, array.packed_bits
+    like, bits = array.contiguous_type, array.packed_bits
     repeat = memory.ONES // np.uint64((1 << bits) - 1)
 
     def fill(array: Any, value: Any) -> None:
@@ -178,8 +189,8 @@ def _fill(array: Any, value: Any) -> Any:
 
 
 @register_jitable
-def _paste(target: Any, source: Any, bits: int) -> None:
-    """Store a new array, which so shares no memory with the target."""
+def _assign(target: Any, source: Any, bits: int) -> None:
+    """Copy `source` into `target`. The source is a new array, so the two share no memory."""
     source = broadcast(source, target.shape)
     if target._contiguous and source._contiguous:
         count = target.size * bits
@@ -192,31 +203,33 @@ def _paste(target: Any, source: Any, bits: int) -> None:
 @overload(operator.setitem)
 def _set_many(array: Any, index: Any, value: Any) -> Any:
     if not is_packed(array):
-        if isinstance(array, types.Array) and any(map(is_packed, [*members(index), value])):
-            return lambda array, index, value: operator.setitem(array, plain(index), plain(value))
+        if isinstance(array, types.Array) and any(map(is_packed, [*member_types(index), value])):
+            return lambda array, index, value: operator.setitem(
+                array, unpack_nested(index), unpack_nested(value)
+            )
         return None
     require_mutable(array)
-    found, like, bits = basic_index(array, index), array.fresh, array.packed_bits
+    found, like, bits = type_basic_index(array, index), array.contiguous_type, array.packed_bits
     if found is None:
-        return _set_chosen
+        return _set_advanced
     if not is_packed(found[0]):
         return None
     if isinstance(value, SCALARS):
         return lambda array, index, value: array[index].fill(value)
-    if same_bits(array, value):
-        return lambda array, index, value: _paste(array[index], value.copy(), bits)
+    if has_same_encoding(array, value):
+        return lambda array, index, value: _assign(array[index], value.copy(), bits)
     if is_packed(value) or isinstance(value, types.Array):
-        return lambda array, index, value: _paste(array[index], encode(value, like, bits), bits)
+        return lambda array, index, value: _assign(array[index], encode(value, like, bits), bits)
     if isinstance(value, (types.Sequence, types.BaseTuple)):
         return lambda array, index, value: operator.setitem(array, index, np.array(value))
     return None
 
 
-def _set_chosen(array: Any, index: Any, value: Any) -> None:
+def _set_advanced(array: Any, index: Any, value: Any) -> None:
     # Only the chosen elements are stored, since other threads may be writing the rest.
-    keys = plain(index)
+    keys = unpack_nested(index)
     values, chosen = np.empty(array.shape, array.dtype), np.zeros(array.shape, np.bool_)
-    values[keys] = plain(value)
+    values[keys] = unpack_nested(value)
     chosen[keys] = True
     for place in np.ndindex(array.shape):
         if chosen[place]:
@@ -224,28 +237,28 @@ def _set_chosen(array: Any, index: Any, value: Any) -> None:
 
 
 @overload(operator.getitem)
-def _get_chosen(array: Any, index: Any) -> Any:
-    if isinstance(array, types.Array) and any(map(is_packed, members(index))):
-        return lambda array, index: array[plain(index)]
-    if not is_packed(array) or basic_index(array, index):
+def _get_advanced(array: Any, index: Any) -> Any:
+    if isinstance(array, types.Array) and any(map(is_packed, member_types(index))):
+        return lambda array, index: array[unpack_nested(index)]
+    if not is_packed(array) or type_basic_index(array, index):
         return None
-    like, bits = array.fresh, array.packed_bits
-    return lambda array, index: encode(array.unpack()[plain(index)], like, bits)
+    like, bits = array.contiguous_type, array.packed_bits
+    return lambda array, index: encode(array.unpack()[unpack_nested(index)], like, bits)
 
 
 @register_jitable
-def _count(array: Any) -> int:
-    run = dense(array)
+def _count_ones(array: Any) -> int:
+    run = as_contiguous(array)
     return memory.count_bits(run._storage, run._offset, run.size)
 
 
 @register_jitable
-def _differs(array: Any, bits: int, pattern: Any) -> bool:
-    run = dense(array)
-    return memory.differs(run._storage, run._offset * bits, run.size * bits, pattern)
+def _has_mismatch(array: Any, bits: int, pattern: Any) -> bool:
+    run = as_contiguous(array)
+    return memory.has_mismatch(run._storage, run._offset * bits, run.size * bits, pattern)
 
 
-def is_absent(kind: Any) -> bool:
+def is_omitted(kind: Any) -> bool:
     return kind is None or isinstance(kind, (types.NoneType, types.Omitted))
 
 
@@ -254,19 +267,19 @@ def is_absent(kind: Any) -> bool:
 def _sum(array: Any, axis: Any = None) -> Any:
     if not is_packed(array):
         return None
-    if not is_absent(axis):
+    if not is_omitted(axis):
         return lambda array, axis=None: array.unpack().sum(axis)
     if array.packed_bits > 1:
         return lambda array, axis=None: array.unpack().sum()
     total = np.uint64 if array.dtype == types.uint8 else np.int64
     sign = -1 if array.dtype == types.int8 else 1
-    return lambda array, axis=None: total(sign * _count(array))
+    return lambda array, axis=None: total(sign * _count_ones(array))
 
 
 @overload(np.count_nonzero, target="cpu")
 def _count_nonzero(array: Any) -> Any:
     if is_packed(array) and array.packed_bits == 1:
-        return lambda array: _count(array)
+        return lambda array: _count_ones(array)
     return (lambda array: np.count_nonzero(array.unpack())) if is_packed(array) else None
 
 
@@ -276,12 +289,12 @@ def _any(array: Any) -> Any:
     if not is_packed(array):
         return None
     bits = array.packed_bits
-    return lambda array: _differs(array, bits, np.uint64(0))
+    return lambda array: _has_mismatch(array, bits, np.uint64(0))
 
 
 @overload(np.all, target="cpu")
 @overload_method(PackedArrayType, "all")
 def _all(array: Any) -> Any:
     if is_packed(array) and array.packed_bits == 1:
-        return lambda array: not _differs(array, 1, memory.ONES)
+        return lambda array: not _has_mismatch(array, 1, memory.ONES)
     return (lambda array: array.unpack().all()) if is_packed(array) else None

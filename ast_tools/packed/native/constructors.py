@@ -1,4 +1,4 @@
-"""`Packed`, `pack`, `bitcast` and `np.zeros_like` in compiled code."""
+"""These overloads compile `Packed`, `pack`, `bitcast`, and `np.zeros_like` and its relatives."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ from ast_tools.numba_api.extending import (
 )
 from ast_tools.packed.array import ONE_BIT, Packed, bitcast, pack
 from ast_tools.packed.encoding import element_dtype, limits
-from ast_tools.packed.native.bulk import allocate, encode, is_absent, is_packed
+from ast_tools.packed.native.bulk import allocate, encode, is_omitted, is_packed
 from ast_tools.packed.native.model import EncodingType, PackedArrayType
-from ast_tools.packed.native.views import as_shape, bytes_needed, bytes_of, over
+from ast_tools.packed.native.views import as_bytes, as_shape, bytes_needed, view_storage
 
 
-def _like(encoding: Any, dtype: Any, source: Any = None) -> PackedArrayType:
-    """A packed type with the elements that these arguments ask for."""
+def _result_type(encoding: Any, dtype: Any, source: Any = None) -> PackedArrayType:
+    """Return the 1-D packed type with the width and dtype that these arguments ask for."""
     encoding = encoding.value if isinstance(encoding, types.Omitted) else encoding
     if not isinstance(encoding, (EncodingType, Packed)):
         raise TypingError(f"the encoding must be Packed(1), Packed(2) or Packed(4), not {encoding}")
     wanted = None
     if isinstance(dtype, types.Function) and dtype.typing_key is bool:
         wanted = np.dtype(bool)
-    elif not is_absent(dtype):
+    elif not is_omitted(dtype):
         if (parsed := parse_dtype(dtype)) is None:
             raise TypingError(f"a packed array holds bool, uint8 or int8, not {dtype}")
         wanted = as_dtype(parsed)
@@ -81,7 +81,7 @@ def _offset(encoding: Any, shape: Any, index: Any) -> Any:
 
 @overload_method(EncodingType, "zeros")
 def _zeros(encoding: Any, shape: Any, dtype: Any = None) -> Any:
-    like, bits = _like(encoding, dtype), encoding.bits
+    like, bits = _result_type(encoding, dtype), encoding.bits
     return lambda encoding, shape, dtype=None: allocate(like, bits, as_shape(shape))
 
 
@@ -92,40 +92,42 @@ def _pack(array: Any, encoding: Any = ONE_BIT, dtype: Any = None) -> Any:
     is_array = is_packed(array) or isinstance(array, types.Array)
     if not (is_array and isinstance(array.dtype, (types.Boolean, types.Integer))):
         raise TypingError(f"pack takes an array of booleans or integers, not {array}")
-    like = _like(encoding, dtype, as_dtype(array.dtype))
+    like = _result_type(encoding, dtype, as_dtype(array.dtype))
     bits = like.packed_bits
     low, high = limits(bits, as_dtype(like.dtype))
     message = f"a value does not fit: {bits}-bit {like.dtype} holds {low} to {high}"
 
-    def checked(array: Any, encoding: Any = ONE_BIT, dtype: Any = None) -> Any:
+    def implementation(array: Any, encoding: Any = ONE_BIT, dtype: Any = None) -> Any:
         for index in np.ndindex(array.shape):
             if not low <= array[index] <= high:
                 raise ValueError(message)
         return encode(array, like, bits)
 
-    return checked
+    return implementation
 
 
 @overload(bitcast)
 def _bitcast(bytes_array: Any, encoding: Any, shape: Any = None, dtype: Any = None) -> Any:
     if not isinstance(bytes_array, types.Array):
         raise TypingError(f"in compiled code bitcast takes a NumPy array, not {bytes_array}")
-    like = _like(encoding, dtype)
+    like = _result_type(encoding, dtype)
     bits = like.packed_bits
-    if is_absent(shape):
+    if is_omitted(shape):
         return lambda bytes_array, encoding, shape=None, dtype=None: bitcast(
             bytes_array, encoding, bytes_array.size * bytes_array.itemsize * 8 // bits, dtype
         )
 
-    def checked(bytes_array: Any, encoding: Any, shape: Any = None, dtype: Any = None) -> Any:
+    def implementation(
+        bytes_array: Any, encoding: Any, shape: Any = None, dtype: Any = None
+    ) -> Any:
         if not bytes_array.flags.c_contiguous:
             raise ValueError("bitcast needs a C-contiguous buffer, since it makes no copy")
-        storage, sizes = bytes_of(bytes_array), as_shape(shape)
+        storage, sizes = as_bytes(bytes_array), as_shape(shape)
         if bytes_needed(sizes, bits) > len(storage):
             raise ValueError("the buffer is too short for this shape")
-        return over(like, storage, 0, sizes)
+        return view_storage(like, storage, 0, sizes)
 
-    return checked
+    return implementation
 
 
 returns_view("ast_tools", "bitcast")
@@ -136,9 +138,9 @@ returns_view("ast_tools", "bitcast")
 def _zeros_like(array: Any, dtype: Any = None) -> Any:
     if not is_packed(array):
         return None
-    if not is_absent(dtype):
+    if not is_omitted(dtype):
         return lambda array, dtype=None: np.zeros(array.shape, dtype)
-    like, bits = array.fresh, array.packed_bits
+    like, bits = array.contiguous_type, array.packed_bits
     return lambda array, dtype=None: allocate(like, bits, array.shape)
 
 

@@ -1,4 +1,4 @@
-"""Reads and writes runs of bits in a byte array, never touching a byte outside it."""
+"""These functions read and write runs of bits in a byte array, and touch no byte outside it."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from ast_tools.numba_api.extending import intrinsic
 BYTE, WORD = ir.IntType(8), ir.IntType(64)
 ONES = np.uint64(2**64 - 1)
 
-# These allocate nothing, and counting references would make threads fight over the count.
-leaf = register_jitable(_nrt=False)
+# The functions below allocate nothing, and threads would contend for a reference count.
+jit_without_refcounts = register_jitable(_nrt=False)
 
 
 def emit_merge(builder: Any, pointer: Any, value: Any, mask: Any) -> None:
@@ -68,7 +68,7 @@ def _address(typing: Any, storage: Any, byte: Any) -> Any:
 
 @intrinsic
 def load64(typing: Any, storage: Any, byte: Any) -> Any:
-    """Eight bytes, at any address."""
+    """Load eight bytes from any address, aligned or not."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, args, WORD), align=1)
@@ -86,7 +86,7 @@ def _store64(typing: Any, storage: Any, byte: Any, word: Any) -> Any:
 
 @intrinsic
 def ctpop(typing: Any, word: Any) -> Any:
-    """The number of set bits."""
+    """Count the set bits of a word."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.ctpop(args[0])
@@ -94,25 +94,25 @@ def ctpop(typing: Any, word: Any) -> Any:
     return (types.int64(types.uint64), emit) if isinstance(word, types.Integer) else None
 
 
-@leaf
+@jit_without_refcounts
 def low_mask(count: Any) -> np.uint64:
-    """A word whose lowest `count` bits are set."""
+    """Return a word whose lowest `count` bits are set."""
     return ONES >> np.uint64(64 - min(count, 64)) if count > 0 else np.uint64(0)
 
 
-@leaf
+@jit_without_refcounts
 def read_word(storage: Any, bit: int, number: Any) -> Any:
-    """Word `number` of the run that starts at `bit`. A loop of these vectorises."""
+    """Read word `number` of the run that starts at `bit`. LLVM can vectorize a loop of these."""
     byte, shift = (bit >> 3) + 8 * number, bit & 7
     low = load64(storage, byte)
-    if not shift:  # and then a ninth byte may not exist
+    if not shift:  # The ninth byte may not exist.
         return low
     return low >> np.uint64(shift) | load64(storage, byte + 1) << np.uint64(8 - shift)
 
 
-@leaf
+@jit_without_refcounts
 def read_bits(storage: Any, bit: int, count: int) -> Any:
-    """From 1 to 64 bits, with zeros above them."""
+    """Read from 1 to 64 bits into the low end of a word, with zeros above them."""
     byte, shift = bit >> 3, bit & 7
     if shift + count > 64 or count == 64:
         return read_word(storage, bit, 0) & low_mask(count)
@@ -122,7 +122,7 @@ def read_bits(storage: Any, bit: int, count: int) -> Any:
     return word >> np.uint64(shift) & low_mask(count)
 
 
-@leaf
+@jit_without_refcounts
 def write_bits(storage: Any, bit: int, word: Any, mask: Any) -> None:
     """Store the masked bits of a word. A byte that keeps some of its bits is updated atomically."""
     byte, shift = bit >> 3, np.uint64(bit & 7)
@@ -147,7 +147,7 @@ def write_bits(storage: Any, bit: int, word: Any, mask: Any) -> None:
         value, chosen, taken = np.uint8(word), np.uint8(mask), np.uint64(8)
 
 
-@leaf
+@jit_without_refcounts
 def copy_bits(target: Any, to: int, source: Any, start: int, count: int) -> None:
     """Copy a run of bits to another that does not overlap it."""
     head = min(-to & 7, count)
@@ -161,7 +161,7 @@ def copy_bits(target: Any, to: int, source: Any, start: int, count: int) -> None
         write_bits(target, to + last, read_bits(source, start + last, tail), low_mask(tail))
 
 
-@leaf
+@jit_without_refcounts
 def fill_bits(storage: Any, bit: int, count: int, pattern: Any) -> None:
     """Repeat a word over a run of bits."""
     done = 0
@@ -171,18 +171,18 @@ def fill_bits(storage: Any, bit: int, count: int, pattern: Any) -> None:
         done += step
 
 
-@leaf
+@jit_without_refcounts
 def count_bits(storage: Any, bit: int, count: int) -> int:
-    """The set bits in a run."""
+    """Count the set bits in a run."""
     total, tail = 0, count & 63
     for k in range(count >> 6):
         total += ctpop(read_word(storage, bit, k))
     return total + ctpop(read_bits(storage, bit + count - tail, tail)) if tail else total
 
 
-@leaf
-def differs(storage: Any, bit: int, count: int, pattern: Any) -> bool:
-    """Whether a run holds anything but this word, repeated. Stops at the first difference."""
+@jit_without_refcounts
+def has_mismatch(storage: Any, bit: int, count: int, pattern: Any) -> bool:
+    """Whether a run differs from `pattern`, repeated. The scan stops at the first difference."""
     for k in range(count >> 6):
         if read_word(storage, bit, k) != pattern:
             return True

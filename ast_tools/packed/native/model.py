@@ -1,4 +1,4 @@
-"""The Numba types of a packed array and an encoding, and their way in and out of Python."""
+"""This module defines the Numba types of packed arrays, with their boxing and unboxing."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from ast_tools.packed.geometry import View
 
 
 class PackedArrayType(types.IterableType):
-    """Not a `types.Array`, on purpose: Numba's code for those would take a byte for an element."""
+    """The Numba type of a `PackedArray`.
+
+    It is not a `types.Array`, because Numba's code for those would treat each byte as an element.
+    """
 
     def __init__(
         self, packed_bits: int, dtype: Any, ndim: int, layout: Any = "C", mutable: bool = True
@@ -43,13 +46,13 @@ class PackedArrayType(types.IterableType):
         return PackedArrayType(**dict(zip(names, self.key, strict=True)) | changes)
 
     @property
-    def plain(self) -> Any:
-        """The array type that indexes as this one does."""
+    def unpacked_type(self) -> Any:
+        """The NumPy array type with the same dtype, rank, layout and mutability."""
         return types.Array(self.dtype, self.ndim, self.layout, readonly=not self.mutable)
 
     @property
-    def fresh(self) -> PackedArrayType:
-        """The type of a copy."""
+    def contiguous_type(self) -> PackedArrayType:
+        """The type of a copy: contiguous and writable."""
         return self.copy(layout="C", mutable=True)
 
     @property
@@ -65,7 +68,7 @@ class PackedArrayType(types.IterableType):
         return PackedIteratorType(self)
 
     def footprint(self, context: Any, builder: Any, value: Any) -> Any:
-        """The bits that a value of this type covers, for the guards."""
+        """Emit the fields of a `runtime.footprints.Footprint`, for the overlap guards."""
         array, bits = context.make_helper(builder, self, value), cgutils.intp_t(self.packed_bits)
         data = context.make_helper(builder, self.storage_type, array.storage).data
         base = builder.shl(builder.ptrtoint(data, cgutils.intp_t), cgutils.intp_t(3))
@@ -74,7 +77,7 @@ class PackedArrayType(types.IterableType):
         return start, shape, [builder.mul(stride, bits) for stride in strides], bits
 
     def unify(self, context: Any, other: Any) -> PackedArrayType | None:
-        if not isinstance(other, PackedArrayType) or self.fresh != other.fresh:
+        if not isinstance(other, PackedArrayType) or self.contiguous_type != other.contiguous_type:
             return None
         layout = self.layout if self.layout == other.layout else "A"
         return self.copy(layout=layout, mutable=self.mutable and other.mutable)
@@ -84,7 +87,7 @@ class PackedArrayType(types.IterableType):
 
 
 class PackedIteratorType(types.SimpleIteratorType):
-    """Gives the elements of one dimension, or the rows of several."""
+    """An iterator over the first axis, which yields elements or rows."""
 
     def __init__(self, array: PackedArrayType) -> None:
         if array.ndim == 0:
@@ -95,7 +98,7 @@ class PackedIteratorType(types.SimpleIteratorType):
 
 
 class EncodingType(types.Dummy):
-    """The width is part of the type, so a value holds nothing."""
+    """The Numba type of a `Packed`. The width is part of the type, so a value holds nothing."""
 
     def __init__(self, bits: int) -> None:
         self.bits = bits
@@ -105,13 +108,13 @@ class EncodingType(types.Dummy):
 # The caches also keep the types alive, which Numba's dispatch by type code relies on.
 @functools.cache
 def array_type(bits: int, dtype: np.dtype, ndim: int, layout: str, mutable: bool) -> Any:
-    """The type of a Python array with these properties."""
+    """Return the Numba type of a packed array with these properties."""
     return PackedArrayType(bits, from_dtype(dtype), ndim, layout, mutable)
 
 
 @functools.cache
 def encoding_type(bits: int) -> EncodingType:
-    """The type of `Packed(bits)`."""
+    """Return the Numba type of `Packed(bits)`."""
     return EncodingType(bits)
 
 
@@ -148,8 +151,8 @@ class _ArrayModel(models.StructModel):
 @register_model(PackedIteratorType)
 class _IteratorModel(models.StructModel):
     def __init__(self, manager: Any, kind: PackedIteratorType) -> None:
-        members = [("index", types.EphemeralPointer(types.intp)), ("array", kind.array)]
-        super().__init__(manager, kind, members)
+        member_types = [("index", types.EphemeralPointer(types.intp)), ("array", kind.array)]
+        super().__init__(manager, kind, member_types)
 
 
 register_model(EncodingType)(models.OpaqueModel)
@@ -187,20 +190,20 @@ def _boxed(bits: int, dtype: str, parts: tuple[Any, ...]) -> PackedArray:
     return assemble(parts[0], bits, np.dtype(dtype), View(*parts[1:]))
 
 
-def _python_constant(c: Any, value: object) -> Any:
+def _emit_python_constant(c: Any, value: object) -> Any:
     return c.pyapi.unserialize(c.pyapi.serialize_object(value))
 
 
 @box(PackedArrayType)
 def _box_array(kind: PackedArrayType, value: Any, c: Any) -> Any:
-    members = types.Tuple([kind.storage_type, *(member for _, member in _view_members(kind))])
-    values = cgutils.unpack_tuple(c.builder, value, len(members))
-    parts = c.box(members, c.context.make_tuple(c.builder, members, values))
-    build = _python_constant(
+    member_types = types.Tuple([kind.storage_type, *(member for _, member in _view_members(kind))])
+    values = cgutils.unpack_tuple(c.builder, value, len(member_types))
+    parts = c.box(member_types, c.context.make_tuple(c.builder, member_types, values))
+    build_view = _emit_python_constant(
         c, functools.partial(_boxed, kind.packed_bits, as_dtype(kind.dtype).name)
     )
-    result = c.pyapi.call_function_objargs(build, [parts])
-    c.pyapi.decref(build)
+    result = c.pyapi.call_function_objargs(build_view, [parts])
+    c.pyapi.decref(build_view)
     c.pyapi.decref(parts)
     return result
 
@@ -229,7 +232,7 @@ def _unbox_encoding(kind: EncodingType, source: Any, c: Any) -> Any:
 
 @box(EncodingType)
 def _box_encoding(kind: EncodingType, value: Any, c: Any) -> Any:
-    return _python_constant(c, Packed(kind.bits))
+    return _emit_python_constant(c, Packed(kind.bits))
 
 
 @lower_constant(EncodingType)

@@ -1,4 +1,4 @@
-"""The offset, shape and strides of a packed array in compiled code, and views made from them."""
+"""This module lowers the attributes of a packed array, and builds views of its storage."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ from ast_tools.packed.native.model import PackedArrayType, encoding_type
 INDEX = cgutils.intp_t
 
 
-def members(kind: Any) -> list[Any]:
-    """The types in a tuple, or any other type alone."""
+def member_types(kind: Any) -> list[Any]:
+    """Return the member types of a tuple type. Any other type counts as a tuple of one."""
     is_tuple = isinstance(kind, types.BaseTuple)
     return list(kind) if is_tuple else [kind]
 
 
-class Parts:
-    """A packed array's members as LLVM values."""
+class ArrayFields:
+    """The storage, offset, shape and strides of a packed array, as LLVM values."""
 
     def __init__(self, context: Any, builder: Any, kind: PackedArrayType, value: Any) -> None:
         self.context, self.builder, self.kind = context, builder, kind
@@ -40,8 +40,8 @@ class Parts:
             self.strides[-1] = INDEX(1)
 
     def view(self, kind: Any, offset: Any, shape: Sequence[Any], strides: Sequence[Any]) -> Any:
-        """A new reference to other elements of the same storage."""
-        return build(self.context, self.builder, kind, self.storage, offset, shape, strides)
+        """Emit a new reference to other elements of the same storage."""
+        return build_view(self.context, self.builder, kind, self.storage, offset, shape, strides)
 
     def size(self) -> Any:
         return functools.reduce(self.builder.mul, self.shape, INDEX(1))
@@ -61,7 +61,7 @@ class Parts:
         return builder.or_(result, self.is_empty())
 
     def span(self) -> list[Any]:
-        """The lowest bit of the storage that the array holds, and one past the highest."""
+        """Emit the lowest bit of the storage that the array covers, and one past the highest."""
         builder, low, high = self.builder, self.offset, self.builder.add(self.offset, INDEX(1))
         for size, stride in zip(self.shape, self.strides, strict=True):
             reach = builder.mul(builder.sub(size, INDEX(1)), stride)
@@ -72,7 +72,7 @@ class Parts:
         return [builder.mul(low, bits), builder.mul(high, bits)]
 
 
-def build(
+def build_view(
     context: Any, builder: Any, kind: Any, storage: Any, offset: Any, shape: Any, strides: Any
 ) -> Any:
     array = context.make_helper(builder, kind)
@@ -86,13 +86,13 @@ def c_strides(builder: Any, shape: Sequence[Any]) -> list[Any]:
     return [functools.reduce(builder.mul, shape[k + 1 :], INDEX(1)) for k in range(len(shape))]
 
 
-def fail_if(context: Any, builder: Any, condition: Any, message: str) -> None:
+def raise_if(context: Any, builder: Any, condition: Any, message: str) -> None:
     with builder.if_then(condition, likely=False):
         context.call_conv.return_user_exc(builder, ValueError, (message,))
 
 
-def byte_array(context: Any, builder: Any, kind: Any, owner: Any, data: Any, count: Any) -> Any:
-    """A new reference to a 1-D array over memory that the array `owner` keeps alive."""
+def build_1d_array(context: Any, builder: Any, kind: Any, owner: Any, data: Any, count: Any) -> Any:
+    """Emit a new reference to a 1-D array over memory that the array `owner` keeps alive."""
     array = context.make_array(kind)(context, builder)
     itemsize = INDEX(kind.dtype.bitwidth // 8)
     data = builder.bitcast(data, array.data.type)
@@ -107,36 +107,38 @@ def byte_array(context: Any, builder: Any, kind: Any, owner: Any, data: Any, cou
     return impl_ret_borrowed(context, builder, kind, array._getvalue())
 
 
-def _nbytes(parts: Parts, result: Any) -> Any:
-    bits = parts.builder.mul(parts.size(), INDEX(parts.kind.packed_bits))
-    return parts.builder.lshr(parts.builder.add(bits, INDEX(7)), INDEX(3))
+def _nbytes(fields: ArrayFields, result: Any) -> Any:
+    bits = fields.builder.mul(fields.size(), INDEX(fields.kind.packed_bits))
+    return fields.builder.lshr(fields.builder.add(bits, INDEX(7)), INDEX(3))
 
 
-def _storage(parts: Parts, result: Any) -> Any:
-    builder, (low, high) = parts.builder, parts.span()
+def _storage(fields: ArrayFields, result: Any) -> Any:
+    builder, (low, high) = fields.builder, fields.span()
     first, end = builder.lshr(low, INDEX(3)), builder.lshr(builder.add(high, INDEX(7)), INDEX(3))
-    whole = parts.context.make_helper(builder, result, parts.storage)
+    whole = fields.context.make_helper(builder, result, fields.storage)
     data = builder.gep(whole.data, [first])
-    return byte_array(parts.context, builder, result, whole, data, builder.sub(end, first))
+    return build_1d_array(fields.context, builder, result, whole, data, builder.sub(end, first))
 
 
-def _nothing(parts: Parts, result: Any) -> Any:
-    return parts.context.get_dummy_value()
+def _dummy_value(fields: ArrayFields, result: Any) -> Any:
+    return fields.context.get_dummy_value()
 
 
-# Each attribute's type, given the array's, and its value.
-_ATTRIBUTES: dict[str, tuple[Callable[[Any], Any], Callable[[Parts, Any], Any]]] = {
-    "ndim": (lambda kind: types.intp, lambda parts, _: INDEX(parts.kind.ndim)),
-    "size": (lambda kind: types.intp, lambda parts, _: parts.size()),
+# For each attribute: a function that gives its type, and one that emits its value.
+_ATTRIBUTES: dict[str, tuple[Callable[[Any], Any], Callable[[ArrayFields, Any], Any]]] = {
+    "ndim": (lambda kind: types.intp, lambda fields, _: INDEX(fields.kind.ndim)),
+    "size": (lambda kind: types.intp, lambda fields, _: fields.size()),
     "nbytes": (lambda kind: types.intp, _nbytes),
-    "dtype": (lambda kind: types.DType(kind.dtype), _nothing),
-    "encoding": (lambda kind: encoding_type(kind.packed_bits), _nothing),
+    "dtype": (lambda kind: types.DType(kind.dtype), _dummy_value),
+    "encoding": (lambda kind: encoding_type(kind.packed_bits), _dummy_value),
     "storage": (lambda kind: kind.storage_type, _storage),
     "T": (
         lambda kind: kind.copy(layout="A") if kind.ndim > 1 else kind,
-        lambda parts, kind: parts.view(kind, parts.offset, parts.shape[::-1], parts.strides[::-1]),
+        lambda fields, kind: fields.view(
+            kind, fields.offset, fields.shape[::-1], fields.strides[::-1]
+        ),
     ),
-    "_contiguous": (lambda kind: types.boolean, lambda parts, _: parts.is_contiguous()),
+    "_contiguous": (lambda kind: types.boolean, lambda fields, _: fields.is_contiguous()),
 }
 
 
@@ -150,7 +152,7 @@ class _Attributes(AttributeTemplate):
 
 def _lower_attribute(name: str, context: Any, builder: Any, kind: Any, value: Any) -> Any:
     result, emit = _ATTRIBUTES[name]
-    return emit(Parts(context, builder, kind, value), result(kind))
+    return emit(ArrayFields(context, builder, kind, value), result(kind))
 
 
 for _name in _ATTRIBUTES:
@@ -164,25 +166,27 @@ def _type_len(context: Any) -> Any:
 
 @lower_builtin(len, PackedArrayType)
 def _len(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return Parts(context, builder, signature.args[0], args[0]).shape[0]
+    return ArrayFields(context, builder, signature.args[0], args[0]).shape[0]
 
 
 @intrinsic
-def over(typing: Any, like: Any, storage: Any, offset: Any, shape: Any) -> Any:
-    """A contiguous array over `storage`, with the elements of the packed type `like`."""
+def view_storage(typing: Any, like: Any, storage: Any, offset: Any, shape: Any) -> Any:
+    """View `storage` as a contiguous array with the width and dtype of the packed type `like`."""
     kind = like.instance_type.copy(ndim=len(shape), layout="C", mutable=storage.mutable)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sizes = cgutils.unpack_tuple(builder, args[3], kind.ndim)
-        return build(context, builder, kind, args[1], args[2], sizes, c_strides(builder, sizes))
+        return build_view(
+            context, builder, kind, args[1], args[2], sizes, c_strides(builder, sizes)
+        )
 
     return kind(like, storage, types.intp, shape), emit
 
 
 @intrinsic
 def as_shape(typing: Any, shape: Any) -> Any:
-    """An integer or a tuple of any integers, as a tuple of `intp`."""
-    kinds = members(shape)
+    """Convert an integer, or a tuple of any integers, to a tuple of `intp`."""
+    kinds = member_types(shape)
     if not all(isinstance(kind, types.Integer) for kind in kinds):
         return None
 
@@ -198,31 +202,31 @@ def as_shape(typing: Any, shape: Any) -> Any:
 
 @intrinsic
 def bytes_needed(typing: Any, shape: Any, bits: Any) -> Any:
-    """The size of the storage for a shape, which is checked."""
+    """Return the size of the storage for a shape. Raise if a size is negative or overflows."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total = args[1]
         for size in cgutils.unpack_tuple(builder, args[0], len(shape)):
             negative = cgutils.is_neg_int(builder, size)
-            fail_if(context, builder, negative, "negative dimensions are not allowed")
+            raise_if(context, builder, negative, "negative dimensions are not allowed")
             total, overflow = cgutils.unpack_tuple(builder, builder.smul_with_overflow(total, size))
-            fail_if(context, builder, overflow, "the packed array is too big")
+            raise_if(context, builder, overflow, "the packed array is too big")
         return builder.lshr(builder.add(total, INDEX(7)), INDEX(3))
 
     return types.intp(shape, types.intp), emit
 
 
-def _padded(values: Sequence[Any], count: int, filler: int) -> list[Any]:
+def _pad_left(values: Sequence[Any], count: int, filler: int) -> list[Any]:
     return [ir.Constant(INDEX, filler)] * (count - len(values)) + list(values)
 
 
 @intrinsic
-def joint_shape(typing: Any, left: Any, right: Any) -> Any:
-    """The shape that two shapes broadcast to, if they do: `broadcast` checks that."""
+def broadcast_shapes(typing: Any, left: Any, right: Any) -> Any:
+    """Return the shape that two shapes broadcast to. `broadcast` checks that they can."""
     ndim = max(len(left), len(right))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, second = (_padded(cgutils.unpack_tuple(builder, arg), ndim, 1) for arg in args)
+        first, second = (_pad_left(cgutils.unpack_tuple(builder, arg), ndim, 1) for arg in args)
         sizes = [
             builder.select(builder.icmp_signed("==", one, INDEX(1)), other, one)
             for one, other in zip(first, second, strict=True)
@@ -234,36 +238,36 @@ def joint_shape(typing: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def broadcast(typing: Any, array: Any, shape: Any) -> Any:
-    """A read-only view in this shape. As in an assignment, leading axes of one element may go."""
+    """Return a read-only view in this shape. As in assignment, leading axes of size 1 may go."""
     kind = array.copy(ndim=len(shape), layout="A", mutable=False)
     ndim = max(array.ndim, kind.ndim)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = Parts(context, builder, array, args[0])
+        fields = ArrayFields(context, builder, array, args[0])
         sizes, strides = cgutils.unpack_tuple(builder, args[1], kind.ndim), []
         axes = (
-            _padded(parts.shape, ndim, 1),
-            _padded(parts.strides, ndim, 0),
-            _padded(sizes, ndim, 1),
+            _pad_left(fields.shape, ndim, 1),
+            _pad_left(fields.strides, ndim, 0),
+            _pad_left(sizes, ndim, 1),
         )
         for size, stride, wanted in zip(*axes, strict=True):
             several = builder.icmp_signed("!=", size, INDEX(1))
             wrong = builder.and_(several, builder.icmp_signed("!=", size, wanted))
-            fail_if(context, builder, wrong, "the shapes cannot be broadcast together")
+            raise_if(context, builder, wrong, "the shapes cannot be broadcast together")
             strides.append(builder.select(several, stride, INDEX(0)))
-        return parts.view(kind, parts.offset, sizes, strides[ndim - kind.ndim :])
+        return fields.view(kind, fields.offset, sizes, strides[ndim - kind.ndim :])
 
     return kind(array, shape), emit
 
 
 @intrinsic
-def bytes_of(typing: Any, array: Any) -> Any:
-    """The bytes of a contiguous plain array."""
+def as_bytes(typing: Any, array: Any) -> Any:
+    """View a contiguous NumPy array as bytes."""
     kind = types.Array(types.uint8, 1, "C", readonly=not array.mutable)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source = context.make_helper(builder, array, args[0])
         count = builder.mul(source.nitems, source.itemsize)
-        return byte_array(context, builder, kind, source, source.data, count)
+        return build_1d_array(context, builder, kind, source, source.data, count)
 
     return kind(array), emit

@@ -1,10 +1,10 @@
-"""Boolean elements 64 at a time, for loops that were rewritten into words.
+"""These functions process boolean elements 64 at a time, for loops that were bit-sliced.
 
-Every function works in CPython and in compiled code. An array is a packed one of one bit an
+Every function works in CPython and in compiled code. An array is a packed one of one bit per
 element, or a plain `bool` one. An index is an integer or a tuple, with one member for each axis,
 and a run of elements goes from it along the last axis. Element `k` of a run is bit `k` of a word.
 
-`load_word` and `store_word` are right for any run. LLVM vectorises the other two forms:
+`load_word` and `store_word` are right for any run. LLVM vectorizes the other two forms:
 
     count = min(n // 64, whole_words(a, i), aligned_words(out, i))
     target = words(out, i, count)

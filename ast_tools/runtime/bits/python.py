@@ -1,4 +1,4 @@
-"""The CPython form of each function, which is also its definition."""
+"""These are the CPython forms of the word functions, and also their definitions."""
 
 from __future__ import annotations
 
@@ -16,22 +16,22 @@ NO_WORDS = "words needs an aligned run that lies inside its row"
 
 
 def low_bits(count: int) -> np.uint64:
-    """A word with its lowest `count` bits set: none below 1, and all from 64."""
+    """Return a word with its lowest `count` bits set: none below 1, and all from 64."""
     return np.uint64((1 << min(max(int(count), 0), 64)) - 1)
 
 
 def popcount(word: Any) -> np.int64:
-    """The number of set bits."""
+    """Count the set bits of a word."""
     return np.int64((int(word) & _ALL).bit_count())
 
 
 def spread(flag: Any) -> np.uint64:
-    """A word with every bit set if `flag` is true, and with none if not."""
+    """Return a word with every bit set if `flag` is true, and with none if not."""
     return np.uint64(_ALL if flag else 0)
 
 
 def placed(flag: Any, lane: int) -> np.uint64:
-    """A word with the truth of `flag` in one bit, from 0 to 63, and zeros elsewhere."""
+    """Return a word with the truth of `flag` in bit `lane`, from 0 to 63, and zeros elsewhere."""
     return np.uint64(bool(flag) << int(lane))
 
 
@@ -41,12 +41,12 @@ def bit_at(word: Any, lane: int) -> np.bool_:
 
 
 def load_word(array: Any, index: Index, count: int = 64) -> np.uint64:
-    """The first `count` elements of a run, with zeros above them.
+    """Return the first `count` elements of a run as a word, with zeros above them.
 
-    A negative place wraps, element by element. One outside the row reads as zero.
+    A negative index wraps, element by element. An element outside the row reads as zero.
     """
-    row, start = _split(array, index)
-    lanes = _lanes(row, start, low_bits(count))
+    row, start = _split_index(array, index)
+    lanes = _active_lanes(row, start, low_bits(count))
     return np.bitwise_or.reduce(
         np.uint64(1) << lanes[np.asarray(row[lanes.astype(int) + start]) != 0]
     )
@@ -55,57 +55,57 @@ def load_word(array: Any, index: Index, count: int = 64) -> np.uint64:
 def store_word(array: Any, index: Index, word: Any, mask: Any = _ALL) -> None:
     """Store the masked bits of a word in a run, and change nothing else.
 
-    A negative place wraps, element by element. One outside the row is skipped.
+    A negative index wraps, element by element. An element outside the row is skipped.
     """
-    row, start = _split(array, index)
-    lanes = _lanes(row, start, mask)
+    row, start = _split_index(array, index)
+    lanes = _active_lanes(row, start, mask)
     row[lanes.astype(int) + start] = np.uint64(int(word) & _ALL) >> lanes & np.uint64(1)
 
 
 def whole_words(array: Any, index: Index) -> int:
-    """How many words `word_at` can read from a run: none unless it is neighbouring bits."""
-    row, start = _split(array, index)
+    """Count the words that `word_at` can read from a run: none unless it is contiguous bits."""
+    row, start = _split_index(array, index)
     return max(len(row) - start, 0) // 64 if _is_contiguous(row, start) else 0
 
 
 def head_length(array: Any, index: Index) -> int:
-    """How many elements of a contiguous run, 0 to 7, come before it is aligned; 0 for any other."""
-    row, start = _split(array, index)
+    """Count the elements, 0 to 7, before a contiguous run reaches a byte boundary, else 0."""
+    row, start = _split_index(array, index)
     return -(row._view.offset + start) % 8 if _is_contiguous(row, start) else 0
 
 
 def aligned_words(array: Any, index: Index) -> int:
-    """How many words of a run `words` can give: none unless it also starts on a byte."""
+    """Like `whole_words`, but 0 unless the run starts on a byte boundary, as `words` needs."""
     return 0 if head_length(array, index) else whole_words(array, index)
 
 
 def word_at(array: Any, index: Index, number: int) -> np.uint64:
-    """Elements `64 * number` onwards of a contiguous run, at any alignment.
+    """Return the 64 elements from `64 * number` of a contiguous run, at any alignment.
 
     Compiled code checks nothing: all 64 must lie inside the row.
     """
-    row, start = _split(array, index)
+    row, start = _split_index(array, index)
     if not 0 <= number < whole_words(row, start):
         raise ValueError("word_at needs a contiguous run that lies inside its row")
     return load_word(row, start + 64 * int(number))
 
 
 def aligned_word(array: Any, index: Index, number: int) -> np.uint64:
-    """`word_at` for a run that starts on a byte, so that compiled code has nothing to shift."""
+    """Like `word_at`, for a run that starts on a byte, so that compiled code need not shift."""
     if not 0 <= number < aligned_words(array, index):
         raise ValueError("aligned_word needs a contiguous run that starts on a byte")
     return word_at(array, index, number)
 
 
 def words(array: Any, index: Index, count: int) -> np.ndarray:
-    """The first `count` words of an aligned run, as a `uint64` view of the storage."""
-    row, start = _split(array, index)
+    """Return the first `count` words of an aligned run, as a `uint64` view of the storage."""
+    row, start = _split_index(array, index)
     if not 0 <= count <= aligned_words(row, start):
         raise ValueError(NO_WORDS)
     return row[start : start + 64 * count].storage.view("<u8") if count else np.empty(0, np.uint64)
 
 
-def _split(array: Any, index: Index) -> tuple[Any, int]:
+def _split_index(array: Any, index: Index) -> tuple[Any, int]:
     keys = index if isinstance(index, tuple) else (index,)
     one_bit = array._bits == 1 if isinstance(array, PackedArray) else array.dtype == np.bool_
     if not one_bit or len(keys) != array.ndim:
@@ -119,6 +119,6 @@ def _is_contiguous(row: Any, start: int) -> bool:
     return isinstance(row, PackedArray) and start >= 0 and row._view.is_contiguous()
 
 
-def _lanes(row: Any, start: int, mask: Any) -> np.ndarray:
+def _active_lanes(row: Any, start: int, mask: Any) -> np.ndarray:
     inside = range(max(-len(row) - start, 0), min(len(row) - start, 64))
     return np.array([lane for lane in inside if int(mask) >> lane & 1], np.uint64)

@@ -1,1 +1,4 @@
-"""The elementary functions of `jit(math="vector")`, each defined once for scalars and for lanes."""
+"""This package implements the elementary functions of `jit(math="vector")`.
+
+Each is written once, on the traced numbers of `values`, and serves both scalars and vectors.
+"""

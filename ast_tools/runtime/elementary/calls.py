@@ -1,4 +1,4 @@
-"""The code that makes a call under `math="vector"`."""
+"""This module replaces Numba's calls of elementary functions with ours, under `math="vector"`."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from ast_tools.runtime.elementary.names import NAMES
 from ast_tools.runtime.elementary.values import Machine
 
 
-def is_chosen(context: Any) -> bool:
+def is_enabled(context: Any) -> bool:
     """Whether the function being lowered has `math="vector"`."""
     return replacing.replacements_of(context) is replacement
 
 
 def name_of(function: Any, parameters: Sequence[Any], result: Any) -> str | None:
-    """Our function for a call on scalars of these types, if we have one."""
+    """Return the name of our function for a call on scalars of these types, or None."""
     name = NAMES.get(function)
     if name == "exp" and isinstance(result, types.Complex):
         return "complex_exp"
@@ -47,7 +47,7 @@ def emit(context: Any, builder: Any, name: str, *operands: Any) -> Any:
 
 
 def replacement(function: Any, signature: Any) -> Any:
-    """What `numba_api.replacing` asks for."""
+    """Return our lowering of a call to `numba_api.replacing`, or None to keep Numba's."""
     name = name_of(function, signature.args, signature.return_type)
     if name is None:
         return None

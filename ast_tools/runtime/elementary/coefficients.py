@@ -1,4 +1,4 @@
-"""Written by tools/fit_coefficients.py. Keys are widths; the lowest power is first."""
+"""tools/fit_coefficients.py writes this. Keys are float widths; low powers are first."""
 
 # fmt: off
 ERF_IS_ONE = {32: 4.0, 64: 6.0}

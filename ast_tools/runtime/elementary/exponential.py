@@ -1,4 +1,7 @@
-"""`exp` and its kin. Each writes `e**x` as `2**k * e**r`, with `|r|` at most `log(2) / 2`."""
+"""This module defines `exp`, its variants and the hyperbolic functions.
+
+Each writes `e**x` as `2**k * e**r`, with `|r|` at most `log(2) / 2`.
+"""
 
 from __future__ import annotations
 
@@ -19,15 +22,15 @@ from ast_tools.runtime.elementary.values import (
     at_most,
     copysign,
     mul_add,
-    patched,
     where,
+    where_rare,
 )
 
 LOG2_E = 1 / math.log(2)
 
 
-def reduced(x: Real) -> tuple[Real, Real]:
-    """`r`, and `k` in the lowest bits of a number."""
+def reduce_argument(x: Real) -> tuple[Real, Real]:
+    """Return `r`, and a float whose low bits hold `k`."""
     k, shifted = nearest_integer(x, LOG2_E)
     high, low = x.pick(fitted.LOG_2)
     return mul_add(k, -low, mul_add(k, -high, x)), shifted
@@ -37,8 +40,8 @@ def small_expm1(r: Real) -> Real:
     return mul_add(r * r, polynomial(r, r.pick(fitted.EXPM1)), r)
 
 
-def scaled_in_two_steps(value: Real, shifted: Real, x: Real, unit: float = math.log(2)) -> Real:
-    """`value * 2**k`, for `k` near `x / unit`, where the result may be subnormal or overflow."""
+def scale_in_two_steps(value: Real, shifted: Real, x: Real, unit: float = math.log(2)) -> Real:
+    """Return `value * 2**k`, for `k` near `x / unit`. The result may be subnormal or overflow."""
     format = x.format
     vanishes = x < -(format.bias + format.fraction_bits + 2) * unit
     # Choosing the zero first spares the slow path that some CPUs take on underflow.
@@ -50,10 +53,10 @@ def scaled_in_two_steps(value: Real, shifted: Real, x: Real, unit: float = math.
 
 @routine
 def exp(x: Real) -> Real:
-    r, shifted = reduced(x)
+    r, shifted = reduce_argument(x)
     small, power = small_expm1(r), times_power_of_two(x.like(1.0), shifted)
     usual, far = mul_add(power, small, power), ~(abs(x) < _largest_ordinary(x))
-    return patched(usual, far, lambda: scaled_in_two_steps(small + 1.0, shifted, x))
+    return where_rare(usual, far, lambda: scale_in_two_steps(small + 1.0, shifted, x))
 
 
 @routine
@@ -62,12 +65,12 @@ def exp2(x: Real) -> Real:
     r = x - k
     near_one = mul_add(r, polynomial(r, x.pick(fitted.EXP2)), 1.0)
     usual, far = times_power_of_two(near_one, shifted), ~(abs(x) < x.format.bias - 2.0)
-    return patched(usual, far, lambda: scaled_in_two_steps(near_one, shifted, x, unit=1.0))
+    return where_rare(usual, far, lambda: scale_in_two_steps(near_one, shifted, x, unit=1.0))
 
 
 def _ordinary_expm1(x: Real) -> tuple[Real, Real, Real]:
-    """`e**x - 1` where `2**k` is normal, then `e**r - 1` and the shifted `k`."""
-    r, shifted = reduced(x)
+    """Return `e**x - 1`, `e**r - 1` and the shifted `k`, where `2**k` is a normal number."""
+    r, shifted = reduce_argument(x)
     small, power = small_expm1(r), times_power_of_two(x.like(1.0), shifted)
     return mul_add(power, small, power - 1.0), small, shifted
 
@@ -80,7 +83,7 @@ def _largest_ordinary(x: Real) -> float:
 def expm1(x: Real) -> Real:
     usual, small, shifted = _ordinary_expm1(at_least(x, -40.0))
     huge = ~(x < _largest_ordinary(x))
-    return copysign(patched(usual, huge, lambda: scaled_in_two_steps(small + 1.0, shifted, x)), x)
+    return copysign(where_rare(usual, huge, lambda: scale_in_two_steps(small + 1.0, shifted, x)), x)
 
 
 @routine
@@ -90,8 +93,8 @@ def tanh(x: Real) -> Real:
 
 
 def _hyperbolic(a: Real, odd: bool) -> Real:
-    """`sinh` or `cosh`, by the addition formulas on `k * log(2) + r`."""
-    r, shifted = reduced(a)
+    """Return `sinh(a)` if `odd`, else `cosh(a)`, by the addition formulas on `k * log(2) + r`."""
+    r, shifted = reduce_argument(a)
     square = r * r
     sinh_r = mul_add(r * square, polynomial(square, a.pick(fitted.SINH)), r)
     cosh_r_less_1 = square * polynomial(square, a.pick(fitted.COSH))
@@ -102,9 +105,9 @@ def _hyperbolic(a: Real, odd: bool) -> Real:
     usual = same + mul_add(other, sinh_r, same * cosh_r_less_1)
 
     def half_of_exp() -> Real:
-        return scaled_in_two_steps(1.0 + (sinh_r + cosh_r_less_1), shifted - 1.0, a)
+        return scale_in_two_steps(1.0 + (sinh_r + cosh_r_less_1), shifted - 1.0, a)
 
-    return patched(usual, ~(a < _largest_ordinary(a)), half_of_exp)
+    return where_rare(usual, ~(a < _largest_ordinary(a)), half_of_exp)
 
 
 @routine
@@ -119,9 +122,9 @@ def cosh(x: Real) -> Real:
 
 @routine
 def complex_exp(x: Real, y: Real) -> tuple[Real, Real]:
-    """The two parts of `e**(x + iy)`, with the special values of C's `cexp`."""
+    """Return the two parts of `e**(x + iy)`, with the special values of C's `cexp`."""
     sine, cosine = sin_and_cos(y)
-    r, shifted = reduced(x)
+    r, shifted = reduce_argument(x)
     near_one = small_expm1(r) + 1.0
     size = times_power_of_two(near_one, shifted)
 
@@ -139,4 +142,4 @@ def complex_exp(x: Real, y: Real) -> tuple[Real, Real]:
         real = where(no_angle & x.equals(math.inf), x, part(cosine))
         return where(vanishes, 0.0, real), where(vanishes, 0.0, where(y.equals(0.0), y, part(sine)))
 
-    return patched((size * cosine, size * sine), ~(abs(x) < _largest_ordinary(x)), special)
+    return where_rare((size * cosine, size * sine), ~(abs(x) < _largest_ordinary(x)), special)

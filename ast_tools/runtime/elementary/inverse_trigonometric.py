@@ -1,4 +1,4 @@
-"""`asin`, `acos`, `atan` and `atan2`."""
+"""This module defines `asin`, `acos`, `atan` and `atan2`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from ast_tools.runtime.elementary.values import (
     Real,
     copysign,
     mul_add,
-    patched,
     sqrt,
     where,
+    where_rare,
 )
 
 
 def _small_asin(a: Real) -> tuple[Real, Mask]:
-    """`asin(a)` up to a half. Beyond it, where the mask is set, `acos(a) / 2`."""
+    """Return `asin(a)`, or `acos(a) / 2` where `a > 0.5`, and the mask of that condition."""
     large = a > 0.5
     square = where(large, mul_add(a, -0.5, 0.5), a * a)
     sine = where(large, sqrt(square), a)
@@ -41,7 +41,7 @@ def acos(x: Real) -> Real:
 
 
 def _first_quadrant(ratio: Real, steep: Mask) -> Real:
-    """The angle whose tangent is `ratio`, or its reciprocal where `steep`. `ratio` is at most 1."""
+    """Return `atan(ratio)`, or `atan(1 / ratio)` where `steep`. `ratio` is at most 1."""
     square = ratio * ratio
     angle = mul_add(ratio * square, polynomial(square, ratio.pick(fitted.ATAN)), ratio)
     return where(steep, math.pi / 2 - angle, angle)
@@ -60,8 +60,8 @@ def atan2(y: Real, x: Real) -> Real:
     ratio = where(steep, run, rise) / where(steep, rise, run)
 
     def limit() -> Real:
-        """Two zeros, two infinities, or a NaN."""
+        """Return the ratio for two zeros, two infinities, or a NaN."""
         return where(rise.equals(run), where(run > 0.0, x.like(1.0), 0.0), math.nan)
 
-    angle = _first_quadrant(patched(ratio, ratio.is_nan, limit), steep)
+    angle = _first_quadrant(where_rare(ratio, ratio.is_nan, limit), steep)
     return copysign(where(x.bits.top_bit, math.pi - angle, angle), y)

@@ -1,4 +1,4 @@
-"""The functions by name."""
+"""This table maps the name of each elementary function to its definition."""
 
 from __future__ import annotations
 

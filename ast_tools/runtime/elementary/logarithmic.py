@@ -1,4 +1,7 @@
-"""Logarithms. Each writes `x` as `2**k * (1 + f)`, with `1 + f` from `sqrt(0.5)` to `sqrt(2)`."""
+"""This module defines the logarithms.
+
+Each writes `x` as `2**k * (1 + f)`, with `1 + f` from `sqrt(0.5)` to `sqrt(2)`.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,11 @@ import math
 from ast_tools.runtime.elementary import coefficients as fitted
 from ast_tools.runtime.elementary.arithmetic import polynomial
 from ast_tools.runtime.elementary.routines import routine
-from ast_tools.runtime.elementary.values import Mask, Real, copysign, mul_add, patched, where
+from ast_tools.runtime.elementary.values import Mask, Real, copysign, mul_add, where, where_rare
 
 
 def _split_normal(x: Real) -> tuple[Real, Real]:
-    """`k` and `f`, for a positive normal number."""
+    """Return `k` and `f` for a positive normal number."""
     format, start = x.format, x.like(math.sqrt(0.5)).bits
     moved = x.bits + (x.like(1.0).bits - start)
     # AVX2 cannot convert 64-bit integers, so the exponent is laid into a float's lowest bits.
@@ -21,7 +24,7 @@ def _split_normal(x: Real) -> tuple[Real, Real]:
 
 
 def _split_any(x: Real) -> tuple[Real, Real]:
-    """Where the logarithm is not finite, `k` is the logarithm."""
+    """Return `k` and `f` for any number. Where the logarithm is not finite, `k` equals it."""
     subnormal, digits = x < x.format.least_normal, x.format.fraction_bits
     k, f = _split_normal(where(subnormal, x * 2.0**digits, x))
     k = where(x < math.inf, where(subnormal, k - digits, k), x)
@@ -34,11 +37,11 @@ def is_not_positive_normal(x: Real) -> Mask:
 
 
 def split(x: Real) -> tuple[Real, Real]:
-    return patched(_split_normal(x), is_not_positive_normal(x), lambda: _split_any(x))
+    return where_rare(_split_normal(x), is_not_positive_normal(x), lambda: _split_any(x))
 
 
-def _shortfall(f: Real) -> tuple[Real, Real]:
-    """Two factors whose product is `log(1 + f) - f`.
+def _correction_factors(f: Real) -> tuple[Real, Real]:
+    """Return two factors whose product is `log(1 + f) - f`.
 
     With `s = f / (2 + f)` the logarithm is `2 * atanh(s)`, and `2 * s` is `f - s * f`.
     """
@@ -48,7 +51,7 @@ def _shortfall(f: Real) -> tuple[Real, Real]:
 
 
 def _natural(k: Real, f: Real) -> Real:
-    return mul_add(k, math.log(2), mul_add(*_shortfall(f), f))
+    return mul_add(k, math.log(2), mul_add(*_correction_factors(f), f))
 
 
 @routine
@@ -59,15 +62,17 @@ def log(x: Real) -> Real:
 @routine
 def log2(x: Real) -> Real:
     k, f = split(x)
-    return mul_add(mul_add(*_shortfall(f), f), 1 / math.log(2), k)
+    return mul_add(mul_add(*_correction_factors(f), f), 1 / math.log(2), k)
 
 
 @routine
 def log10(x: Real) -> Real:
-    """The two parts of `log10(2)` make the logarithm of a power of ten a whole number."""
+    """Use `log10(2)` in two parts, so that the logarithm of a power of ten is a whole number."""
     k, f = split(x)
     high, low = x.pick(fitted.LOG10_2)
-    return mul_add(k, high, mul_add(mul_add(*_shortfall(f), f), math.log10(math.e), k * low))
+    return mul_add(
+        k, high, mul_add(mul_add(*_correction_factors(f), f), math.log10(math.e), k * low)
+    )
 
 
 @routine
@@ -78,5 +83,5 @@ def log1p(x: Real) -> Real:
     shifted = (x.format.shifter + x.format.bias) - k
     scale = (shifted.bits << x.format.fraction_bits).as_real
     ordinary = (x > -1.0) & (x < 2.0 ** (x.format.bias - 2))
-    k, f = patched((k, mul_add(x, scale, scale - 1.0)), ~ordinary, lambda: _split_any(rounded))
+    k, f = where_rare((k, mul_add(x, scale, scale - 1.0)), ~ordinary, lambda: _split_any(rounded))
     return copysign(_natural(k, f), x)

@@ -1,4 +1,4 @@
-"""Which of Python's and NumPy's functions are ours under `math="vector"`."""
+"""This table lists the functions of Python and NumPy that `math="vector"` replaces."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-_SPELT_ALIKE = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot cbrt".split()
-_IN_MATH = [*_SPELT_ALIKE, *"asin acos atan atan2 erf erfc pow".split()]
+_SAME_NAME = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot cbrt".split()
+_IN_MATH = [*_SAME_NAME, *"asin acos atan atan2 erf erfc pow".split()]
 
 NAMES: dict[Any, str] = {
     **{getattr(math, name): name for name in _IN_MATH if hasattr(math, name)},
-    **{getattr(np, name): name for name in _SPELT_ALIKE},
+    **{getattr(np, name): name for name in _SAME_NAME},
     **{getattr(np, f"arc{name}"): f"a{name}" for name in ("sin", "cos", "tan", "tan2")},
     **dict.fromkeys((pow, operator.pow, operator.ipow, np.power, np.float_power), "pow"),
     cmath.exp: "exp",

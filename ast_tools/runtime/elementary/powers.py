@@ -1,4 +1,4 @@
-"""`pow`, `cbrt` and `hypot`."""
+"""This module defines `pow`, `cbrt` and `hypot`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ast_tools.runtime.elementary.arithmetic import (
     residual,
     times_power_of_two,
 )
-from ast_tools.runtime.elementary.exponential import LOG2_E, scaled_in_two_steps
+from ast_tools.runtime.elementary.exponential import LOG2_E, scale_in_two_steps
 from ast_tools.runtime.elementary.logarithmic import is_not_positive_normal, split
 from ast_tools.runtime.elementary.routines import routine
 from ast_tools.runtime.elementary.values import (
@@ -27,14 +27,14 @@ from ast_tools.runtime.elementary.values import (
     floor,
     is_constant,
     mul_add,
-    patched,
     sqrt,
     where,
+    where_rare,
 )
 
 
 def power(x: Real, y: Real) -> Real:
-    """With a constant such as 2.0 or 0.5 for `y`, LLVM leaves a product or a root and no call."""
+    """Return `x ** y`. For a constant `y` such as 2.0 or 0.5, LLVM folds away the call."""
     return where(is_constant(y) & _is_simple(y), _simple_power(x, y), _pow(x, y))
 
 
@@ -80,11 +80,13 @@ def _pow(x: Real, y: Real) -> Real:
         result = where((x < 0.0) & (x > -math.inf) & ~whole | result.is_nan, math.nan, result)
         return where(_is_simple(y), _simple_power(x, y), result)
 
-    return patched(size, is_not_positive_normal(x) | ~(abs(y) < math.inf) | _is_simple(y), special)
+    return where_rare(
+        size, is_not_positive_normal(x) | ~(abs(y) < math.inf) | _is_simple(y), special
+    )
 
 
 def _single_power(x: Real, y: Real) -> Real:
-    """A double has digits enough for the logarithm, and range enough for any result."""
+    """Compute a float32 power in doubles, which have enough digits and range for any result."""
     k, f = (part.to(DOUBLE) for part in split(x))
     s = f / (f + 2.0)
     logarithm = mul_add(s, polynomial(s * s, fitted.SINGLE_POW_LOG2[64]), k)
@@ -109,11 +111,11 @@ def _double_power(x: Real, y: Real) -> Real:
     head, tail = exact_sum(1.0, r_high)
     near_one = head + (tail + mul_add(r * r, polynomial(r, fitted.EXPM1[64]), r_low))
     usual, far = times_power_of_two(near_one, shifted), ~(abs(exponent) < 700.0)
-    return patched(usual, far, lambda: scaled_in_two_steps(near_one, shifted, exponent))
+    return where_rare(usual, far, lambda: scale_in_two_steps(near_one, shifted, exponent))
 
 
 def _long_logarithm(x: Real) -> tuple[Real, Real]:
-    """`log(x)` as a sum of two doubles. The power magnifies its error up to 745 times."""
+    """Return `log(x)` as a sum of two doubles, as `pow` magnifies its error up to 745 times."""
     k, f = split(x)
     inverse = 1.0 / (f + 2.0)
     s = f * inverse
@@ -162,4 +164,4 @@ def hypot(x: Real, y: Real) -> Real:
         result = sqrt(mul_add(a, a, b * b)) / scale
         return where(x.is_infinite | y.is_infinite, math.inf, where(total.is_nan, math.nan, result))
 
-    return patched(sqrt(total), ~ordinary, rescaled)
+    return where_rare(sqrt(total), ~ordinary, rescaled)

@@ -1,4 +1,4 @@
-"""Numbers whose arithmetic emits LLVM instructions, so that running a definition compiles it.
+"""Arithmetic on these traced numbers emits LLVM IR, so running a definition compiles it.
 
 A value is one number or a vector of them, and a definition cannot tell which: that is why a lane
 and a scalar get the same bits. No instruction has a fast-math flag.
@@ -43,7 +43,7 @@ SINGLE, DOUBLE = Format(32, 23, 127), Format(64, 52, 1023)
 
 @dataclass(frozen=True)
 class Machine:
-    """What the generated code depends on."""
+    """The facts about the CPU that the generated code depends on."""
 
     vector_bytes: int
     has_fma: bool
@@ -55,7 +55,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Trace:
-    """The function being written. `lanes` is 0 where its values are scalars."""
+    """The LLVM function being emitted. `lanes` is 0 where its values are scalars."""
 
     builder: Any
     machine: Machine
@@ -69,17 +69,17 @@ class Trace:
 
     def intrinsic(self, name: str, *operands: Any, returns: Any = None) -> Any:
         kind = operands[0].type
-        name = f"llvm.{name}.{mangled(kind)}"
+        name = f"llvm.{name}.{mangle(kind)}"
         signature = ir.FunctionType(returns or kind, [operand.type for operand in operands])
         module = self.builder.module
         function = module.globals.get(name) or ir.Function(module, signature, name)
         return self.builder.call(function, operands)
 
 
-def mangled(kind: Any) -> str:
-    """A type as it is spelled in the name of an LLVM intrinsic."""
+def mangle(kind: Any) -> str:
+    """Format a type as it appears in the name of an LLVM intrinsic."""
     if isinstance(kind, ir.VectorType):
-        return f"v{kind.count}{mangled(kind.element)}"
+        return f"v{kind.count}{mangle(kind.element)}"
     return "p0" if kind.is_pointer else kind.intrinsic_name
 
 
@@ -99,13 +99,13 @@ class Value:
         return int(self.element.intrinsic_name[1:])
 
     def like(self: Self, other: Self | float) -> Self:
-        """A Python number as a value of this type. A value stays as it is."""
+        """Convert a Python number to a constant of this type. A traced value stays as it is."""
         if isinstance(other, Value):
             return other
         return type(self)(self.trace, self.trace.constant(self.element, other))
 
     def __bool__(self) -> bool:
-        raise TypeError("a traced value has no truth value: use where or patched")
+        raise TypeError("a traced value has no truth value: use where or where_rare")
 
 
 def _binary(instruction: str, reflected: bool = False) -> Callable[[Self, Any], Self]:
@@ -133,7 +133,7 @@ class Mask(Value):
 
 
 class Integer(Value):
-    """Arithmetic wraps round, and `>>` and `>=` are unsigned."""
+    """A traced integer. Arithmetic wraps around, and `>>` and `>=` are unsigned."""
 
     __add__, __sub__, __mul__ = _binary("add"), _binary("sub"), _binary("mul")
     __rsub__ = _binary("sub", reflected=True)
@@ -151,7 +151,7 @@ class Integer(Value):
         kind = (SINGLE if self.width == 32 else DOUBLE).llvm
         return Real(self.trace, self.trace.builder.bitcast(self.llvm, self.trace.kind(kind)))
 
-    def resized(self, width: int) -> Integer:
+    def resize(self, width: int) -> Integer:
         builder = self.trace.builder
         cast = builder.zext if width > self.width else builder.trunc
         return Integer(self.trace, cast(self.llvm, self.trace.kind(ir.IntType(width))))
@@ -162,7 +162,7 @@ class Integer(Value):
 
 
 class Real(Value):
-    """Comparisons are false for NaN."""
+    """A traced float. Comparisons are false for NaN."""
 
     __add__, __radd__ = _binary("fadd"), _binary("fadd", reflected=True)
     __sub__, __rsub__ = _binary("fsub"), _binary("fsub", reflected=True)
@@ -201,7 +201,7 @@ class Real(Value):
         return Real(self.trace, cast(self.llvm, self.trace.kind(format.llvm)))
 
     def pick(self, by_width: dict[int, Any]) -> Any:
-        """The constant for this value's format."""
+        """Return the entry of a table of constants that suits this value's width."""
         return by_width[self.width]
 
 
@@ -223,12 +223,12 @@ def copysign(size: Real, sign: Real) -> Real:
 
 
 def mul_add(a: Real, b: Real | float, c: Real | float) -> Real:
-    """`a * b + c`, rounded once if the CPU has the instruction. Emulating it is far slower."""
+    """Return `a * b + c`, rounded once if the CPU has FMA. Emulating it would be far slower."""
     return _intrinsic("fma", a, b, c) if a.trace.machine.has_fma else a * b + c
 
 
 def where(mask: Mask, chosen: Real | float, other: Real | float) -> Real:
-    """One of the two sides must be a value, which gives the other its type."""
+    """Select by a mask. At least one side must be traced, and gives the other its type."""
     model = chosen if isinstance(chosen, Real) else other
     assert isinstance(model, Real)
     sides = model.like(chosen).llvm, model.like(other).llvm
@@ -236,17 +236,17 @@ def where(mask: Mask, chosen: Real | float, other: Real | float) -> Real:
 
 
 def at_most(x: Real, limit: Real | float) -> Real:
-    """A NaN in `x` stays."""
+    """Clamp `x` from above. A NaN in `x` stays."""
     return where(x > limit, limit, x)
 
 
 def at_least(x: Real, limit: Real | float) -> Real:
-    """A NaN in `x` stays."""
+    """Clamp `x` from below. A NaN in `x` stays."""
     return where(x < limit, limit, x)
 
 
-def patched(usual: Any, mask: Mask, special: Callable[[], Any]) -> Any:
-    """`where(mask, special(), usual)`, which runs `special` only if some lane needs it.
+def where_rare(usual: Any, mask: Mask, special: Callable[[], Any]) -> Any:
+    """Return `where(mask, special(), usual)`, but run `special` only if some lane needs it.
 
     Both sides are a value, or both a tuple of values.
     """
@@ -257,11 +257,11 @@ def patched(usual: Any, mask: Mask, special: Callable[[], Any]) -> Any:
         some = builder.icmp_unsigned("!=", builder.bitcast(some, word), word(0))
     before = builder.block
     with builder.if_then(some, likely=False):
-        pairs = zip(members(special()), members(usual), strict=True)
-        mended = [where(mask, new, old) for new, old in pairs]
+        pairs = zip(as_tuple(special()), as_tuple(usual), strict=True)
+        selected = [where(mask, new, old) for new, old in pairs]
         after = builder.block
     merged = []
-    for old, new in zip(members(usual), mended, strict=True):
+    for old, new in zip(as_tuple(usual), selected, strict=True):
         phi = builder.phi(old.llvm.type)
         phi.add_incoming(old.llvm, before)
         phi.add_incoming(new.llvm, after)
@@ -269,12 +269,12 @@ def patched(usual: Any, mask: Mask, special: Callable[[], Any]) -> Any:
     return tuple(merged) if isinstance(usual, tuple) else merged[0]
 
 
-def members(result: Any) -> Sequence[Any]:
+def as_tuple(result: Any) -> Sequence[Any]:
     return result if isinstance(result, tuple) else (result,)
 
 
 def is_constant(x: Real) -> Mask:
-    """Whether the compiler knows `x`. What depends on this must give the same bits either way."""
+    """Whether LLVM knows `x`. Code that depends on this must give the same bits either way."""
     trace = x.trace
     known = trace.intrinsic("is.constant", x.llvm, returns=ir.IntType(1))
     if trace.lanes:
@@ -282,8 +282,8 @@ def is_constant(x: Real) -> Mask:
     return Mask(trace, known)
 
 
-def window(name: str, number: int, size: int, position: Integer, width: int) -> Integer:
-    """`width` bits, from bit `position` up, of a constant of `size` bytes. For scalars alone."""
+def load_constant_bits(name: str, number: int, size: int, position: Integer, width: int) -> Integer:
+    """Load `width` bits, from bit `position` up, of a constant of `size` bytes. Scalars only."""
     builder, module = position.trace.builder, position.trace.builder.module
     data = ir.ArrayType(ir.IntType(8), size)(bytearray(number.to_bytes(size, "little")))
     table = ir.GlobalVariable(module, data.type, module.get_unique_name(name))
@@ -291,4 +291,4 @@ def window(name: str, number: int, size: int, position: Integer, width: int) -> 
     wide = ir.IntType(width + 8)
     first = builder.gep(table, [position.like(0).llvm, (position >> 3).llvm])
     loaded = builder.load(builder.bitcast(first, wide.as_pointer()), align=1, typ=wide)
-    return (Integer(position.trace, loaded) >> (position & 7).resized(width + 8)).resized(width)
+    return (Integer(position.trace, loaded) >> (position & 7).resize(width + 8)).resize(width)

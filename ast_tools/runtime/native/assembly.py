@@ -1,4 +1,4 @@
-"""Turns the `.ll` files into text that LLVM can read."""
+"""This module preprocesses the `.ll` files into text that LLVM can parse."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from ast_tools.limits import MAX_THREADS
 from ast_tools.runtime.native import layout
 
 
-def text(*files: str) -> str:
-    """Join the files, fill in the constants, and spell `%record->field` out as an address."""
+def preprocess(*files: str) -> str:
+    """Join the files, fill in each `$CONSTANT`, and expand `%record->field` to an address."""
     offsets = {
         field[0]: getattr(record, field[0]).offset
         for record in layout.RECORDS
@@ -21,7 +21,7 @@ def text(*files: str) -> str:
     }
     lines = [f"%{r.__name__} = type [{ctypes.sizeof(r) // 8} x i64]" for r in layout.RECORDS]
 
-    def address(access: re.Match[str]) -> str:
+    def expand_field(access: re.Match[str]) -> str:
         record, field = access.groups()
         name = f"%{field}.{len(lines)}"
         lines.append(f"{name} = getelementptr i8, ptr %{record}, i64 {offsets[field]}")
@@ -31,16 +31,19 @@ def text(*files: str) -> str:
     constants = {**vars(layout), "MAX_THREADS": MAX_THREADS, "LAST_RANK": layout.NO_FAILURE - 1}
     for line in string.Template(joined).substitute(constants).splitlines():
         if "->" in line and not line.startswith(";"):
-            line = re.sub(r"%(\w+)->(\w+)", address, line)
+            line = re.sub(r"%(\w+)->(\w+)", expand_field, line)
         lines.append(line)
     return "\n".join(lines)
 
 
 @functools.cache
-def overlap_search() -> str:
-    """A module for a kernel to carry, so that one without threads needs no symbol of ours.
+def overlap_search_module() -> str:
+    """Return the overlap search as an LLVM module, for a kernel to link into itself.
 
-    `numba.pycc` can then build it into an extension. The search seldom runs, and is not optimised.
+    A kernel without threads then needs no symbol of ours, and `numba.pycc` can build it into an
+    extension. The search seldom runs, and is not optimized.
     """
-    module = re.sub(r"^(define .*) \{$", r"\1 noinline optnone {", text("overlap.ll"), flags=re.M)
+    module = re.sub(
+        r"^(define .*) \{$", r"\1 noinline optnone {", preprocess("overlap.ll"), flags=re.M
+    )
     return module.replace("define i32 @", f"define linkonce_odr i32 @{layout.PREFIX}")

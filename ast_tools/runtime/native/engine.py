@@ -1,4 +1,4 @@
-"""Compiles the `.ll` files, once per process, and gives their functions names to link against.
+"""This module compiles the `.ll` files, once per process, and exports their symbols to kernels.
 
 Kernels hold only calls by name, so they stay cheap to compile and can be cached on disk.
 """
@@ -20,12 +20,12 @@ from llvmlite import binding
 
 from ast_tools.host import forks, platforms
 from ast_tools.numba_api import threads
-from ast_tools.runtime.native import assembly, caller, layout, pool
+from ast_tools.runtime.native import assembly, layout, pool, warning
 
 _FILES = (
     "launch.ll",
     "pinned.ll",
-    "crowding.ll",
+    "oversubscription.ll",
     "merge.ll",
     "failure.ll",
     "wait.ll",
@@ -49,10 +49,10 @@ def _compile() -> binding.ExecutionEngine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
-    # Every process pays for this, and the code is calls and atomics that gain little from more.
+    # Do not optimize: every process pays for it, and calls and atomics would gain little.
     machine = target.create_target_machine(opt=0, jit=True)
     errors = (f"\n@{name} = global %ExceptionInfo zeroinitializer" for name in layout.ERRORS)
-    module = binding.parse_assembly(assembly.text(*_FILES) + "".join(errors))
+    module = binding.parse_assembly(assembly.preprocess(*_FILES) + "".join(errors))
     module.verify()
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
@@ -65,7 +65,7 @@ _pickles: list[bytes] = []
 ctypes.pythonapi.Py_IncRef(ctypes.py_object((_engine, _pickles)))
 
 
-@functools.cache  # Asking takes llvmlite's lock, which `_reset` must not do inside a fork.
+@functools.cache  # A lookup takes llvmlite's lock, which `_reset` must not do inside a fork.
 def _variable(name: str) -> ctypes.c_int64:
     return ctypes.c_int64.from_address(_engine.get_global_value_address(name))
 
@@ -80,6 +80,7 @@ def _check(code: int) -> None:
 
 
 def _describe_errors() -> None:
+    """Fill in Numba's `ExceptionInfo` for each error that the `.ll` files can raise."""
     for name, (kind, message) in layout.ERRORS.items():
         pickled = pickle.dumps((kind, (message,), None))
         digest = hashlib.sha1(pickled, usedforsecurity=False).digest()
@@ -95,7 +96,7 @@ def _start_pool() -> None:
 
 
 def _reset(main_thread: int | None) -> None:
-    """Start afresh, as a forked child has to: the threads that held the lock are gone."""
+    """Reset the shared state. A forked child must, since the threads that used it are gone."""
     _check(_libc.pthread_mutex_init(ctypes.byref(_variable("lock")), None))
     _check(_libc.pthread_cond_init(ctypes.byref(_variable("wakeup")), None))
     _variable("sleepers").value = _variable("pool_started").value = 0
@@ -115,8 +116,8 @@ def _initialise() -> None:
     _variable("fine_clock").value = time.CLOCK_MONOTONIC
     _variable("nrt_free").value = threads.nrt_free()
     _variable("start_pool").value = id(_start_pool)
-    _variable("warn").value = id(caller.warn)
-    _variable("warn_of_race").value = id(caller.warn_of_race)
+    _variable("warn").value = id(warning.warn)
+    _variable("warn_of_race").value = id(warning.warn_of_race)
     _describe_errors()
     _reset(threading.main_thread().ident)
     forks.in_child(lambda: _reset(threading.get_ident()))
@@ -126,7 +127,8 @@ def _initialise() -> None:
 
 @functools.cache
 def _function(name: str, arity: int) -> Callable[..., int]:
-    # With the GIL held, so that ctypes raises what a signal handler did. Waits release it.
+    # `PYFUNCTYPE` keeps the GIL, so that ctypes raises a signal handler's exception. The waits
+    # release the GIL themselves.
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * arity)
     return prototype(_engine.get_function_address(name))
 

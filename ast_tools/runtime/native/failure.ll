@@ -1,4 +1,5 @@
-; Exceptions on their way between threads, Ctrl-C, and the GIL.
+; This file carries exceptions between threads, polls for Ctrl-C, issues warnings, and handles the
+; GIL.
 
 @main_thread = global i64 0
 @coarse_clock = global i64 0
@@ -27,7 +28,7 @@ declare ptr @PyLong_FromUnsignedLongLong(i64)
 declare ptr @PyUnicode_FromKindAndData(i32, ptr, i64)
 declare void @Py_DecRef(ptr)
 
-; Release the GIL if this thread holds it. Gives what `retake_gil` needs.
+; Release the GIL if this thread holds it, and return what `retake_gil` needs.
 define internal ptr @drop_gil() {
   %getter = load ptr, ptr @attached_state
   %running = call ptr %getter()
@@ -76,8 +77,8 @@ done:
   ret ptr %exception
 }
 
-; Free an exception that will not be raised. One with run-time arguments owns them, and only
-; boxing them gives them up.
+; Free an exception that will not be raised. An exception with run-time arguments owns them, and the
+; only way to release them is to box them.
 define internal void @discard(i64 %code, ptr %info) {
 entry:
   %object = icmp eq i64 %code, $PYTHON_ERROR
@@ -109,7 +110,8 @@ done:
   ret void
 }
 
-; Keep the failure that a serial loop would have met first. A cancellation ranks last.
+; Record a failure, and keep the one that a serial loop would have met first: that of the lowest
+; rank, which is its index. A cancellation ranks last.
 define void @fail(ptr %frame, i64 %index, i32 %status, ptr %info) {
 entry:
   %code = sext i32 %status to i64
@@ -135,8 +137,8 @@ done:
   ret void
 }
 
-; `fail` for a status as Numba gives it, where a Python exception is still set on the thread.
-define internal void @record(ptr %frame, i64 %index, i32 %status, ptr %info) {
+; Call `fail` for a status from Numba's code, which leaves a Python exception set on the thread.
+define internal void @record_failure(ptr %frame, i64 %index, i32 %status, ptr %info) {
   %object = icmp eq i32 %status, $PYTHON_ERROR
   br i1 %object, label %take, label %native
 take:
@@ -205,8 +207,8 @@ define internal i64 @nanoseconds(i32 %clock) {
   ret i64 %sum
 }
 
-; Run Python's signal handlers, rationed since that takes the GIL. If one raises, its exception
-; outranks every other in the outermost launch, which ends all the bodies.
+; Run Python's signal handlers, at most once in a poll interval since that takes the GIL. If one
+; raises, its exception outranks every other in the outermost launch, which ends all the bodies.
 define internal i32 @poll_signals(ptr %error) {
   %is_main = call i1 @on_main_thread()
   br i1 %is_main, label %time, label %quiet
@@ -232,7 +234,7 @@ interrupted:
   br i1 %inside, label %stop_all, label %already_set
 stop_all:
   %root = call ptr @outermost(ptr %task)
-  call void @record(ptr %root, i64 -2, i32 $PYTHON_ERROR, ptr null)
+  call void @record_failure(ptr %root, i64 -2, i32 $PYTHON_ERROR, ptr null)
   store ptr @cancelled, ptr %error
   ret i32 $CANCELLED
 already_set:
@@ -241,9 +243,9 @@ quiet:
   ret i32 0
 }
 
-; Whether a launch around the task has failed at a lower index. A task that is waiting also gives
-; up for any failure in a `must` launch, as the party that failed may be the one it waits for.
-define internal i1 @is_doomed(ptr %innermost, i1 %waiting) {
+; Return whether a launch around the task has failed at a lower index. A waiting task is also
+; cancelled by any failure in a `must` launch, as the party that failed may be the one it waits for.
+define internal i1 @is_cancelled(ptr %innermost, i1 %waiting) {
 entry:
   br label %next
 next:
@@ -259,8 +261,8 @@ inspect:
   %bound = select i1 %any, i64 $NO_FAILURE, i64 %index
   %rank = load atomic i64, ptr %frame->rank acquire, align 8
   %outer = load ptr, ptr %frame->outer
-  %doomed = icmp slt i64 %rank, %bound
-  br i1 %doomed, label %yes, label %next
+  %is_cancelled = icmp slt i64 %rank, %bound
+  br i1 %is_cancelled, label %yes, label %next
 yes:
   ret i1 true
 no:
@@ -269,29 +271,30 @@ no:
 
 define i32 @checkpoint(ptr %error) {
   %task = call ptr @current_task()
-  %doomed = call i1 @is_doomed(ptr %task, i1 false)
-  br i1 %doomed, label %cancel, label %listen
+  %is_cancelled = call i1 @is_cancelled(ptr %task, i1 false)
+  br i1 %is_cancelled, label %cancel, label %poll
 cancel:
   store ptr @cancelled, ptr %error
   ret i32 $CANCELLED
-listen:
+poll:
   %status = call i32 @poll_signals(ptr %error)
   ret i32 %status
 }
 
 define i32 @guard_failed(ptr %error, i32 %kind, ptr %text, i64 %length, ptr %flag) {
-  %status = call i32 @issue(ptr @warn, ptr %error, i32 %kind, ptr %text, i64 %length, ptr %flag)
+  %status = call i32 @warn_once(ptr @warn, ptr %error, i32 %kind, ptr %text, i64 %length, ptr %flag)
   ret i32 %status
 }
 
 define i32 @race_found(ptr %error, i32 %kind, ptr %text, i64 %length, ptr %flag) {
-  %status = call i32 @issue(ptr @warn_of_race, ptr %error, i32 %kind, ptr %text, i64 %length,
-                            ptr %flag)
+  %status = call i32 @warn_once(ptr @warn_of_race, ptr %error, i32 %kind, ptr %text, i64 %length,
+                                ptr %flag)
   ret i32 %status
 }
 
 ; Call `warner(message, thread)`, naming the thread that called the kernel, unless `flag` is set.
-define internal i32 @issue(ptr %warner, ptr %error, i32 %kind, ptr %text, i64 %length, ptr %flag) {
+define internal i32 @warn_once(ptr %warner, ptr %error, i32 %kind, ptr %text, i64 %length,
+                               ptr %flag) {
 entry:
   %before = atomicrmw xchg ptr %flag, i64 1 monotonic
   %first = icmp eq i64 %before, 0

@@ -1,5 +1,9 @@
-; Runs a body for every index, here or on several threads. `engine.py` compiles this file, defines
-; %Frame and %Task, and turns an operand `%frame->rank` into the address of that field.
+; This file is the scheduler: `launch` runs a body for every index, on this thread or on several.
+; The indices are cut into one range for each thread, and a thread that finishes its own steals from
+; the others. A party is one thread of a `must` launch, which has a thread for each index.
+;
+; `layout.py` defines %Frame, %Task and the constants. `assembly.py` fills those in, and turns an
+; operand `%frame->rank` into the address of that field.
 ;
 ; A function that can fail returns one of Numba's status codes, and describes the exception through
 ; its first argument, `%error`.
@@ -12,7 +16,7 @@
 @start_pool = global ptr null
 @pool_width = global ptr null       ; Null when Numba has only one thread.
 @pool_run = global ptr null         ; Null when the pool is unsafe to enter.
-@pool_is_inside = global ptr null   ; Null when the layer cannot tell.
+@pool_is_inside = global ptr null   ; Null when the layer cannot detect a parallel region.
 @gauge = global %Gauge zeroinitializer
 @small_launches = internal global i64 0
 
@@ -36,7 +40,7 @@ define void @set_task(ptr %task) {
   ret void
 }
 
-; The frame of the outermost launch around a task.
+; Return the frame of the outermost launch around a task.
 define ptr @outermost(ptr %task) {
   %frame = load ptr, ptr %task->frame
   %outer = load ptr, ptr %frame->outer
@@ -49,8 +53,8 @@ found:
   ret ptr %frame
 }
 
-; Prepare a zeroed frame. The parties of nested `must` launches all count in the outermost one,
-; their team, where the launching thread is counted already.
+; Initialize a zeroed frame. Deadlock detection counts the parties of nested `must` launches in the
+; outermost one, their team, where the launching thread is counted already.
 define void @open(ptr %frame, i64 %count, i64 %mode) {
 entry:
   %outer = call ptr @current_task()
@@ -66,8 +70,8 @@ inherit:
   %parent = load ptr, ptr %outer->frame
   %inherited = load ptr, ptr %parent->team
   store ptr %inherited, ptr %frame->team
-  %ration = load i64, ptr %parent->ration
-  store i64 %ration, ptr %frame->ration
+  %thread_budget = load i64, ptr %parent->thread_budget
+  store i64 %thread_budget, ptr %frame->thread_budget
   br label %decide
 decide:
   %must = icmp eq i64 %mode, $MUST
@@ -78,7 +82,7 @@ enrol:
   %team = select i1 %first, ptr %frame, ptr %known
   store ptr %team, ptr %frame->team
   store i64 %count, ptr %frame->unfinished
-  store i64 1, ptr %frame->ration
+  store i64 1, ptr %frame->thread_budget
   %others = sub i64 %count, 1
   %added = select i1 %first, i64 %count, i64 %others
   atomicrmw add ptr %team->parties, i64 %added seq_cst
@@ -98,18 +102,18 @@ define void @retire(ptr %frame, i64 %count) {
   ret void
 }
 
-; The next index of one of the `runs` stretches into which the indices are cut, or -1. Past a
-; failure there are none, but none below it is ever skipped.
-define internal i64 @claim(ptr %frame, i64 %run, i64 %runs) {
+; Claim the next index of one range, or return -1. No index above a failure is claimed, except in a
+; `must` launch, and none below it is ever skipped.
+define internal i64 @claim(ptr %frame, i64 %range, i64 %ranges) {
   %count = load i64, ptr %frame->count
-  %share = udiv i64 %count, %runs
-  %start = mul i64 %run, %share
-  %following = add i64 %run, 1
+  %share = udiv i64 %count, %ranges
+  %start = mul i64 %range, %share
+  %following = add i64 %range, 1
   %even_end = add i64 %start, %share
-  %last = icmp eq i64 %following, %runs
+  %last = icmp eq i64 %following, %ranges
   %end = select i1 %last, i64 %count, i64 %even_end
   %counts = load ptr, ptr %frame->taken
-  %counter = getelementptr %Line, ptr %counts, i64 %run
+  %counter = getelementptr %Line, ptr %counts, i64 %range
   %taken = atomicrmw add ptr %counter, i64 1 monotonic
   %index = add i64 %start, %taken
   %left = icmp slt i64 %index, %end
@@ -123,7 +127,7 @@ define internal i64 @claim(ptr %frame, i64 %run, i64 %runs) {
   ret i64 %result
 }
 
-; Make this the launch that the gauge shows, if it is an outermost one of the watched thread.
+; Show this launch in the progress gauge, if it is an outermost one of the watched thread.
 define internal void @start_gauge(ptr %frame, ptr %gauge, i64 %count) {
 entry:
   %thread = load i64, ptr %gauge->thread
@@ -157,9 +161,9 @@ done:
   ret void
 }
 
-; Work through this thread's own stretch, then help with the others. Launch after launch over the
-; same arrays, a thread then mostly meets the rows that are in its own cache.
-define internal void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %runs) {
+; Run the indices of this thread's home range, then steal from the other ranges. Over repeated
+; launches on the same arrays, a thread then mostly gets the rows that are in its own cache.
+define internal void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %ranges) {
 entry:
   %error = alloca ptr
   store ptr null, ptr %error
@@ -172,13 +176,13 @@ entry:
 claim:
   %turn = phi i64 [0, %entry], [%next_turn, %move_on], [%turn, %pause], [%turn, %raised]
   %place = add i64 %home, %turn
-  %stretch = urem i64 %place, %runs
-  %index = call i64 @claim(ptr %frame, i64 %stretch, i64 %runs)
+  %range = urem i64 %place, %ranges
+  %index = call i64 @claim(ptr %frame, i64 %range, i64 %ranges)
   %none = icmp slt i64 %index, 0
   br i1 %none, label %move_on, label %run
 move_on:
   %next_turn = add i64 %turn, 1
-  %more = icmp slt i64 %next_turn, %runs
+  %more = icmp slt i64 %next_turn, %ranges
   br i1 %more, label %claim, label %done
 run:
   store i64 %index, ptr %task->index
@@ -190,32 +194,32 @@ run:
   br i1 %ok, label %between, label %raised
 between:
   call void @count_done(ptr %frame)
-  %overdue = call i1 @wants_help(ptr %frame)
+  %overdue = call i1 @head_start_is_over(ptr %frame)
   %leaves = or i1 %once, %overdue
   br i1 %leaves, label %done, label %pause
 pause:
-  ; Whether lower indices are still wanted is for `claim` to say.
+  ; Index -1 keeps `checkpoint` from cancelling us: `claim` decides which indices are still needed.
   store i64 -1, ptr %task->index
   %stopped = call i32 @checkpoint(ptr %error)
   %carry_on = icmp eq i32 %stopped, 0
   br i1 %carry_on, label %claim, label %interrupted
 interrupted:
   %cause = load ptr, ptr %error
-  call void @record(ptr %frame, i64 -1, i32 %stopped, ptr %cause)
+  call void @record_failure(ptr %frame, i64 -1, i32 %stopped, ptr %cause)
   br label %done
 raised:
   %info = load ptr, ptr %error
-  call void @record(ptr %frame, i64 %index, i32 %status, ptr %info)
+  call void @record_failure(ptr %frame, i64 %index, i32 %status, ptr %info)
   store ptr null, ptr %error
-  %alone = icmp eq i64 %runs, 1
+  %alone = icmp eq i64 %ranges, 1
   %cancelled = icmp eq i32 %status, $CANCELLED
-  %spent = or i1 %alone, %cancelled  ; Whoever really failed sees to the indices below.
+  %spent = or i1 %alone, %cancelled  ; The thread that really failed runs the lower indices.
   br i1 %spent, label %done, label %claim
 done:
   ret void
 }
 
-; One thread's part in a threaded launch.
+; Do one thread's share of a threaded launch.
 define internal ptr @work(ptr %frame) {
 entry:
   %task = alloca %Task
@@ -224,25 +228,25 @@ entry:
   %previous = call ptr @current_task()
   call void @set_task(ptr %task)
   atomicrmw add ptr %frame->entered, i64 1 seq_cst
-  %runs = load i64, ptr %frame->runs
+  %ranges = load i64, ptr %frame->ranges
   %self = call i64 @pthread_self()
   %owner = load i64, ptr %frame->owner
-  %guest = icmp ne i64 %self, %owner
-  %one_if_guest = zext i1 %guest to i64
-  %earlier_guests = atomicrmw add ptr %frame->guests, i64 %one_if_guest monotonic
-  %number = add i64 %earlier_guests, 1
-  %home = select i1 %guest, i64 %number, i64 0
+  %is_worker = icmp ne i64 %self, %owner
+  %one_if_worker = zext i1 %is_worker to i64
+  %earlier_workers = atomicrmw add ptr %frame->workers, i64 %one_if_worker monotonic
+  %number = add i64 %earlier_workers, 1
+  %home = select i1 %is_worker, i64 %number, i64 0
   %needs = load i64, ptr %frame->needs
   %python = and i64 %needs, $NEEDS_PYTHON
   %plain = icmp eq i64 %python, 0
-  br i1 %plain, label %native, label %hosted
+  br i1 %plain, label %native, label %with_state
 native:
-  call void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %runs)
+  call void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %ranges)
   br label %finished
-hosted:  ; An exception from object mode lives in a thread state, which has to outlast the body.
+with_state:  ; An exception from object mode needs a thread state that outlasts the body.
   %gil = call i32 @PyGILState_Ensure()
   %state = call ptr @PyEval_SaveThread()
-  call void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %runs)
+  call void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %ranges)
   call void @PyEval_RestoreThread(ptr %state)
   call void @PyGILState_Release(i32 %gil)
   br label %finished
@@ -260,13 +264,13 @@ leave:
   %is_main = call i1 @on_main_thread()
   %outer = load ptr, ptr %frame->outer
   %launcher = icmp eq ptr %previous, %outer
-  %listens = and i1 %is_main, %launcher
-  br i1 %listens, label %listen, label %done
-listen:  ; The main thread would not hear Ctrl-C inside a join.
+  %polls = and i1 %is_main, %launcher
+  br i1 %polls, label %poll, label %done
+poll:  ; The main thread would miss Ctrl-C inside a join, so it waits here.
   %entered = load atomic i64, ptr %frame->entered seq_cst, align 8
   %count = load i64, ptr %frame->count
-  %expected = select i1 %must, i64 %count, i64 %entered  ; Late, only a party still has work.
-  call void @listen_until(ptr %frame->left, i64 %expected)
+  %expected = select i1 %must, i64 %count, i64 %entered  ; Only a party has work if it comes late.
+  call void @wait_polling_signals(ptr %frame->left, i64 %expected)
   br label %done
 done:
   call void @set_task(ptr %previous)
@@ -278,7 +282,7 @@ define internal void @pool_entry(ptr %arrays, ptr %shape, ptr %steps, ptr %frame
   ret void
 }
 
-define internal void @on_pool(ptr %frame, i64 %width) {
+define internal void @run_on_pool(ptr %frame, i64 %width) {
   %shape = alloca [2 x i64]
   %unused = alloca [2 x i64]
   store [2 x i64] zeroinitializer, ptr %shape
@@ -291,8 +295,8 @@ define internal void @on_pool(ptr %frame, i64 %width) {
   ret void
 }
 
-; Work on `width` threads, this one included. A `may` launch makes do with those that start.
-define internal void @on_new_threads(ptr %frame, i64 %width) {
+; Run on `width` threads, this one included. A `may` launch makes do with those that start.
+define internal void @run_on_new_threads(ptr %frame, i64 %width) {
 entry:
   %handles = alloca i64, i64 %width
   br label %more
@@ -333,13 +337,14 @@ done:
   ret void
 }
 
-; How many threads a `may` launch gets: inside a threaded launch its ration, and in a prange one.
-define internal i64 @threads_on_offer(ptr %frame, i64 %ration) {
+; Return how many threads a `may` launch gets. Inside another threaded launch that is its thread
+; budget, and inside a `prange` it is one. The first call starts Numba's pool.
+define internal i64 @available_threads(ptr %frame, i64 %thread_budget) {
 entry:
-  %rationed = icmp ne i64 %ration, 0
-  br i1 %rationed, label %nested, label %outermost
+  %has_budget = icmp ne i64 %thread_budget, 0
+  br i1 %has_budget, label %nested, label %outermost
 nested:
-  ret i64 %ration
+  ret i64 %thread_budget
 outermost:
   %state = call ptr @PyGILState_GetThisThreadState()
   %foreign = icmp eq ptr %state, null
@@ -355,7 +360,7 @@ start:
   %raised = icmp eq ptr %result, null
   br i1 %raised, label %failed, label %succeeded
 failed:
-  call void @record(ptr %frame, i64 -1, i32 $PYTHON_ERROR, ptr null)
+  call void @record_failure(ptr %frame, i64 -1, i32 $PYTHON_ERROR, ptr null)
   call void @PyGILState_Release(i32 %gil)
   br label %one
 succeeded:
@@ -386,15 +391,16 @@ one:
   ret i64 1
 }
 
-; Only the pool's threads have ids of their own: to any other, `get_thread_id()` gives the same.
-; And the workqueue layer aborts if two other threads call a `parallel=True` function at once.
-define internal i1 @lacks_pool(ptr %frame, i64 %ration) {
+; Return whether the body needs Numba's pool and cannot have it, and so must run serially. Only the
+; pool's threads have their own `get_thread_id()`, and the workqueue layer aborts if two other
+; threads call a `parallel=True` function at once.
+define internal i1 @lacks_pool(ptr %frame, i64 %thread_budget) {
   %needs = load i64, ptr %frame->needs
   %bit = and i64 %needs, $NEEDS_POOL
   %asks = icmp ne i64 %bit, 0
   %run = load ptr, ptr @pool_run
   %unsafe = icmp eq ptr %run, null
-  %busy = icmp ne i64 %ration, 0
+  %busy = icmp ne i64 %thread_budget, 0
   %no_pool = or i1 %unsafe, %busy
   %lacks = and i1 %asks, %no_pool
   ret i1 %lacks
@@ -403,8 +409,8 @@ define internal i1 @lacks_pool(ptr %frame, i64 %ration) {
 define internal void @dispatch(ptr %frame, i64 %count, i64 %mode) {
 entry:
   %task = alloca %Task
-  %counts = alloca [$MOST_RUNS x %Line], align 128
-  %ration = load i64, ptr %frame->ration
+  %counts = alloca [$MAX_RANGES x %Line], align 128
+  %thread_budget = load i64, ptr %frame->thread_budget
   switch i64 %mode, label %here [i64 $MUST, label %threaded
                                  i64 $PINNED, label %pinned
                                  i64 $MAY, label %may]
@@ -415,13 +421,13 @@ may:
   %single = icmp eq i64 %count, 1
   br i1 %single, label %here, label %ask
 ask:
-  %offered = call i64 @threads_on_offer(ptr %frame, i64 %ration)
-  %fewer = icmp slt i64 %count, %offered
-  %useful = select i1 %fewer, i64 %count, i64 %offered
-  %each = sdiv i64 %offered, %useful
-  store i64 %each, ptr %frame->ration
+  %available = call i64 @available_threads(ptr %frame, i64 %thread_budget)
+  %fewer = icmp slt i64 %count, %available
+  %useful = select i1 %fewer, i64 %count, i64 %available
+  %each = sdiv i64 %available, %useful
+  store i64 %each, ptr %frame->thread_budget
   %one = icmp sle i64 %useful, 1
-  %barred = call i1 @lacks_pool(ptr %frame, i64 %ration)
+  %barred = call i1 @lacks_pool(ptr %frame, i64 %thread_budget)
   %alone = or i1 %one, %barred
   br i1 %alone, label %here, label %threaded
 threaded:
@@ -430,22 +436,22 @@ threaded:
   %run = load ptr, ptr @pool_run
   %safe = icmp ne ptr %run, null
   %optional = icmp eq i64 %mode, $MAY
-  %idle = icmp eq i64 %ration, 0  ; Or an outer launch is using the pool.
+  %idle = icmp eq i64 %thread_budget, 0  ; Otherwise an outer launch is using the pool.
   %usable = and i1 %safe, %idle
   %pooled = and i1 %usable, %optional
-  %few = icmp slt i64 %width, $MOST_RUNS
-  %capped = select i1 %few, i64 %width, i64 $MOST_RUNS
-  %runs = select i1 %optional, i64 %capped, i64 1
-  store i64 %runs, ptr %frame->runs
-  %bytes = mul i64 %runs, 128
+  %few = icmp slt i64 %width, $MAX_RANGES
+  %capped = select i1 %few, i64 %width, i64 $MAX_RANGES
+  %ranges = select i1 %optional, i64 %capped, i64 1
+  store i64 %ranges, ptr %frame->ranges
+  %bytes = mul i64 %ranges, 128
   call ptr @memset(ptr %counts, i32 0, i64 %bytes)
   store ptr %counts, ptr %frame->taken
   br i1 %pooled, label %pool, label %own
 pool:
-  call void @on_pool_if_it_helps(ptr %frame, i64 %width)
+  call void @run_on_pool_unless_stalled(ptr %frame, i64 %width)
   br label %joined
 own:
-  call void @on_new_threads(ptr %frame, i64 %width)
+  call void @run_on_new_threads(ptr %frame, i64 %width)
   br label %joined
 joined:
   call void @retake_gil(ptr %state)
@@ -461,8 +467,8 @@ here:
   ret void
 }
 
-; Listen for Ctrl-C before a launch, or a loop of short ones would be deaf. Small launches take
-; turns, as even the clock is dear to them.
+; Poll for Ctrl-C before a launch, or a loop of short ones could not be interrupted. Only one small
+; launch in 64 polls, since even reading the clock is costly to them.
 define internal i32 @before_launch(ptr %error, i64 %mode) {
 entry:
   %is_main = call i1 @on_main_thread()
@@ -475,8 +481,8 @@ count:
   %turn = icmp eq i64 %phase, 0
   %large = icmp ne i64 %mode, $SMALL
   %due = or i1 %turn, %large
-  br i1 %due, label %listen, label %skip
-listen:
+  br i1 %due, label %poll, label %skip
+poll:
   %status = call i32 @poll_signals(ptr %error)
   ret i32 %status
 skip:
@@ -494,16 +500,16 @@ limit:
   %must = icmp eq i64 %mode, $MUST
   %many = icmp sgt i64 %count, $MAX_THREADS
   %refused = and i1 %must, %many
-  br i1 %refused, label %refuse, label %listen
+  br i1 %refused, label %refuse, label %poll
 refuse:
   store ptr @too_many_threads, ptr %error
   ret i32 $RAISED
-listen:
-  %heard = call i32 @before_launch(ptr %error, i64 %mode)
-  %quiet = icmp eq i32 %heard, 0
+poll:
+  %polled = call i32 @before_launch(ptr %error, i64 %mode)
+  %quiet = icmp eq i32 %polled, 0
   br i1 %quiet, label %run, label %interrupted
 interrupted:
-  ret i32 %heard
+  ret i32 %polled
 run:
   store %Frame zeroinitializer, ptr %frame
   store ptr %thunk, ptr %frame->thunk

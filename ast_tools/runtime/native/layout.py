@@ -1,4 +1,4 @@
-"""The records, status codes and errors that Python, emitted code and the `.ll` files share."""
+"""This module defines the records, codes and errors that Python and the `.ll` files share."""
 
 from __future__ import annotations
 
@@ -7,25 +7,26 @@ from ctypes import c_int64
 
 from ast_tools.limits import MAX_THREADS
 
-PREFIX = "ast_tools_"  # Of the symbols that kernels link against.
+PREFIX = "ast_tools_"  # Starts the name of each symbol that kernels link against.
 
-# How a launch runs. A small one is serial, and too short to be worth a look at the clock.
-# A pinned one leaves it to Numba's pool which thread runs each index.
+# These are the modes of a launch. `SMALL` is serial, and too short to be worth reading the clock
+# for Ctrl-C. `PINNED` lets Numba's pool choose which thread runs each index.
 SMALL, SERIAL, MAY, MUST, PINNED = range(5)
 
-# What a body needs of its threads, as bits.
+# These bits say what a body needs of its threads: a Python thread state, or a place in Numba's
+# pool.
 NEEDS_PYTHON, NEEDS_POOL = 1, 2
 
-# What a finished part did with a variable that later parts may read. Until then its state is 0.
+# A finished part records whether it assigned a variable that later parts read. Until then it is 0.
 UNSET, SET = 1, 2
 
-# Numba's status codes. It raises with 1, but hands on any positive code unchanged.
+# These are Numba's status codes. Numba raises with 1, but propagates any positive code unchanged.
 PYTHON_ERROR, RAISED, CANCELLED = -1, 1, 2
 
-MOST_RUNS = 16  # Stretches into which a launch cuts its indices, one for each thread.
+MAX_RANGES = 16  # A launch cuts its indices into one range for each thread, up to this many.
 NO_FAILURE = 2**63 - 1
 POLL_NS = 100_000_000
-LEAST_STALL_NS, MOST_STALL_NS = 300_000, 8_000_000  # A thread that is only asleep comes sooner.
+MIN_STALL_NS, MAX_STALL_NS = 300_000, 8_000_000  # A thread that was only asleep wakes sooner.
 
 
 class Cancelled(BaseException):
@@ -54,31 +55,34 @@ def _words(names: str) -> list[tuple[str, type[c_int64]]]:
 
 
 class Frame(ctypes.Structure):
-    """One launch, on the stack of the thread that made it."""
+    """The state of one launch, on the stack of the thread that started it."""
 
     _fields_ = [
-        *_words("count mode thunk args results needs owner"),
+        *_words("count mode thunk args results needs owner"),  # `owner` is the launching thread.
         *_words("outer"),  # The task that made this launch, if it is nested.
         *_words("team"),  # The outermost `must` frame, which alone uses `parties` and `asleep`.
-        *_words("rank code info"),  # The best failure so far: its index, status and exception.
-        *_words("unfinished parties asleep"),
-        *_words("ration"),  # How many threads a launch inside one index may use. Zero: the pool.
-        *_words("deadline alone_since"),  # of a head start; when its thread ran out of work, alone
-        # What changes all the time has a cache line of its own. `left` starts a Counter.
-        *_words("runs guests entered left left_watched"),
-        # The address of a count for each stretch, of the indices claimed; the count of a lone one.
+        *_words("rank code info"),  # The lowest failure so far: its index, status and exception.
+        *_words("unfinished parties asleep"),  # A party is one thread of a `must` launch.
+        *_words("thread_budget"),  # How many threads a nested launch may use. Zero: the pool.
+        *_words("deadline alone_since"),  # See `oversubscription.ll`.
+        # These change often, and so have a cache line of their own. They count the ranges, the
+        # threads other than the owner, and the threads that entered and left. `left` starts a
+        # Counter.
+        *_words("ranges workers entered left left_watched"),
+        # `taken` points to the number of claimed indices in each range. In a serial launch, which
+        # has one range, it points to `taken_alone`.
         *_words("taken taken_alone"),
     ]
 
 
 class Task(ctypes.Structure):
-    """What a thread is running now."""
+    """The launch and the index that a thread is running now."""
 
     _fields_ = _words("frame index")
 
 
 class Gauge(ctypes.Structure):
-    """How far the latest launch by `thread` has come, and how many it has made. For `progress`."""
+    """What `progress` shows: how far the latest launch by `thread` has come, and their count."""
 
     _fields_ = _words("thread shown launches finished total")
 
@@ -90,7 +94,7 @@ class Counter(ctypes.Structure):
 
 
 class Sleeper(ctypes.Structure):
-    """An entry in the list of sleeping parties."""
+    """An entry in the linked list of sleeping parties, which deadlock detection scans."""
 
     _fields_ = _words("later counter target task sleeps_in")
 
@@ -108,7 +112,7 @@ class ExceptionInfo(ctypes.Structure):
 
 
 class Axis(ctypes.Structure):
-    """One dimension of an array, as the overlap search sees it: up to `steps` times `stride`."""
+    """One dimension of an array, for the overlap search: from 0 to `steps` times `stride`."""
 
     _fields_ = _words("stride steps")
 

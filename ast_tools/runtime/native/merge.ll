@@ -1,4 +1,5 @@
-; Launches whose bodies return a value each, and the fixed tree that merges those values.
+; This file implements launches whose bodies each return a value, and the fixed reduction tree that
+; merges those values. `last_setter` finds the part whose assignment of a variable reaches another.
 
 ; Merge neighbours in rounds, leaving the result in the first slot.
 define internal i32 @merge_tree(ptr %error, ptr %merge, ptr %slots, i64 %count) {

@@ -1,4 +1,5 @@
-; Whether two strided arrays meet is a bounded linear equation over the integers.
+; This file decides whether two strided arrays overlap, by solving a bounded linear Diophantine
+; equation with a depth-first search and a GCD test.
 
 define internal i64 @gcd(i64 %a, i64 %b) {
   %finished = icmp eq i64 %b, 0
@@ -83,8 +84,8 @@ no:
   ret i1 false
 }
 
-; Whether steps along the axes, and up to `slack` more, can add up to `target`. A search that takes
-; too long answers yes.
+; Return whether steps along the axes, and up to `slack` more, can add up to `target`. A search that
+; takes too long answers yes.
 define i32 @can_reach(ptr %axes, i64 %count, i64 %target, i64 %slack) {
   %budget = alloca i64
   store i64 2000, ptr %budget

@@ -1,27 +1,27 @@
-; Launches that leave it to Numba's pool which thread runs each index, just as a `prange` does.
-; A body that asks for its thread's number, or draws from its thread's generator, can tell.
+; A pinned launch lets Numba's pool choose which thread runs each index, just as a `prange` does.
+; That matters to a body that asks for its thread's number, or draws from its thread's generator.
 
 @pool_run_pinned = global ptr null  ; Null when the pool did not survive a fork.
 @pool_chunk_size = global ptr null
 
-; How many of the pool's threads a pinned launch gets. Inside another threaded launch, one.
+; Return how many of the pool's threads a pinned launch gets: one, inside another threaded launch.
 define internal i64 @pinned_width(ptr %frame) {
 entry:
-  %ration = load i64, ptr %frame->ration
-  %nested = icmp ne i64 %ration, 0
+  %thread_budget = load i64, ptr %frame->thread_budget
+  %nested = icmp ne i64 %thread_budget, 0
   br i1 %nested, label %one, label %ask
 ask:
-  %offered = call i64 @threads_on_offer(ptr %frame, i64 0)
+  %available = call i64 @available_threads(ptr %frame, i64 0)
   %run = load ptr, ptr @pool_run_pinned
   %no_pool = icmp eq ptr %run, null
   br i1 %no_pool, label %one, label %all
 all:
-  ret i64 %offered
+  ret i64 %available
 one:
   ret i64 1
 }
 
-; Store into how many shares Numba cuts a `prange` of so many iterations.
+; Store in `shares` the number of shares that Numba cuts a `prange` of this length into.
 define i32 @pool_shares(ptr %error, i64 %iterations, ptr %shares) {
 entry:
   %frame = alloca %Frame, align 64
@@ -84,15 +84,15 @@ ran:
   br label %next
 raised:
   %info = load ptr, ptr %error
-  call void @record(ptr %frame, i64 %index, i32 %status, ptr %info)
+  call void @record_failure(ptr %frame, i64 %index, i32 %status, ptr %info)
   br label %done
 done:
   call void @set_task(ptr %previous)
   ret void
 }
 
-; The pool passes a stretch of an array that starts at address 0 and has items of one byte, so the
-; stretch's address is its first index.
+; The pool calls this with a slice of an imaginary array that starts at address 0 and has items of
+; one byte, so the slice's address is its first index.
 define internal void @pinned_entry(ptr %arrays, ptr %shape, ptr %steps, ptr %frame) {
 entry:
   %first = load i64, ptr %arrays
@@ -101,11 +101,11 @@ entry:
   %needs = load i64, ptr %frame->needs
   %python = and i64 %needs, $NEEDS_PYTHON
   %plain = icmp eq i64 %python, 0
-  br i1 %plain, label %native, label %hosted
+  br i1 %plain, label %native, label %with_state
 native:
   call void @run_range(ptr %frame, i64 %first, i64 %end)
   ret void
-hosted:  ; An exception from object mode lives in a thread state, which has to outlast the body.
+with_state:  ; An exception from object mode needs a thread state that outlasts the body.
   %gil = call i32 @PyGILState_Ensure()
   %state = call ptr @PyEval_SaveThread()
   call void @run_range(ptr %frame, i64 %first, i64 %end)
@@ -126,7 +126,7 @@ pool:
   store i64 0, ptr %arrays
   store i64 %count, ptr %shape
   store i64 1, ptr %steps
-  store i64 1, ptr %frame->ration
+  store i64 1, ptr %frame->thread_budget
   %threads = trunc i64 %width to i32
   %run = load ptr, ptr @pool_run_pinned
   %state = call ptr @drop_gil()

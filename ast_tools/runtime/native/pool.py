@@ -1,4 +1,4 @@
-"""Starts Numba's thread pool and finds its entry points."""
+"""This module starts Numba's thread pool and finds its entry points."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from ast_tools.numba_api import threads
 
 
 class Pool(NamedTuple):
-    """Addresses of C functions, zero where there is none to call."""
+    """The addresses of the pool's C functions, or zero where there is none to call.
+
+    `engine` stores each field in the global `@pool_<field>` of the `.ll` files.
+    """
 
     width: int = 0
     run: int = 0
@@ -38,16 +41,17 @@ def _launch_threads() -> None:
 
 
 def start() -> Pool:
-    """Start the pool if need be, and say how to use it."""
+    """Start the pool if need be, and return its entry points."""
     if threads.capacity() == 1:
         return Pool()
-    with _starting:  # Or a second thread would take Numba's passing choice for the program's.
+    # Without the lock, a second thread could take Numba's start method for the program's own.
+    with _starting:
         if not threads.is_started():
             _launch_threads()
     layer = numba.threading_layer()
     library = threads.library()
-    # Workqueue aborts on concurrent launches and is deaf to Ctrl-C, and a pool does not survive a
-    # fork. Such launches take only their width from Numba, and start threads of their own.
+    # The workqueue layer aborts on concurrent launches and ignores Ctrl-C, and no pool survives a
+    # fork. In those cases a launch takes only its width from Numba, and starts its own threads.
     if threads.is_inherited():
         return Pool(library.get_num_threads)
     # A pinned launch needs the pool's own threads, and so runs on any layer as a `prange` does.

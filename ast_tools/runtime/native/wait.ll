@@ -1,5 +1,6 @@
-; Waiting for a counter to rise. Every sleeper shares one lock and one condition, so that whoever
-; holds the lock sees at one instant who waits for what.
+; This file implements `Signal` and `Barrier`: a thread spins, then sleeps, until a counter rises.
+; Every sleeper shares one lock and one condition variable, so that the holder of the lock sees at
+; one instant who waits for what, and can detect a deadlock.
 
 @lock = global [16 x i64] zeroinitializer, align 16
 @wakeup = global [16 x i64] zeroinitializer, align 16
@@ -32,7 +33,7 @@ done:
   ret void
 }
 
-; Look `looks` times, giving way to other threads before each of the last `yields`.
+; Test the counter `looks` times, yielding the core before each of the last `yields` tests.
 define internal i1 @spin(ptr %counter, i64 %target, i64 %looks, i64 %yields) {
 entry:
   br label %look
@@ -54,7 +55,7 @@ done:
 }
 
 ; With the lock held, sleep until woken or until it is time to poll, unless the wait is over.
-define internal void @nap(ptr %counter, i64 %target) {
+define internal void @sleep_once(ptr %counter, i64 %target) {
   %time = alloca %Time
   store atomic i64 1, ptr %counter->watched seq_cst, align 8
   %reached = call i1 @has_reached(ptr %counter, i64 %target)
@@ -72,14 +73,14 @@ done:
   ret void
 }
 
-; Wait inside a launch for the other threads, come what may, and pass Ctrl-C on to them.
-define internal void @listen_until(ptr %counter, i64 %target) {
+; Wait for a launch's other threads, even if it has failed, and pass Ctrl-C on to them.
+define internal void @wait_polling_signals(ptr %counter, i64 %target) {
   %error = alloca ptr
   %soon = call i1 @spin(ptr %counter, i64 %target, i64 20000, i64 2000)
   br i1 %soon, label %done, label %sleep
 sleep:
   call i32 @pthread_mutex_lock(ptr @lock)
-  call void @nap(ptr %counter, i64 %target)
+  call void @sleep_once(ptr %counter, i64 %target)
   call i32 @pthread_mutex_unlock(ptr @lock)
   call i32 @poll_signals(ptr %error)
   %reached = call i1 @has_reached(ptr %counter, i64 %target)
@@ -88,8 +89,8 @@ done:
   ret void
 }
 
-; With the lock held: whether every party of the team sleeps with no reason to wake. The parties
-; are counted first, so one that signals and ends during the scan still counts as running.
+; With the lock held, return whether every party of the team sleeps with no reason to wake. The
+; parties are counted first, so one that signals and ends during the scan still counts as running.
 define internal i1 @is_deadlocked(ptr %team) {
 entry:
   %parties = load atomic i64, ptr %team->parties seq_cst, align 8
@@ -111,8 +112,8 @@ member:
   %target = load i64, ptr %sleeper->target
   %task = load ptr, ptr %sleeper->task
   %reached = call i1 @has_reached(ptr %counter, i64 %target)
-  %doomed = call i1 @is_doomed(ptr %task, i1 true)
-  %wakes = or i1 %reached, %doomed
+  %is_cancelled = call i1 @is_cancelled(ptr %task, i1 true)
+  %wakes = or i1 %reached, %is_cancelled
   br i1 %wakes, label %no, label %next
 yes:
   ret i1 true
@@ -120,8 +121,8 @@ no:
   ret i1 false
 }
 
-; `nap` as a party of a team. Says, instead of sleeping, if nobody would be left to end the wait.
-define internal i1 @nap_in_team(ptr %counter, i64 %target, ptr %task, ptr %team) {
+; Call `sleep_once` as a party of a team. Return true, without sleeping, if that would deadlock.
+define internal i1 @sleep_once_in_team(ptr %counter, i64 %target, ptr %task, ptr %team) {
 entry:
   %sleeper = alloca %Sleeper
   %head = load ptr, ptr @sleepers
@@ -135,7 +136,7 @@ entry:
   %stuck = call i1 @is_deadlocked(ptr %team)
   br i1 %stuck, label %find, label %sleep
 sleep:
-  call void @nap(ptr %counter, i64 %target)
+  call void @sleep_once(ptr %counter, i64 %target)
   br label %find
 find:  ; `later` is a sleeper's first field, so a sleeper is also the link to the next.
   %link = phi ptr [@sleepers, %entry], [@sleepers, %sleep], [%linked, %find]
@@ -159,13 +160,13 @@ find_team:
   %its_team = load ptr, ptr %frame->team
   br label %check
 check:
-  %team = phi ptr [null, %entry], [%its_team, %find_team], [%team, %listen]
+  %team = phi ptr [null, %entry], [%its_team, %find_team], [%team, %poll]
   %reached = call i1 @has_reached(ptr %counter, i64 %target)
   br i1 %reached, label %done, label %lock
 lock:
   call i32 @pthread_mutex_lock(ptr @lock)
-  %doomed = call i1 @is_doomed(ptr %task, i1 true)
-  br i1 %doomed, label %give_up, label %choose
+  %is_cancelled = call i1 @is_cancelled(ptr %task, i1 true)
+  br i1 %is_cancelled, label %give_up, label %choose
 give_up:  ; The party that failed may have signalled first.
   call i32 @pthread_mutex_unlock(ptr @lock)
   %just_reached = call i1 @has_reached(ptr %counter, i64 %target)
@@ -177,29 +178,30 @@ choose:
   %alone = icmp eq ptr %team, null
   br i1 %alone, label %by_itself, label %together
 by_itself:
-  call void @nap(ptr %counter, i64 %target)
-  br label %listen
+  call void @sleep_once(ptr %counter, i64 %target)
+  br label %poll
 together:
-  %stuck = call i1 @nap_in_team(ptr %counter, i64 %target, ptr %task, ptr %team)
-  br i1 %stuck, label %deadlock, label %listen
+  %stuck = call i1 @sleep_once_in_team(ptr %counter, i64 %target, ptr %task, ptr %team)
+  br i1 %stuck, label %deadlock, label %poll
 deadlock:
   call i32 @pthread_mutex_unlock(ptr @lock)
   store ptr @deadlock, ptr %error
   ret i32 $RAISED
-listen:
+poll:
   call i32 @pthread_mutex_unlock(ptr @lock)
-  %heard = call i32 @poll_signals(ptr %error)
-  %quiet = icmp eq i32 %heard, 0
+  %polled = call i32 @poll_signals(ptr %error)
+  %quiet = icmp eq i32 %polled, 0
   br i1 %quiet, label %check, label %interrupted
 interrupted:
-  ret i32 %heard
+  ret i32 %polled
 done:
   ret i32 0
 }
 
-; How often to yield before sleeping. Two parties have to outlast each other's waking, or they take
-; turns to sleep for ever; a crowd shares the allowance, as it has to share the cores.
-define internal i64 @patience() {
+; Return how often to yield before sleeping. Each of two parties must spin for longer than the other
+; takes to wake, or they take turns to sleep for ever. More parties divide the limit, as they have
+; to share the cores.
+define internal i64 @yield_limit() {
   %task = call ptr @current_task()
   %inside = icmp ne ptr %task, null
   br i1 %inside, label %find_team, label %alone
@@ -223,7 +225,7 @@ define internal i32 @await(ptr %error, ptr %counter, i64 %target) {
   br i1 %reached, label %done, label %block
 block:
   %state = call ptr @drop_gil()
-  %yields = call i64 @patience()
+  %yields = call i64 @yield_limit()
   %looks = add i64 %yields, 300
   %soon = call i1 @spin(ptr %counter, i64 %target, i64 %looks, i64 %yields)
   br i1 %soon, label %woken, label %sleep
@@ -238,7 +240,7 @@ done:
   ret i32 0
 }
 
-; Every wait is a checkpoint, or parties that keep pace with each other would never hear Ctrl-C.
+; Every wait is a checkpoint, or parties that keep pace with each other would never see Ctrl-C.
 define i32 @signal_wait(ptr %error, ptr %counter, i64 %target) {
   %stopped = call i32 @checkpoint(ptr %error)
   %carry_on = icmp eq i32 %stopped, 0

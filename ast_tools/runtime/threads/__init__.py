@@ -1,7 +1,9 @@
-"""Launches: run a body for each index, or several functions side by side.
+"""A launch runs a body for each index, or several functions side by side.
 
 Every function here can be called from jitted code, where bodies are jitted too, and from CPython,
 where they are any callables. The Python text of each is also the definition of its compiled form.
+
+Nothing emits `prange` now. It stays because modules that were saved from `source()` import it.
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import TypingError, types
-from numba import prange as prange  # for modules that were saved from `source()`
+from numba import prange as prange
 
 from ast_tools.limits import MIN_WORK
 from ast_tools.numba_api import unwinding
@@ -21,14 +23,14 @@ from ast_tools.numba_api.extending import cgutils, inline_eagerly, mark_unaliase
 from ast_tools.runtime.lowering import (
     I64,
     Emit,
-    as_words,
     call_native,
+    cast_to_int64,
     compiles_as,
-    expect_integers,
+    require_integers,
 )
 from ast_tools.runtime.native import engine, layout
 from ast_tools.runtime.threads.launches import type_fork, type_run
-from ast_tools.runtime.threads.parties import run_parties
+from ast_tools.runtime.threads.python_threads import run_on_python_threads
 
 __all__ = [
     "MIN_WORK",
@@ -69,11 +71,11 @@ def merge_tree(merge: Callable[[T, T], T], values: Iterable[T]) -> T:
     return level[0]
 
 
-@compiles_as(partial(type_run, layout.SERIAL, 0))
+@compiles_as(partial(type_run, layout.SERIAL))
 def run_serial(body: Body, count: int, args: tuple[Any, ...], merge: Merge | None = None) -> Any:
     """Run `body(index, *args)` for each index in `range(count)`, in order, on this thread.
 
-    With `merge`, give the bodies' results as `merge_tree` joins them.
+    With `merge`, return the bodies' results as `merge_tree` joins them.
     """
     if merge is not None:
         return merge_tree(merge, [body(index, *args) for index in range(count)])
@@ -82,7 +84,7 @@ def run_serial(body: Body, count: int, args: tuple[Any, ...], merge: Merge | Non
     return None
 
 
-@compiles_as(partial(type_run, layout.MAY, MIN_WORK))
+@compiles_as(partial(type_run, layout.MAY))
 def run_may(
     body: Body, count: int, args: tuple[Any, ...], work: float, merge: Merge | None = None
 ) -> Any:
@@ -93,14 +95,14 @@ def run_may(
     return run_serial(body, count, args, merge)
 
 
-@compiles_as(partial(type_run, layout.MUST, 0))
+@compiles_as(partial(type_run, layout.MUST))
 def run_must(body: Body, count: int, args: tuple[Any, ...], merge: Merge | None = None) -> Any:
     """Like `run_serial`, but with a thread for each index, so that bodies can wait for others."""
-    results = run_parties(lambda index: body(index, *args), int(count))
+    results = run_on_python_threads(lambda index: body(index, *args), int(count))
     return None if merge is None else merge_tree(merge, results)
 
 
-@compiles_as(partial(type_run, layout.PINNED, 0))
+@compiles_as(partial(type_run, layout.PINNED))
 def run_pinned(body: Body, count: int, args: tuple[Any, ...], merge: Merge | None = None) -> Any:
     """Like `run_may`, but each index runs on the thread that Numba gives that share of a `prange`.
 
@@ -110,11 +112,11 @@ def run_pinned(body: Body, count: int, args: tuple[Any, ...], merge: Merge | Non
 
 
 def _type_pool_shares(typing_context: Any, iterations: Any) -> tuple[Any, Emit]:
-    expect_integers("pool_shares", iterations)
+    require_integers("pool_shares", iterations)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         count = cgutils.alloca_once_value(builder, I64(1))
-        (total,) = as_words(context, builder, signature, values)
+        (total,) = cast_to_int64(context, builder, signature, values)
         call_native(context, builder, "pool_shares", [total, count])
         return builder.load(count)
 
@@ -123,20 +125,20 @@ def _type_pool_shares(typing_context: Any, iterations: Any) -> tuple[Any, Emit]:
 
 @compiles_as(_type_pool_shares)
 def pool_shares(iterations: int) -> int:
-    """Into how many shares Numba cuts a `prange` of this length. In CPython there is one.
+    """Return the number of shares that Numba cuts such a `prange` into. In CPython it is one.
 
-    That is one for each thread, or more under `set_parallel_chunksize`.
+    Compiled code has one for each thread, or more under `set_parallel_chunksize`.
     """
     return 1
 
 
-def _sections(parts: tuple[Any, ...]) -> list[Callable[[], Any]]:
+def _bind_sections(parts: tuple[Any, ...]) -> list[Callable[[], Any]]:
     if len(parts) % 2:
         raise TypeError("a fork takes a tuple of arguments after each function")
     return [partial(parts[i], *parts[i + 1]) for i in range(0, len(parts), 2)]
 
 
-@compiles_as(partial(type_fork, layout.MAY, MIN_WORK))
+@compiles_as(partial(type_fork, layout.MAY))
 def fork_may(*parts: Any) -> tuple[Any, ...]:
     """`fork_may(f, f_args, g, g_args)` is `(f(*f_args), g(*g_args))`, perhaps side by side.
 
@@ -144,21 +146,21 @@ def fork_may(*parts: Any) -> tuple[Any, ...]:
     """
     if parts and isinstance(parts[-1], Real):
         parts = parts[:-1]
-    return tuple([section() for section in _sections(parts)])
+    return tuple([section() for section in _bind_sections(parts)])
 
 
-@compiles_as(partial(type_fork, layout.MUST, 0))
+@compiles_as(partial(type_fork, layout.MUST))
 def fork_must(*parts: Any) -> tuple[Any, ...]:
     """Like `fork_may`, but with a thread for each function."""
-    sections = _sections(parts)
-    return tuple(run_parties(lambda index: sections[index](), len(sections)))
+    sections = _bind_sections(parts)
+    return tuple(run_on_python_threads(lambda index: sections[index](), len(sections)))
 
 
 def _type_share(typing_context: Any, index: Any, count: Any, total: Any) -> tuple[Any, Emit]:
-    expect_integers("share", index, count, total)
+    require_integers("share", index, count, total)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        index, count, total = as_words(context, builder, signature, values)
+        index, count, total = cast_to_int64(context, builder, signature, values)
 
         def larger(a: ir.Value, b: ir.Value) -> ir.Value:
             return builder.select(builder.icmp_signed(">", a, b), a, b)
@@ -171,15 +173,15 @@ def _type_share(typing_context: Any, index: Any, count: Any, total: Any) -> tupl
             return builder.add(builder.mul(part, size), longer)
 
         bounds = [start(index), start(builder.add(index, I64(1))), I64(1)]
-        held = context.get_value_type(signature.return_type)
-        return cgutils.make_anonymous_struct(builder, bounds, held)
+        value_type = context.get_value_type(signature.return_type)
+        return cgutils.make_anonymous_struct(builder, bounds, value_type)
 
     return types.range_state64_type, emit
 
 
 @compiles_as(_type_share)
 def share(index: int, count: int, total: int) -> range:
-    """The tiles, out of `total`, that part `index` of `count` takes. Longer parts come first.
+    """Return which of `total` tiles part `index` of `count` takes. Longer parts come first.
 
     >>> [share(index, 3, 8) for index in range(3)]
     [range(0, 3), range(3, 6), range(6, 8)]
@@ -202,10 +204,10 @@ def _type_hot(typing_context: Any, *names: Any) -> tuple[Any, Emit]:
 
 @compiles_as(_type_hot)
 def hot(*unaliased: str) -> None:
-    """At the top of a function: compile it as Numba does the body of a `prange`.
+    """Compile the calling function as Numba does the body of a `prange`. Call it at the top.
 
-    Larger callees go in line, and the named parameters are taken to share no written memory with
-    anything else.
+    LLVM then inlines larger callees, and treats the named parameters as `noalias`: they share no
+    written memory with anything else.
     """
 
 
@@ -220,7 +222,7 @@ def _type_finish_part(typing_context: Any, states: Any, *_: Any) -> tuple[Any, E
 
 @compiles_as(_type_finish_part)
 def finish_part(states: Any, part: int, has_set: bool) -> None:
-    """Tell `last_setter` that a part is done, and whether it assigned the variable."""
+    """Record for `last_setter` that a part is done, and whether it assigned the variable."""
     states[part] = layout.SET if has_set else layout.UNSET
 
 
@@ -236,7 +238,10 @@ def _type_last_setter(typing_context: Any, states: Any, part: Any) -> tuple[Any,
 
 @compiles_as(_type_last_setter)
 def last_setter(states: Any, part: int) -> int:
-    """The last part before this one that assigns a variable, or -1. It waits for those it needs."""
+    """Return the last part before `part` that assigns a variable, or -1.
+
+    Compiled code waits for earlier parts to finish, as far back as it needs to look.
+    """
     return next((at for at in reversed(range(part)) if states[at] == layout.SET), -1)
 
 
@@ -250,7 +255,7 @@ def _type_free_on_error(typing_context: Any, array: Any) -> tuple[Any, Emit]:
 
 @compiles_as(_type_free_on_error)
 def free_on_error(array: Any) -> None:
-    """After a part has made its own copy of an array: free that if the part raises."""
+    """Free `array`, a part's private copy, if the calling part raises."""
 
 
 def _type_checkpoint(typing_context: Any) -> tuple[Any, Emit]:

@@ -1,4 +1,4 @@
-"""The LLVM instructions that every vector operation is built from."""
+"""`VectorBuilder` emits the LLVM instructions that every vector operation is built from."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numba.extending import lower_cast
 
 from ast_tools.host.target import host
 from ast_tools.numba_api.extending import cgutils
-from ast_tools.runtime.elementary.values import mangled
+from ast_tools.runtime.elementary.values import mangle
 from ast_tools.runtime.vectors.model import Lanes, Ramp, Value, Vector, element_of, wrap_int64
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -46,21 +46,21 @@ class VectorBuilder:
         return self.splat(like.type.element(number))
 
     def multiples(self, step: int, element: Any = I64) -> Any:
-        """The constant 0, step, 2 * step, ..."""
+        """Return the constant vector 0, step, 2 * step, ..."""
         return self.vector_of(element)([wrap_int64(n * step) for n in range(self.count)])
 
     def shuffle(self, lanes: Iterable[int], first: Any, second: Any = None) -> Any:
-        """The chosen lanes of `first` and `second` laid end to end."""
+        """Pick lanes by number from `first` and `second` laid end to end."""
         chosen = list(lanes)
         order = ir.VectorType(I32, len(chosen))(chosen)
         return self.builder.shuffle_vector(first, first if second is None else second, order)
 
     def math(self, name: str, *operands: Any) -> Any:
         kind = operands[0].type
-        return call_intrinsic(self.builder, f"{name}.{mangled(kind)}", kind, *operands)
+        return call_intrinsic(self.builder, f"{name}.{mangle(kind)}", kind, *operands)
 
     def vector(self, value: Value, element: Any = None) -> Any:
-        """A scalar, ramp or vector as an LLVM vector, cast to `element` if that is given."""
+        """Convert a scalar, ramp or vector to an LLVM vector, cast to `element` if given."""
         source = element_of(value.type)
         element = source if element is None else element
         if not isinstance(value.type, Lanes):
@@ -71,11 +71,11 @@ class VectorBuilder:
         return self.cast(lanes, source, element)
 
     def mask(self, value: Value) -> Any:
-        """An optional mask as an LLVM vector, or None."""
+        """Convert an optional mask to an LLVM vector, or to None if it is absent."""
         return None if value.type == types.none else self.vector(value)
 
     def cast(self, lanes: Any, source: Any, element: Any) -> Any:
-        """Numba's scalar cast, on every lane."""
+        """Apply Numba's scalar cast to every lane."""
         builder = self.builder
         if source == element:
             return lanes
@@ -104,7 +104,7 @@ class VectorBuilder:
         return (builder.fptosi if element.signed else builder.fptoui)(floats, kind)
 
     def _converts_to_unsigned(self) -> bool:
-        """Whether the CPU has an instruction for it, which x86 gained with AVX-512."""
+        """Whether the CPU converts floats to unsigned integers, as x86 does from AVX-512."""
         return not self.builder.module.triple.startswith("x86") or host().has_masks
 
     def compare(self, relation: str, left: Any, right: Any, element: Any) -> Any:
@@ -118,8 +118,11 @@ class VectorBuilder:
         return compare(relation, left, right)
 
     def bits(self, mask: Any) -> Any:
-        """A mask as one integer, with the first lane lowest."""
+        """Convert a mask to one integer, with the first lane in the lowest bit."""
         return self.builder.bitcast(mask, ir.IntType(self.count))
+
+    def to_int64(self, integer: Any) -> Any:
+        return (self.builder.zext if integer.type.width < 64 else self.builder.trunc)(integer, I64)
 
     def any(self, mask: Any, among: Any = None) -> Any:
         bits = self.bits(mask if among is None else self.builder.and_(mask, among))
@@ -129,7 +132,7 @@ class VectorBuilder:
         return self.builder.not_(self.any(self.builder.not_(mask)))
 
     def to_memory(self, lanes: Any) -> Any:
-        """Bools take a byte each in memory."""
+        """Widen bools to the byte that each takes in memory. Leave other lanes as they are."""
         if lanes.type.element == I1:
             return self.builder.zext(lanes, self.vector_of(I8))
         return lanes
@@ -151,7 +154,7 @@ class VectorBuilder:
 
     @contextmanager
     def each_lane(self, mask: Any = None) -> Iterator[Any]:
-        """A run-time loop over the numbers of the active lanes, in order."""
+        """Emit a run-time loop over the active lanes, in order, and yield the lane number."""
         builder = self.builder
         if mask is None:
             with cgutils.for_range(builder, I64(self.count)) as loop:
@@ -172,8 +175,8 @@ class VectorBuilder:
         builder.branch(test)
         builder.position_at_end(done)
 
-    def either(self, condition: Any, usual: Callable[[], Any], other: Callable[[], Any]) -> Any:
-        """Branch at run time, and give what the taken side gave."""
+    def branch(self, condition: Any, usual: Callable[[], Any], other: Callable[[], Any]) -> Any:
+        """Emit `usual() if condition else other()`, where the condition is likely to hold."""
         builder, results = self.builder, []
         with builder.if_else(condition, likely=True) as sides:
             for side, generate in zip(sides, (usual, other), strict=True):

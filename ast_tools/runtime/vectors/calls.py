@@ -1,4 +1,8 @@
-"""Operators and calls on vectors: each lane gets the type and bits of Numba's scalar code."""
+"""This module compiles operators and calls on vectors.
+
+Each lane gets the type and the bits of Numba's scalar code. A call uses vector instructions where
+`instructions` has them, and is otherwise scalarized into a loop over the lanes.
+"""
 
 from __future__ import annotations
 
@@ -24,22 +28,22 @@ from ast_tools.runtime.vectors.model import (
     common_count,
     element_of,
     hull,
-    native,
+    lowered_by,
     require_element,
     require_mask,
 )
-from ast_tools.runtime.vectors.spans import result_span, working_type
+from ast_tools.runtime.vectors.narrowing import result_interval, working_type
 
 ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 COMPARISONS = "lt le gt ge eq ne".split()
 UNARY = "neg pos invert".split()
 
-_SCALAR_COST = 5  # how many lanes of `exp` or its kin take as long as a scalar call
+_SCALAR_COST = 5  # A scalar call of a function such as `exp` takes as long as this many lanes.
 _OPERATOR_SIGNATURES: dict[tuple[Any, ...], Any] = {}
 
 
 def scalar_signature(typer: Any, function: Any, kinds: Sequence[Any]) -> Any:
-    """The signature that Numba picks for one lane of a call to the function of type `function`."""
+    """Return the signature that Numba picks for one lane of a call. `function` is a type."""
     scalars = tuple(kind.element if isinstance(kind, Lanes) else kind for kind in kinds)
     call = typer.resolve_function_type(function, scalars, {})
     if call is None:
@@ -49,7 +53,7 @@ def scalar_signature(typer: Any, function: Any, kinds: Sequence[Any]) -> Any:
 
 
 def operator_signature(typer: Any, operation: Any, kinds: Sequence[Any]) -> Any:
-    """The same for an operator, remembered, since inference asks again on each of its passes."""
+    """Return `scalar_signature` for an operator, cached, since each inference pass asks again."""
     key = (operation, *map(element_of, kinds))
     if key not in _OPERATOR_SIGNATURES:
         function = typer.resolve_value_type(operation)
@@ -57,7 +61,7 @@ def operator_signature(typer: Any, operation: Any, kinds: Sequence[Any]) -> Any:
     return _OPERATOR_SIGNATURES[key]
 
 
-def call_lanes(
+def emit_vector_call(
     emit: VectorBuilder, function: Any, call: Any, arguments: Sequence[Value], mask: Any = None
 ) -> Any:
     """Call `function` on each active lane, with vector instructions where there are any."""
@@ -67,9 +71,9 @@ def call_lanes(
     else:
         instruction = INSTRUCTIONS.get(getattr(function, "typing_key", None))
     elements = tuple(element_of(value.type) for value in arguments)
-    if elementary.is_chosen(emit.context):
+    if elementary.is_enabled(emit.context):
         if name := elementary.name_of(getattr(function, "typing_key", None), call.args, result):
-            instruction = partial(_elementary, name, function)
+            instruction = partial(_emit_elementary, name, function)
     if instruction is not None and ELEMENTS.issuperset(elements):
         # A variadic overload packs its parameters into a tuple, and casts none of them.
         parameters = tuple(map(element_of, call.args))
@@ -77,19 +81,19 @@ def call_lanes(
             parameters = elements
         whole = Call(emit, tuple(arguments), parameters, result, mask)
         narrow = working_type(function, call, [value.type for value in arguments])
-        lanes = instruction(whole) if narrow is None else _narrowly(instruction, whole, narrow)
+        lanes = instruction(whole) if narrow is None else _emit_narrowed(instruction, whole, narrow)
         if lanes is not None:
             return lanes if mask is None else emit.builder.select(mask, lanes, zero(lanes))
     return _loop_over_lanes(emit, function, arguments, mask)
 
 
-def _elementary(name: str, function: Any, call: Call) -> Any:
-    """A function of `math="vector"`. Its scalar form has the same bits, and suits a sparse mask."""
+def _emit_elementary(name: str, function: Any, call: Call) -> Any:
+    """Call a function of `math="vector"`. A sparse mask uses the scalar form, with equal bits."""
     emit, builder = call.emit, call.builder
 
     def whole() -> Any:
         first, *others = call.operands()
-        if call.mask is not None:  # What an idle lane holds might take a slow path.
+        if call.mask is not None:  # An inactive lane's value might take a slow path.
             first = builder.select(call.mask, first, emit.constant(first, 0.5))
         return elementary.emit(emit.context, builder, name, first, *others)
 
@@ -98,12 +102,13 @@ def _elementary(name: str, function: Any, call: Call) -> Any:
         return whole()
     active = builder.ctpop(emit.bits(call.mask))
     dense = builder.icmp_unsigned(">", active, active.type(emit.count // _SCALAR_COST))
-    return emit.either(
+    return emit.branch(
         dense, whole, lambda: _loop_over_lanes(emit, function, call.arguments, call.mask)
     )
 
 
-def _narrowly(instruction: Any, call: Call, element: Any) -> Any:
+def _emit_narrowed(instruction: Any, call: Call, element: Any) -> Any:
+    """Run `instruction` on lanes of the narrower type `element`, and widen the result."""
     emit, kind = call.emit, Vector(element, call.emit.count)
     operands = tuple(Value(kind, emit.vector(value, element)) for value in call.arguments)
     result = types.boolean if call.result == types.boolean else element
@@ -139,19 +144,19 @@ def _bind(emit: VectorBuilder, call: Any, scalars: Sequence[Value]) -> Sequence[
     """Cast arguments to the parameters' types, fill in defaults and pack `*args`."""
     context, builder = emit.context, emit.builder
 
-    def converted(values: Sequence[Value], kinds: Sequence[Any]) -> list[Any]:
+    def cast_all(values: Sequence[Value], kinds: Sequence[Any]) -> list[Any]:
         pairs = zip(values, kinds, strict=True)
         return [context.cast(builder, value.llvm, value.type, kind) for value, kind in pairs]
 
     if call.pysig is None:
-        return converted(scalars, call.args)
+        return cast_all(scalars, call.args)
     return fold_arguments(
         call.pysig,
         scalars,
         {},
         lambda at, _, value: context.cast(builder, value.llvm, value.type, call.args[at]),
         lambda at, _, default: context.get_constant_generic(builder, call.args[at], default),
-        lambda at, _, rest: cgutils.make_anonymous_struct(builder, converted(rest, call.args[at])),
+        lambda at, _, rest: cgutils.make_anonymous_struct(builder, cast_all(rest, call.args[at])),
     )
 
 
@@ -162,10 +167,12 @@ def apply_where(typer: Any, mask: Any, function: Any, *kinds: Any) -> Plan:
 
     def generate(context: Any, builder: Any, active: Value, _: Value, *arguments: Value) -> Any:
         emit = VectorBuilder(context, builder, count)
-        return call_lanes(emit, function, call, arguments, emit.mask(active))
+        return emit_vector_call(emit, function, call, arguments, emit.mask(active))
 
-    span = hull(result_span(function, call, kinds), *([] if mask == types.none else [(0, 0)]))
-    return Vector(element_of(call.return_type), count, span), generate
+    interval = result_interval(function, call, kinds)
+    if mask != types.none:
+        interval = hull(interval, (0, 0))  # Inactive lanes are zero.
+    return Vector(element_of(call.return_type), count, interval), generate
 
 
 def apply(typer: Any, function: Any, *kinds: Any) -> Plan:
@@ -190,7 +197,7 @@ def fold(typer: Any, function: Any, vector: Any) -> Plan:
             pairs, kept = left // 2, (left + 1) // 2
             emit, half = VectorBuilder(context, builder, pairs), Vector(element, pairs)
             halves = [Value(half, emit.shuffle(range(at, at + pairs), lanes)) for at in (0, kept)]
-            merged = call_lanes(emit, function, call, halves)
+            merged = emit_vector_call(emit, function, call, halves)
             if kept > pairs:
                 middle = emit.shuffle([pairs] * pairs, lanes)
                 merged = emit.shuffle(range(kept), merged, middle)
@@ -201,7 +208,7 @@ def fold(typer: Any, function: Any, vector: Any) -> Plan:
 
 
 def _ramp_step(operation: Any, kinds: Sequence[Any]) -> int | None:
-    """The step of the result, if its lanes are evenly spaced by a known amount."""
+    """Return the step of the result if it is a ramp, or else None."""
     if any(isinstance(kind, Vector) for kind in kinds):
         return None
     steps = [kind.step if isinstance(kind, Ramp) else 0 for kind in kinds]
@@ -211,7 +218,7 @@ def _ramp_step(operation: Any, kinds: Sequence[Any]) -> int | None:
     return sum(steps) * factors[0] if operation is operator.mul and factors else None
 
 
-def _register_operator(spelling: Any, operation: Any) -> None:
+def _register_operator(registered_operator: Any, operation: Any) -> None:
     def plan(typer: Any, *kinds: Any) -> Plan | None:
         if not any(isinstance(kind, Lanes) for kind in kinds):
             return None
@@ -220,11 +227,13 @@ def _register_operator(spelling: Any, operation: Any) -> None:
         count, call = common_count(kinds), operator_signature(typer, operation, kinds)
         step = _ramp_step(operation, kinds) if call.return_type == types.int64 else None
 
-        def on_lanes(context: Any, builder: Any, *operands: Value) -> Any:
+        def emit_vector(context: Any, builder: Any, *operands: Value) -> Any:
             function = typer.resolve_value_type(operation)
-            return call_lanes(VectorBuilder(context, builder, count), function, call, operands)
+            return emit_vector_call(
+                VectorBuilder(context, builder, count), function, call, operands
+            )
 
-        def on_first_lane(context: Any, builder: Any, *operands: Value) -> Any:
+        def emit_ramp(context: Any, builder: Any, *operands: Value) -> Any:
             firsts = [
                 context.cast(builder, value.llvm, element_of(value.type), types.int64)
                 for value in operands
@@ -234,11 +243,11 @@ def _register_operator(spelling: Any, operation: Any) -> None:
             return getattr(builder, operation.__name__)(*firsts)
 
         if step is None:
-            span = result_span(typer.resolve_value_type(operation), call, kinds)
-            return Vector(call.return_type, count, span), on_lanes
-        return Ramp(count, step), on_first_lane
+            interval = result_interval(typer.resolve_value_type(operation), call, kinds)
+            return Vector(call.return_type, count, interval), emit_vector
+        return Ramp(count, step), emit_ramp
 
-    native(plan)(spelling)
+    lowered_by(plan)(registered_operator)
 
 
 for _name in ARITHMETIC + COMPARISONS + UNARY:

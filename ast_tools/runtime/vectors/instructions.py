@@ -1,4 +1,4 @@
-"""Scalar functions that vector instructions compute with the same bits."""
+"""`INSTRUCTIONS` maps scalar functions to vector instructions that give the same bits."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ast_tools.runtime.vectors.builder import I1, I32, I64, VectorBuilder, zero
 from ast_tools.runtime.vectors.model import Ramp, Value, Vector, element_of
 
 _LONGEST_UNROLLED_POWER = 0x10000  # Past it, Numba calls `pow`.
-_NARROW = 2**30
+_INT32_LIMIT = 2**30  # Offsets below this can be compared in 32-bit lanes.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Call:
         return isinstance(self.result, types.Float)
 
     def operand(self, position: int, element: Any = None) -> Any:
-        """An argument, cast to its parameter's type and then to `element`, or else the result's."""
+        """Cast an argument to its parameter's type, and then to `element` or the result's type."""
         parameter = self.parameters[position]
         lanes = self.emit.vector(self.arguments[position], parameter)
         return self.emit.cast(lanes, parameter, self.result if element is None else element)
@@ -49,7 +49,7 @@ class Call:
         return [self.operand(position) for position in range(len(self.arguments))]
 
     def check_divisor(self, divisor: Any, message: str) -> Any:
-        """Raise as the error model says if an active lane is zero. Gives the lanes that are."""
+        """Raise as the error model says if an active lane is zero. Return the zero lanes' mask."""
         is_zero = self.emit.compare("==", divisor, zero(divisor), self.result)
         model = self.emit.context.error_model
         if model.raise_on_fp_zero_division:
@@ -63,7 +63,8 @@ def cast(call: Call) -> Any:
 
 
 def _arithmetic(instruction: str, call: Call) -> Any:
-    return getattr(call.builder, "f" * call.gives_float + instruction)(*call.operands())
+    name = f"f{instruction}" if call.gives_float else instruction
+    return getattr(call.builder, name)(*call.operands())
 
 
 def _shift(left: bool, call: Call) -> Any:
@@ -81,7 +82,7 @@ def _divide(call: Call) -> Any:
 
 
 def _divide_quietly(call: Call) -> Any:
-    """NumPy's `divide`, which never raises."""
+    """Emit NumPy's `divide`, which never raises."""
     return call.builder.fdiv(*call.operands()) if call.gives_float else None
 
 
@@ -91,23 +92,28 @@ def _floor_divide(remainder: bool, call: Call) -> Any:
     emit, builder, (x, y) = call.emit, call.builder, call.operands()
     is_constant = isinstance(call.arguments[1].type, types.Literal)
     if not remainder or is_constant or call.result.bitwidth < 64:
-        return _narrowly_divided(remainder, call, x, y)
+        return _divide_with_fast_path(remainder, call, x, y)
     # Division has no vector instruction, and `(j + 1) % n` seldom needs one.
     small = builder.and_(builder.icmp_signed(">=", x, zero(x)), builder.icmp_signed("<", x, y))
     if not call.result.signed:
         small = builder.icmp_unsigned("<", x, y)
-    return emit.either(emit.all(small), lambda: x, lambda: _narrowly_divided(remainder, call, x, y))
+    return emit.branch(
+        emit.all(small), lambda: x, lambda: _divide_with_fast_path(remainder, call, x, y)
+    )
 
 
-def _narrowly_divided(remainder: bool, call: Call, x: Any, y: Any) -> Any:
-    """Operands of 31 bits divide exactly as doubles, for which there is an instruction."""
+def _divide_with_fast_path(remainder: bool, call: Call, x: Any, y: Any) -> Any:
+    """Emit integer division, with a fast path for when every operand fits in 31 bits.
+
+    Such operands divide exactly as doubles, for which there is a vector instruction.
+    """
     emit, builder = call.emit, call.builder
     if x.type.element.width < 64:
-        return _divided(remainder, call, x, y)
+        return _divide_integers(remainder, call, x, y)
     spread = builder.or_(x, builder.or_(y, builder.sub(y, emit.constant(y, 1))))
     small = builder.icmp_unsigned("<", spread, emit.constant(x, 2**31))
 
-    def quickly() -> Any:
+    def fast_path() -> Any:
         halves = emit.vector_of(ir.IntType(32))
         top, bottom = builder.trunc(x, halves), builder.trunc(y, halves)
         if isinstance(call.arguments[1].type, types.Literal):  # LLVM multiplies instead
@@ -122,10 +128,10 @@ def _narrowly_divided(remainder: bool, call: Call, x: Any, y: Any) -> Any:
         result = builder.sub(top, builder.mul(quotient, bottom)) if remainder else quotient
         return builder.zext(result, x.type)
 
-    return emit.either(emit.all(small), quickly, lambda: _divided(remainder, call, x, y))
+    return emit.branch(emit.all(small), fast_path, lambda: _divide_integers(remainder, call, x, y))
 
 
-def _divided(remainder: bool, call: Call, x: Any, y: Any) -> Any:
+def _divide_integers(remainder: bool, call: Call, x: Any, y: Any) -> Any:
     emit, builder = call.emit, call.builder
     undefined = call.check_divisor(y, f"integer {'modulo' if remainder else 'division'} by zero")
     if call.result.signed:
@@ -179,23 +185,23 @@ def _compare_ramps(relation: str, call: Call) -> Any:
     if any(isinstance(value.type, Vector) for value in call.arguments):
         return None
     steps = [value.type.step if isinstance(value.type, Ramp) else 0 for value in call.arguments]
-    if sum(map(abs, steps)) * emit.count >= _NARROW:
+    if sum(map(abs, steps)) * emit.count >= _INT32_LIMIT:
         return None
     left, right = (
         emit.context.cast(builder, value.llvm, element_of(value.type), types.int64)
         for value in call.arguments
     )
     gap = emit.math("ssub.sat", right, left)
-    gap = emit.math("smin", emit.math("smax", gap, I64(-_NARROW)), I64(_NARROW))
+    gap = emit.math("smin", emit.math("smax", gap, I64(-_INT32_LIMIT)), I64(_INT32_LIMIT))
     step = steps[0] - steps[1]
     if abs(step) == 1 and relation[0] in "<>" and emit.count <= 64 and host().has_masks:
-        return _leading_or_trailing(emit, relation, step, gap)
+        return _emit_prefix_mask(emit, relation, step, gap)
     offsets = emit.multiples(step, I32)
     return builder.icmp_signed(relation, offsets, emit.splat(builder.trunc(gap, I32)))
 
 
-def _leading_or_trailing(emit: VectorBuilder, relation: str, step: int, gap: Any) -> Any:
-    """The lanes where `lane * step` has the relation to `gap`, worked out as bits.
+def _emit_prefix_mask(emit: VectorBuilder, relation: str, step: int, gap: Any) -> Any:
+    """Emit the mask of the lanes where `lane * step` has the relation to `gap`, by a shift.
 
     LLVM repeats a vector comparison inside every loop that uses it, at a cost in registers.
     """
@@ -236,8 +242,8 @@ def _absolute(call: Call) -> Any:
     return call.builder.select(negative, call.builder.sub(zero(lanes), lanes), lanes)
 
 
-def _extreme(relation: str, call: Call) -> Any:
-    """Python's `min` and `max`: a later value wins only if it is strictly better."""
+def _min_or_max(relation: str, call: Call) -> Any:
+    """Emit Python's `min` or `max`: a later value wins only if it is strictly better."""
     emit, unify = call.emit, call.emit.context.typing_context.unify_types
     element, best = element_of(call.arguments[0].type), emit.vector(call.arguments[0])
     for value in call.arguments[1:]:
@@ -247,8 +253,8 @@ def _extreme(relation: str, call: Call) -> Any:
     return emit.cast(best, element, call.result)
 
 
-def _numpy_extreme(relation: str, call: Call) -> Any:
-    """NumPy's `minimum` and `maximum`, in which a NaN wins."""
+def _numpy_min_or_max(relation: str, call: Call) -> Any:
+    """Emit NumPy's `minimum` or `maximum`, in which a NaN wins."""
     first, second = call.operands()
     keep = call.emit.compare(relation, first, second, call.result)
     if call.gives_float:
@@ -256,7 +262,7 @@ def _numpy_extreme(relation: str, call: Call) -> Any:
     return call.builder.select(keep, first, second)
 
 
-def _real(intrinsic: str, call: Call) -> Any:
+def _float_intrinsic(intrinsic: str, call: Call) -> Any:
     return call.emit.math(intrinsic, *call.operands()) if call.gives_float else None
 
 
@@ -269,7 +275,7 @@ def _round(intrinsic: str, call: Call) -> Any:
 
 
 def _classify(relation: str, call: Call) -> Any:
-    """Test the magnitude against infinity."""
+    """Emit `isnan`, `isinf` or `isfinite`, by comparing the magnitude with infinity."""
     element = call.parameters[0]
     if not isinstance(element, types.Float):
         return None
@@ -278,7 +284,7 @@ def _classify(relation: str, call: Call) -> Any:
     return compare(relation, size, call.emit.constant(size, math.inf))
 
 
-# Each gives the result's lanes, or None for types that it does not cover.
+# Each entry emits the result's lanes, or returns None for types that it does not cover.
 INSTRUCTIONS: dict[Any, Callable[[Call], Any]] = {
     operator.add: partial(_arithmetic, "add"),
     operator.sub: partial(_arithmetic, "sub"),
@@ -301,16 +307,16 @@ INSTRUCTIONS: dict[Any, Callable[[Call], Any]] = {
     operator.neg: _negate,
     operator.invert: _invert,
     operator.not_: _logical_not,
-    min: partial(_extreme, "<"),
-    max: partial(_extreme, ">"),
+    min: partial(_min_or_max, "<"),
+    max: partial(_min_or_max, ">"),
     np.divide: _divide_quietly,
-    np.minimum: partial(_numpy_extreme, "<="),
-    np.maximum: partial(_numpy_extreme, ">="),
+    np.minimum: partial(_numpy_min_or_max, "<="),
+    np.maximum: partial(_numpy_min_or_max, ">="),
     **dict.fromkeys((operator.pos, operator.truth, bool, int, float), cast),
     **dict.fromkeys((abs, np.absolute), _absolute),
-    **dict.fromkeys((math.fabs, np.fabs), partial(_real, "fabs")),
-    **dict.fromkeys((math.sqrt, np.sqrt), partial(_real, "sqrt")),
-    **dict.fromkeys((math.copysign, np.copysign), partial(_real, "copysign")),
+    **dict.fromkeys((math.fabs, np.fabs), partial(_float_intrinsic, "fabs")),
+    **dict.fromkeys((math.sqrt, np.sqrt), partial(_float_intrinsic, "sqrt")),
+    **dict.fromkeys((math.copysign, np.copysign), partial(_float_intrinsic, "copysign")),
     **dict.fromkeys((math.floor, np.floor), partial(_round, "floor")),
     **dict.fromkeys((math.ceil, np.ceil), partial(_round, "ceil")),
     **dict.fromkeys((math.trunc, np.trunc), partial(_round, "trunc")),

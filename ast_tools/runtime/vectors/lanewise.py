@@ -1,4 +1,4 @@
-"""The native forms of the functions that make vectors, choose between lanes and read them."""
+"""This module compiles the functions that make vectors, select between lanes, and read lanes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Any
 
 from numba import TypingError, types
 
-from ast_tools.runtime.vectors.builder import I1, I64, VectorBuilder, call_intrinsic, mangled, zero
+from ast_tools.runtime.elementary.values import mangle
+from ast_tools.runtime.vectors.builder import I1, I64, VectorBuilder, call_intrinsic, zero
 from ast_tools.runtime.vectors.model import (
     MAX_LANES,
     Plan,
@@ -16,10 +17,10 @@ from ast_tools.runtime.vectors.model import (
     common_count,
     element_of,
     hull,
-    narrowest,
+    interval_of,
+    narrowest_type,
     require_element,
     require_mask,
-    span_of,
 )
 
 SMALL = 2**28  # A sum of eight such integers fits in 32 bits.
@@ -43,13 +44,13 @@ def lanes(typer: Any, first: Any, count: Any, step: Any) -> Plan:
 
 
 def splat(typer: Any, scalar: Any, count: Any) -> Plan:
-    vector = Vector(require_element(scalar), _literal_count(count), span_of(scalar))
+    vector = Vector(require_element(scalar), _literal_count(count), interval_of(scalar))
     common_count((scalar, vector))
     return vector, _cast_to(vector)
 
 
 def _is_small(kind: Any) -> bool:
-    return hull(span_of(kind), (-SMALL, SMALL - 1)) == (-SMALL, SMALL - 1)
+    return hull(interval_of(kind), (-SMALL, SMALL - 1)) == (-SMALL, SMALL - 1)
 
 
 def are_small(typer: Any, *kinds: Any) -> Plan:
@@ -57,18 +58,19 @@ def are_small(typer: Any, *kinds: Any) -> Plan:
         raise TypingError(f"are_small takes integers, not {kinds}")
 
     def generate(context: Any, builder: Any, *values: Value) -> Any:
-        spreads: dict[Any, Any] = {}  # one for each LLVM type, so that few tests are made
+        unions: dict[Any, Any] = {}  # One bitwise OR for each LLVM type, to need few tests.
         for value in (value for value in values if not _is_small(value.type)):
             emit = VectorBuilder(context, builder, getattr(value.type, "count", 1))
             lanes = emit.vector(value)
-            raised = builder.add(lanes, emit.constant(lanes, SMALL * element_of(value.type).signed))
-            key = emit.count, raised.type.element.width
-            spreads[key] = builder.or_(spreads[key], raised) if key in spreads else raised
+            bias = SMALL if element_of(value.type).signed else 0
+            biased = builder.add(lanes, emit.constant(lanes, bias))
+            key = emit.count, biased.type.element.width
+            unions[key] = builder.or_(unions[key], biased) if key in unions else biased
         result = I1(1)
-        for (count, _), spread in spreads.items():
+        for (count, _), union in unions.items():
             emit = VectorBuilder(context, builder, count)
-            name, item = f"vector.reduce.or.{mangled(spread.type)}", spread.type.element
-            high = builder.and_(spread, emit.constant(spread, -2 * SMALL))
+            name, item = f"vector.reduce.or.{mangle(union.type)}", union.type.element
+            high = builder.and_(union, emit.constant(union, -2 * SMALL))
             whole = call_intrinsic(builder, name, item, high)
             result = builder.and_(result, builder.icmp_unsigned("==", whole, item(0)))
         return result
@@ -77,8 +79,8 @@ def are_small(typer: Any, *kinds: Any) -> Plan:
 
 
 def small(typer: Any, value: Any, count: Any) -> Plan:
-    span = span_of(value) if _is_small(value) else (-SMALL, SMALL - 1)
-    vector = Vector(require_element(value), _literal_count(count), span)
+    interval = interval_of(value) if _is_small(value) else (-SMALL, SMALL - 1)
+    vector = Vector(require_element(value), _literal_count(count), interval)
     return vector, _cast_to(vector)
 
 
@@ -98,8 +100,8 @@ def where(typer: Any, mask: Any, chosen: Any, other: Any) -> Plan:
     require_mask(mask)
     count = common_count((mask, chosen, other))
     element = typer.unify_types(require_element(chosen), require_element(other))
-    result = Vector(require_element(element), count, hull(span_of(chosen), span_of(other)))
-    working = narrowest(result.span) or element
+    result = Vector(require_element(element), count, hull(interval_of(chosen), interval_of(other)))
+    working = narrowest_type(result.interval) or element
 
     def generate(context: Any, builder: Any, active: Value, *sides: Value) -> Any:
         emit = VectorBuilder(context, builder, count)
@@ -129,8 +131,7 @@ def last_lane(typer: Any, vector: Any, mask: Any) -> Plan:
         values, chosen = emit.vector(value), emit.mask(active)
         if chosen is None:
             return builder.extract_element(values, I64(count - 1))
-        after = builder.ctlz(emit.bits(chosen), I1(0))
-        after = (builder.zext if count < 64 else builder.trunc)(after, I64)
+        after = emit.to_int64(builder.ctlz(emit.bits(chosen), I1(0)))
         found = emit.any(chosen)
         lane = builder.select(found, builder.sub(I64(count - 1), after), I64(0))
         item = builder.extract_element(emit.to_memory(values), lane)

@@ -1,4 +1,8 @@
-"""The native forms of vector loads and stores."""
+"""This module compiles vector loads and stores, choosing instructions by the index pattern.
+
+A unit-stride ramp becomes one contiguous access, a short stride a wider load and a shuffle, and
+anything else a scalar access for each lane, or a masked gather or scatter.
+"""
 
 from __future__ import annotations
 
@@ -23,24 +27,24 @@ from ast_tools.runtime.vectors.model import (
     require_mask,
     wrap_int64,
 )
-from ast_tools.runtime.vectors.movers import Reader, Writer
-from ast_tools.runtime.vectors.packed_lanes import move_lanes
+from ast_tools.runtime.vectors.packed_access import transfer_packed
+from ast_tools.runtime.vectors.transfers import Reader, Writer
 
 _WIDEST_SHUFFLED_STEP = 4  # Up to it, loading the gaps too beats loading lane by lane.
-_CHANNELS = 3  # One colour of an image is worth a shuffle of its own.
+_CHANNELS = 3  # Reading one channel of an RGB image has a shuffle of its own.
 _MOST_UNROLLED_LANES = 64
 
 
-def members(kind: Any) -> tuple[Any, ...]:
-    """The types in a tuple; anything else stands for a tuple of one."""
+def member_types(kind: Any) -> tuple[Any, ...]:
+    """Return the member types of a tuple type. Any other type counts as a tuple of one."""
     return tuple(cast(Any, kind)) if isinstance(kind, types.BaseTuple) else (kind,)
 
 
 def index_types(array: Any, index: Any) -> tuple[Any, ...]:
-    """The type of the index along each axis."""
+    """Check an index against an array, and return its type along each axis."""
     if not isinstance(array, types.Array) and not _is_packed(array):
         raise TypingError(f"expected an array, not {array}")
-    kinds = members(index)
+    kinds = member_types(index)
     if len(kinds) != array.ndim or not all(isinstance(element_of(k), types.Integer) for k in kinds):
         raise TypingError(f"expected one integer index for each of {array.ndim} axes, not {index}")
     return kinds
@@ -51,7 +55,7 @@ def index_values(builder: Any, index: Value) -> list[Value]:
         return [index]
     return [
         Value(kind, builder.extract_value(index.llvm, n))
-        for n, kind in enumerate(members(index.type))
+        for n, kind in enumerate(member_types(index.type))
     ]
 
 
@@ -61,7 +65,7 @@ def load_run(typer: Any, array: Any, index: Any, mask: Any) -> Plan:
     def generate(context: Any, builder: Any, source: Value, at: Value, active: Value) -> Any:
         emit = VectorBuilder(context, builder, count)
         reader = Reader(emit, context.get_data_type(array.dtype))
-        lanes = _access(emit, source, reader).run_if_consecutive(at, emit.mask(active))
+        lanes = _make_access(emit, source, reader).run_if_consecutive(at, emit.mask(active))
         return emit.from_memory(lanes, array.dtype)
 
     return Vector(array.dtype, count), generate
@@ -75,7 +79,7 @@ def load(typer: Any, array: Any, index: Any, mask: Any, wrap: Any) -> Plan:
     ) -> Any:
         emit = VectorBuilder(context, builder, count)
         reader = Reader(emit, context.get_data_type(array.dtype))
-        lanes = _access(emit, source, reader).run(at, emit.mask(active), wrap.literal_value)
+        lanes = _make_access(emit, source, reader).run(at, emit.mask(active), wrap.literal_value)
         return emit.from_memory(lanes, array.dtype)
 
     return Vector(array.dtype, count), generate
@@ -92,7 +96,7 @@ def store(typer: Any, array: Any, index: Any, value: Any, mask: Any, wrap: Any) 
     ) -> None:
         emit = VectorBuilder(context, builder, count)
         lanes = emit.to_memory(emit.vector(stored, array.dtype))
-        _access(emit, into, Writer(emit, lanes)).run(at, emit.mask(active), wrap.literal_value)
+        _make_access(emit, into, Writer(emit, lanes)).run(at, emit.mask(active), wrap.literal_value)
 
     return types.none, generate
 
@@ -100,7 +104,7 @@ def store(typer: Any, array: Any, index: Any, value: Any, mask: Any, wrap: Any) 
 def compress(typer: Any, array: Any, index: Any, value: Any, mask: Any) -> Plan:
     count = _check_access(array, index, mask, types.literal(False), value)
     require_element(value)
-    moving = [kind for kind in members(index) if isinstance(kind, Lanes)]
+    moving = [kind for kind in member_types(index) if isinstance(kind, Lanes)]
     if not array.mutable or _is_packed(array) or [*map(type, moving)] != [Ramp]:
         raise TypingError("compress takes a plain array that can be written, and one ramp")
 
@@ -111,7 +115,9 @@ def compress(typer: Any, array: Any, index: Any, value: Any, mask: Any) -> Plan:
         writer = Writer(emit, emit.to_memory(emit.vector(stored, array.dtype)))
         access = _Access(emit, into, writer)
         first, stride, _ = access.ramp(index_values(builder, at))
-        writer.compressed(lambda n: access.at(first, builder.mul(n, stride)), emit.vector(active))
+        writer.compress(
+            lambda n: access.address(first, builder.mul(n, stride)), emit.vector(active)
+        )
 
     return types.none, generate
 
@@ -132,28 +138,30 @@ def _is_packed(array: Any) -> bool:
     return hasattr(array, "packed_bits")
 
 
-def _access(emit: VectorBuilder, array: Value, mover: Reader | Writer) -> _Access | _PackedAccess:
-    return (_PackedAccess if _is_packed(array.type) else _Access)(emit, array, mover)
+def _make_access(
+    emit: VectorBuilder, array: Value, transfer: Reader | Writer
+) -> _Access | _PackedAccess:
+    return (_PackedAccess if _is_packed(array.type) else _Access)(emit, array, transfer)
 
 
 class _PackedAccess:
-    def __init__(self, emit: VectorBuilder, array: Value, mover: Reader | Writer) -> None:
-        self.emit, self.array, self.mover = emit, array, mover
+    def __init__(self, emit: VectorBuilder, array: Value, transfer: Reader | Writer) -> None:
+        self.emit, self.array, self.transfer = emit, array, transfer
 
     def run(self, index: Value, mask: Any, wrap: bool = True) -> Any:
         indices = index_values(self.emit.builder, index)
-        return move_lanes(self.emit, self.array, self.mover, indices, mask)
+        return transfer_packed(self.emit, self.array, self.transfer, indices, mask)
 
     run_if_consecutive = run
 
 
 class _Access:
-    """Finds where the lanes are, and chooses how `mover` should reach them."""
+    """One load or store. This finds the lanes' addresses, and `transfer` moves the data."""
 
-    def __init__(self, emit: VectorBuilder, array: Value, mover: Reader | Writer) -> None:
+    def __init__(self, emit: VectorBuilder, array: Value, transfer: Reader | Writer) -> None:
         context, builder = emit.context, emit.builder
         self.emit, self.builder, self.layout = emit, builder, array.type.layout
-        self.mover, self.item = mover, mover.item
+        self.transfer, self.item = transfer, transfer.item
         self.size = context.get_abi_sizeof(self.item)
         fields = context.make_array(array.type)(context, builder, array.llvm)
         self.data, self.shape = fields.data, cgutils.unpack_tuple(builder, fields.shape)
@@ -163,7 +171,7 @@ class _Access:
         if self.dense_axis is None:
             self.strides = cgutils.unpack_tuple(builder, fields.strides)
         else:
-            # From the shape, so that LLVM sees the unit stride.
+            # Compute the strides from the shape, so that LLVM sees the unit stride.
             self.strides, stride = [None for _ in axes], I64(1)
             for axis in reversed(axes) if self.layout == "C" else axes:
                 self.strides[axis], stride = stride, builder.mul(stride, self.shape[axis])
@@ -179,17 +187,17 @@ class _Access:
             self._check_bounds(indices, mask)
             wrap = True
         if any(isinstance(value.type, Vector) for value in indices):
-            return self._separate(*self._offsets(indices, wrap), mask, None)
+            return self._emit_scattered(*self._offsets(indices, wrap), mask, None)
         if not wrap:
-            return self._strided(indices, mask)
+            return self._emit_strided(indices, mask)
         signs = I64(0)
         for ramp in ramps:
             reach = wrap_int64(min(ramp.type.step, 0) * (emit.count - 1))
             signs = builder.or_(signs, builder.add(ramp.llvm, I64(reach)))
-        return emit.either(
+        return emit.branch(
             builder.icmp_signed(">=", signs, I64(0)),
-            lambda: self._strided(indices, mask),
-            lambda: self._looped(*self._offsets(indices, wrap=True), mask),
+            lambda: self._emit_strided(indices, mask),
+            lambda: self._emit_lane_loop(*self._offsets(indices, wrap=True), mask),
         )
 
     def run_if_consecutive(self, index: Value, mask: Any) -> Any:
@@ -203,14 +211,14 @@ class _Access:
         broken = emit.any(builder.icmp_signed("!=", positions, expected), mask)
         ramp = list(indices)
         ramp[axes[0]] = Value(Ramp(emit.count, 1), first)
-        return emit.either(
+        return emit.branch(
             builder.and_(builder.not_(broken), builder.icmp_signed(">=", first, I64(0))),
-            lambda: self._strided(ramp, mask),
-            lambda: self._looped(*self._offsets(indices, wrap=True), mask),
+            lambda: self._emit_strided(ramp, mask),
+            lambda: self._emit_lane_loop(*self._offsets(indices, wrap=True), mask),
         )
 
     def _position(self, axis: int, index: Value, wrap: bool) -> Any:
-        """An index as int64, a scalar or a vector, counted from the end where it is negative."""
+        """Emit an index as an int64 scalar or vector, counted from the end where it is negative."""
         emit, builder, length = self.emit, self.builder, self.shape[axis]
         if isinstance(index.type, Lanes):
             position, length = emit.vector(index, types.int64), emit.splat(length)
@@ -232,14 +240,14 @@ class _Access:
                 message = ("index is out of bounds",)
                 emit.context.call_conv.return_user_exc(builder, IndexError, message)
 
-    def at(self, origin: Any, offset: Any) -> Any:
-        """The address `offset` units from `origin`."""
+    def address(self, origin: Any, offset: Any) -> Any:
+        """Emit the address `offset` units from `origin`."""
         origin = self.builder.bitcast(origin, self.unit.as_pointer())
         address = self.builder.gep(origin, [offset])
         return self.builder.bitcast(address, self.item.as_pointer())
 
     def _offsets(self, indices: Sequence[Value], wrap: bool) -> tuple[Any, Any]:
-        """The address that the scalar indices give, and each lane's offset from it."""
+        """Emit the address that the scalar indices give, and each lane's offset from it."""
         emit, builder = self.emit, self.builder
         shared, offsets = I64(0), ir.Constant(emit.vector_of(I64), None)
         for axis, index in enumerate(indices):
@@ -248,10 +256,10 @@ class _Access:
                 offsets = builder.add(offsets, builder.mul(position, emit.splat(stride)))
             else:
                 shared = builder.add(shared, builder.mul(position, stride))
-        return self.at(self.data, shared), offsets
+        return self.address(self.data, shared), offsets
 
     def ramp(self, indices: Sequence[Value]) -> tuple[Any, Any, dict[int, int]]:
-        """The first lane's address, the offset from lane to lane, and the step on each axis."""
+        """Emit the first lane's address, the offset from lane to lane, and each axis's step."""
         builder = self.builder
         start, stride, steps = I64(0), I64(0), {}
         for axis, index in enumerate(indices):
@@ -261,70 +269,77 @@ class _Access:
             else:
                 position = self._position(axis, index, wrap=True)
             start = builder.add(start, builder.mul(position, self.strides[axis]))
-        return self.at(self.data, start), stride, steps
+        return self.address(self.data, start), stride, steps
 
-    def _strided(self, indices: Sequence[Value], mask: Any) -> Any:
+    def _emit_strided(self, indices: Sequence[Value], mask: Any) -> Any:
         emit, builder = self.emit, self.builder
         first, stride, steps = self.ramp(indices)
 
         def separate() -> Any:
             offsets = builder.mul(emit.multiples(1), emit.splat(stride))
-            return self._separate(first, offsets, mask, stride)
+            return self._emit_scattered(first, offsets, mask, stride)
 
         (axis, step), *others = steps.items()
         if others:
             return separate()
         if axis == self.dense_axis and abs(step) == 1:
-            return self._adjacent(first, step, mask)
-        shuffled = isinstance(self.mover, Reader) and abs(step) <= _WIDEST_SHUFFLED_STEP
+            return self._emit_unit_stride(first, step, mask)
+        shuffled = isinstance(self.transfer, Reader) and abs(step) <= _WIDEST_SHUFFLED_STEP
         if axis == self.dense_axis and shuffled:
-            return self._spaced(first, step, mask)
+            return self._emit_shuffled(first, step, mask)
         if shuffled and self.size == 1 and self.layout == "C" and axis == len(self.shape) - 2:
             pixels = builder.icmp_signed("==", self.strides[axis], I64(_CHANNELS))
             spaced = step * _CHANNELS
-            return emit.either(pixels, lambda: self._spaced(first, spaced, mask), separate)
+            return emit.branch(pixels, lambda: self._emit_shuffled(first, spaced, mask), separate)
         if self.dense_axis is None and abs(step) == 1:
             dense = builder.icmp_signed("==", self.strides[axis], I64(self.size))
-            return emit.either(dense, lambda: self._adjacent(first, step, mask), separate)
+            return emit.branch(dense, lambda: self._emit_unit_stride(first, step, mask), separate)
         return separate()
 
-    def _adjacent(self, first: Any, step: int, mask: Any) -> Any:
+    def _emit_unit_stride(self, first: Any, step: int, mask: Any) -> Any:
         emit = self.emit
-        block = self._block(first, step, emit.count)
+        block = self._block_pointer(first, step, emit.count)
         if mask is None:
-            return self.mover.whole(block, step)
+            return self.transfer.contiguous(block, step)
         # A masked load is cheap, but a masked store is slow on AMD.
-        if self.masks_natively and isinstance(self.mover, Reader):
-            return self.mover.masked(block, step, mask)
+        if self.masks_natively and isinstance(self.transfer, Reader):
+            return self.transfer.masked(block, step, mask)
 
         def looped() -> Any:
-            return self._looped(first, I64(step * self.size // self.unit_size), mask)
+            return self._emit_lane_loop(first, I64(step * self.size // self.unit_size), mask)
 
         def partial() -> Any:
             if self.masks_natively:  # A masked store is slow even if no lane is active.
-                return emit.either(
-                    emit.any(mask), lambda: self.mover.masked(block, step, mask), lambda: None
+                return emit.branch(
+                    emit.any(mask), lambda: self.transfer.masked(block, step, mask), lambda: None
                 )
-            if step == 1 and isinstance(self.mover, Writer) and emit.count >= 16:
+            if step == 1 and isinstance(self.transfer, Writer) and emit.count >= 16:
                 bits = emit.bits(mask)
                 gaps = self.builder.and_(bits, self.builder.add(bits, bits.type(1)))
                 leading = self.builder.icmp_unsigned("==", gaps, zero(gaps))
-                return emit.either(leading, lambda: self._store_leading(first, bits), looped)
+                return emit.branch(leading, lambda: self._store_leading(first, bits), looped)
             return looped()
 
-        return self._whole_or(partial, block, step, mask)
+        return self._emit_unmasked_or(partial, block, step, mask)
 
     def _store_leading(self, first: Any, bits: Any) -> None:
-        """The tail of a loop is one copy."""
-        count = self.builder.ctpop(bits)
-        count = (self.builder.zext if bits.type.width < 64 else self.builder.trunc)(count, I64)
-        cgutils.raw_memcpy(self.builder, first, self.mover.buffer(), count, self.size)
+        """Store with one `memcpy` where the active lanes come first, as in a loop's tail."""
+        count = self.emit.to_int64(self.builder.ctpop(bits))
+        cgutils.raw_memcpy(self.builder, first, self.transfer.buffer(), count, self.size)
 
-    def _whole_or(self, partial: Callable[[], Any], block: Any, step: int, mask: Any) -> Any:
-        """A load may take inactive lanes along, and drop them, if they lie within the array."""
+    def _emit_unmasked_or(
+        self, partial: Callable[[], Any], block: Any, step: int, mask: Any
+    ) -> Any:
+        """Emit an unmasked access where that is safe at run time, and otherwise `partial()`.
+
+        A load from a contiguous array is safe if the whole block lies within the array, and then
+        drops the inactive lanes. Any other access is safe if every lane is active.
+        """
         emit, builder = self.emit, self.builder
-        if self.dense_axis is None or not isinstance(self.mover, Reader):
-            return emit.either(emit.all(mask), lambda: self.mover.whole(block, step), partial)
+        if self.dense_axis is None or not isinstance(self.transfer, Reader):
+            return emit.branch(
+                emit.all(mask), lambda: self.transfer.contiguous(block, step), partial
+            )
         offset = builder.sub(builder.ptrtoint(block, I64), builder.ptrtoint(self.data, I64))
         spare = builder.mul(builder.sub(self.items, I64(block.type.pointee.count)), I64(self.size))
         inside = builder.and_(
@@ -332,37 +347,42 @@ class _Access:
         )
 
         def active() -> Any:
-            lanes = self.mover.whole(block, step)
+            lanes = self.transfer.contiguous(block, step)
             return builder.select(mask, lanes, zero(lanes))
 
-        return emit.either(inside, active, partial)
+        return emit.branch(inside, active, partial)
 
-    def _block(self, first: Any, step: int, length: int) -> Any:
-        """A pointer to the `length` items that start at `first` and run the way of `step`."""
+    def _block_pointer(self, first: Any, step: int, length: int) -> Any:
+        """Point to the `length` items that start at `first` and run in the direction of `step`."""
         lowest = self.builder.gep(first, [I64(1 - length if step < 0 else 0)])
         return self.builder.bitcast(lowest, ir.VectorType(self.item, length).as_pointer())
 
-    def _spaced(self, first: Any, step: int, mask: Any) -> Any:
+    def _emit_shuffled(self, first: Any, step: int, mask: Any) -> Any:
         """Read the gaps between the lanes too, and drop them."""
         emit = self.emit
-        block = self._block(first, step, abs(step) * (emit.count - 1) + 1)
+        block = self._block_pointer(first, step, abs(step) * (emit.count - 1) + 1)
         if mask is None:
-            return self.mover.whole(block, step)
-        return self._whole_or(lambda: self._looped(first, I64(step), mask), block, step, mask)
+            return self.transfer.contiguous(block, step)
+        return self._emit_unmasked_or(
+            lambda: self._emit_lane_loop(first, I64(step), mask), block, step, mask
+        )
 
-    def _separate(self, origin: Any, offsets: Any, mask: Any, stride: Any) -> Any:
-        """One scalar access a lane, which on most CPUs beats a gather or scatter instruction."""
+    def _emit_scattered(self, origin: Any, offsets: Any, mask: Any, stride: Any) -> Any:
+        """Emit one scalar access for each lane, which on most CPUs beats a gather or scatter.
+
+        Only a partial mask, on a CPU with cheap masks, uses those instructions.
+        """
         emit, builder = self.emit, self.builder
         spacing = offsets if stride is None else stride
         if emit.count > _MOST_UNROLLED_LANES:
-            return self._looped(origin, spacing, mask)
+            return self._emit_lane_loop(origin, spacing, mask)
 
         def unrolled() -> Any:
             if stride is None:
                 steps = [builder.extract_element(offsets, I32(n)) for n in range(emit.count)]
             else:
                 steps = [builder.mul(stride, I64(n)) for n in range(emit.count)]
-            return self.mover.each([self.at(origin, step) for step in steps])
+            return self.transfer.scalarized([self.address(origin, step) for step in steps])
 
         def partial() -> Any:
             if host().has_masks and self.size >= 4:
@@ -370,20 +390,20 @@ class _Access:
                 start = emit.splat(builder.ptrtoint(origin, I64))
                 addresses = builder.add(start, builder.mul(offsets, scale))
                 pointers = builder.inttoptr(addresses, emit.vector_of(self.item.as_pointer()))
-                return self.mover.through(pointers, mask)
-            return self._looped(origin, spacing, mask)
+                return self.transfer.indexed(pointers, mask)
+            return self._emit_lane_loop(origin, spacing, mask)
 
-        return unrolled() if mask is None else emit.either(emit.all(mask), unrolled, partial)
+        return unrolled() if mask is None else emit.branch(emit.all(mask), unrolled, partial)
 
-    def _looped(self, origin: Any, spacing: Any, mask: Any) -> Any:
-        """A compact loop. `spacing` is a vector of offsets, or the stride from lane to lane."""
+    def _emit_lane_loop(self, origin: Any, spacing: Any, mask: Any) -> Any:
+        """Emit a loop over the active lanes. `spacing` is a vector of offsets, or one stride."""
         emit, builder = self.emit, self.builder
         offsets = emit.spill(spacing) if isinstance(spacing.type, ir.VectorType) else None
-        buffer = self.mover.buffer()
+        buffer = self.transfer.buffer()
         with emit.each_lane(mask) as lane:
             if offsets is None:
                 offset = builder.mul(lane, spacing)
             else:
                 offset = builder.load(builder.gep(offsets, [lane]))
-            self.mover.copy(self.at(origin, offset), builder.gep(buffer, [lane]))
-        return self.mover.result(buffer)
+            self.transfer.copy(self.address(origin, offset), builder.gep(buffer, [lane]))
+        return self.transfer.result(buffer)

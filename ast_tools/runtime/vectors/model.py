@@ -1,4 +1,4 @@
-"""Numba's types for vectors, and the one way in which a function gets a native form."""
+"""This module defines Numba's types for vectors, and `lowered_by`, which compiles a call."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ ELEMENTS = frozenset({types.boolean, *types.integer_domain, types.float32, types
 
 _NARROW = (types.uint8, types.int8, types.int16, types.uint16, types.int32, types.uint32)
 
-Span = tuple[int, int]  # the least and the greatest value that an integer may have
+Interval = tuple[int, int]  # The least and the greatest value that an integer may have.
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -28,14 +28,15 @@ class Value(NamedTuple):
     llvm: Any
 
 
-# A result type, and `generate(context, builder, *values)`, which gives the LLVM result.
+# A planner returns the result type, and `generate(context, builder, *values)`, which emits the
+# call.
 Plan = tuple[Any, Callable[..., Any]]
 
 
 class Lanes(types.Type):
-    """`count` values of type `element`, side by side."""
+    """The base class of the vector types: `count` values of type `element`."""
 
-    # Not `dtype`: Numba's own overloads take whatever has one for an array.
+    # This is not called `dtype`, since Numba's own overloads take any type with one for an array.
     element: Any
     count: int
 
@@ -45,30 +46,36 @@ class Lanes(types.Type):
         element = typer.unify_pairs(self.element, other.element)
         if element is None:
             return None
-        # Rounded up to a type's whole range, so that inference round a loop comes to an end.
-        return Vector(element, self.count, span_of(narrowest(hull(span_of(self), span_of(other)))))
+        # Widen the interval to a type's whole range, so that inference around a loop terminates.
+        return Vector(
+            element,
+            self.count,
+            interval_of(narrowest_type(hull(interval_of(self), interval_of(other)))),
+        )
 
     def can_convert_to(self, typer: Any, other: Any) -> Conversion | None:
         if not isinstance(other, Vector) or other.count != self.count:
             return None
-        if other.span and hull(span_of(self), other.span) != other.span:
+        if other.interval and hull(interval_of(self), other.interval) != other.interval:
             return None
         conversion = typer.can_convert(self.element, other.element)
         return None if conversion is None else max(conversion, Conversion.promote)
 
 
 class Vector(Lanes):
-    """Any values, held as an LLVM vector, which LLVM splits if it is wider than the CPU's."""
+    """Arbitrary values in an LLVM vector, which LLVM splits if it is wider than the CPU's."""
 
-    def __init__(self, element: Any, count: int, span: Span | None = None) -> None:
-        """`span` is kept if it says more than the element's type does."""
-        telling = span and holds(element, span) and span != span_of(element)
-        self.element, self.count, self.span = element, count, span if telling else None
-        super().__init__(f"Vector({element}, {count}{f', {span}' if telling else ''})")
+    def __init__(self, element: Any, count: int, interval: Interval | None = None) -> None:
+        """`interval` bounds the lanes, and is kept only if it is tighter than `element`."""
+        if interval and (not can_hold(element, interval) or interval == interval_of(element)):
+            interval = None
+        self.element, self.count, self.interval = element, count, interval
+        bounds = f", {interval}" if interval else ""
+        super().__init__(f"Vector({element}, {count}{bounds})")
 
 
 class Ramp(Lanes):
-    """Evenly spaced integers, held as the first alone, so that an access can see its stride."""
+    """Evenly spaced integers. Only the first is stored, and an access can see the step."""
 
     def __init__(self, count: int, step: int) -> None:
         self.element, self.count, self.step = types.int64, count, wrap_int64(step)
@@ -93,34 +100,37 @@ def wrap_int64(number: int) -> int:
 
 
 def element_of(kind: Any) -> Any:
-    """The type of one lane of a vector, or of a scalar that stands for every lane."""
+    """Return the type of one lane of a vector, or of a scalar that stands for every lane."""
     return kind.element if isinstance(kind, Lanes) else types.unliteral(kind)
 
 
-def span_of(kind: Any) -> Span | None:
-    """None unless it is an integer or a bool."""
+def interval_of(kind: Any) -> Interval | None:
+    """Return the bounds on a type's values, or None unless they are integers or bools."""
     if isinstance(kind, types.IntegerLiteral):
         return kind.literal_value, kind.literal_value
+    if isinstance(kind, Vector) and kind.interval:
+        return kind.interval
     if isinstance(kind, Lanes):
-        return isinstance(kind, Vector) and kind.span or span_of(kind.element)
+        return interval_of(kind.element)
     if isinstance(kind, types.Integer):
         return kind.minval, kind.maxval
     return (0, 1) if isinstance(kind, types.Boolean) else None
 
 
-def hull(*spans: Span | None) -> Span | None:
-    ends = [end for span in spans if span for end in span]
-    return (min(ends), max(ends)) if all(spans) else None
+def hull(*intervals: Interval | None) -> Interval | None:
+    """Return the least interval that contains all of these, or None if any is unknown."""
+    ends = [end for interval in intervals if interval for end in interval]
+    return (min(ends), max(ends)) if all(intervals) else None
 
 
-def holds(kind: Any, span: Span) -> bool:
-    whole = span_of(types.unliteral(kind))
-    return whole is not None and hull(whole, span) == whole
+def can_hold(kind: Any, interval: Interval) -> bool:
+    whole = interval_of(types.unliteral(kind))
+    return whole is not None and hull(whole, interval) == whole
 
 
-def narrowest(span: Span | None) -> Any:
-    """The first integer type of under 64 bits that holds these values, if there is one."""
-    return next((kind for kind in _NARROW if span and holds(kind, span)), None)
+def narrowest_type(interval: Interval | None) -> Any:
+    """Return the narrowest integer type of under 64 bits that holds the interval, or None."""
+    return next((kind for kind in _NARROW if interval and can_hold(kind, interval)), None)
 
 
 def require_element(kind: Any) -> Any:
@@ -135,7 +145,7 @@ def require_mask(kind: Any) -> None:
 
 
 def common_count(kinds: Iterable[Any]) -> int:
-    """The lane count that the vectors among `kinds` share."""
+    """Return the lane count that the vectors among `kinds` share."""
     counts = {kind.count for kind in kinds if isinstance(kind, Lanes)}
     if not counts:
         raise TypingError("at least one operand must be a vector")
@@ -144,8 +154,8 @@ def common_count(kinds: Iterable[Any]) -> int:
     return counts.pop()
 
 
-def native(planner: Callable[..., Plan | None]) -> Callable[[_Function], _Function]:
-    """Let compiled code call the decorated function, as `planner(typer, *types)` lays out.
+def lowered_by(planner: Callable[..., Plan | None]) -> Callable[[_Function], _Function]:
+    """Let compiled code call the decorated function. `planner(typer, *types)` returns a `Plan`.
 
     Unlike `numba.extending.intrinsic` this leaves the function callable from CPython, and unlike
     `overload` it compiles nothing but the instructions themselves.
@@ -181,7 +191,8 @@ def _is_variadic(function: Callable[..., Any]) -> bool:
 
 class _Template(AbstractTemplate):
     prefer_literal = True
-    # Goes before the dozens of generic overloads of an operator, each slow to decline a new type.
+    # Naming the target puts this before an operator's dozens of generic overloads, each of which is
+    # slow to decline a new type.
     metadata = {"target": "cpu"}
     parameters: inspect.Signature | None = None
     planner: Callable[..., Plan | None]

@@ -1,4 +1,4 @@
-"""Vectors in CPython: NumPy arrays that follow Numba's rules for scalars, and not NumPy's."""
+"""In CPython a vector is a NumPy array that follows Numba's rules for scalars, and not NumPy's."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class PythonVector:
 
 
 def array_of(value: Any) -> np.ndarray:
-    """The lanes of a vector, or a scalar as an array with no axes."""
+    """Return the lanes of a vector, or a scalar as an array with no axes."""
     values = value.values if isinstance(value, PythonVector) else np.asarray(value)
     if values.dtype.kind not in "biuf" or (values.ndim and not isinstance(value, PythonVector)):
         raise TypeError(f"a lane holds a bool, an integer or a float, not {value!r}")
@@ -65,7 +65,7 @@ def active_lanes(mask: Any, count: int) -> np.ndarray:
 
 
 def cast(values: np.ndarray, dtype: Any) -> np.ndarray:
-    """Numba's cast, in which a float reaches a narrow integer by way of a wide one."""
+    """Cast as Numba does: a float reaches a narrow integer by way of a wide one."""
     dtype = np.dtype(dtype)
     with np.errstate(all="ignore"):
         if values.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
@@ -73,13 +73,13 @@ def cast(values: np.ndarray, dtype: Any) -> np.ndarray:
         return values.astype(dtype)
 
 
-def unified(*arrays: np.ndarray) -> np.dtype:
+def unify_dtypes(*arrays: np.ndarray) -> np.dtype:
     return as_dtype(_typer().unify_types(*(numba.from_dtype(array.dtype) for array in arrays)))
 
 
-def operate(operation: Any, *operands: Any) -> PythonVector:
+def apply_operator(operation: Any, *operands: Any) -> PythonVector:
     if operation is operator.pow:
-        return call(None, operation, operands)
+        return call_each_lane(None, operation, operands)
     count_of(*operands)
     arrays = [array_of(operand) for operand in operands]
     chosen = operator_signature(_typer(), operation, [numba.from_dtype(a.dtype) for a in arrays])
@@ -99,7 +99,9 @@ def operate(operation: Any, *operands: Any) -> PythonVector:
     return PythonVector(values)
 
 
-def call(mask: Any, function: Callable[..., Any], arguments: Sequence[Any]) -> PythonVector:
+def call_each_lane(
+    mask: Any, function: Callable[..., Any], arguments: Sequence[Any]
+) -> PythonVector:
     """Call `function` on each active lane in turn."""
     count = count_of(mask, *arguments)
     active = active_lanes(mask, count)
@@ -110,7 +112,7 @@ def call(mask: Any, function: Callable[..., Any], arguments: Sequence[Any]) -> P
     if inspect.isfunction(function):
         answers = [array_of(function(*row)) for row in rows]
         # With no answer to go by, bool is the type that gives way to any other.
-        dtype = unified(*answers) if answers else np.dtype(np.bool_)
+        dtype = unify_dtypes(*answers) if answers else np.dtype(np.bool_)
     else:
         kinds = [
             numba.typeof(value.values[0] if isinstance(value, PythonVector) else value)
@@ -118,7 +120,7 @@ def call(mask: Any, function: Callable[..., Any], arguments: Sequence[Any]) -> P
         ]
         chosen = scalar_signature(_typer(), _typer().resolve_value_type(function), kinds)
         dtype = as_dtype(chosen.return_type)
-        compiled = _compiled(function, "python" if _raises_on_zero() else "numpy")
+        compiled = _compile_builtin(function, "python" if _raises_on_zero() else "numpy")
         answers = [compiled(*row) for row in rows]
     values = np.zeros(count, dtype)
     values[active] = np.array(answers, dtype)
@@ -126,27 +128,31 @@ def call(mask: Any, function: Callable[..., Any], arguments: Sequence[Any]) -> P
 
 
 def _raises_on_zero() -> bool:
-    """`np.errstate(divide="ignore")` stands for `error_model="numpy"`."""
+    """Whether division by zero raises. `np.errstate(divide="ignore")` selects NumPy's model."""
     return np.geterr()["divide"] != "ignore"
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(function: Callable[..., Any], error_model: Literal["python", "numpy"]) -> Any:
-    """A built-in as Numba has it: `math.sqrt(-1.0)` is NaN there, and float32 stays float32."""
+def _compile_builtin(function: Callable[..., Any], error_model: Literal["python", "numpy"]) -> Any:
+    """Compile a built-in, so that `math.sqrt(-1.0)` is NaN and a float32 stays a float32."""
     return numba.njit(lambda *arguments: function(*arguments), error_model=error_model)
 
 
 _typer = functools.cache(typing_context)
 
 
-def _method(operation: Any, reflected: bool) -> Callable[..., PythonVector]:
+def _operator_method(operation: Any, reflected: bool) -> Callable[..., PythonVector]:
     def method(*operands: Any) -> PythonVector:
-        return operate(operation, *(operands[::-1] if reflected else operands))
+        return apply_operator(operation, *(operands[::-1] if reflected else operands))
 
     return method
 
 
 for _name in ARITHMETIC + COMPARISONS + UNARY:
-    setattr(PythonVector, f"__{_name}__", _method(getattr(operator, f"__{_name}__"), False))
+    setattr(
+        PythonVector, f"__{_name}__", _operator_method(getattr(operator, f"__{_name}__"), False)
+    )
     if _name in ARITHMETIC:
-        setattr(PythonVector, f"__r{_name}__", _method(getattr(operator, f"__{_name}__"), True))
+        setattr(
+            PythonVector, f"__r{_name}__", _operator_method(getattr(operator, f"__{_name}__"), True)
+        )

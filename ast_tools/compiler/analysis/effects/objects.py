@@ -1,4 +1,7 @@
-"""What the compiler's handle for a type tells about records, named tuples and other objects."""
+"""These functions inspect Numba's types of records, named tuples, `jitclass` instances and so on.
+
+`Type.native` is the Numba type. Numba is looked up in `sys.modules`, and never imported here.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,11 @@ import sys
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
 
-Bytes = tuple[int, int]  # a start and a stop within one element
+Bytes = tuple[int, int]  # A range of bytes within one array element.
 
 
 def is_member(value: object, *modules: str) -> bool:
-    """Is it the very object that one of these modules offers under its name?"""
+    """Whether one of these modules exports this very object, under the object's own name."""
     name = getattr(value, "__name__", None)
     scopes = (getattr(sys.modules.get(module), "__dict__", {}) for module in modules)
     return isinstance(name, str) and any(scope.get(name) is value for scope in scopes)
@@ -23,19 +26,22 @@ def is_container_class(value: object) -> bool:
 
 
 def is_dufunc(value: object) -> bool:
-    """Is it a function that `numba.vectorize` made?"""
+    """Whether `value` is a function that `numba.vectorize` returned."""
     return is_member(type(value), "numba.np.ufunc.dufunc")
 
 
-def is_numba(handle: object, *classes: str) -> bool:
-    """Is it an instance of one of these classes of `numba.types`? This never loads Numba."""
+def is_numba(numba_type: object, *classes: str) -> bool:
+    """Whether `numba_type` is an instance of one of these classes of `numba.types`."""
     types = getattr(sys.modules.get("numba"), "types", None)
     # An older Numba lacks some classes, such as `SetType`.
-    return isinstance(handle, tuple(getattr(types, c) for c in classes if hasattr(types, c)))
+    return isinstance(numba_type, tuple(getattr(types, c) for c in classes if hasattr(types, c)))
 
 
 def is_a(type_: Type | None, *classes: str) -> bool:
-    """A type's name does not tell: a user may call a named tuple `Record`."""
+    """Whether the Numba type behind `type_` is an instance of one of these classes.
+
+    The type's name would not do: a user may call a named tuple `Record`.
+    """
     return type_ is not None and is_numba(type_.native, *classes)
 
 
@@ -44,22 +50,25 @@ def is_record(type_: Type | None) -> bool:
 
 
 def is_optional_value(type_: Type) -> bool:
-    """Is it None or else a value that holds no memory?"""
+    """Whether the type is an optional number, bool or string, or an optional tuple of those."""
     if not is_a(type_, "Optional"):
         return False
-    held = type_.native.type
-    members = held.types if is_numba(held, "BaseTuple") else [held]
+    inner = type_.native.type
+    members = inner.types if is_numba(inner, "BaseTuple") else [inner]
     return all(is_numba(member, "Number", "Boolean", "UnicodeType") for member in members)
 
 
 def is_encoding(type_: Type) -> bool:
-    """Is it the type of a `Packed`?"""
+    """Whether this is the type of a `Packed`."""
     is_ours = type(type_.native).__module__ == "ast_tools.packed.native.model"
     return is_ours and is_a(type_, "Dummy")
 
 
 def field_of(element: Type, name: object) -> tuple[Bytes, bool] | None:
-    """Where a record or a complex number keeps this field, and whether that is one value."""
+    """Return the bytes of a field of a record or complex number, and whether it is a scalar.
+
+    The result is None if `element` has no such field.
+    """
     if element.kind == "complex" and name in ("real", "imag"):
         half = element.itemsize // 2
         return (0, half) if name == "real" else (half, 2 * half), True
@@ -70,45 +79,49 @@ def field_of(element: Type, name: object) -> tuple[Bytes, bool] | None:
 
 
 def member_names(type_: Type) -> tuple[str, ...]:
-    """Of a named tuple."""
+    """Return the field names of a named tuple. Any other type has none."""
     return tuple(getattr(type_.native, "fields", ())) if type_.kind == "tuple" else ()
 
 
 def is_iterator(type_: Type | None) -> bool:
-    """Does looking at its items use them up?"""
+    """Whether reading the items of such a value consumes them."""
     return type_ is not None and type_.kind == "other" and hasattr(type_.native, "yield_type")
 
 
 def is_instance(type_: Type | None) -> bool:
-    """Of a `jitclass` or a `structref`, whose operators and properties may run any code."""
-    handle = type_ and type_.native
-    return hasattr(handle, "class_type") or hasattr(handle, "field_dict")
+    """Whether this is a `jitclass` or `structref` instance, whose operators may run any code."""
+    numba_type = type_.native if type_ else None
+    return hasattr(numba_type, "class_type") or hasattr(numba_type, "field_dict")
 
 
 def present(type_: Type) -> Type:
-    """The type of an optional value where it is not None, or else the type itself."""
+    """Return the type that an optional wraps. Return any other type as it is."""
     return type_.items[0] if is_a(type_, "Optional") else type_
 
 
 def field_names(type_: Type) -> tuple[str, ...]:
-    """Of a `jitclass` instance, in the order of the type's items."""
+    """Return the field names of a `jitclass` instance, in the order of `type_.items`."""
     return tuple(type_.native.struct) if is_a(type_, "ClassInstanceType") else ()
 
 
 def method_of(type_: Type | None, name: str) -> object | None:
-    """The compiled function behind a method of a `jitclass` instance."""
+    """Return the compiled function behind a method of a `jitclass` instance, or None."""
     return type_.native.jit_methods.get(name) if type_ and field_names(type_) else None
 
 
 def getter_of(type_: Type | None, name: str) -> object | None:
-    """The same for reading a property."""
+    """Return the compiled getter of a property of a `jitclass` instance, or None."""
     return type_.native.jit_props.get(name, {}).get("get") if type_ and field_names(type_) else None
 
 
 def constructor_of(value: object) -> object | None:
-    """The same for the `__init__` of a `jitclass`."""
-    handle = getattr(value, "class_type", None) if isinstance(value, type) else None
-    return handle.jit_methods.get("__init__") if handle and is_numba(handle, "ClassType") else None
+    """Return the compiled `__init__` if `value` is a `jitclass`, or else None."""
+    numba_type = getattr(value, "class_type", None) if isinstance(value, type) else None
+    return (
+        numba_type.jit_methods.get("__init__")
+        if numba_type and is_numba(numba_type, "ClassType")
+        else None
+    )
 
 
 def has_field(type_: Type, name: str) -> bool:
@@ -123,5 +136,5 @@ def is_literal_unroll(call: ast.Call) -> bool:
 
 
 def function_in(type_: Type) -> object | None:
-    """The compiled function that is the only value of this type."""
+    """Return the dispatcher if this is the type of a jitted function, or else None."""
     return getattr(type_.native, "dispatcher", None) if type_.kind == "constant" else None

@@ -1,6 +1,6 @@
-"""Recognising the objects of `ast_tools.packed` without importing it.
+"""This module recognizes the public objects of `ast_tools.packed` without importing that package.
 
-Importing that package adds overloads to NumPy's functions, which only its users should get.
+Importing it adds overloads to NumPy's functions, which only users of packed arrays should get.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import sys
 
 
 def name_of(value: object) -> str:
-    """The public name of this function or class of packed arrays, or "" if it is none."""
+    """Return the name under which `ast_tools.packed` exports `value`, or "" if it does not."""
     package = sys.modules.get("ast_tools.packed")
     names = getattr(package, "__all__", ())
     return next((name for name in names if getattr(package, name) is value), "")

@@ -1,9 +1,10 @@
-; Keeps launches off a pool whose threads cannot get a core, as when those of BLAS spin on them all.
-; The pool's join waits for every thread, so a short launch would then take a whole time slice.
+; This file keeps launches off a pool whose threads cannot get a core, as when those of BLAS spin on
+; them all. The pool's join waits for every thread, so a short launch would then stall for a whole
+; time slice.
 ;
-; After two such stalls in a row, the launching thread starts alone for a while, and calls the pool
-; only for what is left once it has worked as long as a stall takes. The figures are hints, so
-; threads may race for them.
+; After two stalls in a row, launches get a head start for a while: the launching thread works alone
+; for as long as a stall takes, and calls the pool only for what is left. The globals below are
+; hints, so races on them are harmless.
 
 @fine_clock = global i64 0
 @stalls = global i64 0
@@ -16,8 +17,8 @@ define internal i64 @now() {
   ret i64 %now
 }
 
-; Has a head start lasted long enough? If so, it is marked as over.
-define internal i1 @wants_help(ptr %frame) {
+; Return whether the launch's head start has just passed its deadline, and if so clear the deadline.
+define internal i1 @head_start_is_over(ptr %frame) {
 entry:
   %deadline = load i64, ptr %frame->deadline
   %alone = icmp ne i64 %deadline, 0
@@ -33,11 +34,11 @@ no:
   ret i1 false
 }
 
-; Note the time if the launching thread has done all of the work before any other came.
+; Note the time if the launching thread has done all of the work before any other thread arrived.
 define internal void @note_if_alone(ptr %frame) {
 entry:
-  %guests = load atomic i64, ptr %frame->guests monotonic, align 8
-  %alone = icmp eq i64 %guests, 0
+  %workers = load atomic i64, ptr %frame->workers monotonic, align 8
+  %alone = icmp eq i64 %workers, 0
   br i1 %alone, label %note, label %done
 note:
   %now = call i64 @now()
@@ -55,20 +56,20 @@ entry:
 measure:
   %now = call i64 @now()
   %waited = sub i64 %now, %since
-  %stalled = icmp sgt i64 %waited, $LEAST_STALL_NS
+  %stalled = icmp sgt i64 %waited, $MIN_STALL_NS
   br i1 %stalled, label %count, label %done
 count:
   %earlier = atomicrmw add ptr @stalls, i64 1 monotonic
   %again = icmp sgt i64 %earlier, 0
   br i1 %again, label %withdraw, label %done
 withdraw:
-  %long = icmp sgt i64 %waited, $MOST_STALL_NS
-  %stall = select i1 %long, i64 $MOST_STALL_NS, i64 %waited
+  %long = icmp sgt i64 %waited, $MAX_STALL_NS
+  %stall = select i1 %long, i64 $MAX_STALL_NS, i64 %waited
   %absence = mul i64 %stall, 32
   %until = add i64 %now, %absence
   store atomic i64 %stall, ptr @stall_ns monotonic, align 8
   store atomic i64 %until, ptr @crowded_until monotonic, align 8
-  br label %helped  ; The pool falls asleep meanwhile, so one more stall will prove nothing.
+  br label %helped  ; Reset the count: the pool falls asleep, so one more stall proves nothing.
 helped:
   store atomic i64 0, ptr @stalls monotonic, align 8
   br label %done
@@ -76,7 +77,7 @@ done:
   ret void
 }
 
-define internal void @on_pool_if_it_helps(ptr %frame, i64 %width) {
+define internal void @run_on_pool_unless_stalled(ptr %frame, i64 %width) {
 entry:
   %task = alloca %Task
   %now = call i64 @now()
@@ -93,15 +94,15 @@ head_start:
   store ptr %frame, ptr %task->frame
   store i64 0, ptr %task->index
   call void @set_task(ptr %task)
-  %runs = load i64, ptr %frame->runs
-  call void @claim_indices(ptr %frame, ptr %task, i64 0, i64 %runs)
+  %ranges = load i64, ptr %frame->ranges
+  call void @claim_indices(ptr %frame, ptr %task, i64 0, i64 %ranges)
   %outer = load ptr, ptr %frame->outer
   call void @set_task(ptr %outer)
   %left = load i64, ptr %frame->deadline
   %finished = icmp ne i64 %left, 0
   br i1 %finished, label %done, label %pool
 pool:
-  call void @on_pool(ptr %frame, i64 %width)
+  call void @run_on_pool(ptr %frame, i64 %width)
   call void @note_stall(ptr %frame)
   br label %done
 done:

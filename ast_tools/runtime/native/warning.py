@@ -1,4 +1,4 @@
-"""Issues a warning against the line that called the kernel."""
+"""This module issues a warning against the user's line that called the kernel."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ast_tools.errors import GuardWarning, RaceWarning
 
 
 def _is_ours(frame: FrameType) -> bool:
-    """Whether the frame runs this package, or a rewritten module, which is given a linker."""
+    """Whether the frame runs this package, or a rewritten module (which has a `__linker__`)."""
     scope = frame.f_globals
     return "__linker__" in scope or str(scope.get("__name__")).partition(".")[0] == "ast_tools"
 

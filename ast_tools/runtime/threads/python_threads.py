@@ -1,7 +1,8 @@
-"""`must` launches for bodies that run in CPython.
+"""This module runs `must` launches whose bodies run in CPython.
 
-The parties are Python threads, so that debuggers and tracers see them. They enrol with the native
-runtime like any others, which gives their waits the same cancellation and deadlock detection.
+Each body gets a Python thread, so that debuggers and tracers see it. The threads register with the
+native runtime like any others, which gives their waits the same cancellation and deadlock
+detection.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any
 from ast_tools.limits import MAX_THREADS
 from ast_tools.runtime.native import engine, layout
 
-_BEFORE_ALL = -2
+_BEFORE_ALL = -2  # This rank makes a failure win over that of any index.
 
 
 def _error(name: str) -> BaseException:
@@ -53,8 +54,8 @@ class _Launch:
         return error
 
 
-def run_parties(body: Callable[[int], Any], count: int) -> list[Any]:
-    """Give `[body(i) for i in range(count)]`, with a thread for each."""
+def run_on_python_threads(body: Callable[[int], Any], count: int) -> list[Any]:
+    """Return `[body(i) for i in range(count)]`, with a thread for each."""
     if count > MAX_THREADS:
         raise _error("too_many_threads")
     if count <= 0:
@@ -63,7 +64,7 @@ def run_parties(body: Callable[[int], Any], count: int) -> list[Any]:
     started: list[tuple[threading.Thread, threading.Event]] = []
     try:
         for index in range(count):
-            # Not `join` alone: interrupted, it can take a live thread for finished.
+            # `join` alone would not do: if interrupted, it can report a live thread as finished.
             finished = threading.Event()
             thread = threading.Thread(target=launch.run, args=(index, finished), daemon=True)
             thread.start()
@@ -71,7 +72,7 @@ def run_parties(body: Callable[[int], Any], count: int) -> list[Any]:
         for _, finished in started:
             while not finished.wait(layout.POLL_NS / 1e9):
                 pass
-    except BaseException as error:  # Ctrl-C, or no thread to be had.
+    except BaseException as error:  # Ctrl-C arrived, or the system refused a thread.
         launch.fail(_BEFORE_ALL, error)
         if len(started) < count:
             engine.call("retire", launch.address, count - len(started))

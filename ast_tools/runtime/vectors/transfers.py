@@ -1,7 +1,8 @@
-"""The instructions that carry lanes from memory and to it, once their addresses are known.
+"""`Reader` and `Writer` emit the loads and stores of a vector, once the addresses are known.
 
-Both classes have the same methods. `whole` and `masked` take a block of adjacent items, `each` an
-address for every lane, and `through` a vector of them; `buffer`, `copy` and `result` serve a loop.
+Both have the same methods. `contiguous` and `masked` take a block of adjacent items, `scalarized`
+an address for every lane, and `indexed` a vector of addresses. `buffer`, `copy` and `result` serve
+a loop over the lanes.
 """
 
 from __future__ import annotations
@@ -12,25 +13,25 @@ from typing import Any
 from llvmlite import ir
 
 from ast_tools.numba_api.extending import cgutils
+from ast_tools.runtime.elementary.values import mangle
 from ast_tools.runtime.vectors.builder import (
     I1,
     I32,
     I64,
     VectorBuilder,
     call_intrinsic,
-    mangled,
     zero,
 )
 
 _UNALIGNED = I32(1)
 
 
-def _ordered(emit: VectorBuilder, lanes: Any, step: int) -> Any:
-    """Turn the order of the lanes into the order in memory, or back."""
+def _memory_order(emit: VectorBuilder, lanes: Any, step: int) -> Any:
+    """Convert between lane order and memory order, which a negative step reverses."""
     return lanes if step > 0 else emit.shuffle(reversed(range(emit.count)), lanes)
 
 
-def _padded(emit: VectorBuilder, block: Any, *vectors: Any) -> list[Any]:
+def _pad_to_power_of_two(emit: VectorBuilder, block: Any, *vectors: Any) -> list[Any]:
     """Extend with zeros to a power of two: LLVM masks any other count one lane at a time."""
     count = emit.count
     places = [min(lane, count) for lane in range(1 << (count - 1).bit_length())]
@@ -46,7 +47,7 @@ class Reader:
         self.emit, self.builder, self.item = emit, emit.builder, item
         self.zeros = ir.Constant(emit.vector_of(item), None)
 
-    def whole(self, block: Any, step: int) -> Any:
+    def contiguous(self, block: Any, step: int) -> Any:
         count = self.emit.count
         length = abs(step) * (count - 1) + 1
         items = self.builder.load(block, align=1, typ=ir.VectorType(self.item, length))
@@ -56,17 +57,19 @@ class Reader:
         return self.emit.shuffle((first + lane * step for lane in range(count)), items)
 
     def masked(self, block: Any, step: int, mask: Any) -> Any:
-        lanes = self._call("load", *_padded(self.emit, block, _ordered(self.emit, mask, step)))
-        return _ordered(self.emit, self.emit.shuffle(range(self.emit.count), lanes), step)
+        lanes = self._call(
+            "load", *_pad_to_power_of_two(self.emit, block, _memory_order(self.emit, mask, step))
+        )
+        return _memory_order(self.emit, self.emit.shuffle(range(self.emit.count), lanes), step)
 
-    def each(self, addresses: Sequence[Any]) -> Any:
+    def scalarized(self, addresses: Sequence[Any]) -> Any:
         lanes = self.zeros
         for lane, address in enumerate(addresses):
             item = self.builder.load(address, align=1)
             lanes = self.builder.insert_element(lanes, item, I32(lane))
         return lanes
 
-    def through(self, addresses: Any, mask: Any) -> Any:
+    def indexed(self, addresses: Any, mask: Any) -> Any:
         return self._call("gather", addresses, mask)
 
     def buffer(self) -> Any:
@@ -80,7 +83,7 @@ class Reader:
 
     def _call(self, verb: str, place: Any, mask: Any) -> Any:
         kind = ir.VectorType(self.item, mask.type.count)
-        name = f"masked.{verb}.{mangled(kind)}.{mangled(place.type)}"
+        name = f"masked.{verb}.{mangle(kind)}.{mangle(place.type)}"
         return call_intrinsic(self.builder, name, kind, place, _UNALIGNED, mask, kind(None))
 
 
@@ -91,20 +94,20 @@ class Writer:
         self.emit, self.builder = emit, emit.builder
         self.lanes, self.item = lanes, lanes.type.element
 
-    def whole(self, block: Any, step: int) -> None:
-        self.builder.store(_ordered(self.emit, self.lanes, step), block, align=1)
+    def contiguous(self, block: Any, step: int) -> None:
+        self.builder.store(_memory_order(self.emit, self.lanes, step), block, align=1)
 
     def masked(self, block: Any, step: int, mask: Any) -> None:
-        ordered = (_ordered(self.emit, vector, step) for vector in (self.lanes, mask))
-        block, lanes, mask = _padded(self.emit, block, *ordered)
+        ordered = (_memory_order(self.emit, vector, step) for vector in (self.lanes, mask))
+        block, lanes, mask = _pad_to_power_of_two(self.emit, block, *ordered)
         self._call("store", lanes, block, mask)
 
-    def each(self, addresses: Sequence[Any]) -> None:
+    def scalarized(self, addresses: Sequence[Any]) -> None:
         for lane, address in enumerate(addresses):
             item = self.builder.extract_element(self.lanes, I32(lane))
             self.builder.store(item, address, align=1)
 
-    def through(self, addresses: Any, mask: Any) -> None:
+    def indexed(self, addresses: Any, mask: Any) -> None:
         self._call("scatter", self.lanes, addresses, mask)
 
     def buffer(self) -> Any:
@@ -113,8 +116,8 @@ class Writer:
     def copy(self, address: Any, slot: Any) -> None:
         self.builder.store(self.builder.load(slot), address, align=1)
 
-    def compressed(self, place: Callable[[Any], Any], mask: Any) -> None:
-        """The `n`th active lane goes to `place(n)`."""
+    def compress(self, place: Callable[[Any], Any], mask: Any) -> None:
+        """Store the `n`th active lane at the address `place(n)`."""
         emit, builder, buffer = self.emit, self.builder, self.buffer()
 
         def one_by_one() -> None:
@@ -129,7 +132,7 @@ class Writer:
         bits = builder.zext(emit.bits(mask), I64)
 
         def without_branches() -> None:
-            """Every lane is stored, and the next active one overwrites those that are not."""
+            """Store every lane. The next active lane overwrites an inactive one."""
             last = builder.sub(I64(63), builder.ctlz(bits, I1(1)))
             steps, count = builder.xor(bits, builder.shl(I64(1), last)), I64(0)
             for lane in map(I64, range(emit.count - 1)):
@@ -138,11 +141,11 @@ class Writer:
             self.copy(place(count), builder.gep(buffer, [last]))
 
         many = builder.icmp_unsigned(">", builder.ctpop(bits), I64(emit.count // 4))
-        emit.either(many, without_branches, one_by_one)
+        emit.branch(many, without_branches, one_by_one)
 
     def result(self, buffer: Any) -> None:
-        """A store has none."""
+        """Return nothing, since a store has no result."""
 
     def _call(self, verb: str, lanes: Any, place: Any, mask: Any) -> None:
-        name = f"masked.{verb}.{mangled(lanes.type)}.{mangled(place.type)}"
+        name = f"masked.{verb}.{mangle(lanes.type)}.{mangle(place.type)}"
         call_intrinsic(self.builder, name, ir.VoidType(), lanes, place, _UNALIGNED, mask)

@@ -1,4 +1,4 @@
-"""The native forms of the functions in which a lane takes values from the lanes before it."""
+"""This module compiles the operations that combine or move values across lanes."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from typing import Any
 
 from numba import types
 
-from ast_tools.runtime.vectors.builder import I32, I64, VectorBuilder, zero
-from ast_tools.runtime.vectors.calls import call_lanes, scalar_signature
+from ast_tools.runtime.vectors.builder import I32, VectorBuilder, zero
+from ast_tools.runtime.vectors.calls import emit_vector_call, scalar_signature
 from ast_tools.runtime.vectors.model import (
     Plan,
     Value,
@@ -18,14 +18,10 @@ from ast_tools.runtime.vectors.model import (
 )
 
 
-def _later(emit: VectorBuilder, lanes: Any, distance: int) -> Any:
-    """Each value `distance` lanes on, with zeros coming in."""
+def _shift_lanes(emit: VectorBuilder, lanes: Any, distance: int) -> Any:
+    """Move each value up by `distance` lanes, and fill the first lanes with zeros."""
     places = (n - distance if n >= distance else emit.count for n in range(emit.count))
     return emit.shuffle(places, lanes, zero(lanes))
-
-
-def _after(emit: VectorBuilder, first: Any, lanes: Any) -> Any:
-    return emit.shuffle([emit.count, *range(emit.count - 1)], lanes, emit.splat(first))
 
 
 def shifted(typer: Any, vector: Any, first: Any) -> Plan:
@@ -34,7 +30,8 @@ def shifted(typer: Any, vector: Any, first: Any) -> Plan:
     def generate(context: Any, builder: Any, lanes: Value, value: Value) -> Any:
         emit = VectorBuilder(context, builder, count)
         entering = context.cast(builder, value.llvm, first, element)
-        return _after(emit, entering, emit.vector(lanes, element))
+        order = [count, *range(count - 1)]
+        return emit.shuffle(order, emit.vector(lanes, element), emit.splat(entering))
 
     return Vector(element, count), generate
 
@@ -51,9 +48,11 @@ def scan(typer: Any, function: Any, first: Any, steps: Any, fresh: Any) -> Plan:
     ) -> Any:
         emit = VectorBuilder(context, builder, count)
 
-        def joined(earlier: Any, later: Any, replaces: Any) -> Any:
+        def combine(earlier: Any, later: Any, replaces: Any) -> Any:
             if call is not None:
-                both = call_lanes(emit, function, call, [Value(kind, earlier), Value(kind, later)])
+                both = emit_vector_call(
+                    emit, function, call, [Value(kind, earlier), Value(kind, later)]
+                )
                 earlier = emit.cast(both, call.return_type, element)
             return earlier if replaces is None else builder.select(replaces, later, earlier)
 
@@ -61,13 +60,17 @@ def scan(typer: Any, function: Any, first: Any, steps: Any, fresh: Any) -> Plan:
         while distance < count:  # Each round doubles how far back a lane has summed up.
             reaches = [n if n < distance else count + n for n in range(count)]
             lanes = emit.shuffle(
-                reaches, lanes, joined(_later(emit, lanes, distance), lanes, flags)
+                reaches, lanes, combine(_shift_lanes(emit, lanes, distance), lanes, flags)
             )
-            flags = None if flags is None else builder.or_(flags, _later(emit, flags, distance))
+            flags = (
+                None if flags is None else builder.or_(flags, _shift_lanes(emit, flags, distance))
+            )
             distance *= 2
         entering = emit.vector(start, element)
-        whole = joined(
-            entering, _later(emit, lanes, 1), None if flags is None else _later(emit, flags, 1)
+        whole = combine(
+            entering,
+            _shift_lanes(emit, lanes, 1),
+            None if flags is None else _shift_lanes(emit, flags, 1),
         )
         return builder.insert_element(whole, builder.extract_element(entering, I32(0)), I32(0))
 
@@ -79,7 +82,7 @@ def count_lanes(typer: Any, mask: Any) -> Plan:
     count = common_count([mask])
 
     def generate(context: Any, builder: Any, active: Value) -> Any:
-        ones = builder.ctpop(VectorBuilder(context, builder, count).bits(active.llvm))
-        return (builder.zext if count < 64 else builder.trunc)(ones, I64)
+        emit = VectorBuilder(context, builder, count)
+        return emit.to_int64(builder.ctpop(emit.bits(active.llvm)))
 
     return types.int64, generate

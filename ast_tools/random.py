@@ -18,7 +18,7 @@ from numba import types
 from ast_tools.host.target import host
 from ast_tools.runtime import philox
 from ast_tools.runtime.elementary import calls as elementary
-from ast_tools.runtime.elementary.values import Integer, Machine, Real, Trace
+from ast_tools.runtime.elementary.values import Integer, Real, Trace
 from ast_tools.runtime.lowering import Emit, Function, cast_to_int64, compiles_as, require_integers
 from ast_tools.runtime.vectors.instructions import INSTRUCTIONS, Call
 
@@ -41,7 +41,7 @@ class _PythonMath:
 
 class _CompiledMath:
     def __init__(self, context: Any, builder: ir.IRBuilder, lanes: int) -> None:
-        self.context, self.trace = context, Trace(builder, Machine.of_host(), lanes)
+        self.context, self.trace = context, Trace(builder, host(), lanes)
 
     def fraction(self, word: Integer) -> Real:
         return (word >> _SPARE_BITS).to_double(signed=False) * _ULP

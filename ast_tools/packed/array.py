@@ -88,12 +88,8 @@ class PackedArray(Elements):
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle holds only public names and built-in types, so that any release opens it, with
         # any NumPy.
-        return bitcast, (
-            bytearray(self._copy_bytes().data),
-            self.encoding,
-            self.shape,
-            self._dtype.name,
-        )
+        data = bytearray(self._to_bytes().data)
+        return bitcast, (data, self.encoding, self.shape, self._dtype.name)
 
     def __repr__(self) -> str:
         shape = f"shape={self.shape}, " if self._is_summarised() or not self.size else ""

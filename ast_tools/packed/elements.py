@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-def _delegate_to_unpacked(name: str) -> Callable[..., Any]:
+def _delegate(name: str) -> Callable[..., Any]:
     def method(self: Elements, *args: Any, **kwargs: Any) -> Any:
         return getattr(self.unpack(), name)(*args, **kwargs)
 
@@ -83,7 +83,7 @@ class Elements(NDArrayOperatorsMixin):
 
     def copy(self) -> Self:
         """Return a writable, contiguous copy in the same encoding, which starts at bit zero."""
-        return self._with_storage(self._copy_bytes(), self.shape)
+        return self._with_storage(self._to_bytes(), self.shape)
 
     def reshape(self, *shape: Any) -> Self:
         """Return the elements in another shape: a view if they are contiguous, else a copy."""
@@ -120,14 +120,10 @@ class Elements(NDArrayOperatorsMixin):
             return np.bool_(self._count_ones() == self.size)
         return self.unpack().all(*args, **kwargs)
 
-    argmax, argmin = _delegate_to_unpacked("argmax"), _delegate_to_unpacked("argmin")
-    astype, tolist = _delegate_to_unpacked("astype"), _delegate_to_unpacked("tolist")
-    max, min, mean = (
-        _delegate_to_unpacked("max"),
-        _delegate_to_unpacked("min"),
-        _delegate_to_unpacked("mean"),
-    )
-    cumsum, nonzero = _delegate_to_unpacked("cumsum"), _delegate_to_unpacked("nonzero")
+    argmax, argmin = _delegate("argmax"), _delegate("argmin")
+    astype, tolist = _delegate("astype"), _delegate("tolist")
+    max, min, mean = (_delegate("max"), _delegate("min"), _delegate("mean"))
+    cumsum, nonzero = _delegate("cumsum"), _delegate("nonzero")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -166,7 +162,7 @@ class Elements(NDArrayOperatorsMixin):
         view = self._view.select(keys)
         if view is not None and view.is_contiguous() and self._has_same_encoding(value, view.shape):
             return codec.write_bytes(
-                storage, view.offset * bits, value.size * bits, value._copy_bytes()
+                storage, view.offset * bits, value.size * bits, value._to_bytes()
             )
         codes = codec.to_codes(value, bits, self._dtype)
         if view is None:
@@ -216,7 +212,7 @@ class Elements(NDArrayOperatorsMixin):
         """Return an array with this encoding and dtype that starts at bit zero of `storage`."""
         return self._of(storage, self._bits, self._dtype, View.whole(shape))
 
-    def _copy_bytes(self) -> np.ndarray:
+    def _to_bytes(self) -> np.ndarray:
         return codec.read_bytes(self._storage, self._bits, self._view)
 
     def _has_same_encoding(self, other: object, shape: Shape) -> bool:

@@ -20,16 +20,16 @@ def apply_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[s
     """Run a ufunc, and so any operator, that has a packed input or output."""
     outputs = kwargs.get("out", ())
     if method == "__call__" and ufunc in _BITWISE and kwargs.keys() <= {"out"}:
-        prototype = _common_encoding(ufunc, inputs)
-        if prototype is not None and not outputs:
-            return _apply_bitwise(ufunc, inputs, prototype)
+        like = _common_encoding(ufunc, inputs)
+        if like is not None and not outputs:
+            return _apply_bitwise(ufunc, inputs, like)
         shape = np.broadcast_shapes(*map(np.shape, inputs))
-        if prototype is not None and prototype._has_same_encoding(outputs[0], shape):
-            outputs[0][...] = _apply_bitwise(ufunc, inputs, prototype)
+        if like is not None and like._has_same_encoding(outputs[0], shape):
+            outputs[0][...] = _apply_bitwise(ufunc, inputs, like)
             return outputs[0]
     values, options = (
-        _unpack_nested(inputs),
-        {key: _unpack_nested(item) for key, item in kwargs.items()},
+        _unpack_all(inputs),
+        {key: _unpack_all(item) for key, item in kwargs.items()},
     )
     result = getattr(ufunc, method)(*values, **options)
     if method == "at" and isinstance(inputs[0], Elements):
@@ -46,40 +46,38 @@ def apply_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[s
 
 def _common_encoding(ufunc: Any, inputs: tuple[Any, ...]) -> Elements | None:
     """Return an input whose encoding and dtype hold any result of this bitwise ufunc, or None."""
-    prototype = next((item for item in inputs if isinstance(item, Elements)), None)
-    if prototype is None or (ufunc is np.invert and prototype.dtype.kind == "u"):
+    like = next((item for item in inputs if isinstance(item, Elements)), None)
+    if like is None or (ufunc is np.invert and like.dtype.kind == "u"):
         return None
 
     def agrees(item: Any) -> bool:
         if isinstance(item, Elements):
-            return item._bits == prototype._bits and item.dtype == prototype.dtype
-        return isinstance(item, (bool, np.bool_)) and prototype.dtype.kind == "b"
+            return item._bits == like._bits and item.dtype == like.dtype
+        return isinstance(item, (bool, np.bool_)) and like.dtype.kind == "b"
 
-    return prototype if all(map(agrees, inputs)) else None
+    return like if all(map(agrees, inputs)) else None
 
 
-def _apply_bitwise(ufunc: Any, inputs: tuple[Any, ...], prototype: Elements) -> Elements:
-    if not all(prototype._has_same_encoding(item, prototype.shape) for item in inputs):
-        codes = codec.to_codes(ufunc(*_unpack_nested(inputs)), prototype._bits, prototype.dtype)
-        return prototype._with_storage(codec.encode(codes, prototype._bits), codes.shape)
-    data = codec.clear_padding(
-        ufunc(*map(_aligned_bytes, inputs)), prototype.size * prototype._bits
-    )
-    return prototype._with_storage(data, prototype.shape)
+def _apply_bitwise(ufunc: Any, inputs: tuple[Any, ...], like: Elements) -> Elements:
+    if not all(like._has_same_encoding(item, like.shape) for item in inputs):
+        codes = codec.to_codes(ufunc(*_unpack_all(inputs)), like._bits, like.dtype)
+        return like._with_storage(codec.encode(codes, like._bits), codes.shape)
+    data = codec.clear_padding(ufunc(*map(_aligned_bytes, inputs)), like.size * like._bits)
+    return like._with_storage(data, like.shape)
 
 
 def _aligned_bytes(array: Elements) -> np.ndarray:
     in_place = array._view.is_contiguous() and array._view.offset * array._bits % 8 == 0
-    return array.storage if in_place else array._copy_bytes()
+    return array.storage if in_place else array._to_bytes()
 
 
-def _unpack_nested(value: Any, writable: bool = True) -> Any:
+def _unpack_all(value: Any, writable: bool = True) -> Any:
     if isinstance(value, Elements):
         values = value.unpack()
         values.flags.writeable = writable
         return values
     if type(value) in (tuple, list):
-        return type(value)(_unpack_nested(item, writable) for item in value)
+        return type(value)(_unpack_all(item, writable) for item in value)
     return value
 
 
@@ -122,5 +120,5 @@ def apply_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         return function(*(a.storage if isinstance(a, Elements) else a for a in args), **kwargs)
     # The copies are read-only, so that a function that writes its argument fails, where it would
     # otherwise change only the copy.
-    options = {key: _unpack_nested(item, writable=False) for key, item in kwargs.items()}
-    return function(*_unpack_nested(args, writable=False), **options)
+    options = {key: _unpack_all(item, writable=False) for key, item in kwargs.items()}
+    return function(*_unpack_all(args, writable=False), **options)

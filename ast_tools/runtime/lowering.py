@@ -19,6 +19,7 @@ from ast_tools.numba_api.extending import (
     excinfo_ptr_t,
     infer_global,
     needs_pool,
+    signature,
     takes_gil,
 )
 from ast_tools.runtime import prepare
@@ -29,43 +30,62 @@ POINTER = cgutils.voidptr_t
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Emit = Callable[[Any, ir.IRBuilder, Any, Sequence[ir.Value]], Any]
-Typer = Callable[..., tuple[Any, Emit]]
+Typer = Callable[..., tuple[Any, Emit] | None]
 
 
 def type_call(
-    typing_context: Any, typer: Typer, declared: inspect.Signature, args: Any, kws: Any
+    template: Any, typer: Typer, declared: inspect.Signature | None, args: Any, kws: Any
 ) -> Any:
     """Return Numba's signature for a call, binding keywords and defaults by `declared`."""
-    try:
-        bound = declared.bind(*args, **kws).arguments
-    except TypeError as error:
-        raise TypingError(str(error)) from None
-    parameters = declared.parameters.values()
-    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
-        return typer(typing_context, *args)[0](*args)
-    kinds = [bound[p.name] if p.name in bound else typeof(p.default) for p in parameters]
-    return typer(typing_context, *kinds)[0](*kinds).replace(pysig=declared)
+    if declared is not None:
+        try:
+            bound = declared.bind(*args, **kws).arguments
+        except TypeError as error:
+            raise TypingError(str(error)) from None
+        args = [
+            bound[name] if name in bound else _type_of_default(template, parameter.default)
+            for name, parameter in declared.parameters.items()
+        ]
+    elif kws:
+        return None
+    typed = typer(template.context, *args)
+    return None if typed is None else signature(typed[0], *args).replace(pysig=declared)
 
 
-def compiles_as(typer: Typer) -> Callable[[Function], Function]:
+def _type_of_default(template: Any, default: Any) -> Any:
+    is_literal = getattr(template, "prefer_literal", False) and default is not None
+    return types.literal(default) if is_literal else typeof(default)
+
+
+def compiles_as(typer: Typer, base: Any = AbstractTemplate) -> Callable[[Function], Function]:
     """Give a Python callable a compiled form, which is emitted inline at each call.
 
-    `typer(typing_context, *argument_types)` returns `(return_type, emit)`. Then `emit(context,
-    builder, signature, values)` returns the result, as a new reference. Unlike an `overload`, this
-    compiles no separate function.
+    `typer(typing_context, *argument_types)` returns `(return_type, emit)`, or None to decline. Then
+    `emit(context, builder, signature, values)` returns the result, as a new reference. Unlike an
+    `intrinsic`, the function stays callable from CPython. Unlike an `overload`, it compiles nothing
+    but the instructions themselves. `base` is the base class of its typing template.
     """
 
     def register(function: Function) -> Function:
-        class Template(AbstractTemplate):
+        code = getattr(function, "__code__", None)
+        is_variadic = code is not None and code.co_flags & inspect.CO_VARARGS
+        is_positional = is_variadic or inspect.isbuiltin(function)
+        declared = None if is_positional else inspect.signature(function)
+
+        class Template(base):
             key = function
 
             def generic(self, args: Any, kws: Any) -> Any:
-                return type_call(self.context, typer, inspect.signature(function), args, kws)
+                return type_call(self, typer, declared, args, kws)
 
-        @lower_builtin(function, types.VarArg(types.Any))
-        def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-            _, emit = typer(context.typing_context, *signature.args)
-            result = emit(context, builder, signature, values)
+            def get_impl_key(self, call: Any) -> Any:
+                return typer  # An operator has other lowerings, which ours must not replace.
+
+        @lower_builtin(typer, types.VarArg(types.Any))
+        def lower(context: Any, builder: ir.IRBuilder, call: Any, values: Any) -> Any:
+            typed = typer(context.typing_context, *call.args)
+            assert typed is not None
+            result = typed[1](context, builder, call, values)
             return context.get_dummy_value() if result is None else result
 
         infer_global(function, types.Function(Template))
@@ -74,10 +94,8 @@ def compiles_as(typer: Typer) -> Callable[[Function], Function]:
     return register
 
 
-def cast_to_int64(
-    context: Any, builder: ir.IRBuilder, signature: Any, values: Any
-) -> list[ir.Value]:
-    pairs = zip(values, signature.args, strict=True)
+def cast_to_int64(context: Any, builder: ir.IRBuilder, call: Any, values: Any) -> list[ir.Value]:
+    pairs = zip(values, call.args, strict=True)
     return [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
 
 
@@ -95,8 +113,8 @@ def require_integers(name: str, *kinds: Any) -> None:
 
 def define_thunk(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuilder:
     """Start `status name(slots, error, *parameters)`, which can raise as Numba's functions do."""
-    signature = ir.FunctionType(I32, [POINTER, excinfo_ptr_t.as_pointer(), *parameters])
-    function = ir.Function(builder.module, signature, builder.module.get_unique_name(name))
+    kind = ir.FunctionType(I32, [POINTER, excinfo_ptr_t.as_pointer(), *parameters])
+    function = ir.Function(builder.module, kind, builder.module.get_unique_name(name))
     function.linkage = "internal"  # Cached code from different processes must not clash.
     return ir.IRBuilder(function.append_basic_block())
 
@@ -116,8 +134,8 @@ def call_by_name(builder: ir.IRBuilder, name: str, values: Sequence[ir.Value]) -
         builder.bitcast(value, POINTER) if isinstance(value.type, ir.PointerType) else value
         for value in values
     ]
-    signature = ir.FunctionType(I32, [value.type for value in values])
-    function = cgutils.get_or_insert_function(builder.module, signature, PREFIX + name)
+    kind = ir.FunctionType(I32, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, kind, PREFIX + name)
     return builder.call(function, values)
 
 

@@ -23,9 +23,7 @@ def philox4x64(counter: Sequence[Word], key: Sequence[Word]) -> tuple[Word, ...]
 
 def philox4x32(counter: Sequence[Word], key: Sequence[Word]) -> tuple[Word, ...]:
     multipliers, steps = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
-    return _run_rounds(
-        counter, key, multipliers, steps, lambda a, b: _split_halves(a * b), _HALF_MASK
-    )
+    return _run_rounds(counter, key, multipliers, steps, lambda a, b: _split(a * b), _HALF_MASK)
 
 
 def _run_rounds(
@@ -44,7 +42,7 @@ def _run_rounds(
     return a, b, c, d
 
 
-def _split_halves(word: Word) -> tuple[Word, Word]:
+def _split(word: Word) -> tuple[Word, Word]:
     return word & _HALF_MASK, word >> 32
 
 
@@ -56,9 +54,9 @@ def _wide_product(word: Word, factor: int) -> tuple[Word, Word]:
         product = word.resize(128) * factor
         return product.resize(64), (product >> 64).resize(64)
     # Vector instructions multiply 32 bits by 32.
-    (x0, x1), (y0, y1) = _split_halves(word), _split_halves(factor)
-    lowest, carry = _split_halves(x0 * y0)
-    partial, first_carry = _split_halves(x1 * y0 + carry)
+    (x0, x1), (y0, y1) = _split(word), _split(factor)
+    lowest, carry = _split(x0 * y0)
+    partial, first_carry = _split(x1 * y0 + carry)
     middle = x0 * y1 + partial
     return middle << 32 | lowest, x1 * y1 + first_carry + (middle >> 32)
 
@@ -71,5 +69,5 @@ def generate_4x64(seed: Word, index: Word, draw: Word) -> tuple[Word, ...]:
 
 def generate_4x32(seed: Word, index: Word, draw: Word) -> tuple[Word, ...]:
     """Return the Philox4x32 block for these arguments, as two 64-bit words."""
-    a, b, c, d = philox4x32((*_split_halves(index), *_split_halves(draw)), _split_halves(seed))
+    a, b, c, d = philox4x32((*_split(index), *_split(draw)), _split(seed))
     return b << 32 | a, d << 32 | c

@@ -113,14 +113,14 @@ def convert(value: Any, dtype: Any) -> Any:
     return cast(np.asarray(value), dtype)[()]
 
 
-def _allocate_on_heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
+def _heap_alloc(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
     """Emit an aligned allocation, and return its `meminfo` and its address."""
     memory = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)
     return memory, context.nrt.meminfo_data(builder, memory)
 
 
-def _allocate_on_stack_or_heap(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
-    """Like `_allocate_on_heap`, but put a small array on the stack.
+def _local_alloc(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
+    """Like `_heap_alloc`, but put a small array on the stack.
 
     Its `meminfo` is then null, so nothing frees it or counts its references.
     """
@@ -128,7 +128,7 @@ def _allocate_on_stack_or_heap(context: Any, builder: Any, size: Any) -> tuple[A
     room.align = 16
     address, small = builder.bitcast(room, I8.as_pointer()), builder.basic_block
     with builder.if_then(builder.icmp_unsigned(">", size, I64(_STACK_BYTES)), likely=False):
-        allocated, large = _allocate_on_heap(context, builder, size), builder.basic_block
+        allocated, large = _heap_alloc(context, builder, size), builder.basic_block
     memory, data = (builder.phi(value.type) for value in allocated)
     for merged, own, other in zip(
         (memory, data), (memory.type(None), address), allocated, strict=True
@@ -165,9 +165,7 @@ def _plan_allocation(shape: Any, dtype: Any, zeroed: bool, local: bool = False) 
         ):
             with builder.if_then(fault, likely=False):
                 context.call_conv.return_user_exc(builder, ValueError, (text,))
-        memory, data = (_allocate_on_stack_or_heap if local else _allocate_on_heap)(
-            context, builder, size
-        )
+        memory, data = (_local_alloc if local else _heap_alloc)(context, builder, size)
         if zeroed:
             cgutils.memset(builder, data, size, 0)
         fields = context.make_array(array)(context, builder)

@@ -61,14 +61,12 @@ class _Model(models.StructModel):
 
 
 def _emit_new(context: Any, builder: ir.IRBuilder, kind: SyncType, size: ir.Value) -> ir.Value:
-    instance = context.make_helper(builder, kind)
-    instance.meminfo = context.nrt.meminfo_alloc(builder, I64(_BYTES))
-    instance.counter = builder.gep(
-        context.nrt.meminfo_data(builder, instance.meminfo), [I64(_OFFSET)]
-    )
+    sync = context.make_helper(builder, kind)
+    sync.meminfo = context.nrt.meminfo_alloc(builder, I64(_BYTES))
+    sync.counter = builder.gep(context.nrt.meminfo_data(builder, sync.meminfo), [I64(_OFFSET)])
     counter = cgutils.pack_array(builder, [I64(0), I64(0), size])
-    builder.store(counter, builder.bitcast(instance.counter, counter.type.as_pointer()))
-    return instance._getvalue()
+    builder.store(counter, builder.bitcast(sync.counter, counter.type.as_pointer()))
+    return sync._getvalue()
 
 
 def _type_signal(typing_context: Any) -> tuple[Any, Emit]:
@@ -167,27 +165,27 @@ typeof_impl.register(_Counter)(lambda value, context: value._type)
 
 # Cached machine code refers to this function by name.
 def _adopt(name: str, meminfo: Any, address: int) -> _Counter:
-    instance: _Counter = object.__new__(_CLASSES[name])
-    instance._attach(meminfo, address)
-    return instance
+    sync: _Counter = object.__new__(_CLASSES[name])
+    sync._attach(meminfo, address)
+    return sync
 
 
 @unbox(SyncType)
 def _unbox(kind: SyncType, source: ir.Value, c: Any) -> NativeValue:
     address = c.pyapi.object_getattr_string(source, "_address")
-    instance = c.context.make_helper(c.builder, kind)
-    instance.counter = c.pyapi.long_as_voidptr(address)
+    sync = c.context.make_helper(c.builder, kind)
+    sync.counter = c.pyapi.long_as_voidptr(address)
     c.pyapi.decref(address)
-    instance.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(instance.counter, source)
-    return NativeValue(instance._getvalue(), is_error=c.pyapi.c_api_error())
+    sync.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(sync.counter, source)
+    return NativeValue(sync._getvalue(), is_error=c.pyapi.c_api_error())
 
 
 @box(SyncType)
 def _box(kind: SyncType, value: ir.Value, c: Any) -> ir.Value:
-    instance = c.context.make_helper(c.builder, kind, value)
+    sync = c.context.make_helper(c.builder, kind, value)
     adopt, name = (c.pyapi.unserialize(c.pyapi.serialize_object(x)) for x in (_adopt, kind.name))
-    owner = c.pyapi.nrt_meminfo_as_pyobject(c.builder.bitcast(instance.meminfo, POINTER))
-    address = c.pyapi.long_from_longlong(c.builder.ptrtoint(instance.counter, I64))
+    owner = c.pyapi.nrt_meminfo_as_pyobject(c.builder.bitcast(sync.meminfo, POINTER))
+    address = c.pyapi.long_from_longlong(c.builder.ptrtoint(sync.counter, I64))
     result = c.pyapi.call_function_objargs(adopt, (name, owner, address))
     for temporary in (adopt, name, owner, address):
         c.pyapi.decref(temporary)
@@ -214,7 +212,7 @@ def _register_method(kind: SyncType, name: str) -> type:
 
         def generic(self, args: Any, kws: Any) -> Any:
             declared = inspect.Signature(parameters)
-            return type_call(self.context, typer, declared, args, kws).replace(recvr=kind)
+            return type_call(self, typer, declared, args, kws).replace(recvr=kind)
 
     lower_builtin(Template.key, SyncType, types.VarArg(types.Any))(emit)
     return Template

@@ -136,7 +136,7 @@ def _load(fields: ArrayFields, position: Any) -> Any:
     return code if fields.kind.dtype == types.uint8 else builder.icmp_unsigned("!=", code, BYTE(0))
 
 
-def _load_or_view(
+def _emit_item(
     fields: ArrayFields, result: Any, offset: Any, shape: list[Any], strides: list[Any]
 ) -> Any:
     if isinstance(result, PackedArrayType):
@@ -147,7 +147,7 @@ def _load_or_view(
 @lower_builtin(operator.getitem, PackedArrayType, types.Any)
 def _getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     fields = ArrayFields(context, builder, signature.args[0], args[0])
-    return _load_or_view(fields, signature.return_type, *select(fields, signature.args[1], args[1]))
+    return _emit_item(fields, signature.return_type, *select(fields, signature.args[1], args[1]))
 
 
 @lower_builtin(operator.setitem, PackedArrayType, types.Any, types.Any)
@@ -176,15 +176,13 @@ def _getiter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 def _iternext(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
     kind = signature.args[0]
     iterator = context.make_helper(builder, kind, args[0])
-    fields, index = (
-        ArrayFields(context, builder, kind.array, iterator.array),
-        builder.load(iterator.index),
-    )
+    fields = ArrayFields(context, builder, kind.array, iterator.array)
+    index = builder.load(iterator.index)
     more = builder.icmp_signed("<", index, fields.shape[0])
     result.set_valid(more)
     with builder.if_then(more):
         offset = builder.add(fields.offset, builder.mul(index, fields.strides[0]))
         result.yield_(
-            _load_or_view(fields, kind.yield_type, offset, fields.shape[1:], fields.strides[1:])
+            _emit_item(fields, kind.yield_type, offset, fields.shape[1:], fields.strides[1:])
         )
         builder.store(cgutils.increment_index(builder, index), iterator.index)

@@ -68,17 +68,17 @@ def encode(values: Any, like: Any, bits: int) -> Any:
     return result
 
 
-def unpack_nested(value: Any) -> Any:
+def unpack_all(value: Any) -> Any:
     """Unpack a packed array, or those within a tuple. Return anything else as it is."""
     raise TypeError("only compiled code can call this")
 
 
-@overload(unpack_nested)
-def _unpack_nested(value: Any) -> Any:
+@overload(unpack_all)
+def _unpack_all(value: Any) -> Any:
     if is_packed(value):
         return lambda value: value.unpack()
     if any(map(is_packed, member_types(value))):
-        return lambda value: (unpack_nested(value[0]),) + unpack_nested(value[1:])
+        return lambda value: (unpack_all(value[0]),) + unpack_all(value[1:])
     return lambda value: value
 
 
@@ -205,7 +205,7 @@ def _set_many(array: Any, index: Any, value: Any) -> Any:
     if not is_packed(array):
         if isinstance(array, types.Array) and any(map(is_packed, [*member_types(index), value])):
             return lambda array, index, value: operator.setitem(
-                array, unpack_nested(index), unpack_nested(value)
+                array, unpack_all(index), unpack_all(value)
             )
         return None
     require_mutable(array)
@@ -227,9 +227,9 @@ def _set_many(array: Any, index: Any, value: Any) -> Any:
 
 def _set_advanced(array: Any, index: Any, value: Any) -> None:
     # Only the chosen elements are stored, since other threads may be writing the rest.
-    keys = unpack_nested(index)
+    keys = unpack_all(index)
     values, chosen = np.empty(array.shape, array.dtype), np.zeros(array.shape, np.bool_)
-    values[keys] = unpack_nested(value)
+    values[keys] = unpack_all(value)
     chosen[keys] = True
     for place in np.ndindex(array.shape):
         if chosen[place]:
@@ -239,11 +239,11 @@ def _set_advanced(array: Any, index: Any, value: Any) -> None:
 @overload(operator.getitem)
 def _get_advanced(array: Any, index: Any) -> Any:
     if isinstance(array, types.Array) and any(map(is_packed, member_types(index))):
-        return lambda array, index: array[unpack_nested(index)]
+        return lambda array, index: array[unpack_all(index)]
     if not is_packed(array) or type_basic_index(array, index):
         return None
     like, bits = array.contiguous_type, array.packed_bits
-    return lambda array, index: encode(array.unpack()[unpack_nested(index)], like, bits)
+    return lambda array, index: encode(array.unpack()[unpack_all(index)], like, bits)
 
 
 @register_jitable

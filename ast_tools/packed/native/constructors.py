@@ -97,13 +97,13 @@ def _pack(array: Any, encoding: Any = ONE_BIT, dtype: Any = None) -> Any:
     low, high = limits(bits, as_dtype(like.dtype))
     message = f"a value does not fit: {bits}-bit {like.dtype} holds {low} to {high}"
 
-    def implementation(array: Any, encoding: Any = ONE_BIT, dtype: Any = None) -> Any:
+    def impl(array: Any, encoding: Any = ONE_BIT, dtype: Any = None) -> Any:
         for index in np.ndindex(array.shape):
             if not low <= array[index] <= high:
                 raise ValueError(message)
         return encode(array, like, bits)
 
-    return implementation
+    return impl
 
 
 @overload(bitcast)
@@ -117,9 +117,7 @@ def _bitcast(bytes_array: Any, encoding: Any, shape: Any = None, dtype: Any = No
             bytes_array, encoding, bytes_array.size * bytes_array.itemsize * 8 // bits, dtype
         )
 
-    def implementation(
-        bytes_array: Any, encoding: Any, shape: Any = None, dtype: Any = None
-    ) -> Any:
+    def impl(bytes_array: Any, encoding: Any, shape: Any = None, dtype: Any = None) -> Any:
         if not bytes_array.flags.c_contiguous:
             raise ValueError("bitcast needs a C-contiguous buffer, since it makes no copy")
         storage, sizes = as_bytes(bytes_array), as_shape(shape)
@@ -127,7 +125,7 @@ def _bitcast(bytes_array: Any, encoding: Any, shape: Any = None, dtype: Any = No
             raise ValueError("the buffer is too short for this shape")
         return view_storage(like, storage, 0, sizes)
 
-    return implementation
+    return impl
 
 
 returns_view("ast_tools", "bitcast")

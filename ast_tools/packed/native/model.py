@@ -199,11 +199,11 @@ def _box_array(kind: PackedArrayType, value: Any, c: Any) -> Any:
     member_types = types.Tuple([kind.storage_type, *(member for _, member in _view_members(kind))])
     values = cgutils.unpack_tuple(c.builder, value, len(member_types))
     parts = c.box(member_types, c.context.make_tuple(c.builder, member_types, values))
-    build_view = _emit_python_constant(
+    build_array = _emit_python_constant(
         c, functools.partial(_boxed, kind.packed_bits, as_dtype(kind.dtype).name)
     )
-    result = c.pyapi.call_function_objargs(build_view, [parts])
-    c.pyapi.decref(build_view)
+    result = c.pyapi.call_function_objargs(build_array, [parts])
+    c.pyapi.decref(build_array)
     c.pyapi.decref(parts)
     return result
 

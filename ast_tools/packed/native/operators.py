@@ -20,7 +20,7 @@ from ast_tools.packed.native.bulk import (
     encode,
     has_same_encoding,
     is_packed,
-    unpack_nested,
+    unpack_all,
 )
 from ast_tools.packed.native.model import PackedArrayType
 from ast_tools.packed.native.views import broadcast, broadcast_shapes
@@ -59,13 +59,11 @@ def _overload_binary(name: str) -> None:
         prototype, other = (left, right) if is_packed(left) else (right, left)
         like, bits = prototype.contiguous_type, prototype.packed_bits
         if name not in _BITWISE or not _stays_packed(prototype, other):
-            return _set_name(
-                lambda left, right: apply(unpack_nested(left), unpack_nested(right)), name
-            )
+            return _set_name(lambda left, right: apply(unpack_all(left), unpack_all(right)), name)
         if not has_same_encoding(left, right):
             return _set_name(
                 lambda left, right: encode(
-                    np.asarray(apply(unpack_nested(left), unpack_nested(right))), like, bits
+                    np.asarray(apply(unpack_all(left), unpack_all(right))), like, bits
                 ),
                 name,
             )
@@ -93,7 +91,7 @@ def _overload_in_place(name: str) -> None:
         return left
 
     def by_values(left: Any, right: Any) -> Any:
-        left[...] = update(left.unpack(), unpack_nested(right))
+        left[...] = update(left.unpack(), unpack_all(right))
         return left
 
     # Naming the target puts this before Numba's own rule, which crashes on `plain += packed`.

@@ -41,7 +41,7 @@ class ArrayFields:
 
     def view(self, kind: Any, offset: Any, shape: Sequence[Any], strides: Sequence[Any]) -> Any:
         """Emit a new reference to other elements of the same storage."""
-        return build_view(self.context, self.builder, kind, self.storage, offset, shape, strides)
+        return _build(self.context, self.builder, kind, self.storage, offset, shape, strides)
 
     def size(self) -> Any:
         return functools.reduce(self.builder.mul, self.shape, INDEX(1))
@@ -72,7 +72,7 @@ class ArrayFields:
         return [builder.mul(low, bits), builder.mul(high, bits)]
 
 
-def build_view(
+def _build(
     context: Any, builder: Any, kind: Any, storage: Any, offset: Any, shape: Any, strides: Any
 ) -> Any:
     array = context.make_helper(builder, kind)
@@ -176,9 +176,7 @@ def view_storage(typing: Any, like: Any, storage: Any, offset: Any, shape: Any) 
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sizes = cgutils.unpack_tuple(builder, args[3], kind.ndim)
-        return build_view(
-            context, builder, kind, args[1], args[2], sizes, c_strides(builder, sizes)
-        )
+        return _build(context, builder, kind, args[1], args[2], sizes, c_strides(builder, sizes))
 
     return kind(like, storage, types.intp, shape), emit
 

@@ -21,22 +21,13 @@ from ast_tools.packed.native.access import require_mutable
 from ast_tools.packed.native.bulk import is_packed
 from ast_tools.packed.native.memory import ONES
 from ast_tools.packed.native.views import build_1d_array, member_types
+from ast_tools.runtime.bits import python
 from ast_tools.runtime.bits.python import (
     NO_WORDS,
     WRONG_ARRAY,
-    aligned_word,
     aligned_words,
-    bit_at,
     head_length,
-    load_word,
-    low_bits,
-    placed,
-    popcount,
-    spread,
-    store_word,
     whole_words,
-    word_at,
-    words,
 )
 
 
@@ -99,27 +90,27 @@ def _overload_without_refcounts(function: Any) -> Any:
     return overload(function, jit_options={"_nrt": False, "boundscheck": False})
 
 
-@_overload_without_refcounts(low_bits)
+@_overload_without_refcounts(python.low_bits)
 def _low_bits(count: Any) -> Any:
     return lambda count: memory.low_mask(np.int64(count))
 
 
-@_overload_without_refcounts(popcount)
+@_overload_without_refcounts(python.popcount)
 def _popcount(word: Any) -> Any:
     return lambda word: memory.ctpop(word)
 
 
-@_overload_without_refcounts(spread)
+@_overload_without_refcounts(python.spread)
 def _spread(flag: Any) -> Any:
     return lambda flag: ONES if flag else np.uint64(0)
 
 
-@_overload_without_refcounts(placed)
+@_overload_without_refcounts(python.placed)
 def _placed(flag: Any, lane: Any) -> Any:
     return lambda flag, lane: np.uint64(bool(flag)) << np.uint64(lane)
 
 
-@_overload_without_refcounts(bit_at)
+@_overload_without_refcounts(python.bit_at)
 def _bit_at(word: Any, lane: Any) -> Any:
     return lambda word, lane: bool(word >> np.uint64(lane) & np.uint64(1))
 
@@ -139,7 +130,7 @@ def _store_each(row: Any, start: int, word: np.uint64, mask: np.uint64) -> None:
             row[start + lane] = word >> np.uint64(lane) & np.uint64(1)
 
 
-@_overload_without_refcounts(load_word)
+@_overload_without_refcounts(python.load_word)
 def _load_word(array: Any, index: Any, count: Any = 64) -> Any:
     _check_types(array, index)
 
@@ -157,7 +148,7 @@ def _load_word(array: Any, index: Any, count: Any = 64) -> Any:
     return from_bits if is_packed(array) else from_bytes
 
 
-@_overload_without_refcounts(store_word)
+@_overload_without_refcounts(python.store_word)
 def _store_word(array: Any, index: Any, word: Any, mask: Any = ONES) -> Any:
     _check_types(array, index)
     require_mutable(array)
@@ -177,7 +168,7 @@ def _store_word(array: Any, index: Any, word: Any, mask: Any = ONES) -> Any:
     return to_bits if is_packed(array) else to_bytes
 
 
-@_overload_without_refcounts(whole_words)
+@_overload_without_refcounts(python.whole_words)
 def _whole_words(array: Any, index: Any) -> Any:
     _check_types(array, index)
 
@@ -188,7 +179,7 @@ def _whole_words(array: Any, index: Any) -> Any:
     return measure if is_packed(array) else lambda array, index: 0
 
 
-@_overload_without_refcounts(head_length)
+@_overload_without_refcounts(python.head_length)
 def _head_length(array: Any, index: Any) -> Any:
     _check_types(array, index)
 
@@ -199,12 +190,12 @@ def _head_length(array: Any, index: Any) -> Any:
     return measure if is_packed(array) else lambda array, index: 0
 
 
-@_overload_without_refcounts(aligned_words)
+@_overload_without_refcounts(python.aligned_words)
 def _aligned_words(array: Any, index: Any) -> Any:
     return lambda array, index: 0 if head_length(array, index) else whole_words(array, index)
 
 
-@_overload_without_refcounts(word_at)
+@_overload_without_refcounts(python.word_at)
 def _word_at(array: Any, index: Any, number: Any) -> Any:
     _check_types(array, index)
 
@@ -216,7 +207,7 @@ def _word_at(array: Any, index: Any, number: Any) -> Any:
     return from_bits if is_packed(array) else lambda array, index, number: np.uint64(0)
 
 
-@_overload_without_refcounts(aligned_word)
+@_overload_without_refcounts(python.aligned_word)
 def _aligned_word(array: Any, index: Any, number: Any) -> Any:
     def read(array: Any, index: Any, number: Any) -> Any:
         row, start = _split_index(array, index)
@@ -225,7 +216,7 @@ def _aligned_word(array: Any, index: Any, number: Any) -> Any:
     return read if is_packed(array) else lambda array, index, number: np.uint64(0)
 
 
-@overload(words)
+@overload(python.words)
 def _words(array: Any, index: Any, count: Any) -> Any:
     _check_types(array, index)
 
@@ -244,5 +235,5 @@ def _words(array: Any, index: Any, count: Any) -> Any:
 
 
 # Numba looks `words(...)` up by the function's module, and `bits.words(...)` by the one named.
-returns_view(words.__module__, "words")
+returns_view(python.__name__, "words")
 returns_view("ast_tools.runtime.bits", "words")

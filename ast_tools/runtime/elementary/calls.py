@@ -10,10 +10,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
+from ast_tools.host.target import host
 from ast_tools.numba_api import replacing
 from ast_tools.numba_api.extending import cgutils, overload
 from ast_tools.runtime.elementary.names import NAMES
-from ast_tools.runtime.elementary.values import Machine
 
 
 def is_enabled(context: Any) -> bool:
@@ -38,9 +38,7 @@ def emit(context: Any, builder: Any, name: str, *operands: Any) -> Any:
     """Call a function of `library` on LLVM floats, doubles, or vectors of either."""
     from ast_tools.runtime.elementary import library, routines  # Most kernels never need them.
 
-    entry = routines.entry(
-        library.DEFINITIONS[name], operands[0].type, len(operands), Machine.of_host()
-    )
+    entry = routines.entry(library.DEFINITIONS[name], operands[0].type, len(operands), host())
     replacing.link(context, entry.module)
     function = cgutils.get_or_insert_function(builder.module, entry.signature, entry.symbol)
     return builder.call(function, operands)

@@ -40,7 +40,7 @@ def split(x: Real) -> tuple[Real, Real]:
     return where_rare(_split_normal(x), is_not_positive_normal(x), lambda: _split_any(x))
 
 
-def _correction_factors(f: Real) -> tuple[Real, Real]:
+def _correction(f: Real) -> tuple[Real, Real]:
     """Return two factors whose product is `log(1 + f) - f`.
 
     With `s = f / (2 + f)` the logarithm is `2 * atanh(s)`, and `2 * s` is `f - s * f`.
@@ -51,7 +51,7 @@ def _correction_factors(f: Real) -> tuple[Real, Real]:
 
 
 def _natural(k: Real, f: Real) -> Real:
-    return mul_add(k, math.log(2), mul_add(*_correction_factors(f), f))
+    return mul_add(k, math.log(2), mul_add(*_correction(f), f))
 
 
 @routine
@@ -62,7 +62,7 @@ def log(x: Real) -> Real:
 @routine
 def log2(x: Real) -> Real:
     k, f = split(x)
-    return mul_add(mul_add(*_correction_factors(f), f), 1 / math.log(2), k)
+    return mul_add(mul_add(*_correction(f), f), 1 / math.log(2), k)
 
 
 @routine
@@ -70,9 +70,7 @@ def log10(x: Real) -> Real:
     """Use `log10(2)` in two parts, so that the logarithm of a power of ten is a whole number."""
     k, f = split(x)
     high, low = x.pick(fitted.LOG10_2)
-    return mul_add(
-        k, high, mul_add(mul_add(*_correction_factors(f), f), math.log10(math.e), k * low)
-    )
+    return mul_add(k, high, mul_add(mul_add(*_correction(f), f), math.log10(math.e), k * low))
 
 
 @routine

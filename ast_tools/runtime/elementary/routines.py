@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from ast_tools.runtime.elementary.values import Machine, Real, Trace, as_tuple, mangle
+from ast_tools.host.target import Host
+from ast_tools.runtime.elementary.values import Real, Trace, as_tuple, mangle
 
 Definition = Callable[..., Any]  # from `Real`s to a `Real`, or to a tuple of them
 
@@ -33,7 +34,7 @@ class Entry(NamedTuple):
 
 
 @functools.cache
-def entry(definition: Definition, kind: Any, arity: int, machine: Machine) -> Entry:
+def entry(definition: Definition, kind: Any, arity: int, machine: Host) -> Entry:
     """Define the function that a kernel calls, for arguments of the LLVM type `kind`.
 
     LLVM inlines this entry, but not the routines that it calls.
@@ -99,7 +100,7 @@ def scalar_routine(definition: Definition) -> Definition:
 
 
 def _define(
-    module: Any, name: str, definition: Definition, kinds: Sequence[Any], machine: Machine
+    module: Any, name: str, definition: Definition, kinds: Sequence[Any], machine: Host
 ) -> Any:
     """Trace the definition into a pure function, of which the linker keeps one copy."""
     # The result's type is known only afterwards.

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from ast_tools.host.target import host
+from ast_tools.host.target import Host
 
 
 @dataclass(frozen=True)
@@ -42,23 +42,11 @@ SINGLE, DOUBLE = Format(32, 23, 127), Format(64, 52, 1023)
 
 
 @dataclass(frozen=True)
-class Machine:
-    """The facts about the CPU that the generated code depends on."""
-
-    vector_bytes: int
-    has_fma: bool
-
-    @classmethod
-    def of_host(cls) -> Machine:
-        return cls(host().vector_bytes, host().has_fma)
-
-
-@dataclass(frozen=True)
 class Trace:
     """The LLVM function being emitted. `lanes` is 0 where its values are scalars."""
 
     builder: Any
-    machine: Machine
+    machine: Host
     lanes: int
 
     def kind(self, element: Any) -> Any:

@@ -47,7 +47,7 @@ def _unpack(builder: ir.IRBuilder, address: ir.Value, value_type: ir.Type) -> li
     return cgutils.unpack_tuple(builder, values, len(value_type))
 
 
-def _define_body_thunk(
+def _emit_body_thunk(
     context: Any, outer: ir.IRBuilder, body: Callee, arguments: ir.Type, keeps_result: bool
 ) -> ir.Function:
     builder = define_thunk(outer, "run_index", POINTER, I64)
@@ -64,7 +64,7 @@ def _define_body_thunk(
     return builder.function
 
 
-def _define_merge_thunk(
+def _emit_merge_thunk(
     context: Any, outer: ir.IRBuilder, merge: Callee, partial: Any
 ) -> ir.Function:
     builder = define_thunk(outer, "merge_slots", I64, I64)
@@ -80,7 +80,7 @@ def _define_merge_thunk(
     return builder.function
 
 
-def _define_release_thunk(context: Any, outer: ir.IRBuilder, partial: Any) -> ir.Function:
+def _emit_release_thunk(context: Any, outer: ir.IRBuilder, partial: Any) -> ir.Function:
     builder = define_thunk(outer, "release_slot", I64)
     slot = _slot(builder, context.get_value_type(partial), builder.function.args[2])
     context.nrt.decref(builder, partial, builder.load(slot))
@@ -123,7 +123,7 @@ def type_run(
         value_type = context.get_value_type(partial if merge else types.none)
         result = cgutils.alloca_once_value(builder, value_type(None))
         launch = [
-            _define_body_thunk(
+            _emit_body_thunk(
                 context, builder, body, values[2].type, keeps_result=merge is not None
             ),
             cgutils.alloca_once_value(builder, values[2]),  # Borrowed until the join.
@@ -134,8 +134,8 @@ def type_run(
         ]
         if merge:
             launch += [
-                _define_merge_thunk(context, builder, merge, partial),
-                _define_release_thunk(context, builder, partial),
+                _emit_merge_thunk(context, builder, merge, partial),
+                _emit_release_thunk(context, builder, partial),
                 I64(context.get_abi_sizeof(value_type)),
             ]
         name = "launch_and_merge" if merge else "launch"

@@ -24,9 +24,9 @@ from ast_tools.runtime.vectors.python import (
     PythonVector,
     active_lanes,
     array_of,
-    call_each_lane,
     cast,
     count_of,
+    map_lanes,
     unify_dtypes,
 )
 
@@ -142,7 +142,7 @@ def scan(
 
     def combine(earlier: np.ndarray, later: np.ndarray, replaces: np.ndarray) -> np.ndarray:
         if function is not None and len(later):
-            both = call_each_lane(
+            both = map_lanes(
                 None, function, (PythonVector(earlier.copy()), PythonVector(later.copy()))
             )
             earlier = cast(both.values, kind)
@@ -161,13 +161,13 @@ def scan(
 @lowered_by(calls.apply)
 def apply(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a scalar function on each lane. Arguments that are not vectors go to every call."""
-    return call_each_lane(None, function, arguments)
+    return map_lanes(None, function, arguments)
 
 
 @lowered_by(calls.apply_where)
 def apply_where(mask: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     """Like `apply`, for the active lanes alone. The others are zero, and raise nothing."""
-    return call_each_lane(mask, function, arguments)
+    return map_lanes(mask, function, arguments)
 
 
 @lowered_by(calls.fold)
@@ -179,10 +179,10 @@ def fold(function: Callable[[Any, Any], Any], vector: Any) -> Any:
     """
     count_of(vector)
     first = PythonVector(vector.values[:1])
-    values = cast(vector.values, call_each_lane(None, function, (first, first)).values.dtype)
+    values = cast(vector.values, map_lanes(None, function, (first, first)).values.dtype)
     while len(values) > 1:
         pairs = len(values) // 2
-        merged = call_each_lane(
+        merged = map_lanes(
             None, function, (PythonVector(values[:pairs]), PythonVector(values[-pairs:]))
         )
         values = np.concatenate([merged.values, values[pairs:-pairs]])

@@ -61,7 +61,7 @@ def operator_signature(typer: Any, operation: Any, kinds: Sequence[Any]) -> Any:
     return _OPERATOR_SIGNATURES[key]
 
 
-def emit_vector_call(
+def emit_call(
     emit: VectorBuilder, function: Any, call: Any, arguments: Sequence[Value], mask: Any = None
 ) -> Any:
     """Call `function` on each active lane, with vector instructions where there are any."""
@@ -167,7 +167,7 @@ def apply_where(typer: Any, mask: Any, function: Any, *kinds: Any) -> Plan:
 
     def generate(context: Any, builder: Any, active: Value, _: Value, *arguments: Value) -> Any:
         emit = VectorBuilder(context, builder, count)
-        return emit_vector_call(emit, function, call, arguments, emit.mask(active))
+        return emit_call(emit, function, call, arguments, emit.mask(active))
 
     interval = result_interval(function, call, kinds)
     if mask != types.none:
@@ -197,7 +197,7 @@ def fold(typer: Any, function: Any, vector: Any) -> Plan:
             pairs, kept = left // 2, (left + 1) // 2
             emit, half = VectorBuilder(context, builder, pairs), Vector(element, pairs)
             halves = [Value(half, emit.shuffle(range(at, at + pairs), lanes)) for at in (0, kept)]
-            merged = emit_vector_call(emit, function, call, halves)
+            merged = emit_call(emit, function, call, halves)
             if kept > pairs:
                 middle = emit.shuffle([pairs] * pairs, lanes)
                 merged = emit.shuffle(range(kept), merged, middle)
@@ -229,9 +229,7 @@ def _register_operator(registered_operator: Any, operation: Any) -> None:
 
         def emit_vector(context: Any, builder: Any, *operands: Value) -> Any:
             function = typer.resolve_value_type(operation)
-            return emit_vector_call(
-                VectorBuilder(context, builder, count), function, call, operands
-            )
+            return emit_call(VectorBuilder(context, builder, count), function, call, operands)
 
         def emit_ramp(context: Any, builder: Any, *operands: Value) -> Any:
             firsts = [

@@ -7,7 +7,7 @@ from typing import Any
 from numba import types
 
 from ast_tools.runtime.vectors.builder import I32, VectorBuilder, zero
-from ast_tools.runtime.vectors.calls import emit_vector_call, scalar_signature
+from ast_tools.runtime.vectors.calls import emit_call, scalar_signature
 from ast_tools.runtime.vectors.model import (
     Plan,
     Value,
@@ -50,9 +50,7 @@ def scan(typer: Any, function: Any, first: Any, steps: Any, fresh: Any) -> Plan:
 
         def combine(earlier: Any, later: Any, replaces: Any) -> Any:
             if call is not None:
-                both = emit_vector_call(
-                    emit, function, call, [Value(kind, earlier), Value(kind, later)]
-                )
+                both = emit_call(emit, function, call, [Value(kind, earlier), Value(kind, later)])
                 earlier = emit.cast(both, call.return_type, element)
             return earlier if replaces is None else builder.select(replaces, later, earlier)
 

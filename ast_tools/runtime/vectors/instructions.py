@@ -92,17 +92,15 @@ def _floor_divide(remainder: bool, call: Call) -> Any:
     emit, builder, (x, y) = call.emit, call.builder, call.operands()
     is_constant = isinstance(call.arguments[1].type, types.Literal)
     if not remainder or is_constant or call.result.bitwidth < 64:
-        return _divide_with_fast_path(remainder, call, x, y)
+        return _divide_fast(remainder, call, x, y)
     # Division has no vector instruction, and `(j + 1) % n` seldom needs one.
     small = builder.and_(builder.icmp_signed(">=", x, zero(x)), builder.icmp_signed("<", x, y))
     if not call.result.signed:
         small = builder.icmp_unsigned("<", x, y)
-    return emit.branch(
-        emit.all(small), lambda: x, lambda: _divide_with_fast_path(remainder, call, x, y)
-    )
+    return emit.branch(emit.all(small), lambda: x, lambda: _divide_fast(remainder, call, x, y))
 
 
-def _divide_with_fast_path(remainder: bool, call: Call, x: Any, y: Any) -> Any:
+def _divide_fast(remainder: bool, call: Call, x: Any, y: Any) -> Any:
     """Emit integer division, with a fast path for when every operand fits in 31 bits.
 
     Such operands divide exactly as doubles, for which there is a vector instruction.

@@ -6,6 +6,7 @@ anything else a scalar access for each lane, or a masked gather or scatter.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -27,7 +28,6 @@ from ast_tools.runtime.vectors.model import (
     require_mask,
     wrap_int64,
 )
-from ast_tools.runtime.vectors.packed_access import transfer_packed
 from ast_tools.runtime.vectors.transfers import Reader, Writer
 
 _WIDEST_SHUFFLED_STEP = 4  # Up to it, loading the gaps too beats loading lane by lane.
@@ -145,12 +145,26 @@ def _make_access(
 
 
 class _PackedAccess:
+    """A load or store of a packed array. Its elements have no addresses, so each lane indexes."""
+
     def __init__(self, emit: VectorBuilder, array: Value, transfer: Reader | Writer) -> None:
         self.emit, self.array, self.transfer = emit, array, transfer
 
     def run(self, index: Value, mask: Any, wrap: bool = True) -> Any:
-        indices = index_values(self.emit.builder, index)
-        return transfer_packed(self.emit, self.array, self.transfer, indices, mask)
+        emit, array, dtype = self.emit, self.array, self.array.type.dtype
+        context, builder = emit.context, emit.builder
+        axes = [emit.spill(emit.vector(x, types.int64)) for x in index_values(builder, index)]
+        key, buffer = types.UniTuple(types.int64, len(axes)), self.transfer.buffer()
+        with emit.each_lane(mask) as lane:
+            places = [builder.load(builder.gep(axis, [lane])) for axis in axes]
+            at, slot = context.make_tuple(builder, key, places), builder.gep(buffer, [lane])
+            if isinstance(self.transfer, Reader):
+                get = context.get_function(operator.getitem, dtype(array.type, key))
+                context.pack_value(builder, dtype, get(builder, (array.llvm, at)), slot)
+            else:
+                put = context.get_function(operator.setitem, types.none(array.type, key, dtype))
+                put(builder, (array.llvm, at, context.unpack_value(builder, dtype, slot)))
+        return self.transfer.result(buffer)
 
     run_if_consecutive = run
 
@@ -320,16 +334,14 @@ class _Access:
                 return emit.branch(leading, lambda: self._store_leading(first, bits), looped)
             return looped()
 
-        return self._emit_unmasked_or(partial, block, step, mask)
+        return self._unmasked_or(partial, block, step, mask)
 
     def _store_leading(self, first: Any, bits: Any) -> None:
         """Store with one `memcpy` where the active lanes come first, as in a loop's tail."""
         count = self.emit.to_int64(self.builder.ctpop(bits))
         cgutils.raw_memcpy(self.builder, first, self.transfer.buffer(), count, self.size)
 
-    def _emit_unmasked_or(
-        self, partial: Callable[[], Any], block: Any, step: int, mask: Any
-    ) -> Any:
+    def _unmasked_or(self, partial: Callable[[], Any], block: Any, step: int, mask: Any) -> Any:
         """Emit an unmasked access where that is safe at run time, and otherwise `partial()`.
 
         A load from a contiguous array is safe if the whole block lies within the array, and then
@@ -363,7 +375,7 @@ class _Access:
         block = self._block_pointer(first, step, abs(step) * (emit.count - 1) + 1)
         if mask is None:
             return self.transfer.contiguous(block, step)
-        return self._emit_unmasked_or(
+        return self._unmasked_or(
             lambda: self._emit_lane_loop(first, I64(step), mask), block, step, mask
         )
 

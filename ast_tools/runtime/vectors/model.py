@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import TypingError, types
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import models, register_model
 
-from ast_tools.numba_api.extending import AbstractTemplate, Conversion, infer_global, signature
+from ast_tools.numba_api.extending import AbstractTemplate, Conversion
+from ast_tools.runtime.lowering import Emit, Function, compiles_as
 
 MAX_LANES = 256
 ELEMENTS = frozenset({types.boolean, *types.integer_domain, types.float32, types.float64})
@@ -18,7 +18,6 @@ ELEMENTS = frozenset({types.boolean, *types.integer_domain, types.float32, types
 _NARROW = (types.uint8, types.int8, types.int16, types.uint16, types.int32, types.uint32)
 
 Interval = tuple[int, int]  # The least and the greatest value that an integer may have.
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Value(NamedTuple):
@@ -47,11 +46,8 @@ class Lanes(types.Type):
         if element is None:
             return None
         # Widen the interval to a type's whole range, so that inference around a loop terminates.
-        return Vector(
-            element,
-            self.count,
-            interval_of(narrowest_type(hull(interval_of(self), interval_of(other)))),
-        )
+        both = hull(interval_of(self), interval_of(other))
+        return Vector(element, self.count, interval_of(narrowest_type(both)))
 
     def can_convert_to(self, typer: Any, other: Any) -> Conversion | None:
         if not isinstance(other, Vector) or other.count != self.count:
@@ -154,67 +150,28 @@ def common_count(kinds: Iterable[Any]) -> int:
     return counts.pop()
 
 
-def lowered_by(planner: Callable[..., Plan | None]) -> Callable[[_Function], _Function]:
-    """Let compiled code call the decorated function. `planner(typer, *types)` returns a `Plan`.
-
-    Unlike `numba.extending.intrinsic` this leaves the function callable from CPython, and unlike
-    `overload` it compiles nothing but the instructions themselves.
-    """
-
-    def register(function: _Function) -> _Function:
-        template = type(planner.__name__, (_Template,), {"key": function})
-        template.planner = staticmethod(planner)  # type: ignore[attr-defined]
-        if inspect.isfunction(function) and not _is_variadic(function):
-            template.parameters = inspect.signature(function)  # type: ignore[attr-defined]
-        infer_global(function, types.Function(template))
-
-        @lower_builtin(planner, types.VarArg(types.Any))
-        def lower(context: Any, builder: Any, call: Any, arguments: Sequence[Any]) -> Any:
-            plan = planner(context.typing_context, *call.args)
-            assert plan is not None
-            values = [
-                # Numba hands a constant exponent over as a Python number.
-                Value(kind, x if isinstance(x, ir.Value) else context.get_constant(kind, x))
-                for kind, x in zip(call.args, arguments, strict=True)
-            ]
-            result = plan[1](context, builder, *values)
-            return context.get_dummy_value() if result is None else result
-
-        return function
-
-    return register
-
-
-def _is_variadic(function: Callable[..., Any]) -> bool:
-    return bool(function.__code__.co_flags & inspect.CO_VARARGS)
-
-
 class _Template(AbstractTemplate):
     prefer_literal = True
     # Naming the target puts this before an operator's dozens of generic overloads, each of which is
     # slow to decline a new type.
     metadata = {"target": "cpu"}
-    parameters: inspect.Signature | None = None
-    planner: Callable[..., Plan | None]
 
-    def generic(self, args: Sequence[Any], kws: dict[str, Any]) -> Any:
-        if self.parameters is not None:
-            try:
-                given = self.parameters.bind(*args, **kws).arguments
-            except TypeError as error:
-                raise TypingError(str(error)) from None
-            args = [
-                given[name] if name in given else _type_of_default(parameter.default)
-                for name, parameter in self.parameters.parameters.items()
-            ]
-        elif kws:
+
+def lowered_by(planner: Callable[..., Plan | None]) -> Callable[[Function], Function]:
+    """Like `compiles_as`, for a planner: it sees literal types, and its code gets `Value`s."""
+
+    def typer(typing_context: Any, *kinds: Any) -> tuple[Any, Emit] | None:
+        if (plan := planner(typing_context, *kinds)) is None:
             return None
-        plan = self.planner(self.context, *args)
-        return None if plan is None else signature(plan[0], *args).replace(pysig=self.parameters)
 
-    def get_impl_key(self, call: Any) -> Any:
-        return self.planner
+        def emit(context: Any, builder: Any, _: Any, arguments: Sequence[Any]) -> Any:
+            values = [
+                # Numba hands a constant exponent over as a Python number.
+                Value(kind, x if isinstance(x, ir.Value) else context.get_constant(kind, x))
+                for kind, x in zip(kinds, arguments, strict=True)
+            ]
+            return plan[1](context, builder, *values)
 
+        return plan[0], emit
 
-def _type_of_default(default: int | None) -> Any:
-    return types.none if default is None else types.literal(default)
+    return compiles_as(typer, _Template)

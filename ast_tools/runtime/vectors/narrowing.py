@@ -38,7 +38,7 @@ def _bitwise_rule(a: Interval, b: Interval) -> Interval | None:
     return (0, 2 ** max(a[1], b[1]).bit_length() - 1) if min(a[0], b[0]) >= 0 else None
 
 
-def _constant_operand_rule(
+def _constant_rule(
     rule: Callable[[Interval, Interval], Interval], limit: int
 ) -> Callable[..., Interval | None]:
     return lambda a, b: rule(a, b) if 0 < b[0] == b[1] <= limit else None
@@ -51,11 +51,9 @@ _RULES: dict[Any, Callable[..., Interval | None]] = {
     operator.xor: _bitwise_rule,
     **dict.fromkeys(_RELATIONS, _comparison_rule),
     # A lane of 8 bits cannot be shifted further.
-    **{
-        f: _constant_operand_rule(_monotonic_rule(f), 7) for f in (operator.lshift, operator.rshift)
-    },
-    operator.floordiv: _constant_operand_rule(_monotonic_rule(operator.floordiv), 2**31),
-    operator.mod: _constant_operand_rule(lambda a, b: (0, b[0] - 1), 2**31),
+    **{f: _constant_rule(_monotonic_rule(f), 7) for f in (operator.lshift, operator.rshift)},
+    operator.floordiv: _constant_rule(_monotonic_rule(operator.floordiv), 2**31),
+    operator.mod: _constant_rule(lambda a, b: (0, b[0] - 1), 2**31),
     abs: lambda a: (0, max(-a[0], a[1])),
     int: lambda a: a,
 }

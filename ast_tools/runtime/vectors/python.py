@@ -79,7 +79,7 @@ def unify_dtypes(*arrays: np.ndarray) -> np.dtype:
 
 def apply_operator(operation: Any, *operands: Any) -> PythonVector:
     if operation is operator.pow:
-        return call_each_lane(None, operation, operands)
+        return map_lanes(None, operation, operands)
     count_of(*operands)
     arrays = [array_of(operand) for operand in operands]
     chosen = operator_signature(_typer(), operation, [numba.from_dtype(a.dtype) for a in arrays])
@@ -99,9 +99,7 @@ def apply_operator(operation: Any, *operands: Any) -> PythonVector:
     return PythonVector(values)
 
 
-def call_each_lane(
-    mask: Any, function: Callable[..., Any], arguments: Sequence[Any]
-) -> PythonVector:
+def map_lanes(mask: Any, function: Callable[..., Any], arguments: Sequence[Any]) -> PythonVector:
     """Call `function` on each active lane in turn."""
     count = count_of(mask, *arguments)
     active = active_lanes(mask, count)
@@ -141,7 +139,7 @@ def _compile_builtin(function: Callable[..., Any], error_model: Literal["python"
 _typer = functools.cache(typing_context)
 
 
-def _operator_method(operation: Any, reflected: bool) -> Callable[..., PythonVector]:
+def _make_method(operation: Any, reflected: bool) -> Callable[..., PythonVector]:
     def method(*operands: Any) -> PythonVector:
         return apply_operator(operation, *(operands[::-1] if reflected else operands))
 
@@ -149,10 +147,8 @@ def _operator_method(operation: Any, reflected: bool) -> Callable[..., PythonVec
 
 
 for _name in ARITHMETIC + COMPARISONS + UNARY:
-    setattr(
-        PythonVector, f"__{_name}__", _operator_method(getattr(operator, f"__{_name}__"), False)
-    )
+    setattr(PythonVector, f"__{_name}__", _make_method(getattr(operator, f"__{_name}__"), False))
     if _name in ARITHMETIC:
         setattr(
-            PythonVector, f"__r{_name}__", _operator_method(getattr(operator, f"__{_name}__"), True)
+            PythonVector, f"__r{_name}__", _make_method(getattr(operator, f"__{_name}__"), True)
         )

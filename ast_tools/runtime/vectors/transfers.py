@@ -14,14 +14,7 @@ from llvmlite import ir
 
 from ast_tools.numba_api.extending import cgutils
 from ast_tools.runtime.elementary.values import mangle
-from ast_tools.runtime.vectors.builder import (
-    I1,
-    I32,
-    I64,
-    VectorBuilder,
-    call_intrinsic,
-    zero,
-)
+from ast_tools.runtime.vectors.builder import I1, I32, I64, VectorBuilder, call_intrinsic, zero
 
 _UNALIGNED = I32(1)
 
@@ -31,7 +24,7 @@ def _memory_order(emit: VectorBuilder, lanes: Any, step: int) -> Any:
     return lanes if step > 0 else emit.shuffle(reversed(range(emit.count)), lanes)
 
 
-def _pad_to_power_of_two(emit: VectorBuilder, block: Any, *vectors: Any) -> list[Any]:
+def _pad_for_mask(emit: VectorBuilder, block: Any, *vectors: Any) -> list[Any]:
     """Extend with zeros to a power of two: LLVM masks any other count one lane at a time."""
     count = emit.count
     places = [min(lane, count) for lane in range(1 << (count - 1).bit_length())]
@@ -58,7 +51,7 @@ class Reader:
 
     def masked(self, block: Any, step: int, mask: Any) -> Any:
         lanes = self._call(
-            "load", *_pad_to_power_of_two(self.emit, block, _memory_order(self.emit, mask, step))
+            "load", *_pad_for_mask(self.emit, block, _memory_order(self.emit, mask, step))
         )
         return _memory_order(self.emit, self.emit.shuffle(range(self.emit.count), lanes), step)
 
@@ -99,7 +92,7 @@ class Writer:
 
     def masked(self, block: Any, step: int, mask: Any) -> None:
         ordered = (_memory_order(self.emit, vector, step) for vector in (self.lanes, mask))
-        block, lanes, mask = _pad_to_power_of_two(self.emit, block, *ordered)
+        block, lanes, mask = _pad_for_mask(self.emit, block, *ordered)
         self._call("store", lanes, block, mask)
 
     def scalarized(self, addresses: Sequence[Any]) -> None:

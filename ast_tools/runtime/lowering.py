@@ -1,4 +1,4 @@
-"""What the thread runtime's generated code is made with."""
+"""These tools give a Python function a compiled form, and emit calls of the `.ll` files."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from ast_tools.numba_api.extending import (
     excinfo_ptr_t,
     infer_global,
     needs_pool,
+    signature,
     takes_gil,
 )
 from ast_tools.runtime import prepare
@@ -29,42 +30,62 @@ POINTER = cgutils.voidptr_t
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Emit = Callable[[Any, ir.IRBuilder, Any, Sequence[ir.Value]], Any]
-Typer = Callable[..., tuple[Any, Emit]]
+Typer = Callable[..., tuple[Any, Emit] | None]
 
 
-def typed_call(
-    typing_context: Any, typer: Typer, declared: inspect.Signature, args: Any, kws: Any
+def type_call(
+    template: Any, typer: Typer, declared: inspect.Signature | None, args: Any, kws: Any
 ) -> Any:
-    """Give Numba's signature for a call, with keywords and defaults as `declared` has them."""
-    try:
-        bound = declared.bind(*args, **kws).arguments
-    except TypeError as error:
-        raise TypingError(str(error)) from None
-    parameters = declared.parameters.values()
-    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
-        return typer(typing_context, *args)[0](*args)
-    kinds = [bound[p.name] if p.name in bound else typeof(p.default) for p in parameters]
-    return typer(typing_context, *kinds)[0](*kinds).replace(pysig=declared)
+    """Return Numba's signature for a call, binding keywords and defaults by `declared`."""
+    if declared is not None:
+        try:
+            bound = declared.bind(*args, **kws).arguments
+        except TypeError as error:
+            raise TypingError(str(error)) from None
+        args = [
+            bound[name] if name in bound else _type_of_default(template, parameter.default)
+            for name, parameter in declared.parameters.items()
+        ]
+    elif kws:
+        return None
+    typed = typer(template.context, *args)
+    return None if typed is None else signature(typed[0], *args).replace(pysig=declared)
 
 
-def compiles_as(typer: Typer) -> Callable[[Function], Function]:
-    """Give a Python callable a compiled form, which is emitted in place and compiles nothing.
+def _type_of_default(template: Any, default: Any) -> Any:
+    is_literal = getattr(template, "prefer_literal", False) and default is not None
+    return types.literal(default) if is_literal else typeof(default)
 
-    `typer(typing_context, *argument_types)` gives `(return_type, emit)`, and
-    `emit(context, builder, signature, values)` the result, as a new reference.
+
+def compiles_as(typer: Typer, base: Any = AbstractTemplate) -> Callable[[Function], Function]:
+    """Give a Python callable a compiled form, which is emitted inline at each call.
+
+    `typer(typing_context, *argument_types)` returns `(return_type, emit)`, or None to decline. Then
+    `emit(context, builder, signature, values)` returns the result, as a new reference. Unlike an
+    `intrinsic`, the function stays callable from CPython. Unlike an `overload`, it compiles nothing
+    but the instructions themselves. `base` is the base class of its typing template.
     """
 
     def register(function: Function) -> Function:
-        class Template(AbstractTemplate):
+        code = getattr(function, "__code__", None)
+        is_variadic = code is not None and code.co_flags & inspect.CO_VARARGS
+        is_positional = is_variadic or inspect.isbuiltin(function)
+        declared = None if is_positional else inspect.signature(function)
+
+        class Template(base):
             key = function
 
             def generic(self, args: Any, kws: Any) -> Any:
-                return typed_call(self.context, typer, inspect.signature(function), args, kws)
+                return type_call(self, typer, declared, args, kws)
 
-        @lower_builtin(function, types.VarArg(types.Any))
-        def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-            _, emit = typer(context.typing_context, *signature.args)
-            result = emit(context, builder, signature, values)
+            def get_impl_key(self, call: Any) -> Any:
+                return typer  # An operator has other lowerings, which ours must not replace.
+
+        @lower_builtin(typer, types.VarArg(types.Any))
+        def lower(context: Any, builder: ir.IRBuilder, call: Any, values: Any) -> Any:
+            typed = typer(context.typing_context, *call.args)
+            assert typed is not None
+            result = typed[1](context, builder, call, values)
             return context.get_dummy_value() if result is None else result
 
         infer_global(function, types.Function(Template))
@@ -73,29 +94,27 @@ def compiles_as(typer: Typer) -> Callable[[Function], Function]:
     return register
 
 
-def as_words(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> list[ir.Value]:
-    """Cast a call's integer arguments to 64 bits."""
-    pairs = zip(values, signature.args, strict=True)
+def cast_to_int64(context: Any, builder: ir.IRBuilder, call: Any, values: Any) -> list[ir.Value]:
+    pairs = zip(values, call.args, strict=True)
     return [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
 
 
 def tuple_members(kind: Any) -> tuple[Any, ...] | None:
-    """The types in any kind of tuple, or `None` for what is not one."""
+    """Return the member types of any tuple type, or `None` for any other type."""
     members: Any = kind
     return tuple(members) if isinstance(kind, types.BaseTuple) else None
 
 
-def expect_integers(name: str, *kinds: Any) -> None:
-    """Refuse a call with any other argument."""
+def require_integers(name: str, *kinds: Any) -> None:
     for kind in kinds:
         if not isinstance(kind, types.Integer | types.Boolean):
             raise TypingError(f"{name} takes integers, not {kind}")
 
 
-def define(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuilder:
+def define_thunk(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuilder:
     """Start `status name(slots, error, *parameters)`, which can raise as Numba's functions do."""
-    signature = ir.FunctionType(I32, [POINTER, excinfo_ptr_t.as_pointer(), *parameters])
-    function = ir.Function(builder.module, signature, builder.module.get_unique_name(name))
+    kind = ir.FunctionType(I32, [POINTER, excinfo_ptr_t.as_pointer(), *parameters])
+    function = ir.Function(builder.module, kind, builder.module.get_unique_name(name))
     function.linkage = "internal"  # Cached code from different processes must not clash.
     return ir.IRBuilder(function.append_basic_block())
 
@@ -103,20 +122,20 @@ def define(builder: ir.IRBuilder, name: str, *parameters: ir.Type) -> ir.IRBuild
 def call_linked(
     context: Any, builder: ir.IRBuilder, name: str, values: Sequence[ir.Value]
 ) -> ir.Value:
-    """Call a function of the `.ll` files by name, and give its 32-bit result."""
+    """Call a function of the `.ll` files by name, and return its 32-bit result."""
     prepare()
     before_loading(context, prepare)
     return call_by_name(builder, name, values)
 
 
 def call_by_name(builder: ir.IRBuilder, name: str, values: Sequence[ir.Value]) -> ir.Value:
-    """Like `call_linked`, where the caller sees to it that the function is there."""
+    """Like `call_linked`, but the caller must make sure that the symbol is defined."""
     values = [
         builder.bitcast(value, POINTER) if isinstance(value.type, ir.PointerType) else value
         for value in values
     ]
-    signature = ir.FunctionType(I32, [value.type for value in values])
-    function = cgutils.get_or_insert_function(builder.module, signature, PREFIX + name)
+    kind = ir.FunctionType(I32, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, kind, PREFIX + name)
     return builder.call(function, values)
 
 
@@ -127,7 +146,7 @@ def call_native(
     values: Sequence[ir.Value],
     clean_up: Callable[[], None] = lambda: None,
 ) -> None:
-    """Call one of those that can fail, and raise its error after `clean_up`."""
+    """Call a function of the `.ll` files that can fail, and raise its error after `clean_up`."""
     error = cgutils.alloca_once_value(builder, excinfo_ptr_t(None))
     code = call_linked(context, builder, name, [error, *values])
     status = call_status(context, builder, code, builder.load(error))
@@ -155,7 +174,10 @@ class Callee:
 
     @property
     def needs(self) -> int:
-        """What it needs of a thread. One that takes the GIL may leave a Python exception there."""
+        """The `NEEDS_...` bits for the threads that run this function.
+
+        A function that takes the GIL may leave a Python exception in its thread's state.
+        """
         python, pool = takes_gil(self._compiled), needs_pool(self._compiled)
         return (NEEDS_PYTHON if python else 0) | (NEEDS_POOL if pool else 0)
 

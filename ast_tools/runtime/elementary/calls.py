@@ -1,4 +1,4 @@
-"""The code that makes a call under `math="vector"`."""
+"""This module replaces Numba's calls of elementary functions with ours, under `math="vector"`."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
+from ast_tools.host.target import host
 from ast_tools.numba_api import replacing
 from ast_tools.numba_api.extending import cgutils, overload
 from ast_tools.runtime.elementary.names import NAMES
-from ast_tools.runtime.elementary.values import Machine
 
 
-def is_chosen(context: Any) -> bool:
+def is_enabled(context: Any) -> bool:
     """Whether the function being lowered has `math="vector"`."""
     return replacing.replacements_of(context) is replacement
 
 
 def name_of(function: Any, parameters: Sequence[Any], result: Any) -> str | None:
-    """Our function for a call on scalars of these types, if we have one."""
+    """Return the name of our function for a call on scalars of these types, or None."""
     name = NAMES.get(function)
     if name == "exp" and isinstance(result, types.Complex):
         return "complex_exp"
@@ -38,16 +38,14 @@ def emit(context: Any, builder: Any, name: str, *operands: Any) -> Any:
     """Call a function of `library` on LLVM floats, doubles, or vectors of either."""
     from ast_tools.runtime.elementary import library, routines  # Most kernels never need them.
 
-    entry = routines.entry(
-        library.DEFINITIONS[name], operands[0].type, len(operands), Machine.of_host()
-    )
+    entry = routines.entry(library.DEFINITIONS[name], operands[0].type, len(operands), host())
     replacing.link(context, entry.module)
     function = cgutils.get_or_insert_function(builder.module, entry.signature, entry.symbol)
     return builder.call(function, operands)
 
 
 def replacement(function: Any, signature: Any) -> Any:
-    """What `numba_api.replacing` asks for."""
+    """Return our lowering of a call to `numba_api.replacing`, or None to keep Numba's."""
     name = name_of(function, signature.args, signature.return_type)
     if name is None:
         return None

@@ -1,1 +1,1 @@
-"""The edits that steps and lowerings share."""
+"""This package holds the edits of the IR that the public steps and the lowerings share."""

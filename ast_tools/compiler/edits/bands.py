@@ -1,4 +1,11 @@
-"""Runs of nested loops: finding them by name, splitting their loops, and nesting them anew."""
+"""This module finds bands of nested loops by name, and strip-mines their loops.
+
+for i in range(n):      ->      for i_outer in range(0, n, 64):
+                                    for i in range(i_outer, min(i_outer + 64, n)):
+
+A band is held as a `chain`: a list of loops, each inside the one before. Here and in the other
+edits, `summary` is the first line of the refusal that is raised if the edit cannot be made.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +19,17 @@ from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal
 from ast_tools.compiler.analysis.ranges import extremes
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
-from ast_tools.compiler.edits.names import Names, find, is_called, split_labels
+from ast_tools.compiler.edits.names import Names, find, has_name, split_labels
 from ast_tools.compiler.ir import syntax
 from ast_tools.errors import UnsupportedError
 
 
-def paths(block: Sequence[ir.Statement], names: Sequence[str]) -> list[list[ir.For]]:
-    """Each run of nested loops from an outermost named loop to a named one that has none inside.
+def find_chains(block: Sequence[ir.Statement], names: Sequence[str]) -> list[list[ir.For]]:
+    """Return each chain from an outermost named loop to a named loop with no other inside it.
 
-    Those with the most named loops, and then the deepest, come first.
+    The chains with the most named loops, and then those that end in the deepest nests, come first.
     """
-    named = [loop for loop in ir.loops(block) if any(is_called(loop, name) for name in names)]
+    named = [loop for loop in ir.loops(block) if any(has_name(loop, name) for name in names)]
     found = []
     for loop in named:
         if not any(inner in named for inner in ir.loops([loop])[1:]):
@@ -33,28 +40,28 @@ def paths(block: Sequence[ir.Statement], names: Sequence[str]) -> list[list[ir.F
 
 
 def chains(function: ir.Function, names: Sequence[str], step: object) -> list[list[ir.For]]:
-    """The first of the `paths` in each nest."""
+    """Return the best chain of each nest, in source order. Refuse a name that matches no loop."""
     for name in names:
         find(function, name, step)
     kept: dict[ir.For, list[ir.For]] = {}
-    for chain in paths(function.body, names):
+    for chain in find_chains(function.body, names):
         kept.setdefault(chain[0], chain)
     return sorted(kept.values(), key=lambda chain: chain[0].line)
 
 
-def enclosing(function: ir.Function, loop: ir.For, name: str) -> ir.For | None:
-    """The nearest loop of that name whose body holds this one."""
+def find_enclosing(function: ir.Function, loop: ir.For, name: str) -> ir.For | None:
+    """Return the nearest loop called `name` whose body contains `loop`."""
     for owner, block in reversed(ir.route(function.body, loop)):
-        if isinstance(owner, ir.For) and block is owner.body and is_called(owner, name):
+        if isinstance(owner, ir.For) and block is owner.body and has_name(owner, name):
             return owner
     return None
 
 
-def places_inside(function: ir.Function, inner: str, outer: str, step: object) -> list[int]:
-    """Which of the loops called `inner` stand in one called `outer`. Refuses if none does."""
+def positions_inside(function: ir.Function, inner: str, outer: str, step: object) -> list[int]:
+    """Return the positions, among the loops called `inner`, of those inside one called `outer`."""
     find(function, outer, step)
     named = find(function, inner, step)
-    places = [at for at, loop in enumerate(named) if enclosing(function, loop, outer)]
+    places = [at for at, loop in enumerate(named) if find_enclosing(function, loop, outer)]
     if not places:
         raise UnsupportedError(
             f"{step} needs loop `{inner}` to be inside loop `{outer}`",
@@ -64,16 +71,17 @@ def places_inside(function: ir.Function, inner: str, outer: str, step: object) -
     return places
 
 
-def ending_at(function: ir.Function, last: ir.For, length: int) -> list[ir.For]:
-    """A chain as it stands after a rewrite, which gives the loops round it a new identity."""
+def chain_ending_at(function: ir.Function, last: ir.For, length: int) -> list[ir.For]:
+    """Find a chain again by its last loop, after an edit has replaced the loops around it."""
     return [*(s for s in function.ancestors(last) if isinstance(s, ir.For)), last][-length:]
 
 
 def chosen(loop: ir.For, sizes: Sequence[tuple[str, object]]) -> object | None:
-    return next((size for name, size in sizes if is_called(loop, name)), None)
+    return next((size for name, size in sizes if has_name(loop, name)), None)
 
 
 def nested(headers: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
+    """Nest the loops `headers`, outermost first, around `body`."""
     for header in reversed(headers):
         body = (replace(header, body=body),)
     assert isinstance(body[0], ir.Loop)
@@ -81,16 +89,16 @@ def nested(headers: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
 
 
 def level_of(loop: ir.Loop) -> Level:
-    """A loop with loop-invariant bounds, its index being a symbol of the same name."""
+    """Describe a loop with invariant bounds to the solver. The index symbol has its name."""
     return Level(loop, next(evaluate(loop.index).symbols()), *map(evaluate, loop.bounds))
 
 
 def hull(
     loop: ir.Loop, around: Sequence[ir.Loop], summary: str, aligned: bool = True
 ) -> tuple[ast.expr, ast.expr]:
-    """A start and a stop that cover the loop's range in every iteration of the loops around it.
+    """Return a start and a stop that cover the loop's range in every iteration of `around`.
 
-    `aligned`: each of the loop's indices must be a whole number of steps from that start.
+    If `aligned`, each index of the loop must be a whole number of steps from that start.
     """
     variables = {outer.variable for outer in around}
     ends = []
@@ -102,14 +110,14 @@ def hull(
         found = extremes.extreme(evaluate(bound), levels, highest=is_stop == rising)
         usable = loop.stride and (is_stop or abs(loop.stride) == 1 or not aligned)
         if found is None or not usable or not extremes.is_computable(found):
-            raise irregular(loop, summary)
+            raise irregular_range_error(loop, summary)
         if syntax.variables(found.node()) & variables:
-            raise irregular(loop, summary)
+            raise irregular_range_error(loop, summary)
         ends.append(found.node())
     return ends[0], ends[1]
 
 
-def irregular(loop: ir.For, summary: str) -> UnsupportedError:
+def irregular_range_error(loop: ir.For, summary: str) -> UnsupportedError:
     return UnsupportedError(
         summary,
         loop.span,
@@ -121,7 +129,7 @@ def irregular(loop: ir.For, summary: str) -> UnsupportedError:
 def strip_mined(
     loop: ir.Loop, size: ast.expr, around: Sequence[ir.Loop], names: Names, summary: str
 ) -> tuple[ir.Loop, ir.Loop]:
-    """A loop over tiles of `size` iterations that can stand outside `around`, and one in a tile."""
+    """Return a loop over tiles of `size` iterations, valid outside `around`, and one in a tile."""
     start, stop = hull(loop, around, summary, aligned=False)
     step = syntax.times(size, loop.step)
     outer = ir.Loop(
@@ -157,22 +165,22 @@ def is_rectangular(chain: Sequence[ir.Loop]) -> bool:
 
 
 def require_invariant(chain: Sequence[ir.Loop], summary: str) -> None:
-    """The bounds of a chain may depend on its outer indices, but on nothing else it assigns."""
+    """Refuse a chain whose bounds depend on anything that it assigns, except outer indices."""
     changed = flow.assigned(chain[:1])
     for loop in chain:
         if not all(
             flow.is_invariant(b, changed) and not evaluate(b).is_opaque for b in loop.bounds
         ):
-            raise irregular(loop, summary)
+            raise irregular_range_error(loop, summary)
         changed.discard(loop.variable)
 
 
-def require_new_order(
+def require_permutable(
     nest: Nest, chain: Sequence[ir.Loop], reversal: Reversal, summary: str
 ) -> tuple[ir.Guard, ...]:
-    """Refuse, or give the guards under which a perfect nest may run its points in a new order."""
+    """Return the guards under which a perfect nest may reorder its iterations, or refuse."""
     live = flow.live_after(nest.function, chain[0])
-    if is_rectangular(chain):  # Its last point is the last in any order.
+    if is_rectangular(chain):  # The last iteration is the same in any order.
         live -= flow.always_assigned(chain[-1].body)
     scalars.require_order_free(nest, chain[0], summary, live)
     scalars.require_order_free(nest, chain[-1], summary, set())

@@ -1,10 +1,10 @@
-"""New bounds for nested loops that change places, by projecting out the inner indices.
+"""This module computes the bounds of interchanged loops, by Fourier-Motzkin elimination.
 
 for i in range(n):                  for j in range(n - 1):
     for j in range(i):       ->         for i in range(j + 1, n):
 
-The projection may only widen the ranges. Whatever it loses, such as a step that starts from an
-outer index, the solver finds missing afterwards, and it becomes a test round the body.
+Eliminating an inner index can only widen a range. If that loses a constraint, such as a step that
+starts from an outer index, the solver finds it missing, and it becomes an `if` around the body.
 """
 
 from __future__ import annotations
@@ -34,12 +34,12 @@ from ast_tools.compiler.ir import syntax
 
 
 class Prover:
-    """Reasons about the indices of new loops that take the place of a statement."""
+    """A prover of conditions on the indices of new loops that replace the statement `place`."""
 
     def __init__(
         self, function: ir.Function, place: ir.Statement, loops: Iterable[ir.Loop]
     ) -> None:
-        # Whatever these variables held before the loops says nothing about the indices.
+        # What was known of these variables before the loops does not hold for the new indices.
         indices = {loop.variable for loop in loops}
         known = context.known_at(function, place)
         self.facts = [fact for fact in known if not _variables(fact) & indices]
@@ -54,44 +54,44 @@ class Prover:
         return extremes.pruned(function, values, self.possible)
 
     def unproved(self, known: Condition, wanted: Condition) -> list[Condition]:
-        """The parts of `wanted` that code must still test. A slow proof is not waited for."""
+        """Return the parts of `wanted` that have no quick proof, and need a test at run time."""
         parts = wanted.parts if wanted.kind == "and" else (wanted,)
         return [x for x in parts if not solver.if_quick(partial(self.implies, known, x))]
 
 
-def only_if(conditions: Sequence[Condition], body: ir.Block) -> ir.Block:
+def wrap_in_if(conditions: Sequence[Condition], body: ir.Block) -> ir.Block:
     if not conditions or not body:
         return body
     return (ir.If(every(conditions).node(), body, line=body[0].line),)
 
 
-def reordered(
+def permute_nest(
     prover: Prover, old: Sequence[ir.Loop], new: Sequence[ir.Loop], body: ir.Block, summary: str
 ) -> ir.Loop:
-    """The loops `new`, a permutation of `old`, round `body`, which runs at the same points."""
+    """Nest `new`, a permutation of `old`, around `body`, with the same iteration space."""
     known = tuple(fact for loop in old for fact in loop.known)
     headers = list(new)
     missing: list[Condition] = []
     stranded = [x for at, x in enumerate(new) if syntax.variables(*x.bounds) & _indices(new[at:])]
     if stranded:
-        if (found := _headers(prover, old, new)) is None:
-            raise bands.irregular(stranded[0], summary)
+        if (found := _new_headers(prover, old, new)) is None:
+            raise bands.irregular_range_error(stranded[0], summary)
         headers, missing = found
     headers = [replace(header, known=()) for header in headers]
     headers[-1] = replace(headers[-1], known=() if missing else known)
-    return bands.nested(headers, only_if(missing, body))
+    return bands.nested(headers, wrap_in_if(missing, body))
 
 
-def narrowed(prover: Prover, loops: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
-    """The same nest, less the iterations of outer loops in which an inner one is empty."""
-    found = _headers(prover, loops, loops)
+def narrow_nest(prover: Prover, loops: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
+    """Nest the loops around `body`, omitting outer iterations whose inner loop is empty."""
+    found = _new_headers(prover, loops, loops)
     return bands.nested(found[0] if found and not found[1] else loops, body)
 
 
-def _headers(
+def _new_headers(
     prover: Prover, old: Sequence[ir.Loop], new: Sequence[ir.Loop]
 ) -> tuple[list[ir.Loop], list[Condition]] | None:
-    """The loops `new` with bounds that cover the points of `old`, and the tests still needed."""
+    """Return the loops `new` with bounds that cover the space of `old`, and the tests needed."""
     variables = _indices(old)
     used = syntax.variables(*(bound for loop in old for bound in loop.bounds)) & variables
     linked = [x for x in old if x.variable in used or syntax.variables(*x.bounds) & variables]
@@ -99,13 +99,13 @@ def _headers(
     if not all(level.is_exact for level in levels.values()):
         return None
     ordered = [loop for loop in new if loop in levels]
-    own = _eliminated([levels[loop] for loop in ordered], list(levels.values()))
+    own = _eliminate([levels[loop] for loop in ordered], list(levels.values()))
     headers: dict[ir.Loop, ir.Loop] = {}
     reached = TRUE
     for at, loop in enumerate(ordered):
         level, inner = levels[loop], [levels[x] for x in ordered[at + 1 :]]
-        header = _header(loop, level, _needed(prover, own[level], level, reached), inner)
-        if at == 0 and loop is linked[0]:  # Narrower, it would only say when the nest is empty.
+        header = _new_header(loop, level, _prune(prover, own[level], level, reached), inner)
+        if at == 0 and loop is linked[0]:  # Narrower bounds would only skip an empty nest.
             header = loop
         if header is None or syntax.variables(*header.bounds) & _indices(ordered[at:]):
             return None
@@ -127,25 +127,26 @@ def _mentions(value: Affine | Atom, level: Level) -> bool:
     return level.symbol.key in _variables(Affine.of(value))
 
 
-def _eliminated(ordered: Sequence[Level], old: Sequence[Level]) -> dict[Level, list[Affine]]:
-    """For each level, gaps: values that are not negative, and mention no level inside it."""
+def _eliminate(ordered: Sequence[Level], old: Sequence[Level]) -> dict[Level, list[Affine]]:
+    """Return each level's constraints `gap >= 0`, with the indices of inner levels eliminated."""
     ends = []
     for level in old:
         sign = 1 if level.step.constant > 0 else -1
         ends += [(level.index - level.start) * sign, (level.stop - level.index) * sign - 1]
     gaps = [gap for end in ends for gap in alternatives(end, "min")]
 
-    def on(level: Level, inner: Sequence[Level]) -> list[Affine]:
+    def constraints_on(level: Level, inner: Sequence[Level]) -> list[Affine]:
         def is_outer(atom: Atom) -> bool:
             return not any(_mentions(atom, loop) for loop in (level, *inner))
 
         found = solver.shadow(gaps, lambda atom: atom == level.symbol or is_outer(atom))
         return [gap for gap in found if gap.factor_of(level.symbol)]
 
-    return {level: on(level, ordered[at + 1 :]) for at, level in enumerate(ordered)}
+    return {level: constraints_on(level, ordered[at + 1 :]) for at, level in enumerate(ordered)}
 
 
-def _needed(prover: Prover, gaps: list[Affine], level: Level, outside: Condition) -> list[Affine]:
+def _prune(prover: Prover, gaps: list[Affine], level: Level, outside: Condition) -> list[Affine]:
+    """Return the constraints on a level that the others do not imply."""
     kept = gaps
     for gap in reversed(gaps):
         others = [other for other in kept if other is not gap]
@@ -156,7 +157,7 @@ def _needed(prover: Prover, gaps: list[Affine], level: Level, outside: Condition
     return kept
 
 
-def _header(
+def _new_header(
     loop: ir.Loop, level: Level, gaps: list[Affine], inner: Collection[Level]
 ) -> ir.Loop | None:
     lows, highs = [], []
@@ -171,10 +172,10 @@ def _header(
         return None
     anchor, stride = _lattice(level.start, abs(level.step.constant), inner)
     if level.step.constant > 0:
-        start = applied("max", [_rounded(low + stride - 1, anchor, stride) for low in lows])
+        start = applied("max", [_round_down(low + stride - 1, anchor, stride) for low in lows])
         stop, step = applied("min", [high + 1 for high in highs]), stride
     else:
-        start = applied("min", [_rounded(high, anchor, stride) for high in highs])
+        start = applied("min", [_round_down(high, anchor, stride) for high in highs])
         stop, step = applied("max", [low - 1 for low in lows]), -stride
     bounds: list[ast.expr] = [
         written if value == old else value.node()
@@ -188,13 +189,13 @@ def _header(
     return replace(loop, start=bounds[0], stop=bounds[1], step=bounds[2])
 
 
-def _rounded(value: Affine, anchor: Affine, stride: int) -> Affine:
-    """Down, to a whole number of strides from the anchor."""
+def _round_down(value: Affine, anchor: Affine, stride: int) -> Affine:
+    """Round `value` down to a whole number of strides from the anchor."""
     return anchor + (value - anchor) // stride * stride
 
 
 def _residue(atom: Atom, stride: int) -> Affine:
-    """The atom or, if it chooses among values that differ by whole strides, one of those."""
+    """Return the atom, or the first argument of a min or max of values equal modulo `stride`."""
     if isinstance(atom, Apply) and atom.function in ("min", "max"):
         first, *others = atom.arguments
         if all((other - first).is_multiple_of(stride) for other in others):
@@ -203,7 +204,7 @@ def _residue(atom: Atom, stride: int) -> Affine:
 
 
 def _lattice(value: Affine, stride: int, inner: Collection[Level]) -> tuple[Affine, int]:
-    """An anchor that is free of the `inner` indices, and a divisor of `stride`.
+    """Return an anchor that is free of the `inner` indices, and a divisor of `stride`.
 
     `value` is always a multiple of that divisor away from the anchor.
     """

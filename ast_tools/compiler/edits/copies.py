@@ -1,4 +1,8 @@
-"""Writing out a loop's body several times. Every kind of unrolling goes through here."""
+"""This module replicates a loop's body, which is the core of every kind of loop unrolling.
+
+for i in range(2):      ->      total += x[0]
+    total += x[i]               total += x[1]
+"""
 
 from __future__ import annotations
 
@@ -13,11 +17,11 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.errors import Span, UnsupportedError
 
-FULLY = ir.Unrolled(0)  # the mark that `unroll` leaves
+FULLY = ir.Unrolled(0)  # the mark that `unroll` leaves on a loop
 
 
 def size(block: Sequence[ir.Statement]) -> int:
-    """How many statements there are, counting those inside `try` and the like."""
+    """Count the statements of a block, including those inside `try` and the like."""
     nested = (node for node in ir.nodes(block) if isinstance(node, ast.stmt))
     return sum(1 for _ in nested) + sum(not isinstance(s, ir.Simple) for s in ir.walk(block))
 
@@ -41,44 +45,45 @@ def require_room(statements: int, limit: int, summary: str, span: Span | None) -
 def copies(
     body: ir.Block, target: ast.expr, values: Sequence[ast.expr], names: Names, assign: bool
 ) -> list[ir.Block]:
-    """The body for each value of `target`, which is put in its place unless `assign` is set.
+    """Return a copy of the body for each value of `target`.
 
-    A `continue` ends only its own copy. A `break` is left for the loop round the copies.
+    The value is substituted for the target or, with `assign`, assigned to it. A `continue` ends
+    only its own copy. A `break` is left for the loop around the copies.
     """
     plain = without_continue(body)
-    body = _in_one_trip_loop(body, names) if plain is None else plain
-    rebound = _rebound(body)
-    made = []
+    body = _wrap_in_one_trip_loop(body, names) if plain is None else plain
+    rebound = _rebound_variables(body)
+    bodies = []
     for at, value in enumerate(values):
-        known = _matched(target, value)
+        known = _match_target(target, value)
         if assign or known is None:
-            steady = {name: node for name, node in (known or {}).items() if name not in rebound}
-            copy = (ir.assign(target, value), *_in_macros(body, steady))
+            unchanged = {name: node for name, node in (known or {}).items() if name not in rebound}
+            copy = (ir.assign(target, value), *_substitute_in_macros(body, unchanged))
         else:
             copy = ir.substitute(body, known)
-        made.append(ir.without_comments(copy) if at else copy)
-    return made
+        bodies.append(ir.without_comments(copy) if at else copy)
+    return bodies
 
 
 def repeated(body: ir.Block, count: int, names: Names) -> list[ir.Block]:
-    """Copies that differ in nothing."""
+    """Return `count` identical copies of the body."""
     return copies(body, syntax.tuple_of(), [syntax.tuple_of()] * count, names, assign=False)
 
 
-def _matched(target: ast.expr, value: ast.expr) -> dict[str, ast.expr] | None:
-    """What each variable of a target receives, if that shows in the text."""
+def _match_target(target: ast.expr, value: ast.expr) -> dict[str, ast.expr] | None:
+    """Return the value that each variable of a target receives, if the syntax shows it."""
     if isinstance(target, ast.Name):
         return {target.id: value}
     if not isinstance(target, ast.Tuple | ast.List) or not isinstance(value, ast.Tuple):
         return None
-    parts = list(map(_matched, target.elts, value.elts))
+    parts = list(map(_match_target, target.elts, value.elts))
     if len(target.elts) != len(value.elts) or None in parts:
         return None
     return {name: node for part in parts if part for name, node in part.items()}
 
 
-def _in_macros(body: ir.Block, values: Mapping[str, ast.expr]) -> ir.Block:
-    """Substitute only where a macro needs the value before the function runs."""
+def _substitute_in_macros(body: ir.Block, values: Mapping[str, ast.expr]) -> ir.Block:
+    """Substitute the values only where a macro needs them before the function runs."""
 
     def change(node: ast.AST) -> ast.AST | None:
         if isinstance(node, (*syntax.FUNCTIONS, ast.ClassDef)):
@@ -86,25 +91,25 @@ def _in_macros(body: ir.Block, values: Mapping[str, ast.expr]) -> ir.Block:
         marker = syntax.calls(node, markers.unroll, markers.inline) or syntax.info(node).inlined
         return syntax.substitute(node, values) if marker else None
 
-    def bounded(statement: ir.Statement) -> ir.Block:
+    def substitute_in_header(statement: ir.Statement) -> ir.Block:
         if isinstance(statement, ir.For) and statement.unrolled == FULLY:
             fields = statement.LEAVES[1:]
             new = {field: syntax.substitute(getattr(statement, field), values) for field in fields}
             return (replace(statement, **new),)
         return (statement,)
 
-    return ir.transform(ir.rewrite(body, change), bounded)
+    return ir.transform(ir.rewrite(body, change), substitute_in_header)
 
 
-def _rebound(body: ir.Block) -> set[str]:
-    """The variables that the body assigns or updates, through its inner functions too."""
+def _rebound_variables(body: ir.Block) -> set[str]:
+    """Return the variables that the body, or a function inside it, assigns or updates."""
     shared = (node for node in ir.nodes(body) if isinstance(node, ast.Nonlocal | ast.Global))
     own = {name for s in ir.walk(body) for leaf in s.leaves for name in syntax.binds(leaf)}
     return own | {name for node in shared for name in node.names}
 
 
 def _needs_variables(node: ast.AST) -> bool:
-    """Does this read its variables later, or have a syntax in which a value cannot stand?"""
+    """Whether the node reads its variables later, or has syntax in which no literal can stand."""
     if isinstance(node, ast.Compare):
         return any(isinstance(operator, ast.Is | ast.IsNot) for operator in node.ops)
     kinds = (*syntax.FUNCTIONS, ast.GeneratorExp, ast.ClassDef, ast.JoinedStr, ast.pattern)
@@ -112,9 +117,9 @@ def _needs_variables(node: ast.AST) -> bool:
 
 
 def needs_assignment(loop: ir.For, target: ast.expr, live: set[str]) -> bool:
-    """Must the index be a real variable in each copy?"""
+    """Whether each copy of the body must assign the index, because substitution will not do."""
     opaque = syntax.variables(*filter(_needs_variables, ir.nodes(loop.body)))
-    watched = _rebound(loop.body) | live | flow.exposed(loop.orelse) | opaque
+    watched = _rebound_variables(loop.body) | live | flow.exposed(loop.orelse) | opaque
     return not watched.isdisjoint(syntax.binds(target))
 
 
@@ -126,19 +131,19 @@ def is_inlined(branch: ir.If) -> bool:
     return syntax.info(branch.test).inlined or syntax.calls(branch.test, markers.inline)
 
 
-def _continues(block: Sequence[ir.Statement]) -> bool:
+def _has_continue(block: Sequence[ir.Statement]) -> bool:
     return any(isinstance(jump, ast.Continue) for jump in flow.jumps(block))
 
 
 def without_continue(block: ir.Block) -> ir.Block | None:
-    """The same body with branches in place of `continue`, if that repeats no statement."""
+    """Replace each `continue` by branches. Return None if that would duplicate a statement."""
     for at, statement in enumerate(block):
-        if not _continues([statement]):
+        if not _has_continue([statement]):
             continue
         if isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Continue):
-            remarks = (*statement.comments, statement.trailing)
+            comments = (*statement.comments, statement.trailing)
             passed = replace(statement, node=ast.Pass())
-            return (*block[:at], passed) if any(remarks) else block[:at]
+            return (*block[:at], passed) if any(comments) else block[:at]
         if not isinstance(statement, ir.If):
             return None
         rest = block[at + 1 :]
@@ -161,7 +166,8 @@ def without_continue(block: ir.Block) -> ir.Block | None:
     return block
 
 
-def _in_one_trip_loop(body: ir.Block, names: Names) -> ir.Block:
+def _wrap_in_one_trip_loop(body: ir.Block, names: Names) -> ir.Block:
+    """Wrap the body in a loop of one iteration, which a `continue` ends. Pass a `break` on."""
     once = ir.counting(names.new("once"), 0, 1, body)
     if not has_break(body):
         return (once,)
@@ -174,7 +180,7 @@ def _in_one_trip_loop(body: ir.Block, names: Names) -> ir.Block:
 
 
 def whole(loop: ir.For, bodies: Sequence[ir.Block], names: Names) -> ir.Block:
-    """These copies in place of the whole loop."""
+    """Return the statements that replace a fully unrolled loop, given the copies of its body."""
     flat = tuple(statement for body in bodies for statement in body)
     if not has_break(flat):
         return flat + loop.orelse
@@ -182,7 +188,7 @@ def whole(loop: ir.For, bodies: Sequence[ir.Block], names: Names) -> ir.Block:
 
 
 def batch_end(loop: ir.Loop, factor: int) -> ast.expr:
-    """The index at which whole batches of `factor` iterations end."""
+    """Return the index at which the whole batches of `factor` iterations end."""
     start, stop = syntax.integer_of(loop.start), syntax.integer_of(loop.stop)
     if start is not None and stop is not None and loop.stride:
         trips = max(-((start - stop) // loop.stride), 0)
@@ -201,13 +207,13 @@ def trip_count(loop: ir.Loop) -> ast.expr:
 
 
 def is_count(node: ast.expr) -> bool:
-    """Is this a length, and so never negative?"""
+    """Whether the value is a length, or is otherwise known not to be negative."""
     shape = isinstance(node, ast.Subscript) and flow.is_shape(node.value)
     return shape or syntax.calls(node, len) or syntax.info(node).nonnegative
 
 
 def split(loop: ir.Loop, factor: int, names: Names) -> tuple[ir.Block, ir.Loop, ir.Loop | None]:
-    """What must come first, a loop over whole batches, and the remainder if there can be one."""
+    """Return setup statements, a loop over whole batches, and the remainder loop if any can run."""
     end = batch_end(loop, factor)
     before: ir.Block = ()
     if (constant := syntax.integer_of(end)) is None:

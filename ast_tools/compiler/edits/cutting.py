@@ -1,4 +1,8 @@
-"""Cutting a loop's range into pieces."""
+"""This module supports index-set splitting, which gives each part of a range its own loop.
+
+for i in range(n):      ->      for i in range(min(k, n)): ...
+    ...                         for i in range(k, n): ...
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,10 @@ from ast_tools.errors import UnsupportedError
 
 
 def cuttable(function: ir.Function, loop: ir.For, summary: str) -> tuple[ir.Block, ir.Loop]:
-    """What must come first, and the loop with invariant bounds. Refuses if it cannot be cut."""
+    """Return setup statements and the canonical loop. Refuse a loop that cannot be split."""
     prepare.require_movable(function, loop, summary)
     scalars.forbid_jumps(loop, summary, (ast.Continue,))
-    counted = prepare.counted_loop(loop, summary)
+    counted = prepare.require_counted(loop, summary)
     if counted.stride != 1:
         remedy = "Count in steps of 1, and compute the index in the body."
         raise UnsupportedError(summary, loop.span, "Its step is not 1.", remedy)
@@ -24,9 +28,9 @@ def cuttable(function: ir.Function, loop: ir.For, summary: str) -> tuple[ir.Bloc
 
 
 def piece(loop: ir.Loop, role: ir.Role, suffix: str = "", **bounds: ast.expr) -> ir.Statement:
-    """A plain copy over part of the range, whose loops have names of their own."""
+    """Return an untransformed copy of the loop with new bounds, its loops labelled by `role`."""
 
-    def renamed(statement: ir.Statement) -> ir.Block:
+    def relabel(statement: ir.Statement) -> ir.Block:
         if not isinstance(statement, ir.For):
             return (statement,)
         return (
@@ -36,4 +40,4 @@ def piece(loop: ir.Loop, role: ir.Role, suffix: str = "", **bounds: ast.expr) ->
         )
 
     copy = replace(loop, orelse=(), **bounds)  # type: ignore[arg-type]
-    return ir.without_comments(ir.transform(guarding.untransformed((copy,)), renamed))[0]
+    return ir.without_comments(ir.transform(guarding.untransformed((copy,)), relabel))[0]

@@ -1,7 +1,7 @@
-"""Making a run of nested loops perfect, so that its loops can change places.
+"""Loop distribution (fission) makes a nest perfect, so that its loops can be interchanged.
 
-What `sinking` leaves between the loops gets loops of its own, and a variable that then passes from
-one nest to another becomes an array.
+The statements that `sinking` leaves between the loops get loops of their own. A variable that then
+passes from one nest to another becomes an array, by scalar expansion.
 
 for j in range(n):                  total_all = np.empty(n)
     total = 0.0                     for j in range(n):
@@ -10,8 +10,8 @@ for j in range(n):                  total_all = np.empty(n)
                                         for k in range(m):
                                             total_all[j] += a[k, j]
 
-Where a dependence forbids that, as in a factorisation, the statement can instead run in one more
-iteration of the inner loop.
+Where a dependence forbids distribution, as in a factorization, the statement can instead be
+embedded: it runs in one extra iteration of the inner loop.
 """
 
 from __future__ import annotations
@@ -38,24 +38,26 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.errors import DependenceError, TransformError, UnsupportedError
 
-Perfected = tuple[ir.Function, list[ir.Loop], list[ir.Statement]]
+PerfectNest = tuple[ir.Function, list[ir.Loop], list[ir.Statement]]
 _REMEDY = "The statements between the loops cannot have loops of their own: move or fuse them."
 
 
 @dataclass(frozen=True)
 class _Piece:
-    depth: int  # how many loops of the chain stand round it
+    """Adjacent statements of the nest: the innermost body, or those between two of its loops."""
+
+    depth: int  # how many loops of the chain enclose the statements
     body: ir.Block
     side: int = 0  # -1 before the innermost loop, 1 after it
 
 
-def rearranged(
+def edit_perfect_nest(
     function: ir.Function,
     chain: Sequence[ir.For],
     summary: str,
     action: Callable[[ir.Function, list[ir.Loop]], ir.Function],
 ) -> tuple[ir.Function, list[ir.Statement]]:
-    """Apply an action to the chain once it is perfect. Also gives the nests that were split off."""
+    """Make the chain perfect and apply `action` to it. Also return the nests split off from it."""
     try:
         function, loops, others = perfected(function, chain, summary)
     except DependenceError as refusal:
@@ -63,43 +65,45 @@ def rearranged(
             function, loops, others = perfected(function, chain, summary, embed=True)
             return action(function, loops), others
         except TransformError:
-            raise refusal from None  # It speaks only of iterations that the user wrote.
+            raise refusal from None  # The first refusal names only iterations that the user wrote.
     return action(function, loops), others
 
 
 def perfected(
     function: ir.Function, chain: Sequence[ir.For], summary: str, embed: bool = False
-) -> Perfected:
-    """The function, its now perfect chain, and the nests that were split off.
+) -> PerfectNest:
+    """Return the new function, its now perfect chain, and the nests that were split off.
 
-    `embed`: a statement that cannot be split off goes into an extra iteration of the inner loops.
+    With `embed`, a statement that cannot be split off runs in an extra iteration of an inner loop.
     """
     prepare.require_movable(function, chain[0], summary)
     for loop in chain:
-        prepare.counted_loop(loop, summary)
+        prepare.require_counted(loop, summary)
         if loop.orelse and len(chain) > 1:
             cause = f"The `else` of loop `{loop.name}` needs a place where that loop ends."
             raise UnsupportedError(summary, loop.span, cause, "Move it to after the loop.")
     scalars.forbid_jumps(chain[-1], summary, (ast.Continue,))
-    function, chain = sinking.unbranched(guarding.guarded(function, chain[:1]), chain, summary)
+    function, chain = sinking.sink_branches(guarding.guarded(function, chain[:1]), chain, summary)
     for loop in chain:
         function, last = prepare.prepared(function, loop, summary)
-    loops = [prepare.counted_loop(x, summary) for x in bands.ending_at(function, last, len(chain))]
-    function, loops = sinking.hoisted(*sinking.sunk(function, loops))
+    chain = bands.chain_ending_at(function, last, len(chain))
+    loops = [prepare.require_counted(loop, summary) for loop in chain]
+    function, loops = sinking.hoist_bounds(*sinking.sink_assignments(function, loops))
     bands.require_invariant(loops, summary)
-    pieces = _pieces(loops)
+    pieces = _split_into_pieces(loops)
     if len(pieces) == 1:
         return function, loops, []
-    return _Distribution(function, loops, pieces, summary).result(embed)
+    return _Distribution(function, loops, pieces, summary).distribute(embed)
 
 
-def _pieces(chain: Sequence[ir.Loop], depth: int = 1) -> list[_Piece]:
+def _split_into_pieces(chain: Sequence[ir.Loop], depth: int = 1) -> list[_Piece]:
     outer = chain[depth - 1]
     if depth == len(chain):
         return [_Piece(depth, outer.body)]
     at = outer.body.index(chain[depth])
     before, after = _Piece(depth, outer.body[:at], -1), _Piece(depth, outer.body[at + 1 :], 1)
-    return [before] * bool(before.body) + _pieces(chain, depth + 1) + [after] * bool(after.body)
+    pieces = [before, *_split_into_pieces(chain, depth + 1), after]
+    return [piece for piece in pieces if piece.body or not piece.side]
 
 
 class _Distribution:
@@ -111,21 +115,22 @@ class _Distribution:
         self.place = {s: at for at, piece in enumerate(pieces) for s in ir.walk(piece.body)}
         self.guards: list[ir.Guard] = []
         self.arrays: list[ir.Statement] = []
+        # The array element that replaces each expanded variable.
         self.elements: dict[str, ast.expr] = {}
-        self.users: dict[str, list[_Piece]] = {}  # the pieces between which each of those passes
+        self.users: dict[str, list[_Piece]] = {}  # the pieces that share each expanded variable
         self.dropped: set[ir.Statement] = set()
 
-    def result(self, embed: bool) -> Perfected:
-        root, (groups, core) = self.chain[0], self.groups(embed)
+    def distribute(self, embed: bool) -> PerfectNest:
+        root, (groups, core) = self.chain[0], self.group_pieces(embed)
         self.expand_variables()
         nests: list[ir.Statement] = []
         for group in groups:
             pieces = [replace(piece, body=self.body_of(piece)) for piece in group]
             if group is core:
                 at = len(self.arrays) + len(nests)
-                nests.append(self.embedded(pieces))
+                nests.append(self.embed_pieces(pieces))
             elif pieces := [piece for piece in pieces if piece.body]:
-                nests += self.apart(pieces)
+                nests += self.build_side_nest(pieces)
         new = ir.in_place_of(root, [*self.arrays, *nests])
         function = guarding.guarded(self.function, [root], self.guards).replacing([root], new)
         function = replace(function, private=function.private | flow.assigned(self.arrays))
@@ -143,8 +148,8 @@ class _Distribution:
         perfect = [x for x in ir.loops([new[at]]) if isinstance(x, ir.Loop)][: len(self.chain)]
         return function, perfect, [nest for nest in new[len(self.arrays) :] if nest is not new[at]]
 
-    def across(self, cut: int) -> Reversal:
-        """A piece from `cut` on runs before one ahead of it, which a cut there would reverse."""
+    def reversal_at(self, cut: int) -> Reversal:
+        """Return the test for the dependences that a split before piece `cut` would reverse."""
 
         def reversal(first: Access, second: Access) -> Condition:
             crossing = self.place.get(second.statement, cut) < cut
@@ -154,12 +159,12 @@ class _Distribution:
 
         return reversal
 
-    def groups(self, embed: bool) -> tuple[list[list[_Piece]], list[_Piece]]:
-        """The pieces that must share a nest, and the group of the innermost body among them."""
+    def group_pieces(self, embed: bool) -> tuple[list[list[_Piece]], list[_Piece]]:
+        """Group the pieces that must share a nest. Also return the innermost body's group."""
         groups = [self.pieces[:1]]
         for cut, piece in enumerate(self.pieces[1:], 1):
             try:
-                self.guards += self.nest.require(self.across(cut), self.summary, _REMEDY)
+                self.guards += self.nest.require(self.reversal_at(cut), self.summary, _REMEDY)
                 groups.append([piece])
             except DependenceError:
                 if not embed:
@@ -168,6 +173,7 @@ class _Distribution:
         return groups, next(group for group in groups if any(not piece.side for piece in group))
 
     def expand_variables(self) -> None:
+        """Apply scalar expansion to each variable that passes from one piece to another."""
         root, indices = self.chain[0], [loop.variable for loop in self.chain]
         names, live = Names.at(self.function, root), flow.live_after(self.function, root)
         for name in sorted(flow.assigned(root.body)):
@@ -175,7 +181,7 @@ class _Distribution:
             if name in indices:
                 self.require_own_index(name, indices.index(name), users, live)
                 continue
-            users = [piece for piece in users if not self.keeps_to_itself(piece, name)]
+            users = [piece for piece in users if not self.is_private(piece, name)]
             passed = any(name in flow.exposed(piece.body) for piece in users)
             fold = scalars.folded(self.function, root.body, name)
             if len(users) < 2 or not (passed or name in live):
@@ -187,53 +193,53 @@ class _Distribution:
             loops = self.chain[: min(piece.depth for piece in users)]
             if name in flow.exposed(loops[-1].body):
                 raise scalars.carried_error(self.nest, loops[-1], name, self.summary, _REMEDY)
-            # Deeper pieces get separate loops, so they cannot take turns with one element.
+            # Deeper pieces get separate loops, so they cannot alternate in using one element.
             deeper = [piece for piece in users if piece.depth > len(loops)]
             if deeper[1:] and any(name in flow.assigned(piece.body) for piece in deeper):
                 shared = self.chain[len(loops)]
                 raise scalars.carried_error(self.nest, shared, name, self.summary, _REMEDY)
             self.users[name] = users
             if name in live:
-                raise _read_afterwards(loops[-1], name, self.summary)
-            type_ = scalar_expansion.type_of(name, loops[-1], self.summary)
-            if found := scalar_expansion.in_destination(self.nest, name, type_, loops):
+                raise _live_out_error(loops[-1], name, self.summary)
+            type_ = scalar_expansion.require_one_type(name, loops[-1], self.summary)
+            if found := scalar_expansion.expand_into_output(self.nest, name, type_, loops):
                 self.elements[name] = found[0]
                 self.guards += found[1]
                 self.dropped.add(loops[-1].body[-1])
             else:
-                array, self.elements[name] = scalar_expansion.in_new_array(
+                array, self.elements[name] = scalar_expansion.expand_into_array(
                     name, type_, loops, names, self.summary
                 )
                 self.arrays.append(array)
 
-    def keeps_to_itself(self, piece: _Piece, name: str) -> bool:
-        """Does it use the name for a value that neither comes in nor goes out?"""
+    def is_private(self, piece: _Piece, name: str) -> bool:
+        """Whether the variable is neither live into the piece nor live out of it."""
         return name not in flow.exposed(piece.body) | flow.live_after(self.function, piece.body[-1])
 
     def require_own_index(self, name: str, depth: int, users: list[_Piece], live: set[str]) -> None:
-        """Other statements may reuse an index's name, but not the value that its loop leaves."""
+        """Refuse a read of the value that a loop leaves in its index. Reusing the name is fine."""
         outside = [piece for piece in users if piece.depth <= depth]
         if any(name in live or name in flow.exposed(piece.body) for piece in outside):
-            raise _read_afterwards(self.chain[depth], name, self.summary)
+            raise _live_out_error(self.chain[depth], name, self.summary)
 
     def body_of(self, piece: _Piece) -> ir.Block:
         own = {name: node for name, node in self.elements.items() if piece in self.users[name]}
         return ir.substitute(tuple(s for s in piece.body if s not in self.dropped), own)
 
-    def apart(self, pieces: list[_Piece], depth: int = 0) -> ir.Block:
-        """Pieces from one side of the innermost loop, in copies of the loops round them."""
+    def build_side_nest(self, pieces: list[_Piece], depth: int = 0) -> ir.Block:
+        """Wrap the pieces from one side of the innermost loop in copies of their own loops."""
         inside = [piece for piece in pieces if piece.depth > depth]
         own = tuple(s for piece in pieces if piece.depth == depth for s in piece.body)
         if not inside:
             return own
         loop = replace(
-            self.chain[depth], body=self.apart(inside, depth + 1),
+            self.chain[depth], body=self.build_side_nest(inside, depth + 1),
             comments=(), unrolled=None, vectorized=None, staged=(),
         )  # fmt: skip
         return (*own, loop) if pieces[0].side < 0 else (loop, *own)
 
-    def embedded(self, pieces: list[_Piece]) -> ir.Loop:
-        """One perfect nest, in which a loop starts one early, or ends one late, for a piece."""
+    def embed_pieces(self, pieces: list[_Piece]) -> ir.Loop:
+        """Build one perfect nest, whose loops start one early or end one late for outer pieces."""
         if len(pieces) == 1:
             return bands.nested(self.chain, pieces[0].body)
         prover = bounds.Prover(self.function, self.chain[0], self.chain)
@@ -243,7 +249,7 @@ class _Distribution:
             ends = {-1: level.start - sign, 1: level.stop}
             if sides := {piece.side for piece in pieces if piece.depth <= depth}:
                 if abs(sign) != 1:
-                    raise bands.irregular(loop, self.summary)
+                    raise bands.irregular_range_error(loop, self.summary)
                 if not prover.implies(reached, at_most(level.start * sign, level.stop * sign)):
                     ends[1] = applied("max" if sign > 0 else "min", [level.start, level.stop])
                 start = ends[-1].node() if -1 in sides else loop.start
@@ -257,15 +263,15 @@ class _Distribution:
         body: ir.Block = ()
         names = Names.at(self.function, self.chain[0])
         for piece, test in zip(pieces, tests, strict=True):
-            # A loop in the piece may have reused the name of an index that is now round it.
+            # A loop in the piece may reuse the name of an index that now encloses it.
             reused = sorted(flow.assigned(piece.body) & {loop.variable for loop in self.chain})
             renamed = {name: syntax.name(names.new(name)) for name in reused}
             own = ir.substitute(piece.body, renamed)
-            body += bounds.only_if(prover.unproved(reached, test), own)
+            body += bounds.wrap_in_if(prover.unproved(reached, test), own)
         return bands.nested(headers, body)
 
 
-def _read_afterwards(loop: ir.Loop, name: str, summary: str) -> UnsupportedError:
+def _live_out_error(loop: ir.Loop, name: str, summary: str) -> UnsupportedError:
     return UnsupportedError(
         summary,
         loop.span,

@@ -1,4 +1,4 @@
-"""New variable names, and finding loops by theirs."""
+"""This module creates fresh variable names, and finds loops by name."""
 
 from __future__ import annotations
 
@@ -11,26 +11,27 @@ from ast_tools.errors import UnsupportedError
 
 
 class Names:
-    """Hands out readable names that clash with nothing."""
+    """A supply of readable variable names that clash with none in `taken`."""
 
     def __init__(self, taken: Iterable[str]) -> None:
         self.taken = set(taken)
 
     @classmethod
     def anywhere(cls, function: ir.Function) -> Names:
-        made = (definition.name for definition in function.definitions)
-        return cls({*function.names, *function.private, *made, *_mentioned(function.body)})
+        """Return a supply of names that are free throughout the function."""
+        defined = (definition.name for definition in function.definitions)
+        return cls({*function.names, *function.private, *defined, *_names_in_block(function.body)})
 
     @classmethod
     def at(cls, function: ir.Function, *statements: ir.Statement) -> Names:
-        """For use in place of these statements. A name that other nests use is free here."""
+        """Return a supply for code that replaces `statements`. Other nests' names may be reused."""
         around = function.ancestors(statements[0])
         nodes = (node for s in around for leaf in s.leaves for node in ast.walk(leaf))
         headers = {node.id for node in nodes if isinstance(node, ast.Name)}
         marks = [s.mapped for s in around if isinstance(s, ir.Loop) and s.mapped]
         headers |= {name for mark in marks for name in (mark.part, mark.parts, mark.tiles)}
         live = flow.live_after(function, statements[-1])
-        return cls(function.names | function.private | headers | live | _mentioned(statements))
+        return cls(function.names | function.private | headers | live | _names_in_block(statements))
 
     def new(self, wanted: str) -> str:
         stem = wanted.lstrip("_") or "unused"
@@ -42,7 +43,7 @@ class Names:
         return name
 
 
-def _mentioned(block: Iterable[ir.Statement]) -> set[str]:
+def _names_in_block(block: Iterable[ir.Statement]) -> set[str]:
     return set().union(*map(_names_in, block))
 
 
@@ -51,14 +52,14 @@ def _names_in(statement: ir.Statement) -> set[str]:
     return {node.id for node in ir.nodes([statement]) if isinstance(node, ast.Name)}
 
 
-def is_called(loop: ir.Statement, name: str) -> bool:
+def has_name(loop: ir.Statement, name: str) -> bool:
     return isinstance(loop, ir.For) and name in loop.labels + loop.aliases
 
 
 def find(function: ir.Function, name: str, step: object) -> list[ir.For]:
-    """Every loop of that name, outermost first."""
+    """Return every loop called `name`, outermost first. Refuse `step` if there is none."""
     every = ir.loops(function.body)
-    if found := [loop for loop in every if is_called(loop, name)]:
+    if found := [loop for loop in every if has_name(loop, name)]:
         return found
     shown = ", ".join(f"`{name}`" for name in dict.fromkeys(address(function, x) for x in every))
     raise UnsupportedError(
@@ -70,12 +71,17 @@ def find(function: ir.Function, name: str, step: object) -> list[ir.For]:
 
 
 def address(function: ir.Function, loop: ir.For) -> str:
-    """The shortest name that means this loop, and no loop that came from another."""
+    """Return the shortest name that matches this loop and its copies, and no other loop."""
     rivals = [other for other in ir.loops(function.body) if other.labels != loop.labels]
-    unique = (label for label in loop.labels if not any(is_called(r, label) for r in rivals))
+    unique = (label for label in loop.labels if not any(has_name(r, label) for r in rivals))
     return next(unique, loop.name)
 
 
+def split_label(label: str, suffix: str) -> str:
+    """Name a loop that is split from another: "i#2" and "outer" give "i_outer#2"."""
+    stem, mark, number = label.partition("#")
+    return f"{stem}_{suffix}{mark}{number}"
+
+
 def split_labels(loop: ir.For, suffix: str) -> tuple[str, ...]:
-    parts = (label.partition("#") for label in loop.labels)
-    return tuple(f"{stem}_{suffix}{mark}{number}" for stem, mark, number in parts)
+    return tuple(split_label(label, suffix) for label in loop.labels)

@@ -1,4 +1,11 @@
-"""Bringing a loop to the form that steps rely on: its own int64 index, and invariant bounds."""
+"""Loop canonicalization gives a loop invariant bounds, and an int64 index that only it assigns.
+
+for i in range(a[0]):           i_stop = a[0]
+    i += 1              ->      for i_index in range(i_stop):
+    a[i] = 0                        i = i_index
+                                    i += 1
+                                    a[i] = 0
+"""
 
 from __future__ import annotations
 
@@ -13,7 +20,7 @@ from ast_tools.compiler.ir.types import INT64
 from ast_tools.errors import UnsupportedError
 
 
-def counted_loop(loop: ir.For, summary: str) -> ir.Loop:
+def require_counted(loop: ir.For, summary: str) -> ir.Loop:
     if isinstance(loop, ir.Loop):
         return loop
     assert isinstance(loop, ir.Each)
@@ -28,18 +35,18 @@ def counted_loop(loop: ir.For, summary: str) -> ir.Loop:
 def require_unmapped(statement: ir.Statement, summary: str) -> None:
     for loop in ir.loops([statement]):
         if isinstance(loop, ir.Loop) and loop.mapped:
-            raise _dealt_out(loop, summary)
+            raise _already_mapped_error(loop, summary)
 
 
 def require_movable(function: ir.Function, loop: ir.For, summary: str) -> None:
-    """Refuse a loop that holds a mapped one, or that counts the tiles of one round it."""
+    """Refuse a loop that contains a `tile_map`, or that counts the tiles of an enclosing one."""
     require_unmapped(loop, summary)
     around = [s for s in reversed(function.ancestors(loop)) if isinstance(s, ir.Loop)]
     if any(outer.mapped and away < outer.mapped.depth for away, outer in enumerate(around, 1)):
-        raise _dealt_out(loop, summary)
+        raise _already_mapped_error(loop, summary)
 
 
-def _dealt_out(loop: ir.For, summary: str) -> UnsupportedError:
+def _already_mapped_error(loop: ir.For, summary: str) -> UnsupportedError:
     return UnsupportedError(
         summary,
         loop.span,
@@ -49,9 +56,9 @@ def _dealt_out(loop: ir.For, summary: str) -> UnsupportedError:
 
 
 def canonical(loop: ir.Loop, names: Names, own_index: bool = False) -> tuple[ir.Block, ir.Loop]:
-    """The statements that must precede the loop, and the loop.
+    """Return the statements that must precede the loop, and the loop in canonical form.
 
-    With `own_index`, the user's variable becomes a copy of the index even if it need not.
+    With `own_index`, the user's variable becomes a copy of a new index even if it need not.
     """
     changed, before, bounds = flow.assigned([loop]), [], []
     for bound, role in zip(loop.bounds, ("start", "stop", "step"), strict=True):
@@ -80,19 +87,19 @@ def canonical(loop: ir.Loop, names: Names, own_index: bool = False) -> tuple[ir.
 
 
 def prepared(function: ir.Function, loop: ir.For, summary: str) -> tuple[ir.Function, ir.Loop]:
-    """Settle a loop in its function. The statements inside it keep their identity."""
-    before, new = canonical(counted_loop(loop, summary), Names.at(function, loop))
+    """Canonicalize a loop within its function. The statements inside it keep their identity."""
+    before, new = canonical(require_counted(loop, summary), Names.at(function, loop))
     return (function, new) if new is loop else (function.replacing([loop], [*before, new]), new)
 
 
 def with_explicit_casts(
     function: ir.Function, block: ir.Block, variables: set[str], partial: bool = False
 ) -> ir.Block:
-    """Spell out the conversions of these variables that the compiler makes where paths meet.
+    """Make explicit the conversions of `variables` that Numba does where control flow joins.
 
-    In `last = 0.0`, then a loop that reads `last` and assigns it a float32, each read is a float64.
-    A rewrite that removes the meeting point must keep that. If the block is `partial`, and lacks
-    some of the assignments, any type that a variable has in the function may reach a read.
+    After `last = 0.0`, a loop that assigns `last` a float32 still reads it as a float64. A rewrite
+    that removes the join must keep that conversion. If the block is `partial`, meaning that it
+    lacks some of the assignments, any type that a variable has in the function may reach a read.
     """
     known = function.types or {}
     stored: dict[str, set[object]] = {
@@ -107,7 +114,7 @@ def with_explicit_casts(
         ):
             stored[target.id].add(syntax.type_of(node))
 
-    def differs(node: ast.AST) -> bool:
+    def needs_cast(node: ast.AST) -> bool:
         type_ = syntax.type_of(node)
         if not isinstance(node, ast.Name) or not type_ or not syntax.is_local(node):
             return False
@@ -116,7 +123,7 @@ def with_explicit_casts(
         )
         return numeric and bool(stored.get(node.id, set()) - {type_, None})
 
-    def converted(node: ast.expr) -> ast.expr:
+    def convert(node: ast.expr) -> ast.expr:
         type_ = syntax.type_of(node)
         assert type_ is not None
         if type_.is_number:
@@ -125,14 +132,14 @@ def with_explicit_casts(
         return syntax.noted(syntax.tuple_of(*items), type=type_)
 
     def change(node: ast.AST) -> ast.AST | None:
-        if isinstance(node, ast.AugAssign) and differs(node.target):
-            value = ast.BinOp(converted(node.target), node.op, syntax.rewrite(node.value, change))
+        if isinstance(node, ast.AugAssign) and needs_cast(node.target):
+            value = ast.BinOp(convert(node.target), node.op, syntax.rewrite(node.value, change))
             type_ = syntax.type_of(node)
             return ir.assign(
                 syntax.noted(node.target, type=type_), syntax.noted(value, type=type_)
             ).node
-        if differs(node) and isinstance(node.ctx, ast.Load):  # type: ignore[attr-defined]
-            return converted(node)  # type: ignore[arg-type]
+        if needs_cast(node) and isinstance(node.ctx, ast.Load):  # type: ignore[attr-defined]
+            return convert(node)  # type: ignore[arg-type]
         return None
 
     mixed = function.types is not None and any(

@@ -1,4 +1,11 @@
-"""Giving each iteration its own copy of a variable, so that its uses can go into separate nests."""
+"""Scalar expansion gives each iteration its own copy of a variable, as an array element.
+
+for j in range(n):              total_all = np.empty(n)
+    total = 0.0         ->      for j in range(n):
+    ...                             total_all[j] = 0.0
+
+Loop distribution can then put the uses of the variable into separate nests.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +26,8 @@ from ast_tools.compiler.ir.types import Type
 from ast_tools.errors import UnsupportedError
 
 
-def type_of(name: str, loop: ir.Loop, summary: str) -> Type:
-    """The one type that the variable has wherever the loop reads it."""
+def require_one_type(name: str, loop: ir.Loop, summary: str) -> Type:
+    """Return the one numeric type that the variable has wherever the loop reads it, or refuse."""
     block = loop.body
     uses = scalars.mentions(block, name)
     updated = {n.target for n in ir.nodes(block) if isinstance(n, ast.AugAssign)}
@@ -38,10 +45,10 @@ def type_of(name: str, loop: ir.Loop, summary: str) -> Type:
     return type_
 
 
-def in_new_array(
+def expand_into_array(
     name: str, type_: Type, loops: Sequence[ir.Loop], names: Names, summary: str
 ) -> tuple[ir.Statement, ast.expr]:
-    """An array with an element for each iteration, and the element that replaces the variable."""
+    """Return the allocation of an element per iteration, and the element that replaces `name`."""
     sizes, index = [], []
     for depth, loop in enumerate(loops):
         start, stop = bands.hull(loop, loops[:depth], summary, aligned=False)
@@ -51,16 +58,16 @@ def in_new_array(
         index.append(offset if loop.stride == 1 else syntax.noted(divided, type=syntax.INT64))
     kind = Type("array", f"array({type_.name})", len(loops), "C", (type_,))
     array = syntax.name(names.new(f"{name}_all"), kind)
-    made = syntax.expression(
+    allocation = syntax.expression(
         "np.empty(shape, dtype)", shape=syntax.group(*sizes), dtype=syntax.number_class(type_)
     )
-    return ir.assign(array, syntax.noted(made, type=kind)), syntax.element(array, *index)
+    return ir.assign(array, syntax.noted(allocation, type=kind)), syntax.element(array, *index)
 
 
-def in_destination(
+def expand_into_output(
     nest: Nest, name: str, type_: Type, loops: Sequence[ir.Loop]
 ) -> tuple[ast.expr, tuple[ir.Guard, ...]] | None:
-    """If each iteration ends in `out[i, j] = name`: that element, which can hold it all along."""
+    """If each iteration ends in `out[i, j] = name`, return that element to hold it, and guards."""
     last = loops[-1].body[-1]
     node = last.node if isinstance(last, ir.Simple) else None
     if not isinstance(node, ast.Assign) or syntax.key(node.value) != name or len(node.targets) > 1:
@@ -74,7 +81,7 @@ def in_destination(
         return None
     if syntax.variables(target.value) & flow.assigned(nest.block):
         return None
-    # Besides the indices in their order, only what the nest leaves alone may choose the element.
+    # The subscript must be the loops' indices, in order, and otherwise only invariants.
     changed = flow.assigned(nest.block)
     moving = [syntax.key(x) for x in syntax.indices(target) if not flow.is_invariant(x, changed)]
     varying = [place.value for place in store.index if place.value.varies]

@@ -1,11 +1,13 @@
-"""Clearing the space between nested loops of what need not stand there.
+"""Code sinking moves the statements between nested loops inward, to make the nest perfect.
 
 for i in range(m):                  for i in range(m):
     row = a[i]                          for j in range(a.shape[1]):
     if x[i] > 0:             ->             wanted = x[i] > 0
-        for j in range(len(row)):           if wanted:
-            row[j] = 0                          row = a[i]
+        for j in range(len(row)):           row = a[i]
+            row[j] = 0                      if wanted:
                                                 row[j] = 0
+
+Tests and cheap assignments sink, and invariant bounds are hoisted. `distribution` handles the rest.
 """
 
 from __future__ import annotations
@@ -30,32 +32,32 @@ from ast_tools.compiler.ir.types import BOOL, INT64
 from ast_tools.errors import UnsupportedError
 
 
-def unbranched(
+def sink_branches(
     function: ir.Function, chain: Sequence[ir.For], summary: str
 ) -> tuple[ir.Function, list[ir.For]]:
-    """Put each loop directly in the one before, and the tests that stood between inside it."""
+    """Move each `if` that stands between two loops of the chain into the inner one."""
     last, length = chain[-1], len(chain)
     for depth in range(length - 1):
-        outer = bands.ending_at(function, last, length)[depth]
+        outer = bands.chain_ending_at(function, last, length)[depth]
         outer_body = copies.without_continue(outer.body) or outer.body
         scalars.forbid_jumps(replace(outer, body=outer_body), summary)
         if outer_body != outer.body:
             function = function.replacing([outer], [replace(outer, body=outer_body)])
         while True:
-            inner = bands.ending_at(function, last, length)[depth + 1]
+            inner = bands.chain_ending_at(function, last, length)[depth + 1]
             if isinstance(owner := function.ancestors(inner)[-1], ir.For):
                 break
-            names = Names.at(function, bands.ending_at(function, last, length)[0])
-            before, opened, after = _opened(function, owner, inner, names, summary)
+            names = Names.at(function, bands.chain_ending_at(function, last, length)[0])
+            before, opened, after = _sink_branch(function, owner, inner, names, summary)
             function = function.replacing([owner], ir.in_place_of(owner, before) + (opened, *after))
             last = opened if inner is last else last
-    return function, bands.ending_at(function, last, length)
+    return function, bands.chain_ending_at(function, last, length)
 
 
-def _opened(
+def _sink_branch(
     function: ir.Function, branch: ir.Statement, inner: ir.For, names: Names, summary: str
 ) -> tuple[ir.Block, ir.Loop, ir.Block]:
-    """The loop with the test of the branch that holds it inside, and what goes before and after."""
+    """Swap a branch with the loop in it. Return what precedes, the new loop, and what follows."""
     if isinstance(branch, ir.Guarded):
         raise UnsupportedError(
             summary,
@@ -81,7 +83,7 @@ def _opened(
         truth = syntax.noted(syntax.expression("bool(test)", test=test), type=BOOL)
         head, test = (ir.assign(flag, test if syntax.type_of(test) == BOOL else truth),), flag
     before, after = arm[:at], arm[at + 1 :]
-    while before and (always := _unconditional(function, before[0], test, seen)):
+    while before and (always := _speculate(function, before[0], test, seen)):
         head, before = (*head, always), before[1:]
     if (
         flow.assigned(before) & flow.read([inner, *after])
@@ -95,23 +97,25 @@ def _opened(
     return head, replace(inner, body=(ir.If(test, inner.body),)), tail
 
 
-def _unconditional(
+def _speculate(
     function: ir.Function, statement: ir.Statement, test: ast.expr, seen: set[str]
 ) -> ir.Statement | None:
-    """An assignment of a number, in a form that may as well run when the test is false."""
-    value, made = _assigned_value(statement), flow.assigned([statement])
+    """Return an assignment of a number in a form that is safe when `test` is false, or None."""
+    value, targets = _assigned_value(statement), flow.assigned([statement])
     type_ = syntax.type_of(value) if value else None
-    if not value or not type_ or not type_.is_number or made & seen or len(made) > 1:
+    if not value or not type_ or not type_.is_number or targets & seen or len(targets) > 1:
         return None
     if flow.is_invariant(value, flow.assigned(function.body)):
         return statement
     zero = syntax.typed_literal(0, type_)
     either = syntax.noted(syntax.expression("a if b else c", a=value, b=test, c=zero), type=type_)
-    return ir.in_place_of(statement, [ir.assign(min(made), either)])[0]
+    return ir.in_place_of(statement, [ir.assign(min(targets), either)])[0]
 
 
-def sunk(function: ir.Function, chain: list[ir.Loop]) -> tuple[ir.Function, list[ir.Loop]]:
-    """Repeat each cheap assignment that precedes an inner loop where its value is used."""
+def sink_assignments(
+    function: ir.Function, chain: list[ir.Loop]
+) -> tuple[ir.Function, list[ir.Loop]]:
+    """Move each cheap assignment that precedes an inner loop to where its value is used."""
     headers, nest = list(chain), None
     moved: list[list[ir.Statement]] = []
     around: list[tuple[ir.Block, ir.Block]] = []
@@ -122,10 +126,10 @@ def sunk(function: ir.Function, chain: list[ir.Loop]) -> tuple[ir.Function, list
         moved.append([])
         for statement in outer.body[:at]:
             kept.append(statement)
-            if not (value := _repeatable(function, chain[0], outer, statement)):
+            if not (value := _repeatable_value(function, chain[0], outer, statement)):
                 continue
             nest = nest or Nest(function, chain[:1])
-            if (needed := _undisturbed(nest, statement, afterwards=True)) is None:
+            if (needed := _no_write_guards(nest, statement, afterwards=True)) is None:
                 continue
             guards += needed
             moved[depth].append(statement)
@@ -136,52 +140,52 @@ def sunk(function: ir.Function, chain: list[ir.Loop]) -> tuple[ir.Function, list
         return function, chain
     for depth, header in enumerate(headers):
         for statement in reversed(sum(moved[:depth], [])):
-            start, stop, step = (_inlined(statement, bound) for bound in header.bounds)
+            start, stop, step = (_inline_in_bound(statement, bound) for bound in header.bounds)
             header = headers[depth] = replace(header, start=start, stop=stop, step=step)
-    rebuilt = [replace(headers[-1], body=_with_needed(sum(moved, []), chain[-1].body))]
+    rebuilt = [replace(headers[-1], body=_insert_before_uses(sum(moved, []), chain[-1].body))]
     for depth in reversed(range(len(around))):
         visible = sum(moved[: depth + 1], [])
         before, after = around[depth]
         # The header reads its bounds after `before`, and some may not have been inlined.
         header_only = replace(rebuilt[0], body=())
-        before = _with_needed(visible, (*before, header_only))[:-1]
-        body = (*before, rebuilt[0], *_with_needed(visible, after))
+        before = _insert_before_uses(visible, (*before, header_only))[:-1]
+        body = (*before, rebuilt[0], *_insert_before_uses(visible, after))
         rebuilt.insert(0, replace(headers[depth], body=body))
     function = guarding.guarded(function, chain[:1], guards)
     return function.replacing(chain[:1], rebuilt[:1]), rebuilt
 
 
-def hoisted(function: ir.Function, chain: list[ir.Loop]) -> tuple[ir.Function, list[ir.Loop]]:
-    """Compute before the nest each inner bound that is the same throughout, such as `n // size`."""
+def hoist_bounds(function: ir.Function, chain: list[ir.Loop]) -> tuple[ir.Function, list[ir.Loop]]:
+    """Compute before the nest each inner bound that is invariant in it, such as `n // size`."""
     for depth in range(1, len(chain)):
         outer, inner = chain[depth - 1 : depth + 1]
         wanted = syntax.variables(*(bound for loop in chain[depth:] for bound in loop.bounds))
         for statement in outer.body[: outer.body.index(inner)]:
-            value, made = _assigned_value(statement), flow.assigned([statement])
-            if not value or not made & wanted or syntax.type_of(value) != INT64:
+            value, targets = _assigned_value(statement), flow.assigned([statement])
+            if not value or not targets & wanted or syntax.type_of(value) != INT64:
                 continue
             if syntax.variables(value) & flow.assigned(chain[:1]):
                 continue
             if not _is_local(function, chain[0], outer, statement):
                 continue
-            guards = _undisturbed(Nest(function, chain[:1]), statement, afterwards=False)
+            guards = _no_write_guards(Nest(function, chain[:1]), statement, afterwards=False)
             if guards is None or not scalars.is_pure(function, value):
                 continue
-            if (reached := _ever_reached(chain[:depth], flow.assigned(chain[:1]))) is None:
+            if (reached := _nonempty_condition(chain[:depth], flow.assigned(chain[:1]))) is None:
                 continue
             if reached != TRUE:
                 value = syntax.expression("a if b else 0", a=value, b=reached.node())
-            first = ir.assign(min(made), syntax.noted(value, type=INT64))
+            first = ir.assign(min(targets), syntax.noted(value, type=INT64))
             function = guarding.guarded(function, chain[:1], guards)
             (root,) = ir.replaced((chain[0],), [statement], ())
             function = function.replacing(chain[:1], [*ir.in_place_of(statement, [first]), root])
-            found = bands.ending_at(function, chain[-1], len(chain))
-            return hoisted(function, [loop for loop in found if isinstance(loop, ir.Loop)])
+            found = bands.chain_ending_at(function, chain[-1], len(chain))
+            return hoist_bounds(function, [loop for loop in found if isinstance(loop, ir.Loop)])
     return function, chain
 
 
-def _ever_reached(loops: Sequence[ir.Loop], changed: set[str]) -> Condition | None:
-    """When the body of these loops runs at all, if that can be told before them."""
+def _nonempty_condition(loops: Sequence[ir.Loop], changed: set[str]) -> Condition | None:
+    """Return the condition that the loops' body runs at all, if it can be tested before them."""
     levels, indices = [bands.level_of(loop) for loop in loops], {loop.variable for loop in loops}
     if not all(level.is_exact for level in levels):
         return None
@@ -201,16 +205,16 @@ def _assigned_value(statement: ir.Statement) -> ast.expr | None:
 def _is_local(
     function: ir.Function, root: ir.Loop, outer: ir.Loop, statement: ir.Statement
 ) -> bool:
-    """Is this the nest's only assignment to its variable, and seen only later in its iteration?"""
+    """Whether this is the nest's only assignment to a variable, read only later in its loop."""
     rivals = flow.assigned(ir.replaced((root,), [statement], ()))
     seen = flow.live_after(function, outer) | flow.exposed(outer.body)
     return not flow.assigned([statement]) & (rivals | seen)
 
 
-def _repeatable(
+def _repeatable_value(
     function: ir.Function, root: ir.Loop, outer: ir.Loop, statement: ir.Statement
 ) -> ast.expr | None:
-    """The value that the statement assigns, if later variables would give the same one."""
+    """Return the assigned value, if it is cheap and its variables do not change after it."""
     value, rest = _assigned_value(statement), outer.body[outer.body.index(statement) :]
     if not value or syntax.variables(value) & flow.assigned(rest):
         return None
@@ -221,7 +225,7 @@ def _repeatable(
 
 
 def _is_view(value: ast.expr) -> bool:
-    """Anything else that can be changed, such as `[0.0]` or `-a`, is a new object each time."""
+    """Whether the value only refers to existing data. `[0.0]` or `-a` is a new object each time."""
     if isinstance(value, ast.Subscript):
         basic = (isinstance(x, ast.Slice) or integers.is_integer(x) for x in syntax.indices(value))
         owner = syntax.type_of(value.value)
@@ -231,22 +235,22 @@ def _is_view(value: ast.expr) -> bool:
 
 
 def _is_cheap(value: ast.expr, function: ir.Function) -> bool:
-    def costly(call: ast.Call) -> bool:
+    def is_costly(call: ast.Call) -> bool:
         kind = syntax.bound_to(call.func)
         converts = isinstance(kind, type) and issubclass(kind, np.generic | int | float)
         return not (converts or syntax.calls(call, len, min, max, abs))
 
     calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
     unchecked = replace(function.options, boundscheck=False)
-    return not any(map(costly, calls)) and not scalars.may_raise(value, unchecked)
+    return not any(map(is_costly, calls)) and not scalars.may_raise(value, unchecked)
 
 
-def _undisturbed(
+def _no_write_guards(
     nest: Nest, statement: ir.Statement, afterwards: bool
 ) -> tuple[ir.Guard, ...] | None:
-    """The guards under which nothing writes what the statement reads. None if something does.
+    """Return the guards under which nothing writes what the statement reads, or else None.
 
-    `afterwards`: only the rest of the statement's own iteration counts.
+    With `afterwards`, only writes in the rest of the statement's own iteration count.
     """
 
     def reversal(first: Access, second: Access) -> Condition:
@@ -259,26 +263,26 @@ def _undisturbed(
 
     reads = any(access.statement is statement for access in nest.effects.accesses)
     if reads and (nest.effects.waits or nest.effects.signals or nest.effects.obstacles):
-        return None  # Another thread, or code that cannot be read, may write it.
+        return None  # Another thread, or code that cannot be analysed, may write the same memory.
     return nest.alias_guards(reversal) if nest.check(reversal) == Verdict() else None
 
 
-def _with_needed(moved: list[ir.Statement], block: ir.Block) -> ir.Block:
-    """The block, with each moved assignment that it lacks put before its first use."""
+def _insert_before_uses(moved: list[ir.Statement], block: ir.Block) -> ir.Block:
+    """Insert a copy of each moved assignment that the block lacks before its first use there."""
     for statement in reversed(moved):
-        made = flow.assigned([statement])
-        uses = [at for at, user in enumerate(block) if made & flow.read([user])]
+        targets = flow.assigned([statement])
+        uses = [at for at, user in enumerate(block) if targets & flow.read([user])]
         if uses and statement not in block:
             block = (*block[: uses[0]], *ir.clone((statement,)), *block[uses[0] :])
     return block
 
 
-def _inlined(statement: ir.Statement, bound: ast.expr) -> ast.expr:
-    """A bound that does without the variable which the statement assigns, if it can."""
+def _inline_in_bound(statement: ir.Statement, bound: ast.expr) -> ast.expr:
+    """Rewrite a bound not to read the variable that `statement` assigns, if possible."""
     (name,), value = flow.assigned([statement]), _assigned_value(statement)
     assert value is not None
     if syntax.info(value).lossless and isinstance(value, ast.Call):
-        # A narrow index: all arithmetic on it is done in 64 bits, unless that is unsigned.
+        # The variable is a narrowed index. Arithmetic on it is in int64, unless it is unsigned.
         types = [syntax.type_of(node) for node in ast.walk(bound) if isinstance(node, ast.BinOp)]
         if any(type_ and type_.kind == "uint" for type_ in types):
             return bound
@@ -301,7 +305,7 @@ def _inlined(statement: ir.Statement, bound: ast.expr) -> ast.expr:
 
 
 def _extent(view: ast.expr, axis: int) -> ast.expr | None:
-    """The length of an axis of `a[i]` or `a[:, j]`, as that of an axis of `a`."""
+    """Express the length of an axis of `a[i]` or `a[:, j]` as the length of an axis of `a`."""
     whole = syntax.type_of(view.value) if isinstance(view, ast.Subscript) else None
     if not isinstance(view, ast.Subscript) or not whole or whole.kind != "array":
         return None

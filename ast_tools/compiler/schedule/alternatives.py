@@ -1,4 +1,7 @@
-"""Schedules worth timing beside the model's first choice. None of them groups floats otherwise."""
+"""This module lists the schedules that `tune` times beside the cost model's first choice.
+
+No alternative changes how float sums are grouped, so a nest whose first choice regroups has none.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from dataclasses import replace
 
 from ast_tools import limits
 from ast_tools.compiler import ir
-from ast_tools.compiler.edits.lengths import Lengths
+from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.schedule.draft import Draft
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.schedule.plans import regroups
@@ -18,43 +21,43 @@ from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.compiler.transforms.vectorize import Vectorize
 
 Steps = tuple[ir.Step, ...]
-Schedule = tuple[Steps, ...]  # for each nest, in the order of application
+Schedule = tuple[Steps, ...]  # the steps of each nest, in the order of application
 _RUNNERS_UP = 3
 _SCALES = (2, 0.5)
-_MOST_COPIES = 16
+_MAX_UNROLL = 16
 
 
 class Alternatives:
-    def __init__(self, function: ir.Function, optimize: Optimize, lengths: Lengths) -> None:
+    def __init__(self, function: ir.Function, optimize: Optimize, lengths: TripCounts) -> None:
         self.function, self.optimize, self.lengths = function, optimize, lengths
         self.empty = Draft(function)
         plans, _ = optimize.plans(function)
         self.first: Schedule = tuple(plan.steps for plan in plans)
-        self.open = [at for at, plan in enumerate(plans) if not regroups(plan, self.empty)]
+        self.tunable = [at for at, plan in enumerate(plans) if not regroups(plan, self.empty)]
 
     def ranked(self) -> Iterator[tuple[int, Steps]]:
-        """Other steps for one nest: the model's choices at the real lengths, and then none."""
+        """Yield (nest, steps): the model's best choices at the real lengths, and then no steps."""
         sized = replace(self.optimize, reassociate=False, lengths=self.lengths)
         requests = [replace(sized, passed_over=count) for count in range(_RUNNERS_UP + 1)]
         requests.insert(1, replace(sized, threads=False))
-        for request in dict.fromkeys(requests) if self.open else ():
+        for request in dict.fromkeys(requests) if self.tunable else ():
             plans, _ = request.plans(self.function)
-            yield from ((at, plans[at].steps) for at in self.open if self.is_exact(plans[at]))
-        yield from ((at, ()) for at in self.open)
+            yield from ((at, plans[at].steps) for at in self.tunable if self.is_exact(plans[at]))
+        yield from ((at, ()) for at in self.tunable)
 
     def is_exact(self, plan: Draft) -> bool:
         return not regroups(plan, self.empty)
 
     def nearby(self, schedule: Schedule) -> Iterator[tuple[int, Steps]]:
-        """Other steps for one nest, with one number changed. They may not apply."""
-        for nest in self.open:
+        """Yield (nest, steps) with one parameter of one step changed. The steps may be illegal."""
+        for nest in self.tunable:
             steps = schedule[nest]
             for at, step in enumerate(steps):
-                for other in _varied(step):
+                for other in _vary_step(step):
                     yield nest, (*steps[:at], *other, *steps[at + 1 :])
 
 
-def _varied(step: ir.Step) -> Iterator[Steps]:
+def _vary_step(step: ir.Step) -> Iterator[Steps]:
     if isinstance(step, Cutoff):
         yield ()
     elif isinstance(step, Vectorize) and step.lanes:
@@ -62,16 +65,16 @@ def _varied(step: ir.Step) -> Iterator[Steps]:
         yield from ((replace(step, lanes=n),) for n in counts if 2 <= n <= limits.MAX_LANES)
     elif isinstance(step, UnrollBy):
         counts = (n for n in (step.factor * 2 // 3, step.factor // 2, step.factor * 2) if n > 1)
-        yield from ((replace(step, factor=n),) for n in counts if n <= _MOST_COPIES)
+        yield from ((replace(step, factor=n),) for n in counts if n <= _MAX_UNROLL)
     elif isinstance(step, Tile):
-        yield from ((replace(step, sizes=sizes),) for sizes in _resized(step.sizes))
+        yield from ((replace(step, sizes=sizes),) for sizes in _vary_sizes(step.sizes))
     elif isinstance(step, TileMap) and isinstance(step.split, tuple):
         sizes = tuple((name, size) for name, size in step.split if isinstance(size, int))
         if len(sizes) == len(step.split):
-            yield from ((replace(step, split=split),) for split in _resized(sizes))
+            yield from ((replace(step, split=split),) for split in _vary_sizes(sizes))
 
 
-def _resized(sizes: Lengths) -> Iterator[Lengths]:
+def _vary_sizes(sizes: TripCounts) -> Iterator[TripCounts]:
     for at, (name, size) in enumerate(sizes):
         for scale in _SCALES if size > 1 else ():
             yield (*sizes[:at], (name, int(size * scale)), *sizes[at + 1 :])

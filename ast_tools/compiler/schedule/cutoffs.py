@@ -1,6 +1,6 @@
-"""How much work repays a schedule, in operations.
+"""This module gives the operation count below which a schedule is not profitable.
 
-A cutoff decides whether a float sum is regrouped, so no cache or register size enters these.
+A cutoff decides whether a float sum is regrouped, so no cache or register size may affect it.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from ast_tools.compiler.transforms.unswap import Unswap
 from ast_tools.compiler.transforms.vectorize import Vectorize
 
 _FOR_REGISTERS = 2**13
-_FOR_LONG_ROWS = 2**17  # threads in each sweep, wide lanes of bytes, and blocks of a triangle
-_FOR_BLOCKS = 2**20  # Until then the arrays are in cache anyway.
+_FOR_LONG_ROWS = 2**17  # threads inside a time loop, wide vectors of bytes, triangular blocks
+_FOR_BLOCKS = 2**20  # Below this, the arrays are in cache without tiling.
 
 
-def least_work(root: ir.For, steps: tuple[ir.Step, ...]) -> int:
+def work_threshold(root: ir.For, steps: tuple[ir.Step, ...]) -> int:
     kinds = {type(step) for step in steps}
     in_registers = kinds & {Vectorize, UnrollBy}
     if Tile in kinds and not in_registers and Unswap not in kinds:

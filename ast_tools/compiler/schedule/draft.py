@@ -1,4 +1,4 @@
-"""A schedule in the making: steps that are known to apply, and the function after them."""
+"""A partial schedule holds the steps accepted so far, and the function that they produce."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.solver import TooHard
-from ast_tools.compiler.edits.lengths import Lengths
-from ast_tools.compiler.edits.names import is_called
+from ast_tools.compiler.edits.names import has_name, split_label
+from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir.decisions import Skipped
 from ast_tools.compiler.lowering.finish import lowered
-from ast_tools.compiler.schedule.exceptions import Order, Precheck
+from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
 from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.tile import Tile
 from ast_tools.compiler.transforms.tile_map import TileMap
@@ -22,17 +22,18 @@ class Draft:
     function: ir.Function
     steps: tuple[ir.Step, ...] = ()
     skipped: tuple[Skipped, ...] = ()
-    threads: bool = True  # Without them, a `tile_map` only tiles.
-    is_helper: bool = False  # Compiled code calls it, perhaps for each element.
-    most: Lengths = ()  # The steps lose on longer loops than these.
-    lengths: Lengths = ()  # of loops, as far as a caller expects them
-    order: Order | None = None  # of the nest that is being planned, if that may raise
-    checks: tuple[Precheck, ...] = ()  # These come before the steps, and no decorator spells them.
+    threads: bool = True  # If false, a `tile_map` only tiles.
+    is_helper: bool = False  # Compiled code calls the function, perhaps for each element.
+    max_trips: TripCounts = ()  # trip counts above which the steps lose
+    lengths: TripCounts = ()  # the trip counts that the caller expects, where known
+    exception_order: ExceptionOrder | None = None  # set if the nest that is being planned may raise
+    checks: tuple[Precheck, ...] = ()  # applied before the steps, and not shown as decorators
 
     def attempt(self, subject: ir.For, *steps: ir.Step, whole: bool = True) -> tuple[Draft, bool]:
-        """The draft with all of these steps, or else with a note of why not.
+        """Try to add all of `steps`. Return the new schedule and whether they were legal.
 
-        Unless `whole`, marks on loops are left unchecked.
+        A refusal is recorded as a `Skipped` for `subject`. With `whole`, the result is also
+        lowered, which checks the steps that only mark a loop.
         """
         function = self.function
         if not self.threads:
@@ -40,7 +41,7 @@ class Draft:
         try:
             for step in steps:
                 function = ir.applied(step.apply, function)
-            if self.order and steps and (why := self.order.objection(function)):
+            if self.exception_order and steps and (why := self.exception_order.objection(function)):
                 return self.declining(subject, f"{', '.join(map(str, steps))}. {why}"), False
             if whole:
                 lowered(function)
@@ -50,21 +51,21 @@ class Draft:
         return replace(self, function=function, steps=self.steps + steps), True
 
     def first_of(self, subject: ir.For, *options: list[ir.Step]) -> tuple[Draft, bool]:
-        """Take the first of these lists of steps that applies."""
-        draft, done = self, False
+        """Add the first of these lists of steps that is legal."""
+        schedule, done = self, False
         for steps in dict.fromkeys(map(tuple, filter(None, options))):
-            draft, done = draft.attempt(subject, *steps)
+            schedule, done = schedule.attempt(subject, *steps)
             if done:
                 break
-        return draft, done
+        return schedule, done
 
     def declining(self, subject: ir.For, why: str, kind: type[Skipped] = Skipped) -> Draft:
         return replace(self, skipped=(*self.skipped, kind(subject.place, why)))
 
     def name(self, loop: ir.For) -> str:
-        """Numbered if the user's source has several loops of that name, in any nest."""
-        kin = (x for x in ir.loops(self.function.body) if {*x.origins} & {*loop.origins})
-        numbers = {label.partition("#")[2] for x in kin for label in x.labels + x.aliases} - {""}
+        """Return the loop's name for a step, numbered if the source has several of that name."""
+        copies = (x for x in ir.loops(self.function.body) if {*x.origins} & {*loop.origins})
+        numbers = {label.partition("#")[2] for x in copies for label in x.labels + x.aliases} - {""}
         return loop.labels[1] if len(numbers) > 1 and loop.labels[1:] else loop.name
 
     @property
@@ -72,7 +73,8 @@ class Draft:
         return any(isinstance(step, Split) for step in self.steps)
 
     def loop(self, name: str) -> ir.For | None:
-        found = [loop for loop in ir.loops(self.function.body) if is_called(loop, name)]
+        """Return the loop of that name, if there is exactly one."""
+        found = [loop for loop in ir.loops(self.function.body) if has_name(loop, name)]
         return found[0] if len(found) == 1 else None
 
 
@@ -85,17 +87,15 @@ def _without_threads(step: ir.Step) -> list[ir.Step]:
 
 
 def outer(name: str) -> str:
-    return _split(name, "outer")
+    """Name the loop over the tiles of a tiled loop."""
+    return split_label(name, "outer")
 
 
 def inner(name: str) -> str:
-    return _split(name, "inner")
+    """Name the loop within one tile of a tiled loop."""
+    return split_label(name, "inner")
 
 
 def head(name: str) -> str:
-    return _split(name, "head")
-
-
-def _split(name: str, suffix: str) -> str:
-    stem, mark, number = name.partition("#")
-    return f"{stem}_{suffix}{mark}{number}"
+    """Name the first of the two loops that `Split` makes."""
+    return split_label(name, "head")

@@ -1,4 +1,4 @@
-"""A dry run: the backward slice of a loop that tells, before the loop starts, whether it will fail.
+"""A dry run is a backward slice of a loop that finds out beforehand whether the loop will raise.
 
 for i in range(m):                          def product_fails(d, m, n):
     for k in range(n):                          if 0 < m:
@@ -7,7 +7,8 @@ for i in range(m):                          def product_fails(d, m, n):
                                                             return True
                                                 return False
 
-It keeps the loop's order and stops at the first failure, so it reads only what the loop would.
+The slice keeps the loop's order and stops at the first failure, so it reads only what the loop
+would.
 """
 
 from __future__ import annotations
@@ -28,29 +29,29 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import BOOL
 
-_MOST_SHARE = 1 / 3  # of the loop's own operations
+_MAX_SHARE = 1 / 3  # the largest dry run, as a fraction of the loop's own operations
 
 
-class Unchecked(Exception):
-    """No dry run can tell, or it would take too long."""
+class CannotPredict(Exception):
+    """No dry run can predict the failure, or one would take too long."""
 
 
-def dry_run(
+def build_dry_run(
     nest: Nest, loop: ir.For, watched: Collection[ast.AST], failures: Collection[Failure]
 ) -> tuple[ir.Block, list[ir.Guard]]:
-    """A body that returns True if a `watched` node would fail, and the guards that it needs.
+    """Build a body that returns True if a `watched` node would fail, and the guards that it needs.
 
-    A subscript fails if it is out of bounds. `failures` are all the places that may raise.
+    A subscript fails if it is out of bounds. `failures` lists all the places that may raise.
     """
     slicer = _Slicer(loop, {*watched}, {failure.node for failure in failures})
-    body = slicer.checks()
-    if count_operations(body) > _MOST_SHARE * count_operations((loop,)):
-        raise Unchecked
+    body = slicer.build()
+    if count_operations(body) > _MAX_SHARE * count_operations((loop,)):
+        raise CannotPredict
     nodes = set(ir.nodes(body))
-    read = {access.base for access in nest.effects.accesses if _is_in(access, nodes)}
+    read = {access.base for access in nest.effects.accesses if _is_read_in(access, nodes)}
     written = {access.base for access in nest.effects.accesses if access.writes}
     if read & written or not all(base.node and base.type for base in read):
-        raise Unchecked
+        raise CannotPredict
     guards = [
         replace(aliases.pair_guard(one, other, False), silent=True)
         for one in sorted(written, key=lambda base: base.name)
@@ -60,7 +61,7 @@ def dry_run(
     return ir.clone((*body, ir.code("return False"))), guards
 
 
-def _is_in(access: Access, nodes: Collection[ast.AST]) -> bool:
+def _is_read_in(access: Access, nodes: Collection[ast.AST]) -> bool:
     return not access.writes and access.node in nodes
 
 
@@ -70,12 +71,12 @@ class _Slicer:
         self.tested: set[ast.AST] = set()
         self.read: set[str] = set()  # the variables that the slice needs
 
-    def checks(self) -> ir.Block:
-        """A statement that the slice runs has its own failures tested too, since it would raise."""
+    def build(self) -> ir.Block:
+        """Build the slice. Any failure in the statements that it keeps must be tested for too."""
         every = list(ir.rewritable([self.loop]))
         while True:
             tests = {s: test for s in every if (test := self.test_of(s)) is not None}
-            kept = self.needed(every, tests)
+            kept = self.find_needed(every, tests)
             run = {node for s in kept for leaf in s.leaves for node in ast.walk(leaf)}
             run |= {node for test in tests.values() for node in ast.walk(test)}
             if run & self.raising <= self.watched:
@@ -83,16 +84,16 @@ class _Slicer:
             self.watched |= run & self.raising
         calls = (syntax.bound_to(node.func) for node in run if isinstance(node, ast.Call))
         is_plain = all(slices.is_plain(s) or isinstance(s, ir.Guarded) for s in kept)
-        if not is_plain or not all(map(is_arithmetic, calls)) or any(map(_stores, run)):
-            raise Unchecked
+        if not is_plain or not all(map(is_arithmetic, calls)) or any(map(_is_store, run)):
+            raise CannotPredict
         if not self.tested.issuperset(self.watched):
-            raise Unchecked
-        return self.sliced((self.loop,), kept, tests)
+            raise CannotPredict
+        return self.slice_block((self.loop,), kept, tests)
 
-    def needed(
+    def find_needed(
         self, every: list[ir.Statement], tests: Mapping[ir.Statement, ast.expr]
     ) -> set[ir.Statement]:
-        """The statements that decide whether the tests are reached, and what they read."""
+        """Return the statements that decide whether the tests are reached, or what they read."""
         jumps = {s for s in every if isinstance(s, ir.Simple) and any(flow.jumps([s]))}
         kept: set[ir.Statement] = {*jumps}
         variables = syntax.variables(*tests.values())
@@ -107,32 +108,32 @@ class _Slicer:
             variables |= syntax.variables(*(x for s in kept - jumps for x in s.leaves))
 
     def test_of(self, statement: ir.Statement) -> ast.expr | None:
-        """When the statement's own nodes fail, as a test to make just before it."""
-        if isinstance(statement, ir.Guarded):  # Its other branch is not part of the dry run.
+        """Return a test, to run just before the statement, of whether its own nodes will fail."""
+        if isinstance(statement, ir.Guarded):  # The fallback is not part of the dry run.
             self.tested.update(ir.nodes(statement.original))
             return _any([guard.fails for guard in statement.guards])
-        test = _any(list(filter(None, map(self.fails, statement.leaves))))
+        test = _any(list(filter(None, map(self.failure_test, statement.leaves))))
         if test is not None and isinstance(statement, ir.While):
-            raise Unchecked
+            raise CannotPredict
         return test
 
-    def fails(self, node: ast.AST) -> ast.expr | None:
-        """Operands are tested before the operations on them, and only where they are evaluated."""
+    def failure_test(self, node: ast.AST) -> ast.expr | None:
+        """Return a test for the node. Operands are tested first, and only if they are evaluated."""
         if isinstance(node, ast.Raise) and node in self.watched:
             self.tested.update(ast.walk(node))
             return syntax.literal(True)
         if isinstance(node, ast.IfExp | ast.BoolOp):
-            return _any(list(self.conditional(node)))
+            return _any(list(self.conditional_tests(node)))
         is_chain = isinstance(node, ast.Compare) and len(node.ops) > 1
         if is_chain or isinstance(node, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
             return None
-        tests = list(filter(None, map(self.fails, ast.iter_child_nodes(node))))
+        tests = list(filter(None, map(self.failure_test, ast.iter_child_nodes(node))))
         if node in self.watched and (own := _own_test(node)) is not None:
             self.tested.add(node)
             tests.append(own)
         return _any(tests)
 
-    def conditional(self, node: ast.IfExp | ast.BoolOp) -> Iterator[ast.expr]:
+    def conditional_tests(self, node: ast.IfExp | ast.BoolOp) -> Iterator[ast.expr]:
         if isinstance(node, ast.IfExp):
             parts = [(node.test, []), (node.body, [node.test])]
             parts.append((node.orelse, [syntax.negation(node.test)]))
@@ -140,10 +141,10 @@ class _Slicer:
             going = [x if type(node.op) is ast.And else syntax.negation(x) for x in node.values]
             parts = [(value, going[:at]) for at, value in enumerate(node.values)]
         for part, reached in parts:
-            if (test := self.fails(part)) is not None:
+            if (test := self.failure_test(part)) is not None:
                 yield syntax.joined(ast.And(), [*reached, test])
 
-    def sliced(
+    def slice_block(
         self, block: ir.Block, kept: set[ir.Statement], tests: Mapping[ir.Statement, ast.expr]
     ) -> ir.Block:
         result: list[ir.Statement] = []
@@ -154,11 +155,11 @@ class _Slicer:
             if statement not in kept:
                 continue
             if isinstance(statement, ir.Guarded):
-                result += self.sliced(statement.body, kept, tests)
+                result += self.slice_block(statement.body, kept, tests)
             elif isinstance(statement.leaves[0], ast.Return):
                 result.append(ir.code("return False"))
             else:
-                new = ir.map_blocks(statement, lambda inner: self.sliced(inner, kept, tests))
+                new = ir.map_blocks(statement, lambda inner: self.slice_block(inner, kept, tests))
                 new = replace(new, comments=(), trailing="")
                 result.append(_run_once_if_alike(new, self.read))
         return tuple(result)
@@ -183,20 +184,18 @@ def _own_test(node: ast.AST) -> ast.expr | None:
 
 
 def _any(tests: list[ast.expr]) -> ast.expr | None:
-    return (
-        syntax.noted(syntax.joined(ast.Or(), tests), type=BOOL)
-        if tests[1:]
-        else next(iter(tests), None)
-    )
+    if len(tests) > 1:
+        return syntax.noted(syntax.joined(ast.Or(), tests), type=BOOL)
+    return next(iter(tests), None)
 
 
-def _stores(node: ast.AST) -> bool:
+def _is_store(node: ast.AST) -> bool:
     is_place = isinstance(node, ast.Subscript | ast.Attribute)
     return is_place and isinstance(node.ctx, ast.Store) or flow.in_place(node)  # type: ignore[attr-defined]
 
 
 def _run_once_if_alike(statement: ir.Statement, read: Collection[str]) -> ir.Statement:
-    """A loop whose iterations all do the same needs to run only its first."""
+    """Replace a loop whose iterations all do the same by its first iteration."""
     if not isinstance(statement, ir.Loop):
         return statement
     loop = replace(statement, labels=(), aliases=(), prange=False, unrolled=None)

@@ -1,6 +1,8 @@
-"""Lanes for loops whose time goes in `exp`, its kin and random draws.
+"""This pattern vectorizes loops whose time goes in elementary functions or random draws.
 
-Such a call costs more than a gather or a mask, so these loops choose before any other.
+It matches a loop that calls `exp`, `sin` or the like, or draws a random number, on a value that
+changes in each iteration. It proposes `vectorize` for that loop or for one of the two around it.
+Such a call costs more than a gather or a mask, so this choice comes before the ranked candidates.
 """
 
 from __future__ import annotations
@@ -22,65 +24,69 @@ from ast_tools.compiler.schedule.threads import repeats
 from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.host.target import host
 
-SUM_LANES = 16  # fixes how floats are grouped, so it must not depend on the machine
+SUM_LANES = 16  # This fixes how floats are grouped, so it must not depend on the machine.
 
 
-def in_lanes(draft: Draft, loops: Sequence[ir.For], reassociate: bool) -> Draft:
-    """Outer loops choose first: lanes that serve their own calls serve those further in too."""
-    options = draft.function.options
-    for name in [draft.name(loop) for loop in loops if _own_calls(loop)]:
-        loop = draft.loop(name)
-        if not isinstance(loop, ir.Loop) or not _is_open(draft.function, loop):
+def vectorize_calls(schedule: Draft, loops: Sequence[ir.For], reassociate: bool) -> Draft:
+    """Vectorize the loops that match, outermost first, which also serves the calls further in."""
+    options = schedule.function.options
+    for name in [schedule.name(loop) for loop in loops if _own_calls(loop)]:
+        loop = schedule.loop(name)
+        if not isinstance(loop, ir.Loop) or not _can_vectorize(schedule.function, loop):
             continue
-        choices = _choices(draft, loop, reassociate)
-        if _repays_lanes(loop, options):
-            draft, _ = draft.first_of(loop, *choices)
-        elif _held_back(loop) and any(choices):
-            draft = draft.declining(loop, _held_back(loop), decisions.NeedsVectorMath)
-    return draft
+        choices = _candidates(schedule, loop, reassociate)
+        if _is_profitable(loop, options):
+            schedule, _ = schedule.first_of(loop, *choices)
+        elif (why := _describe_scalar_math(loop)) and any(choices):
+            schedule = schedule.declining(loop, why, decisions.NeedsVectorMath)
+    return schedule
 
 
-def leaves_rows_whole(draft: Draft, leaf: ir.Loop, steps: Sequence[ir.Step]) -> bool:
-    """A pass beside a costly loop, as a softmax's maximum is, may only take lanes of its own.
+def keeps_rows_whole(schedule: Draft, leaf: ir.Loop, steps: Sequence[ir.Step]) -> bool:
+    """Whether `steps` may be applied to `leaf`, given any vector-math loop beside it.
 
-    Anything more would part the two, and lose the row in cache and the threads round both.
+    Such a neighbour, like the maximum in a softmax, may only be vectorized itself. Any other step
+    would distribute the two loops, and lose both the cached row and the threads around them.
     """
-    function = draft.function
+    function = schedule.function
     around = [s for s in function.ancestors(leaf) if isinstance(s, ir.For)]
     beside = (x for x in ir.loops(around[-1:]) if isinstance(x, ir.Loop) and x.vectorized)
     if not any(elementary.is_in_loop(loop, function.options) for loop in beside):
         return True
-    return all(isinstance(step, Vectorize) and step.loop == draft.name(leaf) for step in steps)
+    return all(isinstance(step, Vectorize) and step.loop == schedule.name(leaf) for step in steps)
 
 
 def held_back(function: ir.Function) -> Iterator[tuple[ir.Loop, str]]:
-    """The loops that would get lanes from `math="vector"`, each with a sentence that says so."""
-    draft = Draft(replace(function, options=replace(function.options, math="vector")))
+    """Yield each loop that `math="vector"` would vectorize, with a sentence that says so."""
+    schedule = Draft(replace(function, options=replace(function.options, math="vector")))
     for loop in ir.loops(function.body) if function.options.math != "vector" else ():
-        if isinstance(loop, ir.Loop) and (why := _held_back(loop)):
-            if draft.first_of(loop, *_choices(draft, loop, True))[1]:
+        if isinstance(loop, ir.Loop) and (why := _describe_scalar_math(loop)):
+            if schedule.first_of(loop, *_candidates(schedule, loop, True))[1]:
                 yield loop, why
 
 
-def _repays_lanes(loop: ir.Loop, options: Options) -> bool:
-    """Draws alone gain too little to make up for lanes that wait for each other in a `while`."""
+def _is_profitable(loop: ir.Loop, options: Options) -> bool:
+    """Whether vectorizing pays. Draws alone do not make up for lanes that wait in a `while`."""
     calls = [call for call in _own_calls(loop) if elementary.is_in_lanes(call, options)]
     if options.math == "vector" and any(map(elementary.name_of, calls)):
         return True
     return bool(calls) and not any(isinstance(s, ir.While) for s in ir.walk(loop.body))
 
 
-def _held_back(loop: ir.Loop) -> str:
+def _describe_scalar_math(loop: ir.Loop) -> str:
+    """Return a sentence about the loop's scalar math calls, or "" if it has none."""
     names = dict.fromkeys(filter(None, map(elementary.name_of, _own_calls(loop))))
+    if not names:
+        return ""
     listed = " and ".join(", ".join(f"`{name}`" for name in names).rsplit(", ", 1))
-    return listed and (
+    return (
         f"it calls the C library's {listed} for one number at a time; "
         '`jit(math="vector")` has vector forms, within 4 ULP'
     )
 
 
 def _own_calls(loop: ir.For) -> list[ast.AST]:
-    """Those that change from one iteration to the next, and are in no `for` further in."""
+    """Return the math calls and draws that vary with the loop, outside any inner `for`."""
     inside = {id(node) for inner in ir.loops(loop.body) for node in ir.nodes(inner.body)}
     changing = flow.assigned([loop])
     return [
@@ -91,28 +97,28 @@ def _own_calls(loop: ir.For) -> list[ast.AST]:
     ]
 
 
-def _is_open(function: ir.Function, loop: ir.Loop) -> bool:
+def _can_vectorize(function: ir.Function, loop: ir.Loop) -> bool:
     near = [*function.ancestors(loop), *ir.loops([loop])]
     return not any(isinstance(other, ir.Loop) and other.vectorized for other in near)
 
 
-def _choices(draft: Draft, loop: ir.Loop, reassociate: bool) -> Iterator[list[ir.Step]]:
-    """The loop itself, and then those round it, for when it is short or a recurrence."""
-    hot = InnerLoop(draft.function, loop)
+def _candidates(schedule: Draft, loop: ir.Loop, reassociate: bool) -> Iterator[list[ir.Step]]:
+    """Yield `Vectorize` for the loop, then for those around it, in case it is short or serial."""
+    hot = InnerLoop(schedule.function, loop)
     if hot.nest.effects.obstacles or any(a.base.type and a.base.type.packed for a in hot.accesses):
         return
     for across in hot.loops[:-4:-1]:
         others = [x for x in ir.loops(across.body) if x not in hot.loops]
-        if not all(_can_follow(draft.function, other, across, hot) for other in others):
+        if not all(_can_follow(schedule.function, other, across, hot) for other in others):
             return
-        if hot.is_long(across) and _is_open(draft.function, across):
+        if hot.is_long(across) and _can_vectorize(schedule.function, across):
             regroups = reassociate and _has_float_sum(hot, across)
-            lanes = SUM_LANES if regroups else _lanes(_own_calls(loop), not ir.loops(across.body))
-            yield [Vectorize(draft.name(across), lanes, regroups)]
+            lanes = SUM_LANES if regroups else _choose_lanes(_own_calls(loop), across)
+            yield [Vectorize(schedule.name(across), lanes, regroups)]
 
 
 def _can_follow(function: ir.Function, loop: ir.For, across: ir.Loop, around: InnerLoop) -> bool:
-    """Does a loop inside `across` lose little by running once in each of its lanes?"""
+    """Whether `loop` loses little if the enclosing loop `across` is vectorized in its place."""
     if not isinstance(loop, ir.Loop):
         return False
     hot = InnerLoop(function, loop)
@@ -121,9 +127,9 @@ def _can_follow(function: ir.Function, loop: ir.For, across: ir.Loop, around: In
         return True
     if across not in hot.loops or any(access.writes for access in moving):
         return False
-    if _own_calls(loop):  # It could have lanes of its own, so these must need no gather.
+    if _own_calls(loop):  # `loop` could be vectorized itself, so `across` must need no gather.
         return all(hot.stride(access, across) <= Stride.UNIT for access in moving)
-    # The score of each row, as in a regression. With other rows to reuse, blocking does better.
+    # Allow a dot product for each row, as in a regression, unless blocking could reuse rows.
     alone = across is around.leaf and all(map(repeats, around.outer))
     return alone and function.options.may_reassociate and (hot.trips(loop) or 0) <= LONG_ROW
 
@@ -134,9 +140,9 @@ def _has_float_sum(hot: InnerLoop, loop: ir.Loop) -> bool:
     return any(fold and fold.regroups for fold in folds)
 
 
-def _lanes(calls: Sequence[ast.AST], is_innermost: bool) -> int:
-    """Two registers, which is what one call takes. A lone draw waits less with four."""
-    if len(calls) == 1 and elementary.is_draw(calls[0]) and is_innermost:
+def _choose_lanes(calls: Sequence[ast.AST], across: ir.Loop) -> int:
+    """Return the lanes of two registers, which one call takes, or of four for a lone draw."""
+    if len(calls) == 1 and elementary.is_draw(calls[0]) and not ir.loops(across.body):
         return 4 * host().vector_bytes // 8
     sizes = [type_.itemsize for call in calls if (type_ := syntax.type_of(call))]
     return 2 * host().vector_bytes // min(sizes, default=8)

@@ -1,4 +1,4 @@
-"""Keeping an automatic schedule from changing what happens when a loop raises.
+"""This module keeps an automatic schedule from changing what happens when a loop raises.
 
 A schedule runs iterations out of order. Under `njit`, an exception must leave what Numba leaves:
 the same exception, and the same elements written. Under `optimize` it is enough that no iteration
@@ -26,7 +26,7 @@ from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, Type
 from ast_tools.compiler.lowering.outline import defined
-from ast_tools.compiler.schedule.dry_run import Unchecked, dry_run
+from ast_tools.compiler.schedule.dry_run import CannotPredict, build_dry_run
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Precheck:
     def apply(self, function: ir.Function) -> ir.Function:
         if not self.guards and not self.dry_run:
             return function
-        (loop,) = (x for x in _kin(function, self.loop) if x.labels == self.loop.labels)
+        (loop,) = (x for x in _derived_loops(function, self.loop) if x.labels == self.loop.labels)
         guards = [replace(guard, fails=syntax.clone(guard.fails)) for guard in self.guards]
         if self.dry_run:
             function, name, free = defined(function, "fails", [], ir.clone(self.dry_run), loop)
@@ -53,8 +53,8 @@ class Precheck:
         return guarding.guarded(function, [loop], guards)
 
 
-class Order:
-    """The loops of one nest that may raise, and the checks that free them to be rescheduled."""
+class ExceptionOrder:
+    """The loops of one nest that may raise, and the checks that allow them to be reordered."""
 
     def __init__(self, function: ir.Function, root: ir.For) -> None:
         self.function, self.is_exact = function, function.options.exact_exceptions
@@ -63,17 +63,18 @@ class Order:
         self.failures = [
             failure
             for failure in self.all
-            if failure.statement not in exempt and self._conditions(failure, None) is None
+            if failure.statement not in exempt and self._zero_tests(failure, None) is None
             if self.is_exact or failure.is_check or failure.divisor is not None
         ]
-        self.places = {x: _place(function, x) for x in ir.loops([root]) if self._inside(x)}
+        raising = filter(self._failures_in, ir.loops([root]))
+        self.signatures = {loop: _signature(function, loop) for loop in raising}
         self._checks: dict[ir.For, Precheck | None] = {}
 
     def objection(self, scheduled: ir.Function) -> str:
-        """Why the nest may not have this schedule, or "" if it may."""
-        for loop in self._moved(scheduled):
-            if self._check(loop) is None:
-                first, *_ = inside = self._inside(loop)
+        """Return why the nest may not have this schedule, or "" if it may."""
+        for loop in self._reordered_loops(scheduled):
+            if self._check_for(loop) is None:
+                first, *_ = inside = self._failures_in(loop)
                 divides = all(failure.divisor is not None for failure in inside)
                 remedy = "Checking before the loop, in a loop of its own, would allow it."
                 if divides:
@@ -85,12 +86,12 @@ class Order:
         return ""
 
     def checks(self, scheduled: ir.Function) -> tuple[Precheck, ...]:
-        """What must come before the steps of a schedule to which there is no objection."""
-        found = (self._check(loop) for loop in self._moved(scheduled))
+        """Return the checks that must precede a schedule to which there is no objection."""
+        found = (self._check_for(loop) for loop in self._reordered_loops(scheduled))
         return tuple(check for check in found if check and (check.guards or check.dry_run))
 
     def _is_unordered(self, loop: ir.For) -> bool:
-        """The author of a `prange` has given up its order, but not which `raise` comes first."""
+        """Whether the loop is a `prange`, which gives up its order, but not which `raise` wins."""
         if not self.function.options.honours_prange or not getattr(loop, "prange", False):
             return False
         statements = set(ir.walk([loop]))
@@ -98,18 +99,18 @@ class Order:
         kinds = {x.kind for x in inside if x.is_check or x.divisor is not None}
         return not any(x.is_check for x in inside) or len(kinds) == 1 and None not in kinds
 
-    def _moved(self, scheduled: ir.Function) -> list[ir.For]:
-        """The outermost loops that may raise, and no longer run one iteration after another."""
-        moved = [loop for loop, place in self.places.items() if _place(scheduled, loop) != place]
+    def _reordered_loops(self, scheduled: ir.Function) -> list[ir.For]:
+        """Return the outermost loops that may raise and whose iterations no longer run in order."""
+        moved = [x for x, before in self.signatures.items() if _signature(scheduled, x) != before]
         inner = {loop for outer in moved for loop in ir.loops(outer.body)}
         return [loop for loop in moved if loop not in inner]
 
-    def _inside(self, loop: ir.For) -> list[Failure]:
-        statements = set(ir.walk([loop])) - {loop}  # Its own header fails before it starts.
+    def _failures_in(self, loop: ir.For) -> list[Failure]:
+        statements = set(ir.walk([loop])) - {loop}  # A loop's own header fails before it starts.
         return [failure for failure in self.failures if failure.statement in statements]
 
-    def _conditions(self, failure: Failure, loop: ir.For | None) -> list[ast.expr] | None:
-        """Tests before the loop, one of which holds if this is a division that could fail."""
+    def _zero_tests(self, failure: Failure, loop: ir.For | None) -> list[ast.expr] | None:
+        """Return tests to run before `loop`, one of which holds if this division could fail."""
         if failure.divisor is None:
             return None
         if failure.helper is None:
@@ -119,37 +120,37 @@ class Order:
         )
         return nonzero.conditions(failure.helper, statement, failure.divisor, None)
 
-    def _check(self, loop: ir.For) -> Precheck | None:
+    def _check_for(self, loop: ir.For) -> Precheck | None:
         if loop not in self._checks:
             self._checks[loop] = None
-            with suppress(Unchecked, TooHard):
-                self._checks[loop] = self._new_check(loop)
+            with suppress(CannotPredict, TooHard):
+                self._checks[loop] = self._build_check(loop)
         return self._checks[loop]
 
-    def _new_check(self, loop: ir.For) -> Precheck:
+    def _build_check(self, loop: ir.For) -> Precheck:
         guards, left = [], []
-        for failure in self._inside(loop):
-            tests = self._conditions(failure, loop)
+        for failure in self._failures_in(loop):
+            tests = self._zero_tests(failure, loop)
             if tests is None:
                 left.append(failure)
             guards += [ir.Guard(test, "a divisor may be zero", silent=True) for test in tests or ()]
         if not left:
             return Precheck(loop, tuple(guards))
         nest = Nest(self.function, [loop])
-        # These cannot fail, or not once the guards have passed.
+        # The other arithmetic cannot fail, at least once the guards have passed.
         settled = {failure.node for failure in self.all} - {failure.node for failure in left}
         settled = {node for node in settled if getattr(node, "op", None)}
         possible = [failure for failure in self.all if failure.node not in settled]
         if not self.is_exact or self._leaves_no_trace(nest, left):
-            with suppress(Unchecked):
-                bounds, unknown = _bounds(nest)
-                body, apart = dry_run(nest, loop, unknown, possible) if unknown else ((), [])
+            with suppress(CannotPredict):
+                bounds, unknown = _bounds_guards(nest)
+                body, apart = build_dry_run(nest, loop, unknown, possible) if unknown else ((), [])
                 return Precheck(loop, (*guards, *bounds, *apart), body)
-        body, apart = dry_run(nest, loop, [failure.node for failure in left], possible)
+        body, apart = build_dry_run(nest, loop, [failure.node for failure in left], possible)
         return Precheck(loop, (*guards, *apart), body)
 
     def _leaves_no_trace(self, nest: Nest, possible: list[Failure]) -> bool:
-        """Is every exception the same one, and is all that the loop writes lost with it?"""
+        """Whether all failures raise one exception, and all the loop's writes are then lost."""
         kinds = {failure.kind for failure in possible}
         if len(kinds) > 1 or None in kinds or nest.effects.obstacles:
             return False
@@ -170,8 +171,8 @@ def _cannot_keep_arrays(type_: Type) -> bool:
     return type_.is_immutable or type_.kind == "array"
 
 
-def _bounds(nest: Nest) -> tuple[list[ir.Guard], list[ast.AST]]:
-    """A guard under which every iteration is in bounds, and the subscripts that it cannot cover."""
+def _bounds_guards(nest: Nest) -> tuple[list[ir.Guard], list[ast.AST]]:
+    """Return a guard that keeps every iteration in bounds, and the subscripts it cannot cover."""
     if nest.function.options.boundscheck:
         return [], []
     outside: dict[Condition, None] = {}
@@ -189,26 +190,26 @@ def _bounds(nest: Nest) -> tuple[list[ir.Guard], list[ast.AST]]:
 
 
 def _is_unchecked(access: Access) -> bool:
-    """Is it an element of an array? Slices are clamped, and lists check their indices."""
+    """Whether the access is to an array element. Slices are clamped, and lists check indices."""
     if not isinstance(access.node, ast.Subscript):
         return False
     if not access.base.node and not any(place.value.is_opaque for place in access.index):
-        return False  # The loop itself makes the array, and data does not choose the element.
+        return False  # The loop allocates the array itself, and data does not choose the element.
     owner = syntax.type_of(access.node.value)
     return bool(owner and owner.kind == "array") and any(x.within == TRUE for x in access.index)
 
 
-def _kin(function: ir.Function, loop: ir.For) -> list[ir.For]:
-    """The loops that a schedule has made of this one."""
+def _derived_loops(function: ir.Function, loop: ir.For) -> list[ir.For]:
+    """Return the loops that a schedule has derived from this one."""
     return [x for x in ir.loops(function.body) if (x.line, x.origins) == (loop.line, loop.origins)]
 
 
-def _place(function: ir.Function, loop: ir.For) -> list[object]:
-    """What stays the same for as long as the loop's iterations run whole, and in their order."""
+def _signature(function: ir.Function, loop: ir.For) -> list[object]:
+    """Return a value that is unchanged as long as the loop's iterations run whole and in order."""
 
     def describe(own: ir.For) -> object:
         around = [s.labels for s in function.ancestors(own) if isinstance(s, ir.For)]
         marks = [bool(getattr(own, mark, None)) for mark in ("vectorized", "staged", "mapped")]
         return own.labels, around, marks, own.unrolled and own.unrolled.jam
 
-    return list(map(describe, _kin(function, loop)))
+    return list(map(describe, _derived_loops(function, loop)))

@@ -1,4 +1,4 @@
-"""The `optimize` step: public steps, chosen for each nest by the cost model."""
+"""The `optimize` step is the scheduler's entry point: it applies public steps to every nest."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.edits.lengths import Lengths
+from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.schedule import threads
 from ast_tools.compiler.schedule.draft import Draft
-from ast_tools.compiler.schedule.plans import Wishes, planned
+from ast_tools.compiler.schedule.plans import plan_nest
 from ast_tools.compiler.transforms.spelling import spelt
 
 
@@ -18,14 +18,15 @@ from ast_tools.compiler.transforms.spelling import spelt
 class Optimize:
     reassociate: bool = False
     threads: bool = True
-    lengths: Lengths = ()  # of loops, where a caller knows them: they guide it, and bind nothing
-    passed_over: int = 0  # how many of the best candidates to leave, so that `tune` can time more
+    lengths: TripCounts = ()  # expected trip counts, which guide the search but restrict no call
+    passed_over: int = 0  # how many of the best candidates to skip, so that `tune` can time others
     is_helper: bool = False
 
     def __str__(self) -> str:
-        if not self.threads:
-            return f"optimize({'reassociate=True, ' * self.reassociate}threads=False)"
-        return spelt("optimize", reassociate=self.reassociate)
+        if self.threads:
+            return spelt("optimize", reassociate=self.reassociate)
+        regrouping = "reassociate=True, " if self.reassociate else ""
+        return f"optimize({regrouping}threads=False)"
 
     def apply(self, function: ir.Function) -> ir.Function:
         result = self.schedule(function)
@@ -54,19 +55,19 @@ class Optimize:
         return f"Pass `{', '.join(options)}`" if options else ""
 
     def plans(self, function: ir.Function) -> tuple[list[Draft], Draft]:
-        """One for each nest on its own, and all of them together."""
-        wishes = Wishes(self.reassociate, self.passed_over)
+        """Return a plan for each nest on its own, and the schedule that combines them."""
         empty = Draft(
             function, threads=self.threads, lengths=self.lengths, is_helper=self.is_helper
         )
-        plans = {root: planned(empty, root, wishes) for root in threads.roots(function)}
+        roots = threads.roots(function)
+        plans = {root: plan_nest(empty, root, self.reassociate, self.passed_over) for root in roots}
         if len(plans) == 1:
             return [*plans.values()], replace(*plans.values(), skipped=())
-        return [*plans.values()], _together(function, plans)
+        return [*plans.values()], _combine_plans(function, plans)
 
 
-def _together(function: ir.Function, plans: Mapping[ir.For, Draft]) -> Draft:
-    """Every nest's steps, on the whole function. Each is checked again only if the sum fails."""
+def _combine_plans(function: ir.Function, plans: Mapping[ir.For, Draft]) -> Draft:
+    """Apply every nest's steps to one function. Lower each separately only if the whole fails."""
     for whole in (False, True):
         total = Draft(function)
         for root, plan in plans.items():

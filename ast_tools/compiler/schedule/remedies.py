@@ -1,4 +1,4 @@
-"""Remedies that are options or decorators. Each is tried first, so what is offered works."""
+"""This module finds a remedy for a refused step, and tries it first, so that the advice works."""
 
 from __future__ import annotations
 
@@ -22,24 +22,24 @@ from ast_tools.errors import DependenceError, TransformError
 
 Steps = Sequence[ir.Step]
 Apply = Callable[[Steps], object]  # raises if the steps are refused
-MOST_TRIALS = 12
-# How a step's own text points at what is tried here.
+MAX_TRIALS = 12
+# A refusal whose remedy matches this suggests a change that must be tried before it is offered.
 _UNTRIED = re.compile(r"reassociate=True|shift=|[Ss]kew")
 
 
 def tried(
     error: TransformError, function: ir.Function, steps: Steps, apply: Apply
 ) -> TransformError:
-    """The refusal, with the changes to these steps that would lift it."""
+    """Return the refusal, with a remedy that has been shown to make the steps legal."""
     if not isinstance(error, DependenceError):
         return error
     remedy = error.remedy
     maps = [at for at, step in enumerate(steps) if isinstance(step, TileMap)]
     if maps and error.summary.startswith("tile_map"):
-        offers = next(filter(None, (_for_map(error, steps, at, apply) for at in maps)), [])
+        offers = next(filter(None, (_map_remedies(error, steps, at, apply) for at in maps)), [])
         remedy = " ".join([*offers, f"Else {remedy[0].lower()}{remedy[1:]}"]) if offers else remedy
     elif _UNTRIED.search(remedy):
-        candidates = islice(_candidates(function, steps), MOST_TRIALS)
+        candidates = islice(_candidates(function, steps), MAX_TRIALS)
         working = (text for text, changed in candidates if _refusal(apply, changed) is None)
         remedy = next(working, "Leave this step out, or give it loops that are independent.")
     return type(error)(error.summary, error.span, error.cause, remedy)
@@ -55,48 +55,48 @@ def _refusal(apply: Apply, steps: Steps) -> TransformError | None:
     return None
 
 
-def _with(steps: Steps, at: int, *new: ir.Step) -> Steps:
+def _replace_step(steps: Steps, at: int, *new: ir.Step) -> Steps:
     return [*steps[:at], *new, *steps[at + 1 :]]
 
 
-def _for_map(error: TransformError, steps: Steps, at: int, apply: Apply) -> list[str]:
+def _map_remedies(error: TransformError, steps: Steps, at: int, apply: Apply) -> list[str]:
     step = steps[at]
     assert isinstance(step, TileMap)
 
-    def promised(names: list[str]) -> Steps:
-        return _with(steps, at, replace(step, independent=(*step.independent, *names)))
+    def as_independent(names: list[str]) -> Steps:
+        return _replace_step(steps, at, replace(step, independent=(*step.independent, *names)))
 
-    def overwritten(names: list[str]) -> Steps:
+    def as_overwritten(names: list[str]) -> Steps:
         stated = tuple((name, Overwrite()) for name in names)
-        return _with(steps, at, replace(step, combine=step.combine + stated))
+        return _replace_step(steps, at, replace(step, combine=step.combine + stated))
 
     offers, taken = [], {*step.independent, *dict(step.combine)}
-    if names := _enough(error, promised, apply, taken):
+    if names := _arrays_to_name(error, as_independent, apply, taken):
         listed = ", ".join(
             json.dumps(name, ensure_ascii=False) for name in (*step.independent, *names)
         )
-        comma = "," * (len(step.independent) + len(names) == 1)
+        comma = "," if len(step.independent) + len(names) == 1 else ""
         offers.append(
             f"If iterations touch different elements, pass independent=({listed}{comma})."
         )
-    if names := _enough(error, overwritten, apply, taken):
+    if names := _arrays_to_name(error, as_overwritten, apply, taken):
         listed = ", ".join(f'"{name}": Overwrite()' for name in names)
         change = f"add {listed} to combine" if step.combine else f"pass combine={{{listed}}}"
         offers.append(f"If the last to write should win, {change}.")
     return offers
 
 
-def _enough(
-    error: TransformError, stating: Callable[[list[str]], Steps], apply: Apply, taken: set[str]
+def _arrays_to_name(
+    error: TransformError, declare: Callable[[list[str]], Steps], apply: Apply, taken: set[str]
 ) -> list[str]:
-    """Each array that must be named, one refusal after another. Empty if that never suffices."""
+    """Return the arrays to name so that no refusal is left, or [] if naming never suffices."""
     names: list[str] = []
     refusal: TransformError | None = error
     while refusal is not None:
         if not refusal._memory or refusal._memory in (*names, *taken):
             return []
         names.append(refusal._memory)
-        refusal = _refusal(apply, stating(names))
+        refusal = _refusal(apply, declare(names))
     return names
 
 
@@ -104,30 +104,30 @@ def _candidates(function: ir.Function, steps: Steps) -> Iterator[tuple[str, Step
     for at, step in enumerate(steps):
         if isinstance(step, Vectorize | UnrollBy) and not step.reassociate:
             text = "Pass reassociate=True, which lets a float sum be regrouped."
-            yield text, _with(steps, at, replace(step, reassociate=True))
+            yield text, _replace_step(steps, at, replace(step, reassociate=True))
         if isinstance(step, Vectorize):
             for lanes in (8, 4, 2):
                 if lanes < (step.lanes or lanes + 1):
                     text = (
                         f"Pass lanes={lanes}: with fewer lanes, the two fall in different vectors."
                     )
-                    yield text, _with(steps, at, replace(step, lanes=lanes))
+                    yield text, _replace_step(steps, at, replace(step, lanes=lanes))
         if isinstance(step, Fuse):
             for shift in (1, 2, 3, 4, 8, 16):
                 text = f"Pass shift={shift}, so that the later loop runs behind."
-                yield text, _with(steps, at, replace(step, shift=shift))
+                yield text, _replace_step(steps, at, replace(step, shift=shift))
     for factor in (1, 2, 3, 4):
         for at, step in enumerate(steps):
-            for outer, inner in _skewable(function, step):
+            for outer, inner in _skewable_pairs(function, step):
                 skew = Skew(inner, outer, factor)
                 yield (
                     f"Skew the inner loop first: put @{skew} below this step.",
-                    _with(steps, at, skew, step),
+                    _replace_step(steps, at, skew, step),
                 )
 
 
-def _skewable(function: ir.Function, step: ir.Step) -> Iterator[tuple[str, str]]:
-    """Pairs of an outer and an inner loop whose order the step changes."""
+def _skewable_pairs(function: ir.Function, step: ir.Step) -> Iterator[tuple[str, str]]:
+    """Yield the pairs of an outer and an inner loop whose order the step changes."""
     loops = ir.loops(function.body)
     if isinstance(step, Tile | Reorder):
         names = step.loops if isinstance(step, Reorder) else [name for name, _ in step.sizes]

@@ -1,4 +1,9 @@
-"""An innermost loop as the makers of candidates see it: with names, a machine, and roles."""
+"""This module holds what the candidate generators share: the roles that a nest's loops can play.
+
+A generator takes a `CandidateContext` and yields lists of steps, which need not be legal.
+Generators call the loop that accumulates `serial`, the vectorized one `across`, and the jammed one
+`rows`.
+"""
 
 from __future__ import annotations
 
@@ -10,22 +15,22 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.effects import elementary
+from ast_tools.compiler.schedule.cost.body import folds_over, is_scalar_call
 from ast_tools.compiler.schedule.cost.nests import InnerLoop
-from ast_tools.compiler.schedule.cost.work import folds_over, is_scalar_call
 from ast_tools.compiler.transforms.stage import Stage
 from ast_tools.host.target import Host
 
 Candidates = Iterator[list[ir.Step]]
-CHAINS = 4  # independent additions that hide the latency of one
-MOST_ROWS = 6  # of accumulators, in a block of registers
+CHAINS = 4  # how many independent additions hide the latency of one
+MAX_ROWS = 6  # of accumulators in a register tile
 _NARROW_LANES = 32
-_NEAREST = 7  # Loops further out than this from the innermost take no role.
+_NEAREST = 7  # Only this many long loops, from the innermost outward, take a role.
 
 
 @dataclass(frozen=True)
 class Site:
     hot: InnerLoop
-    name: Callable[[ir.For], str]
+    name: Callable[[ir.For], str]  # gives the name by which a step refers to a loop
     host: Host
     reassociate: bool
 
@@ -35,43 +40,43 @@ class Site:
 
     @cached_property
     def long(self) -> list[ir.Loop]:
-        """The loops that may take a role, innermost first."""
+        """The loops that are long enough to take a role, innermost first."""
         return [loop for loop in self.hot.loops[::-1] if self.hot.is_long(loop)][:_NEAREST]
 
     @cached_property
     def free(self) -> list[ir.Loop]:
-        """A loop that only repeats its body would give every lane the same work."""
+        """The long loops that are independent, except those that only repeat their body."""
         moving = (loop for loop in self.long if loop.variable in flow.read(loop.body))
         return list(filter(self.hot.is_independent, moving))
 
     @cached_property
     def serial(self) -> ir.Loop | None:
-        """The loop along which the innermost body accumulates: itself, or else the nearest."""
+        """The loop along which the innermost body accumulates: the leaf, or else the nearest."""
         if flow.carried(self.leaf) or self.hot.accumulated(self.leaf):
             return self.leaf
         return next((x for x in self.long if any(a.fold for a in self.hot.accumulated(x))), None)
 
-    def sums(self, loop: ir.Loop) -> int:
+    def count_sums(self, loop: ir.Loop) -> int:
         return max(len(folds_over(self.hot, loop)), 1)
 
     def lanes(self, loop: ir.Loop, vectors: int) -> int:
-        """As many as fill this many registers."""
+        """Return how many lanes fill `vectors` registers."""
         if self.hot.is_narrow(loop):
             return _NARROW_LANES
         return vectors * self.host.vector_bytes // self.hot.item_bytes
 
     def has_vector_forms(self, loop: ir.Loop) -> bool:
-        """Is its body free of calls that lanes would make one by one?"""
+        """Whether the loop has no call that vector code would make lane by lane."""
         options = self.hot.function.options
         calls = filter(is_scalar_call, ir.nodes(loop.body))
         return all(elementary.is_in_lanes(call, options) for call in calls)
 
-    def held(self, serial: ir.Loop, at: str) -> list[ir.Step]:
-        """Registers for the elements that a loop accumulates in."""
+    def promote(self, serial: ir.Loop, at: str) -> list[ir.Step]:
+        """Return steps that keep the accumulators of `serial` in registers within the loop `at`."""
         arrays = {access.base.name for access in self.hot.accumulated(serial) if access.direct}
         return [Stage(array, at) for array in sorted(arrays)]
 
     def streamed(self, across: ir.Loop, serial: ir.Loop) -> list[Access]:
-        """The reads that lanes along `across` must load anew at each step of `serial`."""
+        """Return the reads that move with both loops, and so need a new vector at each step."""
         reads = (access for access in self.hot.accesses if not access.writes)
         return [a for a in reads if self.hot.stride(a, across) and self.hot.stride(a, serial)]

@@ -1,4 +1,9 @@
-"""The `collapse` step."""
+"""The `collapse` step does loop coalescing, on the two loops over the last two axes of arrays.
+
+for x in range(1, w):                   a_flat, b_flat = ...  # with those two axes as one
+    for c in range(3):           ->     for x in range(3, 3 * w):
+        b[x, c] = a[x - 1, c]               b_flat[x] = a_flat[x - 3]
+"""
 
 from __future__ import annotations
 
@@ -22,12 +27,7 @@ from ast_tools.errors import UnsupportedError
 
 @dataclass(frozen=True)
 class Collapse:
-    """Make one loop of the two that walk the last two axes, such as pixels and their colours.
-
-    for x in range(1, w):                   a_flat, b_flat = ...  # with those two axes as one
-        for c in range(3):           ->     for x in range(3, 3 * w):
-            b[x, c] = a[x - 1, c]               b_flat[x] = a_flat[x - 3]
-    """
+    """Merge two loops, such as those over the pixels of a row and over their colours."""
 
     outer: str
     inner: str
@@ -36,14 +36,14 @@ class Collapse:
         return spelt("collapse", self.outer, self.inner)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        for place in bands.places_inside(function, self.inner, self.outer, self)[::-1]:
+        for place in bands.positions_inside(function, self.inner, self.outer, self)[::-1]:
             inner = find(function, self.inner, self)[place]
-            outer = bands.enclosing(function, inner, self.outer) or inner
-            function = _collapsed(function, outer, inner, f"{self} cannot make these loops one")
+            outer = bands.find_enclosing(function, inner, self.outer) or inner
+            function = _collapse(function, outer, inner, f"{self} cannot make these loops one")
         return function
 
 
-def _collapsed(function: ir.Function, old: ir.For, last: ir.For, summary: str) -> ir.Function:
+def _collapse(function: ir.Function, old: ir.For, last: ir.For, summary: str) -> ir.Function:
     outer, inner = (cuttable(function, loop, summary)[1] for loop in (old, last))
     scalars.forbid_jumps(old, summary, (ast.Continue,))
     indices, changed = {outer.variable, inner.variable}, flow.assigned([old])
@@ -60,11 +60,11 @@ def _collapsed(function: ir.Function, old: ir.For, last: ir.For, summary: str) -
         remedy = "Leave nothing between or after them that needs their indices, and no boundscheck."
         raise UnsupportedError(summary, old.span, cause, remedy)
     count, views = evaluate(inner.stop), _Views(function, outer, inner)
-    direct = _inlined(function, inner.body, outer.variable)
-    body = ir.rewrite(direct, views.flattened)
-    hidden = ir.rewrite(direct, lambda n: syntax.literal(0) if views.flattened(n) else None)
+    direct = _forward_substitute(function, inner.body, outer.variable)
+    body = ir.rewrite(direct, views.flatten)
+    hidden = ir.rewrite(direct, lambda n: syntax.literal(0) if views.flatten(n) else None)
     strays = [node for name in sorted(indices) for node in scalars.mentions(hidden, name)]
-    if strays or not views.made:
+    if strays or not views.assignments:
         raise UnsupportedError(
             summary,
             next(filter(None, map(syntax.span_of, strays)), old.span),
@@ -77,12 +77,12 @@ def _collapsed(function: ir.Function, old: ir.For, last: ir.For, summary: str) -
     tests = [syntax.expression("a.shape[-1] != n", a=a, n=inner.stop) for a in views.arrays]
     guards = [ir.Guard(test, reason, silent=True) for test in tests]
     function = guarding.guarded(function, [old], guards)
-    function = _with_views(function.replacing([old], [new]), new, views)
+    function = _place_views(function.replacing([old], [new]), new, views)
     return function.record(decisions.Transformed(old.place, f"made one with loop `{last.name}`"))
 
 
-def _with_views(function: ir.Function, loop: ir.Loop, views: _Views) -> ir.Function:
-    """Make the views as far out as only they are used, so that later steps take them as arrays."""
+def _place_views(function: ir.Function, loop: ir.Loop, views: _Views) -> ir.Function:
+    """Hoist the flat views out of loops that need only them, so later steps see plain arrays."""
     around, arrays = function.ancestors(loop), syntax.variables(*views.arrays)
     in_tiles = any(isinstance(s, ir.Loop) and s.mapped for s in around)
     old: ir.Statement = loop
@@ -90,26 +90,26 @@ def _with_views(function: ir.Function, loop: ir.Loop, views: _Views) -> ir.Funct
     for parent in [] if in_tiles else reversed(around):
         if not isinstance(parent, ir.Loop) or arrays & flow.assigned([parent]):
             break
-        (viewed,) = ir.rewrite((parent,), partial(views.elsewhere, _counters(parent)))
-        asked = (node for node in ir.nodes([viewed]) if isinstance(node, ast.Attribute))
-        measured = [node.value for node in asked if node.attr == "shape"]
+        (viewed,) = ir.rewrite((parent,), partial(views.flatten_other, _counters(parent)))
+        attributes = (node for node in ir.nodes([viewed]) if isinstance(node, ast.Attribute))
+        measured = [node.value for node in attributes if node.attr == "shape"]
         if any(use not in measured for name in arrays for use in scalars.mentions((viewed,), name)):
             break
         old, new = parent, viewed
-    return function.replacing([old], [*views.made, new])
+    return function.replacing([old], [*views.assignments, new])
 
 
 def _counters(nest: ir.Loop) -> set[str]:
-    """The variables that only ever count up from 0 in it."""
+    """Return the variables of the nest that are only ever indices counting up from 0."""
     counting = [x for x in ir.walk([nest]) if isinstance(x, ir.Loop) and x.stride == 1]
     counting = [x for x in counting if syntax.integer_of(x.start) == 0]
     others = (leaf for s in ir.walk([nest]) if s not in counting for leaf in s.leaves)
-    spoilt = {name for leaf in others for name in syntax.binds(leaf)} | flow.exposed([nest])
-    return {loop.variable for loop in counting} - spoilt
+    excluded = {name for leaf in others for name in syntax.binds(leaf)} | flow.exposed([nest])
+    return {loop.variable for loop in counting} - excluded
 
 
-def _inlined(function: ir.Function, block: ir.Block, index: str) -> ir.Block:
-    """With `xx = x + dx` written where `xx` is used."""
+def _forward_substitute(function: ir.Function, block: ir.Block, index: str) -> ir.Block:
+    """Forward-substitute assignments that use the index, such as `xx = x + dx`."""
     result: list[ir.Statement] = []
     values: dict[str, ast.expr] = {}
     for at, statement in enumerate(block):
@@ -119,29 +119,30 @@ def _inlined(function: ir.Function, block: ir.Block, index: str) -> ir.Block:
             changed = flow.assigned(rest) | {name}
             needed = name in flow.assigned(rest) | flow.live_after(function, block[-1])
             plain = syntax.type_of(value) == INT64 and flow.is_invariant(value, changed)
-            if plain and index in syntax.variables(value) and not needed and not _leaves(rest):
+            if plain and index in syntax.variables(value) and not needed and not _has_jump(rest):
                 values[name] = value
                 continue
-        new = ir.map_blocks(statement, lambda inner: _inlined(function, inner, index))
+        new = ir.map_blocks(statement, lambda inner: _forward_substitute(function, inner, index))
         result += ir.substitute((new,), values)
     return tuple(result)
 
 
-def _leaves(block: ir.Block) -> bool:
+def _has_jump(block: ir.Block) -> bool:
     return any(flow.jumps(block))
 
 
 class _Views:
-    """The arrays with their last two axes as one."""
+    """The views, one for each array, in which the last two axes are flattened into one."""
 
     def __init__(self, function: ir.Function, outer: ir.Loop, inner: ir.Loop) -> None:
         self.outer, self.inner, self.names = outer, inner, Names.anywhere(function)
         self.changed = flow.assigned([outer])
         self.arrays: list[ast.expr] = []
-        self.made: list[ir.Statement] = []
+        self.assignments: list[ir.Statement] = []
         self.by_name: dict[str, ast.Name] = {}
 
-    def flattened(self, node: ast.AST) -> ast.expr | None:
+    def flatten(self, node: ast.AST) -> ast.expr | None:
+        """Rewrite an element `a[..., x + dx, c]` to use the view. Return None for other nodes."""
         if not isinstance(node, ast.Subscript) or not syntax.is_local(node.value):
             return None
         type_, index = syntax.type_of(node.value), syntax.indices(node)
@@ -156,14 +157,14 @@ class _Views:
             return None
         if syntax.variables(shift.node(), *leading) & {self.outer.variable, self.inner.variable}:
             return None
-        apart = integers.product(shift, evaluate(self.inner.stop))
-        flat = (evaluate(self.outer.index) + apart).node()
+        offset = integers.product(shift, evaluate(self.inner.stop))
+        flat = (evaluate(self.outer.index) + offset).node()
         return syntax.noted(
             node, value=self.view(node.value, type_), slice=syntax.group(*leading, flat)
         )
 
-    def elsewhere(self, counters: set[str], node: ast.AST) -> ast.expr | None:
-        """An element that another loop takes from one of the arrays, such as an edge."""
+    def flatten_other(self, counters: set[str], node: ast.AST) -> ast.expr | None:
+        """Rewrite an element that another loop uses, such as a peeled edge, to use the view."""
         if not isinstance(node, ast.Subscript) or syntax.key(node.value) not in self.by_name:
             return None
         view, index = self.by_name[syntax.key(node.value)], syntax.indices(node)
@@ -187,7 +188,7 @@ class _Views:
                 for axis in range(type_.ndim)
             )
             shape = syntax.group(*sizes, syntax.times(across, colours))
-            made = syntax.expression("a.reshape(shape)", a=array, shape=shape)
+            reshaped = syntax.expression("a.reshape(shape)", a=array, shape=shape)
             self.arrays.append(array)
-            self.made.append(ir.assign(view, syntax.noted(made, type=kind)))
+            self.assignments.append(ir.assign(view, syntax.noted(reshaped, type=kind)))
         return self.by_name[name]

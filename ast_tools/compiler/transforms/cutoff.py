@@ -1,4 +1,10 @@
-"""The `cutoff` step."""
+"""The `cutoff` step does loop versioning on size: a small nest runs as it was written.
+
+for i in range(n):              if 4 * n < 8192:
+    y[i] = 2 * x[i]      ->         for i in range(n): ...
+                                else:
+                                    ...  # as the other steps rewrite it
+"""
 
 from __future__ import annotations
 
@@ -11,8 +17,8 @@ from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, Cost
 from ast_tools.compiler.analysis.ranges.affine import some
 from ast_tools.compiler.edits import guarding, prepare
-from ast_tools.compiler.edits.lengths import TOO_SHORT, Lengths, are_short
 from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.edits.trip_counts import TOO_SHORT, TripCounts, short_condition
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
@@ -20,21 +26,16 @@ from ast_tools.errors import UnsupportedError
 
 @dataclass(frozen=True)
 class Cutoff:
-    """Run a nest as it was written when it has too little work to repay its other steps.
+    """Fall back on the original nest when it has fewer than `work` operations.
 
-    It does so too in each case of `short`, when no loop that the case names is longer than it says,
-    and when any loop in `long` is longer than that says.
-
-    for i in range(n):              if 4 * n < 8192:
-        y[i] = 2 * x[i]      ->         for i in range(n): ...
-                                    else:
-                                        ...  # as the other steps rewrite it
+    The nest also falls back when all the loops of one case in `short` are within their trip counts,
+    and when any loop in `long` exceeds its trip count.
     """
 
     loop: str
     work: int
-    short: tuple[Lengths, ...] = ()
-    long: Lengths = ()
+    short: tuple[TripCounts, ...] = ()
+    long: TripCounts = ()
 
     def __str__(self) -> str:
         short, long = list(map(dict, self.short)), dict(self.long)
@@ -49,27 +50,28 @@ class Cutoff:
         summary = f"{self} cannot weigh loop `{loop.name}`"
         prepare.require_movable(function, loop, summary)
         tests = []
-        if self.work > 1:  # No nest has less, so it need not be weighed.
-            work = _work(function, loop, summary)
+        if self.work > 1:  # A threshold of 1 means no test of the work.
+            work = _estimate_work(function, loop, summary)
             small = syntax.expression("work < least", work=work, least=self.work)
             tests.append((small, "there is too little work to repay the rewrite"))
         if self.short:
-            cases = some(are_short(function, loop, case, summary) for case in self.short)
+            cases = some(short_condition(function, loop, case, summary) for case in self.short)
             tests.append((cases.node(), TOO_SHORT))
         if self.long:
-            fits = are_short(function, loop, self.long, summary)
+            fits = short_condition(function, loop, self.long, summary)
             tests.append(((~fits).node(), "its loops are too long to gain by the rewrite"))
         return [ir.Guard(test, reason, silent=True, shortcut=True) for test, reason in tests]
 
 
-def _work(function: ir.Function, loop: ir.For, summary: str) -> ast.expr:
+def _estimate_work(function: ir.Function, loop: ir.For, summary: str) -> ast.expr:
+    """Return an expression for the nest's operation count, or refuse if it is not known."""
     effects = effects_of(function, [loop])
     cost = Cost(effects, UNKNOWN_TRIPS)
-    repeats = isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
-    # Repeating a small sweep makes it no better suited to tiles or threads.
-    if repeats and ir.loops(loop.body):
+    is_time_loop = isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
+    # Count one iteration of a time loop: repeating a small nest does not suit it to threads.
+    if is_time_loop and ir.loops(loop.body):
         work = cost.of(loop.body, (effects.levels[loop],))
-        if not cost.is_known:  # Where buffers are swapped, the first sweep stands for all.
+        if not cost.is_known:  # If buffers are swapped, the first iteration stands for all.
             cost = Cost(effects_of(function, loop.body), UNKNOWN_TRIPS)
             work = cost.of(loop.body, ())
             cost.is_known &= not syntax.variables(work.node()) & (

@@ -1,4 +1,10 @@
-"""The `fuse` step."""
+"""The `fuse` step does loop fusion, with optional loop shifting.
+
+for i in range(n):              for i in range(n):
+    b[i] = 2 * a[i]      ->         b[i] = 2 * a[i]
+for j in range(n):                  c[i] = b[i] + 1
+    c[j] = b[j] + 1
+"""
 
 from __future__ import annotations
 
@@ -15,7 +21,7 @@ from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, applied, at_most, less
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import bands, bounds, copies, guarding, prepare
-from ast_tools.compiler.edits.names import Names, find, is_called
+from ast_tools.compiler.edits.names import Names, find, has_name
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import DependenceError, TransformError, UnsupportedError
@@ -23,13 +29,7 @@ from ast_tools.errors import DependenceError, TransformError, UnsupportedError
 
 @dataclass(frozen=True)
 class Fuse:
-    """Merge adjacent loops into one, in which each runs `shift` iterations behind the one before.
-
-    for i in range(n):              for i in range(n):
-        b[i] = 2 * a[i]      ->         b[i] = 2 * a[i]
-    for j in range(n):                  c[i] = b[i] + 1
-        c[j] = b[j] + 1
-    """
+    """Merge adjacent loops. Each runs `shift` iterations behind the one before it."""
 
     loops: tuple[str, ...]
     shift: int = 0
@@ -38,12 +38,12 @@ class Fuse:
         return spelt("fuse", *self.loops, shift=self.shift)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        alone = {name: find(function, name, self)[0] for name in self.loops}
+        unmerged = {name: find(function, name, self)[0] for name in self.loops}
         # Merging two loops may make neighbours of those inside them.
-        while group := self.neighbours(function):
-            alone = {n: x for n, x in alone.items() if not any(is_called(y, n) for y in group)}
+        while group := self.find_neighbours(function):
+            unmerged = {n: x for n, x in unmerged.items() if not any(has_name(y, n) for y in group)}
             function = self.merge(function, group)
-        for name, loop in alone.items():
+        for name, loop in unmerged.items():
             raise UnsupportedError(
                 f"{self} found no loop to merge with loop `{name}`",
                 loop.span,
@@ -52,12 +52,12 @@ class Fuse:
             )
         return function
 
-    def neighbours(self, function: ir.Function) -> list[ir.For]:
-        """The first run of named loops with no other loop between them."""
+    def find_neighbours(self, function: ir.Function) -> list[ir.For]:
+        """Return the first run of named loops with no other loop between them."""
         owners = (s for s in ir.rewritable(function.body) if type(s) is not ir.Guarded)
         for block in (function.body, *(block for owner in owners for block in owner.blocks)):
-            looping = (s for s in guarding.unwrapped(block) if ir.loops([s]))
-            for named, run in groupby(looping, lambda s: any(is_called(s, n) for n in self.loops)):
+            looping = (s for s in guarding.unwrap(block) if ir.loops([s]))
+            for named, run in groupby(looping, lambda s: any(has_name(s, n) for n in self.loops)):
                 if named and len(group := [s for s in run if isinstance(s, ir.For)]) > 1:
                     return group
         return []
@@ -66,14 +66,14 @@ class Fuse:
         summary = f"{self} cannot merge these loops"
         for loop in group:
             prepare.require_movable(function, loop, summary)
-        function = guarding.together(function, group, summary)
-        names, loops = Names.at(function, *_stretch(function, group)), []
+        function = guarding.guard_together(function, group, summary)
+        names, loops = Names.at(function, *_statements_spanning(function, group)), []
         for old in group:
-            before, loop = self.usable(function, old, names, summary)
+            before, loop = self.prepare_loop(function, old, names, summary)
             function = function.replacing([old], [*before, loop])
             loops.append(loop)
-        function = _adjacent(function, loops, summary)
-        _require_alike(loops, summary)
+        function = _make_adjacent(function, loops, summary)
+        _require_compatible(loops, summary)
         stride = loops[0].stride or 1
         nest = Nest(function, loops)
         levels = {nest.effects.levels[loop]: at for at, loop in enumerate(loops)}
@@ -91,17 +91,17 @@ class Fuse:
         early = self.check_variables(function, loops, summary)
         guards = nest.require(reversal, summary, "Pass shift=, so that the later loop runs behind.")
         guards += nest.early_read_guards(early, summary)
-        new = self.merged(function, loops, delays, names)
+        new = self.build_loop(function, loops, delays, names)
         function = guarding.guarded(function, loops, guards).replacing(loops, [new])
         return function.record(
             decisions.Transformed(new.place, f"fused from {len(loops)} loops", "fused")
         )
 
-    def usable(
+    def prepare_loop(
         self, function: ir.Function, old: ir.For, names: Names, summary: str
     ) -> tuple[ir.Block, ir.Loop]:
         scalars.forbid_jumps(old, summary, (ast.Continue,))
-        loop = prepare.counted_loop(old, summary)
+        loop = prepare.require_counted(old, summary)
         visible = copies.needs_assignment(loop, loop.target, flow.live_after(function, loop))
         before, loop = prepare.canonical(loop, names, own_index=visible)
         body = copies.without_continue(loop.body)
@@ -113,7 +113,10 @@ class Fuse:
     def check_variables(
         self, function: ir.Function, loops: list[ir.Loop], summary: str
     ) -> list[ast.AST]:
-        """Gives the reads that may run early, now that two loops fold into one variable."""
+        """Refuse a variable that the loops share, unless it is an exact reduction.
+
+        Return the reads that may then run in iterations where the original code skipped them.
+        """
         live, early = flow.live_after(function, loops[-1]), []
         for name in sorted(flow.assigned([s for loop in loops for s in loop.body])):
             users = [x for x in loops if name != x.variable and scalars.mentions(x.body, name)]
@@ -130,7 +133,7 @@ class Fuse:
                 early += scalars.skipped_reads(function, tuple(users), [name])
         return early
 
-    def merged(
+    def build_loop(
         self, function: ir.Function, loops: list[ir.Loop], delays: list[int], names: Names
     ) -> ir.Loop:
         first, sign = loops[0], 1 if (loops[0].stride or 1) > 0 else -1
@@ -153,7 +156,7 @@ class Fuse:
         for loop, delay, low, high in zip(loops, delays, starts, stops, strict=True):
             own = ir.substitute(loop.body, {loop.variable: (index - delay).node()})
             inside = at_most(low * sign, index * sign) & less(index * sign, high * sign)
-            own = bounds.only_if(prover.unproved(domain, inside), own)
+            own = bounds.wrap_in_if(prover.unproved(domain, inside), own)
             body += own if loop is first else ir.in_place_of(loop, own)
         aliases = tuple(name for loop in loops for name in loop.labels + loop.aliases)
         return replace(
@@ -168,38 +171,40 @@ class Fuse:
         )
 
 
-def _stretch(function: ir.Function, loops: Sequence[ir.Statement]) -> ir.Block:
+def _statements_spanning(function: ir.Function, loops: Sequence[ir.Statement]) -> ir.Block:
+    """Return the statements from the first of the loops to the last."""
     block = ir.route(function.body, loops[0])[-1][1]
     return block[block.index(loops[0]) : block.index(loops[-1]) + 1]
 
 
-def _adjacent(function: ir.Function, loops: list[ir.Loop], summary: str) -> ir.Function:
+def _make_adjacent(function: ir.Function, loops: list[ir.Loop], summary: str) -> ir.Function:
     """Move the statements between the loops to before the first, or else to after the last."""
-    stretch = _stretch(function, loops)
-    if len(stretch) == len(loops):
+    region = _statements_spanning(function, loops)
+    if len(region) == len(loops):
         return function
-    nest, guards = Nest(function, stretch), list[ir.Guard]()
+    nest, guards = Nest(function, region), list[ir.Guard]()
     before: list[ir.Statement] = []
     after: list[ir.Statement] = []
-    for at, statement in enumerate(stretch):
+    for at, statement in enumerate(region):
         if statement in loops:
             continue
-        passed = [s for s in stretch[:at] if s not in before]
+        passed = [s for s in region[:at] if s not in before]
         try:
-            guards += _swappable(nest, passed, [statement], summary)
+            guards += _require_commute(nest, passed, [statement], summary)
             before.append(statement)
         except TransformError:
-            guards += _swappable(
-                nest, [statement], [x for x in loops if x in stretch[at:]], summary
+            guards += _require_commute(
+                nest, [statement], [x for x in loops if x in region[at:]], summary
             )
             after.append(statement)
-    function = guarding.guarded(function, stretch, guards)
-    return function.replacing(stretch, [*before, *loops, *after])
+    function = guarding.guarded(function, region, guards)
+    return function.replacing(region, [*before, *loops, *after])
 
 
-def _swappable(
+def _require_commute(
     nest: Nest, early: Sequence[ir.Statement], late: Sequence[ir.Statement], summary: str
 ) -> tuple[ir.Guard, ...]:
+    """Return the guards under which `late` may run before `early`, or refuse."""
     remedy = "Move the statements between the loops to before the first or after the last."
     for jump in flow.jumps([*early, *late]):
         raise UnsupportedError(summary, syntax.span_of(jump), "It may leave between them.", remedy)
@@ -216,7 +221,7 @@ def _swappable(
     return nest.require(reversal, summary, remedy)
 
 
-def _require_alike(loops: list[ir.Loop], summary: str) -> None:
+def _require_compatible(loops: list[ir.Loop], summary: str) -> None:
     first, changed = loops[0], flow.assigned(loops)
     for loop in loops:
         if not all(flow.is_invariant(bound, changed) for bound in loop.bounds):

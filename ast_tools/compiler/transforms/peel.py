@@ -1,4 +1,10 @@
-"""The `peel` step."""
+"""The `peel` step does loop peeling, so that a loop's interior needs no clamp, wrap or test.
+
+for i in range(n):                      for i in range(min(1, n)):
+    b[i] = a[max(i - 1, 0)]      ->         b[i] = a[max(i - 1, 0)]
+                                        for i in range(1, n):
+                                            b[i] = a[i - 1]
+"""
 
 from __future__ import annotations
 
@@ -10,7 +16,7 @@ from ast_tools.compiler.analysis.ranges.affine import applied
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.edits.cutting import cuttable, piece
-from ast_tools.compiler.edits.middle import FARTHEST, Middle
+from ast_tools.compiler.edits.interior import MAX_MARGIN, Interior
 from ast_tools.compiler.edits.names import find
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.ir.syntax import expression
@@ -22,13 +28,7 @@ _HUGE = "a margin is so large that the middle's range could overflow"
 
 @dataclass(frozen=True)
 class Peel:
-    """Give a loop's edges loops of their own, so that its middle needs no clamp, wrap or test.
-
-    for i in range(n):                      for i in range(min(1, n)):
-        b[i] = a[max(i - 1, 0)]      ->         b[i] = a[max(i - 1, 0)]
-                                            for i in range(1, n):
-                                                b[i] = a[i - 1]
-    """
+    """Give the iterations near each end of a loop's range a loop of their own."""
 
     loop: str
 
@@ -39,7 +39,7 @@ class Peel:
         found, before = find(function, self.loop, self), function
         for at in range(len(found)):
             again = find(function, self.loop, self)
-            function = self.cut(function, again[at]) if at < len(again) else function
+            function = self.peel(function, again[at]) if at < len(again) else function
         if function is before:
             raise UnsupportedError(
                 f"{self} found no edge in loop `{found[0].name}`",
@@ -49,16 +49,16 @@ class Peel:
             )
         return function
 
-    def cut(self, function: ir.Function, old: ir.For) -> ir.Function:
+    def peel(self, function: ir.Function, old: ir.For) -> ir.Function:
         summary = f"{self} cannot cut loop `{old.name}`"
         before, loop = cuttable(function, old, summary)
-        middle = Middle(function, old, loop)
-        if not middle.lows and not middle.highs:
+        interior = Interior(function, old, loop)
+        if not interior.lows and not interior.highs:
             return function
-        _require_assigned(function, old, middle, summary)
+        _require_assigned(function, old, interior, summary)
         start, stop = evaluate(loop.start), evaluate(loop.stop)
-        low, high = applied("max", [start, *middle.lows]), applied("min", [stop, *middle.highs])
-        inside = replace(loop, body=middle.body, orelse=(), comments=())
+        low, high = applied("max", [start, *interior.lows]), applied("min", [stop, *interior.highs])
+        inside = replace(loop, body=interior.body, orelse=(), comments=())
         new: list[ir.Statement] = [inside]
         if low != start:
             inside = replace(inside, start=low.node())
@@ -68,8 +68,8 @@ class Peel:
             new.append(piece(loop, "edge", start=applied("max", [low, high]).node()))
         placed = ir.in_place_of(old, [*before, *new, *loop.orelse])
         guards = [
-            ir.Guard(expression("not -m < n < m", n=number, m=FARTHEST), _HUGE, silent=True)
-            for number in middle.typical.unbounded(*middle.lows, *middle.highs)
+            ir.Guard(expression("not -m < n < m", n=number, m=MAX_MARGIN), _HUGE, silent=True)
+            for number in interior.typical.unbounded(*interior.lows, *interior.highs)
         ]
         function = guarding.guarded(function, [old], guards).replacing([old], placed)
         return function.record(
@@ -77,14 +77,14 @@ class Peel:
         )
 
 
-def _require_assigned(function: ir.Function, loop: ir.For, middle: Middle, summary: str) -> None:
-    """Compiled code may not read a variable that nothing before it assigns."""
+def _require_assigned(function: ir.Function, loop: ir.For, inside: Interior, summary: str) -> None:
+    """Refuse if the interior reads a variable that only the edges assign: Numba cannot type it."""
     steps = ir.route(function.body, loop)
     owners = [*(owner for owner, _ in steps[1:]), loop]
     before = [
         s for (_, block), o in zip(steps, owners, strict=True) for s in block[: block.index(o)]
     ]
-    assigned = flow.assigned([*before, *middle.body]) | {*function.parameters}
-    for name in sorted(middle.unmerged & flow.read(middle.body) - assigned):
+    assigned = flow.assigned([*before, *inside.body]) | {*function.parameters}
+    for name in sorted(inside.unmerged & flow.read(inside.body) - assigned):
         cause = f"Only its edges assign `{name}`, which the rest of it reads."
         raise UnsupportedError(summary, loop.span, cause, "Give it a value before the loop.")

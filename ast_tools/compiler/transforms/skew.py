@@ -1,4 +1,9 @@
-"""The `skew` step."""
+"""The `skew` step does loop skewing, which can make a later interchange or tiling legal.
+
+for i in range(m):                  for i in range(m):
+    for j in range(n):       ->         for j in range(i, n + i):
+        a[i, j] += a[i - 1, j + 1]          a[i, j - i] += a[i - 1, j - i + 1]
+"""
 
 from __future__ import annotations
 
@@ -15,12 +20,7 @@ from ast_tools.compiler.transforms.spelling import spelt
 
 @dataclass(frozen=True)
 class Skew:
-    """Shift a loop by a multiple of an outer index. The order stays, for others to change.
-
-    for i in range(m):                  for i in range(m):
-        for j in range(n):       ->         for j in range(i, n + i):
-            a[i, j] += a[i - 1, j + 1]          a[i, j - i] += a[i - 1, j - i + 1]
-    """
+    """Shift `loop` by `factor` times the index of the outer loop `by`. The order is unchanged."""
 
     loop: str
     by: str
@@ -30,7 +30,7 @@ class Skew:
         return spelt("skew", self.loop, self.by, *([self.factor] if self.factor != 1 else []))
 
     def apply(self, function: ir.Function) -> ir.Function:
-        for at in bands.places_inside(function, self.loop, self.by, self):
+        for at in bands.positions_inside(function, self.loop, self.by, self):
             function = self.shift(function, find(function, self.loop, self)[at])
         return function
 
@@ -38,9 +38,9 @@ class Skew:
         summary = f"{self} cannot shift loop `{old.name}`"
         prepare.require_movable(function, old, summary)
         function = guarding.guarded(function, [old])
-        around = bands.enclosing(function, old, self.by) or old
+        around = bands.find_enclosing(function, old, self.by) or old
         function, outer = prepare.prepared(function, around, summary)
-        loop = prepare.counted_loop(old, summary)
+        loop = prepare.require_counted(old, summary)
         visible = copies.needs_assignment(loop, loop.target, flow.live_after(function, loop))
         before, loop = prepare.canonical(loop, Names.at(function, outer), own_index=visible)
         shift = evaluate(outer.index) * self.factor

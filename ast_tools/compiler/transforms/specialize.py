@@ -1,4 +1,11 @@
-"""The `specialize` step."""
+"""The `specialize` step does loop versioning on trip counts, so that LLVM unrolls short loops.
+
+for i in range(n):                  if m <= 4:
+    for k in range(m):       ->         for i in range(n):
+        y[i] += a[i, k]                     for k in range(min(m, 4)): ...
+                                    else:
+                                        ...  # as it was
+"""
 
 from __future__ import annotations
 
@@ -9,8 +16,8 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.affine import applied
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import cutting, guarding, prepare
-from ast_tools.compiler.edits.lengths import TOO_SHORT, Lengths, are_short
-from ast_tools.compiler.edits.names import find, is_called
+from ast_tools.compiler.edits.names import find, has_name
+from ast_tools.compiler.edits.trip_counts import TOO_SHORT, TripCounts, short_condition
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
@@ -18,33 +25,26 @@ from ast_tools.errors import UnsupportedError
 
 @dataclass(frozen=True)
 class Specialize:
-    """Give a nest a second form, for when some loops in it are short. The compiler unrolls those.
-
-    for i in range(n):                  if m <= 4:
-        for k in range(m):       ->         for i in range(n):
-            y[i] += a[i, k]                     for k in range(min(m, 4)): ...
-                                        else:
-                                            ...  # as it was
-    """
+    """Give the nest `loop` a second version, for when the loops in `most` are that short."""
 
     loop: str
-    most: Lengths
+    most: TripCounts
 
     def __str__(self) -> str:
         return spelt("specialize", self.loop, dict(self.most))
 
     def apply(self, function: ir.Function) -> ir.Function:
         for at in range(len(find(function, self.loop, self))):
-            function = self.doubled(function, find(function, self.loop, self)[at])
+            function = self.add_version(function, find(function, self.loop, self)[at])
         return function
 
-    def doubled(self, function: ir.Function, root: ir.For) -> ir.Function:
+    def add_version(self, function: ir.Function, root: ir.For) -> ir.Function:
         summary = f"{self} cannot give loop `{root.name}` a second form"
         prepare.require_movable(function, root, summary)
-        test = are_short(function, root, self.most, summary)
+        test = short_condition(function, root, self.most, summary)
 
-        def bounded(loop: ir.Statement) -> ir.Block:
-            most = min((n for name, n in self.most if is_called(loop, name)), default=None)
+        def cap_trips(loop: ir.Statement) -> ir.Block:
+            most = min((n for name, n in self.most if has_name(loop, name)), default=None)
             if most is None or not isinstance(loop, ir.Loop) or loop.stride != 1:
                 return (loop,)
             start, stop = evaluate(loop.start), evaluate(loop.stop)
@@ -53,24 +53,23 @@ class Specialize:
             return (replace(loop, stop=applied("min", [stop, start + most]).node()),)
 
         if root.orelse:
-            raise UnsupportedError(
-                summary, root.span, "It has an `else`.", "Move it to after the loop."
-            )
-        (copy,) = ir.transform((root,), bounded)
-        short = cutting.piece(prepare.counted_loop(copy, summary), "short")  # type: ignore[arg-type]
+            remedy = "Move it to after the loop."
+            raise UnsupportedError(summary, root.span, "It has an `else`.", remedy)
+        (copy,) = ir.transform((root,), cap_trips)
+        short = cutting.piece(prepare.require_counted(copy, summary), "short")  # type: ignore[arg-type]
         both = ir.Versions(test.node(), (short,), (root,), line=root.line)
         function = guarding.guarded(function, [root]).replacing([root], [both])
         site = function.ancestors(both)[-1]
         if isinstance(site, ir.Guarded) and site.body == (both,):
-            guards = tuple(_sparing(guard, both.test) for guard in site.guards)
+            guards = tuple(_exempt_version(guard, both.test) for guard in site.guards)
             function = function.replacing([site], [replace(site, guards=guards)])
         return function.record(
             decisions.Transformed(root.place, f"has a second form for `{syntax.key(both.test)}`")
         )
 
 
-def _sparing(guard: ir.Guard, taken: ast.expr) -> ir.Guard:
-    """A cutoff for short loops leaves to the second form those that it takes."""
+def _exempt_version(guard: ir.Guard, taken: ast.expr) -> ir.Guard:
+    """Narrow a cutoff for short loops, so that it passes the cases of the second version."""
     if guard.reason != TOO_SHORT:
         return guard
     return replace(guard, fails=syntax.joined(ast.And(), [guard.fails, syntax.negation(taken)]))

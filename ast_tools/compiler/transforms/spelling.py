@@ -1,4 +1,4 @@
-"""A step as the decorator that a user would write."""
+"""This module formats a step as the decorator that a user would write."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from collections.abc import Mapping
 
 
 def spelt(name: str, *arguments: object, **keywords: object) -> str:
-    """Keywords that are false or empty are at their defaults, and are left out."""
-    given = [*map(_value, arguments), *(f"{k}={_value(v)}" for k, v in keywords.items() if v)]
+    """Format a call. Keywords that are false or empty are at their defaults, and are left out."""
+    given = [*map(_format, arguments), *(f"{k}={_format(v)}" for k, v in keywords.items() if v)]
     return f"{name}({', '.join(given)})" if given else name
 
 
-def _value(value: object) -> str:
+def _format(value: object) -> str:
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_value(k)}: {_value(v)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{_format(k)}: {_format(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(_format, value))}]"
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)

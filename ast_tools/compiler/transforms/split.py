@@ -1,4 +1,11 @@
-"""The `split` step."""
+"""The `split` step does index-set splitting at the index of an outer loop.
+
+for i in range(n):                  for i in range(n):
+    for j in range(n):       ->         for j in range(i):
+        a[i, j] += a[j, i]                  a[i, j] += a[j, i]
+                                        for j in range(i, n):
+                                            a[i, j] += a[j, i]
+"""
 
 from __future__ import annotations
 
@@ -18,14 +25,7 @@ from ast_tools.compiler.transforms.spelling import spelt
 
 @dataclass(frozen=True)
 class Split:
-    """Cut a loop in two at an outer index. The order stays, for other steps to change.
-
-    for i in range(n):                  for i in range(n):
-        for j in range(n):       ->         for j in range(i):
-            a[i, j] += a[j, i]                  a[i, j] += a[j, i]
-                                            for j in range(i, n):
-                                                a[i, j] += a[j, i]
-    """
+    """Split `loop` in two at the index of loop `at`, plus `offset`. The order is unchanged."""
 
     loop: str
     at: str
@@ -35,14 +35,14 @@ class Split:
         return spelt("split", self.loop, self.at, *([self.offset] if self.offset else []))
 
     def apply(self, function: ir.Function) -> ir.Function:
-        for place in bands.places_inside(function, self.loop, self.at, self):
-            function = self.cut(function, find(function, self.loop, self)[place])
+        for place in bands.positions_inside(function, self.loop, self.at, self):
+            function = self.split(function, find(function, self.loop, self)[place])
         return function
 
-    def cut(self, function: ir.Function, old: ir.For) -> ir.Function:
+    def split(self, function: ir.Function, old: ir.For) -> ir.Function:
         summary = f"{self} cannot cut loop `{old.name}`"
         function = guarding.guarded(function, [old])
-        around = bands.enclosing(function, old, self.at) or old
+        around = bands.find_enclosing(function, old, self.at) or old
         function, outer = prepare.prepared(function, around, summary)
         before, loop = cuttable(function, old, summary)
         prover = Prover(function, old, [loop])
@@ -53,22 +53,22 @@ class Split:
         new = ir.in_place_of(old, [*before, piece(loop, "head", stop=stop.node()), rest])
         function = function.replacing([old], [*new, *loop.orelse])
         for part in new[-2:]:
-            function = _tightened(function, part)
+            function = _tighten(function, part)
         return function.record(
             decisions.Transformed(old.place, f"split at {ast.unparse(point.node())}")
         )
 
 
-def _tightened(function: ir.Function, part: ir.Statement) -> ir.Function:
-    """Less the bounds and tests, added by earlier steps, that this part of the range decides."""
+def _tighten(function: ir.Function, part: ir.Statement) -> ir.Function:
+    """Remove the bounds and tests that earlier steps added, where this subrange decides them."""
 
-    def tight(old: ir.Statement) -> ir.Block:
+    def visit(old: ir.Statement) -> ir.Block:
         if not isinstance(old, ir.If | ir.Loop):
             return (old,)
-        new = ir.map_blocks(old, lambda block: tuple(s for x in block for s in tight(x)))
+        new = ir.map_blocks(old, lambda block: tuple(s for x in block for s in visit(x)))
         prover = Prover(function, old, [])
         if isinstance(new, ir.Loop):
-            start, stop = _pruned(prover, "max", new.start), _pruned(prover, "min", new.stop)
+            start, stop = _prune(prover, "max", new.start), _prune(prover, "min", new.stop)
             return (replace(new, start=start, stop=stop),)
         assert isinstance(new, ir.If)
         test = tested(new.test)
@@ -77,16 +77,16 @@ def _tightened(function: ir.Function, part: ir.Statement) -> ir.Function:
                 return ir.in_place_of(new, arm)
         return (new,)
 
-    return function.replacing([part], tight(part))
+    return function.replacing([part], visit(part))
 
 
 def _is_generated(test: ast.expr) -> bool:
-    """A branch that the user wrote may decide the type of a variable."""
+    """Whether a step wrote the test. The user's branches stay, as they may decide a type."""
     comparisons = [node for node in ast.walk(test) if isinstance(node, ast.Compare)]
     return bool(comparisons) and not any(syntax.info(node).written for node in comparisons)
 
 
-def _pruned(prover: Prover, function: str, bound: ast.expr) -> ast.expr:
+def _prune(prover: Prover, function: str, bound: ast.expr) -> ast.expr:
     value = evaluate(bound)
     if syntax.info(bound).written or value.is_opaque or not alternatives(value, function)[1:]:
         return bound

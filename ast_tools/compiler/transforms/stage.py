@@ -1,4 +1,13 @@
-"""The `stage` step."""
+"""The `stage` step does scalar replacement (promotion to registers), or else array packing.
+
+for j in range(n):                  for j in range(n):
+    for k in range(8):       ->         c_j = c[j]
+        c[j] += a[k, j]                 for k in range(8):
+                                            c_j += a[k, j]
+                                        c[j] = c_j
+
+The step only marks the loop. `lowering/staging` rewrites it.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +18,14 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import find
-from ast_tools.compiler.lowering.staging.holders import (
-    summary_of,
-)
+from ast_tools.compiler.lowering.staging.holders import summary_of
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Keep what one iteration touches of an array in variables, or else in a packed buffer.
-
-    for j in range(n):                  for j in range(n):
-        for k in range(8):       ->         c_j = c[j]
-            c[j] += a[k, j]                 for k in range(8):
-                                                c_j += a[k, j]
-                                            c[j] = c_j
-    """
+    """Keep what one iteration of loop `at` touches of `array` in variables, or in a buffer."""
 
     array: str
     at: str
@@ -44,13 +44,13 @@ class Stage:
             )
         for found in using:
             function = guarding.guarded(function, [found])
-            loop = prepare.counted_loop(found, summary_of(self.array, found))
+            loop = prepare.require_counted(found, summary_of(self.array, found))
             marked = replace(loop, staged=tuple(dict.fromkeys((*loop.staged, self.array))))
             function = function.replacing([loop], [marked])
         return function
 
     def is_used_in(self, function: ir.Function, loop: ir.For) -> bool:
-        """Asking for its shape is no use of its elements."""
+        """Whether the loop assigns the array or uses its elements, and not only its shape."""
         accesses = effects_of(function, loop.body).accesses
         assigned = self.array in flow.assigned(loop.body)
         return assigned or any(access.base.name == self.array for access in accesses)

@@ -1,4 +1,11 @@
-"""The `tile` step."""
+"""The `tile` step does loop tiling (cache blocking): strip-mining, and then interchange.
+
+for i in range(m):              for i_outer in range(0, m, 64):
+    for j in range(n):    ->        for j_outer in range(0, n, 64):
+        b[i, j] = a[j, i]               for i in range(i_outer, min(i_outer + 64, m)):
+                                            for j in range(j_outer, min(j_outer + 64, n)):
+                                                b[i, j] = a[j, i]
+"""
 
 from __future__ import annotations
 
@@ -10,7 +17,7 @@ from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.dependences.nest import Nest, earlier
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition
 from ast_tools.compiler.edits import bands, bounds, guarding
-from ast_tools.compiler.edits.distribute import rearranged
+from ast_tools.compiler.edits.distribute import edit_perfect_nest
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
@@ -18,14 +25,7 @@ from ast_tools.compiler.transforms.spelling import spelt
 
 @dataclass(frozen=True)
 class Tile:
-    """Run a nest block by block, so that what a block touches stays in cache.
-
-    for i in range(m):              for i_outer in range(0, m, 64):
-        for j in range(n):    ->        for j_outer in range(0, n, 64):
-            b[i, j] = a[j, i]               for i in range(i_outer, min(i_outer + 64, m)):
-                                                for j in range(j_outer, min(j_outer + 64, n)):
-                                                    b[i, j] = a[j, i]
-    """
+    """Run a nest block by block, so that what a block touches stays in cache."""
 
     sizes: tuple[tuple[str, int], ...]
 
@@ -34,22 +34,23 @@ class Tile:
 
     def apply(self, function: ir.Function) -> ir.Function:
         for chain in bands.chains(function, list(dict(self.sizes)), self):
-            function = self.block(function, chain)
+            function = self.tile_chain(function, chain)
         return function
 
-    def block(self, function: ir.Function, chain: list[ir.For]) -> ir.Function:
+    def tile_chain(self, function: ir.Function, chain: list[ir.For]) -> ir.Function:
         summary = f"{self} cannot split loop `{chain[-1].name}` into tiles"
-        function, others = rearranged(function, chain, summary, partial(self.split, summary))
-        for other in others:  # A named loop that stood beside the chain has its own nest by now.
+        action = partial(self.tile_nest, summary)
+        function, others = edit_perfect_nest(function, chain, summary, action)
+        for other in others:  # A named loop that stood beside the chain now has its own nest.
             copied = [loop.labels for loop in chain]
-            paths = bands.paths([other], list(dict(self.sizes)))
+            paths = bands.find_chains([other], list(dict(self.sizes)))
             if beside := next((path for path in paths if path[-1].labels not in copied), None):
-                function = self.block(function, beside)
+                function = self.tile_chain(function, beside)
         return function
 
-    def split(self, summary: str, function: ir.Function, loops: list[ir.Loop]) -> ir.Function:
+    def tile_nest(self, summary: str, function: ir.Function, loops: list[ir.Loop]) -> ir.Function:
         sizes = {x: size for x in loops if isinstance(size := bands.chosen(x, self.sizes), int)}
-        guards = _checked(Nest(function, loops[:1]), loops, sizes, summary) if loops[1:] else ()
+        guards = _check_tiles(Nest(function, loops[:1]), loops, sizes, summary) if loops[1:] else ()
         names = Names.at(function, loops[0])
         outers, inners = [], []
         for depth, loop in enumerate(loops):
@@ -62,7 +63,7 @@ class Tile:
         if bands.is_rectangular(loops):
             new = bands.nested(headers, body)
         else:  # Leave out the tiles and the rows that are empty.
-            new = bounds.narrowed(bounds.Prover(function, loops[0], headers), headers, body)
+            new = bounds.narrow_nest(bounds.Prover(function, loops[0], headers), headers, body)
         new = replace(new, orelse=loops[0].orelse)
         function = guarding.guarded(function, loops[:1], guards).replacing(loops[:1], [new])
         shape = " x ".join(f"{size} of `{loop.name}`" for loop, size in sizes.items())
@@ -71,7 +72,7 @@ class Tile:
         )
 
 
-def _checked(
+def _check_tiles(
     nest: Nest, loops: list[ir.Loop], sizes: dict[ir.Loop, int], summary: str
 ) -> tuple[ir.Guard, ...]:
     levels = [nest.effects.levels[loop] for loop in loops]
@@ -84,4 +85,4 @@ def _checked(
                 tied &= level.within(sizes[loop])
         return earlier(levels) & reversed_
 
-    return bands.require_new_order(nest, loops, reversal, summary)
+    return bands.require_permutable(nest, loops, reversal, summary)

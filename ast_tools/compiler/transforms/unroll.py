@@ -1,4 +1,14 @@
-"""The `unroll_by` step."""
+"""The `unroll_by` step does loop unrolling or, with `jam`, unroll-and-jam.
+
+for i in range(10):             for i in range(0, 8, 4):
+    total += x[i]        ->         total += x[i]
+                                    ...
+                                    total += x[i + 3]
+                                for i in range(8, 10):
+                                    total += x[i]
+
+The step only marks the loop. `lowering/unrolling` rewrites it.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +23,7 @@ from ast_tools.errors import UnsupportedError
 
 @dataclass(frozen=True)
 class UnrollBy:
-    """Run a loop in batches, then its remainder.
-
-    for i in range(10):             for i in range(0, 8, 4):
-        total += x[i]        ->         total += x[i]
-                                        ...
-                                        total += x[i + 3]
-                                    for i in range(8, 10):
-                                        total += x[i]
-    """
+    """Run a loop in batches of `factor` iterations, and then its remainder."""
 
     factor: int
     loop: str | None = None
@@ -42,8 +44,8 @@ class UnrollBy:
             )
             summary = f"{self} cannot unroll loop `{loop.name}`"
             if function.types is not None and (self.jam or self.reassociate):
-                prepare.counted_loop(loop, summary)
-            # A loop round a map can be copied, but not the loops that count its tiles.
+                prepare.require_counted(loop, summary)
+            # A loop around a map can be copied, but the loops that count the map's tiles cannot.
             if not ir.maps(loop.body):
                 prepare.require_movable(function, loop, summary)
             copies.check_size(loop, mark.factor, summary)

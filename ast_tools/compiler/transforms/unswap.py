@@ -1,4 +1,13 @@
-"""The `unswap` step."""
+"""The `unswap` step unrolls a double-buffered loop, and renames the buffers to remove the swap.
+
+for t in range(steps):          for t_cycle in range(steps // 2):
+    v[1:] = u[:-1]       ->         v[1:] = u[:-1]
+    u, v = v, u                     u[1:] = v[:-1]
+                                for t in range(steps // 2 * 2, steps):
+                                    ...  # as it was
+
+Each name then means one array throughout, which dependence analysis needs.
+"""
 
 from __future__ import annotations
 
@@ -17,19 +26,12 @@ from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
 
-_LONGEST_ROUND = 6
+_MAX_PERIOD = 6
 
 
 @dataclass(frozen=True)
 class Unswap:
-    """Write out a loop that swaps buffers until they are back in place, so that each has one name.
-
-    for t in range(steps):          for t_cycle in range(steps // 2):
-        v[1:] = u[:-1]       ->         v[1:] = u[:-1]
-        u, v = v, u                     u[1:] = v[:-1]
-                                    for t in range(steps // 2 * 2, steps):
-                                        ...  # as it was
-    """
+    """Unroll a loop by the period of its swap, if the buffers total at least `least_bytes`."""
 
     loop: str
     least_bytes: int = 0
@@ -39,14 +41,14 @@ class Unswap:
 
     def apply(self, function: ir.Function) -> ir.Function:
         for loop in find(function, self.loop, self)[::-1]:
-            function = self.written_out(function, loop)
+            function = self.unroll(function, loop)
         return function
 
-    def written_out(self, function: ir.Function, old: ir.For) -> ir.Function:
+    def unroll(self, function: ir.Function, old: ir.For) -> ir.Function:
         summary = f"{self} cannot write out loop `{old.name}`"
         scalars.forbid_jumps(old, summary)
         before, loop = cuttable(function, old, summary)
-        body, bindings = round_of(function, old)
+        body, bindings = find_swap(function, old)
         visible = copies.needs_assignment(old, loop.target, flow.live_after(function, old))
         if not bindings or visible or loop.target is not getattr(old, "target", None):
             raise UnsupportedError(
@@ -57,25 +59,25 @@ class Unswap:
             )
         body = prepare.with_explicit_casts(function, body, flow.assigned(body))
         names, period = Names.at(function, old), len(bindings)
-        rounds = syntax.name(names.new(f"{old.name}_cycles"), syntax.INT64)
+        cycles = syntax.name(names.new(f"{old.name}_cycles"), syntax.INT64)
         count = syntax.expression("a // b", a=copies.trip_count(loop), b=period)
         if self.least_bytes:
             sizes = [syntax.expression("a.nbytes", a=name) for name in bindings[0].values()]
             total = reduce(syntax.add, sizes)
             count = syntax.expression("a if b >= c else 0", a=count, b=total, c=self.least_bytes)
-        whole = ir.counting(names.new(f"{old.name}_cycle"), 0, rounds, ())
+        whole = ir.counting(names.new(f"{old.name}_cycle"), 0, cycles, ())
         first = evaluate(loop.start) + evaluate(whole.index) * period
-        turns = [
+        phases = [
             replace(loop, body=ir.substitute(body, {**binding, loop.variable: (first + at).node()}))
             for at, binding in enumerate(bindings)
         ]
-        later = [piece(turn, "turn", str(at)) for at, turn in enumerate(turns[1:], 2)]
-        body = tuple(statement for turn in (turns[0], *later) for statement in turn.blocks[0])
+        later = [piece(phase, "turn", str(at)) for at, phase in enumerate(phases[1:], 2)]
+        body = tuple(statement for phase in (phases[0], *later) for statement in phase.blocks[0])
         new = [
             *before,
-            ir.assign(rounds, syntax.noted(count, type=syntax.INT64)),
+            ir.assign(cycles, syntax.noted(count, type=syntax.INT64)),
             replace(whole, body=body, labels=old.labels, origins=old.origins, span=old.span),
-            piece(loop, "rest", start=(evaluate(loop.start) + evaluate(rounds) * period).node()),
+            piece(loop, "rest", start=(evaluate(loop.start) + evaluate(cycles) * period).node()),
             *loop.orelse,
         ]
         function = guarding.guarded(function, [old]).replacing([old], ir.in_place_of(old, new))
@@ -84,34 +86,37 @@ class Unswap:
         )
 
 
-def round_of(function: ir.Function, loop: ir.For) -> tuple[ir.Block, list[dict[str, ast.expr]]]:
-    """The body less its closing swap, and what each name stands for in each turn, if it has one."""
+def find_swap(function: ir.Function, loop: ir.For) -> tuple[ir.Block, list[dict[str, ast.expr]]]:
+    """Return the body without its closing swap, and the renaming for each iteration of a period.
+
+    The list is empty if the loop does not end in a swap that can be removed.
+    """
     at = len(loop.body)
     while at and _moves(loop.body[at - 1]):
         at -= 1
-    body, holds = loop.body[:at], dict[str, ast.Name]()
+    body, sources = loop.body[:at], dict[str, ast.Name]()
     for statement in loop.body[at:]:
-        holds |= {name: holds.get(node.id, node) for name, node in _moves(statement).items()}
-    swapped = {node.id: node for node in holds.values()}
-    spare = holds.keys() - swapped.keys()  # as in `t = u; u = v; v = t`
-    kinds = {kind for name in holds for kind in (function.types or {}).get(name, ())}
+        sources |= {name: sources.get(node.id, node) for name, node in _moves(statement).items()}
+    swapped = {node.id: node for node in sources.values()}
+    spare = sources.keys() - swapped.keys()  # as in `t = u; u = v; v = t`
+    kinds = {kind for name in sources for kind in (function.types or {}).get(name, ())}
     closures = any(isinstance(node, syntax.FUNCTIONS) for node in ir.nodes(function.body))
     if (
         [kind.kind for kind in kinds] != ["array"]
-        or {holds[name].id for name in swapped if name in holds} != swapped.keys()
-        or holds.keys() & flow.assigned(body)
+        or {sources[name].id for name in swapped if name in sources} != swapped.keys()
+        or sources.keys() & flow.assigned(body)
         or spare & (flow.read(body) | flow.live_after(function, loop) | flow.exposed(loop.orelse))
         or closures
     ):
         return body, []
-    turns: list[dict[str, ast.expr]] = [dict(sorted(swapped.items()))]
-    while (turn := {name: turns[-1][holds[name].id] for name in swapped}) != turns[0]:
-        turns.append(turn)
-    return body, turns if 1 < len(turns) <= _LONGEST_ROUND else []
+    phases: list[dict[str, ast.expr]] = [dict(sorted(swapped.items()))]
+    while (phase := {name: phases[-1][sources[name].id] for name in swapped}) != phases[0]:
+        phases.append(phase)
+    return body, phases if 1 < len(phases) <= _MAX_PERIOD else []
 
 
 def _moves(statement: ir.Statement) -> dict[str, ast.Name]:
-    """For `a = b` or `a, b = c, d`, the variable that each target receives."""
+    """For `a = b` or `a, b = c, d`, return the variable that each target receives."""
     node = statement.node if isinstance(statement, ir.Simple) else None
     if not isinstance(node, ast.Assign) or len(node.targets) > 1:
         return {}

@@ -1,8 +1,8 @@
-"""The cost model: about how many cycles a sketch takes, on a machine and at some sizes.
+"""This module estimates the cycles that a `NestSummary` takes, on a machine and at given sizes.
 
-It weighs what bounds a loop: arithmetic, loads and stores, the latency of what the loop carries,
-traffic between the caches, the cost of entering loops, and that of starting threads. Its figures
-only have to rank schedules, and were set against timings on x86-64.
+The model weighs arithmetic, loads and stores, the latency of loop-carried dependences, traffic
+between the caches, the cost of entering loops, and that of starting threads. Its constants only
+have to rank schedules, and were fitted to timings on x86-64.
 """
 
 from __future__ import annotations
@@ -15,47 +15,51 @@ from functools import cached_property
 from ast_tools import limits
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.schedule.cost.body import Element, Work
 from ast_tools.compiler.schedule.cost.nests import Stride
 from ast_tools.compiler.schedule.cost.sizes import Sizes
-from ast_tools.compiler.schedule.cost.sketches import Axis, Sketch
-from ast_tools.compiler.schedule.cost.work import Element, Work
+from ast_tools.compiler.schedule.cost.summary import Axis, NestSummary
 from ast_tools.host.target import Host
 
-CORES = 4  # Not the host's, so that a schedule suits whatever `set_num_threads` later says.
+CORES = 4  # not the host's count, so that a schedule suits any later `set_num_threads`
 _LINE = 64  # bytes
 _LOAD, _STORE, _GATHER = 0.5, 1.0, 2.0  # cycles for one instruction, or one lane of a gather
 _LATENCY = 3.5  # of one floating-point operation
 _WINDOW = 12  # iterations that the CPU looks ahead, so that the chains of short loops overlap
-_BRANCH, _TAKEN = 0.7, 0.05  # cycles for one, and how often its arm runs, at the worst for lanes
-_ENTERED = 0.01  # the same for an arm that holds loops
-_ENTRY, _ENTRY_IN_LANES, _ENTRY_VECTORISED = 3.0, 14.0, 16.0  # the last tests arrays for overlap
-_MASKED = 24.0  # to load and store part of a register, without mask registers
+_BRANCH = 0.7  # cycles for one branch
+_TAKEN = 0.05  # how often a rare branch is taken: the worst case for vector code, which runs it all
+_ENTERED = 0.01  # how often a rare branch that contains loops is taken
+# Cycles to enter a loop. One that LLVM vectorizes first tests its arrays for overlap.
+_ENTRY, _ENTRY_VECTOR, _ENTRY_AUTO_VECTOR = 3.0, 14.0, 16.0
+_MASKED = 24.0  # cycles to load and store part of a register, without mask registers
 _ALLOCATION, _FRESH_BYTE = 400.0, 0.5  # A large buffer comes in pages that have yet to be mapped.
 _LAUNCH, _LAUNCH_ON_ONE_THREAD = 15000.0, 400.0
-_CYCLES_A_BYTE = (1 / 32, 1 / 16, 1 / 6)  # to fill the first, second and third cache
-_MOST_CACHE = 32 << 20  # A larger one is shared with other cores, and slow.
-_UNPREFETCHED = 3.0  # how much dearer a line is when each access is to another
-_CONFLICTS = 3.0  # and how much more room it takes, since such lines crowd into few sets
-_STREAMS = 8
-_UNROLLED = 9  # iterations that the compiler writes out, to vectorise the loop round them
-_COPIES = 16  # of a body, past which its pointers no longer fit in registers
+_CYCLES_PER_BYTE = (1 / 32, 1 / 16, 1 / 6)  # to fill L1, L2 and L3
+MAX_L3_BYTES = 32 << 20  # A larger L3 is shared with other cores, and slow.
+_UNPREFETCHED = 3.0  # how much more a cache line costs when each access is to a different line
+_CONFLICTS = 3.0  # how much more room such lines take, since they crowd into few cache sets
+_STREAMS = 8  # rows that the hardware prefetcher follows at once
+_UNROLLED = 9  # iterations that LLVM unrolls fully, and so can vectorize the enclosing loop
+_MAX_POINTERS = 16  # pointers that fit in registers
 
 
 @dataclass(frozen=True)
 class Model:
     host: Host
     cores: float
-    regroups: bool = False  # the compiler may give a float sum lanes by itself
-    finds_threads: bool = True  # A sketch without threads will get them afterwards.
+    regroups: bool = False  # whether LLVM may vectorize a float sum by itself
+    finds_threads: bool = True  # whether a nest without threads will be given them afterwards
 
-    def cycles(self, sketch: Sketch, sizes: Sizes) -> float:
-        return _Estimate(self, sketch, sizes).total()
+    def cycles(self, summary: NestSummary, sizes: Sizes) -> float:
+        return _Estimate(self, summary, sizes).total()
 
 
 class _Estimate:
-    def __init__(self, model: Model, sketch: Sketch, sizes: Sizes) -> None:
-        self.model, self.host, self.hot, self.axes = model, model.host, sketch.hot, sketch.axes
-        self.body = sketch.body
+    """One evaluation of the model. `self.lanes` is the axis that a `Vectorize` step names."""
+
+    def __init__(self, model: Model, summary: NestSummary, sizes: Sizes) -> None:
+        self.model, self.host, self.hot, self.axes = model, model.host, summary.hot, summary.axes
+        self.body = summary.body
         self.lengths = {loop: sizes.trips(self.hot.count(loop)) for loop in self.hot.loops}
         self.trips = [axis.trips(self.lengths[axis.loop]) for axis in self.axes]
         self.lanes = next((axis for axis in self.axes if axis.lanes > 1), None)
@@ -63,61 +67,60 @@ class _Estimate:
         self.points = math.prod(self.trips)
 
     def total(self) -> float:
-        core = sum(self.each(work) * self.count(work.loops) for work in self.body.works)
-        core += self.entries() + self.packing()
-        near, far = self.traffic()
-        launching, cores = self.threading()
+        core = sum(self.work_cycles(work) * self.count(work.loops) for work in self.body.works)
+        core += self.entry_cycles() + self.packing_cycles()
+        near, far = self.cache_cycles()
+        launching, cores = self.launch_cost()
         busy, waiting = core / cores, near / cores + far / min(cores, 2)
         cycles = max(busy, waiting) + min(busy, waiting) / 4 + launching
         if self.skips_loops():
-            return cycles * _ENTERED + self.count(self.body.deciding) * 2 * _BRANCH / cores
+            return cycles * _ENTERED + self.count(self.body.gating_loops) * 2 * _BRANCH / cores
         return cycles
 
     def skips_loops(self) -> bool:
-        """Does a rare branch still stand outside the loops that it stood outside of?"""
-        outer = [axis for axis in self.axes if axis.loop in self.body.deciding]
+        """Whether a rare branch still skips the inner loops, as it did before the schedule."""
+        outer = [axis for axis in self.axes if axis.loop in self.body.gating_loops]
         alone = all(axis.lanes == axis.jam == 1 and not axis.staged for axis in outer)
-        inner = [axis for axis in self.axes if axis.step == 1][: len(self.body.deciding)]
+        inner = [axis for axis in self.axes if axis.step == 1][: len(self.body.gating_loops)]
         return bool(outer) and alone and all(axis in outer for axis in inner)
 
     def count(self, loops: Sequence[ir.Loop]) -> float:
         return math.prod(self.lengths[loop] for loop in loops)
 
-    def runs(self, depth: int) -> float:
-        """How often the loop at this depth is entered."""
+    def entry_count(self, depth: int) -> float:
+        """Return how often the loop at this depth is entered."""
         pairs = zip(self.axes[:depth], self.trips, strict=False)
-        return math.prod(_steps(trips, axis) for axis, trips in pairs)
+        return math.prod(_iterations(trips, axis) for axis, trips in pairs)
 
-    # The core
+    # Arithmetic, loads and stores
 
     @cached_property
     def innermost(self) -> int:
-        """The depth of the loop that is innermost once the compiler has unrolled tiny ones."""
+        """The depth of the loop that is innermost once LLVM has unrolled the tiny ones."""
         depth, copies = len(self.axes) - 1, 1.0
-        while depth and self.axes[depth].lanes == 1 and self.hot.is_fixed(self.axes[depth].loop):
+        while depth and self.axes[depth].lanes == 1 and self.hot.can_unroll(self.axes[depth].loop):
             copies *= self.trips[depth]
-            if copies > (
-                _UNROLLED if self.hot.is_fixed(self.axes[depth].loop, exactly=True) else 64
-            ):
+            is_constant = self.hot.can_unroll(self.axes[depth].loop, exactly=True)
+            if copies > (_UNROLLED if is_constant else 64):
                 break
             depth -= 1
         return depth
 
     @cached_property
-    def vectorised(self) -> bool:
-        """Does the compiler give the innermost loop lanes by itself?"""
+    def auto_vectorizes(self) -> bool:
+        """Whether LLVM vectorizes the innermost loop by itself."""
         axis, leaf = self.axes[self.innermost], self.body.works[-1]
-        if self.lanes or leaf.repeats or leaf.scalar or leaf.calls or leaf.wraps:
+        if self.lanes or leaf.has_while or leaf.scalar or leaf.calls or leaf.wraps:
             return False
         folds = self.body.folds[axis.loop]
         regroups = self.model.regroups
         if not all(fold and (fold.is_exact or fold.regroups and regroups) for fold in folds):
             return False
         inside = self.axes[self.innermost + 1 :]
-        if inside and (leaf.branches or not all(self.hot.is_fixed(x.loop, True) for x in inside)):
+        if inside and (leaf.branches or not all(self.hot.can_unroll(x.loop, True) for x in inside)):
             return False
         if any(e.strides[x.loop] == Stride.INDIRECT for e in leaf.elements for x in inside):
-            return False  # It cannot bound what is read, to test that for overlap.
+            return False  # LLVM cannot bound an indirect read, to test it for overlap.
         stores = sum(self.copies(element) for element in leaf.elements if element.writes)
         dense = all(element.strides[axis.loop] <= Stride.UNIT for element in leaf.elements)
         free = bool(folds) or self.hot.is_independent(axis.loop) or not stores
@@ -125,94 +128,95 @@ class _Estimate:
         return dense and free and long and stores <= 2
 
     @cached_property
-    def across(self) -> Axis | None:
-        """The loop whose iterations are lanes."""
-        return self.axes[self.innermost] if self.vectorised else self.lanes
+    def vector_axis(self) -> Axis | None:
+        """The axis that is vectorized, by a step or by LLVM."""
+        return self.axes[self.innermost] if self.auto_vectorizes else self.lanes
 
     @cached_property
     def width(self) -> float:
-        """How many iterations one register serves, less those of its lanes that lie idle."""
-        if self.across is None:
+        """The number of iterations that one register serves, not counting idle lanes."""
+        if self.vector_axis is None:
             return 1.0
-        narrow = self.hot.is_narrow(self.across.loop)
+        narrow = self.hot.is_narrow(self.vector_axis.loop)
         narrow = narrow and (bool(self.lanes) or self.innermost < len(self.axes) - 1)
         full = self.host.vector_bytes / (2 if narrow else self.body.item)
-        return min(full, self.lanes.lanes) * self.filled if self.lanes else full
+        return min(full, self.lanes.lanes) * self.occupancy if self.lanes else full
 
     @cached_property
-    def filled(self) -> float:
-        """The share of the lanes that have an iteration."""
+    def occupancy(self) -> float:
+        """The fraction of the lanes that have an iteration to run."""
         if self.lanes is None:
             return 1.0
         trips, lanes = self.trips[self.axes.index(self.lanes)], self.lanes.lanes
         return trips / (math.ceil(trips / lanes) * lanes)
 
-    def share(self, element: Element) -> float:
-        """Of the iterations in which it is touched. Lanes and packing take it in all of them."""
-        skips = element.in_an_arm and not self.lanes and not self.is_packed(element)
-        return _TAKEN if skips and not self.vectorised else 1.0
+    def frequency(self, element: Element) -> float:
+        """Return the fraction of iterations that touch it. Vector code and packing skip none."""
+        skips = element.is_rare and not self.lanes and not self.is_packed(element)
+        return _TAKEN if skips and not self.auto_vectorizes else 1.0
 
-    def jam(self, axis: Axis) -> float:
-        """How many copies run together, on average. The remainder runs one at a time."""
+    def mean_jam(self, axis: Axis) -> float:
+        """Return how many jammed copies run together on average. The remainder runs singly."""
         trips = self.trips[self.axes.index(axis)]
-        return trips / _steps(trips, Axis(axis.loop, axis.names, jam=axis.jam))
+        return trips / _iterations(trips, Axis(axis.loop, axis.names, jam=axis.jam))
 
     @cached_property
-    def left_over(self) -> float:
-        """The share of the iterations that are in the remainder of a jammed loop."""
+    def remainder_share(self) -> float:
+        """The fraction of the iterations that are in the remainder of a jammed loop."""
         pairs = zip(self.axes, self.trips, strict=True)
         return max((trips % axis.jam / trips for axis, trips in pairs if axis.jam > 1), default=0)
 
     def copies(self, element: Element) -> float:
         return math.prod(axis.jam for axis in self.axes if element.strides[axis.loop])
 
-    def each(self, work: Work) -> float:
-        """Cycles for one iteration of the loop that the work stands in."""
-        in_lanes = self.across is not None and self.across.loop in work.loops
+    def work_cycles(self, work: Work) -> float:
+        """Return the cycles of `work` for one iteration of its loop."""
+        is_vector = self.vector_axis is not None and self.vector_axis.loop in work.loops
         is_leaf = work is self.body.works[-1]
         inside = any(axis.loop is work.loops[-1] for axis in self.axes[self.innermost :])
-        width = self.width if in_lanes and (is_leaf or inside or self.lanes) else 1.0
+        width = self.width if is_vector and (is_leaf or inside or self.lanes) else 1.0
         arithmetic = work.vector / width + work.scalar
         arithmetic += work.calls / width if width > 1 else 2 * work.calls
         arithmetic += work.wraps / (4 * width if width > 1 else 1)
-        if width == 1:  # A branch skips its arm.
+        if width == 1:  # Scalar code skips the body of a rare branch.
             arithmetic *= 1 - work.skipped * (1 - _TAKEN)
             arithmetic += work.branches * _BRANCH + 0.3
-        elif work.repeats:  # Lanes go on until the last is done.
+        elif work.has_while:  # A vectorized `while` runs until its last lane is done.
             arithmetic *= 1.5
-        moves = sum(self.moves(element, width, is_leaf) for element in work.elements)
+        moves = sum(self.access_cycles(element, width, is_leaf) for element in work.elements)
         if not is_leaf:
             return arithmetic + moves
-        moves += self.expanded() / width
+        moves += self.expansion_cycles() / width
         busy = max(arithmetic, moves) + min(arithmetic, moves) / 3
         batched, alone = (max(busy, self.latency(work, jammed)) for jammed in (True, False))
-        return (batched + (alone - batched) * self.left_over) * self.spilling(work)
+        return (batched + (alone - batched) * self.remainder_share) * self.spill_factor(work)
 
-    def moves(self, element: Element, width: float, is_leaf: bool) -> float:
-        """Cycles of loads and stores, for one iteration."""
+    def access_cycles(self, element: Element, width: float, is_leaf: bool) -> float:
+        """Return the cycles of an element's loads and stores, for one iteration."""
         cost = element.reads * _LOAD + element.writes * _STORE
-        stride = element.strides[self.across.loop] if self.across and width > 1 else Stride.UNIT
+        across = self.vector_axis
+        stride = element.strides[across.loop] if across and width > 1 else Stride.UNIT
         if stride >= Stride.LONG and not (is_leaf and self.is_packed(element)):
-            cost = (element.reads + 2 * element.writes) * _GATHER / self.filled
+            cost = (element.reads + 2 * element.writes) * _GATHER / self.occupancy
         elif stride == Stride.NONE and self.lanes:  # One broadcast serves all the registers.
             cost /= width * max(self.lanes.lanes * self.body.item / self.host.vector_bytes, 1)
         else:
             cost /= width
-        cost *= self.share(element)
+        cost *= self.frequency(element)
         if not is_leaf:
             return cost
-        shared = math.prod(self.jam(axis) for axis in self.axes if not element.strides[axis.loop])
-        # It stays in a register if it is staged, or if no store could change it.
+        shared = math.prod(self.mean_jam(x) for x in self.axes if not element.strides[x.loop])
+        # The element stays in a register if it is staged, or if no store could change it.
         stores = any(other.writes for other in self.body.works[-1].elements)
         start = self.staged.get(
-            element.array, len(self.axes) if stores and not self.vectorised else -1
+            element.array, len(self.axes) if stores and not self.auto_vectorizes else -1
         )
-        held = 1.0
+        reuses = 1.0
         for axis, trips in reversed(list(zip(self.axes, self.trips, strict=True))[start + 1 :]):
             if element.strides[axis.loop]:
                 break
-            held *= trips / axis.jam
-        return cost / shared / held
+            reuses *= trips / axis.jam
+        return cost / shared / reuses
 
     def is_packed(self, element: Element) -> bool:
         at = self.staged.get(element.array)
@@ -220,25 +224,25 @@ class _Estimate:
             return False
         return any(element.strides[axis.loop] for axis in self.axes[at + 1 :])
 
-    def expanded(self) -> float:
-        """A variable that is no longer carried by the innermost loop lives in an array."""
+    def expansion_cycles(self) -> float:
+        """Return the cycles for scalars that interchange has expanded into arrays."""
         last = self.axes[-1].loop
         moved = flow.carried(self.hot.leaf) if last is not self.hot.leaf else ()
-        shared = math.prod(self.jam(axis) for axis in self.axes if axis.loop is self.hot.leaf)
+        shared = math.prod(self.mean_jam(axis) for axis in self.axes if axis.loop is self.hot.leaf)
         return len(moved) * (_LOAD + _STORE) / shared
 
     def latency(self, work: Work, jammed: bool) -> float:
-        """Cycles that one iteration waits for the one before, less what runs meanwhile."""
+        """Return the latency of the loop-carried chain, divided among the chains that overlap."""
         axis, trips = self.axes[self.innermost], self.trips[self.innermost]
         folds = self.body.folds[axis.loop]
         waits = self.hot.recurrence(axis.loop)
-        if work.repeats:
+        if work.has_while:
             chain = work.vector * _LATENCY
         elif waits:
             chain = work.vector * _LATENCY + _LATENCY
-        elif any(not (fold and fold.is_exact) for fold in folds) and not self.vectorised:
+        elif any(not (fold and fold.is_exact) for fold in folds) and not self.auto_vectorizes:
             chain = _LATENCY * trips / (trips + _WINDOW)
-            chain *= _TAKEN if self.body.folds_in_an_arm and not self.lanes else 1
+            chain *= _TAKEN if self.body.folds_are_rare and not self.lanes else 1
         else:
             return 0.0
         together = 1.0
@@ -251,32 +255,32 @@ class _Estimate:
                 together *= (other.jam if jammed else 1) * filled
         return chain / together
 
-    def spilling(self, work: Work) -> float:
-        """A factor for running out of registers."""
+    def spill_factor(self, work: Work) -> float:
+        """Return the slowdown from running out of registers."""
         vectors = self.lanes.lanes * self.body.item / self.host.vector_bytes if self.lanes else 1
         if self.lanes and self.hot.is_narrow(self.lanes.loop):
             vectors /= 4
         rows = math.prod(x.jam for x in self.axes if not self.body.folds[x.loop])
         live = len(self.body.folds[self.axes[-1].loop]) * rows * max(vectors, 1)
         pointers = sum(map(self.copies, work.elements))
-        crowded = max(pointers / _COPIES, 1) ** 0.25
+        crowded = max(pointers / _MAX_POINTERS, 1) ** 0.25
         return max(live / (self.host.vector_registers - 2), 1) ** 0.5 * crowded
 
-    def entries(self) -> float:
+    def entry_cycles(self) -> float:
         total = 0.0
         for depth, axis in enumerate(self.axes[: self.innermost + 1]):
-            cost = _ENTRY_IN_LANES if axis.lanes > 1 else _ENTRY
+            cost = _ENTRY_VECTOR if axis.lanes > 1 else _ENTRY
             if depth == self.innermost and not self.lanes and not self.hot.recurrence(axis.loop):
-                cost = _ENTRY_VECTORISED if self.vectorised else 2 * _ENTRY
+                cost = _ENTRY_AUTO_VECTOR if self.auto_vectorizes else 2 * _ENTRY
             copies = math.prod(x.jam for x in self.axes[:depth])
-            total += self.runs(depth) * cost * copies**0.5
-            if self.lengths[axis.loop] % axis.lanes:  # Its last vector is stored under a mask.
+            total += self.entry_count(depth) * cost * copies**0.5
+            if self.lengths[axis.loop] % axis.lanes:  # The last vector is stored under a mask.
                 vectors = max(axis.lanes * self.body.item / self.host.vector_bytes, 1)
-                tails = self.runs(depth) * self.trips[depth] / self.lengths[axis.loop]
+                tails = self.entry_count(depth) * self.trips[depth] / self.lengths[axis.loop]
                 total += tails * copies * vectors * (3 if self.host.has_masks else _MASKED)
         return total
 
-    def packing(self) -> float:
+    def packing_cycles(self) -> float:
         total = 0.0
         for elements in self.body.arrays.values():
             element = elements[0]
@@ -284,26 +288,26 @@ class _Estimate:
                 depth = self.staged[element.array] + 1
                 spans = self.spans(depth)
                 count = math.prod(_extent(loops, spans) for loops in element.axes)
-                turned = self.lanes is None or element.strides[self.lanes.loop] >= Stride.LONG
-                each = 1.2 if turned else 0.4
-                if self.lanes is None:  # The compiler vectorises the copy of each row.
-                    each += _ENTRY_VECTORISED / _extent(element.axes[-1], spans)
+                transposes = self.lanes is None or element.strides[self.lanes.loop] >= Stride.LONG
+                each = 1.2 if transposes else 0.4
+                if self.lanes is None:  # LLVM vectorizes the copy of each row.
+                    each += _ENTRY_AUTO_VECTOR / _extent(element.axes[-1], spans)
                 if count * element.size > 4 * self.host.l2_bytes:
                     each += element.size * _FRESH_BYTE
-                total += self.runs(depth) * (_ALLOCATION + count * each / self.filled)
+                total += self.entry_count(depth) * (_ALLOCATION + count * each / self.occupancy)
         return total
 
-    # Memory
+    # Caches
 
     def spans(self, depth: int) -> dict[ir.Loop, float]:
-        """How far each index moves during one run of the loop at this depth."""
+        """Return how far each index moves during one run of the loop at this depth."""
         spans = dict.fromkeys(self.hot.loops, 1.0)
         for at, (axis, trips) in enumerate(zip(self.axes, self.trips, strict=True)):
             spans[axis.loop] *= trips if at >= depth else min(axis.lanes * axis.jam, trips)
         return spans
 
     def footprints(self, depth: int) -> list[tuple[float, Element]]:
-        """The bytes of each array that one run of the loop at this depth touches."""
+        """Return the bytes of each array that one run of the loop at this depth touches."""
         spans, found = self.spans(depth), []
         for element, *_ in self.body.arrays.values():
             *rows, dense = [_extent(loops, spans) for loops in element.axes] or [1.0]
@@ -311,11 +315,11 @@ class _Estimate:
             whole = element.axes and all(spans[x] >= self.lengths[x] for x in element.axes[-1])
             row = dense * element.size
             size = math.prod(rows) * (row if packed or whole else max(row, _LINE))
-            found.append((size * self.share(element), element))
+            found.append((size * self.frequency(element), element))
         return found
 
-    def traffic(self) -> tuple[float, float]:
-        """Cycles to fill a core's own caches, and to fill the shared one."""
+    def cache_cycles(self) -> tuple[float, float]:
+        """Return the cycles to fill a core's own caches, and those to fill the shared one."""
         levels = [self.footprints(depth) for depth in range(len(self.axes) + 1)]
         scattered = [
             {e.array: self.scatter(e, depth) for _, e in x} for depth, x in enumerate(levels)
@@ -324,35 +328,32 @@ class _Estimate:
             sum(size * (1 + (_CONFLICTS - 1) * shares[e.array] * bool(depth)) for size, e in level)
             for depth, (level, shares) in enumerate(zip(levels, scattered, strict=True))
         ]
-        capacities = self.host.l1_bytes, self.host.l2_bytes, min(self.host.l3_bytes, _MOST_CACHE)
+        capacities = self.host.l1_bytes, self.host.l2_bytes, min(self.host.l3_bytes, MAX_L3_BYTES)
         costs = []
-        for capacity, rate in zip(capacities, _CYCLES_A_BYTE, strict=True):
+        for capacity, rate in zip(capacities, _CYCLES_PER_BYTE, strict=True):
             depth = next((at for at, size in enumerate(room) if size <= capacity), len(room) - 1)
-            # What one iteration touches fits, so the loop round it loads each line once.
+            # One iteration's data fits, so the enclosing loop loads each line once.
             moved = sum(
                 size * (1 + e.writes) * (1 + (_UNPREFETCHED - 1) * scattered[depth - 1][e.array])
                 for size, e in levels[depth - 1]
             )
-            costs.append(self.runs(depth - 1) * moved * rate if depth else 0.0)
+            costs.append(self.entry_count(depth - 1) * moved * rate if depth else 0.0)
         return costs[0] + costs[1], costs[2]
 
     def scatter(self, element: Element, depth: int) -> float:
-        """From 0, if it is walked in long runs of bytes, to 1, if it leaves each line at once.
+        """Rate an array's accesses from 0, for long runs of bytes, to 1, for a new line each time.
 
-        Inside the loop that packs it, the buffer is walked; further out, the array itself.
+        Inside the loop that packs the array, the buffer is rated. Further out, the array itself is.
         """
-        if (
-            not any(element.axes[:-1])
-            or self.is_packed(element)
-            and self.staged[element.array] < depth
-        ):
+        in_buffer = self.is_packed(element) and self.staged[element.array] < depth
+        if in_buffer or not any(element.axes[:-1]):
             return 0.0
         if self.is_packed(element):
             run = _extent(element.axes[-1], self.spans(self.staged[element.array] + 1))
-        else:  # The processor follows a few rows at once, as those of lanes or jammed copies.
+        else:  # The prefetcher follows a few rows at once, such as those of lanes or jammed copies.
             rows = frozenset().union(*element.axes[:-1])
             far = [at for at, axis in enumerate(self.axes) if axis.loop in rows]
-            far = [at for at in far if _steps(self.trips[at], self.axes[at]) > _STREAMS]
+            far = [at for at in far if _iterations(self.trips[at], self.axes[at]) > _STREAMS]
             run = _extent(element.axes[-1], self.spans(max(far, default=-1) + 1))
         row = _extent(element.axes[-1], self.spans(0))
         whole = run >= row or row * element.size <= _LINE
@@ -360,26 +361,27 @@ class _Estimate:
 
     # Threads
 
-    def threading(self) -> tuple[float, float]:
-        """The cycles that launches take, and how many cores then share the work."""
+    def launch_cost(self) -> tuple[float, float]:
+        """Return the cycles that launching threads takes, and how many cores share the work."""
         depths = [at for at, axis in enumerate(self.axes) if axis.threads]
         if not depths and self.model.cores > 1 and self.model.finds_threads:
-            depths = self.open_to_threads()
+            depths = self.parallel_depths()
         if not depths:
             return 0.0, 1.0
-        launches = self.runs(depths[0])
-        tiles = math.prod(math.ceil(_steps(self.trips[at], self.axes[at])) for at in depths)
+        launches = self.entry_count(depths[0])
+        tiles = math.prod(math.ceil(_iterations(self.trips[at], self.axes[at])) for at in depths)
         cores = min(tiles, self.model.cores)
         if cores == 1 or self.points / launches * self.body.operations < limits.MIN_WORK:
             return launches * _LAUNCH_ON_ONE_THREAD, 1.0
         return launches * _LAUNCH, cores
 
-    def open_to_threads(self) -> list[int]:
-        """The depth of the outermost independent loop, or those of two loops over tiles."""
+    def parallel_depths(self) -> list[int]:
+        """Return the depth of the outermost independent loop, or those of two loops over tiles."""
         for at, axis in enumerate(self.axes):
             if self.hot.is_independent(axis.loop):
                 below = self.axes[at + 1 : at + 2] if axis.step > 1 else ()
-                if self.trips[at] <= 2 and not axis.staged:  # Those inside it will join it.
+                # This loop is too short for threads alone.
+                if self.trips[at] <= 2 and not axis.staged:
                     continue
                 both = any(x.step > 1 and self.hot.is_independent(x.loop) for x in below)
                 return [at, at + 1] if both else [at]
@@ -388,8 +390,8 @@ class _Estimate:
         return []
 
 
-def _steps(trips: float, axis: Axis) -> float:
-    """How often a loop goes round, with its lanes and its jammed copies."""
+def _iterations(trips: float, axis: Axis) -> float:
+    """Return the iterations that a loop has left after vectorization and unroll-and-jam."""
     vectors = math.ceil(trips / axis.lanes) if axis.lanes > 1 else trips
     return vectors // axis.jam + vectors % axis.jam if axis.jam > 1 else vectors
 

@@ -1,4 +1,4 @@
-"""How the accesses of a nest move as each of its loops advances."""
+"""This module describes an innermost loop to the scheduler: strides, trip counts, dependences."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ast_tools.compiler.ir import syntax
 
 
 class Stride(enum.IntEnum):
-    """In rising order of cost."""
+    """How far an access moves in one iteration of a loop, in rising order of cost."""
 
     NONE = 0
     UNIT = 1
@@ -26,14 +26,14 @@ class Stride(enum.IntEnum):
     INDIRECT = 4
 
 
-def _swaps(loop: ir.Loop) -> bool:
-    """Does it pass arrays from name to name? Seen from outside it, their indices are a blur."""
+def _swaps_arrays(loop: ir.Loop) -> bool:
+    """Whether the loop swaps arrays between names, which hides their indices from the analysis."""
     uses = (use for name in flow.carried(loop) for use in scalars.mentions(loop.body, name))
     return any((type_ := syntax.type_of(use)) and not type_.is_immutable for use in uses)
 
 
 def is_independent(function: ir.Function, loop: ir.Loop) -> bool:
-    """Do its iterations share nothing but exact reductions?"""
+    """Whether the loop's iterations share nothing but exact reductions."""
     for name in flow.carried(loop):
         fold = scalars.folded(function, loop.body, name)
         exact = fold is not None and (fold.is_exact or fold.sign in ("min", "max"))
@@ -49,13 +49,19 @@ def is_independent(function: ir.Function, loop: ir.Loop) -> bool:
 
 
 class InnerLoop:
-    """An innermost loop, where the time goes, and the loops round it."""
+    """An innermost loop (`leaf`) and the counted loops around it (`outer`, outermost first).
+
+    The scheduler calls an instance `hot`, since this is where the time goes.
+    """
 
     def __init__(self, function: ir.Function, leaf: ir.Loop) -> None:
         self.function, self.leaf = function, leaf
         around = [s for s in function.ancestors(leaf) if isinstance(s, ir.For | ir.While)]
-        counted = [at for at, s in enumerate(around) if not isinstance(s, ir.Loop) or _swaps(s)]
-        self.outer = [s for s in around[max(counted, default=-1) + 1 :] if isinstance(s, ir.Loop)]
+        self.outer: list[ir.Loop] = []
+        for loop in reversed(around):
+            if not isinstance(loop, ir.Loop) or _swaps_arrays(loop):
+                break
+            self.outer.insert(0, loop)
         self.loops = [*self.outer, leaf]
         self.nest = Nest(function, self.loops[:1])
         self._independent: dict[ir.Loop, bool] = {}
@@ -66,7 +72,7 @@ class InnerLoop:
 
     @cached_property
     def accesses(self) -> list[Access]:
-        """Those of the innermost loop, to plain arrays."""
+        """The innermost loop's accesses to arrays."""
         found = self.inside(self.leaf)
         return [access for access in found if access.base.type and access.base.type.kind == "array"]
 
@@ -76,8 +82,8 @@ class InnerLoop:
     def stride(self, access: Access, loop: ir.Loop) -> Stride:
         return max(self._along_axes(access, loop), default=Stride.NONE)
 
-    def moving(self, access: Access, axis: int) -> frozenset[ir.Loop]:
-        """The loops that move an access along this axis."""
+    def loops_moving(self, access: Access, axis: int) -> frozenset[ir.Loop]:
+        """Return the loops that move an access along this axis of its array."""
         return frozenset(x for x in self.loops if any(self._along_axes(access, x)[axis : axis + 1]))
 
     def _along_axes(self, access: Access, loop: ir.Loop) -> list[Stride]:
@@ -91,11 +97,11 @@ class InnerLoop:
         return self._independent[loop]
 
     def accumulated(self, loop: ir.Loop) -> list[Access]:
-        """The innermost loop's writes to an element that stays the same as `loop` advances."""
+        """Return the innermost loop's writes to elements that stay the same as `loop` advances."""
         return [a for a in self.accesses if a.writes and self.stride(a, loop) == Stride.NONE]
 
     def count(self, loop: ir.Loop) -> Affine | None:
-        """At most how many iterations it has, as code before the nest can compute."""
+        """Return a bound on the loop's trip count that code before the nest can compute."""
         if loop not in self._counts:
             levels = self.nest.effects.levels
             around = [levels[outer] for outer in self.loops[: self.loops.index(loop)]]
@@ -103,13 +109,13 @@ class InnerLoop:
         return self._counts[loop]
 
     def trips(self, loop: ir.Loop) -> int | None:
-        """The most iterations that it can have, if a constant bounds that."""
+        """Return a constant bound on the loop's trip count, if there is one."""
         count = self.count(loop)
         bounds = (bound.value for bound in (alternatives(count, "min") if count else ()))
         return min((bound for bound in bounds if bound is not None), default=None)
 
-    def is_fixed(self, loop: ir.Loop, exactly: bool = False) -> bool:
-        """Can the compiler write it out? `exactly`: with no test between the copies."""
+    def can_unroll(self, loop: ir.Loop, exactly: bool = False) -> bool:
+        """Whether LLVM can unroll the loop fully. `exactly` allows no test between copies."""
         count, most = self.count(loop), self.trips(loop)
         return count is not None and count.value is not None or not exactly and (most or 9) <= 8
 
@@ -121,7 +127,7 @@ class InnerLoop:
         return self.nest.effects.levels[loop].is_exact
 
     def recurrence(self, loop: ir.Loop) -> bool:
-        """Does each iteration read an element that one just before it wrote?"""
+        """Whether each iteration reads an element that a recent iteration wrote."""
         if loop not in self._recurrences:
             symbol = self.nest.effects.levels[loop].symbol
             near = any(
@@ -137,7 +143,7 @@ class InnerLoop:
 
     @cached_property
     def item_bytes(self) -> int:
-        """The size of the widest number that the innermost loop accumulates or stores."""
+        """The size of the widest float that the innermost loop assigns, or 8 if it assigns none."""
         nodes = list(ir.nodes(self.leaf.body))
         targets = [n for n in nodes if isinstance(getattr(n, "ctx", None), ast.Store)]
         targets += [node.value for node in nodes if isinstance(node, ast.AugAssign | ast.Assign)]
@@ -145,7 +151,7 @@ class InnerLoop:
         return max((type_.itemsize for type_ in types if type_.kind == "float"), default=8)
 
     def is_narrow(self, loop: ir.Loop) -> bool:
-        """Would lanes along it hold only integers, loaded from elements of one or two bytes?"""
+        """Whether the loop uses no floats, and streams only elements of one or two bytes."""
         if loop not in self._narrow:
             moving = [
                 a.base.type for a in self.inside(loop) if not a.writes and self.stride(a, loop)
@@ -157,16 +163,16 @@ class InnerLoop:
 
 
 def _strides(access: Access, loop: ir.Loop) -> list[Stride]:
-    """How far one iteration of the loop moves the access, along each axis."""
+    """Return how far one iteration of the loop moves the access, along each axis of its array."""
     level, type_ = access.level(loop), access.base.type
     if level is None or type_ is None:
         return [Stride.NONE] * len(access.index)
     dense = 0 if type_.layout == "F" else len(access.index) - 1
-    differing = _differing(loop)
+    differing = _varying_variables(loop)
     parts = syntax.indices(access.node) if isinstance(access.node, ast.Subscript) else []
     one_colour = type_.ndim == 3 and type_.layout == "C" and type_.element.itemsize == 1
     if one_colour and not access.writes and access.index[-1].value.value in range(3):
-        dense = 1  # Lanes load every third byte with a shuffle.
+        dense = 1  # Vector code loads every third byte with a shuffle.
     strides = []
     for axis, place in enumerate(access.index):
         slope = place.value.slope(level.symbol)
@@ -185,6 +191,6 @@ def _strides(access: Access, loop: ir.Loop) -> list[Stride]:
 
 
 @ir.remembered
-def _differing(loop: ir.Statement) -> set[str]:
+def _varying_variables(loop: ir.Statement) -> set[str]:
     assert isinstance(loop, ir.Loop)
     return varying.within(loop.body, {loop.variable})

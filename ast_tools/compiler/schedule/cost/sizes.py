@@ -1,4 +1,4 @@
-"""The lengths that the cost model takes a nest's loops to have."""
+"""This module guesses the trip counts that the cost model assumes for a nest's loops."""
 
 from __future__ import annotations
 
@@ -12,64 +12,64 @@ from ast_tools.compiler.analysis.ranges.affine import Affine, Symbol
 from ast_tools.compiler.analysis.ranges.integers import Level
 from ast_tools.compiler.ir import syntax
 
-# By the depth of the nest: enough for its arrays to outgrow the second cache, but not by far.
+# By the depth of the nest: a trip count at which its arrays outgrow L2, but not by far.
 _LONG = {1: 200_000, 2: 1500, 3: 700}
 _LONG_IN_A_DEEP_NEST = 64
-_WINDOW = 7  # a loop that slides along another, as a filter's taps do
-_REPEATS = 16  # one whose index picks no element, as in time steps
+_WINDOW = 7  # for a loop that slides along another, as the taps of a filter do
+_TIME_STEPS = 16  # for a loop whose index selects no element, such as a time loop
 _COLOURS = 3
-GIVEN_BY_DATA = 20  # one whose bounds are read from an array, as a sparse row's are
+_DATA_DEPENDENT = 20  # for a loop whose bounds are read from an array, as a sparse row's are
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """A number for each symbol in the loops' bounds. `long` stands for those that it lacks."""
+    """A value for each symbol in the loops' bounds. Symbols not in `values` are `long`."""
 
     long: int
     values: Mapping[str, int] = field(default_factory=dict)
 
     def trips(self, count: Affine | None) -> int:
         if count is None:
-            return GIVEN_BY_DATA
+            return _DATA_DEPENDENT
         return max(count.replacing(self._number).constant, 1)
 
     def _number(self, symbol: Symbol) -> Affine:
         if symbol.factors:
-            # One loop over several axes is long, but not as long as several long loops.
+            # A collapsed loop over several axes is long, but shorter than a nest of long loops.
             product = math.prod(
                 factor.replacing(self._number).constant for factor in symbol.factors
             )
             return Affine.of(min(product, _COLOURS * max([self.long, *self.values.values()])))
         return Affine.of(self.values.get(symbol.key, self.long))
 
-    def where(self, values: Mapping[str, int]) -> Sizes:
+    def with_values(self, values: Mapping[str, int]) -> Sizes:
         return Sizes(self.long, {**self.values, **values})
 
 
 def counts(effects: Effects) -> dict[Level, Affine | None]:
-    """At most how many iterations each loop has, outermost first."""
+    """Return a bound on the trip count of each loop, outermost first."""
     around: dict[Level, Sequence[Level]] = dict.fromkeys(effects.levels.values(), ())
     for access in effects.accesses:
         around.update({level: access.levels[:at] for at, level in enumerate(access.levels)})
     return {level: extremes.trips(level, outer) for level, outer in around.items()}
 
 
-def length_in(count: Affine | None) -> tuple[str, int] | None:
-    """The one symbol that a count grows with, and by how much."""
+def length_symbol(count: Affine | None) -> tuple[str, int] | None:
+    """Return the one symbol that a trip count grows with, and its coefficient."""
     rising = [(atom, factor) for atom, factor in count.terms if factor > 0] if count else []
     if len(rising) != 1 or not isinstance(symbol := rising[0][0], Symbol) or symbol.factors:
         return None
     return symbol.key, rising[0][1]
 
 
-def typical(effects: Effects) -> Sizes:
-    """A guess from the part that each loop plays. Speed may depend on it, but never an answer."""
+def guess_sizes(effects: Effects) -> Sizes:
+    """Guess sizes from how each index is used. The guess affects speed, but never an answer."""
     used: set[Level] = set()
     windows: set[Level] = set()
     depth, lengths = 1, counts(effects)
     fixed = {level for level, count in lengths.items() if count and count.value is not None}
     for access in effects.accesses:
-        named = syntax.variables(access.node)  # Where arrays are swapped, its index is a blur.
+        named = syntax.variables(access.node)  # The analysis loses the indices of swapped arrays.
         used.update(x for x in access.levels if getattr(x.loop, "variable", None) in named)
         for place in access.index:
             moving = [level for level in access.levels if place.value.slope(level.symbol) != 0]
@@ -80,12 +80,12 @@ def typical(effects: Effects) -> Sizes:
     values: dict[str, int] = {}
     long: set[str] = set()
     for level, count in lengths.items():
-        if found := length_in(count):
+        if found := length_symbol(count):
             if level in used - windows:
                 long.add(found[0])
             elif effects.accesses and level.loop.blocks:
-                values[found[0]] = (_WINDOW if level in windows else _REPEATS) // found[1]
-    # What is only taken away from a length, such as a margin, is small.
+                values[found[0]] = (_WINDOW if level in windows else _TIME_STEPS) // found[1]
+    # A symbol that is only subtracted from a length, such as a margin, is small.
     for count in lengths.values():
         for atom, factor in count.terms if count else ():
             if factor < 0 and isinstance(atom, Symbol):

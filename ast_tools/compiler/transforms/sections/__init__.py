@@ -1,1 +1,1 @@
-"""The `parallel_sections` step: which statements and expressions run side by side."""
+"""The `parallel_sections` step does task parallelism: independent code runs concurrently."""

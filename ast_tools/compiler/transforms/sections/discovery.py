@@ -1,12 +1,12 @@
-"""Finding independent loops and calls in a function that marks none.
+"""This module finds task parallelism in a function that marks no sections.
 
-    total = 0.0                         with section():
-    for i in range(len(x)):                 total = 0.0
-        total += x[i]                       for i in range(len(x)):
-    for i in range(len(y)):      ->             total += x[i]
-        out[i] = 2 * y[i]               with section():
-                                            for i in range(len(y)):
-                                                out[i] = 2 * y[i]
+total = 0.0                         with section():
+for i in range(len(x)):                 total = 0.0
+    total += x[i]                       for i in range(len(x)):
+for i in range(len(y)):      ->             total += x[i]
+    out[i] = 2 * y[i]               with section():
+                                        for i in range(len(y)):
+                                            out[i] = 2 * y[i]
 
 Statements that can raise or that touch memory keep their order, so the first exception is the same.
 """
@@ -41,18 +41,20 @@ class Group:
 
 
 def line_of(block: ir.Block) -> int:
-    """That of the costly statement, or of the nearest that has one."""
+    """Return the line of the block's costly last statement, or of the nearest that has a line."""
     return next((s.line for top in reversed(block) for s in ir.walk([top]) if s.line), 0)
 
 
 def actor(block: ir.Block) -> str:
-    """How a message names a section that the user did not write."""
+    """Return the words by which a message names a section that the user did not mark."""
     for loop in ir.loops(block):
         return f"loop `{(loop.aliases or (loop.name,))[0]}` on line {loop.line}"
     return f"the statement on line {line_of(block)}"
 
 
 class Search:
+    """A greedy search that grows each group by one costly statement at a time."""
+
     def __init__(self, function: ir.Function) -> None:
         self.function = function
         self.refusals: list[TransformError] = []
@@ -62,8 +64,8 @@ class Search:
         costly = [statement for statement in block if self.survey(statement).is_costly]
         while costly:
             first = costly.pop(0)
-            group = self.begun(block, first)
-            while costly and (longer := self.extended(block, group, costly[0])):
+            group = self.start_group(block, first)
+            while costly and (longer := self.extend_group(block, group, costly[0])):
                 group = longer
                 del costly[0]
             if len(group.sections) > 1:
@@ -72,45 +74,46 @@ class Search:
                 for inner in open_blocks(first):
                     yield from self.groups(inner)
 
-    def begun(self, block: ir.Block, first: ir.Statement) -> Group:
+    def start_group(self, block: ir.Block, first: ir.Statement) -> Group:
         start = at = block.index(first)
         while start and self.is_movable(block[start - 1]):
             start -= 1
-        before, setup = self.sorted_out(block[start:at], first)
+        before, setup = self.split_setup(block[start:at], first)
         return Group(block[start : at + 1], before, ((*setup, first),))
 
-    def sorted_out(self, cheap: ir.Block, costly: ir.Statement) -> tuple[ir.Block, ir.Block]:
-        """The other cheap statements, and those that start off the costly one's own variables."""
+    def split_setup(self, cheap: ir.Block, costly: ir.Statement) -> tuple[ir.Block, ir.Block]:
+        """Split `cheap` into unrelated statements, and those that set up variables of `costly`."""
         others: ir.Block = ()
         setup: ir.Block = ()
         for statement in reversed(cheap):
             names = self.survey(statement).assigns
             own = self.is_movable(statement) and names <= self.survey(costly).assigns
             own = own or container_made_by(statement) in self.survey(costly).reads
-            if own and self.commute(statement, others):
+            if own and self.can_commute(statement, others):
                 setup = (statement, *setup)
             else:
                 others = (statement, *others)
         return others, setup
 
-    def extended(self, block: ir.Block, group: Group, costly: ir.Statement) -> Group | None:
-        """The group with one more section, which ends in this statement."""
+    def extend_group(self, block: ir.Block, group: Group, costly: ir.Statement) -> Group | None:
+        """Return the group with one more section, which ends in `costly`, or None if illegal."""
         between = block[block.index(group.statements[-1]) + 1 : block.index(costly)]
-        others, setup = self.sorted_out(between, costly)
+        others, setup = self.split_setup(between, costly)
         before, rest = [*group.before], list[ir.Statement]()
-        for made in group.before:
-            passed = [s for s in (*group.statements, *between) if s is not made]
-            if container_made_by(made) in self.survey(costly).reads and self.commute(made, passed):
-                before.remove(made)
-                setup = (made, *setup)
+        for maker in group.before:
+            passed = [s for s in (*group.statements, *between) if s is not maker]
+            is_read = container_made_by(maker) in self.survey(costly).reads
+            if is_read and self.can_commute(maker, passed):
+                before.remove(maker)
+                setup = (maker, *setup)
         for statement in others:
             passed = [*(s for section in group.sections for s in section), *rest]
-            early = self.is_movable(statement) and self.commute(statement, passed)
+            early = self.is_movable(statement) and self.can_commute(statement, passed)
             (before if early else rest).append(statement)
         *settled, last = group.sections
         statements = (*group.statements, *between, costly)
         refusals = []
-        # What is left either finishes the last section's work or prepares the next one's.
+        # Each statement in `rest` either ends the last section or begins the new one.
         for cut in range(len(rest) + 1):
             sections = (*settled, (*last, *rest[:cut]), (*rest[cut:], *setup, costly))
             try:
@@ -129,26 +132,26 @@ class Search:
         sections: tuple[ir.Block, ...],
         cheap: Sequence[ir.Statement],
     ) -> tuple[ir.Guard, ...]:
-        actors = [actor(section) for section in sections]
+        labels = [actor(section) for section in sections]
         for section in sections:
             independence.require_no_jumps(section)
         live = flow.live_after(self.function, statements[-1])
-        independence.require_own_names(sections, actors, live, last_wins=True)
+        independence.require_own_names(sections, labels, live, last_wins=True)
         checks = any(self.survey(*section).checks for section in sections[:-1])
         relied_on = checks and self.survey(*sections[-1]).trusts_its_data
         if relied_on or any(self.survey(statement).checks for statement in cheap):
             raise UnsupportedError(
                 SUMMARY,
                 _span(sections[-1][-1]),
-                f"A `raise` or an `assert` may be there to stop {actors[-1]} from starting.",
+                f"A `raise` or an `assert` may be there to stop {labels[-1]} from starting.",
                 "If it is not, put each in a `with section():` block.",
             )
         arranged = (*before, *(statement for section in sections for statement in section))
         function = self.function.replacing(statements, arranged)
-        return Sharing(function, sections, sections[0][0]).guards(actors, may_wait=False)
+        return Sharing(function, sections, sections[0][0]).guards(labels, may_wait=False)
 
     def is_movable(self, statement: ir.Statement) -> bool:
-        """Does it only assign variables, from other variables, with no way to fail?"""
+        """Whether the statement only assigns variables from other variables, and cannot fail."""
         if not isinstance(statement, ir.Simple) or not isinstance(statement.node, ast.Assign):
             return False
         if container_made_by(statement):
@@ -161,7 +164,7 @@ class Search:
         cheap = silent and simple and not survey.is_costly
         return cheap and not scalars.may_raise(statement.node, self.function.options)
 
-    def commute(self, statement: ir.Statement, others: Sequence[ir.Statement]) -> bool:
+    def can_commute(self, statement: ir.Statement, others: Sequence[ir.Statement]) -> bool:
         mine = self.survey(statement)
         return not any(
             mine.assigns & (theirs.reads | theirs.assigns) or mine.reads & theirs.assigns
@@ -170,7 +173,7 @@ class Search:
 
 
 def open_blocks(statement: ir.Statement) -> list[ir.Block]:
-    """Its blocks, but for those that are a guard's fallback, or that run in lanes or in tiles."""
+    """Return the statement's blocks that may hold sections: no fallback or scheduled loop body."""
     if isinstance(statement, ir.Guarded):
         return [statement.body]
     if isinstance(statement, ir.Loop):
@@ -181,7 +184,7 @@ def open_blocks(statement: ir.Statement) -> list[ir.Block]:
 
 
 def with_forks(function: ir.Function, statement: ir.Simple) -> ir.Block | None:
-    """`return f(x), g(y)` or `return f(x) + g(y)`, spelt with `fork`, if both calls are costly."""
+    """Rewrite `return f(x), g(y)` or `return f(x) + g(y)` with `fork`, if both calls are costly."""
     node = statement.node
     if not isinstance(node, ast.Assign | ast.Return) or node.value is None:
         return None

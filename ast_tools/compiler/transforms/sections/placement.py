@@ -1,4 +1,7 @@
-"""Refusing markers that cannot work where they stand. This needs no types."""
+"""This module refuses `section` and `fork` markers in places where they cannot work.
+
+The check needs no types.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Bringing filters and stencils to a plain form, for which there are candidates."""
+"""These patterns normalize window filters and stencils, so that their rows can be vectorized.
+
+They run before the ranked candidates, in this order. A scatter into a window becomes a gather
+(`skew`, `reorder`), which can sum in a register. Clamps and wraps at the borders are peeled
+(`peel`), which leaves unit strides. A window is counted from its centre (`skew`), so that all lanes
+share its range. Pixels and colours become one loop (`collapse`), long enough to fill vectors.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +16,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import prepare
-from ast_tools.compiler.edits.middle import Middle
+from ast_tools.compiler.edits.interior import Interior
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule.cost.nests import InnerLoop
@@ -20,21 +26,27 @@ from ast_tools.compiler.transforms.peel import Peel
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.skew import Skew
 
-_WIDEST = 48  # window to gather. The compiler gives a wider one lanes, and its edges would be long.
+_MAX_WINDOW = 48  # LLVM vectorizes a wider window as a scatter, and its edges would be long.
 
 
-def gathered(draft: Draft, names: list[str]) -> Draft:
-    """Turn `out[i + p] += ...` round, so that each element collects its own terms, in their order.
+def normalize_filters(schedule: Draft, names: list[str]) -> Draft:
+    for pattern in (_scatter_to_gather, _peel_borders, _centre_windows, _collapse_colours):
+        schedule = pattern(schedule, names)
+    return schedule
+
+
+def _scatter_to_gather(schedule: Draft, names: list[str]) -> Draft:
+    """Turn the scatter `out[i + p] += ...` into a gather. Each sum keeps the order of its terms.
 
     for i in range(n):                  for p in range(n + r - 1):
         for p in range(r):       ->         for i in range(max(p - r + 1, 0), min(p + 1, n)):
             out[i + p] += x[i] * w[p]           out[p] += x[i] * w[p - i]
     """
     for name in names:
-        leaf = draft.loop(name)
+        leaf = schedule.loop(name)
         if not isinstance(leaf, ir.Loop) or ir.loops(leaf.body) or flow.carried(leaf):
             continue
-        hot = InnerLoop(draft.function, leaf)
+        hot = InnerLoop(schedule.function, leaf)
         writes = [access for access in hot.accesses if access.writes]
         if len(writes) != 1 or not writes[0].fold or not writes[0].direct:
             continue
@@ -45,52 +57,52 @@ def gathered(draft: Draft, names: list[str]) -> Draft:
                 pairs.append([level.loop for level in levels])
         moved = [loop for loop in hot.loops if any(loop in pair for pair in pairs)]
         plain = all(loop.stride == 1 and not loop.aliases for loop in moved)
-        # A read that moves with both would be walked along a diagonal.
+        # A read that moves with both loops would then walk a diagonal.
         reads = [access for access in hot.accesses if access.base != writes[0].base]
         plain &= not any(all(hot.stride(a, x) for x in pair) for a in reads for pair in pairs)  # type: ignore[arg-type]
-        plain &= (hot.trips(leaf) or 0) <= _WIDEST
+        plain &= (hot.trips(leaf) or 0) <= _MAX_WINDOW
         if pairs and plain and leaf in moved and len(moved) == 2 * len(pairs):
-            sources, windows = (tuple(map(draft.name, side)) for side in zip(*pairs, strict=True))  # type: ignore[arg-type]
+            sources, windows = (tuple(map(schedule.name, x)) for x in zip(*pairs, strict=True))
             skews = map(Skew, windows, sources)
-            trial, done = draft.attempt(leaf, *skews, Reorder(windows + sources))
-            unknown = hot.count(leaf) is not None and hot.trips(leaf) is None
-            draft = replace(trial, most=(*trial.most, *[(name, _WIDEST)] * (done and unknown)))
-    return draft
+            schedule, done = schedule.attempt(leaf, *skews, Reorder(windows + sources))
+            if done and hot.count(leaf) is not None and hot.trips(leaf) is None:
+                schedule = replace(schedule, max_trips=(*schedule.max_trips, (name, _MAX_WINDOW)))
+    return schedule
 
 
-def peeled(draft: Draft, names: list[str]) -> Draft:
-    """Each of these loops, the outermost first, if its edges hold up an innermost loop."""
+def _peel_borders(schedule: Draft, names: list[str]) -> Draft:
+    """Peel each loop, outermost first, whose boundary handling slows an innermost loop."""
     for name in names:
-        loop = draft.loop(name)
-        if not isinstance(loop, ir.Loop) or loop.stride != 1 or loop.aliases or _is_packed(loop):
+        loop = schedule.loop(name)
+        if not isinstance(loop, ir.Loop) or loop.stride != 1 or loop.aliases or _uses_packed(loop):
             continue
-        function = draft.function
-        middle = Middle(function, loop, prepare.canonical(loop, Names.at(function, loop))[1])
-        if (middle.lows or middle.highs) and (middle.has_window or not ir.loops(loop.body)):
-            draft, _ = draft.attempt(loop, Peel(name))
-    return draft
+        function = schedule.function
+        interior = Interior(function, loop, prepare.canonical(loop, Names.at(function, loop))[1])
+        if (interior.lows or interior.highs) and (interior.has_window or not ir.loops(loop.body)):
+            schedule, _ = schedule.attempt(loop, Peel(name))
+    return schedule
 
 
-def centred(draft: Draft, names: list[str]) -> Draft:
+def _centre_windows(schedule: Draft, names: list[str]) -> Draft:
     """Count a window from its centre, as in `range(-r, r + 1)`, so that lanes share its range."""
     for name in names:
-        window = draft.loop(name)
+        window = schedule.loop(name)
         if not isinstance(window, ir.Loop) or ir.loops(window.body):
             continue
-        around = [s for s in draft.function.ancestors(window) if isinstance(s, ir.Loop)]
+        around = [s for s in schedule.function.ancestors(window) if isinstance(s, ir.Loop)]
         start, stop = evaluate(window.start), evaluate(window.stop)
         for loop in reversed(around):
             index = next(evaluate(loop.index).symbols())
             if start.slope(index) == stop.slope(index) == 1 and not loop.aliases:
-                draft, _ = draft.attempt(window, Skew(name, draft.name(loop), -1))
+                schedule, _ = schedule.attempt(window, Skew(name, schedule.name(loop), -1))
                 break
-    return draft
+    return schedule
 
 
-def collapsed(draft: Draft, names: list[str]) -> Draft:
-    """Run along a row of an image, and not along the few colours of each pixel."""
+def _collapse_colours(schedule: Draft, names: list[str]) -> Draft:
+    """Collapse the loop over the pixels of a row with the loop over their few colours."""
     for name in names:
-        pixels = draft.loop(name)
+        pixels = schedule.loop(name)
         colours = pixels.body[0] if pixels and len(pixels.body) == 1 else None
         if not isinstance(pixels, ir.Loop) or not isinstance(colours, ir.Loop) or pixels.aliases:
             continue
@@ -102,11 +114,11 @@ def collapsed(draft: Draft, names: list[str]) -> Draft:
             if syntax.key(syntax.indices(node)[-1]) == colours.variable
         ]
         few = 1 < (syntax.integer_of(colours.stop) or 0) <= 4
-        costly = elementary.is_in_loop(colours, draft.function.options)
+        costly = elementary.is_in_loop(colours, schedule.function.options)
         if images and (few or costly or all(image.element.itemsize == 1 for image in images)):
-            draft, _ = draft.attempt(pixels, Collapse(name, draft.name(colours)))
-    return draft
+            schedule, _ = schedule.attempt(pixels, Collapse(name, schedule.name(colours)))
+    return schedule
 
 
-def _is_packed(loop: ir.Loop) -> bool:
+def _uses_packed(loop: ir.Loop) -> bool:
     return any((type_ := syntax.type_of(node)) and type_.packed for node in ir.nodes([loop]))

@@ -1,4 +1,8 @@
-"""Tests, made before a nest, of how long the loops in it will be."""
+"""This module builds run-time tests of the trip counts in a nest, for loop versioning.
+
+For `for i in range(m): for j in range(n)`, the limits `(("i", 8), ("j", 4))` give the condition
+`m <= 8 and n <= 4`.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +10,20 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.ranges import extremes
 from ast_tools.compiler.analysis.ranges.affine import Condition, at_most, every
-from ast_tools.compiler.edits.names import is_called
+from ast_tools.compiler.edits.names import has_name
 from ast_tools.errors import UnsupportedError
 
 TOO_SHORT = "its loops are too short to repay the rewrite"
-Lengths = tuple[tuple[str, int], ...]  # a count of iterations for each named loop
+TripCounts = tuple[tuple[str, int], ...]  # a number of iterations for each named loop
 
 
-def are_short(function: ir.Function, root: ir.For, most: Lengths, summary: str) -> Condition:
-    """When no named loop ever has more iterations than it is given."""
+def short_condition(
+    function: ir.Function, root: ir.For, most: TripCounts, summary: str
+) -> Condition:
+    """Return the condition, testable before `root`, that no named loop exceeds its limit."""
     levels, tests = effects_of(function, [root]).levels, []
     for name, limit in most:
-        named = [loop for loop in ir.loops([root]) if is_called(loop, name)]
+        named = [loop for loop in ir.loops([root]) if has_name(loop, name)]
         if not named:
             remedy = "Name that loop itself, or loops inside it."
             raise UnsupportedError(summary, root.span, f"It holds no loop `{name}`.", remedy)

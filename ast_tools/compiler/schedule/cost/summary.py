@@ -1,4 +1,7 @@
-"""What some steps would make of the loops round an innermost one, without applying them."""
+"""This module predicts the loop structure that steps would give a nest, without applying them.
+
+Applying a step needs dependence analysis, which is too slow to do for every candidate.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
+from ast_tools.compiler.schedule.cost.body import Body
 from ast_tools.compiler.schedule.cost.nests import InnerLoop
-from ast_tools.compiler.schedule.cost.work import Body
 from ast_tools.compiler.schedule.draft import head, inner, outer
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.skew import Skew
@@ -22,7 +25,7 @@ from ast_tools.compiler.transforms.vectorize import Vectorize
 
 @dataclass(frozen=True)
 class Axis:
-    """One loop of the scheduled nest. It moves `loop`'s index by `step`, across `span` at most."""
+    """One loop of the scheduled nest. It moves `loop`'s index by `step`, over `span` at most."""
 
     loop: ir.Loop
     names: frozenset[str]
@@ -36,24 +39,26 @@ class Axis:
     staged: frozenset[str] = frozenset()
 
     def trips(self, length: float) -> float:
-        """Where its loop has this length. A short last tile counts as a part of one."""
+        """Return the trip count if `loop` has this length. A short last tile is a fraction."""
         return max(min(length, self.span) / self.step, 1)
 
 
 @dataclass(frozen=True)
-class Sketch:
+class NestSummary:
+    """An innermost loop, its work, and the loops that a schedule puts around it."""
+
     hot: InnerLoop
     body: Body
     axes: tuple[Axis, ...]  # outermost first
 
     @staticmethod
-    def of(hot: InnerLoop) -> Sketch:
-        return Sketch(hot, Body(hot), tuple(map(_axis, hot.loops)))
+    def of(hot: InnerLoop) -> NestSummary:
+        return NestSummary(hot, Body(hot), tuple(map(_axis, hot.loops)))
 
-    def after(self, steps: Sequence[ir.Step]) -> Sketch:
+    def after(self, steps: Sequence[ir.Step]) -> NestSummary:
         axes = list(self.axes)
         for step in steps:
-            axes = _stepped(axes, step)
+            axes = _apply_step(axes, step)
         return replace(self, axes=tuple(axes))
 
 
@@ -68,38 +73,38 @@ def _axis(loop: ir.Loop) -> Axis:
     )
 
 
-def _stepped(axes: list[Axis], step: ir.Step) -> list[Axis]:
-    """A step on loops that stand elsewhere changes nothing."""
+def _apply_step(axes: list[Axis], step: ir.Step) -> list[Axis]:
+    """Return the axes after a step. A step that names other loops changes nothing."""
 
-    def changed(name: str | None, **marks: object) -> list[Axis]:
+    def mark(name: str | None, **marks: object) -> list[Axis]:
         return [replace(axis, **marks) if name in axis.names else axis for axis in axes]  # type: ignore[arg-type]
 
     if isinstance(step, Tile):
-        return _tiled(axes, dict(step.sizes), threads=False)
+        return _tile_axes(axes, dict(step.sizes), threads=False)
     if isinstance(step, TileMap) and isinstance(step.split, tuple):
         sizes = {name: size if isinstance(size, int) else 1 for name, size in step.split}
-        return _tiled(axes, sizes, threads=True)
+        return _tile_axes(axes, sizes, threads=True)
     if isinstance(step, Reorder):
         found = [[at for at, axis in enumerate(axes) if name in axis.names] for name in step.loops]
         places = [options[-1] for options in found if options]
         moved = dict(zip(sorted(places), places, strict=True))
         return [axes[moved.get(at, at)] for at in range(len(axes))]
     if isinstance(step, Vectorize):
-        return changed(step.loop, lanes=step.lanes or 32, reassociate=step.reassociate)
+        return mark(step.loop, lanes=step.lanes or 32, reassociate=step.reassociate)
     if isinstance(step, UnrollBy) and step.jam:
-        return changed(step.loop, jam=step.factor)
+        return mark(step.loop, jam=step.factor)
     if isinstance(step, Skew):
-        return changed(step.loop, skewed=True)
+        return mark(step.loop, skewed=True)
     if isinstance(step, Stage):
         return [
             replace(a, staged=a.staged | {step.array}) if step.at in a.names else a for a in axes
         ]
-    if isinstance(step, Split):  # Whichever piece later steps name is the one that has the work.
+    if isinstance(step, Split):  # The subrange that later steps name is given all the work.
         return [replace(axis, names=axis.names | {*map(head, axis.names)}) for axis in axes]
     return axes
 
 
-def _tiled(axes: list[Axis], sizes: Mapping[str, int], threads: bool) -> list[Axis]:
+def _tile_axes(axes: list[Axis], sizes: Mapping[str, int], threads: bool) -> list[Axis]:
     tiles: list[Axis] = []
     rest: list[Axis] = []
     first = 0  # Loops over tiles stand outside the first loop that is split.

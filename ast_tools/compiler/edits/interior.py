@@ -1,4 +1,10 @@
-"""A loop's body as it is away from the ends of its range, and where that middle lies."""
+"""This module finds the interior of a loop's range, in which boundary handling can be dropped.
+
+b[i] = a[max(i - 1, 0)]      ->      b[i] = a[i - 1]  # where 1 <= i
+
+Halide calls this loop partitioning. Each clamp, wrap or comparison that changes only near an end of
+the range is replaced by its usual outcome, and the interior shrinks to where that is right.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +23,9 @@ from ast_tools.compiler.ir import simplify, syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 
-FARTHEST = 2**40  # Beyond it, as with `sys.maxsize` for "no limit", a bound could overflow.
+MAX_MARGIN = 2**40  # A larger margin, such as `sys.maxsize` for "no limit", could overflow a bound.
 _PLAIN = (ast.Assign, ast.AugAssign, ast.Expr, ast.Assert)
-# For `a OP b`: its truth, given that `sign * (a - b) >= least`.
+# Each entry `(sign, least, truth)` says that `a OP b` is `truth` if `sign * (a - b) >= least`.
 _OUTCOMES: dict[type, tuple[tuple[int, int, bool], ...]] = {
     ast.GtE: ((1, 0, True), (-1, 1, False)),
     ast.Gt: ((1, 1, True), (-1, 0, False)),
@@ -30,42 +36,42 @@ _OUTCOMES: dict[type, tuple[tuple[int, int, bool], ...]] = {
 }
 
 
-class Middle:
-    """`body` is right where the index is at least all `lows` and less than all `highs`."""
+class Interior:
+    """A loop's simplified `body`, valid where `max(lows) <= index < min(highs)`."""
 
     def __init__(self, function: ir.Function, place: ir.Statement, loop: ir.Loop) -> None:
-        """`loop` has loop-invariant bounds, and is to stand in the `place` of a statement."""
+        """Simplify `loop`, which has invariant bounds and will replace the statement `place`."""
         self.index = next(evaluate(loop.index).symbols())
         self.changed = flow.assigned(loop.body)
         self.typical = Typical(function, place, loop)
         self.lows: list[Affine] = []
         self.highs: list[Affine] = []
-        self.has_window = False  # whether an inner loop's range or index meets an edge
+        self.has_window = False  # whether an inner loop's range or index reaches a boundary
         self.values: dict[str, Affine] = {}
         self.levels: list[Level] = []
-        self.unmerged: set[str] = set()  # assigned in a branch that is gone
+        self.unmerged: set[str] = set()  # the variables that a removed branch assigned
         self.body = prepare.with_explicit_casts(
-            function, self.block(loop.body), self.unmerged, partial=True
+            function, self.visit_block(loop.body), self.unmerged, partial=True
         )
 
-    def block(self, block: ir.Block) -> ir.Block:
+    def visit_block(self, block: ir.Block) -> ir.Block:
         result: list[ir.Statement] = []
         for at, statement in enumerate(block):
-            result += self.statement(statement)
+            result += self.visit(statement)
             if flow.leaves_early(result):
                 self.unmerged |= flow.assigned(block[at + 1 :])
                 break
         return tuple(result)
 
-    def statement(self, statement: ir.Statement) -> ir.Block:
+    def visit(self, statement: ir.Statement) -> ir.Block:
         nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
         if not any(isinstance(node, ast.NamedExpr) for node in nodes):
             if isinstance(statement, ir.Simple) and isinstance(statement.node, _PLAIN):
-                return (self.simple(statement),)
+                return (self.visit_simple(statement),)
             if isinstance(statement, ir.If):
-                return self.branch(statement)
+                return self.visit_if(statement)
             if isinstance(statement, ir.Loop):
-                return (self.loop(statement),)
+                return (self.visit_loop(statement),)
         self.forget(statement)
         return (statement,)
 
@@ -73,48 +79,48 @@ class Middle:
         for name in flow.assigned([statement]):
             self.values.pop(name, None)
 
-    def simple(self, statement: ir.Simple) -> ir.Simple:
-        node = self.simplified(statement.node)
+    def visit_simple(self, statement: ir.Simple) -> ir.Simple:
+        node = self.simplify_node(statement.node)
         found = {}
         for target in node.targets if isinstance(node, ast.Assign) else ():
             for name, value in syntax.pairs(target, node.value):
                 if isinstance(name, ast.Name) and type_of(value) == INT64:
-                    found[name.id] = self.value(value)
+                    found[name.id] = self.resolve(value)
         self.forget(statement)
         if len(found) == len(list(syntax.binds(node))):
             self.values.update({name: v for name, v in found.items() if not v.is_opaque})
         return replace(statement, node=node)
 
-    def branch(self, branch: ir.If) -> ir.Block:
-        test = self.simplified(branch.test)
+    def visit_if(self, branch: ir.If) -> ir.Block:
+        test = self.simplify_node(branch.test)
         if (truth := simplify.decided(test)) is not None:
             self.unmerged |= self.changed if any(flow.jumps([branch])) else flow.assigned([branch])
-            return ir.in_place_of(branch, self.block(branch.body if truth else branch.orelse))
+            return ir.in_place_of(branch, self.visit_block(branch.body if truth else branch.orelse))
         before, arms = self.values, []
         for arm in branch.blocks:
             self.values = dict(before)
-            arms.append(self.block(arm))
+            arms.append(self.visit_block(arm))
         self.values = before
         self.forget(branch)
         return (replace(branch, test=test, body=arms[0], orelse=arms[1]),)
 
-    def loop(self, loop: ir.Loop) -> ir.Loop:
-        start, stop = self.simplified(loop.start), self.simplified(loop.stop)
+    def visit_loop(self, loop: ir.Loop) -> ir.Loop:
+        start, stop = self.simplify_node(loop.start), self.simplify_node(loop.stop)
         self.has_window |= (start, stop) != (loop.start, loop.stop)
-        bounds = map(self.value, (start, stop, loop.step))
+        bounds = map(self.resolve, (start, stop, loop.step))
         self.levels.append(level := Level(loop, integers.variable(), *bounds))
         self.forget(loop)
         if type_of(loop.target) == INT64:
             self.values[loop.variable] = level.index
-        body = self.block(loop.body)
+        body = self.visit_block(loop.body)
         self.levels.pop()
         self.forget(loop)
         return replace(loop, start=start, stop=stop, body=body)
 
-    def value(self, node: ast.expr) -> Affine:
-        """In terms of the indices, and of what the loop leaves unchanged."""
+    def resolve(self, node: ast.expr) -> Affine:
+        """Evaluate an integer in terms of the indices and of loop invariants."""
 
-        def resolved(symbol: Symbol) -> Symbol | Affine:
+        def substitute(symbol: Symbol) -> Symbol | Affine:
             if symbol.node is None or not syntax.variables(symbol.node) & self.changed:
                 return symbol
             return self.values.get(symbol.key) or integers.unknown()
@@ -122,17 +128,17 @@ class Middle:
         type_ = type_of(node)
         if type_ and (not type_.is_integer or type_.kind == "uint" and type_.itemsize == 8):
             return integers.unknown()
-        return evaluate(node).replacing(resolved)
+        return evaluate(node).replacing(substitute)
 
-    def ensures(self, *gaps: Affine) -> bool:
-        """Narrow the middle so that none is negative, if that leaves out only edges."""
+    def try_narrow(self, *gaps: Affine) -> bool:
+        """Shrink the interior so that no gap is negative, if that cuts off only short edges."""
         lows, highs = [], []
         for gap in gaps:
             least = extremes.extreme(gap, self.levels, highest=False)
             if least is None or not (slope := least.slope(self.index)):
                 return False
             rest = least - Affine.of(self.index) * slope
-            if not extremes.is_computable(rest) or abs(rest.constant) >= FARTHEST:
+            if not extremes.is_computable(rest) or abs(rest.constant) >= MAX_MARGIN:
                 return False
             if self.index.key in syntax.variables(rest.node()):
                 return False
@@ -148,47 +154,47 @@ class Middle:
         self.has_window |= any(gap.varies for gap in gaps)
         return True
 
-    def simplified(self, old: Any) -> Any:
+    def simplify_node(self, old: Any) -> Any:
         if isinstance(old, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
             return old
-        node = syntax.map_children(old, self.simplified)
+        node = syntax.map_children(old, self.simplify_node)
         if isinstance(node, ast.BoolOp | ast.IfExp) or isinstance(getattr(node, "op", 0), ast.Not):
-            return simplify.folded(_with_equal_arms(node))
+            return simplify.folded(_unify_arms(node))
         node = syntax.map_children(node, _as_operand)
         if isinstance(node, ast.Compare):
-            return self.compared(node)
+            return self.simplify_comparison(node)
         parts = integers.operands(node)
         if isinstance(node, ast.expr) and all(type_of(x) == INT64 for x in (node, *parts)):
-            return self.straightened(node, parts) or node
+            return self.simplify_index(node, parts) or node
         return node
 
-    def straightened(self, node: ast.expr, parts: list[ast.expr]) -> ast.expr | None:
-        """What a clamp, a reflection or a wrap comes to."""
+    def simplify_index(self, node: ast.expr, parts: list[ast.expr]) -> ast.expr | None:
+        """Return what a clamp, a reflection or a wrap equals in the interior, or None."""
         if syntax.calls(node, min, max) and len(parts) == 2:
             sign = 1 if syntax.calls(node, max) else -1
-            gap = (self.value(parts[0]) - self.value(parts[1])) * sign
-            return parts[0] if self.ensures(gap) else parts[1] if self.ensures(-gap) else None
+            gap = (self.resolve(parts[0]) - self.resolve(parts[1])) * sign
+            return parts[0] if self.try_narrow(gap) else parts[1] if self.try_narrow(-gap) else None
         if syntax.calls(node, abs):
-            return parts[0] if self.ensures(self.value(parts[0])) else None
+            return parts[0] if self.try_narrow(self.resolve(parts[0])) else None
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
-            value, modulus = map(self.value, parts)
-            if self.ensures(value, modulus - value - 1):
+            value, modulus = map(self.resolve, parts)
+            if self.try_narrow(value, modulus - value - 1):
                 return node.left
-            if self.ensures(value - modulus, modulus * 2 - value - 1):  # `(i - 1 + n) % n`
+            if self.try_narrow(value - modulus, modulus * 2 - value - 1):  # `(i - 1 + n) % n`
                 return (evaluate(node.left) - evaluate(node.right)).node()
         return None
 
-    def compared(self, node: ast.Compare) -> ast.expr:
+    def simplify_comparison(self, node: ast.Compare) -> ast.expr:
         sides = [node.left, *node.comparators]
-        values = [self.value(side) for side in sides]
+        values = [self.resolve(side) for side in sides]
         if not all(flow.is_invariant(side, ()) for side in sides):
             return node
         left: list[ast.expr] = []
         for at, operator in enumerate(node.ops):
             gap = values[at] - values[at + 1]
             outcomes = _OUTCOMES.get(type(operator), ())
-            ensured = (t for sign, least, t in outcomes if self.ensures(gap * sign - least))
-            truth = next(ensured, None)
+            decided = (t for sign, least, t in outcomes if self.try_narrow(gap * sign - least))
+            truth = next(decided, None)
             if truth is None:
                 link = ast.Compare(sides[at], [operator], [sides[at + 1]])
                 left.append(syntax.noted(link, type=BOOL))
@@ -200,12 +206,12 @@ class Middle:
 
 
 def _as_operand(node: ast.expr) -> ast.expr:
-    """CPython would fold `~True` to -2, where compiled code negates it."""
+    """Cast a decided test to bool: CPython folds `~True` to -2, and compiled code to False."""
     return node if simplify.decided(node) is None else syntax.cast(node, BOOL)
 
 
-def _with_equal_arms(node: Any) -> Any:
-    """A choice that is decided still converts the arm that it takes."""
+def _unify_arms(node: Any) -> Any:
+    """Cast both arms of a decided `a if c else b` to its type, so that folding keeps that type."""
     type_ = type_of(node)
     if not isinstance(node, ast.IfExp) or simplify.decided(node.test) is None:
         return node

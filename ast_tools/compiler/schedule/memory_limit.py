@@ -1,4 +1,4 @@
-"""The bound on the memory that a chosen schedule may add."""
+"""This module limits the scratch memory that a chosen schedule may allocate."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
 
 
-def unbounded(before: ir.Function, after: ir.Function) -> str | None:
-    """A new array that spans several whole loops, more than any array of the user's does."""
+def find_oversized(before: ir.Function, after: ir.Function) -> str | None:
+    """Return the name of a new array that spans more whole loops than any of the user's does."""
     added = after.private - before.private
     loops = [loop for loop in ir.loops(after.body) if isinstance(loop, ir.Loop)]
     tiles = {loop.variable for loop in loops if loop.role == "tiles"}
@@ -20,8 +20,8 @@ def unbounded(before: ir.Function, after: ir.Function) -> str | None:
             axes = map(syntax.variables, syntax.indices(node))
             whole = [axis & indices for axis in axes if not axis & tiles]
             spans.append((syntax.key(node.value), set().union(*whole)))
-    theirs = [span for name, span in spans if name not in added]
+    user_spans = [span for name, span in spans if name not in added]
     for name, span in spans:
-        if name in added and len(span) > 1 and not any(span <= other for other in theirs):
+        if name in added and len(span) > 1 and not any(span <= other for other in user_spans):
             return name
     return None

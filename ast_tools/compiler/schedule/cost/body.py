@@ -1,4 +1,4 @@
-"""What one iteration of each loop of a nest does: its operations, and the elements it touches."""
+"""This module measures one iteration of each loop of a nest: its operations and its accesses."""
 
 from __future__ import annotations
 
@@ -25,52 +25,53 @@ _OPERATION = 0.4
 _DIVISION = 4.5
 _ROOT = 8.0
 _VECTOR_CALL = 16.0
-_CALL = 40.0  # for each number, even in lanes
-_INTEGER_DIVISION = 12.0  # likewise
-_TURNS_OF_A_WHILE = 20
+_CALL = 40.0  # for each number, even in vector code
+_INTEGER_DIVISION = 12.0  # for each number, even in vector code
+_WHILE_TRIPS = 20
 
 
 @dataclass(frozen=True)
 class Element:
-    """An element that a body reads, or writes, or both."""
+    """An array element that a loop's body reads, writes, or both."""
 
     array: str
     size: int  # in bytes
     reads: bool
     writes: bool
     strides: dict[ir.Loop, Stride]
-    axes: tuple[frozenset[ir.Loop], ...]  # the loops that move it along each axis, the dense last
-    in_an_arm: bool
+    # The loops that move it along each axis, the contiguous axis last.
+    axes: tuple[frozenset[ir.Loop], ...]
+    is_rare: bool  # whether it is touched only under a branch that is seldom taken
 
 
 @dataclass
 class Work:
-    """Of the statements directly in one loop. Costs are in cycles."""
+    """The cost, in cycles, of the statements directly in one loop."""
 
-    loops: tuple[ir.Loop, ...]  # round them
+    loops: tuple[ir.Loop, ...]  # that loop and those around it, outermost first
     elements: list[Element]
-    vector: float = 0.0  # of what lanes do for a whole register at once
-    scalar: float = 0.0  # of what they do for each number
-    calls: float = 0.0  # of vector math, for which the compiler has no lanes of its own
-    wraps: float = 0.0  # of `%` in an index, which lanes need only at an edge
+    vector: float = 0.0  # operations that vector code does for a whole register at once
+    scalar: float = 0.0  # operations that it does for each number
+    calls: float = 0.0  # calls of vector math, which LLVM cannot vectorize by itself
+    wraps: float = 0.0  # `%` in an index, which vector code needs only at an edge
     branches: int = 0
-    skipped: float = 0.0  # the share of all this that stands under a branch
-    repeats: bool = False  # it has a `while`
+    skipped: float = 0.0  # the fraction of the cost that is under a rare branch
+    has_while: bool = False
 
 
-def work_of(hot: InnerLoop) -> list[Work]:
-    """For each loop, outermost first. Loops that stand beside the innermost one are left out."""
+def measure_work(hot: InnerLoop) -> list[Work]:
+    """Return the work of each loop, outermost first. Loops beside the innermost are left out."""
     found = []
     for depth, loop in enumerate(hot.loops, 1):
-        own = [a for a in hot.nest.effects.accesses if a.levels and _counted(a, hot) is loop]
+        own = [a for a in hot.nest.effects.accesses if a.levels and _owning_loop(a, hot) is loop]
         work = Work(tuple(hot.loops[:depth]), list(_elements(hot, own)))
-        _add(work, loop.body, 1.0, hot, under_branch=False)
+        _measure(work, loop.body, 1.0, hot, under_branch=False)
         work.skipped /= max(work.vector + work.scalar + work.calls, 1)
         found.append(work)
     return found
 
 
-def _counted(access: Access, hot: InnerLoop) -> ir.Statement | None:
+def _owning_loop(access: Access, hot: InnerLoop) -> ir.Statement | None:
     loops = [level.loop for level in access.levels if isinstance(level.loop, ir.For)]
     return hot.leaf if hot.leaf in loops else loops[-1] if loops else None
 
@@ -87,21 +88,21 @@ def _elements(hot: InnerLoop, accesses: list[Access]) -> Iterator[Element]:
         writes = [access.writes for access in (first, *others)]
         strides = {loop: hot.stride(first, loop) for loop in hot.loops}
         order = -1 if first.base.type.layout == "F" else 1
-        moving = [hot.moving(first, axis) for axis in range(len(first.index))][::order]
-        # A diagonal is no box, so a loop counts along one axis only.
+        moving = [hot.loops_moving(first, axis) for axis in range(len(first.index))][::order]
+        # A diagonal covers no box, so each loop counts along one axis only.
         axes = tuple(loops.difference(*moving[:at]) for at, loops in enumerate(moving))
         size = first.base.type.element.itemsize if first.base.type.element.is_number else 8
-        rare = all(_in_an_arm(hot, access.statement) for access in (first, *others))
+        rare = all(_is_under_rare_branch(hot, access.statement) for access in (first, *others))
         yield Element(first.base.name, size, not all(writes), any(writes), strides, axes, rare)
 
 
-def _in_an_arm(hot: InnerLoop, statement: ir.Statement) -> bool:
+def _is_under_rare_branch(hot: InnerLoop, statement: ir.Statement) -> bool:
     branches = (s for s in ir.walk(hot.leaf.body) if _may_be_rare(s, hot))
     return any(statement in ir.walk(branch.blocks[0]) for branch in branches)
 
 
 def _may_be_rare(statement: ir.Statement, hot: InnerLoop) -> bool:
-    """Is it a branch with no `else` that data decides, and not the indices alone?"""
+    """Whether the statement is an `if` with no `else`, decided by data and not by indices alone."""
     if not isinstance(statement, ir.If) or statement.orelse:
         return False
     computed = flow.assigned(hot.loops[:1]) - {loop.variable for loop in hot.loops}
@@ -110,7 +111,7 @@ def _may_be_rare(statement: ir.Statement, hot: InnerLoop) -> bool:
 
 
 def _is_skipped(hot: InnerLoop, around: ir.Loop, loop: ir.Loop) -> bool:
-    """May a rare branch in the loop round it be all that lets it run?"""
+    """Whether a rare branch in the enclosing loop `around` decides if `loop` runs."""
     path = [*hot.function.ancestors(loop), loop]
     between = path[path.index(around) + 1 :]
     earlier = around.body[: around.body.index(between[0])]
@@ -118,24 +119,26 @@ def _is_skipped(hot: InnerLoop, around: ir.Loop, loop: ir.Loop) -> bool:
     return any(_may_be_rare(statement, hot) for statement in (*between, *leaving))
 
 
-def _add(work: Work, block: ir.Block, weight: float, hot: InnerLoop, under_branch: bool) -> None:
+def _measure(
+    work: Work, block: ir.Block, weight: float, hot: InnerLoop, under_branch: bool
+) -> None:
     for statement in block:
         if isinstance(statement, ir.For):
             continue
-        turns = _TURNS_OF_A_WHILE if isinstance(statement, ir.While) else 1
+        trips = _WHILE_TRIPS if isinstance(statement, ir.While) else 1
         before = work.vector + work.scalar + work.calls
         for leaf in statement.leaves:
-            _add_node(work, leaf, weight * turns, hot.function.options)
+            _measure_node(work, leaf, weight * trips, hot.function.options)
         if under_branch:
             work.skipped += work.vector + work.scalar + work.calls - before
-        work.repeats |= turns > 1
+        work.has_while |= trips > 1
         work.branches += isinstance(statement, ir.If)
         for inner in statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]:
-            _add(work, inner, weight * turns, hot, under_branch or _may_be_rare(statement, hot))
+            _measure(work, inner, weight * trips, hot, under_branch or _may_be_rare(statement, hot))
 
 
-def _add_node(work: Work, node: ast.AST, weight: float, options: Options) -> None:
-    if isinstance(node, ast.Subscript):  # The compiler keeps a plain address in a register.
+def _measure_node(work: Work, node: ast.AST, weight: float, options: Options) -> None:
+    if isinstance(node, ast.Subscript):  # LLVM keeps a plain address in a register.
         parts = ast.walk(node.slice)
         work.wraps += weight * _INTEGER_DIVISION * sum(map(_divides_integers, parts))
         return
@@ -153,7 +156,7 @@ def _add_node(work: Work, node: ast.AST, weight: float, options: Options) -> Non
         divides = isinstance(getattr(node, "op", None), ast.Div | ast.FloorDiv | ast.Mod)
         work.vector += weight * (_DIVISION if divides else _OPERATION)
     for child in ast.iter_child_nodes(node):
-        _add_node(work, child, weight, options)
+        _measure_node(work, child, weight, options)
 
 
 def _divides_integers(node: ast.AST) -> bool:
@@ -164,7 +167,7 @@ def _divides_integers(node: ast.AST) -> bool:
 
 
 def is_scalar_call(node: ast.AST) -> bool:
-    """Is it one that lanes would make one by one, vector math aside?"""
+    """Whether vector code must do this call or power lane by lane, unless it uses vector math."""
     if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
         exponent = syntax.value_of(node.right if isinstance(node, ast.BinOp) else node.value)
         return type(exponent) is not int and exponent not in (0.5, 2.0)
@@ -179,7 +182,7 @@ def is_scalar_call(node: ast.AST) -> bool:
 
 
 def folds_over(hot: InnerLoop, loop: ir.Loop) -> list[Fold | None]:
-    """What the innermost body carries along this loop, with None for what is no reduction."""
+    """Return the reductions that the innermost body carries along `loop`. None is no reduction."""
     carried = flow.carried(loop) & flow.assigned(hot.leaf.body)
     folds = [scalars.folded(hot.function, loop.body, name) for name in sorted(carried)]
     return folds + list({(a.base, a.index): a.fold for a in hot.accumulated(loop)}.values())
@@ -189,19 +192,20 @@ class Body:
     """What the model needs to know of a nest, whatever its schedule and its sizes."""
 
     def __init__(self, hot: InnerLoop) -> None:
-        self.works = work_of(hot)
+        self.works = measure_work(hot)
         self.folds = {loop: folds_over(hot, loop) for loop in hot.loops}
         self.item, leaf = hot.item_bytes, self.works[-1]
         self.operations = len(leaf.elements) + 2 * (leaf.vector + leaf.scalar + leaf.calls)
         kept = flow.carried(hot.leaf)
         folding = [s for s in ir.walk(hot.leaf.body) if not s.blocks and kept & flow.assigned([s])]
         folding += [access.statement for access in hot.accumulated(hot.leaf)]
-        self.folds_in_an_arm = all(_in_an_arm(hot, statement) for statement in folding)
+        self.folds_are_rare = all(_is_under_rare_branch(hot, statement) for statement in folding)
         pairs = zip(hot.loops, hot.loops[1:], strict=False)
         skipped = (at for at, pair in enumerate(pairs, 1) if _is_skipped(hot, *pair))
-        self.deciding = hot.loops[: next(skipped, 0)]  # those round a branch that skips the others
+        # The loops outside a rare branch that skips the rest.
+        self.gating_loops = hot.loops[: next(skipped, 0)]
         self.written = {e.array for work in self.works for e in work.elements if e.writes}
-        # Neighbouring elements of one array share its lines.
+        # Neighbouring elements of one array share cache lines.
         self.arrays: dict[object, list[Element]] = {}
         for element in (element for work in self.works[::-1] for element in work.elements):
             self.arrays.setdefault((element.array, element.axes), []).append(element)

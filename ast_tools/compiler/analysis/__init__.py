@@ -1,1 +1,1 @@
-"""Questions about the loop IR. Nothing here rewrites it."""
+"""This package holds the analyses, which answer questions about the IR and never change it."""

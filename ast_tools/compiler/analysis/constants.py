@@ -1,4 +1,7 @@
-"""Which variables hold a value that the compiler knows, as `n` does after `n = 0.5`."""
+"""This module is constant propagation: it finds that `n` is a constant after `n = 0.5`.
+
+A constant is represented by its assignment, which can be repeated elsewhere, and not by its value.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +15,14 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import syntax
 
-Known = Mapping[str, ir.Simple]  # for each variable, in the order of the text, its assignment
-_PARTS = (ast.Constant, ast.Name, ast.Tuple, ast.UnaryOp, ast.BinOp, ast.Subscript, ast.Call)
+Known = Mapping[str, ir.Simple]  # each constant variable's assignment, in program order
+_FOLDABLE = (ast.Constant, ast.Name, ast.Tuple, ast.UnaryOp, ast.BinOp, ast.Subscript, ast.Call)
 
 
 def known_at(function: ir.Function, statement: ir.Statement) -> Known:
-    """The constants on reaching a statement."""
+    """Return the constants on entry to a statement."""
     known: Known = {}
-    path = ir.route(function.body, statement)
-    for (_, block), (owner, _) in zip(path, [*path[1:], (statement, ())], strict=True):
-        assert owner is not None
+    for block, owner, _ in flow.descend(function, statement):
         for earlier in block[: block.index(owner)]:
             known = after(earlier, known)
         known = inside(owner, known)
@@ -30,14 +31,14 @@ def known_at(function: ir.Function, statement: ir.Statement) -> Known:
 
 
 def shared_with_closures(function: ir.Function) -> set[str]:
-    """The variables that an inner function may assign at any time."""
+    """Return the variables that an inner function may assign whenever it is called."""
     statements = (s for s in ir.walk(function.body) if isinstance(s, ir.Simple))
     closures = [s for s in statements if "body" in s.node._fields]
     return {name for n in ir.nodes(closures) if isinstance(n, ast.Nonlocal) for name in n.names}
 
 
 def inside(statement: ir.Statement, known: Known) -> Known:
-    """The constants at the top of each block of a statement."""
+    """Return the constants at the top of each block of a statement."""
     repeats = isinstance(statement, ir.For | ir.While)
     heads = (name for leaf in statement.leaves for name in flow.binds(leaf))
     return without(known, flow.assigned([statement]) if repeats else set(heads)) if known else known
@@ -53,7 +54,7 @@ def after(statement: ir.Statement, known: Known) -> Known:
 
 
 def without(known: Known, changed: set[str]) -> Known:
-    """Less these variables, and those whose assignments could no longer be repeated."""
+    """Remove the changed variables, and any constant whose assignment mentions a removed one."""
     lost, kept = set(changed), {}
     for name, statement in known.items():
         if lost.isdisjoint([*syntax.binds(statement.node), *syntax.variables(statement.node)]):
@@ -64,7 +65,7 @@ def without(known: Known, changed: set[str]) -> Known:
 
 
 def definitions(known: Known, names: set[str]) -> ir.Block:
-    """Clones of the assignments that give these constants their values."""
+    """Clone the assignments that compute these constants, in program order."""
     needed, found = set(names), dict[ir.Statement, None]()
     for name, statement in reversed(list(known.items())):
         if name in needed:
@@ -82,12 +83,12 @@ def _is_constant(node: ast.expr, known: Known) -> bool:
     if isinstance(node, ast.Name):
         return node.id in known
     if isinstance(node, ast.Call):
-        return _folds(node) and all(_is_constant(part, known) for part in node.args)
+        return _is_foldable(node) and all(_is_constant(part, known) for part in node.args)
     parts = (part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
-    return isinstance(node, _PARTS) and all(_is_constant(part, known) for part in parts)
+    return isinstance(node, _FOLDABLE) and all(_is_constant(part, known) for part in parts)
 
 
-def _folds(call: ast.Call) -> bool:
+def _is_foldable(call: ast.Call) -> bool:
     callee = syntax.bound_to(call.func)
     converts = isinstance(callee, type) and issubclass(callee, np.number | int | float)
     in_math = getattr(math, getattr(callee, "__name__", ""), None) is callee

@@ -1,4 +1,8 @@
-"""How values flow through variables: what is assigned, what is read first, what is needed later."""
+"""This module is the data-flow analysis of variables: definitions, uses and liveness.
+
+It also finds the jumps out of a loop, and loop-invariant expressions. Array elements are the
+subject of `dependences`.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,13 @@ Jump = ast.Break | ast.Continue | ast.Return | ast.Yield | ast.YieldFrom
 
 
 def in_place(node: ast.AST) -> bool:
-    """Is this a `+=` that changes an array or a list, and leaves its variable alone?"""
+    """Return whether this is a `+=` that mutates an array or list, and rebinds nothing."""
     type_ = syntax.type_of(node.target) if isinstance(node, ast.AugAssign) else None
     return type_ is not None and not type_.is_immutable
 
 
 def binds(leaf: ast.AST) -> Iterator[str]:
+    """Yield the variables that a node rebinds. An in-place `+=` on an array does not count."""
     return syntax.binds(leaf.value if isinstance(leaf, ast.AugAssign) and in_place(leaf) else leaf)
 
 
@@ -40,32 +45,40 @@ def read(block: Iterable[ir.Statement]) -> set[str]:
 
 
 def exposed(block: Sequence[ir.Statement]) -> set[str]:
-    """The variables that may be read before the block assigns them."""
+    """Return the upward-exposed variables, which the block may read before it assigns them."""
     return set(_live_in(block, _Exits()))
 
 
 def carried(loop: ir.For | ir.While) -> set[str]:
-    """The variables through which a value may pass from one iteration to a later one."""
+    """Return the variables through which a value may pass to a later iteration."""
     targets = set(syntax.binds(loop.target)) if isinstance(loop, ir.Loop | ir.Each) else set()
     return (exposed(loop.body) - targets) & assigned(loop.body)
 
 
 def always_assigned(block: Sequence[ir.Statement]) -> set[str]:
-    """The variables that every way through a loop's body assigns."""
+    """Return the variables that every path through a loop's body assigns before reading them."""
     every = frozenset(assigned(block))
     return set(every - _live_in(block, _Exits(every, every, every)))
 
 
-def live_after(function: ir.Function, statement: ir.Statement) -> set[str]:
-    """The variables whose value may be read after this statement."""
+def descend(
+    function: ir.Function, statement: ir.Statement
+) -> Iterator[tuple[ir.Block, ir.Statement, ir.Block]]:
+    """Yield each block around a statement, its member on the way there, and the next block."""
     path = ir.route(function.body, statement)
-    exits = _Exits()
     for (_, block), (owner, inner) in zip(path, [*path[1:], (statement, ())], strict=True):
         assert owner is not None
+        yield block, owner, inner
+
+
+def live_after(function: ir.Function, statement: ir.Statement) -> set[str]:
+    """Return the variables whose value may be read after this statement."""
+    exits = _Exits()
+    for block, owner, inner in descend(function, statement):
         after = _live_in(block[block.index(owner) + 1 :], exits)
         exits = _Exits(after, exits.broken, exits.continued)
         if isinstance(owner, ir.For | ir.While) and inner and inner is owner.body:
-            again = _at_header(owner, exits)
+            again = _live_at_header(owner, exits)
             exits = _Exits(again, after, again)
     # A closure may read its variables whenever it is called.
     return set(exits.ended).union(*map(_captured, function.body))
@@ -77,36 +90,36 @@ def _captured(statement: ir.Statement) -> set[str]:
 
 
 def live_elsewhere(function: ir.Function, loop: ir.For) -> set[str]:
-    """As `live_after`, less what only a later run of the loop's own body may read."""
-    idle = ir.Simple(ast.Pass())
+    """Return the variables live after a loop, ignoring reads by a later run of its own body."""
+    placeholder = ir.Simple(ast.Pass())
     headers = syntax.variables(*loop.leaves) | exposed(loop.orelse)
-    return live_after(function.replacing([loop], [idle]), idle) | headers
+    return live_after(function.replacing([loop], [placeholder]), placeholder) | headers
 
 
-def jumps(block: Iterable[ir.Statement], own: bool = True) -> Iterator[Jump]:
-    """The statements that leave a loop's body early."""
+def jumps(block: Iterable[ir.Statement], outermost: bool = True) -> Iterator[Jump]:
+    """Yield the jumps out of a loop's body. An inner loop's `break` or `continue` is not one."""
     for statement in block:
         for leaf in statement.leaves:
-            yield from _jumps_in(leaf, own)
+            yield from _jumps_in(leaf, outermost)
         for inner in statement.blocks:
             nested = isinstance(statement, ir.For | ir.While) and inner is statement.body
-            yield from jumps(inner, own and not nested)
+            yield from jumps(inner, outermost and not nested)
 
 
-def _jumps_in(node: ast.AST, own: bool) -> Iterator[Jump]:
+def _jumps_in(node: ast.AST, outermost: bool) -> Iterator[Jump]:
     if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom):
         yield node
     elif isinstance(node, ast.Break | ast.Continue):
-        if own:
+        if outermost:
             yield node
     elif not isinstance(node, (*syntax.FUNCTIONS, ast.ClassDef)):
         looping = node.body if isinstance(node, ast.For | ast.AsyncFor | ast.While) else []
         for child in ast.iter_child_nodes(node):
-            yield from _jumps_in(child, own and child not in looping)
+            yield from _jumps_in(child, outermost and child not in looping)
 
 
 def leaves_early(block: Sequence[ir.Statement]) -> bool:
-    """Does every way through the block end in a jump or a `raise`?"""
+    """Return whether every path through the block ends in a jump or a `raise`."""
     last = block[-1] if block else None
     if isinstance(last, ir.If):
         return leaves_early(last.body) and leaves_early(last.orelse)
@@ -115,7 +128,7 @@ def leaves_early(block: Sequence[ir.Statement]) -> bool:
 
 
 def is_shape(node: ast.expr) -> bool:
-    """Is it an array's `shape`, and not a field of that name?"""
+    """Return whether this is an array's `shape`, and not a field of that name."""
     if not isinstance(node, ast.Attribute) or node.attr != "shape":
         return False
     owner = syntax.type_of(node.value)
@@ -123,7 +136,7 @@ def is_shape(node: ast.expr) -> bool:
 
 
 def is_invariant(node: ast.expr, changed: Collection[str]) -> bool:
-    """Is this cheap, unable to raise, and the same whenever it is evaluated?"""
+    """Return whether an expression is cheap, cannot raise, and reads nothing in `changed`."""
     if syntax.is_bound(node) or isinstance(node, ast.Constant):
         return True
     if isinstance(node, ast.Name):
@@ -137,14 +150,11 @@ def is_invariant(node: ast.expr, changed: Collection[str]) -> bool:
         fixed = is_shape(node.value) or owner and owner.kind == "tuple"
         constant = syntax.integer_of(node.slice) is not None
         return bool(fixed) and constant and is_invariant(node.value, changed)
-    parts: list[ast.expr]
-    if isinstance(node, ast.Call) and syntax.calls(node, len, min, max, abs, int, np.int64):
+    if isinstance(node, ast.Call) and syntax.calls(node, len):
+        kind = getattr(syntax.type_of(node.args[0]), "kind", "")
+        return kind in ("array", "tuple") and is_invariant(node.args[0], changed)
+    if isinstance(node, ast.Call) and syntax.calls(node, min, max, abs, int, np.int64):
         parts = node.args
-        if syntax.calls(node, len):
-            sized = syntax.type_of(parts[0])
-            return bool(sized and sized.kind in ("array", "tuple")) and is_invariant(
-                parts[0], changed
-            )
     elif isinstance(node, ast.UnaryOp):
         parts = [node.operand]
     elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
@@ -155,15 +165,13 @@ def is_invariant(node: ast.expr, changed: Collection[str]) -> bool:
             return False
     else:
         return False
-    types = [syntax.type_of(part) for part in parts]
-    return all(f is None or f.is_number for f in types) and all(
-        is_invariant(p, changed) for p in parts
-    )
+    are_numbers = all(type_.is_number for type_ in map(syntax.type_of, parts) if type_)
+    return are_numbers and all(is_invariant(part, changed) for part in parts)
 
 
 @dataclass(frozen=True)
 class _Exits:
-    """What is live after each way out of a block."""
+    """The variables that are live where a block ends, breaks or continues."""
 
     ended: frozenset[str] = frozenset()
     broken: frozenset[str] = frozenset()
@@ -171,56 +179,56 @@ class _Exits:
 
 
 @ir.remembered
-def _answers(statement: ir.Statement) -> dict[_Exits, frozenset[str]]:
+def _liveness_cache(statement: ir.Statement) -> dict[_Exits, frozenset[str]]:
     return {}
 
 
 def _live_in(block: Sequence[ir.Statement], exits: _Exits) -> frozenset[str]:
     live = exits.ended
     for statement in reversed(block):
-        known = _answers(statement)
+        known = _liveness_cache(statement)
         if (after := _Exits(live, exits.broken, exits.continued)) not in known:
-            known[after] = _before(statement, after)
+            known[after] = _live_before(statement, after)
         live = known[after]
     return live
 
 
-def _before(statement: ir.Statement, exits: _Exits) -> frozenset[str]:
+def _live_before(statement: ir.Statement, exits: _Exits) -> frozenset[str]:
     if isinstance(statement, ir.Simple):
-        live = _after_simple(statement.node, exits)
+        live = _live_after_simple(statement.node, exits)
     elif isinstance(statement, ir.Loop) and is_never_empty(statement):
         done = _live_in(statement.orelse, exits)
         live = _live_in(statement.body, _Exits(done, exits.ended, done)) - {statement.variable}
     elif isinstance(statement, ir.For | ir.While):
-        live = _at_header(statement, exits)
+        live = _live_at_header(statement, exits)
     else:
         live = frozenset().union(*(_live_in(inner, exits) for inner in statement.blocks))
     if isinstance(statement, ir.Simple | ir.If):
-        live -= set(_certainly_binds(statement.leaves[0]))
+        live -= set(_must_assign(statement.leaves[0]))
     if isinstance(statement, ir.Loop) and (mark := statement.mapped):
         partials = [partial.setup + partial.closing + partial.finish for partial in mark.partials]
         needed = {mark.parts, mark.tiles, *syntax.variables(mark.work), *read(sum(partials, ()))}
-        # What a part may leave unset keeps its value from before the loop.
+        # A variable that no part assigns keeps its value from before the loop.
         needed |= _live_in([s for partial in mark.partials for s in partial.finish], exits)
-        live = live - _own_results(mark) | needed - _made_by(mark)
+        live = live - _initialized_in_part(mark) | needed - _defined_by_map(mark)
     return live | syntax.variables(*statement.leaves)
 
 
-def _own_results(mark: ir.Mapped) -> set[str]:
+def _initialized_in_part(mark: ir.Mapped) -> set[str]:
     return {mark.part} | assigned([s for partial in mark.partials for s in partial.setup])
 
 
-def _made_by(mark: ir.Mapped) -> set[str]:
+def _defined_by_map(mark: ir.Mapped) -> set[str]:
     return {mark.part} | {name for partial in mark.partials for _, name in partial.results}
 
 
-def _at_header(loop: ir.For | ir.While, exits: _Exits) -> frozenset[str]:
+def _live_at_header(loop: ir.For | ir.While, exits: _Exits) -> frozenset[str]:
     inside = _live_in(loop.body, _Exits(broken=exits.ended))
     live = _live_in(loop.orelse, exits)
     if isinstance(loop, ir.While):
         if isinstance(loop.test, ast.Constant) and loop.test.value:
             return inside
-        return (live | inside) - set(_certainly_binds(loop.test)) | syntax.variables(loop.test)
+        return (live | inside) - set(_must_assign(loop.test)) | syntax.variables(loop.test)
     assert isinstance(loop, ir.Loop | ir.Each)
     if isinstance(loop, ir.Loop) and loop.mapped:
         live |= {name for partial in loop.mapped.partials for name, _ in partial.results}
@@ -235,7 +243,7 @@ def is_never_empty(loop: ir.Loop) -> bool:
     return (stop - start) * loop.stride > 0
 
 
-def _after_simple(node: ast.stmt, exits: _Exits) -> frozenset[str]:
+def _live_after_simple(node: ast.stmt, exits: _Exits) -> frozenset[str]:
     if isinstance(node, ast.Return | ast.Raise):
         return frozenset()
     if isinstance(node, ast.Break | ast.Continue):
@@ -245,14 +253,14 @@ def _after_simple(node: ast.stmt, exits: _Exits) -> frozenset[str]:
     return exits.ended
 
 
-def _certainly_binds(node: ast.AST) -> Iterator[str]:
+def _must_assign(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Name):
         if isinstance(node.ctx, ast.Store):
             yield node.id
     elif isinstance(node, ast.BoolOp):
-        yield from _certainly_binds(node.values[0])
+        yield from _must_assign(node.values[0])
     elif isinstance(node, ast.IfExp):
-        yield from _certainly_binds(node.test)
+        yield from _must_assign(node.test)
     elif not {"body", "cases", "generators", "annotation"} & set(node._fields):
         for child in ast.iter_child_nodes(node):
-            yield from _certainly_binds(child)
+            yield from _must_assign(child)

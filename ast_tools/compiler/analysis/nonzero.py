@@ -1,4 +1,7 @@
-"""Showing that a divisor is never zero, as `1 + exp(x)` and `sqrt(dx * dx + softening)` are not."""
+"""This module proves that a divisor is not zero, so that its division cannot raise.
+
+It bounds floats from below, which covers `1 + exp(x)` and `sqrt(dx * dx + softening)`.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +12,21 @@ import numpy as np
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.effects.updates import conjuncts
 from ast_tools.compiler.ir import syntax
 
 _UNKNOWN = -math.inf
 _SAFELY_POSITIVE = 1e-30  # far from underflowing, even as a float32
-_ASSUMED = 1e-12  # the least value that is taken for a term which only the call knows
+_ASSUMED = 1e-12  # the lower bound assumed for a loop-invariant term, which a guard then checks
 
 
 def conditions(
-    function: ir.Function,
-    statement: ir.Statement,
-    divisor: ast.expr,
-    loop: ir.For | None,
+    function: ir.Function, statement: ir.Statement, divisor: ast.expr, loop: ir.For | None
 ) -> list[ast.expr] | None:
-    """Tests, one of which holds wherever the divisor could be zero. None if there are no such.
+    """Return tests of which one is true whenever the divisor may be zero, or None on failure.
 
-    The tests are to be made before `loop`. Without a loop, there may be none.
+    The tests run before `loop`. An empty list means that the divisor is never zero, and without a
+    loop that is the only success.
     """
     if loop and flow.is_invariant(divisor, flow.assigned([loop])):
         return [syntax.expression("a == 0", a=divisor)]
@@ -40,16 +42,13 @@ def conditions(
 
 
 def _is_tested(function: ir.Function, statement: ir.Statement, divisor: ast.expr) -> bool:
-    """Does it stand under `if divisor > 0` or `if divisor != 0`?"""
+    """Return whether the statement is under `if divisor > 0` or `if divisor != 0`."""
     if not isinstance(divisor, ast.Name):
         return False
     for owner, block in ir.route(function.body, statement):
         if isinstance(owner, ir.If) and block is owner.body:
-            both = isinstance(owner.test, ast.BoolOp) and isinstance(owner.test.op, ast.And)
-            tests = owner.test.values if both else [owner.test]  # type: ignore[attr-defined]
-            if divisor.id not in flow.assigned([owner]) and any(
-                _rules_out_zero(x, divisor) for x in tests
-            ):
+            is_tested = any(_rules_out_zero(test, divisor) for test in conjuncts(owner.test))
+            if is_tested and divisor.id not in flow.assigned([owner]):
                 return True
     return False
 
@@ -57,14 +56,16 @@ def _is_tested(function: ir.Function, statement: ir.Statement, divisor: ast.expr
 def _rules_out_zero(test: ast.expr, divisor: ast.expr) -> bool:
     if not isinstance(test, ast.Compare) or not syntax.same(test.left, divisor):
         return False
-    sign, bound = test.ops[0], syntax.value_of(test.comparators[0])
+    operator, bound = test.ops[0], syntax.value_of(test.comparators[0])
     if not isinstance(bound, int | float):
         return False
-    return isinstance(sign, ast.Gt) and bound >= 0 or isinstance(sign, ast.NotEq) and bound == 0
+    if isinstance(operator, ast.Gt):
+        return bound >= 0
+    return isinstance(operator, ast.NotEq) and bound == 0
 
 
 class _LowerBounds:
-    """Of floats. A NaN is not zero, so it counts as being above any bound."""
+    """Lower bounds of float expressions. A NaN is not zero, so it counts as above any bound."""
 
     def __init__(self, function: ir.Function, loop: ir.For | None) -> None:
         self.function, self.loop = function, loop
@@ -74,7 +75,7 @@ class _LowerBounds:
     def of(self, node: ast.expr) -> float:
         if isinstance(value := syntax.value_of(node), int | float | np.floating):
             return float(value) if value >= 0 else _UNKNOWN
-        if getattr(syntax.type_of(node), "kind", "") != "float":  # An integer may wrap round.
+        if getattr(syntax.type_of(node), "kind", "") != "float":  # An integer may wrap around.
             return _UNKNOWN
         if isinstance(node, ast.Name):
             return self.of_variable(node.id)
@@ -88,20 +89,20 @@ class _LowerBounds:
             return max(map(self.of, node.args))
         return 0 if syntax.calls(node, abs, math.exp, np.exp, np.abs, math.fabs) else _UNKNOWN
 
-    def of_operation(self, left: ast.expr, sign: ast.operator, right: ast.expr) -> float:
-        if isinstance(sign, ast.Add):
+    def of_operation(self, left: ast.expr, operator: ast.operator, right: ast.expr) -> float:
+        if isinstance(operator, ast.Add):
             return self.of_term(left) + self.of_term(right)
-        exponent = syntax.value_of(right) if isinstance(sign, ast.Pow) else None
-        is_square = exponent == 2 or isinstance(sign, ast.Mult) and _is_same_value(left, right)
+        exponent = syntax.value_of(right) if isinstance(operator, ast.Pow) else None
+        is_square = exponent == 2 or isinstance(operator, ast.Mult) and _is_same_value(left, right)
         if getattr(syntax.type_of(left), "kind", "") != "float":
             is_square = False
         first = max(self.of(left), 0) if is_square else self.of(left)
         if isinstance(exponent, int | float) and 0 < exponent <= 8 and first >= 0:
-            return _bounded(min(first, 1) ** exponent)
-        if not isinstance(sign, ast.Mult):
+            return _clamp_product(min(first, 1) ** exponent)
+        if not isinstance(operator, ast.Mult):
             return _UNKNOWN
         second = first if is_square else self.of(right)
-        return _bounded(first * second) if min(first, second) >= 0 else _UNKNOWN
+        return _clamp_product(first * second) if min(first, second) >= 0 else _UNKNOWN
 
     def of_term(self, node: ast.expr) -> float:
         is_fixed = self.loop and flow.is_invariant(node, flow.assigned([self.loop]))
@@ -111,8 +112,8 @@ class _LowerBounds:
         return _ASSUMED
 
     def of_variable(self, name: str) -> float:
-        """The least that any statement assigns to it. A sum of squares keeps its first bound."""
-        if self.loop and name in flow.exposed([self.loop]):  # No test there vouches for its value.
+        """Return the least value assigned to a variable. A `+=` of squares cannot lower it."""
+        if self.loop and name in flow.exposed([self.loop]):  # No guard covers earlier assignments.
             return _LowerBounds(self.function, None).of_variable(name)
         if name not in self.known:
             self.known[name] = _UNKNOWN
@@ -134,6 +135,6 @@ def _is_same_value(one: ast.expr, other: ast.expr) -> bool:
     return syntax.same(one, other) and not has_calls
 
 
-def _bounded(product: float) -> float:
-    """A product that might underflow is known only not to be negative."""
+def _clamp_product(product: float) -> float:
+    """Keep a bound in range. A product that may underflow is only known to be nonnegative."""
     return min(product, 1e30) if product >= _SAFELY_POSITIVE else 0

@@ -1,4 +1,4 @@
-"""Backward slices: the part of a loop's body that some variables or statements depend on."""
+"""This module is program slicing: it finds the statements of a loop's body that a value needs."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ def backward(
     roots: Iterable[ir.Statement] = (),
     ends: Collection[ir.Statement] = (),
 ) -> set[ir.Statement]:
-    """The statements that give these variables their values, or that the `roots` need to run.
+    """Return the statements that compute these variables, or that the `roots` need to run.
 
-    The `ends` are kept too, but not for what they read.
+    The statements in `ends` are kept too, but those that compute their operands are not.
     """
     needed, kept = set(variables), {*roots, *ends}
     every = list(ir.walk(body))
@@ -31,22 +31,23 @@ def backward(
         last = max((at for at, statement in enumerate(every) if statement in kept), default=0)
         more |= {*own_jumps(body)} & {*every[:last]}
         for loop in kept:
-            more |= {*own_jumps(loop.body)} if isinstance(loop, ir.For | ir.While) else set()
+            if isinstance(loop, ir.For | ir.While):
+                more.update(own_jumps(loop.body))
         if more <= kept:
             return kept
         kept |= more
 
 
 def own_jumps(body: ir.Block) -> Iterator[ir.Statement]:
-    """The statements that end an iteration of the loop with this body."""
+    """Yield the statements that end an iteration of the loop with this body."""
     jumps = set(flow.jumps(body))
     return (s for s in ir.walk(body) if isinstance(s, ir.Simple) and s.node in jumps)
 
 
 def only(block: ir.Block, kept: Collection[ir.Statement], bare: bool = True) -> ir.Block:
-    """These statements of the block, sharing nodes. `bare`: less names, marks and comments."""
+    """Copy the kept statements, sharing their nodes. `bare` drops labels, marks and comments."""
 
-    def reduced(statement: ir.Statement) -> ir.Statement:
+    def prune(statement: ir.Statement) -> ir.Statement:
         new = ir.map_blocks(statement, lambda inner: only(inner, kept, bare))
         if isinstance(new, ir.Loop) and bare:
             new = replace(new, labels=(), aliases=(), unrolled=None, vectorized=None, staged=())
@@ -54,11 +55,11 @@ def only(block: ir.Block, kept: Collection[ir.Statement], bare: bool = True) -> 
             new = replace(new, test=syntax.negation(new.test), body=new.orelse, orelse=())
         return replace(new, comments=(), trailing="") if bare else new
 
-    return tuple(reduced(statement) for statement in block if statement in kept)
+    return tuple(prune(statement) for statement in block if statement in kept)
 
 
 def is_plain(statement: ir.Statement) -> bool:
-    """Can it stand in a slice that runs apart from its loop?"""
+    """Return whether a statement may be part of a slice that runs separately from its loop."""
     if isinstance(statement, ir.Simple):
         jumps = (ast.Break, ast.Continue, ast.Return)
         return isinstance(statement.node, (ast.Assign, ast.AugAssign, *jumps))

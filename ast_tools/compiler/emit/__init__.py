@@ -1,1 +1,1 @@
-"""From the finished IR to text."""
+"""This package is the code generator, which prints the lowered IR as Python source."""

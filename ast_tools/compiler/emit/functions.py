@@ -1,4 +1,4 @@
-"""From the finished IR to the text of its functions."""
+"""This module prints a lowered function, and the functions outlined from it, as Python source."""
 
 from __future__ import annotations
 
@@ -13,19 +13,21 @@ from ast_tools.compiler.emit.rewritten import Rewritten
 from ast_tools.compiler.emit.wrapping import wrapped
 from ast_tools.compiler.ir import syntax
 
-Lines = Iterator[tuple[str, int]]  # each with the user's line that it came from, or 0
+Lines = Iterator[tuple[str, int]]  # each line of text, with the user's line that it came from, or 0
 
 
 def emit(function: ir.Function) -> Rewritten:
     blocks = [*(definition.body for definition in function.definitions), function.body]
     scope, writer = Scope(function, blocks), Writer()
-    decorator = scope.unused("native")
+    decorator = scope.fresh_name("native")
     headers = [(d.name, ", ".join(d.parameters), d.line) for d in function.definitions]
-    headers.append((_entry_name(function), _parameters(function.node.args), function.span.line))
+    headers.append((_entry_name(function), _signature(function.node.args), function.span.line))
     lines: list[tuple[str, int]] = []
     for (name, parameters, line), block in zip(headers, blocks, strict=True):
-        lines += [("", line)] * (2 if lines else 0) + [(f"@{decorator}", line)]
-        lines += writer.logical(f"def {name}({parameters}):", "", line)
+        if lines:
+            lines += [("", line), ("", line)]
+        lines.append((f"@{decorator}", line))
+        lines += writer.write_rows(f"def {name}({parameters}):", "", line)
         lines += writer.block(with_names(block, scope.name_for), writer.indent)
     origins: list[int] = []
     for _, line in lines:
@@ -47,7 +49,7 @@ def _entry_name(function: ir.Function) -> str:
     return function.node.name if function.node.name.isidentifier() else "anonymous"
 
 
-def _parameters(spec: ast.arguments) -> str:
+def _signature(spec: ast.arguments) -> str:
     names = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
     if spec.vararg or spec.kwonlyargs:
         names.append("*" + (spec.vararg.arg if spec.vararg else ""))
@@ -55,7 +57,7 @@ def _parameters(spec: ast.arguments) -> str:
 
 
 class Scope:
-    """Gives a name to each global that rewrites refer to, clear of the user's own."""
+    """A table that names the globals that rewrites refer to, avoiding the user's own names."""
 
     def __init__(self, function: ir.Function, blocks: list[ir.Block]) -> None:
         names = [n for block in blocks for n in ir.nodes(block) if isinstance(n, ast.Name)]
@@ -76,7 +78,7 @@ class Scope:
             if getattr(builtins, name, syntax.UNBOUND) is not value
         }
 
-    def unused(self, name: str) -> str:
+    def fresh_name(self, name: str) -> str:
         while name in self.taken:
             name += "_"
         self.taken.add(name)
@@ -88,23 +90,23 @@ class Scope:
         for name, known in self.globals.items():
             if known is value and name not in self.locals and (name == preferred or "_" in name):
                 return name
-        name = self.unused(preferred)
+        name = self.fresh_name(preferred)
         self.globals[name] = value
         return name
 
 
 def with_names(block: ir.Block, name_for: Callable[[object, str], str]) -> ir.Block:
-    """A block that is ready to write: its ranges spelt out, and its generated globals named."""
+    """Prepare a block for `Writer`: expand loop bounds to `range`, and name generated globals."""
 
     def named(node: ast.AST) -> ast.AST | None:
         if isinstance(node, ast.Name) and syntax.info(node).generated:
             return syntax.noted(node, id=name_for(syntax.bound_to(node), node.id))
         return None
 
-    return ir.rewrite(ir.transform(block, _spelt_out), named)
+    return ir.rewrite(ir.transform(block, _expand_range), named)
 
 
-def _spelt_out(statement: ir.Statement) -> list[ir.Statement]:
+def _expand_range(statement: ir.Statement) -> list[ir.Statement]:
     if not isinstance(statement, ir.Loop):
         return [statement]
     iterable = syntax.call(syntax.expression("range"), *statement.written_bounds)
@@ -116,7 +118,7 @@ def _spelt_out(statement: ir.Statement) -> list[ir.Statement]:
 
 @dataclass(frozen=True)
 class Writer:
-    """Writes the blocks that `with_names` has prepared."""
+    """A printer for the blocks that `resolve_names` has prepared."""
 
     indent: str = "    "
     width: int = 100
@@ -130,9 +132,9 @@ class Writer:
                 if comment or not blank:
                     yield (margin + comment if comment else ""), statement.line
                 blank = not comment
-            yield from self.statement(statement, margin)
+            yield from self.write_statement(statement, margin)
 
-    def statement(self, statement: ir.Statement, margin: str, keyword: str = "if") -> Lines:
+    def write_statement(self, statement: ir.Statement, margin: str, keyword: str = "if") -> Lines:
         if isinstance(statement, ir.Simple):
             text = printer.text(statement.node)
         elif isinstance(statement, ir.Each):
@@ -146,27 +148,29 @@ class Writer:
         # Only the user's own statement has one row for each of its lines in the file.
         written = syntax.info(statement.leaves[-1]).written
         last = written.node.end_lineno if written else 0
-        yield from self.logical(text, margin, statement.line, last, statement.trailing)
+        yield from self.write_rows(text, margin, statement.line, last, statement.trailing)
         if isinstance(statement, ir.Simple):
             return
         yield from self.block(statement.body, margin + self.indent)
         orelse = statement.orelse
         chained = isinstance(statement, ir.If) and len(orelse) == 1 and isinstance(orelse[0], ir.If)
         if chained:
-            remarks = filter(None, orelse[0].comments)
-            yield from ((margin + comment, orelse[0].line) for comment in remarks)
-            yield from self.statement(orelse[0], margin, "elif")
+            comments = filter(None, orelse[0].comments)
+            yield from ((margin + comment, orelse[0].line) for comment in comments)
+            yield from self.write_statement(orelse[0], margin, "elif")
         elif orelse:
             yield margin + "else:", statement.line
             yield from self.block(orelse, margin + self.indent)
 
-    def logical(self, text: str, margin: str, line: int, last: int = 0, remarks: str = "") -> Lines:
-        """The rows of one statement or header, which came from the lines `line` to `last`."""
+    def write_rows(
+        self, text: str, margin: str, line: int, last: int = 0, trailing: str = ""
+    ) -> Lines:
+        """Yield the rows of one statement or header, from the user's lines `line` to `last`."""
         if "\n" in text or printer.STRING_BREAK in text:
             rows = text.split("\n")
         else:
             rows, last = wrapped(text, self.width - len(margin.expandtabs(4)), self.indent), line
-        beside, *below = remarks.split("\n")
+        beside, *below = trailing.split("\n")
         rows[-1] += f"  {beside}" if beside else ""
         text = "\n".join(margin + row if row else "" for row in rows + below)
         for offset, row in enumerate(text.replace(printer.STRING_BREAK, "\n").split("\n")):

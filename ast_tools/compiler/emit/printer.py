@@ -1,4 +1,4 @@
-"""The text of one `ast` node. What the user wrote keeps its spelling, layout and comments."""
+"""This module prints one `ast` node, keeping the text, layout and comments that the user wrote."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any
 
 from ast_tools.compiler.ir import syntax
 
-# Stands for a line break inside a string literal, which indenting must leave alone.
+# This character stands for a line break inside a string literal, which must not be indented.
 STRING_BREAK = "\0"
 
+# Python's levels of precedence, loosest first.
 (YIELD, TUPLE, TEST, OR, AND, NOT, COMPARE, BIT_OR, XOR, BIT_AND) = range(10)
 (SHIFT, SUM, PRODUCT, SIGN, POWER, AWAIT, NUMBER, ATOM) = range(10, 18)
 _OPERATORS = {
@@ -25,18 +26,18 @@ _FORMS = {
 
 
 def text(node: ast.AST, context: int = YIELD) -> str:
-    """The node's source, bracketed if it binds more loosely than `context` allows."""
-    result = _spliced(node)
+    """Return a node's source, in brackets if its precedence is below `context`."""
+    result = _splice(node)
     if result is None:
-        result = _composed(node)
+        result = _unparse(node)
     broken = "\n" in result and isinstance(node, ast.expr) and not _is_bracketed(node)
     if broken and (lead := _hanging_indent(node)):
         return f"(\n{lead}{result}\n)"
-    return f"({result})" if _binding(node) < context or broken else result
+    return f"({result})" if _precedence(node) < context or broken else result
 
 
 def _hanging_indent(node: ast.AST) -> str:
-    """How far in from its statement the user put an expression that starts a line."""
+    """Return the indent, relative to its statement, of an expression that starts a line."""
     written = syntax.info(node).written
     if not written:
         return ""
@@ -53,7 +54,7 @@ def _is_bracketed(node: ast.expr) -> bool:
     return isinstance(node, (ast.List, ast.Dict, ast.Set, *unbracketable, *syntax.COMPREHENSIONS))
 
 
-def _binding(node: ast.AST) -> int:
+def _precedence(node: ast.AST) -> int:
     if isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp):
         return _OPERATORS.get(type(node.op), PRODUCT)
     if isinstance(node, ast.Constant) and type(node.value) is int:
@@ -65,7 +66,7 @@ def _binding(node: ast.AST) -> int:
 
 def _has_brackets(node: ast.Tuple) -> bool:
     written = syntax.info(node).written
-    if not written or not _same_shape(node, written.node):
+    if not written or not _has_same_shape(node, written.node):
         return False
     source = _between(written, _start(written.node), _end(written.node))
     if not source.startswith("("):
@@ -78,13 +79,13 @@ def _has_brackets(node: ast.Tuple) -> bool:
     return isinstance(parsed, ast.Attribute)
 
 
-def _context(parent: ast.AST, field: str) -> int:
-    """How tightly a child in this field must bind to go without brackets."""
-    own = _binding(parent)
+def _needed_precedence(parent: ast.AST, field: str) -> int:
+    """Return the precedence that a child in this field needs to go without brackets."""
+    own = _precedence(parent)
     if isinstance(parent, ast.BinOp):
         if own == POWER:
             return AWAIT if field == "left" else SIGN
-        return own + (field == "right")
+        return own + 1 if field == "right" else own
     if isinstance(parent, ast.UnaryOp):
         return own
     if isinstance(parent, ast.BoolOp | ast.Compare | ast.Await):
@@ -107,7 +108,7 @@ def _context(parent: ast.AST, field: str) -> int:
 
 
 def _children(node: ast.AST) -> Iterator[tuple[ast.AST, str, ast.AST]]:
-    """The nearest descendants that have a place in the text, each with its parent and field."""
+    """Yield the nearest descendants that have source positions, each with parent and field."""
     for field, value in ast.iter_fields(node):
         for child in value if isinstance(value, list) else [value]:
             if isinstance(child, ast.AST):
@@ -117,31 +118,33 @@ def _children(node: ast.AST) -> Iterator[tuple[ast.AST, str, ast.AST]]:
                     yield from _children(child)
 
 
-def _composed(node: ast.AST) -> str:
+def _unparse(node: ast.AST) -> str:
+    """Print a node that has no usable source text. Its children may still have theirs."""
     if isinstance(node, ast.JoinedStr) or "body" in node._fields and isinstance(node, ast.stmt):
         return ast.unparse(ast.fix_missing_locations(node))
     if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes):
-        return _quoted(node.value)
+        return _quote(node.value)
     if isinstance(node, ast.Tuple) and node.elts:
         items = [text(item, TEST) for item in node.elts]
-        return ", ".join(items) + "," * (len(items) == 1)
+        return f"{items[0]}," if len(items) == 1 else ", ".join(items)
 
-    def flattened(parent: ast.AST) -> ast.AST:
+    def flatten(parent: ast.AST) -> ast.AST:
         fields = {id(child): field for owner, field, child in _children(parent) if owner is parent}
 
-        def printed(child: ast.AST) -> ast.AST:
+        def to_text(child: ast.AST) -> ast.AST:
             if isinstance(child, ast.expr):
-                return ast.Name(text(child, _context(parent, fields[id(child)])), ast.Load())
-            return flattened(child)
+                needed = _needed_precedence(parent, fields[id(child)])
+                return ast.Name(text(child, needed), ast.Load())
+            return flatten(child)
 
-        return syntax.map_children(parent, printed)
+        return syntax.map_children(parent, to_text)
 
-    source = ast.unparse(syntax.noted(flattened(node), lineno=0))
-    return source[1:-1] if _binding(node) == YIELD else source  # `unparse` brackets these
+    source = ast.unparse(syntax.noted(flatten(node), lineno=0))
+    return source[1:-1] if _precedence(node) == YIELD else source  # `unparse` brackets these
 
 
-def _quoted(value: str | bytes) -> str:
-    """A literal in double quotes, unless that would take more escapes."""
+def _quote(value: str | bytes) -> str:
+    """Return a literal in double quotes, unless that would take more escapes."""
     literal = repr(value)
     if '"' in literal:
         return literal
@@ -149,27 +152,27 @@ def _quoted(value: str | bytes) -> str:
     return f'{prefix}"{rest[:-1]}"'
 
 
-def _same_shape(new: Any, old: Any) -> bool:
-    """Do the two differ only in children that have their own place in the text?"""
+def _has_same_shape(new: Any, old: Any) -> bool:
+    """Return whether two nodes differ only in children that have source positions."""
     if isinstance(new, list):
-        return isinstance(old, list) and len(new) == len(old) and all(map(_same_slot, new, old))
+        return isinstance(old, list) and len(new) == len(old) and all(map(_is_same_slot, new, old))
     if type(new) is not type(old):
         return False
     if not isinstance(new, ast.AST):
         return bool(new == old)
     fields = [field for field in new._fields if field != "ctx"]
-    return all(_same_slot(getattr(new, f, None), getattr(old, f, None)) for f in fields)
+    return all(_is_same_slot(getattr(new, f, None), getattr(old, f, None)) for f in fields)
 
 
-def _same_slot(new: Any, old: Any) -> bool:
+def _is_same_slot(new: Any, old: Any) -> bool:
     placed = all(isinstance(n, ast.AST) and "lineno" in n._attributes for n in (new, old))
-    return placed or _same_shape(new, old)
+    return placed or _has_same_shape(new, old)
 
 
-def _spliced(node: ast.AST) -> str | None:
-    """The user's own text, with the text of changed children set into it."""
+def _splice(node: ast.AST) -> str | None:
+    """Return the user's text with changed children spliced in, or None if it cannot be reused."""
     written = syntax.info(node).written
-    if not written or not _same_shape(node, written.node):
+    if not written or not _has_same_shape(node, written.node):
         return None
     old = written.node
     if isinstance(node, ast.Name):
@@ -178,13 +181,13 @@ def _spliced(node: ast.AST) -> str | None:
         if isinstance(node, ast.JoinedStr) and ast.dump(node) != ast.dump(old):
             return None
         source = _between(written, _start(old), _end(old), dedent=False)
-        # Literals that are joined over several lines need the brackets that stood round them.
+        # Literals that are joined over several lines need the brackets that were around them.
         joined = "\n" in source and not _is_one_expression(source)
         return (f"({source})" if joined else source).replace("\n", STRING_BREAK)
     pairs = sorted(zip(_children(node), _children(old), strict=True), key=lambda p: _start(p[1][2]))
     parts, at = [], _start(old)
     for (parent, field, child), (_, _, before) in pairs:
-        inner = _spliced(child)
+        inner = _splice(child)
         if inner is None:
             inner = text(child)
         elif isinstance(child, ast.stmt):
@@ -192,8 +195,8 @@ def _spliced(node: ast.AST) -> str | None:
                 written.margin : (syntax.info(child).written or written).margin
             ]
             inner = inner.replace("\n", "\n" + indent)
-        needed = _context(parent, field)
-        loose = _binding(child) < needed <= _binding(before)
+        needed = _needed_precedence(parent, field)
+        loose = _precedence(child) < needed <= _precedence(before)
         moved = "\n" in inner and getattr(syntax.info(child).written, "node", None) is not before
         parts += [_between(written, at, _start(before)), f"({inner})" if loose or moved else inner]
         at = _end(before)

@@ -1,4 +1,4 @@
-"""The result of rewriting a function: text for the backend, and decisions for the report."""
+"""This module defines the compiler's result: text for the backend, and decisions for the report."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ class Rewritten:
     taken: frozenset[str]  # every name in use, which the header must not bind anew
     decisions: tuple[Decision, ...] = ()
     schedule: tuple[str, ...] = ()  # what `optimize` chose, as decorators, outermost first
-    converted: frozenset[str] = frozenset()  # variables of `locals=` whose casts are spelt out
+    converted: frozenset[str] = frozenset()  # variables of `locals=` that `body` casts explicitly
 
     def undeclared(self, declared: Mapping[str, object]) -> dict[str, object]:
-        """Those of Numba's `locals=` that the text does not stand in for."""
+        """Return the entries of `locals=` that explicit casts in `body` do not replace."""
         return {name: type_ for name, type_ in declared.items() if name not in self.converted}

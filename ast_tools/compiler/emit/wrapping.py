@@ -1,4 +1,4 @@
-"""Breaking a long line at its loosest operators or inside its brackets, as formatters do."""
+"""This module wraps a long line at its loosest operators or inside brackets, as formatters do."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import tokenize
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-# Where to break, loosest first. A row starts with one of these, and ends with a comma.
+# The operators at which a line may break, loosest first. A break goes before an operator, but
+# after a comma.
 _OPERATORS = (
     "for", "if else", "or", "and", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // % @",
 )  # fmt: skip
@@ -34,13 +35,13 @@ class _Item:
 
 
 def wrapped(line: str, width: int, indent: str) -> list[str]:
-    """The rows of a statement or header that is given on one line. `indent` is one level."""
+    """Split a one-line statement or header into rows. `indent` is one level of indentation."""
     if len(line) <= width:
         return [line]
     # A row may start with any operator, and `*(` there would read as unpacking.
-    for item in sorted(_binary_operators(_items(line)), key=lambda item: -item.start):
+    for item in sorted(_binary_operators(_tokenize(line)), key=lambda item: -item.start):
         line = f"{line[: item.start].rstrip()} {item.text} {line[item.end :].lstrip()}"
-    return _Wrapper(line, width, indent).statement()
+    return _Wrapper(line, width, indent).wrap_statement()
 
 
 def _binary_operators(items: Sequence[_Item]) -> Iterator[_Item]:
@@ -50,25 +51,25 @@ def _binary_operators(items: Sequence[_Item]) -> Iterator[_Item]:
             yield item
 
 
-def _items(line: str) -> list[_Item]:
-    nests = [_Item("", 0, 0)]
+def _tokenize(line: str) -> list[_Item]:
+    stack = [_Item("", 0, 0)]
     for token in tokenize.generate_tokens(io.StringIO(line).readline):
         kind, text = tokenize.tok_name[token.type], token.string
         item = _Item(text, token.start[1], token.end[1])
         if kind == "FSTRING_END" or kind == "OP" and text in ")]}":
-            closed = nests.pop()
+            closed = stack.pop()
             closed.end = item.end
             if kind != "OP":  # Python 3.12 takes an f-string apart.
                 closed.inner = []
         elif text.strip():
-            nests[-1].inner.append(item)
+            stack[-1].inner.append(item)
             if kind == "FSTRING_START" or kind == "OP" and text in "([{":
-                nests.append(item)
-    return nests[0].inner
+                stack.append(item)
+    return stack[0].inner
 
 
-def _cuts(items: Sequence[_Item]) -> list[int]:
-    """The items that start a new row."""
+def _break_points(items: Sequence[_Item]) -> list[int]:
+    """Return the positions of the items that start a new row."""
     words = [item.text for item in items]
     if "lambda" in words or "async" in words:
         return []
@@ -93,10 +94,10 @@ class _Wrapper:
     def fits(self, row: str) -> bool:
         return len(row.expandtabs(4)) <= self.width
 
-    def statement(self) -> list[str]:
-        items = _items(self.line)
+    def wrap_statement(self) -> list[str]:
+        items = _tokenize(self.line)
         words = [item.text for item in items]
-        end = len(items) - (words[-1] == ":")
+        end = len(items) - 1 if words[-1] == ":" else len(items)
         if words[0] in _BEFORE_A_VALUE:
             start = 1
         elif words[0] == "for":
@@ -106,51 +107,52 @@ class _Wrapper:
         else:
             start = 0
         value = items[start:end]
-        if not value or not start and (keyword.iskeyword(words[0]) or not _cuts(value)):
-            return self.opened(items, "", "")
-        if not _cuts(value):
-            rows = self.opened(items, "", "", after=start)
+        if not value or not start and (keyword.iskeyword(words[0]) or not _break_points(value)):
+            return self.expand(items, "", "")
+        if not _break_points(value):
+            rows = self.expand(items, "", "", after=start)
             if all(map(self.fits, rows)):
                 return rows
         if "lambda" in words:
-            return self.opened(items, "", "")
+            return self.expand(items, "", "")
         opening = self.line[: value[0].start] + "("
         if not self.fits(opening):
-            return self.opened(items[:start], "", self.line[items[start - 1].end :])
-        return [opening, *self.inside(value, self.indent), ")" + self.line[value[-1].end :]]
+            return self.expand(items[:start], "", self.line[items[start - 1].end :])
+        closing = ")" + self.line[value[-1].end :]
+        return [opening, *self.wrap_inner(value, self.indent), closing]
 
-    def inside(self, items: Sequence[_Item], margin: str, tail: str = "") -> list[str]:
-        """Rows for items that stand within brackets, where any place can take a break."""
+    def wrap_inner(self, items: Sequence[_Item], margin: str, tail: str = "") -> list[str]:
+        """Wrap items that are within brackets, where a break may go anywhere."""
         if self.fits(row := margin + self.text(items) + tail):
             return [row]
-        if not (cuts := _cuts(items)):
+        if not (cuts := _break_points(items)):
             if items[-1].text == ",":
                 items, tail = items[:-1], "," + tail
-            strings = self.pieces(self.text(items), margin, tail) if len(items) == 1 else None
-            return strings or self.opened(items, margin, tail)
+            strings = self.split_string(self.text(items), margin, tail) if len(items) == 1 else None
+            return strings or self.expand(items, margin, tail)
         if items[cuts[0] - 1].text == "," != items[-1].text:
             tail += ","
         rows = []
         for start, end in zip([0, *cuts], [*cuts, len(items)], strict=True):
-            rows += self.inside(items[start:end], margin, tail if end == len(items) else "")
+            rows += self.wrap_inner(items[start:end], margin, tail if end == len(items) else "")
         return rows
 
-    def opened(self, items: Sequence[_Item], margin: str, tail: str, after: int = 0) -> list[str]:
-        """Break inside one pair of brackets: the fullest of those whose first row fits."""
+    def expand(self, items: Sequence[_Item], margin: str, tail: str, after: int = 0) -> list[str]:
+        """Break inside the longest pair of brackets whose opening row fits."""
         start, end = items[0].start, items[-1].end
         pairs = [item for item in items[after:] if item.inner]
         if not pairs:
             return [margin + self.text(items) + tail]
-        roomy = [pair for pair in pairs if self.fits(margin + self.line[start : pair.start + 1])]
-        pair = max(roomy or pairs[:1], key=lambda item: item.end - item.start)
+        fitting = [pair for pair in pairs if self.fits(margin + self.line[start : pair.start + 1])]
+        pair = max(fitting or pairs[:1], key=lambda item: item.end - item.start)
         return [
             margin + self.line[start : pair.start + 1],
-            *self.inside(pair.inner, margin + self.indent),
+            *self.wrap_inner(pair.inner, margin + self.indent),
             margin + self.line[pair.end - 1 : end] + tail,
         ]
 
-    def pieces(self, literal: str, margin: str, tail: str) -> list[str] | None:
-        """A plain string as adjacent literals, broken after its spaces."""
+    def split_string(self, literal: str, margin: str, tail: str) -> list[str] | None:
+        """Split a plain string into adjacent literals, after its spaces."""
         if not re.fullmatch(r'"([^"\\]|\\[^N])*"', literal):
             return None
         rows = [""]

@@ -1,4 +1,4 @@
-"""Walking blocks of statements, and making changed copies of them."""
+"""This module walks blocks of IR statements, and makes changed copies of them."""
 
 from __future__ import annotations
 
@@ -16,52 +16,56 @@ from ast_tools.compiler.ir.statements import Block, For, Guarded, Loop, Mapped, 
 T = TypeVar("T")
 
 
-def remembered(question: Callable[[Statement], T]) -> Callable[[Statement], T]:
-    """Ask once for each statement. Stages ask again and again about those that none has touched.
+def remembered(query: Callable[[Statement], T]) -> Callable[[Statement], T]:
+    """Cache a query for each statement, since most statements survive a stage unchanged.
 
-    The answer must not hold the statement itself, which could then never be freed.
+    The result must not refer to the statement itself, which could then never be freed.
     """
-    answers: WeakKeyDictionary[Statement, T] = WeakKeyDictionary()
+    results: WeakKeyDictionary[Statement, T] = WeakKeyDictionary()
 
-    @wraps(question)
-    def asked(statement: Statement) -> T:
+    @wraps(query)
+    def cached(statement: Statement) -> T:
         try:
-            return answers[statement]
+            return results[statement]
         except KeyError:
-            return answers.setdefault(statement, question(statement))
+            return results.setdefault(statement, query(statement))
 
-    return asked
+    return cached
 
 
 def walk(block: Iterable[Statement]) -> Iterator[Statement]:
-    """Every statement, parents first."""
+    """Yield every statement at any depth, parents first."""
     for statement in block:
         yield statement
         if statement.BLOCKS:
-            yield from _inside(statement)
+            yield from _descendants(statement)
 
 
 @remembered
-def _inside(statement: Statement) -> list[Statement]:
+def _descendants(statement: Statement) -> list[Statement]:
     return list(walk([*chain.from_iterable(statement.blocks), *statement.partials]))
 
 
 def rewritable(block: Iterable[Statement]) -> Iterator[Statement]:
-    """As `walk`, without the paths that failed guards take and the code of partial results."""
+    """Walk a block, skipping the fallbacks of guards and the code of partial results."""
     for statement in block:
         yield statement
         if statement.BLOCKS:
-            yield from _rewritable_inside(statement)
+            yield from _rewritable_descendants(statement)
 
 
 @remembered
-def _rewritable_inside(statement: Statement) -> list[Statement]:
-    blocks = statement.blocks[: 1 if type(statement) is Guarded else None]
-    return list(rewritable(chain.from_iterable(blocks)))
+def _rewritable_descendants(statement: Statement) -> list[Statement]:
+    return list(rewritable(chain.from_iterable(rewritable_blocks(statement))))
+
+
+def rewritable_blocks(statement: Statement) -> list[Block]:
+    """Return a statement's blocks, except the fallback that runs when a guard fails."""
+    return [statement.body] if isinstance(statement, Guarded) else statement.blocks
 
 
 def loops(block: Iterable[Statement]) -> list[For]:
-    """The loops that steps may rewrite, outermost first."""
+    """Return the loops that steps may rewrite, outermost first."""
     return [found for found in rewritable(block) if isinstance(found, For)]
 
 
@@ -80,13 +84,14 @@ def _own_nodes(statement: Statement) -> list[ast.AST]:
 
 
 def route(block: Block, wanted: Statement) -> list[tuple[Statement | None, Block]]:
-    """Each block on the way to a statement, with its owner. Empty if it is not there."""
+    """Return each block around a statement with its owner, outermost first, or [] if absent."""
     if wanted in block:
         return [(None, block)]
     for statement in block:
-        for inner in statement.blocks if statement.BLOCKS and wanted in _inside(statement) else ():
-            if rest := route(inner, wanted):
-                return [(None, block), (statement, inner), *rest[1:]]
+        if statement.BLOCKS and wanted in _descendants(statement):
+            for inner in statement.blocks:
+                if rest := route(inner, wanted):
+                    return [(None, block), (statement, inner), *rest[1:]]
     return []
 
 
@@ -97,23 +102,23 @@ def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statem
 
 
 def transform(block: Block, change: Callable[[Statement], Iterable[Statement]]) -> Block:
-    """Replace each statement by what `change` makes of it, children first."""
+    """Replace each statement by the statements that `change` returns for it, children first."""
 
-    def inside(statement: Statement) -> Statement:
+    def transform_children(statement: Statement) -> Statement:
         if not statement.BLOCKS:
             return statement
         new = map_blocks(statement, lambda inner: transform(inner, change))
         if isinstance(new, Loop) and new.mapped and new.partials:
-            partials = tuple(map(inside, new.partials))
+            partials = tuple(map(transform_children, new.partials))
             if partials != new.partials:
                 return replace(new, mapped=replace(new.mapped, partials=partials))  # type: ignore[arg-type]
         return new
 
-    return tuple(new for statement in block for new in change(inside(statement)))
+    return tuple(new for statement in block for new in change(transform_children(statement)))
 
 
 def with_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statement:
-    """A copy with `change` applied to its own nodes, and not to those of the statements inside."""
+    """Copy a statement with `change` applied to its own nodes, but not to nested statements."""
     new: dict[str, Any] = {name: change(getattr(statement, name)) for name in statement.LEAVES}
     if isinstance(statement, Guarded):
         new["guards"] = tuple(replace(g, fails=change(g.fails)) for g in statement.guards)
@@ -127,17 +132,17 @@ def with_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statement
 
 
 def map_leaves(block: Block, change: Callable[[ast.AST], ast.AST]) -> Block:
-    """A copy of every statement, with `change` applied to its nodes."""
+    """Copy every statement, with `change` applied to its `ast` nodes."""
     return transform(block, lambda statement: [with_leaves(statement, change)])
 
 
 def clone(block: Block) -> Block:
-    """An equal block that shares nothing with this one. It is the only way to repeat code."""
+    """Return a deep copy. No node may appear twice in the IR, so repeated code must be cloned."""
     return map_leaves(block, syntax.clone)
 
 
 def substitute(block: Block, values: Mapping[str, ast.expr]) -> Block:
-    """A clone, with expressions in place of local variables."""
+    """Return a clone with expressions in place of local variables."""
     return map_leaves(block, lambda leaf: syntax.clone(syntax.substitute(leaf, values)))
 
 
@@ -146,25 +151,25 @@ def rewrite(block: Block, change: Callable[[ast.AST], ast.AST | None]) -> Block:
 
 
 def replaced(block: Block, old: Sequence[Statement], new: Block) -> Block:
-    """`block` with `new` in place of `old`. Only the statements around them change identity."""
+    """Put `new` in place of the adjacent statements `old`. Only their ancestors are copied."""
     if old[0] in block:
         at = block.index(old[0])
         return block[:at] + new + block[at + len(old) :]
     return tuple(
         map_blocks(item, lambda inner: replaced(inner, old, new))
-        if item.BLOCKS and old[0] in _inside(item)
+        if item.BLOCKS and old[0] in _descendants(item)
         else item
         for item in block
     )
 
 
 def without_comments(block: Block) -> Block:
-    """A clone, for a copy that stands after the one which has the comments."""
+    """Return a clone for a second copy of some code, which should not repeat its comments."""
     return transform(clone(block), lambda statement: [replace(statement, comments=(), trailing="")])
 
 
 def in_place_of(old: Statement, new: Sequence[Statement]) -> Block:
-    """`new`, with the comments that stood above `old` at its top, and on `old`'s line."""
+    """Give the replacements for `old` its line, and put its comments above the first of them."""
     placed = [replace(item, line=item.line or old.line) for item in new]
     for at, item in enumerate(placed):
         own = () if item.comments is old.comments else item.comments

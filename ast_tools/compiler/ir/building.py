@@ -1,4 +1,4 @@
-"""Making new statements."""
+"""This module builds new IR statements. `syntax.py` builds the expressions inside them."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ def code(template: str, **pieces: syntax.Piece) -> Simple:
 def counting(
     variable: str, start: syntax.Piece, stop: syntax.Piece, body: Iterable[Statement]
 ) -> Loop:
+    """Build `for variable in range(start, stop): body`."""
     bounds = (
         syntax.name(x, INT64) if isinstance(x, str) else syntax.node_of(x) for x in (start, stop, 1)
     )

@@ -1,4 +1,4 @@
-"""The value of an expression that is known before the function runs."""
+"""This module reads the values of expressions that are constant at compile time."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ast_tools.compiler.ir.info import UNBOUND, info
 
 
 def value_of(node: ast.AST) -> Any:
-    """Of a literal, a global, a local constant or a tuple of them. Otherwise `UNBOUND`."""
+    """Return the value of a literal, global, local constant or tuple of them, else `UNBOUND`."""
     if isinstance(node, ast.Constant):
         return node.value
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
@@ -28,6 +28,6 @@ def integer_of(node: ast.AST) -> int | None:
 
 
 def literal_integer(node: ast.AST) -> int | None:
-    """As `integer_of`, but only where the text shows the number, and not a name for it."""
+    """Return the value of an integer literal such as `-3`. A named constant gives None."""
     bare = node.operand if isinstance(node, ast.UnaryOp) else node
     return integer_of(node) if isinstance(bare, ast.Constant) else None

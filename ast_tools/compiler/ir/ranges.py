@@ -1,4 +1,4 @@
-"""Loops over `range` and `prange`."""
+"""This module recognises calls of `range` and `prange`, which turn a `for` into an `ir.Loop`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def is_range(node: ast.AST) -> bool:
 
 
 def calls_numba(node: ast.AST, name: str) -> bool:
-    """Is it a call of this function of Numba's, which the IR does not import?"""
+    """Return whether `node` calls `numba.<name>`, without importing Numba."""
     numba = sys.modules.get("numba")
     return numba is not None and syntax.calls(node, getattr(numba, name))
 
@@ -28,7 +28,7 @@ def range_bounds(node: ast.Call) -> tuple[ast.expr, ast.expr, ast.expr]:
 
 
 def over(loop: Each, iterable: ast.expr) -> For:
-    """The same loop over another iterable, as a `Loop` if that is a range."""
+    """Return the loop with another iterable, as a `Loop` if that is a range."""
     if isinstance(loop.target, ast.Name) and isinstance(iterable, ast.Call) and is_range(iterable):
         fields = {name: value for name, value in vars(loop).items() if name not in loop.LEAVES}
         prange = not syntax.calls(iterable, range)

@@ -1,4 +1,4 @@
-"""Which variables an `ast` node binds, and which it reads."""
+"""This module applies Python's scoping rules to find the variables that a node assigns or reads."""
 
 from __future__ import annotations
 
@@ -7,20 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ast_tools.compiler.ir.info import (
-    is_bound,
-)
+from ast_tools.compiler.ir.info import is_bound
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-
-
 FUNCTIONS = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef)
 
-
-# Every analysis asks about the same statements again.
+# The results are cached because every analysis asks about the same nodes.
 _BINDINGS: WeakKeyDictionary[ast.AST, tuple[str, ...]] = WeakKeyDictionary()
-
-
 _READS: WeakKeyDictionary[ast.AST, frozenset[str]] = WeakKeyDictionary()
 
 
@@ -29,7 +22,7 @@ def is_local(node: ast.AST) -> bool:
 
 
 def own_names(scope: Any) -> set[str]:
-    """The variables that belong to a comprehension or a function."""
+    """Return the variables that are local to a comprehension or a function."""
     if isinstance(scope, COMPREHENSIONS):
         targets = [node for part in scope.generators for node in ast.walk(part.target)]
         return {node.id for node in targets if isinstance(node, ast.Name)}
@@ -46,7 +39,7 @@ def own_names(scope: Any) -> set[str]:
 
 
 def outer_parts(scope: Any) -> list[ast.expr]:
-    """The parts of a comprehension or function that are evaluated in the scope around it."""
+    """Return the parts of a comprehension or function that the enclosing scope evaluates."""
     if isinstance(scope, COMPREHENSIONS):
         return [scope.generators[0].iter]
     defaults = [*scope.args.defaults, *filter(None, scope.args.kw_defaults)]
@@ -54,7 +47,7 @@ def outer_parts(scope: Any) -> list[ast.expr]:
 
 
 def binds(node: ast.AST) -> Iterator[str]:
-    """The variables that running `node` may assign or delete in its own scope."""
+    """Yield the variables that `node` may assign or delete in its own scope."""
     if (found := _BINDINGS.get(node)) is None:
         found = _BINDINGS[node] = tuple(_binds(node))
     return iter(found)
@@ -81,7 +74,7 @@ def _binds(node: ast.AST) -> Iterator[str]:
 
 
 def reads(node: ast.AST) -> Iterator[ast.Name]:
-    """Each place where `node` reads a local variable of its own scope."""
+    """Yield each `Name` by which `node` reads a local variable of its own scope."""
     if isinstance(node, ast.Name):
         if is_local(node) and not isinstance(node.ctx, ast.Store):
             yield node
@@ -99,7 +92,7 @@ def reads(node: ast.AST) -> Iterator[ast.Name]:
 
 
 def variables(*nodes: ast.AST) -> set[str]:
-    """The local variables that these nodes read."""
+    """Return the local variables that these nodes read."""
     found: set[str] = set()
     for node in nodes:
         if (own := _READS.get(node)) is None:

@@ -1,4 +1,4 @@
-"""Running one stage of the pipeline, so that the next finds the IR as `verify` demands it."""
+"""This module runs one stage of the pipeline, and restores the invariants that `verify` checks."""
 
 from __future__ import annotations
 
@@ -14,30 +14,31 @@ from ast_tools.compiler.ir.statements import Block, Partial, Statement
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.ir.typing import derived
 from ast_tools.errors import TransformError
+from ast_tools.host.environment import VERIFYING
 
 
 def applied(stage: Callable[..., Function], function: Function, *arguments: Any) -> Function:
-    """What the stage makes of the function. Statements that it left alone keep their identity.
+    """Run a stage on a function. Statements that it does not change keep their identity.
 
-    A stage may use one operand, such as a bound, in several of its new statements, and may name a
-    variable without its type. Here each such use gets a clone, and each name its type.
+    A stage may use one node, such as a loop bound, in several new statements, and may build a name
+    without a type. Afterwards each such use gets its own clone, and each name gets its type.
     """
     try:
         result = stage(function, *arguments)
     except TransformError as refusal:
-        refusal.span = refusal.span or function.span  # It is about code that a step has made.
+        refusal.span = refusal.span or function.span  # Generated code has no span of its own.
         raise
     if result.body is not function.body or result.definitions is not function.definitions:
         old = set(walk(verify.every_block(function)))
-        result = _unshared(result, old)
+        result = _clone_shared_nodes(result, old)
         if result.types is not None:
-            _complete(result, [s for s in walk(verify.every_block(result)) if s not in old])
-    if verify.ENABLED:
+            _infer_types(result, [s for s in walk(verify.every_block(result)) if s not in old])
+    if VERIFYING:
         verify.verify(result, getattr(stage, "__self__", None) or getattr(stage, "__name__", ""))
     return result
 
 
-def _unshared(function: Function, old: set[Statement]) -> Function:
+def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
     seen: set[ast.AST] = set()
     repeating: set[Statement] = set()
     for statement in sorted(walk(verify.every_block(function)), key=lambda s: s not in old):
@@ -51,42 +52,40 @@ def _unshared(function: Function, old: set[Statement]) -> Function:
     # A statement gets a new identity when one inside it changes, but keeps its nodes.
     roots = {leaf for statement in repeating for leaf in (*statement.leaves, *statement.marks)}
 
-    def own_copy(statement: Statement) -> Block:
+    def unshare(statement: Statement) -> Block:
         repeats = not roots.isdisjoint((*statement.leaves, *statement.marks))
         return (
             with_leaves(statement, syntax.clone) if repeats and statement not in old else statement,
         )
 
-    definitions = tuple(replace(d, body=transform(d.body, own_copy)) for d in function.definitions)
-    return replace(function, body=transform(function.body, own_copy), definitions=definitions)
+    definitions = tuple(replace(d, body=transform(d.body, unshare)) for d in function.definitions)
+    return replace(function, body=transform(function.body, unshare), definitions=definitions)
 
 
-def _complete(function: Function, new: list[Statement]) -> None:
-    """Give a name the type that its variable last had, and each expression what follows."""
+def _infer_types(function: Function, new: list[Statement]) -> None:
+    """Give each untyped name the latest type of its variable, and propagate types upwards."""
     pending = {statement for statement in new if any(verify.untyped(statement))}
     fresh = set(pending)
     if not pending:
         return
     known = {name: type_ for name, (type_, *more) in (function.types or {}).items() if not more}
     for _ in range(2):  # A loop may read a variable above its assignment.
-        for statement in walk(verify.every_block(function)) if pending else ():
+        for statement in walk(verify.every_block(function)):
             if statement in pending:
                 for leaf in (*statement.leaves, *statement.marks):
-                    _fill(leaf, known)
-            known.update(
-                variable_types([statement], inside=False)
-                if statement in fresh
-                else _types_in(statement)
-            )
+                    _infer_in_node(leaf, known)
+            known.update((_own_types if statement in fresh else _cached_own_types)(statement))
             if isinstance(statement, Partial):
                 own = variable_types(statement.setup) | known
                 known.update({new: own[old] for old, new in statement.results if old in own})
         pending = {statement for statement in pending if any(verify.untyped(statement))}
+        if not pending:
+            break
 
 
-def _fill(node: ast.AST, known: dict[str, Type]) -> None:
+def _infer_in_node(node: ast.AST, known: dict[str, Type]) -> None:
     for child in ast.iter_child_nodes(node):
-        _fill(child, known)
+        _infer_in_node(child, known)
     if isinstance(node, ast.Assign):
         for target, value in (x for whole in node.targets for x in syntax.pairs(whole, node.value)):
             if isinstance(target, ast.Name) and not syntax.type_of(target):
@@ -98,16 +97,18 @@ def _fill(node: ast.AST, known: dict[str, Type]) -> None:
             syntax.annotate(node, type=known.get(node.id))
 
 
-@remembered
-def _types_in(statement: Statement) -> dict[str, Type]:
-    return variable_types([statement], inside=False)
+def _own_types(statement: Statement) -> dict[str, Type]:
+    return _types_among(verify.own_nodes(statement))
 
 
-def variable_types(block: Iterable[Statement], inside: bool = True) -> dict[str, Type]:
-    """The type that each variable last has in the text of these statements."""
-    every = nodes(block) if inside else (n for s in block for n in verify.own_nodes(s))
-    return {
-        node.id: type_
-        for node in every
-        if isinstance(node, ast.Name) and syntax.is_local(node) and (type_ := syntax.type_of(node))
-    }
+_cached_own_types = remembered(_own_types)
+
+
+def variable_types(block: Iterable[Statement]) -> dict[str, Type]:
+    """Return the type of each variable at its last mention in these statements."""
+    return _types_among(nodes(block))
+
+
+def _types_among(found: Iterable[ast.AST]) -> dict[str, Type]:
+    names = (node for node in found if isinstance(node, ast.Name) and syntax.is_local(node))
+    return {node.id: type_ for node in names if (type_ := syntax.type_of(node))}

@@ -1,4 +1,4 @@
-"""Types as plain data, so that analyses and rewrites need no Numba."""
+"""This module represents types as plain data, so that analyses and rewrites need no Numba."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class Type:
-    """What Numba inferred for a value. Literal types are widened to their plain type."""
+    """The type that Numba inferred for a value. Literal types are widened to their plain type."""
 
     kind: Kind
     name: str  # NumPy's name for a number ("float32", "bool"), else Numba's own text
     ndim: int = 0
     layout: str = ""  # of an array: "C", "F" or "A"
     items: tuple[Type, ...] = ()  # the element of an array or list, or each member of a tuple
-    packed: int = 0  # bits an element of a packed array takes; 0 for a plain one
-    native: Any = field(default=None, compare=False, repr=False)  # the oracle's own handle
+    packed: int = 0  # the bits in each element of a packed array; 0 for any other type
+    native: Any = field(default=None, compare=False, repr=False)  # Numba's own type object
 
     @property
     def is_integer(self) -> bool:
@@ -48,7 +48,7 @@ class Type:
 
     @property
     def itemsize(self) -> int:
-        """Bytes in one number."""
+        """The size of a number of this type, in bytes."""
         return int("".join(filter(str.isdigit, self.name)) or 8) // 8
 
 
@@ -56,12 +56,12 @@ BOOL, INT64, FLOAT64 = Type("bool", "bool"), Type("int", "int64"), Type("float",
 NONE, FUNCTION = Type("constant", "none"), Type("constant", "function")
 RANGE = Type("range", "range_state_int64")
 STRING = Type("constant", "unicode_type")
-OBJECT = Type("other", "object")  # something of the runtime's own, which no analysis looks into
-NEVER = Type("other", "never")  # of an operand that the compiler prunes
+OBJECT = Type("other", "object")  # an object of the runtime, opaque to every analysis
+NEVER = Type("other", "never")  # the type of an operand that Numba prunes as dead code
 
 
 def number_type(name: str) -> Type:
-    """The type with this NumPy name."""
+    """Return the number type with this NumPy name, such as "float32"."""
     kind: Any = name.rstrip("0123456789")
     return Type(kind, name)
 

@@ -1,7 +1,7 @@
-"""The types of the expressions that rewrites build, by Numba's rules.
+"""This module infers the types of the expressions that rewrites build, by Numba's rules.
 
-What the user wrote has its types from Numba itself. A rewrite that builds a form which is not
-listed here states the type.
+The user's own expressions get their types from Numba itself. A rewrite that builds a form which is
+not covered here must state its type.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from ast_tools.compiler.ir.types import (
     NONE,
     OBJECT,
     RANGE,
+    STRING,
     Type,
     array_type,
     number_type,
@@ -32,20 +33,20 @@ from ast_tools.compiler.ir.types import (
 )
 
 _UINT64 = number_type("uint64")
-_OF_LITERAL = {
+_LITERAL_TYPES = {
     bool: BOOL,
     int: INT64,
     float: FLOAT64,
     complex: number_type("complex128"),
-    str: Type("constant", "unicode_type"),
+    str: STRING,
     type(None): NONE,
 }
-_OF_BUILTIN = {
+_BUILTIN_RESULTS = {
     len: INT64,
     bool: BOOL,
     int: INT64,
     float: FLOAT64,
-    complex: _OF_LITERAL[complex],
+    complex: _LITERAL_TYPES[complex],
     range: RANGE,
     iter: OBJECT,
 }
@@ -53,7 +54,7 @@ _BITWISE = (ast.BitAnd, ast.BitOr, ast.BitXor)
 
 
 def derived(node: ast.AST) -> Type | None:
-    """The type that follows from those of the operands, if one does."""
+    """Return a node's type as it follows from the types of its operands, or None."""
     if isinstance(node, ast.Tuple):
         items = _types(node.elts)
         return None if items is None else tuple_type(items)
@@ -73,12 +74,12 @@ def derived(node: ast.AST) -> Type | None:
     if isinstance(node, ast.IfExp):
         return common(_types([node.body, node.orelse]))
     if isinstance(node, ast.Call):
-        return _of_call(node)
+        return _call_type(node)
     if (value := value_of(node)) is not UNBOUND:
-        return FUNCTION if callable(value) else _OF_LITERAL.get(type(value))
+        return FUNCTION if callable(value) else _LITERAL_TYPES.get(type(value))
     if isinstance(node, ast.Attribute):
-        return _of_attribute(type_of(node.value), node.attr)
-    return _of_subscript(node) if isinstance(node, ast.Subscript) else None
+        return _attribute_type(type_of(node.value), node.attr)
+    return _subscript_type(node) if isinstance(node, ast.Subscript) else None
 
 
 def _types(nodes: Sequence[ast.expr]) -> list[Type] | None:
@@ -87,7 +88,7 @@ def _types(nodes: Sequence[ast.expr]) -> list[Type] | None:
 
 
 def common(types: Sequence[Type] | None) -> Type | None:
-    """The type that a variable has where values of these types meet."""
+    """Return the type that a variable has where values of these types meet, or None."""
     if not types or len(set(types)) == 1:
         return types[0] if types else None
     if not all(type_.is_number for type_ in types):
@@ -96,11 +97,11 @@ def common(types: Sequence[Type] | None) -> Type | None:
 
 
 def of_operator(op: ast.operator, left: Type, right: Type) -> Type | None:
-    """Of two numbers. A power is left out, since a constant exponent changes its type."""
+    """Return the result type for two numbers. `**` gives None: a constant exponent changes it."""
     if not (left.is_number and right.is_number) or isinstance(op, ast.Pow | ast.MatMult):
         return None
     if {left.kind, right.kind} & {"float", "complex"}:
-        # Unlike NumPy, Numba does not trust a float32 with a uint16.
+        # Unlike NumPy, Numba promotes a float32 and a uint16 to float64.
         return common([_UINT64 if side.name == "uint16" else side for side in (left, right)])
     if isinstance(op, ast.Div):
         return FLOAT64
@@ -110,14 +111,14 @@ def of_operator(op: ast.operator, left: Type, right: Type) -> Type | None:
     return _UINT64 if all(side.kind == "uint" for side in deciding) else INT64
 
 
-def _of_attribute(owner: Type | None, name: str) -> Type | None:
+def _attribute_type(owner: Type | None, name: str) -> Type | None:
     if owner and owner.kind == "array":
         known = {"shape": tuple_type([INT64] * owner.ndim), "dtype": Type("constant", "dtype")}
         return INT64 if name in ("size", "ndim", "nbytes") else known.get(name)
     return INT64 if owner and owner.kind == "range" else None
 
 
-def _of_subscript(node: ast.Subscript) -> Type | None:
+def _subscript_type(node: ast.Subscript) -> Type | None:
     owner, at = type_of(node.value), integer_of(node.slice)
     if owner and owner.kind == "tuple" and at is not None:
         return owner.items[at] if -len(owner.items) <= at < len(owner.items) else None
@@ -137,20 +138,20 @@ def _of_subscript(node: ast.Subscript) -> Type | None:
     )
 
 
-def _of_call(node: ast.Call) -> Type | None:
+def _call_type(node: ast.Call) -> Type | None:
     callee, arguments = bound_to(node.func), _types(node.args)
     if isinstance(callee, type) and issubclass(callee, np.number | np.bool_):
         return number_type(np.dtype(callee).name)
     if isinstance(callee, type) or callee is len or callee is iter:
-        return _OF_BUILTIN.get(callee)
+        return _BUILTIN_RESULTS.get(callee)
     if _is_among(callee, min, max) and len(node.args) > 1:
         return common(arguments)
     if _is_among(callee, abs, operator.index) and arguments and arguments[0].kind != "complex":
         return arguments[0]
     if _is_among(callee, np.empty_like, np.zeros_like, np.full_like) and arguments:
-        return _like(arguments[0])
+        return _empty_like_type(arguments[0])
     if _is_among(callee, np.empty, np.zeros, np.full) and arguments and len(arguments) > 1:
-        element, shape = _element_of(node.args[-1]), arguments[0]
+        element, shape = _dtype_element(node.args[-1]), arguments[0]
         return element and array_type(element, len(shape.items) if shape.kind == "tuple" else 1)
     if isinstance(node.func, ast.Attribute) and node.func.attr == "copy":
         owner = type_of(node.func.value)
@@ -162,12 +163,12 @@ def _is_among(callee: object, *functions: object) -> bool:
     return any(callee is function for function in functions)
 
 
-def _like(array: Type) -> Type:
-    made = array_type(array.element, array.ndim, array.layout.replace("A", "C"))
-    return array if array.packed else made
+def _empty_like_type(array: Type) -> Type:
+    allocated = array_type(array.element, array.ndim, array.layout.replace("A", "C"))
+    return array if array.packed else allocated
 
 
-def _element_of(dtype: ast.expr) -> Type | None:
+def _dtype_element(dtype: ast.expr) -> Type | None:
     if isinstance(dtype, ast.Attribute) and dtype.attr == "dtype":
         array = type_of(dtype.value)
         return array and array.element

@@ -1,4 +1,4 @@
-"""Counting the operations of a block together with those of the helpers that it calls."""
+"""This module counts the operations of a block, including those of the helpers that it calls."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.evaluator import Value, views_in
 from ast_tools.compiler.analysis.accesses.views import Stretch
 from ast_tools.compiler.analysis.accesses.walker import Walker
-from ast_tools.compiler.analysis.cost.work import Cost, repeated
+from ast_tools.compiler.analysis.cost.work import Cost, loop_work
 from ast_tools.compiler.analysis.ranges import extremes, integers
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.ir import syntax
@@ -18,7 +18,7 @@ _PER_ELEMENT = 8  # operations, for anything done to a whole array: between a co
 
 
 class Tally(Walker):
-    """Counts operations along the way, through helpers too."""
+    """A walk that sums operations in `work`, which becomes None if they have no known bound."""
 
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
@@ -27,7 +27,7 @@ class Tally(Walker):
         self.repeats = False
         self.prices = Cost(self.effects, unknown=1)
 
-    def count(self, *factors: Affine) -> None:
+    def add_work(self, *factors: Affine) -> None:
         trips = [extremes.trips(level, self.levels[:at]) for at, level in enumerate(self.levels)]
         known = [n for n in (*trips, *factors) if n is not None and extremes.is_computable(n)]
         if self.work is None or len(known) < len(trips) + len(factors):
@@ -35,17 +35,17 @@ class Tally(Walker):
         else:
             each = reduce(integers.product, factors)
             for count, level in reversed(list(zip(known, self.levels, strict=False))):
-                each = repeated(count, each, level)
+                each = loop_work(count, each, level)
             self.work += each
 
     def run(self, statement: ir.Statement) -> None:
         self.seen.append(statement)
         nodes = [node for leaf in statement.leaves for node in ast.walk(leaf)]
         self.repeats |= isinstance(statement, ir.For | ir.While)
-        self.count(Affine.of(max(sum(map(self.prices.leaf, nodes)), 1)))
+        self.add_work(Affine.of(max(sum(map(self.prices.leaf, nodes)), 1)))
         obstacles = len(self.effects.obstacles)
         super().run(statement)
-        unbounded = self.recursions or any(map(_outgrows_its_operands, nodes))
+        unbounded = self.recursions or any(map(_is_superlinear, nodes))
         if unbounded or len(self.effects.obstacles) > obstacles:
             self.work, self.repeats = None, True
 
@@ -58,11 +58,11 @@ class Tally(Walker):
                 self.repeats = True
                 is_array = view.base.type and view.base.type.kind == "array"
                 sizes = map(view.base.extent, axes) if is_array else [integers.unknown()]
-                self.count(Affine.of(_PER_ELEMENT), *sizes)
+                self.add_work(Affine.of(_PER_ELEMENT), *sizes)
         super().touch(value, node, writes, appends)
 
 
-def _outgrows_its_operands(node: ast.AST) -> bool:
+def _is_superlinear(node: ast.AST) -> bool:
     home = getattr(syntax.bound_to(node), "__module__", None) or ""
     product = isinstance(node, ast.MatMult) or getattr(node, "attr", "") in ("dot", "convolve")
     return product or home.startswith("numpy.linalg") or isinstance(node, syntax.COMPREHENSIONS)

@@ -1,4 +1,4 @@
-"""Roughly how many operations a block takes."""
+"""This module estimates how many operations a block takes, as a formula in its parameters."""
 
 from __future__ import annotations
 
@@ -17,35 +17,36 @@ from ast_tools.compiler.analysis.ranges.extremes import extreme, is_computable, 
 from ast_tools.compiler.analysis.ranges.integers import Level
 from ast_tools.compiler.analysis.ranges.typical import is_extent
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.blocks import rewritable_blocks
 
 UNKNOWN_TRIPS = 64
-CALL = 16  # operations that a call of a library function is taken for
+CALL = 16  # the operations that a call of a library function counts as
 _DIVISION = 4  # operations
 _SHORT_TRIPS = 16
-_PLENTY = 2**24  # operations: more than any decision asks for, and far from overflowing an int64
-_LARGEST_FACTOR = 2**40
+_SATURATION = 2**24  # more operations than any decision needs, and far from overflowing an int64
+_MAX_COEFFICIENT = 2**40
 _ONE_PASS = (np.dot, np.vdot, np.sum, np.mean, np.min, np.max, np.abs, np.sqrt, np.linalg.norm)
 
 
-def repeated(count: Affine, each: Affine, level: Level | None) -> Affine:
-    """The work of a loop; `level` is None if its count is a guess.
+def loop_work(count: Affine, each: Affine, level: Level | None) -> Affine:
+    """Return the work of `count` iterations. `level` is None if the count is a guess.
 
     Work that is really done cannot overflow. A count that is only a bound may be any number, as
-    `sys.maxsize` is for a loop that breaks, and so the estimate then stops at plenty.
+    `sys.maxsize` is for a loop that breaks, so the estimate then saturates.
     """
     if level is not None and _is_only_a_bound(count, level):
-        total = integers.product(applied("min", [count, Affine.of(_PLENTY)]), each)
+        total = integers.product(applied("min", [count, Affine.of(_SATURATION)]), each)
         is_small = each.value is not None and each.value <= 64
-        return total if is_small and total.terms else _at_most_plenty(total)
+        return total if is_small and total.terms else _saturate(total)
     total = integers.product(count, each)
     if level is None and total.value is not None:
-        return _at_most_plenty(total)
-    terms = tuple((atom, _clamped(factor)) for atom, factor in total.terms)
-    return Affine(terms, _clamped(total.constant))
+        return _saturate(total)
+    terms = tuple((atom, _clamp(coefficient)) for atom, coefficient in total.terms)
+    return Affine(terms, _clamp(total.constant))
 
 
 def _is_only_a_bound(count: Affine, level: Level) -> bool:
-    if any((option.value or _PLENTY) < _PLENTY for option in alternatives(count, "min")):
+    if any((option.value or _SATURATION) < _SATURATION for option in alternatives(count, "min")):
         return False
     clamped = len(alternatives(level.stop - level.start, "min")) > 1
     if clamped and not all(map(is_extent, count.symbols())):
@@ -53,29 +54,28 @@ def _is_only_a_bound(count: Affine, level: Level) -> bool:
     return any(not isinstance(jump, ast.Continue) for jump in flow.jumps(level.loop.blocks[0]))
 
 
-def _at_most_plenty(work: Affine) -> Affine:
-    return applied("min", [work, Affine.of(_PLENTY)])
+def _saturate(work: Affine) -> Affine:
+    return applied("min", [work, Affine.of(_SATURATION)])
 
 
-def _clamped(factor: int) -> int:
-    return max(min(factor, _LARGEST_FACTOR), -_LARGEST_FACTOR)
+def _clamp(coefficient: int) -> int:
+    return max(min(coefficient, _MAX_COEFFICIENT), -_MAX_COEFFICIENT)
 
 
 def saving(loop: ir.Statement) -> int:
-    """How many times less a loop costs in vectors of words. Plain elements are read one by one."""
+    """Return how many times cheaper a loop is on words of bits. Unpacked arrays limit that."""
     arrays = [syntax.type_of(n.value) for n in ir.nodes([loop]) if isinstance(n, ast.Subscript)]
-    return (
-        4 if any(type_ and type_.kind == "array" and not type_.packed for type_ in arrays) else 512
-    )
+    has_unpacked = any(type_ and type_.kind == "array" and not type_.packed for type_ in arrays)
+    return 4 if has_unpacked else 512
 
 
 class Cost:
-    """Roughly how many operations a block takes. It never depends on the machine."""
+    """An estimator of the operations in a block. It never depends on the machine."""
 
     def __init__(self, effects: Effects, unknown: int, wordwise: Collection[object] = ()) -> None:
-        """`unknown` is the count to assume for a loop whose own is not known beforehand.
+        """`unknown` is the trip count to assume for a loop whose own is not known beforehand.
 
-        The `wordwise` loops will take packed bits 64 at a time.
+        The `wordwise` loops will process packed bits 64 at a time.
         """
         self.wordwise = wordwise
         self.effects, self.unknown, self.is_known = effects, unknown, True
@@ -84,22 +84,22 @@ class Cost:
         total = Affine()
         for statement in block:
             nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
-            total += self.on_rows(statement, around) or sum(map(self.leaf, nodes))
+            total += self.count_row_pass(statement, around) or sum(map(self.leaf, nodes))
             level = self.effects.levels.get(statement)
             if level is None:
-                for inner in statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]:
+                for inner in rewritable_blocks(statement):
                     total += self.of(inner, around)
                 continue
             count, each = trips(level, around), self.of(statement.blocks[0], (*around, level))
             if count is None:
-                count, level = Affine.of(self.guess() if each.value is not None else 4), None
+                count, level = Affine.of(self.guess_trips() if each.value is not None else 4), None
             if statement in self.wordwise:
                 count = (count + saving(statement) - 1) // saving(statement)
-            total = repeated(count, each, level) + _dominant(total)
+            total = loop_work(count, each, level) + _drop_small_constant(total)
         return applied("max", [total, Affine.of(1)]) if total.value is not None else total
 
-    def on_rows(self, statement: ir.Statement, around: tuple[Level, ...]) -> Affine | None:
-        """The work of one pass over parts of rows, such as their dot product: their lengths."""
+    def count_row_pass(self, statement: ir.Statement, around: tuple[Level, ...]) -> Affine | None:
+        """Count one pass over parts of rows, such as a dot product, as their total length."""
         nodes = list(ir.nodes([statement])) if isinstance(statement, ir.Simple) else []
         calls = (node for node in nodes if isinstance(node, ast.Call))
         types = filter(None, map(syntax.type_of, (n for n in nodes if type(n) is ast.Subscript)))
@@ -114,7 +114,7 @@ class Cost:
         known = [length for length in lengths if length is not None and is_computable(length)]
         return sum(known, Affine()) if known and len(known) == len(lengths) else None
 
-    def guess(self) -> int:
+    def guess_trips(self) -> int:
         self.is_known = False
         return self.unknown
 
@@ -130,12 +130,12 @@ class Cost:
             types = map(syntax.type_of, [*owner, *node.args])
             whole = whole or any(f is not None and f.kind == "array" for f in types)
         if whole or node in self.effects.looping_calls or isinstance(node, syntax.COMPREHENSIONS):
-            return self.guess()
+            return self.guess_trips()
         return scalar_operations(node)
 
 
 def _is_small_array(node: ast.AST) -> bool:
-    """Is it the making of one on the stack, with a constant length?"""
+    """Return whether this allocates an array on the stack, with a small constant length."""
     callee = syntax.bound_to(node.func) if isinstance(node, ast.Call) else None
     if not isinstance(callee, syntax.Import) or callee.name not in ("local_empty", "local_zeros"):
         return False
@@ -156,16 +156,16 @@ def _length(access: Access, axis: int, around: tuple[Level, ...]) -> Affine | No
     return integers.extent(array, axis) if array else None
 
 
-def _dominant(total: Affine) -> Affine:
-    """Beside a loop, a few operations do not count."""
+def _drop_small_constant(total: Affine) -> Affine:
+    """Drop the few operations that are negligible beside a loop."""
     return total if total.value is not None and total.value > 64 else total - total.constant
 
 
 def scalar_operations(node: ast.AST) -> int:
-    """What one node on numbers costs, without its operands."""
+    """Return the cost of one node on numbers, without its operands."""
     if isinstance(node, ast.Call):
         return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL
-    return int(isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript))
+    return 1 if isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript) else 0
 
 
 def count_operations(block: ir.Block) -> int:
@@ -180,7 +180,6 @@ def count_operations(block: ir.Block) -> int:
     for statement in block:
         if not isinstance(statement, ir.Guarded) and not flow.leaves_early([statement]):
             total += sum(price(node) for leaf in statement.leaves for node in ast.walk(leaf))
-        blocks = statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]
         repeats = _SHORT_TRIPS if isinstance(statement, ir.For | ir.While) else 1
-        total += repeats * sum(map(count_operations, blocks))
+        total += repeats * sum(map(count_operations, rewritable_blocks(statement)))
     return total

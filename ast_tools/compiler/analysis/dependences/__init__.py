@@ -1,1 +1,1 @@
-"""Which iterations touch the same memory, and so must keep their order."""
+"""This package is dependence analysis: it finds iterations that touch the same memory."""

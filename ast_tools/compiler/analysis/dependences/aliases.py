@@ -1,4 +1,4 @@
-"""Which arrays could be the same memory under two names, and the guards that tell at the call."""
+"""This module finds the arrays that may alias, and builds the guards that check at the call."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _CAN_HOLD_MEMORY = ("array", "jitclass", "record", "structref", "pointer", "*", 
 
 
 def unguardable(by_base: Mapping[Base, Sequence[Access]]) -> Iterator[Base]:
-    """Objects that may run unknown code, or hold memory that no guard can compare."""
+    """Yield the objects that may run unknown code, or hold memory that no guard can compare."""
     outer = {base: base.type for base in by_base if base.node is not None and base.type}
     for base in by_base:
         if base.node is None and objects.is_instance(base.type):
@@ -42,12 +42,12 @@ def unguardable(by_base: Mapping[Base, Sequence[Access]]) -> Iterator[Base]:
 
 
 def _is_comparable(member: Type) -> bool:
-    """Can a guard tell whether two members of a list, of this type, share memory?"""
+    """Return whether a guard can tell if two list members of this type share memory."""
     return member.kind == "array" or member.kind == "list" and member.element.is_immutable
 
 
 def _is_plain_field(node: ast.AST) -> bool:
-    """Is it a number that an object stores, and not a property or an array?"""
+    """Return whether this is a number that an object stores, and not a property or an array."""
     if not isinstance(node, ast.Attribute) or not (owner := syntax.type_of(node.value)):
         return False
     type_ = syntax.type_of(node)
@@ -55,7 +55,7 @@ def _is_plain_field(node: ast.AST) -> bool:
 
 
 def changes_members(base: Base, accesses: Sequence[Access]) -> bool:
-    """Is something written inside the items of a list? One item may stand in it twice."""
+    """Return whether a list's members are mutated, which matters as one may be in it twice."""
     if base.type is None or base.type.kind != "list" or base.type.element.is_immutable:
         return False
 
@@ -90,14 +90,14 @@ def may_overlap_itself(function: ir.Function, base: Base) -> bool:
 
 
 def alike(one: Base, other: Base) -> bool:
-    """Could the two be the very same view?"""
+    """Return whether the types allow two arrays to be the very same view."""
     first, second = one.type, other.type
     if first is None or second is None or first.kind != "array" or second.kind != "array":
         return False
     return (first.ndim, first.items, first.packed) == (second.ndim, second.items, second.packed)
 
 
-def self_guard(base: Base) -> ir.Guard:
+def self_overlap_guard(base: Base) -> ir.Guard:
     assert base.node is not None
     test = syntax.call(syntax.runtime("guards.self_overlap"), base.node, type=BOOL)
     return ir.Guard(
@@ -105,7 +105,7 @@ def self_guard(base: Base) -> ir.Guard:
     )
 
 
-def members_guard(base: Base) -> ir.Guard:
+def member_overlap_guard(base: Base) -> ir.Guard:
     assert base.node is not None
     kind = base.type.element.kind if base.type else "array"
     check = "members.members_overlap" if kind == "array" else "members.members_repeat"
@@ -120,7 +120,7 @@ def _is_list_of_arrays(base: Base) -> bool:
 
 
 def pair_guard(one: Base, other: Base, may_be_same: bool) -> ir.Guard:
-    """`one` is written."""
+    """Build the guard against an overlap of two arrays, of which `one` is written."""
     arrays = one.name, other.name
     one, other = sorted((one, other), key=lambda base: base.name)
     assert one.node is not None and other.node is not None

@@ -1,8 +1,8 @@
-"""What a call can check where data chooses the elements, as in `out[order[i]]`.
+"""This module plans the inspector of an inspector-executor loop, such as one on `out[order[i]]`.
 
-Each iteration claims the elements that it may touch. If no element is claimed twice, iterations
-are independent. Claims are made of the loops' indices, of parameters, and of integers looked up in
-arrays that the nest leaves alone, so an inspector can run through them before the loop starts.
+Each iteration claims the elements that it may touch. If no element is claimed twice, the iterations
+are independent. A claim depends only on loop indices, parameters, and index arrays that the nest
+does not write, so an inspector can enumerate the claims before the loop starts.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.views import Base
-from ast_tools.compiler.analysis.dependences.lookups import Lookups, Unknown
+from ast_tools.compiler.analysis.dependences.lookups import Lookups, NotComputable
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges import extremes
 from ast_tools.compiler.analysis.ranges.affine import (
@@ -28,13 +28,13 @@ from ast_tools.compiler.analysis.ranges.integers import Level
 
 @dataclass(frozen=True)
 class Claim:
-    """In each iteration of `levels` that passes `tests`, from `low` to `high` along some axes."""
+    """The elements from `low` to `high`, in each iteration of `levels` that passes `tests`."""
 
     levels: tuple[Level, ...]
     tests: frozenset[Condition]
-    needs: frozenset[Affine]  # It holds only if none of these is negative.
+    needs: frozenset[Affine]  # values that must be nonnegative for the claim to be valid
     low: tuple[Affine, ...]
-    high: tuple[Affine, ...]  # the last, and not one past it
+    high: tuple[Affine, ...]  # inclusive
     writes: bool
 
     @property
@@ -44,12 +44,14 @@ class Claim:
 
 @dataclass(frozen=True)
 class Inspection:
+    """The claims that an inspector must check for one array, along some of its axes."""
+
     base: Base
     axes: tuple[int, ...]
     claims: tuple[Claim, ...]
     lookups: Lookups
-    apart: frozenset[Level]  # the nest's loops whose iterations it tells apart
-    consecutive: bool  # each range starts where the one before it stops, so they need only rise
+    apart: frozenset[Level]  # the nest's loops whose iterations the check proves independent
+    consecutive: bool  # each range starts where the one before it stops, so the ends need only rise
 
     @property
     def tables(self) -> list[Base]:
@@ -57,20 +59,20 @@ class Inspection:
 
 
 def inspection(nest: Nest, base: Base) -> Inspection | None:
-    """A check under which the loops that index this array never share an element, if any is."""
+    """Plan a check that no two iterations share an element of this array, or return None."""
     if base.node is None or base.is_optional or not base.type or base.type.kind != "array":
         return None
     accesses = nest.by_base[base]
     spans = {axis: _spans(nest, accesses, axis) for axis in range(base.rank)}
     found = {axis: span for axis, span in spans.items() if span}
-    by_data = [axis for axis, span in found.items() if all(x.by_data for x in span)]
+    indirect = [axis for axis, span in found.items() if all(x.is_indirect for x in span)]
     points = [axis for axis, span in found.items() if all(x.is_element for x in span)]
-    choices = [tuple(points)] if {*points} & {*by_data} else []
-    for axes in dict.fromkeys([*choices, *((axis,) for axis in by_data)]):
+    choices = [tuple(points)] if {*points} & {*indirect} else []
+    for axes in dict.fromkeys([*choices, *((axis,) for axis in indirect)]):
         try:
-            if result := _along(nest, base, {axis: found[axis] for axis in axes}):
+            if result := _plan_along(nest, base, {axis: found[axis] for axis in axes}):
                 return result
-        except Unknown:
+        except NotComputable:
             continue
     return None
 
@@ -82,7 +84,7 @@ class _Span:
     low: Affine
     high: Affine
     needs: tuple[Affine, ...]
-    by_data: bool
+    is_indirect: bool
 
     @property
     def is_element(self) -> bool:
@@ -93,7 +95,7 @@ def _spans(nest: Nest, accesses: Sequence[Access], axis: int) -> list[_Span] | N
     try:
         lookups = Lookups(nest)
         return [_span(lookups, access, axis) for access in accesses]
-    except Unknown:
+    except NotComputable:
         return None
 
 
@@ -104,22 +106,22 @@ def _span(lookups: Lookups, access: Access, axis: int) -> _Span:
         low, high, needs = place.inside[0], place.inside[1] - 1, [*place.inside]
     needs = [need for need in needs if not nest.always(access, need)]
     for level in reversed(access.levels):
-        if level is access.levels[0] or level in lookups.behind_lookups([low, high, *needs]):
+        if level is access.levels[0] or level in lookups.levels_of_lookups([low, high, *needs]):
             break
         low, high = _extreme(low, level, False), _extreme(high, level, True)
         needs = [_extreme(need, level, False) for need in needs]
     lookups.levels_of([low, high, *needs])
-    by_data = low.varies and high.varies and any(map(lookups.holds_lookup, (low, high)))
-    return _Span(low, high, tuple(needs), by_data)
+    is_indirect = low.varies and high.varies and any(map(lookups.has_lookup, (low, high)))
+    return _Span(low, high, tuple(needs), is_indirect)
 
 
 def _extreme(value: Affine, level: Level, highest: bool) -> Affine:
-    if (found := extremes.over(value, level, highest)) is None:
-        raise Unknown
+    if (found := extremes.extreme_over(value, level, highest)) is None:
+        raise NotComputable
     return found
 
 
-def _along(nest: Nest, base: Base, spans: dict[int, list[_Span]]) -> Inspection | None:
+def _plan_along(nest: Nest, base: Base, spans: dict[int, list[_Span]]) -> Inspection | None:
     lookups, claims = Lookups(nest), []
     covered: list[set[Level]] = []
     for at, access in enumerate(nest.by_base[base]):
@@ -130,16 +132,16 @@ def _along(nest: Nest, base: Base, spans: dict[int, list[_Span]]) -> Inspection 
         needs += [end for level in levels for end in lookups.slice_ends(level)]
         claims.append(
             Claim(
-                tuple(map(lookups.level, levels)),
+                tuple(map(lookups.canonical_level, levels)),
                 frozenset(lookups.tests(access, levels)),
-                frozenset(map(lookups.value, needs)),
-                tuple(lookups.value(span.low) for span in own),
-                tuple(lookups.value(span.high) for span in own),
+                frozenset(map(lookups.canonical, needs)),
+                tuple(lookups.canonical(span.low) for span in own),
+                tuple(lookups.canonical(span.high) for span in own),
                 access.writes,
             )
         )
-    claims = _merged(nest, claims)
-    # What one iteration only reads, as `x[parent[i]]`, is all but sure to be another's.
+    claims = _merge_claims(nest, claims)
+    # An element that is only read, as `x[parent[i]]` is, is almost surely claimed twice.
     if not all(claim.writes and claim.levels for claim in claims):
         return None
     apart = frozenset(set.intersection(*covered))
@@ -148,12 +150,12 @@ def _along(nest: Nest, base: Base, spans: dict[int, list[_Span]]) -> Inspection 
     return Inspection(base, tuple(spans), tuple(claims), lookups, apart, consecutive)
 
 
-def _merged(nest: Nest, claims: Iterable[Claim]) -> list[Claim]:
-    """One claim for the accesses that an iteration makes to the same place or the same range."""
+def _merge_claims(nest: Nest, claims: Iterable[Claim]) -> list[Claim]:
+    """Merge the claims that one iteration makes on the same element or the same range."""
     kept: list[Claim] = []
     for claim in sorted(claims, key=lambda claim: claim.is_element):
         for at, old in enumerate(kept):
-            if old.levels == claim.levels and (joined := _joined(nest, old, claim)):
+            if old.levels == claim.levels and (joined := _merge_pair(nest, old, claim)):
                 kept[at] = joined
                 break
         else:
@@ -161,7 +163,7 @@ def _merged(nest: Nest, claims: Iterable[Claim]) -> list[Claim]:
     return kept
 
 
-def _joined(nest: Nest, one: Claim, other: Claim) -> Claim | None:
+def _merge_pair(nest: Nest, one: Claim, other: Claim) -> Claim | None:
     both = replace(
         one,
         tests=one.tests & other.tests,
@@ -183,5 +185,5 @@ def _is_consecutive(lookups: Lookups, claim: Claim) -> bool:
     if len(claim.levels) != 1 or claim.is_element or not claim.levels[0].step.value:
         return False
     level, low, stop = claim.levels[0], claim.low[0], claim.high[0] + 1
-    following = (lookups.shifted(low, level, sign * level.step.constant) for sign in (1, -1))
+    following = (lookups.shift(low, level, sign * level.step.constant) for sign in (1, -1))
     return stop in following

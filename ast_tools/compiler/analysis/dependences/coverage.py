@@ -1,4 +1,7 @@
-"""Whether the writes that certainly happen cover the elements that other accesses touch."""
+"""This module tests whether must-writes cover other accesses, as array privatization needs.
+
+A `band` is the outer loops whose iterations would each get a private copy of the array.
+"""
 
 from __future__ import annotations
 
@@ -26,16 +29,16 @@ from ast_tools.compiler.analysis.ranges.integers import Level
 def read_before_written(
     nest: Nest, accesses: Sequence[Access], band: Sequence[Level]
 ) -> Condition | None:
-    """The parameters for which an iteration reads an element that it has not yet written.
+    """Return the parameters for which an iteration reads an element that it has not yet written.
 
-    None if no arguments avoid that.
+    The result is None if no arguments avoid that.
     """
 
     def precedes(read: Access, write: Access) -> Condition:
         inner = read.shared_levels(write)[len(band) :]
         order = earlier(inner, tie=write.order < read.order, sign=-1)
-        # A length that data gives is one number throughout the iteration.
-        lengths = {s for level in write.levels[len(band) :][:1] for s in _unknowns(level)}
+        # A length that is loaded from an array has one value throughout an iteration.
+        lengths = {s for level in write.levels[len(band) :][:1] for s in _opaque_bounds(level)}
         if not lengths <= set(read.domain.symbols()):
             return FALSE
         same = (equal(Affine.of(s), Affine.of(s).primed) for s in lengths)
@@ -44,16 +47,16 @@ def read_before_written(
     def is_usable(write: Access) -> bool:
         inner = write.levels[len(band) :]
         counted = all(x.step.value for x in inner) and all(x.is_exact for x in inner[1:])
-        return write.writes and counted and _is_thorough(nest, write)
+        return write.writes and counted and _writes_exactly(nest, write)
 
     writes = list(filter(is_usable, accesses))
     fills = nest.effects.fills
     reads = [a for a in accesses if not a.writes and not any(_is_filled(nest, a, x) for x in fills)]
-    return _missed(nest, reads, writes, precedes)
+    return _uncovered(nest, reads, writes, precedes)
 
 
 def _is_filled(nest: Nest, read: Access, fill: Fill) -> bool:
-    """Only a read that comes after the fill, in its iteration, can know where that stops."""
+    """Return whether a read is within a fill. Only a later read can know the fill's stop."""
     if read.base != fill.base or read.index[:-1] != fill.index[:-1] or read.field:
         return False
     place, start = read.index[-1], fill.index[-1].value
@@ -67,9 +70,9 @@ def _is_filled(nest: Nest, read: Access, fill: Fill) -> bool:
 def not_always_written(
     nest: Nest, writes: Sequence[Access], band: Sequence[Level]
 ) -> Condition | None:
-    """The parameters for which some iteration writes an element that another does not."""
+    """Return the parameters for which iterations write different elements, or None for all."""
 
-    def is_steady(access: Access) -> bool:
+    def is_invariant(access: Access) -> bool:
         inner = every(level.domain for level in access.levels[len(band) :])
         parts = [inner, access.reached, *(c.within & equal(c.value, 0) for c in access.index)]
         symbols = [symbol for part in parts for symbol in part.symbols()]
@@ -77,23 +80,23 @@ def not_always_written(
 
     if any(level.start.varies or level.stop.varies for level in band):
         return None
-    steady = [
+    invariant = [
         write
         for write in writes
-        if is_steady(write)
-        and _is_thorough(nest, write)
+        if is_invariant(write)
+        and _writes_exactly(nest, write)
         and all(level.is_exact for level in write.levels[len(band) :])
     ]
-    return _missed(nest, writes, steady, lambda wanted, write: TRUE)
+    return _uncovered(nest, writes, invariant, lambda wanted, write: TRUE)
 
 
-def _missed(
+def _uncovered(
     nest: Nest,
     wanted: Sequence[Access],
     writes: Sequence[Access],
     order: Callable[[Access, Access], Condition],
 ) -> Condition | None:
-    missed = FALSE
+    uncovered = FALSE
     for access in wanted:
         if any(not nest.always(access, need) for place in access.index for need in place.needs):
             return None
@@ -108,14 +111,12 @@ def _missed(
             )
             for write in writes
         )
-        missed |= nest.when(points & ~provided)
-        if (
-            not nest.avoidable(missed, access, access)
-            or not nest.possible(points & ~missed)
-            and missed != FALSE
-        ):
+        uncovered |= nest.when(points & ~provided)
+        if not nest.avoidable(uncovered, access, access):
             return None
-    return missed
+        if not nest.possible(points & ~uncovered) and uncovered != FALSE:
+            return None
+    return uncovered
 
 
 def _is_kept(own: set[Symbol], symbol: Symbol) -> bool:
@@ -123,18 +124,18 @@ def _is_kept(own: set[Symbol], symbol: Symbol) -> bool:
 
 
 def is_certain(nest: Nest, write: Access) -> bool:
-    return write.certain and _is_thorough(nest, write)
+    return write.certain and _writes_exactly(nest, write)
 
 
-def _is_thorough(nest: Nest, write: Access) -> bool:
-    """Does it write exactly what its index says, in each iteration of its loops?"""
+def _writes_exactly(nest: Nest, write: Access) -> bool:
+    """Return whether a write sets exactly what its index says, in each iteration of its loops."""
     places = write.index
     unsure = [s for c in places for s in c.value.symbols() if s.opaque or s.factors and s.varies]
     needs = (need for place in places for need in place.needs)
     return write.unconditional and not unsure and all(nest.always(write, n) for n in needs)
 
 
-def _unknowns(level: Level) -> set[Symbol]:
+def _opaque_bounds(level: Level) -> set[Symbol]:
     return {s for bound in (level.start, level.stop) for s in bound.symbols() if s.opaque}
 
 

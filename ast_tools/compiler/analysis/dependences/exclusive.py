@@ -1,4 +1,4 @@
-"""Which arrays a threaded loop reaches under one name alone, so that the compiler may assume it."""
+"""This module finds the arrays of a threaded loop that may have LLVM's `noalias` attribute."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ast_tools.compiler.ir import syntax
 
 
 def by_guards(nest: Nest, guards: Sequence[ir.Guard]) -> list[str]:
-    """Behind the nest's guards on overlap, of which some let two names be the very same view."""
+    """Return the arrays that the overlap guards make exclusive. Some guards allow equal views."""
     lenient = [g.arrays for g in guards if g.arrays and isinstance(g.fails, ast.BoolOp)]
     shared = {name for pair in lenient if not _is_elementwise(nest, pair) for name in pair}
     return sorted(
@@ -25,7 +25,7 @@ def by_guards(nest: Nest, guards: Sequence[ir.Guard]) -> list[str]:
 
 
 def _is_elementwise(nest: Nest, pair: Sequence[str]) -> bool:
-    """Is each element read only to work out what is then stored in its place, once?"""
+    """Return whether each element is read only to compute the one store to its own index."""
     accesses = nest.effects.accesses
     if not accesses[-1].writes or any(access.writes for access in accesses[:-1]):
         return False
@@ -39,7 +39,7 @@ def _is_elementwise(nest: Nest, pair: Sequence[str]) -> bool:
 
 
 def by_numbas_rule(nest: Nest) -> list[str]:
-    """As `parallel=True` has it: arguments are apart, unless the function makes views itself."""
+    """Return the arrays that `parallel=True` assumes distinct: all, or none if locals alias."""
     function, exposed = nest.function, flow.exposed(nest.block)
     holders = {
         node.id: node
@@ -47,10 +47,10 @@ def by_numbas_rule(nest: Nest) -> list[str]:
         if isinstance(node, ast.Name) and node.id in exposed
         if (type_ := syntax.type_of(node)) and not type_.is_immutable
     }
-    made = holders.keys() - ({*function.parameters} - flow.assigned(function.body))
+    local = holders.keys() - ({*function.parameters} - flow.assigned(function.body))
     apart = (
         origins.are_distinct(function, holders[name], other)
-        for name in made
+        for name in local
         for other in holders.values()
         if other.id != name
     )

@@ -1,4 +1,4 @@
-"""Whether neighbouring iterations may advance together, as vector lanes and jammed copies do."""
+"""This module gives the dependences that vectorizing or unroll-and-jam of a loop would reverse."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ def in_lockstep(
     overtakes: Callable[[Access, Access], bool],
     aligned: Callable[[Level], bool] = lambda level: True,
 ) -> tuple[Nest, Reversal]:
-    """The statements to ask about, and the dependences that `width` iterations at once reverse.
+    """Return the nest to test, and the reversal caused by running `width` iterations in lockstep.
 
-    `overtakes(a, b)`: with the inner loops at the same point, a later iteration's `b` runs before
-    an earlier one's `a`. An inner loop that is `aligned` has the same index in every iteration.
+    `overtakes(a, b)` says whether a later iteration's `b` runs before an earlier one's `a`, when
+    the inner loops are at the same point. An inner loop is `aligned` if it has the same index in
+    all the iterations that run together.
     """
     around = [s for s in function.ancestors(loop) if in_flight(s) > 1]
     nest = Nest(function, [around[0] if around else loop])
@@ -33,7 +34,7 @@ def in_lockstep(
         if at is None:
             return FALSE
         outer, own, inner = levels[:at], levels[at], levels[at + 1 :]
-        # Lanes and jammed copies of a loop further out are in flight too.
+        # The lanes and jammed copies of outer loops run at the same time too.
         together = every(level.within(in_flight(level.loop)) & _in_step(level) for level in outer)
         was = earlier(levels[: at + 1])
         known = next((at for at, level in enumerate(inner) if not aligned(level)), len(inner))
@@ -46,11 +47,12 @@ def in_lockstep(
 
 
 def _in_step(level: Level) -> Condition:
+    """Return when two iterations of an outer loop may run at the same time."""
     return TRUE if in_flight(level.loop) > 1 else level.same()
 
 
 def in_flight(statement: ir.Statement) -> int:
-    """At most how many of its iterations advance together."""
+    """Return the most iterations of a loop that run in lockstep, as lanes or jammed copies."""
     if not isinstance(statement, ir.For):
         return 1
     copies, lanes = statement.unrolled, getattr(statement, "vectorized", None)

@@ -1,4 +1,7 @@
-"""Integers that a nest reads from arrays, as expressions that code before the nest can compute."""
+"""This module turns lookups into expressions that an inspector can compute before the nest runs.
+
+A lookup is an integer that the nest reads from an index array, such as `order[i]`.
+"""
 
 from __future__ import annotations
 
@@ -24,22 +27,23 @@ from ast_tools.compiler.analysis.ranges.integers import Level
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import INT64
 
-_BELOW_LOOPS = 1000  # The depth from which slices count.
+_SLICE_DEPTH = 1000  # A slice counts as a loop that is deeper than any real one.
 
 
-class Unknown(Exception):
+class NotComputable(Exception):
     """A value cannot be computed before the nest runs."""
 
 
 class Lookups:
-    """Translates the walker's symbols, which are new at each read and each loop, into shared ones.
+    """A translation of the access analysis's symbols into canonical ones.
 
-    The same element then has the same symbol, as have the indices of loops with the same range.
+    That analysis makes a new symbol for each read and each loop. After translation, reads of the
+    same element share a symbol, as do the indices of loops with the same range.
     """
 
     def __init__(self, nest: Nest) -> None:
         self.nest = nest
-        self.tables: dict[Base, None] = {}  # the arrays that are looked into
+        self.tables: dict[Base, None] = {}  # the index arrays
         self._loops: dict[Symbol, tuple[Level, int]] = {}  # each with its depth
         self._slices: set[Level] = set()
         self._levels: dict[object, Level] = {}
@@ -47,74 +51,74 @@ class Lookups:
         for access in nest.effects.accesses:
             self._loops.update({x.symbol: (x, depth) for depth, x in enumerate(access.levels)})
 
-    # The walker's symbols
+    # Queries on the symbols of the access analysis
 
-    def holds_lookup(self, value: Affine) -> bool:
+    def has_lookup(self, value: Affine) -> bool:
         return any(symbol in self.nest.effects.lookups for symbol in _atoms([value]))
 
     def levels_of(self, values: Iterable[Affine]) -> list[Level]:
-        """The loops on which these depend, outermost first."""
+        """Return the loops on which these values depend, outermost first."""
         found: dict[Level, int] = {}
         for symbol in _atoms(values):
             if symbol in self._loops:
                 level, depth = self._loops[symbol]
                 if depth and not level.step.value:  # A step of 0 raises, if the loop is reached.
-                    raise Unknown
+                    raise NotComputable
                 inputs, found[level] = [level.start, level.stop, level.step], depth
             elif symbol.varies or symbol.node is None:
-                access = self.read(symbol)
+                access = self.access_of(symbol)
                 inputs = [self.position(place, access) for place in access.index]
             else:
                 continue
             found.update({x: self._loops[x.symbol][1] for x in self.levels_of(inputs)})
         if len({*found.values()}) < len(found):  # Two slices would pass for one loop.
-            raise Unknown
+            raise NotComputable
         return sorted(found, key=found.__getitem__)
 
-    def behind_lookups(self, values: Iterable[Affine]) -> list[Level]:
-        """The loops in which a value that these look up changes."""
-        reads = [self.read(s) for s in _atoms(values) if s in self.nest.effects.lookups]
+    def levels_of_lookups(self, values: Iterable[Affine]) -> list[Level]:
+        """Return the loops in which a lookup within these values changes."""
+        reads = [self.access_of(s) for s in _atoms(values) if s in self.nest.effects.lookups]
         return self.levels_of([self.position(x, read) for read in reads for x in read.index])
 
-    def read(self, symbol: Symbol) -> Access:
+    def access_of(self, symbol: Symbol) -> Access:
         access = self.nest.effects.lookups.get(symbol)
         base = access.base if access else None
         if access is None or base is None or base.node is None or base.is_optional:
-            raise Unknown
+            raise NotComputable
         if not base.type or base.type.kind != "array" or base.type.packed:
-            raise Unknown
+            raise NotComputable
         if any(other.writes for other in self.nest.by_base[base]):
-            raise Unknown
+            raise NotComputable
         return access
 
     def position(self, place: Coordinate, access: Access) -> Affine:
-        """In a slice that data gives, any position: a loop over the slice stands for that."""
+        """Return an index. A slice whose ends are lookups becomes a loop over its positions."""
         if place.inside:
             symbol = next(place.value.symbols())
             if symbol not in self._loops:
                 level = Level(ir.Statement(), symbol, *place.inside, Affine.of(1))
                 self._slices.add(level)
                 around = [self._loops[x.symbol][1] for x in self.levels_of(place.inside)]
-                self._loops[symbol] = level, max([*around, _BELOW_LOOPS]) + 1
+                self._loops[symbol] = level, max([*around, _SLICE_DEPTH]) + 1
         elif not all(self.nest.always(access, need) for need in place.needs):
-            raise Unknown
+            raise NotComputable
         return place.value
 
     def slice_ends(self, level: Level) -> tuple[Affine, ...]:
-        """What may not be negative, if a loop is to stand for a slice."""
+        """Return the values that must be nonnegative for a loop to stand for a slice."""
         return (level.start, level.stop) if level in self._slices else ()
 
-    # Shared symbols
+    # Canonical symbols
 
-    def level(self, level: Level) -> Level:
-        bounds = tuple(map(self.value, (level.start, level.stop, level.step)))
+    def canonical_level(self, level: Level) -> Level:
+        bounds = tuple(map(self.canonical, (level.start, level.stop, level.step)))
         key = self._loops[level.symbol][1], bounds
         if key not in self._levels:
             name = level.loop.variable if isinstance(level.loop, ir.Loop) else "at"
-            self._levels[key] = Level(level.loop, integers.variable(self.named(name)), *bounds)
+            self._levels[key] = Level(level.loop, integers.variable(self.fresh_name(name)), *bounds)
         return self._levels[key]
 
-    def named(self, wanted: str) -> ast.expr:
+    def fresh_name(self, wanted: str) -> ast.expr:
         used = {syntax.key(x.symbol.node) for x in self._levels.values() if x.symbol.node}
         used |= {
             name for base in self.nest.by_base if base.node for name in syntax.variables(base.node)
@@ -124,19 +128,19 @@ class Lookups:
             wanted += "_"
         return syntax.name(wanted, INT64)
 
-    def value(self, value: Affine) -> Affine:
-        return value.replacing(self.symbol)
+    def canonical(self, value: Affine) -> Affine:
+        return value.replacing(self.canonical_symbol)
 
-    def symbol(self, symbol: Symbol) -> Affine:
+    def canonical_symbol(self, symbol: Symbol) -> Affine:
         if symbol.factors:
-            return integers.multiple(tuple(map(self.value, symbol.factors)))
+            return integers.multiple(tuple(map(self.canonical, symbol.factors)))
         if symbol in self._loops:
-            return self.level(self._loops[symbol][0]).index
+            return self.canonical_level(self._loops[symbol][0]).index
         if symbol.node is not None and not symbol.varies:
             return Affine.of(symbol)
-        access = self.read(symbol)
+        access = self.access_of(symbol)
         return self.element(
-            access.base, [self.value(self.position(x, access)) for x in access.index]
+            access.base, [self.canonical(self.position(x, access)) for x in access.index]
         )
 
     def element(self, base: Base, index: Sequence[Affine]) -> Affine:
@@ -159,7 +163,7 @@ class Lookups:
         return not self.nest.possible(domain & outside)
 
     def depends_on(self, values: Iterable[Affine]) -> set[Level]:
-        """The shared loops on which these shared values depend."""
+        """Return the canonical loops on which these canonical values depend."""
         found: set[Level] = set()
         for symbol in _atoms(values):
             for level in (x for x in self._levels.values() if x.symbol == symbol):
@@ -168,34 +172,33 @@ class Lookups:
                 found |= self.depends_on(self._elements[symbol][1])
         return found
 
-    def shifted(self, value: Affine, level: Level, amount: int) -> Affine:
-        """A shared value, so much further along the loop. Only its identity counts."""
+    def shift(self, value: Affine, level: Level, amount: int) -> Affine:
+        """Return a canonical value with `amount` added to a loop's index, for comparison only."""
 
-        def moved(symbol: Symbol) -> Affine:
+        def shift_symbol(symbol: Symbol) -> Affine:
             if symbol.factors:
-                return integers.multiple(tuple(x.replacing(moved) for x in symbol.factors))
+                return integers.multiple(tuple(x.replacing(shift_symbol) for x in symbol.factors))
             if symbol not in self._elements:
                 return Affine.of(symbol) + (amount if symbol == level.symbol else 0)
             base, index = self._elements[symbol]
-            return self.element(base, [place.replacing(moved) for place in index])
+            return self.element(base, [place.replacing(shift_symbol) for place in index])
 
-        return value.replacing(moved)
+        return value.replacing(shift_symbol)
 
     def tests(self, access: Access, levels: Sequence[Level]) -> Iterator[Condition]:
-        """The conditions on an access that can be computed in these loops."""
+        """Yield the conditions on an access that can be computed in these loops."""
         whole = every([access.reached, *access.tests])
         for test in whole.parts if whole.kind == "and" else (whole,):
             values = [Affine.of(symbol) for symbol in test.symbols()]
             try:
-                if {*self.levels_of(values)} <= {*levels} and not any(
-                    map(self.wraps, _atoms(values))
-                ):
-                    yield test.replacing(self.symbol)
-            except Unknown:
+                is_in_scope = {*self.levels_of(values)} <= {*levels}
+                if is_in_scope and not any(map(self.may_overflow, _atoms(values))):
+                    yield test.replacing(self.canonical_symbol)
+            except NotComputable:
                 continue
 
-    def wraps(self, symbol: Symbol) -> bool:
-        """Could its value be too large for an int64?"""
+    def may_overflow(self, symbol: Symbol) -> bool:
+        """Return whether a looked-up value may be too large for an int64."""
         access = self.nest.effects.lookups.get(symbol)
         return bool(access and access.base.type and access.base.type.element.name == "uint64")
 

@@ -1,4 +1,7 @@
-"""When two accesses to one array touch the same element."""
+"""This module is the subscript test: it gives the condition for two accesses to touch one element.
+
+It allows for negative indices, which wrap around, and delinearizes an index such as `i * n + j`.
+"""
 
 from __future__ import annotations
 
@@ -22,21 +25,24 @@ from ast_tools.compiler.analysis.ranges.affine import (
     some,
 )
 
-Always = Callable[[Access, Affine], bool]  # is this value never negative where the access runs?
-Sometimes = Callable[[Access, Condition], bool]  # do some arguments make this hold throughout?
+# These are the signatures of two methods of `NestAnalysis`, which imports this module.
+IsNonnegative = Callable[[Access, Affine], bool]
+CanGuarantee = Callable[[Access, Condition], bool]
+
+_Product = tuple[int, tuple[Affine, ...]]  # a coefficient, and the factors that it multiplies
 
 
 @dataclass(frozen=True)
-class Meeting:
-    """Conditions on two iterations, the second's symbols primed."""
+class Collision:
+    """The conditions for two accesses to touch one element. The second's symbols are primed."""
 
     plainly: Condition  # the indices are equal, as written
-    oddly: Condition  # one wraps or leaves its row, which a guard can rule out
-    guardable: bool  # whether they meet depends on a row's width or number, known at the call
+    oddly: Condition  # also if an index wraps or leaves its row, which a guard can rule out
+    guardable: bool  # the answer depends on a row's width or number, which the call knows
 
 
-def are_apart(first: Access, second: Access) -> bool:
-    """Is it plain at a glance that they never meet?"""
+def are_plainly_disjoint(first: Access, second: Access) -> bool:
+    """Return whether different fields or constant indices keep two accesses apart."""
     if first.field and second.field:
         if first.field[1] <= second.field[0] or second.field[1] <= first.field[0]:
             return True
@@ -48,60 +54,63 @@ def are_apart(first: Access, second: Access) -> bool:
     )
 
 
-def meeting(first: Access, second: Access, always: Always, sometimes: Sometimes) -> Meeting:
-    if are_apart(first, second):
-        return Meeting(FALSE, FALSE, False)
-    plain, anyhow, odd = [], [], False
+def meeting(
+    first: Access, second: Access, is_nonnegative: IsNonnegative, can_guarantee: CanGuarantee
+) -> Collision:
+    if are_plainly_disjoint(first, second):
+        return Collision(FALSE, FALSE, False)
+    plain, general, may_wrap = [], [], False
     for axis, (one, other) in enumerate(zip(first.index, second.index, strict=False)):
-        for mine, theirs in _rows_and_columns((first, one), (second, other), sometimes):
-            needs = [less(need, 0) for need in _needs(mine) if not always(first, need)]
-            needs += [less(need.primed, 0) for need in _needs(theirs) if not always(second, need)]
+        for mine, theirs in _delinearize((first, one), (second, other), can_guarantee):
+            unproved = [x for x in _preconditions(mine) if not is_nonnegative(first, x)]
+            unproved += [x.primed for x in _preconditions(theirs) if not is_nonnegative(second, x)]
+            needs = [less(value, 0) for value in unproved]
             here, there = mine.value, theirs.value.primed
             inside = mine.within & theirs.within.primed
             size = first.base.extent(axis)
             wrapped = []
-            if mine.wraps and not always(first, here):
+            if mine.wraps and not is_nonnegative(first, here):
                 wrapped.append(less(here, 0) & at_most(0, there) & equal(here + size, there))
-            if theirs.wraps and not always(second, theirs.value):
+            if theirs.wraps and not is_nonnegative(second, theirs.value):
                 wrapped.append(less(there, 0) & at_most(0, here) & equal(there + size, here))
             plain.append(~some(needs) & inside & equal(here, there))
-            anyhow.append(inside & some([equal(here, there), *wrapped]) | some(needs))
-            odd = odd or bool(needs or wrapped)
+            general.append(inside & some([equal(here, there), *wrapped]) | some(needs))
+            may_wrap = may_wrap or bool(needs or wrapped)
     symbols = [s for access in (first, second) for c in access.index for s in c.value.symbols()]
     guardable = any(symbol.factors and not symbol.varies for symbol in symbols)
     for one, other in zip(first.index, second.index, strict=False):
         gap = one.value - other.value  # as between the rows `old` and `new` of one array
         guardable |= bool(gap.terms) and not (one.value.varies or other.value.varies)
-    return Meeting(every(plain), every(anyhow) if odd else FALSE, guardable)
+    return Collision(every(plain), every(general) if may_wrap else FALSE, guardable)
 
 
-def _needs(place: Coordinate) -> list[Affine]:
-    """What may not be negative. Nothing is known of a division unless its divisor is positive."""
+def _preconditions(place: Coordinate) -> list[Affine]:
+    """Return the values that must be nonnegative for an index's formula to hold."""
     needs, pending = list(place.needs), [place.value]
     while pending:
         for symbol in pending.pop().symbols():
             if symbol.division:
-                needs.append(symbol.division.divisor - 1)
+                needs.append(symbol.division.divisor - 1)  # The axioms need a positive divisor.
                 pending.append(symbol.division.dividend)
     return needs
 
 
-def _rows_and_columns(
-    first: tuple[Access, Coordinate], second: tuple[Access, Coordinate], sometimes: Sometimes
+def _delinearize(
+    first: tuple[Access, Coordinate], second: tuple[Access, Coordinate], can_guarantee: CanGuarantee
 ) -> list[tuple[Coordinate, Coordinate]]:
     """Read `i * n + j` as row `i` and column `j`, which needs `0 <= j < n`."""
     width = _row_width([first[1].value, second[1].value])
     if width is None:
         return [(first[1], second[1])]
-    halves = [_divided(access, place, *width, sometimes) for access, place in (first, second)]
+    halves = [_split_index(*side, width, can_guarantee) for side in (first, second)]
     return [
         pair
         for mine, theirs in zip(*halves, strict=True)
-        for pair in _rows_and_columns((first[0], mine), (second[0], theirs), sometimes)
+        for pair in _delinearize((first[0], mine), (second[0], theirs), can_guarantee)
     ]
 
 
-def _row_width(values: list[Affine]) -> tuple[int, tuple[Affine, ...]] | None:
+def _row_width(values: list[Affine]) -> _Product | None:
     terms = [term for value in values for term in value.terms]
     products = [(a, f) for a, f in terms if isinstance(a, Symbol) and a.factors and a.varies]
     common: Counter[Affine] | None = None
@@ -111,18 +120,20 @@ def _row_width(values: list[Affine]) -> tuple[int, tuple[Affine, ...]] | None:
     return (math.gcd(*(f for _, f in products)), tuple(common.elements())) if common else None
 
 
-def _divided(
-    access: Access, place: Coordinate, scale: int, factors: tuple[Affine, ...], sometimes: Sometimes
+def _split_index(
+    access: Access, place: Coordinate, row_width: _Product, can_guarantee: CanGuarantee
 ) -> tuple[Coordinate, Coordinate]:
+    scale, factors = row_width
     width, row, column = integers.multiple(factors) * scale, Affine(), place.value
-    for atom, factor in place.value.terms:
-        own = Counter(isinstance(atom, Symbol) and atom.factors or (Affine.of(atom),))
-        if factor % scale == 0 and not Counter(factors) - own:
-            row += integers.multiple(tuple((own - Counter(factors)).elements())) * (factor // scale)
-            column -= Affine.of(atom) * factor
+    for atom, coefficient in place.value.terms:
+        own = Counter(integers.factors_of(atom))
+        if coefficient % scale == 0 and not Counter(factors) - own:
+            rest = integers.multiple(tuple((own - Counter(factors)).elements()))
+            row += rest * (coefficient // scale)
+            column -= Affine.of(atom) * coefficient
     for shift in (0, -1, 1, -2, 2):
         moved = column - width * shift
-        if sometimes(access, at_most(0, moved) & less(moved, width)):
+        if can_guarantee(access, at_most(0, moved) & less(moved, width)):
             row, column = row + shift, moved
             break
     needs = (*place.needs, row, column, width - 1 - column)

@@ -1,4 +1,10 @@
-"""Whether a new order of execution keeps every dependence, and under which guards."""
+"""This module tests legality: whether a new order of execution preserves every dependence.
+
+A step describes its new order as a `Reversal`. For each pair of accesses to one array, of which at
+least one writes, the solver looks for two iterations that touch the same element and would swap
+order. If there are some only for unusual arguments, the result is a guard that excludes those
+arguments. Otherwise it is a `Conflict`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +20,7 @@ from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.views import Base
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.dependences import aliases, origins
-from ast_tools.compiler.analysis.dependences.meeting import are_apart, meeting
+from ast_tools.compiler.analysis.dependences.meeting import are_plainly_disjoint, meeting
 from ast_tools.compiler.analysis.dependences.witness import Conflict
 from ast_tools.compiler.analysis.ranges import context, solver
 from ast_tools.compiler.analysis.ranges.affine import (
@@ -32,13 +38,12 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.errors import UnsupportedError
 
 Reversal = Callable[[Access, Access], Condition]
-"""When the first access runs before the second today, and would not after a rewrite.
+"""The condition under which the first access runs before the second, but would not after a rewrite.
 
-The condition speaks of the second's iteration through primed symbols.
+Primed symbols stand for the iteration of the second access.
 """
 
-
-_FOR_WAITS = {
+_WAIT_REMEDIES = {
     "tile_map": 'Give each tile a thread, as in tile_map(Blocks(2), run="must"), with your count.',
     "parallel_sections": 'Pass run="must", which gives every section its own thread.',
 }
@@ -46,12 +51,17 @@ _FOR_WAITS = {
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of a legality test: a conflict, or else the guards that rule one out."""
+
     conflict: Conflict | None = None
     guards: tuple[ir.Guard, ...] = ()
 
 
 def earlier(levels: Sequence[Level], tie: bool = False, sign: int = 1) -> Condition:
-    """The first iteration comes before the second, or with `sign=-1` after, in these loops."""
+    """Return when the first iteration is lexicographically before the second, in these loops.
+
+    With `sign=-1` it is after the second. `tie` is the result for the same iteration.
+    """
     result = TRUE if tie else FALSE
     for level in reversed(levels):
         result = level.ahead(sign) | level.same() & result
@@ -59,12 +69,12 @@ def earlier(levels: Sequence[Level], tie: bool = False, sign: int = 1) -> Condit
 
 
 def commute(first: Access, second: Access) -> bool:
-    """Are both part of one exact reduction, whose order cannot matter?"""
+    """Return whether both accesses belong to one exact reduction, whose order cannot matter."""
     return first.fold is not None and first.fold == second.fold and first.fold.is_exact
 
 
 class Nest:
-    """Adjacent statements of a function, and the questions that steps ask about them."""
+    """The dependence analysis of a loop nest, or of any adjacent statements of a function."""
 
     def __init__(
         self, function: ir.Function, block: Sequence[ir.Statement], at: ir.Statement | None = None
@@ -79,7 +89,7 @@ class Nest:
         self._answers: dict[Condition, bool] = {}
 
     def understand(self, summary: str) -> None:
-        """Refuse if anything here has effects that are not known, or waits for another thread."""
+        """Refuse if any effect is unknown, or any memory cannot be checked for overlap."""
         for obstacle in self.effects.obstacles:
             span = syntax.span_of(obstacle.node)
             raise UnsupportedError(summary, span, obstacle.cause, obstacle.remedy)
@@ -97,7 +107,7 @@ class Nest:
                 summary,
                 syntax.span_of(node),
                 "It synchronises with another thread, which depends on the order of execution.",
-                _FOR_WAITS.get(summary.split()[0], "Leave this step out."),
+                _WAIT_REMEDIES.get(summary.split()[0], "Leave this step out."),
             )
 
     def given(self, condition: Condition) -> Condition:
@@ -111,31 +121,32 @@ class Nest:
         return self._answers[condition]
 
     def always(self, access: Access, value: Affine) -> bool:
-        """Is `value` never negative where the access runs?"""
+        """Return whether `value` is nonnegative wherever the access runs."""
         return not self.possible(access.domain & less(value, 0))
 
     def when(self, condition: Condition) -> Condition:
-        """The parameters for which some iteration meets the condition."""
+        """Return the condition on the parameters under which some iteration meets `condition`."""
         return solver.projected(condition, self.given(condition))
 
     def sometimes(self, access: Access, condition: Condition) -> bool:
+        """Return whether some arguments make `condition` hold wherever the access runs."""
         return self.avoidable(self.when(access.domain & ~condition), access, access)
 
-    def avoidable(self, bad: Condition, first: Access, second: Access) -> bool:
-        """Do some arguments avoid `bad` without making the loops all but empty?"""
-        if bad in (TRUE, FALSE):
-            return bad == FALSE
+    def avoidable(self, unsafe: Condition, first: Access, second: Access) -> bool:
+        """Return whether some arguments avoid `unsafe` without making the loops nearly empty."""
+        if unsafe in (TRUE, FALSE):
+            return unsafe == FALSE
         both = first.domain & second.domain.primed
         for level in first.shared_levels(second):
             if self.possible(longer := both & ~level.within(3)):
                 both = longer
         try:
-            return not solver.implies(both & self.given(both & bad), bad)
+            return not solver.implies(both & self.given(both & unsafe), unsafe)
         except solver.TooHard:
             return True  # A guard that always fails is slow, but right.
 
     def check(self, reversal: Reversal, bases: Iterable[Base] | None = None) -> Verdict:
-        """Look for a dependence that `reversal` describes, within each of these arrays."""
+        """Look for a dependence that `reversal` reverses, within each of these arrays."""
         guards: list[ir.Guard] = []
         for base in self.by_base if bases is None else bases:
             verdict = self.check_pairs(reversal, self.pairs(base, base))
@@ -145,7 +156,7 @@ class Nest:
         return Verdict(guards=tuple(guards))
 
     def pairs(self, one: Base, other: Base) -> list[tuple[Access, Access]]:
-        firsts, seconds = _distinct(self.by_base[one]), _distinct(self.by_base[other])
+        firsts, seconds = _deduplicate(self.by_base[one]), _deduplicate(self.by_base[other])
         writes = [access for access in seconds if access.writes]
         if sum(len(seconds if a.writes else writes) for a in firsts) > 50 * limits.MAX_QUESTIONS:
             raise solver.TooHard
@@ -154,47 +165,47 @@ class Nest:
     def check_pairs(
         self, reversal: Reversal, pairs: list[tuple[Access, Access]], promised: bool = False
     ) -> Verdict:
-        """If the user has `promised` that there is no conflict, report only a certain one."""
+        """Test pairs of accesses. If independence is `promised`, only sure conflicts count."""
         failing: list[Condition] = []
         asked: set[object] = set()
         for first, second in sorted(pairs, key=lambda pair: (not pair[0].writes, pair[1].writes)):
-            if are_apart(first, second) or (order := reversal(first, second)) == FALSE:
+            if are_plainly_disjoint(first, second) or (order := reversal(first, second)) == FALSE:
                 continue
-            if (question := (order, _footprint(first), _footprint(second))) in asked:
+            if (query := (order, _footprint(first), _footprint(second))) in asked:
                 continue
-            asked.add(question)
-            met = meeting(first, second, self.always, self.sometimes)
+            asked.add(query)
+            found = meeting(first, second, self.always, self.sometimes)
             # An array that is allocated inside a loop is a new one in each iteration.
             private = first.shared_levels(second)[: first.base.depth]
             both = every([order, first.domain, second.domain.primed, *(v.same() for v in private)])
-            for condition, guardable in ((met.plainly, met.guardable), (met.oddly, True)):
-                if condition == FALSE or not self.possible(clash := both & condition):
+            for condition, guardable in ((found.plainly, found.guardable), (found.oddly, True)):
+                if condition == FALSE or not self.possible(collides := both & condition):
                     continue
-                if promised and not all(map(_is_understood, (first, second))):
+                if promised and not all(map(_is_exact, (first, second))):
                     continue
-                guardable = guardable or promised or self.needs_a_negative(clash, first, second)
-                bad = self.when(clash) if guardable else TRUE
-                if not self.avoidable(bad, first, second):
-                    return Verdict(Conflict(first, second, clash & self.given(clash)))
-                failing.append(bad)
+                guardable = guardable or promised or self.needs_negative(collides, first, second)
+                unsafe = self.when(collides) if guardable else TRUE
+                if not self.avoidable(unsafe, first, second):
+                    return Verdict(Conflict(first, second, collides & self.given(collides)))
+                failing.append(unsafe)
         if not failing:
             return Verdict()
         reason = f"an index of `{pairs[0][0].base.name}` wraps round or reaches another iteration's"
         return Verdict(guards=(ir.Guard(self.when(some(failing)).node(), reason + " elements"),))
 
-    def needs_a_negative(self, clash: Condition, first: Access, second: Access) -> bool:
-        """Do they clash only if an offset is negative, as `weight` is not in `best[c - weight]`?"""
+    def needs_negative(self, collides: Condition, first: Access, second: Access) -> bool:
+        """Return whether a collision needs a negative offset, as `w < 0` in `best[c - w]`."""
         gaps = (
             one.value - other.value for one, other in zip(first.index, second.index, strict=False)
         )
         offsets = {s for gap in gaps for s in gap.symbols() if not s.varies and not s.nonnegative}
         usual = every(at_most(0, Affine.of(symbol)) for symbol in offsets)
-        return bool(offsets) and not self.possible(clash & usual)
+        return bool(offsets) and not self.possible(collides & usual)
 
     def alias_guards(self, reversal: Reversal, apart: Iterable[Base] = ()) -> tuple[ir.Guard, ...]:
-        """Guards against different names for the same memory, and for what the walk assumed.
+        """Return the guards against aliasing, and for what the access analysis assumed.
 
-        Two names that are not `apart` may be the very same view, if that reverses no dependence.
+        Two arrays outside `apart` may be the very same view, if that reverses no dependence.
         """
         guards = [
             ir.Guard(fails.node(), reason, silent=True)
@@ -205,10 +216,10 @@ class Nest:
         for base in outer:
             if aliases.may_overlap_itself(self.function, base):
                 if any(reversal(*pair) != FALSE for pair in self.pairs(base, base)):
-                    guards.append(aliases.self_guard(base))
+                    guards.append(aliases.self_overlap_guard(base))
             elif aliases.changes_members(base, self.by_base[base]):
                 if not origins.is_made_here(self.function, base.node):
-                    guards.append(aliases.members_guard(base))
+                    guards.append(aliases.member_overlap_guard(base))
         for one, other in combinations(outer, 2):
             if not aliases.may_overlap(self.function, one, other):
                 continue
@@ -228,20 +239,20 @@ class Nest:
         summary: str,
         remedy: str,
         atomic: bool = True,
-        but: Collection[str] = (),
+        exempt: Collection[str] = (),
     ) -> tuple[ir.Guard, ...]:
-        """The guards under which a new order on one thread is safe. Refuses if there are none.
+        """Return the guards under which a new order on one thread is legal, or refuse.
 
-        `atomic`: the new order keeps the read and the write of each `+=` together.
-        The caller answers for the elements of the arrays in `but`.
+        `atomic` says that the new order keeps the read and the write of each `+=` together. The
+        caller checks the elements of the arrays in `exempt` itself.
         """
         self.understand(summary)
         self.unsynchronised(summary)
 
-        def matters(first: Access, second: Access) -> Condition:
+        def harmful(first: Access, second: Access) -> Condition:
             return FALSE if atomic and commute(first, second) else reversal(first, second)
 
-        verdict = self.check(matters, [base for base in self.by_base if base.name not in but])
+        verdict = self.check(harmful, [base for base in self.by_base if base.name not in exempt])
         if verdict.conflict:
             raise verdict.conflict.error(summary, remedy)
         early = [
@@ -252,10 +263,10 @@ class Nest:
             for read in access.skipped
         ]
         # Updates commute within one array, but not across two views of different types.
-        return verdict.guards + self.alias_guards(matters) + self.early_read_guards(early, summary)
+        return verdict.guards + self.alias_guards(harmful) + self.early_read_guards(early, summary)
 
     def early_read_guards(self, reads: Iterable[ast.AST], summary: str) -> tuple[ir.Guard, ...]:
-        """The guards under which these may run where the plain loop skips them, or a refusal."""
+        """Return guards under which reads may run where the plain loop skips them, or refuse."""
         guards = []
         for access in self.made_by(reads):
             fails = self.unsafe_early(access)
@@ -277,8 +288,8 @@ class Nest:
         return [access for access in self.effects.accesses if access.node in wanted]
 
     def unsafe_early(self, access: Access) -> Condition:
-        """The parameters for which it may lie out of bounds, in some iteration that skips it."""
-        if any(_vouches_for(other, access) for other in self.by_base[access.base]):
+        """Return the parameters for which a speculative access may be out of bounds."""
+        if any(_proves_in_bounds(other, access) for other in self.by_base[access.base]):
             return FALSE
         return self.out_of_bounds(access, access.domain)
 
@@ -293,13 +304,13 @@ class Nest:
         return fails if self.avoidable(fails, access, access) else TRUE
 
     def negative(self, access: Access, axis: int) -> Condition:
-        """The parameters for which this index is ever negative."""
+        """Return the parameters for which the index along this axis is ever negative."""
         value = access.index[axis].value
         return FALSE if self.always(access, value) else self.when(access.domain & less(value, 0))
 
 
-def _vouches_for(other: Access, access: Access) -> bool:
-    """Has `other` touched the same element already, whenever `access` is reached?"""
+def _proves_in_bounds(other: Access, access: Access) -> bool:
+    """Return whether `other` has already touched the same element whenever `access` runs."""
     return (
         other.order < access.order
         and other.unconditional
@@ -310,7 +321,7 @@ def _vouches_for(other: Access, access: Access) -> bool:
 
 
 def _span_by_type(access: Access, axis: int) -> tuple[Affine, Affine] | None:
-    """The least and the greatest index, if it is a byte, as in `table[text[i]]`."""
+    """Return the least and greatest index if it is a byte, as in `table[text[i]]`."""
     if not access.direct or not isinstance(access.node, ast.Subscript):
         return None
     type_ = syntax.type_of(syntax.indices(access.node)[axis])
@@ -320,7 +331,7 @@ def _span_by_type(access: Access, axis: int) -> tuple[Affine, Affine] | None:
     return Affine.of(low), Affine.of(low + 255)
 
 
-def _is_understood(access: Access) -> bool:
+def _is_exact(access: Access) -> bool:
     return access.certain and not any(place.value.is_opaque for place in access.index)
 
 
@@ -328,8 +339,8 @@ def _footprint(access: Access) -> object:
     return access.index, access.levels, access.reached, access.certain
 
 
-def _distinct(accesses: list[Access]) -> list[Access]:
-    """Reads that one statement repeats need asking about only once."""
+def _deduplicate(accesses: list[Access]) -> list[Access]:
+    """Drop the reads that one statement repeats, which need testing only once."""
     kept = {
         (_footprint(a), a.field, a.writes, a.statement, a.fold, a.writes and a.order): a
         for a in reversed(accesses)

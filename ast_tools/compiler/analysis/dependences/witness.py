@@ -1,4 +1,4 @@
-"""Telling a dependence as two concrete iterations and the element that they share."""
+"""This module explains a dependence by a witness: two concrete iterations and their element."""
 
 from __future__ import annotations
 
@@ -30,13 +30,15 @@ _STATE_REMEDIES = {
 
 @dataclass(frozen=True)
 class Conflict:
+    """A dependence that a rewrite would break, in the iterations that satisfy `condition`."""
+
     first: Access
     second: Access
     condition: Condition
 
     @property
     def span(self) -> Span | None:
-        """An element that a step made has no place in the user's text, but its statement has."""
+        """The second access's source, or for a generated one, its statement's or loop's."""
         nodes = (self.second.node, *self.second.statement.leaves)
         loops = (level.loop for level in reversed(self.second.levels))
         spans = [*map(syntax.span_of, nodes), *(x.span for x in loops if isinstance(x, ir.For))]
@@ -51,15 +53,15 @@ class Conflict:
         return error
 
     def told(self, actors: tuple[str, str] | None = None) -> str:
-        """`actors` names the two parties, where they are not iterations."""
+        """Describe a witness in a sentence. `actors` names the parties, if not iterations."""
         first, second = self.first, self.second
         places = [variable() for _ in first.index]
         located = every(
             equal(Affine.of(s), c.value) for s, c in zip(places, first.index, strict=True)
         )
-        values = solver.example(self.condition & located) or {}
+        values = solver.find_solution(self.condition & located) or {}
         position = ", ".join(
-            _position(c.value, values, s) for s, c in zip(places, first.index, strict=True)
+            _format_position(c.value, values, s) for s, c in zip(places, first.index, strict=True)
         )
         element = (
             f"{first.base.label}[{position}]" if places and not first.appends else first.base.label
@@ -71,11 +73,11 @@ class Conflict:
         )
         verbs = ["writes" if access.writes else "reads" for access in (first, second)]
         early, late = actors or (
-            iteration(first.levels, values),
-            iteration(second.levels, values, True),
+            _format_iteration(first.levels, values),
+            _format_iteration(second.levels, values, True),
         )
         action = verbs[1] if sure else f"may {verbs[1][:-1]}"
-        also = "also " * (verbs[0] == verbs[1])
+        also = "also " if verbs[0] == verbs[1] else ""
         sentence = f"{late[0].upper()}{late[1:]} {action} {element}, which {early} {also}{verbs[0]}"
         if (span := syntax.span_of(first.node)) and span.line != second.statement.line:
             sentence += f" on line {span.line}"
@@ -84,8 +86,8 @@ class Conflict:
         return sentence + (f" (with {', '.join(given)})." if given else ".")
 
 
-def _position(index: Affine, values: dict[Symbol, int], place: Symbol) -> str:
-    """A number, or for `i * n + j` the index with its loops' values put in."""
+def _format_position(index: Affine, values: dict[Symbol, int], place: Symbol) -> str:
+    """Format an index as a number, or for `i * n + j`, with numbers for the loop indices."""
     if any(symbol.factors for symbol in index.symbols()) and not index.is_opaque:
         known = {
             syntax.key(s.node): syntax.literal(v)
@@ -101,7 +103,9 @@ def _is_index(symbol: Symbol) -> bool:
     return symbol.key.startswith("#") and "'" not in symbol.key
 
 
-def iteration(levels: tuple[Level, ...], values: dict[Symbol, int], second: bool = False) -> str:
+def _format_iteration(
+    levels: tuple[Level, ...], values: dict[Symbol, int], second: bool = False
+) -> str:
     named = [
         f"{level.loop.variable}={values.get(primed(level.symbol) if second else level.symbol, 0)}"
         for level in levels
@@ -111,7 +115,7 @@ def iteration(levels: tuple[Level, ...], values: dict[Symbol, int], second: bool
 
 
 def through_variable(name: str, level: Level, given: Condition = TRUE) -> str:
-    """The same sentence for a variable that one iteration leaves to the next."""
-    values = solver.example(level.domain & level.domain.primed & level.ahead() & given) or {}
-    early, late = (iteration((level,), values, second) for second in (False, True))
+    """Describe a witness of a dependence through a loop-carried variable."""
+    values = solver.find_solution(level.domain & level.domain.primed & level.ahead() & given) or {}
+    early, late = (_format_iteration((level,), values, second) for second in (False, True))
     return f"{late.capitalize()[0]}{late[1:]} may read the value that {early} leaves in `{name}`."

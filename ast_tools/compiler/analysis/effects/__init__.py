@@ -1,1 +1,1 @@
-"""What one operation does: what it reads and writes, and whether it can raise."""
+"""This package describes single operations: what they read and write, and if they can raise."""

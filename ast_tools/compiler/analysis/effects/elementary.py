@@ -1,4 +1,4 @@
-"""The calls that take most of a loop's time and have a vector form: `exp`, its kin, and draws."""
+"""This module recognises costly calls with a vector form: `exp` and the like, and random draws."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ast_tools.runtime.elementary.names import NAMES
 
 
 def name_of(node: ast.AST) -> str | None:
-    """The function of vector math that this real number needs, if there is one."""
+    """Return the name of the vector math function that this float operation needs, if any."""
     if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
         function: object = operator.pow
         operands = [node.right if isinstance(node, ast.BinOp) else node.value]
@@ -34,16 +34,16 @@ def name_of(node: ast.AST) -> str | None:
 
 
 def is_draw(node: ast.AST) -> bool:
-    """Is it a call of `ast_tools.random`?"""
+    """Return whether this calls a function of `ast_tools.random`."""
     function = syntax.bound_to(node.func) if isinstance(node, ast.Call) else None
     return getattr(function, "__module__", None) == "ast_tools.random"
 
 
 def is_in_lanes(node: ast.AST, options: Options) -> bool:
-    """Is it one of these calls, and do these options give it its vector form?"""
+    """Return whether this is a costly call that has a vector form under these options."""
     return is_draw(node) or options.math == "vector" and name_of(node) is not None
 
 
 def is_in_loop(loop: ir.For, options: Options) -> bool:
-    """Does the loop make such a call, at any depth?"""
+    """Return whether the loop, at any depth, has a costly call with a vector form."""
     return any(is_in_lanes(node, options) for node in ir.nodes(loop.body))

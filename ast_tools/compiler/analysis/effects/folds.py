@@ -1,4 +1,4 @@
-"""Associative operators: their neutral values, and the code that applies them."""
+"""This module defines the operators of reductions, with their neutral values and their code."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ from ast_tools.compiler.ir.types import Type
 
 @dataclass(frozen=True)
 class Fold:
-    """An associative operator on values of one type."""
+    """The associative operator of a reduction or scan, on values of one type."""
 
-    sign: str  # + * & | ^ max min maximum minimum, or "own" for what the user must vouch for
+    sign: str  # + * & | ^ max min maximum minimum, or "own" for any other, which needs declaring
     type: Type
-    later_wins: bool = False  # of two equal floats, which differ only as zeros
+    later_wins: bool = False  # a max or min keeps the later of two equal floats, as 0.0 and -0.0
     resets: bool = False  # a NaN replaces the value so far, and the next value replaces the NaN
     function: object = None  # the function that an "own" update calls, if it is only a call
     flipped: bool = False  # that function takes the running value second
-    rank: int = 0  # of the arrays that an "own" update takes whole
+    rank: int = 0  # the dimensions of the arrays that an "own" update takes whole
     rounds: bool = False  # each update stores a float in an integer, so it is no reduction
 
     @property
     def is_exact(self) -> bool:
-        """Does every order give the same bits?"""
+        """Whether every order of the operands gives the same bits."""
         return self.sign != "own" and self.type.kind in ("bool", "int", "uint")
 
     @property
@@ -41,7 +41,7 @@ class Fold:
         if self.sign == "+":
             return {"float": -0.0, "complex": complex(-0.0, -0.0)}.get(kind, 0)
         if self.sign in ("*", "|", "^"):
-            return int(self.sign == "*")
+            return 1 if self.sign == "*" else 0
         low, high = (False, True) if kind == "bool" else (-math.inf, math.inf)
         if self.type.is_integer:
             low, high = np.iinfo(self.type.name).min, np.iinfo(self.type.name).max
@@ -61,13 +61,13 @@ class Fold:
         return syntax.noted(syntax.expression(template, a=pair[0], b=pair[1]), type=self.type)
 
     def beats(self, later: ast.expr, earlier: ast.expr) -> ast.expr:
-        """For a max or a min, the test by which the later value replaces the earlier."""
-        sign = (">" if self.sign == "max" else "<") + "=" * self.later_wins
+        """Build the test by which a max or min replaces the earlier value with the later."""
+        sign = (">" if self.sign == "max" else "<") + ("=" if self.later_wins else "")
         return syntax.expression(f"b {sign} a", a=earlier, b=later)
 
     @property
     def spelling(self) -> str:
-        """The operator as a function."""
+        """The name of the operator as a function, such as "operator.add"."""
         names = {"+": "add", "*": "mul", "&": "and_", "|": "or_", "^": "xor"}
         if self.sign in names:
             return f"operator.{names[self.sign]}"

@@ -1,7 +1,7 @@
-"""Which expressions can raise in compiled code: all but those that are known not to.
+"""This module decides which expressions may raise in compiled code: all but those known not to.
 
-An unchecked subscript never raises, and is still not safe to run early: for that, ask
-`Nest.early_read_guards` too.
+An unchecked subscript never raises, but is still not safe to run speculatively. For that, also ask
+`NestAnalysis.speculation_guards`.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import OBJECT, Type
 from ast_tools.compiler.options import Options
 
-_OF_MATH = """
+_MATH_NAMES = """
     acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees erf erfc exp exp2
     expm1 fabs floor frexp gamma hypot isfinite isinf isnan ldexp lgamma log log10 log1p log2
     nextafter radians sin sinh sqrt tan tanh trunc
 """
-_OF_NUMPY = """
+_NUMPY_NAMES = """
     absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or
     bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide equal exp exp2 expm1
     fabs floor fmax fmin greater greater_equal hypot invert isfinite isinf isnan
@@ -35,17 +35,17 @@ _REAL, _ANY = ("bool", "int", "uint", "float"), ("bool", "int", "uint", "float",
 NEVER_RAISE: dict[object, tuple[str, ...]] = {
     **dict.fromkeys((abs, bool, float, int), _ANY),
     **dict.fromkeys((complex, min, max, round), _REAL),
-    **{vars(math)[name]: _REAL for name in _OF_MATH.split() if name in vars(math)},
-    **{getattr(np, name): _ANY for name in _OF_NUMPY.split()},
-    # With integers these raise for `0 ** -1`, or trap for the least one divided by -1.
+    **{vars(math)[name]: _REAL for name in _MATH_NAMES.split() if name in vars(math)},
+    **{getattr(np, name): _ANY for name in _NUMPY_NAMES.split()},
+    # With integers these raise for `0 ** -1`, or trap for the least integer divided by -1.
     **dict.fromkeys((math.pow, np.power, np.float_power), ("float",)),
     **dict.fromkeys((np.floor_divide, np.fmod, np.remainder), ("float",)),
 }
-"""For each function, the kinds of number that it takes without fail. Tests hold it to Numba."""
+"""The kinds of number for which each function never raises. Tests check this against Numba."""
 
 
 def may_raise(node: ast.AST, options: Options) -> bool:
-    """Could it raise, or do anything else but give a value?"""
+    """Return whether any part of `node` may raise, or do anything other than give a value."""
     return any(raises_itself(part, options) for part in ast.walk(node))
 
 
@@ -61,13 +61,13 @@ def raises_itself(node: ast.AST, options: Options) -> bool:
         return owner.kind == "other" and not (objects.is_record(owner) or syntax.is_bound(node))
     if isinstance(node, ast.Compare):
         by_identity = all(isinstance(sign, ast.Is | ast.IsNot) for sign in node.ops)
-        return not by_identity and not _are_values(node.left, *node.comparators)
+        return not by_identity and not _are_immutable(node.left, *node.comparators)
     if isinstance(node, ast.BoolOp):  # The truth of an array raises, unless it has one element.
-        return not _are_values(*node.values)
+        return not _are_immutable(*node.values)
     if isinstance(node, ast.IfExp):
-        return not _are_values(node.test)
+        return not _are_immutable(node.test)
     if isinstance(node, ast.UnaryOp):
-        return not _are_values(node.operand)
+        return not _are_immutable(node.operand)
     if isinstance(node, ast.Assign):
         pairs = [pair for target in node.targets for pair in syntax.pairs(target, node.value)]
         return not all(_is_safe_store(*pair) for pair in pairs)
@@ -78,10 +78,10 @@ def _type(node: ast.expr) -> Type:
     return syntax.type_of(node) or OBJECT
 
 
-def _are_values(*nodes: ast.expr) -> bool:
-    """An `and` that is only tested has no type, and its own operands answer for it."""
+def _are_immutable(*nodes: ast.expr) -> bool:
+    """Test the types of values. An `and` that is only tested has none, so its operands count."""
     return all(
-        _are_values(*node.values) if isinstance(node, ast.BoolOp) else _type(node).is_immutable
+        _are_immutable(*node.values) if isinstance(node, ast.BoolOp) else _type(node).is_immutable
         for node in nodes
     )
 
@@ -98,9 +98,8 @@ def _is_safe_operation(node: ast.BinOp | ast.AugAssign, options: Options) -> boo
         # Complex division raises under either error model.
         model = syntax.info(node.op).error_model or options.error_model
         return model == "numpy" and "complex" not in kinds
-    return (
-        not isinstance(node.op, ast.Pow) or _type(right).kind == "float" and "complex" not in kinds
-    )
+    is_real_power = _type(right).kind == "float" and "complex" not in kinds
+    return not isinstance(node.op, ast.Pow) or is_real_power
 
 
 def _is_safe_call(node: ast.Call) -> bool:
@@ -135,7 +134,7 @@ def _is_plain_index(node: ast.expr) -> bool:
 
 
 def _is_safe_store(target: ast.expr, value: ast.expr) -> bool:
-    """Unpacking an array, or storing one, compares lengths."""
+    """Return whether a store cannot raise. Unpacking or storing an array compares lengths."""
     if isinstance(target, ast.Name):
         return True
     unpacks = isinstance(target, ast.Tuple | ast.List)
@@ -148,7 +147,7 @@ def is_conversion(function: object) -> bool:
 
 
 def is_arithmetic(function: object) -> bool:
-    """Is this a library function of numbers, which has no effect unless it raises?"""
+    """Return whether this is a library function of numbers, with no effect except to raise."""
     if any(function is known for known in (len, min, max, abs, int, float, bool, complex, round)):
         return True
     return (

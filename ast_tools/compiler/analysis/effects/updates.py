@@ -1,4 +1,7 @@
-"""Recognising statements that fold a value into a variable or an element: `total += x[i]`."""
+"""This module recognises reduction statements, such as `total += x[i]` or `if v > best: best = v`.
+
+The running value is the variable or element that such an update accumulates into.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import same, type_of
 from ast_tools.compiler.ir.types import BOOL, Type
 
-_SIGNS = {
+_OPERATORS = {
     ast.Add: "+",
     ast.Sub: "+",
     ast.Mult: "*",
@@ -24,8 +27,9 @@ _SIGNS = {
     ast.BitOr: "|",
     ast.BitXor: "^",
 }
+_EXTREMA = ("max", "min", "maximum", "minimum")
 _PLACES = (ast.Subscript, ast.Attribute)
-_KNOWN: list[tuple[object, str]] = [
+_FUNCTIONS: list[tuple[object, str]] = [
     (operator.add, "+"), (np.add, "+"), (operator.mul, "*"), (np.multiply, "*"),
     (operator.and_, "&"), (np.bitwise_and, "&"), (np.logical_and, "&"),
     (operator.or_, "|"), (np.bitwise_or, "|"), (np.logical_or, "|"),
@@ -36,6 +40,8 @@ _KNOWN: list[tuple[object, str]] = [
 
 @dataclass(frozen=True)
 class Update:
+    """A statement that combines new values into the running value `target`."""
+
     target: ast.expr
     fold: Fold
     own: tuple[ast.AST, ...]  # the nodes that read or write the running value
@@ -48,7 +54,7 @@ class Update:
         return self.reads_in(self.skipped)
 
     def operands(self, value: ast.expr, sign: int = 1) -> Iterator[tuple[ast.expr, int]]:
-        """What the new value folds into the running one, each with -1 if it is subtracted."""
+        """Yield the operands that are combined in, each with -1 if subtracted and else 1."""
         if not any(part in self.own for part in ast.walk(value)):
             yield value, sign
         elif isinstance(value, ast.BinOp):
@@ -61,27 +67,28 @@ class Update:
             yield value, sign
 
     def reads_in(self, nodes: Iterable[ast.expr]) -> tuple[ast.AST, ...]:
-        """The places that these may read, but for those which the comparison has just read."""
+        """Return the elements and fields that these may read, except those just compared."""
         found = [part for node in nodes for part in ast.walk(node) if isinstance(part, _PLACES)]
-        seen = {*map(syntax.key, _surely_read(self.compared))} if found and self.compared else ()
+        seen = {*map(syntax.key, _certain_reads(self.compared))} if found and self.compared else ()
         return tuple(part for part in found if syntax.key(part) not in seen)
 
 
-def _surely_read(node: ast.AST) -> Iterator[ast.AST]:
+def _certain_reads(node: ast.AST) -> Iterator[ast.AST]:
     if isinstance(node, _PLACES):
         yield node
     if not isinstance(node, ast.BoolOp | ast.IfExp | ast.Compare):
         for child in ast.iter_child_nodes(node):
-            yield from _surely_read(child)
+            yield from _certain_reads(child)
 
 
 def sign_of(function: object) -> str | None:
-    return next((sign for known, sign in _KNOWN if known is function), None)
+    return next((sign for known, sign in _FUNCTIONS if known is function), None)
 
 
 def match(statement: ir.Statement) -> Update | None:
+    """Return the update that a statement is, or None. An unknown operator is "own"."""
     if isinstance(statement, ir.If):
-        return _conditional(statement)
+        return _match_branch(statement)
     node = statement.node if isinstance(statement, ir.Simple) else None
     target: ast.expr
     if isinstance(node, ast.AugAssign):
@@ -97,7 +104,7 @@ def match(statement: ir.Statement) -> Update | None:
             return None
         *operands, target = call.args  # as in `np.maximum(high, row, high)`
         types = [type_of(operand) for operand in operands]
-        value = syntax.noted(call, args=operands, type=types[0] if _are_alike(types) else None)
+        value = syntax.noted(call, args=operands, type=types[0] if _is_uniform(types) else None)
     else:
         return None
     if not isinstance(target, ast.Name | ast.Subscript):
@@ -108,25 +115,26 @@ def match(statement: ir.Statement) -> Update | None:
         return None
     if not isinstance(node, ast.AugAssign) and not _is_repeatable(target):
         return None
-    reader = _Reader(own, type_.element)
-    fold = reader.fold(value) if type_.element.is_number else None
+    matcher = _FoldMatcher(own, type_.element)
+    fold = matcher.match(value) if type_.element.is_number else None
     stored = type_of(value)
     if isinstance(target, ast.Name) and type_.is_number and stored != type_:
         fold = None
     if fold is None:
         rounds = type_.element.is_integer and bool(stored and stored.element.kind == "float")
-        held = type_.element if type_.kind == "array" else type_
-        fold = Fold("own", held, rank=type_.ndim, rounds=rounds and isinstance(value, ast.BinOp))
+        rounds = rounds and isinstance(value, ast.BinOp)
+        operand_type = type_.element if type_.kind == "array" else type_
+        fold = Fold("own", operand_type, rank=type_.ndim, rounds=rounds)
         if isinstance(value, ast.Call) and len(value.args) == 2 and own[0] in value.args:
             callee = syntax.bound_to(value.func)
-            if len(own) == 1 and callee is not syntax.UNBOUND and _has_hash(callee):
+            if len(own) == 1 and callee is not syntax.UNBOUND and _is_hashable(callee):
                 fold = replace(fold, function=callee, flipped=own[0] is value.args[1])
     branches = any(isinstance(part, ast.IfExp | ast.BoolOp) for part in ast.walk(value))
-    return Update(target, fold, (target, *own), tuple(reader.skipped), branches)
+    return Update(target, fold, (target, *own), tuple(matcher.skipped), branches)
 
 
-def _has_hash(value: object) -> bool:
-    """Folds are compared by theirs. A `ctypes` function claims one, and has none."""
+def _is_hashable(value: object) -> bool:
+    """Test by hashing, as a `Fold` will. A `ctypes` function only claims to be hashable."""
     try:
         hash(value)
     except TypeError:
@@ -144,28 +152,28 @@ def _occurrences(node: ast.AST, target: ast.expr) -> Iterator[ast.AST]:
             yield from _occurrences(child, target)
 
 
-def _are_alike(types: list[Type | None]) -> bool:
+def _is_uniform(types: list[Type | None]) -> bool:
     return len({type_ and type_.element for type_ in types}) == 1
 
 
-def _is_full(part: ast.expr) -> bool:
+def _is_full_slice(part: ast.expr) -> bool:
     if isinstance(part, ast.Slice):
         return not (part.lower or part.upper or part.step)
     return isinstance(part, ast.Constant) and part.value is Ellipsis
 
 
 def _without_full_slice(node: ast.AST) -> ast.AST:
-    whole = isinstance(node, ast.Subscript) and all(map(_is_full, syntax.indices(node)))
+    whole = isinstance(node, ast.Subscript) and all(map(_is_full_slice, syntax.indices(node)))
     return node.value if whole and isinstance(node, ast.Subscript) else node
 
 
 def is_trailing(node: ast.AST, name: str) -> bool:
-    """Is it the named array, or all of its last axes at one place along the first?"""
+    """Return whether this is the named array, or a view such as `name[i]` or `name[i, :]`."""
     node = _without_full_slice(node)
     if isinstance(node, ast.Subscript):
         parts = syntax.indices(node)
         count = sum(bool((type_ := type_of(part)) and type_.is_integer) for part in parts)
-        if not all(map(_is_full, parts[count:])):
+        if not all(map(_is_full_slice, parts[count:])):
             return False
         node = node.value
     return isinstance(node, ast.Name) and node.id == name
@@ -178,28 +186,28 @@ def _is_same_place(one: ast.AST, other: ast.AST) -> bool:
 
 
 def _is_repeatable(target: ast.expr) -> bool:
-    """Does it name the same element when it is read as when it is written?"""
+    """Return whether a target names the same element when it is read and when it is written."""
     calls = [part for part in ast.walk(target) if isinstance(part, ast.Call)]
     return all(is_arithmetic(syntax.bound_to(call.func)) for call in calls)
 
 
 def result_kind(target: Type | None, operand: Type | None) -> Type | None:
-    """The type of `element += operand`, as far as its kind goes."""
+    """Return a type with the kind (such as "float") of the result of `element += operand`."""
     if target is None or operand is None:
         return None
     order = {"bool": 0, "float": 2, "complex": 3}
     return max(target.element, operand.element, key=lambda type_: order.get(type_.kind, 1))
 
 
-def fits(value: Type | None, target: Type) -> bool:
-    """Does storing it keep how it compares with what is there?"""
+def _is_lossless(value: Type | None, target: Type) -> bool:
+    """Return whether a store in `target` preserves how a value compares with others."""
     if value is None or not value.element.is_number or target.kind == "complex":
         return False
     return bool(np.can_cast(value.element.name, target.name))
 
 
 def _quotient_in_prange(node: ast.expr) -> list[ast.expr]:
-    """The two operands, if it divides in a `prange` loop, where Numba takes `/=` for a product."""
+    """Return the operands of a division in a `prange` loop, where `/=` reduces as a product."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
         return [node.left, node.right] if syntax.info(node.op).error_model == "numpy" else []
     if isinstance(node, ast.Call) and syntax.calls(node, np.divide) and len(node.args) == 2:
@@ -207,31 +215,31 @@ def _quotient_in_prange(node: ast.expr) -> list[ast.expr]:
     return []
 
 
-class _Reader:
+class _FoldMatcher:
     def __init__(self, own: list[ast.AST], type_: Type) -> None:
         self.own, self.type = own, type_
         self.skipped: list[ast.expr] = []
 
-    def holds(self, node: ast.AST) -> bool:
+    def is_dependent(self, node: ast.AST) -> bool:
         return any(part in self.own for part in ast.walk(node))
 
-    def fold(self, node: ast.expr) -> Fold | None:
-        """The one operator through which `node` depends on the running value."""
+    def match(self, node: ast.expr) -> Fold | None:
+        """Return the one operator through which `node` depends on the running value, if any."""
         sign: str | None
         if isinstance(node, ast.IfExp):
-            return self.chosen(node)
+            return self.match_choice(node)
         result = type_of(node)
         if isinstance(node, ast.Call) and len(node.args) == 1 and result == self.type:
             rounding = syntax.calls(node, np.dtype(self.type.name).type)
-            inner = self.fold(node.args[0]) if rounding else None
+            inner = self.match(node.args[0]) if rounding else None
             return inner if inner and len(inner.sign) == 1 else None
         if operands := _quotient_in_prange(node):
             sign, parts = "*" if self.type.kind == "float" else None, operands
-            if self.holds(operands[1]):
+            if self.is_dependent(operands[1]):
                 return None
         elif isinstance(node, ast.BinOp):
-            sign, parts = _SIGNS.get(type(node.op)), [node.left, node.right]
-            if isinstance(node.op, ast.Sub) and self.holds(node.right):
+            sign, parts = _OPERATORS.get(type(node.op)), [node.left, node.right]
+            if isinstance(node.op, ast.Sub) and self.is_dependent(node.right):
                 return None
         elif isinstance(node, ast.BoolOp) and all(type_of(v) == BOOL for v in node.values):
             sign, parts = "&" if isinstance(node.op, ast.And) else "|", node.values
@@ -239,49 +247,43 @@ class _Reader:
             sign, parts = sign_of(syntax.bound_to(node.func)), node.args
         else:
             return None
-        holding = [part for part in parts if self.holds(part)]
-        if (
-            sign is None
-            or result is None
-            or len(holding) != 1
-            or not self.suits(sign, result.element)
-        ):
+        running = [part for part in parts if self.is_dependent(part)]
+        if sign is None or result is None or len(running) != 1:
             return None
-        at, fold = parts.index(holding[0]), Fold(sign, self.type)
+        if not self.is_associative(sign, result.element):
+            return None
+        at, fold = parts.index(running[0]), Fold(sign, self.type)
         if isinstance(node, ast.BoolOp):
             self.skipped += parts[at + 1 :]
-        if len(sign) > 1 and self.type.kind == "float" and at:
-            fold = replace(
-                fold, later_wins=len(sign) == 3, resets=len(sign) == 3, flipped=len(sign) > 3
-            )
-            if len(parts) > 2 or holding[0] not in self.own:
+        if sign in _EXTREMA and self.type.kind == "float" and at:
+            is_builtin = sign in ("max", "min")
+            fold = replace(fold, later_wins=is_builtin, resets=is_builtin, flipped=not is_builtin)
+            if len(parts) > 2 or running[0] not in self.own:
                 return None
-        return fold if holding[0] in self.own or self.fold(holding[0]) == fold else None
+        return fold if running[0] in self.own or self.match(running[0]) == fold else None
 
-    def suits(self, sign: str, result: Type) -> bool:
-        if len(sign) > 1:
-            return fits(result, self.type)
+    def is_associative(self, sign: str, result: Type) -> bool:
+        if sign in _EXTREMA:
+            return _is_lossless(result, self.type)
         if self.type.is_integer:  # wrapping keeps these associative at any width
             return result.is_integer
         if self.type.kind == "bool":
             return sign in "&|^" and result == BOOL
         return sign in "+*" and result.kind == self.type.kind
 
-    def chosen(self, node: ast.IfExp) -> Fold | None:
-        if not self.holds(node.test):
+    def match_choice(self, node: ast.IfExp) -> Fold | None:
+        if not self.is_dependent(node.test):
             arms = [arm for arm in (node.body, node.orelse) if arm not in self.own]
-            folds = {self.fold(arm) for arm in arms}
+            folds = {self.match(arm) for arm in arms}
             fold = folds.pop() if len(folds) == 1 else None
             return None if fold and fold.resets else fold
         keeps = node.orelse in self.own
         running, value = (node.orelse, node.body) if keeps else (node.body, node.orelse)
-        if running not in self.own or self.holds(value) or not fits(type_of(value), self.type):
+        if running not in self.own or self.is_dependent(value):
             return None
-        found = (
-            comparison(node.test, value, running)
-            if keeps
-            else comparison(node.test, running, value)
-        )
+        if not _is_lossless(type_of(value), self.type):
+            return None
+        found = comparison(node.test, node.body, node.orelse)
         if found is None:
             return None
         floats = self.type.kind == "float"
@@ -289,7 +291,7 @@ class _Reader:
 
 
 def comparison(test: ast.expr, winner: ast.expr, loser: ast.expr) -> tuple[str, bool] | None:
-    """If `test` compares these two: whether it seeks the max or the min, and holds on a tie."""
+    """If `test` compares the two, return "max" or "min", and whether it is true on a tie."""
     if not isinstance(test, ast.Compare) or len(test.ops) != 1:
         return None
     left, sign, right = test.left, test.ops[0], test.comparators[0]
@@ -308,7 +310,7 @@ def is_ordering(test: ast.expr) -> bool:
 
 
 def assignments(block: ir.Block) -> list[tuple[ast.expr, ast.expr]] | None:
-    """Targets and values, if the block does nothing but assign."""
+    """Return the targets and values of a block that does nothing but assign, or None."""
     pairs: list[tuple[ast.expr, ast.expr]] = []
     for statement in block:
         node = statement.node if isinstance(statement, ir.Simple) else None
@@ -336,14 +338,14 @@ def argmax(branch: ir.If) -> Update | None:
                 continue
             running = next(n for n in ast.iter_child_nodes(test) if same(n, target))
             type_ = type_of(running)
-            if type_ and type_.is_number and fits(type_of(value), type_):
+            if type_ and type_.is_number and _is_lossless(type_of(value), type_):
                 fold = Fold(found[0], type_, later_wins=found[1])
                 skipped = (*tests[at + 1 :], value)
                 return Update(target, fold, (target, running), skipped, True, value)
     return None
 
 
-def _conditional(branch: ir.If) -> Update | None:
+def _match_branch(branch: ir.If) -> Update | None:
     found = argmax(branch)
     if found is None or len(assignments(branch.body) or ()) != 1:
         return None

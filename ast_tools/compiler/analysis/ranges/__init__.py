@@ -1,1 +1,1 @@
-"""Integer expressions as affine ones, and what can be proved about their ranges."""
+"""This package models integer expressions as affine forms, and proves facts about their ranges."""

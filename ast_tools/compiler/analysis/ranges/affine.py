@@ -1,4 +1,7 @@
-"""Integer expressions that are linear in their symbols, and conditions on them."""
+"""This module defines quasi-affine integer expressions, and Presburger conditions on them.
+
+A dependence relates two iterations. A symbol's primed form, `i'`, is its value in the second.
+"""
 
 from __future__ import annotations
 
@@ -13,31 +16,31 @@ from ast_tools.compiler.ir.types import BOOL, INT64
 
 @dataclass(frozen=True)
 class Symbol:
-    """An integer. One that `varies` has its own value in each iteration; others are parameters."""
+    """An integer unknown. One that `varies` has a value per iteration; others are parameters."""
 
     key: str
     varies: bool = False
-    node: ast.expr | None = field(default=None, compare=False)  # how code can compute it
+    node: ast.expr | None = field(default=None, compare=False)  # code that computes it, if any can
     factors: tuple[Affine, ...] = field(default=(), compare=False)  # if it is a product
-    opaque: bool = field(default=False, compare=False)  # it stands for a value that is not known
-    nonnegative: bool = field(default=False, compare=False)  # it is never negative
-    division: Division | None = field(default=None, compare=False)  # if it is the result of one
+    opaque: bool = field(default=False, compare=False)  # no formula is known, as for loaded data
+    nonnegative: bool = field(default=False, compare=False)
+    division: Division | None = field(default=None, compare=False)  # if it is a `//` or a `%`
 
     @property
-    def ingredients(self) -> tuple[Affine, ...]:
+    def operands(self) -> tuple[Affine, ...]:
         return (self.division.dividend, self.division.divisor) if self.division else self.factors
 
 
 @dataclass(frozen=True)
 class Division:
-    """By a divisor that only the call can tell."""
+    """A floor division by a parameter, which is not affine."""
 
     dividend: Affine
     divisor: Affine
     key: str
 
     def results(self) -> tuple[Symbol, Symbol]:
-        """The quotient and the remainder."""
+        """Return the symbols for the quotient and the remainder."""
         quotient, remainder = (
             Symbol(sign + self.key, True, opaque=True, division=self) for sign in "/%"
         )
@@ -50,7 +53,7 @@ class Division:
 
 @dataclass(frozen=True)
 class Apply:
-    """`min`, `max`, or `//` or `%` by a positive constant."""
+    """An application of `min` or `max`, or of `//` or `%` by a positive constant."""
 
     function: str
     arguments: tuple[Affine, ...]
@@ -61,6 +64,8 @@ Atom = Symbol | Apply
 
 @dataclass(frozen=True, eq=False)
 class Affine:
+    """A constant plus a sum of terms, each an atom with its integer coefficient."""
+
     terms: tuple[tuple[Atom, int], ...] = ()
     constant: int = 0
 
@@ -84,13 +89,13 @@ class Affine:
 
     def __add__(self, other: Affine | int) -> Affine:
         other, sums = Affine.of(other), dict(self.terms)
-        for atom, factor in other.terms:
-            sums[atom] = sums.get(atom, 0) + factor
+        for atom, coefficient in other.terms:
+            sums[atom] = sums.get(atom, 0) + coefficient
         return Affine(tuple(t for t in sums.items() if t[1]), self.constant + other.constant)
 
-    def __mul__(self, factor: int) -> Affine:
-        terms = tuple((atom, own * factor) for atom, own in self.terms if factor)
-        return Affine(terms, self.constant * factor)
+    def __mul__(self, coefficient: int) -> Affine:
+        terms = tuple((atom, own * coefficient) for atom, own in self.terms if coefficient)
+        return Affine(terms, self.constant * coefficient)
 
     def __neg__(self) -> Affine:
         return self * -1
@@ -99,18 +104,20 @@ class Affine:
         return self + -Affine.of(other)
 
     def __floordiv__(self, divisor: int) -> Affine:
-        if self.is_multiple_of(divisor, constant=False):
+        if self._has_divisible_terms(divisor):
             return Affine(tuple((a, f // divisor) for a, f in self.terms), self.constant // divisor)
         return Affine.of(Apply("//", (self, Affine.of(divisor))))
 
     def __mod__(self, divisor: int) -> Affine:
-        if self.is_multiple_of(divisor, constant=False):
+        if self._has_divisible_terms(divisor):
             return Affine.of(self.constant % divisor)
         return Affine.of(Apply("%", (self, Affine.of(divisor))))
 
-    def is_multiple_of(self, divisor: int, constant: bool = True) -> bool:
-        whole = all(factor % divisor == 0 for _, factor in self.terms)
-        return whole and not (constant and self.constant % divisor)
+    def is_multiple_of(self, divisor: int) -> bool:
+        return self._has_divisible_terms(divisor) and self.constant % divisor == 0
+
+    def _has_divisible_terms(self, divisor: int) -> bool:
+        return all(coefficient % divisor == 0 for _, coefficient in self.terms)
 
     @property
     def value(self) -> int | None:
@@ -140,18 +147,18 @@ class Affine:
         return dict(self.terms).get(atom, 0)
 
     def slope(self, symbol: Symbol) -> int | None:
-        """How much it grows with `symbol`, if that is a constant."""
-        factor = self.factor_of(symbol)
-        return None if (self - Affine.of(symbol) * factor).depends_on(symbol) else factor
+        """Return the change for a unit increase of `symbol`, or None if it is not constant."""
+        coefficient = self.factor_of(symbol)
+        return None if (self - Affine.of(symbol) * coefficient).depends_on(symbol) else coefficient
 
     def replacing(self, change: Callable[[Symbol], Symbol | Affine]) -> Affine:
         result = Affine.of(self.constant)
-        for atom, factor in self.terms:
+        for atom, coefficient in self.terms:
             if isinstance(atom, Symbol):
-                result += Affine.of(change(atom)) * factor
+                result += Affine.of(change(atom)) * coefficient
             else:
                 parts = [argument.replacing(change) for argument in atom.arguments]
-                result += applied(atom.function, parts) * factor
+                result += applied(atom.function, parts) * coefficient
         return result
 
     @cached_property
@@ -160,8 +167,8 @@ class Affine:
         return self.replacing(primed)
 
     def node(self) -> ast.expr:
-        """Python for this value."""
-        return simplify.total([(_node_of(atom), f) for atom, f in self.terms], self.constant)
+        """Build the Python expression for this value."""
+        return simplify.build_sum([(_node_of(atom), f) for atom, f in self.terms], self.constant)
 
 
 def _node_of(atom: Atom) -> ast.expr:
@@ -171,9 +178,8 @@ def _node_of(atom: Atom) -> ast.expr:
     parts = [argument.node() for argument in atom.arguments]
     if atom.function in ("min", "max"):
         return syntax.call(syntax.expression(atom.function), *parts, type=INT64)
-    return syntax.noted(
-        syntax.expression(f"a {atom.function} b", a=parts[0], b=parts[1]), type=INT64
-    )
+    division = syntax.expression(f"a {atom.function} b", a=parts[0], b=parts[1])
+    return syntax.noted(division, type=INT64)
 
 
 def primed(symbol: Symbol) -> Symbol:
@@ -185,6 +191,7 @@ def primed(symbol: Symbol) -> Symbol:
 
 
 def applied(function: str, arguments: Iterable[Affine]) -> Affine:
+    """Apply "min", "max", "//" or "%", simplifying cases such as `min(n, n + 1)`."""
     parts = list(arguments)
     if function in ("//", "%"):
         return parts[0] // parts[1].constant if function == "//" else parts[0] % parts[1].constant
@@ -199,19 +206,19 @@ def applied(function: str, arguments: Iterable[Affine]) -> Affine:
 
 
 def alternatives(value: Affine, function: str) -> list[Affine]:
-    """The expressions of which `value` is the "min" or the "max"."""
-    for atom, factor in value.terms:
+    """Return the expressions of which `value` is the "min" or the "max"."""
+    for atom, coefficient in value.terms:
         if isinstance(atom, Apply) and atom.function in ("min", "max"):
-            if (atom.function == function) == (factor > 0):
-                rest = value - Affine.of(atom) * factor
-                parts = (rest + argument * factor for argument in atom.arguments)
+            if (atom.function == function) == (coefficient > 0):
+                rest = value - Affine.of(atom) * coefficient
+                parts = (rest + argument * coefficient for argument in atom.arguments)
                 return [piece for part in parts for piece in alternatives(part, function)]
     return [value]
 
 
 @dataclass(frozen=True)
 class Condition:
-    """`value >= 0`, `value == 0`, or the "and" or "or" of other conditions."""
+    """A formula: `value >= 0`, `value == 0`, or the "and" or "or" of other conditions."""
 
     kind: str
     value: Affine = Affine()
@@ -271,7 +278,7 @@ class Condition:
 TRUE, FALSE = Condition("and"), Condition("or")
 
 
-def _joined(kind: str, conditions: Iterable[Condition], absorbing: Condition) -> Condition:
+def _join(kind: str, conditions: Iterable[Condition], absorbing: Condition) -> Condition:
     parts = dict.fromkeys(p for c in conditions for p in (c.parts if c.kind == kind else (c,)))
     if absorbing in parts:
         return absorbing
@@ -279,11 +286,11 @@ def _joined(kind: str, conditions: Iterable[Condition], absorbing: Condition) ->
 
 
 def every(conditions: Iterable[Condition]) -> Condition:
-    return _joined("and", conditions, FALSE)
+    return _join("and", conditions, FALSE)
 
 
 def some(conditions: Iterable[Condition]) -> Condition:
-    return _joined("or", conditions, TRUE)
+    return _join("or", conditions, TRUE)
 
 
 def at_most(low: Affine | int, high: Affine | int) -> Condition:

@@ -1,4 +1,7 @@
-"""What is known about integer variables on reaching a statement."""
+"""This module collects the affine facts that hold on entry to a statement.
+
+Facts come from the loops and tests around it, and from earlier assignments, assertions and exits.
+"""
 
 from __future__ import annotations
 
@@ -13,26 +16,24 @@ from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, Symbol,
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
 from ast_tools.compiler.ir import syntax
 
-_MOST_ALTERNATIVES = 2  # each "or" doubles the solver's work
-_SHARED: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
+_MAX_DISJUNCTIONS = 2  # each "or" doubles the solver's work
+_NONLOCALS: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
 
 
 def known_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
     facts: list[Condition] = []
-    path = ir.route(function.body, statement)
-    for (_, block), (owner, inner) in zip(path, [*path[1:], (statement, ())], strict=True):
-        assert owner is not None
+    for block, owner, inner in flow.descend(function, statement):
         for earlier in block[: block.index(owner)]:
-            facts = _surviving([*facts, *_established(earlier)], flow.assigned([earlier]))
-            facts += _assignments(earlier)
+            facts = _kill([*facts, *_facts_from_exit(earlier)], flow.assigned([earlier]))
+            facts += _facts_from_assignment(earlier)
         if owner is statement:
             break
         if isinstance(owner, ir.For | ir.While):
-            facts = _surviving(facts, flow.assigned([owner]))
+            facts = _kill(facts, flow.assigned([owner]))
         if isinstance(owner, ir.If):
             test = integers.tested(owner.test)
             facts += _clauses(test.true if inner is owner.body else test.false)
-            facts = _surviving(facts, set(syntax.binds(owner.test)))
+            facts = _kill(facts, set(syntax.binds(owner.test)))
         if isinstance(owner, ir.Loop) and inner is owner.body:
             changed = flow.assigned([owner])
             index = next(evaluate(owner.index).symbols())
@@ -40,37 +41,32 @@ def known_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
             facts += _clauses(
                 every([level.domain, *(integers.tested(k).true for k in owner.known)])
             )
-    return _surviving(facts, _shared_with_closures(function))
-
-
-def _shared_with_closures(function: ir.Function) -> set[str]:
-    """An inner function may assign these variables at any call."""
-    if function not in _SHARED:
-        _SHARED[function] = constants.shared_with_closures(function)
-    return _SHARED[function]
+    if function not in _NONLOCALS:
+        _NONLOCALS[function] = constants.shared_with_closures(function)
+    return _kill(facts, _NONLOCALS[function])
 
 
 def is_plainly_nonnegative(function: ir.Function, statement: ir.Statement, value: Affine) -> bool:
-    """Does its form show that, by itself or with one fact? This asks nothing of the solver."""
+    """Prove `value >= 0` from its form and at most one fact, without the solver."""
     facts = [fact for fact in known_at(function, statement) if not fact.parts]
     gaps = [fact.value for fact in facts] + [-fact.value for fact in facts if fact.kind == "=="]
     return any(integers.is_plainly_nonnegative(value - gap) for gap in (Affine(), *gaps))
 
 
 def relevant(facts: list[Condition], condition: Condition) -> Condition:
-    """The facts that can bear on this condition."""
-    wanted, chosen, rest = _reach(condition), [], list(facts)
-    while linked := [fact for fact in rest if wanted & _reach(fact)]:
+    """Return the conjunction of the facts that are linked to the condition by shared symbols."""
+    wanted, chosen, rest = _symbols_in(condition), [], list(facts)
+    while linked := [fact for fact in rest if wanted & _symbols_in(fact)]:
         chosen += linked
         rest = [fact for fact in rest if fact not in linked]
-        wanted = wanted.union(*map(_reach, linked))
-    branching = [fact for fact in chosen if fact.kind == "or"][:-_MOST_ALTERNATIVES]
+        wanted = wanted.union(*map(_symbols_in, linked))
+    branching = [fact for fact in chosen if fact.kind == "or"][:-_MAX_DISJUNCTIONS]
     return every(fact for fact in chosen if fact not in branching)
 
 
-def _reach(condition: Condition) -> set[Symbol]:
+def _symbols_in(condition: Condition) -> set[Symbol]:
     symbols = set(condition.symbols())
-    return symbols | {s for symbol in symbols for x in symbol.ingredients for s in x.symbols()}
+    return symbols | {s for symbol in symbols for x in symbol.operands for s in x.symbols()}
 
 
 def _clauses(condition: Condition) -> list[Condition]:
@@ -78,14 +74,14 @@ def _clauses(condition: Condition) -> list[Condition]:
     return [part for part in parts if not any(symbol.opaque for symbol in part.symbols())]
 
 
-def _surviving(facts: list[Condition], changed: set[str]) -> list[Condition]:
+def _kill(facts: list[Condition], changed: set[str]) -> list[Condition]:
     def mentioned(fact: Condition) -> set[str]:
         return syntax.variables(*(symbol.node for symbol in fact.symbols() if symbol.node))
 
     return [fact for fact in facts if not mentioned(fact) & changed] if changed else facts
 
 
-def _established(statement: ir.Statement) -> list[Condition]:
+def _facts_from_exit(statement: ir.Statement) -> list[Condition]:
     if isinstance(statement, ir.If) and flow.leaves_early(statement.body):
         return _clauses(integers.tested(statement.test).false)
     # Under `python -O` an assertion is not compiled, and so establishes nothing.
@@ -94,12 +90,12 @@ def _established(statement: ir.Statement) -> list[Condition]:
     return []
 
 
-def _assignments(statement: ir.Statement) -> list[Condition]:
+def _facts_from_assignment(statement: ir.Statement) -> list[Condition]:
     if not isinstance(statement, ir.Simple) or not isinstance(statement.node, ast.Assign):
         return []
     changed = flow.assigned([statement])
     targets = statement.node.targets
-    pairs = [pair for target in targets for pair in _paired(target, statement.node.value)]
+    pairs = [pair for target in targets for pair in _unpack(target, statement.node.value)]
     if len(pairs) != len(changed):
         return []
     return [
@@ -110,12 +106,12 @@ def _assignments(statement: ir.Statement) -> list[Condition]:
     ]
 
 
-def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.Name, ast.expr]]:
+def _unpack(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.Name, ast.expr]]:
     if isinstance(target, ast.Name):
         yield target, value
     elif isinstance(target, ast.Tuple):
         for at, item in enumerate(target.elts):
             if isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts):
-                yield from _paired(item, value.elts[at])
+                yield from _unpack(item, value.elts[at])
             elif flow.is_shape(value):
-                yield from _paired(item, syntax.element(value, at))
+                yield from _unpack(item, syntax.element(value, at))

@@ -1,4 +1,4 @@
-"""The least and greatest value of an index over some loops, and how long a nest takes."""
+"""This module is bounds inference: it bounds an index over some loops, and their trip counts."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ from ast_tools.compiler.analysis.ranges.integers import Level
 
 
 def extreme(value: Affine, levels: Sequence[Level], highest: bool) -> Affine | None:
-    """A bound on `value` in terms of what is outside these loops, if there is one."""
+    """Return an upper or lower bound of `value` over these loops, or None if none is known."""
     result: Affine | None = value
     for level in reversed(levels):
-        result = None if result is None else over(result, level, highest)
+        result = None if result is None else extreme_over(result, level, highest)
     return None if result is None or result.is_opaque else result
 
 
-def over(value: Affine, level: Level, highest: bool) -> Affine | None:
-    """The same over one loop, whose own bounds need not be known."""
+def extreme_over(value: Affine, level: Level, highest: bool) -> Affine | None:
+    """Bound `value` over one loop. The result is opaque if it needs a loop bound that is."""
     result = Affine.of(value.constant)
-    for atom, factor in value.terms:
+    for atom, coefficient in value.terms:
         term: Affine | None = Affine.of(atom)
-        upper = highest == (factor > 0)
+        upper = highest == (coefficient > 0)
         if atom == level.symbol:
             if not (stride := level.step.value):
                 return None
@@ -38,7 +38,7 @@ def over(value: Affine, level: Level, highest: bool) -> Affine | None:
         elif Affine.of(atom).depends_on(level.symbol):
             if not isinstance(atom, Apply):
                 return None
-            parts = [over(argument, level, upper) for argument in atom.arguments]
+            parts = [extreme_over(argument, level, upper) for argument in atom.arguments]
             if atom.function == "%":
                 term = atom.arguments[1] - 1 if upper else Affine()
             else:
@@ -46,12 +46,12 @@ def over(value: Affine, level: Level, highest: bool) -> Affine | None:
                 term = applied(atom.function, known) if len(known) == len(parts) else None
         if term is None:
             return None
-        result += term * factor
+        result += term * coefficient
     return result
 
 
 def box(values: Sequence[tuple[Affine, Sequence[Level]]], highest: bool) -> Affine | None:
-    """One bound on several values, each over its own loops, that code outside can compute."""
+    """Return one computable bound for several values, each over its own loops, or None."""
     found = [extreme(value, levels, highest) for value, levels in values]
     known = [bound for bound in found if bound is not None and is_computable(bound)]
     return applied("max" if highest else "min", known) if len(known) == len(found) else None
@@ -60,7 +60,7 @@ def box(values: Sequence[tuple[Affine, Sequence[Level]]], highest: bool) -> Affi
 def pruned(
     function: str, values: Sequence[Affine], possible: Callable[[Condition], bool]
 ) -> Affine:
-    """The "min" or "max" of these, less the choices that can never decide it."""
+    """Return the "min" or "max" of the values, leaving out those that can never decide it."""
     sign = 1 if function == "min" else -1
     kept = list(dict.fromkeys(part for value in values for part in alternatives(value, function)))
     for part in list(kept):
@@ -71,17 +71,18 @@ def pruned(
 
 
 def is_computable(value: Affine | None) -> bool:
+    """Return whether code before the loops can compute this value."""
     return value is not None and all(s.node is not None and not s.varies for s in value.symbols())
 
 
 def trips(level: Level, around: Sequence[Level]) -> Affine | None:
-    """At most how many iterations a loop has, as code outside the loops `around` can compute."""
+    """Bound a loop's trip count by a value that is computable outside the loops `around`."""
     if not (stride := level.step.value):
         return None
     spans = alternatives((level.stop - level.start) * (1 if stride > 0 else -1), "min")
     bounds = [extreme(span, around, highest=True) for span in spans]
     known = [bound for bound in bounds if bound is not None and is_computable(bound)]
-    # Of the bounds of a loop over a tile, its size and the length of the whole say enough.
+    # A loop inside a tile has many bounds. The tile's size and the whole length are enough.
     fixed = [bound for bound in known if bound.value is not None]
     plain = [b for b in known if b.terms and all(isinstance(atom, Symbol) for atom, _ in b.terms)]
     chosen = fixed + sorted(plain, key=lambda bound: len(bound.terms))[:1] or known[:1]

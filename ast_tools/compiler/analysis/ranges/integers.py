@@ -1,12 +1,13 @@
-"""Reading integer expressions and tests as affine ones. What is not affine becomes a symbol.
+"""This module translates integer expressions, tests and loop ranges into affine form.
 
-An affine value is that of the expression once it is converted to int64, which is how Numba reads an
-index, the end of a slice and the bounds of a range. So the uint64 `c - half` is the plain
-difference, and is negative where the subtraction wraps round. Sums and products do not depend on
-which of the two types holds the bits. Comparisons, divisions, `min` and `max` do, and take account
-of it here. Only an unsigned type of fewer than 64 bits is known never to be negative.
+A part that is not affine becomes a symbol. An affine value is that of the expression once it is
+converted to int64, which is how Numba reads an index, the end of a slice and the bounds of a range.
+So the uint64 `c - half` is the plain difference, and is negative where the subtraction wraps
+around. Sums and products give the same bits in either type. Comparisons, divisions, `min` and `max`
+do not, and this module allows for that. Only an unsigned type of fewer than 64 bits is known never
+to be negative.
 
-Arithmetic on sizes and indices is taken to stay within the range of an int64.
+Arithmetic on sizes and indices is assumed to stay within the range of an int64.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import INT64, Type
 
-_numbers = itertools.count()
+_serial = itertools.count()
 _LONGEST_KEY = 1000  # A formula can double in size with each statement.
 _COMPARISONS: dict[type, Callable[[Affine, Affine], Condition]] = {
     ast.Lt: less,
@@ -64,7 +65,7 @@ def _is_narrow_unsigned(type_: Type | None) -> bool:
 
 
 def is_plainly_nonnegative(value: Affine) -> bool:
-    """Is it a sum of terms that are never negative? This asks nothing of the solver."""
+    """Return whether this is a sum of nonnegative terms, without asking the solver."""
 
     def is_nonnegative(atom: Atom) -> bool:
         if isinstance(atom, Symbol):
@@ -76,22 +77,22 @@ def is_plainly_nonnegative(value: Affine) -> bool:
 
 
 def constant(number: int) -> Affine:
-    """A constant of 2**63 or more is a uint64, and is negative as an int64."""
+    """Return a constant as an int64. One of 2**63 or more is a uint64, and becomes negative."""
     return Affine.of(number - 2**64 if 2**63 <= number < 2**64 else number)
 
 
 def unknown() -> Affine:
-    return Affine.of(Symbol(f"?{next(_numbers)}", True, opaque=True))
+    return Affine.of(Symbol(f"?{next(_serial)}", True, opaque=True))
 
 
 def variable(node: ast.expr | None = None) -> Symbol:
-    """A new symbol for a loop's index, or for a position in a slice."""
-    return Symbol(f"#{next(_numbers)}", True, node)
+    """Return a new symbol for a loop's index, or for a position in a slice."""
+    return Symbol(f"#{next(_serial)}", True, node)
 
 
 def parameter(node: ast.expr) -> Affine:
     type_ = type_of(node)
-    # Signed, so that emitted arithmetic on it can go below zero.
+    # The cast lets emitted arithmetic on an unsigned parameter go below zero.
     value = syntax.loaded(node) if type_ == INT64 else syntax.cast(syntax.loaded(node), INT64)
     return Affine.of(Symbol(syntax.key(node), False, value, nonnegative=_is_narrow_unsigned(type_)))
 
@@ -104,26 +105,30 @@ def extent(array: ast.expr, axis: int) -> Affine:
 
 
 def product(first: Affine, second: Affine) -> Affine:
-    """A product, in which `i * n` is a symbol that remembers its factors."""
+    """Multiply two values. A nonlinear term, as `i * n`, is a symbol that records its factors."""
     for one, other in ((first, second), (second, first)):
         if one.value is not None:
             return other * one.value
     if first.varies and second.varies:
         return unknown()
-    if second.varies or not first.varies and len(second.terms) + bool(second.constant) > 1:
+    if second.varies or not first.varies and (len(second.terms) > 1 or second.constant):
         first, second = second, first
     result = second * first.constant
-    for atom, factor in first.terms:
-        scale, factors = _factored(second)
-        result += multiple((*_factored(Affine.of(atom))[1], *factors)) * (factor * scale)
+    for atom, coefficient in first.terms:
+        scale, factors = _factorize(second)
+        result += multiple((*factors_of(atom), *factors)) * (coefficient * scale)
     return result
 
 
-def _factored(value: Affine) -> tuple[int, tuple[Affine, ...]]:
+def _factorize(value: Affine) -> tuple[int, tuple[Affine, ...]]:
     if len(value.terms) > 1 or value.constant:
         return 1, (value,)
     atom, scale = value.terms[0]
-    return scale, isinstance(atom, Symbol) and atom.factors or (Affine.of(atom),)
+    return scale, factors_of(atom)
+
+
+def factors_of(atom: Atom) -> tuple[Affine, ...]:
+    return atom.factors if isinstance(atom, Symbol) and atom.factors else (Affine.of(atom),)
 
 
 def multiple(factors: tuple[Affine, ...]) -> Affine:
@@ -148,8 +153,7 @@ def key_of(value: Affine) -> str:
     return f"{sorted(atoms)}+{value.constant}"
 
 
-def nonlinear(operator: ast.AST, operands: list[Affine]) -> Affine:
-    """A symbol for the result of an operator that is not affine."""
+def _nonlinear_symbol(operator: ast.AST, operands: list[Affine]) -> Affine:
     key = str([key_of(operand) for operand in operands])
     if len(key) > _LONGEST_KEY:
         return unknown()
@@ -158,29 +162,30 @@ def nonlinear(operator: ast.AST, operands: list[Affine]) -> Affine:
         return Affine.of(Symbol(type(operator).__name__ + key))
     if isinstance(operator, ast.FloorDiv | ast.Mod) and not operands[1].varies:
         if all(s.division or not s.opaque for s in operands[0].symbols()):
-            results = Division(operands[0], operands[1], key).results()
-            return Affine.of(results[isinstance(operator, ast.Mod)])
+            quotient, remainder = Division(operands[0], operands[1], key).results()
+            return Affine.of(remainder if isinstance(operator, ast.Mod) else quotient)
     return unknown()
 
 
 def divided(dividend: Affine, divisor: Affine) -> tuple[Affine, Affine]:
     if (divisor.value or 0) > 0:
         return dividend // divisor.constant, dividend % divisor.constant
-    return nonlinear(ast.FloorDiv(), [dividend, divisor]), nonlinear(ast.Mod(), [dividend, divisor])
+    pair = [dividend, divisor]
+    return _nonlinear_symbol(ast.FloorDiv(), pair), _nonlinear_symbol(ast.Mod(), pair)
 
 
 def operation(node: ast.BinOp | ast.UnaryOp, parts: list[Affine]) -> Affine:
-    """The value of an operator from those of its operands, with a symbol if it is not affine."""
+    """Apply an operator to its operands' values. A result that is not affine is a symbol."""
     if (value := arithmetic(node, parts)) is not None:
         return value
     if not reads_as_signed(node, parts):
         # The same operator on the same operands has another value if they are signed.
         return unknown()
-    return nonlinear(node.op, parts)
+    return _nonlinear_symbol(node.op, parts)
 
 
 def reads_as_signed(node: ast.expr, parts: list[Affine]) -> bool:
-    """Would this operator or call give the same bits if its operands were converted to int64?"""
+    """Return whether this operator or call would give the same bits on int64 operands."""
     given = operands(node)
     if isinstance(node, ast.UnaryOp):
         # Numba negates and inverts in the operand's own width, and then widens the result.
@@ -195,17 +200,17 @@ def reads_as_signed(node: ast.expr, parts: list[Affine]) -> bool:
 
 
 def arithmetic(node: ast.expr, parts: list[Affine]) -> Affine | None:
-    """The value of an operator or a call from those of its operands, if that is affine."""
-    value = _exactly(node, parts)
+    """Apply an operator or call to its operands' values, or return None if that is not affine."""
+    value = _without_overflow(node, parts)
     if value is None or value.value is not None:
         return value if value is None or -(2**63) <= value.constant < 2**63 else None
-    # The machine's integers wrap round where these would not, as in a hash of the index.
+    # With huge coefficients, as in a hash, an int64 wraps around where the formula would not.
     small = abs(value.constant) < 2**62 and all(abs(factor) < 2**31 for _, factor in value.terms)
     return value if small and len(key_of(value)) <= _LONGEST_KEY else None
 
 
-def _exactly(node: ast.expr, parts: list[Affine]) -> Affine | None:
-    if type_of(node) and not is_integer(node):  # as the `min` of an int64 and a uint64 is not
+def _without_overflow(node: ast.expr, parts: list[Affine]) -> Affine | None:
+    if type_of(node) and not is_integer(node):  # The `min` of an int64 and a uint64 is a float.
         return None
     if len(parts) == 1 and (
         syntax.calls(node, int, np.int64, np.uint64) or syntax.info(node).lossless
@@ -243,7 +248,7 @@ def operands(node: ast.AST) -> list[ast.expr]:
 
 
 def measured(node: ast.expr) -> tuple[ast.expr, int] | None:
-    """The array and the axis, if this is `len(a)`, `a.shape[axis]` or a vector's `a.size`."""
+    """Return the array and axis, if this is `len(a)`, `a.shape[axis]` or a 1-D `a.size`."""
     array, axis = None, 0
     if isinstance(node, ast.Call) and syntax.calls(node, len):
         array = node.args[0]
@@ -253,22 +258,19 @@ def measured(node: ast.expr) -> tuple[ast.expr, int] | None:
         if (number := syntax.integer_of(node.slice)) is not None:
             array, axis = node.value.value, number  # type: ignore[attr-defined]
     type_ = type_of(array) if array else None
-    return (
-        (array, axis % type_.ndim)
-        if array and type_ and type_.kind == "array" and type_.ndim
-        else None
-    )
+    if array and type_ and type_.kind == "array" and type_.ndim:
+        return array, axis % type_.ndim
+    return None
 
 
 def evaluate(node: ast.expr, changed: Collection[str] = ()) -> Affine:
-    """An integer expression in terms of the variables that are not among those `changed`."""
+    """Translate an integer expression. A part that reads a `changed` variable is opaque."""
     if (number := syntax.integer_of(node)) is not None:
         return constant(number)
     if (size := measured(node)) and flow.is_invariant(size[0], changed):
         return extent(*size)
-    if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call) and all(
-        map(is_integer, operands(node))
-    ):
+    is_operation = isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call)
+    if is_operation and all(map(is_integer, operands(node))):
         value = arithmetic(node, [evaluate(part, changed) for part in operands(node)])
         if value is not None:
             return value
@@ -277,66 +279,66 @@ def evaluate(node: ast.expr, changed: Collection[str] = ()) -> Affine:
 
 @dataclass(frozen=True)
 class Test:
-    """What follows from a test being true, and from its being false."""
+    """The conditions that hold when a test is true, and when it is false."""
 
     true: Condition = TRUE
     false: Condition = TRUE
-    exact: bool = False
+    exact: bool = False  # whether `true` is equivalent to the test, and not only implied by it
 
     def __invert__(self) -> Test:
         return Test(self.false, self.true, self.exact)
 
 
-def all_of(tests: list[Test]) -> Test:
+def _conjoin(tests: list[Test]) -> Test:
     true, false = every(test.true for test in tests), some(test.false for test in tests)
     return Test(true, false, all(test.exact for test in tests))
 
 
 def tested(node: ast.expr, value: Callable[[ast.expr], object] = evaluate) -> Test:
-    """Read a test. `value` is asked about each operand once, in order."""
+    """Translate a test. `value` is called once for each operand, in order."""
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         return ~tested(node.operand, value)
     if isinstance(node, ast.BoolOp):
         parts = [tested(part, value) for part in node.values]
-        return all_of(parts) if isinstance(node.op, ast.And) else ~all_of([~p for p in parts])
+        return _conjoin(parts) if isinstance(node.op, ast.And) else ~_conjoin([~p for p in parts])
     if isinstance(node, ast.Compare):
-        sides, signs = [node.left, *node.comparators], [type(op) for op in node.ops]
+        sides, operators = [node.left, *node.comparators], [type(op) for op in node.ops]
     else:
-        sides, signs = [node, syntax.literal(0)], [ast.NotEq]
+        sides, operators = [node, syntax.literal(0)], [ast.NotEq]
     values = [value(side) for side in sides]
     parts = []
-    for at, (sign, left, right) in enumerate(zip(signs, values, values[1:], strict=False)):
-        if isinstance(left, Affine) and isinstance(right, Affine) and sign in _COMPARISONS:
+    for at, (operator, left, right) in enumerate(zip(operators, values, values[1:], strict=False)):
+        if isinstance(left, Affine) and isinstance(right, Affine) and operator in _COMPARISONS:
             if not (left.is_opaque or right.is_opaque):
-                huge = _is_huge(sides[at], left), _is_huge(sides[at + 1], right)
-                holds = _compared(sign, left, right, *huge)
+                wrapped = _when_wrapped(sides[at], left), _when_wrapped(sides[at + 1], right)
+                holds = _compare(operator, left, right, *wrapped)
                 parts.append(Test(holds, ~holds, True))
                 continue
         parts.append(Test())
-    return all_of(parts)
+    return _conjoin(parts)
 
 
-def _is_huge(node: ast.expr, value: Affine) -> Condition:
-    """When the operand is 2**64 more than its affine value, as a uint64 that has wrapped is."""
+def _when_wrapped(node: ast.expr, value: Affine) -> Condition:
+    """Return the condition under which a uint64 operand is 2**64 more than its affine value."""
     return less(value, 0) if is_uint64(node) and not is_plainly_nonnegative(value) else FALSE
 
 
-def _compared(
-    sign: type, left: Affine, right: Affine, left_huge: Condition, right_huge: Condition
+def _compare(
+    operator: type, left: Affine, right: Affine, left_wrapped: Condition, right_wrapped: Condition
 ) -> Condition:
-    """A huge operand is greater than any that is not."""
-    compare, zero, one = _COMPARISONS[sign], Affine.of(0), Affine.of(1)
-    alike = ~left_huge & ~right_huge | left_huge & right_huge
+    """Compare two operands, of which a wrapped one is greater than any that is not wrapped."""
+    compare, zero, one = _COMPARISONS[operator], Affine.of(0), Affine.of(1)
+    alike = ~left_wrapped & ~right_wrapped | left_wrapped & right_wrapped
     return (
         alike & compare(left, right)
-        | left_huge & ~right_huge & compare(one, zero)
-        | ~left_huge & right_huge & compare(zero, one)
+        | left_wrapped & ~right_wrapped & compare(one, zero)
+        | ~left_wrapped & right_wrapped & compare(zero, one)
     )
 
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """One loop, with its index as a symbol. A `while` has a count for an index."""
+    """One level of a loop nest, with affine bounds. The index of a `while` counts iterations."""
 
     loop: ir.Statement
     symbol: Symbol
@@ -364,18 +366,17 @@ class Level:
         return equal(self.index, self.index.primed)
 
     def ahead(self, sign: int = 1) -> Condition:
-        """The second iteration's index is further along than the first's, or with -1, less far."""
+        """Return when the second iteration is later than the first, or with -1, earlier."""
         gap = (self.index.primed - self.index) * sign
         if self.step.value:
             return less(0, gap * self.step.value)
         if self.step.varies:
             return ~self.same()
-        return less(0, self.step) & at_most(self.step, gap) | less(self.step, 0) & at_most(
-            gap, self.step
-        )
+        rising = less(0, self.step) & at_most(self.step, gap)
+        return rising | less(self.step, 0) & at_most(gap, self.step)
 
     def within(self, count: int) -> Condition:
-        """The two iterations are fewer than `count` apart."""
+        """Return a condition that holds when two iterations are fewer than `count` apart."""
         if not self.step.value:
             return TRUE
         gap, reach = self.index.primed - self.index, count * abs(self.step.value)

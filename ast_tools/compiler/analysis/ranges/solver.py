@@ -1,4 +1,7 @@
-"""Deciding conditions over the integers. The only module that speaks to isl."""
+"""This module decides and projects conditions over the integers, and is the only user of isl.
+
+A product or a division of symbols reaches isl as a new variable, with a few axioms about it.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ _LOCK = forks.guarded(threading.RLock())
 
 
 class TooHard(Exception):
-    """A question went past the solver's limit."""
+    """An analysis exceeded one of the bounds in `ast_tools.limits`."""
 
 
 @cache
@@ -47,66 +50,66 @@ def _isl() -> tuple[Any, Any]:
     return islpy, context
 
 
-def _limited(question: Callable[P, R]) -> Callable[P, R]:
-    @wraps(question)
-    def asked(*args: P.args, **kwargs: P.kwargs) -> R:
+def _with_step_limit(query: Callable[P, R]) -> Callable[P, R]:
+    @wraps(query)
+    def limited(*args: P.args, **kwargs: P.kwargs) -> R:
         isl, context = _isl()
         with _LOCK:
             context.reset_operations()
             try:
-                return question(*args, **kwargs)
+                return query(*args, **kwargs)
             except isl.Error as error:
                 raise TooHard from error
 
-    return asked
+    return limited
 
 
-def if_quick(question: Callable[[], bool]) -> bool:
-    """Its answer, or False if that is slow to find. For questions that only tidy the code."""
+def if_quick(query: Callable[[], bool]) -> bool:
+    """Run a query with 1% of the step limit, giving False if it runs out. Use it to tidy code."""
     context = _isl()[1]
     with _LOCK:
         context.set_max_operations(limits.MAX_SOLVER_STEPS // 100)
         try:
-            return question()
+            return query()
         except TooHard:
             return False
         finally:
             context.set_max_operations(limits.MAX_SOLVER_STEPS)
 
 
-@_limited
+@_with_step_limit
 def possible(condition: Condition) -> bool:
     if condition in (TRUE, FALSE):
         return condition == TRUE
-    return _has_points(_Space([condition]).spelt(condition))
+    return _has_points(_Space([condition]).format_set(condition))
 
 
 @lru_cache(maxsize=4096)
 def _has_points(text: str) -> bool:
-    """Steps ask the same questions of the same nest again, and the text has no names of its own."""
+    """Test a set for points. Its text numbers the symbols, so equal queries share a result."""
     isl, context = _isl()
     return not isl.Set.read_from_str(context, text).is_empty()
 
 
-@_limited
+@_with_step_limit
 def implies(known: Condition, wanted: Condition) -> bool:
     # isl's parser would multiply out the negation of a union.
     space = _Space([known, wanted])
     return bool(space.set(known).is_subset(space.set(wanted)))
 
 
-def example(condition: Condition) -> dict[Symbol, int] | None:
-    """Values that satisfy the condition, as small as they can be if that is quick to find."""
+def find_solution(condition: Condition) -> dict[Symbol, int] | None:
+    """Return values that satisfy the condition, small ones if that is quick, or None."""
     if not possible(condition):
         return None
     try:
-        return _example(condition, lows=(0, -9))
+        return _find_solution(condition, lows=(0, -9))
     except TooHard:
-        return _example(condition, lows=())
+        return _find_solution(condition, lows=())
 
 
-@_limited
-def _example(condition: Condition, lows: tuple[int, ...]) -> dict[Symbol, int]:
+@_with_step_limit
+def _find_solution(condition: Condition, lows: tuple[int, ...]) -> dict[Symbol, int]:
     space = _Space([condition])
     varying = sorted(space.symbols, key=lambda symbol: not symbol.varies)
     found = space.set(condition, varying)
@@ -119,13 +122,14 @@ def _example(condition: Condition, lows: tuple[int, ...]) -> dict[Symbol, int]:
     return {s: point.get_coordinate_val(kind, at).to_python() for at, s in enumerate(varying)}
 
 
-@_limited
+@_with_step_limit
 def projected(
     condition: Condition, given: Condition = TRUE, keep: Callable[[Symbol], bool] | None = None
 ) -> Condition:
-    """When some values of the other symbols satisfy `condition`, simplified by what is `given`.
+    """Eliminate symbols: return the condition under which some values of them satisfy `condition`.
 
-    The result speaks of the parameters that code can compute, unless `keep` chooses others.
+    The result mentions only the symbols that `keep` accepts, by default the parameters that code
+    can compute. It is simplified on the assumption that `given` holds.
     """
     keep = keep or (lambda symbol: not symbol.varies and symbol.node is not None)
     space = _Space([condition, given])
@@ -140,141 +144,145 @@ def projected(
     if known.is_subset(found):
         return TRUE
     found = found.compute_divs().coalesce().gist(known).compute_divs()
-    return some(space.condition(basic) for basic in found.get_basic_sets())
+    return some(space.read_condition(basic) for basic in found.get_basic_sets())
 
 
-@_limited
+@_with_step_limit
 def shadow(gaps: Sequence[Affine], kept: Callable[[Atom], bool]) -> list[Affine]:
-    """Values that are not negative where none of `gaps` is, in terms of the `kept` atoms alone.
+    """Project the region where all `gaps` are nonnegative onto the `kept` atoms.
 
-    They bound a convex region, which may be wider than the exact projection.
+    The result is a list of values that are nonnegative there. They bound a convex region, which may
+    be larger than the exact projection.
     """
-    stand_ins: dict[Atom, Symbol] = {}
+    placeholders: dict[Atom, Symbol] = {}
 
-    def abstracted(value: Affine) -> Affine:
+    def abstract(value: Affine) -> Affine:
         result = Affine.of(value.constant)
-        for atom, factor in value.terms:
+        for atom, coefficient in value.terms:
             if isinstance(atom, Symbol) or kept(atom):
-                result += (
-                    Affine.of(stand_ins.setdefault(atom, Symbol(f"{len(stand_ins)}"))) * factor
-                )
+                symbol = placeholders.setdefault(atom, Symbol(str(len(placeholders))))
+                result += Affine.of(symbol) * coefficient
             else:
-                result += applied(atom.function, map(abstracted, atom.arguments)) * factor
+                result += applied(atom.function, map(abstract, atom.arguments)) * coefficient
         return result
 
-    region = every(at_most(0, abstracted(gap)) for gap in gaps)
-    space, atoms = _Space([region]), {symbol: atom for atom, symbol in stand_ins.items()}
+    region = every(at_most(0, abstract(gap)) for gap in gaps)
+    space, atoms = _Space([region]), {symbol: atom for atom, symbol in placeholders.items()}
     hidden = [symbol for symbol in space.symbols if not kept(atoms[symbol])]
     found = space.set(region, hidden).remove_divs().params().remove_divs().simple_hull()
     bounds = []
     for constraint in found.get_constraints():
-        value = space.affine(constraint.get_aff()).replacing(lambda s: Affine.of(atoms[s]))
+        value = space.read_affine(constraint.get_aff()).replacing(lambda s: Affine.of(atoms[s]))
         bounds += [value, -value] if constraint.is_equality() else [value]
     return bounds
 
 
 class _Space:
+    """A numbering of the symbols in some conditions, for translating to and from isl's sets."""
+
     def __init__(self, conditions: Iterable[Condition]) -> None:
         symbols = dict.fromkeys(s for condition in conditions for s in condition.symbols())
-        self.facts = _facts(symbols)
-        symbols.update(dict.fromkeys(self.facts.symbols()))
+        self.axioms = _axioms(symbols)
+        symbols.update(dict.fromkeys(self.axioms.symbols()))
         self.symbols = {symbol: f"v{at}" for at, symbol in enumerate(symbols)}
 
     def set(self, condition: Condition, dimensions: list[Symbol] | None = None) -> Any:
         isl, context = _isl()
-        return isl.Set.read_from_str(context, self.spelt(condition, dimensions))
+        return isl.Set.read_from_str(context, self.format_set(condition, dimensions))
 
-    def spelt(self, condition: Condition, dimensions: list[Symbol] | None = None) -> str:
+    def format_set(self, condition: Condition, dimensions: list[Symbol] | None = None) -> str:
         chosen = list(self.symbols) if dimensions is None else dimensions
         parameters = ", ".join(name for s, name in self.symbols.items() if s not in chosen)
         variables = ", ".join(self.symbols[symbol] for symbol in chosen)
-        return f"[{parameters}] -> {{ [{variables}] : {self.text(condition & self.facts)} }}"
+        formula = self.format_condition(condition & self.axioms)
+        return f"[{parameters}] -> {{ [{variables}] : {formula} }}"
 
-    def text(self, condition: Condition) -> str:
+    def format_condition(self, condition: Condition) -> str:
         if condition.kind in (">=", "=="):
-            return f"{self.sum(condition.value)} {condition.kind.replace('==', '=')} 0"
+            return f"{self.format_affine(condition.value)} {condition.kind.replace('==', '=')} 0"
         if not condition.parts:
             return "0 = 0" if condition == TRUE else "1 = 0"
-        return "(" + f" {condition.kind} ".join(map(self.text, condition.parts)) + ")"
+        return "(" + f" {condition.kind} ".join(map(self.format_condition, condition.parts)) + ")"
 
-    def sum(self, value: Affine) -> str:
-        terms = (f" {'+-'[f < 0]} {abs(f)}*{self.atom(atom)}" for atom, f in value.terms)
+    def format_affine(self, value: Affine) -> str:
+        terms = (f" {'-' if c < 0 else '+'} {abs(c)}*{self.format_atom(a)}" for a, c in value.terms)
         return str(value.constant) + "".join(terms)
 
-    def atom(self, atom: Atom) -> str:
+    def format_atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):
             return self.symbols[atom]
-        parts = [self.sum(argument) for argument in atom.arguments]
+        parts = [self.format_affine(argument) for argument in atom.arguments]
         if atom.function == "//":
             return f"floor(({parts[0]})/{parts[1]})"
         if atom.function == "%":
             return f"(({parts[0]}) mod {parts[1]})"
         return f"({atom.function}({', '.join(parts)}))"
 
-    def condition(self, basic: Any) -> Condition:
+    def read_condition(self, basic: Any) -> Condition:
         parts = []
         for constraint in basic.get_constraints():
-            value = self.affine(constraint.get_aff())
+            value = self.read_affine(constraint.get_aff())
             parts.append(equal(value, 0) if constraint.is_equality() else at_most(0, value))
         return every(parts)
 
-    def affine(self, aff: Any) -> Affine:
-        """An isl expression, rounded down."""
+    def read_affine(self, aff: Any) -> Affine:
+        """Convert an isl expression, rounding it down."""
         kinds, by_name = _isl()[0].dim_type, {name: s for s, name in self.symbols.items()}
         denominator = aff.get_denominator_val()
         aff = aff.scale_val(denominator)
         value = Affine.of(aff.get_constant_val().to_python())
         for kind in (kinds.param, kinds.div):
             for at in range(aff.dim(kind)):
-                if factor := aff.get_coefficient_val(kind, at).to_python():
-                    named = kind == kinds.param
-                    atom = by_name[aff.get_dim_name(kind, at)] if named else None
-                    value += (Affine.of(atom) if atom else self.affine(aff.get_div(at))) * factor
+                if coefficient := aff.get_coefficient_val(kind, at).to_python():
+                    if kind == kinds.param:
+                        value += Affine.of(by_name[aff.get_dim_name(kind, at)]) * coefficient
+                    else:
+                        value += self.read_affine(aff.get_div(at)) * coefficient
         return value // denominator.to_python()
 
 
-def _facts(symbols: Iterable[Symbol]) -> Condition:
-    """What is true of sizes and of products, though no condition says so."""
-    facts, present, divided = [], list(symbols), set()
+def _axioms(symbols: Iterable[Symbol]) -> Condition:
+    """Return what is always true of these sizes, products and divisions."""
+    axioms, present, divided = [], list(symbols), set()
     divides = any(symbol.division for symbol in present)
     for symbol in present:
         value = Affine.of(symbol)
         if symbol.nonnegative:
-            facts.append(at_most(0, value))
+            axioms.append(at_most(0, value))
         if (division := symbol.division) and division.key not in divided:
             divided.add(division.key)
-            facts += _division_facts(division, present)
+            axioms += _division_axioms(division, present)
             present += [s for s in division.dividend.symbols() if s.division]
         if not symbol.factors:
             continue
         negative = some(less(factor, 0) for factor in symbol.factors)
-        facts.append(negative | ~negative & at_most(0, value))
+        axioms.append(negative | ~negative & at_most(0, value))
         if divides and not symbol.varies:  # A loop to `n * m` may then divide by `m`.
-            facts.append(equal(value, 0) | every(~equal(factor, 0) for factor in symbol.factors))
+            axioms.append(equal(value, 0) | every(~equal(factor, 0) for factor in symbol.factors))
         if symbol.varies and len(symbol.factors) == 2 and primed(symbol) in present:
             count, size = sorted(symbol.factors, key=lambda factor: not factor.varies)
             if not size.varies:
-                facts.append(
+                axioms.append(
                     less(size, 0)
                     | equal(count, count.primed) & equal(value, value.primed)
                     | less(count, count.primed) & at_most(value + size, value.primed)
                     | less(count.primed, count) & at_most(value.primed + size, value)
                 )
-    return every(facts)
+    return every(axioms)
 
 
-def _division_facts(division: Division, present: list[Symbol]) -> list[Condition]:
-    """Enough to see that `k // n, k % n` and `(i + shift) % n` differ between iterations."""
+def _division_axioms(division: Division, present: list[Symbol]) -> list[Condition]:
+    """Return enough to prove that `k // n, k % n` and `(i + c) % n` differ between iterations."""
     dividend, divisor = division.dividend, division.divisor
     quotient, remainder = map(Affine.of, division.results())
     signs = less(dividend, 0) & less(quotient, 0) | at_most(0, dividend) & at_most(0, quotient)
-    facts = [at_most(0, remainder) & less(remainder, divisor) & signs]
+    axioms = [at_most(0, remainder) & less(remainder, divisor) & signs]
     if any(symbol in present for symbol in division.primed.results()):
         gap = dividend.primed - dividend
         rise, shift = quotient.primed - quotient, remainder.primed - remainder
-        facts.append(
+        axioms.append(
             equal(rise, 0) & equal(gap, shift)
             | less(0, rise) & at_most(divisor + shift, gap)
             | less(rise, 0) & at_most(gap, shift - divisor)
         )
-    return [at_most(divisor, 0) | every(facts)]
+    return [at_most(divisor, 0) | every(axioms)]

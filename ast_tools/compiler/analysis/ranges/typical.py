@@ -1,4 +1,4 @@
-"""A guess at where in a loop's range a value lies. Speed may depend on it, but never an answer."""
+"""This module guesses where in a loop's range a value lies. A guess affects only speed."""
 
 from __future__ import annotations
 
@@ -16,36 +16,40 @@ _SIZE, _SMALL = 1000, 2
 
 
 class Typical:
-    """Sizes are large, and the indices of outer loops are half of that.
+    """Typical values for the symbols in a loop's bounds.
 
-    Other numbers are small, and so is a size that only an inner loop counts to, as a filter's is.
+    Array sizes are large, and the indices of outer loops are half as large. Other numbers are
+    small. So is the size of a window, such as a filter's weights, which only an inner loop counts
+    to.
     """
 
     def __init__(self, function: ir.Function, place: ir.Statement, loop: ir.Loop) -> None:
         self.definitions: dict[Symbol, Affine] = {}
         for fact in context.known_at(function, place):
-            name, factor = fact.value.terms[0] if fact.kind == "==" else (None, 0)
-            if isinstance(name, Symbol) and isinstance(name.node, ast.Name) and factor == 1:
-                self.definitions[name] = self.expanded(Affine.of(name) - fact.value)
+            name, coefficient = fact.value.terms[0] if fact.kind == "==" else (None, 0)
+            if isinstance(name, Symbol) and isinstance(name.node, ast.Name) and coefficient == 1:
+                self.definitions[name] = self.expand(Affine.of(name) - fact.value)
         self.outer = {s.variable for s in function.ancestors(place) if isinstance(s, ir.Loop)}
-        start, stop = (self.expanded(evaluate(bound)) for bound in (loop.start, loop.stop))
+        start, stop = (self.expand(evaluate(bound)) for bound in (loop.start, loop.stop))
         ends = (term for end in alternatives(stop, "min") for term in end.terms)
-        self.sizes = {s for atom, factor in ends if factor > 0 for s in Affine.of(atom).symbols()}
+        self.sizes = {
+            s for atom, coefficient in ends if coefficient > 0 for s in Affine.of(atom).symbols()
+        }
         inner = [evaluate(x.stop) for x in ir.loops(loop.body) if isinstance(x, ir.Loop)]
-        self.windows = {atom for end in inner for atom, _ in self.expanded(end).terms}
-        # So is the size in `min(i + len(weights) // 2, n)`, which says how far a window reaches.
+        self.windows = {atom for end in inner for atom, _ in self.expand(end).terms}
+        # The length in a stop such as `min(i + len(weights) // 2, n)` is a window's too.
         index = next(evaluate(loop.index).symbols())
-        reaches = (end for stop_ in inner for end in alternatives(self.expanded(stop_), "min"))
+        reaches = (end for stop_ in inner for end in alternatives(self.expand(stop_), "min"))
         self.windows |= {s for end in reaches if end.slope(index) == 1 for s in end.symbols()}
-        # A length that an inner loop reaches back by is a window's, though it adds to this range.
+        # So is a length subtracted in an inner loop's start, even if it adds to this loop's stop.
         starts = (evaluate(x.start) for x in ir.loops(loop.body) if isinstance(x, ir.Loop))
-        reaches = (part for start in starts for part in alternatives(self.expanded(start), "max"))
-        back = {atom for part in reaches for atom, factor in part.terms if factor < 0}
+        reaches = (part for start in starts for part in alternatives(self.expand(start), "max"))
+        back = {atom for part in reaches for atom, coefficient in part.terms if coefficient < 0}
         if self.sizes - back:
             self.sizes, self.windows = self.sizes - back, self.windows - self.sizes | back
         self.start, self.stop = self.guess(start), self.guess(stop)
 
-    def expanded(self, value: Affine) -> Affine:
+    def expand(self, value: Affine) -> Affine:
         return value.replacing(lambda symbol: self.definitions.get(symbol, symbol))
 
     def guess(self, value: Affine) -> int:
@@ -58,18 +62,18 @@ class Typical:
         return value.replacing(number).constant
 
     def unbounded(self, *values: Affine) -> list[ast.expr]:
-        """The numbers in these that are neither sizes of arrays nor indices, and may be huge."""
+        """Return the parameters that are neither array sizes nor indices, and may be huge."""
         symbols = (symbol for value in values for symbol in value.symbols())
         return [
             symbol.node
             for symbol in dict.fromkeys(symbols)
             if symbol.node and symbol.key not in self.outer
-            if not all(map(is_extent, self.expanded(Affine.of(symbol)).symbols()))
+            if not all(map(is_extent, self.expand(Affine.of(symbol)).symbols()))
         ]
 
     def share(self, value: Affine) -> float:
-        """0 at the loop's start, and 1 at its stop."""
-        return (self.guess(self.expanded(value)) - self.start) / max(self.stop - self.start, 1)
+        """Return where a value typically lies: 0 at the loop's start, and 1 at its stop."""
+        return (self.guess(self.expand(value)) - self.start) / max(self.stop - self.start, 1)
 
 
 def is_extent(symbol: Symbol) -> bool:

@@ -1,0 +1,46 @@
+"""This module gives tests the typed IR of some Python. Numba infers types, and nothing is run."""
+
+import linecache
+import math
+import textwrap
+from itertools import count
+
+import numpy as np
+
+from ast_tools.backend.oracle import NumbaOracle
+from ast_tools.compiler.frontend.reading import Reader
+from ast_tools.compiler.frontend.source.capture import capture
+from ast_tools.compiler.options import Options
+
+# The variables that a snippet may use. Only their types matter.
+PARAMETERS = {
+    "a": np.zeros(1),
+    "b": np.zeros(1),
+    "grid": np.zeros((1, 1)),
+    "strided": np.zeros(4)[::2],
+    "ints": np.zeros(1, np.int64),
+    "order": np.zeros(1, np.int64),
+    "n": 1,
+    "m": 1,
+    "u": np.uint64(1),
+    "x": 1.0,
+    "y": 1.0,
+    "flag": True,
+}
+_serial = count()
+
+
+def typed_ir(function, *arguments, **options):
+    """Return the IR of a function as it is written, with Numba's types for these arguments."""
+    oracle = NumbaOracle(Options(**options))
+    types = [oracle.type_of(argument) for argument in arguments]
+    return Reader(oracle, Options(**options)).plain(capture(function), types)
+
+
+def snippet(body, **options):
+    """Return the typed IR of a function that has this body and takes `PARAMETERS`."""
+    text = f"def f({', '.join(PARAMETERS)}):\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
+    filename, scope = f"<snippet {next(_serial)}>", {"np": np, "math": math}
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    exec(compile(text, filename, "exec"), scope)
+    return typed_ir(scope["f"], *PARAMETERS.values(), **options)

@@ -18,7 +18,7 @@ class Place:
 
     kind: Literal["function", "loop", "sections", "helper"]
     line: int
-    name: str = ""  # of a loop or a helper
+    name: str = ""  # the loop's or the helper's name
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Regrouped(Decision):
 
     variable: str
     across: Literal["threads", "lanes", "parts"]  # "parts" are the copies of an unrolled body
-    count: int = 0  # of lanes or parts
+    count: int = 0  # the number of lanes or parts
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,10 @@ from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
 from ast_tools.compiler.ir.constants import literal_integer
-from ast_tools.compiler.ir.info import Node, bound_to, info, map_children, noted, type_of
+from ast_tools.compiler.ir.info import Node, bound_to, info, noted, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 
 Term = tuple[ast.expr, int]  # an expression and its coefficient
-
-
-def simplified(node: Node) -> Node:
-    """Fold every node of a tree, innermost first."""
-    return folded(map_children(node, simplified))
 
 
 def folded(node: Node) -> Node:

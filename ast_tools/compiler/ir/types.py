@@ -22,7 +22,7 @@ class Type:
     kind: Kind
     name: str  # NumPy's name for a number ("float32", "bool"), else Numba's own text
     ndim: int = 0
-    layout: str = ""  # of an array: "C", "F" or "A"
+    layout: str = ""  # an array's layout: "C", "F" or "A"
     items: tuple[Type, ...] = ()  # the element of an array or list, or each member of a tuple
     packed: int = 0  # the bits in each element of a packed array; 0 for any other type
     native: Any = field(default=None, compare=False, repr=False)  # Numba's own type object

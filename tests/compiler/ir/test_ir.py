@@ -96,13 +96,17 @@ def integers(parts):
     return st.builds(binary, parts, st.sampled_from([ast.Add, ast.Sub, ast.Mult]), parts)
 
 
+def fold_tree(node):
+    return simplify.folded(syntax.map_children(node, fold_tree))
+
+
 LEAVES = st.sampled_from("ijk").map(lambda name: syntax.name(name, INT64))
 
 
 @given(st.recursive(LEAVES | st.integers(-3, 3).map(syntax.literal), integers, max_leaves=8))
 def test_the_simplifier_keeps_the_value(node):
     values = {"i": 1009, "j": -31, "k": 7}
-    assert eval(syntax.key(simplify.simplified(node)), values) == eval(syntax.key(node), values)
+    assert eval(syntax.key(fold_tree(node)), values) == eval(syntax.key(node), values)
 
 
 def test_a_loop_is_not_taken_for_one_over_tiles_by_its_name():

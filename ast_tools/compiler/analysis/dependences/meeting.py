@@ -25,7 +25,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
     some,
 )
 
-# These are the signatures of two methods of `NestAnalysis`, which imports this module.
+# These are the signatures of two methods of `Nest`, which imports this module.
 IsNonnegative = Callable[[Access, Affine], bool]
 CanGuarantee = Callable[[Access, Condition], bool]
 

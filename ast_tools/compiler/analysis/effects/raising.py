@@ -1,7 +1,7 @@
 """This module decides which expressions may raise in compiled code: all but those known not to.
 
 An unchecked subscript never raises, but is still not safe to run speculatively. For that, also ask
-`NestAnalysis.speculation_guards`.
+`Nest.speculation_guards`.
 """
 
 from __future__ import annotations

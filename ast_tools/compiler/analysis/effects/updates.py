@@ -46,7 +46,7 @@ class Update:
     fold: Fold
     own: tuple[ast.AST, ...]  # the nodes that read or write the running value
     skipped: tuple[ast.expr, ...] = ()  # operands that are evaluated only for some running values
-    branches: bool = False  # it compares a value, and then evaluates that again
+    branches: bool = False  # the update compares a value, and then evaluates it again
     compared: ast.expr | None = None  # the value that a branch compares with the running one
 
     @property

@@ -363,6 +363,7 @@ class Level:
         return bool(self.step.value) and not (self.start.is_opaque or self.stop.is_opaque)
 
     def same(self) -> Condition:
+        """Return the condition that two iterations have the same index in this loop."""
         return equal(self.index, self.index.primed)
 
     def ahead(self, sign: int = 1) -> Condition:

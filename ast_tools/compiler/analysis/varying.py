@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import syntax
+
+
+@dataclass(frozen=True)
+class VectorCode(syntax.Mark):
+    """A statement in a scalar body that is vector code already, and that this analysis skips."""
+
+    gives_vector: bool  # False if it assigns a scalar
+    NODE = ast.stmt
 
 
 def variables(loop: ir.Loop) -> set[str]:
@@ -57,7 +66,7 @@ def within(body: ir.Block, seeds: Iterable[str]) -> set[str]:
 
 def _spread(block: ir.Block, found: set[str], masked: bool) -> None:
     for statement in block:
-        if isinstance(statement, ir.Simple) and syntax.info(statement.node).across:
+        if isinstance(statement, ir.Simple) and syntax.mark_of(statement.node, VectorCode):
             continue
         differs = bool(syntax.variables(*statement.leaves) & found)
         # A loop with the same bounds in every lane has the same index in each, under a mask too.

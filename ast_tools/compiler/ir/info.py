@@ -1,11 +1,15 @@
-"""What is known about an `ast` node. All of it is declared here, and a node's copies keep it."""
+"""The facts attached to an `ast` node, and the ways to copy a node that preserve them.
+
+A fact that several stages use is a field of `Info`. One that serves a single lowering is a subclass
+of `Mark`, which that lowering declares.
+"""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from ast_tools.compiler.ir.types import Type
 
@@ -15,7 +19,7 @@ UNBOUND: Any = object()
 
 @dataclass(frozen=True)
 class Written:
-    """Where a node stood in the user's file."""
+    """The position and text of a node in the user's file."""
 
     node: Any  # as it was parsed
     file: str
@@ -23,12 +27,13 @@ class Written:
     margin: int  # the indentation of its statement
 
 
-@dataclass(frozen=True)
-class Launch:
-    """How some sections run side by side."""
+class Mark:
+    """The base of annotations that a lowering attaches to nodes, at most one of each class."""
 
-    run: str
-    work: ast.expr | None  # the count of operations, where it is known before the launch
+    NODE: ClassVar[type[ast.AST]] = ast.expr  # what it may be attached to, which `verify` checks
+
+
+MarkType = TypeVar("MarkType", bound=Mark)
 
 
 class Info(NamedTuple):
@@ -42,16 +47,9 @@ class Info(NamedTuple):
     fused: bool = False  # an array that Numba computes inside the operator or ufunc that takes it
     inlined: bool = False  # the test of `if inline(...)`, until the macro is expanded
     decided: bool = False  # a truth value that a rewrite put in place of a test
-    padded: bool = False  # an element of a buffer that has room for whole vectors
-    panel: Literal["", "number", "lane"] = ""  # which index of such a buffer this is
-    all_lanes: bool = False  # a test that counts only when it holds in every lane
-    across: Literal["", "lanes", "scalar"] = ""  # vector code in a scalar body, by what it assigns
-    compressed: tuple[str, int] | None = None  # a store that this counter places, and its step
-    relayed: str = ""  # an element that the row above had in this variable, at the same column
-    word: ast.expr | None = None  # the word that holds this variable's bit for 64 iterations
-    launch: Launch | None = None  # of a call of `fork`
-    # Of an operator or a call that keeps this error model wherever it is moved or put in line.
+    # The error model that an operator or a call keeps wherever it is moved or inlined.
     error_model: Literal["", "python", "numpy"] = ""
+    marks: tuple[Mark, ...] = ()
 
 
 _NOTHING = Info()
@@ -70,22 +68,35 @@ def bound_to(node: ast.AST) -> Any:
 
 
 def is_bound(node: ast.AST) -> bool:
-    """Is it a global, or a dotted path from one?"""
+    """Return whether the node is a global, or a dotted path from one."""
     return getattr(node, "info", _NOTHING).bound is not UNBOUND
 
 
 def annotate(node: ast.AST, **known: Any) -> None:
-    """Change what is known of a node in place, which only its maker may do."""
+    """Change a node's `Info` in place. Only the code that created the node may do this."""
     vars(node)["info"] = info(node)._replace(**known)
 
 
 def noted(node: Node, **changes: Any) -> Node:
-    """A shallow copy of `node`, with these of its own fields, or of its `Info`, changed."""
+    """Return a shallow copy of `node`, with the given fields of it or of its `Info` changed."""
     known = {name: changes.pop(name) for name in Info._fields if name in changes}
     twin = _with_fields(node, changes)
     if known:
         annotate(twin, **known)
     return twin
+
+
+def mark_of(node: ast.AST, kind: type[MarkType]) -> MarkType | None:
+    for mark in info(node).marks:
+        if isinstance(mark, kind):
+            return mark
+    return None
+
+
+def with_mark(node: Node, mark: Mark) -> Node:
+    """Return a shallow copy of `node` that has the mark, in place of any other of its class."""
+    others = (old for old in info(node).marks if type(old) is not type(mark))
+    return noted(node, marks=(*others, mark))
 
 
 def _with_fields(node: Node, fields: dict[str, Any]) -> Node:
@@ -95,7 +106,7 @@ def _with_fields(node: Node, fields: dict[str, Any]) -> Node:
 
 
 def map_children(node: Node, change: Callable[[Any], Any]) -> Node:
-    """`node` with `change` applied to each child; the very same node if none changed."""
+    """Apply `change` to each child. Return `node` itself if no child changed, and else a copy."""
     changes: dict[str, object] = {}
     for field, old in ast.iter_fields(node):
         if isinstance(old, list):
@@ -108,7 +119,7 @@ def map_children(node: Node, change: Callable[[Any], Any]) -> Node:
 
 
 def rewrite(node: Node, change: Callable[[Any], ast.AST | None]) -> Node:
-    """Replace, outermost first, each node for which `change` gives one."""
+    """Replace, outermost first, each node for which `change` returns a replacement."""
     new = change(node)
     if new is not None:
         return new  # type: ignore[return-value]
@@ -116,12 +127,12 @@ def rewrite(node: Node, change: Callable[[Any], ast.AST | None]) -> Node:
 
 
 def is_token(node: ast.AST) -> bool:
-    """An operator or a context. Several nodes may share one."""
+    """Return whether the node is an operator or a context, which several parents may share."""
     return not node._fields and not node._attributes
 
 
 def clone(node: Node) -> Node:
-    """An equal tree that shares no node with this one."""
+    """Return an equal tree that shares no node with this one."""
     if is_token(node):
         return node
     twin = map_children(node, clone)

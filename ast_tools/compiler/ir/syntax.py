@@ -17,6 +17,7 @@ from ast_tools.compiler.ir.constants import integer_of as integer_of
 from ast_tools.compiler.ir.constants import literal_integer
 from ast_tools.compiler.ir.constants import value_of as value_of
 from ast_tools.compiler.ir.info import UNBOUND as UNBOUND
+from ast_tools.compiler.ir.info import Mark as Mark
 from ast_tools.compiler.ir.info import Node
 from ast_tools.compiler.ir.info import Written as Written
 from ast_tools.compiler.ir.info import annotate as annotate
@@ -25,9 +26,11 @@ from ast_tools.compiler.ir.info import clone as clone
 from ast_tools.compiler.ir.info import info as info
 from ast_tools.compiler.ir.info import is_bound as is_bound
 from ast_tools.compiler.ir.info import map_children as map_children
+from ast_tools.compiler.ir.info import mark_of as mark_of
 from ast_tools.compiler.ir.info import noted as noted
 from ast_tools.compiler.ir.info import rewrite as rewrite
 from ast_tools.compiler.ir.info import type_of as type_of
+from ast_tools.compiler.ir.info import with_mark as with_mark
 from ast_tools.compiler.ir.scoping import COMPREHENSIONS as COMPREHENSIONS
 from ast_tools.compiler.ir.scoping import FUNCTIONS as FUNCTIONS
 from ast_tools.compiler.ir.scoping import binds as binds

@@ -1,4 +1,4 @@
-"""Checking what every stage may assume of the IR. Tests and the fuzzer do, after each stage."""
+"""The verifier checks the IR's invariants. Tests and the fuzzer run it after each stage."""
 
 from __future__ import annotations
 
@@ -100,6 +100,9 @@ def _check_shape(stage: object, statement: Statement) -> None:
     for node in own_nodes(statement):
         if loose := vars(node).keys() - {"info", "ctx", *node._fields, *ast.expr._attributes}:
             _fail(stage, statement, f"has the undeclared attribute `{min(loose)}`")
+        for mark in syntax.info(node).marks:
+            if not isinstance(mark, syntax.Mark) or not isinstance(node, mark.NODE):
+                _fail(stage, statement, f"has the misplaced mark `{type(mark).__name__}`")
     if any(isinstance(inner, Partial) for block in statement.blocks for inner in block):
         _fail(stage, statement, "holds a partial result outside its mark")
     if isinstance(statement, Loop):

@@ -20,6 +20,7 @@ from ast_tools.compiler.ir.types import BOOL, INT64, Type
 from ast_tools.compiler.lowering import reductions
 from ast_tools.compiler.lowering.lanes import lagging, ordered_sums, prefixes
 from ast_tools.compiler.lowering.lanes.calls import vector
+from ast_tools.compiler.lowering.lanes.marks import AllLanes
 from ast_tools.compiler.lowering.lanes.stores import with_shared_stores
 from ast_tools.errors import UnsupportedError
 
@@ -86,8 +87,9 @@ class Accumulators:
             passes + with_shared_stores(plain, names),
             lambda s: [] if not s.blocks and flow.assigned([s]) == {resume} else [s],
         )
-        made = (n for n in ir.nodes(plain) if syntax.info(n).across == "lanes")
-        self.running |= {name for node in made for name in syntax.binds(node)}
+        for node in ir.nodes(plain):
+            if (code := syntax.mark_of(node, varying.VectorCode)) and code.gives_vector:
+                self.running.update(syntax.binds(node))
         self.body = self.flattened(plain, plain)
         self.varying = varying.within(
             self.body, {self.index, *self.running, *self.handed_out.values()}
@@ -239,7 +241,7 @@ class Accumulators:
         if going:
             # Only this `break` is left, and it is taken when no lane is going any more.
             stop = ir.If(
-                syntax.noted(syntax.negation(going), all_lanes=True), (ir.Simple(ast.Break()),)
+                syntax.with_mark(syntax.negation(going), AllLanes()), (ir.Simple(ast.Break()),)
             )
             loop = replace(loop, body=(ir.If(going, loop.body), stop))
         return (*before, *hoisted, loop)

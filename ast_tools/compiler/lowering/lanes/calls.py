@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-from typing import Literal
 
 from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.varying import VectorCode
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, INT64, NONE, Type
 from ast_tools.compiler.ir.typing import common
@@ -21,9 +21,9 @@ _RESULTS = {
 }
 
 
-def across(statement: ir.Simple, gives: Literal["lanes", "scalar"] = "lanes") -> ir.Statement:
-    """Mark vector code that stands in a scalar body. A `+=` is made once for each active lane."""
-    return ir.Simple(syntax.noted(statement.node, across=gives))
+def as_vector_code(statement: ir.Simple, gives_vector: bool = True) -> ir.Statement:
+    """Mark vector code that stands in a scalar body. A `+=` counts once for each active lane."""
+    return ir.Simple(syntax.with_mark(statement.node, VectorCode(gives_vector)))
 
 
 def vector(function: str, *arguments: syntax.Piece, type: Type | None = None) -> ast.Call:

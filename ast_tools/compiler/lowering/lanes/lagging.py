@@ -22,7 +22,8 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
-from ast_tools.compiler.lowering.lanes.calls import across, vector
+from ast_tools.compiler.lowering.lanes.calls import as_vector_code, vector
+from ast_tools.compiler.lowering.wavefronts.cells import FromRowAbove
 
 
 def lagged(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
@@ -34,11 +35,11 @@ def lagged(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
     relays, cell = [], []
     for statement in copies.without_continue(cells.body) or cells.body:
         node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
-        if isinstance(node, ast.Assign) and (last := syntax.info(node.value).relayed):
+        if isinstance(node, ast.Assign) and (above := syntax.mark_of(node.value, FromRowAbove)):
             type_ = syntax.type_of(node.value)
             load = syntax.substitute(node.value, {rows.variable: top, cells.variable: column})
-            shift = vector("shifted", syntax.name(last, type_), load, type=type_)
-            relays.append(across(ir.assign(node.targets[0], shift)))
+            shift = vector("shifted", syntax.name(above.variable, type_), load, type=type_)
+            relays.append(as_vector_code(ir.assign(node.targets[0], shift)))
         else:
             cell.append(statement)
     # Not folded, so that it stays the difference of a scalar and a ramp.
@@ -51,7 +52,9 @@ def lagged(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
     edge = ir.If(inside, ir.without_comments(tuple(cell)))
     if small := _worth_narrowing(rows, cells, tuple(cell)):
         fits = syntax.name(names.new("narrow"), BOOL)
-        relays.append(across(ir.assign(fits, vector("are_small", *small)), "scalar"))
+        relays.append(
+            as_vector_code(ir.assign(fits, vector("are_small", *small)), gives_vector=False)
+        )
         steady = syntax.joined(ast.And(), [steady, fits])
         shared = {x.id for x in small} - flow.assigned(rows.body)
         own = {
@@ -59,7 +62,9 @@ def lagged(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
             for x in small
             if x.id in shared
         }
-        told = [across(ir.assign(own.get(x.id, x), vector("small", x, lanes))) for x in small]
+        told = [
+            as_vector_code(ir.assign(own.get(x.id, x), vector("small", x, lanes))) for x in small
+        ]
         cell = [*told, *ir.substitute(tuple(cell), own)]
     steps = replace(
         cells,

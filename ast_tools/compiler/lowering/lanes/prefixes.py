@@ -30,7 +30,8 @@ from ast_tools.compiler.edits import copies, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering import summaries
-from ast_tools.compiler.lowering.lanes.calls import across, vector
+from ast_tools.compiler.lowering.lanes.calls import as_vector_code, vector
+from ast_tools.compiler.lowering.lanes.marks import CompressedStore
 
 
 def found_in(function: ir.Function, loop: ir.Loop) -> tuple[Nest, list[Scanned]] | None:
@@ -99,9 +100,9 @@ def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) 
             risen += rises[statement].constant
             continue
         marked = {
-            store: syntax.noted(
+            store: syntax.with_mark(
                 syntax.substitute(store, {name: syntax.plus(counter, risen)}),
-                compressed=(name, total),
+                CompressedStore(name, total),
             )
             for store in _stores(statement, name, differing)
             if syntax.key(store.value) in claimed
@@ -113,7 +114,7 @@ def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) 
     if len(scalars.mentions(arm, name)) < len(scalars.mentions(plain, name)):
         return None
     step = ir.Simple(syntax.noted(ir.code("k += n", k=counter, n=total).node, type=syntax.INT64))
-    return ir.replaced(plain, arm, (*new, across(step, "scalar")))
+    return ir.replaced(plain, arm, (*new, as_vector_code(step, gives_vector=False)))
 
 
 def _stores(statement: ir.Statement, name: str, differing: set[str]) -> Iterator[ast.Subscript]:
@@ -154,7 +155,7 @@ def passes(
         if (plain := copies.without_continue(ir.substitute(block, renamed))) is None:
             return None
         for variable, start in (pair for summary in sums for pair in summary.starts):
-            result.append(across(ir.assign(variable, vector("splat", start, lanes))))
+            result.append(as_vector_code(ir.assign(variable, vector("splat", start, lanes))))
         result += [*ir.clone(tuple(starts)), *plain]
         for summary in sums:
             scan = summary.scan
@@ -163,7 +164,7 @@ def passes(
             value: ast.expr = vector("scan", *filter(None, given), type=scan.type)
             if group is not groups[-1]:  # The passes to come move it too.
                 held = syntax.name(names.new(f"{scan.name}_start"), scan.type)
-                result.append(across(ir.assign(held, value)))
+                result.append(as_vector_code(ir.assign(held, value)))
                 value = held
-            starts.append(across(ir.assign(renamed[scan.name], value)))
+            starts.append(as_vector_code(ir.assign(renamed[scan.name], value)))
     return (*result, *starts)

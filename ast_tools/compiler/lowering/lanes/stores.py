@@ -18,6 +18,7 @@ from ast_tools.compiler.analysis.ranges.integers import is_integer
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
+from ast_tools.compiler.lowering.lanes.marks import CompressedStore
 
 
 def with_shared_stores(block: ir.Block, names: Names) -> ir.Block:
@@ -26,7 +27,7 @@ def with_shared_stores(block: ir.Block, names: Names) -> ir.Block:
         target = _last_store((statement,)) if isinstance(statement, ir.If) else None
         if (
             target
-            and not syntax.info(target).compressed
+            and not syntax.mark_of(target, CompressedStore)
             and (type_ := _number_in(target))
             and _is_steady(target, statement)
         ):

@@ -11,12 +11,14 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.effects import updates
 from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.varying import VectorCode
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.lowering.lanes import ordered_sums
 from ast_tools.compiler.lowering.lanes.accumulators import Accumulators
 from ast_tools.compiler.lowering.lanes.calls import vector
+from ast_tools.compiler.lowering.lanes.marks import AllLanes
 from ast_tools.compiler.lowering.lanes.widen_values import ValueWidener
 from ast_tools.compiler.lowering.masks import Mask, both, inverse, is_costly
 
@@ -98,11 +100,11 @@ class Widener(ValueWidener):
             self.emitted.extend(self.block(block))
 
     def branch(self, branch: ir.If) -> None:
-        mask = self.mask
-        if syntax.info(branch.test).all_lanes and self.varies(branch.test):
+        mask, all_lanes = self.mask, syntax.mark_of(branch.test, AllLanes)
+        if all_lanes and self.varies(branch.test):
             going = vector("any_lane", both(mask, syntax.negation(branch.test)))
             self.emitted.append(replace(branch, test=syntax.negation(going)))
-        elif syntax.info(branch.test).all_lanes:  # Its `break` ends an inner loop, not a search.
+        elif all_lanes:  # Its `break` ends an inner loop, not a search.
             self.emitted.append(branch)
         elif not self.varies(branch.test):
             test, before = self.value(branch.test), set(self.defined)
@@ -170,12 +172,12 @@ class Widener(ValueWidener):
             first = syntax.name(self.scalar.first, syntax.INT64)
             with self.unless_idle():
                 self.emitted += [ir.assign(self.scalar.loop.vectorized.resume, first), statement]
-        elif syntax.info(node).across and isinstance(node, ast.AugAssign):
+        elif syntax.mark_of(node, VectorCode) and isinstance(node, ast.AugAssign):
             count = vector("count_lanes", mask) if mask else self.scalar.lanes
             self.emitted.append(
                 ir.Simple(syntax.noted(node, value=syntax.times(node.value, count)))
             )
-        elif syntax.info(node).across:
+        elif syntax.mark_of(node, VectorCode):
             self.emitted.append(statement)
         elif isinstance(node, ast.AugAssign) and not flow.in_place(node) or _updates_element(node):
             assert isinstance(node, ast.AugAssign)

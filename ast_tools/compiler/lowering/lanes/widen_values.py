@@ -14,7 +14,9 @@ from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL
 from ast_tools.compiler.lowering.lanes.accumulators import Accumulators
 from ast_tools.compiler.lowering.lanes.calls import vector
+from ast_tools.compiler.lowering.lanes.marks import CompressedStore
 from ast_tools.compiler.lowering.masks import Mask, Masking, both, is_slow
+from ast_tools.compiler.lowering.staging.marks import Padded, PanelLane, PanelNumber
 from ast_tools.errors import UnsupportedError
 
 _MAY_RAISE = {ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow"}
@@ -69,18 +71,18 @@ class ValueWidener(Masking):
             raise self.refuse(node)
         with self.under(mask):
             places = [self.place(part) for part in index]
-        if placing := syntax.info(node).compressed:
-            counter, step = placing
+        if placing := syntax.mark_of(node, CompressedStore):
+            counter, step = placing.counter, placing.step
             at = next(at for at, part in enumerate(index) if counter in syntax.variables(part))
             places[at] = vector("lanes", places[at], self.scalar.lanes, *[step] * (step > 1))
             stored = (node.value, syntax.group(*places), *value)
             return vector("compress", *stored, mask) if mask else vector("store", *stored)
         if not self.varies(node.slice):  # Every lane stores to one element, and the last wins.
             places[-1] = vector("splat", places[-1], self.scalar.lanes)
-        if mask is self.tail and syntax.info(node).padded:
+        if mask is self.tail and syntax.mark_of(node, Padded):
             mask = None
         scalar = self.scalar
-        if kind == "load" and not syntax.info(node).padded:
+        if kind == "load" and not syntax.mark_of(node, Padded):
             if any(varying.follows_index(part, scalar.body, scalar.varying) for part in index):
                 masks = [mask] if mask else []
                 return vector(
@@ -94,10 +96,9 @@ class ValueWidener(Masking):
 
     def place(self, index: ast.expr) -> ast.expr:
         """Stage lays a buffer out in panels as wide as a vector, and marks their indices."""
-        role = syntax.info(index).panel
-        if role == "lane":
+        if syntax.mark_of(index, PanelLane):
             return vector("lanes", 0, self.scalar.lanes)
-        if role == "number":
+        if syntax.mark_of(index, PanelNumber):
             return syntax.substitute(
                 index, {self.scalar.index: syntax.name(self.scalar.first, syntax.INT64)}
             )

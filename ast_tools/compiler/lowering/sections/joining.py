@@ -10,11 +10,10 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.info import Launch
 from ast_tools.compiler.ir.types import OBJECT, Type
 from ast_tools.compiler.lowering import outline
 from ast_tools.compiler.lowering.sections import independence, marks
-from ast_tools.compiler.lowering.sections.marks import Fork
+from ast_tools.compiler.lowering.sections.marks import Fork, Launch
 
 
 def prepared(function: ir.Function) -> ir.Function:

@@ -30,6 +30,7 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.compiler.lowering.staging.marks import Padded, PanelLane, PanelNumber
 from ast_tools.errors import UnsupportedError
 
 Box = list[tuple[Affine, Affine]]  # the first index and one past the last, along each axis
@@ -180,14 +181,12 @@ class Buffer:
         if not self.panels:
             return syntax.noted(syntax.element(self.buffer, *offsets), nonnegative=True)
         number, lane = (
-            syntax.noted(
-                expression(f"a {sign} b", a=offsets[-1], b=self.lanes), type=INT64, panel=role
-            )
-            for sign, role in (("//", "number"), ("%", "lane"))
+            syntax.noted(expression(f"a {sign} b", a=offsets[-1], b=self.lanes), type=INT64)
+            for sign in ("//", "%")
         )
-        return syntax.noted(
-            syntax.element(self.buffer, number, *offsets[:-1], lane), nonnegative=True, padded=True
-        )
+        number, lane = syntax.with_mark(number, PanelNumber()), syntax.with_mark(lane, PanelLane())
+        element = syntax.element(self.buffer, number, *offsets[:-1], lane)
+        return syntax.with_mark(syntax.noted(element, nonnegative=True), Padded())
 
     def aligned(self, block: ir.Block) -> ir.Block:
         """Make the vector loop take one panel at a step."""

@@ -11,7 +11,7 @@ A row then needs only one element of the row above at a time, which a lane can t
 from __future__ import annotations
 
 import ast
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -23,6 +23,13 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL
 from ast_tools.compiler.lowering import reductions
+
+
+@dataclass(frozen=True)
+class FromRowAbove(syntax.Mark):
+    """A load of the cell above, which a vectorized wavefront takes from the neighbouring lane."""
+
+    variable: str  # has the value in the row above, when that row is at the same column
 
 
 class Neighbours(Forwarder):
@@ -72,7 +79,7 @@ class Neighbours(Forwarder):
             body = ir.rewrite(body, lambda node: syntax.clone(line) if node in stores else None)
         if not (self.used and self.up):
             return body
-        load = syntax.noted(forwarding.element(array, self.up), relayed=self.last.id)
+        load = syntax.with_mark(forwarding.element(array, self.up), FromRowAbove(self.last.id))
         shift = [ir.assign(self.corner, self.above)] if self.corner in self.used else []
         return (ir.assign(self.above, load), *body, *shift)
 

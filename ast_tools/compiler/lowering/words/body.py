@@ -17,12 +17,14 @@ from ast_tools.compiler.lowering.masks import ALL, NONE, WORD, both, inverse
 from ast_tools.compiler.lowering.words.logic import bits, selected
 from ast_tools.compiler.lowering.words.reading import assignments, exits
 from ast_tools.compiler.lowering.words.values import (
+    BitSliced,
     Stretch,
     Unfit,
     Values,
     array_of,
     is_whole,
     reads_memory,
+    word_of,
 )
 
 
@@ -53,7 +55,7 @@ class Body(Values):
             if part.id not in self.temporaries | self.results:
                 return None
             value = self.meanings.get(part.id)
-            if value is not None and syntax.info(value).word and is_whole(part):
+            if value is not None and word_of(value) and is_whole(part):
                 return syntax.noted(value, type=type_of(part))
             if value is None or type_of(value) != type_of(part):
                 raise Unfit(f"`{part.id}` has to be followed from one element to the next")
@@ -104,12 +106,12 @@ class Body(Values):
             first, second = after[0][name], after[1][name]
             if first is second:
                 self.meanings[name] = first
-            elif (one := syntax.info(first).word) and (other := syntax.info(second).word):
+            elif (one := word_of(first)) and (other := word_of(second)):
                 self.meanings[name] = self.named(first, selected(test, one, other))
 
     def named(self, variable: ast.expr, word: ast.expr) -> ast.expr:
         word = self.held(word, f"{syntax.key(variable)}_bits")
-        return syntax.noted(syntax.loaded(variable), word=word)
+        return syntax.with_mark(syntax.loaded(variable), BitSliced(word))
 
     def assign(self, pairs: list[tuple[ast.expr, ast.expr]]) -> None:
         meanings, stores = {}, []

@@ -55,6 +55,18 @@ class Stretch:
         return self.first if whole is None else syntax.add(self.first, syntax.times(WIDTH, whole))
 
 
+@dataclass(frozen=True)
+class BitSliced(syntax.Mark):
+    """A read of a one-bit variable whose values in 64 iterations are the bits of one word."""
+
+    word: ast.expr
+
+
+def word_of(node: ast.AST) -> ast.expr | None:
+    mark = syntax.mark_of(node, BitSliced)
+    return mark.word if mark else None
+
+
 def is_whole(node: ast.AST) -> bool:
     type_ = type_of(node)
     return type_ is not None and (type_ == BOOL or type_.is_integer)
@@ -115,7 +127,7 @@ class Values(Masking):
 
     def is_invariant(self, node: ast.expr) -> bool:
         """The same in every iteration, and safe to evaluate when none would."""
-        varies = any(syntax.info(part).word for part in ast.walk(node))
+        varies = any(word_of(part) for part in ast.walk(node))
         return not (varies or self.loop.variable in syntax.variables(node) or reads_memory(node))
 
     def run(self, node: ast.expr, start: ast.expr) -> tuple[ast.expr, ast.expr] | None:
@@ -129,7 +141,7 @@ class Values(Masking):
         if not all((type_ := type_of(part)) and type_.is_integer for part in index):
             return None
         offset = integers.evaluate(index[-1]) - integers.evaluate(self.loop.index)
-        if offset.is_opaque or any(syntax.info(part).word for part in ast.walk(index[-1])):
+        if offset.is_opaque or any(word_of(part) for part in ast.walk(index[-1])):
             return None
         if not all(map(self.is_invariant, [array, *index[:-1], offset.node()])):
             return None
@@ -140,13 +152,13 @@ class Values(Masking):
 
     def varies(self, node: ast.expr) -> bool:
         parts = (part for part in ast.walk(node) if isinstance(part, ast.expr))
-        return any(syntax.info(part).word or self.run(part, self.stretch.first) for part in parts)
+        return any(word_of(part) or self.run(part, self.stretch.first) for part in parts)
 
     def is_bit(self, node: ast.expr) -> bool:
         """Is its value always 0 or 1?"""
         if not is_whole(node):
             return False
-        if type_of(node) == BOOL or syntax.info(node).word or syntax.integer_of(node) in (0, 1):
+        if type_of(node) == BOOL or word_of(node) or syntax.integer_of(node) in (0, 1):
             return True
         if isinstance(node, ast.BinOp):
             left, right = self.is_bit(node.left), self.is_bit(node.right)
@@ -185,7 +197,7 @@ class Values(Masking):
 
     def arithmetic(self, node: ast.expr) -> ast.expr | None:
         """The lowest bit of an integer, where it follows from those of the operands."""
-        if word := syntax.info(node).word:
+        if word := word_of(node):
             return word
         if run := self.run(node, self.stretch.first):
             self.loaded[syntax.key(syntax.tuple_of(*run))] = run
@@ -244,7 +256,7 @@ class Values(Masking):
         lane = syntax.subtract(self.loop.index, start)
 
         def from_word(part: ast.AST) -> ast.AST | None:
-            if not (held := syntax.info(part).word):
+            if not (held := word_of(part)):
                 return None
             bit, type_ = bits("bit_at", held, lane, type=BOOL), type_of(part)
             return syntax.cast(bit, type_) if type_ and type_ != BOOL else bit

@@ -12,10 +12,9 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.ir.info import Launch
 from ast_tools.compiler.lowering.sections import independence, marks
 from ast_tools.compiler.lowering.sections.independence import SUMMARY, Sharing
-from ast_tools.compiler.lowering.sections.marks import Fork
+from ast_tools.compiler.lowering.sections.marks import Fork, Launch
 from ast_tools.compiler.lowering.sections.survey import Survey, container_made_by, evaluating, worth
 from ast_tools.compiler.transforms.sections import discovery
 from ast_tools.compiler.transforms.spelling import spelt
@@ -135,7 +134,7 @@ class ParallelSections:
 
         def marked(node: ast.AST) -> ast.AST:
             new = syntax.map_children(node, marked)
-            return syntax.noted(new, launch=launches[node]) if node in launches else new
+            return syntax.with_mark(new, launches[node]) if node in launches else new
 
         leaves: dict[str, object] = {n: marked(getattr(statement, n)) for n in statement.LEAVES}
         function = guarding.guarded(function, [statement], guards)

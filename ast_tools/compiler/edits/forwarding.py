@@ -229,7 +229,7 @@ def _converted(value: ast.expr, type_: Type) -> ast.expr:
     return syntax.converted(value, type_)
 
 
-def forwarded(
+def forward_stores(
     function: ir.Function, loop: ir.Loop, within: bool = False
 ) -> tuple[ir.Function, ir.Loop, dict[str, str]] | None:
     """Forward what each iteration reads of the last. Also gives the variable for each array.

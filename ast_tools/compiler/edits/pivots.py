@@ -43,8 +43,10 @@ def pivot_of(function: ir.Function, loop: ir.For) -> Affine | None:
     return found.pop() if len(found) == 1 and known else None
 
 
-def split(function: ir.Function, old: ir.For, summary: str) -> tuple[ir.Function, ir.Loop] | None:
-    """Also gives the loop over one side. None if there is no pivot."""
+def split_at_pivot(
+    function: ir.Function, old: ir.For, summary: str
+) -> tuple[ir.Function, ir.Loop] | None:
+    """Return the new function and its loop over one side, or None if there is no pivot."""
     point = pivot_of(function, old)
     if point is None or old.orelse:
         return None

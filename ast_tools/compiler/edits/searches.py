@@ -65,8 +65,8 @@ class Search:
         return syntax.add(loop.start, syntax.times(count, loop.step))
 
 
-def taken_apart(function: ir.Function, old: ir.For, summary: str, role: str) -> Search:
-    """`role` ends the name of the variable `found`."""
+def split_search(function: ir.Function, old: ir.For, summary: str, role: str) -> Search:
+    """Split a loop that exits early into probe and work. `role` ends the name of `found`."""
     prepare.require_movable(function, old, summary)
     scalars.forbid_jumps(old, summary, (ast.Continue, ast.Break, ast.Return))
     function, loop = prepare.prepared(guarding.guarded(function, [old]), old, summary)
@@ -74,7 +74,7 @@ def taken_apart(function: ir.Function, old: ir.For, summary: str, role: str) -> 
         raise UnsupportedError(summary, loop.span, "Its step is not a constant.", _KEEP_ORDER)
     if (plain := copies.without_continue(loop.body)) is not None and plain != loop.body:
         function = function.replacing([loop], [loop := replace(loop, body=plain)])
-    function, loop, _ = forwarding.forwarded(function, loop, True) or (function, loop, {})
+    function, loop, _ = forwarding.forward_stores(function, loop, True) or (function, loop, {})
     names = Names.at(function, loop)
     found = syntax.name(names.new(f"{loop.variable}_{role}"), INT64)
     prober = _Prober(Nest(function, [loop]), loop, found, names, summary)

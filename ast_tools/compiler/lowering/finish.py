@@ -25,7 +25,7 @@ Found = TypeVar("Found", bound=ir.Statement)
 def checked(function: ir.Function) -> ir.Function:
     """Stage arrays, and refuse or guard the loops whose iterations are to run together."""
     function = _each(function, lambda loop: loop.staged, holders.expanded, inner_first=False)
-    for marked, check in ((_is_jammed, jam.checked), (lambda x: x.vectorized, forms.checked)):
+    for marked, check in ((_is_jammed, jam.checked), (lambda x: x.vectorized, forms.check)):
         for at in range(len(_marked(function, marked))):
             function = ir.applied(check, function, _marked(function, marked)[at])
     return function

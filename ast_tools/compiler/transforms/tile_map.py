@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from ast_tools.combinators import Combinator
 from ast_tools.compiler import ir
@@ -13,15 +14,16 @@ from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.combinators import combining
 from ast_tools.compiler.analysis.combinators.sharing import Shared
 from ast_tools.compiler.analysis.dependences.nest import Nest
-from ast_tools.compiler.edits import bands, forwarding, guarding, pivots, prepare, searches
+from ast_tools.compiler.edits import bands, prepare, searches
 from ast_tools.compiler.edits.distribute import perfected
 from ast_tools.compiler.ir import decisions
+from ast_tools.compiler.lowering import enabling
 from ast_tools.compiler.lowering.threads import inspector, rounds
 from ast_tools.compiler.lowering.threads.mapping import Mapping, Size, require_appends_repaid
-from ast_tools.compiler.lowering.wavefronts import nests, tiles
+from ast_tools.compiler.lowering.wavefronts import tiles
 from ast_tools.compiler.normalize import thread_numbers
 from ast_tools.compiler.transforms.spelling import spelt
-from ast_tools.errors import DependenceError, TransformError, UnsupportedError
+from ast_tools.errors import TransformError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -132,45 +134,7 @@ class TileMap:
         # What a `prange` loop's author wrote runs as it stands, or is named as a race.
         if self.trusting or self.run == "must":
             return self.tiled(function, chain, summary)
-        if len(chain) == 1 and searches.exits(chain[0]):
-            size = self.size_of(chain[0])
-            function, work = rounds.mapped(function, chain[0], size, self.run, summary)
-            return self.map(function, [work]) if work else function
-        try:
-            return self.tiled(function, chain, summary)
-        except DependenceError:
-            for way in (self.in_waves, self.as_scan, self.round_pivot):
-                with suppress(TransformError):
-                    if result := way(function, chain, summary):
-                        return result
-            raise
-
-    def as_scan(
-        self, function: ir.Function, chain: list[ir.For], summary: str
-    ) -> ir.Function | None:
-        """`out[i] = out[i - 1] + x[i]` is a scan once a variable carries the element."""
-        function, loop = prepare.prepared(guarding.guarded(function, chain[:1]), chain[0], summary)
-        if chain[1:] or not (found := forwarding.forwarded(function, loop)):
-            return None
-        function, loop, variables = found
-        if variables.keys() & {*self.independent}:  # That promise is false, and should not stand.
-            return None
-        stated = tuple((variables.get(name, name), how) for name, how in self.combine)
-        return replace(self, combine=stated).tiled(function, [loop], summary)
-
-    def in_waves(
-        self, function: ir.Function, chain: list[ir.For], summary: str
-    ) -> ir.Function | None:
-        if chain[1:] not in ([], [nests.cells_of(chain[0])]):
-            return None
-        found = nests.in_waves(function, chain[0], summary)
-        return found and tiles.mapped(*found, self.size_of, self.run)
-
-    def round_pivot(
-        self, function: ir.Function, chain: list[ir.For], summary: str
-    ) -> ir.Function | None:
-        found = None if chain[1:] else pivots.split(function, chain[0], summary)
-        return found and self.tiled(found[0], [found[1]], summary)
+        return enabling.rewrite_and_run(_Threads(self, chain[0], summary), function, chain)
 
     def tiled(self, function: ir.Function, chain: list[ir.For], summary: str) -> ir.Function:
         function, loops, others = perfected(function, chain, summary)
@@ -202,6 +166,37 @@ class TileMap:
             except TransformError:
                 continue
         return function
+
+
+@dataclass(frozen=True)
+class _Threads:
+    """The `enabling.Target` for one nest. `root` is its outermost loop, before any rewrite."""
+
+    step: TileMap
+    root: ir.For
+    summary: str
+
+    SEARCH_SUFFIX: ClassVar[str] = "found"
+    PREFERS_WAVEFRONT: ClassVar[bool] = True  # A scan on threads would regroup its floats.
+
+    def run_loops(self, function: ir.Function, loops: list[ir.For]) -> ir.Function:
+        return self.step.tiled(function, loops, self.summary)
+
+    def run_search(self, search: searches.Search) -> ir.Function:
+        size = self.step.size_of(self.root)
+        function, work = rounds.mapped(search, size, self.step.run, self.summary)
+        return self.step.map(function, [work]) if work else function
+
+    def run_scan(
+        self, function: ir.Function, loop: ir.Loop, variables: dict[str, str]
+    ) -> ir.Function | None:
+        if variables.keys() & {*self.step.independent}:
+            return None  # The user's promise is false, and the refusal should say so.
+        combine = tuple((variables.get(name, name), how) for name, how in self.step.combine)
+        return replace(self.step, combine=combine).tiled(function, [loop], self.summary)
+
+    def run_wavefront(self, function: ir.Function, rows: ir.Loop) -> ir.Function:
+        return tiles.mapped(function, rows, self.step.size_of, self.step.run)
 
 
 def _repeats_sweeps(function: ir.Function, loop: ir.For) -> bool:

@@ -34,10 +34,9 @@ FIRST_ROUND = 64  # iterations, unless one alone may take long
 
 
 def mapped(
-    function: ir.Function, old: ir.For, size: Size, run: str, summary: str
+    search: searches.Search, size: Size, run: str, summary: str
 ) -> tuple[ir.Function, ir.Loop | None]:
     """Map the probe. Also gives the loop over the work, if there is any, which is not mapped."""
-    search = searches.taken_apart(function, old, summary, "found")
     loop, found = search.loop, search.found
     assert loop.stride
     rest, last, end = (

@@ -77,10 +77,10 @@ def overlapping(
     return reversal
 
 
-def in_waves(
+def make_wavefront(
     function: ir.Function, old: ir.For, summary: str
 ) -> tuple[ir.Function, ir.Loop] | None:
-    """Also gives the loop over the rows of the wave. None if the nest has another form."""
+    """Return the new function and its loop over the wave's rows, or None for any other nest."""
     if not cells_of(old) or old.role == "wave" or old.unrolled:
         return None
     prepare.require_movable(function, old, summary)

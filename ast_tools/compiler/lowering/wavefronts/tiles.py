@@ -29,7 +29,7 @@ HEIGHT, WIDTH = 128, 512  # of a tile, unless the user says otherwise
 def mapped(
     function: ir.Function, rows: ir.Loop, size_of: Callable[[ir.For], object], run: str
 ) -> ir.Function:
-    """`rows` is the loop of a wave, as `nests.in_waves` leaves it."""
+    """`rows` is the loop of a wave, as `nests.make_wavefront` leaves it."""
     cells = next(loop for loop in rows.body if isinstance(loop, ir.Loop))
     names, before = Names.at(function, rows), list[ir.Statement]()
 

@@ -252,3 +252,24 @@ def test_a_row_may_start_from_the_last_cell_of_the_row_before(load_module, width
     plain = load_module(text).chain
     for step in (tile_map({"i": 2}), vectorize("i", 4)):
         assert "reads v[" in refusal(step(plain), floats(20), floats(9), 1, kind=DependenceError)
+
+
+def totals_beside_rows(a, x, k):
+    for i in range(1, len(a)):
+        x[i] = x[i - 1] + k
+        for j in range(1, a.shape[1]):
+            a[i, j] = a[i, j - 1] // 2 + i
+
+
+def rows_from_a_pivot(a, x, k):
+    for i in range(len(a)):
+        for j in range(1, a.shape[1]):
+            a[i, j] = a[i, j - 1] // 2 + a[k, j]
+
+
+@pytest.mark.parametrize("plain", [totals_beside_rows, rows_from_a_pivot])
+def test_where_two_rewrites_would_do_only_threads_take_the_wavefront(plain):
+    for step, is_wavefront in ((tile_map({"i": 4}), True), (vectorize("i", 4), False)):
+        kernel = jit(backend="python")(step(plain))
+        check(kernel, lambda: (ints(11, 13), ints(11), 2), reference=plain)
+        assert ("i_band" in kernel.source()) == is_wavefront

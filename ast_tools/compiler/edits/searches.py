@@ -137,7 +137,7 @@ class _Prober:
             raise self.refusal("A `while` decides it, which might never end in a later iteration.")
         # What the way out writes is the last that the loop does.
         staying = set(ir.walk(self.staying(self.loop.body)))
-        first = scans.run_first(self.loop.body, tests)
+        first = scans.prefix_pass_reversal(self.loop.body, tests)
         self.guards += nest.require(
             lambda a, b: first(a, b) if a.statement in staying or a.statement.blocks else FALSE,
             self.summary,

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.combinators import scalars, scans
-from ast_tools.compiler.analysis.combinators.scans import Scanned
+from ast_tools.compiler.analysis.combinators.scans import ScanVariable
 from ast_tools.compiler.analysis.combinators.sharing import Shared
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -28,7 +28,7 @@ from ast_tools.compiler.lowering import reductions
 
 @dataclass(frozen=True)
 class Summary:
-    scan: Scanned
+    scan: ScanVariable
     value: ast.Name  # what the stretch folds in
     fresh: ast.Name | None  # whether it set the variable afresh, so that `value` replaces it
 
@@ -58,14 +58,14 @@ class Summary:
 
 
 def prefix_pass(
-    body: ir.Block, found: Sequence[Scanned], names: Names
+    body: ir.Block, found: Sequence[ScanVariable], names: Names
 ) -> tuple[ir.Block, list[Summary]]:
     """The statements that sum up one iteration of this body."""
     kept = {statement for scan in found for statement in scan.statements}
-    block, summaries = scans.sliced(body, kept, [scan.name for scan in found]), []
+    block, summaries = scans.extract_slice(body, kept, [scan.name for scan in found]), []
     for scan in found:
         value = syntax.name(names.new(f"{scan.name}_part"), scan.type)
-        setters = list(scans.restarts(block, scan.name))
+        setters = list(scans.find_restarts(block, scan.name))
         wiped = scan.fold is not None and scan.fold.resets
         folders = [s for s, _ in scalars.updates_of(block, scan.name)] if wiped else []
         fresh = None

@@ -9,7 +9,7 @@ from typing import Literal
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scans
-from ast_tools.compiler.analysis.combinators.trust import Race, Unrepaid
+from ast_tools.compiler.analysis.combinators.trust import Race, Unprofitable
 from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.ranges.solver import TooHard
 from ast_tools.compiler.ir import decisions, syntax
@@ -53,7 +53,7 @@ def threaded(function: ir.Function) -> ir.Function:
 
 def _keep_serial(loop: ir.Loop, refusal: Exception) -> decisions.KeptSerial:
     cause = getattr(refusal, "cause", "") or "Its dependences took too long to decide."
-    if isinstance(refusal, Unrepaid):
+    if isinstance(refusal, Unprofitable):
         return decisions.KeptSerial(loop.place, cause, "unprofitable")
     why: Literal["race", "unsupported"] = "race" if isinstance(refusal, Race) else "unsupported"
     return decisions.KeptSerial(loop.place, cause, why)
@@ -67,7 +67,7 @@ def _with_first_values(function: ir.Function, loop: ir.Loop) -> ir.Function:
     unset = flow.carried(loop) & flow.exposed(function.body) - {*function.parameters}
     starts = []
     for name in sorted(unset):
-        type_ = scans.entering_type(loop.body, name)
+        type_ = scans.incoming_type(loop.body, name)
         if type_ and (blank := blank_value(type_)):
             starts.append(ir.assign(syntax.name(name, type_), blank))
     at = function.first_statement

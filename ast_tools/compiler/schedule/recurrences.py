@@ -96,7 +96,7 @@ def _breaks(loop: ir.Loop) -> bool:
 def filtering(site: Site) -> Candidates:
     hot, leaf = site.hot, site.leaf
     reads = [hot.stride(access, leaf) for access in hot.accesses if not access.writes]
-    names = [name for name in sorted(flow.carried(leaf)) if counters.steps(leaf, name)]
+    names = [name for name in sorted(flow.carried(leaf)) if counters.increments(leaf, name)]
     placing = [name for name in names if prefixes.compressed(hot.function, leaf, leaf.body, name)]
     stores = any(syntax.variables(a.node) & {*placing} for a in hot.accesses if a.writes)
     branches = any(isinstance(statement, ir.If) for statement in leaf.body)

@@ -23,7 +23,7 @@ from ast_tools.compiler.analysis.combinators import (
 from ast_tools.compiler.analysis.combinators.sharing import Kind
 from ast_tools.compiler.analysis.combinators.sharing import Plan as Plan
 from ast_tools.compiler.analysis.combinators.sharing import Shared as Shared
-from ast_tools.compiler.analysis.combinators.windows import Window, too_wide, window
+from ast_tools.compiler.analysis.combinators.windows import Window, find_window, width_guards
 from ast_tools.compiler.analysis.dependences import aliases, claims, coverage, origins
 from ast_tools.compiler.analysis.dependences.nest import Nest, Verdict, earlier
 from ast_tools.compiler.analysis.effects import objects, updates
@@ -58,8 +58,8 @@ def plan(
         nest.unsynchronised(summary)
     planner = _Planner(nest, loops, split, wishes, summary)
     if wishes.trusting:
-        planner.plan.trusted += trust.unread(nest)
-        planner.plan.is_pinned = trust.observes_thread(nest)
+        planner.plan.trusted += trust.describe_unknown_effects(nest)
+        planner.plan.is_pinned = trust.can_observe_thread(nest)
     planner.variables()
     planner.arrays()
     planner.prefix_passes()
@@ -98,7 +98,7 @@ class _Planner:
         """Within one array, `prefix_passes` asks what a pass reverses, and can say it better."""
         if first.base == second.base:
             return self.crossing
-        return self.crossing | scans.run_first(self.body, self.sliced)(first, second)
+        return self.crossing | scans.prefix_pass_reversal(self.body, self.sliced)(first, second)
 
     def refusal(self, name: str, cause: str, remedy: str) -> UnsupportedError:
         spans = (syntax.span_of(node) for node in scalars.mentions(tuple(self.loops[:1]), name))
@@ -170,27 +170,29 @@ class _Planner:
         changed = any(a.writes and a.base.name == name for a in self.nest.effects.accesses)
         if fold and self.is_vouched_for(name, fold) and not changed:
             return Shared("fold", node, *self.operator_of(name, fold))
-        if selection := selections.of_variable(self.nest, self.body, name):
+        if selection := selections.match_variable(self.nest, self.body, name):
             self.agree(name, selection.fold, Reduce)
-            selection, looked_up = selections.with_late_lookups(self.nest, selection)
+            selection, looked_up = selections.defer_lookups(self.nest, selection)
             self.read_outside |= looked_up
             return Shared("select", node, selection.fold, selection=selection)
         if len(self.loops) == 1 and (item := self.scanned(name, node)):
             return item
-        remedy = remedies.for_variable(self.function, self.body, name)
+        remedy = remedies.suggest_for_variable(self.function, self.body, name)
         error = scalars.carried_error(self.nest, self.loops[0], name, self.summary, remedy)
         if self.wishes.trusting and trust.is_recurrence(self.loops[0], name):
             raise trust.Race(*error.args)
         may_wait = self.wishes.trusting and not self.is_walrus_target(name)
-        if may_wait and scans.entering_type(self.body, name):
+        if may_wait and scans.incoming_type(self.body, name):
             return Shared("carry", node)
         raise error
 
     def scanned(self, name: str, node: ast.expr) -> Shared | None:
         root = self.loops[0]
-        counts = bool(counters.steps(root, name))
+        counts = bool(counters.increments(root, name))
         # In a `prange` loop, any other scan is a race that its author should hear of.
-        scan = scans.scanned(self.nest, root, name) if counts or not self.wishes.trusting else None
+        scan = (
+            scans.match_scan(self.nest, root, name) if counts or not self.wishes.trusting else None
+        )
         if scan is None or scan.fold and not self.is_vouched_for(name, scan.fold):
             return None
         self.agree(name, scan.fold, Scan)
@@ -205,7 +207,9 @@ class _Planner:
     def prefix_passes(self) -> None:
         copied = [item.name for item in self.plan.shared if item.kind == "compact"]
         for scan in self.plan.scans:
-            self.plan.guards += scans.guards(self.nest, self.loops[0], scan, copied, self.summary)
+            self.plan.guards += scans.check_prefix_pass(
+                self.nest, self.loops[0], scan, copied, self.summary
+            )
 
     # Arrays and lists
 
@@ -236,7 +240,7 @@ class _Planner:
         written = [
             b for b, own in self.nest.by_base.items() if any(a.writes for a in own) and b.node
         ]
-        unseen = trust.unseen_reads(self.nest)
+        unseen = trust.arrays_passed_to_unknown_code(self.nest)
         guards = [
             aliases.pair_guard(one, other, aliases.alike(one, other) and one not in copied)
             for one in written
@@ -250,7 +254,7 @@ class _Planner:
                 raise
         # Copies are right only for an array that nothing else reaches, whatever the author says.
         names = {base.name for base in copied}
-        return [g for g in guards if trust.can_decide(g) or syntax.variables(g.fails) & names]
+        return [g for g in guards if trust.is_decidable(g) or syntax.variables(g.fails) & names]
 
     def array_or_trust(self, base: Base, accesses: list[Access]) -> Shared | None:
         try:
@@ -258,7 +262,7 @@ class _Planner:
         except TooHard:
             if not self.wishes.trusting:
                 raise
-        self.plan.trusted.append(trust.apart(base))
+        self.plan.trusted.append(trust.describe_independence(base))
         return None
 
     def array(self, base: Base, accesses: list[Access]) -> Shared | None:
@@ -272,7 +276,7 @@ class _Planner:
         )
         numbers = base.type and base.type.kind == "array" and base.type.element.is_number
         copyable = named and numbers and not self.nest.effects.waits
-        copyable = copyable and trust.is_all_seen(self.nest, base, accesses)
+        copyable = copyable and trust.has_only_known_uses(self.nest, base, accesses)
         if verdict.conflict is None:
             if verdict.guards and copyable and (item := self.spaced(base, accesses)):
                 return item
@@ -297,7 +301,7 @@ class _Planner:
             return self.inspected(check, disjoint)
         if self.nest.effects.waits and base.node:  # The user's waits answer for the elements.
             return disjoint
-        raise verdict.conflict.error(self.summary, remedies.for_memory(base, accesses))
+        raise verdict.conflict.error(self.summary, remedies.suggest_for_memory(base, accesses))
 
     def inspection(self, base: Base) -> claims.Inspection | None:
         """A check at the call that leaves no conflict. Under "must" no serial path is behind it."""
@@ -338,12 +342,12 @@ class _Planner:
             raise trust.Race(*verdict.conflict.error(self.summary, "").args)
         if check and base.node:
             return self.inspected(check, Shared("disjoint", base.node, accesses=tuple(accesses)))
-        near = self.nest.check_pairs(self.reversal, trust.neighbours(self.nest, base), True)
+        near = self.nest.check_pairs(self.reversal, trust.neighbouring_pairs(self.nest, base), True)
         if near.conflict:
             raise near.conflict.error(self.summary, "")
         # These are for conflicts that arise at some sizes only.
         self.plan.guards += [*verdict.guards, *near.guards]
-        self.plan.trusted.append(trust.apart(base))
+        self.plan.trusted.append(trust.describe_independence(base))
         return None
 
     def is_promised(self, base: Base, accesses: list[Access]) -> bool:
@@ -357,8 +361,8 @@ class _Planner:
     def claimed(self, base: Base, accesses: list[Access], copyable: bool) -> Shared | None:
         """If a counter hands each iteration its own elements."""
         for name in self.counters if base.node else ():
-            fails = counters.claim(self.nest, self.loops[0], name, accesses)
-            ahead = counters.reads_ahead(name, accesses)
+            fails = counters.claim_failure(self.nest, self.loops[0], name, accesses)
+            ahead = counters.input_reads(name, accesses)
             if base.node and fails is not None and fails != TRUE and (copyable or not ahead):
                 overtakes = ", or overtakes a read" * bool(ahead)
                 self.guard(fails, f"an index of `{base.name}` is negative{overtakes}")
@@ -386,7 +390,7 @@ class _Planner:
         each_tile_apart = len(self.levels) > 1 and self.wishes.run == "must"
         if unsuitable or each_tile_apart or base.type and base.type.packed:
             return None
-        found = window(self.nest, accesses, self.levels[0])
+        found = find_window(self.nest, accesses, self.levels[0])
         # A slice is diverted whole, and so its far end is updated out of turn.
         return None if found and found.sliced and not (fold.is_exact or fold.regroups) else found
 
@@ -404,13 +408,13 @@ class _Planner:
             return None
         if found := self.window(base, accesses, fold):
             self.guard(found.fails, f"an index of `{base.name}` wraps round or steps backwards")
-            self.plan.guards += too_wide(found, base)
+            self.plan.guards += width_guards(found, base)
         kind: Kind = "window" if found else "elements"
         fold, neutral = self.operator_of(base.name, fold)
         return Shared(kind, base.node, fold, neutral, window=found, accesses=tuple(accesses))
 
     def by_argmax(self, base: Base, accesses: list[Access]) -> Shared | None:
-        selection = selections.of_elements(self.nest, self.body, base.name)
+        selection = selections.match_elements(self.nest, self.body, base.name)
         if selection is None or not base.node:
             return None
         others = [other for other in self.nest.by_base if other.name in selection.names]

@@ -16,7 +16,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import INT64
 
 
-def steps(loop: ir.Loop, name: str) -> dict[ir.Statement, Affine] | None:
+def increments(loop: ir.Loop, name: str) -> dict[ir.Statement, Affine] | None:
     """What each assignment adds to the variable, if all add something known before the loop."""
     changed, found = flow.assigned([loop]) - {name}, {}
     for statement, update in scalars.updates_of(loop.body, name):
@@ -37,12 +37,14 @@ def _value_of(name: str) -> Affine:
     return integers.evaluate(syntax.name(name, INT64))
 
 
-def claim(nest: Nest, loop: ir.Loop, name: str, accesses: Sequence[Access]) -> Condition | None:
+def claim_failure(
+    nest: Nest, loop: ir.Loop, name: str, accesses: Sequence[Access]
+) -> Condition | None:
     """When the counter fails to hand each iteration its own elements; None if it always does.
 
     The loop may also read the array at its index, if the counter never gets ahead of that.
     """
-    ahead = reads_ahead(name, accesses)
+    ahead = input_reads(name, accesses)
     claimed = [access for access in accesses if access not in ahead]
     lowest = lowest_claim(loop, name, claimed, 1 if ahead else accesses[0].base.rank)
     if lowest is None:
@@ -51,7 +53,7 @@ def claim(nest: Nest, loop: ir.Loop, name: str, accesses: Sequence[Access]) -> C
         return nest.when(less(lowest, 0))
     writes = [access for access in accesses if access.writes]
     lead = _least_lead(nest, loop, ahead, writes)
-    rises = steps(loop, name) or {}
+    rises = increments(loop, name) or {}
     repeated = {s for inner in ir.loops(loop.body) for s in ir.walk([inner])}
     repeated |= {s for x in ir.walk(loop.body) if isinstance(x, ir.While) for s in ir.walk([x])}
     slow = sum(rise.constant for rise in rises.values()) == 1 and not repeated & {*rises}
@@ -62,7 +64,7 @@ def claim(nest: Nest, loop: ir.Loop, name: str, accesses: Sequence[Access]) -> C
     return nest.when(less(lowest, 0) | behind)
 
 
-def reads_ahead(name: str, accesses: Sequence[Access]) -> list[Access]:
+def input_reads(name: str, accesses: Sequence[Access]) -> list[Access]:
     """The reads at places that the counter does not choose."""
     return [a for a in accesses if not a.writes and name not in syntax.variables(a.node)]
 
@@ -104,7 +106,9 @@ def lowest_claim(loop: ir.Loop, name: str, accesses: Sequence[Access], axes: int
     Those are the elements from its value when the iteration starts to its value at the end, all
     shifted by one constant.
     """
-    rises = {statement: step.value or 0 for statement, step in (steps(loop, name) or {}).items()}
+    rises = {
+        statement: step.value or 0 for statement, step in (increments(loop, name) or {}).items()
+    }
     if min(rises.values(), default=0) <= 0 or not all(access.spelt for access in accesses):
         return None
     for axis in range(axes):

@@ -20,7 +20,7 @@ _KEEP_ORDER = "use unroll_by, which keeps the order."
 _RECURRENCE = f"This is a recurrence, which must run in order: {_KEEP_ORDER}"
 
 
-def for_variable(function: ir.Function, body: ir.Block, name: str) -> str:
+def suggest_for_variable(function: ir.Function, body: ir.Block, name: str) -> str:
     found = list(scalars.updates_of(body, name))
     signs = {update.fold.sign for _, update in found}
     if not found:
@@ -46,7 +46,7 @@ def is_scatter(accesses: Sequence[Access]) -> bool:
     return any(place.value.is_opaque for access in accesses for place in access.index)
 
 
-def for_memory(base: Base, accesses: Sequence[Access]) -> str:
+def suggest_for_memory(base: Base, accesses: Sequence[Access]) -> str:
     name, writes = base.label, [access for access in accesses if access.writes]
     if base.type is None:
         return f"Allocate it inside the loop, or {_KEEP_ORDER}"

@@ -90,12 +90,12 @@ def selected(function: ir.Function, block: ir.Block, name: str) -> Selection | N
     for branch in ir.walk(block):
         if isinstance(branch, ir.If) and (update := updates.argmax(branch)):
             if syntax.key(update.target) == name:
-                found = selection(function, branch, update)
-                return found if found and is_private(block, found, update) else None
+                found = build_selection(function, branch, update)
+                return found if found and is_self_contained(block, found, update) else None
     return None
 
 
-def selection(function: ir.Function, branch: ir.If, update: Update) -> Selection | None:
+def build_selection(function: ir.Function, branch: ir.If, update: Update) -> Selection | None:
     pairs = [p for p in updates.assignments(branch.body) or () if p[0] is not update.target]
     if any(syntax.same(place, update.target) for place, _ in pairs):
         return None
@@ -108,7 +108,7 @@ def selection(function: ir.Function, branch: ir.If, update: Update) -> Selection
     return found if is_pure(function, branch.test) else None
 
 
-def is_private(block: ir.Block, found: Selection, update: Update) -> bool:
+def is_self_contained(block: ir.Block, found: Selection, update: Update) -> bool:
     """Does it assign only variables, which the rest of the block leaves alone?"""
     own = {*update.own, *found.places}
     uses = (node for name in found.names for node in mentions(block, name))

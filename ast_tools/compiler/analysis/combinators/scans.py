@@ -30,7 +30,7 @@ from ast_tools.compiler.ir.typing import common
 
 
 @dataclass(frozen=True)
-class Scanned:
+class ScanVariable:
     name: str
     type: Type
     fold: Fold | None  # None if the loop only ever sets it afresh
@@ -39,18 +39,20 @@ class Scanned:
     statements: frozenset[ir.Statement]  # its slice
 
 
-def scanned(nest: Nest, loop: ir.Loop, name: str, waiting: Collection[str] = ()) -> Scanned | None:
+def match_scan(
+    nest: Nest, loop: ir.Loop, name: str, waiting: Collection[str] = ()
+) -> ScanVariable | None:
     """How the variable is a scan, if it is one. The `waiting` ones depend on it."""
     kept = slices.backward(loop.body, [name])
-    type_ = entering_type(loop.body, name)
+    type_ = incoming_type(loop.body, name)
     if name in waiting or type_ is None or not _can_run_first(nest, loop, kept):
         return None
     if not all(item.is_number for item in type_.items or [type_]) or not type_.is_immutable:
         return None
-    body = sliced(loop.body, kept, [name])
+    body = extract_slice(loop.body, kept, [name])
     others = (flow.exposed(body) & flow.carried(loop)) - {name}
-    before = [scanned(nest, loop, other, [*waiting, name]) for other in sorted(others)]
-    fresh = set(restarts(body, name))
+    before = [match_scan(nest, loop, other, [*waiting, name]) for other in sorted(others)]
+    fresh = set(find_restarts(body, name))
     if None in before or any(not isinstance(s, ir.Simple) for s in fresh):
         return None
     folding = _without(body, fresh)
@@ -61,10 +63,10 @@ def scanned(nest: Nest, loop: ir.Loop, name: str, waiting: Collection[str] = ())
         return None
     depth = max((scan.depth + 1 for scan in before if scan), default=0)
     neutral = fold.neutral if fold and fold.sign != "own" else None
-    return Scanned(name, type_, fold, neutral, depth, frozenset(kept))
+    return ScanVariable(name, type_, fold, neutral, depth, frozenset(kept))
 
 
-def entering_type(body: ir.Block, name: str) -> Type | None:
+def incoming_type(body: ir.Block, name: str) -> Type | None:
     """The type of the value that an iteration takes over in this variable."""
     targets = {n.target for n in ir.nodes(body) if isinstance(n, ast.AugAssign)}
     uses = [n for n in scalars.mentions(body, name) if type(n.ctx) is ast.Load or n in targets]
@@ -76,7 +78,9 @@ def entering_type(body: ir.Block, name: str) -> Type | None:
     return types[0] if name in flow.exposed([first]) and common(types) == types[0] else None
 
 
-def sliced(body: ir.Block, kept: Collection[ir.Statement], names: Collection[str]) -> ir.Block:
+def extract_slice(
+    body: ir.Block, kept: Collection[ir.Statement], names: Collection[str]
+) -> ir.Block:
     """The slice, with a branch for each `name = name + 1 if test else 0`."""
 
     def branched(statement: ir.Statement) -> ir.Block:
@@ -100,14 +104,14 @@ def sliced(body: ir.Block, kept: Collection[ir.Statement], names: Collection[str
     return ir.transform(slices.only(body, kept), branched)
 
 
-def restarts(block: ir.Block, name: str) -> Iterator[ir.Statement]:
+def find_restarts(block: ir.Block, name: str) -> Iterator[ir.Statement]:
     """The statements that give the variable a value which owes nothing to its last."""
     for statement in block:
         if name not in syntax.variables(*statement.leaves):
             if any(name in flow.binds(leaf) for leaf in statement.leaves):
                 yield statement
             for inner in statement.blocks:
-                yield from restarts(inner, name)
+                yield from find_restarts(inner, name)
 
 
 def _without(block: ir.Block, dropped: Collection[ir.Statement]) -> ir.Block:
@@ -119,7 +123,7 @@ def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
     accesses = [a for a in nest.effects.accesses if a.statement in kept]
     if not all(map(slices.is_plain, kept)) or any(a.writes for a in accesses):
         return False
-    if any(overruns(nest, access) == TRUE for access in accesses):
+    if any(overrun_condition(nest, access) == TRUE for access in accesses):
         return False
     options = nest.function.options
     raising = {s for s in ir.walk(loop.body) if any(may_raise(x, options) for x in s.leaves)}
@@ -130,7 +134,7 @@ def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
     return raising <= kept and not (effects.obstacles or effects.waits or effects.signals)
 
 
-def overruns(nest: Nest, access: Access) -> Condition:
+def overrun_condition(nest: Nest, access: Access) -> Condition:
     """A check that the prefix pass leaves out may be all that keeps this read within bounds."""
     lookups = (node for node in ir.nodes(nest.block) if isinstance(node, ast.Subscript))
     is_checked = (
@@ -142,7 +146,7 @@ def overruns(nest: Nest, access: Access) -> Condition:
     return nest.out_of_bounds(access, every(level.domain for level in access.levels))
 
 
-def run_first(body: ir.Block, statements: Collection[ir.Statement]) -> Reversal:
+def prefix_pass_reversal(body: ir.Block, statements: Collection[ir.Statement]) -> Reversal:
     """What is reversed if these statements run for every iteration before anything is written."""
 
     def reversal(first: Access, second: Access) -> Condition:
@@ -160,12 +164,13 @@ def _may_follow(body: ir.Block, first: Access, second: Access) -> bool:
     return first.order < second.order and not apart
 
 
-def guards(
-    nest: Nest, loop: ir.Loop, scan: Scanned, but: Collection[str], summary: str
+def check_prefix_pass(
+    nest: Nest, loop: ir.Loop, scan: ScanVariable, but: Collection[str], summary: str
 ) -> tuple[ir.Guard, ...]:
     """Those of its prefix pass. Refuses if that reads what the loop writes, `but` these arrays."""
     verdict = nest.check(
-        run_first(loop.body, scan.statements), [x for x in nest.by_base if x.name not in but]
+        prefix_pass_reversal(loop.body, scan.statements),
+        [x for x in nest.by_base if x.name not in but],
     )
     if verdict.conflict:
         remedy = f"What moves `{scan.name}` reads what the loop writes: keep that in a variable."
@@ -173,12 +178,13 @@ def guards(
     short = (
         ir.Guard(fails.node(), f"`{access.base.name}` is shorter than the loop")
         for access in nest.effects.accesses
-        if access.statement in scan.statements and (fails := overruns(nest, access)) != FALSE
+        if access.statement in scan.statements
+        and (fails := overrun_condition(nest, access)) != FALSE
     )
     return (*verdict.guards, *short)
 
 
-def passes(found: Sequence[Scanned]) -> list[list[Scanned]]:
+def group_by_pass(found: Sequence[ScanVariable]) -> list[list[ScanVariable]]:
     """The scans that each prefix pass sums up, in the order that the passes run."""
     depths = sorted({scan.depth for scan in found})
     return [[scan for scan in found if scan.depth == depth] for depth in depths]

@@ -17,17 +17,17 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE
 from ast_tools.compiler.ir import syntax
 
 
-def of_variable(nest: Nest, body: ir.Block, name: str) -> Selection | None:
+def match_variable(nest: Nest, body: ir.Block, name: str) -> Selection | None:
     for branch in ir.walk(body):
         if isinstance(branch, ir.If) and (scored := _by_score(nest, branch, name)):
             update, score = scored
-            found = scalars.selection(nest.function, branch, update)
-            if found and scalars.is_private(body, found, update):
+            found = scalars.build_selection(nest.function, branch, update)
+            if found and scalars.is_self_contained(body, found, update):
                 return replace(found, score=score)
     return scalars.selected(nest.function, body, name)
 
 
-def with_late_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
+def defer_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
     """Leave `name = names[at[i]]` to the overall winner, which the plain loop looks up too.
 
     A part has winners of its own, whose indices may be out of bounds. Also gives what is read late.
@@ -50,12 +50,12 @@ def with_late_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base
     return found, bases
 
 
-def of_elements(nest: Nest, body: ir.Block, name: str) -> Selection | None:
+def match_elements(nest: Nest, body: ir.Block, name: str) -> Selection | None:
     """`if z < depth[k]: depth[k], owner[k] = z, i`, where `name` is the first array."""
     for branch in ir.walk(body):
         if not isinstance(branch, ir.If) or not (update := updates.argmax(branch)):
             continue
-        found, target = scalars.selection(nest.function, branch, update), update.target
+        found, target = scalars.build_selection(nest.function, branch, update), update.target
         if not (found and found.companions and found.names[0] == name):
             continue
         own = {*update.own, *found.places}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators.scalars import Selection
-from ast_tools.compiler.analysis.combinators.scans import Scanned
+from ast_tools.compiler.analysis.combinators.scans import ScanVariable
 from ast_tools.compiler.analysis.combinators.windows import Window
 from ast_tools.compiler.analysis.dependences.claims import Inspection
 from ast_tools.compiler.analysis.effects.updates import Fold
@@ -51,7 +51,7 @@ class Plan:
     shared: list[Shared] = field(default_factory=list)
     guards: list[ir.Guard] = field(default_factory=list)
     inspections: list[Inspection] = field(default_factory=list)  # to check at each call
-    scans: list[Scanned] = field(default_factory=list)
+    scans: list[ScanVariable] = field(default_factory=list)
     trusted: list[str] = field(default_factory=list)  # what only the author's word supports
     is_pinned: bool = False  # each thread must get the iterations that Numba would give it
 

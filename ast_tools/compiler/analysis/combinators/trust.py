@@ -25,11 +25,11 @@ class Race(DependenceError):
     """A dependence that is there for certain."""
 
 
-class Unrepaid(TransformError):
+class Unprofitable(TransformError):
     """Threads would be right, and slower than the plain loop."""
 
 
-def observes_thread(nest: Nest) -> bool:
+def can_observe_thread(nest: Nest) -> bool:
     """Can an iteration tell which thread runs it, by that thread's number or its random state?"""
     if any(access.base == RANDOM_STATE for access in nest.effects.accesses):
         return True
@@ -45,7 +45,7 @@ def _may_observe_thread(callee: object) -> bool:
     return not is_foreign and getattr(callee, "__name__", "") != "get_num_threads"
 
 
-def unseen_reads(nest: Nest) -> list[Base]:
+def arrays_passed_to_unknown_code(nest: Nest) -> list[Base]:
     """The outer arrays that the nest hands, whole or in part, to code that is not read."""
     outer, own = flow.exposed(nest.block) - flow.assigned(nest.block), set(ir.nodes(nest.block))
     calls = (obstacle.node for obstacle in nest.effects.obstacles if obstacle.node in own)
@@ -58,7 +58,7 @@ def unseen_reads(nest: Nest) -> list[Base]:
     return [base for base in found.values() if base not in nest.by_base]
 
 
-def can_decide(guard: ir.Guard) -> bool:
+def is_decidable(guard: ir.Guard) -> bool:
     """A guard takes an object that it cannot see into for an overlap, and so would always fail."""
 
     def is_visible(type_: Type) -> bool:
@@ -68,22 +68,22 @@ def can_decide(guard: ir.Guard) -> bool:
     return all(type_ and is_visible(objects.present(type_)) for type_ in types)
 
 
-def unread(nest: Nest) -> list[str]:
+def describe_unknown_effects(nest: Nest) -> list[str]:
     """A sentence for each thing in the nest whose effects are not known."""
     found = [
         f"{obstacle.cause} That is taken to be safe on threads."
         for obstacle in nest.effects.obstacles
     ]
-    return found + [apart(base) for base in aliases.unguardable(nest.by_base)]
+    return found + [describe_independence(base) for base in aliases.unguardable(nest.by_base)]
 
 
-def apart(base: Base) -> str:
+def describe_independence(base: Base) -> str:
     if base.node is None:
         return f"Iterations use {base.name} in any order, as in Numba."
     return f"Iterations are taken to touch different parts of `{base.name}`."
 
 
-def is_all_seen(nest: Nest, base: Base, accesses: list[Access]) -> bool:
+def has_only_known_uses(nest: Nest, base: Base, accesses: list[Access]) -> bool:
     """Does the array reach no code that was not read? Only then may a part work on a copy."""
     if not nest.effects.obstacles:
         return True
@@ -108,7 +108,7 @@ def is_certain(conflict: Conflict) -> bool:
     return spelt and type_ is not None and type_.kind == "array"
 
 
-def neighbours(nest: Nest, base: Base) -> list[tuple[Access, Access]]:
+def neighbouring_pairs(nest: Nest, base: Base) -> list[tuple[Access, Access]]:
     """Pairs such as `x[i]` and `x[i - 1]`, as if no test on data stood before them.
 
     Such a test seldom keeps neighbours apart, whereas it often picks the owner of one element.

@@ -42,14 +42,14 @@ class Window:
     fails: Condition  # the parameters for which it wraps round, or does not slide forwards
 
 
-def window(nest: Nest, accesses: Sequence[Access], level: Level) -> Window | None:
+def find_window(nest: Nest, accesses: Sequence[Access], level: Level) -> Window | None:
     if not all(access.spelt for access in accesses) or not extremes.is_computable(level.step):
         return None
     found = (_along(nest, accesses, level, axis) for axis in range(accesses[0].base.rank))
     return next(filter(None, found), None)
 
 
-def too_wide(found: Window, base: Base) -> list[ir.Guard]:
+def width_guards(found: Window, base: Base) -> list[ir.Guard]:
     """A radius that the loop clamps may be any number, and a seam is as wide as the window."""
     room = base.extent(found.axis) + _SLACK
     ends = [

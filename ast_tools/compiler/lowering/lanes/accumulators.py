@@ -8,7 +8,7 @@ from dataclasses import replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.combinators.scans import Scanned
+from ast_tools.compiler.analysis.combinators.scans import ScanVariable
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.effects.updates import Fold
@@ -95,7 +95,7 @@ class Accumulators:
             self.body, {self.index, *self.running, *self.handed_out.values()}
         )
 
-    def scanned(self, placed: ir.Loop) -> list[Scanned]:
+    def scanned(self, placed: ir.Loop) -> list[ScanVariable]:
         """Give lanes to each scan, but for the counters that only place what a filter keeps."""
         function = self.function.replacing([placed], [self.loop])
         jammed = any(getattr(s, "unrolled", None) for s in function.ancestors(self.loop))

@@ -80,7 +80,7 @@ def _worth_narrowing(rows: ir.Loop, cells: ir.Loop, cell: ir.Block) -> list[ast.
     """The integers that enter a cell of 32 bits. Numba adds them in 64, unless they are small."""
     indices = [node.slice for node in ir.nodes(cell) if isinstance(node, ast.Subscript)]
     entering = flow.exposed(cell) - syntax.variables(rows.index, cells.index, *indices)
-    types = {name: scans.entering_type(cell, name) for name in sorted(entering)}
+    types = {name: scans.incoming_type(cell, name) for name in sorted(entering)}
     found = [
         syntax.name(name, t)
         for name, t in types.items()

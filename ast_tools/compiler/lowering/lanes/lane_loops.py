@@ -127,9 +127,9 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
         claimed = prefixes.claims(found[0], loop, [scan.name for scan in found[1]])
         guards = tuple(guard for own in claimed.values() for guard in own)
         for scan in found[1]:
-            guards += scans.guards(found[0], loop, scan, claimed, summary)
+            guards += scans.check_prefix_pass(found[0], loop, scan, claimed, summary)
             sliced |= scan.statements
-    first = scans.run_first(loop.body, sliced)
+    first = scans.prefix_pass_reversal(loop.body, sliced)
     guards += nest.require(
         lambda a, b: reversal(a, b) | first(a, b), summary, remedy, False, claimed
     )

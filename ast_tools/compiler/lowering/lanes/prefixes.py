@@ -22,7 +22,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import counters, scalars, scans
-from ast_tools.compiler.analysis.combinators.scans import Scanned
+from ast_tools.compiler.analysis.combinators.scans import ScanVariable
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE
@@ -34,7 +34,7 @@ from ast_tools.compiler.lowering.lanes.calls import as_vector_code, vector
 from ast_tools.compiler.lowering.lanes.marks import CompressedStore
 
 
-def found_in(function: ir.Function, loop: ir.Loop) -> tuple[Nest, list[Scanned]] | None:
+def found_in(function: ir.Function, loop: ir.Loop) -> tuple[Nest, list[ScanVariable]] | None:
     """The scans that the loop's lanes can make, if there are any."""
     mark, body = loop.vectorized, loop.body
     names = [
@@ -45,7 +45,7 @@ def found_in(function: ir.Function, loop: ir.Loop) -> tuple[Nest, list[Scanned]]
     if not names or mark is None or mark.origin:
         return None
     nest, found = Nest(function, [loop]), []
-    for scan in filter(None, (scans.scanned(nest, loop, name) for name in names)):
+    for scan in filter(None, (scans.match_scan(nest, loop, name) for name in names)):
         fold = scan.fold
         ordered = fold and (fold.later_wins or fold.resets or fold.flipped or fold.sign == "own")
         inexact = fold and fold.regroups and not mark.reassociate
@@ -57,10 +57,10 @@ def found_in(function: ir.Function, loop: ir.Loop) -> tuple[Nest, list[Scanned]]
 def claims(nest: Nest, loop: ir.Loop, scanned: Sequence[str]) -> dict[str, list[ir.Guard]]:
     """The arrays of which a counter hands each iteration its own elements, with the guards."""
     result: dict[str, list[ir.Guard]] = {}
-    for name in (name for name in scanned if counters.steps(loop, name)):
+    for name in (name for name in scanned if counters.increments(loop, name)):
         for base, accesses in nest.by_base.items():
             written = base.node and any(access.writes for access in accesses)
-            fails = counters.claim(nest, loop, name, accesses) if written else None
+            fails = counters.claim_failure(nest, loop, name, accesses) if written else None
             if fails is not None and fails != TRUE and _reads_come_first(name, accesses):
                 reason = f"an index of `{base.name}` is negative, or overtakes a read"
                 result[base.name] = [] if fails == FALSE else [ir.Guard(fails.node(), reason)]
@@ -69,7 +69,7 @@ def claims(nest: Nest, loop: ir.Loop, scanned: Sequence[str]) -> dict[str, list[
 
 def _reads_come_first(name: str, accesses: Sequence[Access]) -> bool:
     """In place, a later lane may overwrite what an earlier one has yet to read."""
-    reads, writes = counters.reads_ahead(name, accesses), [a for a in accesses if a.writes]
+    reads, writes = counters.input_reads(name, accesses), [a for a in accesses if a.writes]
     if any(len(access.levels) > 1 for access in (*reads, *writes)):
         return not reads
     return all(read.order < write.order for read in reads for write in writes)
@@ -82,7 +82,7 @@ def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) 
     whose indices are proved or guarded not to be negative.
     """
     plain = copies.without_continue(body)
-    rises = plain and counters.steps(ir.Loop(loop.target, *loop.bounds, body=plain), name)
+    rises = plain and counters.increments(ir.Loop(loop.target, *loop.bounds, body=plain), name)
     if not plain or not rises or function.options.boundscheck:
         return None
     path = ir.route(plain, next(iter(rises)))
@@ -140,7 +140,7 @@ def _stores(statement: ir.Statement, name: str, differing: set[str]) -> Iterator
 def passes(
     function: ir.Function,
     body: ir.Block,
-    found: Sequence[Scanned],
+    found: Sequence[ScanVariable],
     renamed: Mapping[str, ast.expr],
     lanes: int,
     names: Names,
@@ -148,7 +148,7 @@ def passes(
     """What comes before the body, and leaves each scan's start in its `renamed` variable."""
     result: list[ir.Statement] = []
     starts: list[ir.Statement] = []
-    groups = scans.passes(found)
+    groups = scans.group_by_pass(found)
     for group in groups:
         block, sums = summaries.prefix_pass(body, group, names)
         block = prepare.with_explicit_casts(function, block, flow.assigned(block))

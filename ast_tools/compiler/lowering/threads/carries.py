@@ -29,7 +29,7 @@ def carry(partials: Partials, item: Shared) -> ir.Partial:
     names, part, type_ = (
         partials.names,
         partials.part,
-        scans.entering_type(partials.body, item.name),
+        scans.incoming_type(partials.body, item.name),
     )
     assert type_ is not None
     plain = partials.latest(item)

@@ -10,7 +10,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.records import Effects
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.combinators import combining
-from ast_tools.compiler.analysis.combinators.trust import Unrepaid
+from ast_tools.compiler.analysis.combinators.trust import Unprofitable
 from ast_tools.compiler.analysis.cost.work import CALL, UNKNOWN_TRIPS, Cost, saving
 from ast_tools.compiler.analysis.dependences import exclusive
 from ast_tools.compiler.analysis.dependences.nest import Nest
@@ -60,7 +60,7 @@ def require_appends_repaid(nest: Nest, loop: ir.Loop, plan: combining.Plan, summ
     each = cost.of(loop.body, (nest.effects.levels[loop],)).value
     if each is not None and each - CALL * len(appends) < WORK_PER_APPEND:
         cause = f"Joining a `{lists[0]}` from each thread would take as long as the loop itself."
-        raise Unrepaid(summary, loop.span, cause)
+        raise Unprofitable(summary, loop.span, cause)
 
 
 class Mapping:

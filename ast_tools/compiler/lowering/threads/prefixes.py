@@ -17,7 +17,7 @@ from dataclasses import replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scans
-from ast_tools.compiler.analysis.combinators.scans import Scanned
+from ast_tools.compiler.analysis.combinators.scans import ScanVariable
 from ast_tools.compiler.edits.names import split_labels
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type, array_type
@@ -31,9 +31,9 @@ class Prefixes:
         self.starts: dict[str, ir.Statement] = {}  # gives a variable its value as a part starts
         self.regrouped: set[str] = set()
 
-    def passes(self, found: list[Scanned], mark: ir.Mapped) -> ir.Block:
+    def passes(self, found: list[ScanVariable], mark: ir.Mapped) -> ir.Block:
         """All that comes before the map, which has this mark."""
-        return tuple(s for group in scans.passes(found) for s in self.one_pass(group, mark))
+        return tuple(s for group in scans.group_by_pass(found) for s in self.one_pass(group, mark))
 
     def carried(self, name: str) -> ir.Partial:
         """In the map itself. The variable ends as the last part leaves it."""
@@ -41,7 +41,7 @@ class Prefixes:
         take = (ir.assign(*pair),)
         return ir.Partial((self.starts[name],), (pair,), take, ir.clone(take))
 
-    def one_pass(self, group: list[Scanned], mark: ir.Mapped) -> ir.Block:
+    def one_pass(self, group: list[ScanVariable], mark: ir.Mapped) -> ir.Block:
         partials, part = self.partials, self.partials.part
         body, found = summaries.prefix_pass(partials.body, group, partials.names)
         setup = [*ir.clone(tuple(self.starts[x] for x in sorted(flow.read(body) & {*self.starts})))]

@@ -267,7 +267,7 @@ class _Waves:
         set_here = flow.assigned((*self.head, *self.early, *cell)) | {self.cells.variable}
         places: dict[str, ast.expr] = {}
         for name in sorted(needed & set_here - self.rolled):
-            type_ = scans.entering_type((*cell, *late), name)
+            type_ = scans.incoming_type((*cell, *late), name)
             if type_ is None or not type_.is_number or name == self.cells.variable:
                 raise Unfit
             table = self.private(f"{name}_rows", type_)

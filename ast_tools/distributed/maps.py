@@ -5,27 +5,30 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 from numba import types
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.walker import effects_of
-from ast_tools.compiler.analysis.combinators.combining import Shared
+from ast_tools.compiler.analysis.combinators import kinds
 from ast_tools.compiler.analysis.ranges.affine import Symbol
 from ast_tools.compiler.edits import copies
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.emit.functions import emit
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.combinators import Combinator
 from ast_tools.compiler.ir.types import Type
 from ast_tools.distributed import code, footprints, hooks, tasks
 from ast_tools.distributed.footprints import Reach
 from ast_tools.errors import Span, UnsupportedError
 
-IN_PLACE = ("disjoint", "window")  # Each element is written where it lies, by one part.
-MERGED = ("elements", "scatter")  # The first part works on the array, and the merge ends in it.
-SCRATCH = "scratch"  # The last part works on the array.
-_RETURNED = ("append", "last", "fold", "select")
+# These are the combinators that work on a cluster, grouped by where their results end up.
+IN_PLACE: tuple[type[Combinator], ...] = (kinds.DisjointWrites, kinds.WindowReduction)
+MERGED = (kinds.ArrayReduction, kinds.Scatter)  # The merge ends in the first part's array.
+SCRATCH = kinds.PrivatizedArray  # The last part works on the array.
+_RETURNED = (kinds.ListAppend, kinds.LastValue, kinds.VariableReduction, kinds.VariableArgSelection)
 
 
 def refusal(function: ir.Function, span: Span | None, cause: str, remedy: str) -> UnsupportedError:
@@ -49,7 +52,7 @@ def mapped_loops(function: ir.Function) -> list[ir.Loop]:
             cause = f'Under run="{loop.mapped.run}", tiles {why}.'
             raise refusal(function, loop.span, cause, 'Use run="may".')
         for name, item in loop.mapped.combinators.items():
-            if isinstance(item, Shared) and item.kind in ("scan", "counter"):
+            if isinstance(item, kinds.PrefixScan):
                 cause = f"`{name}` is a Scan, or a filter's counter, which needs one machine."
                 raise refusal(function, loop.span, cause, "Write one element an iteration.")
         for outer in function.ancestors(loop):
@@ -80,7 +83,7 @@ class Map:
         self._arguments, self.merge = arguments.elts, merge[0] if merge else None
         self.names = [syntax.key(argument) for argument in self._arguments]
         self.results = [name for partial in self.mark.partials for name, _ in partial.results]
-        self.shared = {n: s for n, s in self.mark.combinators.items() if isinstance(s, Shared)}
+        self.shared = {n: SimpleNamespace(kind=type(x)) for n, x in self.mark.combinators.items()}
         effects = effects_of(function, [loop])
         self._band = [x for x in ir.loops([loop])[: self.mark.depth] if isinstance(x, ir.Loop)]
         self.tile_symbols = [effects.levels[outer].symbol for outer in self._band]
@@ -99,16 +102,17 @@ class Map:
         self.may_shift = not any(isinstance(s, ir.Guarded) and s.guards for s in ir.walk([loop]))
         self._types: tuple[Any, Any] = (None, None)
 
-    def kind(self, reach: Reach) -> str:
-        shared = self.shared.get(syntax.key(reach.node))
-        return shared.kind if shared else IN_PLACE[0]
+    def kind(self, reach: Reach) -> type[Combinator]:
+        item = self.mark.combinators.get(syntax.key(reach.node))
+        return type(item) if item else kinds.DisjointWrites
 
     @property
     def is_regroupable(self) -> bool:
-        """Are the bits the same for any number of parts?"""
+        """Whether the result has the same bits for any number of parts."""
         return not any(
-            item.kind == "window" or item.fold and (item.fold.regroups or item.fold.sign == "own")
-            for item in self.shared.values()
+            isinstance(item, kinds.WindowReduction) or item.regroups or item.fold.sign == "own"
+            for item in self.mark.combinators.values()
+            if isinstance(item, kinds.Reduction)
         )
 
     def refusal(self, cause: str, remedy: str) -> UnsupportedError:
@@ -118,19 +122,20 @@ class Map:
         return syntax.variables(node) <= {*self.names}
 
     def _add(self, reach: Reach, type_: Type | None) -> None:
-        if reach.writes and self.kind(reach) != "append" and not (type_ and type_.kind == "array"):
+        if self.kind(reach) is kinds.ListAppend:
+            return
+        if reach.writes and not (type_ and type_.kind == "array"):
             cause = f"The map changes `{syntax.key(reach.node)}`, which is not an array."
             raise self.refusal(cause, "Write into an array, or append to a list.")
-        if holds_arrays(type_) and self.kind(reach) != "append":
+        if holds_arrays(type_):
             self.reaches.append(reach)
 
     def _check_results(self) -> None:
-        for name, item in self.shared.items():
-            if item.kind not in (*IN_PLACE, *MERGED, SCRATCH, *_RETURNED):
+        for name, item in self.mark.combinators.items():
+            if not isinstance(item, (*IN_PLACE, *MERGED, SCRATCH, *_RETURNED)):
                 cause = f"The way that `{name}` is combined works on one machine only."
                 raise self.refusal(cause, "Write into an array, one element an iteration.")
-            companions = item.selection.companions if item.selection else ()
-            for kept in (name, *companions) if item.kind in ("last", "select") else ():
+            for kept in item.last_values:
                 if any(map(holds_arrays, (self.function.types or {}).get(kept, ()))):
                     cause = f"`{kept}` would be a view of memory that belongs to a worker."
                     raise self.refusal(cause, "Keep its index, and take the view after the loop.")

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.combinators import Combinator
 from ast_tools.compiler.ir.decisions import Place
 from ast_tools.compiler.ir.types import INT64
 from ast_tools.errors import Span
@@ -122,7 +123,7 @@ class Mapped:
     work: ast.expr
     tiny: bool  # a tile is too short to be worth a look for Ctrl-C
     partials: tuple[Partial, ...]
-    combinators: Mapping[str, object]  # for each variable that the loop writes
+    combinators: Mapping[str, Combinator]  # for each variable that the loop writes
     regroups: bool = False  # whether merging the parts reassociates a float reduction
     # False if independence is assumed, or is checked element by element at each call.
     is_proved: bool = True

@@ -14,7 +14,6 @@ import numpy as np
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.combinators.sharing import Shared
 from ast_tools.compiler.analysis.effects.updates import Fold
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
@@ -58,15 +57,16 @@ def _changes_type(fold: Fold) -> bool:
     return fold.type.is_integer and fold.type != INT64 or fold.sign == "own" and fold.type.is_number
 
 
-def neutral(item: Shared, type_: Type) -> ast.expr:
-    """The item's neutral value, with this type."""
+def typed_neutral(variable: ast.expr, neutral: Any, type_: Type) -> ast.expr:
+    """Return the variable's neutral value as an expression of this type, or refuse it."""
+    name = syntax.key(variable)
     try:
-        return _typed(item.neutral, type_, f"{item.name}_neutral")
+        return _typed(neutral, type_, f"{name}_neutral")
     except (TypeError, ValueError, AttributeError, OverflowError):
         raise UnsupportedError(
-            f"tile_map cannot start a partial result for `{item.name}`",
-            syntax.span_of(item.node),
-            f"The neutral value {item.neutral!r} is no {type_.name}.",
+            f"tile_map cannot start a partial result for `{name}`",
+            syntax.span_of(variable),
+            f"The neutral value {neutral!r} is no {type_.name}.",
             "Give combine= a neutral value of that type.",
         ) from None
 
@@ -93,18 +93,22 @@ def _typed(value: Any, type_: Type, name: str) -> ast.expr:
     return syntax.typed_literal(value, type_)
 
 
-def started(item: Shared) -> ir.Block:
-    """Rebind an array to a new one like it, which holds the neutral value."""
-    type_, array = type_of(item.node), syntax.name(item.name)
-    assert type_ is not None
-    if rank := np.ndim(item.neutral):
-        pattern = neutral(item, Type("array", type_.name, min(rank, type_.ndim), items=type_.items))
-        if item.kind == "fold" and rank == type_.ndim:  # An operator may change the shape.
+def reset_array(node: ast.expr, type_: Type, neutral: Any, may_reshape: bool = False) -> ir.Block:
+    """Rebind an array variable to a new array like it, filled with the neutral value.
+
+    With `may_reshape`, the operator takes whole arrays, so a neutral array keeps its own shape.
+    """
+    array = syntax.name(syntax.key(node))
+    if rank := np.ndim(neutral):
+        block = Type("array", type_.name, min(rank, type_.ndim), items=type_.items)
+        pattern = typed_neutral(node, neutral, block)
+        if may_reshape and rank == type_.ndim:
             return (ir.assign(array, pattern),)
         return ir.code("a = np.empty_like(a)", a=array), ir.code("a[:] = v", a=array, v=pattern)
-    if type_.element.kind not in ("float", "complex") and item.neutral == 0:
+    if type_.element.kind not in ("float", "complex") and neutral == 0:
         return (ir.code("a = np.zeros_like(a)", a=array),)
-    return (ir.code("a = np.full_like(a, v)", a=array, v=neutral(item, type_.element)),)
+    value = typed_neutral(node, neutral, type_.element)
+    return (ir.code("a = np.full_like(a, v)", a=array, v=value),)
 
 
 def merged(fold: Fold, target: ast.expr, later: ast.expr) -> ir.Statement:

@@ -19,7 +19,6 @@ from dataclasses import dataclass
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.combinators import scalars, scans
 from ast_tools.compiler.analysis.combinators.scans import ScanVariable
-from ast_tools.compiler.analysis.combinators.sharing import Shared
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL
@@ -38,12 +37,10 @@ class Summary:
         scan = self.scan
         if scan.fold is None:
             zero = (0,) * len(scan.type.items) or 0
-            start = reductions.neutral(Shared("scan", self.value, neutral=zero), scan.type)
+            start = reductions.typed_neutral(self.value, zero, scan.type)
         else:  # In `max(value, best)`, any value replaces a NaN.
             neutral = math.nan if scan.fold.resets else scan.neutral
-            start = reductions.neutral(
-                Shared("scan", syntax.name(scan.name), None, neutral), scan.type
-            )
+            start = reductions.typed_neutral(syntax.name(scan.name), neutral, scan.type)
         return [(self.value, start), *([(self.fresh, syntax.literal(False))] if self.fresh else [])]
 
     def applied(self) -> ir.Block:

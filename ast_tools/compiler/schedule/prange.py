@@ -8,12 +8,12 @@ from typing import Literal
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.combinators import scans
-from ast_tools.compiler.analysis.combinators.trust import Race, Unprofitable
+from ast_tools.compiler.analysis.combinators import kinds, scans
+from ast_tools.compiler.analysis.combinators.assumptions import Race, Unprofitable
 from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.ranges.solver import TooHard
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.lowering.threads.partials import blank_value
+from ast_tools.compiler.lowering.threads.partial_variables import blank_value
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.transforms.tile_map import TileMap
 from ast_tools.errors import TransformError
@@ -81,7 +81,7 @@ def _all_mapped(function: ir.Function, keys: set[_Key]) -> ir.Function:
 
 
 def _mapped(function: ir.Function, loop: ir.Loop) -> ir.Function:
-    return ir.applied(TileMap(trusting=True).map, function, [loop])
+    return ir.applied(TileMap(assume_independent=True).map, function, [loop])
 
 
 def _unthreaded(block: ir.Block) -> Iterator[ir.Loop]:
@@ -102,9 +102,9 @@ def _is_plain(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
     Under `fastmath` the scheduler may regroup them too, and has more to offer a costly loop.
     """
     marks = [mark for x, mark in ir.maps(mapped.body).items() if x.line == loop.line]
-    kinds = (getattr(x, "kind", "") for mark in marks for x in mark.combinators.values())
-    if "carry" in kinds:  # Only a `prange` has that combinator.
-        return False
+    combinators = (item for mark in marks for item in mark.combinators.values())
+    if any(isinstance(item, kinds.CarriedValue) for item in combinators):
+        return False  # Only a `prange` gets that combinator.
     may_regroup = costly and mapped.options.may_reassociate
     return all(mark.is_proved and (may_regroup or not mark.regroups) for mark in marks)
 

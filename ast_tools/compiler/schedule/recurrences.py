@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import counters
-from ast_tools.compiler.analysis.combinators.sharing import Shared
 from ast_tools.compiler.analysis.cost.work import CALL, count_operations, scalar_operations
 from ast_tools.compiler.edits import pivots, searches
 from ast_tools.compiler.ir import syntax
@@ -29,7 +28,6 @@ from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.host.target import host
 from ast_tools.numba_api.threads import capacity
 
-SCANS = {"scan", "counter"}
 _FILTER_LANES = 32  # They share one test of how many are kept.
 _PAIR_LANES = 8  # fixes how floats are grouped, so it must not depend on the machine
 _PAIR_ROWS = 64
@@ -166,11 +164,10 @@ def is_entered_often(function: ir.Function, loop: ir.For) -> bool:
     return any(not isinstance(s, ir.Loop) or s.variable in flow.read(s.body) for s in around)
 
 
-def prefix_repays(function: ir.Function, maps: Sequence[ir.Loop]) -> bool:
-    """Do threads gain on a scan, though they go over it twice? The last map is the scan's."""
+def is_scan_profitable(function: ir.Function, maps: Sequence[ir.Loop]) -> bool:
+    """Return whether threads gain on a scan. `maps` are its prefix passes and then its own loop."""
     *passes, main = maps
-    items = [x for x in main.mapped.combinators.values() if isinstance(x, Shared)]  # type: ignore[union-attr]
-    regroups = any(item.fold and item.fold.regroups for item in items)
+    regroups = main.mapped is not None and main.mapped.regroups
     # How floats are grouped must not depend on the machine.
     if not passes or is_entered_often(function, main) or capacity() < 2 and not regroups:
         return False

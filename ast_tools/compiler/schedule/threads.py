@@ -7,17 +7,17 @@ from collections.abc import Iterator
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.combinators import kinds
 from ast_tools.compiler.analysis.ranges.affine import alternatives
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import searches
 from ast_tools.compiler.ir import decisions
+from ast_tools.compiler.ir.combinators import Overhead
 from ast_tools.compiler.schedule import recurrences
 from ast_tools.compiler.schedule.draft import Draft
 from ast_tools.compiler.transforms.tile_map import TileMap
 
 _ENOUGH_TILES = 32
-_CHEAP = ("disjoint", "fold", "select", "last", "scratch")
-_WITH_PARTIAL_ARRAYS = (*_CHEAP, "elements", "window", "argmax")
 
 
 def threaded(draft: Draft, roots: list[ir.For], reassociate: bool) -> Draft:
@@ -26,10 +26,10 @@ def threaded(draft: Draft, roots: list[ir.For], reassociate: bool) -> Draft:
         if ir.maps([root]):
             continue
         before = draft
-        draft = _descend(draft, root, reassociate, _CHEAP)
+        draft = _descend(draft, root, reassociate, Overhead.LOW)
         deep = len(draft.steps) > len(before.steps) and not repeats(root)
         if draft.steps == before.steps or deep and _is_shallow_choice(draft, root):
-            other = _descend(before, root, reassociate, _WITH_PARTIAL_ARRAYS)
+            other = _descend(before, root, reassociate, Overhead.PARTIAL_ARRAYS)
             draft = other if other.steps != before.steps else draft
     return draft
 
@@ -46,7 +46,7 @@ def _is_shallow_choice(draft: Draft, root: ir.For) -> bool:
     return bool(ours) and all(len(ir.loops([loop])) <= 2 for loop in ours)
 
 
-def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ...]) -> Draft:
+def _descend(draft: Draft, loop: ir.For, reassociate: bool, limit: Overhead) -> Draft:
     if loop.role == "edge":
         return draft
     name = draft.name(loop)
@@ -58,21 +58,19 @@ def _descend(draft: Draft, loop: ir.For, reassociate: bool, kinds: tuple[str, ..
     idle = idle or repeats(loop) and loop.role != "tiles" and bool(ir.loops(loop.body))
     if isinstance(loop, ir.Loop) and draft.loop(name) and not (_is_short(loop) or idle or raced):
         for split in _splits(draft, loop):
-            trial, done = draft.attempt(
-                loop, TileMap(split, exact=not reassociate, thrifty=True), whole=False
-            )
-            if done and _kinds(trial, draft) <= {*kinds}:
+            step = TileMap(split, exact=not reassociate, has_cost_threshold=True)
+            trial, done = draft.attempt(loop, step, whole=False)
+            if not done:
+                draft = trial
+            elif (overhead := _added_overhead(trial, draft)) <= limit:
                 return trial
-            if done and _kinds(trial, draft) - {*_WITH_PARTIAL_ARRAYS}:
+            elif overhead == Overhead.ORDERING:
                 why = "It may not repay putting the tiles' results back in order; try it yourself."
-                trial = draft.declining(loop, f"{trial.steps[-1]}. {why}")
-            elif done:
-                continue
-            draft = trial
+                draft = draft.declining(loop, f"{trial.steps[-1]}. {why}")
     if isinstance(loop, ir.Loop) and (loop.vectorized or loop.staged or loop.unrolled):
         return draft
     for child in _children(loop.body):
-        draft = _descend(draft, child, reassociate, kinds)
+        draft = _descend(draft, child, reassociate, limit)
     return draft
 
 
@@ -116,13 +114,15 @@ def _copies(loop: ir.Loop) -> int:
     return loop.unrolled.factor if loop.unrolled else 1
 
 
-def _kinds(after: Draft, before: Draft) -> set[str]:
-    """Less the scans whose first pass repays itself."""
+def _added_overhead(after: Draft, before: Draft) -> Overhead:
+    """Return the highest overhead among the new maps' combinators, apart from profitable scans."""
     old = ir.maps(before.function.body).values()
     new = {loop: mark for loop, mark in ir.maps(after.function.body).items() if mark not in old}
-    kinds = {getattr(x, "kind", "") for mark in new.values() for x in mark.combinators.values()}
-    repaid = kinds & recurrences.SCANS and recurrences.prefix_repays(after.function, [*new])
-    return kinds - recurrences.SCANS if repaid else kinds
+    combinators = [item for mark in new.values() for item in mark.combinators.values()]
+    others = [item for item in combinators if not isinstance(item, kinds.PrefixScan)]
+    if others != combinators and recurrences.is_scan_profitable(after.function, [*new]):
+        combinators = others
+    return max((item.OVERHEAD for item in combinators), default=Overhead.LOW)
 
 
 def _children(block: ir.Block) -> list[ir.For]:

@@ -11,15 +11,15 @@ from ast_tools.combinators import Combinator
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.walker import effects_of
-from ast_tools.compiler.analysis.combinators import combining
-from ast_tools.compiler.analysis.combinators.sharing import Shared
+from ast_tools.compiler.analysis.combinators import inference, kinds
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.edits import bands, prepare, searches
 from ast_tools.compiler.edits.distribute import perfected
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.lowering import enabling
 from ast_tools.compiler.lowering.threads import inspector, rounds
-from ast_tools.compiler.lowering.threads.mapping import Mapping, Size, require_appends_repaid
+from ast_tools.compiler.lowering.threads.builder import Size, build_map
+from ast_tools.compiler.lowering.threads.mapping import require_profitable_appends
 from ast_tools.compiler.lowering.wavefronts import tiles
 from ast_tools.compiler.normalize import thread_numbers
 from ast_tools.compiler.transforms.spelling import spelt
@@ -38,8 +38,8 @@ class TileMap:
     combine: tuple[tuple[str, Combinator], ...] = ()
     independent: tuple[str, ...] = ()
     exact: bool = False  # refuse to regroup floats
-    trusting: bool = False  # take the word of a `prange` loop's author for what cannot be decided
-    thrifty: bool = False  # refuse a check at the call that would cost about as much as the loop
+    assume_independent: bool = False  # where analysis cannot decide, as `prange` promises
+    has_cost_threshold: bool = False  # refuse an inspector that costs about as much as the loop
 
     def __str__(self) -> str:
         split = dict(self.split) if isinstance(self.split, tuple) else self.split
@@ -99,15 +99,10 @@ class TileMap:
     def unless_inexact(self, function: ir.Function, loop: ir.For) -> ir.Function:
         """Map the loop. If that regroups a float scan, loops further in are a better choice."""
         result = self.map(function, [loop])
-        marks = (
-            getattr(x, "mapped", None)
-            for x in {*ir.loops(result.body)} - {*ir.loops(function.body)}
-        )
-        shared = (item for mark in marks if mark for item in mark.combinators.values())
-        if any(
-            isinstance(x, Shared) and x.kind == "scan" and x.fold and x.fold.regroups
-            for x in shared
-        ):
+        old = ir.maps(function.body)
+        marks = (mark for new, mark in ir.maps(result.body).items() if new not in old)
+        found = (item for mark in marks for item in mark.combinators.values())
+        if any(isinstance(item, kinds.PrefixScan) and item.regroups for item in found):
             with suppress(TransformError):
                 text = "stays serial, since its scan would regroup floats"
                 noted = function.record(decisions.Skipped(loop.place, text))
@@ -129,10 +124,10 @@ class TileMap:
         for outer in function.ancestors(chain[0]):
             if isinstance(outer, ir.Loop) and outer.mapped:
                 prepare.require_unmapped(outer, summary)
-        if not self.trusting:  # Under `prange`, each thread sees its own number.
+        if not self.assume_independent:  # Under `prange`, each thread sees its own number.
             function, chain = thread_numbers.hoisted(function, chain)
         # What a `prange` loop's author wrote runs as it stands, or is named as a race.
-        if self.trusting or self.run == "must":
+        if self.assume_independent or self.run == "must":
             return self.tiled(function, chain, summary)
         return enabling.rewrite_and_run(_Threads(self, chain[0], summary), function, chain)
 
@@ -140,7 +135,7 @@ class TileMap:
         function, loops, others = perfected(function, chain, summary)
         sizes = {loop: size for loop in loops if (size := self.size_of(loop)) is not False}
         nest = Nest(function, loops[:1])
-        plan = combining.plan(nest, loops, list(sizes), self, summary)
+        plan = inference.infer_plan(nest, loops, list(sizes), self, summary)
         if plan.is_ordered and len(sizes) > 1:
             if len(sizes) < len(loops) or self.run == "must":
                 raise UnsupportedError(
@@ -152,12 +147,12 @@ class TileMap:
             sizes = {loop: size if loop is loops[-1] else 1 for loop, size in sizes.items()}
             text = "tiles are one row high, as what they combine depends on the order of iterations"
             nest.function = function.record(decisions.Transformed(loops[0].place, text))
-        if self.thrifty:
-            inspector.require_repaid(nest, plan.inspections, summary)
-        if self.trusting:
-            require_appends_repaid(nest, loops[0], plan, summary)
+        if self.has_cost_threshold:
+            inspector.require_profitable(nest, plan.inspections, summary)
+        if self.assume_independent:
+            require_profitable_appends(nest, loops[0], plan, summary)
         run = "pinned" if plan.is_pinned else self.run
-        function = Mapping(nest, loops, plan, run, summary).build(sizes)
+        function = build_map(nest, loops, sizes, plan, run, summary)
         for other in others:  # A nest that distribution split off may be worth threads too.
             try:
                 function = replace(self, split=None, exact=True).map(
@@ -184,7 +179,7 @@ class _Threads:
 
     def run_search(self, search: searches.Search) -> ir.Function:
         size = self.step.size_of(self.root)
-        function, work = rounds.mapped(search, size, self.step.run, self.summary)
+        function, work = rounds.map_search(search, size, self.step.run, self.summary)
         return self.step.map(function, [work]) if work else function
 
     def run_scan(

@@ -1,1 +1,4 @@
-"""How what a loop carries can be split, and put together again."""
+"""These analyses find reductions, scans and the other ways that iterations can share a variable.
+
+`inference.infer_plan` is the entry point for threads, and `kinds` lists what it can find.
+"""

@@ -41,11 +41,6 @@ def suggest_for_variable(function: ir.Function, body: ir.Block, name: str) -> st
     return f"{_RECURRENCE} In a scan, what moves `{name}` may not depend on `{name}` itself."
 
 
-def is_scatter(accesses: Sequence[Access]) -> bool:
-    """Does data, and not a formula, choose the elements?"""
-    return any(place.value.is_opaque for access in accesses for place in access.index)
-
-
 def suggest_for_memory(base: Base, accesses: Sequence[Access]) -> str:
     name, writes = base.label, [access for access in accesses if access.writes]
     if base.type is None:

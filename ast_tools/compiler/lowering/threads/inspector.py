@@ -37,7 +37,7 @@ _BITS_FOR_AN_OPERATION_OF_A_PART, _MOST_PARTS = 2, 8
 _BITS = array_type(number_type("uint64"), 1)
 
 
-def require_repaid(nest: Nest, inspections: Sequence[Inspection], summary: str) -> None:
+def require_profitable(nest: Nest, inspections: Sequence[Inspection], summary: str) -> None:
     """Refuse where the loop does little more with an element than the check would."""
     claims = [claim for x in inspections if not x.consecutive for claim in x.claims]
     for claim in claims:
@@ -54,7 +54,7 @@ def require_repaid(nest: Nest, inspections: Sequence[Inspection], summary: str) 
             raise DependenceError(summary, loops[-1].span, cause, remedy)
 
 
-def inspected(
+def add_inspector(
     function: ir.Function, inspection: Inspection, work: ast.expr, loop: ir.Loop, run: str
 ) -> tuple[ir.Function, list[ir.Guard]]:
     """Add the inspector to the function, and give the guards that call it."""

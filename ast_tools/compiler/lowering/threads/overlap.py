@@ -1,47 +1,56 @@
-"""The `Overlap` combinator: a part writes in place, except where earlier parts reach too.
+"""This lowering is overlap-add: a part writes in place, except where earlier parts reach too.
 
-Only a part's first iterations can touch that seam. They run in a loop of their own, which sends
-such updates to the part's row of an array of edges. After the join, rows are folded in, in order.
+Only a part's first iterations can touch that boundary. They are peeled into a loop that diverts
+such updates to the part's row of an array of edges. After the join, the rows are merged in order.
+
+out[i + k] += v     ->      if i + k - i_first < width:  # in the peeled loop
+                                out_edges[part, i + k - i_first] += v
+                            else:
+                                out[i + k] += v
 """
 
 from __future__ import annotations
 
 import ast
 from dataclasses import replace
+from functools import reduce
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.combinators.sharing import Shared
+from ast_tools.compiler.analysis.combinators.kinds import WindowReduction
 from ast_tools.compiler.analysis.effects import updates
 from ast_tools.compiler.analysis.ranges.affine import Affine, applied
 from ast_tools.compiler.edits import bands, guarding
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression
-from ast_tools.compiler.ir.types import INT64, Type
-from ast_tools.compiler.lowering.reductions import merged, neutral
+from ast_tools.compiler.ir.types import INT64, RANGE, Type
+from ast_tools.compiler.lowering.reductions import merged, typed_neutral
 from ast_tools.compiler.lowering.threads.partials import Partials
 
 
-def seamed(
-    partials: Partials, windows: list[Shared], outer: ir.Loop, inners: list[ir.Loop]
+def lower_windows(
+    partials: Partials, windows: list[WindowReduction], outer: ir.Loop, inners: list[ir.Loop]
 ) -> ir.Block:
-    """The statements of one tile. A part is a run of whole iterations of `outer`."""
+    """Return the statements of one tile. A part is a run of whole iterations of `outer`."""
     names, inner = partials.names, inners[0]
     first = syntax.name(names.new(f"{inner.variable}_first"), INT64)
-    find_first = ir.assign(first, partials.first_of(partials.part, outer, inner))
-    seams = [_Seam(partials, item, first) for item in windows]
+    find_first = ir.assign(first, _first_index(partials, outer, inner))
+    boundaries = [_Boundary(partials, item, first) for item in windows]
     finish = ir.counting(
-        partials.part.id, 0, partials.parts, [find_first, *(seam.folded_in() for seam in seams)]
+        partials.part.id,
+        0,
+        partials.parts,
+        [find_first, *(boundary.merge_edges() for boundary in boundaries)],
     )
-    partials.partials.append(ir.Partial(setup=(find_first,), finish=(finish,)))
+    partials.code.append(ir.Partial(setup=(find_first,), finish=(finish,)))
 
-    def diverted(statement: ir.Statement) -> ir.Statement:
+    def divert(statement: ir.Statement) -> ir.Statement:
         update = updates.match(statement)
-        for seam in seams:
-            if update and any(access.node is update.target for access in seam.item.accesses):
-                return seam.diverted(statement, update)
+        for boundary in boundaries:
+            if update and any(access.node is update.target for access in boundary.item.accesses):
+                return boundary.divert(statement, update)
         return statement
 
-    reach = _largest(*(seam.iterations for seam in seams))
+    reach = _largest(*(boundary.iterations for boundary in boundaries))
     clear = syntax.name(names.new(f"{inner.variable}_clear"), INT64)
     beyond = syntax.add(first, syntax.times(reach, inner.step))
     find_clear = ir.assign(clear, expression("max(a, b)", a=inner.start, b=beyond))
@@ -49,7 +58,9 @@ def seamed(
     def within(body: ir.Block) -> ir.Block:
         return (bands.nested(inners[1:], body),) if inners[1:] else body
 
-    edge_body = ir.without_comments(guarding.untransformed(within(partials.instrumented(diverted))))
+    edge_body = ir.without_comments(
+        guarding.untransformed(within(partials.instrument_body(divert)))
+    )
     edge_body = ir.transform(
         edge_body, lambda s: [replace(s, labels=(), aliases=()) if isinstance(s, ir.For) else s]
     )
@@ -58,7 +69,15 @@ def seamed(
     edge = replace(
         edge, comments=("# The first iterations of a part share elements with earlier parts.",)
     )
-    return find_clear, edge, replace(inner, start=clear, body=within(partials.instrumented()))
+    return find_clear, edge, replace(inner, start=clear, body=within(partials.instrument_body()))
+
+
+def _first_index(partials: Partials, outer: ir.Loop, inner: ir.Loop) -> ast.expr:
+    """Return the index of the current part's first iteration."""
+    counts = partials.part, partials.parts, partials.tiles
+    share = syntax.call(syntax.runtime("threads.share"), *counts, type=RANGE)
+    offset = syntax.times(expression("tiles.start", tiles=share), outer.step)
+    return syntax.substitute(inner.start, {outer.variable: syntax.add(outer.start, offset)})
 
 
 def _largest(*values: ast.expr) -> ast.expr:
@@ -69,51 +88,47 @@ def _at_least(value: Affine, least: int) -> ast.expr:
     return applied("max", [value, Affine.of(least)]).node()
 
 
-class _Seam:
-    def __init__(self, partials: Partials, item: Shared, first: ast.expr) -> None:
-        window, type_ = item.window, syntax.type_of(item.node)
-        assert window is not None and type_ is not None
+class _Boundary:
+    """The elements of one array that a part shares with the parts before it."""
+
+    def __init__(self, partials: Partials, item: WindowReduction, first: ast.expr) -> None:
+        window, type_ = item.window, item.type
         self.partials, self.item, self.axis, self.rank = partials, item, window.axis, type_.ndim
         span = window.high - window.low + 1
         self.width = _at_least(span - window.advance, 0)
-        # This many iterations get clear of the seam.
+        # After this many iterations, a part's window has left the boundary.
         if window.advance.value:
             self.iterations = _at_least((span - 1) // window.advance.value, 0)
         else:
             steps = {"a": _at_least(span - 1, 0), "b": _at_least(window.advance, 1)}
             self.iterations = expression("a // b", **steps)
         self.start = syntax.add(syntax.times(window.slope.node(), first), window.low.node())
-        # A slice that starts in the seam is diverted whole.
-        kept = syntax.add(self.width, _at_least(span, 0)) if window.sliced else self.width
-        kind = Type("array", "edges", type_.ndim + 1, "C", type_.items)
-        self.edges = syntax.name(partials.names.new(f"{item.name}_edges"), kind)
+        # A slice that starts in the boundary is diverted whole.
+        stored = syntax.add(self.width, _at_least(span, 0)) if window.sliced else self.width
+        edges_type = Type("array", "edges", type_.ndim + 1, "C", type_.items)
+        self.edges = partials.new_private(f"{item.name}_edges", edges_type)
         self.shape = [expression("a.shape[n]", a=item.node, n=axis) for axis in range(type_.ndim)]
-        self.shape[self.axis] = kept
-        size = self.shape[0]
-        for length in self.shape[1:]:
-            size = syntax.times(size, length)
-        partials.sizes.append(size)
+        self.shape[self.axis] = stored
+        partials.array_sizes.append(reduce(syntax.times, self.shape))
         shape = syntax.tuple_of(partials.parts, *self.shape)
         partials.before.append(
             ir.code(
                 "edges = np.full(shape, v, a.dtype)",
                 edges=self.edges,
                 shape=shape,
-                v=neutral(item, type_.element),
+                v=typed_neutral(item.node, item.neutral, type_.element),
                 a=item.node,
             )
         )
-        partials.function = replace(
-            partials.function, private=partials.function.private | {self.edges.id}
-        )
         partials.record_allocation(
-            f"each part keeps only a boundary of `{item.name}`, {syntax.key(kept)} wide",
+            f"each part keeps only a boundary of `{item.name}`, {syntax.key(stored)} wide",
         )
 
     def offset(self, place: ast.expr) -> ast.expr:
         return syntax.subtract(syntax.converted(place, INT64), self.start)
 
-    def diverted(self, statement: ir.Statement, update: updates.Update) -> ir.Statement:
+    def divert(self, statement: ir.Statement, update: updates.Update) -> ir.Statement:
+        """Return a branch that makes the update in the edges if it falls in the boundary."""
         assert isinstance(update.target, ast.Subscript)
         index = syntax.indices(update.target)
         place = index[self.axis]
@@ -138,9 +153,9 @@ class _Seam:
             near = expression(text, near=near, at=place, a=self.item.node, n=self.axis)
         return ir.If(near, ir.rewrite((statement,), change), (statement,), line=statement.line)
 
-    def folded_in(self) -> ir.Statement:
+    def merge_edges(self) -> ir.Statement:
+        """Return the loops that fold the current part's edges into the array."""
         names, item = self.partials.names, self.item
-        assert item.fold is not None
         index = [
             syntax.name(names.new("at" if self.rank == 1 else f"at{n}"), INT64)
             for n in range(self.rank)

@@ -1,138 +1,154 @@
-"""Partial results that are arrays. One part works on the user's array, and the rest on copies."""
+"""These lowerings privatize an array. One part works on the user's array, and the rest on copies.
+
+for i in range(n):              setup:  if part:
+    counts[x[i]] += 1     ->                counts = np.zeros_like(counts)
+                                merge:  for at in range(counts.shape[0]):
+                                            counts[at] += counts_part[at]
+
+Where copies are merged, the first part has the user's array, so that the merge ends in it.
+"""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.combinators.sharing import Shared
+from ast_tools.compiler.analysis.accesses.records import Effects
+from ast_tools.compiler.analysis.combinators import kinds, scalars
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.combinators import Combinator
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64, NONE, Type
-from ast_tools.compiler.lowering.reductions import merged, started
-from ast_tools.compiler.lowering.threads.partials import Partials
+from ast_tools.compiler.lowering.reductions import merged, reset_array
+from ast_tools.compiler.lowering.threads.partials import TRUE, Pair, Partials
 from ast_tools.errors import UnsupportedError
 
 At = Callable[[str], ast.expr]  # gives the element of a named array at the merge's position
-TRUE = syntax.literal(True)
 
 
-def elements(partials: Partials, item: Shared) -> ir.Partial:
-    """The first part works on the array itself, so the merge ends in it."""
+def lower_reduction(partials: Partials, item: kinds.ArrayReduction) -> ir.Partial:
     fold = item.fold
-    assert fold is not None
-    own, other = pair = _copied(partials, item.node)
-    setup = ir.If(partials.part, _owned(partials, started(item)))
+    own, other = pair = _declare_copy(partials, item.node)
+    reset = reset_array(item.node, item.type, item.neutral)
+    setup = ir.If(partials.part, _free_on_error(partials, reset))
     if not fold.resets:
-        merge = _each(partials, item, lambda at: merged(fold, at(own), at(other)), fold.rank)
+        merge = _for_each(partials, item, lambda at: merged(fold, at(own), at(other)), fold.rank)
         return ir.Partial((setup,), (pair,), (merge,))
     # In `max(value, best[k])` a NaN wipes out all that came before it, in earlier parts too.
-    (seen, mark_seen), (wiped, mark_wiped) = (_mask(partials, item, w) for w in ("seen", "wiped"))
+    seen, wiped = _Flags(partials, item, "seen"), _Flags(partials, item, "wiped")
     for access in item.accesses:
         if access.writes and isinstance(access.node, ast.Subscript):
             is_nan = expression("a != a", a=syntax.loaded(access.node))
-            marks = _marking(seen, access.node), ir.If(is_nan, (_marking(wiped, access.node),))
-            partials.follow([access.statement], *marks)
+            on_nan = ir.If(is_nan, (wiped.set_at(access.node),))
+            partials.insert_after([access.statement], seen.set_at(access.node), on_nan)
 
     def join(at: At) -> ir.Statement:
-        taken = ir.assign(at(own), at(other)), ir.assign(at(wiped[0]), TRUE)
-        chosen = ir.If(at(wiped[1]), taken, (merged(fold, at(own), at(other)),))
-        return ir.If(at(seen[1]), (chosen, ir.assign(at(seen[0]), TRUE)))
+        take = ir.assign(at(own), at(other)), ir.assign(at(wiped.own), TRUE)
+        choose = ir.If(at(wiped.other), take, (merged(fold, at(own), at(other)),))
+        return ir.If(at(seen.other), (choose, ir.assign(at(seen.own), TRUE)))
 
-    merge = _each(partials, item, join)
-    return ir.Partial((setup, *mark_seen, *mark_wiped), (pair, seen, wiped), (merge,))
+    merge = _for_each(partials, item, join)
+    return ir.Partial((setup, *seen.setup, *wiped.setup), (pair, seen.pair, wiped.pair), (merge,))
 
 
-def argmax(partials: Partials, item: Shared) -> ir.Partial:
+def lower_selection(partials: Partials, item: kinds.ArrayArgSelection) -> ir.Partial:
     selection = item.selection
-    assert selection is not None
     target = selection.places[0]
     assert isinstance(target, ast.Subscript)
-    pairs = [_copied(partials, syntax.name(name)) for name in selection.names]
-    won, clear = _mask(partials, item, "set")
-    partials.follow(selection.branch.body[-1:], _marking(won, target))
-    blank = [ir.code("a = np.empty_like(a)", a=name) for name in selection.companions]
+    pairs = [_declare_copy(partials, syntax.name(name)) for name in selection.names]
+    won = _Flags(partials, item, "set")
+    partials.insert_after(selection.branch.body[-1:], won.set_at(target))
 
     def take(at: At) -> ir.Statement:
         wins = selection.fold.beats(at(pairs[0][1]), at(pairs[0][0]))
         moves = (ir.assign(at(own), at(other)) for own, other in pairs)
-        return ir.If(
-            expression("a and b", a=at(won[1]), b=wins), (*moves, ir.assign(at(won[0]), TRUE))
-        )
+        test = expression("a and b", a=at(won.other), b=wins)
+        return ir.If(test, (*moves, ir.assign(at(won.own), TRUE)))
 
-    setup = ir.If(partials.part, _owned(partials, (*started(item), *blank)))
-    return ir.Partial((setup, *clear), (*pairs, won), (_each(partials, item, take),))
+    reset = reset_array(item.node, item.type, selection.fold.neutral)
+    allocate = _free_on_error(partials, (*reset, *map(_allocate_like, selection.companions)))
+    setup = ir.If(partials.part, allocate), *won.setup
+    return ir.Partial(setup, (*pairs, won.pair), (_for_each(partials, item, take),))
 
 
-def scatter(partials: Partials, item: Shared) -> ir.Partial:
-    own, other = pair = _copied(partials, item.node)
-    written, clear = _mask(partials, item, "written")
+def lower_scatter(partials: Partials, item: kinds.Scatter) -> ir.Partial:
+    own, other = pair = _declare_copy(partials, item.node)
+    written = _Flags(partials, item, "written")
     for access in item.accesses:
         if access.writes and isinstance(access.node, ast.Subscript):
-            _require_steady_index(partials.function, access.statement, access.node)
-            partials.follow([access.statement], _marking(written, access.node))
+            _require_stable_index(partials.function, access.statement, access.node)
+            partials.insert_after([access.statement], written.set_at(access.node))
 
     def take(at: At) -> ir.Statement:
-        moves = ir.assign(at(own), at(other)), ir.assign(at(written[0]), TRUE)
-        return ir.If(at(written[1]), moves)
+        moves = ir.assign(at(own), at(other)), ir.assign(at(written.own), TRUE)
+        return ir.If(at(written.other), moves)
 
-    setup = ir.If(partials.part, _blank(partials, own))
-    return ir.Partial((setup, *clear), (pair, written), (_each(partials, item, take),))
+    setup = ir.If(partials.part, _free_on_error(partials, (_allocate_like(own),))), *written.setup
+    return ir.Partial(setup, (pair, written.pair), (_for_each(partials, item, take),))
 
 
-def scratch(partials: Partials, item: Shared) -> ir.Partial:
-    partials.record_allocation(
-        f"each running part but the last has a scratch copy of `{item.name}`"
-    )
+def lower_privatized(partials: Partials, item: kinds.PrivatizedArray) -> ir.Partial:
+    """The last part has the user's array, and so leaves it as the plain loop would."""
+    text = f"each running part but the last has a scratch copy of `{item.name}`"
+    partials.record_allocation(text)
     not_last = expression("part < parts - 1", part=partials.part, parts=partials.parts)
-    return ir.Partial((ir.If(not_last, _blank(partials, item.name)),))
+    return ir.Partial((ir.If(not_last, _free_on_error(partials, (_allocate_like(item.name),))),))
 
 
-def _blank(partials: Partials, array: str) -> ir.Block:
-    return _owned(partials, (ir.code("a = np.empty_like(a)", a=array),))
+def lower_compaction(partials: Partials, item: kinds.InPlaceCompaction) -> None:
+    """Parts read one copy, since each overwrites elements that earlier parts have yet to read."""
+    copy = partials.new_private(f"{item.name}_before", item.type)
+    partials.before.append(ir.code("a = b.copy()", a=copy, b=item.node))
+    partials.redirected.update((access.node, copy) for access in item.reads)
 
 
-def _owned(partials: Partials, allocations: ir.Block) -> ir.Block:
-    """Numba would leak these arrays if the part raised, or were interrupted."""
-    if partials.may_hand_out_arrays:
+class _Flags:
+    """An array of booleans in each part, with one for each element of the combinator's array."""
+
+    def __init__(self, partials: Partials, item: Combinator, role: str) -> None:
+        type_ = Type("array", "array(bool)", item.type.ndim, "C", (BOOL,))
+        self.array = partials.new_private(f"{item.name}_{role}", type_)
+        self.own, self.other = self.pair = partials.pair(self.array.id)
+        allocate = ir.code("flags = np.zeros(a.shape, np.bool_)", flags=self.array, a=item.name)
+        self.setup = _free_on_error(partials, (allocate,))
+
+    def set_at(self, store: ast.Subscript) -> ir.Statement:
+        return ir.assign(ast.Subscript(self.array, store.slice, ast.Load()), TRUE)
+
+
+def _declare_copy(partials: Partials, array: ast.expr) -> Pair:
+    name = syntax.key(array)
+    partials.array_sizes.append(expression("a.size", a=array))
+    text = f"each part but the first has a copy of `{name}`; `{partials.parts.id}` bounds them"
+    partials.record_allocation(text)
+    return partials.pair(name)
+
+
+def _allocate_like(array: str) -> ir.Statement:
+    return ir.code("a = np.empty_like(a)", a=array)
+
+
+def _free_on_error(partials: Partials, allocations: ir.Block) -> ir.Block:
+    """Register the new arrays, which Numba would leak if the part raised or were interrupted."""
+    if _may_arrays_escape(partials.effects):
         return allocations
     free = syntax.runtime("threads.free_on_error")
     calls = (syntax.call(free, name, type=NONE) for name in sorted(flow.assigned(allocations)))
     return (*allocations, *(ir.Simple(ast.Expr(call)) for call in calls))
 
 
-def _copied(partials: Partials, array: ast.expr) -> tuple[str, str]:
-    name = syntax.key(array)
-    partials.sizes.append(expression("a.size", a=array))
-    text = f"each part but the first has a copy of `{name}`; `{partials.parts.id}` bounds them"
-    partials.record_allocation(text)
-    return partials.pair(name)
+def _may_arrays_escape(effects: Effects) -> bool:
+    """Return whether a part may put an array in an exception, or pass it to unanalysed code."""
+    raised = (node for check in effects.checks for node in ast.walk(check))
+    calls = (node for node in raised if isinstance(node, ast.Call))
+    given = (type_of(x) for call in calls for x in call.args if syntax.variables(x))
+    return bool(effects.obstacles) or not all(type_ and type_.is_immutable for type_ in given)
 
 
-def _mask(partials: Partials, item: Shared, role: str) -> tuple[tuple[str, str], ir.Block]:
-    """A flag for each element, and the statements that allocate the flags."""
-    pair = partials.pair(partials.names.new(f"{item.name}_{role}"))
-    type_ = type_of(item.node)
-    assert type_ is not None
-    mask = syntax.name(pair[0], Type("array", "array(bool)", type_.ndim, "C", (BOOL,)))
-    partials.function = replace(partials.function, private=partials.function.private | {pair[0]})
-    made = ir.code("mask = np.zeros(a.shape, np.bool_)", mask=mask, a=item.name)
-    return pair, _owned(partials, (made,))
-
-
-def _marking(mask: tuple[str, str], store: ast.Subscript) -> ir.Statement:
-    type_ = type_of(store.value)
-    assert type_ is not None
-    flags = syntax.name(mask[0], Type("array", "array(bool)", type_.ndim, "C", (BOOL,)))
-    return ir.assign(ast.Subscript(flags, store.slice, ast.Load()), TRUE)
-
-
-def _require_steady_index(function: ir.Function, user: ir.Statement, store: ast.Subscript) -> None:
-    """The index is evaluated again after the store, and must come out the same."""
+def _require_stable_index(function: ir.Function, user: ir.Statement, store: ast.Subscript) -> None:
+    """Refuse unless the index has the same value after the store, when it is used to set a flag."""
     stores = [
         node.value
         for leaf in user.leaves
@@ -140,10 +156,10 @@ def _require_steady_index(function: ir.Function, user: ir.Statement, store: ast.
         if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
     ]
     reads = any(isinstance(node, ast.Subscript | ast.Call) for node in ast.walk(store.slice))
-    moved = syntax.variables(store.slice) & {*flow.assigned([user]), syntax.key(store.value)}
-    parts = [part for part in ast.walk(store.slice) if isinstance(part, ast.Call)]
-    pure = all(scalars.is_pure(function, part) for part in parts)
-    if moved or not pure or reads and len(stores) > 1 or not isinstance(user, ir.Simple):
+    changed = syntax.variables(store.slice) & {*flow.assigned([user]), syntax.key(store.value)}
+    calls = [part for part in ast.walk(store.slice) if isinstance(part, ast.Call)]
+    is_pure = all(scalars.is_pure(function, call) for call in calls)
+    if changed or not is_pure or reads and len(stores) > 1 or not isinstance(user, ir.Simple):
         raise UnsupportedError(
             f"tile_map cannot tell which element of `{syntax.key(store.value)}` this writes",
             syntax.span_of(store),
@@ -152,13 +168,11 @@ def _require_steady_index(function: ir.Function, user: ir.Statement, store: ast.
         )
 
 
-def _each(
-    partials: Partials, item: Shared, action: Callable[[At], ir.Statement], rank: int = 0
+def _for_each(
+    partials: Partials, item: Combinator, action: Callable[[At], ir.Statement], rank: int = 0
 ) -> ir.Statement:
-    """Loops over the array's elements, or over its trailing blocks of this rank."""
-    type_ = type_of(item.node)
-    assert type_ is not None
-    axes = range(type_.ndim - rank)
+    """Return loops over the array's elements, or over its trailing blocks of this rank."""
+    axes = range(item.type.ndim - rank)
     index = [partials.names.new("at" if len(axes) == 1 else f"at{axis}") for axis in axes]
     place: list[syntax.Piece] = (
         [syntax.name(at, INT64) for at in index] if index or not rank else [ast.Slice()]

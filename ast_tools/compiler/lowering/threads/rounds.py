@@ -1,4 +1,6 @@
-"""A search on threads. It probes in rounds that grow, so that an early match costs little.
+"""A search runs on threads speculatively, in rounds that grow, so that an early match costs little.
+
+`edits.searches` has split the loop's body into a probe and the work. They become:
 
 i_rest = 0
 while i_rest < i_last:
@@ -6,12 +8,12 @@ while i_rest < i_last:
     for i in range(i_rest, i_end):  # on threads, which merge `i_found` by min
         ...  # the probe
     i_rest = i_found
-    if i_found < i_end:
+    if i_found != i_end:
         break
 for i in range(i_rest):  # on threads
     ...  # the work
 for i in range(i_rest, n):
-    ...  # as it was
+    ...  # the original body
 """
 
 from __future__ import annotations
@@ -20,7 +22,8 @@ import ast
 from dataclasses import replace
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.combinators.sharing import Plan, Shared
+from ast_tools.compiler.analysis.combinators import kinds
+from ast_tools.compiler.analysis.combinators.plans import Plan
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects.updates import Fold
 from ast_tools.compiler.edits import searches
@@ -28,15 +31,15 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64
 from ast_tools.compiler.lowering.masks import is_slow
-from ast_tools.compiler.lowering.threads.mapping import Mapping, Size
+from ast_tools.compiler.lowering.threads.builder import Size, build_map
 
 FIRST_ROUND = 64  # iterations, unless one alone may take long
 
 
-def mapped(
+def map_search(
     search: searches.Search, size: Size, run: str, summary: str
 ) -> tuple[ir.Function, ir.Loop | None]:
-    """Map the probe. Also gives the loop over the work, if there is any, which is not mapped."""
+    """Map the probe. Return the function, and the loop over any work, which is not yet mapped."""
     loop, found = search.loop, search.found
     assert loop.stride
     rest, last, end = (
@@ -46,27 +49,30 @@ def mapped(
     early, late, before = ("min", "max", "<") if loop.stride > 0 else ("max", "min", ">")
     fold = Fold(early, INT64)
 
-    def earliest(statement: ir.Statement) -> ir.Block:
-        """A part goes on to its next tile, which must not hide what this one found."""
+    def keep_earliest(statement: ir.Statement) -> ir.Block:
+        """Assign `found` as a reduction, so that a part's later tiles do not overwrite it."""
         node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
         if isinstance(node, ast.Assign) and syntax.same(node.targets[0], found):
             return (ir.assign(found, fold.combined(found, loop.index)),)
         return (statement,)
 
-    def within(start: ast.expr | None, stop: ast.expr, body: ir.Block) -> ir.Loop:
-        """The bounds repeat the loop's own, for the analysis to see."""
+    def sub_loop(start: ast.expr | None, stop: ast.expr, body: ir.Block) -> ir.Loop:
+        """Return a loop over a sub-range. Clamping to the original bounds helps the analysis."""
         first = expression(f"{late}(a, b)", a=start, b=loop.start) if start else loop.start
         stop = expression(f"{early}(a, b)", a=stop, b=loop.stop)
         new = replace(loop, start=first, stop=stop, body=body, orelse=(), comments=())
         return ir.clone((new,))[0]  # type: ignore[return-value]
 
-    heavy = any(map(is_slow, ir.nodes(search.probe))) or ir.loops(search.probe)
+    is_heavy = any(map(is_slow, ir.nodes(search.probe))) or ir.loops(search.probe)
     done = syntax.subtract(rest, loop.start)
     more = expression(
-        "done // twice + first", done=done, twice=2 * loop.stride, first=1 if heavy else FIRST_ROUND
+        "done // twice + first",
+        done=done,
+        twice=2 * loop.stride,
+        first=1 if is_heavy else FIRST_ROUND,
     )
-    probe = within(rest, end, ir.transform(search.probe, earliest))
-    work = within(None, rest, search.work) if search.work else None
+    probe = sub_loop(rest, end, ir.transform(search.probe, keep_earliest))
+    work = sub_loop(None, rest, search.work) if search.work else None
     one_round = (
         ir.code(
             f"end = {early}(a + b, last)",
@@ -88,5 +94,5 @@ def mapped(
         *search.rest(rest),
     ]
     function = search.function.replacing([loop], new)
-    plan = Plan([Shared("fold", found, fold, fold.neutral)])
-    return Mapping(Nest(function, [probe]), [probe], plan, run, summary).build({probe: size}), work
+    plan = Plan([kinds.VariableReduction(found, fold, fold.neutral)])
+    return build_map(Nest(function, [probe]), [probe], {probe: size}, plan, run, summary), work

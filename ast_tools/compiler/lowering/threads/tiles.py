@@ -1,37 +1,44 @@
-"""The statements of one tile, with a partial result for each thing that tiles share."""
+"""This module lowers each combinator by its class, and assembles the statements of one tile."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.combinators.sharing import Plan, Shared
+from ast_tools.compiler.analysis.combinators import kinds
+from ast_tools.compiler.analysis.combinators.plans import Plan
 from ast_tools.compiler.edits import bands
-from ast_tools.compiler.lowering.threads import carries, overlap, partial_arrays
+from ast_tools.compiler.ir.combinators import Combinator
+from ast_tools.compiler.lowering.threads import carries, overlap, partial_arrays, partial_variables
 from ast_tools.compiler.lowering.threads.partials import Partials
 
-_BUILDERS: dict[str, Callable[[Partials, Shared], ir.Partial]] = {
-    "last": Partials.last,
-    "carry": carries.carry,
-    "fold": Partials.fold,
-    "select": Partials.select,
-    "append": Partials.append,
-    "elements": partial_arrays.elements,
-    "argmax": partial_arrays.argmax,
-    "scatter": partial_arrays.scatter,
-    "scratch": partial_arrays.scratch,
+_LOWERINGS: dict[type[Combinator], Callable[[Partials, Any], ir.Partial | None] | None] = {
+    kinds.LastValue: partial_variables.lower_last_value,
+    kinds.CarriedValue: carries.lower_carried_value,
+    kinds.VariableReduction: partial_variables.lower_reduction,
+    kinds.VariableArgSelection: partial_variables.lower_selection,
+    kinds.ListAppend: partial_variables.lower_append,
+    kinds.ArrayReduction: partial_arrays.lower_reduction,
+    kinds.ArrayArgSelection: partial_arrays.lower_selection,
+    kinds.Scatter: partial_arrays.lower_scatter,
+    kinds.PrivatizedArray: partial_arrays.lower_privatized,
+    kinds.InPlaceCompaction: partial_arrays.lower_compaction,
+    kinds.DisjointWrites: None,  # It needs no code.
+    kinds.WindowReduction: None,  # `overlap` lowers all of a map's windows together.
+    kinds.PrefixScan: None,  # `prefixes` lowers all of its scans together.
+    kinds.CounterScan: None,
 }
 
 
-def tile_of(
-    partials: Partials, plan: Plan, outers: list[ir.Loop], inners: list[ir.Loop]
-) -> ir.Block:
-    for item in plan.shared:
-        partials.explain(item)
-        if item.kind == "compact":
-            partials.compact(item)
-        elif build := _BUILDERS.get(item.kind):
-            partials.partials.append(build(partials, item))
-    if windows := [item for item in plan.shared if item.kind == "window"]:
-        return overlap.seamed(partials, windows, outers[0], inners)
-    return (bands.nested(inners, partials.instrumented()),)
+def build_tile(partials: Partials, plan: Plan, outer: ir.Loop, inners: list[ir.Loop]) -> ir.Block:
+    """Return one tile, made of the loops `inners`. Each part's own code goes into `partials`."""
+    for item in plan.combinators:
+        partials.record_combinator(item)
+        if (lower := _LOWERINGS[type(item)]) and (code := lower(partials, item)):
+            partials.code.append(code)
+    if plan.windows:
+        return overlap.lower_windows(partials, plan.windows, outer, inners)
+    if not inners:  # The mapped loops count tiles already, and only write disjoint elements.
+        return partials.body
+    return (bands.nested(inners, partials.instrument_body()),)

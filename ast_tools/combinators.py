@@ -1,4 +1,4 @@
-"""How `tile_map` splits a loop, and how what its tiles write comes back together."""
+"""These arguments of `tile_map` say how to split a loop, and how to join its tiles' results."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Concatenate:
-    """Tiles own disjoint parts, in order: `out[i] = ...` and `found.append(...)`."""
+    """Tiles write disjoint pieces, which keep their order: `out[i] = ...`, `found.append(...)`."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class _Folding:
 
 @dataclass(frozen=True, repr=False)
 class Reduce(_Folding):
-    """Partials start from `neutral` and merge by `op` in tile order.
+    """Each partial result starts from `neutral`, and `op` merges them in the order of the tiles.
 
     `op` must be associative, and need not commute. The variable's initial value enters once.
     """
@@ -65,12 +65,12 @@ class Reduce(_Folding):
 
 @dataclass(frozen=True, repr=False)
 class Overlap(_Folding):
-    """As `Reduce`, but tiles write their middle in place and only boundaries are merged."""
+    """Like `Reduce`, but tiles write their middle in place and only boundaries are merged."""
 
 
 @dataclass(frozen=True, repr=False)
 class Scan(_Folding):
-    """As `Reduce`, but the loop may read the variable: it holds the reduction of all before."""
+    """Like `Reduce`, but the loop may read the variable, which holds the reduction so far."""
 
 
 Combinator = Concatenate | Overwrite | Reduce | Overlap | Scan

@@ -1,4 +1,4 @@
-"""Which variables can differ between the iterations of a loop that run as one vector."""
+"""Divergence analysis finds the variables that can differ between the lanes of a vector loop."""
 
 from __future__ import annotations
 
@@ -23,25 +23,29 @@ def variables(loop: ir.Loop) -> set[str]:
     return within(loop.body, {loop.variable, *flow.carried(loop)})
 
 
-def computed(body: ir.Block, differing: set[str]) -> set[str]:
-    """Those of the `differing` variables that owe nothing to an element which differs."""
+def _computed_variables(body: ir.Block, differing: set[str]) -> set[str]:
+    """Return the `differing` variables that do not depend on a load at a varying index."""
     loading = [
         statement
         for statement in ir.walk(body)
-        if any(loads_differing(leaf, differing) for leaf in statement.leaves)
+        if any(_has_varying_load(leaf, differing) for leaf in statement.leaves)
     ]
     return differing - within(body, flow.assigned(loading))
 
 
-def loads_differing(node: ast.AST, differing: set[str]) -> bool:
+def _has_varying_load(node: ast.AST, differing: set[str]) -> bool:
     loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
     return any(syntax.variables(load) & differing for load in loads)
 
 
 def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
-    """Is this a loop's index that wraps or is clamped, and so consecutive except at an edge?"""
+    """Return whether this is the loop's index wrapped or clamped: consecutive, but at an edge."""
     used = syntax.variables(index) & differing
-    if not used or used - computed(body, differing) or loads_differing(index, differing):
+    if (
+        not used
+        or used - _computed_variables(body, differing)
+        or _has_varying_load(index, differing)
+    ):
         return False
     parts: list[ast.AST] = [index]
     for statement in reversed(list(ir.walk(body))):
@@ -56,6 +60,7 @@ def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
 
 
 def within(body: ir.Block, seeds: Iterable[str]) -> set[str]:
+    """Return the seeds, and each variable that depends on them through data or control."""
     found = set(seeds)
     while True:
         size = len(found)

@@ -113,7 +113,7 @@ class Partial(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Mapped:
-    """This loop and the `depth - 1` inside it count tiles, which are dealt out in parts."""
+    """This loop and the `depth - 1` inside it count tiles, which are distributed in parts."""
 
     run: str
     depth: int

@@ -1,4 +1,12 @@
-"""The `tile_map` step: which loops are split, and into what."""
+"""The `tile_map` step parallelizes loops: it strip-mines them, and runs the tiles on threads.
+
+for i in range(n):          for i_outer in range(0, n, 4096):  # on threads
+    total += x[i]     ->        for i in range(i_outer, min(i_outer + 4096, n)):
+                                    total += x[i]  # each part has a `total`, and they are merged
+
+This module chooses the loops. `analysis.combinators.inference` decides whether they can be mapped,
+`lowering.enabling` rewrites some that cannot, and `lowering.threads` builds the map.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +38,8 @@ from ast_tools.errors import TransformError, UnsupportedError
 class TileMap:
     """Split loops into tiles, and run the tiles side by side.
 
-    Neighbouring tiles form a part, which has its own copy of whatever tiles share.
+    Neighbouring tiles form a part, which has its own copy of whatever tiles share. Pickles hold the
+    first five fields by position.
     """
 
     split: Size | tuple[tuple[str, Size], ...] = None
@@ -74,12 +83,12 @@ class TileMap:
         for loop in ir.loops(block):
             if loop in done:
                 continue
-            if _repeats_sweeps(function, loop):
+            if _is_time_loop(function, loop):
                 text = "stays serial, since each of its iterations sweeps the same elements"
                 function = function.record(decisions.Skipped(loop.place, text))
                 continue
             try:
-                function = self.unless_inexact(function, loop)
+                function = self.map_unless_inexact(function, loop)
                 done.update(ir.loops([loop]))
             except TransformError as refusal:
                 refusals.append(refusal)
@@ -96,7 +105,7 @@ class TileMap:
             remedy="Decorate the function that holds the loop, and write it as `for`, not `while`.",
         )
 
-    def unless_inexact(self, function: ir.Function, loop: ir.For) -> ir.Function:
+    def map_unless_inexact(self, function: ir.Function, loop: ir.For) -> ir.Function:
         """Map the loop. If that regroups a float scan, loops further in are a better choice."""
         result = self.map(function, [loop])
         old = ir.maps(function.body)
@@ -110,13 +119,14 @@ class TileMap:
         return result
 
     def size_of(self, loop: ir.For) -> Size | bool:
-        """False for a loop that is not split."""
+        """Return the size of the loop's tiles, or False if it is not split."""
         if not isinstance(self.split, tuple):
             return self.split
         found = bands.chosen(loop, [(name, [size]) for name, size in self.split])
         return found[0] if isinstance(found, list) else False
 
     def map(self, function: ir.Function, chain: list[ir.For]) -> ir.Function:
+        """Map these nested loops, outermost first, after an enabling rewrite if they need one."""
         named = [f"`{loop.name}`" for loop in chain if self.size_of(loop) is not False]
         summary = (
             f"tile_map cannot run loop{'s' * (len(named) > 1)} {' and '.join(named)} in parallel"
@@ -126,12 +136,14 @@ class TileMap:
                 prepare.require_unmapped(outer, summary)
         if not self.assume_independent:  # Under `prange`, each thread sees its own number.
             function, chain = thread_numbers.hoisted(function, chain)
-        # What a `prange` loop's author wrote runs as it stands, or is named as a race.
+        # A `prange` loop runs as written, or is reported as a race.
         if self.assume_independent or self.run == "must":
-            return self.tiled(function, chain, summary)
+            return self.map_as_written(function, chain, summary)
         return enabling.rewrite_and_run(_Threads(self, chain[0], summary), function, chain)
 
-    def tiled(self, function: ir.Function, chain: list[ir.For], summary: str) -> ir.Function:
+    def map_as_written(
+        self, function: ir.Function, chain: list[ir.For], summary: str
+    ) -> ir.Function:
         function, loops, others = perfected(function, chain, summary)
         sizes = {loop: size for loop in loops if (size := self.size_of(loop)) is not False}
         nest = Nest(function, loops[:1])
@@ -154,12 +166,9 @@ class TileMap:
         run = "pinned" if plan.is_pinned else self.run
         function = build_map(nest, loops, sizes, plan, run, summary)
         for other in others:  # A nest that distribution split off may be worth threads too.
-            try:
-                function = replace(self, split=None, exact=True).map(
-                    function, ir.loops([other])[:1]
-                )
-            except TransformError:
-                continue
+            with suppress(TransformError):
+                step = replace(self, split=None, exact=True)
+                function = step.map(function, ir.loops([other])[:1])
         return function
 
 
@@ -175,7 +184,7 @@ class _Threads:
     PREFERS_WAVEFRONT: ClassVar[bool] = True  # A scan on threads would regroup its floats.
 
     def run_loops(self, function: ir.Function, loops: list[ir.For]) -> ir.Function:
-        return self.step.tiled(function, loops, self.summary)
+        return self.step.map_as_written(function, loops, self.summary)
 
     def run_search(self, search: searches.Search) -> ir.Function:
         size = self.step.size_of(self.root)
@@ -188,14 +197,17 @@ class _Threads:
         if variables.keys() & {*self.step.independent}:
             return None  # The user's promise is false, and the refusal should say so.
         combine = tuple((variables.get(name, name), how) for name, how in self.step.combine)
-        return replace(self.step, combine=combine).tiled(function, [loop], self.summary)
+        return replace(self.step, combine=combine).map_as_written(function, [loop], self.summary)
 
     def run_wavefront(self, function: ir.Function, rows: ir.Loop) -> ir.Function:
         return tiles.mapped(function, rows, self.step.size_of, self.step.run)
 
 
-def _repeats_sweeps(function: ir.Function, loop: ir.For) -> bool:
-    """Is it a time loop? One that only adds to arrays could pass for a reduction."""
+def _is_time_loop(function: ir.Function, loop: ir.For) -> bool:
+    """Return whether each iteration sweeps the same elements, as the steps of a simulation do.
+
+    Such a loop that only adds to arrays would otherwise be mapped as a reduction.
+    """
     if not isinstance(loop, ir.Loop) or loop.variable in flow.read(loop.body):
         return False
     accesses = effects_of(function, [loop]).accesses

@@ -1,4 +1,8 @@
-"""What the author of a `prange` loop vouches for, and what nobody could."""
+"""Writing `prange` promises that iterations are independent. This module limits that assumption.
+
+What analysis cannot decide is assumed, and `explain()` lists it. A dependence that is certain is a
+race, and the loop then runs in order.
+"""
 
 from __future__ import annotations
 
@@ -22,15 +26,15 @@ from ast_tools.numba_api import extending
 
 
 class Race(DependenceError):
-    """A dependence that is there for certain."""
+    """A `prange` loop certainly has a dependence."""
 
 
 class Unprofitable(TransformError):
-    """Threads would be right, and slower than the plain loop."""
+    """Threads would give the right answer, but more slowly than the plain loop."""
 
 
 def can_observe_thread(nest: Nest) -> bool:
-    """Can an iteration tell which thread runs it, by that thread's number or its random state?"""
+    """Return whether an iteration can tell which thread runs it, by its number or random state."""
     if any(access.base == RANDOM_STATE for access in nest.effects.accesses):
         return True
     calls = (x.node for x in nest.effects.obstacles if isinstance(x.node, ast.Call))
@@ -38,7 +42,7 @@ def can_observe_thread(nest: Nest) -> bool:
 
 
 def _may_observe_thread(callee: object) -> bool:
-    """For a function that was not read. The machine code of a jitted one shows what it calls."""
+    """Judge a callee that was not analysed. A jitted one's machine code shows what it calls."""
     if compiled := getattr(callee, "overloads", None):
         return any(map(extending.observes_thread, compiled.values()))
     is_foreign = isinstance(callee, ctypes._CFuncPtr)  # type: ignore[attr-defined]
@@ -46,7 +50,7 @@ def _may_observe_thread(callee: object) -> bool:
 
 
 def arrays_passed_to_unknown_code(nest: Nest) -> list[Base]:
-    """The outer arrays that the nest hands, whole or in part, to code that is not read."""
+    """Return the outer arrays that only unanalysed code accesses, whole or in part."""
     outer, own = flow.exposed(nest.block) - flow.assigned(nest.block), set(ir.nodes(nest.block))
     calls = (obstacle.node for obstacle in nest.effects.obstacles if obstacle.node in own)
     found = {
@@ -59,7 +63,7 @@ def arrays_passed_to_unknown_code(nest: Nest) -> list[Base]:
 
 
 def is_decidable(guard: ir.Guard) -> bool:
-    """A guard takes an object that it cannot see into for an overlap, and so would always fail."""
+    """Return False if the guard reads an opaque object, for which it always reports an overlap."""
 
     def is_visible(type_: Type) -> bool:
         return type_.kind != "other" and all(map(is_visible, type_.items))
@@ -69,7 +73,7 @@ def is_decidable(guard: ir.Guard) -> bool:
 
 
 def describe_unknown_effects(nest: Nest) -> list[str]:
-    """A sentence for each thing in the nest whose effects are not known."""
+    """Return a sentence for each thing in the nest whose effects are not known."""
     found = [
         f"{obstacle.cause} That is taken to be safe on threads."
         for obstacle in nest.effects.obstacles
@@ -84,7 +88,7 @@ def describe_independence(base: Base) -> str:
 
 
 def has_only_known_uses(nest: Nest, base: Base, accesses: list[Access]) -> bool:
-    """Does the array reach no code that was not read? Only then may a part work on a copy."""
+    """Return whether the array reaches no unanalysed code. Only then may a part use a copy."""
     if not nest.effects.obstacles:
         return True
     seen = {
@@ -102,14 +106,16 @@ def has_only_known_uses(nest: Nest, base: Base, accesses: list[Access]) -> bool:
 
 
 def is_certain(conflict: Conflict) -> bool:
-    """Calls that take a whole array count as touching all of it, which proves nothing."""
+    """Return whether both sides are subscripts. A call is only assumed to touch a whole array."""
     type_ = conflict.first.base.type
-    spelt = all(isinstance(a.node, ast.Subscript) for a in (conflict.first, conflict.second))
-    return spelt and type_ is not None and type_.kind == "array"
+    are_subscripts = all(
+        isinstance(a.node, ast.Subscript) for a in (conflict.first, conflict.second)
+    )
+    return are_subscripts and type_ is not None and type_.kind == "array"
 
 
 def neighbouring_pairs(nest: Nest, base: Base) -> list[tuple[Access, Access]]:
-    """Pairs such as `x[i]` and `x[i - 1]`, as if no test on data stood before them.
+    """Return pairs such as `x[i]` and `x[i - 1]`, ignoring any test on data round them.
 
     Such a test seldom keeps neighbours apart, whereas it often picks the owner of one element.
     """
@@ -127,25 +133,25 @@ def neighbouring_pairs(nest: Nest, base: Base) -> list[tuple[Access, Access]]:
 
 
 def is_numbas_reduction(loop: ir.Loop, base: Base) -> bool:
-    """Numba gives each thread its own copy for `total += row`, so the author may rely on that."""
+    """Return whether the loop has `total += row`, for which Numba gives each thread a copy."""
     updates = (node for node in ir.nodes(loop.body) if isinstance(node, ast.AugAssign))
     return any(getattr(update.target, "id", None) == base.name for update in updates)
 
 
 def is_recurrence(loop: ir.Loop, name: str) -> bool:
-    """Does an iteration use what another left in this variable, other than to reduce it?
+    """Return whether an iteration surely uses what another left in the variable, not to reduce it.
 
-    A variable that is only set and read under tests may never pass from one to the next.
+    A variable that is set and read only under tests may never pass from one to the next.
     """
     writers = [
         statement
         for statement in ir.walk(loop.body)
         if isinstance(statement, ir.Simple) and name in flow.assigned([statement])
     ]
-    if not writers:  # It is the index of an inner loop, which passes on only if that is empty.
+    if not writers:  # It is an inner loop's index, which is carried only if that loop is empty.
         return False
     updates = [statement for statement in writers if name in flow.read([statement])]
-    if all(_reduces(statement.node, name) for statement in writers):
+    if all(_is_reduction_update(statement.node, name) for statement in writers):
         return len(scalars.mentions(loop.body, name)) > len(scalars.mentions(tuple(updates), name))
     if len(updates) == len(writers):
         return True
@@ -157,8 +163,8 @@ def is_recurrence(loop: ir.Loop, name: str) -> bool:
     return False
 
 
-def _reduces(node: ast.stmt, name: str) -> bool:
-    """Is it `name += x`, `name = name * x`, `name = max(name, x)` or the like?"""
+def _is_reduction_update(node: ast.stmt, name: str) -> bool:
+    """Match `name += x`, `name = name * x`, `name = max(name, x)` and the like."""
     value = getattr(node, "value", None)
     if value is None:
         return False

@@ -1,4 +1,8 @@
-"""Counters that hand each iteration its own elements, as in `out[k] = x[i]; k += 1`."""
+"""This analysis recognizes stream compaction, as in `if keep: out[k] = x[i]; k += 1`.
+
+An iteration "claims" the elements from the counter's value at its start to the value at its end.
+If it touches only those, no two iterations write one element.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from ast_tools.compiler.ir.types import INT64
 
 
 def increments(loop: ir.Loop, name: str) -> dict[ir.Statement, Affine] | None:
-    """What each assignment adds to the variable, if all add something known before the loop."""
+    """Return what each assignment adds to the variable, if all add loop-invariant amounts."""
     changed, found = flow.assigned([loop]) - {name}, {}
     for statement, update in scalars.updates_of(loop.body, name):
         node = statement.leaves[0]
@@ -29,8 +33,8 @@ def increments(loop: ir.Loop, name: str) -> dict[ir.Statement, Affine] | None:
             value = ast.BinOp(syntax.loaded(node.target), node.op, value)
         found[statement] = integers.evaluate(value, changed) - _value_of(name)
     setters = [s for s in ir.walk(loop.body) if any(name in flow.binds(x) for x in s.leaves)]
-    steady = not any(step.is_opaque for step in found.values())
-    return found if steady and set(setters) == set(found) else None
+    is_invariant = not any(step.is_opaque for step in found.values())
+    return found if is_invariant and set(setters) == set(found) else None
 
 
 def _value_of(name: str) -> Affine:
@@ -40,39 +44,39 @@ def _value_of(name: str) -> Affine:
 def claim_failure(
     nest: Nest, loop: ir.Loop, name: str, accesses: Sequence[Access]
 ) -> Condition | None:
-    """When the counter fails to hand each iteration its own elements; None if it always does.
+    """Return the condition to guard against, or None if the counter does not separate the accesses.
 
-    The loop may also read the array at its index, if the counter never gets ahead of that.
+    The loop may compact in place, reading at its own index, if the counter never overtakes that.
     """
-    ahead = input_reads(name, accesses)
-    claimed = [access for access in accesses if access not in ahead]
-    lowest = lowest_claim(loop, name, claimed, 1 if ahead else accesses[0].base.rank)
+    inputs = input_reads(name, accesses)
+    claimed = [access for access in accesses if access not in inputs]
+    lowest = _lowest_claim(loop, name, claimed, 1 if inputs else accesses[0].base.rank)
     if lowest is None:
         return None
-    if not ahead:
+    if not inputs:
         return nest.when(less(lowest, 0))
     writes = [access for access in accesses if access.writes]
-    lead = _least_lead(nest, loop, ahead, writes)
+    lead = _allowed_lead(nest, loop, inputs, writes)
     rises = increments(loop, name) or {}
     repeated = {s for inner in ir.loops(loop.body) for s in ir.walk([inner])}
     repeated |= {s for x in ir.walk(loop.body) if isinstance(x, ir.While) for s in ir.walk([x])}
-    slow = sum(rise.constant for rise in rises.values()) == 1 and not repeated & {*rises}
-    if lead is None or not slow or len(writes) + len(ahead) < len(accesses):
+    rises_by_one = sum(rise.constant for rise in rises.values()) == 1 and not repeated & {*rises}
+    if lead is None or not rises_by_one or len(writes) + len(inputs) < len(accesses):
         return None
     start = integers.evaluate(loop.start)
-    behind = less(start + lead, lowest) | some(nest.negative(read, 0) for read in ahead)
+    behind = less(start + lead, lowest) | some(nest.negative(read, 0) for read in inputs)
     return nest.when(less(lowest, 0) | behind)
 
 
 def input_reads(name: str, accesses: Sequence[Access]) -> list[Access]:
-    """The reads at places that the counter does not choose."""
+    """Return the reads whose indices do not use the counter."""
     return [a for a in accesses if not a.writes and name not in syntax.variables(a.node)]
 
 
-def _least_lead(
+def _allowed_lead(
     nest: Nest, loop: ir.Loop, reads: Sequence[Access], writes: Sequence[Access]
 ) -> int | None:
-    """How far ahead of the loop's index the counter may be, with every read still unharmed."""
+    """Return how far the counter may lead the loop's index before a write spoils a read."""
     index = nest.effects.levels[loop].index
     if loop.stride != 1 or not all(a.direct for a in (*reads, *writes)):
         return None
@@ -90,7 +94,7 @@ def _least_lead(
 
 
 def _copied_from(write: Access) -> ast.AST | None:
-    """The value of `a[k, c] = a[i, c]`, whose other indices are those of the target."""
+    """Return the source of a copy like `a[k, c] = a[i, c]`, whose later indices are the same."""
     node = write.statement.leaves[0]
     if not isinstance(node, ast.Assign) or node.targets != [write.node]:
         return None
@@ -100,12 +104,8 @@ def _copied_from(write: Access) -> ast.AST | None:
     return node.value if mine == theirs else None
 
 
-def lowest_claim(loop: ir.Loop, name: str, accesses: Sequence[Access], axes: int) -> Affine | None:
-    """The least index that is ever used, if the counter hands each iteration its own elements.
-
-    Those are the elements from its value when the iteration starts to its value at the end, all
-    shifted by one constant.
-    """
+def _lowest_claim(loop: ir.Loop, name: str, accesses: Sequence[Access], axes: int) -> Affine | None:
+    """Return the least index used, if one constant shift puts all accesses within the claims."""
     rises = {
         statement: step.value or 0 for statement, step in (increments(loop, name) or {}).items()
     }
@@ -123,6 +123,7 @@ def lowest_claim(loop: ir.Loop, name: str, accesses: Sequence[Access], axes: int
 def _shifts(
     loop: ir.Loop, name: str, rises: dict[ir.Statement, int], access: Access, axis: int
 ) -> range:
+    """Return each shift of an iteration's claim under which it contains this access."""
     assert isinstance(access.node, ast.Subscript)
     parts = syntax.indices(access.node)[: axis + 1]
     plain = all(isinstance(part, ast.Slice) or integers.is_integer(part) for part in parts)

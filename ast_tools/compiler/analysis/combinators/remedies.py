@@ -1,6 +1,6 @@
-"""What to suggest when the iterations of a mapped loop cannot share a variable.
+"""These functions write the last line of a refusal, when iterations cannot share a variable.
 
-An option that can be tried, such as `independent=`, is offered by `schedule.remedies` instead.
+An option that can be tried out, such as `independent=`, is offered by `schedule.remedies` instead.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def suggest_for_variable(function: ir.Function, body: ir.Block, name: str) -> st
             )
         return f"If `{name}` is a temporary, assign it at the top of the body; else {_KEEP_ORDER}"
     if scalars.folded(function, body, name):
-        return _reduction(name, found[0][0], found[0][1])
+        return _suggest_reduce(name, found[0][0], found[0][1])
     if len(signs) > 1:
         return f"{_RECURRENCE} A reduction has one operator for each variable."
     if signs == {"own"}:
@@ -60,12 +60,12 @@ def suggest_for_memory(base: Base, accesses: Sequence[Access]) -> str:
         if fold.rounds:
             return "Each store rounds to an integer: to add up floats, use a float array."
         if update := updates.match(writes[0].statement):
-            return _reduction(name, writes[0].statement, update)
+            return _suggest_reduce(name, writes[0].statement, update)
     return f"Write into a second array, or {_KEEP_ORDER}"
 
 
-def _reduction(name: str, statement: ir.Statement, update: updates.Update) -> str:
-    """The `Reduce` for an update, spelt out as far as the loop shows it."""
+def _suggest_reduce(name: str, statement: ir.Statement, update: updates.Update) -> str:
+    """Suggest a `Reduce` for this update, filled in as far as the loop shows its arguments."""
     value = getattr(statement.leaves[0], "value", None)
     condition, operator, blanks = "If that update is associative", "op", []
     neutral: object = None
@@ -80,7 +80,7 @@ def _reduction(name: str, statement: ir.Statement, update: updates.Update) -> st
         operator, neutral = f"lambda a, b: (a {'*' if product else '+'} b) % {shown}", int(product)
     elif update.fold.function is not None and isinstance(value, ast.Call):
         operator = syntax.key(value.func)
-        neutral = _neutral(update.fold.function)
+        neutral = _known_neutral(update.fold.function)
     else:
         blanks = ["a function that joins two results for `op`"]
     if neutral is None:
@@ -92,8 +92,8 @@ def _reduction(name: str, statement: ir.Statement, update: updates.Update) -> st
     return f"{condition}, pass {stated}{filled}; else {_KEEP_ORDER}"
 
 
-def _neutral(function: object) -> object:
-    """As text or a number, where a library's function is known to have one."""
+def _known_neutral(function: object) -> object:
+    """Return the neutral value of a NumPy or `math` function, as text or a number, if known."""
     if not objects.is_member(function, "numpy", "math"):
         return None
     name = function.__name__  # type: ignore[attr-defined]

@@ -1,4 +1,7 @@
-"""What a loop does with the variables that it carries from one iteration to the next."""
+"""This analysis recognizes reductions and arg-selections in the variables that a loop carries.
+
+It also has the refusals that steps share, for a loop whose variables or jumps fix its order.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,6 @@ from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import updates
 from ast_tools.compiler.analysis.effects.raising import is_arithmetic as is_arithmetic
 from ast_tools.compiler.analysis.effects.raising import may_raise as may_raise
-from ast_tools.compiler.analysis.effects.raising import raises_itself as raises_itself
 from ast_tools.compiler.analysis.effects.updates import Fold, Update
 from ast_tools.compiler.analysis.ranges.affine import TRUE
 from ast_tools.compiler.ir import syntax
@@ -23,13 +25,13 @@ from ast_tools.errors import DependenceError, TransformError, UnsupportedError
 
 @dataclass(frozen=True)
 class Selection:
-    """`if value > best: best, at = value, i`."""
+    """A branch like `if value > best: best, at = value, i`. Here `at` is a companion of `best`."""
 
     branch: ir.If
     fold: Fold
     places: tuple[ast.expr, ...]  # the variables or elements that it assigns, the best first
     score: ast.expr | None = None  # in `if x[i] > x[at]: at = i`, which keeps no best: `x[i]`
-    skipped_reads: tuple[ast.AST, ...] = ()  # those that depend on the best value so far
+    skipped_reads: tuple[ast.AST, ...] = ()  # reads that run or not by the best value so far
     deferred: tuple[tuple[ast.expr, ast.expr], ...] = ()  # companions to look up after the loop
 
     @property
@@ -58,7 +60,7 @@ def updates_of(block: ir.Block, name: str) -> Iterator[tuple[ir.Statement, Updat
 
 
 def folded(function: ir.Function, block: ir.Block, name: str) -> Fold | None:
-    """The operator, if the block does nothing with this variable but fold values into it.
+    """Return the operator, if the block does nothing with this variable but fold values into it.
 
     To fold them in another order, a step also needs the guards of `skipped_reads`.
     """
@@ -70,13 +72,14 @@ def folded(function: ir.Function, block: ir.Block, name: str) -> Fold | None:
     skipped = [node for update in found for node in update.skipped]
     if any(may_raise(node, function.options) for node in skipped):
         return None
+    # A conditional update evaluates its operand twice, which must then have no side effect.
     twice = [s.test for s, _ in updates_of(block, name) if isinstance(s, ir.If)]
     twice += [n for s, _ in updates_of(block, name) for n in ir.nodes([s]) if type(n) is ast.IfExp]
     return folds.pop() if all(is_pure(function, node) for node in twice) else None
 
 
 def skipped_reads(function: ir.Function, block: ir.Block, names: Iterable[str]) -> list[ast.AST]:
-    """The reads that the running values of these variables may skip, as in `found or a[k]`."""
+    """Return the reads that these variables' running values may skip, as in `found or a[k]`."""
     reads: list[ast.AST] = []
     for name in sorted(names):
         reads += [read for _, update in updates_of(block, name) for read in update.skipped_reads]
@@ -86,7 +89,7 @@ def skipped_reads(function: ir.Function, block: ir.Block, names: Iterable[str]) 
 
 
 def selected(function: ir.Function, block: ir.Block, name: str) -> Selection | None:
-    """The branch that keeps the best value so far in this variable, if the block only does that."""
+    """Return the branch that keeps a best value in this variable, if that is its only use."""
     for branch in ir.walk(block):
         if isinstance(branch, ir.If) and (update := updates.argmax(branch)):
             if syntax.key(update.target) == name:
@@ -109,7 +112,7 @@ def build_selection(function: ir.Function, branch: ir.If, update: Update) -> Sel
 
 
 def is_self_contained(block: ir.Block, found: Selection, update: Update) -> bool:
-    """Does it assign only variables, which the rest of the block leaves alone?"""
+    """Return whether the branch assigns only variables, which the rest of the block never uses."""
     own = {*update.own, *found.places}
     uses = (node for name in found.names for node in mentions(block, name))
     return all(type(p) is ast.Name for p in found.places) and all(n in own for n in uses)
@@ -119,11 +122,14 @@ def is_pure(function: ir.Function, node: ast.expr) -> bool:
     if not any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node)):
         return True
     effects = effects_of(function, [ir.Simple(ast.Expr(node))])
-    silent = not (effects.obstacles or effects.waits or effects.signals or set(syntax.binds(node)))
-    return silent and not any(access.writes for access in effects.accesses)
+    is_quiet = not (
+        effects.obstacles or effects.waits or effects.signals or set(syntax.binds(node))
+    )
+    return is_quiet and not any(access.writes for access in effects.accesses)
 
 
 def carried_error(nest: Nest, loop: ir.For, name: str, summary: str, remedy: str) -> TransformError:
+    """Return the refusal for a variable that carries a dependence, pointing at a read of it."""
     reading = [n for n in mentions(loop.body, name) if not isinstance(n.ctx, ast.Store)]
     own = {node for _, update in updates_of(loop.body, name) for node in update.own[:2]}
     culprit = next((n for n in reading if n not in own), (reading or mentions((loop,), name))[0])

@@ -1,11 +1,12 @@
-"""Scans: variables that a loop folds values into, or sets afresh, and also reads as it goes.
+"""This analysis recognizes prefix scans: variables that a loop updates and also reads as it goes.
 
 for i in range(n):
     total += x[i]
     out[i] = total
 
-The statements that move such a variable can run alone beforehand, in a prefix pass. That sums up a
-stretch of iterations without knowing the value it starts from, and the summaries give each start.
+An update folds a value in, or restarts the variable from a new value. The statements that compute
+the updates (their backward slice) can run alone beforehand, in a prefix pass. That pass summarizes
+a range of iterations without knowing its starting value, and the summaries give each range's start.
 """
 
 from __future__ import annotations
@@ -33,25 +34,25 @@ from ast_tools.compiler.ir.typing import common
 class ScanVariable:
     name: str
     type: Type
-    fold: Fold | None  # None if the loop only ever sets it afresh
+    fold: Fold | None  # None if the loop only ever restarts it
     neutral: Any
     depth: int  # how many passes must come before its own, for the scans that it reads
-    statements: frozenset[ir.Statement]  # its slice
+    statements: frozenset[ir.Statement]  # the backward slice of its updates
 
 
 def match_scan(
-    nest: Nest, loop: ir.Loop, name: str, waiting: Collection[str] = ()
+    nest: Nest, loop: ir.Loop, name: str, dependents: Collection[str] = ()
 ) -> ScanVariable | None:
-    """How the variable is a scan, if it is one. The `waiting` ones depend on it."""
+    """Return None unless the variable is a scan. `dependents` are the scans that read it."""
     kept = slices.backward(loop.body, [name])
     type_ = incoming_type(loop.body, name)
-    if name in waiting or type_ is None or not _can_run_first(nest, loop, kept):
+    if name in dependents or type_ is None or not _can_run_first(nest, loop, kept):
         return None
     if not all(item.is_number for item in type_.items or [type_]) or not type_.is_immutable:
         return None
     body = extract_slice(loop.body, kept, [name])
     others = (flow.exposed(body) & flow.carried(loop)) - {name}
-    before = [match_scan(nest, loop, other, [*waiting, name]) for other in sorted(others)]
+    before = [match_scan(nest, loop, other, [*dependents, name]) for other in sorted(others)]
     fresh = set(find_restarts(body, name))
     if None in before or any(not isinstance(s, ir.Simple) for s in fresh):
         return None
@@ -67,7 +68,7 @@ def match_scan(
 
 
 def incoming_type(body: ir.Block, name: str) -> Type | None:
-    """The type of the value that an iteration takes over in this variable."""
+    """Return the type of the value that an iteration takes over in this variable."""
     targets = {n.target for n in ir.nodes(body) if isinstance(n, ast.AugAssign)}
     uses = [n for n in scalars.mentions(body, name) if type(n.ctx) is ast.Load or n in targets]
     types = [type_ for use in uses if (type_ := syntax.type_of(use))]
@@ -81,9 +82,9 @@ def incoming_type(body: ir.Block, name: str) -> Type | None:
 def extract_slice(
     body: ir.Block, kept: Collection[ir.Statement], names: Collection[str]
 ) -> ir.Block:
-    """The slice, with a branch for each `name = name + 1 if test else 0`."""
+    """Return the `kept` statements, with each `name = a if test else b` turned into a branch."""
 
-    def branched(statement: ir.Statement) -> ir.Block:
+    def as_branch(statement: ir.Statement) -> ir.Block:
         pairs = updates.assignments((statement,)) or []
         if len(pairs) != 1 or (name := syntax.key(pairs[0][0])) not in names:
             return (statement,)
@@ -98,14 +99,14 @@ def extract_slice(
             syntax.converted(arm, type_) if type_.is_number else arm
             for arm in (value.body, value.orelse)
         )
-        first, second = (branched(ir.assign(syntax.clone(target), arm)) for arm in arms)
+        first, second = (as_branch(ir.assign(syntax.clone(target), arm)) for arm in arms)
         return (ir.If(value.test, first or (ir.Simple(ast.Pass()),), second, line=statement.line),)
 
-    return ir.transform(slices.only(body, kept), branched)
+    return ir.transform(slices.only(body, kept), as_branch)
 
 
 def find_restarts(block: ir.Block, name: str) -> Iterator[ir.Statement]:
-    """The statements that give the variable a value which owes nothing to its last."""
+    """Yield the statements that give the variable a value which does not depend on its last."""
     for statement in block:
         if name not in syntax.variables(*statement.leaves):
             if any(name in flow.binds(leaf) for leaf in statement.leaves):
@@ -119,7 +120,10 @@ def _without(block: ir.Block, dropped: Collection[ir.Statement]) -> ir.Block:
 
 
 def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
-    """Has it no effect? It may raise or loop for ever only if nothing else in the loop raises."""
+    """Return whether the slice `kept` has no side effect, so that it can run ahead of the loop.
+
+    It may raise, or loop for ever, only if nothing else in the loop can raise.
+    """
     accesses = [a for a in nest.effects.accesses if a.statement in kept]
     if not all(map(slices.is_plain, kept)) or any(a.writes for a in accesses):
         return False
@@ -135,19 +139,19 @@ def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
 
 
 def overrun_condition(nest: Nest, access: Access) -> Condition:
-    """A check that the prefix pass leaves out may be all that keeps this read within bounds."""
+    """Return when this read is out of bounds, if a check outside the slice may protect it."""
     lookups = (node for node in ir.nodes(nest.block) if isinstance(node, ast.Subscript))
     is_checked = (
         getattr(syntax.type_of(x.value), "kind", "") in ("list", "other") for x in lookups
     )
     if not nest.effects.checks and not any(is_checked):
         return FALSE
-    # By its loops alone, since `reached` may rest on the check.
+    # Only its loops' ranges count, since `access.reached` may rely on that check.
     return nest.out_of_bounds(access, every(level.domain for level in access.levels))
 
 
 def prefix_pass_reversal(body: ir.Block, statements: Collection[ir.Statement]) -> Reversal:
-    """What is reversed if these statements run for every iteration before anything is written."""
+    """Return what is reordered if these statements run, for all iterations, before any write."""
 
     def reversal(first: Access, second: Access) -> Condition:
         if not first.writes or second.statement not in statements:
@@ -158,19 +162,20 @@ def prefix_pass_reversal(body: ir.Block, statements: Collection[ir.Statement]) -
 
 
 def _may_follow(body: ir.Block, first: Access, second: Access) -> bool:
-    """In one iteration of every loop round both. The two arms of a branch exclude each other."""
+    """Return whether `second` may run after `first` in one iteration of all loops round both."""
     paths = (ir.route(body, access.statement) for access in (first, second))
-    apart = any(a is b and x is not y and type(a) is ir.If for (a, x), (b, y) in zip(*paths))  # noqa: B905
-    return first.order < second.order and not apart
+    steps = zip(*paths, strict=False)
+    in_two_arms = any(a is b and x is not y and type(a) is ir.If for (a, x), (b, y) in steps)
+    return first.order < second.order and not in_two_arms
 
 
 def check_prefix_pass(
-    nest: Nest, loop: ir.Loop, scan: ScanVariable, but: Collection[str], summary: str
+    nest: Nest, loop: ir.Loop, scan: ScanVariable, exempt: Collection[str], summary: str
 ) -> tuple[ir.Guard, ...]:
-    """Those of its prefix pass. Refuses if that reads what the loop writes, `but` these arrays."""
+    """Return the pass's guards. Refuse if it reads what the loop writes, except in `exempt`."""
     verdict = nest.check(
         prefix_pass_reversal(loop.body, scan.statements),
-        [x for x in nest.by_base if x.name not in but],
+        [x for x in nest.by_base if x.name not in exempt],
     )
     if verdict.conflict:
         remedy = f"What moves `{scan.name}` reads what the loop writes: keep that in a variable."
@@ -185,6 +190,6 @@ def check_prefix_pass(
 
 
 def group_by_pass(found: Sequence[ScanVariable]) -> list[list[ScanVariable]]:
-    """The scans that each prefix pass sums up, in the order that the passes run."""
+    """Return the scans that each prefix pass summarizes, in the order that the passes run."""
     depths = sorted({scan.depth for scan in found})
     return [[scan for scan in found if scan.depth == depth] for depth in depths]

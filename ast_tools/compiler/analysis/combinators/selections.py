@@ -1,4 +1,10 @@
-"""Arg-selection beyond `if v > best`: by the score of a position, and in elements of arrays."""
+"""This analysis recognizes the forms of arg-min and arg-max that only threads can combine.
+
+if x[i] > x[at]: at = i                         # by score: no variable keeps the best value
+if z < depth[k]: depth[k], owner[k] = z, i      # in each element of some arrays
+
+The plain form, `if value > best`, is in `scalars`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +25,7 @@ from ast_tools.compiler.ir import syntax
 
 def match_variable(nest: Nest, body: ir.Block, name: str) -> Selection | None:
     for branch in ir.walk(body):
-        if isinstance(branch, ir.If) and (scored := _by_score(nest, branch, name)):
+        if isinstance(branch, ir.If) and (scored := _match_score(nest, branch, name)):
             update, score = scored
             found = scalars.build_selection(nest.function, branch, update)
             if found and scalars.is_self_contained(body, found, update):
@@ -28,9 +34,10 @@ def match_variable(nest: Nest, body: ir.Block, name: str) -> Selection | None:
 
 
 def defer_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
-    """Leave `name = names[at[i]]` to the overall winner, which the plain loop looks up too.
+    """Defer a companion like `name = names[at[i]]` until after the loop. Also return what it reads.
 
-    A part has winners of its own, whose indices may be out of bounds. Also gives what is read late.
+    A part has winners that the plain loop never has, and their indices may be out of bounds. The
+    overall winner is safe, since the plain loop looks it up too.
     """
     written = {access.base for access in nest.effects.accesses if access.writes}
     changed, bases = flow.assigned(nest.block), set[Base]()
@@ -51,7 +58,7 @@ def defer_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
 
 
 def match_elements(nest: Nest, body: ir.Block, name: str) -> Selection | None:
-    """`if z < depth[k]: depth[k], owner[k] = z, i`, where `name` is the first array."""
+    """Match `if z < depth[k]: depth[k], owner[k] = z, i`, where `name` is the first array."""
     for branch in ir.walk(body):
         if not isinstance(branch, ir.If) or not (update := updates.argmax(branch)):
             continue
@@ -70,7 +77,8 @@ def match_elements(nest: Nest, body: ir.Block, name: str) -> Selection | None:
     return None
 
 
-def _by_score(nest: Nest, branch: ir.If, name: str) -> tuple[Update, ast.expr] | None:
+def _match_score(nest: Nest, branch: ir.If, name: str) -> tuple[Update, ast.expr] | None:
+    """Match `if f(i) > f(at): at = i`, and return the update of `at` and the score `f(i)`."""
     pairs = [] if branch.orelse else updates.assignments(branch.body) or []
     stores = [(target, value) for target, value in pairs if syntax.key(target) == name]
     *_, test = updates.conjuncts(branch.test)

@@ -1,4 +1,7 @@
-"""Updates that stay within a window which slides along an array: `out[i + k] += ...`."""
+"""This analysis finds updates that stay in a window sliding along an array: `out[i + k] += ...`.
+
+Two parts of a map then share only the elements near their boundary, and need no whole copies.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ from ast_tools.compiler.analysis.ranges.integers import Level
 from ast_tools.compiler.analysis.ranges.typical import is_extent
 from ast_tools.compiler.ir import syntax
 
-_SLACK = 4096
+_SLACK = 4096  # elements by which a window may reach past the array's length
 
 
 @dataclass(frozen=True)
@@ -35,22 +38,26 @@ class Window:
 
     axis: int
     slope: Affine
-    advance: Affine  # from one iteration to the next
+    advance: Affine  # how far it moves from one iteration to the next
     low: Affine
     high: Affine
     sliced: bool  # some update is of a slice along that axis
-    fails: Condition  # the parameters for which it wraps round, or does not slide forwards
+    fails: Condition  # holds if an index wraps round, or the window does not slide forwards
 
 
 def find_window(nest: Nest, accesses: Sequence[Access], level: Level) -> Window | None:
+    """Return a window that contains all the accesses, on the first axis that has one."""
     if not all(access.spelt for access in accesses) or not extremes.is_computable(level.step):
         return None
-    found = (_along(nest, accesses, level, axis) for axis in range(accesses[0].base.rank))
+    found = (_window_on_axis(nest, accesses, level, axis) for axis in range(accesses[0].base.rank))
     return next(filter(None, found), None)
 
 
 def width_guards(found: Window, base: Base) -> list[ir.Guard]:
-    """A radius that the loop clamps may be any number, and a seam is as wide as the window."""
+    """Guard against a window far wider than the array, since each part allocates its width.
+
+    A radius that the loop clamps, as in `max(i - r, 0)`, may be any number.
+    """
     room = base.extent(found.axis) + _SLACK
     ends = [
         end
@@ -63,7 +70,9 @@ def width_guards(found: Window, base: Base) -> list[ir.Guard]:
     ]
 
 
-def _along(nest: Nest, accesses: Sequence[Access], level: Level, axis: int) -> Window | None:
+def _window_on_axis(
+    nest: Nest, accesses: Sequence[Access], level: Level, axis: int
+) -> Window | None:
     lows, highs, slopes, sliced = [], [], set(), False
     for access in accesses:
         assert isinstance(access.node, ast.Subscript)
@@ -73,7 +82,7 @@ def _along(nest: Nest, accesses: Sequence[Access], level: Level, axis: int) -> W
             return None
         sliced |= isinstance(parts[axis], ast.Slice)
         low, high = (
-            _edge(end, access.levels[1:], level, highest)
+            _bounding_line(end, access.levels[1:], level, highest)
             for end, highest in zip(place.ends or [place.value] * 2, (False, True), strict=True)
         )
         if low is None or high is None:
@@ -97,10 +106,10 @@ def _along(nest: Nest, accesses: Sequence[Access], level: Level, axis: int) -> W
     return Window(axis, slope, advance, applied("min", lows), applied("max", highs), sliced, fails)
 
 
-def _edge(
+def _bounding_line(
     value: Affine, inner: Sequence[Level], level: Level, highest: bool
 ) -> tuple[Affine, Affine] | None:
-    """The slope and the offset of a line that bounds `value` in each iteration of `level`."""
+    """Return the slope and offset of a line that bounds `value` in each iteration of `level`."""
     bound = extremes.extreme(value, inner, highest)
     # Any of several clamps is a bound, as `i - r` is for `max(i - r, 0)`.
     for option in alternatives(bound, "min" if highest else "max") if bound else ():

@@ -12,6 +12,7 @@ from ast_tools.compiler.analysis.combinators import scalars, scans
 from ast_tools.compiler.analysis.dependences.lockstep import in_lockstep
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import elementary
+from ast_tools.compiler.analysis.effects.raising import raises_itself
 from ast_tools.compiler.analysis.ranges.affine import Affine, less
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
 from ast_tools.compiler.edits import copies, guarding, prepare
@@ -51,7 +52,7 @@ def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[st
             allowed = replace(loop, vectorized=replace(loop.vectorized, reassociate=True))
             return function.replacing([loop], [allowed])
         # Lanes could change which of two different exceptions comes first.
-        raising = [n for n in ir.nodes(loop.body) if scalars.raises_itself(n, function.options)]
+        raising = [n for n in ir.nodes(loop.body) if raises_itself(n, function.options)]
         others = [node for node in raising if not isinstance(node, ast.BinOp | ast.AugAssign)]
         taken = any(isinstance(s, ir.Loop) and s.vectorized for s in function.ancestors(loop))
         if others or len({type(n.op) for n in raising}) > 1 or ir.loops(loop.body) or taken:  # type: ignore[attr-defined]

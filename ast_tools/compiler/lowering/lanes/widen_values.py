@@ -7,6 +7,7 @@ import ast
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.effects.raising import may_raise, raises_itself
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -115,7 +116,7 @@ class ValueWidener(Masking):
     def is_risky(self, node: ast.expr) -> bool:
         """Could evaluating it for a lane that does not ask for it do harm?"""
         loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
-        return scalars.may_raise(node, self.function.options) or not all(
+        return may_raise(node, self.function.options) or not all(
             flow.is_invariant(x, ()) for x in loads
         )
 
@@ -169,7 +170,7 @@ class ValueWidener(Masking):
 
     def spares_idle_lanes(self, node: ast.expr) -> bool:
         slow = is_slow(node) and self.mask is not self.tail
-        return slow or scalars.raises_itself(node, self.function.options)
+        return slow or raises_itself(node, self.function.options)
 
     def called(self, node: ast.Call) -> ast.expr:
         types = [type_of(argument) for argument in node.args]

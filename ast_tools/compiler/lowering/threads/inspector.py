@@ -1,13 +1,13 @@
-"""The function that checks, before a map starts, that its iterations touch different elements.
+"""Inspector-executor: before a map starts, a function checks that its iterations share no element.
 
-for i in range(n):              def scatter_claims(part, order, out, n, parts):
+for i in range(n):              def scatter_claims(piece, order, out, n, pieces):
     out[order[i]] = x[i]   ->       claimed = unclaimed(len(out))
-                                    for i in share(part, parts, n):
+                                    for i in share(piece, pieces, n):
                                         if not claim(claimed, (len(out),), (order[i],)):
                                             return claimed[:0]
                                     return claimed
 
-The parts run on threads, and their claims are then joined. An empty result means a collision.
+The pieces run on threads, and their bit sets are then joined. An empty result means a collision.
 """
 
 from __future__ import annotations
@@ -30,10 +30,10 @@ from ast_tools.compiler.lowering.outline import defined
 from ast_tools.errors import DependenceError
 from ast_tools.limits import MIN_WORK
 
-_BITS_CLEARED_BY_AN_OPERATION = 1024
-_OPERATIONS_THAT_REPAY_A_CLAIM = 16
+_BITS_CLEARED_PER_OPERATION = 1024
+_MIN_WORK_PER_CLAIM = 16
 # Each part clears and joins a bit for every element, however few of them it claims.
-_BITS_FOR_AN_OPERATION_OF_A_PART, _MOST_PARTS = 2, 8
+_BITS_PER_OPERATION_OF_A_PART, _MAX_PARTS = 2, 8
 _BITS = array_type(number_type("uint64"), 1)
 
 
@@ -43,11 +43,7 @@ def require_profitable(nest: Nest, inspections: Sequence[Inspection], summary: s
     for claim in claims:
         loops = [level.loop for level in claim.levels if isinstance(level.loop, ir.Loop)]
         each = Cost(nest.effects, UNKNOWN_TRIPS).of(loops[-1].body, ()).value if loops else None
-        if (
-            claim.is_element
-            and each is not None
-            and each < _OPERATIONS_THAT_REPAY_A_CLAIM * len(claims)
-        ):
+        if claim.is_element and each is not None and each < _MIN_WORK_PER_CLAIM * len(claims):
             cause = "Checking its indices at each call would take as long as the loop itself."
             name = next(x.base.label for x in inspections if claim in x.claims)
             remedy = f'If iterations touch different elements, pass independent=("{name}",).'
@@ -57,18 +53,18 @@ def require_profitable(nest: Nest, inspections: Sequence[Inspection], summary: s
 def add_inspector(
     function: ir.Function, inspection: Inspection, work: ast.expr, loop: ir.Loop, run: str
 ) -> tuple[ir.Function, list[ir.Guard]]:
-    """Add the inspector to the function, and give the guards that call it."""
+    """Add the inspector to the function, and return the guards that call it."""
     base, guards = inspection.base, []
     tables = " and ".join(f"`{table.label}`" for table in inspection.tables)
     if inspection.consecutive:
         reason = f"the offsets in {tables} do not rise"
-        loops = _loops(inspection, inspection.claims[0], ir.code("return True"))
+        loops = _build_loops(inspection, inspection.claims[0], ir.code("return True"))
         body = (*loops, ir.code("return False"))
     else:
         size = integers.multiple(tuple(map(base.extent, inspection.axes))).node()
-        function, body = _in_parts(function, inspection, size, work, loop, run)
+        function, body = _add_claiming_function(function, inspection, size, work, loop, run)
         reason = f"{tables} may lead two iterations to one element of `{base.label}`"
-        sparse = syntax.expression("a // b > c", a=size, b=_BITS_CLEARED_BY_AN_OPERATION, c=work)
+        sparse = syntax.expression("a // b > c", a=size, b=_BITS_CLEARED_PER_OPERATION, c=work)
         why = f"there is too little work to repay a check of `{base.label}`"
         guards.append(ir.Guard(sparse, why, silent=True, shortcut=True))
     function, name, free = defined(function, "collides", [], ir.clone(body), loop)
@@ -77,7 +73,7 @@ def add_inspector(
     return function, [*guards, ir.Guard(call, reason, inspects=True)]
 
 
-def _in_parts(
+def _add_claiming_function(
     function: ir.Function,
     inspection: Inspection,
     size: ast.expr,
@@ -85,7 +81,7 @@ def _in_parts(
     loop: ir.Loop,
     run: str,
 ) -> tuple[ir.Function, ir.Block]:
-    """Add the function that makes one part's claims, and give the statements that launch it."""
+    """Add the function that makes one part's claims, and return the statements that launch it."""
     names = Names.anywhere(function)
     claimed = syntax.name(names.new("claimed"), _BITS)
     part, parts, turn = (syntax.name(names.new(x), INT64) for x in ("piece", "pieces", "turn"))
@@ -94,8 +90,8 @@ def _in_parts(
         ir.assign(claimed, syntax.call(syntax.runtime("claims.unclaimed"), size, type=_BITS))
     ]
     for claim in inspection.claims:
-        *before, nest = _loops(inspection, claim, collided, claimed)
-        body += [*before, _shared_out(nest, part, parts, turn)]
+        *before, nest = _build_loops(inspection, claim, collided, claimed)
+        body += [*before, _restrict_to_part(nest, part, parts, turn)]
     body.append(ir.code("return a", a=claimed))
     function, name, free = defined(function, "claims", [part.id], ir.clone(tuple(body)), loop)
     known = ir.variable_types(body)
@@ -104,9 +100,9 @@ def _in_parts(
         "min(work // max(size // bits, least) + 1, most)",
         work=work,
         size=size,
-        bits=_BITS_FOR_AN_OPERATION_OF_A_PART,
+        bits=_BITS_PER_OPERATION_OF_A_PART,
         least=MIN_WORK,
-        most=_MOST_PARTS,
+        most=_MAX_PARTS,
     )
     given = [name, parts, arguments, work, syntax.runtime("claims.join")]
     launch = syntax.call(syntax.runtime("threads.run_may"), *given, type=_BITS)
@@ -116,12 +112,14 @@ def _in_parts(
     return function, (ir.assign(parts, count), ir.assign(claimed, launch), verdict)
 
 
-def _shared_out(
+def _restrict_to_part(
     nest: ir.Statement, part: ast.expr, parts: ast.expr, turn: ast.Name
 ) -> ir.Statement:
-    """One part's share of the outermost loop, which may stand under a test."""
+    """Restrict the outermost loop, which may stand under a test, to one part's share."""
     if isinstance(nest, ir.If):
-        return replace(nest, body=(*nest.body[:-1], _shared_out(nest.body[-1], part, parts, turn)))
+        return replace(
+            nest, body=(*nest.body[:-1], _restrict_to_part(nest.body[-1], part, parts, turn))
+        )
     assert isinstance(nest, ir.Loop)
     count = copies.trip_count(nest)
     share = syntax.call(syntax.runtime("threads.share"), part, parts, count, type=RANGE)
@@ -133,32 +131,35 @@ def _shared_out(
     )
 
 
-def _loops(
+def _build_loops(
     inspection: Inspection, claim: Claim, collided: ir.Statement, claimed: ast.expr | None = None
 ) -> ir.Block:
-    """Each test and each need stands in the outermost loop where it can be computed."""
+    """Return the loops that make a claim. Without `claimed`, they only check that ranges rise.
+
+    Each test and precondition is hoisted to the outermost loop in which it can be computed.
+    """
 
     def depth(values: list[Affine]) -> int:
         levels = inspection.lookups.depends_on(values)
         return max((at + 1 for at, level in enumerate(claim.levels) if level in levels), default=0)
 
-    def failing(test: ast.expr) -> ir.Block:
+    def fail_if(test: ast.expr) -> ir.Block:
         return (ir.If(test, ir.clone((collided,))),)
 
     needs, block = {*claim.needs}, ir.Block()
     if claimed is None:
         low, stop = claim.low[0], claim.high[0] + 1
-        block = failing(some([less(low, 0), less(stop, low)]).node())
+        block = fail_if(some([less(low, 0), less(stop, low)]).node())
         needs -= {low, stop}
     else:
-        block = failing(syntax.negation(_claiming(inspection, claim, claimed)))
+        block = fail_if(syntax.negation(_claim_call(inspection, claim, claimed)))
     for at in range(len(claim.levels), -1, -1):
         negative = [less(need, 0) for need in needs if depth([need]) == at]
         tests = [x for x in claim.tests if depth([*map(Affine.of, x.symbols())]) == at]
         if negative:
-            block = (*failing(some(_in_order(negative)).node()), *block)
+            block = (*fail_if(some(_sort_tests(negative)).node()), *block)
         if tests:
-            block = (ir.If(every(_in_order(tests)).node(), block),)
+            block = (ir.If(every(_sort_tests(tests)).node(), block),)
         if at:
             level = claim.levels[at - 1]
             index = ir.index_target(syntax.key(level.index.node()))
@@ -170,7 +171,7 @@ def _loops(
     return block
 
 
-def _claiming(inspection: Inspection, claim: Claim, claimed: ast.expr) -> ast.expr:
+def _claim_call(inspection: Inspection, claim: Claim, claimed: ast.expr) -> ast.expr:
     sizes = [inspection.base.extent(axis).node() for axis in inspection.axes]
     low = [place.node() for place in claim.low]
     if claim.is_element:
@@ -180,5 +181,5 @@ def _claiming(inspection: Inspection, claim: Claim, claimed: ast.expr) -> ast.ex
     return syntax.call(syntax.runtime("claims.claim_range"), claimed, sizes[0], *ends, type=BOOL)
 
 
-def _in_order(tests: list[Condition]) -> list[Condition]:
+def _sort_tests(tests: list[Condition]) -> list[Condition]:
     return sorted(tests, key=lambda test: syntax.key(test.node()))

@@ -20,9 +20,9 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences.lockstep import in_lockstep
 from ast_tools.compiler.analysis.effects import objects, packing
+from ast_tools.compiler.analysis.effects.raising import raises_itself
 from ast_tools.compiler.analysis.ranges.solver import TooHard
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import Names
@@ -87,7 +87,7 @@ def _rewritten(function: ir.Function, found: ir.For) -> ir.Function:
     function, loop = prepare.prepared(function, found, "")
     plain = replace(loop, body=simplified(loop.body), orelse=(), unrolled=None, vectorized=None)
     for node in ir.nodes(plain.body):
-        if scalars.raises_itself(node, function.options):
+        if raises_itself(node, function.options):
             raise Unfit(f"`{syntax.key(node)}` could raise, or has effects of its own")
     new = _Loops.of(function, loop, plain).statements()
     guards = _guards(function.replacing([loop], [plain]), plain)

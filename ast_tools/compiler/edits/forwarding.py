@@ -247,7 +247,7 @@ def forward_stores(
             continue
         if forwarder.looks_back or within and forwarder.reads_own and not forwarder.skips:
             body, held[stream.array.id] = new, forwarder
-    if not held or (guards := _guards(Nest(function, [loop]), loop, held)) is None:
+    if not held or (guards := _guards(Nest(function, [loop]), held)) is None:
         return None
     start = integers.evaluate(loop.start)
     loads = [
@@ -261,7 +261,7 @@ def forward_stores(
     return function, placed[-1], {array: x.last.id for array, x in held.items()}
 
 
-def _guards(nest: Nest, loop: ir.Loop, held: dict[str, Forwarder]) -> list[ir.Guard] | None:
+def _guards(nest: Nest, held: dict[str, Forwarder]) -> list[ir.Guard] | None:
     """That nothing else changes an element while a variable stands for it."""
 
     def disturbs(first: Access, second: Access) -> Condition:

@@ -34,17 +34,16 @@ def check(function: ir.Function, loop: ir.Loop) -> ir.Function:
     assert mark is not None
     if mark.origin or mark.copying or lane_loops.is_jammed(function, loop) or loop.unrolled:
         return lane_loops.checked(function, loop)
-    target = _Vectors(function, loop, lane_loops.summary_of(loop))
+    target = _Vectors(loop, lane_loops.summary_of(loop))
     if loop.role == "wave":
-        return target.check_existing_wavefront()
+        return target.check_existing_wavefront(function)
     return enabling.rewrite_and_run(target, function, [loop])
 
 
 @dataclass(frozen=True)
 class _Vectors:
-    """The `enabling.Target` for one loop. The fields are as they were before any rewrite."""
+    """The `enabling.Target` for one loop. `loop` is as it was before any rewrite."""
 
-    function: ir.Function
     loop: ir.Loop
     summary: str
 
@@ -62,7 +61,7 @@ class _Vectors:
             cause = "Its `continue` is nested too deeply."
             raise UnsupportedError(self.summary, loop.span, cause, "Use `if`.")
         assert loop.vectorized is not None
-        count = lane_loops.lanes_of(self.function, self.loop)
+        count = lane_loops.lanes_of(self.loop)
         mark = replace(loop.vectorized, lanes=count, resume=rest.id)
         end = syntax.name(search.names.new(f"{loop.variable}_split"), syntax.INT64)
         earlier = "min" if (loop.stride or 1) > 0 else "max"
@@ -91,9 +90,9 @@ class _Vectors:
         mark = replace(rows.vectorized, lagging=True, scalar_tail=True)
         return function.replacing([rows], [replace(rows, vectorized=mark)])
 
-    def check_existing_wavefront(self) -> ir.Function:
+    def check_existing_wavefront(self, function: ir.Function) -> ir.Function:
         """Check again a wavefront that `tile_map` made, since later steps may have changed it."""
-        function, rows = self.function, self.loop
+        rows = self.loop
         inner = [statement for statement in rows.body if statement.blocks]
         columns = inner[0] if len(inner) == 1 else None
         if (

@@ -69,7 +69,7 @@ def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[st
     return function
 
 
-def lanes_of(function: ir.Function, loop: ir.Loop) -> int:
+def lanes_of(loop: ir.Loop) -> int:
     assert loop.vectorized is not None
     if loop.vectorized.lanes:
         return loop.vectorized.lanes
@@ -113,7 +113,7 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
     def overtakes(first: Access, second: Access) -> bool:
         return second.order < first.order
 
-    nest, reversal = in_lockstep(function, loop, lanes_of(function, loop), overtakes, aligned)
+    nest, reversal = in_lockstep(function, loop, lanes_of(loop), overtakes, aligned)
     for access in nest.effects.accesses:
         if access.writes and any(x.loop is loop for x in access.levels[: access.base.depth]):
             raise UnsupportedError(
@@ -157,7 +157,7 @@ def _sums_in_registers(function: ir.Function, loop: ir.Loop) -> tuple[ir.Functio
 def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     mark, summary = loop.vectorized, summary_of(loop)
     assert mark is not None and loop.stride
-    count, names, nest = lanes_of(function, loop), Names.at(function, loop), Nest(function, [loop])
+    count, names, nest = lanes_of(loop), Names.at(function, loop), Nest(function, [loop])
     body = _with_signs(nest, loop)
     carried = Accumulators(function, nest, replace(loop, body=body), loop, count, names, summary)
     first = ir.index_target(carried.first)

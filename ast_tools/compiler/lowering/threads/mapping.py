@@ -113,7 +113,7 @@ class Sizer:
             size = self.prange_tile_size(loop, size if is_known else None)
         # A tile holds whole vectors and whole jammed batches.
         batch = loop.unrolled.factor if loop.unrolled and loop.unrolled.jam else 1
-        batch *= lane_loops.lanes_of(self.function, loop) if loop.vectorized else 1
+        batch *= lane_loops.lanes_of(loop) if loop.vectorized else 1
         if batch == 1:
             return size
         if (constant := syntax.integer_of(size)) is not None:

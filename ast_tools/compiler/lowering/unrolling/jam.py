@@ -87,6 +87,6 @@ def _runs(body: ir.Block) -> dict[ir.Statement, int]:
     return found
 
 
-def jammed(function: ir.Function, loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block:
+def jammed(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block:
     """The body of one batch."""
     return interleaved(loop, offsets, names)

@@ -32,7 +32,7 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     opening: ir.Block = ()
     closing: ir.Block = ()
     if mark.jam:
-        body = jam.jammed(function, plain, offsets, names)
+        body = jam.jammed(plain, offsets, names)
     else:
         bodies = copies.copies(plain.body, plain.target, offsets, names, assign=False)
         for name, fold in sums.items():

@@ -1,38 +1,51 @@
-"""Which variables can differ between the iterations of a loop that run as one vector."""
+"""Divergence analysis finds the variables that can differ between the lanes of a vector loop."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import syntax
 
 
+@dataclass(frozen=True)
+class VectorCode(syntax.Mark):
+    """A statement in a scalar body that is vector code already, and that this analysis skips."""
+
+    gives_vector: bool  # False if it assigns a scalar
+    NODE = ast.stmt
+
+
 def variables(loop: ir.Loop) -> set[str]:
     return within(loop.body, {loop.variable, *flow.carried(loop)})
 
 
-def computed(body: ir.Block, differing: set[str]) -> set[str]:
-    """Those of the `differing` variables that owe nothing to an element which differs."""
+def _computed_variables(body: ir.Block, differing: set[str]) -> set[str]:
+    """Return the `differing` variables that do not depend on a load at a varying index."""
     loading = [
         statement
         for statement in ir.walk(body)
-        if any(loads_differing(leaf, differing) for leaf in statement.leaves)
+        if any(_has_varying_load(leaf, differing) for leaf in statement.leaves)
     ]
     return differing - within(body, flow.assigned(loading))
 
 
-def loads_differing(node: ast.AST, differing: set[str]) -> bool:
+def _has_varying_load(node: ast.AST, differing: set[str]) -> bool:
     loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
     return any(syntax.variables(load) & differing for load in loads)
 
 
 def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
-    """Is this a loop's index that wraps or is clamped, and so consecutive except at an edge?"""
+    """Return whether this is the loop's index wrapped or clamped: consecutive, but at an edge."""
     used = syntax.variables(index) & differing
-    if not used or used - computed(body, differing) or loads_differing(index, differing):
+    if (
+        not used
+        or used - _computed_variables(body, differing)
+        or _has_varying_load(index, differing)
+    ):
         return False
     parts: list[ast.AST] = [index]
     for statement in reversed(list(ir.walk(body))):
@@ -47,6 +60,7 @@ def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
 
 
 def within(body: ir.Block, seeds: Iterable[str]) -> set[str]:
+    """Return the seeds, and each variable that depends on them through data or control."""
     found = set(seeds)
     while True:
         size = len(found)
@@ -57,7 +71,7 @@ def within(body: ir.Block, seeds: Iterable[str]) -> set[str]:
 
 def _spread(block: ir.Block, found: set[str], masked: bool) -> None:
     for statement in block:
-        if isinstance(statement, ir.Simple) and syntax.info(statement.node).across:
+        if isinstance(statement, ir.Simple) and syntax.mark_of(statement.node, VectorCode):
             continue
         differs = bool(syntax.variables(*statement.leaves) & found)
         # A loop with the same bounds in every lane has the same index in each, under a mask too.

@@ -8,12 +8,12 @@ from typing import Literal
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.combinators import scans
-from ast_tools.compiler.analysis.combinators.trust import Race, Unrepaid
+from ast_tools.compiler.analysis.combinators import kinds, scans
+from ast_tools.compiler.analysis.combinators.assumptions import Race, Unprofitable
 from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.ranges.solver import TooHard
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.lowering.threads.partials import blank_value
+from ast_tools.compiler.lowering.threads.partial_variables import blank_value
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.transforms.tile_map import TileMap
 from ast_tools.errors import TransformError
@@ -53,7 +53,7 @@ def threaded(function: ir.Function) -> ir.Function:
 
 def _keep_serial(loop: ir.Loop, refusal: Exception) -> decisions.KeptSerial:
     cause = getattr(refusal, "cause", "") or "Its dependences took too long to decide."
-    if isinstance(refusal, Unrepaid):
+    if isinstance(refusal, Unprofitable):
         return decisions.KeptSerial(loop.place, cause, "unprofitable")
     why: Literal["race", "unsupported"] = "race" if isinstance(refusal, Race) else "unsupported"
     return decisions.KeptSerial(loop.place, cause, why)
@@ -67,7 +67,7 @@ def _with_first_values(function: ir.Function, loop: ir.Loop) -> ir.Function:
     unset = flow.carried(loop) & flow.exposed(function.body) - {*function.parameters}
     starts = []
     for name in sorted(unset):
-        type_ = scans.entering_type(loop.body, name)
+        type_ = scans.incoming_type(loop.body, name)
         if type_ and (blank := blank_value(type_)):
             starts.append(ir.assign(syntax.name(name, type_), blank))
     at = function.first_statement
@@ -81,7 +81,7 @@ def _all_mapped(function: ir.Function, keys: set[_Key]) -> ir.Function:
 
 
 def _mapped(function: ir.Function, loop: ir.Loop) -> ir.Function:
-    return ir.applied(TileMap(trusting=True).map, function, [loop])
+    return ir.applied(TileMap(assume_independent=True).map, function, [loop])
 
 
 def _unthreaded(block: ir.Block) -> Iterator[ir.Loop]:
@@ -102,9 +102,9 @@ def _is_plain(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
     Under `fastmath` the scheduler may regroup them too, and has more to offer a costly loop.
     """
     marks = [mark for x, mark in ir.maps(mapped.body).items() if x.line == loop.line]
-    kinds = (getattr(x, "kind", "") for mark in marks for x in mark.combinators.values())
-    if "carry" in kinds:  # Only a `prange` has that combinator.
-        return False
+    combinators = (item for mark in marks for item in mark.combinators.values())
+    if any(isinstance(item, kinds.CarriedValue) for item in combinators):
+        return False  # Only a `prange` gets that combinator.
     may_regroup = costly and mapped.options.may_reassociate
     return all(mark.is_proved and (may_regroup or not mark.regroups) for mark in marks)
 

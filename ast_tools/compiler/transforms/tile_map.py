@@ -1,34 +1,45 @@
-"""The `tile_map` step: which loops are split, and into what."""
+"""The `tile_map` step parallelizes loops: it strip-mines them, and runs the tiles on threads.
+
+for i in range(n):          for i_outer in range(0, n, 4096):  # on threads
+    total += x[i]     ->        for i in range(i_outer, min(i_outer + 4096, n)):
+                                    total += x[i]  # each part has a `total`, and they are merged
+
+This module chooses the loops. `analysis.combinators.inference` decides whether they can be mapped,
+`lowering.enabling` rewrites some that cannot, and `lowering.threads` builds the map.
+"""
 
 from __future__ import annotations
 
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from ast_tools.combinators import Combinator
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.walker import effects_of
-from ast_tools.compiler.analysis.combinators import combining
-from ast_tools.compiler.analysis.combinators.sharing import Shared
+from ast_tools.compiler.analysis.combinators import inference, kinds
 from ast_tools.compiler.analysis.dependences.nest import Nest
-from ast_tools.compiler.edits import bands, forwarding, guarding, pivots, prepare, searches
+from ast_tools.compiler.edits import bands, prepare, searches
 from ast_tools.compiler.edits.distribute import perfected
 from ast_tools.compiler.ir import decisions
+from ast_tools.compiler.lowering import enabling
 from ast_tools.compiler.lowering.threads import inspector, rounds
-from ast_tools.compiler.lowering.threads.mapping import Mapping, Size, require_appends_repaid
-from ast_tools.compiler.lowering.wavefronts import nests, tiles
+from ast_tools.compiler.lowering.threads.builder import Size, build_map
+from ast_tools.compiler.lowering.threads.mapping import require_profitable_appends
+from ast_tools.compiler.lowering.wavefronts import tiles
 from ast_tools.compiler.normalize import thread_numbers
 from ast_tools.compiler.transforms.spelling import spelt
-from ast_tools.errors import DependenceError, TransformError, UnsupportedError
+from ast_tools.errors import TransformError, UnsupportedError
 
 
 @dataclass(frozen=True)
 class TileMap:
     """Split loops into tiles, and run the tiles side by side.
 
-    Neighbouring tiles form a part, which has its own copy of whatever tiles share.
+    Neighbouring tiles form a part, which has its own copy of whatever tiles share. Pickles hold the
+    first five fields by position.
     """
 
     split: Size | tuple[tuple[str, Size], ...] = None
@@ -36,8 +47,8 @@ class TileMap:
     combine: tuple[tuple[str, Combinator], ...] = ()
     independent: tuple[str, ...] = ()
     exact: bool = False  # refuse to regroup floats
-    trusting: bool = False  # take the word of a `prange` loop's author for what cannot be decided
-    thrifty: bool = False  # refuse a check at the call that would cost about as much as the loop
+    assume_independent: bool = False  # where analysis cannot decide, as `prange` promises
+    has_cost_threshold: bool = False  # refuse an inspector that costs about as much as the loop
 
     def __str__(self) -> str:
         split = dict(self.split) if isinstance(self.split, tuple) else self.split
@@ -72,12 +83,12 @@ class TileMap:
         for loop in ir.loops(block):
             if loop in done:
                 continue
-            if _repeats_sweeps(function, loop):
+            if _is_time_loop(function, loop):
                 text = "stays serial, since each of its iterations sweeps the same elements"
                 function = function.record(decisions.Skipped(loop.place, text))
                 continue
             try:
-                function = self.unless_inexact(function, loop)
+                function = self.map_unless_inexact(function, loop)
                 done.update(ir.loops([loop]))
             except TransformError as refusal:
                 refusals.append(refusal)
@@ -94,18 +105,13 @@ class TileMap:
             remedy="Decorate the function that holds the loop, and write it as `for`, not `while`.",
         )
 
-    def unless_inexact(self, function: ir.Function, loop: ir.For) -> ir.Function:
+    def map_unless_inexact(self, function: ir.Function, loop: ir.For) -> ir.Function:
         """Map the loop. If that regroups a float scan, loops further in are a better choice."""
         result = self.map(function, [loop])
-        marks = (
-            getattr(x, "mapped", None)
-            for x in {*ir.loops(result.body)} - {*ir.loops(function.body)}
-        )
-        shared = (item for mark in marks if mark for item in mark.combinators.values())
-        if any(
-            isinstance(x, Shared) and x.kind == "scan" and x.fold and x.fold.regroups
-            for x in shared
-        ):
+        old = ir.maps(function.body)
+        marks = (mark for new, mark in ir.maps(result.body).items() if new not in old)
+        found = (item for mark in marks for item in mark.combinators.values())
+        if any(isinstance(item, kinds.PrefixScan) and item.regroups for item in found):
             with suppress(TransformError):
                 text = "stays serial, since its scan would regroup floats"
                 noted = function.record(decisions.Skipped(loop.place, text))
@@ -113,13 +119,14 @@ class TileMap:
         return result
 
     def size_of(self, loop: ir.For) -> Size | bool:
-        """False for a loop that is not split."""
+        """Return the size of the loop's tiles, or False if it is not split."""
         if not isinstance(self.split, tuple):
             return self.split
         found = bands.chosen(loop, [(name, [size]) for name, size in self.split])
         return found[0] if isinstance(found, list) else False
 
     def map(self, function: ir.Function, chain: list[ir.For]) -> ir.Function:
+        """Map these nested loops, outermost first, after an enabling rewrite if they need one."""
         named = [f"`{loop.name}`" for loop in chain if self.size_of(loop) is not False]
         summary = (
             f"tile_map cannot run loop{'s' * (len(named) > 1)} {' and '.join(named)} in parallel"
@@ -127,56 +134,20 @@ class TileMap:
         for outer in function.ancestors(chain[0]):
             if isinstance(outer, ir.Loop) and outer.mapped:
                 prepare.require_unmapped(outer, summary)
-        if not self.trusting:  # Under `prange`, each thread sees its own number.
+        if not self.assume_independent:  # Under `prange`, each thread sees its own number.
             function, chain = thread_numbers.hoisted(function, chain)
-        # What a `prange` loop's author wrote runs as it stands, or is named as a race.
-        if self.trusting or self.run == "must":
-            return self.tiled(function, chain, summary)
-        if len(chain) == 1 and searches.exits(chain[0]):
-            size = self.size_of(chain[0])
-            function, work = rounds.mapped(function, chain[0], size, self.run, summary)
-            return self.map(function, [work]) if work else function
-        try:
-            return self.tiled(function, chain, summary)
-        except DependenceError:
-            for way in (self.in_waves, self.as_scan, self.round_pivot):
-                with suppress(TransformError):
-                    if result := way(function, chain, summary):
-                        return result
-            raise
+        # A `prange` loop runs as written, or is reported as a race.
+        if self.assume_independent or self.run == "must":
+            return self.map_as_written(function, chain, summary)
+        return enabling.rewrite_and_run(_Threads(self, chain[0], summary), function, chain)
 
-    def as_scan(
+    def map_as_written(
         self, function: ir.Function, chain: list[ir.For], summary: str
-    ) -> ir.Function | None:
-        """`out[i] = out[i - 1] + x[i]` is a scan once a variable carries the element."""
-        function, loop = prepare.prepared(guarding.guarded(function, chain[:1]), chain[0], summary)
-        if chain[1:] or not (found := forwarding.forwarded(function, loop)):
-            return None
-        function, loop, variables = found
-        if variables.keys() & {*self.independent}:  # That promise is false, and should not stand.
-            return None
-        stated = tuple((variables.get(name, name), how) for name, how in self.combine)
-        return replace(self, combine=stated).tiled(function, [loop], summary)
-
-    def in_waves(
-        self, function: ir.Function, chain: list[ir.For], summary: str
-    ) -> ir.Function | None:
-        if chain[1:] not in ([], [nests.cells_of(chain[0])]):
-            return None
-        found = nests.in_waves(function, chain[0], summary)
-        return found and tiles.mapped(*found, self.size_of, self.run)
-
-    def round_pivot(
-        self, function: ir.Function, chain: list[ir.For], summary: str
-    ) -> ir.Function | None:
-        found = None if chain[1:] else pivots.split(function, chain[0], summary)
-        return found and self.tiled(found[0], [found[1]], summary)
-
-    def tiled(self, function: ir.Function, chain: list[ir.For], summary: str) -> ir.Function:
+    ) -> ir.Function:
         function, loops, others = perfected(function, chain, summary)
         sizes = {loop: size for loop in loops if (size := self.size_of(loop)) is not False}
         nest = Nest(function, loops[:1])
-        plan = combining.plan(nest, loops, list(sizes), self, summary)
+        plan = inference.infer_plan(nest, loops, list(sizes), self, summary)
         if plan.is_ordered and len(sizes) > 1:
             if len(sizes) < len(loops) or self.run == "must":
                 raise UnsupportedError(
@@ -188,24 +159,55 @@ class TileMap:
             sizes = {loop: size if loop is loops[-1] else 1 for loop, size in sizes.items()}
             text = "tiles are one row high, as what they combine depends on the order of iterations"
             nest.function = function.record(decisions.Transformed(loops[0].place, text))
-        if self.thrifty:
-            inspector.require_repaid(nest, plan.inspections, summary)
-        if self.trusting:
-            require_appends_repaid(nest, loops[0], plan, summary)
+        if self.has_cost_threshold:
+            inspector.require_profitable(nest, plan.inspections, summary)
+        if self.assume_independent:
+            require_profitable_appends(nest, loops[0], plan, summary)
         run = "pinned" if plan.is_pinned else self.run
-        function = Mapping(nest, loops, plan, run, summary).build(sizes)
+        function = build_map(nest, loops, sizes, plan, run, summary)
         for other in others:  # A nest that distribution split off may be worth threads too.
-            try:
-                function = replace(self, split=None, exact=True).map(
-                    function, ir.loops([other])[:1]
-                )
-            except TransformError:
-                continue
+            with suppress(TransformError):
+                step = replace(self, split=None, exact=True)
+                function = step.map(function, ir.loops([other])[:1])
         return function
 
 
-def _repeats_sweeps(function: ir.Function, loop: ir.For) -> bool:
-    """Is it a time loop? One that only adds to arrays could pass for a reduction."""
+@dataclass(frozen=True)
+class _Threads:
+    """The `enabling.Target` for one nest. `root` is its outermost loop, before any rewrite."""
+
+    step: TileMap
+    root: ir.For
+    summary: str
+
+    SEARCH_SUFFIX: ClassVar[str] = "found"
+    PREFERS_WAVEFRONT: ClassVar[bool] = True  # A scan on threads would regroup its floats.
+
+    def run_loops(self, function: ir.Function, loops: list[ir.For]) -> ir.Function:
+        return self.step.map_as_written(function, loops, self.summary)
+
+    def run_search(self, search: searches.Search) -> ir.Function:
+        size = self.step.size_of(self.root)
+        function, work = rounds.map_search(search, size, self.step.run, self.summary)
+        return self.step.map(function, [work]) if work else function
+
+    def run_scan(
+        self, function: ir.Function, loop: ir.Loop, variables: dict[str, str]
+    ) -> ir.Function | None:
+        if variables.keys() & {*self.step.independent}:
+            return None  # The user's promise is false, and the refusal should say so.
+        combine = tuple((variables.get(name, name), how) for name, how in self.step.combine)
+        return replace(self.step, combine=combine).map_as_written(function, [loop], self.summary)
+
+    def run_wavefront(self, function: ir.Function, rows: ir.Loop) -> ir.Function:
+        return tiles.mapped(function, rows, self.step.size_of, self.step.run)
+
+
+def _is_time_loop(function: ir.Function, loop: ir.For) -> bool:
+    """Return whether each iteration sweeps the same elements, as the steps of a simulation do.
+
+    Such a loop that only adds to arrays would otherwise be mapped as a reduction.
+    """
     if not isinstance(loop, ir.Loop) or loop.variable in flow.read(loop.body):
         return False
     accesses = effects_of(function, [loop]).accesses

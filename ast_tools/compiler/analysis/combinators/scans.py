@@ -1,11 +1,12 @@
-"""Scans: variables that a loop folds values into, or sets afresh, and also reads as it goes.
+"""This analysis recognizes prefix scans: variables that a loop updates and also reads as it goes.
 
 for i in range(n):
     total += x[i]
     out[i] = total
 
-The statements that move such a variable can run alone beforehand, in a prefix pass. That sums up a
-stretch of iterations without knowing the value it starts from, and the summaries give each start.
+An update folds a value in, or restarts the variable from a new value. The statements that compute
+the updates (their backward slice) can run alone beforehand, in a prefix pass. That pass summarizes
+a range of iterations without knowing its starting value, and the summaries give each range's start.
 """
 
 from __future__ import annotations
@@ -30,27 +31,29 @@ from ast_tools.compiler.ir.typing import common
 
 
 @dataclass(frozen=True)
-class Scanned:
+class ScanVariable:
     name: str
     type: Type
-    fold: Fold | None  # None if the loop only ever sets it afresh
+    fold: Fold | None  # None if the loop only ever restarts it
     neutral: Any
     depth: int  # how many passes must come before its own, for the scans that it reads
-    statements: frozenset[ir.Statement]  # its slice
+    statements: frozenset[ir.Statement]  # the backward slice of its updates
 
 
-def scanned(nest: Nest, loop: ir.Loop, name: str, waiting: Collection[str] = ()) -> Scanned | None:
-    """How the variable is a scan, if it is one. The `waiting` ones depend on it."""
+def match_scan(
+    nest: Nest, loop: ir.Loop, name: str, dependents: Collection[str] = ()
+) -> ScanVariable | None:
+    """Return None unless the variable is a scan. `dependents` are the scans that read it."""
     kept = slices.backward(loop.body, [name])
-    type_ = entering_type(loop.body, name)
-    if name in waiting or type_ is None or not _can_run_first(nest, loop, kept):
+    type_ = incoming_type(loop.body, name)
+    if name in dependents or type_ is None or not _can_run_first(nest, loop, kept):
         return None
     if not all(item.is_number for item in type_.items or [type_]) or not type_.is_immutable:
         return None
-    body = sliced(loop.body, kept, [name])
+    body = extract_slice(loop.body, kept, [name])
     others = (flow.exposed(body) & flow.carried(loop)) - {name}
-    before = [scanned(nest, loop, other, [*waiting, name]) for other in sorted(others)]
-    fresh = set(restarts(body, name))
+    before = [match_scan(nest, loop, other, [*dependents, name]) for other in sorted(others)]
+    fresh = set(find_restarts(body, name))
     if None in before or any(not isinstance(s, ir.Simple) for s in fresh):
         return None
     folding = _without(body, fresh)
@@ -61,11 +64,11 @@ def scanned(nest: Nest, loop: ir.Loop, name: str, waiting: Collection[str] = ())
         return None
     depth = max((scan.depth + 1 for scan in before if scan), default=0)
     neutral = fold.neutral if fold and fold.sign != "own" else None
-    return Scanned(name, type_, fold, neutral, depth, frozenset(kept))
+    return ScanVariable(name, type_, fold, neutral, depth, frozenset(kept))
 
 
-def entering_type(body: ir.Block, name: str) -> Type | None:
-    """The type of the value that an iteration takes over in this variable."""
+def incoming_type(body: ir.Block, name: str) -> Type | None:
+    """Return the type of the value that an iteration takes over in this variable."""
     targets = {n.target for n in ir.nodes(body) if isinstance(n, ast.AugAssign)}
     uses = [n for n in scalars.mentions(body, name) if type(n.ctx) is ast.Load or n in targets]
     types = [type_ for use in uses if (type_ := syntax.type_of(use))]
@@ -76,10 +79,12 @@ def entering_type(body: ir.Block, name: str) -> Type | None:
     return types[0] if name in flow.exposed([first]) and common(types) == types[0] else None
 
 
-def sliced(body: ir.Block, kept: Collection[ir.Statement], names: Collection[str]) -> ir.Block:
-    """The slice, with a branch for each `name = name + 1 if test else 0`."""
+def extract_slice(
+    body: ir.Block, kept: Collection[ir.Statement], names: Collection[str]
+) -> ir.Block:
+    """Return the `kept` statements, with each `name = a if test else b` turned into a branch."""
 
-    def branched(statement: ir.Statement) -> ir.Block:
+    def as_branch(statement: ir.Statement) -> ir.Block:
         pairs = updates.assignments((statement,)) or []
         if len(pairs) != 1 or (name := syntax.key(pairs[0][0])) not in names:
             return (statement,)
@@ -94,20 +99,20 @@ def sliced(body: ir.Block, kept: Collection[ir.Statement], names: Collection[str
             syntax.converted(arm, type_) if type_.is_number else arm
             for arm in (value.body, value.orelse)
         )
-        first, second = (branched(ir.assign(syntax.clone(target), arm)) for arm in arms)
+        first, second = (as_branch(ir.assign(syntax.clone(target), arm)) for arm in arms)
         return (ir.If(value.test, first or (ir.Simple(ast.Pass()),), second, line=statement.line),)
 
-    return ir.transform(slices.only(body, kept), branched)
+    return ir.transform(slices.only(body, kept), as_branch)
 
 
-def restarts(block: ir.Block, name: str) -> Iterator[ir.Statement]:
-    """The statements that give the variable a value which owes nothing to its last."""
+def find_restarts(block: ir.Block, name: str) -> Iterator[ir.Statement]:
+    """Yield the statements that give the variable a value which does not depend on its last."""
     for statement in block:
         if name not in syntax.variables(*statement.leaves):
             if any(name in flow.binds(leaf) for leaf in statement.leaves):
                 yield statement
             for inner in statement.blocks:
-                yield from restarts(inner, name)
+                yield from find_restarts(inner, name)
 
 
 def _without(block: ir.Block, dropped: Collection[ir.Statement]) -> ir.Block:
@@ -115,11 +120,14 @@ def _without(block: ir.Block, dropped: Collection[ir.Statement]) -> ir.Block:
 
 
 def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
-    """Has it no effect? It may raise or loop for ever only if nothing else in the loop raises."""
+    """Return whether the slice `kept` has no side effect, so that it can run ahead of the loop.
+
+    It may raise, or loop for ever, only if nothing else in the loop can raise.
+    """
     accesses = [a for a in nest.effects.accesses if a.statement in kept]
     if not all(map(slices.is_plain, kept)) or any(a.writes for a in accesses):
         return False
-    if any(overruns(nest, access) == TRUE for access in accesses):
+    if any(overrun_condition(nest, access) == TRUE for access in accesses):
         return False
     options = nest.function.options
     raising = {s for s in ir.walk(loop.body) if any(may_raise(x, options) for x in s.leaves)}
@@ -130,20 +138,20 @@ def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
     return raising <= kept and not (effects.obstacles or effects.waits or effects.signals)
 
 
-def overruns(nest: Nest, access: Access) -> Condition:
-    """A check that the prefix pass leaves out may be all that keeps this read within bounds."""
+def overrun_condition(nest: Nest, access: Access) -> Condition:
+    """Return when this read is out of bounds, if a check outside the slice may protect it."""
     lookups = (node for node in ir.nodes(nest.block) if isinstance(node, ast.Subscript))
     is_checked = (
         getattr(syntax.type_of(x.value), "kind", "") in ("list", "other") for x in lookups
     )
     if not nest.effects.checks and not any(is_checked):
         return FALSE
-    # By its loops alone, since `reached` may rest on the check.
+    # Only its loops' ranges count, since `access.reached` may rely on that check.
     return nest.out_of_bounds(access, every(level.domain for level in access.levels))
 
 
-def run_first(body: ir.Block, statements: Collection[ir.Statement]) -> Reversal:
-    """What is reversed if these statements run for every iteration before anything is written."""
+def prefix_pass_reversal(body: ir.Block, statements: Collection[ir.Statement]) -> Reversal:
+    """Return what is reordered if these statements run, for all iterations, before any write."""
 
     def reversal(first: Access, second: Access) -> Condition:
         if not first.writes or second.statement not in statements:
@@ -154,18 +162,20 @@ def run_first(body: ir.Block, statements: Collection[ir.Statement]) -> Reversal:
 
 
 def _may_follow(body: ir.Block, first: Access, second: Access) -> bool:
-    """In one iteration of every loop round both. The two arms of a branch exclude each other."""
+    """Return whether `second` may run after `first` in one iteration of all loops round both."""
     paths = (ir.route(body, access.statement) for access in (first, second))
-    apart = any(a is b and x is not y and type(a) is ir.If for (a, x), (b, y) in zip(*paths))  # noqa: B905
-    return first.order < second.order and not apart
+    steps = zip(*paths, strict=False)
+    in_two_arms = any(a is b and x is not y and type(a) is ir.If for (a, x), (b, y) in steps)
+    return first.order < second.order and not in_two_arms
 
 
-def guards(
-    nest: Nest, loop: ir.Loop, scan: Scanned, but: Collection[str], summary: str
+def check_prefix_pass(
+    nest: Nest, loop: ir.Loop, scan: ScanVariable, exempt: Collection[str], summary: str
 ) -> tuple[ir.Guard, ...]:
-    """Those of its prefix pass. Refuses if that reads what the loop writes, `but` these arrays."""
+    """Return the pass's guards. Refuse if it reads what the loop writes, except in `exempt`."""
     verdict = nest.check(
-        run_first(loop.body, scan.statements), [x for x in nest.by_base if x.name not in but]
+        prefix_pass_reversal(loop.body, scan.statements),
+        [x for x in nest.by_base if x.name not in exempt],
     )
     if verdict.conflict:
         remedy = f"What moves `{scan.name}` reads what the loop writes: keep that in a variable."
@@ -173,12 +183,13 @@ def guards(
     short = (
         ir.Guard(fails.node(), f"`{access.base.name}` is shorter than the loop")
         for access in nest.effects.accesses
-        if access.statement in scan.statements and (fails := overruns(nest, access)) != FALSE
+        if access.statement in scan.statements
+        and (fails := overrun_condition(nest, access)) != FALSE
     )
     return (*verdict.guards, *short)
 
 
-def passes(found: Sequence[Scanned]) -> list[list[Scanned]]:
-    """The scans that each prefix pass sums up, in the order that the passes run."""
+def group_by_pass(found: Sequence[ScanVariable]) -> list[list[ScanVariable]]:
+    """Return the scans that each prefix pass summarizes, in the order that the passes run."""
     depths = sorted({scan.depth for scan in found})
     return [[scan for scan in found if scan.depth == depth] for depth in depths]

@@ -12,6 +12,7 @@ from ast_tools.compiler.analysis.combinators import scalars, scans
 from ast_tools.compiler.analysis.dependences.lockstep import in_lockstep
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import elementary
+from ast_tools.compiler.analysis.effects.raising import raises_itself
 from ast_tools.compiler.analysis.ranges.affine import Affine, less
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
 from ast_tools.compiler.edits import copies, guarding, prepare
@@ -51,7 +52,7 @@ def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[st
             allowed = replace(loop, vectorized=replace(loop.vectorized, reassociate=True))
             return function.replacing([loop], [allowed])
         # Lanes could change which of two different exceptions comes first.
-        raising = [n for n in ir.nodes(loop.body) if scalars.raises_itself(n, function.options)]
+        raising = [n for n in ir.nodes(loop.body) if raises_itself(n, function.options)]
         others = [node for node in raising if not isinstance(node, ast.BinOp | ast.AugAssign)]
         taken = any(isinstance(s, ir.Loop) and s.vectorized for s in function.ancestors(loop))
         if others or len({type(n.op) for n in raising}) > 1 or ir.loops(loop.body) or taken:  # type: ignore[attr-defined]
@@ -68,7 +69,7 @@ def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[st
     return function
 
 
-def lanes_of(function: ir.Function, loop: ir.Loop) -> int:
+def lanes_of(loop: ir.Loop) -> int:
     assert loop.vectorized is not None
     if loop.vectorized.lanes:
         return loop.vectorized.lanes
@@ -112,7 +113,7 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
     def overtakes(first: Access, second: Access) -> bool:
         return second.order < first.order
 
-    nest, reversal = in_lockstep(function, loop, lanes_of(function, loop), overtakes, aligned)
+    nest, reversal = in_lockstep(function, loop, lanes_of(loop), overtakes, aligned)
     for access in nest.effects.accesses:
         if access.writes and any(x.loop is loop for x in access.levels[: access.base.depth]):
             raise UnsupportedError(
@@ -127,9 +128,9 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
         claimed = prefixes.claims(found[0], loop, [scan.name for scan in found[1]])
         guards = tuple(guard for own in claimed.values() for guard in own)
         for scan in found[1]:
-            guards += scans.guards(found[0], loop, scan, claimed, summary)
+            guards += scans.check_prefix_pass(found[0], loop, scan, claimed, summary)
             sliced |= scan.statements
-    first = scans.run_first(loop.body, sliced)
+    first = scans.prefix_pass_reversal(loop.body, sliced)
     guards += nest.require(
         lambda a, b: reversal(a, b) | first(a, b), summary, remedy, False, claimed
     )
@@ -156,7 +157,7 @@ def _sums_in_registers(function: ir.Function, loop: ir.Loop) -> tuple[ir.Functio
 def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     mark, summary = loop.vectorized, summary_of(loop)
     assert mark is not None and loop.stride
-    count, names, nest = lanes_of(function, loop), Names.at(function, loop), Nest(function, [loop])
+    count, names, nest = lanes_of(loop), Names.at(function, loop), Nest(function, [loop])
     body = _with_signs(nest, loop)
     carried = Accumulators(function, nest, replace(loop, body=body), loop, count, names, summary)
     first = ir.index_target(carried.first)

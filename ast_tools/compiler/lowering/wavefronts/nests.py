@@ -77,10 +77,10 @@ def overlapping(
     return reversal
 
 
-def in_waves(
+def make_wavefront(
     function: ir.Function, old: ir.For, summary: str
 ) -> tuple[ir.Function, ir.Loop] | None:
-    """Also gives the loop over the rows of the wave. None if the nest has another form."""
+    """Return the new function and its loop over the wave's rows, or None for any other nest."""
     if not cells_of(old) or old.role == "wave" or old.unrolled:
         return None
     prepare.require_movable(function, old, summary)
@@ -267,7 +267,7 @@ class _Waves:
         set_here = flow.assigned((*self.head, *self.early, *cell)) | {self.cells.variable}
         places: dict[str, ast.expr] = {}
         for name in sorted(needed & set_here - self.rolled):
-            type_ = scans.entering_type((*cell, *late), name)
+            type_ = scans.incoming_type((*cell, *late), name)
             if type_ is None or not type_.is_number or name == self.cells.variable:
                 raise Unfit
             table = self.private(f"{name}_rows", type_)

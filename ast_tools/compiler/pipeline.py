@@ -23,7 +23,7 @@ from ast_tools.compiler.normalize import expand, helpers, members
 from ast_tools.compiler.normalize.iteration import counted
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.schedule import forms, remedies
-from ast_tools.compiler.schedule.helpers import optimized as optimized_helpers
+from ast_tools.compiler.schedule.helpers import optimize_helpers
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.transforms.collapse import Collapse
 from ast_tools.compiler.transforms.cutoff import Cutoff
@@ -122,15 +122,13 @@ def _in_best_form(
 def _applied(
     function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
 ) -> tuple[ir.Function, ir.Function]:
-    unchanged = {*function.body, *function.spellings.values()}
+    unchanged = {*function.body, *function.original_nests.values()}
     for step in steps:
         function = ir.applied(step.apply, function)
     function = members.put_back(helpers.as_written(function), unchanged)
     result = finished(function)
     if optimize := next((step for step in steps if isinstance(step, Optimize)), None):
-        result = ir.applied(
-            optimized_helpers, result, optimize.for_helpers(), _in_best_form, active
-        )
+        result = ir.applied(optimize_helpers, result, optimize.for_helpers(), _in_best_form, active)
     return function, result
 
 
@@ -154,10 +152,10 @@ def reference(
         function = read(captured, options)
         if oracle is not None and arguments is not None:
             if expand.uses(function, markers.unroll, reversed):  # Numba itself has no `reversed`.
-                function = Reader(oracle, options).plain(captured, arguments)
+                function = Reader(oracle, options).infer_types(captured, arguments)
             if expand.uses(function, reversed):
                 function = ir.applied(counted, function)
-        return emit(finished(replace(expand.erased(function), types=None)))
+        return emit(finished(replace(expand.erase_macros(function), types=None)))
 
 
 def _in_order(steps: Sequence[ir.Step]) -> list[ir.Step]:
@@ -168,9 +166,9 @@ def _in_order(steps: Sequence[ir.Step]) -> list[ir.Step]:
 
 def _untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
     try:
-        function = expand.expanded(function, {})
+        function = expand.expand_macros(function, {})
     except UnsupportedError:  # The length of a tuple argument comes with its type.
-        function = expand.erased(function)
+        function = expand.erase_macros(function)
     for at, step in enumerate(steps):
         if not isinstance(step, UnrollBy) or step.jam or step.reassociate:
             pending = tuple(map(str, steps[at:]))

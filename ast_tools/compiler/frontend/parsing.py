@@ -7,7 +7,6 @@ import io
 import sys
 import tokenize
 import types
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -98,18 +97,7 @@ def _closed(block: ir.Block, comments: tuple[str, ...]) -> ir.Block:
 
 
 def named(block: ir.Block) -> ir.Block:
-    """Give each loop its names: its variables, bare and numbered in source order."""
-    seen: Counter[str] = Counter()
-
-    def label(statement: ir.Statement) -> ir.Statement:
-        if isinstance(statement, ir.Loop | ir.Each):
-            variables = list(dict.fromkeys(syntax.binds(statement.target)))
-            seen.update(variables)
-            labels = [name for v in variables for name in (v, f"{v}#{seen[v]}")]
-            statement = replace(statement, labels=tuple(labels), origins=tuple(variables[:1]))
-        return ir.map_blocks(statement, lambda inner: tuple(map(label, inner)))
-
-    return tuple(map(label, block))
+    return ir.label_loops(block)
 
 
 def last_line(node: ast.stmt, lines: Sequence[str], margin: int) -> int:

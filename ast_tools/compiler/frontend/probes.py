@@ -23,7 +23,9 @@ _OPAQUE = (*syntax.COMPREHENSIONS, ast.Lambda, ast.JoinedStr, ast.Yield, ast.Yie
 _UNPROBED = (ast.Slice, ast.Starred, ast.List, ast.Dict, ast.Set)
 
 
-def typed(function: ir.Function, infer: Infer, type_of: Callable[[object], Type]) -> ir.Function:
+def annotate_types(
+    function: ir.Function, infer: Infer, type_of: Callable[[object], Type]
+) -> ir.Function:
     """The function with a type on its expressions, and without the branches that are pruned.
 
     An assigned name gets the type of what is stored. The target of `+=` gets the type that is read,
@@ -259,7 +261,7 @@ class _Prober(_Speller):
             constant = node.value if isinstance(node, ast.Constant) else syntax.bound_to(node)
             if not callable(constant):
                 syntax.annotate(node, type=self.type_of(constant))
-            elif inspect.isfunction(getattr(constant, "py_func", constant)):
+            elif inspect.isfunction(ir.python_function(constant)):
                 return ast.NamedExpr(self.probe(node), node)  # a helper that is passed on
             else:
                 known = self.type_of(constant)  # A helper may be given `np.float32` or `np.sin`.

@@ -1,4 +1,4 @@
-"""Reading a function, and the helpers that it calls, into typed IR."""
+"""The reader turns a function, and the helpers that it calls, into typed and normalized IR."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import ast
 import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -18,19 +19,19 @@ from ast_tools.compiler.frontend.source.capture import Captured, capture
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.normalize import error_models, expand
-from ast_tools.compiler.normalize.passes import Declarations, normalized
+from ast_tools.compiler.normalize.passes import Declarations, normalize
 from ast_tools.compiler.options import Options
 from ast_tools.errors import SourceError, Span, UnsupportedError
 
 
 def read(captured: Captured, options: Options, literal_loops: bool = True) -> ir.Function:
-    """The function's IR, without types and with its macros as written."""
+    """Return the function's IR, without types and with its macros as written."""
     tree = captured.tree()
     parsing.adopt(tree, captured.filename, captured.lines)
     own = frozenset(syntax.own_names(tree))
     for statement in tree.body:
         parsing.resolve(statement, own, captured.lookup)
-    body = parsing.named(parsing.lower(tree.body, captured.lines, tree.lineno, literal_loops))
+    body = ir.label_loops(parsing.lower(tree.body, captured.lines, tree.lineno, literal_loops))
     text = captured.lines[tree.lineno - 1]
     at = max(text.find(tree.name), 0)
     span = Span(captured.filename, tree.lineno, text, at, at + len(tree.name))
@@ -39,95 +40,143 @@ def read(captured: Captured, options: Options, literal_loops: bool = True) -> ir
 
 
 class Reader:
-    """Types one specialisation of a kernel. Called, it is that kernel's `ir.Helpers`."""
+    """Types one specialisation of a kernel, and serves as that kernel's `ir.Helpers`."""
 
     def __init__(self, oracle: Oracle, options: Options, inline: bool = False) -> None:
-        """`inline`: put small helpers in line."""
+        """With `inline`, normalization inlines helpers and expands stencils."""
         self.oracle, self.options, self.inline = oracle, options, inline
-        self.known: dict[tuple[object, tuple[Type, ...]], ir.Function | None] = {}
-        self.reading: set[object] = set()
+        self.callees: dict[tuple[object, tuple[Type, ...]], ir.Function | None] = {}
+        self.in_progress: set[object] = set()
         self.overloads: dict[object, FunctionType] = {}
 
     def typed(
         self, captured: Captured, arguments: Sequence[Type], callee: object = None
     ) -> ir.Function:
-        """The function with types, normalized. `callee` is what a kernel calls it by."""
+        """Type and normalize a function. For a helper, `callee` is the object that is called."""
         stated = self.oracle.declarations(callee, arguments)
         captured = captured.seeing(stated.scope)
-        typer = _Typer(self.oracle, captured, stated.variables if callee else None)
-        plain = self.plain(captured, stated.parameters or arguments, typer, keep=True)
-        is_inlinable = not (stated.has_own_options or _sees_layout(plain, arguments, stated))
-        plain = replace(plain, helpers=self, is_inlinable=is_inlinable)
+        types, declared = stated.parameters or arguments, stated.variables if callee else None
+        function = self.infer_types(captured, types, declared, keep_marks=True)
+        is_recursive = captured.function in self.in_progress
+        stays_a_call = stated.has_own_options or _depends_on_layout(function, arguments, stated)
+        function = replace(function, helpers=self, is_inlinable=not (stays_a_call or is_recursive))
         if stated.options:
-            plain = error_models.pin_callee(replace(plain, options=stated.options))
-        if captured.function in self.reading:  # It calls itself, and so stays a call.
-            return normalized(replace(plain, is_inlinable=False), arguments, stated, typer, False)
-        self.reading.add(captured.function)
+            function = error_models.pin_callee(replace(function, options=stated.options))
+        retype = partial(self._retype, captured, types, declared)
+        if is_recursive:
+            return normalize(function, arguments, stated, retype, inline=False)
+        self.in_progress.add(captured.function)
         try:
-            return normalized(plain, arguments, stated, typer, self.inline)
+            return normalize(function, arguments, stated, retype, self.inline)
         finally:
-            self.reading.remove(captured.function)
+            self.in_progress.remove(captured.function)
 
-    def plain(
+    def infer_types(
         self,
         captured: Captured,
         arguments: Sequence[Type],
-        typer: _Typer | None = None,
-        keep: bool = False,
+        declared: Mapping[str, Type] | None = None,
+        keep_marks: bool = False,
     ) -> ir.Function:
-        """The function with types and its macros erased, or expanded if only that compiles."""
-        function, typer = read(captured, self.options), typer or _Typer(self.oracle, captured)
-        given = dict(zip(function.parameters, arguments, strict=False))
+        """Type a function with its macros erased, or expanded if only that form compiles."""
+        function = read(captured, self.options)
+        retype = partial(self._retype, captured, arguments, declared)
+        types = dict(zip(function.parameters, arguments, strict=False))
         if expand.literal_loops(function):
             with suppress(UnsupportedError):
-                copied = expand.expanded(expand.with_literal_loops(function), given)
-                return typer.retyped(copied, arguments)
+                return retype(expand.expand_macros(expand.mark_literal_loops(function), types))
             function = read(captured, self.options, literal_loops=False)
         try:
-            return typer.retyped(expand.erased(function, keep), arguments)
+            return retype(expand.erase_macros(function, keep_marks))
         except Exception:
             if not expand.uses(function, markers.unroll):
                 raise
-        return typer.retyped(expand.expanded(function, given), arguments)
+        return retype(expand.expand_macros(function, types))
 
-    def resolved(
-        self, callee: object, positional: Sequence[Type], named: Mapping[str, Type]
-    ) -> object:
-        key = (callee, tuple(positional), tuple(named.items()))
-        if not isinstance(callee, FunctionType) or self.oracle.runs_source(callee):
-            return callee
-        if key not in self.overloads:  # Each request would make a new function.
-            self.overloads[key] = self.oracle.implementation(callee, positional, named) or callee
-        return self.overloads[key]
+    def _retype(
+        self,
+        captured: Captured,
+        arguments: Sequence[Type],
+        declared: Mapping[str, Type] | None,  # None for the kernel, whose `locals=` the oracle has
+        function: ir.Function,
+    ) -> ir.Function:
+        def infer(tree: ast.FunctionDef) -> Inferred:
+            # Generated globals get unique names, as the user may have rebound `range` or `np`.
+            values: dict[str, object] = {}
 
-    def __call__(self, callee: object, arguments: Sequence[Type | None]) -> ir.Function | None:
-        function = getattr(callee, "py_func", callee)
-        if not isinstance(function, FunctionType) or not self.oracle.runs_source(function):
+            def rename(node: ast.AST) -> ast.AST | None:
+                if isinstance(node, ast.Name) and syntax.info(node).generated:
+                    value = syntax.bound_to(node)
+                    name = f"generated__{id(value)}"
+                    values[name] = value.load() if isinstance(value, syntax.Import) else value
+                    return syntax.noted(node, id=name)
+                return None
+
+            tree = syntax.rewrite(tree, rename)
+            return self.oracle.infer(tree, captured.seeing(values), arguments, declared)
+
+        return probes.annotate_types(function, infer, self.oracle.type_of)
+
+    # The methods of `ir.Helpers`
+
+    def read_typed(self, target: object, arguments: Sequence[Type | None]) -> ir.Function | None:
+        function = ir.python_function(target)
+        if not self.oracle.runs_source(function):
             return None
-        if self.options.skips_large_callees and _is_heavy(callee, function):
+        if self.options.skips_large_callees and _is_large(target, function):
             return None
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         types = tuple(
             given or self.oracle.type_of(parameter.default)
             for given, parameter in zip(arguments, parameters, strict=True)
         )
-        if (callee, types) not in self.known:
+        if (target, types) not in self.callees:
             try:
-                self.known[callee, types] = self.typed(capture(function), types, callee)
+                self.callees[target, types] = self.typed(capture(function), types, target)
             except (SourceError, Undeclarable):
-                self.known[callee, types] = None
+                self.callees[target, types] = None
             except Exception:
                 # Numba may have typed an overload for the literal values of its arguments.
-                if callee not in self.overloads.values():
+                if target not in self.overloads.values():
                     raise
-                self.known[callee, types] = None
-        return self.known[callee, types]
+                self.callees[target, types] = None
+        return self.callees[target, types]
+
+    def read_untyped(
+        self, function: Any, scope: Mapping[str, Any] | None = None
+    ) -> ir.Function | None:
+        try:
+            return read(capture(function).seeing(scope or {}), Options(), literal_loops=False)
+        except (SourceError, UnsupportedError):
+            return None
+
+    def parse_nested(self, definition: ast.FunctionDef) -> ir.Block:
+        body, written = definition.body, syntax.info(definition).written
+        assert written is not None
+        if len(body) > 1 and ast.get_docstring(definition) is not None:
+            body = body[1:]
+        return ir.clone(parsing.lower(body, written.lines, body[0].lineno - 1))
+
+    def resolve_overload(
+        self, target: object, positional: Sequence[Type], named: Mapping[str, Type]
+    ) -> object:
+        if not isinstance(target, FunctionType) or self.oracle.runs_source(target):
+            return target
+        key = (target, tuple(positional), tuple(named.items()))
+        if key not in self.overloads:  # Each request would create a new function.
+            self.overloads[key] = self.oracle.implementation(target, positional, named) or target
+        return self.overloads[key]
+
+    def unwrap_stencil(self, value: object) -> tuple[Any, dict[str, Any], dict[str, Any]] | None:
+        return self.oracle.stencil(value)
 
 
-def _sees_layout(helper: ir.Function, arguments: Sequence[Type], stated: Declarations) -> bool:
-    """Whether its signature hides the layout of an array from code that could depend on it.
+def _depends_on_layout(
+    helper: ir.Function, arguments: Sequence[Type], stated: Declarations
+) -> bool:
+    """Whether the helper's signature hides an array's layout from code that may depend on it.
 
-    Under `f8[:]`, `ravel` makes a copy. In line, on a contiguous argument, it would make a view.
+    Under `f8[:]`, `ravel` returns a copy. Inlined, on a contiguous argument, it would be a view.
     """
     triples = zip(helper.parameters, arguments, stated.parameters, strict=False)
     hidden = {name for name, given, taken in triples if given.layout != taken.layout}
@@ -146,52 +195,8 @@ def _sees_layout(helper: ir.Function, arguments: Sequence[Type], stated: Declara
     return not harmless.issuperset(uses)
 
 
-def _is_heavy(callee: object, function: FunctionType) -> bool:
-    """Would reading it cost far more than it could gain, in a library of many such functions?"""
+def _is_large(callee: object, function: FunctionType) -> bool:
+    """Whether reading the callee costs far more than it could gain, in a library of many such."""
     lines = {line for *_, line in function.__code__.co_lines()}
     has_threads = bool(getattr(callee, "targetoptions", {}).get("parallel"))
     return has_threads or len(lines) > limits.MAX_HELPER_LINES
-
-
-@dataclass(frozen=True)
-class _Typer:
-    """Implements `normalize.frontend.Frontend` for one function."""
-
-    oracle: Oracle
-    captured: Captured
-    declared: Mapping[str, Type] | None = None  # None for the kernel, whose own the oracle knows
-
-    def retyped(self, function: ir.Function, arguments: Sequence[Type]) -> ir.Function:
-        def infer(tree: ast.FunctionDef) -> Inferred:
-            # The user may have another use for `range` or `np`.
-            values: dict[str, object] = {}
-
-            def renamed(node: ast.AST) -> ast.AST | None:
-                if isinstance(node, ast.Name) and syntax.info(node).generated:
-                    value = syntax.bound_to(node)
-                    name = f"generated__{id(value)}"
-                    values[name] = value.load() if isinstance(value, syntax.Import) else value
-                    return syntax.noted(node, id=name)
-                return None
-
-            tree = syntax.rewrite(tree, renamed)
-            scope = self.captured.seeing(values)
-            return self.oracle.infer(tree, scope, arguments, self.declared)
-
-        return probes.typed(function, infer, self.oracle.type_of)
-
-    def untyped(self, function: Any, outer: Mapping[str, Any] | None = None) -> ir.Function | None:
-        try:
-            return read(capture(function).seeing(outer or {}), Options(), literal_loops=False)
-        except (SourceError, UnsupportedError):
-            return None
-
-    def stencil(self, value: object) -> tuple[ir.Function, Mapping[str, Any]] | None:
-        if (found := self.oracle.stencil(value)) is None:
-            return None
-        function, frozen, options = found
-        kernel = self.untyped(function, frozen)
-        return None if kernel is None else (kernel, options)
-
-    def parsed(self, statements: list[ast.stmt]) -> ir.Block:
-        return ir.clone(parsing.lower(statements, self.captured.lines, statements[0].lineno - 1))

@@ -20,7 +20,16 @@ from ast_tools.compiler.ir.blocks import (
     without_comments,
 )
 from ast_tools.compiler.ir.building import assign, code, counting, index_target
-from ast_tools.compiler.ir.function import Function, Helpers, Step
+from ast_tools.compiler.ir.calls import (
+    Call,
+    bind_call,
+    is_nested_function,
+    python_function,
+    resolve_call,
+    sole_definitions,
+)
+from ast_tools.compiler.ir.function import Function, Helpers, Retype, Step
+from ast_tools.compiler.ir.labels import label_loops
 from ast_tools.compiler.ir.ranges import calls_numba, is_range, over, range_bounds
 from ast_tools.compiler.ir.stages import applied, variable_types
 from ast_tools.compiler.ir.statements import (
@@ -46,6 +55,7 @@ from ast_tools.compiler.ir.statements import (
 
 __all__ = [
     "Block",
+    "Call",
     "Definition",
     "Each",
     "For",
@@ -57,6 +67,7 @@ __all__ = [
     "Loop",
     "Mapped",
     "Partial",
+    "Retype",
     "Role",
     "Section",
     "Simple",
@@ -68,25 +79,31 @@ __all__ = [
     "While",
     "applied",
     "assign",
+    "bind_call",
     "calls_numba",
     "clone",
     "code",
     "counting",
     "in_place_of",
     "index_target",
+    "is_nested_function",
     "is_range",
+    "label_loops",
     "loops",
     "map_blocks",
     "map_leaves",
     "maps",
     "nodes",
     "over",
+    "python_function",
     "range_bounds",
     "remembered",
     "replaced",
+    "resolve_call",
     "rewritable",
     "rewrite",
     "route",
+    "sole_definitions",
     "substitute",
     "transform",
     "variable_types",

@@ -1,11 +1,11 @@
-"""A function in the IR, and the rewrites that apply to one."""
+"""`Function` is the unit that every pass and step takes and returns."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from ast_tools.compiler.ir.blocks import replaced, route
 from ast_tools.compiler.ir.decisions import Decision, Place
@@ -16,38 +16,49 @@ from ast_tools.errors import Span
 
 
 class Helpers(Protocol):
-    def __call__(self, callee: object, arguments: Sequence[Type | None]) -> Function | None:
-        """The typed IR of a called function, or None if its source cannot be read.
+    """Reads the functions that a kernel calls. The frontend implements this for `ir.Call`."""
+
+    def read_typed(self, target: object, arguments: Sequence[Type | None]) -> Function | None:
+        """Return a callee's normalized IR, or None if its source cannot be read.
 
         A None among the arguments stands for that parameter's default.
         """
 
-    def resolved(
-        self, callee: object, positional: Sequence[Type], named: Mapping[str, Type]
+    def read_untyped(self, function: Any, scope: Mapping[str, Any] = ...) -> Function | None:
+        """Return a Python function's IR as written, or None. `scope` overrides its globals."""
+
+    def parse_nested(self, definition: ast.FunctionDef) -> Block:
+        """Return the untyped body of a nested function, without its docstring."""
+
+    def resolve_overload(
+        self, target: object, positional: Sequence[Type], named: Mapping[str, Type]
     ) -> object:
-        """The function whose body such a call runs: an `@overload`'s, or else the callee's own."""
+        """Return the implementation that an `@overload` picks for these types, or else `target`."""
+
+    def unwrap_stencil(self, value: object) -> tuple[Any, dict[str, Any], dict[str, Any]] | None:
+        """Return a `@numba.stencil` object's kernel, the globals that it froze, and its options."""
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    node: ast.FunctionDef  # for its name and parameters
+    node: ast.FunctionDef  # only its name and parameters are current
     span: Span
     body: Block
     options: Options
     names: frozenset[str]  # every name in the user's source
-    types: Mapping[str, frozenset[Type]] | None = None  # of each variable; None before any call
+    types: Mapping[str, frozenset[Type]] | None = None  # by variable; None until it is typed
     helpers: Helpers | None = None
-    private: frozenset[str] = frozenset()  # arrays that rewrites made, which overlap nothing
-    declared: frozenset[str] = frozenset()  # the variables of `locals=`
-    converted: frozenset[str] = frozenset()  # those whose casts are spelt out
-    is_inlinable: bool = False  # of a helper: its statements would mean the same in the kernel
-    warns: bool = True  # of a failed guard; a helper does not, as it may be called often
-    # For each nest that has helpers in line, the nest with its calls.
-    spellings: Mapping[Statement, Statement] = field(default_factory=dict)
-    members: Mapping[str, str] = field(default_factory=dict)  # variables that stand for `a.x`
+    private: frozenset[str] = frozenset()  # arrays that rewrites allocated, which overlap nothing
+    declared: frozenset[str] = frozenset()  # the variables that `locals=` gives a type
+    converted: frozenset[str] = frozenset()  # the declared variables whose casts are explicit
+    is_inlinable: bool = False  # it is a helper whose statements would mean the same in the kernel
+    warns: bool = True  # a failed guard warns; not so in a helper, which may be called often
+    # Maps each top-level nest in which helpers were inlined to the nest with its calls.
+    original_nests: Mapping[Statement, Statement] = field(default_factory=dict)
+    members: Mapping[str, str] = field(default_factory=dict)  # the `a.x` behind a variable `a_x`
     definitions: tuple[Definition, ...] = ()
     decisions: tuple[Decision, ...] = ()
-    schedule: tuple[str, ...] = field(default=())
+    schedule: tuple[str, ...] = ()
 
     @property
     def parameters(self) -> list[str]:
@@ -57,7 +68,7 @@ class Function:
 
     @property
     def first_statement(self) -> int:
-        """Where the body goes on after its docstring, if it has one."""
+        """The position in `body` of the first statement after the docstring."""
         node = getattr(self.body[0], "node", None) if self.body else None
         return int(isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
 
@@ -74,11 +85,15 @@ class Function:
         return replace(self, body=replaced(self.body, old, tuple(new)))
 
     def ancestors(self, statement: Statement) -> list[Statement]:
-        """The statements around this one, outermost first."""
+        """Return the statements that enclose `statement`, outermost first."""
         return [parent for parent, _ in route(self.body, statement)[1:] if parent]
 
 
+# Infers every type of a function again, so that a pass may build code without stating types.
+Retype = Callable[[Function], Function]
+
+
 class Step(Protocol):
-    """A rewrite: a frozen dataclass of its options, whose `str` is its decorator."""
+    """A step is a frozen dataclass of its options, whose `str` is its decorator."""
 
     def apply(self, function: Function) -> Function: ...

@@ -8,7 +8,6 @@ y = np.array([f(x[i]) for i in prange(len(x))])     ->      y = np.empty(len(x),
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,13 +20,10 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import INT64
 from ast_tools.compiler.normalize import hoisting
 from ast_tools.compiler.normalize.hoisting import CallSite
+from ast_tools.compiler.normalize.inlining import SCOPE_NODES
 
-_SCOPES = (*syntax.FUNCTIONS, ast.Yield, ast.YieldFrom)
 
-
-def expand_comprehensions(
-    function: ir.Function, retype: Callable[[ir.Function], ir.Function]
-) -> ir.Function:
+def expand_comprehensions(function: ir.Function, retype: ir.Retype) -> ir.Function:
     sites: dict[ir.Statement, CallSite] = {}
     for site in hoisting.call_sites(function):
         if site.is_first and isinstance(site.statement, ir.Simple) and _is_simple(site.call):
@@ -60,7 +56,7 @@ def _is_simple(call: ast.Call) -> bool:
         isinstance(target, ast.Name)
         and len(counted.args) < 3
         and all(integers.is_integer(x) and flow.is_invariant(x, ()) for x in counted.args)
-        and not any(isinstance(node, _SCOPES) for node in ast.walk(items))
+        and not any(isinstance(node, SCOPE_NODES) for node in ast.walk(items))
     )
 
 
@@ -84,7 +80,7 @@ def _expand(function: ir.Function, site: CallSite, names: Names) -> ir.Block:
         for node in ir.nodes(function.body)
     )
     index = syntax.name(target.id if is_free else names.new(target.id))
-    result = syntax.name(site.result_name(function, names, "array"))
+    result = syntax.name(site.reusable_target(function) or names.new("array_result"))
     position = (integers.evaluate(syntax.name(index.id, INT64)) - integers.evaluate(start)).node()
     item = syntax.substitute(items.elt, {target.id: index})
     store = ir.assign(syntax.element(result, position), item)
@@ -99,7 +95,7 @@ def _expand(function: ir.Function, site: CallSite, names: Names) -> ir.Block:
     )
     dtype = syntax.number_class(type_.element)
     empty = syntax.expression("np.empty(n, dtype)", n=length.node(), dtype=dtype)
-    new = ir.clone(site.expanded(hoisting.labelled([ir.assign(result, empty), loop]), result))
+    new = ir.clone(site.replace_call(ir.label_loops([ir.assign(result, empty), loop]), result))
     if context.is_plainly_nonnegative(function, site.statement, length):
         return new
     # For a range that ends before it starts, Numba raises in some statements and not in others.

@@ -9,7 +9,7 @@ found = [0]                     ->      found = [0.0]       # since floats are a
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ast_tools.compiler import ir
@@ -141,9 +141,7 @@ def seeded(function: ir.Function) -> ir.Function:
     return replace(function, body=ir.transform(function.body, change))
 
 
-def initialised(
-    function: ir.Function, retyped: Callable[[ir.Function], ir.Function]
-) -> ir.Function:
+def initialised(function: ir.Function, retype: ir.Retype) -> ir.Function:
     """Repeat, before an inner loop that is never empty, the initialisers that it overwrites.
 
     No run reads `s = 0` here, so the analysis takes `s` for each iteration's own. But the compiler
@@ -175,7 +173,7 @@ def initialised(
         known = type_ and type_.is_number
         return (ir.assign(read.id, syntax.typed_literal(0, type_)),) if type_ and known else ()
 
-    function = retyped(function)
+    function = retype(function)
     return replace(function, body=ir.transform(function.body, answered))
 
 

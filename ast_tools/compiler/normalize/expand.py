@@ -28,7 +28,7 @@ def uses(function: ir.Function, *wanted: object) -> bool:
     return any(syntax.bound_to(n) is macro for n in ir.nodes(function.body) for macro in wanted)
 
 
-def erased(function: ir.Function, keep: bool = False) -> ir.Function:
+def erase_macros(function: ir.Function, keep: bool = False) -> ir.Function:
     """The plain function. With `keep`, its loops remember what their macros asked for."""
 
     def change(statement: ir.Statement) -> ir.Block:
@@ -89,7 +89,7 @@ def literal_loops(function: ir.Function) -> list[ir.Each]:
     return [loop for loop in every if ir.calls_numba(loop.iterable, "literal_unroll")]
 
 
-def with_literal_loops(function: ir.Function) -> ir.Function:
+def mark_literal_loops(function: ir.Function) -> ir.Function:
     """With `literal_unroll` marked as `unroll` is. Refuses where the two give other types."""
     for loop in literal_loops(function):
         assert isinstance(loop.iterable, ast.Call)
@@ -147,9 +147,9 @@ def written_out(
     return ir.in_place_of(loop, _remarked(loop, new)), len(found)
 
 
-def expanded(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Function:
+def expand_macros(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Function:
     """Expand `unroll` and `inline`, and leave a mark for `unroll_by`."""
-    function = erased(function, keep=True)
+    function = erase_macros(function, keep=True)
     loops = [loop for loop in ir.loops(function.body) if _is_pending(loop)]
     typed = loops and function.types is not None
     if typed:
@@ -157,7 +157,9 @@ def expanded(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Functio
         function = replace(function, body=body)
     expander = _Expander(function, arguments)
     body = expander.block(function.body)
-    return replace(expander.function, body=ir.map_leaves(body, values.unfolded) if typed else body)
+    return replace(
+        expander.function, body=ir.map_leaves(body, values.prevent_folding) if typed else body
+    )
 
 
 def _is_pending(statement: ir.Statement) -> bool:

@@ -1,16 +1,15 @@
-"""Replacing a call by statements that stand above the statement which makes it.
+"""Call hoisting: statements that compute a call's value are placed above the call's statement.
 
 y = gain * f(x)         ->      f_result = ...
                                 y = gain * f_result
 
-The passes that turn one kind of call into loops share this.
+The passes that expand `prange` helpers, comprehensions and stencils share this module.
 """
 
 from __future__ import annotations
 
 import ast
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,14 +17,9 @@ import numpy as np
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.effects.raising import is_arithmetic
-from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.normalize.frontend import Frontend
-from ast_tools.compiler.normalize.helpers import exported
 
 _STATEMENTS = (ast.Assign, ast.AugAssign, ast.Expr, ast.Return)
-_BODY_STATEMENTS = (*_STATEMENTS, ast.Pass, ast.Break, ast.Continue, ast.Raise, ast.Assert)
-_SCOPES = (*syntax.FUNCTIONS, ast.Yield, ast.YieldFrom, ast.GeneratorExp)
 # Expressions that evaluate each of their operands once, in the order of their fields.
 _EAGER = (
     ast.BinOp, ast.UnaryOp, ast.Call, ast.keyword, ast.Attribute, ast.Subscript, ast.Slice,
@@ -43,12 +37,12 @@ class CallSite:
 
     @property
     def is_first(self) -> bool:
-        """Is nothing that is evaluated earlier able to raise, or to see what the call changes?"""
+        """Whether nothing that is evaluated earlier can raise, or see what the call changes."""
         return all(flow.is_invariant(node, ()) for node in self.earlier)
 
     @property
     def follows_only_reads(self) -> bool:
-        """Does what is evaluated earlier change nothing?"""
+        """Whether everything that is evaluated earlier is free of side effects."""
         return all(_only_reads(part) for node in self.earlier for part in ast.walk(node))
 
     @property
@@ -56,36 +50,33 @@ class CallSite:
         node = self.statement.leaves[0]
         return isinstance(node, ast.Expr) and node.value is self.call
 
-    def result_name(self, function: ir.Function, names: Names, stem: str) -> str:
-        """A variable to build the result in: the one that it is assigned to, where that is safe."""
+    def reusable_target(self, function: ir.Function) -> str:
+        """Return the `y` of `y = call(...)` if the result can be built in it, and else ""."""
         node = self.statement.leaves[0]
-        if isinstance(node, ast.Assign) and node.value is self.call and len(node.targets) == 1:
-            (target,) = node.targets
-            inner = (x for x in ir.nodes(function.body) if isinstance(x, syntax.FUNCTIONS))
-            if isinstance(target, ast.Name) and target.id not in syntax.variables(
-                self.call, *inner
-            ):
-                return target.id
-        return names.new(f"{stem}_result")
+        if not isinstance(node, ast.Assign) or node.value is not self.call or node.targets[1:]:
+            return ""
+        closures = (x for x in ir.nodes(function.body) if isinstance(x, syntax.FUNCTIONS))
+        target, read = node.targets[0], syntax.variables(self.call, *closures)
+        return target.id if isinstance(target, ast.Name) and target.id not in read else ""
 
-    def expanded(self, statements: Sequence[ir.Statement], value: ast.expr) -> ir.Block:
-        """The statements, and then the call's own statement with `value` in place of the call."""
+    def replace_call(self, statements: Sequence[ir.Statement], value: ast.expr) -> ir.Block:
+        """Return `statements`, followed by the call's statement with `value` for the call."""
         old = self.statement
         leaf = syntax.rewrite(old.leaves[0], lambda node: value if node is self.call else None)
-        is_idle = self.is_discarded or (
+        is_dead = self.is_discarded or (
             isinstance(leaf, ast.Assign)
             and leaf.value is value
             and [*map(syntax.key, leaf.targets)] == [syntax.key(value)]
         )
-        rest = () if is_idle else (replace(old, comments=(), **{old.LEAVES[0]: leaf}),)  # type: ignore[arg-type]
+        rest = () if is_dead else (replace(old, comments=(), **{old.LEAVES[0]: leaf}),)  # type: ignore[arg-type]
         placed = ir.transform(tuple(statements), lambda new: [replace(new, line=old.line)])
-        if is_idle:  # The comment beside the statement goes above those that take its place.
+        if is_dead:  # The comment beside the statement goes above those that take its place.
             old = replace(old, comments=(*old.comments, *filter(None, old.trailing.split("\n"))))
         return ir.in_place_of(old, (*placed, *rest))
 
 
 def call_sites(function: ir.Function) -> Iterator[CallSite]:
-    """In the order of the text, and within a statement in the order of evaluation."""
+    """Yield the call sites in source order, and within a statement in order of evaluation."""
     for statement in ir.walk(function.body):
         node = statement.leaves[0] if isinstance(statement, ir.Simple | ir.If) else None
         if node is None or any(isinstance(x, ast.NamedExpr | ast.Starred) for x in ast.walk(node)):
@@ -114,24 +105,29 @@ def _sites_in(
         yield CallSite(statement, node, earlier)
 
 
+def is_pure_arithmetic(call: ast.Call) -> bool:
+    """Whether the call is of a library function of numbers, and gives it no `out` array."""
+    callee = syntax.bound_to(call.func)
+    has_out = isinstance(callee, np.ufunc) and len(call.args) + len(call.keywords) > callee.nin
+    return is_arithmetic(callee) and not has_out
+
+
 def _only_reads(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
-        callee = syntax.bound_to(node.func)
-        fills = isinstance(callee, np.ufunc) and len(node.args) + len(node.keywords) > callee.nin
-        return is_arithmetic(callee) and not fills
+        return is_pure_arithmetic(node)
     type_ = syntax.type_of(node)
     is_plain = type_ is None or type_.is_immutable or type_.kind in ("array", "tuple")
     return is_plain and not isinstance(node, syntax.COMPREHENSIONS)
 
 
-def expand_each(
+def expand_calls(
     function: ir.Function, expand: Callable[[ir.Function, CallSite], ir.Function | None]
 ) -> ir.Function:
-    """Offer each call once to `expand`, which gives the whole function anew, typed, or None."""
+    """Offer each call once to `expand`, which returns the new, typed function or None."""
     offered: set[tuple[int, object]] = set()
     while True:
         for site in call_sites(function):
-            # The copies that `unroll` makes of a call share its place, and a refusal.
+            # The copies that `unroll` makes of a call share its place, so one refusal covers all.
             written = syntax.info(site.call).written
             place = site.statement.line, written.node if written else syntax.key(site.call)
             if place in offered:
@@ -144,106 +140,17 @@ def expand_each(
             return function
 
 
-@dataclass(frozen=True)
-class Body:
-    """The statements of a called function, without types."""
-
-    name: str
-    parameters: tuple[str, ...]
-    block: ir.Block
-    variables: frozenset[str]  # its own, the parameters included
-
-    @staticmethod
-    def _of(name: str, node: ast.FunctionDef | ast.Lambda, block: ir.Block) -> Body | None:
-        """None unless its parameters are plain, and its statements could stand in its caller."""
-        spec = node.args
-        simple = (s.node for s in ir.walk(block) if isinstance(s, ir.Simple))
-        if (
-            spec.vararg
-            or spec.kwarg
-            or spec.kwonlyargs
-            or not all(isinstance(statement, _BODY_STATEMENTS) for statement in simple)
-            or any(isinstance(part, _SCOPES) for part in ir.nodes(block))
-        ):
-            return None
-        parameters = tuple(parameter.arg for parameter in (*spec.posonlyargs, *spec.args))
-        return Body(name.strip("<>"), parameters, block, frozenset(syntax.own_names(node)))
-
-    @staticmethod
-    def of_function(function: ir.Function) -> Body | None:
-        """Of a function that is defined elsewhere, whose globals may clash with the caller's."""
-        block = ir.rewrite(function.body[function.first_statement :], exported)
-        return Body._of(function.node.name, function.node, block)
-
-    @staticmethod
-    def of_inner(node: ast.FunctionDef | ast.Lambda, frontend: Frontend) -> Body | None:
-        """Of a function that is defined inside its caller."""
-        if isinstance(node, ast.Lambda):
-            return Body._of("lambda", node, (ir.Simple(ast.Return(syntax.clone(node.body))),))
-        statements = node.body[ast.get_docstring(node) is not None :] or node.body
-        return Body._of(node.name, node, frontend.parsed(statements))
-
-    def bind(
-        self, arguments: Mapping[str, ast.expr], names: Names
-    ) -> tuple[list[ir.Statement], dict[str, ast.expr]]:
-        """The statements that evaluate the arguments, and what stands for each of its variables."""
-        assigned = {
-            name for s in ir.walk(self.block) for leaf in s.leaves for name in syntax.binds(leaf)
-        }
-        entry: list[ir.Statement] = []
-        values: dict[str, ast.expr] = {}
-        for name in (*arguments, *sorted(self.variables - arguments.keys())):
-            argument = arguments.get(name)
-            if argument is not None and syntax.is_local(argument) and name not in assigned:
-                values[name] = argument
-                continue
-            wanted = f"{self.name}_{name}" if name in names.taken else name
-            values[name] = syntax.name(names.new(wanted))
-            if argument is not None:
-                entry.append(ir.assign(values[name], argument))
-        return entry, values
+def add_comment(text: str, block: ir.Block) -> ir.Block:
+    if not block:
+        return block
+    return (replace(block[0], comments=(f"# {text}", *block[0].comments)), *block[1:])
 
 
-def labelled(block: Iterable[ir.Statement]) -> ir.Block:
-    """With each loop named after its variables, which no other loop of the function has."""
-    seen: Counter[str] = Counter()
-
-    def label(statement: ir.Statement) -> ir.Statement:
-        if isinstance(statement, ir.Loop | ir.Each):
-            variables = list(dict.fromkeys(syntax.binds(statement.target)))
-            seen.update(variables)
-            labels = tuple(name for v in variables for name in (v, f"{v}#{seen[v]}"))
-            statement = replace(statement, labels=labels, origins=labels[:1])
-        return ir.map_blocks(statement, lambda inner: tuple(map(label, inner)))
-
-    return tuple(map(label, block))
-
-
-def commented(text: str, statements: Sequence[ir.Statement]) -> ir.Block:
-    first, *rest = statements
-    return (replace(first, comments=(f"# {text}", *first.comments)), *rest)
-
-
-def definition_of(function: ir.Function, node: ast.expr) -> ast.AST:
-    """The `def` or the value that a variable has, if it has only one. Otherwise the node itself."""
-    if not isinstance(node, ast.Name) or not syntax.is_local(node):
-        return node
-    found = _bindings(function, node.id)
-    if len(found) != 1 or node.id in function.parameters:
-        return node
-    leaf = found[0].leaves[0]
-    if isinstance(leaf, ast.Assign) and [type(target) for target in leaf.targets] == [ast.Name]:
-        return leaf.value
-    return leaf if isinstance(leaf, ast.FunctionDef) else node
-
-
-def without_unused(function: ir.Function, variables: Iterable[str]) -> ir.Function:
-    """Without the one definition of each of these, taken in turn, that nothing reads any more."""
+def remove_unused(function: ir.Function, variables: Iterable[str]) -> ir.Function:
+    """Remove the sole definition of each of these variables in turn, if nothing reads it now."""
     for name in variables:
-        if name not in flow.read(function.body):
-            function = function.replacing(_bindings(function, name), [])
+        statements = (s for s in ir.walk(function.body) if isinstance(s, ir.Simple))
+        definition = [s for s in statements if name in syntax.binds(s.node)]
+        if definition and not flow.assigned(definition) & flow.read(function.body):
+            function = function.replacing(definition, [])
     return function
-
-
-def _bindings(function: ir.Function, name: str) -> list[ir.Statement]:
-    return [s for s in ir.walk(function.body) if any(name in syntax.binds(x) for x in s.leaves)]

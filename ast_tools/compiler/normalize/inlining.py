@@ -1,16 +1,22 @@
-"""Putting the body of a called function in place of the call, with the order of effects kept.
+"""Inlining: the body of a called function takes the place of the call.
 
 for i in range(n):                      for i in range(n):
     out[i] = 2 * ramp(x[i])      ->         out[i] = 2 * (x[i] if x[i] > 0 else 0.0)
+
+`Inliner` rewrites the body of one `ir.Call` in the caller's variables. `inline_in_loops` and
+`inline_at` put the result where the order of effects is kept. Which calls are inlined is decided
+in `helpers.py` and `stencils.py`.
 """
 
 from __future__ import annotations
 
 import ast
-import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -21,218 +27,291 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import Type
-from ast_tools.compiler.normalize.values import unfolded
+from ast_tools.compiler.normalize import hoisting
+from ast_tools.compiler.normalize.values import prevent_folding
+
+# What a call does to the memory that its caller can see.
+SideEffects = Literal["none", "writes", "unknown"]
+# Code that holds one of these nodes cannot move to another scope.
+SCOPE_NODES = (*syntax.FUNCTIONS, ast.Yield, ast.YieldFrom, ast.GeneratorExp)
+_MOVABLE_STATEMENTS = (
+    ast.Assign, ast.AugAssign, ast.Expr, ast.Return, ast.Pass, ast.Break, ast.Continue, ast.Raise,
+    ast.Assert,
+)  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Callee:
-    """A function's body, as one call would run it."""
-
-    name: str
-    arguments: Mapping[str, ast.expr]  # for each parameter, in the order of evaluation
-    body: ir.Block
-    own: frozenset[str]  # its variables
-    is_pure: bool  # it changes nothing that its caller can see
-    types: Mapping[str, frozenset[Type]]
-
-
-def bound(signature: inspect.Signature, call: ast.Call) -> dict[str, ast.expr] | None:
-    """The argument that each parameter takes. None unless that is plain, defaults included."""
-    spread = any(isinstance(x, ast.Starred) for x in call.args) or not all(
-        k.arg for k in call.keywords
+def can_inline(call: ir.Call, callee: ir.Function) -> bool:
+    """Whether the callee's statements could stand in its caller. Every policy requires this."""
+    simple = (s.node for s in ir.walk(callee.body) if isinstance(s, ir.Simple))
+    return (
+        call.arguments is not None
+        and all(isinstance(node, _MOVABLE_STATEMENTS) for node in simple)
+        and not any(isinstance(node, SCOPE_NODES) for node in ir.nodes(callee.body))
+        and not (call.is_nested and call.name in syntax.variables(call.target))  # recursion
     )
-    parameters = signature.parameters
-    if spread or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values()):
+
+
+def may_fix_exponent(call: ir.Call, body: Iterable[ir.Statement]) -> bool:
+    """Whether a constant argument could become the exponent of a power in the callee's body.
+
+    That changes the last bit of the power, and LLVM decides whether it happens across a call.
+    """
+    arguments = (call.arguments or {}).values()
+    has_constant = any(syntax.value_of(argument) is not syntax.UNBOUND for argument in arguments)
+    return has_constant and any(map(_has_variable_exponent, ir.nodes(body)))
+
+
+def _has_variable_exponent(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
+        return bool(syntax.variables(node.right if isinstance(node, ast.BinOp) else node.value))
+    is_power = syntax.calls(node, pow, math.pow, np.power, np.float_power)
+    return is_power and bool(syntax.variables(*getattr(node, "args", [])[1:]))
+
+
+def export_globals(block: ir.Block) -> ir.Block:
+    """Let the emitter rename the block's globals, whose names the kernel's module may also use."""
+
+    def mark(node: ast.AST) -> ast.AST | None:
+        is_global = isinstance(node, ast.Name) and syntax.is_bound(node)
+        return syntax.noted(node, generated=True) if is_global else None
+
+    return ir.rewrite(block, mark)
+
+
+class Inliner:
+    """Rewrites the body of one call as an expression, or as statements, of the caller.
+
+    The new variables are typed and entered in `types`. Without that table they are left untyped,
+    and the caller must be typed again.
+    """
+
+    def __init__(
+        self,
+        call: ir.Call,
+        callee: ir.Function,
+        names: Names,
+        types: dict[str, frozenset[Type]] | None = None,
+    ) -> None:
+        assert call.arguments is not None
+        self.call, self.callee, self.names, self.types = call, callee, names, types
+        self.arguments = call.arguments
+        self.result_type = type_of(call.node) if callee.types else None
+        self.body = callee.body
+        if not call.is_nested:
+            self.body = export_globals(callee.body[callee.first_statement :])
+
+    def build_expression(self) -> ast.expr | None:
+        """Return a pure call as one expression, if that repeats no work and skips no exception."""
+        value = _returned_expression(self.body, self.result_type)
+        if value is None or any(syntax.binds(value)):
+            return None
+        # Numba fuses operators on arrays, in wider types, but never across a call.
+        computed = [x for x in self.arguments.values() if type(x) not in (ast.Name, ast.Subscript)]
+        if any(getattr(type_of(x), "ndim", 0) for x in (self.call.node, *computed)):
+            return None
+        uses = [read.id for read in syntax.reads(value)]
+        for name, argument in self.arguments.items():
+            is_repeated = uses.count(name) > 1 and not _is_cheap(argument)
+            if is_repeated or may_raise(argument, self.call.caller.options):
+                return None
+        return prevent_folding(syntax.clone(syntax.substitute(value, self.arguments)))
+
+    def build_statements(
+        self, can_forward: Callable[[ast.expr], bool] = syntax.is_local, result_name: str = ""
+    ) -> tuple[ir.Block, ast.expr] | None:
+        """Return the statements that run the call, and the expression for its result.
+
+        Return None if a `return` cannot become an assignment.
+        """
+        entry, values = self.bind_variables(can_forward)
+        result_name = result_name or self.names.new(f"{self.call.name}_result")
+        result = syntax.name(result_name, self.result_type)
+        body = _assign_returns(ir.substitute(self.body, values), result)
+        if body is None:
+            return None
+        value: ast.expr = result if result_name in flow.assigned(body) else syntax.literal(None)
+        last = body[-1].node if body and isinstance(body[-1], ir.Simple) else None
+        if value is result and result_name not in flow.assigned(body[:-1]):
+            # Only a variable is forwarded, as Numba fuses no array operators across a `return`.
+            if isinstance(last, ast.Assign) and type(last.value) is ast.Name:
+                if can_forward(last.value):
+                    body, value = body[:-1], last.value
+        if self.types is not None and self.result_type and value is result:
+            self.types[result_name] = frozenset([self.result_type])
+        return hoisting.add_comment(f"{self.call.name}, in line", (*entry, *body)), value
+
+    def bind_variables(
+        self, can_forward: Callable[[ast.expr], bool] = syntax.is_local
+    ) -> tuple[list[ir.Statement], dict[str, ast.expr]]:
+        """Return the assignments of the arguments, and a replacement for each callee variable.
+
+        An argument that passes `can_forward` replaces its parameter, unless the body assigns that.
+        """
+        assigned = flow.assigned(self.body)
+        entry: list[ir.Statement] = []
+        values: dict[str, ast.expr] = {}
+        for name, argument in self.arguments.items():
+            if name not in assigned and can_forward(argument):
+                values[name] = argument
+            else:
+                values[name] = self._new_variable(name, type_of(argument))
+                entry.append(ir.assign(values[name], argument))
+        for name in sorted(assigned - values.keys()):
+            values[name] = self._new_variable(name, None)
+        return entry, values
+
+    def _new_variable(self, name: str, type_: Type | None) -> ast.Name:
+        new = self.names.new(f"{self.call.name}_{name}" if name in self.names.taken else name)
+        if self.types is None:
+            return syntax.name(new)
+        if known := {*(self.callee.types or {}).get(name, ()), *filter(None, [type_])}:
+            self.types[new] = frozenset(known)
+        return syntax.name(new, type_)
+
+
+def inline_at(site: hoisting.CallSite, call: ir.Call, callee: ir.Function) -> ir.Function | None:
+    """Inline an untyped callee above the call's statement. The result must be typed again."""
+    caller = call.caller
+    inliner = Inliner(call, callee, Names.anywhere(caller))
+    if (built := inliner.build_statements(result_name=site.reusable_target(caller))) is None:
         return None
-    named = {keyword.arg or "": keyword.value for keyword in call.keywords}
-    try:
-        signature.bind(*call.args, **named)
-    except TypeError:
-        return None
-    given = dict(zip(parameters, call.args, strict=False)) | named
-    defaults = {name: p.default for name, p in parameters.items() if name not in given}
-    if not all(type(value) in (bool, int, float, type(None)) for value in defaults.values()):
-        return None
-    return given | {name: syntax.literal(value) for name, value in defaults.items()}
+    block, value = built
+    result = caller.replacing([site.statement], site.replace_call(ir.label_loops(block), value))
+    return hoisting.remove_unused(result, [call.name] if call.is_nested else [])
 
 
-def inlined(function: ir.Function, find: Callable[[ast.Call], Callee | None]) -> ir.Function:
-    """With the calls inside loops in line, where `find` gives a body and that can be done."""
-    inliner = _Inliner(function, find)
-    body = inliner.block(function.body, looping=False)
-    return replace(function, body=body, types=inliner.types) if inliner.count else function
+def inline_in_loops(
+    function: ir.Function,
+    should_inline: Callable[[ir.Call], bool],
+    side_effects: Callable[[ir.Call], SideEffects],
+) -> ir.Function:
+    """Inline the chosen calls that stand in loops. Return `function` itself if none was inlined."""
+    walker = _LoopWalker(function, should_inline, side_effects)
+    body = walker.visit_block(function.body, in_loop=False, is_blocked=False)
+    return replace(function, body=body, types=walker.types) if walker.has_inlined else function
 
 
-class _Inliner:
-    def __init__(self, function: ir.Function, find: Callable[[ast.Call], Callee | None]) -> None:
-        self.find, self.options, self.names = find, function.options, Names.anywhere(function)
-        self.types, self.count = dict(function.types or {}), 0
-        self.before: list[ir.Statement] = []  # to stand above the statement that is being read
-        self.has_read = False  # whether that statement has read memory by now
-        self.is_blocked = False  # or has done something that nothing may overtake
+class _LoopWalker:
+    """Visits each statement in its order of evaluation, to learn which calls may move above it."""
+
+    def __init__(
+        self,
+        function: ir.Function,
+        should_inline: Callable[[ir.Call], bool],
+        side_effects: Callable[[ir.Call], SideEffects],
+    ) -> None:
+        self.function, self.should_inline, self.side_effects = function, should_inline, side_effects
+        self.names, self.types = Names.anywhere(function), dict(function.types or {})
+        self.has_inlined = False
+        # The rest describes the statement that is being visited.
+        self.hoisted: list[ir.Statement] = []  # inlined statements, to stand above it
+        self.has_read = False  # it has read memory by now
+        self.is_blocked = False  # it has done something that no inlined statement may overtake
         self.line = 0
 
-    def block(self, block: ir.Block, looping: bool) -> ir.Block:
-        return tuple(new for old in block for new in self.statement(old, looping))
+    def visit_block(self, block: ir.Block, in_loop: bool, is_blocked: bool) -> ir.Block:
+        return tuple(new for old in block for new in self.visit_statement(old, in_loop, is_blocked))
 
-    def statement(self, old: ir.Statement, looping: bool, blocked: bool = False) -> ir.Block:
-        new, before = old, list[ir.Statement]()
-        # A search for the best compares a value and then stores it, and must be seen to.
+    def visit_statement(self, old: ir.Statement, in_loop: bool, is_blocked: bool) -> ir.Block:
+        new, hoisted = old, list[ir.Statement]()
+        # A min or max reduction is recognized only while its test and its store stay adjacent.
         update = updates.argmax(old) if isinstance(old, ir.If) else updates.match(old)
-        blocked |= bool(update and update.branches)
-        if looping and isinstance(old, ir.Simple | ir.If | ir.While):
-            self.before, self.line, self.has_read = before, old.line, False
-            self.is_blocked = blocked or isinstance(old, ir.While)
+        is_blocked |= bool(update and update.branches)
+        if in_loop and isinstance(old, ir.Simple | ir.If | ir.While):
+            self.hoisted, self.line, self.has_read = hoisted, old.line, False
+            self.is_blocked = is_blocked or isinstance(old, ir.While)
             self.is_blocked |= any(isinstance(n, ast.NamedExpr) for n in ast.walk(old.leaves[0]))
-            if (leaf := self.node(old.leaves[0])) is not old.leaves[0]:
+            if (leaf := self.visit_node(old.leaves[0])) is not old.leaves[0]:
                 new = replace(old, **{old.LEAVES[0]: leaf})  # type: ignore[arg-type]
-        inner = looping or isinstance(old, ir.For | ir.While)
-        new = ir.map_blocks(
-            new, lambda b: tuple(x for s in b for x in self.statement(s, inner, blocked))
-        )
-        if not before:
+        in_loop |= isinstance(old, ir.For | ir.While)
+        new = ir.map_blocks(new, lambda block: self.visit_block(block, in_loop, is_blocked))
+        if not hoisted:
             return (new,)
         node = new.node if isinstance(new, ir.Simple) else None
-        if merged := _with_result(before, node):
+        if merged := _merge_array_result(hoisted, node):
             return ir.in_place_of(old, merged)
-        idle = isinstance(node, ast.Expr) and isinstance(node.value, ast.Name | ast.Constant)
-        return ir.in_place_of(old, before if idle else [*before, new])
+        is_dead = isinstance(node, ast.Expr) and isinstance(node.value, ast.Name | ast.Constant)
+        return ir.in_place_of(old, hoisted if is_dead else [*hoisted, new])
 
-    def node(self, old: Any) -> Any:
-        """Read a node in the order of evaluation."""
+    def visit_node(self, old: Any) -> Any:
         if not isinstance(old, ast.expr | ast.keyword | ast.Assign | ast.AugAssign | ast.Expr):
             return old
         if isinstance(old, (*syntax.COMPREHENSIONS, ast.Lambda, ast.Dict, ast.JoinedStr)):
             self.is_blocked = True
             return old
-        if isinstance(old, ast.Call):
-            return self.call(old)
-        new = self.children(old)
-        self.passed(new)
+        state = self.has_read, self.is_blocked
+        new = self.visit_children(old)
+        if isinstance(new, ast.Call) and (value := self.try_inline(new, *state)):
+            self.has_inlined = True
+            return value
+        self.note_evaluation(new)
         return new
 
-    def children(self, old: Any) -> Any:
-        parts = [
-            part for part in ast.iter_child_nodes(old) if isinstance(part, ast.expr | ast.keyword)
-        ]
-        parts = [parts[-1], *parts[:-1]] if isinstance(old, ast.Assign) else parts
-        # Only the first operand of these is sure to be evaluated, or the first two of a chain.
-        sure = (
-            1
-            if isinstance(old, ast.BoolOp | ast.IfExp)
-            else 2
-            if type(old) is ast.Compare
-            else len(parts)
-        )
+    def visit_children(self, old: Any) -> Any:
+        parts = [x for x in ast.iter_child_nodes(old) if isinstance(x, ast.expr | ast.keyword)]
+        if isinstance(old, ast.Assign):
+            parts = [parts[-1], *parts[:-1]]
+        always_evaluated = len(parts)
+        if isinstance(old, ast.BoolOp | ast.IfExp):
+            always_evaluated = 1
+        elif isinstance(old, ast.Compare):
+            always_evaluated = 2
         new = {}
         for at, part in enumerate(parts):
-            self.is_blocked |= at >= sure
+            self.is_blocked |= at >= always_evaluated
             # A branch after a fused operand would end its basic block, and so its fusion.
             if any(syntax.info(earlier).fused for earlier in parts[:at]):
                 self.has_read = self.is_blocked = True
             else:
-                new[part] = self.node(part)
+                new[part] = self.visit_node(part)
         return syntax.map_children(old, lambda part: new.get(part, part))
 
-    def passed(self, node: ast.AST) -> None:
-        self.is_blocked |= raises_itself(node, self.options)
+    def note_evaluation(self, node: ast.AST) -> None:
+        self.is_blocked |= raises_itself(node, self.function.options)
         self.has_read |= not isinstance(node, ast.Name | ast.Constant) and any(
             not (type_ := type_of(part)) or not type_.is_immutable
             for part in ast.iter_child_nodes(node)
             if isinstance(part, ast.expr)
         )
 
-    def call(self, old: ast.Call) -> ast.expr:
-        state = self.has_read, self.is_blocked
-        call = self.children(old)
-        if callee := self.find(call):
-            if callee.is_pure and (value := self.expression(callee, call)):
-                self.count += 1
-                for part in ast.walk(value):
-                    self.passed(part)
-                return value
-            # Its own arguments move with it, and stay ahead of it.
-            if not state[1] and (callee.is_pure or not state[0]):
-                if value := self.statements(callee, call):
-                    self.count += 1
-                    self.has_read, self.is_blocked = state
-                    return value
-        self.passed(call)
-        return call
-
-    def expression(self, callee: Callee, call: ast.Call) -> ast.expr | None:
-        """The call as one expression, if that repeats no work and skips no effect."""
-        value = _returned(callee.body, type_of(call) if callee.types else None)
-        if value is None or any(syntax.binds(value)):
+    def try_inline(self, node: ast.Call, had_read: bool, was_blocked: bool) -> ast.expr | None:
+        """Return the call's replacement. The flags predate its arguments, which move with it."""
+        call = ir.resolve_call(self.function, node)
+        if call is None or not self.should_inline(call):
             return None
-        # Numba fuses operators on arrays, in wider types, but never across a call.
-        made = [x for x in callee.arguments.values() if not isinstance(x, ast.Name | ast.Subscript)]
-        if any(getattr(type_of(x), "ndim", 0) for x in (call, *made)):
+        callee = call.untyped_callee if call.is_nested else call.callee
+        if callee is None or (effects := self.side_effects(call)) == "unknown":
             return None
-        uses = [read.id for read in syntax.reads(value)]
-        for name, argument in callee.arguments.items():
-            repeated = uses.count(name) > 1 and not _is_cheap(argument)
-            if repeated or may_raise(argument, self.options):
-                return None
-        return unfolded(syntax.clone(syntax.substitute(value, callee.arguments)))
-
-    def statements(self, callee: Callee, call: ast.Call) -> ast.expr | None:
-        """Add the callee's statements to `before`, and give what stands for its result."""
-        type_ = type_of(call) if callee.types else None
-        assigned, values, entry = flow.assigned(callee.body), {}, []
-        steady = all(map(_is_steady, callee.arguments.values())) or callee.is_pure
-        for name, argument in callee.arguments.items():
-            if (
-                name not in assigned
-                and _is_steady(argument)
-                and steady
-                or _is_name(argument, name, assigned)
-            ):
-                values[name] = argument
-            else:
-                values[name] = self.variable(callee, name, type_of(argument))
-                entry.append(ir.assign(values[name], argument))
-        for name in sorted(callee.own - {*values}):
-            values[name] = self.variable(callee, name, None)
-        result = syntax.name(self.names.new(f"{callee.name}_result"), type_)
-        body = _without_returns(ir.substitute(callee.body, values), result, type_)
-        if body is None:
+        inliner, is_pure = Inliner(call, callee, self.names, self.types), effects == "none"
+        if is_pure and (value := inliner.build_expression()):
+            for part in ast.walk(value):
+                self.note_evaluation(part)
+            return value
+        if was_blocked or had_read and not is_pure:
             return None
-        last = body[-1].node if body and isinstance(body[-1], ir.Simple) else None
-        value: ast.expr = result if result.id in flow.assigned(body) else syntax.literal(None)
-        if isinstance(last, ast.Assign) and result.id in flow.assigned(body[-1:]) - flow.assigned(
-            body[:-1]
-        ):
-            if isinstance(last.value, ast.Name):
-                body, value = body[:-1], last.value
-        if type_ and value is result:
-            self.types[result.id] = frozenset([type_])
-        placed = ir.transform((*entry, *body), self.placed)
-        if placed:
-            comment = f"# {callee.name}, in line"
-            self.before += [
-                replace(placed[0], comments=(comment, *placed[0].comments)),
-                *placed[1:],
-            ]
-        return value
+        forwards_expressions = is_pure or all(map(_is_invariant, inliner.arguments.values()))
+        built = inliner.build_statements(
+            lambda x: isinstance(x, ast.Name) or forwards_expressions and _is_invariant(x)
+        )
+        if built is None:
+            return None
+        self.hoisted += ir.transform(built[0], self.relocate)
+        self.has_read, self.is_blocked = had_read, was_blocked
+        return built[1]
 
-    def variable(self, callee: Callee, name: str, type_: Type | None) -> ast.Name:
-        new = self.names.new(f"{callee.name}_{name}" if name in self.names.taken else name)
-        if known := callee.types.get(name, frozenset()) | frozenset(filter(None, [type_])):
-            self.types[new] = known
-        return syntax.name(new, type_)
-
-    def placed(self, statement: ir.Statement) -> ir.Block:
-        """At the line of the call, and a loop under the name of its new variable."""
+    def relocate(self, statement: ir.Statement) -> ir.Block:
+        """Move a statement to the line of the call, and label a loop with its new variable."""
         if isinstance(statement, ir.Loop | ir.Each):
             name = next(syntax.binds(statement.target), "_")
             statement = replace(statement, labels=(name, f"{name}#1"), origins=(name,))
         return (replace(statement, line=self.line),)
 
 
-def _with_result(before: list[ir.Statement], node: ast.stmt | None) -> list[ir.Statement] | None:
-    """`y = f(x)` assigns an array straight to `y`: with a second name it would have to be made."""
-    last = getattr(before[-1], "node", None)
+def _merge_array_result(
+    hoisted: list[ir.Statement], node: ast.stmt | None
+) -> list[ir.Statement] | None:
+    """Assign the array of `y = f(x)` straight to `y`. A second name would materialize it."""
+    last = getattr(hoisted[-1], "node", None)
     if not isinstance(node, ast.Assign) or not isinstance(last, ast.Assign):
         return None
     result = node.value
@@ -240,59 +319,55 @@ def _with_result(before: list[ir.Statement], node: ast.stmt | None) -> list[ir.S
         return None
     if syntax.info(result).written or [syntax.key(x) for x in last.targets] != [result.id]:
         return None
-    return [*before[:-1], replace(before[-1], node=syntax.noted(node, value=last.value))]  # type: ignore[call-arg]
+    return [*hoisted[:-1], replace(hoisted[-1], node=syntax.noted(node, value=last.value))]  # type: ignore[call-arg]
 
 
-def _is_steady(argument: ast.expr) -> bool:
-    """May it stand in the callee's statements? CPython would fold a literal by its own rules."""
+def _is_invariant(argument: ast.expr) -> bool:
+    """A literal does not count, as CPython would fold arithmetic on it by its own rules."""
     return bool(syntax.variables(argument)) and flow.is_invariant(argument, ())
 
 
-def _is_name(argument: ast.expr, parameter: str, assigned: set[str]) -> bool:
-    return isinstance(argument, ast.Name) and parameter not in assigned
-
-
 def _is_cheap(argument: ast.expr) -> bool:
-    parts = (
-        [argument.value, *syntax.indices(argument)]
-        if isinstance(argument, ast.Subscript)
-        else [argument]
-    )
+    parts = [argument]
+    if isinstance(argument, ast.Subscript):
+        parts = [argument.value, *syntax.indices(argument)]
     return all(flow.is_invariant(part, ()) for part in parts)
 
 
-def _returned(block: ir.Block, type_: Type | None) -> ast.expr | None:
-    """The value of a body that does nothing but choose what to return."""
+def _returned_expression(block: ir.Block, type_: Type | None) -> ast.expr | None:
+    """Return the value of a body that does nothing but choose what to return."""
     first, *rest = block or [ir.Statement()]
     if isinstance(first, ir.Simple) and isinstance(first.node, ast.Return) and first.node.value:
-        return _as(first.node.value, type_)
+        return _convert_result(first.node.value, type_)
     if not isinstance(first, ir.If) or not flow.leaves_early(first.body):
         return None
-    body, orelse = _returned(first.body, type_), _returned((*first.orelse, *rest), type_)
+    body = _returned_expression(first.body, type_)
+    orelse = _returned_expression((*first.orelse, *rest), type_)
     return body and orelse and syntax.noted(ast.IfExp(first.test, body, orelse), type=type_)
 
 
-def _as(value: ast.expr, type_: Type | None) -> ast.expr | None:
-    """Converted as `return` converts it, if that can be spelt."""
+def _convert_result(value: ast.expr, type_: Type | None) -> ast.expr | None:
+    """Convert a value as `return` does, or return None if no cast can express that."""
     if type_ is None or type_of(value) == type_:
         return value
     return syntax.converted(value, type_) if type_.is_number else None
 
 
-def _without_returns(body: ir.Block, result: ast.Name, type_: Type | None) -> ir.Block | None:
+def _assign_returns(body: ir.Block, result: ast.Name) -> ir.Block | None:
+    """Replace each `return` by an assignment, and move what it skips into the other branch."""
     loops = [s for s in ir.walk(body) if isinstance(s, ir.For | ir.While)]
     returns = [node for node in ir.nodes(body) if isinstance(node, ast.Return)]
-    values = {node: _as(node.value, type_) for node in returns if node.value}
+    values = {x: _convert_result(x.value, type_of(result)) for x in returns if x.value}
     if any(flow.jumps(loops)) or None in values.values():
         return None
     if values and (len(values) < len(returns) or not flow.leaves_early(body)):
-        return None  # Its result is optional.
+        return None  # The callee returns None on some paths only.
 
-    def jumping(statement: ir.Statement) -> ir.Block:
+    def assign(statement: ir.Statement) -> ir.Block:
         if not isinstance(statement, ir.Simple) or not isinstance(statement.node, ast.Return):
             return (statement,)
         value = values.get(statement.node)
-        given = ir.in_place_of(statement, [ir.assign(result, value)]) if value else ()
-        return (*given, ir.Simple(ast.Continue()))
+        assignment = ir.in_place_of(statement, [ir.assign(result, value)]) if value else ()
+        return (*assignment, ir.Simple(ast.Continue()))
 
-    return copies.without_continue(ir.transform(body, jumping))
+    return copies.without_continue(ir.transform(body, assign))

@@ -19,8 +19,6 @@ from ast_tools.compiler.normalize import (
 )
 from ast_tools.compiler.normalize.arrays.loops import in_loops
 from ast_tools.compiler.normalize.comprehensions import expand_comprehensions
-from ast_tools.compiler.normalize.frontend import Frontend
-from ast_tools.compiler.normalize.prange_helpers import inline_prange_helpers
 from ast_tools.compiler.normalize.stencils import expand_stencils
 from ast_tools.compiler.options import Options
 
@@ -37,37 +35,33 @@ class Declarations:
     options: Options | None = None  # None if it has those of the code that it is called from
 
 
-def normalized(
+def normalize(
     function: ir.Function,
     arguments: Sequence[Type],
     declarations: Declarations,
-    frontend: Frontend,
+    retype: ir.Retype,
     inline: bool,
 ) -> ir.Function:
-    """The typed function in the one form that steps meet.
+    """Bring a typed function into the canonical form that the steps expect.
 
-    With `inline`, small helpers go in line, and the calls that stand for loops become loops.
+    With `inline`, helpers are inlined, and stencils and `prange` comprehensions become loops.
     """
     taken = declarations.parameters or arguments
-
-    def retyped(changed: ir.Function) -> ir.Function:
-        return frontend.retyped(changed, taken)
-
     function = replace(function, declared=frozenset(declarations.variables))
     function = ir.applied(constants.propagated, function)
     function = ir.applied(
-        expand.expanded, function, dict(zip(function.parameters, taken, strict=False))
+        expand.expand_macros, function, dict(zip(function.parameters, taken, strict=False))
     )
     if inline:
-        function = ir.applied(inline_prange_helpers, function, frontend, retyped)
-        function = ir.applied(expand_comprehensions, function, retyped)
-        function = ir.applied(expand_stencils, function, frontend, retyped)
+        function = ir.applied(helpers.inline_prange_helpers, function, retype)
+        function = ir.applied(expand_comprehensions, function, retype)
+        function = ir.applied(expand_stencils, function, retype)
     function = ir.applied(iteration.counted, function)
-    function = ir.applied(helpers.with_closures, function, frontend.parsed, retyped)
+    function = ir.applied(helpers.inline_closures, function, retype)
     function = ir.applied(members.taken_apart, function)
     function = ir.applied(iteration.counted, function)
     function = ir.applied(
-        conversions.initialised, ir.applied(constants.propagated, function), retyped
+        conversions.initialised, ir.applied(constants.propagated, function), retype
     )
     function = ir.applied(conversions.declared, function, declarations.variables)
     wanted = [
@@ -78,12 +72,12 @@ def normalized(
     function = ir.applied(updates.separated, function)
     written = function = ir.applied(flags.initialised, function)
     if inline:
-        function = ir.applied(helpers.with_helpers, function)
+        function = ir.applied(helpers.inline_small_helpers, function)
     if function.body == written.body:
         return function
     function = ir.applied(constants.propagated, function)
     pairs = zip(function.body, written.body, strict=True)
-    return replace(function, spellings={new: old for new, old in pairs if new.blocks})
+    return replace(function, original_nests={new: old for new, old in pairs if new.blocks})
 
 
 def with_loops(

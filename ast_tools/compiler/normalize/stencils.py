@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -31,13 +31,10 @@ from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.constants import literal_integer
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import INT64, Type
-from ast_tools.compiler.normalize import hoisting
+from ast_tools.compiler.normalize import hoisting, inlining
 from ast_tools.compiler.normalize.error_models import pin_callee
-from ast_tools.compiler.normalize.frontend import Frontend
-from ast_tools.compiler.normalize.helpers import is_power_of_a_variable
-from ast_tools.compiler.normalize.hoisting import Body, CallSite
+from ast_tools.compiler.normalize.hoisting import CallSite
 
-Retype = Callable[[ir.Function], ir.Function]
 Margins = list[tuple[ast.expr, ast.expr]]  # on each axis, the border's width at its start and end
 
 # The text of Numba's error, which a program may compare.
@@ -64,70 +61,71 @@ def _require(condition: object) -> None:
 
 @dataclass(frozen=True)
 class _Stencil:
-    kernel: Body
-    options: Mapping[str, Any]  # of the decorator
-    neighborhood: ast.expr | None = None  # of one that is made in the function, from its variables
-    definitions: tuple[str, ...] = ()  # the function's variables that hold it and its kernel
+    call: ir.Call  # of the kernel, with the positional arguments of the stencil's call
+    kernel: ir.Function
+    options: Mapping[str, Any]  # those of the decorator
+    neighborhood: ast.expr | None = None  # that of a local stencil, which may read variables
+    variables: tuple[str, ...] = ()  # the local variables that hold the stencil and its kernel
 
 
-def expand_stencils(function: ir.Function, frontend: Frontend, retype: Retype) -> ir.Function:
+def expand_stencils(function: ir.Function, retype: ir.Retype) -> ir.Function:
     # Numba compiles a stencil without bounds checks, whatever its caller asks for.
     if function.options.boundscheck:
         return function
-    return hoisting.expand_each(function, partial(_expand, frontend, retype))
+    return hoisting.expand_calls(function, partial(_expand, retype))
 
 
-def _expand(
-    frontend: Frontend, retype: Retype, function: ir.Function, site: CallSite
-) -> ir.Function | None:
+def _expand(retype: ir.Retype, function: ir.Function, site: CallSite) -> ir.Function | None:
+    find = _global_stencil if syntax.is_bound(site.call.func) else _local_stencil
     try:
-        stencil = _stencil_of(function, site.call.func, frontend)
+        stencil = find(function, site.call)
         nest = _Nest(function, site, stencil)
         result = function.replacing([site.statement], nest.statements())
-        result = retype(hoisting.without_unused(result, stencil.definitions))
+        result = retype(hoisting.remove_unused(result, stencil.variables))
         nest.check_types(result)
     except _StaysACall:
         return None
-    text = f"the stencil `{stencil.kernel.name}` runs as loops (line {site.statement.line})"
+    text = f"the stencil `{stencil.call.name}` runs as loops (line {site.statement.line})"
     return result.record(decisions.Scalarized(function.place, text))
 
 
-def _stencil_of(function: ir.Function, callee: ast.expr, frontend: Frontend) -> _Stencil:
-    if not syntax.is_bound(callee):
-        return _made_inside(function, callee, frontend)
-    found = frontend.stencil(syntax.bound_to(callee))
-    kernel = found and Body.of_function(found[0])
-    if not found or not kernel:
+def _global_stencil(function: ir.Function, node: ast.Call) -> _Stencil:
+    helpers = function.helpers
+    if not helpers or not (found := helpers.unwrap_stencil(syntax.bound_to(node.func))):
         raise _StaysACall
-    return _Stencil(kernel, found[1])
+    target, frozen, options = found
+    call = ir.bind_call(function, node, target, dict(enumerate(node.args)))
+    if call is None or (kernel := helpers.read_untyped(target, frozen)) is None:
+        raise _StaysACall
+    return _Stencil(call, kernel, options)
 
 
-def _made_inside(function: ir.Function, callee: ast.expr, frontend: Frontend) -> _Stencil:
-    """Of `numba.stencil(kernel)` in the function itself, where Numba takes only one option."""
-    made, variables = hoisting.definition_of(function, callee), [callee]
-    if isinstance(made, ast.FunctionDef) and len(made.decorator_list) == 1:
-        (decorator,) = made.decorator_list
-        kernel: ast.AST = syntax.noted(made, decorator_list=[])
+def _local_stencil(function: ir.Function, node: ast.Call) -> _Stencil:
+    """Find a stencil that the function itself creates. There Numba takes only `neighborhood`."""
+    _require(isinstance(node.func, ast.Name | ast.Call))
+    definitions = ir.sole_definitions(function)
+    creation, holders = definitions.get(syntax.key(node.func), node.func), [node.func]
+    if isinstance(creation, ast.FunctionDef) and len(creation.decorator_list) == 1:
+        (decorator,) = creation.decorator_list
+        target: ast.AST = syntax.noted(creation, decorator_list=[])
         keywords: list[ast.keyword] = []
-    elif isinstance(made, ast.Call) and len(made.args) == 1:
-        decorator, keywords = made.func, made.keywords
-        kernel = hoisting.definition_of(function, made.args[0])
-        variables.append(made.args[0])
+    elif isinstance(creation, ast.Call) and len(creation.args) == 1:
+        decorator, keywords = creation.func, creation.keywords
+        target = definitions.get(syntax.key(creation.args[0]), creation.args[0])
+        holders.append(creation.args[0])
     else:
         raise _StaysACall
     _require(ir.calls_numba(ast.Call(decorator, [], []), "stencil"))
     _require([keyword.arg for keyword in keywords] in ([], ["neighborhood"]))
-    # Numba gives the kernel None for each variable of the function round it.
-    if not isinstance(kernel, ast.FunctionDef | ast.Lambda) or syntax.variables(kernel):
-        raise _StaysACall
-    body = Body.of_inner(kernel, frontend)
-    if body is None or getattr(kernel, "decorator_list", None):
+    call = ir.bind_call(function, node, target, dict(enumerate(node.args)))
+    # Numba gives the kernel None for each variable of the enclosing function.
+    if call is None or syntax.variables(target) or call.untyped_callee is None:
         raise _StaysACall
     neighborhood = keywords[0].value if keywords else None
-    if neighborhood and made is not callee:
+    if neighborhood and creation is not node.func:
         _require(not syntax.variables(neighborhood) & flow.assigned(function.body))
-    definitions = tuple(node.id for node in variables if isinstance(node, ast.Name))
-    return _Stencil(body, {}, neighborhood, definitions)
+    variables = tuple(holder.id for holder in holders if isinstance(holder, ast.Name))
+    return _Stencil(call, call.untyped_callee, {}, neighborhood, variables)
 
 
 class _Nest:
@@ -135,12 +133,14 @@ class _Nest:
 
     def __init__(self, function: ir.Function, site: CallSite, stencil: _Stencil) -> None:
         self.function, self.site, self.stencil = function, site, stencil
-        self.kernel, self.names = stencil.kernel, Names.anywhere(function)
-        call, parameters = site.call, stencil.kernel.parameters
+        self.parameters, self.names = stencil.call.parameters, Names.anywhere(function)
+        call = site.call
         _require(site.is_first or site.follows_only_reads)
-        _require(parameters and len(call.args) == len(parameters))
+        _require(self.parameters and not stencil.call.defaults)
         _require([keyword.arg for keyword in call.keywords] in ([], ["out"]))
-        self.arguments = dict(zip(parameters, call.args, strict=True))
+        _require(inlining.can_inline(stencil.call, stencil.kernel))
+        self.inliner = inlining.Inliner(stencil.call, stencil.kernel, self.names)
+        self.arguments = self.inliner.arguments
         self.out = call.keywords[0].value if call.keywords else None
         self.type = _array_type(call)
         self.ndim = self.type.ndim
@@ -152,8 +152,8 @@ class _Nest:
 
     def statements(self) -> ir.Block:
         margins = self._margins()
-        entry, values = self.kernel.bind(self.arguments, self.names)
-        first = values[self.kernel.parameters[0]]
+        entry, values = self.inliner.bind_variables()
+        first = values[self.parameters[0]]
         self.indices = [self._new_index() for _ in range(self.ndim)]
         result, value = self._result(entry)
         after: list[ir.Statement] = []
@@ -172,9 +172,9 @@ class _Nest:
             stop = syntax.subtract(_length(first, axis), end)
             loop = ir.counting(self.indices[axis], start, stop, body)
             body = (replace(loop, span=syntax.span_of(self.site.call)),)
-        new = hoisting.labelled(ir.clone((*entry, *before, *body, *after)))
-        comment = f"line {self.site.statement.line}: the stencil `{self.kernel.name}`"
-        return self.site.expanded(hoisting.commented(comment, new), value)
+        new = ir.label_loops(ir.clone((*entry, *before, *body, *after)))
+        comment = f"line {self.site.statement.line}: the stencil `{self.stencil.call.name}`"
+        return self.site.replace_call(hoisting.add_comment(comment, new), value)
 
     def _new_index(self) -> str:
         return self.names.new(next((x for x in _LETTERS if x not in self.names.taken), "i"))
@@ -183,10 +183,11 @@ class _Nest:
 
     def _relative_reads(self) -> list[ast.Subscript]:
         """The subscripts of its parameters, to whose indices Numba adds those of the loops."""
-        block, parameters = self.kernel.block, self.kernel.parameters
+        block, parameters = self.inliner.body, self.parameters
         standard = self.stencil.options.get("standard_indexing", ())
         _require(isinstance(standard, tuple | list | set) and {*standard} <= {*parameters[1:]})
-        _require("out" not in self.kernel.variables and flow.exposed(block) <= {*parameters})
+        _require("out" not in {*parameters, *flow.assigned(block)})
+        _require(flow.exposed(block) <= {*parameters})
         _require(not flow.assigned(block) & {*parameters})
         reads = []
         for node in ir.nodes(block):
@@ -225,7 +226,7 @@ class _Nest:
 
     def _reach(self) -> list[tuple[int, int]]:
         """The least and the greatest offset on each axis. Numba takes them from the bytecode."""
-        _require(self.reads and not _may_have_dead_code(self.kernel.block))
+        _require(self.reads and not _may_have_dead_code(self.inliner.body))
         reach = []
         for parts in zip(*map(syntax.indices, self.reads), strict=True):
             offsets = [x for part in parts if (x := literal_integer(part)) is not None]
@@ -264,7 +265,7 @@ class _Nest:
         Numba types the call as an array with the kernel's dtype and the first argument's layout,
         whatever array it really returns.
         """
-        name = self.kernel.name
+        name = self.stencil.call.name
         if self.out is not None:
             given = _array_type(self.out)
             _require(given.ndim == self.ndim and "readonly" not in given.name)
@@ -276,10 +277,10 @@ class _Nest:
                 entry.append(ir.assign(result, self.out))
             return result, syntax.clone(result)
         _require(self.type.layout != "F")
+        target = self.site.reusable_target(self.function) if self.type.layout == "C" else ""
+        result = syntax.name(target or self.names.new(f"{name}_result"))
         if self.type.layout == "C":
-            result = syntax.name(self.site.result_name(self.function, self.names, name))
             return result, syntax.clone(result)
-        result = syntax.name(self.names.new(f"{name}_result"))
         return result, expression("array[::1]", array=syntax.clone(result))  # of any layout
 
     def _cval(self) -> ast.expr:
@@ -304,7 +305,7 @@ class _Nest:
 
     def _body(self, values: Mapping[str, ast.expr], result: ast.expr) -> ir.Block:
         """The kernel at one point, with a store in place of each `return`."""
-        block = self.kernel.block
+        block = self.inliner.body
         _require(not any(flow.jumps(s for s in ir.walk(block) if isinstance(s, ir.For | ir.While))))
         _require(flow.leaves_early(block))
         indices = [syntax.name(index, INT64) for index in self.indices]
@@ -346,9 +347,7 @@ class _Nest:
         _require(all(raises_itself(x, raising) == raises_itself(x, options) for x in nodes))
         if options.fastmath:
             _require(not any(map(_tests_floats, nodes)))
-        # A constant exponent changes how a power is computed, and the call hides that it is one.
-        if any(syntax.value_of(x) is not syntax.UNBOUND for x in self.arguments.values()):
-            _require(not any(map(is_power_of_a_variable, nodes)))
+        _require(not inlining.may_fix_exponent(self.stencil.call, innermost.body))
         if not self.site.is_first:
             # The loops now run before some operands, which must not be able to tell.
             _require(self.out is None and len(self.relative) < 2)

@@ -136,12 +136,12 @@ def _spelt(value: Any, target: ast.expr | None, type_: Type | None, stem: str) -
     return syntax.noted(syntax.refer(value, f"{stem.lstrip('_') or 'item'}_value"), type=type_)
 
 
-def unfolded(node: Any) -> Any:
+def prevent_folding(node: Any) -> Any:
     """Keep CPython from folding arithmetic on values that replaced an index, where Numba differs.
 
     With `i = -1`, `2**i` is 0 in compiled code, but the text `2**-1` is folded to 0.5.
     """
-    node = syntax.map_children(node, unfolded)
+    node = syntax.map_children(node, prevent_folding)
     written = syntax.info(node).written
     if not isinstance(node, ast.BinOp | ast.UnaryOp) or not written or not _is_literal(node):
         return node

@@ -42,7 +42,7 @@ def best(function: ir.Function, steps: Sequence[ir.Step], apply: Apply, last: Ap
         return _found_by_tile_map(function, apply, last)
     else:
         forms = [function]
-    forms += [helpers.as_written(function)] if function.spellings else []
+    forms += [helpers.as_written(function)] if function.original_nests else []
     if (_labels(forms[0]) - _labels(function)) & _named(steps):
         return last(forms[0])  # No other form has that loop.
     *others, written = dict.fromkeys(forms)
@@ -71,8 +71,7 @@ def _found_by_tile_map(function: ir.Function, apply: Apply, last: Apply) -> Resu
 
 
 def _with_loops(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
-    flags = function.options.fastmath
-    regroups = flags is True or bool(flags and {"fast", "reassoc"} & flags)
+    regroups = function.options.may_reassociate
     regroups |= any(getattr(step, "reassociate", False) for step in steps)
     # Whoever asks for threads on a loop has them even in a call for which a guard fails.
     by_hand = all(isinstance(step, TileMap) for step in steps)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
@@ -91,8 +90,7 @@ class Caller(Evaluator):
         if isinstance(callee, syntax.Import):
             if callee.name == "assume":
                 return None
-            own = library.Effect(writes=(0,)) if callee.name == "fill_border" else library.FRESH
-            return self.library_call(node, own, nodes, values)
+            return self.library_call(node, library.of_runtime(callee), nodes, values)
         effect = library.of_method(owner, node) if owner else library.of_function(callee, node)
         if effect is None and self.is_number_class(node.func):
             effect = library.FRESH
@@ -198,30 +196,25 @@ class Caller(Evaluator):
     def helper(
         self, node: ast.expr, callee: Any, nodes: dict[Place, ast.expr], values: dict[Place, Value]
     ) -> Value:
-        elementwise = objects.is_member(type(callee), "numba.np.ufunc.dufunc")
-        types = {at: type_ for at, x in nodes.items() if (type_ := _type_as_written(x))}
-        source, places, helper = None, None, None
-        if (helpers := self.function.helpers) and len(types) == len(nodes):
-            positional = [type_ for at, type_ in types.items() if isinstance(at, int)]
-            named = {at: type_ for at, type_ in types.items() if isinstance(at, str)}
-            callee = callee._dispatcher.py_func if elementwise else callee
-            callee = helpers.resolved(callee, positional, named)
-            source = getattr(callee, "py_func", callee)
-            if (places := _parameters(source, nodes)) is not None:
-                given = [None if place is None else types[place] for place in places.values()]
-                given = [type_.element if type_ and elementwise else type_ for type_ in given]
-                helper = helpers(callee, given)
-        if helper is None or places is None or len(self.stack) > 2 * limits.MAX_NESTING:
+        elementwise = objects.is_dufunc(callee)
+        target = callee._dispatcher.py_func if elementwise else callee
+        call = ir.bind_call(self.function, node, target, nodes, follow_overloads=True)
+        if call and elementwise:
+            call = replace(call, types={name: x and x.element for name, x in call.types.items()})
+        helper = call.callee if call else None
+        if call is None or helper is None or len(self.stack) > 2 * limits.MAX_NESTING:
             self.unreadable(node)
             return inside(*values.values())
         if elementwise:
             assert isinstance(node, ast.Call)
-            self.follow(helper, node, dict.fromkeys(places))
+            self.follow(helper, node, dict.fromkeys(call.parameters))
             return self.library_call(node, library.FRESH, nodes, values)
-        defaults = inspect.signature(source, follow_wrapped=False).parameters  # type: ignore[arg-type]
+        by_node = {nodes[place]: value for place, value in values.items()}
         arguments = {
-            name: _default(defaults[name].default) if at is None else values[at]
-            for name, at in places.items()
+            name: by_node[call.passed[name]]
+            if name in call.passed
+            else _default(call.defaults[name])
+            for name in call.parameters
         }
         first = len(self.effects.accesses)
         result = self.follow(helper, node, arguments)
@@ -303,32 +296,8 @@ class Caller(Evaluator):
         return result
 
 
-def _parameters(function: Any, nodes: dict[Place, ast.expr]) -> dict[str, Place | None] | None:
-    """Which argument of the call each parameter takes; None for its default."""
-    if not inspect.isfunction(function) or any(isinstance(a, ast.Starred) for a in nodes.values()):
-        return None
-    signature = inspect.signature(function, follow_wrapped=False)
-    if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values()):
-        return None
-    try:
-        bound = signature.bind(
-            *(at for at in nodes if isinstance(at, int)),
-            **{at: at for at in nodes if isinstance(at, str)},
-        )
-    except TypeError:
-        return None
-    return {name: bound.arguments.get(name) for name in signature.parameters}
-
-
 def _default(value: object) -> Value:
     return Affine.of(value) if type(value) is int else Callee(value) if callable(value) else None
-
-
-def _type_as_written(node: ast.expr) -> Type | None:
-    if type_of(node) is None and isinstance(node, ast.Tuple):
-        items = [type_ for item in node.elts if (type_ := _type_as_written(item))]
-        return Type("tuple", "tuple", items=tuple(items)) if len(items) == len(node.elts) else None
-    return type_of(node)
 
 
 def _without_pointer(node: ast.expr) -> ast.expr:

@@ -83,5 +83,11 @@ class Effects:
     lookups: dict[Symbol, Access] = field(default_factory=dict)  # where each integer was read
 
     @property
+    def visible_writes(self) -> set[Base]:
+        """The written memory that outlives the statements, the random state included."""
+        # Memory that the statements allocate has a type and no node. The random state has neither.
+        return {a.base for a in self.accesses if a.writes and (a.base.node or not a.base.type)}
+
+    @property
     def count(self) -> int:
         return len(self.accesses) + len(self.obstacles) + len(self.waits) + len(self.signals)

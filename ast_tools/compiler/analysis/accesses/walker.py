@@ -30,13 +30,14 @@ from ast_tools.compiler.analysis.ranges.affine import Affine, applied
 from ast_tools.compiler.analysis.ranges.integers import Level, Test
 from ast_tools.compiler.ir import syntax, verify
 from ast_tools.compiler.ir.ranges import is_range, range_bounds
+from ast_tools.host.environment import VERIFYING
 
 _MUTABLE: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
 
 
 def effects_of(function: ir.Function, block: Sequence[ir.Statement]) -> Effects:
     """Variables that the block reads before it assigns them are its parameters and its bases."""
-    if verify.ENABLED:
+    if VERIFYING:
         verify.verify_elements(block)
     assigned: set[str] = set()
     while True:

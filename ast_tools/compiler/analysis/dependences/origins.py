@@ -8,7 +8,6 @@ through an object or a list can change it. The analysis ignores the order of sta
 from __future__ import annotations
 
 import ast
-import inspect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
@@ -115,22 +114,12 @@ def _may_retain(
         return False
     if effect := _effect_of(call):
         return effect.state == "output"  # `print` hands its arguments to Python.
-    source = getattr(callee, "py_func", callee)
-    if not function.helpers or not inspect.isfunction(source):
+    resolved = ir.resolve_call(function, call)
+    if resolved is None or resolved.callee is None:
         return True
-    if any(isinstance(argument, ast.Starred) for argument in call.args):
-        return True
-    signature = inspect.signature(source, follow_wrapped=False)
-    given = dict(zip(signature.parameters, call.args, strict=False))
-    given |= {keyword.arg or "**": keyword.value for keyword in call.keywords}
-    types = {parameter: syntax.type_of(argument) for parameter, argument in given.items()}
-    spread = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values())
-    if spread or None in types.values() or "**" in given:
-        return True
-    helper = function.helpers(callee, [types.get(parameter) for parameter in signature.parameters])
-    return helper is None or any(
-        _escapes(helper, parameter, False, callers)
-        for parameter, argument in given.items()
+    return any(
+        _escapes(resolved.callee, parameter, False, callers)
+        for parameter, argument in resolved.passed.items()
         if argument in lent
     )
 

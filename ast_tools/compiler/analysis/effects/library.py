@@ -83,6 +83,11 @@ def of_function(function: Any, call: ast.Call | None = None) -> Effect | None:
     return _at(call, function, effect) if call and effect else effect
 
 
+def of_runtime(function: syntax.Import) -> Effect:
+    """Return the effect of a function of `ast_tools.runtime` that a rewrite has put in."""
+    return Effect(writes=(0,)) if function.name == "fill_border" else FRESH
+
+
 def _at(call: ast.Call, function: Any, effect: Effect) -> Effect:
     """What the types and the constants of one call show besides."""
     if objects.is_record(syntax.type_of(call)):  # as from `take`: a record is a place in its array

@@ -55,7 +55,7 @@ def _body(converter: Converter) -> ir.Block:
     function, body = converter.function, list[ir.Statement]()
     for piece in converter.block(function.body, Scope()):
         if piece.needs or piece.is_changed and ir.loops(piece.new):
-            written = tuple(function.spellings.get(old, old) for old in piece.old)
+            written = tuple(function.original_nests.get(old, old) for old in piece.old)
             body += converter.guarded(piece, written)
         else:
             body += piece.new

@@ -38,10 +38,7 @@ def is_rearrangeable(function: ir.Function, leaf: ast.AST) -> bool:
         if is_arithmetic(callee) and len(call.args) <= getattr(callee, "nin", len(call.args)):
             continue
         effects = effects_of(function, [ir.Simple(ast.Expr(call))])
-        # What it allocates has a type and no name.
-        written = {
-            a.base for a in effects.accesses if a.writes and (a.base.node or not a.base.type)
-        }
+        written = effects.visible_writes
         if effects.obstacles or effects.waits or effects.signals or written - {RANDOM_STATE}:
             return False
         if written and objects.is_dufunc(callee):  # It draws a random number for each element.

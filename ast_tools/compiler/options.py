@@ -1,4 +1,4 @@
-"""A kernel's compile options, as plain data."""
+"""`Options` holds the compile options that the compiler reads, as plain data."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Options:
-    """A kernel's compile options, with nothing left to inherit."""
+    """A kernel's compile options, with every inherited value resolved."""
 
     fastmath: bool | frozenset[str] = False
     boundscheck: bool = False
@@ -35,6 +35,6 @@ class Options:
 
 
 def implied_math(fastmath: bool | frozenset[str] | None) -> str:
-    """The `math` of a kernel that states none. `afn` is LLVM's leave to approximate functions."""
+    """Return the default `math` for this `fastmath`. LLVM's `afn` allows approximate functions."""
     flags = {"fast"} if fastmath is True else fastmath or set()
     return "vector" if flags & {"fast", "afn"} else "libm"

@@ -1,4 +1,4 @@
-"""From a captured function and its steps to the text of the rewritten functions."""
+"""The pipeline runs the compiler's stages: read, type, normalize, apply the steps, lower, emit."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.lowering.finish import finished
 from ast_tools.compiler.lowering.words import word_loops
 from ast_tools.compiler.normalize import expand, helpers, members
-from ast_tools.compiler.normalize.iteration import counted
+from ast_tools.compiler.normalize.iteration import convert_to_ranges
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.schedule import forms, remedies
 from ast_tools.compiler.schedule.helpers import optimize_helpers
@@ -58,7 +58,7 @@ def step_of(request: Request | ir.Step) -> ir.Step:
 
 
 def spelt(requests: Sequence[Request]) -> list[str]:
-    """Each step as its decorator."""
+    """Return each step as the text of its decorator."""
     return [str(step_of(request)) for request in requests]
 
 
@@ -69,8 +69,8 @@ def rewrite(
     oracle: Oracle | None,
     arguments: Sequence[Type] | None,
 ) -> Rewritten:
-    """Without `arguments`, the rewrite goes as far as it can without types."""
-    with _within_limits(captured):
+    """Return the rewritten source. Without `arguments`, only steps that need no types run."""
+    with _refuse_if_too_large(captured):
         return emit(_both(captured, requests, options, oracle, arguments)[1])
 
 
@@ -81,7 +81,7 @@ def stepped(
     oracle: Oracle | None,
     arguments: Sequence[Type] | None,
 ) -> ir.Function:
-    """The IR after the steps, with its marks not yet expanded."""
+    """Return the IR after the steps, before lowering has expanded their marks."""
     return _both(captured, requests, options, oracle, arguments)[0]
 
 
@@ -91,44 +91,49 @@ def _both(
     options: Options,
     oracle: Oracle | None,
     arguments: Sequence[Type] | None,
-) -> tuple[ir.Function, ir.Function]:
-    """The IR after the steps, and after lowering."""
-    steps = _in_order([step_of(request) for request in requests])
+) -> forms.Result:
+    """Return the IR after the steps, and after lowering."""
+    steps = _order_steps([step_of(request) for request in requests])
     function = read(captured, options)
     if any(isinstance(step, ParallelSections) for step in steps):
         require_well_placed(function)
     if oracle is None or arguments is None:
-        return _applied(_untyped(function, steps), ())
+        return _applied(_apply_untyped(function, steps), ())
     expands = expand.uses(function, markers.unroll, markers.unroll_by, markers.inline, reversed)
     if steps or expands or word_loops.may_apply(function, arguments):
-        inline = bool(steps) and all(map(forms.sees_helpers, steps))
+        inline = bool(steps) and all(map(forms.wants_inlining, steps))
         function = Reader(oracle, options, inline).typed(captured, arguments)
-    return _in_best_form(function, steps)
+    return _apply_to_best_form(function, steps)
 
 
-def _in_best_form(
+def _apply_to_best_form(
     function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
-) -> tuple[ir.Function, ir.Function]:
-    def with_remedies(form: ir.Function) -> tuple[ir.Function, ir.Function]:
+) -> forms.Result:
+    def apply_with_remedies(form: ir.Function) -> forms.Result:
         try:
             return _applied(form, steps, active)
         except TransformError as error:
             refusal = remedies.tried(error, form, steps, partial(_applied, form))
             raise refusal.with_traceback(error.__traceback__) from None
 
-    return forms.best(function, steps, lambda form: _applied(form, steps, active), with_remedies)
+    return forms.apply_to_best(
+        function, steps, lambda form: _applied(form, steps, active), apply_with_remedies
+    )
 
 
 def _applied(
     function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
-) -> tuple[ir.Function, ir.Function]:
+) -> forms.Result:
+    """Apply the steps to one form, and lower it. `active` holds the helpers being optimized."""
     unchanged = {*function.body, *function.original_nests.values()}
     for step in steps:
         function = ir.applied(step.apply, function)
-    function = members.put_back(helpers.as_written(function), unchanged)
+    function = members.restore_members(helpers.as_written(function), unchanged)
     result = finished(function)
     if optimize := next((step for step in steps if isinstance(step, Optimize)), None):
-        result = ir.applied(optimize_helpers, result, optimize.for_helpers(), _in_best_form, active)
+        result = ir.applied(
+            optimize_helpers, result, optimize.for_helpers(), _apply_to_best_form, active
+        )
     return function, result
 
 
@@ -139,32 +144,33 @@ def reference(
     arguments: Sequence[Type] | None,
     requests: Sequence[Request] = (),
 ) -> Rewritten:
-    """The untransformed function, with its markers erased.
+    """Return the untransformed function, with its markers erased.
 
-    Of the kernel's `requests` it keeps those with `run="must"`, without which a wait never ends.
+    Only the steps with `run="must"` are kept, because without them a wait would never end.
     """
     needed = [at for at, r in enumerate(requests) if getattr(step_of(r), "run", "") == "must"]
     if needed and oracle is not None and arguments is not None:
-        with suppress(TransformError):  # They may name a loop that an earlier step makes.
+        with suppress(TransformError):  # They may name a loop that an earlier step creates.
             return rewrite(captured, [requests[at] for at in needed], options, oracle, arguments)
         return rewrite(captured, requests[: needed[-1] + 1], options, oracle, arguments)
-    with _within_limits(captured):
+    with _refuse_if_too_large(captured):
         function = read(captured, options)
         if oracle is not None and arguments is not None:
             if expand.uses(function, markers.unroll, reversed):  # Numba itself has no `reversed`.
                 function = Reader(oracle, options).infer_types(captured, arguments)
             if expand.uses(function, reversed):
-                function = ir.applied(counted, function)
+                function = ir.applied(convert_to_ranges, function)
         return emit(finished(replace(expand.erase_macros(function), types=None)))
 
 
-def _in_order(steps: Sequence[ir.Step]) -> list[ir.Step]:
-    """Sections are formed last, and once, so that the other steps see the plain code."""
+def _order_steps(steps: Sequence[ir.Step]) -> list[ir.Step]:
+    """Put `parallel_sections` last, and only once, so that the other steps see the plain code."""
     sections = [step for step in steps if isinstance(step, ParallelSections)]
-    return [step for step in steps if not isinstance(step, ParallelSections)] + [*sections[-1:]]
+    return [step for step in steps if not isinstance(step, ParallelSections)] + sections[-1:]
 
 
-def _untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
+def _apply_untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
+    """Apply the leading steps that need no types, and record that the others are pending."""
     try:
         function = expand.expand_macros(function, {})
     except UnsupportedError:  # The length of a tuple argument comes with its type.
@@ -178,7 +184,7 @@ def _untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
 
 
 @contextmanager
-def _within_limits(captured: Captured) -> Iterator[None]:
+def _refuse_if_too_large(captured: Captured) -> Iterator[None]:
     try:
         yield
     except (TooHard, RecursionError) as error:

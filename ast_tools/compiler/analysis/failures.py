@@ -1,4 +1,4 @@
-"""The places where some statements may raise, in themselves or in the helpers that they call."""
+"""This analysis finds where statements may raise, themselves or in the helpers that they call."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ _LIKE_ANOTHER = (np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.co
 @dataclass(frozen=True, eq=False)
 class Failure:
     node: ast.AST
-    statement: ir.Statement  # in the function itself, so the call if the node is a helper's
-    helper: ir.Function | None  # the one that holds the node
+    statement: ir.Statement  # the function's own statement, even if the node is in a helper
+    helper: ir.Function | None  # the helper that holds the node, if any
 
     @property
     def divisor(self) -> ast.expr | None:
@@ -36,7 +36,7 @@ class Failure:
 
     @property
     def kind(self) -> object:
-        """Failures of one kind raise the same exception with the same arguments. None: unknown."""
+        """Failures of equal kind raise the same exception and arguments. None means unknown."""
         if self.divisor is not None:
             assert isinstance(self.node, ast.BinOp | ast.AugAssign)
             kinds = {
@@ -50,7 +50,7 @@ class Failure:
 
 
 def divisor_of(node: ast.AST) -> ast.expr | None:
-    """The right operand, if this divides one number by another."""
+    """Return the right operand, if the node divides one number by another."""
     if not isinstance(node, ast.BinOp | ast.AugAssign) or not isinstance(node.op, _DIVISIONS):
         return None
     left, right = (node.left, node.right) if type(node) is ast.BinOp else (node.target, node.value)  # type: ignore[union-attr]
@@ -59,7 +59,7 @@ def divisor_of(node: ast.AST) -> ast.expr | None:
 
 
 def failures(function: ir.Function, block: Sequence[ir.Statement]) -> list[Failure]:
-    """Running out of memory does not count. A call that cannot be read does."""
+    """Return what may raise in the block, counting unreadable calls but not a lack of memory."""
     if not any(any(_own_failures(statement, function)) for statement in ir.walk(block)):
         return []
     finder = _Finder(function)
@@ -71,7 +71,7 @@ class _Finder(Walker):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
         self.found: list[Failure] = []
-        # The calls of helpers, whose own statements answer for them.
+        # Calls whose helper was analysed. Its statements are reported in place of the call.
         self.followed: set[ast.AST] = set()
 
     def run(self, statement: ir.Statement) -> None:
@@ -82,7 +82,7 @@ class _Finder(Walker):
 
     def follow(self, helper: ir.Function, node: ast.expr, arguments: Arguments) -> Value:
         self.followed.add(node)
-        self.inert.clear()  # Each call of a helper is another place to fail.
+        self.pure_helpers.clear()  # Each call of a helper is another place to fail.
         return super().follow(helper, node, arguments)
 
 
@@ -93,7 +93,7 @@ def _own_failures(statement: ir.Statement, function: ir.Function) -> Iterator[as
     if isinstance(statement, ir.Loop) and not statement.stride:
         yield ast.Expr(statement.step)  # A step of zero raises.
     if isinstance(statement, ir.If | ir.While) and _is_array(statement.test):
-        yield ast.Expr(statement.test)  # Its truth raises, unless it has one element.
+        yield ast.Expr(statement.test)  # Testing an array raises unless it has one element.
 
 
 def _may_fail(node: ast.AST, function: ir.Function) -> bool:
@@ -103,13 +103,13 @@ def _may_fail(node: ast.AST, function: ir.Function) -> bool:
         return True
     callee = syntax.bound_to(node.func)
     if isinstance(callee, syntax.Import) and callee.name.startswith("local_"):
-        return not _is_a_size(node.args[0])
+        return not _is_nonnegative_size(node.args[0])
     if isinstance(callee, syntax.Import) or any(callee is like for like in _LIKE_ANOTHER):
         return False
     if isinstance(callee, type) and issubclass(callee, BaseException | tuple):
-        return False  # The `raise` that holds an exception answers for it.
+        return False  # The enclosing `raise` is reported instead.
     if node.args and any(callee is known for known in (np.empty, np.zeros, np.ones, np.full)):
-        return not _is_a_size(node.args[0])
+        return not _is_nonnegative_size(node.args[0])
     method = node.func if isinstance(node.func, ast.Attribute) else None
     if method and _is_array(method.value):
         return (
@@ -122,10 +122,9 @@ def _is_array(node: ast.AST) -> bool:
     return getattr(syntax.type_of(node), "kind", "") == "array"
 
 
-def _is_a_size(node: ast.expr) -> bool:
-    """Is it plainly not negative?"""
+def _is_nonnegative_size(node: ast.expr) -> bool:
     if isinstance(node, ast.Tuple):
-        return all(map(_is_a_size, node.elts))
+        return all(map(_is_nonnegative_size, node.elts))
     whole = node.value if isinstance(node, ast.Subscript) else node
     is_length = flow.is_shape(whole) or syntax.calls(node, len)
     return is_length or (syntax.integer_of(node) or -1) >= 0

@@ -1,1 +1,1 @@
-"""From a function to the loop IR."""
+"""The frontend captures a function's source, parses it into the loop IR, and types it."""

@@ -1,4 +1,4 @@
-"""What the frontend asks of the compiler."""
+"""`Oracle` is the interface through which the frontend asks Numba for types and declarations."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from ast_tools.compiler.normalize.passes import Declarations
 
 
 class Undeclarable(Exception):
-    """A callee's source does not say what its compiled code does.
+    """A callee's source does not describe what its compiled code does.
 
-    Its signature may convert what no cast can spell, or an array that it froze has changed.
+    Its signature may convert what no cast can express, or an array that it froze has changed.
     """
 
 
@@ -28,7 +28,7 @@ class Inferred(dict[str, Sequence[Type]]):
 
 
 class Oracle(Protocol):
-    """Answers the questions that only the compiler can."""
+    """Answers the questions that only Numba can. The backend implements it."""
 
     def infer(
         self,
@@ -39,23 +39,23 @@ class Oracle(Protocol):
     ) -> Inferred:
         """Type `tree` in the scope of `captured`, with one type for each parameter.
 
-        Gives the distinct types that each local variable takes. A variable that is assigned only
-        in a branch that the compiler prunes is absent.
+        Return the distinct types that each local variable takes. A variable that is assigned only
+        in a branch that Numba prunes is absent.
         """
 
     def declarations(self, callee: object, arguments: Sequence[Type]) -> Declarations:
-        """Of a function that the kernel calls with these types or, for None, of the kernel."""
+        """Return the declarations of a callee for these types, or the kernel's for None."""
 
     def runs_source(self, function: object) -> bool:
-        """Does compiled code run this Python function's own body, and not an overload of it?"""
+        """Whether compiled code runs this Python function's own body, and not an overload."""
 
     def implementation(
         self, function: object, positional: Sequence[Type], named: Mapping[str, Type]
     ) -> FunctionType | None:
-        """What an `@overload` makes of a function for these arguments, if that is certain."""
+        """Return the implementation that an `@overload` picks, if that is certain."""
 
     def stencil(self, value: object) -> tuple[FunctionType, dict[str, Any], dict[str, Any]] | None:
-        """A `@numba.stencil` object's kernel, the outer values that it froze, and its options."""
+        """Return a `@numba.stencil` object's kernel, the globals that it froze, and its options."""
 
     def type_of(self, value: object) -> Type:
-        """The type that a global, a default or an argument has in compiled code."""
+        """Return the type that a global, a default or an argument has in compiled code."""

@@ -1,4 +1,4 @@
-"""From a function's syntax tree to the loop IR."""
+"""The parser turns a function's syntax tree into the loop IR, and keeps its comments."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ Lookup = Callable[[str], object]
 
 
 def adopt(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
-    """Mark each node of a freshly parsed tree with where it was written."""
+    """Annotate each node of a freshly parsed tree with its source location."""
     check_depth(tree, file, lines)
     text = tuple(lines)
     pending = [(tree, 0)]
@@ -38,7 +38,7 @@ def adopt(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
 
 
 def check_depth(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
-    """Refuse an expression that the recursive code after this could not walk."""
+    """Refuse an expression that is too deep for the recursive passes that follow."""
     most = limits.MAX_EXPRESSION_DEPTH
     pending = [(tree, 0)]
     while pending:
@@ -56,7 +56,7 @@ def check_depth(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
 
 
 def resolve(node: ast.AST, hidden: frozenset[str], lookup: Lookup) -> None:
-    """Mark each global name and dotted path of a freshly parsed tree with its object."""
+    """Annotate each global name and dotted path of a freshly parsed tree with its object."""
     if isinstance(node, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
         for part in syntax.outer_parts(node):
             resolve(part, hidden, lookup)
@@ -75,22 +75,24 @@ def resolve(node: ast.AST, hidden: frozenset[str], lookup: Lookup) -> None:
 def lower(
     body: Sequence[ast.stmt], lines: Sequence[str], after: int, literal_loops: bool = True
 ) -> ir.Block:
-    """The IR of adopted statements, with the comments that follow line `after`.
+    """Convert statements that have source locations to IR, with the comments after line `after`.
 
-    Without `literal_loops`, a loop over `literal_unroll` is a statement that nothing looks into.
+    Without `literal_loops`, a loop over `literal_unroll` becomes an opaque statement.
     """
-    lowering = _Lowering(body, lines, after, literal_loops)
-    block = lowering.block(body)
-    return _closed(block, lowering.taken(last_line(body[-1], lines, body[-1].col_offset)))
+    parser = _Parser(body, lines, after, literal_loops)
+    block = parser.block(body)
+    return _append_comments(
+        block, parser.take_comments(last_line(body[-1], lines, body[-1].col_offset))
+    )
 
 
-def _closed(block: ir.Block, comments: tuple[str, ...]) -> ir.Block:
+def _append_comments(block: ir.Block, comments: tuple[str, ...]) -> ir.Block:
     """Put comments below the very last statement, however deep that is."""
     if not comments:
         return block
     last = block[-1]
     if field := next((name for name in reversed(last.BLOCKS) if getattr(last, name)), None):
-        changes: dict[str, Any] = {field: _closed(getattr(last, field), comments)}
+        changes: dict[str, Any] = {field: _append_comments(getattr(last, field), comments)}
     else:
         changes = {"trailing": "\n".join((last.trailing, *comments))}
     return (*block[:-1], replace(last, **changes))
@@ -101,7 +103,7 @@ def named(block: ir.Block) -> ir.Block:
 
 
 def last_line(node: ast.stmt, lines: Sequence[str], margin: int) -> int:
-    """Where a statement ends, with the comments below it that are indented by `margin` or more."""
+    """Return a statement's last line, counting comments below it indented by `margin` or more."""
     last = node.end_lineno or node.lineno
     for number in range(last + 1, len(lines) + 1):
         line = lines[number - 1]
@@ -116,7 +118,7 @@ def first_line(node: ast.stmt | ast.expr) -> int:
     return min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
 
 
-class _Lowering:
+class _Parser:
     def __init__(
         self, body: Sequence[ast.stmt], lines: Sequence[str], after: int, literal_loops: bool
     ) -> None:
@@ -127,12 +129,12 @@ class _Lowering:
     def block(self, body: Sequence[ast.stmt]) -> ir.Block:
         block = [new for node in body for new in self.statements(node)]
         if block and isinstance(block[-1], ir.Simple):  # Comments that close a block stay in it.
-            below = self.taken(last_line(body[-1], self.lines, body[-1].col_offset))
+            below = self.take_comments(last_line(body[-1], self.lines, body[-1].col_offset))
             block[-1] = replace(block[-1], trailing="\n".join((block[-1].trailing, *below)))
         return tuple(block)
 
-    def taken(self, last: int) -> tuple[str, ...]:
-        """The comments and blank lines that are left, up to this line."""
+    def take_comments(self, last: int) -> tuple[str, ...]:
+        """Consume and return the comments and blank lines up to line `last`."""
         numbers = range(self.done + 1, last + 1)
         self.done = max(self.done, last)
         return tuple(
@@ -142,12 +144,12 @@ class _Lowering:
         )
 
     def statements(self, node: ast.stmt) -> ir.Block:
-        """`with numba.parallel_chunksize(n):` is written out, so that its loops can be seen."""
+        """Convert a statement, expanding `with parallel_chunksize(n):` so its loops can be seen."""
         if not isinstance(node, ast.With) or (size := _chunk_size(node)) is None:
             return (self.statement(node),)
         setter = syntax.refer(sys.modules["numba"].set_parallel_chunksize, "set_parallel_chunksize")
         old = f"chunk_size_before_{node.lineno}"
-        comments, self.done = self.taken(node.lineno - 1), size.end_lineno or node.lineno
+        comments, self.done = self.take_comments(node.lineno - 1), size.end_lineno or node.lineno
         enter = replace(
             ir.assign(old, syntax.call(setter, size)), line=node.lineno, comments=comments
         )
@@ -159,15 +161,15 @@ class _Lowering:
         if ir.calls_numba(header, "literal_unroll") and not self.literal_loops:
             header = node
         end = header.end_lineno or node.lineno
-        # A header is written anew, but for the text of its condition.
+        # The emitter regenerates a `range` or macro header, so comments inside it move above it.
         rebuilt = isinstance(node, ast.For) and (is_range(header) or _is_macro(header))
-        comments = self.taken((end if rebuilt else first_line(header)) - 1)
+        comments = self.take_comments((end if rebuilt else first_line(header)) - 1)
         self.done = end
         trailing = self.comments.pop(end, "")
-        lowered = self.bare(node, header)
-        return replace(lowered, line=first_line(node), comments=comments, trailing=trailing)
+        converted = self.convert(node, header)
+        return replace(converted, line=first_line(node), comments=comments, trailing=trailing)
 
-    def bare(self, node: ast.stmt, header: ast.stmt | ast.expr) -> ir.Statement:
+    def convert(self, node: ast.stmt, header: ast.stmt | ast.expr) -> ir.Statement:
         if isinstance(node, ast.If):
             return ir.If(node.test, self.block(node.body), self.block(node.orelse))
         if isinstance(node, ast.With) and header is not node:
@@ -199,10 +201,9 @@ def _chunk_size(node: ast.With) -> ast.expr | None:
     wanted = getattr(sys.modules.get("numba"), "parallel_chunksize", None)
     if len(node.items) > 1 or node.items[0].optional_vars or not isinstance(call, ast.Call):
         return None
-    leaves = any(flow.jumps([ir.Simple(node)]))
-    return (
-        call.args[0] if syntax.calls(call, wanted) and len(call.args) == 1 and not leaves else None
-    )
+    if not syntax.calls(call, wanted) or len(call.args) != 1 or any(flow.jumps([ir.Simple(node)])):
+        return None
+    return call.args[0]
 
 
 def _is_macro(node: ast.AST) -> bool:
@@ -211,7 +212,7 @@ def _is_macro(node: ast.AST) -> bool:
 
 
 def _header(node: ast.stmt) -> ast.stmt | ast.expr:
-    """The part of a statement that precedes the blocks which the IR holds."""
+    """Return the part of a statement that precedes the blocks which the IR holds."""
     if isinstance(node, ast.If | ast.While):
         return node.test
     if isinstance(node, ast.For):

@@ -1,4 +1,9 @@
-"""Learning the type of every expression, by giving each a variable for the compiler to type."""
+"""Type probing learns the type of every expression from Numba, which reports only variables.
+
+Each expression of a copy of the function is assigned to a probe variable, and the copy is typed:
+
+y = a[i] + 1     ->     y = (probe__1 := (probe__2 := (probe__3 := a)[(probe__4 := i)]) + 1)
+"""
 
 from __future__ import annotations
 
@@ -26,18 +31,18 @@ _UNPROBED = (ast.Slice, ast.Starred, ast.List, ast.Dict, ast.Set)
 def annotate_types(
     function: ir.Function, infer: Infer, type_of: Callable[[object], Type]
 ) -> ir.Function:
-    """The function with a type on its expressions, and without the branches that are pruned.
+    """Annotate each expression with its type, and remove the branches that Numba prunes.
 
     An assigned name gets the type of what is stored. The target of `+=` gets the type that is read,
     and the statement that of the result. Array operands are marked where Numba fuses them.
     """
-    body = ir.map_leaves(function.body, _fresh)
+    body = ir.map_leaves(function.body, _clone_unannotated)
     prober = _Prober(type_of)
     try:
         found = infer(syntax.noted(function.node, body=prober.block(body) or [ast.Pass()]))
     except Exception:
-        # The same mistake, reported without the probes in its text.
-        infer(syntax.noted(function.node, body=_Speller().block(body)))
+        # Type the plain function, so that the error is reported without probes in its text.
+        infer(syntax.noted(function.node, body=_TreeBuilder().block(body)))
         raise
     for name, node in prober.nodes.items():
         syntax.annotate(node, fused=name in found.fused)
@@ -51,16 +56,16 @@ def annotate_types(
             syntax.annotate(node, type=derived(node))
     dead = {statement for name, statement in prober.statements.items() if name not in found}
     types = {name: frozenset(found[name]) for name in found if not name.startswith(_PREFIX)}
-    return replace(function, body=fusion.pin_boundaries(_pruned(body, dead)), types=types)
+    return replace(function, body=fusion.pin_boundaries(_prune(body, dead)), types=types)
 
 
-def _forwards(node: ast.expr) -> ast.expr:
-    """Numba has no `reversed`. The items have the same types without it, and it is counted away."""
+def _strip_reversed(node: ast.expr) -> ast.expr:
+    """Drop `reversed`, which Numba lacks. The item types are the same, and a pass removes it."""
     if not isinstance(node, ast.Call) or not syntax.calls(node, reversed, enumerate, zip):
         return node
     if syntax.calls(node, reversed):
-        return _forwards(node.args[0])
-    parts = [_forwards(argument) for argument in node.args]
+        return _strip_reversed(node.args[0])
+    parts = [_strip_reversed(argument) for argument in node.args]
     return node if parts == node.args else syntax.noted(node, args=parts)
 
 
@@ -71,29 +76,27 @@ def _is_unprobed(node: ast.AST) -> bool:
     return isinstance(node, _UNPROBED)
 
 
-def _fresh(node: Any) -> Any:
-    if isinstance(node, ast.AnnAssign):  # The compiler ignores the annotation.
-        node = (
-            syntax.noted(ast.Assign([node.target], node.value), lineno=0)
-            if node.value
-            else ast.Pass()
-        )
+def _clone_unannotated(node: Any) -> Any:
+    if isinstance(node, ast.AnnAssign):  # Numba ignores the annotation.
+        if node.value is None:
+            return ast.Pass()
+        node = syntax.noted(ast.Assign([node.target], node.value), lineno=0)
     return syntax.clone(node)
 
 
-def _pruned(block: ir.Block, dead: set[ir.Statement]) -> ir.Block:
+def _prune(block: ir.Block, dead: set[ir.Statement]) -> ir.Block:
     kept: list[ir.Statement] = []
     for statement in block:
         if statement in dead:
             continue
         decided = isinstance(statement, ir.If) and _is_decided(statement, block, dead)
-        pruned = ir.map_blocks(statement, lambda inner: _pruned(inner, dead))
+        pruned = ir.map_blocks(statement, lambda inner: _prune(inner, dead))
         kept += [item for inner in pruned.blocks for item in inner] if decided else [pruned]
     return tuple(kept)
 
 
 def _is_decided(branch: ir.If, block: ir.Block, dead: set[ir.Statement]) -> bool:
-    """Did the compiler drop one arm of a test that does nothing else?"""
+    """Whether Numba pruned one arm of a branch whose test has no other effect."""
     inert = (ast.Name, ast.Constant, ast.Compare, ast.UnaryOp, ast.BoolOp, ast.Attribute)
     parts = [node for node in ast.walk(branch.test) if isinstance(node, ast.expr)]
     after = block[block.index(branch) + 1 :]
@@ -103,20 +106,20 @@ def _is_decided(branch: ir.If, block: ir.Block, dead: set[ir.Statement]) -> bool
     return branch.body[0] in dead or bool(otherwise) and otherwise[0] in dead
 
 
-class _Speller:
-    """Spells IR statements as `ast` ones, with the markers erased."""
+class _TreeBuilder:
+    """Converts IR statements back to `ast` statements, with the markers erased."""
 
     def block(self, block: ir.Block) -> list[ast.stmt]:
-        spelt = []
+        nodes = []
         for statement in block:
             for node in self.statement(statement):
                 for part in ast.walk(node):
-                    if not getattr(part, "lineno", 1 if "lineno" not in part._attributes else 0):
+                    if "lineno" in part._attributes and not getattr(part, "lineno", 0):
                         line = statement.line or 1
                         vars(part).update(lineno=line, end_lineno=line)
                         vars(part).update(col_offset=0, end_col_offset=0)
-                spelt.append(node)
-        return spelt
+                nodes.append(node)
+        return nodes
 
     def statement(self, statement: ir.Statement) -> list[ast.stmt]:
         if isinstance(statement, ir.Simple):
@@ -132,7 +135,7 @@ class _Speller:
             bounds = map(self.value, statement.written_bounds)
             iterable: ast.expr = syntax.call(syntax.expression("range"), *bounds)
         else:
-            iterable = self.value(_forwards(statement.iterable))
+            iterable = self.value(_strip_reversed(statement.iterable))
         return [ast.For(statement.target, iterable, self.stores(statement.target) + body, orelse)]
 
     def simple(self, node: ast.stmt) -> list[ast.stmt]:
@@ -148,13 +151,15 @@ class _Speller:
         return syntax.rewrite(node, without_fork)
 
 
-class _Prober(_Speller):
+class _Prober(_TreeBuilder):
+    """Builds the tree with probes: one for each expression, and one to show a statement is live."""
+
     def __init__(self, type_of: Callable[[object], Type]) -> None:
         self.type_of = type_of
         self.nodes: dict[str, ast.AST] = {}
         self.statements: dict[str, ir.Statement] = {}
-        self.shadows: list[ast.stmt] = []  # to stand before the statement that is being spelt
-        self.renamed: dict[str, str] = {}  # the variables of the comprehensions round a node
+        self.shadows: list[ast.stmt] = []  # loops from `shadow`, to precede the current statement
+        self.renamed: dict[str, str] = {}  # the variables of the enclosing comprehensions
         self.has_walrus = False  # then a shadow could read a variable before it is assigned
 
     def probe(self, subject: object) -> ast.Name:
@@ -178,12 +183,12 @@ class _Prober(_Speller):
         waiting, self.shadows = (self.shadows, self.has_walrus), []
         parts = (part for leaf in statement.leaves for part in ast.walk(leaf))
         self.has_walrus = any(isinstance(part, ast.NamedExpr) for part in parts)
-        spelt = super().statement(statement)
+        nodes = super().statement(statement)
         shadows, (self.shadows, self.has_walrus) = self.shadows, waiting
-        return [mark, *shadows, *spelt]
+        return [mark, *shadows, *nodes]
 
     def shadow(self, node: ast.ListComp) -> ast.stmt:
-        """A loop that types the parts of a comprehension, which cannot hold probes itself."""
+        """Return a loop that types the parts of a comprehension, which cannot hold probes."""
         waiting, outer, self.shadows = self.shadows, self.renamed, []
         headers = []
         for part in node.generators:
@@ -208,11 +213,11 @@ class _Prober(_Speller):
         if isinstance(node, ast.AugAssign):
             updated = syntax.noted(node, value=self.value(node.value))
             if not isinstance(node.target, ast.Name):
-                read, held = self.parts(syntax.loaded(node.target)), self.probe(node.target)
-                result = f"{held.id}_updated"
+                read, probe = self.parts(syntax.loaded(node.target)), self.probe(node.target)
+                result = f"{probe.id}_updated"
                 return [
-                    ast.Assign([held], read),
-                    ast.Assign([ast.Name(result, ast.Store())], ast.Name(held.id, ast.Load())),
+                    ast.Assign([probe], read),
+                    ast.Assign([ast.Name(result, ast.Store())], ast.Name(probe.id, ast.Load())),
                     syntax.noted(updated, target=ast.Name(result, ast.Store())),
                     self.record(node, result),
                     ast.Assign([node.target], ast.Name(result, ast.Load())),
@@ -221,12 +226,12 @@ class _Prober(_Speller):
             return [before, updated, after]
         if isinstance(node, ast.Assign):
             return [self.parts(node), *(r for target in node.targets for r in self.stores(target))]
-        return (
-            [self.parts(node)] if isinstance(node, ast.Expr | ast.Return) else super().simple(node)
-        )
+        if isinstance(node, ast.Expr | ast.Return):
+            return [self.parts(node)]
+        return super().simple(node)
 
     def test(self, node: Any) -> Any:
-        """As `value`, where only truth counts: the operands of `and` need not share a type."""
+        """Probe a test, where only truth counts: the operands of `and` need not share a type."""
         if isinstance(node, ast.BoolOp) or isinstance(getattr(node, "op", None), ast.Not):
             return syntax.map_children(node, self.test)
         return self.value(node)

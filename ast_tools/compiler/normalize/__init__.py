@@ -1,1 +1,1 @@
-"""Many spellings in, one form out."""
+"""Normalization gives equivalent code one canonical form. `passes.py` lists the passes."""

@@ -1,4 +1,4 @@
-"""An array that is made from a comprehension over `prange`, as an allocation and a `prange` loop.
+"""Comprehension lowering: an array built over `prange` becomes an allocation and a `prange` loop.
 
 y = np.array([f(x[i]) for i in prange(len(x))])     ->      y = np.empty(len(x), np.float64)
                                                             for i in prange(len(x)):
@@ -26,7 +26,7 @@ from ast_tools.compiler.normalize.inlining import SCOPE_NODES
 def expand_comprehensions(function: ir.Function, retype: ir.Retype) -> ir.Function:
     sites: dict[ir.Statement, CallSite] = {}
     for site in hoisting.call_sites(function):
-        if site.is_first and isinstance(site.statement, ir.Simple) and _is_simple(site.call):
+        if site.is_first and isinstance(site.statement, ir.Simple) and _is_prange_array(site.call):
             sites.setdefault(site.statement, site)
     if not sites:
         return function
@@ -36,8 +36,8 @@ def expand_comprehensions(function: ir.Function, retype: ir.Retype) -> ir.Functi
     return retype(replace(function, body=body))
 
 
-def _is_simple(call: ast.Call) -> bool:
-    """Is it `np.array` of one number for each index of a `prange` that counts up by one?"""
+def _is_prange_array(call: ast.Call) -> bool:
+    """Whether the call is `np.array` of one number for each index of a `prange` with step one."""
     if syntax.bound_to(call.func) is not np.array or not call.args:
         return False
     items, *dtype = *call.args, *(keyword.value for keyword in call.keywords)
@@ -49,19 +49,19 @@ def _is_simple(call: ast.Call) -> bool:
     # With a `dtype`, Numba may or may not convert each item to the type of the list first.
     if dtype and (isinstance(items.elt, ast.IfExp) or not all(map(_is_dtype, dtype))):
         return False
-    target, counted = items.generators[0].target, items.generators[0].iter
-    if not isinstance(counted, ast.Call) or not ir.calls_numba(counted, "prange"):
+    target, iterable = items.generators[0].target, items.generators[0].iter
+    if not isinstance(iterable, ast.Call) or not ir.calls_numba(iterable, "prange"):
         return False
     return (
         isinstance(target, ast.Name)
-        and len(counted.args) < 3
-        and all(integers.is_integer(x) and flow.is_invariant(x, ()) for x in counted.args)
+        and len(iterable.args) < 3
+        and all(integers.is_integer(x) and flow.is_invariant(x, ()) for x in iterable.args)
         and not any(isinstance(node, SCOPE_NODES) for node in ast.walk(items))
     )
 
 
 def _is_dtype(node: ast.expr) -> bool:
-    """Is it a dtype that takes no work to find, such as `np.float32` or `x.dtype`?"""
+    """Whether the node is a dtype that takes no work to find, such as `np.float32` or `x.dtype`."""
     is_attribute = isinstance(node, ast.Attribute) and node.attr == "dtype"
     return flow.is_invariant(node.value if is_attribute else node, ())  # type: ignore[attr-defined]
 
@@ -69,14 +69,15 @@ def _is_dtype(node: ast.expr) -> bool:
 def _expand(function: ir.Function, site: CallSite, names: Names) -> ir.Block:
     items, type_ = site.call.args[0], syntax.type_of(site.call)
     assert isinstance(items, ast.ListComp) and type_ is not None
-    target, counted = items.generators[0].target, items.generators[0].iter
-    assert isinstance(target, ast.Name) and isinstance(counted, ast.Call)
-    start, stop, step = ir.range_bounds(counted)
+    target, iterable = items.generators[0].target, items.generators[0].iter
+    assert isinstance(target, ast.Name) and isinstance(iterable, ast.Call)
+    start, stop, step = ir.range_bounds(iterable)
     length = integers.evaluate(stop) - integers.evaluate(start)
     # The comprehension's variable keeps its name, unless the function has one of that name.
+    inside = set(ast.walk(items))
     is_free = target.id not in {*function.parameters, *flow.assigned(function.body)}
     is_free &= not any(
-        isinstance(node, ast.Name) and node.id == target.id and not _is_inside(node, items)
+        isinstance(node, ast.Name) and node.id == target.id and node not in inside
         for node in ir.nodes(function.body)
     )
     index = syntax.name(target.id if is_free else names.new(target.id))
@@ -102,7 +103,3 @@ def _expand(function: ir.Function, site: CallSite, names: Names) -> ir.Block:
     is_backwards = syntax.expression("n < 0", n=length.node())
     plain, new = ir.without_comments((site.statement,)), (replace(new[0], comments=()), *new[1:])
     return ir.in_place_of(site.statement, [ir.If(is_backwards, plain, new)])
-
-
-def _is_inside(node: ast.AST, root: ast.AST) -> bool:
-    return any(node is part for part in ast.walk(root))

@@ -1,4 +1,4 @@
-"""Local constants. Each read keeps its name, and learns the value.
+"""Constant propagation: each read of a local constant keeps its name, and is given the value.
 
 r = 2
 for k in range(-r, r + 1):      # has five iterations, for every analysis
@@ -17,27 +17,27 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import INT64
 
 
-def propagated(function: ir.Function) -> ir.Function:
+def propagate_constants(function: ir.Function) -> ir.Function:
     # A variable that `locals=` declares may not hold the value that is assigned to it.
     shared = constants.shared_with_closures(function) | (function.declared - function.converted)
 
-    def block(statements: ir.Block, known: constants.Known) -> ir.Block:
+    def visit(statements: ir.Block, known: constants.Known) -> ir.Block:
         result = []
         for old in statements:
             inner = constants.inside(old, known)
             # Only the header of a `while` is evaluated again, after the body.
-            new = _marked(old, inner if isinstance(old, ir.While) else known)
-            new = ir.map_blocks(new, lambda body, inner=inner: block(body, inner))  # type: ignore[misc]
+            new = _annotate_reads(old, inner if isinstance(old, ir.While) else known)
+            new = ir.map_blocks(new, lambda body, inner=inner: visit(body, inner))  # type: ignore[misc]
             known = constants.without(constants.after(new, known), shared)
             result.append(new)
         return tuple(result)
 
-    return replace(function, body=block(function.body, {}))
+    return replace(function, body=visit(function.body, {}))
 
 
-def _marked(statement: ir.Statement, known: constants.Known) -> ir.Statement:
+def _annotate_reads(statement: ir.Statement, known: constants.Known) -> ir.Statement:
     wanted = syntax.variables(*statement.leaves) & known.keys()
-    values = {name: _value(name, known[name]) for name in wanted}
+    values = {name: _assigned_value(name, known[name]) for name in wanted}
     if not values or any(
         isinstance(n, ast.NamedExpr) for x in statement.leaves for n in ast.walk(x)
     ):
@@ -53,7 +53,7 @@ def _marked(statement: ir.Statement, known: constants.Known) -> ir.Statement:
     return ir.with_leaves(statement, lambda leaf: syntax.rewrite(leaf, mark))
 
 
-def _value(name: str, assignment: ir.Simple) -> Any:
+def _assigned_value(name: str, assignment: ir.Simple) -> Any:
     node = assignment.node
     assert isinstance(node, ast.Assign)
     pairs = (pair for target in node.targets for pair in syntax.pairs(target, node.value))

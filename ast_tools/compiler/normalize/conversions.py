@@ -1,4 +1,4 @@
-"""Conversions that the compiler makes unasked, spelt out so that every rewrite keeps them.
+"""These passes make Numba's implicit conversions explicit, so that every rewrite keeps them.
 
 @njit(locals={"s": float32})
     s += x[i]                   ->      s = np.float32(s + x[i])
@@ -20,10 +20,10 @@ from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import INT64, Type
 
 
-def signed(
+def cast_to_signature(
     function: ir.Function, given: Sequence[Type], wanted: Sequence[Type], result: Type | None
 ) -> ir.Function:
-    """With the numbers that it is `given`, and what it returns, converted as a signature asks."""
+    """Cast numeric arguments from the `given` types to the `wanted` ones, and cast the result."""
     triples = zip(function.parameters, given, wanted, strict=False)
     entry = [
         ir.assign(name, syntax.converted(syntax.name(name, old), new))
@@ -31,40 +31,42 @@ def signed(
         if old != new and new.is_number and old.is_number
     ]
 
-    def returning(node: ast.AST) -> ast.AST | None:
+    def cast_return(node: ast.AST) -> ast.AST | None:
         if isinstance(node, ast.Return) and node.value and result and result.is_number:
             return syntax.noted(node, value=syntax.converted(node.value, result))
         return node
 
     at = function.first_statement
     body = (*function.body[:at], *entry, *function.body[at:])
-    return replace(function, body=ir.rewrite(body, returning) if result else body)
+    return replace(function, body=ir.rewrite(body, cast_return) if result else body)
 
 
-def declared(function: ir.Function, types: Mapping[str, Type]) -> ir.Function:
-    """With each value converted that is assigned to a variable whose type `locals=` declares."""
+def cast_declared_locals(function: ir.Function, types: Mapping[str, Type]) -> ir.Function:
+    """Cast each value that is assigned to a variable whose type `locals=` declares."""
     numbers = {name: type_ for name, type_ in types.items() if type_.is_number}
     if not numbers:
         return function
     names = Names.anywhere(function)
 
-    def walrus(node: ast.AST) -> ast.AST | None:
+    def cast_walrus(node: ast.AST) -> ast.AST | None:
         if isinstance(node, ast.NamedExpr) and node.target.id in numbers:
-            value = syntax.converted(syntax.rewrite(node.value, walrus), numbers[node.target.id])
+            value = syntax.converted(
+                syntax.rewrite(node.value, cast_walrus), numbers[node.target.id]
+            )
             return syntax.noted(node, value=value)
         return None
 
     def change(statement: ir.Statement) -> ir.Block:
         if isinstance(statement, ir.Loop) and statement.variable in numbers:
-            return (_counted_apart(statement, numbers[statement.variable], names),)
+            return (_separate_counter(statement, numbers[statement.variable], names),)
         if isinstance(statement, ir.Each):
-            again = _again(statement.target, None, numbers)
+            again = _casts_after(statement.target, None, numbers)
             return (replace(statement, body=(*again, *statement.body)),)
         if not isinstance(statement, ir.Simple) or not flow.assigned([statement]) & {*numbers}:
             return (statement,)
         node = statement.node
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            return (replace(statement, node=_updated(node, numbers.get(node.target.id))),)
+            return (replace(statement, node=_cast_update(node, numbers.get(node.target.id))),)
         if not isinstance(node, ast.Assign):
             return (statement,)
         if [type(target) for target in node.targets] == [ast.Name]:
@@ -72,13 +74,16 @@ def declared(function: ir.Function, types: Mapping[str, Type]) -> ir.Function:
             value = syntax.converted(node.value, wanted) if wanted else node.value
             return (replace(statement, node=syntax.noted(node, value=value)),)
         given = type_of(node.value)
-        return (statement, *(s for target in node.targets for s in _again(target, given, numbers)))
+        return (
+            statement,
+            *(s for target in node.targets for s in _casts_after(target, given, numbers)),
+        )
 
-    body = ir.transform(ir.rewrite(function.body, walrus), change)
+    body = ir.transform(ir.rewrite(function.body, cast_walrus), change)
     return replace(function, body=body, converted=frozenset(numbers))
 
 
-def _updated(node: ast.AugAssign, wanted: Type | None) -> ast.stmt:
+def _cast_update(node: ast.AugAssign, wanted: Type | None) -> ast.stmt:
     operand = type_of(node.value)
     if wanted is None or operand is None:
         return node
@@ -90,19 +95,19 @@ def _updated(node: ast.AugAssign, wanted: Type | None) -> ast.stmt:
     return ir.assign(node.target, syntax.cast(syntax.noted(value, type=result), wanted)).node
 
 
-def _again(
+def _casts_after(
     target: ast.expr, given: Type | None, numbers: Mapping[str, Type]
 ) -> Iterator[ir.Simple]:
-    """Conversions to follow the statement that unpacks a value into these variables."""
+    """Yield the casts that must follow a statement which unpacks a value into `target`."""
     if isinstance(target, ast.Name) and (wanted := numbers.get(target.id)) and given != wanted:
         yield ir.assign(target.id, syntax.cast(syntax.name(target.id, given or wanted), wanted))
     parts = target.elts if isinstance(target, ast.Tuple | ast.List) else []
     for at, part in enumerate(parts):
         known = given.items[at] if given and given.kind == "tuple" else None
-        yield from _again(part, known, numbers)
+        yield from _casts_after(part, known, numbers)
 
 
-def _counted_apart(loop: ir.Loop, wanted: Type, names: Names) -> ir.Loop:
+def _separate_counter(loop: ir.Loop, wanted: Type, names: Names) -> ir.Loop:
     if all(type_of(part) == INT64 for part in loop.leaves):
         return loop
     counter = ir.index_target(names.new(f"{loop.variable}_index"))
@@ -113,24 +118,20 @@ def _counted_apart(loop: ir.Loop, wanted: Type, names: Names) -> ir.Loop:
     )
 
 
-def seeded(function: ir.Function) -> ir.Function:
-    """Numba types a list by all that is ever put in it, which code that is cut out does not see."""
+def cast_list_literals(function: ir.Function) -> ir.Function:
+    """Cast a list's first items. Numba types it by every append, which outlined code may lack."""
 
-    def items(value: ast.expr, element: Type) -> ast.expr:
-        def converted(item: ast.expr) -> ast.expr:
-            return syntax.converted(item, element) if type_of(item) else item
-
-        if isinstance(value, ast.List):
-            new = list(map(converted, value.elts))
-            return value if new == value.elts else syntax.noted(value, elts=new)
-        return value
+    def cast_items(value: ast.expr, element: Type) -> ast.expr:
+        old = value.elts if isinstance(value, ast.List) else []
+        new = [syntax.converted(item, element) if type_of(item) else item for item in old]
+        return value if new == old else syntax.noted(value, elts=new)
 
     def change(statement: ir.Statement) -> ir.Block:
         node = statement.node if isinstance(statement, ir.Simple) else None
         if not isinstance(node, ast.Assign):
             return (statement,)
         new = {
-            value: items(value, type_.element)
+            value: cast_items(value, type_.element)
             for target, value in syntax.pairs(node.targets[0], node.value)
             if (type_ := type_of(target)) and type_.kind == "list" and type_.element.is_number
         }
@@ -141,10 +142,10 @@ def seeded(function: ir.Function) -> ir.Function:
     return replace(function, body=ir.transform(function.body, change))
 
 
-def initialised(function: ir.Function, retype: ir.Retype) -> ir.Function:
-    """Repeat, before an inner loop that is never empty, the initialisers that it overwrites.
+def repeat_initializers(function: ir.Function, retype: ir.Retype) -> ir.Function:
+    """Repeat, before an inner loop that is never empty, the initializers that it overwrites.
 
-    No run reads `s = 0` here, so the analysis takes `s` for each iteration's own. But the compiler
+    No run reads `s = 0` here, so the analysis takes `s` to be private to an iteration. But Numba
     allows for an empty loop, and `s` is a float64 below it:
 
     s = 0                               s = 0
@@ -157,28 +158,27 @@ def initialised(function: ir.Function, retype: ir.Retype) -> ir.Function:
     for loop in ir.loops(function.body):
         if isinstance(loop, ir.Loop) and flow.is_never_empty(loop):
             if names := _overwritten(function, loop):
-                asked = (ir.Simple(ast.Expr(syntax.name(name))) for name in sorted(names))
-                reads[loop] = list(asked)
+                reads[loop] = [ir.Simple(ast.Expr(syntax.name(name))) for name in sorted(names)]
     if not reads:
         return function
-    for loop, asked in reads.items():  # type: ignore[assignment]
-        function = function.replacing([loop], [*asked, loop])
+    for loop, probes in reads.items():  # type: ignore[assignment]
+        function = function.replacing([loop], [*probes, loop])
 
-    def answered(statement: ir.Statement) -> ir.Block:
+    def replace_probe(statement: ir.Statement) -> ir.Block:
         node = statement.node if isinstance(statement, ir.Simple) else None
         read = node.value if isinstance(node, ast.Expr) else None
         if not isinstance(read, ast.Name) or syntax.info(read).written:
             return (statement,)
-        type_ = type_of(read)
-        known = type_ and type_.is_number
-        return (ir.assign(read.id, syntax.typed_literal(0, type_)),) if type_ and known else ()
+        if (type_ := type_of(read)) and type_.is_number:
+            return (ir.assign(read.id, syntax.typed_literal(0, type_)),)
+        return ()
 
     function = retype(function)
-    return replace(function, body=ir.transform(function.body, answered))
+    return replace(function, body=ir.transform(function.body, replace_probe))
 
 
 def _overwritten(function: ir.Function, loop: ir.Loop) -> set[str]:
-    """The variables whose type after the loop comes partly from outside the block round it."""
+    """Return the variables whose type after the loop partly comes from outside its block."""
     around = [s for s in function.ancestors(loop) if not isinstance(s, ir.If)]
     if not around:
         return set()

@@ -1,4 +1,13 @@
-"""Expanding the macros `unroll`, `unroll_by` and `inline`."""
+"""Macro expansion handles `unroll` (full loop unrolling), `unroll_by` and `inline`.
+
+for k in unroll(range(2)):              s += a[0]
+    if inline(k == 0):          ->      s -= a[1]
+        s += a[k]
+    else:
+        s -= a[k]
+
+`unroll_by` only leaves a mark on its loop, which lowering expands.
+"""
 
 from __future__ import annotations
 
@@ -29,13 +38,14 @@ def uses(function: ir.Function, *wanted: object) -> bool:
 
 
 def erase_macros(function: ir.Function, keep: bool = False) -> ir.Function:
-    """The plain function. With `keep`, its loops remember what their macros asked for."""
+    """Remove the macro calls. With `keep`, loops and tests are marked with what was asked for."""
 
     def change(statement: ir.Statement) -> ir.Block:
         if isinstance(statement, ir.If) and (given := arguments_of(statement.test, markers.inline)):
             if not syntax.variables(*given):
                 return chosen(statement, given[0])
-            # It reads the index of an unrolled loop, at best. A call outlasts substitution.
+            # The test may read an unrolled loop's index. The mark needs a node that survives
+            # the substitution of that index, so it goes on a call of `bool`.
             test = syntax.noted(syntax.expression("bool(test)", test=given[0]), inlined=True)
             return (replace(statement, test=test if keep else given[0]),)
         if isinstance(statement, ir.Each):
@@ -44,11 +54,11 @@ def erase_macros(function: ir.Function, keep: bool = False) -> ir.Function:
         return (statement,)
 
     function = replace(function, body=ir.transform(function.body, change))
-    _refuse_strays(function)
+    _refuse_misplaced(function)
     return function
 
 
-def _refuse_strays(function: ir.Function) -> None:
+def _refuse_misplaced(function: ir.Function) -> None:
     for node in ir.nodes(function.body):
         for macro, usage in _USAGE.items():
             if isinstance(node, ast.Call) and syntax.bound_to(node.func) is macro:
@@ -61,21 +71,21 @@ def _refuse_strays(function: ir.Function) -> None:
 
 
 def arguments_of(node: ast.expr, macro: object) -> list[ast.expr]:
-    """The arguments of a call of this macro, or nothing for any other expression."""
+    """Return the arguments of a call of this macro, or nothing for any other expression."""
     if not isinstance(node, ast.Call) or syntax.bound_to(node.func) is not macro:
         return []
     name, usage = next((m.__name__, usage) for m, usage in _USAGE.items() if m is macro)
     batched = macro is markers.unroll_by
     given = [item for item in node.args if not isinstance(item, ast.Starred)]
     given += [word.value for word in node.keywords if batched and word.arg == "factor"]
-    if not len(given) == len(node.args) + len(node.keywords) == 1 + batched:
+    if not len(given) == len(node.args) + len(node.keywords) == (2 if batched else 1):
         remedy = f"Write `{usage}`."
         raise UnsupportedError(f"{name} is misused", syntax.span_of(node), remedy=remedy)
     return given
 
 
 def marked(loop: ir.Each) -> ir.For:
-    """A loop with a mark in place of its macro, if it has one."""
+    """Return the loop with a mark in place of its macro, if it has one."""
     if given := arguments_of(loop.iterable, markers.unroll):
         return replace(ir.over(loop, given[0]), unrolled=copies.FULLY)
     if given := arguments_of(loop.iterable, markers.unroll_by):
@@ -84,13 +94,13 @@ def marked(loop: ir.Each) -> ir.For:
 
 
 def literal_loops(function: ir.Function) -> list[ir.Each]:
-    """Those over Numba's `literal_unroll`, whose bodies have other types for each item."""
+    """Return the loops over Numba's `literal_unroll`, whose bodies are typed for each item."""
     every = (loop for loop in ir.loops(function.body) if isinstance(loop, ir.Each))
     return [loop for loop in every if ir.calls_numba(loop.iterable, "literal_unroll")]
 
 
 def mark_literal_loops(function: ir.Function) -> ir.Function:
-    """With `literal_unroll` marked as `unroll` is. Refuses where the two give other types."""
+    """Mark `literal_unroll` loops as `unroll`. Refuse where the two would give different types."""
     for loop in literal_loops(function):
         assert isinstance(loop.iterable, ast.Call)
         if flow.carried(loop) or flow.assigned([loop]) & flow.live_after(function, loop):
@@ -102,21 +112,21 @@ def mark_literal_loops(function: ir.Function) -> ir.Function:
 
 def _factor(node: ast.expr) -> int:
     try:
-        return positive_integer(values.evaluated(node, "unroll_by"), "the factor")
+        return positive_integer(values.evaluate(node, "unroll_by"), "the factor")
     except (TypeError, ValueError) as error:
         summary = "unroll_by cannot use this factor"
         raise UnsupportedError(summary, syntax.span_of(node), f"{error}.".capitalize()) from None
 
 
 def chosen(branch: ir.If, condition: ast.expr) -> ir.Block:
-    """The arm that a condition selects."""
-    value = values.evaluated(condition, "inline")
-    with values.refusing("inline cannot tell whether this is true", condition):
+    """Return the arm of the branch that a compile-time condition selects."""
+    value = values.evaluate(condition, "inline")
+    with values.refuse_on_error("inline cannot tell whether this is true", condition):
         arm = branch.body if value else branch.orelse
-    return ir.in_place_of(branch, _remarked(branch, arm))
+    return ir.in_place_of(branch, _keep_header_comment(branch, arm))
 
 
-def _remarked(header: ir.Statement, block: ir.Block) -> ir.Block:
+def _keep_header_comment(header: ir.Statement, block: ir.Block) -> ir.Block:
     """Keep the comment on a header that disappears."""
     if not header.trailing or not block:
         return block
@@ -130,8 +140,8 @@ def written_out(
     members: values.Members = lambda node: None,
     limit: int = limits.MAX_UNROLLED_STATEMENTS,
 ) -> tuple[ir.Block, int]:
-    """What replaces a loop that is unrolled fully, and the number of copies in it."""
-    before, found = values.of_loop(loop, members, names, limit + 1)
+    """Unroll a loop fully. Return the statements that replace it, and the number of copies."""
+    before, found = values.loop_values(loop, members, names, limit + 1)
     summary = f"unroll cannot expand loop `{loop.name}`"
     if len(found) > limit:
         raise UnsupportedError(
@@ -144,7 +154,7 @@ def written_out(
     assign = copies.needs_assignment(loop, loop.target, live)
     bodies = copies.copies(loop.body, loop.target, found, names, assign)
     new = (*before, *copies.whole(loop, bodies, names))
-    return ir.in_place_of(loop, _remarked(loop, new)), len(found)
+    return ir.in_place_of(loop, _keep_header_comment(loop, new)), len(found)
 
 
 def expand_macros(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Function:
@@ -174,7 +184,7 @@ class _Expander:
     def __init__(self, function: ir.Function, arguments: Mapping[str, Type]) -> None:
         self.function, self.arguments = function, arguments
         self.names = Names.anywhere(function)
-        # Copies of a loop keep its line and names, and what follows them is much the same.
+        # Liveness is keyed by line and labels, so that the copies of a loop share the original's.
         self.live: dict[tuple[int, tuple[str, ...]], set[str]] = {}
         for loop in filter(_is_pending, ir.loops(function.body)):
             after = flow.live_after(function, loop)
@@ -190,20 +200,17 @@ class _Expander:
             assert isinstance(statement.test, ast.Call)
             return self.block(chosen(statement, statement.test.args[0]))
         assert isinstance(statement, ir.Loop | ir.Each)
-        live, made = self.live[statement.line, statement.labels], 0
+        live, size = self.live[statement.line, statement.labels], 0
         new, count = written_out(statement, live, self.names, self.members)
-        self.function = self.function.record(
-            decisions.Transformed(
-                statement.place, f"unrolled fully, into {count} cop{'y' if count == 1 else 'ies'}"
-            )
-        )
+        text = f"unrolled fully, into {count} cop{'y' if count == 1 else 'ies'}"
+        self.function = self.function.record(decisions.Transformed(statement.place, text))
         done: list[ir.Statement] = []
         for part in new:
             written = self.statement(part)
             done += written
-            made += copies.size(written)
+            size += copies.size(written)
             summary = f"unroll cannot expand loop `{statement.name}`"
-            copies.require_room(made, limits.MAX_UNROLLED_STATEMENTS, summary, statement.span)
+            copies.require_room(size, limits.MAX_UNROLLED_STATEMENTS, summary, statement.span)
         return tuple(done)
 
     def members(self, node: ast.expr) -> tuple[Type | None, ...] | None:
@@ -216,13 +223,13 @@ class _Expander:
             leaves = (leaf for statement in ir.walk(body) for leaf in statement.leaves)
             stores = [leaf for leaf in leaves if node.id in syntax.binds(leaf)]
             if node.id not in self.function.parameters and len(stores) == 1:
-                return _displayed(stores[0])
+                return _literal_members(stores[0])
             type_ = None if stores else self.arguments.get(node.id)
         return type_.items if type_ and type_.kind == "tuple" else None
 
 
-def _displayed(node: ast.AST) -> tuple[None, ...] | None:
-    """One unknown type for each member in `name = (first, second)`."""
+def _literal_members(node: ast.AST) -> tuple[None, ...] | None:
+    """Return one unknown type for each member in `name = (first, second)`."""
     if isinstance(node, ast.Assign) and isinstance(node.value, ast.Tuple):
         whole = all(isinstance(target, ast.Name) for target in node.targets)
         if whole and not any(isinstance(item, ast.Starred) for item in node.value.elts):

@@ -51,7 +51,7 @@ class CallSite:
         return isinstance(node, ast.Expr) and node.value is self.call
 
     def reusable_target(self, function: ir.Function) -> str:
-        """Return the `y` of `y = call(...)` if the result can be built in it, and else ""."""
+        """Return the `y` of `y = call(...)` if the result can be built in it, or else nothing."""
         node = self.statement.leaves[0]
         if not isinstance(node, ast.Assign) or node.value is not self.call or node.targets[1:]:
             return ""

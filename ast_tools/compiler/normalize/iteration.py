@@ -1,4 +1,4 @@
-"""Loops over arrays, `enumerate`, `zip`, `reversed` and NumPy's iterators, as loops over ranges.
+"""Loop canonicalization: loops over arrays, `enumerate`, `zip` and the like become `range` loops.
 
 for i, v in enumerate(x):       for i in range(len(x)):
     out[i] = 2 * v         ->       v = x[i]
@@ -36,22 +36,22 @@ class _Sequence:
     item: Callable[[ast.expr], ast.expr]
 
 
-def counted(function: ir.Function) -> ir.Function:
+def convert_to_ranges(function: ir.Function) -> ir.Function:
     names = Names.anywhere(function)
-    kept = 0  # how many loops, from the first, have no such form
+    kept = 0  # the number of leading loops that could not be converted
     # The loops are listed anew each time, since a rewrite may copy those that stand inside it.
     while waiting := [loop for loop in ir.loops(function.body) if isinstance(loop, ir.Each)][kept:]:
         each = waiting[0]
-        counter = _Counter(function, each, names)
-        if loop := counter.grid() or counter.loop():
-            function = function.replacing([each], ir.in_place_of(each, [*counter.before, loop]))
+        builder = _RangeBuilder(function, each, names)
+        if loop := builder.convert_grid() or builder.convert_sequence():
+            function = function.replacing([each], ir.in_place_of(each, [*builder.before, loop]))
         else:
             kept += 1
     return function
 
 
 def _as_range(node: ast.expr) -> range | None:
-    """The range that `(-1, 0, 1)` or the like spells out."""
+    """Return the range that equals a literal such as `(-1, 0, 1)`, if there is one."""
     items = [syntax.integer_of(item) for item in getattr(node, "elts", ())]
     values = [item for item in items if item is not None and abs(item) < 2**31]
     if isinstance(node, ast.Set) or not 1 < len(values) == len(items) or values[0] == values[1]:
@@ -61,31 +61,31 @@ def _as_range(node: ast.expr) -> range | None:
     return found if len(found) == len(values) and list(found) == values else None
 
 
-class _Counter:
+class _RangeBuilder:
     def __init__(self, function: ir.Function, each: ir.Each, names: Names) -> None:
         self.function, self.each, self.names = function, each, names
         self.before: list[ir.Statement] = []
         self.changed = flow.assigned([each])
         self.stem = each.name
 
-    def held(self, node: ast.expr, suffix: str) -> ast.expr:
-        """An expression for the value that `node` has when the loop starts."""
+    def capture(self, node: ast.expr, suffix: str) -> ast.expr:
+        """Return an expression for the value that `node` has when the loop starts."""
         if flow.is_invariant(node, self.changed):
             return node
         variable = self.names.new(f"{self.stem}_{suffix}")
         self.before.append(ir.assign(variable, node))
         return syntax.name(variable, type_of(node))
 
-    def over(self, variable: str, bounds: tuple[ast.expr, ...], body: ir.Block) -> ir.Loop:
+    def build_loop(self, variable: str, bounds: tuple[ast.expr, ...], body: ir.Block) -> ir.Loop:
         kept = {field.name: getattr(self.each, field.name) for field in fields(ir.For)}
         start, stop, step = bounds
         return ir.Loop(ir.index_target(variable), start, stop, step, **{**kept, "body": body})
 
-    def loop(self) -> ir.Loop | None:
+    def convert_sequence(self) -> ir.Loop | None:
         target, iterable = self.each.target, self.each.iterable
         if isinstance(target, ast.Name) and (steps := _as_range(iterable)):
             bounds = tuple(map(syntax.literal, (steps.start, steps.stop, steps.step)))
-            return self.over(target.id, bounds, self.each.body)
+            return self.build_loop(target.id, bounds, self.each.body)
         sequence = self.sequence(iterable)
         if sequence is None:
             return None
@@ -95,20 +95,20 @@ class _Counter:
             variable = first.id
         else:
             variable = self.names.new(f"{self.stem}_index")
-        fetched = _unpacked(target, sequence.item(syntax.name(variable, INT64)))
+        loads = _unpack(target, sequence.item(syntax.name(variable, INT64)))
         bounds = syntax.literal(0), sequence.length, syntax.literal(1)
-        return self.over(variable, bounds, (*fetched, *self.each.body))
+        return self.build_loop(variable, bounds, (*loads, *self.each.body))
 
     def sequence(self, node: ast.expr) -> _Sequence | None:
         if isinstance(node, ast.Call):
             if ir.is_range(node):
-                return self.stepping(node)
+                return self.range_sequence(node)
             if syntax.calls(node, enumerate, zip, reversed):
-                return self.wrapped(node)
+                return self.wrapper_sequence(node)
         type_ = type_of(node)
         if type_ is None or not self.has_fixed_length(node, type_):
             return None
-        items = self.held(node, "items")
+        items = self.capture(node, "items")
         one = type_.items[0]
         if type_.kind == "array" and type_.ndim > 1:
             one = replace(
@@ -125,7 +125,7 @@ class _Counter:
         return type_.kind == "array" and type_.ndim > 0
 
     def may_resize(self, part: ast.AST, items: ast.expr, type_: Type) -> bool:
-        """Any list of the same type could be the one that the loop runs over."""
+        """Whether `part` may resize the list `items`, which any list of its type could alias."""
         if syntax.calls(part, len):
             return False
         if isinstance(part, ast.Subscript):
@@ -137,22 +137,19 @@ class _Counter:
             if found and (type_.name in found.name or objects.is_instance(found)):
                 if not origins.are_distinct(self.function, child, items):
                     return True
-        return isinstance(part, ast.Delete) or self.is_closure_call(part)
+        calls_closure = isinstance(part, ast.Call) and syntax.is_local(part.func)
+        return isinstance(part, ast.Delete) or calls_closure
 
-    @staticmethod
-    def is_closure_call(part: ast.AST) -> bool:
-        return isinstance(part, ast.Call) and syntax.is_local(part.func)
-
-    def stepping(self, node: ast.Call) -> _Sequence | None:
+    def range_sequence(self, node: ast.Call) -> _Sequence | None:
         if any(type_of(bound) != INT64 for bound in node.args):
             return None
-        start, stop, step = map(self.held, ir.range_bounds(node), ("start", "stop", "step"))
+        start, stop, step = map(self.capture, ir.range_bounds(node), ("start", "stop", "step"))
         length = expression("len(range(a, b, c))", a=start, b=stop, c=step)
         if syntax.integer_of(step) == 1:
             length = syntax.subtract(stop, start)
         return _Sequence(length, lambda at: syntax.add(start, syntax.times(at, step)))
 
-    def wrapped(self, node: ast.Call) -> _Sequence | None:
+    def wrapper_sequence(self, node: ast.Call) -> _Sequence | None:
         given = node.args if syntax.calls(node, zip) else node.args[:1]
         found = [self.sequence(argument) for argument in given]
         parts = [part for part in found if part]
@@ -166,76 +163,74 @@ class _Counter:
         if syntax.calls(node, reversed):
             last = syntax.plus(inner.length, -1)
             return _Sequence(inner.length, lambda at: inner.item(syntax.subtract(last, at)))
-        first = self.held(node.args[1], "start") if node.args[1:] else syntax.literal(0)
+        first = self.capture(node.args[1], "start") if node.args[1:] else syntax.literal(0)
         return _Sequence(
             inner.length, lambda at: syntax.tuple_of(syntax.add(at, first), inner.item(at))
         )
 
-    def grid(self) -> ir.Loop | None:
-        """`np.ndindex`, `pndindex`, `np.ndenumerate` or `.flat`, with one loop for each axis."""
+    def convert_grid(self) -> ir.Loop | None:
+        """Convert `np.ndindex`, `pndindex`, `np.ndenumerate` or `.flat` to a loop per axis."""
         each, node = self.each, self.each.iterable
         callee = ast.Call(node.func, [], []) if isinstance(node, ast.Call) else node
         is_parallel = ir.calls_numba(callee, "pndindex")
-        if not (is_parallel or syntax.calls(callee, np.ndindex) or _walked(node)):
+        if not (is_parallel or syntax.calls(callee, np.ndindex) or _iterated_array(node)):
             return None
         if each.orelse or any(isinstance(jump, ast.Break) for jump in flow.jumps(each.body)):
             return None
         target: ast.expr | None = each.target
         array = item = None
-        if walked := _walked(node):
-            array, type_ = self.held(walked, "items"), type_of(walked)
+        if iterated := _iterated_array(node):
+            array, type_ = self.capture(iterated, "items"), type_of(iterated)
             assert type_ is not None
             lengths = (expression("a.shape[n]", a=array, n=axis) for axis in range(type_.ndim))
             sizes = [syntax.noted(length, type=INT64) for length in lengths]
             target, item = _index_and_item(each.target, isinstance(node, ast.Call))
         else:
             given = [size for part in getattr(node, "args", ()) for size in self.sizes(part)]
-            sizes = [self.trips(size) for size in given]
+            sizes = [self.trip_count(size) for size in given]
         given = target.elts if isinstance(target, ast.Tuple) else []
         variables = [part.id for part in given if isinstance(part, ast.Name)]
-        body, fetched = each.body, list[ir.Statement]()
+        body, loads = each.body, list[ir.Statement]()
         changed = flow.assigned(body) | {*(syntax.binds(item) if item else ())}
         outside = flow.live_after(self.function, each)
         if len(set(variables)) != len(sizes) or (changed | outside) & {*variables}:
             stem = self.stem.lstrip("_") or "index"
             variables = [self.names.new(f"{stem}_{axis}") for axis in range(len(sizes))]
             index = syntax.tuple_of(*(syntax.name(variable, INT64) for variable in variables))
-            fetched = _unpacked(target, index) if target else []
+            loads = _unpack(target, index) if target else []
             if isinstance(target, ast.Name) and target.id not in changed:
-                body = _with_indices(body, target.id, index)
-                fetched = fetched if target.id in outside | flow.read(body) else []
+                body = _substitute_indices(body, target.id, index)
+                loads = loads if target.id in outside | flow.read(body) else []
         if array and item:
             place = [syntax.name(variable, INT64) for variable in variables]
             value: ast.expr = syntax.element(array, *place)
             if isinstance(node, ast.Call) and not target:
                 value = syntax.tuple_of(syntax.tuple_of(*map(syntax.clone, place)), value)
-            fetched += _unpacked(item, value)
-        body = (*fetched, *body)
+            loads += _unpack(item, value)
+        body = (*loads, *body)
         labels = each.labels[: 2 * len({*syntax.binds(target)})] if target else each.labels[:2]
         loop = None
         for axis, (variable, size) in reversed(list(enumerate(zip(variables, sizes, strict=True)))):
             own = labels[2 * axis : 2 * axis + 2] or (variable,)
-            loop = self.over(variable, (syntax.literal(0), size, syntax.literal(1)), body)
-            loop = replace(
-                loop, labels=own, origins=own[:1], trailing="" if axis else each.trailing
-            )
-            loop = replace(
-                loop, comments=(), unrolled=each.unrolled if axis == len(sizes) - 1 else None
-            )
+            loop = self.build_loop(variable, (syntax.literal(0), size, syntax.literal(1)), body)
+            trailing = "" if axis else each.trailing
+            unrolled = each.unrolled if axis == len(sizes) - 1 else None
+            loop = replace(loop, labels=own, origins=own[:1], unrolled=unrolled)
+            loop = replace(loop, comments=(), trailing=trailing)
             body = (loop,)
         return loop and replace(loop, prange=is_parallel)
 
-    def trips(self, size: ast.expr) -> ast.expr:
+    def trip_count(self, size: ast.expr) -> ast.expr:
         """Numba's `ndindex` gives one index for an axis of negative length."""
         if context.is_plainly_nonnegative(self.function, self.each, integers.evaluate(size)):
             return size
-        return self.held(expression("n if n >= 0 else 1", n=size), "length")
+        return self.capture(expression("n if n >= 0 else 1", n=size), "length")
 
     def sizes(self, node: ast.expr) -> list[ast.expr]:
         node = node.value if isinstance(node, ast.Starred) else node
         if isinstance(node, ast.Tuple):
             return [size for item in node.elts for size in self.sizes(item)]
-        type_, value = type_of(node), self.held(node, "shape")
+        type_, value = type_of(node), self.capture(node, "shape")
         found: list[ast.expr] = [value]
         if type_ and type_.kind == "tuple":
             parts = [syntax.element(value, axis) for axis in range(len(type_.items))]
@@ -243,8 +238,8 @@ class _Counter:
         return [size if type_of(size) == INT64 else syntax.cast(size, INT64) for size in found]
 
 
-def _with_indices(body: ir.Block, variable: str, index: ast.Tuple) -> ir.Block:
-    """With the loops' own variables where the body indexes by the tuple, or takes it apart."""
+def _substitute_indices(body: ir.Block, variable: str, index: ast.Tuple) -> ir.Block:
+    """Use the loop variables directly where the body indexes by the tuple, or takes it apart."""
 
     def is_tuple(node: ast.AST) -> bool:
         return syntax.is_local(node) and syntax.key(node) == variable
@@ -262,17 +257,17 @@ def _with_indices(body: ir.Block, variable: str, index: ast.Tuple) -> ir.Block:
             return syntax.noted(node, value=syntax.rewrite(node.value, change), slice=places)
         return None
 
-    def unpacking(statement: ir.Statement) -> ir.Block:
+    def split_unpacking(statement: ir.Statement) -> ir.Block:
         node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
         if isinstance(node, ast.Assign) and len(node.targets) == 1 and is_tuple(node.value):
-            return ir.in_place_of(statement, _unpacked(node.targets[0], syntax.clone(index)))
+            return ir.in_place_of(statement, _unpack(node.targets[0], syntax.clone(index)))
         return (statement,)
 
-    return ir.transform(ir.rewrite(body, change), unpacking)
+    return ir.transform(ir.rewrite(body, change), split_unpacking)
 
 
-def _walked(node: ast.expr) -> ast.expr | None:
-    """The array, of `np.ndenumerate(array)` or `array.flat`."""
+def _iterated_array(node: ast.expr) -> ast.expr | None:
+    """Return the array in `np.ndenumerate(array)` or `array.flat`, and None for any other node."""
     array = None
     if isinstance(node, ast.Call) and syntax.calls(node, np.ndenumerate):
         array = node.args[0]
@@ -283,17 +278,17 @@ def _walked(node: ast.expr) -> ast.expr | None:
 
 
 def _index_and_item(target: ast.expr, is_pair: bool) -> tuple[ast.expr | None, ast.expr]:
-    """The targets for an element's index and its value; or None, and the one for all there is."""
+    """Split a target into those for the index and the element. The first is None if it is whole."""
     parts = target.elts if isinstance(target, ast.Tuple) and is_pair else []
     if len(parts) == 2 and not any(isinstance(part, ast.Starred) for part in parts):
         return parts[0], parts[1]
     return None, target
 
 
-def _unpacked(target: ast.expr, value: ast.expr) -> list[ir.Statement]:
+def _unpack(target: ast.expr, value: ast.expr) -> list[ir.Statement]:
     if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
         starred = any(isinstance(item, ast.Starred) for item in target.elts)
         if len(target.elts) == len(value.elts) and not starred:
             pairs = zip(target.elts, value.elts, strict=True)
-            return [statement for pair in pairs for statement in _unpacked(*pair)]
+            return [statement for pair in pairs for statement in _unpack(*pair)]
     return [] if syntax.same(target, value) else [ir.assign(target, value)]

@@ -1,11 +1,11 @@
-"""The arrays inside tuples and objects, and `.flat`, as variables of their own.
+"""Scalar replacement of aggregates: arrays inside tuples and objects, and `.flat`, get variables.
 
 for i in range(n):                  state_place = state.place
     state.place[i] += 1      ->     for i in range(n):
                                         state_place[i] += 1
 
-Combinators, lanes and buffers all work on variables. A bundle that a nest also uses whole stays as
-it is there, since a part's own copy of a variable would not show through the bundle.
+Combinators, vectorization and buffers all work on variables. A nest that also uses the aggregate
+whole is left alone, since a part's private copy of a member would not show through the aggregate.
 """
 
 from __future__ import annotations
@@ -23,22 +23,22 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 
-_MEASURES = ("shape", "size", "ndim", "dtype")
+_SHAPE_ATTRIBUTES = ("shape", "size", "ndim", "dtype")
 
 
-def taken_apart(function: ir.Function) -> ir.Function:
+def hoist_members(function: ir.Function) -> ir.Function:
     if not any(map(_is_member, ir.nodes(function.body))):
         return function
     if any(isinstance(node, syntax.FUNCTIONS) for node in ir.nodes(function.body)):
-        return function  # A closure may use the bundle whole, unseen.
-    names, made = Names.anywhere(function), dict[str, ast.Name]()
+        return function  # A closure may use the aggregate whole, unseen.
+    names, hoisted = Names.anywhere(function), dict[str, ast.Name]()
     for root in list(_outermost(function.body)):
-        function = _in_nest(function, root, names, made)
+        function = _hoist_from_nest(function, root, names, hoisted)
     return function
 
 
-def put_back(function: ir.Function, unchanged: Collection[ir.Statement]) -> ir.Function:
-    """With the user's spelling in the nests that no step has changed."""
+def restore_members(function: ir.Function, unchanged: Collection[ir.Statement]) -> ir.Function:
+    """Undo `hoist_members` in the nests that no step has changed."""
     values: dict[str, ast.expr] = {}
     assignments: dict[ir.Statement, str] = {}
     body = []
@@ -68,10 +68,10 @@ def _outermost(block: ir.Block) -> Iterator[ir.Statement]:
             yield from (loop for inner in statement.blocks for loop in _outermost(inner))
 
 
-def _in_nest(
-    function: ir.Function, root: ir.Statement, names: Names, made: dict[str, ast.Name]
+def _hoist_from_nest(
+    function: ir.Function, root: ir.Statement, names: Names, hoisted: dict[str, ast.Name]
 ) -> ir.Function:
-    """`made` holds the variables that are assigned once, for all the nests after that."""
+    """Replace the members in one nest. `hoisted` holds the variables that later nests may reuse."""
     uses = [use for statement in ir.walk([root]) for x in statement.leaves for use in _uses(x)]
     whole = flow.assigned([root]) | {_owner(use).id for use in uses if not _is_member(use)}
     members = {syntax.key(use): use for use in uses if _owner(use).id not in whole}
@@ -83,20 +83,20 @@ def _in_nest(
         return function
     variables, before = {}, list[ir.Statement]()
     for text, use in members.items():
-        after = None if _may_change(use) else _prelude(function, _owner(use).id, root)
-        if after is not None and text in made:
-            variables[text] = made[text]
+        after = None if _may_change(use) else _definition_point(function, _owner(use).id, root)
+        if after is not None and text in hoisted:
+            variables[text] = hoisted[text]
             continue
         value = _value(use)
         name = names.new(re.sub(r"\W+", "_", text.replace("-", "minus")).rstrip("_"))
         variable = variables[text] = syntax.name(name, type_of(value))
-        function = _declared(function, variable, syntax.key(_owner(use)) if _is_flat(use) else text)
+        function = _declare(function, variable, syntax.key(_owner(use)) if _is_flat(use) else text)
         assignment = ir.assign(syntax.clone(variable), value)
         if after is None:
             before.append(assignment)
         else:
-            made[text], body = variable, function.body
-            after += sum(_assigns_one_of(s, made) for s in body[after : after + len(made)])
+            hoisted[text], body = variable, function.body
+            after += sum(_assigns_one_of(s, hoisted) for s in body[after : after + len(hoisted)])
             function = replace(function, body=(*body[:after], assignment, *body[after:]))
 
     def change(node: ast.AST) -> ast.AST | None:
@@ -106,18 +106,18 @@ def _in_nest(
     return function.replacing([root], [*before, *ir.rewrite((root,), change)])
 
 
-def _assigns_one_of(statement: ir.Statement, made: dict[str, ast.Name]) -> bool:
-    return bool(flow.assigned([statement]) & {variable.id for variable in made.values()})
+def _assigns_one_of(statement: ir.Statement, hoisted: dict[str, ast.Name]) -> bool:
+    return bool(flow.assigned([statement]) & {variable.id for variable in hoisted.values()})
 
 
-def _declared(function: ir.Function, variable: ast.Name, spelling: str) -> ir.Function:
+def _declare(function: ir.Function, variable: ast.Name, source_text: str) -> ir.Function:
     types = {**(function.types or {}), variable.id: frozenset(filter(None, [type_of(variable)]))}
-    members = {**function.members, variable.id: spelling}
+    members = {**function.members, variable.id: source_text}
     return replace(function, names=function.names | {variable.id}, types=types, members=members)
 
 
-def _prelude(function: ir.Function, owner: str, root: ir.Statement) -> int | None:
-    """How many of the function's statements run before the owner has its only value."""
+def _definition_point(function: ir.Function, owner: str, root: ir.Statement) -> int | None:
+    """Return the position in the body from which `owner` has its only value, or None."""
     body = function.body
     sources = [at for at, statement in enumerate(body) if owner in flow.assigned([statement])]
     if not sources:
@@ -128,9 +128,9 @@ def _prelude(function: ir.Function, owner: str, root: ir.Statement) -> int | Non
 
 
 def _uses(node: ast.AST) -> Iterator[ast.expr]:
-    """Each mention of a variable that holds memory, with as much of a path from it as is fixed."""
+    """Yield each mention of a variable that holds memory, with its longest constant member path."""
     inner = node.args[0] if isinstance(node, ast.Call) and syntax.calls(node, len) else None
-    if isinstance(node, ast.Attribute) and node.attr in _MEASURES:
+    if isinstance(node, ast.Attribute) and node.attr in _SHAPE_ATTRIBUTES:
         inner = node.value
     if isinstance(inner, ast.Name) and not objects.is_instance(type_of(inner)):
         return
@@ -150,12 +150,12 @@ def _uses(node: ast.AST) -> Iterator[ast.expr]:
 
 
 def _is_indexed(flat: ast.AST, parent: ast.AST) -> bool:
-    """Or iterated at once. Held in a variable, it would be an iterator with a place of its own."""
+    """Whether `.flat` is indexed or iterated at once. In a variable, it has a position too."""
     return isinstance(parent, ast.Subscript) or syntax.calls(parent, enumerate, zip)
 
 
 def _is_stored_field(node: ast.expr) -> bool:
-    """Of a number: a store into a field of any other type is an obstacle."""
+    """Whether it is a store to a numeric field. A store to any other field is an obstacle."""
     return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and not type_of(node)
 
 

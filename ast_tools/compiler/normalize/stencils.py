@@ -1,4 +1,4 @@
-"""A call of a `numba.stencil`, as an allocation, a loop nest, and a fill of the border.
+"""Stencil expansion: a `numba.stencil` call becomes an allocation, a loop nest and a border fill.
 
 @numba.stencil                          slope = np.empty(x.shape, np.float64)
 def central(a):                         for i in range(1, len(x) - 1):
@@ -32,6 +32,7 @@ from ast_tools.compiler.ir.constants import literal_integer
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import INT64, Type
 from ast_tools.compiler.normalize import hoisting, inlining
+from ast_tools.compiler.normalize.arrays.site import INDEX_LETTERS
 from ast_tools.compiler.normalize.error_models import pin_callee
 from ast_tools.compiler.normalize.hoisting import CallSite
 
@@ -42,7 +43,6 @@ _TOO_SMALL = (
     "Secondary stencil array has some dimension smaller the same dimension in the first "
     "stencil input."
 )
-_LETTERS = "ijkpqr"
 # Under `fastmath`, the compiler may answer these as if no value were a NaN or infinite.
 _TESTS_OF_FLOATS = (
     min, max, math.isnan, math.isinf, math.isfinite, np.isnan, np.isinf, np.isfinite, np.minimum,
@@ -129,7 +129,7 @@ def _local_stencil(function: ir.Function, node: ast.Call) -> _Stencil:
 
 
 class _Nest:
-    """The statements for one call. Each method raises `_StaysACall` if there can be none."""
+    """Builds the statements for one call. Each method raises `_StaysACall` if it cannot."""
 
     def __init__(self, function: ir.Function, site: CallSite, stencil: _Stencil) -> None:
         self.function, self.site, self.stencil = function, site, stencil
@@ -177,12 +177,12 @@ class _Nest:
         return self.site.replace_call(hoisting.add_comment(comment, new), value)
 
     def _new_index(self) -> str:
-        return self.names.new(next((x for x in _LETTERS if x not in self.names.taken), "i"))
+        return self.names.new(next((x for x in INDEX_LETTERS if x not in self.names.taken), "i"))
 
     # What the kernel reads
 
     def _relative_reads(self) -> list[ast.Subscript]:
-        """The subscripts of its parameters, to whose indices Numba adds those of the loops."""
+        """Return the subscripts of parameters to whose indices Numba adds those of the loops."""
         block, parameters = self.inliner.body, self.parameters
         standard = self.stencil.options.get("standard_indexing", ())
         _require(isinstance(standard, tuple | list | set) and {*standard} <= {*parameters[1:]})
@@ -201,9 +201,7 @@ class _Nest:
                     reads += [] if name in standard else [node]
                 elif (type_ := type_of(self.arguments[name])) is None or not type_.is_number:
                     # Under another name, Numba might or might not index it relatively.
-                    is_operand = isinstance(
-                        node, ast.Attribute | ast.Call | ast.BinOp | ast.Compare
-                    )
+                    is_operand = type(node) in (ast.Attribute, ast.Call, ast.BinOp, ast.Compare)
                     _require(is_operand and (type_ is None or type_.kind != "slice"))
         for read in reads:
             _require(isinstance(read.slice, ast.Tuple) == (self.ndim > 1))
@@ -215,7 +213,7 @@ class _Nest:
             # Without `out`, Numba cannot compile the fill of a border that variables give.
             _require(self.out)
             return [
-                (expression("max(n, 0)", n=_negated(low)), expression("max(high, 0)", high=high))
+                (expression("max(n, 0)", n=_negate(low)), expression("max(high, 0)", high=high))
                 for low, high in self._variable_reach(self.stencil.neighborhood)
             ]
         stated = self.stencil.options.get("neighborhood")
@@ -225,7 +223,7 @@ class _Nest:
         return [(syntax.literal(max(-low, 0)), syntax.literal(max(high, 0))) for low, high in reach]
 
     def _reach(self) -> list[tuple[int, int]]:
-        """The least and the greatest offset on each axis. Numba takes them from the bytecode."""
+        """Return the least and greatest offset on each axis. Numba takes them from the bytecode."""
         _require(self.reads and not _may_have_dead_code(self.inliner.body))
         reach = []
         for parts in zip(*map(syntax.indices, self.reads), strict=True):
@@ -238,7 +236,7 @@ class _Nest:
         reach = [getattr(ends, "elts", []) for ends in getattr(neighborhood, "elts", [])]
         _require([*map(len, reach)] == [2] * self.ndim)
         _require(all(flow.is_invariant(end, ()) for ends in reach for end in ends))
-        # The parts of a callee have no types of their own.
+        # Nodes inside the called expression are untyped, so look up the variables.
         known = self.function.types or {}
         kinds = {type_.kind for name in syntax.variables(neighborhood) for type_ in known[name]}
         _require(kinds <= {"int", "array"})
@@ -257,10 +255,10 @@ class _Nest:
         error = ir.code("raise ValueError(text)", text=syntax.literal(_TOO_SMALL))
         return [ir.If(syntax.joined(ast.Or(), tests), (error,))]
 
-    # What it writes
+    # What the loops write
 
     def _result(self, entry: list[ir.Statement]) -> tuple[ast.expr, ast.expr]:
-        """The array that the loops fill, and the value of the call. It may add to `entry`.
+        """Return the array that the loops fill, and the value of the call. This may add to `entry`.
 
         Numba types the call as an array with the kernel's dtype and the first argument's layout,
         whatever array it really returns.
@@ -284,7 +282,7 @@ class _Nest:
         return result, expression("array[::1]", array=syntax.clone(result))  # of any layout
 
     def _cval(self) -> ast.expr:
-        """Numba writes it into source text, so `np.float32(0.1)` becomes the float64 0.1."""
+        """Return the border's value. Numba formats it as text, so `np.float32(0.1)` becomes 0.1."""
         value, kind = self.stencil.options.get("cval", 0), self.type.element.kind
         _require(isinstance(value, int | float | complex | np.number | np.bool_))
         _require(not isinstance(value, np.timedelta64 | np.float16 | np.longdouble))
@@ -304,24 +302,24 @@ class _Nest:
         return [ir.Simple(ast.Expr(fill))]
 
     def _body(self, values: Mapping[str, ast.expr], result: ast.expr) -> ir.Block:
-        """The kernel at one point, with a store in place of each `return`."""
+        """Return the kernel's body for one point, with a store in place of each `return`."""
         block = self.inliner.body
         _require(not any(flow.jumps(s for s in ir.walk(block) if isinstance(s, ir.For | ir.While))))
         _require(flow.leaves_early(block))
         indices = [syntax.name(index, INT64) for index in self.indices]
 
-        def placed(node: ast.AST) -> ast.AST | None:
+        def relocate(node: ast.AST) -> ast.AST | None:
             """Rename the kernel's variables and add the indices at once, since names may clash."""
             if isinstance(node, ast.Subscript) and node in self.reads:
-                offsets = (syntax.rewrite(part, placed) for part in syntax.indices(node))
-                places = map(_shifted, offsets, indices)
+                offsets = (syntax.rewrite(part, relocate) for part in syntax.indices(node))
+                places = map(_shift, offsets, indices)
                 return ast.Subscript(
-                    syntax.rewrite(node.value, placed), syntax.group(*places), ast.Load()
+                    syntax.rewrite(node.value, relocate), syntax.group(*places), ast.Load()
                 )
             _require(not isinstance(node, syntax.COMPREHENSIONS))
             return syntax.substitute(node, values) if isinstance(node, ast.Name) else None
 
-        def storing(statement: ir.Statement) -> ir.Block:
+        def store_result(statement: ir.Statement) -> ir.Block:
             node = statement.leaves[0]
             if not isinstance(node, ast.Return):
                 return (statement,)
@@ -331,7 +329,7 @@ class _Nest:
             store = replace(store, comments=statement.comments, trailing=statement.trailing)
             return store, ir.Simple(ast.Continue())
 
-        body = ir.transform(ir.rewrite(block, placed), storing)
+        body = ir.transform(ir.rewrite(block, relocate), store_result)
         body = copies.without_continue(body) or body
         # A division by zero raises in the kernel, even where the call stands in a `prange` loop.
         return pin_callee(replace(self.function, body=body)).body
@@ -339,7 +337,7 @@ class _Nest:
     # What only the types can tell
 
     def check_types(self, typed: ir.Function) -> None:
-        """Numba compiles the kernel with its default options, and not with those of the caller."""
+        """Require that inlining keeps the meaning: Numba compiles kernels with default options."""
         loops = (loop for loop in ir.loops(typed.body) if isinstance(loop, ir.Loop))
         innermost = next(loop for loop in loops if loop.variable == self.indices[-1])
         nodes, options = list(ir.nodes(innermost.body)), typed.options
@@ -368,18 +366,18 @@ def _length(array: ast.expr, axis: int) -> ast.expr:
     return integers.extent(array, axis).node()
 
 
-def _negated(node: ast.expr) -> ast.expr:
+def _negate(node: ast.expr) -> ast.expr:
     is_negation = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
     return node.operand if is_negation else ast.UnaryOp(ast.USub(), node)  # type: ignore[attr-defined]
 
 
-def _shifted(offset: ast.expr, index: ast.expr) -> ast.expr:
-    """The position, or the slice, at this offset from a loop's index."""
+def _shift(offset: ast.expr, index: ast.expr) -> ast.expr:
+    """Return the position, or the slice, at this offset from a loop's index."""
     if isinstance(offset, ast.Slice):
         # Numba drops a step, and adds the index to the greatest int64 for a missing stop.
         if offset.lower is None or offset.upper is None or offset.step is not None:
             raise _StaysACall
-        return ast.Slice(_shifted(offset.lower, index), _shifted(offset.upper, index))
+        return ast.Slice(_shift(offset.lower, index), _shift(offset.upper, index))
     if (number := literal_integer(offset)) is not None:
         return syntax.plus(index, number)
     _require(not isinstance(offset, ast.Constant))
@@ -387,7 +385,7 @@ def _shifted(offset: ast.expr, index: ast.expr) -> ast.expr:
 
 
 def _may_have_dead_code(block: ir.Block) -> bool:
-    """Could CPython have dropped a subscript, which then would not count towards the border?"""
+    """Whether CPython could have dropped a subscript, which would not count towards the border."""
     statements = list(ir.walk(block))
     tests = [s.test for s in statements if isinstance(s, ir.If | ir.While)]
     for node in ir.nodes(block):

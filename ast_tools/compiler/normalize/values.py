@@ -1,4 +1,4 @@
-"""What a macro's argument is worth before the function runs."""
+"""This module evaluates the arguments of macros at compile time, and writes values as literals."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ast_tools.errors import UnsupportedError
 Members = Callable[[ast.expr], tuple[Type | None, ...] | None]
 
 
-def evaluated(node: ast.expr, macro: str) -> Any:
+def evaluate(node: ast.expr, macro: str) -> Any:
     summary = f"{macro} cannot evaluate this before the function runs"
     if unknown := {
         read.id for read in syntax.reads(node) if syntax.value_of(read) is syntax.UNBOUND
@@ -28,7 +28,7 @@ def evaluated(node: ast.expr, macro: str) -> Any:
         raise UnsupportedError(summary, syntax.span_of(node), cause, remedy)
     scope: dict[str, Any] = {}
 
-    def linked(part: ast.AST) -> ast.AST | None:
+    def link(part: ast.AST) -> ast.AST | None:
         if (
             not isinstance(part, ast.Name | ast.Attribute)
             or syntax.value_of(part) is syntax.UNBOUND
@@ -37,13 +37,13 @@ def evaluated(node: ast.expr, macro: str) -> Any:
         scope[name := f"value__{len(scope)}"] = syntax.value_of(part)
         return ast.Name(name, ast.Load())
 
-    with refusing(summary, node):
-        return eval(f"({ast.unparse(syntax.rewrite(node, linked))})", scope)
+    with refuse_on_error(summary, node):
+        return eval(f"({ast.unparse(syntax.rewrite(node, link))})", scope)
 
 
 @contextmanager
-def refusing(summary: str, node: ast.expr) -> Iterator[None]:
-    """Report a failure of the user's own code at its place."""
+def refuse_on_error(summary: str, node: ast.expr) -> Iterator[None]:
+    """Turn an exception from the user's own code into a refusal that points at `node`."""
     try:
         yield
     except Exception as error:
@@ -51,52 +51,52 @@ def refusing(summary: str, node: ast.expr) -> Iterator[None]:
         raise UnsupportedError(summary, syntax.span_of(node), cause) from error
 
 
-def of_loop(
-    loop: ir.Loop | ir.Each, members: Members, names: Names, most: int
+def loop_values(
+    loop: ir.Loop | ir.Each, members: Members, names: Names, limit: int
 ) -> tuple[list[ir.Statement], list[ast.expr]]:
-    """The statements that must precede a loop's copies, and up to `most` values of its target.
+    """Return the statements that must precede a loop's copies, and up to `limit` target values.
 
-    `members` tells the types in a tuple whose length is known and whose contents are not.
+    `members` gives the types in a tuple whose length is known and whose contents are not.
     """
     if isinstance(loop, ir.Loop):
         iterable: ast.expr = syntax.call(syntax.expression("range"), *loop.written_bounds)
     else:
         iterable = loop.iterable
     tuples = _Tuples(loop, members, names)
-    source = evaluated(tuples.stood_in(iterable), "unroll")
-    with refusing("unroll cannot iterate over this", iterable):
-        found = list(itertools.islice(source, most))
+    source = evaluate(tuples.substitute(iterable), "unroll")
+    with refuse_on_error("unroll cannot iterate over this", iterable):
+        found = list(itertools.islice(source, limit))
     type_ = syntax.type_of(loop.target)
-    return tuples.before, [_spelt(value, loop.target, type_, loop.name) for value in found]
+    return tuples.before, [_to_expression(value, loop.target, type_, loop.name) for value in found]
 
 
 @dataclass(frozen=True)
 class _Member:
-    """Stands for one member of a tuple that only the call fills."""
+    """A placeholder for one member of a tuple whose contents are known only at run time."""
 
     node: ast.expr
 
 
 class _Tuples:
-    """Replaces run-time tuples by stand-ins, wherever nothing looks at what they hold."""
+    """Replaces run-time tuples by placeholders, wherever nothing looks at their contents."""
 
     def __init__(self, loop: ir.For, members: Members, names: Names) -> None:
         self.loop, self.members, self.names = loop, members, names
         self.before: list[ir.Statement] = []
         self.changed = {n for s in ir.walk([loop]) for x in s.leaves for n in syntax.binds(x)}
 
-    def stood_in(self, node: Any) -> Any:
+    def substitute(self, node: Any) -> Any:
         if not syntax.variables(node):
             return node
         if (items := self.types_in(node)) is not None:
-            held = self.held(node)
-            parts = (syntax.noted(syntax.element(held, at), type=t) for at, t in enumerate(items))
+            owner = self.capture(node)
+            parts = (syntax.noted(syntax.element(owner, at), type=t) for at, t in enumerate(items))
             stand_in = syntax.refer(tuple(map(_Member, parts)), "members")
             return syntax.noted(stand_in, written=syntax.info(node).written)
         if syntax.calls(node, len, range, enumerate, zip, reversed) or isinstance(
             node, ast.BinOp | ast.Subscript | ast.Slice
         ):
-            return syntax.map_children(node, self.stood_in)
+            return syntax.map_children(node, self.substitute)
         return node
 
     def types_in(self, node: ast.expr) -> tuple[Type | None, ...] | None:
@@ -105,17 +105,17 @@ class _Tuples:
             return None if starred else tuple(map(syntax.type_of, node.elts))
         return self.members(node)
 
-    def held(self, node: ast.expr) -> ast.expr:
+    def capture(self, node: ast.expr) -> ast.expr:
         if isinstance(node, ast.Name) and node.id not in self.changed:
             return node
         value = syntax.tuple_of(*node.elts) if isinstance(node, ast.List) else node
-        held = syntax.name(self.names.new(f"{self.loop.name}_items"), syntax.type_of(value))
-        self.before.append(ir.assign(held, value))
-        return held
+        variable = syntax.name(self.names.new(f"{self.loop.name}_items"), syntax.type_of(value))
+        self.before.append(ir.assign(variable, value))
+        return variable
 
 
-def _spelt(value: Any, target: ast.expr | None, type_: Type | None, stem: str) -> ast.expr:
-    """An expression for a value, which has the type `type` if that is known."""
+def _to_expression(value: Any, target: ast.expr | None, type_: Type | None, stem: str) -> ast.expr:
+    """Return an expression for the value, of type `type_` if that is known."""
     if isinstance(value, _Member):
         converts = type_ and type_.is_number and syntax.type_of(value.node) not in (type_, None)
         return syntax.cast(value.node, type_) if type_ and converts else value.node
@@ -124,10 +124,14 @@ def _spelt(value: Any, target: ast.expr | None, type_: Type | None, stem: str) -
         parts = []
     if parts and isinstance(value, tuple | list) and len(value) == len(parts):
         pairs = zip(value, parts, strict=True)
-        return syntax.tuple_of(*(_spelt(v, part, syntax.type_of(part), stem) for v, part in pairs))
+        return syntax.tuple_of(
+            *(_to_expression(v, part, syntax.type_of(part), stem) for v, part in pairs)
+        )
     if type(value) is tuple:
         types = type_.items if type_ and len(type_.items) == len(value) else [None] * len(value)
-        members = (_spelt(item, None, own, stem) for item, own in zip(value, types, strict=True))
+        members = (
+            _to_expression(item, None, own, stem) for item, own in zip(value, types, strict=True)
+        )
         return syntax.noted(syntax.tuple_of(*members), type=type_)
     if type_ and type_.is_number:
         return syntax.typed_literal(value, type_)
@@ -163,12 +167,12 @@ def _is_literal(node: ast.AST) -> bool:
 def _folds_alike(node: ast.BinOp | ast.UnaryOp) -> bool:
     parts = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
     try:
-        operands = [evaluated(part, "unroll") for part in parts]
+        operands = [evaluate(part, "unroll") for part in parts]
     except UnsupportedError:
         return True  # What raises is not folded.
     if not all(type(x) is float or type(x) is int and abs(x) < 2**31 for x in operands):
         return False
     if isinstance(node.op, ast.Pow | ast.LShift | ast.RShift):
         whole = all(type(x) is int for x in operands) and 0 <= operands[1] < 64
-        return whole and abs(evaluated(node, "unroll")) < 2**63
+        return whole and abs(evaluate(node, "unroll")) < 2**63
     return float not in map(type, operands) or not isinstance(node.op, ast.Mod | ast.FloorDiv)

@@ -1,7 +1,8 @@
-"""Which form of a function the steps are given: the most rewritten one that they accept.
+"""This module picks the form of a function that the steps get: the most normalized they accept.
 
-With array code as loops comes first, then with helpers in line, and last as it is written. Lanes,
-for one, can call a helper whose statements they could not run themselves.
+The forms are, in order: with array code scalarized, with only helpers inlined, and as written. A
+later form can succeed where an earlier one fails. A vector loop, for example, can call a helper
+whose statements could not be vectorized.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from contextlib import suppress
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.solver import TooHard
 from ast_tools.compiler.normalize import helpers
-from ast_tools.compiler.normalize.passes import with_loops
+from ast_tools.compiler.normalize.arrays.loops import scalarize
 from ast_tools.compiler.transforms.sections.step import ParallelSections
 from ast_tools.compiler.transforms.tile_map import TileMap
 from ast_tools.compiler.transforms.unroll import UnrollBy
@@ -22,28 +23,31 @@ Result = tuple[ir.Function, ir.Function]  # after the steps, and after lowering
 Apply = Callable[[ir.Function], Result]  # raises if the steps are refused
 
 
-def sees_helpers(step: ir.Step) -> bool:
+def wants_inlining(step: ir.Step) -> bool:
     """A step that finds its own loops, or knows an operator by name, takes the code as written."""
     if isinstance(step, TileMap):
         return isinstance(step.split, tuple) and not step.combine
-    return (
-        step.loop is not None if isinstance(step, UnrollBy) else type(step) is not ParallelSections
-    )
+    if isinstance(step, UnrollBy):
+        return step.loop is not None
+    return type(step) is not ParallelSections
 
 
-def best(function: ir.Function, steps: Sequence[ir.Step], apply: Apply, last: Apply) -> Result:
-    """`last` is for the attempt whose refusal the user sees."""
+def apply_to_best(
+    function: ir.Function, steps: Sequence[ir.Step], apply: Apply, last: Apply
+) -> Result:
+    """Try each form with `apply`. The final attempt, whose refusal the user sees, uses `last`."""
     # A failed guard would be fatal under `run="must"`.
     if not steps or any(getattr(step, "run", "") == "must" for step in steps):
         forms = [function]
-    elif all(map(sees_helpers, steps)):
-        forms = [_with_loops(function, steps), function]
+    elif all(map(wants_inlining, steps)):
+        forms = [_scalarize_for(function, steps), function]
     elif all(isinstance(step, TileMap) for step in steps):
-        return _found_by_tile_map(function, apply, last)
+        return _apply_bare_tile_map(function, apply, last)
     else:
         forms = [function]
-    forms += [helpers.as_written(function)] if function.original_nests else []
-    if (_labels(forms[0]) - _labels(function)) & _named(steps):
+    if function.original_nests:
+        forms.append(helpers.as_written(function))
+    if (_labels(forms[0]) - _labels(function)) & _named_loops(steps):
         return last(forms[0])  # No other form has that loop.
     *others, written = dict.fromkeys(forms)
     for form in others:
@@ -52,37 +56,39 @@ def best(function: ir.Function, steps: Sequence[ir.Step], apply: Apply, last: Ap
     return last(written)
 
 
-def _found_by_tile_map(function: ir.Function, apply: Apply, last: Apply) -> Result:
-    """It takes the loops that the user wrote, and those of array code only if none will do."""
-    inside = _converted(function, False, _labels(function), outside_loops=False)
-    spelt_out = _with_loops(function, ())
-    if spelt_out is function:
+def _apply_bare_tile_map(function: ir.Function, apply: Apply, last: Apply) -> Result:
+    """Let `tile_map` find its loops: the user's own, and scalarized ones only if none will do."""
+    inside = _try_scalarize(function, False, _labels(function), outside_loops=False)
+    scalarized = _scalarize_for(function, ())
+    if scalarized is function:
         return last(function)
     try:
         written = apply(function)
     except TransformError:
         with suppress(TransformError, TooHard):
-            return apply(spelt_out)
-        return last(function if ir.loops(function.body) else spelt_out)
+            return apply(scalarized)
+        return last(function if ir.loops(function.body) else scalarized)
     with suppress(TransformError, TooHard):
-        if inside is not function and _mapped((result := apply(inside))[0]) == _mapped(written[0]):
+        if inside is not function and _mapped_loops((result := apply(inside))[0]) == _mapped_loops(
+            written[0]
+        ):
             return result
     return written
 
 
-def _with_loops(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
-    regroups = function.options.may_reassociate
-    regroups |= any(getattr(step, "reassociate", False) for step in steps)
-    # Whoever asks for threads on a loop has them even in a call for which a guard fails.
+def _scalarize_for(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
+    reassociate = function.options.may_reassociate
+    reassociate |= any(getattr(step, "reassociate", False) for step in steps)
+    # A loop that `tile_map` names keeps its threads even when a scalarization guard fails.
     by_hand = all(isinstance(step, TileMap) for step in steps)
-    return _converted(function, regroups, _named(steps) if by_hand else set())
+    return _try_scalarize(function, reassociate, _named_loops(steps) if by_hand else set())
 
 
-def _converted(
-    function: ir.Function, regroups: bool, threaded: set[str], outside_loops: bool = True
+def _try_scalarize(
+    function: ir.Function, reassociate: bool, threaded: set[str], outside_loops: bool = True
 ) -> ir.Function:
     try:
-        return with_loops(function, regroups, threaded, outside_loops)
+        return ir.applied(scalarize, function, reassociate, threaded, outside_loops)
     except (TooHard, RecursionError):
         return function
 
@@ -91,12 +97,12 @@ def _labels(function: ir.Function) -> set[str]:
     return {label for loop in ir.loops(function.body) for label in loop.labels}
 
 
-def _mapped(function: ir.Function) -> list[tuple[str, ...]]:
+def _mapped_loops(function: ir.Function) -> list[tuple[str, ...]]:
     return [loop.origins for loop in ir.loops(function.body) if getattr(loop, "mapped", None)]
 
 
-def _named(steps: Sequence[ir.Step]) -> set[str]:
-    """The strings among their options, and so the loops that they name."""
+def _named_loops(steps: Sequence[ir.Step]) -> set[str]:
+    """Return every string among the steps' options, which includes the loops that they name."""
 
     def strings(value: object) -> Iterator[str]:
         if isinstance(value, str):

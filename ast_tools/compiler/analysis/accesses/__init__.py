@@ -1,1 +1,1 @@
-"""Which elements some statements touch."""
+"""Access analysis finds the memory that statements read and write. See `walker.effects_of`."""

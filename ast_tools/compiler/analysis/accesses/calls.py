@@ -1,4 +1,4 @@
-"""The effects of calls: a library's from a table, and a helper's by running its body."""
+"""`Caller` finds the effects of calls: a library's from a table, a helper's by running its body."""
 
 from __future__ import annotations
 
@@ -29,21 +29,23 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import Type
 
-Place = int | str  # of an argument: its position, a method's own object being first, or its keyword
+Place = int | str  # an argument's position, with a method's object at 0, or its keyword
 Arguments = dict[str, Value]
 
 
 class Caller(Evaluator):
-    """The part of `Walker` that knows calls."""
+    """The part of `Walker` that handles calls."""
 
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
         self.recursions: dict[ir.Function, list[Arguments]] = {}
-        self.inert: set[ir.Function] = set()  # helpers that touch nothing, given only numbers
-        self.inlined = 0
+        self.pure_helpers: set[ir.Function] = (
+            set()
+        )  # helpers that touch nothing, given only numbers
+        self.helper_runs = 0
 
     @abstractmethod
-    def inline(self, helper: ir.Function, arguments: Arguments) -> Value: ...
+    def run_body(self, helper: ir.Function, arguments: Arguments) -> Value: ...
 
     def call(self, node: ast.Call) -> Value:
         callee, owner, method = syntax.bound_to(node.func), None, ""
@@ -54,14 +56,14 @@ class Caller(Evaluator):
             if isinstance(node.func.value, ast.List | ast.ListComp):
                 owner = Type("list", "list")
             nodes = dict(enumerate([node.func.value, *node.args]))
-        elif callee is syntax.UNBOUND and isinstance(held := self.value(node.func), Callee):
-            callee = held.function
+        elif callee is syntax.UNBOUND and isinstance(value := self.value(node.func), Callee):
+            callee = value.function
         nodes.update({keyword.arg or "**": keyword.value for keyword in node.keywords})
         if declarations.declared_writes(callee) is not None:
-            return self.declared(node, callee, nodes)
+            return self.call_declared(node, callee, nodes)
         values = {place: self.value(argument) for place, argument in nodes.items()}
         if function := objects.method_of(owner, method):
-            return self.helper(node, function, nodes, values)
+            return self.call_helper(node, function, nodes, values)
         if syntax.calls(node, len) and (type(values[0]) is Items or _is_array(nodes[0])):
             return Affine.of(len(values[0].items)) if isinstance(values[0], Items) else None
         if syntax.calls(node, len) and _is_list(nodes[0]) and not _is_flat(type_of(nodes[0])):
@@ -69,7 +71,7 @@ class Caller(Evaluator):
             self.touch(Views(tuple(_references(v, type_of(nodes[0])) for v in lists)), nodes[0])
             return None
         if syntax.calls(node, len) and (size := objects.method_of(type_of(nodes[0]), "__len__")):
-            return self.helper(node, size, nodes, values)
+            return self.call_helper(node, size, nodes, values)
         if constructor := objects.constructor_of(callee):
             return self.construct(node, constructor, nodes, values)
         if callee is markers.fork:
@@ -95,13 +97,13 @@ class Caller(Evaluator):
         if effect is None and self.is_number_class(node.func):
             effect = library.FRESH
         if effect is None:
-            return self.helper(node, callee, nodes, values)
+            return self.call_helper(node, callee, nodes, values)
         return self.library_call(node, effect, nodes, values, method)
 
     def survives_cast(self, node: ast.Call, value: Affine) -> bool:
-        """Is this a conversion that keeps the integer, if need be under a guard?
+        """Whether the call is a cast that keeps the integer's value, under a guard if need be.
 
-        One to 8 or 16 bits that the user wrote is as likely meant to wrap round.
+        A cast to 8 or 16 bits that the user wrote gets no guard, as it may well be meant to wrap.
         """
         kind, type_ = syntax.bound_to(node.func), type_of(node)
         if not (isinstance(kind, type) and issubclass(kind, np.integer) and type_):
@@ -118,18 +120,20 @@ class Caller(Evaluator):
             self.effects.assumptions.append((fails, reason))
         return True
 
-    def special(self, node: ast.expr, method: object, operands: list[ast.expr]) -> Value:
+    def call_special(self, node: ast.expr, method: object, operands: list[ast.expr]) -> Value:
         nodes: dict[Place, ast.expr] = dict(enumerate(operands))
-        return self.helper(node, method, nodes, {at: self.value(x) for at, x in nodes.items()})
+        return self.call_helper(node, method, nodes, {at: self.value(x) for at, x in nodes.items()})
 
     def construct(
         self, node: ast.Call, init: object, nodes: dict[Place, ast.expr], values: dict[Place, Value]
     ) -> Value:
-        made = self.allocated(node)
+        instance = self.allocate(node)
         moved = {place: place + 1 if isinstance(place, int) else place for place in nodes}
         nodes = {0: node, **{moved[place]: argument for place, argument in nodes.items()}}
-        self.helper(node, init, nodes, {0: made, **{moved[at]: x for at, x in values.items()}})
-        return made
+        self.call_helper(
+            node, init, nodes, {0: instance, **{moved[at]: x for at, x in values.items()}}
+        )
+        return instance
 
     def is_number_class(self, node: ast.expr) -> bool:
         options = (self.function.types or {}).get(getattr(node, "id", "")) or [type_of(node)]
@@ -149,16 +153,18 @@ class Caller(Evaluator):
         fills = (method == "fill" or effect.overwrites) and not starred
         for place, value in values.items():
             if isinstance(value, Callee) and not library.of_function(value.function):
-                self.obstruct(node, "It passes a function on.")
+                self.add_obstacle(node, "It passes a function on.")
             if effect.reads and not (place in written and (appends or fills)):
                 self.touch(value, nodes[place])
         for place in written:
             whole = values[place] if fills else inside(values[place])
             self.touch(whole, nodes[place], writes=True, appends=appends)
         if written and (method or _is_list(nodes[written[0]])):
-            stored = [value for place, value in values.items() if place and _holds(nodes[place])]
+            stored = [
+                value for place, value in values.items() if place and _may_hold_memory(nodes[place])
+            ]
             if not (method == "extend" and _is_flat(type_of(nodes[0]))):
-                self.keep(type_of(nodes[0]), Items(tuple(stored)), node)
+                self.check_escape(type_of(nodes[0]), Items(tuple(stored)), node)
         if effect.state:
             state = RANDOM_STATE if effect.state == "random" else OUTPUT
             self.touch(Views((View.of(state),)), node, writes=True)
@@ -171,29 +177,29 @@ class Caller(Evaluator):
             and (method == "copy" or syntax.calls(node, list, sorted))
         )
         shared = inside(*(v for place, v in values.items() if not fresh or place in written))
-        new = self.allocated(node)
+        new = self.allocate(node)
         result = Views((*shared.views, *new.views))
         if effect.fresh_items and type_:
             places = range(len(type_.items))
             return Items(tuple(new if at in effect.fresh_items else result for at in places))
         return result
 
-    def declared(self, node: ast.Call, callee: Any, nodes: dict[Place, ast.expr]) -> Value:
-        """A helper under `effects`. Its own text, if all of that can be read, says more."""
+    def call_declared(self, node: ast.Call, callee: Any, nodes: dict[Place, ast.expr]) -> Value:
+        """Handle a helper with `@effects`. Its body is more exact, if all of it can be read."""
         arrays = {place: _without_pointer(argument) for place, argument in nodes.items()}
         values = {place: self.value(argument) for place, argument in arrays.items()}
         effects = self.effects
         accesses, obstacles = len(effects.accesses), len(effects.obstacles)
         if arrays == nodes:
-            result = self.helper(node, callee, nodes, values)
+            result = self.call_helper(node, callee, nodes, values)
             if len(effects.obstacles) == obstacles:
                 return result
             del effects.accesses[accesses:], effects.obstacles[obstacles:]
         effect = library.Effect(writes=declarations.declared_writes(callee) or ())
-        with self.uncertainly():
+        with self.conditionally():
             return self.library_call(node, effect, arrays, values)
 
-    def helper(
+    def call_helper(
         self, node: ast.expr, callee: Any, nodes: dict[Place, ast.expr], values: dict[Place, Value]
     ) -> Value:
         elementwise = objects.is_dufunc(callee)
@@ -203,7 +209,7 @@ class Caller(Evaluator):
             call = replace(call, types={name: x and x.element for name, x in call.types.items()})
         helper = call.callee if call else None
         if call is None or helper is None or len(self.stack) > 2 * limits.MAX_NESTING:
-            self.unreadable(node)
+            self.report_unreadable(node)
             return inside(*values.values())
         if elementwise:
             assert isinstance(node, ast.Call)
@@ -218,27 +224,27 @@ class Caller(Evaluator):
         }
         first = len(self.effects.accesses)
         result = self.follow(helper, node, arguments)
-        self.credit_update(first, nodes, values)
+        self.attribute_to_update(first, nodes, values)
         return result
 
-    def unreadable(self, node: ast.expr) -> None:
+    def report_unreadable(self, node: ast.expr) -> None:
         called = node.func if isinstance(node, ast.Call) else node
         cause = f"It calls `{syntax.key(called)}`, whose effects are not known."
         callee = syntax.bound_to(called)
         home = str(getattr(callee, "__module__", "")).partition(".")[0]
         if home in ("numba", "numpy") or not declarations.can_declare(callee):
-            return self.obstruct(node, cause)
+            return self.add_obstacle(node, cause)
         assert isinstance(node, ast.Call)
         name = syntax.key(called)
         remedy = f"If it writes nothing, say so with `{name} = effects(writes=())({name})`"
-        if any(map(_holds, [*node.args, *(keyword.value for keyword in node.keywords)])):
+        if any(map(_may_hold_memory, [*node.args, *(keyword.value for keyword in node.keywords)])):
             remedy += "; else list in `writes` the parameters that it writes"
-        self.obstruct(node, cause, remedy + ".")
+        self.add_obstacle(node, cause, remedy + ".")
 
-    def credit_update(
+    def attribute_to_update(
         self, first: int, nodes: dict[Place, ast.expr], values: dict[Place, Value]
     ) -> None:
-        """In `a[k] = op(a[k], b)`, what `op` reads of its running value belongs to the update."""
+        """In `a[k] = op(a[k], b)`, count the reads of `a[k]` inside `op` as part of the update."""
         update, accesses = self.update, self.effects.accesses
         own = [place for place in nodes if update and nodes[place] in update.own]
         if update is None or update.fold.function is None or len(own) != 1:
@@ -250,48 +256,53 @@ class Caller(Evaluator):
                 accesses[at] = replace(access, fold=update.fold, node=nodes[own[0]])
 
     def follow(self, helper: ir.Function, node: ast.expr, arguments: Arguments) -> Value:
+        """Run a helper's body, and iterate to a fixed point if the helper is recursive."""
         if helper in self.stack:
             self.recursions.setdefault(helper, []).append(arguments)
-            return Views((*inside(*arguments.values()).views, *self.allocated(node).views))
+            return Views((*inside(*arguments.values()).views, *self.allocate(node).views))
         if any(isinstance(s, ir.For | ir.While) for s in ir.walk(helper.body)):
             self.effects.looping_calls.add(node)
         numeric = not any(isinstance(v, Callee | Items) or views_in(v) for v in arguments.values())
-        if numeric and helper in self.inert:
+        if numeric and helper in self.pure_helpers:
             return None
-        before, made, loops = self.effects.count, len(self.made), len(self.effects.looping_calls)
-        result = self.running(helper, arguments)
+        before, first_new, loops = (
+            self.effects.count,
+            len(self.allocations),
+            len(self.effects.looping_calls),
+        )
+        result = self.run_helper(helper, arguments)
         deeper: Arguments | None = None
         while calls := self.recursions.pop(helper, []):
             # One run stands for all the deeper calls: any integers, and any part of their arrays.
             self.effects.looping_calls.add(node)
             calls.append(deeper or arguments)
             widened = {
-                name: self.widened([call[name] for call in calls], made) for name in arguments
+                name: self.widen([call[name] for call in calls], first_new) for name in arguments
             }
             if widened != deeper:
                 deeper = widened
-                with self.uncertainly():
-                    result = inside(result, self.running(helper, widened))
+                with self.conditionally():
+                    result = inside(result, self.run_helper(helper, widened))
         if len(self.effects.looping_calls) > loops:
             self.effects.looping_calls.add(node)
         elif numeric and self.effects.count == before and not self.recursions:
             if result is None or result == Views(()):
-                self.inert.add(helper)
+                self.pure_helpers.add(helper)
         return result
 
-    def widened(self, options: list[Value], made: int) -> Value:
+    def widen(self, options: list[Value], first_new: int) -> Value:
         if isinstance(options[0], Callee) and len(set(options)) == 1:
             return options[0]
-        own = self.made[made:]  # what one call allocates, no other iteration sees
+        own = self.allocations[first_new:]  # what one call allocates, no other iteration sees
         views = inside(*reversed(options)).views
         return Views(tuple(view for view in views if view.base not in own))
 
-    def running(self, helper: ir.Function, arguments: Arguments) -> Value:
-        self.inlined += 1
-        if self.inlined > limits.MAX_ACCESSES:
+    def run_helper(self, helper: ir.Function, arguments: Arguments) -> Value:
+        self.helper_runs += 1
+        if self.helper_runs > limits.MAX_ACCESSES:
             raise TooHard
         self.stack.append(helper)
-        result = self.inline(helper, dict(arguments))
+        result = self.run_body(helper, dict(arguments))
         self.stack.pop()
         return result
 
@@ -301,7 +312,7 @@ def _default(value: object) -> Value:
 
 
 def _without_pointer(node: ast.expr) -> ast.expr:
-    """The array, of `array.ctypes` or `array.ctypes.data`."""
+    """Return `array` for `array.ctypes` or `array.ctypes.data`, and any other node as it is."""
     pointer = node.value if isinstance(node, ast.Attribute) and node.attr == "data" else node
     if isinstance(pointer, ast.Attribute) and pointer.attr == "ctypes" and _is_array(pointer.value):
         return pointer.value
@@ -309,7 +320,7 @@ def _without_pointer(node: ast.expr) -> ast.expr:
 
 
 def _references(view: View, type_: Type | None) -> View:
-    """What the length of a list of arrays depends on, which is none of their elements."""
+    """Select the references in a list of arrays. Its length depends on none of their elements."""
     return replace(view, field=REFERENCE) if view.base.type == type_ else view
 
 
@@ -322,10 +333,10 @@ def _is_list(node: ast.expr) -> bool:
 
 
 def _is_flat(type_: Type | None) -> bool:
-    """Is it a list of values that hold no memory?"""
+    """Whether it is a list of values that hold no memory."""
     return type_ is not None and type_.kind == "list" and type_.element.is_immutable
 
 
-def _holds(node: ast.expr) -> bool:
+def _may_hold_memory(node: ast.expr) -> bool:
     type_ = type_of(node)
     return type_ is None or not type_.is_immutable

@@ -1,4 +1,4 @@
-"""Variables that count: by a constant in each iteration, or by one for each store."""
+"""This module recognizes induction variables, and the counters with which loops fill buffers."""
 
 from __future__ import annotations
 
@@ -13,34 +13,36 @@ from ast_tools.compiler.ir.types import INT64
 
 
 def upper_bound(loop: ir.While) -> tuple[str, ast.expr] | None:
-    """The counter and its bound, of `while k < stop` with `k += 1` in every iteration."""
+    """Return `k` and `stop` for a loop `while k < stop` that does `k += 1` in every iteration."""
     test = loop.test
     if not isinstance(test, ast.Compare) or [type(op) for op in test.ops] != [ast.Lt]:
         return None
     counter, stop = test.left, test.comparators[0]
     if not isinstance(counter, ast.Name) or not integers.is_integer(stop):
         return None
-    if integers.is_uint64(stop):  # It may have wrapped round, and would then read as negative.
+    if integers.is_uint64(stop):  # The bound may have wrapped, and would then read as negative.
         return None
     calls = any(isinstance(x, ast.Call) and not syntax.calls(x, len) for x in ast.walk(stop))
-    steady = not calls and not syntax.variables(stop) & flow.assigned([loop])
-    return (counter.id, stop) if steady and rise_of(loop, counter.id) == 1 else None
+    is_invariant = not calls and not syntax.variables(stop) & flow.assigned([loop])
+    return (counter.id, stop) if is_invariant and induction_step(loop, counter.id) == 1 else None
 
 
 def filling_store(loop: ir.For | ir.While, counter: str) -> ast.Subscript | None:
-    """The element in `buffer[n] = value`, if each `n += 1` comes straight after that."""
+    """Return the element in `buffer[n] = value`, if each `n += 1` directly follows that store."""
     changed = flow.assigned([loop])
     stores = list(_stores_before_steps((loop,), counter))
     first = stores[0] if stores else None
     if first is None or not all(store and syntax.same(store, first) for store in stores):
         return None
     *leading, last = syntax.indices(first)
-    steady = all(isinstance(x, ast.Name) and x.id not in changed for x in (first.value, *leading))
-    return first if steady and syntax.key(last) == counter else None
+    is_invariant = all(
+        isinstance(x, ast.Name) and x.id not in changed for x in (first.value, *leading)
+    )
+    return first if is_invariant and syntax.key(last) == counter else None
 
 
 def _stores_before_steps(block: ir.Block, counter: str) -> Iterator[ast.Subscript | None]:
-    """For each assignment of the counter; None if it is no step of one after a store."""
+    """Yield the store before each assignment of the counter, or None unless it is such a `+= 1`."""
     for before, statement in zip((None, *block), block, strict=False):
         if any(counter in flow.binds(leaf) for leaf in statement.leaves):
             node = before.node if isinstance(before, ir.Simple) and _is_step(statement) else None
@@ -60,22 +62,24 @@ def _is_step(statement: ir.Statement) -> bool:
     )
 
 
-def rise_of(loop: ir.Loop | ir.While, name: str) -> int | None:
-    """By how much every iteration raises the variable, if by a constant."""
+def induction_step(loop: ir.Loop | ir.While, name: str) -> int | None:
+    """Return the constant that every iteration adds to the variable, if there is one."""
     total = 0
     for statement in loop.body:
         if name not in flow.assigned([statement]):
             continue
-        node, rise = statement.leaves[0] if statement.leaves else None, None
+        node, step = statement.leaves[0] if statement.leaves else None, None
         if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add):
             if syntax.type_of(node) == syntax.type_of(node.target) == INT64:
-                rise = syntax.integer_of(node.value)
+                step = syntax.integer_of(node.value)
         elif isinstance(statement, ir.Loop) and statement.stride == 1 and not statement.orelse:
             changed = flow.assigned([loop])
             start, stop = (integers.evaluate(end, changed) for end in statement.bounds[:2])
-            if (each := rise_of(statement, name)) and (trips := (stop - start).value) is not None:
-                rise = each * max(trips, 0)
-        if rise is None:
+            if (inner := induction_step(statement, name)) and (
+                trips := (stop - start).value
+            ) is not None:
+                step = inner * max(trips, 0)
+        if step is None:
             return None
-        total += rise
+        total += step
     return None if name == getattr(loop, "variable", "") or any(flow.jumps(loop.body)) else total

@@ -1,4 +1,4 @@
-"""The symbolic value of an expression, and the accesses that evaluating it makes."""
+"""`Evaluator` computes the abstract value of an expression, and records the accesses it makes."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from ast_tools.compiler.analysis.accesses.values import (
     Items,
     Value,
     Views,
-    either,
     inside,
+    join,
     views_in,
 )
 from ast_tools.compiler.analysis.accesses.views import (
@@ -39,36 +39,43 @@ _SHAPE_ATTRIBUTES = ("shape", "size", "ndim", "dtype", "strides", "itemsize", "n
 
 
 def type_of(node: ast.AST) -> Type | None:
-    """An optional array counts as an array: using it raises where it is None."""
+    """Return the node's type. An optional array counts as an array, as using None would raise."""
     type_ = syntax.type_of(node)
-    return held if type_ and (held := objects.present(type_)).kind in ("array", "list") else type_
+    inner = type_ and objects.present(type_)
+    return inner if inner and inner.kind in ("array", "list") else type_
+
+
+def is_identity_test(node: ast.AST) -> bool:
+    return isinstance(node, ast.Compare) and all(type(op) in (ast.Is, ast.IsNot) for op in node.ops)
 
 
 class Evaluator(Recorder):
-    """The part of `Walker` that knows expressions other than calls."""
+    """The part of `Walker` that handles expressions other than calls."""
 
     @abstractmethod
     def call(self, node: ast.Call) -> Value: ...
 
     @abstractmethod
-    def special(self, node: ast.expr, method: object, operands: list[ast.expr]) -> Value:
+    def call_special(self, node: ast.expr, method: object, operands: list[ast.expr]) -> Value:
         """Run the property or the operator of an object that `node` stands for."""
 
     @abstractmethod
     def comprehension(self, node: ast.expr) -> Value: ...
 
-    def outer(self, name: str) -> Value:
-        """The value that a variable has on entry."""
+    def entry_value(self, name: str) -> Value:
+        """Return the value that a variable has before the statements run."""
         if name in (self.own_variables or ()):
             return None
         options = (self.function.types or {}).get(name) or ()
-        type_ = self.typed.get(name) or min(options, key=lambda t: t.is_immutable, default=None)
+        type_ = self.entry_types.get(name) or min(
+            options, key=lambda t: t.is_immutable, default=None
+        )
         if self.stack or type_ is None or objects.function_in(type_) and len(options) > 1:
             return None
-        return self.given(syntax.name(name, type_))
+        return self.outside_value(syntax.name(name, type_))
 
-    def given(self, node: ast.expr) -> Value:
-        """The value of something that the statements do not compute."""
+    def outside_value(self, node: ast.expr) -> Value:
+        """Return the value of something that the statements do not compute."""
         type_ = type_of(node)
         if type_ is None or type_.is_integer:
             return integers.evaluate(node) if integers.is_integer(node) else None
@@ -79,13 +86,15 @@ class Evaluator(Recorder):
                 for at in range(len(type_.items))
             ]
             pairs = zip(parts, type_.items, strict=True)
-            return Items(tuple(self.given(syntax.noted(part, type=item)) for part, item in pairs))
+            return Items(
+                tuple(self.outside_value(syntax.noted(part, type=item)) for part, item in pairs)
+            )
         if (function := objects.function_in(type_)) is not None:
             return Callee(function)
         if type_.is_immutable or type_.kind == "sync":
             return None
-        spelling = self.function.members.get(name := syntax.key(node), "")
-        whole = Views((View.of(Base(name, syntax.loaded(node), type_, spelling=spelling)),))
+        source_text = self.function.members.get(name := syntax.key(node), "")
+        whole = Views((View.of(Base(name, syntax.loaded(node), type_, source_text=source_text)),))
         if not (names := objects.field_names(type_)):
             return whole
         fields = (
@@ -93,7 +102,8 @@ class Evaluator(Recorder):
             for field, item in zip(names, type_.items, strict=True)
         )
         values = (
-            integers.parameter(x) if integers.is_integer(x) else self.given(x) for x in fields
+            integers.parameter(x) if integers.is_integer(x) else self.outside_value(x)
+            for x in fields
         )
         return Instance((whole, *values))
 
@@ -101,7 +111,7 @@ class Evaluator(Recorder):
         value = syntax.value_of(node)
         if callable(value):
             return Callee(value)
-        if (plain := _plain(value)) is not None or type_of(node) is None:
+        if (plain := _integer_constant(value)) is not None or type_of(node) is None:
             return plain
         if self.stack and not isinstance(node, ast.Constant):
             # A helper's global may have the name of one of the kernel's variables.
@@ -110,33 +120,33 @@ class Evaluator(Recorder):
                 name += "_"
             self.globals[id(value)] = name
             node = syntax.noted(syntax.refer(value, name), type=type_of(node))
-        return self.given(node)
+        return self.outside_value(node)
 
     def integer(self, node: ast.expr) -> Affine:
         value = self.value(node)
         return value if isinstance(value, Affine) else integers.unknown()
 
     def value(self, node: ast.expr) -> Value:
-        if syntax.type_of(node) == NEVER:  # The compiler prunes it.
+        if syntax.type_of(node) == NEVER:  # Numba prunes this operand.
             return None
-        value, type_ = self.computed(node), type_of(node)
+        value, type_ = self.evaluate(node), type_of(node)
         if type_ and type_.is_integer:
             return value if isinstance(value, Affine) else integers.unknown()
         if isinstance(value, Affine):
             return value if integers.is_integer(node) else None
         return None if type_ and type_.is_immutable and isinstance(value, Views) else value
 
-    def computed(self, node: ast.expr) -> Value:
+    def evaluate(self, node: ast.expr) -> Value:
         if isinstance(node, ast.Constant) or syntax.is_bound(node):
             return self.constant(node)
         if isinstance(node, ast.Name):
-            if (plain := _plain(syntax.value_of(node))) is not None:
+            if (plain := _integer_constant(syntax.value_of(node))) is not None:
                 return plain
             if node.id in self.variables:
                 return self.variables[node.id]
             if (type_ := syntax.type_of(node)) and not self.stack:
-                self.typed[node.id] = type_
-            return self.given(node) if type_ else self.outer(node.id)
+                self.entry_types[node.id] = type_
+            return self.outside_value(node) if type_ else self.entry_value(node.id)
         if size := integers.measured(node):
             lengths = {view.extent(size[1]) for view in views_in(self.value(size[0]))}
             return lengths.pop() if len(lengths) == 1 else None
@@ -149,8 +159,8 @@ class Evaluator(Recorder):
         if isinstance(node, ast.NamedExpr):
             value, name = self.value(node.value), node.target.id
             # The assignment may stand in an operand that is skipped.
-            old = self.variables.get(name) or self.outer(name)
-            self.variables[name] = value if self.certain else either([value, old])
+            old = self.variables.get(name) or self.entry_value(name)
+            self.variables[name] = value if self.certain else join([value, old])
             return value
         return self.compound(node)
 
@@ -158,9 +168,9 @@ class Evaluator(Recorder):
         owner = type_of(node.value)
         if isinstance(node, ast.Subscript):
             if method := objects.method_of(owner, "__getitem__"):
-                return self.special(node, method, [node.value, node.slice])
+                return self.call_special(node, method, [node.value, node.slice])
         elif getter := objects.getter_of(owner, node.attr):
-            return self.special(node, getter, [node.value])
+            return self.call_special(node, getter, [node.value])
         elif owner and node.attr in objects.field_names(owner):
             return self.read_field(node, owner)
         place = self.place(node)
@@ -171,10 +181,10 @@ class Evaluator(Recorder):
                 self.touch(Views(tuple(replace(view, field=REFERENCE) for view in found)), node)
                 return place
         self.touch(place, node)
-        return self.looked_up(node, place) or place
+        return self.record_lookup(node, place) or place
 
-    def looked_up(self, node: ast.expr, place: Value) -> Value:
-        """A symbol for an integer that was just read, which remembers the element."""
+    def record_lookup(self, node: ast.expr, place: Value) -> Value:
+        """Return a symbol for an integer that was just read, and record the element behind it."""
         found, type_ = views_in(place), type_of(node)
         self.flags.pop(node, None)
         if len(found) != 1 or found[0].axes != () or found[0].field or type_ is None:
@@ -199,52 +209,53 @@ class Evaluator(Recorder):
 
     def compound(self, node: ast.expr) -> Value:
         if isinstance(node, ast.Lambda | ast.Yield | ast.YieldFrom | ast.Await):
-            self.obstruct(node, f"The analysis does not follow `{type(node).__name__.lower()}`.")
+            self.add_obstacle(
+                node, f"The analysis does not follow `{type(node).__name__.lower()}`."
+            )
             return None
         if isinstance(node, syntax.COMPREHENSIONS):
             return self.comprehension(node)
         operands = integers.operands(node)
         if isinstance(node, ast.BoolOp | ast.IfExp):
-            with self.uncertainly():
+            with self.conditionally():
                 values = [self.value(operand) for operand in operands]
-            self.touch(inside(*values[: 1 if isinstance(node, ast.IfExp) else None]), node)
-            return either(values[isinstance(node, ast.IfExp) :])
+            is_choice = isinstance(node, ast.IfExp)
+            self.touch(inside(values[0]) if is_choice else inside(*values), node)
+            return join(values[1:] if is_choice else values)
         values = [self.value(operand) for operand in operands]
         numbers = [value for value in values if isinstance(value, Affine)]
         if isinstance(node, ast.BinOp | ast.UnaryOp) and len(numbers) == len(values):
             return integers.operation(node, numbers)
-        if isinstance(node, ast.Compare) and all(
-            type(op) in (ast.Is, ast.IsNot) for op in node.ops
-        ):
+        if is_identity_test(node):
             return None
         for operand, value in zip(operands, values, strict=True):
             self.touch(value, operand)
         type_ = type_of(node)
         if type_ and type_.kind == "array":
-            return self.allocated(node)
+            return self.allocate(node)
         if type_ and type_.is_immutable:
             return None
-        return Views((*inside(*values).views, *self.allocated(node).views))
+        return Views((*inside(*values).views, *self.allocate(node).views))
 
     def place(self, node: ast.expr) -> Value:
-        """What `a[...]` or `a.name` stands for, without reading it."""
+        """Return the memory that `a[...]` or `a.name` refers to, without recording a read."""
         assert isinstance(node, ast.Subscript | ast.Attribute)
-        if isinstance(node, ast.Subscript) and (array := _behind_flat(node)):
+        if isinstance(node, ast.Subscript) and (array := _flat_owner(node)):
             return self.flat(array, node.slice)
         owner, type_ = self.value(node.value), type_of(node.value)
         name = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
         if type_ and isinstance(name, str) and (field := objects.field_of(type_.element, name)):
-            return Views(tuple(view.narrowed(type_.element, *field) for view in views_in(owner)))
+            return Views(tuple(view.narrow(type_.element, *field) for view in views_in(owner)))
         if isinstance(node, ast.Attribute):
             return self.attribute(node, owner)
         index = self.indices(node, type_)
         if type(owner) is Items and owner.items and isinstance(index[0], Position):
             at, count = index[0].value.value, len(owner.items)
             known = at is not None and -count <= at < count
-            return owner.items[at or 0] if known else either(list(owner.items))
+            return owner.items[at or 0] if known else join(list(owner.items))
         if type_ is None or type_.kind not in ("array", "list"):
             return inside(owner)
-        found = Views(tuple(view.indexed(index) for view in views_in(owner)))
+        found = Views(tuple(view.subscript(index) for view in views_in(owner)))
         if type_.kind == "array":
             return found
         if isinstance(node.slice, ast.Slice):
@@ -255,7 +266,7 @@ class Evaluator(Recorder):
         return found if type_.element.is_number else inside(found)
 
     def flat(self, array: ast.expr, position: ast.expr) -> Value:
-        """`array.flat[position]`, which counts along the last axis first."""
+        """Return the element `array.flat[position]`, where the last axis varies fastest."""
         owner, type_, views = self.value(array), type_of(array), []
         assert type_ is not None
         count = self.integer(position)
@@ -264,7 +275,7 @@ class Evaluator(Recorder):
             for axis in range(type_.ndim - 1, 0, -1):
                 rest, place = integers.divided(rest, view.extent(axis))
                 index.insert(0, Position(place, signed=False))
-            views.append(view.indexed([Position(rest, signed=False), *index]))
+            views.append(view.subscript([Position(rest, signed=False), *index]))
         return Views(tuple(views))
 
     def attribute(self, node: ast.Attribute, owner: Value) -> Value:
@@ -282,7 +293,7 @@ class Evaluator(Recorder):
             if node.attr == "T":
                 return Views(tuple(replace(v, axes=v.axes and v.axes[::-1]) for v in found))
             if node.attr in ("ctypes", "data", "storage"):
-                self.obstruct(node, "It reaches the array's raw memory.")
+                self.add_obstacle(node, "It reaches the array's raw memory.")
         if type_ and isinstance(owner, Items) and node.attr in objects.member_names(type_):
             return owner.items[objects.member_names(type_).index(node.attr)]
         return inside(owner)
@@ -312,7 +323,7 @@ class Evaluator(Recorder):
 
 
 def _field(owner: Value, type_: Type, at: int) -> Value:
-    """Where an object keeps a number, or the array or list that it refers to."""
+    """Return the storage of an object's numeric field, or the array or list that a field holds."""
     if not isinstance(owner, Instance):
         return inside(owner)
     if not type_.items[at].is_immutable:
@@ -326,7 +337,7 @@ def _is_whole(view: View) -> bool:
     return is_array and not base.is_optional and view == View.of(base)
 
 
-def _behind_flat(node: ast.Subscript) -> ast.expr | None:
+def _flat_owner(node: ast.Subscript) -> ast.expr | None:
     if not isinstance(node.value, ast.Attribute) or node.value.attr != "flat":
         return None
     type_ = type_of(node.value.value)
@@ -334,11 +345,11 @@ def _behind_flat(node: ast.Subscript) -> ast.expr | None:
     return node.value.value if is_array and integers.is_integer(node.slice) else None
 
 
-def _plain(value: object) -> Value:
-    """The value of a constant that is an integer or a tuple of them."""
+def _integer_constant(value: object) -> Value:
+    """Return the value of a constant that is an integer or a tuple of integers."""
     if isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64):
         return integers.constant(int(value))
-    items = tuple(map(_plain, value)) if isinstance(value, tuple) else (None,)
+    items = tuple(map(_integer_constant, value)) if isinstance(value, tuple) else (None,)
     return None if None in items else Items(items)
 
 
@@ -347,7 +358,7 @@ def _is_ellipsis(node: ast.expr) -> bool:
 
 
 def _is_reference(node: ast.Subscript | ast.Attribute) -> bool:
-    """Does evaluating it leave the elements unread?"""
+    """Whether evaluating the node only creates a view, and reads no element."""
     type_, owner = type_of(node), type_of(node.value)
     if owner and owner.kind == "tuple":
         return True

@@ -1,4 +1,4 @@
-"""The state of a symbolic run, and the record of what it touches."""
+"""`Recorder`, the base of `Walker`, holds the state of a symbolic run and records its accesses."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from ast_tools.compiler.ir.types import Type
 
 class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
     def __init__(self, function: ir.Function) -> None:
-        self.function, self.effects = function, Effects()  # the function is a helper, inside one
+        self.function, self.effects = function, Effects()  # `function` changes inside a helper
         self.stack: list[ir.Function] = []  # the helpers that are running
         self.variables: dict[str, Value] = {}
         self.levels: tuple[Level, ...] = ()
@@ -33,30 +33,31 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
         self.tests: tuple[Condition, ...] = ()
         self.statement = ir.Statement()
         self.update: Update | None = None
-        self.made: list[Base] = []
+        self.allocations: list[Base] = []
         # An array that outlives its iteration joins a pool that iterations share.
         self.pools: dict[str, Base] = {}
         self.names = function.names
-        self.typed: dict[str, Type] = {}  # the kernel's variables, as they were on entry
-        self.own_variables: set[str] | None = None  # those whose value on entry is never read
-        self.globals: dict[int, str] = {}  # names for the objects that helpers see
-        self.flags: dict[ast.AST, Value] = {}  # the truth values that were looked up, as integers
+        self.entry_types: dict[str, Type] = {}  # the kernel's variables, as they were on entry
+        self.own_variables: set[str] | None = None  # variables whose value on entry is never read
+        self.globals: dict[int, str] = {}  # names for the helpers' globals, by `id`
+        self.flags: dict[ast.AST, Value] = {}  # symbols for booleans and integers read from arrays
         # Names of objects' integer fields: those taken to be constant, and those that are assigned.
         self.constant_fields: set[str] = set()
         self.assigned_fields: set[str] = set()
 
     @contextmanager
-    def uncertainly(self) -> Iterator[None]:
+    def conditionally(self) -> Iterator[None]:
         certain, self.certain = self.certain, False
         yield
         self.certain = certain
 
-    def obstruct(self, node: ast.AST, cause: str, remedy: str = Obstacle.remedy) -> None:
+    def add_obstacle(self, node: ast.AST, cause: str, remedy: str = Obstacle.remedy) -> None:
         self.effects.obstacles.append(Obstacle(node, cause, remedy))
 
     def touch(
         self, value: Value, node: ast.AST, writes: bool = False, appends: bool = False
     ) -> None:
+        """Record a read or a write of all the memory that `value` may refer to."""
         found = views_in(value)
         own = self.update and any(node is part for part in self.update.own) and len(found) == 1
         for view in found:
@@ -91,15 +92,17 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
         if len(self.effects.accesses) > limits.MAX_ACCESSES:
             raise TooHard
 
-    def keep(self, holder: Type | None, value: Value, node: ast.AST) -> None:
-        """Storing an array in a list or an object makes an alias that is not followed."""
+    def check_escape(self, holder: Type | None, value: Value, node: ast.AST) -> None:
+        """Add an obstacle if storing `value` in a list or an object would create an alias."""
         if holder and (holder.kind == "array" or objects.is_record(holder)):
             return
         if any(view.base.node or view.base.depth < len(self.levels) for view in views_in(value)):
             cause = "It stores a reference to an array or list, which the analysis cannot follow."
-            self.obstruct(node, cause, "Store a `.copy()` of it.")
+            self.add_obstacle(node, cause, "Store a `.copy()` of it.")
 
-    def allocated(self, node: ast.expr) -> Views:
-        base = Base(f"`{syntax.key(node)}`", None, type_of(node), len(self.levels), len(self.made))
-        self.made.append(base)
+    def allocate(self, node: ast.expr) -> Views:
+        base = Base(
+            f"`{syntax.key(node)}`", None, type_of(node), len(self.levels), len(self.allocations)
+        )
+        self.allocations.append(base)
         return Views((View.of(base),))

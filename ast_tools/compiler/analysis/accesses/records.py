@@ -1,4 +1,4 @@
-"""Every read and write of shared memory that some statements make, their helpers included."""
+"""`Effects` lists each read and write of shared memory by some statements and their helpers."""
 
 from __future__ import annotations
 
@@ -21,21 +21,21 @@ class Access:
     writes: bool
     levels: tuple[Level, ...]  # the loops around it, outermost first
     reached: Condition  # holds whenever it runs
-    unconditional: bool  # and its loops run it, on every element of `index`, whenever that holds
+    unconditional: bool  # it touches every element of `index` whenever `reached` holds
     order: int  # its place in the text, in the order of evaluation
     node: ast.AST
-    statement: ir.Statement  # in the kernel itself, so the call if a helper makes it
-    direct: bool = False  # the kernel spells it `base[...]`, with one integer for each axis
+    statement: ir.Statement  # the kernel's own statement, even if a helper makes the access
+    direct: bool = False  # it is written `base[...]` in the kernel, with one integer for each axis
     fold: Fold | None = None  # it is part of `base[...] += value` or the like
-    skipped: tuple[ast.AST, ...] = ()  # the reads of that update which its running value may skip
+    skipped: tuple[ast.AST, ...] = ()  # reads that the update may skip, depending on its value
     appends: bool = False
-    spelt: bool = False  # the kernel spells it `base[...]`, with any index
+    spelt: bool = False  # it is written `base[...]` in the kernel, with any index
     field: Bytes | None = None  # the part of each element that it touches, if not all
-    tests: tuple[Condition, ...] = ()  # what holds of values from data whenever it runs
+    tests: tuple[Condition, ...] = ()  # conditions on array contents that hold whenever it runs
 
     @property
     def certain(self) -> bool:
-        """Is it unconditional, in loops whose iterations are known?"""
+        """Whether it is unconditional, in loops whose iterations are known exactly."""
         return self.unconditional and all(level.is_exact for level in self.levels)
 
     @cached_property
@@ -52,16 +52,16 @@ class Access:
 
 @dataclass(frozen=True)
 class Fill:
-    """Once `stop` has its value, the elements from `start` up to it have been written."""
+    """A loop has filled a buffer from `index` up to the counter's final value, `stop`."""
 
     base: Base
-    index: tuple[Coordinate, ...]  # along the last axis, `start`
+    index: tuple[Coordinate, ...]  # the first element; the fill runs along the last axis
     stop: Affine
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Something whose effects are not known."""
+    """A construct whose effects the analysis cannot determine."""
 
     node: ast.AST
     cause: str
@@ -76,9 +76,9 @@ class Effects:
     signals: list[ast.AST] = field(default_factory=list)
     checks: list[ast.AST] = field(default_factory=list)  # each `raise` and `assert`
     levels: dict[ir.Statement, Level] = field(default_factory=dict)
-    # When an index is not the formula that it was taken for, and the reason that a guard gives.
+    # Conditions under which an index differs from its formula, each with the text for its guard.
     assumptions: list[tuple[Condition, str]] = field(default_factory=list)
-    looping_calls: set[ast.AST] = field(default_factory=set)  # of helpers that hold loops
+    looping_calls: set[ast.AST] = field(default_factory=set)  # calls of helpers that loop
     fills: list[Fill] = field(default_factory=list)
     lookups: dict[Symbol, Access] = field(default_factory=dict)  # where each integer was read
 

@@ -1,4 +1,4 @@
-"""What the analysis knows of a value: an integer's formula, or the memory that it may share."""
+"""An abstract value is an integer's formula, the memory that a value may share, or a function."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from ast_tools.compiler.analysis.ranges.affine import Affine
 
 @dataclass(frozen=True)
 class Views:
-    """A value that may share memory with any of these. With none, it is plain data."""
+    """A value that may share memory with any of these views. With none, it is plain data."""
 
     views: tuple[View, ...]
 
 
 @dataclass(frozen=True)
 class Items:
+    """A tuple, with a value for each member."""
+
     items: tuple[Value, ...]
 
 
@@ -43,18 +45,19 @@ def views_in(value: Value) -> tuple[View, ...]:
 
 
 def inside(*values: Value) -> Views:
-    """Something that lies within any of these values."""
-    return Views(tuple(dict.fromkeys(v.blurred for value in values for v in views_in(value))))
+    """Return a value that may refer to any memory within these values."""
+    return Views(tuple(dict.fromkeys(v.inexact for value in values for v in views_in(value))))
 
 
-def either(options: list[Value]) -> Value:
+def join(options: list[Value]) -> Value:
+    """Merge the values that a variable has on different paths."""
     if all(option == options[0] for option in options):
         return options[0]
     if all(isinstance(option, Affine) for option in options):
         return integers.unknown()
     tuples = [option.items for option in options if type(option) is Items]
     if len(tuples) == len(options) and len({*map(len, tuples)}) == 1:
-        return Items(tuple(either(list(column)) for column in zip(*tuples, strict=True)))
+        return Items(tuple(join(list(column)) for column in zip(*tuples, strict=True)))
     if all(isinstance(option, Views) or option is None for option in options):
         return Views(tuple(dict.fromkeys(v for option in options for v in views_in(option))))
     return inside(*options)

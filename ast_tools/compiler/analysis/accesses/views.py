@@ -1,4 +1,4 @@
-"""Which elements of which array a value stands for."""
+"""A `View` describes which elements of which array (its `Base`) a value refers to."""
 
 from __future__ import annotations
 
@@ -24,21 +24,21 @@ from ast_tools.compiler.ir.types import BOOL, INT64, Type
 
 @dataclass(frozen=True)
 class Base:
-    """Memory that statements share: an array, a list or another object, under its outer name."""
+    """An array, a list or another object, under the name that it has outside the statements."""
 
     name: str
-    node: ast.expr | None = field(default=None, compare=False)  # None if made in the statements
+    node: ast.expr | None = field(default=None, compare=False)  # None if the statements allocate it
     type: Type | None = field(default=None, compare=False)
-    depth: int = 0  # how many loops stand round its allocation, each iteration having its own
+    depth: int = 0  # the number of loops around its allocation; each iteration has its own
     site: int = 0
-    spelling: str = field(default="", compare=False)  # the user's, if `name` stands for a member
+    source_text: str = field(default="", compare=False)  # `a.x`, if `name` is a hoisted member
 
     @property
     def label(self) -> str:
-        return self.spelling or self.name
+        return self.source_text or self.name
 
     def is_in(self, path: str) -> bool:
-        """Is it what this name or path spells, or a member of that?"""
+        """Whether it is the object with this name or dotted path, or a member of that object."""
         return path in (self.name, self.label) or self.label.startswith((f"{path}.", f"{path}["))
 
     @property
@@ -51,7 +51,7 @@ class Base:
 
     @property
     def is_optional(self) -> bool:
-        """Might it be None?"""
+        """Whether it might be None."""
         return self.node is not None and objects.is_a(type_of(self.node), "Optional")
 
     def extent(self, axis: int) -> Affine:
@@ -68,7 +68,7 @@ class Base:
 
 
 RANDOM_STATE, OUTPUT = Base("the random generator's state"), Base("the program's output")
-# In a list of arrays, the reference to one is apart from its elements, as two fields are.
+# In a list of arrays, a reference and that array's elements are treated as two disjoint fields.
 REFERENCE: Bytes = (-1, 0)
 ELEMENTS: Bytes = (0, 2**62)
 
@@ -81,19 +81,21 @@ class Coordinate:
     wraps: bool = False  # a negative value counts from the end
     needs: tuple[Affine, ...] = ()  # if one of these is negative, the position could be any
     within: Condition = TRUE  # for a slice, the range of `value`
-    ends: tuple[Affine, Affine] | None = None  # and its first and last place, if both are known
-    inside: tuple[Affine, Affine] | None = None  # the start and stop of a slice that data gives
+    ends: tuple[Affine, Affine] | None = (
+        None  # a slice's first and last position, if both are known
+    )
+    inside: tuple[Affine, Affine] | None = None  # a slice's bounds, if they come from data
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """A part of one axis. None stands for an end that is not known."""
+    """A range of positions on one axis. None stands for an end that is not known."""
 
     start: Affine | None = None
     stop: Affine | None = None
-    step: int = 0  # 0 if the places inside it are not known
+    step: int = 0  # 0 if the positions within the range are not known
     needs: tuple[Affine, ...] = ()
-    inside: tuple[Affine, Affine] | None = None  # the start and stop as written, if data gives them
+    inside: tuple[Affine, Affine] | None = None  # the bounds as written, if they come from data
 
     def at(self, index: Affine, signed: bool) -> Coordinate | Stretch:
         if self is WHOLE:
@@ -104,7 +106,7 @@ class Stretch:
         within = TRUE if self.stop is None else less(value, self.stop)
         return Coordinate(value, needs=(*self.needs, index), within=within)
 
-    def sliced(self, start: Affine | None, stop: Affine | None, step: int, size: Affine) -> Stretch:
+    def slice(self, start: Affine | None, stop: Affine | None, step: int, size: Affine) -> Stretch:
         if self is not WHOLE or step <= 0:
             return replace(self, step=0)
         needs, ends = [], []
@@ -120,7 +122,7 @@ class Stretch:
         inside = (start, stop) if start and stop and by_data else None
         return Stretch(ends[0], ends[1], step if exact else 0, tuple(needs), inside)
 
-    def anywhere(self) -> Coordinate:
+    def any_position(self) -> Coordinate:
         value = Affine.of(integers.variable())
         start = Affine.of(0) if self.start is None else self.start
         bounds = [at_most(start, value), TRUE if self.stop is None else less(value, self.stop)]
@@ -146,8 +148,8 @@ class View:
         return View(base, (WHOLE,) * base.rank, tuple(range(base.rank)) if base.rank else None)
 
     @property
-    def blurred(self) -> View:
-        """Something inside this view."""
+    def inexact(self) -> View:
+        """An unknown part of this view."""
         return replace(self, axes=None)
 
     @property
@@ -155,25 +157,25 @@ class View:
         known = (isinstance(part, Coordinate) or part.step for part in self.parts)
         return self.axes is not None and self.field is None and all(known)
 
-    def narrowed(self, element: Type, field: Bytes, single: bool) -> View:
-        """One field of each element, which is `single` unless it is an array itself."""
+    def narrow(self, element: Type, field: Bytes, single: bool) -> View:
+        """Select one field of each element. `single` is false if the field is itself an array."""
         if self.field or self.base.type is None or self.base.type.element != element:
-            return self.blurred
+            return self.inexact
         return replace(self, axes=self.axes if single else None, field=field)
 
     def coordinates(self) -> tuple[Coordinate, ...]:
-        return tuple(p if isinstance(p, Coordinate) else p.anywhere() for p in self.parts)
+        return tuple(p if isinstance(p, Coordinate) else p.any_position() for p in self.parts)
 
     def extent(self, axis: int) -> Affine:
         if self.axes and axis < len(self.axes) and self.parts[self.axes[axis]] is WHOLE:
             return self.base.extent(self.axes[axis])
         return integers.unknown()
 
-    def indexed(self, index: list[Index]) -> View:
+    def subscript(self, index: list[Index]) -> View:
         if None in index:
-            return self.indexed(index[: index.index(None)]).blurred
+            return self.subscript(index[: index.index(None)]).inexact
         if self.axes is None or len(index) > len(self.axes):
-            return self.blurred
+            return self.inexact
         parts, kept = list(self.parts), []
         for axis, item in zip(self.axes, index, strict=False):
             part = parts[axis]
@@ -183,7 +185,7 @@ class View:
             else:
                 kept.append(axis)
                 if item != EVERYTHING:
-                    parts[axis] = part.sliced(
+                    parts[axis] = part.slice(
                         item.start, item.stop, item.step, self.base.extent(axis)
                     )
         return replace(self, parts=tuple(parts), axes=(*kept, *self.axes[len(index) :]))

@@ -1,4 +1,4 @@
-"""Running statements on symbols in place of values, to collect their accesses."""
+"""`Walker` executes statements symbolically, to collect the memory accesses that they make."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ from weakref import WeakKeyDictionary
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.calls import Caller
-from ast_tools.compiler.analysis.accesses.counting import filling_store, rise_of, upper_bound
+from ast_tools.compiler.analysis.accesses.counting import filling_store, induction_step, upper_bound
+from ast_tools.compiler.analysis.accesses.evaluator import is_identity_test
 from ast_tools.compiler.analysis.accesses.records import Effects, Fill
 from ast_tools.compiler.analysis.accesses.values import (
     Items,
     Value,
     Views,
-    either,
     inside,
+    join,
     views_in,
 )
 from ast_tools.compiler.analysis.accesses.views import Base, View
@@ -36,7 +37,7 @@ _MUTABLE: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
 
 
 def effects_of(function: ir.Function, block: Sequence[ir.Statement]) -> Effects:
-    """Variables that the block reads before it assigns them are its parameters and its bases."""
+    """Return the block's effects, in terms of the variables that it reads before assigning them."""
     if VERIFYING:
         verify.verify_elements(block)
     assigned: set[str] = set()
@@ -60,11 +61,11 @@ class Walker(Caller):
             if not self.stack:
                 self.statement = statement
             if self.update is None and (update := updates.match(statement)):
-                self.updating(statement, update)
+                self.run_update(statement, update)
             else:
                 self.run(statement)
 
-    def updating(self, statement: ir.Statement, update: updates.Update) -> None:
+    def run_update(self, statement: ir.Statement, update: updates.Update) -> None:
         """Run a statement whose accesses to its own target are part of a reduction."""
         accesses, first = self.effects.accesses, len(self.effects.accesses)
         risky = any(may_raise(node, self.function.options) for node in update.skipped)
@@ -79,7 +80,7 @@ class Walker(Caller):
         if isinstance(statement, ir.Simple):
             self.simple(statement.node)
         elif isinstance(statement, ir.If):
-            self.decide(statement)
+            self.run_if(statement)
         elif isinstance(statement, ir.For | ir.While):
             self.loop(statement)
         elif isinstance(statement, ir.Guarded) and statement.guards:
@@ -89,12 +90,12 @@ class Walker(Caller):
 
     def operand(self, node: ast.expr) -> Value:
         # Later operands of a test may be skipped.
-        with self.uncertainly():
+        with self.conditionally():
             value = self.value(node)
             self.touch(value, node)
         return value
 
-    def decide(self, statement: ir.If) -> None:
+    def run_if(self, statement: ir.If) -> None:
         values: dict[ast.expr, Value] = {}
 
         def as_data(node: ast.expr) -> Value:
@@ -117,7 +118,7 @@ class Walker(Caller):
         return None if (value := syntax.integer_of(node)) is None else Affine.of(value)
 
     def branch(self, test: Test, statement: ir.Statement, on_data: Test | None = None) -> None:
-        """`on_data` is what the test says of values from data, which `reached` leaves out."""
+        """Run both arms. `on_data` is the condition on array contents, which `reached` omits."""
         before, tests = (self.variables, self.reached, self.certain), self.tests
         ends = []
         for block, side in zip(statement.blocks, ("true", "false"), strict=True):
@@ -135,8 +136,8 @@ class Walker(Caller):
         self.variables, self.reached, self.tests = dict(before[0]), before[1], tests
         self.certain = before[2] and not any(flow.jumps([statement]))
         for name in flow.assigned([statement]) if ends else ():
-            options = [variables.get(name) or self.outer(name) for variables, *_ in ends]
-            self.variables[name] = either(options)
+            options = [variables.get(name) or self.entry_value(name) for variables, *_ in ends]
+            self.variables[name] = join(options)
 
     def loop(self, loop: ir.For | ir.While) -> None:
         bounds = [Affine.of(0), integers.unknown(), Affine.of(1)]
@@ -151,10 +152,10 @@ class Walker(Caller):
                 counter, bounds[:2] = counted[0], (first, self.integer(counted[1]))
         index = loop.index if isinstance(loop, ir.Loop) and not self.stack else None
         level = self.effects.levels[loop] = Level(loop, integers.variable(index), *bounds)
-        rising, filling = self.rising(loop, level), self.filling(loop)
-        with self.repeating(loop, level):
-            for name, (first, rise) in rising.items():
-                self.variables[name] = first + (level.index - level.start) * rise
+        inductions, filling = self.induction_variables(loop, level), self.fill_counters(loop)
+        with self.inside_loop(loop, level):
+            for name, (first, step) in inductions.items():
+                self.variables[name] = first + (level.index - level.start) * step
             if counter:
                 self.variables[counter] = level.index
             if isinstance(loop, ir.While):
@@ -166,28 +167,28 @@ class Walker(Caller):
                 if isinstance(fact, ast.Compare) and isinstance(fact.ops[0], ast.NotEq):
                     self.reached &= integers.tested(fact, self.operand).true  # No bound shows it.
             self.block(loop.body)
-        for name, (first, rise) in rising.items():
+        for name, (first, step) in inductions.items():
             self.variables[name] = (
-                first + applied("max", [level.stop - level.start, Affine()]) * rise
+                first + applied("max", [level.stop - level.start, Affine()]) * step
             )
         for name, view in filling.items():
-            if name not in rising and isinstance(stop := self.variables[name], Affine):
+            if name not in inductions and isinstance(stop := self.variables[name], Affine):
                 self.effects.fills.append(Fill(view.base, view.coordinates(), stop))
-        with self.uncertainly():
+        with self.conditionally():
             self.branch(Test(), ir.If(syntax.literal(True), loop.orelse))
 
     def item_of(self, iterable: ast.expr) -> Value:
-        """Any one of the items that a loop gets."""
+        """Return a value that stands for any item of the iterable."""
         if isinstance(iterable, ast.Call) and objects.is_literal_unroll(iterable):
             iterable = iterable.args[0]
         items = self.value(iterable)
         if type(items) is Items and items.items:
-            return either(list(items.items))
+            return join(list(items.items))
         self.touch(items, iterable)
         return inside(items)
 
-    def filling(self, loop: ir.For | ir.While) -> dict[str, View]:
-        """The counters by which the loop fills buffers, each with the first element."""
+    def fill_counters(self, loop: ir.For | ir.While) -> dict[str, View]:
+        """Return the counters with which the loop fills buffers, each with its first element."""
         found = {}
         for name in flow.carried(loop):
             first = self.variables.get(name)
@@ -198,27 +199,29 @@ class Walker(Caller):
                         found[name] = views[0]
         return found
 
-    def rising(self, loop: ir.For | ir.While, level: Level) -> dict[str, tuple[Affine, int]]:
-        """The variables that each iteration raises by a constant: their first values, and that."""
+    def induction_variables(
+        self, loop: ir.For | ir.While, level: Level
+    ) -> dict[str, tuple[Affine, int]]:
+        """Return each variable that grows by a constant, with its first value and its step."""
         if not isinstance(loop, ir.Loop) or level.step.value != 1:
             return {}
-        # Only one that these statements set has a formula which is free of the variable itself.
+        # Only a variable that these statements initialize has a formula free of its own name.
         known = {name: self.variables.get(name) for name in flow.carried(loop)}
         return {
-            name: (first, rise)
+            name: (first, step)
             for name, first in known.items()
-            if isinstance(first, Affine) and (rise := rise_of(loop, name))
+            if isinstance(first, Affine) and (step := induction_step(loop, name))
         }
 
     @contextmanager
-    def repeating(self, loop: ir.For | ir.While, level: Level) -> Iterator[None]:
+    def inside_loop(self, loop: ir.For | ir.While, level: Level) -> Iterator[None]:
         """Forget what the loop assigns, both on entering it and on leaving it."""
         saved = self.levels, self.reached, self.certain, self.pools, self.tests
         changed = flow.assigned([loop])
-        feeding = self.feeding(loop, changed & _mutable_names(self.function))
-        sources = [self.variables.get(name) or self.outer(name) for name in sorted(feeding)]
+        feeding = self.alias_sources(loop, changed & _mutable_names(self.function))
+        sources = [self.variables.get(name) or self.entry_value(name) for name in sorted(feeding)]
         lasting = inside(*sources)
-        carried = self.feeding(loop, flow.carried(loop) & _mutable_names(self.function))
+        carried = self.alias_sources(loop, flow.carried(loop) & _mutable_names(self.function))
         if carried:
             pool = Base(f"`{min(carried)}`", None, None, len(self.levels), id(level))
             self.pools = {**dict.fromkeys(carried, pool), **self.pools}
@@ -227,19 +230,19 @@ class Walker(Caller):
         self.levels = (*self.levels, level)
         jumps = list(flow.jumps(loop.body))
         self.certain &= isinstance(loop, ir.Loop) and all(type(j) is ast.Continue for j in jumps)
-        first = len(self.made)
+        first = len(self.allocations)
         yield
         self.levels, self.reached, self.certain, self.pools, self.tests = saved
         self.certain &= not any(isinstance(jump, ast.Return) for jump in jumps)
-        self.forget(changed, Views((*lasting.views, *map(View.of, self.made[first:]))))
+        self.forget(changed, Views((*lasting.views, *map(View.of, self.allocations[first:]))))
 
     def forget(self, names: set[str], memory: Views) -> None:
         mutable, blurred = _mutable_names(self.function), inside(memory)
         for name in names:
             self.variables[name] = blurred if name in mutable else integers.unknown()
 
-    def feeding(self, loop: ir.Statement, names: set[str]) -> set[str]:
-        """These variables, and those whose arrays the loop may assign to them."""
+    def alias_sources(self, loop: ir.Statement, names: set[str]) -> set[str]:
+        """Return these variables, and those whose arrays the loop may assign to them."""
         if not names:
             return names
         mutable = _mutable_names(self.function)
@@ -251,7 +254,7 @@ class Walker(Caller):
         found = set(names)
         while True:
             leaves = [leaf for targets, s in flows if targets & found for leaf in s.leaves]
-            more = {read.id for leaf in leaves for read in _escaping(leaf)} & mutable
+            more = {read.id for leaf in leaves for read in _aliased_names(leaf)} & mutable
             more |= {name for leaf in leaves for name in flow.binds(leaf)} & mutable
             if more <= found:
                 return found
@@ -260,10 +263,10 @@ class Walker(Caller):
     def simple(self, node: ast.stmt) -> None:
         if isinstance(node, ast.Assign):
             targets = {name for target in node.targets for name in syntax.binds(target)}
-            first = len(self.made)
+            first = len(self.allocations)
             value = self.value(node.value)
             for name in sorted(targets & {*self.pools})[:1]:
-                value = _pooled(value, self.made[first:], self.pools[name])
+                value = _move_to_pool(value, self.allocations[first:], self.pools[name])
             for target in node.targets:
                 self.assign(target, value)
         elif isinstance(node, ast.AugAssign):
@@ -280,7 +283,7 @@ class Walker(Caller):
                     self.touch(value, part)
         elif not isinstance(node, ast.Pass | ast.Break | ast.Continue):
             kind = {ast.FunctionDef: "def", ast.Delete: "del"}.get(type(node), type(node).__name__)
-            self.obstruct(node, f"The analysis does not follow a `{kind.lower()}` statement.")
+            self.add_obstacle(node, f"The analysis does not follow a `{kind.lower()}` statement.")
             self.forget(set(syntax.binds(node)), Views(()))
 
     def augment(self, node: ast.AugAssign) -> None:
@@ -297,7 +300,7 @@ class Walker(Caller):
         type_ = syntax.type_of(target)
         if type_ and type_.kind == "list":  # `+=` extends it, and `*=` reads it too
             place = inside(place)
-            self.keep(type_, None if type_.element.is_immutable else operand, node)
+            self.check_escape(type_, None if type_.element.is_immutable else operand, node)
             if isinstance(node.op, ast.Add) and isinstance(target, ast.Name):
                 self.touch(place, target, writes=True, appends=True)
                 return
@@ -322,7 +325,7 @@ class Walker(Caller):
             place = self.place(target)
             self.touch(value, target)
             owner = syntax.type_of(target.value)
-            self.keep(owner and objects.present(owner), value, target)
+            self.check_escape(owner and objects.present(owner), value, target)
             if isinstance(target, ast.Attribute):
                 self.assign_field(target, place)
             sliced = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
@@ -330,24 +333,22 @@ class Walker(Caller):
                 place = Views(tuple(replace(View.of(v.base), axes=None) for v in views_in(place)))
             self.touch(place, target, writes=True)
         else:
-            self.obstruct(target, "The analysis does not follow `*`.")
+            self.add_obstacle(target, "The analysis does not follow `*`.")
 
     def assign_field(self, target: ast.Attribute, place: Value) -> None:
         self.assigned_fields.add(target.attr)
         owner = syntax.type_of(target.value)
-        names = objects.field_names(owner) if owner else ()
-        if (
-            owner
-            and target.attr in names
-            and not owner.items[names.index(target.attr)].is_immutable
-        ):
+        fields = dict(zip(objects.field_names(owner), owner.items, strict=False)) if owner else {}
+        if target.attr in fields and not fields[target.attr].is_immutable:
             if any(view.base.node for view in views_in(place)):
                 cause = f"It points `{syntax.key(target)}` at other memory."
-                self.obstruct(target, cause, "Copy into it with `[:] =`, or assign it afterwards.")
+                self.add_obstacle(
+                    target, cause, "Copy into it with `[:] =`, or assign it afterwards."
+                )
 
     def comprehension(self, node: Any) -> Value:
         saved = dict(self.variables), self.reached, self.certain
-        self.certain, made, found = False, self.allocated(node), []
+        self.certain, result = False, self.allocate(node)
         for part in node.generators:
             if is_range(part.iter):
                 bounds = map(self.integer, range_bounds(part.iter))
@@ -359,45 +360,42 @@ class Walker(Caller):
                 self.assign(part.target, self.item_of(part.iter))
             for test in part.ifs:
                 self.operand(test)
-        for result in integers.operands(node):
-            found.append(self.operand(result))
+        found = [self.operand(element) for element in integers.operands(node)]
         assigned = {name: self.variables[name] for name in syntax.binds(node)}
         self.variables, self.reached, self.certain = saved
         self.variables.update({name: inside(value) for name, value in assigned.items()})
-        return Views((*made.views, *inside(*found).views))
+        return Views((*result.views, *inside(*found).views))
 
-    def inline(self, helper: ir.Function, arguments: dict[str, Value]) -> Value:
+    def run_body(self, helper: ir.Function, arguments: dict[str, Value]) -> Value:
         saved = self.function, self.variables, self.returned, self.reached, self.certain
-        held = self.update, self.pools, self.tests
+        saved_update = self.update, self.pools, self.tests
         self.function, self.variables, self.returned = helper, arguments, []
         self.update, self.pools = None, {}
         self.block(helper.body)
         results = self.returned
         self.function, self.variables, self.returned, self.reached, self.certain = saved
-        self.update, self.pools, self.tests = held
+        self.update, self.pools, self.tests = saved_update
         if len(results) == 1 and helper.body and isinstance(helper.body[-1], ir.Simple):
             if isinstance(helper.body[-1].node, ast.Return):
                 return results[0]
         if not any(isinstance(statement, ir.For | ir.While) for statement in ir.walk(helper.body)):
             return inside(*results)
-        # These may speak of loops that have ended.
-        return Views(tuple(View.of(v.base).blurred for r in results for v in views_in(r)))
+        # The indices of the results may refer to loops that have ended.
+        return Views(tuple(View.of(v.base).inexact for r in results for v in views_in(r)))
 
 
 def _compared_by_identity(test: ast.expr) -> Iterator[ast.expr]:
-    """The variables in `a is None`, of which no element is read."""
+    """Yield the variables in tests such as `a is None`, which read no element."""
     for node in ast.walk(test):
-        if isinstance(node, ast.Compare) and all(
-            type(op) in (ast.Is, ast.IsNot) for op in node.ops
-        ):
-            sides = (node.left, *node.comparators)
+        if is_identity_test(node):
+            sides = integers.operands(node)
             yield from (side for side in sides if flow.is_invariant(side, ()))
 
 
-def _pooled(value: Value, new: list[Base], pool: Base) -> Value:
-    """The value once a variable carries it out of its iteration, which then no longer owns it."""
+def _move_to_pool(value: Value, new: list[Base], pool: Base) -> Value:
+    """Replace new arrays by the shared pool, since a variable carries them out of the iteration."""
     if isinstance(value, Items):
-        return replace(value, items=tuple(_pooled(item, new, pool) for item in value.items))
+        return replace(value, items=tuple(_move_to_pool(item, new, pool) for item in value.items))
     if isinstance(value, Views):
         return Views(tuple(View.of(pool) if view.base in new else view for view in value.views))
     return value
@@ -414,18 +412,12 @@ def _mutable_names(function: ir.Function) -> set[str]:
     return _MUTABLE[function]
 
 
-def _escaping(node: ast.AST) -> Iterator[ast.Name]:
-    """The variables whose memory the value of `node` may share."""
+def _aliased_names(node: ast.AST) -> Iterator[ast.Name]:
+    """Yield the variables whose memory the value of `node` may share."""
     type_ = syntax.type_of(node) if isinstance(node, ast.expr) else None
-    if (
-        type_
-        and type_.is_immutable
-        or isinstance(node, ast.BinOp)
-        and type_
-        and type_.kind == "array"
-    ):
+    if type_ and (type_.is_immutable or isinstance(node, ast.BinOp) and type_.kind == "array"):
         return
     if isinstance(node, ast.Name):
         yield node
     for child in ast.iter_child_nodes(node):
-        yield from _escaping(child)
+        yield from _aliased_names(child)

@@ -1,6 +1,6 @@
 """Alias and escape analysis: which variables may share an array, and who else may reach it.
 
-An array that the function made itself cannot overlap those that it was given. One that also never
+An array that the function allocated cannot overlap those that it was given. One that also never
 escapes is known only to the function's own variables, so it may live on the stack, and no store
 through an object or a list can change it. The analysis ignores the order of statements.
 """
@@ -18,43 +18,43 @@ from ast_tools.compiler.analysis.effects import library, objects
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import NONE, Type
 
-_FOREIGN = "<foreign>"  # memory that the function did not make, or a view that it cannot follow
-_HELD = "<held>"  # whatever has been put into any list, dictionary, object or closure
+_FOREIGN = "<foreign>"  # memory that the function did not allocate, or a view that is not followed
+_STORED = "<held>"  # whatever has been put into any list, dictionary, object or closure
 _RESHAPING = ("ravel", "reshape", "transpose")
-_KNOWN: WeakKeyDictionary[ir.Function, _Origins] = WeakKeyDictionary()
+_CACHE: WeakKeyDictionary[ir.Function, _Origins] = WeakKeyDictionary()
 
 
 def is_made_here(function: ir.Function, node: ast.AST | None) -> bool:
-    """Is it always an array that the function allocated, a plain view, or a list of new ones?"""
-    return node is not None and _FOREIGN not in _origins(function).behind(node)
+    """Whether it is always an array allocated here, a plain view of one, or a list of new ones."""
+    return node is not None and _FOREIGN not in _origins(function).earlier_holders(node)
 
 
 def are_distinct(function: ir.Function, one: ast.AST | None, other: ast.AST | None) -> bool:
-    """Do these two certainly hold different memory?"""
+    """Whether the two values certainly refer to different memory."""
     if one is None or other is None:
         return False
     origins = _origins(function)
     if isinstance(one, ast.Name) and isinstance(other, ast.Name) and is_made_here(function, one):
         if one.id != other.id and other.id in origins.swapped_with(one.id):
             return True
-    return not origins.behind(one) & origins.behind(other)
+    return not origins.earlier_holders(one) & origins.earlier_holders(other)
 
 
 def outlives(function: ir.Function, node: ast.AST, live: Iterable[str]) -> bool:
-    """May its memory be seen by the caller, or through one of these variables?"""
+    """Whether the value's memory may be seen by the caller, or through a variable in `live`."""
     origins = _origins(function)
-    own = origins.behind(node)
-    return any(own & origins.reach(name) for name in (_HELD, *live))
+    own = origins.earlier_holders(node)
+    return any(own & origins.reach(name) for name in (_STORED, *live))
 
 
 def aliases(function: ir.Function, name: str) -> set[str]:
-    """The variables that may hold this variable's array or a view of it, itself included."""
+    """Return the variables that may hold this variable's array or a view of it, itself included."""
     origins = _origins(function)
     return {name} | {x for x in flow.assigned(function.body) if name in origins.reach(x)}
 
 
 def escapes(function: ir.Function, name: str, returning: bool = True) -> bool:
-    """May anything but the function's own variables ever hold this variable's array?
+    """Whether anything but the function's own variables may ever hold this variable's array.
 
     That is a container, an object, an exception, Python, or a callee that may keep it. Without
     `returning`, the function's result does not count.
@@ -63,11 +63,11 @@ def escapes(function: ir.Function, name: str, returning: bool = True) -> bool:
 
 
 def is_private(function: ir.Function, node: ast.AST) -> bool:
-    """Is it an array that only the function's own variables can reach while it runs?"""
-    # Of a variable that a rewrite is about to add, nothing is known.
+    """Whether it is an array that only the function's own variables can reach while it runs."""
+    # Nothing is known about a variable that a rewrite has yet to add.
     if not syntax.variables(node) <= flow.assigned(function.body):
         return False
-    behind = _origins(function).behind(node)
+    behind = _origins(function).earlier_holders(node)
     return _FOREIGN not in behind and not any(escapes(function, x, False) for x in behind)
 
 
@@ -75,23 +75,23 @@ def _escapes(
     function: ir.Function, name: str, returning: bool, callers: tuple[ir.Function, ...]
 ) -> bool:
     origins = _origins(function)
-    if function in callers or name in origins.reach(_HELD):
+    if function in callers or name in origins.reach(_STORED):
         return True
 
     def shares(node: ast.AST) -> bool:
-        return name in origins.behind(node)
+        return name in origins.earlier_holders(node)
 
     for node in ir.nodes(function.body):
         if any(map(shares, _exposed_by(node, returning))):
             return True
-        if isinstance(node, ast.Call) and (lent := list(filter(shares, _operands(node)))):
-            if _may_retain(function, node, lent, (*callers, function)):
+        if isinstance(node, ast.Call) and (passed := list(filter(shares, _operands(node)))):
+            if _may_retain(function, node, passed, (*callers, function)):
                 return True
     return False
 
 
 def _exposed_by(node: ast.AST, returning: bool) -> Iterator[ast.AST]:
-    """The values that a node, other than a call, hands to code that the analysis cannot see."""
+    """Yield the values that a node, other than a call, hands to code that is not analysed."""
     if isinstance(node, ast.Return):
         yield from filter(None, [node.value] if returning else [])
     elif isinstance(node, ast.Assert):
@@ -106,13 +106,13 @@ def _exposed_by(node: ast.AST, returning: bool) -> Iterator[ast.AST]:
 
 
 def _may_retain(
-    function: ir.Function, call: ast.Call, lent: list[ast.AST], callers: tuple[ir.Function, ...]
+    function: ir.Function, call: ast.Call, passed: list[ast.AST], callers: tuple[ir.Function, ...]
 ) -> bool:
-    """May the callee keep one of these operands, other than in its result?"""
+    """Whether the callee may keep one of the `passed` operands, other than in its result."""
     callee = syntax.bound_to(call.func)
     if isinstance(callee, syntax.Import) or objects.is_dufunc(callee):
         return False
-    if effect := _effect_of(call):
+    if effect := library.of_call(call):
         return effect.state == "output"  # `print` hands its arguments to Python.
     resolved = ir.resolve_call(function, call)
     if resolved is None or resolved.callee is None:
@@ -120,44 +120,39 @@ def _may_retain(
     return any(
         _escapes(resolved.callee, parameter, False, callers)
         for parameter, argument in resolved.passed.items()
-        if argument in lent
+        if argument in passed
     )
 
 
-def _effect_of(call: ast.Call) -> library.Effect | None:
-    """None unless it calls one of the library functions or methods that Numba provides."""
-    if isinstance(call.func, ast.Attribute) and not syntax.is_bound(call.func):
-        owner = syntax.type_of(call.func.value)
-        return library.of_method(owner, call) if owner else None
-    return library.of_function(syntax.bound_to(call.func), call)
-
-
 def _origins(function: ir.Function) -> _Origins:
-    if function not in _KNOWN:
-        _KNOWN[function] = _Origins(function)
-    return _KNOWN[function]
+    if function not in _CACHE:
+        _CACHE[function] = _Origins(function)
+    return _CACHE[function]
 
 
 class _Origins:
-    """For each variable, the variables whose memory it may be assigned, wherever that happens."""
+    """A flow-insensitive graph from each variable to those whose memory it may be assigned."""
 
     def __init__(self, function: ir.Function) -> None:
-        self.takes: dict[str, set[str]] = defaultdict(set, {_HELD: {_FOREIGN}})
+        self.assigned_from: dict[str, set[str]] = defaultdict(set, {_STORED: {_FOREIGN}})
         self.swaps: list[set[str]] = []
-        self.owners: set[str] = set()  # the lists in which each member is a new array
-        self.owners, fillers = self.lists_of_new_arrays(function)
+        self.fresh_lists: set[str] = set()  # the lists in which each member is a new array
+        self.fresh_lists, fillers = self.lists_of_new_arrays(function)
         for name in flow.exposed(function.body):
             if not _starts_as_none(function, name):
-                self.takes[name].add(_FOREIGN)
+                self.assigned_from[name].add(_FOREIGN)
         for statement in ir.walk(function.body):
             for leaf in (leaf for leaf in statement.leaves if leaf not in fillers):
                 self.note_assignments(leaf)
                 self.note_escapes(leaf)
             if isinstance(statement, ir.Each):
-                self.takes[_HELD] |= self.sources(statement.iterable)
+                self.assigned_from[_STORED] |= self.sources(statement.iterable)
 
     def lists_of_new_arrays(self, function: ir.Function) -> tuple[set[str], set[ast.AST]]:
-        """Those that are only filled, indexed, measured and returned; and what fills them."""
+        """Return the lists that are only filled, indexed, measured or returned.
+
+        The second result holds the statements that fill them.
+        """
         fillers: dict[ast.AST, ast.Name] = {}
         harmless: set[ast.AST] = set()
         for node in ir.nodes(function.body):
@@ -178,7 +173,7 @@ class _Origins:
         return owners, {node for node, name in fillers.items() if name.id in owners}
 
     def filled_by(self, node: ast.AST) -> ast.Name | None:
-        """The list, if this statement makes it of new arrays, or appends a new one."""
+        """Return the list that this statement builds from new arrays, or appends a new array to."""
         value = getattr(node, "value", None)
         if isinstance(node, ast.Assign) and len(node.targets) == 1:
             owner: ast.AST = node.targets[0]
@@ -201,14 +196,14 @@ class _Origins:
         return owner if type_.element.kind == "array" and allocations and plain else None
 
     def swapped_with(self, name: str) -> set[str]:
-        """The variables that only trade new arrays with this one, as in `u, v = v, u`."""
+        """Return the variables that only trade new arrays with this one, as in `u, v = v, u`."""
         group = {name}
         while more := {x for swap in self.swaps if swap & group for x in swap} - group:
             group |= more
-        return set() if any(self.takes[member] for member in group) else group
+        return set() if any(self.assigned_from[member] for member in group) else group
 
-    def behind(self, node: ast.AST) -> set[str]:
-        """Every variable that may have held the value's memory before it."""
+    def earlier_holders(self, node: ast.AST) -> set[str]:
+        """Return every variable that may have held the value's memory."""
         return self.reach(*self.sources(node))
 
     def reach(self, *names: str) -> set[str]:
@@ -216,7 +211,7 @@ class _Origins:
         while pending:
             if (name := pending.pop()) not in found:
                 found.add(name)
-                pending += self.takes[name]
+                pending += self.assigned_from[name]
                 pending += [other for swap in self.swaps if name in swap for other in swap]
         return found
 
@@ -235,77 +230,74 @@ class _Origins:
                     names = [*syntax.binds(target)]
                     followed += names
                     for name in names:
-                        self.takes[name] |= self.sources(value)
+                        self.assigned_from[name] |= self.sources(value)
                         if len(leaf.targets) > 1 or len(names) > 1:  # They may share one array.
-                            self.takes[name] |= {*syntax.binds(leaf)} - {name}
+                            self.assigned_from[name] |= {*syntax.binds(leaf)} - {name}
         unfollowed = [*flow.binds(leaf)]
         for name in followed:
             unfollowed.remove(name)
         for name in unfollowed:
-            self.takes[name].add(_HELD)
+            self.assigned_from[name].add(_STORED)
         if unfollowed:
-            self.takes[_HELD] |= self.among(ast.iter_child_nodes(leaf)) | {*syntax.binds(leaf)}
+            self.assigned_from[_STORED] |= self.sources_of_all(ast.iter_child_nodes(leaf)) | {
+                *syntax.binds(leaf)
+            }
 
     def note_escapes(self, leaf: ast.AST) -> None:
         for node in ast.walk(leaf):
             parts = list(ast.iter_child_nodes(node))
             if isinstance(node, syntax.FUNCTIONS):
                 for name in (part.id for part in ast.walk(node) if isinstance(part, ast.Name)):
-                    self.takes[_HELD].add(name)
-                    self.takes[name].add(_HELD)
+                    self.assigned_from[_STORED].add(name)
+                    self.assigned_from[name].add(_STORED)
             elif isinstance(node, ast.Call):
                 parts = _operands(node)
-                keeps = syntax.is_local(node.func) or any(map(_may_hold, [node, *parts]))
+                keeps = syntax.is_local(node.func) or any(map(_may_be_container, [node, *parts]))
                 if keeps and not syntax.calls(node, len):
-                    self.takes[_HELD] |= self.among(parts)
+                    self.assigned_from[_STORED] |= self.sources_of_all(parts)
             elif isinstance(node, ast.Assign | ast.AugAssign):
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                if any(map(_stores_reference, targets)) or _may_hold(node.value):
-                    self.takes[_HELD] |= self.sources(node.value)
-                    self.takes[_HELD] |= {name for x in targets for name in syntax.binds(x)}
+                if any(map(_stores_reference, targets)) or _may_be_container(node.value):
+                    self.assigned_from[_STORED] |= self.sources(node.value)
+                    self.assigned_from[_STORED] |= {
+                        name for x in targets for name in syntax.binds(x)
+                    }
             elif isinstance(node, (ast.List, ast.Set, ast.Dict, ast.Yield, *syntax.COMPREHENSIONS)):
-                self.takes[_HELD] |= self.among(parts)
+                self.assigned_from[_STORED] |= self.sources_of_all(parts)
             elif isinstance(node, ast.Attribute) and node.attr in ("ctypes", "data"):
-                self.takes[_HELD] |= self.sources(node.value)
+                self.assigned_from[_STORED] |= self.sources(node.value)
 
-    def among(self, nodes: Iterable[ast.AST]) -> set[str]:
+    def sources_of_all(self, nodes: Iterable[ast.AST]) -> set[str]:
         return {name for node in nodes for name in self.sources(node)}
 
     def sources(self, node: ast.AST) -> set[str]:
-        """The variables whose memory this value may share. With none, it is new or plain data."""
+        """Return the variables whose memory the value may share: none if it is new or immutable."""
         type_ = syntax.type_of(node)
-        if (
-            isinstance(node, ast.expr)
-            and type_
-            and type_.is_immutable
-            or type(node) is ast.Constant
-        ):
+        is_plain_data = isinstance(node, ast.expr) and type_ and type_.is_immutable
+        if type(node) is ast.Constant or is_plain_data:
             return set()
-        held = {_HELD} if type_ and _holds(type_) else set()
+        stored = {_STORED} if type_ and _is_container(type_) else set()
         if syntax.is_bound(node):
             return {_FOREIGN}
         if isinstance(node, ast.Name):
-            return {node.id} if node.id in self.owners else {node.id} | held
+            return {node.id} if node.id in self.fresh_lists else {node.id} | stored
         if isinstance(node, ast.Call):
-            return self.returned(node) | held
+            return self.result_sources(node) | stored
         if isinstance(node, ast.BinOp | ast.Compare) and type_ and type_.kind == "array":
             return set()
         if isinstance(node, ast.Subscript | ast.Attribute):
-            return self.sources(node.value) | held
+            return self.sources(node.value) | stored
         if isinstance(node, ast.IfExp):
-            return self.among([node.body, node.orelse])
-        return self.among(ast.iter_child_nodes(node)) | held
+            return self.sources_of_all([node.body, node.orelse])
+        return self.sources_of_all(ast.iter_child_nodes(node)) | stored
 
-    def returned(self, call: ast.Call) -> set[str]:
+    def result_sources(self, call: ast.Call) -> set[str]:
         operands = _operands(call)
         is_method = len(operands) > len(call.args) + len(call.keywords)
-        effect = _effect_of(call)
-        shared = self.among(operands)
-        if effect is None:
-            return {*shared, _HELD}
-        places = {*range(len(call.args) + is_method), *(keyword.arg for keyword in call.keywords)}
-        starred = any(isinstance(argument, ast.Starred) for argument in call.args)
-        if effect.fresh and not starred and not places & {*effect.writes}:
+        shared = self.sources_of_all(operands)
+        if library.of_call(call) is None:
+            return {*shared, _STORED}
+        if library.returns_new_memory(call):
             return set()
         reshapes = is_method and getattr(call.func, "attr", "") in _RESHAPING
         viewed = any(not (type_ := syntax.type_of(x)) or not type_.is_immutable for x in operands)
@@ -313,7 +305,7 @@ class _Origins:
 
 
 def _starts_as_none(function: ir.Function, name: str) -> bool:
-    """Of a parameter that is None somewhere, though nothing assigns it that."""
+    """Whether the variable can be None although nothing assigns it None, so it is on entry."""
     if NONE not in (function.types or {}).get(name, ()):
         return False
     named = (x for x in ir.nodes(function.body) if isinstance(x, ast.Name) and x.id == name)
@@ -322,13 +314,13 @@ def _starts_as_none(function: ir.Function, name: str) -> bool:
 
 
 def _may_keep(node: ast.AST) -> bool:
-    """Is it a call that could put an array somewhere?"""
+    """Whether the node is a call that could store an array somewhere."""
     if not isinstance(node, ast.Call):
         return False
     if isinstance(node.func, ast.Attribute) and not syntax.is_bound(node.func):
-        return _may_hold(node.func.value)
+        return _may_be_container(node.func.value)
     effect = library.of_function(syntax.bound_to(node.func), node)
-    return effect is None or bool(effect.writes) and any(map(_may_hold, _operands(node)))
+    return effect is None or bool(effect.writes) and any(map(_may_be_container, _operands(node)))
 
 
 def _operands(call: ast.Call) -> list[ast.AST]:
@@ -337,25 +329,25 @@ def _operands(call: ast.Call) -> list[ast.AST]:
     return [*owner, *call.args, *(keyword.value for keyword in call.keywords)]
 
 
-def _holds(type_: Type) -> bool:
-    """Can an array or a list be put into it?"""
+def _is_container(type_: Type) -> bool:
+    """Whether an array or a list can be stored in a value of this type."""
     type_ = objects.present(type_)
     if type_.kind == "tuple":
-        return any(map(_holds, type_.items))
+        return any(map(_is_container, type_.items))
     return not (type_.kind in ("array", "sync") or type_.element.is_immutable)
 
 
-def _may_hold(node: ast.AST) -> bool:
+def _may_be_container(node: ast.AST) -> bool:
     type_ = syntax.type_of(node)
     if type_ is None:  # a display, which `note_escapes` sees for itself, or what was not typed
         plain = isinstance(node, ast.Constant | ast.List | ast.ListComp | ast.Tuple)
         return not (plain or syntax.is_bound(node))
-    return _holds(type_)
+    return _is_container(type_)
 
 
 def _stores_reference(target: ast.expr) -> bool:
     if isinstance(target, ast.Subscript | ast.Attribute):
-        return _may_hold(target.value)
+        return _may_be_container(target.value)
     if isinstance(target, ast.Tuple | ast.List):
         return any(map(_stores_reference, target.elts))
-    return _may_hold(target)
+    return _may_be_container(target)

@@ -1,4 +1,4 @@
-"""What the functions and methods that Numba provides do to their arguments."""
+"""These tables give the side effects of the library functions and methods that Numba supports."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ from ast_tools.compiler.ir.types import Type
 
 @dataclass(frozen=True)
 class Effect:
-    """Arguments count from zero, and a method's own object is the first."""
+    """What a call does to its arguments. Positions count from zero, a method's object first."""
 
-    reads: bool = True  # the contents of its arguments
+    reads: bool = True  # it reads the contents of its arguments
     writes: tuple[int | str, ...] = ()
     fresh: bool = False  # its result shares no memory with an argument
-    fresh_items: tuple[int, ...] = ()  # or only these members of its result are new
+    fresh_items: tuple[int, ...] = ()  # the members of a tuple result that are new
     overwrites: bool = False  # it fills what it writes, without reading that
     state: Literal["", "random", "output"] = ""
 
 
 PURE, FRESH = Effect(), Effect(fresh=True)
-_SHAPED, _VIEW = Effect(reads=False, fresh=True), Effect(reads=False)
+_READS_SHAPE, _VIEW = Effect(reads=False, fresh=True), Effect(reads=False)
 _CHANGES_FIRST = Effect(writes=(0, "a", "arr", "dst", "x"))
 
 _BUILTINS = {
@@ -36,12 +36,12 @@ _BUILTINS = {
     ),
     **dict.fromkeys("min max sum sorted list tuple set dict str repr slice range".split(), PURE),
     **dict.fromkeys("enumerate zip reversed".split(), PURE),
-    **dict.fromkeys("isinstance type".split(), _SHAPED),
+    **dict.fromkeys("isinstance type".split(), _READS_SHAPE),
     "print": Effect(state="output"),
     "breakpoint": FRESH,  # it compiles only under backend="python"
 }
 _NUMPY = {
-    **dict.fromkeys("empty_like zeros_like ones_like shape size ndim".split(), _SHAPED),
+    **dict.fromkeys("empty_like zeros_like ones_like shape size ndim".split(), _READS_SHAPE),
     **dict.fromkeys(
         """empty zeros ones full full_like arange linspace logspace eye identity array copy where
         sum prod mean var std min max amin amax argmin argmax median cumsum cumprod dot vdot outer
@@ -75,12 +75,30 @@ _CHANGING_METHODS = (
 
 
 def of_function(function: Any, call: ast.Call | None = None) -> Effect | None:
-    """None if the function is not a library's, or could do anything.
+    """Return a library function's effect, or None if it is not one or could do anything.
 
-    Without the call, this is the most that the function does with any arguments of numbers.
+    Without `call`, this is the most that the function does with any numeric arguments.
     """
-    effect = _in_general(function)
-    return _at(call, function, effect) if call and effect else effect
+    effect = _general_effect(function)
+    return _refine(call, function, effect) if call and effect else effect
+
+
+def of_call(call: ast.Call) -> Effect | None:
+    """Return the effect of a call of a library function or method, and None for any other."""
+    if isinstance(call.func, ast.Attribute) and not syntax.is_bound(call.func):
+        owner = syntax.type_of(call.func.value)
+        return of_method(owner, call) if owner else None
+    return of_function(syntax.bound_to(call.func), call)
+
+
+def returns_new_memory(call: ast.Call) -> bool:
+    """Whether it is a library call whose result is freshly allocated, and not an `out` array."""
+    effect = of_call(call)
+    if effect is None or not effect.fresh or any(isinstance(x, ast.Starred) for x in call.args):
+        return False
+    is_method = isinstance(call.func, ast.Attribute) and not syntax.is_bound(call.func)
+    places = {*range(len(call.args) + is_method), *(keyword.arg for keyword in call.keywords)}
+    return places.isdisjoint(effect.writes)
 
 
 def of_runtime(function: syntax.Import) -> Effect:
@@ -88,8 +106,8 @@ def of_runtime(function: syntax.Import) -> Effect:
     return Effect(writes=(0,)) if function.name == "fill_border" else FRESH
 
 
-def _at(call: ast.Call, function: Any, effect: Effect) -> Effect:
-    """What the types and the constants of one call show besides."""
+def _refine(call: ast.Call, function: Any, effect: Effect) -> Effect:
+    """Sharpen an effect with the types and constants of one call."""
     if objects.is_record(syntax.type_of(call)):  # as from `take`: a record is a place in its array
         return replace(effect, fresh=False)
     if any(isinstance(a, ast.Starred) for a in call.args) or not call.args:
@@ -101,7 +119,7 @@ def _at(call: ast.Call, function: Any, effect: Effect) -> Effect:
     if function is np.nan_to_num:
         copy, given = _argument(call, 1, "copy"), syntax.type_of(call.args[0])
         if copy is None or isinstance(copy, ast.Constant) and copy.value is True:
-            # It hands integers back as they are.
+            # An integer array is returned without a copy.
             return Effect(fresh=given is not None and given.element.kind in ("float", "complex"))
     return effect
 
@@ -111,11 +129,11 @@ def _argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
     return call.args[position] if position < len(call.args) else next(named, None)
 
 
-def _in_general(function: Any) -> Effect | None:
+def _general_effect(function: Any) -> Effect | None:
     if getattr(function, "_ast_tools_pure", False):
         return FRESH
     if isinstance(function, syntax.Import) and function.name in ("local_empty", "local_zeros"):
-        return _SHAPED
+        return _READS_SHAPE
     if packing.name_of(function) == "bitcast":
         return _VIEW
     owner = getattr(function, "__self__", None)
@@ -167,7 +185,7 @@ def _outputs(function: Any) -> tuple[int | str, ...]:
 def of_method(owner: Type, call: ast.Call) -> Effect | None:
     assert isinstance(call.func, ast.Attribute)
     name = call.func.attr
-    if objects.is_encoding(owner):  # an encoding: zeros, nbytes, offset
+    if objects.is_encoding(owner):  # Its methods are `zeros`, `nbytes` and `offset`.
         return FRESH
     if owner.is_immutable:
         # A function that is reached through a module or a class may do anything.
@@ -181,5 +199,5 @@ def of_method(owner: Type, call: ast.Call) -> Effect | None:
         return Effect(writes=(0,))
     if owner.kind == "array":
         effect = _ARRAY_METHODS.get(name)
-        return effect and _at(call, None, effect)
+        return effect and _refine(call, None, effect)
     return PURE if name in _READING_METHODS else None

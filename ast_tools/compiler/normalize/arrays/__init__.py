@@ -1,1 +1,1 @@
-"""Array code, as the loops that Numba would run for it."""
+"""Scalarization turns array expressions into loops. `loops.py` is the entry point."""

@@ -1,4 +1,4 @@
-"""Operators and ufuncs on one element, with the types and the results that they have on arrays.
+"""This module builds the scalar form of an array operator or ufunc, with the same type and result.
 
 Numba compiles a whole expression of arrays as one function of scalars, under NumPy's error model.
 An in-place operator is a ufunc instead, and converts its operands first.
@@ -37,7 +37,7 @@ def type_of(node: ast.expr) -> Type:
 
 
 def constant(node: ast.expr) -> Any:
-    """The number that it always is, or None."""
+    """Return the number that the node always evaluates to, or None."""
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
         value = constant(node.operand)
         return -value if type(value) in (int, float) else None
@@ -45,10 +45,12 @@ def constant(node: ast.expr) -> Any:
     return value if isinstance(value, int | float | complex | np.number) else None
 
 
-def binary(op: ast.operator, a: ast.expr, b: ast.expr, options: Options, body: Body) -> ast.expr:
+def build_operator(
+    op: ast.operator, a: ast.expr, b: ast.expr, options: Options, body: Body
+) -> ast.expr:
     left, right = type_of(a), type_of(b)
     if isinstance(op, ast.Pow):
-        return _power(a, b, options)
+        return _build_power(a, b, options)
     result = of_operator(op, left, right)
     if result is None:
         raise Unconvertible
@@ -58,20 +60,20 @@ def binary(op: ast.operator, a: ast.expr, b: ast.expr, options: Options, body: B
     if result.kind == "complex" or options.error_model == "numpy":
         return plain
     if isinstance(op, ast.Div) or isinstance(op, ast.FloorDiv) and result.is_integer:
-        return _called_in(UFUNCS[type(op)], [a, b], result)
-    # Of floats, the ufuncs round otherwise than the operators do. Of integers, `np.remainder` traps
-    # on the least one modulo -1.
+        return _call_in_type(UFUNCS[type(op)], [a, b], result)
+    # The ufunc cannot be called here. On floats it rounds differently from the operator, and on
+    # integers `np.remainder` traps on the minimum modulo -1.
     a, b = body.let("dividend", a), body.let("divisor", b)
     if result.is_integer:
         by_zero = syntax.typed_literal(0, result)
     else:
-        by_zero = _called_in(np.fmod if isinstance(op, ast.Mod) else np.divide, [a, b], result)
+        by_zero = _call_in_type(np.fmod if isinstance(op, ast.Mod) else np.divide, [a, b], result)
     usual = syntax.noted(ast.BinOp(a, op, b), type=result)
     return expression("usual if b != 0 else by_zero", usual=usual, b=b, by_zero=by_zero)
 
 
 def can_fail(elements: Sequence[ast.expr]) -> bool:
-    """Do they hold one of the two operators that raise even under NumPy's error model?
+    """Whether the expressions hold an operator that raises even under NumPy's error model.
 
     Those are a complex division by zero, and a power whose exponent is the least integer.
     """
@@ -85,7 +87,7 @@ def can_fail(elements: Sequence[ast.expr]) -> bool:
     return False
 
 
-def _power(a: ast.expr, b: ast.expr, options: Options) -> ast.expr:
+def _build_power(a: ast.expr, b: ast.expr, options: Options) -> ast.expr:
     left, right, exponent = type_of(a), type_of(b), constant(b)
     is_natural = right.kind == "uint" or right.is_integer and (exponent or -1) > 0
     if "bool" in (left.kind, right.kind):
@@ -103,22 +105,27 @@ def _power(a: ast.expr, b: ast.expr, options: Options) -> ast.expr:
     return syntax.noted(ast.BinOp(a, ast.Pow(), b), type=result)
 
 
-def _called_in(ufunc: np.ufunc, operands: Sequence[ast.expr], type_: Type) -> ast.expr:
-    """The ufunc's loop for this type."""
-    if loop_of(ufunc, [type_of(x) for x in operands])[0] != [type_] * len(operands):
+def _call_in_type(ufunc: np.ufunc, operands: Sequence[ast.expr], type_: Type) -> ast.expr:
+    """Call the ufunc's loop for this type, converting the operands if they would select another."""
+    if ufunc_loop(ufunc, [type_of(x) for x in operands])[0] != [type_] * len(operands):
         operands = [converted(operand, type_) for operand in operands]
-    return called(ufunc, operands)
+    return call_ufunc(ufunc, operands)
 
 
-def called(ufunc: np.ufunc, operands: Sequence[ast.expr], name: ast.expr | None = None) -> ast.expr:
-    result = loop_of(ufunc, [type_of(operand) for operand in operands])[1]
+def call_ufunc(
+    ufunc: np.ufunc, operands: Sequence[ast.expr], name: ast.expr | None = None
+) -> ast.expr:
+    result = ufunc_loop(ufunc, [type_of(operand) for operand in operands])[1]
     return syntax.call(name or expression(f"np.{ufunc.__name__}"), *operands, type=result)
 
 
-def loop_of(
+def ufunc_loop(
     ufunc: np.ufunc, operands: Sequence[Type], out: Type | None = None
 ) -> tuple[list[Type], Type]:
-    """The types in which Numba computes it. Beside a float, any integer fits any float."""
+    """Return the input and result types of the ufunc loop that Numba selects.
+
+    If any operand is a float, an integer fits a float of any width.
+    """
     kinds = {operand.kind for operand in operands}
     mixed = bool(kinds & {"int", "uint"} and kinds & {"float", "complex"})
 
@@ -137,11 +144,11 @@ def loop_of(
     raise Unconvertible
 
 
-def applied_to(
+def apply_ufunc(
     ufunc: np.ufunc, operands: Sequence[ast.expr], out: Type, options: Options
 ) -> ast.expr:
-    """What the ufunc stores in an array of `out`, before that last conversion."""
-    inputs, result = loop_of(ufunc, [type_of(operand) for operand in operands], out)
+    """Return the value that the ufunc stores in an array of `out`, before the final conversion."""
+    inputs, result = ufunc_loop(ufunc, [type_of(operand) for operand in operands], out)
     op = next((kind() for kind, known in UFUNCS.items() if known is ufunc), None)
     quiet = op and (constant(operands[1]) or options.error_model == "numpy")
     divides = isinstance(op, ast.Div) and quiet and result.kind == "float"
@@ -154,6 +161,6 @@ def applied_to(
             a, b = map(converted, operands, inputs)
         value = syntax.typed(ast.BinOp(a, op, b))
         return value if wraps else converted(value, result)
-    if loop_of(ufunc, [type_of(operand) for operand in operands]) != (inputs, result):
+    if ufunc_loop(ufunc, [type_of(operand) for operand in operands]) != (inputs, result):
         operands = list(map(converted, operands, inputs))
-    return called(ufunc, operands)
+    return call_ufunc(ufunc, operands)

@@ -1,4 +1,4 @@
-"""Broadcasting an axis whose length is one only at run time, as that of a `keepdims` row is.
+"""Loop versioning handles axes whose length is one only at run time, as with a `keepdims` row.
 
 The usual loops assume equal lengths, which keeps their indices affine. A second version of them
 multiplies the index of each such axis by 0 or 1, and so serves every combination of operands:
@@ -21,14 +21,14 @@ from ast_tools.compiler.options import Options
 
 
 def is_wanted(options: Options) -> bool:
-    """The second version takes time to compile, so it is made only to keep requested threads."""
+    """The second version takes time to compile, so it is built only to keep requested threads."""
     return options.honours_prange
 
 
-def stretch(site: Site, operands: Sequence[Value], target: Value | None = None) -> list[Value]:
-    """The operands, each as long as the others and as the `target` that they are stored into.
+def expand_axes(site: Site, operands: Sequence[Value], target: Value | None = None) -> list[Value]:
+    """Broadcast the operands against each other, and against the `target` they are stored in.
 
-    For the usual loops it changes nothing, and only records whether a second version could help.
+    For the usual loops this changes nothing, and only records whether a second version could help.
     """
     values, fixed = list(operands), [target] if target else []
     ndim = max(len(value.shape) for value in values + fixed)
@@ -39,40 +39,40 @@ def stretch(site: Site, operands: Sequence[Value], target: Value | None = None) 
         others = fixed + [value for at, value in enumerate(values) if at not in flexible]
         rigid = [x.shape[axis] for x in others if len(x.shape) >= -axis and x.shape[axis] != ONE]
         lengths = [values[at].shape[axis] for at in flexible]
-        if not flexible or len({*map(site.scope.resolved, lengths + rigid)}) < 2:
+        if not flexible or len({*map(site.scope.resolve, lengths + rigid)}) < 2:
             continue
         site.may_broadcast = True
         if site.broadcasts:
             full = rigid[0] if rigid else applied("max", lengths)
             for at in flexible:
-                values[at] = _stretch_axis(site, values[at], axis, full)
+                values[at] = _expand_axis(site, values[at], axis, full)
     return values
 
 
 def _may_be_one(site: Site, value: Value, axis: int) -> bool:
-    """Is this a whole axis of unknown length? A slice shows in the source if it broadcasts."""
+    """Whether the axis is unsliced and of unknown length. A slice that broadcasts is evident."""
     if len(value.shape) < -axis or value.starts[axis] is not None:
         return False
-    return site.scope.resolved(value.shape[axis]).value is None
+    return site.scope.resolve(value.shape[axis]).value is None
 
 
-def _stretch_axis(site: Site, value: Value, axis: int, full: Affine) -> Value:
-    length, resolved = value.shape[axis], site.scope.resolved
+def _expand_axis(site: Site, value: Value, axis: int, full: Affine) -> Value:
+    length, resolved = value.shape[axis], site.scope.resolve
     if resolved(length) == resolved(full):
         return value
-    # With these two, `full` is the length of the result even where Numba's own code computes it.
+    # These two needs make `full` the result's length even where Numba's own code computes it.
     site.require(length - 1, "an array is empty")
     site.require(full - length, "lengths differ")
     site.needs.append(Broadcasts(resolved(length), resolved(full)))
     step = applied("min", [length - 1, ONE])
 
     def at(index: Index, body: Body) -> ast.expr:
-        return value.at(_replaced(index, axis, integers.product(index[axis], step)), body)
+        return value.at(_replace_axis(index, axis, integers.product(index[axis], step)), body)
 
-    return replace(value, shape=_replaced(value.shape, axis, full), at=at, base=None)
+    return replace(value, shape=_replace_axis(value.shape, axis, full), at=at, base=None)
 
 
-def _replaced(index: Index, axis: int, new: Affine) -> Index:
+def _replace_axis(index: Index, axis: int, new: Affine) -> Index:
     changed = list(index)
     changed[axis] = new
     return tuple(changed)

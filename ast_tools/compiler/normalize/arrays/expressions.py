@@ -1,4 +1,8 @@
-"""Reading an expression of arrays as a `Value`. What is not listed here stays a call."""
+"""This module evaluates an array expression symbolically, as a `Value`.
+
+Operators, ufuncs, subscripts and the NumPy functions in `_FUNCTIONS` are understood. Anything else
+stays a call, and is hoisted into a variable.
+"""
 
 from __future__ import annotations
 
@@ -17,29 +21,29 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import converted, expression
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.arrays import arithmetic, broadcasting, fusion, indexing
-from ast_tools.compiler.normalize.arrays.scope import Named
-from ast_tools.compiler.normalize.arrays.site import Site, Wanted
+from ast_tools.compiler.normalize.arrays.scope import Binding
+from ast_tools.compiler.normalize.arrays.site import MustMaterialize, Site
 from ast_tools.compiler.normalize.arrays.values import (
     CHEAP,
     ONE,
     ZERO,
     Body,
     Index,
-    Opaque,
+    MustHoist,
     Unconvertible,
     Value,
     elements_in,
     is_array,
-    is_plain,
+    is_numeric_array,
 )
 
 Combine = Callable[[list[ast.expr], Body], ast.expr]
-_COMPUTING = ("where", "clip", "astype", "outer", "diff")
+_ELEMENTWISE = ("where", "clip", "astype", "outer", "diff")
 _ALIASES = {"amin": "min", "amax": "max", "conj": "conjugate"}
 
 
 def numpy_call(node: ast.AST) -> tuple[str, list[ast.expr]]:
-    """The name and the positional arguments of one of NumPy's functions, or an array's methods."""
+    """Return the name and positional arguments of a call of a NumPy function or array method."""
     if not isinstance(node, ast.Call) or any(isinstance(x, ast.Starred) for x in node.args):
         return "", []
     callee = syntax.bound_to(node.func)
@@ -52,53 +56,47 @@ def numpy_call(node: ast.AST) -> tuple[str, list[ast.expr]]:
     return (_ALIASES.get(name, name), node.args) if is_numpys else ("", [])
 
 
-def computes(node: ast.AST) -> bool:
-    """Does it make an array, element by element, from others?"""
-    return bool(fusion.operands(node)) or is_array(node) and numpy_call(node)[0] in _COMPUTING
+def is_elementwise(node: ast.AST) -> bool:
+    """Whether the node computes a new array from others, element by element."""
+    return bool(fusion.operands(node)) or is_array(node) and numpy_call(node)[0] in _ELEMENTWISE
 
 
 def allocates(node: ast.AST) -> bool:
-    """Is its value an array that nothing else holds?"""
+    """Whether the node's value is a new array that nothing else refers to."""
     if not is_array(node) or not isinstance(node, ast.Call):
         return is_array(node) and isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare)
-    is_method = isinstance(node.func, ast.Attribute) and not syntax.is_bound(node.func)
-    owner = syntax.type_of(node.func.value) if is_method else None  # type: ignore[attr-defined]
-    callee = syntax.bound_to(node.func)
-    effect = library.of_method(owner, node) if owner else library.of_function(callee, node)
-    places = {*range(len(node.args) + is_method), *(keyword.arg for keyword in node.keywords)}
-    starred = any(isinstance(argument, ast.Starred) for argument in node.args)
-    return bool(effect and effect.fresh and not starred and not places & {*effect.writes})
+    return library.returns_new_memory(node)
 
 
 def value_of(site: Site, node: ast.expr) -> Value:
-    """A number is a value without axes."""
+    """Evaluate an operand. A number becomes a value without axes."""
     type_ = syntax.type_of(node)
     if type_ and type_.is_number:
         return _scalar(site, node, type_)
-    if type_ is None or not is_plain(type_):
+    if type_ is None or not is_numeric_array(type_):
         raise Unconvertible
-    if isinstance(node, ast.Name) and (named := site.scope.named.get(node.id)):
-        return _named(site, node.id, named)
+    if isinstance(node, ast.Name) and (binding := site.scope.bindings.get(node.id)):
+        return _read_binding(site, node.id, binding)
     if flow.is_invariant(node, ()):
-        return indexing.whole(site, node)
+        return indexing.whole_array(site, node)
     try:
         value = _array(site, node, type_)
         value.sample()
     except Unconvertible:
-        raise Opaque(node) from None
+        raise MustHoist(node) from None
     return value
 
 
-def unmasked(site: Site, node: ast.expr) -> Value:
+def evaluate_unmasked(site: Site, node: ast.expr) -> Value:
     value = value_of(site, node)
     if value.mask:
-        named = site.scope.named.get(getattr(node, "id", ""))
-        raise Wanted(named) if named else Opaque(node)
+        binding = site.scope.bindings.get(getattr(node, "id", ""))
+        raise MustMaterialize(binding) if binding else MustHoist(node)
     return value
 
 
 def _scalar(site: Site, node: ast.expr, type_: Type) -> Value:
-    """Each iteration evaluates it again only if that is cheap, and cannot fail."""
+    """Evaluate a number. It is hoisted unless each iteration can cheaply and safely repeat it."""
     calls = [part for part in ast.walk(node) if isinstance(part, ast.Call)]
     cheap = all(
         is_arithmetic(callee := syntax.bound_to(call.func))
@@ -107,7 +105,7 @@ def _scalar(site: Site, node: ast.expr, type_: Type) -> Value:
     )
     reads = list(elements_in([node]))
     direct = all(
-        flow.is_invariant(read.value, site.scope.named) and not is_array(read) for read in reads
+        flow.is_invariant(read.value, site.scope.bindings) and not is_array(read) for read in reads
     )
     others = any(
         isinstance(part, ast.Attribute) and not flow.is_invariant(part, ())
@@ -115,26 +113,28 @@ def _scalar(site: Site, node: ast.expr, type_: Type) -> Value:
     )
     # Stores to arrays are tracked, and changes to a list or any other container are not.
     others |= any(
-        not (held.is_immutable or held.kind in ("array", "tuple"))
+        not (part_type.is_immutable or part_type.kind in ("array", "tuple"))
         for part in ast.walk(node)
-        if (held := syntax.type_of(part))
+        if (part_type := syntax.type_of(part))
     )
     if not cheap or not direct or others or may_raise(node, site.options):
-        raise Opaque(node)
+        raise MustHoist(node)
     site.scalars += [node] if reads else []
     return Value((), type_, lambda index, body: syntax.clone(node), ())
 
 
-def _named(site: Site, name: str, named: Named) -> Value:
-    if named.is_stale:
-        raise Wanted(named)
-    site.needs += named.needs
-    if not named.place:
-        return named.value
-    site.used.append(named)
+def _read_binding(site: Site, name: str, binding: Binding) -> Value:
+    if binding.is_stale:
+        raise MustMaterialize(binding)
+    site.needs += binding.needs
+    if not binding.array_id:
+        return binding.value
+    site.used.append(binding)
     return replace(
-        named.value,
-        at=lambda index, body: body.let(f"{name.rstrip('_')}_item", named.value.item(index, body)),
+        binding.value,
+        at=lambda index, body: body.let(
+            f"{name.rstrip('_')}_item", binding.value.item(index, body)
+        ),
         base=None,
     )
 
@@ -142,27 +142,27 @@ def _named(site: Site, name: str, named: Named) -> Value:
 def _array(site: Site, node: ast.expr, type_: Type) -> Value:
     if fusion.operands(node):
         value = _fused(site, node)
-        # An element that raises must do so here, before any store or any later statement.
+        # An element that raises must do so at once, before any store or any later statement.
         if node is not site.assigned and arithmetic.can_fail(value.sample()):
-            raise Opaque(node)
+            raise MustHoist(node)
         return value
     if isinstance(node, ast.Subscript) and is_array(node.value):
-        return subscripted(site, node)
+        return evaluate_subscript(site, node)
     if isinstance(node, ast.Attribute) and node.attr == "T":
-        return _transposed(site, node, [node.value], type_)
+        return _transpose(site, node, [node.value], type_)
     if isinstance(node, ast.Attribute) and node.attr in ("real", "imag"):
-        return _part(site, node, type_)
+        return _complex_part(site, node, type_)
     name, arguments = numpy_call(node)
     if name not in _FUNCTIONS or getattr(node, "keywords", None):
         raise Unconvertible
     return _FUNCTIONS[name](site, node, arguments, type_)
 
 
-def subscripted(site: Site, node: ast.Subscript) -> Value:
+def evaluate_subscript(site: Site, node: ast.Subscript) -> Value:
     first = len(site.used)
     owner = value_of(site, node.value)
     site.sliced += site.used[first:]
-    return indexing.indexed(site, owner, syntax.indices(node), node, partial(value_of, site))
+    return indexing.subscript(site, owner, syntax.indices(node), node, partial(value_of, site))
 
 
 def _fused(site: Site, node: ast.expr) -> Value:
@@ -174,7 +174,7 @@ def _fused(site: Site, node: ast.expr) -> Value:
 
     def combine(items: list[ast.expr], body: Body) -> ast.expr:
         if isinstance(node, ast.BinOp):
-            return arithmetic.binary(node.op, items[0], items[1], site.options, body)
+            return arithmetic.build_operator(node.op, items[0], items[1], site.options, body)
         if isinstance(node, ast.UnaryOp):
             if arithmetic.type_of(items[0]) == BOOL and not isinstance(node.op, ast.Invert):
                 raise Unconvertible
@@ -190,30 +190,30 @@ def _fused(site: Site, node: ast.expr) -> Value:
             return syntax.call(syntax.clone(node.func), *items, type=value_type)
         if callee.nout > 1:
             raise Unconvertible
-        return arithmetic.called(callee, items, syntax.clone(node.func))
+        return arithmetic.call_ufunc(callee, items, syntax.clone(node.func))
 
     type_ = syntax.type_of(node)
     parts = fusion.operands(node)
-    if type_ is None or not is_plain(type_) or not parts:
+    if type_ is None or not is_numeric_array(type_) or not parts:
         raise Unconvertible
     operands, value_type = list(map(operand, parts)), type_.element
     value = elementwise(site, operands, value_type, combine)
     for part, small in zip(parts, operands, strict=True):
-        # What broadcasts is computed once, if it loses nothing by being stored.
-        if computes(part) and small.rank < value.rank and small.cost > CHEAP:
+        # A costly operand that broadcasts is computed once, if storing it would not narrow it.
+        if is_elementwise(part) and small.rank < value.rank and small.cost > CHEAP:
             if syntax.type_of(small.sample()[-1]) == small.dtype:
-                raise Opaque(part)
+                raise MustHoist(part)
     return value
 
 
 def elementwise(site: Site, operands: Sequence[Value], dtype: Type, combine: Combine) -> Value:
-    """Axes of length one broadcast where the source shows it. The others must be equal."""
-    operands = broadcasting.stretch(site, operands)
+    """Combine operands element by element. Only axes known to have length one broadcast."""
+    operands = broadcasting.expand_axes(site, operands)
     ndim = max(len(operand.shape) for operand in operands)
     shape, starts = list[Affine](), list[Affine | None]()
     for axis in range(-ndim, 0):
         long = [x for x in operands if len(x.shape) >= -axis and x.shape[axis] != ONE]
-        shape.append(site.same([x.shape[axis] for x in long]) if long else ONE)
+        shape.append(site.require_equal([x.shape[axis] for x in long]) if long else ONE)
         cut = [x.starts[axis] for x in long if x.starts[axis] is not None]
         starts.append(cut[0] if cut else None)
 
@@ -225,7 +225,7 @@ def elementwise(site: Site, operands: Sequence[Value], dtype: Type, combine: Com
 
 
 def common_mask(operands: Sequence[Value]) -> Value | None:
-    """One of the masked operands. They must all select the same places."""
+    """Return one of the masked operands, or None. All must select the same elements."""
     arrays = [operand for operand in operands if operand.shape]
     if not any(array.mask for array in arrays):
         return None
@@ -239,8 +239,8 @@ def broadcast(value: Value, index: Index) -> Index:
     return tuple(Affine() if size == ONE else at for at, size in zip(own, value.shape, strict=True))
 
 
-def _stored(site: Site, nodes: Sequence[ast.expr]) -> list[Value]:
-    """Arguments of a function, which are arrays before it sees them."""
+def _evaluate_arguments(site: Site, nodes: Sequence[ast.expr]) -> list[Value]:
+    """Evaluate a function's arguments. Each is narrowed to its dtype, as a real array would be."""
     return [replace(value, at=value.item) for value in (value_of(site, node) for node in nodes)]
 
 
@@ -251,7 +251,7 @@ def _where(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -
 
     if len(arguments) != 3:
         raise Unconvertible
-    return elementwise(site, _stored(site, arguments), type_.element, combine)
+    return elementwise(site, _evaluate_arguments(site, arguments), type_.element, combine)
 
 
 def _clip(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
@@ -260,7 +260,7 @@ def _clip(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) ->
     ends = zip(("max", "min"), arguments[1:], strict=True)
     limits = {name: end for name, end in ends if syntax.type_of(end) != NONE}
     if len(set(map(is_array, limits.values()))) != 1 or not is_array(arguments[0]):
-        raise Unconvertible  # Beside an array, a number is converted first.
+        raise Unconvertible  # If only one limit is an array, Numba converts the other first.
 
     def combine(items: list[ast.expr], body: Body) -> ast.expr:
         result = items[0]
@@ -269,25 +269,25 @@ def _clip(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) ->
         return result
 
     return elementwise(
-        site, _stored(site, [arguments[0], *limits.values()]), type_.element, combine
+        site, _evaluate_arguments(site, [arguments[0], *limits.values()]), type_.element, combine
     )
 
 
 def _copy(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
-    [source] = _stored(site, arguments[:1])
+    [source] = _evaluate_arguments(site, arguments[:1])
     if source.dtype.kind == "complex" != type_.element.kind or not source.shape:
         raise Unconvertible
     return replace(source, dtype=type_.element, base=None, is_view=False)
 
 
 def _asarray(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
-    if len(arguments) != 1 or not computes(arguments[0]):
+    if len(arguments) != 1 or not is_elementwise(arguments[0]):
         raise Unconvertible  # Its result may be another name for its argument.
-    return _stored(site, arguments)[0]
+    return _evaluate_arguments(site, arguments)[0]
 
 
-def _part(site: Site, node: ast.Attribute, type_: Type) -> Value:
-    source = unmasked(site, node.value)
+def _complex_part(site: Site, node: ast.Attribute, type_: Type) -> Value:
+    source = evaluate_unmasked(site, node.value)
     if source.dtype.kind != "complex":
         raise Unconvertible
 
@@ -298,49 +298,51 @@ def _part(site: Site, node: ast.Attribute, type_: Type) -> Value:
     return replace(source, dtype=type_.element, at=at, base=None)
 
 
-def _transposed(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
-    source, given = unmasked(site, arguments[0]), arguments[1:]
+def _transpose(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    source, given = evaluate_unmasked(site, arguments[0]), arguments[1:]
     axes = [syntax.integer_of(x) for part in given for x in getattr(part, "elts", [part])]
     order = [axis % type_.ndim for axis in axes if axis is not None and abs(axis) < type_.ndim]
     if axes and (len(axes) != type_.ndim or sorted(order) != list(range(type_.ndim))):
         raise Unconvertible
-    return indexing.permuted(source, order or range(type_.ndim)[::-1])
+    return indexing.permute(source, order or range(type_.ndim)[::-1])
 
 
-def _sliced(site: Site, node: ast.expr, source: ast.expr, text: str) -> Value:
+def _slice(site: Site, node: ast.expr, source: ast.expr, text: str) -> Value:
     parts = syntax.indices(expression(f"a[{text}]", a="a"))  # type: ignore[arg-type]
-    return indexing.indexed(site, unmasked(site, source), parts, node, partial(value_of, site))
+    return indexing.subscript(
+        site, evaluate_unmasked(site, source), parts, node, partial(value_of, site)
+    )
 
 
 def _flip(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
-    return _sliced(site, node, arguments[0], "::-1, " * type_.ndim)
+    return _slice(site, node, arguments[0], "::-1, " * type_.ndim)
 
 
 def _expand_dims(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
     axis = syntax.integer_of(arguments[1])
     if axis is None or not -type_.ndim <= axis < type_.ndim:
         raise Unconvertible
-    return _sliced(site, node, arguments[0], ":, " * (axis % type_.ndim) + "None")
+    return _slice(site, node, arguments[0], ":, " * (axis % type_.ndim) + "None")
 
 
 def _outer(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
     if [getattr(syntax.type_of(argument), "ndim", 0) for argument in arguments] != [1, 1]:
         raise Unconvertible
-    sides = [_sliced(site, node, *pair) for pair in zip(arguments, (":, None", ":"), strict=True)]
+    sides = [_slice(site, node, *pair) for pair in zip(arguments, (":, None", ":"), strict=True)]
     return elementwise(
-        site, sides, type_.element, lambda items, body: arithmetic.called(np.multiply, items)
+        site, sides, type_.element, lambda items, body: arithmetic.call_ufunc(np.multiply, items)
     )
 
 
 def _diff(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
     if len(arguments) != 1:
         raise Unconvertible
-    sides = [_sliced(site, node, arguments[0], text) for text in ("..., 1:", "..., :-1")]
-    return elementwise(site, sides, type_.element, partial(_operated, site, ast.Sub()))
+    sides = [_slice(site, node, arguments[0], text) for text in ("..., 1:", "..., :-1")]
+    return elementwise(site, sides, type_.element, partial(_apply_operator, site, ast.Sub()))
 
 
-def _operated(site: Site, op: ast.operator, items: list[ast.expr], body: Body) -> ast.expr:
-    return arithmetic.binary(op, items[0], items[1], site.options, body)
+def _apply_operator(site: Site, op: ast.operator, items: list[ast.expr], body: Body) -> ast.expr:
+    return arithmetic.build_operator(op, items[0], items[1], site.options, body)
 
 
 def _arange(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
@@ -361,7 +363,7 @@ def _linspace(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type
         start, stop = (converted(end.at((), body), FLOAT64) for end in ends)
         i, last = index[0].node(), (count - 1).node()
         span = syntax.typed(ast.BinOp(stop, ast.Sub(), start))
-        step = arithmetic.called(np.divide, [span, last])
+        step = arithmetic.call_ufunc(np.divide, [span, last])
         inner = expression("start + i * step", start=start, i=i, step=step)
         choice = expression("stop if i == last else inner", stop=stop, i=i, last=last, inner=inner)
         return syntax.clone(choice)
@@ -370,7 +372,7 @@ def _linspace(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type
 
 
 _FUNCTIONS = {
-    "where": _where, "clip": _clip, "astype": _copy, "copy": _copy, "transpose": _transposed,
+    "where": _where, "clip": _clip, "astype": _copy, "copy": _copy, "transpose": _transpose,
     "flip": _flip, "expand_dims": _expand_dims, "outer": _outer, "diff": _diff, "arange": _arange,
     "asarray": _asarray, "linspace": _linspace,
 }  # fmt: skip

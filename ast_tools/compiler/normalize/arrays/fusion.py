@@ -1,4 +1,4 @@
-"""The boundaries of Numba's fused array expressions.
+"""This pass pins the boundaries of Numba's fused array expressions.
 
 Numba computes nested array operators and ufuncs as one function of scalars, so that a sum of bytes
 does not wrap round. It does so only within a basic block, and the frontend marks the operands that
@@ -17,11 +17,11 @@ import numpy as np
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.normalize.arrays.values import is_array, is_plain
+from ast_tools.compiler.normalize.arrays.values import is_array, is_numeric_array
 
 
 def operands(node: ast.AST) -> list[ast.expr]:
-    """The operands of an array operator or ufunc. Any other node has none."""
+    """Return the operands of an array operator or ufunc, and nothing for any other node."""
     if not is_array(node):
         return []
     if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
@@ -38,7 +38,7 @@ def operands(node: ast.AST) -> list[ast.expr]:
 
 
 def is_fused(node: ast.AST) -> bool:
-    """Does Numba compute this array inside the operator or ufunc that takes it?"""
+    """Whether Numba computes this array inside the operator or ufunc that takes it."""
     return syntax.info(node).fused
 
 
@@ -47,16 +47,18 @@ def pin_boundaries(block: ir.Block) -> ir.Block:
 
     def pin(node: ast.AST) -> ast.AST:
         unfused = _unfused_operands(node)
-        return syntax.map_children(node, lambda x: _wrapped(pin(x)) if x in unfused else pin(x))
+        return syntax.map_children(node, lambda x: _as_array(pin(x)) if x in unfused else pin(x))
 
     return ir.map_leaves(block, pin) if any(map(_unfused_operands, ir.nodes(block))) else block
 
 
 def _unfused_operands(node: ast.AST) -> list[ast.expr]:
     nested = (part for part in operands(node) if operands(part))
-    return [part for part in nested if not is_fused(part) and is_plain(syntax.type_of(part))]
+    return [
+        part for part in nested if not is_fused(part) and is_numeric_array(syntax.type_of(part))
+    ]
 
 
-def _wrapped(node: ast.AST) -> ast.expr:
+def _as_array(node: ast.AST) -> ast.expr:
     assert isinstance(node, ast.expr)
     return syntax.call(syntax.expression("np.asarray"), node, type=syntax.type_of(node))

@@ -1,4 +1,7 @@
-"""Slices, rows, new axes, index arrays and masks, as other indices into the same elements."""
+"""Subscripts of a `Value` become index maps: element `i` of `a[1::2]` is `a[2 * i + 1]`.
+
+This covers slices, rows, new axes, index arrays and boolean masks.
+"""
 
 from __future__ import annotations
 
@@ -17,16 +20,16 @@ from ast_tools.compiler.normalize.arrays.values import (
     Body,
     Element,
     Index,
-    Opaque,
+    MustHoist,
     Value,
     is_array,
 )
 
 _OUTSIDE = "a slice reaches outside its array"
-Place = Callable[[Index, Body], Affine]  # on one axis of the array, for an index into the result
+AxisMap = Callable[[Index, Body], Affine]  # from a result's index to a position on one source axis
 
 
-def whole(site: Site, array: ast.expr) -> Value:
+def whole_array(site: Site, array: ast.expr) -> Value:
     type_, base = syntax.type_of(array), syntax.loaded(array)
     assert type_ is not None
 
@@ -34,11 +37,11 @@ def whole(site: Site, array: ast.expr) -> Value:
         return syntax.clone(syntax.element(base, *(place.node() for place in index)))
 
     shape = site.scope.shape(base)
-    site.needs += shape.given
+    site.needs += shape.assumptions
     return Value(shape.lengths, type_.element, at, (None,) * type_.ndim, base, True)
 
 
-def permuted(value: Value, axes: Sequence[int]) -> Value:
+def permute(value: Value, axes: Sequence[int]) -> Value:
     def at(index: Index, body: Body) -> ast.expr:
         return value.item(tuple(index[axes.index(axis)] for axis in range(len(axes))), body)
 
@@ -46,52 +49,52 @@ def permuted(value: Value, axes: Sequence[int]) -> Value:
     return replace(value, shape=shape, starts=starts, at=at)  # type: ignore[arg-type]
 
 
-def indexed(
+def subscript(
     site: Site,
     value: Value,
     parts: Sequence[ast.expr],
     node: ast.expr,
     evaluate: Callable[[ast.expr], Value],
 ) -> Value:
-    """`value[parts]`, which is `node`."""
+    """Evaluate `value[parts]`. `node` is that expression, which is hoisted if it is unsupported."""
     lookups = [part for part in parts if is_array(part)]
     if value.mask or len(lookups) > 1:
-        raise Opaque(node)
+        raise MustHoist(node)
     if lookups and (type_ := syntax.type_of(lookups[0])) and type_.element == BOOL:
         rest = [ast.Slice() if part is lookups[0] else part for part in parts]
-        selected = indexed(site, value, rest, node, evaluate)
+        selected = subscript(site, value, rest, node, evaluate)
         if type_.ndim != len(selected.shape) or type_.ndim > 1 and len(parts) > 1:
-            raise Opaque(node)
-        return _masked(site, selected, evaluate(lookups[0]), node)
-    parts = _spelt_out(parts, len(value.shape), node)
+            raise MustHoist(node)
+        return _apply_mask(site, selected, evaluate(lookups[0]), node)
+    parts = _expand_ellipsis(parts, len(value.shape), node)
     if (
         lookups
         and any(map(integers.is_integer, parts))
         and any(type(p) is ast.Slice for p in parts)
     ):
-        raise Opaque(node)  # NumPy may move the axis of the index array to the front.
-    shape, starts, places = list[Affine](), list[Affine | None](), list[Place]()
+        raise MustHoist(node)  # NumPy may move the axis of the index array to the front.
+    shape, starts, places = list[Affine](), list[Affine | None](), list[AxisMap]()
     for part in parts:
         axis, own = len(places), len(shape)
         if syntax.type_of(part) == NONE:
             length, start = ONE, None
         elif isinstance(part, ast.Slice):
-            first, length, step = _sliced(site, part, value.shape[axis], node)
+            first, length, step = _slice_bounds(site, part, value.shape[axis], node)
             start = value.starts[axis]
             if (first, length, step) != (ZERO, value.shape[axis], 1):
                 start = first + (start or 0) if step == 1 else ZERO
-            places.append(_stepping(own, first, step))
+            places.append(_strided(own, first, step))
         elif is_array(part):
             lookup = evaluate(part)
             if len(lookup.shape) > 1 or lookup.mask or value.starts[axis] is not None:
-                raise Opaque(node)
+                raise MustHoist(node)
             length, start = lookup.shape[0], lookup.starts[0] or ZERO
-            places.append(_looked_up(own, lookup))
+            places.append(_indirect(own, lookup))
         elif integers.is_integer(part):
-            places.append(_stepping(None, _position(site, part, value, axis), 0))
+            places.append(_strided(None, _position(site, part, value, axis), 0))
             continue
         else:
-            raise Opaque(node)
+            raise MustHoist(node)
         shape.append(length)
         starts.append(start)
 
@@ -103,21 +106,21 @@ def indexed(
     return Value(tuple(shape), value.dtype, at, tuple(starts), base, is_view)
 
 
-def _spelt_out(parts: Sequence[ast.expr], ndim: int, node: ast.expr) -> list[ast.expr]:
-    """With one part for each axis, besides those that add one."""
+def _expand_ellipsis(parts: Sequence[ast.expr], ndim: int, node: ast.expr) -> list[ast.expr]:
+    """Return one index part for each axis, plus the parts that add an axis."""
     dots = [at for at, part in enumerate(parts) if getattr(part, "value", None) is Ellipsis]
     given = sum(syntax.type_of(part) != NONE for part in parts) - len(dots)
     if len(dots) > 1 or given > ndim:
-        raise Opaque(node)
+        raise MustHoist(node)
     at = dots[0] if dots else len(parts)
     return [*parts[:at], *[ast.Slice()] * (ndim - given), *parts[at + 1 :]]
 
 
-def _stepping(axis: int | None, first: Affine, step: int) -> Place:
+def _strided(axis: int | None, first: Affine, step: int) -> AxisMap:
     return lambda index, body: first if axis is None else first + index[axis] * step
 
 
-def _looked_up(axis: int, lookup: Value) -> Place:
+def _indirect(axis: int, lookup: Value) -> AxisMap:
     return lambda index, body: integers.parameter(lookup.item((index[axis],), body))
 
 
@@ -125,22 +128,22 @@ def _position(site: Site, part: ast.expr, value: Value, axis: int) -> Affine:
     place = site.integer(part)
     if (place.value or 0) < 0:
         return place + value.shape[axis]
-    if value.starts[axis] is not None:  # On a whole axis, it counts from the end as before.
+    if value.starts[axis] is not None:  # On an unsliced axis, a negative index still wraps.
         site.require(place, "an index counts from the end of a slice")
     return place
 
 
-def _sliced(
+def _slice_bounds(
     site: Site, part: ast.Slice, size: Affine, node: ast.expr
 ) -> tuple[Affine, Affine, int]:
-    """The first place, the length and the step. No end may need clipping to the array."""
+    """Return a slice's first position, length and step, and require that no end is clipped."""
     given = [
         None if end is None or syntax.type_of(end) == NONE else end
         for end in (part.lower, part.upper, part.step)
     ]
     step = syntax.integer_of(given[2]) if given[2] else 1
     if not step or not all(integers.is_integer(end) for end in given if end):
-        raise Opaque(node)
+        raise MustHoist(node)
     low, high = (ZERO, size) if step > 0 else (-ONE, size - 1)
     ends = [low, high] if step > 0 else [high, low]
     for at, end in enumerate(given[:2]):
@@ -150,7 +153,7 @@ def _sliced(
         from_end = _counts_from_end(site, place)
         ends[at] = place + size if from_end else place
         site.require(-place - 1 if from_end else place, _OUTSIDE)
-        # Past the far end it only makes the slice empty, which its length shows.
+        # A bound past the opposite end only makes the slice empty, and the length shows that.
         if (at == 0) == (step > 0):
             site.require(ends[at] - low if from_end else ZERO, _OUTSIDE)
         else:
@@ -160,15 +163,15 @@ def _sliced(
 
 
 def _counts_from_end(site: Site, place: Affine) -> bool:
-    """Is it spelt as `-1` or `-width` are?"""
-    value = site.scope.resolved(place)
+    """Whether the bound has a plainly negative form, such as `-1` or `-width`."""
+    value = site.scope.resolve(place)
     return value != ZERO and value.constant <= 0 and all(factor < 0 for _, factor in value.terms)
 
 
-def _masked(site: Site, value: Value, mask: Value, node: ast.expr) -> Value:
+def _apply_mask(site: Site, value: Value, mask: Value, node: ast.expr) -> Value:
     if mask.mask:
-        raise Opaque(node)
-    shape = tuple(map(site.same, zip(value.shape, mask.shape, strict=True)))
+        raise MustHoist(node)
+    shape = tuple(map(site.require_equal, zip(value.shape, mask.shape, strict=True)))
     test: Element = mask.item
     base = value.base if value.is_view else None
     return replace(value, shape=shape, at=value.item, base=base, is_view=False, mask=test)

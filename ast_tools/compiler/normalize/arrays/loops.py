@@ -1,4 +1,12 @@
-"""The pass: a function's array code as loops, with the code as written behind their guards."""
+"""Scalarization: array statements become loops, with the original code behind their guards.
+
+t = a * 2                   for i in range(len(a)):
+out[:] = t + b      ->          t_item = a[i] * 2
+                                out[i] = t_item + b[i]
+
+The guards check that lengths agree and that arrays do not overlap. `blocks.py` walks the function,
+`statements.py` converts one statement, and `expressions.py` evaluates its operands.
+"""
 
 from __future__ import annotations
 
@@ -11,61 +19,65 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.normalize.arrays import scratch
-from ast_tools.compiler.normalize.arrays.blocks import Converter, Place
+from ast_tools.compiler.normalize.arrays.blocks import ArrayId, Converter
 from ast_tools.compiler.normalize.arrays.scope import Scope
-from ast_tools.compiler.normalize.arrays.site import Wanted
+from ast_tools.compiler.normalize.arrays.site import MustMaterialize
 from ast_tools.compiler.normalize.arrays.values import is_array
 
 
-def in_loops(
-    function: ir.Function, regroups: bool, threaded: Collection[str], outside_loops: bool
+def scalarize(
+    function: ir.Function, reassociate: bool, threaded: Collection[str], outside_loops: bool
 ) -> ir.Function:
-    """`regroups`: float sums may change their order. No guard leaves a loop named in `threaded`."""
+    """Convert the function's array code. Return `function` itself if nothing changes.
+
+    With `reassociate`, float sums may change their order. No guard is hoisted out of a loop named
+    in `threaded`. Without `outside_loops`, only statements inside loops are converted.
+    """
     nodes = list(ir.nodes(function.body))
     # With `boundscheck`, a view is checked even if no element of it is read.
     if function.options.boundscheck or not any(map(is_array, nodes)):
         return function
     if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Nonlocal) for node in nodes):
         return function
-    made: set[Place] = set()
+    materialize: set[ArrayId] = set()
     while True:
-        converter = Converter(function, regroups, threaded, outside_loops, made)
+        converter = Converter(function, reassociate, threaded, outside_loops, materialize)
         try:
-            body = _body(converter)
+            body = _convert_body(converter)
             break
-        except Wanted as wanted:
-            assert wanted.place is not None and wanted.place not in made
-            made.add(wanted.place)
+        except MustMaterialize as wanted:
+            assert wanted.array_id is not None and wanted.array_id not in materialize
+            materialize.add(wanted.array_id)
     result = function
     if converter.lines:
         lines = ", ".join(map(str, sorted(converter.lines)))
         result = replace(function, body=body, types=_types(function, body))
-        result = _without_idle(result, converter.idle)
+        result = _remove_dead(result, converter.removable)
         result = result.record(
             decisions.Scalarized(function.place, f"array code runs as loops (line {lines})")
         )
-    stacked = scratch.on_the_stack(result)
+    stacked = scratch.allocate_on_stack(result)
     if stacked is result:
         return result
     text = "arrays that last for one iteration are kept on the stack while they are small"
     return stacked.record(decisions.Scalarized(function.place, text))
 
 
-def _body(converter: Converter) -> ir.Block:
+def _convert_body(converter: Converter) -> ir.Block:
     function, body = converter.function, list[ir.Statement]()
-    for piece in converter.block(function.body, Scope()):
+    for piece in converter.convert_block(function.body, Scope()):
         if piece.needs or piece.is_changed and ir.loops(piece.new):
             written = tuple(function.original_nests.get(old, old) for old in piece.old)
-            body += converter.guarded(piece, written)
+            body += converter.add_guards(piece, written)
         else:
             body += piece.new
     return tuple(body)
 
 
-def _without_idle(function: ir.Function, idle: set[ast.AST]) -> ir.Function:
-    """Less those of these statements that nothing reads. Their comments go to the next."""
+def _remove_dead(function: ir.Function, removable: set[ast.AST]) -> ir.Function:
+    """Remove the removable statements whose variables are dead. Their comments move down."""
     for statement in reversed(list(ir.rewritable(function.body))):
-        if getattr(statement, "node", None) not in idle:
+        if getattr(statement, "node", None) not in removable:
             continue
         names = flow.assigned([statement])
         if names and names & flow.live_after(function, statement):

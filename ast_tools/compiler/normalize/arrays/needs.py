@@ -1,4 +1,7 @@
-"""What must hold for loops to do what the array code does, and how far out it can be tested."""
+"""A need is a precondition under which the loops do what the array code does.
+
+Needs are hoisted out of loops where possible, and then become guards.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +24,8 @@ from ast_tools.compiler.ir.types import BOOL
 
 
 @dataclass(frozen=True)
-class Gap:
-    """This integer is not negative."""
+class NonNegative:
+    """The integer `value` is not negative."""
 
     value: Affine
     reason: str
@@ -35,38 +38,38 @@ class Gap:
     def variables(self) -> set[str]:
         return syntax.variables(self.value.node())
 
-    def renamed(self, names: Mapping[str, str]) -> Gap:
-        return replace(self, value=integers.evaluate(_renamed(self.value.node(), names)))
+    def rename(self, names: Mapping[str, str]) -> NonNegative:
+        return replace(self, value=integers.evaluate(_rename(self.value.node(), names)))
 
 
 @dataclass(frozen=True)
-class Apart:
-    """These two arrays share no memory or, of one array, no two elements do."""
+class Disjoint:
+    """Two arrays share no memory. With one array, no two of its elements do."""
 
     names: tuple[str, ...]
     arrays: Sequence[ast.expr]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Apart) and {*self.names} == {*other.names}
+        return isinstance(other, Disjoint) and {*self.names} == {*other.names}
 
     def __hash__(self) -> int:
         return hash(frozenset(self.names))
 
     @staticmethod
-    def of(*arrays: ast.expr) -> Apart:
-        return Apart(tuple(map(syntax.key, arrays)), arrays)
+    def of(*arrays: ast.expr) -> Disjoint:
+        return Disjoint(tuple(map(syntax.key, arrays)), arrays)
 
     @property
     def variables(self) -> set[str]:
         return syntax.variables(*self.arrays)
 
-    def renamed(self, names: Mapping[str, str]) -> Apart:
-        return Apart.of(*(_renamed(array, names) for array in self.arrays))
+    def rename(self, names: Mapping[str, str]) -> Disjoint:
+        return Disjoint.of(*(_rename(array, names) for array in self.arrays))
 
 
 @dataclass(frozen=True)
 class Broadcasts:
-    """This length is one, or else the full length of its axis."""
+    """An operand's `length` is one, or else the `full` length of that axis."""
 
     length: Affine
     full: Affine
@@ -75,41 +78,41 @@ class Broadcasts:
     def variables(self) -> set[str]:
         return syntax.variables(self.length.node(), self.full.node())
 
-    def renamed(self, names: Mapping[str, str]) -> Broadcasts:
+    def rename(self, names: Mapping[str, str]) -> Broadcasts:
         sizes = (self.length, self.full)
-        return Broadcasts(*(integers.evaluate(_renamed(size.node(), names)) for size in sizes))
+        return Broadcasts(*(integers.evaluate(_rename(size.node(), names)) for size in sizes))
 
 
-Need = Gap | Apart | Broadcasts
+Need = NonNegative | Disjoint | Broadcasts
 
 
-def _renamed(node: ast.expr, names: Mapping[str, str]) -> ast.expr:
+def _rename(node: ast.expr, names: Mapping[str, str]) -> ast.expr:
     return syntax.substitute(node, {old: syntax.name(new) for old, new in names.items()})
 
 
-def before(loop: ir.Statement, level: integers.Level | None, need: Need) -> list[Need] | None:
-    """What, if it holds before the loop, makes this hold in every iteration."""
+def hoist(loop: ir.Statement, level: integers.Level | None, need: Need) -> list[Need] | None:
+    """Return needs that, tested before the loop, imply `need` in every iteration, or None."""
     found = [need]
-    if isinstance(need, Gap) and level and need.value.depends_on(level.symbol):
+    if isinstance(need, NonNegative) and level and need.value.depends_on(level.symbol):
         least = extremes.extreme(need.value, [level], highest=False)
         if least is None or not all(map(_is_likely, alternatives(least, "min"))):
             return None
         found = [replace(need, value=part) for part in alternatives(least, "min")]
     changed, swaps = flow.assigned([loop]), _swaps(loop)
-    for known in found:  # It grows, by whatever the swaps make of each.
+    for known in found:  # The list grows by each need's renamings under the loop's swaps.
         if known.variables & changed - swaps.keys():
             return None
         for swap in (swap for name in sorted(known.variables) for swap in swaps.get(name, ())):
-            if (twin := known.renamed(swap)) not in found:
+            if (twin := known.rename(swap)) not in found:
                 found.append(twin)
     return found
 
 
 def _is_likely(gap: Affine) -> bool:
-    """Would it hold in a program that means its slices to fit?
+    """Whether `gap >= 0` would hold in a program that means its slices to fit.
 
-    One that lets the last chunk or window run past the end gives `1 - width`, or the like. That is
-    better tested in each iteration, where it fails only at the edge.
+    A program that lets the last chunk or window run past the end gives `1 - width`, or the like.
+    That is better tested in each iteration, where it fails only at the edge.
     """
     if gap.value is not None:
         return gap.value >= 0
@@ -121,7 +124,7 @@ def _is_likely(gap: Affine) -> bool:
 
 
 def _swaps(loop: ir.Statement) -> dict[str, list[dict[str, str]]]:
-    """The arrays that the loop only passes from name to name, each with the statements that do."""
+    """Return the variables that the loop only permutes, as in `u, v = v, u`, with each renaming."""
     found: dict[str, list[dict[str, str]]] = {}
     others: set[str] = set()
     for leaf in (leaf for statement in ir.walk([loop]) for leaf in statement.leaves):
@@ -135,11 +138,11 @@ def _swaps(loop: ir.Statement) -> dict[str, list[dict[str, str]]]:
     return {name: swaps for name, swaps in found.items() if name not in others}
 
 
-def guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
-    """Of gaps that differ by a constant the least speaks for all, and opposite ones make `==`."""
+def build_guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
+    """Build the guards. `n - 1 >= 0` makes `n >= 0` redundant, and opposite bounds give `==`."""
     unique = list(dict.fromkeys(needs))
-    least: dict[Affine, Gap] = {}
-    for gap in (need for need in unique if isinstance(need, Gap)):
+    least: dict[Affine, NonNegative] = {}
+    for gap in (need for need in unique if isinstance(need, NonNegative)):
         kind = gap.value - gap.value.constant
         if kind not in least or gap.value.constant < least[kind].value.constant:
             least[kind] = gap
@@ -156,10 +159,10 @@ def guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
             "n != 1 and n != full", n=need.length.node(), full=need.full.node()
         )
         found.append(ir.Guard(fails, "lengths do not broadcast", silent=True))
-    return (*found, *(_overlap(need) for need in unique if isinstance(need, Apart)))
+    return (*found, *(_overlap_guard(need) for need in unique if isinstance(need, Disjoint)))
 
 
-def _overlap(need: Apart) -> ir.Guard:
+def _overlap_guard(need: Disjoint) -> ir.Guard:
     function = "overlap" if len(need.arrays) > 1 else "self_overlap"
     test = syntax.call(syntax.runtime(f"guards.{function}"), *need.arrays, type=BOOL)
     first, *other = need.names

@@ -1,4 +1,4 @@
-"""Reductions as loops, each in Numba's order and with its accumulator.
+"""Array reductions become loops that use Numba's own order and accumulator type.
 
 s = np.sum(x[i] * y)     ->     s = 0.0
                                 for j in range(len(y)):
@@ -20,7 +20,7 @@ from ast_tools.compiler.ir.syntax import converted, expression, typed_literal
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.arrays import arithmetic, expressions, indexing, stores
 from ast_tools.compiler.normalize.arrays.site import Nest, Site, memory_order
-from ast_tools.compiler.normalize.arrays.stores import augmented
+from ast_tools.compiler.normalize.arrays.stores import augmented_assign
 from ast_tools.compiler.normalize.arrays.values import (
     ZERO,
     Body,
@@ -28,7 +28,7 @@ from ast_tools.compiler.normalize.arrays.values import (
     Unconvertible,
     Value,
     is_array,
-    is_plain,
+    is_numeric_array,
 )
 
 Step = Callable[[ast.expr, Body], ir.Statement | ir.Block]
@@ -39,35 +39,39 @@ _BY_BLAS = ("dot", "norm")
 
 
 @dataclass(frozen=True)
-class Call:
+class Reduction:
     name: str
     operands: tuple[ast.expr, ...]
     axis: int | None = None
 
 
-def recognised(node: ast.AST, regroups: bool) -> Call | None:
-    """`regroups`: short products too may become loops, which add in another order than BLAS."""
+def match_reduction(node: ast.AST, reassociate: bool) -> Reduction | None:
+    """Recognize a reduction. `dot` and `norm` need `reassociate`, as BLAS adds in another order."""
     name, arguments = expressions.numpy_call(node)
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult):
         name, arguments = "dot", [node.left, node.right]
     keywords = {keyword.arg: keyword.value for keyword in getattr(node, "keywords", ())}
-    if name not in _REDUCERS or not arguments or not is_plain(syntax.type_of(arguments[0])):
+    if name not in _REDUCERS or not arguments or not is_numeric_array(syntax.type_of(arguments[0])):
         return None
     types = [type_ for argument in arguments if (type_ := syntax.type_of(argument))]
     if name in _BY_BLAS:
-        vectors = [type_.ndim for type_ in types] == [1] * (1 + (name == "dot"))
-        return Call(name, tuple(arguments)) if regroups and vectors and not keywords else None
+        vectors = [type_.ndim for type_ in types] == ([1, 1] if name == "dot" else [1])
+        return (
+            Reduction(name, tuple(arguments)) if reassociate and vectors and not keywords else None
+        )
     more = [*arguments[1:], *keywords.values()]
     if not more or len(more) == 1 and {*keywords} <= {"axis"} and syntax.type_of(more[0]) == NONE:
-        return Call(name, (arguments[0],))
+        return Reduction(name, (arguments[0],))
     axis, ndim = syntax.integer_of(more[0]), types[0].ndim
     if name not in _ALONG_AXES or len(more) > 1 or {*keywords} - {"axis"} or axis is None:
         return None
-    return Call(name, (arguments[0],), axis % ndim) if -ndim <= axis < ndim else None
+    return Reduction(name, (arguments[0],), axis % ndim) if -ndim <= axis < ndim else None
 
 
-def reduced(site: Site, call: Call, target: ast.Name, type_: Type) -> tuple[ir.Block, Index]:
-    """Statements that assign the variable, which they do not read before, and its shape."""
+def build_reduction(
+    site: Site, call: Reduction, target: ast.Name, type_: Type
+) -> tuple[ir.Block, Index]:
+    """Return the statements that compute `target`, and its shape. They ignore its old value."""
     values = [expressions.value_of(site, operand) for operand in call.operands]
     value = values[0]
     if value.dtype.kind == "complex" and call.name not in _OF_COMPLEX:
@@ -75,36 +79,38 @@ def reduced(site: Site, call: Call, target: ast.Name, type_: Type) -> tuple[ir.B
     if any(x.mask for x in values) and (call.name not in _OF_MASKED or is_array(target)):
         raise Unconvertible
     if call.name == "dot":
-        site.same([values[0].shape[0], values[1].shape[0]])
-        value = stores.applied(site, np.multiply, values, type_)
+        site.require_equal([values[0].shape[0], values[1].shape[0]])
+        value = stores.ufunc_value(site, np.multiply, values, type_)
     is_flat = call.name in ("argmin", "argmax") or value.mask
     order = memory_order(None if is_flat else syntax.type_of(call.operands[0]), len(value.shape))
     if call.axis is not None and is_array(target):
-        return _along(site, call, value, order, target, type_)
+        return _reduce_axis(site, call, value, order, target, type_)
     reducer = _Reducer(site, value, order, target.id, type_)
     return reducer.run(call.name), ()
 
 
-def _along(
-    site: Site, call: Call, value: Value, order: list[int], target: ast.Name, type_: Type
+def _reduce_axis(
+    site: Site, call: Reduction, value: Value, order: list[int], target: ast.Name, type_: Type
 ) -> tuple[ir.Block, Index]:
     axis, dtype = call.axis or 0, type_.element
     kept = [other for other in range(len(value.shape)) if other != axis]
     shape = tuple(value.shape[other] for other in kept)
-    by_rows = call.name == "sum" and order[-1] != axis  # They are added as they lie in memory.
-    array, allocation = site.allocation(target.id, shape, type_, "zeros" if by_rows else "empty")
-    out = replace(indexing.whole(site, array), shape=shape)
+    by_rows = call.name == "sum" and order[-1] != axis  # Whole rows are added, in memory order.
+    array, allocation = site.allocate(target.id, shape, type_, "zeros" if by_rows else "empty")
+    out = replace(indexing.whole_array(site, array), shape=shape)
     if by_rows:
-        nest = site.nest(replace(value, starts=(None,) * len(order)), order)
+        nest = Nest(site, replace(value, starts=(None,) * len(order)), order)
 
         def add(body: Body) -> ir.Statement:
             item = converted(value.item(nest.index, body), dtype)
-            return augmented(out.at(tuple(nest.index[x] for x in kept), body), ast.Add(), item)
+            return augmented_assign(
+                out.at(tuple(nest.index[x] for x in kept), body), ast.Add(), item
+            )
 
-        return (allocation, *nest.around(nest.body(add))), shape
+        return (allocation, *nest.wrap(nest.body(add))), shape
     for length in shape if call.name.startswith("arg") else ():
         site.require(length - 1, "an array is empty")
-    nest = site.nest(out, [kept.index(other) for other in order if other != axis])
+    nest = Nest(site, out, [kept.index(other) for other in order if other != axis])
 
     def at(index: Index, body: Body) -> ast.expr:
         return value.at((*nest.index[:axis], *index, *nest.index[axis:]), body)
@@ -116,11 +122,11 @@ def _along(
     name = site.names.new(NAMES.get(call.name, call.name))
     block = _Reducer(inner, row, [0], name, dtype).run(call.name)
     store = ir.assign(out.at(nest.index, Body()), syntax.name(name, dtype))
-    return (allocation, *nest.around((*block, store))), shape
+    return (allocation, *nest.wrap((*block, store))), shape
 
 
 class _Reducer:
-    """Reduces all of a value to one number."""
+    """Builds the loops that reduce a whole value to one number."""
 
     def __init__(self, site: Site, value: Value, order: list[int], name: str, type_: Type) -> None:
         self.site, self.value, self.order, self.type = site, value, order, type_
@@ -136,28 +142,27 @@ class _Reducer:
             self.block.append(ir.assign(self.result, converted(value, self.type)))
         return tuple(self.block)
 
-    def variable(self, wanted: str | None, first: ast.expr) -> ast.Name:
-        """None stands for the result's own variable."""
+    def add_variable(self, wanted: str | None, first: ast.expr) -> ast.Name:
+        """Initialize a new variable named after `wanted`, or the result's own if that is None."""
         name = self.result
         if wanted:
             name = syntax.name(self.site.names.new(wanted), syntax.type_of(first))
         self.block.append(ir.assign(name, first))
         return name
 
-    def each(self, step: Step, after: ir.Block = (), nest: Nest | None = None) -> None:
-        loops = nest or self.site.nest(self.value, self.order)
+    def add_loops(self, step: Step, after: ir.Block = (), nest: Nest | None = None) -> None:
+        loops = nest or Nest(self.site, self.value, self.order)
 
         def visit(body: Body) -> ir.Statement | ir.Block:
             item = self.value.item(loops.index, body)
             if not self.skips_nan or self.value.dtype.kind != "float":
                 return step(item, body)
             item, inner = body.let("item", item), body.inner()
-            last = step(item, inner)
-            block = (*inner.statements, *(last if isinstance(last, tuple) else [last]))
+            block = inner.finish(step(item, inner))
             return ir.If(syntax.negation(_is_nan(item)), block)
 
-        body = loops.body(lambda body: stores.where(self.value, loops, body, visit))
-        block = loops.around(body, after=after)
+        body = loops.body(lambda body: stores.apply_mask(self.value, loops, body, visit))
+        block = loops.wrap(body, after=after)
         # Under `parallel=True` Numba regroups a sum of its own accord, to run it on threads.
         outermost = not (self.site.scope.depth or self.site.scope.indices or after)
         if outermost and self.is_sum and self.site.options.honours_prange:
@@ -165,7 +170,7 @@ class _Reducer:
         self.block += block
 
     def size(self) -> ast.expr:
-        """Of a value that must not be empty."""
+        """Return the number of elements, and require that there is at least one."""
         result: ast.expr = syntax.literal(1)
         for length in self.value.shape:
             self.site.require(length - 1, "an array is empty")
@@ -179,60 +184,66 @@ class _Reducer:
         self.block += body.statements
         return item
 
-    def folded(self, op: ast.operator, type_: Type, wanted: str | None = None) -> ast.Name:
-        total = self.variable(wanted, typed_literal(int(isinstance(op, ast.Mult)), type_))
-        self.each(lambda item, body: augmented(total, op, converted(item, type_)))
+    def fold(self, op: ast.operator, type_: Type, wanted: str | None = None) -> ast.Name:
+        total = self.add_variable(wanted, typed_literal(int(isinstance(op, ast.Mult)), type_))
+        self.add_loops(lambda item, body: augmented_assign(total, op, converted(item, type_)))
         return total
 
-    def counted(self, type_: Type, term: Callable[[ast.expr, Body], ast.expr]) -> list[ast.expr]:
-        """A sum over the elements that take part, and how many those are."""
-        total = self.variable("total", typed_literal(0, type_))
-        count = self.variable("count", syntax.literal(0))
-        self.each(
+    def sum_and_count(
+        self, type_: Type, term: Callable[[ast.expr, Body], ast.expr]
+    ) -> list[ast.expr]:
+        """Return the sum of `term` over the elements that take part, and their number."""
+        total = self.add_variable("total", typed_literal(0, type_))
+        count = self.add_variable("count", syntax.literal(0))
+        self.add_loops(
             lambda item, body: (
-                augmented(total, ast.Add(), converted(term(item, body), type_)),
-                augmented(count, ast.Add(), syntax.literal(1)),
+                augmented_assign(total, ast.Add(), converted(term(item, body), type_)),
+                augmented_assign(count, ast.Add(), syntax.literal(1)),
             )
         )
         return [total, count]
 
     def sum(self) -> ast.expr:
-        return self.folded(ast.Add(), self.type)
+        return self.fold(ast.Add(), self.type)
 
     def prod(self) -> ast.expr:
-        return self.folded(ast.Mult(), self.type)
+        return self.fold(ast.Mult(), self.type)
 
     def count_nonzero(self) -> ast.expr:
-        count = self.variable(None, typed_literal(0, self.type))
-        self.each(lambda x, body: augmented(count, ast.Add(), converted(_truth(x), self.type)))
+        count = self.add_variable(None, typed_literal(0, self.type))
+        self.add_loops(
+            lambda x, body: augmented_assign(count, ast.Add(), converted(_truth(x), self.type))
+        )
         return count
 
     def mean(self) -> ast.expr:
         dtype = self.value.dtype if self.value.dtype.kind == "float" else FLOAT64
         if self.skips_nan:
-            return _quotient(*self.counted(FLOAT64, lambda item, body: item))
+            return _quotient(*self.sum_and_count(FLOAT64, lambda item, body: item))
         if not self.value.mask:
             size = self.size()
-            return converted(_quotient(self.folded(ast.Add(), dtype, "total"), size), dtype)
-        total, count = self.counted(dtype, lambda item, body: item)
+            return converted(_quotient(self.fold(ast.Add(), dtype, "total"), size), dtype)
+        total, count = self.sum_and_count(dtype, lambda item, body: item)
         nothing = syntax.call(expression("np.empty"), 0, syntax.number_class(self.value.dtype))
         empty = syntax.call(expression("np.mean"), nothing, type=self.type)
         mean = converted(_quotient(total, count), self.type)
         return expression("mean if count else empty", mean=mean, count=count, empty=empty)
 
     def var(self) -> ast.expr:
-        mean = self.variable("mean", self.mean())
+        mean = self.add_variable("mean", self.mean())
 
         def square(item: ast.expr, body: Body) -> ast.expr:
             gap = body.let("deviation", syntax.typed(ast.BinOp(item, ast.Sub(), mean)))
             return expression("a * a", a=gap)
 
         if self.skips_nan:
-            total, count = self.counted(FLOAT64, square)
+            total, count = self.sum_and_count(FLOAT64, square)
             usual, nan = _quotient(total, count), syntax.literal(np.nan)
             return expression("a if count else b", a=usual, count=count, b=nan)
-        total = self.variable("squares", syntax.literal(0.0))
-        self.each(lambda x, body: augmented(total, ast.Add(), converted(square(x, body), FLOAT64)))
+        total = self.add_variable("squares", syntax.literal(0.0))
+        self.add_loops(
+            lambda x, body: augmented_assign(total, ast.Add(), converted(square(x, body), FLOAT64))
+        )
         return _quotient(total, self.size())
 
     def std(self) -> ast.expr:
@@ -240,31 +251,33 @@ class _Reducer:
 
     def norm(self) -> ast.expr:
         # In doubles, so that the squares of float32 values cannot overflow.
-        total = self.variable("squares", syntax.literal(0.0))
+        total = self.add_variable("squares", syntax.literal(0.0))
 
         def add(item: ast.expr, body: Body) -> ir.Statement:
             wide = body.let("item", converted(item, FLOAT64))
-            return augmented(total, ast.Add(), expression("a * a", a=wide))
+            return augmented_assign(total, ast.Add(), expression("a * a", a=wide))
 
-        self.each(add)
-        root = arithmetic.called(np.sqrt, [total])
+        self.add_loops(add)
+        root = arithmetic.call_ufunc(np.sqrt, [total])
         if self.value.dtype != FLOAT64:
             return root
         # BLAS scales the elements. Where plain squares leave the range of doubles, start again.
-        result = self.variable(None, root)
+        result = self.add_variable(None, root)
         usual, self.block = self.block, []
-        self.variable(None, syntax.literal(0.0))
-        self.each(lambda x, body: ir.assign(result, arithmetic.called(np.hypot, [result, x])))
+        self.add_variable(None, syntax.literal(0.0))
+        self.add_loops(
+            lambda x, body: ir.assign(result, arithmetic.call_ufunc(np.hypot, [result, x]))
+        )
         extreme = expression("total < 1e-280 or total > 1e280", total=total)
         self.block = [*usual, ir.If(extreme, tuple(self.block))]
         return result
 
     def extreme(self, sign: str) -> ast.expr:
-        """A NaN wins, and of equal values the first; where NaN is skipped, the last."""
-        best = self.variable(None, converted(self.first(), self.type))
+        """Build `min` or `max`. A NaN wins. Ties go to the first, or the last if skipping NaN."""
+        best = self.add_variable(None, converted(self.first(), self.type))
         builtin = expression("min" if sign == "<" else "max")
         if self.value.dtype.kind != "float":
-            self.each(lambda item, body: ir.assign(best, syntax.call(builtin, best, item)))
+            self.add_loops(lambda item, body: ir.assign(best, syntax.call(builtin, best, item)))
             return best
         if self.skips_nan:
 
@@ -272,32 +285,30 @@ class _Reducer:
                 worse = expression(f"not best {sign} item", best=best, item=item)
                 return ir.If(worse, (ir.assign(best, item),))
 
-            self.each(keep)
+            self.add_loops(keep)
             return best
-        # Apart from the search, the test for NaN does not hold up the next iteration.
-        has_nan = self.variable("has_nan", syntax.literal(False))
+        # A separate flag keeps the NaN test off the critical path of the min or max.
+        has_nan = self.add_variable("has_nan", syntax.literal(False))
 
         def step(item: ast.expr, body: Body) -> ir.Block:
             item = body.let("item", item)
             better = ir.assign(best, syntax.call(builtin, best, item))
-            return better, augmented(has_nan, ast.BitOr(), _is_nan(item))
+            return better, augmented_assign(has_nan, ast.BitOr(), _is_nan(item))
 
-        self.each(step)
+        self.add_loops(step)
         nan = typed_literal(np.nan, self.type)
         return expression("nan if has_nan else best", nan=nan, has_nan=has_nan, best=best)
 
-    def place(self, sign: str) -> ast.expr:
-        best = self.variable("best", self.first())
-        found = self.variable(None, syntax.literal(0))
-        nest = self.site.nest(self.value, self.order)
+    def arg_extreme(self, sign: str) -> ast.expr:
+        best = self.add_variable("best", self.first())
+        found = self.add_variable(None, syntax.literal(0))
+        nest = Nest(self.site, self.value, self.order)
         flat: ast.expr = Affine().node()
         for place, length in zip(nest.index, self.value.shape, strict=True):
-            is_first = syntax.integer_of(flat) == 0
-            flat = (
-                place.node()
-                if is_first
-                else syntax.add(syntax.times(flat, length.node()), place.node())
-            )
+            if syntax.integer_of(flat) == 0:
+                flat = place.node()
+            else:
+                flat = syntax.add(syntax.times(flat, length.node()), place.node())
 
         floats = self.value.dtype.kind == "float" and nest.variables
         leave = ir.Simple(ast.Break())
@@ -306,25 +317,24 @@ class _Reducer:
             item = body.let("item", item)
             taken = (ir.assign(best, item), ir.assign(found, flat))
             better = ir.If(expression(f"item {sign} best", item=item, best=best), taken)
-            # The first NaN ends the search.
-            return (
-                (ir.If(_is_nan(item), (*ir.clone(taken), leave)), better) if floats else (better,)
-            )
+            if not floats:
+                return (better,)
+            return ir.If(_is_nan(item), (*ir.clone(taken), leave)), better  # A NaN ends the search.
 
-        self.each(step, (ir.If(_is_nan(best), (leave,)),) if floats else (), nest)
+        self.add_loops(step, (ir.If(_is_nan(best), (leave,)),) if floats else (), nest)
         return found
 
     def search(self, wanted: bool) -> ast.expr:
-        """Stop at the first element whose truth is this."""
-        result = self.variable(None, syntax.literal(not wanted))
-        nest = self.site.nest(self.value, self.order)
+        """Build `any` or `all`: stop at the first element whose truth value is `wanted`."""
+        result = self.add_variable(None, syntax.literal(not wanted))
+        nest = Nest(self.site, self.value, self.order)
         leave = (ir.Simple(ast.Break()),) if nest.variables else ()
 
         def step(item: ast.expr, body: Body) -> ir.Statement:
             test = _truth(item) if wanted else syntax.negation(_truth(item))
             return ir.If(test, (ir.assign(result, syntax.literal(wanted)), *leave))
 
-        self.each(step, (ir.If(result if wanted else syntax.negation(result), leave),), nest)
+        self.add_loops(step, (ir.If(result if wanted else syntax.negation(result), leave),), nest)
         return result
 
 
@@ -333,12 +343,12 @@ def _truth(item: ast.expr) -> ast.expr:
 
 
 def _is_nan(item: ast.expr) -> ast.expr:
-    return arithmetic.called(np.isnan, [item])
+    return arithmetic.call_ufunc(np.isnan, [item])
 
 
 def _quotient(total: ast.expr, count: ast.expr) -> ast.expr:
     assert syntax.type_of(count) == INT64
-    return arithmetic.called(np.divide, [converted(total, FLOAT64), count])
+    return arithmetic.call_ufunc(np.divide, [converted(total, FLOAT64), count])
 
 
 _PLAIN: dict[str, Callable[[_Reducer], ast.expr]] = {
@@ -348,7 +358,7 @@ _PLAIN: dict[str, Callable[[_Reducer], ast.expr]] = {
 _REDUCERS = {
     **_PLAIN,
     **{f"nan{name}": reducer for name, reducer in _PLAIN.items()},
-    "argmin": lambda r: r.place("<"), "argmax": lambda r: r.place(">"),
+    "argmin": lambda r: r.arg_extreme("<"), "argmax": lambda r: r.arg_extreme(">"),
     "any": lambda r: r.search(True), "all": lambda r: r.search(False),
     "count_nonzero": _Reducer.count_nonzero, "dot": _Reducer.sum, "norm": _Reducer.norm,
 }  # fmt: skip

@@ -1,9 +1,9 @@
-"""Arrays that last for one iteration of a loop, kept off the heap while they are small.
+"""Stack allocation: an array that lasts for one iteration stays off the heap while it is small.
 
 for i in range(n):                  for i in range(n):
     v = np.zeros(3)         ->          v = local_zeros(3, np.float64)
 
-The compiler then keeps one of a fixed length in registers.
+LLVM can then keep an array of constant length in registers.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ from ast_tools.compiler.analysis.dependences import origins
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.normalize.arrays.expressions import numpy_call
-from ast_tools.compiler.normalize.arrays.values import is_array, is_plain
+from ast_tools.compiler.normalize.arrays.values import is_array, is_numeric_array
 
 _ALLOCATORS = {"empty": "local_empty", "zeros": "local_zeros"}
 
 
-def on_the_stack(function: ir.Function) -> ir.Function:
+def allocate_on_stack(function: ir.Function) -> ir.Function:
     loops = [s for s in ir.rewritable(function.body) if isinstance(s, ir.For | ir.While)]
     inside = dict.fromkeys(s for loop in loops for s in ir.rewritable(loop.body))
     found: dict[ir.Statement, ir.Block] = {}
@@ -29,17 +29,17 @@ def on_the_stack(function: ir.Function) -> ir.Function:
         node = getattr(statement, "node", None)
         if isinstance(node, ast.Assign) and [type(x) for x in node.targets] == [ast.Name]:
             name = syntax.key(node.targets[0])
-            block = _allocation(name, node.value)
-            if block and _stays(function, statement, name):
+            block = _stack_allocation(name, node.value)
+            if block and _dies_with_iteration(function, statement, name):
                 found[statement] = ir.in_place_of(statement, block)
     for old, new in found.items():
         function = function.replacing([old], new)
     return function
 
 
-def _allocation(name: str, node: ast.expr) -> list[ir.Statement] | None:
+def _stack_allocation(name: str, node: ast.expr) -> list[ir.Statement] | None:
     (callee, arguments), type_ = numpy_call(node), syntax.type_of(node)
-    if not arguments or type_ is None or not is_plain(type_) or type_.layout != "C":
+    if not arguments or type_ is None or not is_numeric_array(type_) or type_.layout != "C":
         return None
     rest = [*arguments[1:], *(keyword.value for keyword in getattr(node, "keywords", ()))]
     if not all(flow.is_invariant(x, ()) or getattr(x, "attr", "") == "dtype" for x in rest):
@@ -50,28 +50,28 @@ def _allocation(name: str, node: ast.expr) -> list[ir.Statement] | None:
     if callee == "array" and (items := _items(shape, type_)) and name not in syntax.variables(node):
         callee, shape = "empty", syntax.literal(len(items))
         fills = [ir.assign(syntax.element(array, at), item) for at, item in enumerate(items)]
-    if callee == "ones" or callee == "full" and _is_steady(arguments[1:2], name):
+    if callee == "ones" or callee == "full" and _is_invariant_scalar(arguments[1:2], name):
         value = syntax.literal(1) if callee == "ones" else arguments[1]
         callee, fills = "empty", [ir.code("a.fill(value)", a=array, value=value)]
     if callee not in _ALLOCATORS:
         return None
     allocator = syntax.runtime(f"scalars.{_ALLOCATORS[callee]}")
-    made = syntax.call(allocator, shape, syntax.number_class(type_.element), type=type_)
-    return [ir.assign(array, made), *fills]
+    allocation = syntax.call(allocator, shape, syntax.number_class(type_.element), type=type_)
+    return [ir.assign(array, allocation), *fills]
 
 
-def _is_steady(given: list[ast.expr], name: str) -> bool:
+def _is_invariant_scalar(given: list[ast.expr], name: str) -> bool:
     return bool(given) and flow.is_invariant(given[0], [name]) and not is_array(given[0])
 
 
 def _items(node: ast.expr, type_: Type) -> list[ast.expr]:
-    """Those of `np.array([x, y, z])`, if none is converted on its way."""
+    """Return the items of `np.array([x, y, z])`, if all have the array's element type already."""
     items = node.elts if isinstance(node, ast.List | ast.Tuple) else []
     return items if all(syntax.type_of(item) == type_.element for item in items) else []
 
 
-def _stays(function: ir.Function, statement: ir.Statement, name: str) -> bool:
-    """Do only the function's variables hold the array, and those only until the iteration ends?"""
+def _dies_with_iteration(function: ir.Function, statement: ir.Statement, name: str) -> bool:
+    """Whether only local variables hold the array, and only until the iteration ends."""
     loop = [s for s in function.ancestors(statement) if isinstance(s, ir.For | ir.While)][-1]
     live = flow.exposed(loop.body) | flow.exposed(loop.orelse) | flow.live_after(function, loop)
     if isinstance(loop, ir.While):

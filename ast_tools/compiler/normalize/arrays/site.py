@@ -1,4 +1,4 @@
-"""One statement that is becoming loops: what they need, and how they are spelt."""
+"""A `Site` collects the needs of a statement that is being scalarized. `Nest` builds its loops."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE, Affine
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type, array_type
-from ast_tools.compiler.normalize.arrays.needs import Gap, Need
-from ast_tools.compiler.normalize.arrays.scope import Named, Scope
+from ast_tools.compiler.normalize.arrays.needs import Need, NonNegative
+from ast_tools.compiler.normalize.arrays.scope import Binding, Scope
 from ast_tools.compiler.normalize.arrays.values import (
     ZERO,
     Body,
     Index,
-    Opaque,
+    MustHoist,
     Unconvertible,
     Value,
     position,
@@ -27,14 +27,14 @@ from ast_tools.compiler.options import Options
 from ast_tools.errors import Span
 
 Fill = Callable[[Body], ir.Statement | ir.Block]
-_LETTERS = "ijkpqr"
+INDEX_LETTERS = "ijkpqr"
 
 
-class Wanted(Exception):
-    """An array that was not made is needed after all."""
+class MustMaterialize(Exception):
+    """A deferred array has to be allocated after all, so the conversion must start again."""
 
-    def __init__(self, named: Named) -> None:
-        self.place = named.place
+    def __init__(self, binding: Binding) -> None:
+        self.array_id = binding.array_id
 
 
 @dataclass
@@ -42,34 +42,34 @@ class Site:
     scope: Scope
     names: Names
     options: Options
-    regroups: bool  # float sums may change their order
+    reassociate: bool  # float sums may change their order
     span: Span | None = None
-    broadcasts: bool = False  # its loops allow for axes that have length one only at run time
-    may_broadcast: bool = False  # it has such an axis
-    assigned: ast.expr | None = None  # the value that it gives to a variable
+    broadcasts: bool = False  # the loops allow for axes that have length one only at run time
+    may_broadcast: bool = False  # the statement has such an axis
+    assigned: ast.expr | None = None  # the expression that the statement assigns to a variable
     needs: list[Need] = field(default_factory=list)
-    used: list[Named] = field(default_factory=list)  # the unmade arrays that it reads
-    sliced: list[Named] = field(default_factory=list)  # those of them that it reads in parts
-    scalars: list[ast.expr] = field(default_factory=list)  # that each iteration evaluates anew
+    used: list[Binding] = field(default_factory=list)  # the deferred arrays that it reads
+    sliced: list[Binding] = field(default_factory=list)  # the deferred arrays that it subscripts
+    scalars: list[ast.expr] = field(default_factory=list)  # array reads that each iteration repeats
 
     def require(self, gap: Affine, reason: str) -> None:
-        """That this is not negative."""
-        need = Gap(self.scope.resolved(gap), reason)
+        """Add the need `gap >= 0`, unless it is known to hold."""
+        need = NonNegative(self.scope.resolve(gap), reason)
         if need.condition == FALSE:
             raise Unconvertible
         if not self.scope.implies(need.condition):
             self.needs.append(need)
 
-    def same(self, sizes: Sequence[Affine]) -> Affine:
-        """One length for all of these. Statements on the same arrays choose the same one."""
+    def require_equal(self, sizes: Sequence[Affine]) -> Affine:
+        """Require equal lengths, and return one. Statements on the same arrays get the same one."""
         chosen = min(sizes, key=lambda size: (len(size.terms), syntax.key(size.node())))
         for size in dict.fromkeys(sizes):
             for gap in (size - chosen, chosen - size):
                 self.require(gap, "lengths differ")
         return chosen
 
-    def size(self, length: Affine) -> Affine:
-        """A length that serves as a number, and not only as the end of a loop."""
+    def require_size(self, length: Affine) -> Affine:
+        """Require that a length is not negative, because it is used as more than a loop bound."""
         self.require(length, "a slice ends before it starts")
         return length
 
@@ -78,34 +78,31 @@ class Site:
         if not integers.is_integer(node):
             raise Unconvertible
         if value.is_opaque:
-            raise Opaque(node)
+            raise MustHoist(node)
         return value
 
-    def allocation(
-        self, name: str, shape: Index, type_: Type, maker: str = "empty"
+    def allocate(
+        self, name: str, shape: Index, type_: Type, allocator: str = "empty"
     ) -> tuple[ast.Name, ir.Statement]:
-        sizes = [self.size(length).node() for length in shape]
-        turned = type_.layout == "F" and len(shape) > 1
-        made = syntax.call(
-            syntax.expression(f"np.{maker}"),
-            syntax.group(*(sizes[::-1] if turned else sizes)),
+        sizes = [self.require_size(length).node() for length in shape]
+        is_transposed = type_.layout == "F" and len(shape) > 1
+        allocation = syntax.call(
+            syntax.expression(f"np.{allocator}"),
+            syntax.group(*(sizes[::-1] if is_transposed else sizes)),
             syntax.number_class(type_.element),
         )
         layout = "F" if type_.layout == "F" and shape else "C"
         array = syntax.name(name, array_type(type_.element, len(shape), layout))
-        value: ast.expr = made
-        if turned:
-            value = ast.Attribute(made, "T", ast.Load())
+        value: ast.expr = allocation
+        if is_transposed:
+            value = ast.Attribute(allocation, "T", ast.Load())
         elif layout == "F":  # With one axis this copies nothing, and gives Numba's type.
-            value = syntax.call(syntax.expression("np.asfortranarray"), made)
+            value = syntax.call(syntax.expression("np.asfortranarray"), allocation)
         return array, ir.assign(array, syntax.noted(value, type=syntax.type_of(array)))
-
-    def nest(self, value: Value, order: Sequence[int]) -> Nest:
-        return Nest(self, value, order)
 
 
 class Nest:
-    """Loops over the axes of a value, the outermost first in `order`."""
+    """Builds loops over the axes of a value. `order` lists the axes, outermost first."""
 
     def __init__(self, site: Site, value: Value, order: Sequence[int]) -> None:
         self.site, self.order = site, list(order)
@@ -116,7 +113,7 @@ class Nest:
             length = value.shape[axis]
             if length.value != 1:
                 taken = {name[0] for name in (*site.scope.indices, *self.variables.values())}
-                letter = next((letter for letter in _LETTERS if letter not in taken), "s")
+                letter = next((letter for letter in INDEX_LETTERS if letter not in taken), "s")
                 self.variables[axis] = site.names.new(letter)
                 start = self._start(value.starts[axis] or ZERO, length)
                 self.bounds[axis] = start, start + length
@@ -124,23 +121,22 @@ class Nest:
         self.index = tuple(index)
 
     def _start(self, start: Affine, length: Affine) -> Affine:
-        """A loop counts places in memory, but for a sliding window, where it counts from zero."""
+        """Return the loop's first index: the slice's start, or zero for a sliding window."""
         moving = {*self.site.scope.indices}
 
         def moves(value: Affine) -> bool:
-            return bool(syntax.variables(self.site.scope.resolved(value).node()) & moving)
+            return bool(syntax.variables(self.site.scope.resolve(value).node()) & moving)
 
         return ZERO if moves(start) and not moves(length) else start
 
     def body(self, fill: Fill) -> ir.Block:
         body = Body(self.site.names)
-        last = fill(body)
-        return (*body.statements, *(last if isinstance(last, tuple) else [last]))
+        return body.finish(fill(body))
 
-    def around(
+    def wrap(
         self, body: ir.Block, axes: Sequence[int] | None = None, after: ir.Block = ()
     ) -> ir.Block:
-        """The loops of these axes. `after` follows each one but the outermost."""
+        """Wrap the body in the loops of these axes. `after` follows each loop but the outermost."""
         looped = [axis for axis in (self.order if axes is None else axes) if axis in self.variables]
         for axis in reversed(looped):
             name, (start, stop) = self.variables[axis], self.bounds[axis]

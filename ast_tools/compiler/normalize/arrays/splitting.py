@@ -1,7 +1,7 @@
-"""Giving a part of a statement a statement of its own.
+"""Statement splitting: a subexpression is hoisted into an assignment of its own.
 
-out[i] = f(x) + np.sum(x[i])     ->     total = np.sum(x[i])
-                                        out[i] = f(x) + total
+out[i] = 2 * np.sum(x[i])     ->     total = np.sum(x[i])
+                                     out[i] = 2 * total
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ _HIDING = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Lambda, ast.Starred)
 
 
 def is_rearrangeable(function: ir.Function, leaf: ast.AST) -> bool:
-    """May its parts be evaluated in another order? Then none may change what another reads."""
+    """Whether the statement's operands may be reordered, as none changes what another reads."""
     if not isinstance(leaf, (*_PLAIN, ast.expr)) or any(type(x) in _HIDING for x in ast.walk(leaf)):
         return False
     last = getattr(leaf, "value", None) if isinstance(leaf, ast.Expr) else None
-    drawing = 0
+    random_calls = 0
     for call in ast.walk(leaf):
         if not isinstance(call, ast.Call) or call is last:
             continue
@@ -43,26 +43,26 @@ def is_rearrangeable(function: ir.Function, leaf: ast.AST) -> bool:
             return False
         if written and objects.is_dufunc(callee):  # It draws a random number for each element.
             return False
-        drawing += bool(written)
-    return drawing <= 1
+        random_calls += bool(written)
+    return random_calls <= 1
 
 
-def work_in(leaf: ast.AST, regroups: bool) -> ast.expr | None:
-    """The first reduction or computed array that it always evaluates, and that has no variable."""
+def find_array_work(leaf: ast.AST, reassociate: bool) -> ast.expr | None:
+    """Return the first unnamed reduction or elementwise array that is always evaluated."""
     plain = isinstance(leaf, ast.Assign) and [type(x) for x in leaf.targets] == [ast.Name]
-    named = leaf.value if plain or isinstance(leaf, ast.Expr) else None  # type: ignore[attr-defined]
+    assigned = leaf.value if plain or isinstance(leaf, ast.Expr) else None  # type: ignore[attr-defined]
 
     def found(node: ast.AST) -> Iterator[ast.expr]:
-        if node is not named and not fusion.is_fused(node) and isinstance(node, ast.expr):
-            if expressions.computes(node) or reductions.recognised(node, regroups):
+        if node is not assigned and not fusion.is_fused(node) and isinstance(node, ast.expr):
+            if expressions.is_elementwise(node) or reductions.match_reduction(node, reassociate):
                 yield node
-        for child in _evaluated(node):
+        for child in _always_evaluated(node):
             yield from found(child)
 
     return next(found(leaf), None)
 
 
-def _evaluated(node: ast.AST) -> list[ast.AST]:
+def _always_evaluated(node: ast.AST) -> list[ast.AST]:
     if isinstance(node, ast.IfExp):
         return [node.test]
     if isinstance(node, ast.BoolOp):
@@ -79,10 +79,10 @@ def _evaluated(node: ast.AST) -> list[ast.AST]:
 def split(
     statement: ir.Statement, node: ast.expr, names: Names, options: Options
 ) -> ir.Block | None:
-    """None if the node is not a proper part of the statement, or cannot be evaluated first.
+    """Hoist `node`. Return None if it is no proper part of the statement, or cannot go first.
 
-    If an earlier part may raise, that part gets the statement instead, so that it still raises
-    first. The caller then asks again.
+    If an earlier operand may raise, that operand is hoisted instead, so that it still raises first.
+    The caller then tries again.
     """
     leaf = statement.leaves[0]
     whole = isinstance(leaf, ast.Assign) and isinstance(leaf.targets[0], ast.Name)
@@ -90,7 +90,7 @@ def split(
         return None
     if isinstance(getattr(node, "ctx", None), ast.Store) or node not in ast.walk(leaf):
         return None
-    node = next((x for x in _before(leaf, node) if may_raise(x, options)), node)
+    node = next((x for x in _evaluated_before(leaf, node) if may_raise(x, options)), node)
     if syntax.type_of(node) is None or isinstance(getattr(node, "ctx", None), ast.Store):
         return None
     is_result = isinstance(leaf, ast.Return) and node is leaf.value
@@ -100,20 +100,20 @@ def split(
     return ir.in_place_of(statement, [ir.assign(name, node), changed])
 
 
-def _before(parent: ast.AST, node: ast.expr) -> Iterator[ast.expr]:
-    """The largest values that are computed before `node`, in order."""
+def _evaluated_before(parent: ast.AST, node: ast.expr) -> Iterator[ast.expr]:
+    """Yield the largest expressions that are evaluated before `node`, in order."""
     children = list(ast.iter_child_nodes(parent))
     if isinstance(parent, ast.Assign):
         children = [parent.value, *parent.targets]
     for child in children:
         if node in ast.walk(child):
-            yield from () if child is node else _before(child, node)
+            yield from () if child is node else _evaluated_before(child, node)
             return
         yield from _values_in(child)
 
 
 def _values_in(node: ast.AST) -> Iterator[ast.expr]:
-    """The node if it is computed where it stands, or else those of its parts that are."""
+    """Yield the node if it is evaluated where it stands, and else its parts that are."""
     if isinstance(getattr(node, "ctx", None), ast.Store):  # the target of `+=`, which is read
         is_whole = isinstance(node, ast.Subscript) and not is_array(node.value)
     else:
@@ -127,7 +127,7 @@ def _values_in(node: ast.AST) -> Iterator[ast.expr]:
 
 
 def _name_for(node: ast.expr) -> str:
-    if call := reductions.recognised(node, True):
+    if call := reductions.match_reduction(node, True):
         return reductions.NAMES.get(call.name, call.name) + "s" * is_array(node)
     if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
         return f"{node.value.id}_{'part' if is_array(node) else 'item'}"

@@ -1,4 +1,4 @@
-"""An array that is not made: its shape, and how to compute the element at an index."""
+"""A `Value` is a symbolic array: a shape, and a function that builds the element at an index."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from ast_tools.compiler.ir.types import INT64, Type
 
 Index = tuple[Affine, ...]
 ZERO, ONE = Affine.of(0), Affine.of(1)
-CHEAP = 4  # The cost up to which an element is computed again, sooner than kept in memory.
+CHEAP = 4  # Up to this cost, an element is recomputed rather than kept in memory.
 
 
-class Opaque(Exception):
-    """This part of a statement must be computed as it is written, into a variable."""
+class MustHoist(Exception):
+    """`node` cannot be scalarized, and must be computed as written, into a variable."""
 
     def __init__(self, node: ast.expr) -> None:
         self.node = node
@@ -33,20 +33,23 @@ class Unconvertible(Exception):
 
 @dataclass
 class Body:
-    """The statements of an innermost loop. Without `names`, it only samples an element."""
+    """The statements of an innermost loop. Without `names` it stays empty, for analysis only."""
 
     names: Names | None = None
     statements: list[ir.Statement] = field(default_factory=list)
     known: dict[str, ast.expr] = field(default_factory=dict)
 
     def let(self, wanted: str, value: ast.expr) -> ast.expr:
-        """A variable that holds the value, which is computed once."""
+        """Return a variable that holds the value, so that it is computed once."""
         if self.names is None or isinstance(value, ast.Name):
             return value
         if (key := syntax.key(value)) not in self.known:
             self.known[key] = syntax.name(self.names.new(wanted), syntax.type_of(value))
             self.statements.append(ir.assign(self.known[key], value))
         return self.known[key]
+
+    def finish(self, last: ir.Statement | ir.Block) -> ir.Block:
+        return (*self.statements, *(last if isinstance(last, tuple) else [last]))
 
     def inner(self) -> Body:
         return Body(self.names, [], dict(self.known))
@@ -57,29 +60,29 @@ Element = Callable[[Index, Body], ast.expr]
 
 @dataclass(frozen=True)
 class Value:
-    """A length may be negative, as that of `a[1:-1]` is if `a` is short, and then means zero."""
+    """A symbolic array. A negative length, as that of `a[1:-1]` for a short `a`, means zero."""
 
     shape: Index
     dtype: Type
     # Within one expression Numba computes on scalars, so this may be wider than `dtype`.
     at: Element
-    starts: tuple[Affine | None, ...]  # where each axis starts in memory; None if it is not cut
+    starts: tuple[Affine | None, ...]  # where each axis starts in its array; None if it is unsliced
     base: ast.expr | None = None  # the array whose elements these are, if they can be stored to
     is_view: bool = False
     mask: Element | None = None  # which of the elements belong to it, as in `a[a > 0]`
 
     def item(self, index: Index, body: Body) -> ast.expr:
-        """The element as the array would hold it."""
+        """Return the element converted to `dtype`, as a real array would hold it."""
         return syntax.converted(self.at(index, body), self.dtype)
 
     def sample(self) -> list[ast.expr]:
-        """All that computing some element evaluates."""
+        """Return the expressions that an arbitrary element evaluates, its mask included."""
         index = tuple(position(f"<{axis}>") for axis in range(len(self.shape)))
         return [part(index, Body()) for part in (self.mask, self.at) if part]
 
     @property
     def cost(self) -> int:
-        """Roughly, in additions, of computing one element."""
+        """The rough cost of computing one element, in additions."""
         nodes = [node for root in self.sample() for node in ast.walk(root)]
         floats = [n for n in nodes if getattr(syntax.type_of(n), "kind", "int") != "int"]
         quick = sum(isinstance(node, ast.BinOp | ast.IfExp | ast.Compare) for node in floats)
@@ -87,7 +90,7 @@ class Value:
 
     @property
     def rank(self) -> int:
-        """How many loops it takes."""
+        """The number of loops needed, as an axis of length one has none."""
         return sum(length != ONE for length in self.shape)
 
     @property
@@ -105,8 +108,8 @@ def is_array(node: ast.AST) -> bool:
     return type_ is not None and type_.kind == "array"
 
 
-def is_plain(type_: Type | None) -> bool:
-    """Is it an array of numbers, for which NumPy's functions have their usual meaning?"""
+def is_numeric_array(type_: Type | None) -> bool:
+    """Whether it is an ordinary array of numbers, on which NumPy's functions act as usual."""
     if type_ is None or type_.kind != "array" or type_.packed or not type_.ndim:
         return False
     usual = type_.name.startswith(("array(", "readonly array("))
@@ -114,7 +117,7 @@ def is_plain(type_: Type | None) -> bool:
 
 
 def elements_in(nodes: Iterable[ast.AST]) -> Iterator[ast.Subscript]:
-    """Each read of an array."""
+    """Yield each subscript of an array in these nodes."""
     for node in (part for root in nodes for part in ast.walk(root)):
         if isinstance(node, ast.Subscript) and is_array(node.value):
             yield node

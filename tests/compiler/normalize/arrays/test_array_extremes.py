@@ -165,7 +165,7 @@ def test_loops_give_numbas_bits_on_extremes(pair, load_module):
     batches = [[form for form in forms if form not in raising], *([form] for form in raising)]
     for group, wanted in (x for part in batches for x in numbas_answers(part, calls, load_module)):
         kernel = in_loops(load_module(source_of(group)).f)
-        with unscheduled(), patch.object(needs, "guards", lambda _: ()):
+        with unscheduled(), patch.object(needs, "build_guards", lambda _: ()):
             got = answers(kernel, calls)
             converted += body_of(kernel, *calls[0]).count("# line")
         for mine, theirs in zip(got, wanted, strict=True):

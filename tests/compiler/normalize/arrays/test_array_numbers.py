@@ -86,7 +86,7 @@ def test_loops_give_numbas_bits(pair, load_module):
     kernel, reference = in_loops(function), numba.njit(function)
     for wild in (False, True):
         arguments = [awkward(dtype, seed, wild) for seed, dtype in enumerate(pair.split())]
-        with unscheduled(), patch.object(needs, "guards", lambda _: ()):
+        with unscheduled(), patch.object(needs, "build_guards", lambda _: ()):
             got, text = kernel(*arguments), body_of(kernel, *arguments)
         wrong = [
             (form, mine, theirs)

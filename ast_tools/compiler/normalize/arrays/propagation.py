@@ -1,4 +1,8 @@
-"""What an assignment that stays as it is shows of its variables."""
+"""Shape and integer propagation through the statements that are not converted.
+
+After `n = len(a)` and `t = np.zeros(n)`, the scope knows that `t` is new and as long as `a`, so no
+guard has to test that.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,15 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.normalize.arrays.expressions import allocates, numpy_call
-from ast_tools.compiler.normalize.arrays.needs import Gap
+from ast_tools.compiler.normalize.arrays.needs import NonNegative
 from ast_tools.compiler.normalize.arrays.scope import Scope, Shape
-from ast_tools.compiler.normalize.arrays.values import ONE, is_array, is_plain
+from ast_tools.compiler.normalize.arrays.values import ONE, is_array, is_numeric_array
 
-_ALIKE = ("copy", "empty_like", "zeros_like", "ones_like", "full_like", "astype")
+_SHAPE_PRESERVING = ("copy", "empty_like", "zeros_like", "ones_like", "full_like", "astype")
 
 
-def learn(scope: Scope, statement: ir.Statement) -> None:
-    """Move the scope past the statement."""
+def propagate(scope: Scope, statement: ir.Statement) -> None:
+    """Update the scope with what is known after the statement."""
     node, changed = getattr(statement, "node", None), flow.assigned([statement])
     single = isinstance(node, ast.Assign) and len(node.targets) == 1
     pairs = _pairs(node.targets[0], node.value) if single else []  # type: ignore[union-attr]
@@ -27,18 +31,18 @@ def learn(scope: Scope, statement: ir.Statement) -> None:
     for target, value in pairs if len(pairs) == len(changed) else ():
         if integers.is_integer(value):
             if not (number := integers.evaluate(value, changed)).is_opaque:
-                scope.integers[target.id] = scope.resolved(number)
+                scope.integers[target.id] = scope.resolve(number)
         elif getattr(syntax.type_of(value), "kind", "") == "tuple":
             for at, item in enumerate(_items(value)):
                 number = integers.evaluate(item, changed)
                 if integers.is_integer(item) and not number.is_opaque:
-                    scope.integers[f"{target.id}[{at}]"] = scope.resolved(number)
+                    scope.integers[f"{target.id}[{at}]"] = scope.resolve(number)
         elif is_array(value):
             is_new = allocates(value)
-            scope.born(target.id, is_new, () if is_new else sources[target] - changed)
+            scope.record_array(target.id, is_new, () if is_new else sources[target] - changed)
             shape = shapes[target]
             if shape and len(shape.lengths) == getattr(syntax.type_of(value), "ndim", 0):
-                scope.sized(syntax.name(target.id, syntax.type_of(value)), shape, changed)
+                scope.record_shape(syntax.name(target.id, syntax.type_of(value)), shape, changed)
     if isinstance(node, ast.Assert) and __debug__:  # `python -O` drops the statement.
         scope.assume(integers.tested(node.test).true)
 
@@ -58,46 +62,52 @@ def _shape(scope: Scope, node: ast.expr) -> Shape | None:
     name, arguments = numpy_call(node)
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult):
         name, arguments = "dot", [node.left, node.right]
-    if not arguments or not is_plain(syntax.type_of(node)):
+    if not arguments or not is_numeric_array(syntax.type_of(node)):
         return None
     if name in ("empty", "zeros", "ones", "full"):
         return _sizes(arguments[:1])
     if name == "reshape":
-        return _reshaped(scope, _sizes(arguments[1:]), _of_operand(scope, arguments[0]))
+        return _reshape(scope, _sizes(arguments[1:]), _operand_shape(scope, arguments[0]))
     if name == "array" and isinstance(arguments[0], ast.List | ast.Tuple):
         flat = getattr(syntax.type_of(node), "ndim", 0) == 1
         plain = not any(isinstance(item, ast.Starred) for item in arguments[0].elts)
         return _sizes([syntax.literal(len(arguments[0].elts))]) if flat and plain else None
-    if name in _ALIKE:
-        return _of_operand(scope, arguments[0])
+    if name in _SHAPE_PRESERVING:
+        return _operand_shape(scope, arguments[0])
     if name == "dot" and len(arguments) == 2:
-        left, right = (_of_operand(scope, argument) for argument in arguments)
+        left, right = (_operand_shape(scope, argument) for argument in arguments)
         if left and right:
-            return Shape((*left.lengths[:-1], *right.lengths[1:]), left.given + right.given)
+            return Shape(
+                (*left.lengths[:-1], *right.lengths[1:]), left.assumptions + right.assumptions
+            )
     return None
 
 
-def _reshaped(scope: Scope, wanted: Shape, old: Shape | None) -> Shape:
-    """A negative length stands for whatever is left over."""
-    sizes = [ONE if scope.resolved(size) == ONE else size for size in wanted.lengths]
+def _reshape(scope: Scope, wanted: Shape, old: Shape | None) -> Shape:
+    """Return the shape after `reshape`, where a negative length stands for what is left over."""
+    sizes = [ONE if scope.resolve(size) == ONE else size for size in wanted.lengths]
     if old and len(old.lengths) == sum(size != ONE for size in sizes) == 1:
-        # It only adds axes, or else it has raised.
-        return Shape(tuple(size if size == ONE else old.lengths[0] for size in sizes), old.given)
-    sizes = [integers.unknown() if (scope.resolved(x).value or 0) < 0 else x for x in sizes]
-    gaps = [Gap(scope.resolved(x), "a length is negative") for x in sizes if not x.is_opaque]
+        # The call only adds axes, or else it has raised.
+        return Shape(
+            tuple(size if size == ONE else old.lengths[0] for size in sizes), old.assumptions
+        )
+    sizes = [integers.unknown() if (scope.resolve(x).value or 0) < 0 else x for x in sizes]
+    gaps = [NonNegative(scope.resolve(x), "a length is negative") for x in sizes if not x.is_opaque]
     return Shape(tuple(sizes), tuple(gap for gap in gaps if not scope.implies(gap.condition)))
 
 
-def _of_operand(scope: Scope, node: ast.expr) -> Shape | None:
+def _operand_shape(scope: Scope, node: ast.expr) -> Shape | None:
     if isinstance(node, ast.Attribute) and node.attr == "T":
-        shape = _of_operand(scope, node.value)
-        return shape and Shape(shape.lengths[::-1], shape.given)
-    if named := scope.named.get(getattr(node, "id", "")):
-        lengths = named.value.shape
-        gaps = [Gap(scope.resolved(size), "a slice ends before it starts") for size in lengths]
-        given = [x for x in (*named.needs, *gaps) if isinstance(x, Gap)]
+        shape = _operand_shape(scope, node.value)
+        return shape and Shape(shape.lengths[::-1], shape.assumptions)
+    if binding := scope.bindings.get(getattr(node, "id", "")):
+        lengths = binding.value.shape
+        gaps = [
+            NonNegative(scope.resolve(size), "a slice ends before it starts") for size in lengths
+        ]
+        given = [x for x in (*binding.needs, *gaps) if isinstance(x, NonNegative)]
         given = [gap for gap in given if not scope.implies(gap.condition)]
-        return None if named.value.mask or named.is_stale else Shape(lengths, tuple(given))
+        return None if binding.value.mask or binding.is_stale else Shape(lengths, tuple(given))
     return scope.shape(node) if is_array(node) and flow.is_invariant(node, ()) else None
 
 
@@ -106,7 +116,7 @@ def _sizes(nodes: list[ast.expr]) -> Shape:
 
 
 def _items(node: ast.expr) -> list[ast.expr]:
-    """The members of a tuple, or else the node alone."""
+    """Return the members of a tuple, or else the node alone."""
     type_ = syntax.type_of(node)
     if type_ is None or type_.kind != "tuple":
         return [node]

@@ -1,4 +1,4 @@
-"""Temporaries that are assigned under a test, and read only under the same test.
+"""This pass enables privatization of temporaries that are assigned and read under the same test.
 
 for i in range(n):                  for i in range(n):
     if scaled:                          factor = 0.0
@@ -8,7 +8,7 @@ for i in range(n):                  for i in range(n):
         y[i] *= factor                  if scaled:
                                             y[i] *= factor
 
-No iteration reads the new value. It shows every analysis that nothing passes between iterations.
+The zero is never read. It only shows the analyses that no value is carried between iterations.
 """
 
 from __future__ import annotations
@@ -23,41 +23,41 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.ir import syntax
 
 
-def initialised(function: ir.Function) -> ir.Function:
-    """Inner loops first, since what they carry, the loops round them carry too."""
+def initialize_temporaries(function: ir.Function) -> ir.Function:
+    """Visit inner loops first, because a variable that they carry is carried by outer ones too."""
     if any(isinstance(node, ast.Nonlocal) for node in ir.nodes(function.body)):
         return function
     for at in reversed(range(len(ir.loops(function.body)))):
         loop = ir.loops(function.body)[at]
         if any(isinstance(statement, ir.If) for statement in ir.walk(loop.body)):
-            if zeros := tuple(_zeros(function, loop)):
+            if zeros := tuple(_initializers(function, loop)):
                 function = function.replacing([loop], [replace(loop, body=zeros + loop.body)])
     return function
 
 
-def _zeros(function: ir.Function, loop: ir.For) -> Iterator[ir.Statement]:
+def _initializers(function: ir.Function, loop: ir.For) -> Iterator[ir.Statement]:
     for name in sorted(flow.carried(loop)):
         types = (function.types or {}).get(name, frozenset())
         if len(types) != 1 or not (type_ := next(iter(types))).is_number:
             continue
-        if any(_is_private_under(loop, name, test) for test in _tests(loop, name)):
+        if any(_is_private_under(loop, name, test) for test in _guarding_tests(loop, name)):
             if name not in flow.live_elsewhere(function, loop):
                 yield ir.assign(syntax.name(name, type_), syntax.typed_literal(0, type_))
 
 
-def _tests(loop: ir.For, name: str) -> Iterator[ast.expr]:
-    """Those under which the variable is assigned, if they have one value in an iteration."""
+def _guarding_tests(loop: ir.For, name: str) -> Iterator[ast.expr]:
+    """Yield the tests under which the variable is assigned, if they are fixed in an iteration."""
     for branch in ir.walk(loop.body):
         if isinstance(branch, ir.If) and name in flow.assigned([branch]):
             test = branch.test
             while isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
                 test = test.operand
-            if _is_steady(test, loop.body):
+            if _is_fixed_in_iteration(test, loop.body):
                 yield test
 
 
-def _is_steady(test: ast.expr, body: ir.Block) -> bool:
-    """Does it read no memory, and only variables that are assigned before it is first made?"""
+def _is_fixed_in_iteration(test: ast.expr, body: ir.Block) -> bool:
+    """Whether the test reads no memory, and no variable that is assigned after its first use."""
     if not _reads_no_memory(test):
         return False
     text = syntax.key(test)
@@ -82,11 +82,13 @@ def _reads_no_memory(node: ast.expr) -> bool:
 
 
 def _is_private_under(loop: ir.For, name: str, test: ast.expr) -> bool:
-    return not any(name in flow.exposed(_given(loop.body, test, holds)) for holds in (True, False))
+    return not any(
+        name in flow.exposed(_specialize(loop.body, test, holds)) for holds in (True, False)
+    )
 
 
-def _given(block: ir.Block, test: ast.expr, holds: bool) -> ir.Block:
-    """The statements that can run, where the test comes out this way."""
+def _specialize(block: ir.Block, test: ast.expr, holds: bool) -> ir.Block:
+    """Return the statements that can run if the test's outcome is `holds`."""
     text = syntax.key(test)
 
     def outcome(node: ast.expr) -> bool | None:
@@ -99,16 +101,16 @@ def _given(block: ir.Block, test: ast.expr, holds: bool) -> ir.Block:
             return decisive if outcome(node.values[0]) is decisive else None
         return None
 
-    def chosen(node: ast.AST) -> ast.AST | None:
+    def fold_expression(node: ast.AST) -> ast.AST | None:
         if isinstance(node, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
             return node
         if isinstance(node, ast.IfExp) and (known := outcome(node.test)) is not None:
-            return syntax.rewrite(node.body if known else node.orelse, chosen)
+            return syntax.rewrite(node.body if known else node.orelse, fold_expression)
         return None
 
-    def taken(statement: ir.Statement) -> ir.Block:
+    def fold_statement(statement: ir.Statement) -> ir.Block:
         if isinstance(statement, ir.If) and (known := outcome(statement.test)) is not None:
             return statement.body if known else statement.orelse
         return (statement,)
 
-    return ir.rewrite(ir.transform(block, taken), chosen)
+    return ir.rewrite(ir.transform(block, fold_statement), fold_expression)

@@ -1,4 +1,8 @@
-"""Updates of several variables at once, as one statement for each."""
+"""This pass splits a simultaneous update, so that each variable is seen as a reduction of its own.
+
+a, b = a + x, b * y     ->     a = a + x
+                               b = b * y
+"""
 
 from __future__ import annotations
 
@@ -10,12 +14,11 @@ from ast_tools.compiler.analysis.effects import updates
 from ast_tools.compiler.ir import syntax
 
 
-def separated(function: ir.Function) -> ir.Function:
-    return replace(function, body=ir.transform(function.body, _separated))
+def split_updates(function: ir.Function) -> ir.Function:
+    return replace(function, body=ir.transform(function.body, _split))
 
 
-def _separated(statement: ir.Statement) -> ir.Block:
-    """`a, b = a + x, b * y` is two reductions."""
+def _split(statement: ir.Statement) -> ir.Block:
     pairs = updates.assignments((statement,)) or []
     names = [target.id for target, _ in pairs if isinstance(target, ast.Name)]
     if len(pairs) < 2 or len(set(names)) < len(pairs):

@@ -109,16 +109,16 @@ def _both(
 def _apply_to_best_form(
     function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
 ) -> forms.Result:
+    apply = partial(_applied, steps=steps, active=active)
+
     def apply_with_remedies(form: ir.Function) -> forms.Result:
         try:
-            return _applied(form, steps, active)
+            return apply(form)
         except TransformError as error:
             refusal = remedies.tried(error, form, steps, partial(_applied, form))
             raise refusal.with_traceback(error.__traceback__) from None
 
-    return forms.apply_to_best(
-        function, steps, lambda form: _applied(form, steps, active), apply_with_remedies
-    )
+    return forms.apply_to_best(function, steps, apply, apply_with_remedies)
 
 
 def _applied(
@@ -157,7 +157,7 @@ def reference(
         function = read(captured, options)
         if oracle is not None and arguments is not None:
             if expand.uses(function, markers.unroll, reversed):  # Numba itself has no `reversed`.
-                function = Reader(oracle, options).infer_types(captured, arguments)
+                function = Reader(oracle, options).plain(captured, arguments)
             if expand.uses(function, reversed):
                 function = ir.applied(convert_to_ranges, function)
         return emit(finished(replace(expand.erase_macros(function), types=None)))

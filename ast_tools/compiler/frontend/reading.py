@@ -56,7 +56,7 @@ class Reader:
         stated = self.oracle.declarations(callee, arguments)
         captured = captured.seeing(stated.scope)
         types, declared = stated.parameters or arguments, stated.variables if callee else None
-        function = self.infer_types(captured, types, declared, keep_marks=True)
+        function = self.plain(captured, types, declared, keep_marks=True)
         is_recursive = captured.function in self.in_progress
         stays_a_call = stated.has_own_options or _depends_on_layout(function, arguments, stated)
         function = replace(function, helpers=self, is_inlinable=not (stays_a_call or is_recursive))
@@ -71,7 +71,7 @@ class Reader:
         finally:
             self.in_progress.remove(captured.function)
 
-    def infer_types(
+    def plain(
         self,
         captured: Captured,
         arguments: Sequence[Type],

@@ -23,7 +23,7 @@ from ast_tools.compiler.edits import copies, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import Type
-from ast_tools.compiler.normalize import values
+from ast_tools.compiler.normalize import hoisting, values
 from ast_tools.errors import UnsupportedError
 
 _USAGE = {
@@ -123,14 +123,7 @@ def chosen(branch: ir.If, condition: ast.expr) -> ir.Block:
     value = values.evaluate(condition, "inline")
     with values.refuse_on_error("inline cannot tell whether this is true", condition):
         arm = branch.body if value else branch.orelse
-    return ir.in_place_of(branch, _keep_header_comment(branch, arm))
-
-
-def _keep_header_comment(header: ir.Statement, block: ir.Block) -> ir.Block:
-    """Keep the comment on a header that disappears."""
-    if not header.trailing or not block:
-        return block
-    return (replace(block[0], comments=(header.trailing, *block[0].comments)), *block[1:])
+    return ir.in_place_of(branch, hoisting.add_comment(branch.trailing, arm))
 
 
 def written_out(
@@ -154,7 +147,7 @@ def written_out(
     assign = copies.needs_assignment(loop, loop.target, live)
     bodies = copies.copies(loop.body, loop.target, found, names, assign)
     new = (*before, *copies.whole(loop, bodies, names))
-    return ir.in_place_of(loop, _keep_header_comment(loop, new)), len(found)
+    return ir.in_place_of(loop, hoisting.add_comment(loop.trailing, new)), len(found)
 
 
 def expand_macros(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Function:
@@ -167,9 +160,8 @@ def expand_macros(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Fu
         function = replace(function, body=body)
     expander = _Expander(function, arguments)
     body = expander.block(function.body)
-    return replace(
-        expander.function, body=ir.map_leaves(body, values.prevent_folding) if typed else body
-    )
+    body = ir.map_leaves(body, values.prevent_folding) if typed else body
+    return replace(expander.function, body=body)
 
 
 def _is_pending(statement: ir.Statement) -> bool:

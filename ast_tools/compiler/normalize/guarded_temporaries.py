@@ -82,9 +82,7 @@ def _reads_no_memory(node: ast.expr) -> bool:
 
 
 def _is_private_under(loop: ir.For, name: str, test: ast.expr) -> bool:
-    return not any(
-        name in flow.exposed(_specialize(loop.body, test, holds)) for holds in (True, False)
-    )
+    return not any(name in flow.exposed(_specialize(loop.body, test, x)) for x in (True, False))
 
 
 def _specialize(block: ir.Block, test: ast.expr, holds: bool) -> ir.Block:

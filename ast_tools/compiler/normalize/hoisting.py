@@ -140,10 +140,10 @@ def expand_calls(
             return function
 
 
-def add_comment(text: str, block: ir.Block) -> ir.Block:
-    if not block:
+def add_comment(comment: str, block: ir.Block) -> ir.Block:
+    if not comment or not block:
         return block
-    return (replace(block[0], comments=(f"# {text}", *block[0].comments)), *block[1:])
+    return (replace(block[0], comments=(comment, *block[0].comments)), *block[1:])
 
 
 def remove_unused(function: ir.Function, variables: Iterable[str]) -> ir.Function:

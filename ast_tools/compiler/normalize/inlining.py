@@ -138,7 +138,7 @@ class Inliner:
                     body, value = body[:-1], last.value
         if self.types is not None and self.result_type and value is result:
             self.types[result_name] = frozenset([self.result_type])
-        return hoisting.add_comment(f"{self.call.name}, in line", (*entry, *body)), value
+        return hoisting.add_comment(f"# {self.call.name}, in line", (*entry, *body)), value
 
     def bind_variables(
         self, can_forward: Callable[[ast.expr], bool] = syntax.is_local

@@ -173,7 +173,7 @@ class _Nest:
             loop = ir.counting(self.indices[axis], start, stop, body)
             body = (replace(loop, span=syntax.span_of(self.site.call)),)
         new = ir.label_loops(ir.clone((*entry, *before, *body, *after)))
-        comment = f"line {self.site.statement.line}: the stencil `{self.stencil.call.name}`"
+        comment = f"# line {self.site.statement.line}: the stencil `{self.stencil.call.name}`"
         return self.site.replace_call(hoisting.add_comment(comment, new), value)
 
     def _new_index(self) -> str:

@@ -67,7 +67,7 @@ def loop_values(
     with refuse_on_error("unroll cannot iterate over this", iterable):
         found = list(itertools.islice(source, limit))
     type_ = syntax.type_of(loop.target)
-    return tuples.before, [_to_expression(value, loop.target, type_, loop.name) for value in found]
+    return tuples.before, [_to_node(value, loop.target, type_, loop.name) for value in found]
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class _Tuples:
         return variable
 
 
-def _to_expression(value: Any, target: ast.expr | None, type_: Type | None, stem: str) -> ast.expr:
+def _to_node(value: Any, target: ast.expr | None, type_: Type | None, stem: str) -> ast.expr:
     """Return an expression for the value, of type `type_` if that is known."""
     if isinstance(value, _Member):
         converts = type_ and type_.is_number and syntax.type_of(value.node) not in (type_, None)
@@ -125,13 +125,11 @@ def _to_expression(value: Any, target: ast.expr | None, type_: Type | None, stem
     if parts and isinstance(value, tuple | list) and len(value) == len(parts):
         pairs = zip(value, parts, strict=True)
         return syntax.tuple_of(
-            *(_to_expression(v, part, syntax.type_of(part), stem) for v, part in pairs)
+            *(_to_node(v, part, syntax.type_of(part), stem) for v, part in pairs)
         )
     if type(value) is tuple:
         types = type_.items if type_ and len(type_.items) == len(value) else [None] * len(value)
-        members = (
-            _to_expression(item, None, own, stem) for item, own in zip(value, types, strict=True)
-        )
+        members = (_to_node(item, None, own, stem) for item, own in zip(value, types, strict=True))
         return syntax.noted(syntax.tuple_of(*members), type=type_)
     if type_ and type_.is_number:
         return syntax.typed_literal(value, type_)

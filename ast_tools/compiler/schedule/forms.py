@@ -69,9 +69,7 @@ def _apply_bare_tile_map(function: ir.Function, apply: Apply, last: Apply) -> Re
             return apply(scalarized)
         return last(function if ir.loops(function.body) else scalarized)
     with suppress(TransformError, TooHard):
-        if inside is not function and _mapped_loops((result := apply(inside))[0]) == _mapped_loops(
-            written[0]
-        ):
+        if inside is not function and _maps(result := apply(inside)) == _maps(written):
             return result
     return written
 
@@ -97,8 +95,8 @@ def _labels(function: ir.Function) -> set[str]:
     return {label for loop in ir.loops(function.body) for label in loop.labels}
 
 
-def _mapped_loops(function: ir.Function) -> list[tuple[str, ...]]:
-    return [loop.origins for loop in ir.loops(function.body) if getattr(loop, "mapped", None)]
+def _maps(result: Result) -> list[tuple[str, ...]]:
+    return [loop.origins for loop in ir.maps(result[0].body)]
 
 
 def _named_loops(steps: Sequence[ir.Step]) -> set[str]:

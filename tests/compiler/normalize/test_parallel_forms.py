@@ -1,4 +1,4 @@
-"""The other spellings of a `prange` loop: `pndindex`, comprehensions, and functions in line."""
+"""Other ways to write a `prange` loop: `pndindex`, comprehensions, and inlined functions."""
 
 import numba
 import numpy as np

@@ -39,9 +39,7 @@ class Caller(Evaluator):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
         self.recursions: dict[ir.Function, list[Arguments]] = {}
-        self.pure_helpers: set[ir.Function] = (
-            set()
-        )  # helpers that touch nothing, given only numbers
+        self.pure_helpers: set[ir.Function] = set()  # these touch nothing if given only numbers
         self.helper_runs = 0
 
     @abstractmethod
@@ -67,7 +65,7 @@ class Caller(Evaluator):
         if syntax.calls(node, len) and (type(values[0]) is Items or _is_array(nodes[0])):
             return Affine.of(len(values[0].items)) if isinstance(values[0], Items) else None
         if syntax.calls(node, len) and _is_list(nodes[0]) and not _is_flat(type_of(nodes[0])):
-            lists = (v for v in views_in(values[0]))
+            lists = views_in(values[0])
             self.touch(Views(tuple(_references(v, type_of(nodes[0])) for v in lists)), nodes[0])
             return None
         if syntax.calls(node, len) and (size := objects.method_of(type_of(nodes[0]), "__len__")):
@@ -128,11 +126,7 @@ class Caller(Evaluator):
         self, node: ast.Call, init: object, nodes: dict[Place, ast.expr], values: dict[Place, Value]
     ) -> Value:
         instance = self.allocate(node)
-        moved = {place: place + 1 if isinstance(place, int) else place for place in nodes}
-        nodes = {0: node, **{moved[place]: argument for place, argument in nodes.items()}}
-        self.call_helper(
-            node, init, nodes, {0: instance, **{moved[at]: x for at, x in values.items()}}
-        )
+        self.call_helper(node, init, _with_self(node, nodes), _with_self(instance, values))
         return instance
 
     def is_number_class(self, node: ast.expr) -> bool:
@@ -160,9 +154,7 @@ class Caller(Evaluator):
             whole = values[place] if fills else inside(values[place])
             self.touch(whole, nodes[place], writes=True, appends=appends)
         if written and (method or _is_list(nodes[written[0]])):
-            stored = [
-                value for place, value in values.items() if place and _may_hold_memory(nodes[place])
-            ]
+            stored = [x for place, x in values.items() if place and _may_hold_memory(nodes[place])]
             if not (method == "extend" and _is_flat(type_of(nodes[0]))):
                 self.check_escape(type_of(nodes[0]), Items(tuple(stored)), node)
         if effect.state:
@@ -265,11 +257,8 @@ class Caller(Evaluator):
         numeric = not any(isinstance(v, Callee | Items) or views_in(v) for v in arguments.values())
         if numeric and helper in self.pure_helpers:
             return None
-        before, first_new, loops = (
-            self.effects.count,
-            len(self.allocations),
-            len(self.effects.looping_calls),
-        )
+        before, loops = self.effects.count, len(self.effects.looping_calls)
+        first_new = len(self.allocations)
         result = self.run_helper(helper, arguments)
         deeper: Arguments | None = None
         while calls := self.recursions.pop(helper, []):
@@ -305,6 +294,10 @@ class Caller(Evaluator):
         result = self.run_body(helper, dict(arguments))
         self.stack.pop()
         return result
+
+
+def _with_self(first: Any, rest: dict[Place, Any]) -> dict[Place, Any]:
+    return {0: first, **{at + 1 if isinstance(at, int) else at: x for at, x in rest.items()}}
 
 
 def _default(value: object) -> Value:

@@ -35,10 +35,8 @@ def filling_store(loop: ir.For | ir.While, counter: str) -> ast.Subscript | None
     if first is None or not all(store and syntax.same(store, first) for store in stores):
         return None
     *leading, last = syntax.indices(first)
-    is_invariant = all(
-        isinstance(x, ast.Name) and x.id not in changed for x in (first.value, *leading)
-    )
-    return first if is_invariant and syntax.key(last) == counter else None
+    is_fixed = all(isinstance(x, ast.Name) and x.id not in changed for x in (first.value, *leading))
+    return first if is_fixed and syntax.key(last) == counter else None
 
 
 def _stores_before_steps(block: ir.Block, counter: str) -> Iterator[ast.Subscript | None]:
@@ -75,9 +73,8 @@ def induction_step(loop: ir.Loop | ir.While, name: str) -> int | None:
         elif isinstance(statement, ir.Loop) and statement.stride == 1 and not statement.orelse:
             changed = flow.assigned([loop])
             start, stop = (integers.evaluate(end, changed) for end in statement.bounds[:2])
-            if (inner := induction_step(statement, name)) and (
-                trips := (stop - start).value
-            ) is not None:
+            inner, trips = induction_step(statement, name), (stop - start).value
+            if inner and trips is not None:
                 step = inner * max(trips, 0)
         if step is None:
             return None

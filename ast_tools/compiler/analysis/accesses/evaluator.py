@@ -67,14 +67,13 @@ class Evaluator(Recorder):
         if name in (self.own_variables or ()):
             return None
         options = (self.function.types or {}).get(name) or ()
-        type_ = self.entry_types.get(name) or min(
-            options, key=lambda t: t.is_immutable, default=None
-        )
+        most_mutable = min(options, key=lambda option: option.is_immutable, default=None)
+        type_ = self.entry_types.get(name) or most_mutable
         if self.stack or type_ is None or objects.function_in(type_) and len(options) > 1:
             return None
-        return self.outside_value(syntax.name(name, type_))
+        return self.input_value(syntax.name(name, type_))
 
-    def outside_value(self, node: ast.expr) -> Value:
+    def input_value(self, node: ast.expr) -> Value:
         """Return the value of something that the statements do not compute."""
         type_ = type_of(node)
         if type_ is None or type_.is_integer:
@@ -86,9 +85,7 @@ class Evaluator(Recorder):
                 for at in range(len(type_.items))
             ]
             pairs = zip(parts, type_.items, strict=True)
-            return Items(
-                tuple(self.outside_value(syntax.noted(part, type=item)) for part, item in pairs)
-            )
+            return Items(tuple(self.input_value(syntax.noted(x, type=item)) for x, item in pairs))
         if (function := objects.function_in(type_)) is not None:
             return Callee(function)
         if type_.is_immutable or type_.kind == "sync":
@@ -102,8 +99,7 @@ class Evaluator(Recorder):
             for field, item in zip(names, type_.items, strict=True)
         )
         values = (
-            integers.parameter(x) if integers.is_integer(x) else self.outside_value(x)
-            for x in fields
+            integers.parameter(x) if integers.is_integer(x) else self.input_value(x) for x in fields
         )
         return Instance((whole, *values))
 
@@ -120,7 +116,7 @@ class Evaluator(Recorder):
                 name += "_"
             self.globals[id(value)] = name
             node = syntax.noted(syntax.refer(value, name), type=type_of(node))
-        return self.outside_value(node)
+        return self.input_value(node)
 
     def integer(self, node: ast.expr) -> Affine:
         value = self.value(node)
@@ -146,7 +142,7 @@ class Evaluator(Recorder):
                 return self.variables[node.id]
             if (type_ := syntax.type_of(node)) and not self.stack:
                 self.entry_types[node.id] = type_
-            return self.outside_value(node) if type_ else self.entry_value(node.id)
+            return self.input_value(node) if type_ else self.entry_value(node.id)
         if size := integers.measured(node):
             lengths = {view.extent(size[1]) for view in views_in(self.value(size[0]))}
             return lengths.pop() if len(lengths) == 1 else None
@@ -209,9 +205,8 @@ class Evaluator(Recorder):
 
     def compound(self, node: ast.expr) -> Value:
         if isinstance(node, ast.Lambda | ast.Yield | ast.YieldFrom | ast.Await):
-            self.add_obstacle(
-                node, f"The analysis does not follow `{type(node).__name__.lower()}`."
-            )
+            kind = type(node).__name__.lower()
+            self.add_obstacle(node, f"The analysis does not follow `{kind}`.")
             return None
         if isinstance(node, syntax.COMPREHENSIONS):
             return self.comprehension(node)

@@ -101,8 +101,7 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
             self.add_obstacle(node, cause, "Store a `.copy()` of it.")
 
     def allocate(self, node: ast.expr) -> Views:
-        base = Base(
-            f"`{syntax.key(node)}`", None, type_of(node), len(self.levels), len(self.allocations)
-        )
+        depth, site = len(self.levels), len(self.allocations)
+        base = Base(f"`{syntax.key(node)}`", None, type_of(node), depth, site)
         self.allocations.append(base)
         return Views((View.of(base),))

@@ -81,9 +81,7 @@ class Coordinate:
     wraps: bool = False  # a negative value counts from the end
     needs: tuple[Affine, ...] = ()  # if one of these is negative, the position could be any
     within: Condition = TRUE  # for a slice, the range of `value`
-    ends: tuple[Affine, Affine] | None = (
-        None  # a slice's first and last position, if both are known
-    )
+    ends: tuple[Affine, Affine] | None = None  # a slice's first and last position, if known
     inside: tuple[Affine, Affine] | None = None  # a slice's bounds, if they come from data
 
 
@@ -106,7 +104,8 @@ class Stretch:
         within = TRUE if self.stop is None else less(value, self.stop)
         return Coordinate(value, needs=(*self.needs, index), within=within)
 
-    def slice(self, start: Affine | None, stop: Affine | None, step: int, size: Affine) -> Stretch:
+    def slice(self, index: Slice, size: Affine) -> Stretch:
+        start, stop, step = index.start, index.stop, index.step
         if self is not WHOLE or step <= 0:
             return replace(self, step=0)
         needs, ends = [], []
@@ -185,9 +184,7 @@ class View:
             else:
                 kept.append(axis)
                 if item != EVERYTHING:
-                    parts[axis] = part.slice(
-                        item.start, item.stop, item.step, self.base.extent(axis)
-                    )
+                    parts[axis] = part.slice(item, self.base.extent(axis))
         return replace(self, parts=tuple(parts), axes=(*kept, *self.axes[len(index) :]))
 
 

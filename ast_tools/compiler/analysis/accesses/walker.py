@@ -15,14 +15,7 @@ from ast_tools.compiler.analysis.accesses.calls import Caller
 from ast_tools.compiler.analysis.accesses.counting import filling_store, induction_step, upper_bound
 from ast_tools.compiler.analysis.accesses.evaluator import is_identity_test
 from ast_tools.compiler.analysis.accesses.records import Effects, Fill
-from ast_tools.compiler.analysis.accesses.values import (
-    Items,
-    Value,
-    Views,
-    inside,
-    join,
-    views_in,
-)
+from ast_tools.compiler.analysis.accesses.values import Items, Value, Views, inside, join, views_in
 from ast_tools.compiler.analysis.accesses.views import Base, View
 from ast_tools.compiler.analysis.effects import objects, updates
 from ast_tools.compiler.analysis.effects.raising import may_raise
@@ -342,9 +335,8 @@ class Walker(Caller):
         if target.attr in fields and not fields[target.attr].is_immutable:
             if any(view.base.node for view in views_in(place)):
                 cause = f"It points `{syntax.key(target)}` at other memory."
-                self.add_obstacle(
-                    target, cause, "Copy into it with `[:] =`, or assign it afterwards."
-                )
+                remedy = "Copy into it with `[:] =`, or assign it afterwards."
+                self.add_obstacle(target, cause, remedy)
 
     def comprehension(self, node: Any) -> Value:
         saved = dict(self.variables), self.reached, self.certain

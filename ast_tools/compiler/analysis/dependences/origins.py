@@ -239,9 +239,8 @@ class _Origins:
         for name in unfollowed:
             self.assigned_from[name].add(_STORED)
         if unfollowed:
-            self.assigned_from[_STORED] |= self.sources_of_all(ast.iter_child_nodes(leaf)) | {
-                *syntax.binds(leaf)
-            }
+            self.assigned_from[_STORED] |= self.sources_of_all(ast.iter_child_nodes(leaf))
+            self.assigned_from[_STORED].update(syntax.binds(leaf))
 
     def note_escapes(self, leaf: ast.AST) -> None:
         for node in ast.walk(leaf):
@@ -259,9 +258,7 @@ class _Origins:
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
                 if any(map(_stores_reference, targets)) or _may_be_container(node.value):
                     self.assigned_from[_STORED] |= self.sources(node.value)
-                    self.assigned_from[_STORED] |= {
-                        name for x in targets for name in syntax.binds(x)
-                    }
+                    self.assigned_from[_STORED].update(*map(syntax.binds, targets))
             elif isinstance(node, (ast.List, ast.Set, ast.Dict, ast.Yield, *syntax.COMPREHENSIONS)):
                 self.assigned_from[_STORED] |= self.sources_of_all(parts)
             elif isinstance(node, ast.Attribute) and node.attr in ("ctypes", "data"):

@@ -20,14 +20,9 @@ from ast_tools.compiler.analysis.dependences import origins
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.normalize.arrays import (
-    broadcasting,
-    needs,
-    propagation,
-    splitting,
-    statements,
-)
-from ast_tools.compiler.normalize.arrays.needs import Disjoint, Need, NonNegative
+from ast_tools.compiler.normalize.arrays import broadcasting, needs, splitting, statements
+from ast_tools.compiler.normalize.arrays.needs import Disjoint, Inequality, Need
+from ast_tools.compiler.normalize.arrays.propagation import propagate
 from ast_tools.compiler.normalize.arrays.scope import Binding, Scope, Shape
 from ast_tools.compiler.normalize.arrays.site import MustMaterialize, Site
 from ast_tools.compiler.normalize.arrays.values import (
@@ -71,12 +66,8 @@ class Converter:
         materialize: set[ArrayId],
     ) -> None:
         """Arrays in `materialize` are allocated, and not fused into their readers."""
-        self.function, self.reassociate, self.threaded, self.materialize = (
-            function,
-            reassociate,
-            threaded,
-            materialize,
-        )
+        self.function, self.reassociate, self.threaded = function, reassociate, threaded
+        self.materialize = materialize
         self.options = function.options
         if self.options.honours_prange:  # A later pass may still add checks to the divisions.
             self.options = replace(self.options, error_model="python")
@@ -130,7 +121,7 @@ class Converter:
             piece = self.convert_compound(old, scope)
         else:
             piece = Piece((old,), (old,))
-            propagation.propagate(scope, old)
+            propagate(scope, old)
         return [self.check_deferred(piece, before, scope)]
 
     def convert_simple(self, old: ir.Statement, scope: Scope) -> list[Piece] | None:
@@ -181,7 +172,7 @@ class Converter:
         scope, name, value = site.scope, result.name, result.value
         if name and value and value.is_view:
             variables = frozenset(value.variables.union(*(x.variables for x in site.needs)))
-            propagation.propagate(scope, old)
+            propagate(scope, old)
             if name.id not in variables and not self.has_closures:
                 scope.bindings[name.id] = Binding(value, variables, tuple(site.needs))
                 self.removable.add(old.leaves[0])
@@ -194,7 +185,7 @@ class Converter:
         self.lines.add(old.line)
         self.check_recomputation(site, result)
         changed = flow.assigned([old, *result.block]) | ({name.id} if name else set())
-        gaps = tuple(dict.fromkeys(need for need in site.needs if isinstance(need, NonNegative)))
+        gaps = tuple(dict.fromkeys(need for need in site.needs if isinstance(need, Inequality)))
         scope.forget(changed)
         if name and value:
             place = old.line, name.id
@@ -306,7 +297,7 @@ class Converter:
             # A branch may well be there to keep out the very arrays for which a guard would fail.
             tested = syntax.variables(old.test) - {*scope.indices}
             if not scope.depth or any(
-                isinstance(x, NonNegative) and x.variables & tested for x in inner
+                isinstance(x, Inequality) and x.variables & tested for x in inner
             ):
                 return None
         if inner and isinstance(old, ir.For) and {*old.labels} & {*self.threaded}:
@@ -316,9 +307,7 @@ class Converter:
             if (outside := needs.hoist(old, level, need)) is None:
                 return None
             found += [
-                x
-                for x in outside
-                if not (isinstance(x, NonNegative) and scope.implies(x.condition))
+                x for x in outside if not (isinstance(x, Inequality) and scope.implies(x.condition))
             ]
         return found
 

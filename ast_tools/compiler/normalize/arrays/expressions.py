@@ -87,7 +87,7 @@ def value_of(site: Site, node: ast.expr) -> Value:
     return value
 
 
-def evaluate_unmasked(site: Site, node: ast.expr) -> Value:
+def unmasked_value(site: Site, node: ast.expr) -> Value:
     value = value_of(site, node)
     if value.mask:
         binding = site.scope.bindings.get(getattr(node, "id", ""))
@@ -130,13 +130,8 @@ def _read_binding(site: Site, name: str, binding: Binding) -> Value:
     if not binding.array_id:
         return binding.value
     site.used.append(binding)
-    return replace(
-        binding.value,
-        at=lambda index, body: body.let(
-            f"{name.rstrip('_')}_item", binding.value.item(index, body)
-        ),
-        base=None,
-    )
+    value, item = binding.value, f"{name.rstrip('_')}_item"
+    return replace(value, at=lambda index, body: body.let(item, value.item(index, body)), base=None)
 
 
 def _array(site: Site, node: ast.expr, type_: Type) -> Value:
@@ -147,7 +142,7 @@ def _array(site: Site, node: ast.expr, type_: Type) -> Value:
             raise MustHoist(node)
         return value
     if isinstance(node, ast.Subscript) and is_array(node.value):
-        return evaluate_subscript(site, node)
+        return subscript_value(site, node)
     if isinstance(node, ast.Attribute) and node.attr == "T":
         return _transpose(site, node, [node.value], type_)
     if isinstance(node, ast.Attribute) and node.attr in ("real", "imag"):
@@ -158,7 +153,7 @@ def _array(site: Site, node: ast.expr, type_: Type) -> Value:
     return _FUNCTIONS[name](site, node, arguments, type_)
 
 
-def evaluate_subscript(site: Site, node: ast.Subscript) -> Value:
+def subscript_value(site: Site, node: ast.Subscript) -> Value:
     first = len(site.used)
     owner = value_of(site, node.value)
     site.sliced += site.used[first:]
@@ -287,7 +282,7 @@ def _asarray(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type)
 
 
 def _complex_part(site: Site, node: ast.Attribute, type_: Type) -> Value:
-    source = evaluate_unmasked(site, node.value)
+    source = unmasked_value(site, node.value)
     if source.dtype.kind != "complex":
         raise Unconvertible
 
@@ -299,7 +294,7 @@ def _complex_part(site: Site, node: ast.Attribute, type_: Type) -> Value:
 
 
 def _transpose(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
-    source, given = evaluate_unmasked(site, arguments[0]), arguments[1:]
+    source, given = unmasked_value(site, arguments[0]), arguments[1:]
     axes = [syntax.integer_of(x) for part in given for x in getattr(part, "elts", [part])]
     order = [axis % type_.ndim for axis in axes if axis is not None and abs(axis) < type_.ndim]
     if axes and (len(axes) != type_.ndim or sorted(order) != list(range(type_.ndim))):
@@ -310,7 +305,7 @@ def _transpose(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Typ
 def _slice(site: Site, node: ast.expr, source: ast.expr, text: str) -> Value:
     parts = syntax.indices(expression(f"a[{text}]", a="a"))  # type: ignore[arg-type]
     return indexing.subscript(
-        site, evaluate_unmasked(site, source), parts, node, partial(value_of, site)
+        site, unmasked_value(site, source), parts, node, partial(value_of, site)
     )
 
 

@@ -54,9 +54,7 @@ def pin_boundaries(block: ir.Block) -> ir.Block:
 
 def _unfused_operands(node: ast.AST) -> list[ast.expr]:
     nested = (part for part in operands(node) if operands(part))
-    return [
-        part for part in nested if not is_fused(part) and is_numeric_array(syntax.type_of(part))
-    ]
+    return [x for x in nested if not is_fused(x) and is_numeric_array(syntax.type_of(x))]
 
 
 def _as_array(node: ast.AST) -> ast.expr:

@@ -37,7 +37,7 @@ def whole_array(site: Site, array: ast.expr) -> Value:
         return syntax.clone(syntax.element(base, *(place.node() for place in index)))
 
     shape = site.scope.shape(base)
-    site.needs += shape.assumptions
+    site.needs += shape.needs
     return Value(shape.lengths, type_.element, at, (None,) * type_.ndim, base, True)
 
 

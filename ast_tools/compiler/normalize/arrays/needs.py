@@ -24,7 +24,7 @@ from ast_tools.compiler.ir.types import BOOL
 
 
 @dataclass(frozen=True)
-class NonNegative:
+class Inequality:
     """The integer `value` is not negative."""
 
     value: Affine
@@ -38,7 +38,7 @@ class NonNegative:
     def variables(self) -> set[str]:
         return syntax.variables(self.value.node())
 
-    def rename(self, names: Mapping[str, str]) -> NonNegative:
+    def rename(self, names: Mapping[str, str]) -> Inequality:
         return replace(self, value=integers.evaluate(_rename(self.value.node(), names)))
 
 
@@ -83,7 +83,7 @@ class Broadcasts:
         return Broadcasts(*(integers.evaluate(_rename(size.node(), names)) for size in sizes))
 
 
-Need = NonNegative | Disjoint | Broadcasts
+Need = Inequality | Disjoint | Broadcasts
 
 
 def _rename(node: ast.expr, names: Mapping[str, str]) -> ast.expr:
@@ -93,7 +93,7 @@ def _rename(node: ast.expr, names: Mapping[str, str]) -> ast.expr:
 def hoist(loop: ir.Statement, level: integers.Level | None, need: Need) -> list[Need] | None:
     """Return needs that, tested before the loop, imply `need` in every iteration, or None."""
     found = [need]
-    if isinstance(need, NonNegative) and level and need.value.depends_on(level.symbol):
+    if isinstance(need, Inequality) and level and need.value.depends_on(level.symbol):
         least = extremes.extreme(need.value, [level], highest=False)
         if least is None or not all(map(_is_likely, alternatives(least, "min"))):
             return None
@@ -141,8 +141,8 @@ def _swaps(loop: ir.Statement) -> dict[str, list[dict[str, str]]]:
 def build_guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
     """Build the guards. `n - 1 >= 0` makes `n >= 0` redundant, and opposite bounds give `==`."""
     unique = list(dict.fromkeys(needs))
-    least: dict[Affine, NonNegative] = {}
-    for gap in (need for need in unique if isinstance(need, NonNegative)):
+    least: dict[Affine, Inequality] = {}
+    for gap in (need for need in unique if isinstance(need, Inequality)):
         kind = gap.value - gap.value.constant
         if kind not in least or gap.value.constant < least[kind].value.constant:
             least[kind] = gap

@@ -13,7 +13,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.normalize.arrays.expressions import allocates, numpy_call
-from ast_tools.compiler.normalize.arrays.needs import NonNegative
+from ast_tools.compiler.normalize.arrays.needs import Inequality
 from ast_tools.compiler.normalize.arrays.scope import Scope, Shape
 from ast_tools.compiler.normalize.arrays.values import ONE, is_array, is_numeric_array
 
@@ -77,9 +77,7 @@ def _shape(scope: Scope, node: ast.expr) -> Shape | None:
     if name == "dot" and len(arguments) == 2:
         left, right = (_operand_shape(scope, argument) for argument in arguments)
         if left and right:
-            return Shape(
-                (*left.lengths[:-1], *right.lengths[1:]), left.assumptions + right.assumptions
-            )
+            return Shape((*left.lengths[:-1], *right.lengths[1:]), left.needs + right.needs)
     return None
 
 
@@ -88,24 +86,22 @@ def _reshape(scope: Scope, wanted: Shape, old: Shape | None) -> Shape:
     sizes = [ONE if scope.resolve(size) == ONE else size for size in wanted.lengths]
     if old and len(old.lengths) == sum(size != ONE for size in sizes) == 1:
         # The call only adds axes, or else it has raised.
-        return Shape(
-            tuple(size if size == ONE else old.lengths[0] for size in sizes), old.assumptions
-        )
+        return Shape(tuple(size if size == ONE else old.lengths[0] for size in sizes), old.needs)
     sizes = [integers.unknown() if (scope.resolve(x).value or 0) < 0 else x for x in sizes]
-    gaps = [NonNegative(scope.resolve(x), "a length is negative") for x in sizes if not x.is_opaque]
+    gaps = [Inequality(scope.resolve(x), "a length is negative") for x in sizes if not x.is_opaque]
     return Shape(tuple(sizes), tuple(gap for gap in gaps if not scope.implies(gap.condition)))
 
 
 def _operand_shape(scope: Scope, node: ast.expr) -> Shape | None:
     if isinstance(node, ast.Attribute) and node.attr == "T":
         shape = _operand_shape(scope, node.value)
-        return shape and Shape(shape.lengths[::-1], shape.assumptions)
+        return shape and Shape(shape.lengths[::-1], shape.needs)
     if binding := scope.bindings.get(getattr(node, "id", "")):
         lengths = binding.value.shape
         gaps = [
-            NonNegative(scope.resolve(size), "a slice ends before it starts") for size in lengths
+            Inequality(scope.resolve(size), "a slice ends before it starts") for size in lengths
         ]
-        given = [x for x in (*binding.needs, *gaps) if isinstance(x, NonNegative)]
+        given = [x for x in (*binding.needs, *gaps) if isinstance(x, Inequality)]
         given = [gap for gap in given if not scope.implies(gap.condition)]
         return None if binding.value.mask or binding.is_stale else Shape(lengths, tuple(given))
     return scope.shape(node) if is_array(node) and flow.is_invariant(node, ()) else None

@@ -20,7 +20,7 @@ from ast_tools.compiler.ir.syntax import converted, expression, typed_literal
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.arrays import arithmetic, expressions, indexing, stores
 from ast_tools.compiler.normalize.arrays.site import Nest, Site, memory_order
-from ast_tools.compiler.normalize.arrays.stores import augmented_assign
+from ast_tools.compiler.normalize.arrays.stores import aug_assign
 from ast_tools.compiler.normalize.arrays.values import (
     ZERO,
     Body,
@@ -56,9 +56,8 @@ def match_reduction(node: ast.AST, reassociate: bool) -> Reduction | None:
     types = [type_ for argument in arguments if (type_ := syntax.type_of(argument))]
     if name in _BY_BLAS:
         vectors = [type_.ndim for type_ in types] == ([1, 1] if name == "dot" else [1])
-        return (
-            Reduction(name, tuple(arguments)) if reassociate and vectors and not keywords else None
-        )
+        is_loop = reassociate and vectors and not keywords
+        return Reduction(name, tuple(arguments)) if is_loop else None
     more = [*arguments[1:], *keywords.values()]
     if not more or len(more) == 1 and {*keywords} <= {"axis"} and syntax.type_of(more[0]) == NONE:
         return Reduction(name, (arguments[0],))
@@ -103,9 +102,7 @@ def _reduce_axis(
 
         def add(body: Body) -> ir.Statement:
             item = converted(value.item(nest.index, body), dtype)
-            return augmented_assign(
-                out.at(tuple(nest.index[x] for x in kept), body), ast.Add(), item
-            )
+            return aug_assign(out.at(tuple(nest.index[x] for x in kept), body), ast.Add(), item)
 
         return (allocation, *nest.wrap(nest.body(add))), shape
     for length in shape if call.name.startswith("arg") else ():
@@ -186,7 +183,7 @@ class _Reducer:
 
     def fold(self, op: ast.operator, type_: Type, wanted: str | None = None) -> ast.Name:
         total = self.add_variable(wanted, typed_literal(int(isinstance(op, ast.Mult)), type_))
-        self.add_loops(lambda item, body: augmented_assign(total, op, converted(item, type_)))
+        self.add_loops(lambda item, body: aug_assign(total, op, converted(item, type_)))
         return total
 
     def sum_and_count(
@@ -197,8 +194,8 @@ class _Reducer:
         count = self.add_variable("count", syntax.literal(0))
         self.add_loops(
             lambda item, body: (
-                augmented_assign(total, ast.Add(), converted(term(item, body), type_)),
-                augmented_assign(count, ast.Add(), syntax.literal(1)),
+                aug_assign(total, ast.Add(), converted(term(item, body), type_)),
+                aug_assign(count, ast.Add(), syntax.literal(1)),
             )
         )
         return [total, count]
@@ -212,7 +209,7 @@ class _Reducer:
     def count_nonzero(self) -> ast.expr:
         count = self.add_variable(None, typed_literal(0, self.type))
         self.add_loops(
-            lambda x, body: augmented_assign(count, ast.Add(), converted(_truth(x), self.type))
+            lambda x, body: aug_assign(count, ast.Add(), converted(_truth(x), self.type))
         )
         return count
 
@@ -242,7 +239,7 @@ class _Reducer:
             return expression("a if count else b", a=usual, count=count, b=nan)
         total = self.add_variable("squares", syntax.literal(0.0))
         self.add_loops(
-            lambda x, body: augmented_assign(total, ast.Add(), converted(square(x, body), FLOAT64))
+            lambda x, body: aug_assign(total, ast.Add(), converted(square(x, body), FLOAT64))
         )
         return _quotient(total, self.size())
 
@@ -255,7 +252,7 @@ class _Reducer:
 
         def add(item: ast.expr, body: Body) -> ir.Statement:
             wide = body.let("item", converted(item, FLOAT64))
-            return augmented_assign(total, ast.Add(), expression("a * a", a=wide))
+            return aug_assign(total, ast.Add(), expression("a * a", a=wide))
 
         self.add_loops(add)
         root = arithmetic.call_ufunc(np.sqrt, [total])
@@ -293,7 +290,7 @@ class _Reducer:
         def step(item: ast.expr, body: Body) -> ir.Block:
             item = body.let("item", item)
             better = ir.assign(best, syntax.call(builtin, best, item))
-            return better, augmented_assign(has_nan, ast.BitOr(), _is_nan(item))
+            return better, aug_assign(has_nan, ast.BitOr(), _is_nan(item))
 
         self.add_loops(step)
         nan = typed_literal(np.nan, self.type)

@@ -21,7 +21,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
     at_most,
 )
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.normalize.arrays.needs import Need, NonNegative
+from ast_tools.compiler.normalize.arrays.needs import Inequality, Need
 from ast_tools.compiler.normalize.arrays.values import ONE, Index, Value, is_array
 
 _ORDER = itertools.count(1)
@@ -41,12 +41,12 @@ class Binding:
 @dataclass(frozen=True)
 class Shape:
     lengths: Index
-    assumptions: tuple[NonNegative, ...] = ()  # The lengths are valid only if these hold.
+    needs: tuple[Inequality, ...] = ()  # The lengths are valid only if these hold.
 
     @property
     def variables(self) -> set[str]:
         own = syntax.variables(*(length.node() for length in self.lengths))
-        return own.union(*(gap.variables for gap in self.assumptions))
+        return own.union(*(gap.variables for gap in self.needs))
 
 
 @dataclass(frozen=True)
@@ -120,17 +120,17 @@ class Scope:
 
     def record_shape(self, array: ast.Name, shape: Shape, changed: set[str]) -> None:
         """Record the shape that an array got from a statement that assigns `changed`."""
-        if any(gap.variables & changed for gap in shape.assumptions):
+        if any(gap.variables & changed for gap in shape.needs):
             return
         lengths = []
         for axis, size in enumerate(shape.lengths):
             if size.is_opaque or syntax.variables(size.node()) & changed:
                 size = integers.extent(array, axis)
-            elif not shape.assumptions:
+            elif not shape.needs:
                 self.integers[f"{array.id}.shape[{axis}]"] = self.resolve(size)
                 self.assume(at_most(0, size))
             lengths.append(ONE if self.resolve(size) == ONE else size)
-        self.shapes[array.id] = Shape(tuple(lengths), shape.assumptions)
+        self.shapes[array.id] = Shape(tuple(lengths), shape.needs)
 
     def record_array(self, name: str, is_new: bool, sources: Iterable[str] = ()) -> None:
         self.assignments[name] = Assignment(next(_ORDER), is_new, frozenset(sources))

@@ -12,7 +12,7 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE, Affine
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type, array_type
-from ast_tools.compiler.normalize.arrays.needs import Need, NonNegative
+from ast_tools.compiler.normalize.arrays.needs import Inequality, Need
 from ast_tools.compiler.normalize.arrays.scope import Binding, Scope
 from ast_tools.compiler.normalize.arrays.values import (
     ZERO,
@@ -54,7 +54,7 @@ class Site:
 
     def require(self, gap: Affine, reason: str) -> None:
         """Add the need `gap >= 0`, unless it is known to hold."""
-        need = NonNegative(self.scope.resolve(gap), reason)
+        need = Inequality(self.scope.resolve(gap), reason)
         if need.condition == FALSE:
             raise Unconvertible
         if not self.scope.implies(need.condition):

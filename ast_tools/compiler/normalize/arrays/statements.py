@@ -51,12 +51,10 @@ def convert(site: Site, node: ast.AST, defer: bool) -> Result:
         return _convert_assignment(site, target, node.value, defer)
     if isinstance(target, ast.Subscript) and _selects_many(target):
         source = value_of(site, node.value)
-        return Result(
-            stores.store_value(site, expressions.evaluate_subscript(site, target), source)
-        )
+        return Result(stores.store_value(site, expressions.subscript_value(site, target), source))
     if isinstance(target, ast.Tuple) and getattr(syntax.type_of(node.value), "ndim", 0) == 1:
         return Result(
-            _convert_unpacking(site, target, expressions.evaluate_unmasked(site, node.value))
+            _convert_unpacking(site, target, expressions.unmasked_value(site, node.value))
         )
     raise Unconvertible
 
@@ -130,7 +128,7 @@ def _convert_augmented(site: Site, node: ast.AugAssign, defer: bool) -> Result:
     if isinstance(place, ast.Subscript):
         if not _selects_many(place):
             raise Unconvertible
-        target = expressions.evaluate_subscript(site, place)
+        target = expressions.subscript_value(site, place)
     else:
         target = value_of(site, syntax.loaded(place))
     operands = [target, value_of(site, node.value)]

@@ -123,13 +123,13 @@ def _loops(nest: Nest, target: Value, source: Value) -> ir.Block:
             and type(value.op) is not ast.Pow
             and syntax.same(value.left, place)
         ):
-            return augmented_assign(place, value.op, value.right)
+            return aug_assign(place, value.op, value.right)
         return ir.assign(syntax.noted(place, type=None), value)
 
     return nest.wrap(nest.body(lambda body: apply_mask(target, nest, body, store)))
 
 
-def augmented_assign(target: ast.expr, op: ast.operator, value: ast.expr) -> ir.Statement:
+def aug_assign(target: ast.expr, op: ast.operator, value: ast.expr) -> ir.Statement:
     place = syntax.stored(target)
     assert isinstance(place, ast.Name | ast.Subscript)
     result = of_operator(op, arithmetic.type_of(target), arithmetic.type_of(value))
@@ -190,9 +190,8 @@ def _has_dependence(
                 if any(syntax.same(part, read) for part in elements_in([scalar])):
                     raise MustHoist(scalar)
             for binding in site.used:  # The array may exist to keep the old values.
-                if any(
-                    syntax.same(x.value, read.value) for x in elements_in(binding.value.sample())
-                ):
+                operands = elements_in(binding.value.sample())
+                if any(syntax.same(x.value, read.value) for x in operands):
                     raise MustMaterialize(binding)
             return True
     site.needs += needs

@@ -150,8 +150,8 @@ class Entry:
 
     def allocation(self, target: ast.expr, call: ast.expr) -> ir.Statement | None:
         """An array that is made for a map to fill can be made on the cluster."""
-        written = (found.shared.get(syntax.key(target)) for found in self.maps.values())
-        is_output = any(item and item.kind in maps.IN_PLACE for item in written)
+        written = (x.mark.combinators.get(syntax.key(target)) for x in self.maps.values())
+        is_output = any(isinstance(item, maps.IN_PLACE) for item in written)
         if not (is_output and isinstance(call, ast.Call) and (type_ := syntax.type_of(call))):
             return None
         values: list[ast.expr]

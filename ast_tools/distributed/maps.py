@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 from numba import types
@@ -83,7 +82,6 @@ class Map:
         self._arguments, self.merge = arguments.elts, merge[0] if merge else None
         self.names = [syntax.key(argument) for argument in self._arguments]
         self.results = [name for partial in self.mark.partials for name, _ in partial.results]
-        self.shared = {n: SimpleNamespace(kind=type(x)) for n, x in self.mark.combinators.items()}
         effects = effects_of(function, [loop])
         self._band = [x for x in ir.loops([loop])[: self.mark.depth] if isinstance(x, ir.Loop)]
         self.tile_symbols = [effects.levels[outer].symbol for outer in self._band]

@@ -13,6 +13,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.views import Base
+from ast_tools.compiler.analysis.combinators.kinds import DisjointWrites
 from ast_tools.compiler.analysis.dependences.meeting import meeting
 from ast_tools.compiler.analysis.dependences.nest import Nest, commute, earlier
 from ast_tools.compiler.analysis.ranges import solver
@@ -165,9 +166,7 @@ class _Space:
     def pairs(self) -> Iterator[tuple[Access, Access]]:
         nest, root = self.nest, self.chain[0]
         combinators = next((x.mapped.combinators for x in self.chain if x.mapped), {})
-        merged = {
-            name for name, how in combinators.items() if getattr(how, "kind", "") != "disjoint"
-        }
+        merged = {name for name, how in combinators.items() if not isinstance(how, DisjointWrites)}
         for names, text in (
             (merged, "each part has its own copy"),
             (flow.carried(root) - set(combinators), "carried from each iteration to the next"),

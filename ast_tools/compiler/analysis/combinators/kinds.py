@@ -131,7 +131,6 @@ class DisjointWrites(Combinator):
 
     EXPLANATION = "Concatenate: tiles write different elements"
     OVERHEAD = Overhead.LOW
-    kind = "disjoint"  # `report.views.tiling` reads this
 
     @property
     def is_ordered(self) -> bool:

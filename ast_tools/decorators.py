@@ -1,4 +1,4 @@
-"""The decorators. Each checks its options and returns a kernel with one more step."""
+"""Each of these decorators checks its arguments, and returns a kernel with one more step."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 Size = int | Blocks | None
 Signatures = str | tuple[Any, ...] | list[Any] | SupportsSignature
 Locals = Mapping[str, Any] | None
-_NUMBAS_OPTIONS = {
+_NUMBA_OPTIONS = {
     *"nopython forceobj looplift nogil parallel inline forceinline debug pipeline_class".split(),
     *"no_rewrites no_cpython_wrapper no_cfunc_wrapper _nrt".split(),
     *"_dbg_extend_lifetimes _dbg_optnone".split(),
@@ -38,9 +38,12 @@ class Decorator(Protocol):
     def __call__(self, function: Callable[P, R], /) -> Kernel[P, R]: ...
 
 
-def _adding(kind: str, *fields: object, first: Any = None, declared: Any = None) -> Any:
-    """`first` is a function or signatures, and `declared` the `locals`, as `njit` takes them."""
-    function, typing = _typing(first, declared)
+def _add_step(kind: str, *fields: object, first: Any = None, declared: Any = None) -> Any:
+    """Return a decorator that adds the step `kind` or, if `first` is a function, apply it.
+
+    As for `njit`, `first` may instead be signatures. `declared` is Numba's `locals` option.
+    """
+    function, typing = _split_first_argument(first, declared)
 
     def decorate(function: Callable[..., Any], /) -> Kernel[..., Any]:
         kernel = as_kernel(function)._with_step(Request(kind, fields))
@@ -49,8 +52,8 @@ def _adding(kind: str, *fields: object, first: Any = None, declared: Any = None)
     return decorate if function is None else decorate(function)
 
 
-def _typing(first: Any, declared: Any) -> tuple[Any, dict[str, Any]]:
-    """The function, if `first` is one, and the settings that fix its types."""
+def _split_first_argument(first: Any, declared: Any) -> tuple[Any, dict[str, Any]]:
+    """Return the function, if `first` is one, and the settings `signatures` and `declared`."""
     typing: dict[str, Any] = {}
     if declared is not None:
         if not isinstance(declared, Mapping):
@@ -58,14 +61,14 @@ def _typing(first: Any, declared: Any) -> tuple[Any, dict[str, Any]]:
         typing["declared"] = tuple(sorted(declared.items()))
     if not _is_signature(first):
         return first, typing
-    from ast_tools.numba_api.offering import signature_of
+    from ast_tools.numba_api.dispatchers import parse_signature
 
     listed = first if isinstance(first, list) else [first]
-    return None, {**typing, "signatures": tuple(map(signature_of, listed))}
+    return None, {**typing, "signatures": tuple(map(parse_signature, listed))}
 
 
 def _is_signature(value: object) -> bool:
-    """Or a list of them. A lone name, or a list of sizes, is some other argument gone wrong."""
+    """Accept one signature or a list. A loop's name or a list of sizes is a misplaced argument."""
     if isinstance(value, str):
         return "(" in value or "," in value
     if isinstance(value, list) and value:
@@ -79,7 +82,7 @@ def _is_function(value: object) -> bool:
     return callable(value) or isinstance(value, staticmethod)
 
 
-def _name(value: object, what: str = "a loop's name") -> str:
+def _check_name(value: object, what: str = "a loop's name") -> str:
     if _is_function(value):
         raise TypeError(
             "this decorator needs its arguments: call it, then decorate with the result"
@@ -87,20 +90,20 @@ def _name(value: object, what: str = "a loop's name") -> str:
     if not isinstance(value, str):
         raise TypeError(f"{what} must be a string, not {value!r}")
     stem, mark, number = value.partition("#")
-    if not stem.isidentifier() or mark and not (number.isdecimal() and int(number) > 0):
+    if not stem.isidentifier() or (mark and not (number.isdecimal() and int(number) > 0)):
         raise ValueError(f'{what} must be a variable, as in "i" or "i#2", not {value!r}')
     return value
 
 
-def _path(value: object, what: str) -> str:
-    """A variable, or a member of one: "state.place", "outputs[0]"."""
+def _check_path(value: object, what: str) -> str:
+    """Accept a variable, or a member of one such as "state.place" or "outputs[0]"."""
     if isinstance(value, str) and re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*|\[-?\d+\])+", value):
         return value
-    return _name(value, what)
+    return _check_name(value, what)
 
 
-def _names(values: Iterable[object], fewest: int, decorator: str) -> tuple[str, ...]:
-    names = tuple(map(_name, values))
+def _check_names(values: Iterable[object], fewest: int, decorator: str) -> tuple[str, ...]:
+    names = tuple(map(_check_name, values))
     if len(names) < fewest:
         raise TypeError(
             f"{decorator} needs the names of at least {fewest} loop{'s' * (fewest > 1)}"
@@ -110,45 +113,45 @@ def _names(values: Iterable[object], fewest: int, decorator: str) -> tuple[str, 
     return names
 
 
-def _flag(value: object, what: str) -> bool:
+def _check_flag(value: object, what: str) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{what} must be True or False, not {value!r}")
     return value
 
 
-def _choice(value: object, what: str, *choices: str) -> str:
+def _check_choice(value: object, what: str, *choices: str) -> str:
     if not isinstance(value, str) or value not in choices:
         error = ValueError if isinstance(value, str) else TypeError
         raise error(f"{what} must be {' or '.join(map(repr, choices))}, not {value!r}")
     return value
 
 
-def _integer(value: Any, what: str) -> int:
+def _check_integer(value: Any, what: str) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{what} must be an integer, not {value!r}")
     return operator.index(value)
 
 
-def _tile_size(value: object) -> int:
+def _check_tile_size(value: object) -> int:
     return min(positive_integer(value, "a tile's size"), _LARGEST_TILE)
 
 
-def _length(value: object) -> int:
+def _check_length(value: object) -> int:
     return min(positive_integer(value, "a loop's length"), _LARGEST_TILE)
 
 
-def _size(value: object) -> Size:
-    return value if value is None or isinstance(value, Blocks) else _tile_size(value)
+def _check_size(value: object) -> Size:
+    return value if value is None or isinstance(value, Blocks) else _check_tile_size(value)
 
 
-def _by_loop(
+def _check_by_loop(
     sizes: object, read: Callable[[object], T], decorator: str
 ) -> tuple[tuple[str, T], ...]:
     if not isinstance(sizes, Mapping):
         raise TypeError(f'{decorator} takes sizes by loop, as in {{"i": 64}}, not {sizes!r}')
     if not sizes:
         raise ValueError(f"{decorator} needs the size of at least one loop")
-    return tuple((_name(loop), read(size)) for loop, size in sizes.items())
+    return tuple((_check_name(loop), read(size)) for loop, size in sizes.items())
 
 
 @overload
@@ -157,7 +160,7 @@ def unroll_by(
 ) -> Decorator: ...
 @overload
 def unroll_by(iterable: Iterable[T], /, factor: int) -> Iterable[T]: ...
-def unroll_by(  # type: ignore[misc]  # the macro's second positional argument arrives as `loop`
+def unroll_by(  # type: ignore[misc]  # The macro's factor arrives as `loop`.
     first: Any,
     /,
     loop: Any = None,
@@ -173,15 +176,17 @@ def unroll_by(  # type: ignore[misc]  # the macro's second positional argument a
     a float sum. As a macro, `for i in unroll_by(range(n), 4)` marks that one loop.
     """
     if isinstance(first, Iterable) and not isinstance(first, str):
-        if loop is not None and factor is not None or jam or reassociate:
+        if (loop is not None and factor is not None) or jam or reassociate:
             raise TypeError("the macro is written unroll_by(iterable, factor)")
         positive_integer(loop if factor is None else factor, "the factor")
         return first
     if _is_function(first) or factor is not None:
         raise TypeError("unroll_by needs its factor first, as in @unroll_by(4)")
     count = positive_integer(first, "the factor")
-    name = None if loop is None else _name(loop)
-    return _adding("UnrollBy", count, name, _flag(jam, "jam"), _flag(reassociate, "reassociate"))
+    name = None if loop is None else _check_name(loop)
+    return _add_step(
+        "UnrollBy", count, name, _check_flag(jam, "jam"), _check_flag(reassociate, "reassociate")
+    )
 
 
 vars(unroll_by)["_ast_tools_marker"] = markers.unroll_by
@@ -216,15 +221,23 @@ def tile_map(
     `combine` states a variable's combinator where it cannot be inferred, and `independent` names
     arrays of which iterations touch different elements. `exact` refuses to regroup floats.
     """
-    first, split = (split, None) if _is_function(split) or _is_signature(split) else (None, split)
+    first = None
+    if _is_function(split) or _is_signature(split):
+        first, split = split, None
     if isinstance(split, str):
         raise TypeError(f'tile_map takes a size, or sizes by loop, as in {{"{split}": None}}')
-    sizes = _by_loop(split, _size, "tile_map") if isinstance(split, Mapping) else _size(split)
-    if _choice(run, "run", "may", "must", "serial") == "must":
+    sizes = (
+        _check_by_loop(split, _check_size, "tile_map")
+        if isinstance(split, Mapping)
+        else _check_size(split)
+    )
+    if _check_choice(run, "run", "may", "must", "serial") == "must":
         _check_threads([size for _, size in sizes] if isinstance(sizes, tuple) else [sizes])
     if not isinstance(combine, Mapping | None):
         raise TypeError(f"combine must map names to combinators, not {combine!r}")
-    stated = tuple((_path(name, "a name in combine"), how) for name, how in (combine or {}).items())
+    stated = tuple(
+        (_check_path(name, "a name in combine"), how) for name, how in (combine or {}).items()
+    )
     for name, how in stated:
         if not isinstance(how, Combinator):
             raise TypeError(
@@ -233,11 +246,18 @@ def tile_map(
     if not isinstance(independent, Iterable):
         raise TypeError(f"independent must hold names of arrays, not {independent!r}")
     given = [independent] if isinstance(independent, str) else independent
-    apart = tuple(sorted(_path(name, "a name in independent") for name in given))
+    apart = tuple(sorted(_check_path(name, "a name in independent") for name in given))
     if both := set(apart) & set(dict(stated)):
         raise ValueError(f"`{min(both)}` is in both combine and independent")
-    return _adding(
-        "TileMap", sizes, run, stated, apart, _flag(exact, "exact"), first=first, declared=locals
+    return _add_step(
+        "TileMap",
+        sizes,
+        run,
+        stated,
+        apart,
+        _check_flag(exact, "exact"),
+        first=first,
+        declared=locals,
     )
 
 
@@ -269,62 +289,65 @@ def parallel_sections(function: Any = None, /, *, run: Any = "may", locals: Any 
     With no marker in the function, independent loops and calls are found. Under `run="must"` each
     section has its own thread, and may wait on a `Signal` or a `Barrier`.
     """
-    return _adding(
-        "ParallelSections", _choice(run, "run", "may", "must"), first=function, declared=locals
+    return _add_step(
+        "ParallelSections",
+        _check_choice(run, "run", "may", "must"),
+        first=function,
+        declared=locals,
     )
 
 
 def tile(sizes: Mapping[str, int]) -> Decorator:
     """Block loops for the cache, on one thread. `{"i": 64}` makes `"i_outer"` and `"i_inner"`."""
-    return _adding("Tile", _by_loop(sizes, _tile_size, "tile"))
+    return _add_step("Tile", _check_by_loop(sizes, _check_tile_size, "tile"))
 
 
 def reorder(*loops: str) -> Decorator:
     """Nest these loops in this order, outermost first."""
-    return _adding("Reorder", _names(loops, 2, "reorder"))
+    return _add_step("Reorder", _check_names(loops, 2, "reorder"))
 
 
 def fuse(*loops: str, shift: int = 0) -> Decorator:
     """Merge adjacent loops into one. Each runs `shift` iterations behind the one before it."""
-    return _adding("Fuse", _names(loops, 1, "fuse"), _integer(shift, "shift"))
+    return _add_step("Fuse", _check_names(loops, 1, "fuse"), _check_integer(shift, "shift"))
 
 
 def skew(loop: str, by: str, factor: int = 1) -> Decorator:
     """Shift `loop` by `factor` times the index of the outer loop `by`, for wavefronts."""
-    if not 0 < abs(_integer(factor, "the factor")) < 2**31:
+    if not 0 < abs(_check_integer(factor, "the factor")) < 2**31:
         raise ValueError(f"the factor must be a small integer other than 0, not {factor}")
-    return _adding("Skew", *_names((loop, by), 2, "skew"), operator.index(factor))
+    return _add_step("Skew", *_check_names((loop, by), 2, "skew"), operator.index(factor))
 
 
 def vectorize(loop: str, lanes: int | None = None, *, reassociate: bool = False) -> Decorator:
     """Run `lanes` iterations of a loop at once, in vectors. `reassociate` allows float sums."""
     if lanes is not None and (lanes := positive_integer(lanes, "lanes")) > limits.MAX_LANES:
         raise ValueError(f"lanes must be at most {limits.MAX_LANES}, not {lanes}")
-    return _adding("Vectorize", _name(loop), lanes, _flag(reassociate, "reassociate"))
+    return _add_step("Vectorize", _check_name(loop), lanes, _check_flag(reassociate, "reassociate"))
 
 
 def peel(loop: str) -> Decorator:
-    """Give a loop's edges loops of their own, so that its middle needs no clamp, wrap or test."""
-    return _adding("Peel", _name(loop))
+    """Peel a loop's first and last iterations, so that the rest need no clamp, wrap or test."""
+    return _add_step("Peel", _check_name(loop))
 
 
 def split(loop: str, at: str, offset: int = 0) -> Decorator:
     """Cut a loop in two where its index reaches that of the outer loop `at`, plus `offset`."""
-    if abs(_integer(offset, "the offset")) >= 2**31:
+    if abs(_check_integer(offset, "the offset")) >= 2**31:
         raise ValueError(f"the offset must be a small integer, not {offset}")
-    return _adding("Split", *_names((loop, at), 2, "split"), operator.index(offset))
+    return _add_step("Split", *_check_names((loop, at), 2, "split"), operator.index(offset))
 
 
 def unswap(loop: str, *, least_bytes: int = 0) -> Decorator:
-    """Write out a loop that ends in `u, v = v, u`, so that other steps can tell the two apart."""
-    if not 0 <= _integer(least_bytes, "least_bytes") < 2**62:
+    """Unroll a loop that ends in `u, v = v, u`, so that other steps can tell the two apart."""
+    if not 0 <= _check_integer(least_bytes, "least_bytes") < 2**62:
         raise ValueError(f"least_bytes must be a size in bytes, not {least_bytes}")
-    return _adding("Unswap", _name(loop), operator.index(least_bytes))
+    return _add_step("Unswap", _check_name(loop), operator.index(least_bytes))
 
 
 def collapse(outer: str, inner: str) -> Decorator:
     """Make one loop of the two that walk the arrays' last two axes, such as pixels and colours."""
-    return _adding("Collapse", *_names((outer, inner), 2, "collapse"))
+    return _add_step("Collapse", *_check_names((outer, inner), 2, "collapse"))
 
 
 def cutoff(
@@ -336,27 +359,31 @@ def cutoff(
 ) -> Decorator:
     """Run a nest as written when it has fewer than `work` operations. Put it below other steps.
 
-    It runs as written too if, in any of the cases in `short`, no loop is longer than the case says,
-    or if any loop in `long` is longer than that says.
+    The nest also runs as written if, for some case in `short`, none of the loops is longer than its
+    length in that case, or if some loop is longer than its length in `long`.
     """
     if isinstance(short, Mapping | str) or not isinstance(short, Iterable):
         raise TypeError(f'short takes a list of cases, as in [{{"j": 4}}], not {short!r}')
-    cases = tuple(_by_loop(case, _length, "cutoff") for case in short)
-    most = () if long is None else _by_loop(long, _length, "cutoff")
-    return _adding("Cutoff", _name(loop), min(positive_integer(work, "work"), 2**62), cases, most)
+    cases = tuple(_check_by_loop(case, _check_length, "cutoff") for case in short)
+    most = () if long is None else _check_by_loop(long, _check_length, "cutoff")
+    return _add_step(
+        "Cutoff", _check_name(loop), min(positive_integer(work, "work"), 2**62), cases, most
+    )
 
 
 def specialize(loop: str, most: Mapping[str, int]) -> Decorator:
-    """Give a nest a second form, for when none of these loops in it is longer than it is given.
+    """Version a nest: a copy runs when no loop is longer than its length in `most`.
 
-    Its loops are named as in `"i_short"`, and the compiler unrolls those that are bounded.
+    The copy's loops are named as in `"i_short"`, and the compiler unrolls those that are bounded.
     """
-    return _adding("Specialize", _name(loop), _by_loop(most, _length, "specialize"))
+    return _add_step(
+        "Specialize", _check_name(loop), _check_by_loop(most, _check_length, "specialize")
+    )
 
 
 def stage(array: str, at: str) -> Decorator:
     """Keep what an iteration of loop `at` touches of `array` in a packed buffer or registers."""
-    return _adding("Stage", _name(array, "the array's name"), _name(at))
+    return _add_step("Stage", _check_name(array, "the array's name"), _check_name(at))
 
 
 @overload
@@ -378,8 +405,8 @@ def optimize(
     It keeps every bit unless `reassociate` lets it regroup float sums, and it never refuses.
     `threads=False` keeps to the calling thread.
     """
-    fields = _flag(reassociate, "reassociate"), _flag(threads, "threads")
-    return _adding("Optimize", *fields, first=function, declared=locals)
+    fields = _check_flag(reassociate, "reassociate"), _check_flag(threads, "threads")
+    return _add_step("Optimize", *fields, first=function, declared=locals)
 
 
 @overload
@@ -418,8 +445,8 @@ def jit(
     `locals` are Numba's too. With another of Numba's options, such as `nopython=True`, this stands
     in for `numba.jit`, and is `njit`.
 
-    `math="vector"`, which `fastmath=True` implies, takes `exp` and its kin from our own library,
-    which has vector forms; `"libm"` keeps the bits of `njit`.
+    `math="vector"`, which `fastmath=True` implies, takes functions such as `exp` from our own
+    library, which has vector forms; `"libm"` keeps the bits of `njit`.
     """
     from ast_tools.backend.settings import Settings
 
@@ -432,13 +459,13 @@ def jit(
         "math": math,
     }
     if numbas:
-        if unknown := {*numbas} - _NUMBAS_OPTIONS:
+        if unknown := {*numbas} - _NUMBA_OPTIONS:
             raise TypeError(f"jit() got an unexpected keyword argument {min(unknown)!r}")
         from ast_tools.dropin import numba_jit
 
         stated = {k: v for k, v in {**options, "locals": locals}.items() if v is not None}
         return numba_jit(function, **stated, **numbas)
-    function, typing = _typing(function, locals)
+    function, typing = _split_first_argument(function, locals)
     options.update(typing)
     Settings(**options)  # A bad option is reported here, before there is a function.
 

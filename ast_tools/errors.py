@@ -1,4 +1,4 @@
-"""Refusals, each of which shows the user's line, the cause and a remedy."""
+"""These are the package's errors and warnings. A refusal shows a line, a cause and a remedy."""
 
 from __future__ import annotations
 
@@ -29,11 +29,12 @@ class Span:
 
 
 def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+    """Return the number of terminal columns that a text takes."""
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
 
 
 class TransformError(Exception):
-    """A rewrite that cannot be shown to keep the answer. Raised before anything runs."""
+    """A rewrite cannot be shown to keep the answer. This is raised before anything runs."""
 
     _memory = ""  # the array or list that iterations share, if that is the cause
 
@@ -44,7 +45,7 @@ class TransformError(Exception):
         self.summary, self.span, self.cause, self.remedy = summary, span, cause, remedy
 
     def __str__(self) -> str:
-        lines = [self.summary, *([str(self.span)] if self.span else [])]
+        lines = [self.summary, str(self.span)] if self.span else [self.summary]
         return "\n".join(lines + [f"  {text}" for text in (self.cause, self.remedy) if text])
 
 
@@ -65,14 +66,16 @@ class GuardError(TransformError):
 
 
 class Declined(Exception):
-    """`njit` leaves the function to Numba. `explain()` shows the reason and the decisions."""
+    """`njit` leaves the function to Numba. `explain()` shows the reason and the decisions.
+
+    A function that `was_analysed` is compiled for one thread. Any other keeps `parallel=True`.
+    """
 
     def __init__(
-        self, reason: str, decisions: tuple[Any, ...] = (), was_read: bool = False
+        self, reason: str, decisions: tuple[Any, ...] = (), was_analysed: bool = False
     ) -> None:
-        """Only a function that could not be read keeps Numba's own `parallel=True`."""
         super().__init__(reason)
-        self.reason, self.decisions, self.was_read = reason, decisions, was_read
+        self.reason, self.decisions, self.was_analysed = reason, decisions, was_analysed
 
 
 class GuardWarning(RuntimeWarning):

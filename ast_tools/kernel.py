@@ -1,4 +1,4 @@
-"""A function and the steps that rewrite it."""
+"""A `Kernel` is a function together with the steps that rewrite it."""
 
 from __future__ import annotations
 
@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from ast_tools.backend import origins
 from ast_tools.backend.lazy import lazy
-from ast_tools.backend.recipe import Recipe
-from ast_tools.backend.settings import Settings
+from ast_tools.backend.settings import Recipe, Settings
 from ast_tools.compiler.frontend.source import texts
 
 if TYPE_CHECKING:
-    from ast_tools.backend.dispatch import Program
+    from ast_tools.backend.dispatch import KernelDispatcher
     from ast_tools.backend.specialisation import Specialisation
     from ast_tools.report.views.code import Code, Diff
     from ast_tools.report.views.explanation import Explanation
@@ -29,7 +28,7 @@ R = TypeVar("R")
 
 
 class Kernel(Recipe, Generic[P, R]):
-    """What every decorator returns: the function, rewritten and compiled at its first call.
+    """Every decorator returns a kernel: its function, rewritten and compiled at the first call.
 
     Call it as you would the function, from Python, from `@njit` code or from another kernel.
     `py_func` is the untransformed function.
@@ -49,6 +48,10 @@ class Kernel(Recipe, Generic[P, R]):
                 "If it is another decorator's wrapper, put that decorator above this one."
             )
         functools.update_wrapper(self, function)
+        # A function under `functools.wraps(kernel)` has copies of that kernel's lazy attributes.
+        for name, attribute in vars(Kernel).items():
+            if isinstance(attribute, lazy):
+                vars(self).pop(name, None)
         super().__init__(function, steps, settings)
         texts.remember(function)
 
@@ -61,37 +64,37 @@ class Kernel(Recipe, Generic[P, R]):
         __call__ = property(operator.attrgetter("_caller"))
 
     def source(self, /, *args: Any, **kwargs: Any) -> Code:
-        """The complete module that these arguments run.
+        """Return the complete module that these arguments run.
 
-        With no arguments: the last one compiled or, before any call, the rewrite as far as it goes
-        without types.
+        With no arguments, return the last one compiled or, before any call, the rewrite as far as
+        it goes without types.
         """
         from ast_tools.report.views import code
 
         return code.source(self._chosen(args, kwargs))
 
     def diff(self, /, *args: Any, **kwargs: Any) -> Diff:
-        """The function before and after its rewrite. Takes arguments as `source` does."""
+        """Return the function before and after its rewrite. Arguments are as for `source`."""
         from ast_tools.report.views import code
 
         return code.diff(self._chosen(args, kwargs))
 
     def tree(self, /, *args: Any, **kwargs: Any) -> Code:
-        """The syntax tree of the rewritten module. Takes arguments as `source` does."""
+        """Return the syntax tree of the rewritten module. Arguments are as for `source`."""
         from ast_tools.report.views import code
 
         return code.tree(self._chosen(args, kwargs))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        """What each step did, and why it is safe. Takes arguments as `source` does."""
+        """Describe what each step did, and why it is safe. Arguments are as for `source`."""
         from ast_tools.report.views.explanation import Explanation
 
         return Explanation(self._chosen(args, kwargs), (args, kwargs) if args or kwargs else None)
 
     def loops(self, /, *args: Any, **kwargs: Any) -> tuple[Loop, ...]:
-        """The loops as data, from which to write a schedule in place of `optimize`'s.
+        """Return the loops as data, from which to write a schedule in place of `optimize`'s.
 
-        They are those that this kernel's other steps leave, measured on these arguments.
+        The loops are those that the steps below `optimize` leave, measured on these arguments.
         """
         from ast_tools.report.views import loops
 
@@ -109,9 +112,9 @@ class Kernel(Recipe, Generic[P, R]):
     def __reduce__(self) -> str | tuple[Any, ...]:
         if origins.home(self):
             return self.__qualname__
-        from ast_tools.backend.pickling import by_value
+        from ast_tools.backend.pickling import reduce_by_value
 
-        return by_value(self)
+        return reduce_by_value(self)
 
     def __copy__(self) -> Kernel[P, R]:
         return self
@@ -123,59 +126,60 @@ class Kernel(Recipe, Generic[P, R]):
         return Kernel(self.py_func, (*self._steps, step), self._settings)
 
     def _unoptimized(self) -> Kernel[P, R]:
-        """Without its last step, if that is the one that chooses others."""
-        chooses = bool(self._steps) and self._steps[-1].kind == "Optimize"
-        return Kernel(self.py_func, self._steps[: -1 if chooses else None], self._settings)
+        """Return this kernel without its last step, if that step is `optimize`."""
+        steps = self._steps
+        if steps and steps[-1].kind == "Optimize":
+            steps = steps[:-1]
+        return Kernel(self.py_func, steps, self._settings)
 
     def _with_options(self, **options: Any) -> Kernel[P, R]:
-        """A kernel with these of `jit`'s options changed. `None` inherits."""
+        """Return a kernel with these options of `jit` changed. `None` keeps an option as it is."""
         stated = {name: value for name, value in options.items() if value is not None}
         return Kernel(self.py_func, self._steps, dataclasses.replace(self._settings, **stated))
 
     def _specialise(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
-        """The rewrite that these arguments run. It compiles no machine code for the kernel."""
-        return self._program.for_call(args, kwargs)
+        """Return the rewrite that these arguments run, without compiling it to machine code."""
+        return self._dispatcher.specialise(self._dispatcher.types_of(args, kwargs))
 
     def _chosen(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
         return self._specialise(args, kwargs) if args or kwargs else self._latest()
 
     def _latest(self) -> Specialisation:
-        """The last rewrite compiled or, before any call, the rewrite without types."""
-        return self._program.latest()
+        return self._dispatcher.latest()
 
     def _reference(self, backend: str = "numba") -> Callable[P, R]:
-        """The untransformed function, with markers erased, for "numba" or "python"."""
+        """Return the untransformed function, with markers erased, for "numba" or "python"."""
         return {"numba": self._native_reference, "python": self._python_reference}[backend].caller()
 
     @lazy
-    def _program(self) -> Program:
-        return _program(self)
+    def _dispatcher(self) -> KernelDispatcher:
+        return _make_dispatcher(self)
 
     @lazy
-    def _native_reference(self) -> Program:
-        return _program(self, "numba")
+    def _native_reference(self) -> KernelDispatcher:
+        return _make_dispatcher(self, "numba")
 
     @lazy
-    def _python_reference(self) -> Program:
-        return _program(self, "python")
+    def _python_reference(self) -> KernelDispatcher:
+        return _make_dispatcher(self, "python")
 
     @lazy
     def _caller(self) -> Callable[P, R]:
-        return self._program.caller()
+        return self._dispatcher.caller()
 
     @property
     def _numba_type_(self) -> Any:
-        return self._program.dispatcher()._numba_type_
+        return self._dispatcher.prepare()._numba_type_
 
 
-def _program(kernel: Kernel[..., Any], reference: str | None = None) -> Program:
-    from ast_tools.backend.dispatch import Program
+def _make_dispatcher(kernel: Kernel[..., Any], reference: str | None = None) -> KernelDispatcher:
+    from ast_tools.backend.dispatch import KernelDispatcher  # Decorating does not import Numba.
 
-    return Program(kernel, reference)
+    return KernelDispatcher(kernel, reference)
 
 
 def as_kernel(function: Any) -> Kernel[..., Any]:
-    """A kernel for whatever a decorator was put on."""
+    """Return a kernel for the function, `@njit` function or kernel under a decorator."""
     if isinstance(function, staticmethod):
         return as_kernel(function.__func__)
     if isinstance(function, Kernel):

@@ -1,4 +1,4 @@
-"""The public rewrites, one a file. They load only when there is something to rewrite."""
+"""A decorator records its step as a `Request`, so decorating does not load the compiler."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Request:
-    """A step's class by name, and its fields in order. Pickles of kernels name this class."""
+    """The name of a step's class, and its fields in order. Pickles of kernels name this class."""
 
     kind: str
     fields: tuple[Any, ...]

@@ -1,5 +1,6 @@
 import copy
 import ctypes
+import functools
 import inspect
 import pickle
 import threading
@@ -74,6 +75,18 @@ def test_called_from_njit_and_from_kernels():
         return 2 * weighted(x)
 
     assert numba.njit(twice)(X) == jit(twice)(X) == 220
+
+
+def test_a_wrapper_of_a_kernel_that_has_run_is_compiled_itself():
+    inner = jit(lambda x: x + 1)
+    assert inner(1) == 2
+
+    @jit
+    @functools.wraps(inner)
+    def outer(x):
+        return 10 * inner(x)
+
+    assert outer(1) == 20
 
 
 def test_refusal_reaches_every_caller():
@@ -176,7 +189,7 @@ def test_first_call_from_eight_threads():
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(call, range(8))) == [55 * n for n in range(8)]
-    assert len(kernel._program.dispatcher().signatures) == 2
+    assert len(kernel._dispatcher.signatures) == 2
 
 
 def test_recursion_with_other_types():
@@ -247,12 +260,13 @@ def test_python_backend_shows_the_rewritten_lines():
     assert frame.line == "total += top // (2 - i)"  # the second copy
 
 
-def test_source_compiles_nothing_and_llvm_does():
+def test_a_rewrite_is_compiled_only_when_its_result_is_asked_for():
     kernel = unroll_by(3)(weighted.py_func)
     chosen = kernel._specialise((X,), {})
-    entry = chosen.namespace[chosen.rewritten.entry]
+    entry = chosen._namespace[chosen.rewritten.entry]
     assert not entry.signatures
-    assert "define" in chosen.llvm() and "weighted" in chosen.assembly()
+    library = chosen.result().library
+    assert "define" in library.get_llvm_str() and "weighted" in library.get_asm_str()
     assert len(entry.signatures) == 1
 
 

@@ -1,4 +1,7 @@
-"""From rewritten text to machine code. A rewritten module imports the two names given here."""
+"""The backend compiles the text of a rewrite with Numba, links it, and caches the machine code.
+
+Start at `dispatch`. The two names that this file exports are those that rewritten modules import.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +22,11 @@ def compiler(
     backend: str = "numba",
     math: str | None = None,
 ) -> Callable[[Any], Any]:
-    """A decorator like `numba.njit(nogil=True, ...)` that compiles plain helpers too.
+    """Return a decorator like `numba.njit(nogil=True, ...)` that compiles plain helpers too.
 
     With `backend="python"`, or under `NUMBA_DISABLE_JIT`, it leaves each function as it is.
     """
-    from ast_tools.backend.linker import decorator
+    from ast_tools.backend.linker import make_decorator
 
     settings = Settings(fastmath, boundscheck, error_model, backend=backend, math=math)
-    return decorator(settings.options())
+    return make_decorator(settings.options())

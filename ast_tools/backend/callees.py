@@ -1,116 +1,101 @@
-"""Whether the source of a compiled function still says what its machine code does.
+"""This module decides whether a compiled callee's source still describes its machine code.
 
-Numba freezes the outer values that a function reads, and the contents of those that are arrays. A
-callee is therefore read in the scope that it was compiled in, and put in line only where that
-scope is confirmed.
+Numba freezes the outer values that a function reads, and the contents of those that are arrays. We
+therefore take a snapshot of them after each compilation. The analysis reads a callee in the scope
+that it was compiled in, and inlines it only if that scope is confirmed.
 """
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from ast_tools.backend import origins
+from ast_tools.backend.reachability import outer_values, walk
 from ast_tools.compiler.frontend.source import bytecode
-from ast_tools.compiler.frontend.source.capture import lookup
-from ast_tools.numba_api import callees, internals
+from ast_tools.numba_api import callees
 from ast_tools.numba_api.callees import Flags
+from ast_tools.numba_api.dispatchers import fixed_signatures
 
 LARGEST_FROZEN_ARRAY = 10**6
-"""In bytes. Numba refers to a larger global array by its address."""
+"""Numba copies a global array of up to this many bytes, and refers to a larger one by address."""
 
 _SNAPSHOT = "ast_tools_snapshot"  # a key in the metadata of Numba's compile result
 
 
 @dataclass(frozen=True)
-class Frozen:
-    """What all the given compilations of one function agree on."""
+class FrozenState:
+    """The outer values and flags that some compile results of one function share."""
 
-    scope: Mapping[str, object]  # the outer values that it was compiled with
-    flags: Flags | None  # None if they are not known, or differ between the compilations
-    is_confirmed: bool  # its arrays and modules are known to hold what they held then
-    is_lost: bool  # they are known to have changed, or the compilations had different scopes
+    scope: Mapping[str, object]
+    flags: Flags | None  # None if they are unknown, or differ between the results
+    is_confirmed: bool  # The scope's arrays and modules are known to be unchanged.
+    is_stale: bool  # They are known to have changed, or the results had different scopes.
 
 
-def frozen(function: Any, compilations: Sequence[Any]) -> Frozen:
-    """`compilations` are Numba's compile results."""
-    today = _scope(function)
-    scopes, is_confirmed, is_lost = [], bool(compilations), False
-    for compiled in compilations:
-        if snapshot := (compiled.metadata or {}).get(_SNAPSHOT):
+def frozen_state(function: Any, results: Sequence[Any]) -> FrozenState:
+    """Return what Numba froze into these compile results of a Python function."""
+    current = outer_values(function)
+    scopes, is_confirmed, is_stale = [], bool(results), False
+    for result in results:
+        if snapshot := (result.metadata or {}).get(_SNAPSHOT):
             scope, contents = snapshot
-            is_lost |= not _is_same(contents, _contents(function, scope))
-        else:  # It was compiled before this package was loaded, or came from Numba's cache.
-            kept = callees.frozen_globals(compiled)
-            scope = {name: kept.get(name, value) for name, value in today.items()}
-            is_confirmed &= compiled.metadata is not None and not _contents(function, scope)
+            is_stale |= not _is_same(contents, _mutable_contents(function, scope))
+        else:  # It was compiled before this package was imported, or came from a disk cache.
+            kept = callees.frozen_globals(result)
+            scope = {name: kept.get(name, value) for name, value in current.items()}
+            is_confirmed &= result.metadata is not None and not _mutable_contents(function, scope)
         scopes.append(scope)
-    is_lost |= not all(_is_same(scope, scopes[0]) for scope in scopes)
-    flags = {callees.flags_of(compiled) for compiled in compilations}
-    agreed = flags.pop() if len(flags) == 1 else None
-    return Frozen(scopes[0] if scopes else today, agreed, is_confirmed and not is_lost, is_lost)
+    is_stale |= not all(_is_same(scope, scopes[0]) for scope in scopes)
+    flags = {callees.flags_of(result) for result in results}
+    shared = flags.pop() if len(flags) == 1 else None
+    scope = scopes[0] if scopes else current
+    return FrozenState(scope, shared, is_confirmed and not is_stale, is_stale)
 
 
 def can_rebuild(dispatcher: Any) -> bool:
-    """Whether compiling its source again, today, gives what its callers would otherwise get."""
+    """Return whether compiling a dispatcher's source now would give the code that it runs."""
     if callees.has_own_pipeline(dispatcher):
         return False
-    found = frozen(dispatcher.py_func, list(dispatcher.overloads.values()))
-    if found.is_lost or not _is_same(found.scope, _scope(dispatcher.py_func)):
+    state = frozen_state(dispatcher.py_func, list(dispatcher.overloads.values()))
+    if state.is_stale or not _is_same(state.scope, outer_values(dispatcher.py_func)):
         return False
-    return found.is_confirmed or not internals.fixed_signatures(dispatcher)
+    return state.is_confirmed or not fixed_signatures(dispatcher)
 
 
-def _scope(function: FunctionType) -> dict[str, object]:
-    code, scope = function.__code__, {}
-    for name in (*code.co_freevars, *bytecode.global_reads(code)):
-        with contextlib.suppress(KeyError):
-            scope[name] = lookup(function, name)
-    return scope
-
-
-def _contents(function: FunctionType, scope: Mapping[str, object]) -> dict[str, object]:
-    """A digest of each array in the scope, and each attribute that is read of a user's module."""
-    names = sorted({name for code in bytecode.nested(function.__code__) for name in code.co_names})
-    seen: set[ModuleType] = set()
-
-    def inside(path: str, value: Any) -> Iterator[tuple[str, object]]:
+def _mutable_contents(function: FunctionType, scope: Mapping[str, object]) -> dict[str, object]:
+    """Return, by path, a digest of each frozen array and each attribute read of a user's module."""
+    names = {name for code in bytecode.nested(function.__code__) for name in code.co_names}
+    contents: dict[str, object] = {}
+    for path, value in walk(scope, names):
+        if "." in path:
+            contents[path] = value
         if isinstance(value, np.ndarray | np.void) and value.nbytes <= LARGEST_FROZEN_ARRAY:
-            yield f"{path}[...]", hashlib.sha256(value.tobytes()).hexdigest()
-        elif isinstance(value, tuple):
-            for at, member in enumerate(value):
-                yield from inside(f"{path}[{at}]", member)
-        elif isinstance(value, ModuleType) and not origins.is_library(value.__name__):
-            if value not in seen:
-                seen.add(value)
-                for name in filter(vars(value).__contains__, names):
-                    yield f"{path}.{name}", vars(value)[name]
-                    yield from inside(f"{path}.{name}", vars(value)[name])
-
-    return dict(pair for name, value in scope.items() for pair in inside(name, value))
+            contents[f"{path}[...]"] = hashlib.sha256(value.tobytes()).hexdigest()
+    return contents
 
 
 def _is_same(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
     def equal(a: object, b: object) -> bool:
         is_plain = type(a) is type(b) and type(a) in (int, float, complex, str)
-        return a is b or is_plain and repr(a) == repr(b)
+        return a is b or (is_plain and repr(a) == repr(b))
 
     return one.keys() == other.keys() and all(equal(one[name], other[name]) for name in one)
 
 
-def _take_snapshot(dispatcher: Any, compiled: Any) -> None:
+def _take_snapshot(dispatcher: Any, result: Any) -> None:
     function = dispatcher.py_func
-    is_copy = isinstance(dispatcher, internals.Inner | internals.Delegating)
-    if isinstance(function, FunctionType) and compiled.metadata is not None and not is_copy:
-        if not origins.is_library(function.__module__):
-            scope = _scope(function)
-            compiled.metadata[_SNAPSHOT] = scope, _contents(function, scope)
+    # A function with its own pipeline, as all emitted ones have, is never inlined or rebuilt.
+    if result.metadata is None or callees.has_own_pipeline(dispatcher):
+        return
+    if isinstance(function, FunctionType) and not origins.is_library(function.__module__):
+        scope = outer_values(function)
+        result.metadata[_SNAPSHOT] = scope, _mutable_contents(function, scope)
 
 
 callees.after_each_compilation(_take_snapshot)

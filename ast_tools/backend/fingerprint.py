@@ -1,11 +1,12 @@
-"""A digest of all that a kernel's machine code depends on, made without reading any source.
+"""A kernel's fingerprint is a hash of all that its machine code depends on: its key in the cache.
 
-Each kind of value is digested in full or not at all: for any other, `Unstable` is raised and the
-kernel goes uncached.
+It is computed from bytecode and values, without reading any source. A value is hashed completely or
+not at all: one of an unknown kind raises `Unstable`, and the kernel is then not cached.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -21,18 +22,19 @@ import numpy as np
 from llvmlite import ir as llvm
 from numba import types
 
-from ast_tools.backend import callees, origins
-from ast_tools.backend.recipe import Recipe
+from ast_tools.backend import cache, origins
+from ast_tools.backend.callees import LARGEST_FROZEN_ARRAY, can_rebuild
+from ast_tools.backend.reachability import outer_values
+from ast_tools.backend.settings import Recipe
 from ast_tools.compiler.frontend.source import bytecode
-from ast_tools.compiler.frontend.source.capture import lookup
 from ast_tools.declarations import declared_writes
 from ast_tools.host.environment import VERIFYING
 from ast_tools.host.target import host
-from ast_tools.numba_api import internals
+from ast_tools.numba_api import callees, dispatchers, internals
 
-# What a macro's argument could read the outside world with.
+# A macro's argument runs at compile time, and could read the outside world with these.
 _IMPURE = (id, open, input, eval, globals, vars, __import__, np.load, np.loadtxt, np.fromfile)
-# With these, an `@intrinsic` ties its code to the process that compiled it.
+# By calling one of these, an `@intrinsic` ties its code to the process that compiled it.
 _LINKING = frozenset(("add_symbol", "address_of_symbol", "load_library_permanently"))
 # The text of these types says everything about them.
 _PLAIN_TYPES = (
@@ -42,32 +44,68 @@ _PLAIN_TYPES = (
 )  # fmt: skip
 
 
-# A module, the digest of each of its overloads that Numba has used, its file and that file's stamp.
-Extension = tuple[str, dict[int, str], str | None, tuple[int, int] | None]
-
-
 class Unstable(Exception):
-    """There is no telling whether this value is the same in another process."""
+    """A value cannot be hashed in a way that shows whether another process has the same value."""
 
 
 def fingerprint(kernel: Recipe) -> str:
-    """Covers the kernel's code, steps and options, and every outer value that it can reach."""
+    """Hash a kernel's code, steps and options, and every outer value that it can reach."""
     return _Digest(kernel).of(kernel)
 
 
+def try_fingerprint(kernel: Recipe) -> str | None:
+    try:
+        return fingerprint(kernel)
+    except Unstable:
+        return None
+
+
 def key(state: str, is_reference: bool, arguments: internals.Arguments) -> str:
-    """The name of a cache entry, for a kernel whose fingerprint is `state`."""
+    """Hash a fingerprint with the argument types, the target and the installation."""
     return _Digest().of((state, is_reference, arguments, internals.target(), installation()))
 
 
-def extensions(result: Any) -> list[Extension]:
-    """The modules whose additions to Numba may be in this compiled code.
+class FingerprintEntry(cache.Entry):
+    """The cache entry for one signature of a kernel whose fingerprint is `state`.
 
-    An `@overload` of a method, or of a NumPy function, is named nowhere in a kernel. These are kept
-    beside the code and not in its key, which would then change with whatever else was imported.
+    Its dependencies are the user's modules that extend Numba, because a kernel can use an
+    `@overload` of a method or of a NumPy function without naming it. They are not in the key, which
+    would then change with whatever else had been imported.
     """
+
+    def __init__(
+        self, kernel: Recipe, state: str, is_reference: bool, arguments: internals.Arguments
+    ) -> None:
+        super().__init__(cache.path_of(key(state, is_reference, arguments)))
+        self._kernel, self._state = kernel, state
+
+    def save(self, result: Any, metadata: object) -> None:
+        # `lifted` holds `objmode` blocks. An outer value may also have changed while compiling.
+        if not result.lifted and try_fingerprint(self._kernel) == self._state:
+            with contextlib.suppress(Unstable):
+                self._store(result._replace(type_annotation=""), metadata, _list_extensions(result))
+
+    def _are_current(self, dependencies: list[_Extension]) -> bool:
+        """Each file must be unchanged, and each overload that was used registered and unchanged."""
+        present = callees.overloads_by_module()
+        for module, used, path, stamp in dependencies:
+            if module in sys.modules:
+                path = getattr(sys.modules[module], "__file__", None)
+            overloads = dict(enumerate(function for function, _ in present.get(module, ())))
+            if _stamp(path) != stamp or not used.keys() <= overloads.keys():
+                return False
+            if any(_Digest().of(overloads[at]) != digest for at, digest in used.items()):
+                return False
+        return True
+
+
+# A module, a digest of each overload in it that was used (by position), its file, and the stamp.
+_Extension = tuple[str, dict[int, str], str | None, tuple[int, int] | None]
+
+
+def _list_extensions(result: Any) -> list[_Extension]:
     found = []
-    for module, overloads in sorted(internals.extension_modules(result).items()):
+    for module, overloads in sorted(callees.overloads_by_module(result).items()):
         if not origins.is_library(module):
             path = getattr(sys.modules.get(module), "__file__", None)
             used = {at: _Digest().of(f) for at, (f, is_used) in enumerate(overloads) if is_used}
@@ -75,23 +113,9 @@ def extensions(result: Any) -> list[Extension]:
     return found
 
 
-def are_current(stored: list[Extension]) -> bool:
-    """Is each unchanged, with all that its overloads call, and imported if Numba had used it?"""
-    present = internals.extension_modules()
-    for module, used, path, stamp in stored:
-        if module in sys.modules:
-            path = getattr(sys.modules[module], "__file__", None)
-        overloads = dict(enumerate(function for function, _ in present.get(module, ())))
-        if _stamp(path) != stamp or not used.keys() <= overloads.keys():
-            return False
-        if any(_Digest().of(overloads[at]) != digest for at, digest in used.items()):
-            return False
-    return True
-
-
 @functools.cache
 def installation() -> str:
-    """The versions of this package and of those that it compiles with, the host, and the mode."""
+    """Describe this package's files, the libraries' versions, the host and the debugging modes."""
     versions = [sys.modules["ast_tools"].__version__, np.__version__, *internals.versions()]
     ours = [_stamp(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
     return repr((sys.version, sys.flags.optimize, VERIFYING, versions, ours, host()))
@@ -106,10 +130,12 @@ def _stamp(path: str | Path | None) -> tuple[int, int] | None:
 
 
 class _Digest:
+    """A hash of one value and all that it refers to. `root` is the kernel being fingerprinted."""
+
     def __init__(self, root: object = None) -> None:
         self._root = root
         self._hash = hashlib.sha256()
-        self._seen: dict[int, tuple[int, object]] = {}  # holds each value, so that its id stays
+        self._seen: dict[int, tuple[int, object]] = {}  # Keeping each value keeps its id unique.
         self._modules: list[ModuleType] = []
         self._names: set[str] = set()
 
@@ -127,7 +153,7 @@ class _Digest:
         self._hash.update(ascii(parts).encode())
 
     def _add_attributes(self) -> None:
-        """A module can be renamed or passed on, so take each attribute that any code names."""
+        """Hash each module attribute that any code names, since a module may be passed around."""
         done: set[tuple[int, str]] = set()
         while pending := [
             (index, name)
@@ -141,12 +167,13 @@ class _Digest:
                     value = getattr(self._modules[index], name)
                 except AttributeError:
                     continue
-                except Exception:  # from the module's own `__getattr__`
+                except Exception:  # The module has its own `__getattr__`.
                     raise Unstable from None
                 path = f"{self._modules[index].__name__}.{name}"
                 if isinstance(value, ModuleType) and value.__name__ == path:
                     # A package has its submodules only once something has imported them.
-                    self._modules += [value] if value not in self._modules else []
+                    if value not in self._modules:
+                        self._modules.append(value)
                 else:
                     self._write(path)
                     self._add(value)
@@ -173,7 +200,7 @@ class _Digest:
         elif isinstance(value, np.dtype):
             self._write(value, value.descr if value.names is None else value.fields)
         elif kind is np.ndarray or isinstance(value, np.generic):
-            if value.dtype.hasobject or value.nbytes > callees.LARGEST_FROZEN_ARRAY:
+            if value.dtype.hasobject or value.nbytes > LARGEST_FROZEN_ARRAY:
                 raise Unstable
             self._write(value.dtype, value.shape, value.strides, value.flags.aligned)
             self._hash.update(value.tobytes())
@@ -200,14 +227,14 @@ class _Digest:
             self._write(home)
         elif isinstance(value, FunctionType):
             self._add_function(value)
-            self._add(internals.overloads_of(value))
+            self._add(callees.overloads_of(value))
         elif isinstance(value, internals.CPUDispatcher):
-            if not callees.can_rebuild(value):  # Its code is not what its source says today.
+            if not can_rebuild(value):  # Its machine code may differ from what its source says now.
                 raise Unstable
             self._add_function(value.py_func)
-            signatures = internals.fixed_signatures(value)
+            signatures = dispatchers.fixed_signatures(value)
             self._add((value.targetoptions, dict(value.locals), signatures))
-        elif definition := internals.definition_of(value):
+        elif definition := callees.definition_of(value):
             self._add(definition)
         elif isinstance(value, llvm.Type | llvm.Constant):
             self._write(str(value))
@@ -219,7 +246,7 @@ class _Digest:
             self._add((type(value), tuple(value)))
         elif dataclasses.is_dataclass(value) and origins.is_library(type(value).__module__):
             self._add([getattr(value, field.name) for field in dataclasses.fields(value)])
-        elif internals.is_signature(value):
+        elif isinstance(value, dispatchers.Signature):
             self._add((value.return_type, value.args))
         else:
             raise Unstable
@@ -227,9 +254,9 @@ class _Digest:
     def _add_kernel(self, kernel: Recipe) -> None:
         self._add_function(kernel.py_func)
         self._add((kernel._steps, kernel._settings))
-        # What it has compiled already is linked as it is, with the outer values of that time.
-        if self._root not in (None, kernel) and "_program" in vars(kernel):
-            states = set(vars(kernel)["_program"].frozen.values())
+        # A callee kernel's existing code is linked as it is, with the outer values that it froze.
+        if self._root not in (None, kernel) and "_dispatcher" in vars(kernel):
+            states = set(vars(kernel)["_dispatcher"].frozen.values())
             if states and states != {_Digest().of(kernel)}:
                 raise Unstable
 
@@ -240,16 +267,13 @@ class _Digest:
         for part in bytecode.nested(code):
             strings = [constant for constant in part.co_consts if isinstance(constant, str)]
             self._names.update(part.co_names, strings if "getattr" in part.co_names else ())
-        for name in filter(str.isidentifier, (*code.co_freevars, *bytecode.global_reads(code))):
-            try:
-                value = lookup(function, name)
-            except KeyError:
-                continue
-            self._write(name)
-            self._add(value)
+        for name, value in outer_values(function).items():
+            if name.isidentifier():  # pytest adds globals such as `@pytest_ar` to assertions.
+                self._write(name)
+                self._add(value)
 
     def _add_class(self, cls: type) -> None:
-        # Any other class is saved by value, and would come back as a different class.
+        # A class that cannot be imported is pickled by value, and would load as a different class.
         if origins.home(cls) is None:
             raise Unstable
         self._write(cls.__module__, cls.__qualname__)

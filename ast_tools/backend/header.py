@@ -1,4 +1,4 @@
-"""What stands above the rewritten functions: a docstring, imports, constants and the decorator."""
+"""This module writes a rewritten module's header: docstring, imports, constants and decorator."""
 
 from __future__ import annotations
 
@@ -17,102 +17,107 @@ from ast_tools.compiler.options import Options, implied_math
 _WIDTH = 100
 
 
-def header(
+def format_header(
     summary: str,
     function: str,
     bindings: Mapping[str, object],
     decorator: str,
     options: Options,
     taken: Iterable[str],
-    held: list[object],
+    keep_alive: list[object],
 ) -> str:
-    """The top of a module that binds `bindings` and `decorator`, and nothing else in `taken`.
+    """Return text that binds `bindings` and `decorator`, and no other name that is in `taken`.
 
-    The text finds what it cannot spell or import for as long as the caller keeps `held`.
+    A value with no literal and no import is fetched by `captured(...)`, which works for as long as
+    the caller keeps the list `keep_alive`.
     """
     imports = _Imports({*taken, *bindings, decorator})
     others = {name: value for name, value in bindings.items() if not imports.bind(name, value)}
     constants = []
     for name, value in sorted(others.items()):
-        text = _literal(value, imports)
+        text = _format_literal(value, imports)
         if text is None or len(f"{name} = {text}") > _WIDTH:
-            index = registry.register(function, name, value, held)
-            where = [_string(function), _string(name), *([str(index)] if index else [])]
+            index = registry.register(function, name, value, keep_alive)
+            where = [_quote(function), _quote(name)]
+            if index:
+                where.append(str(index))
             text = f"{imports.name('ast_tools.backend', 'captured')}({', '.join(where)})"
         constants.append(f"{name} = {text}")
     compiler = imports.name("ast_tools.backend", "compiler")
-    definition = _bracketed(f"{decorator} = {compiler}(", _keywords(options))
-    paragraphs = [_docstring(summary), *imports.groups(), "\n".join(constants), definition]
+    definition = _format_bracketed(f"{decorator} = {compiler}(", _format_options(options))
+    paragraphs = [_format_docstring(summary), *imports.groups(), "\n".join(constants), definition]
     return "\n\n".join(filter(None, paragraphs)) + "\n\n\n"
 
 
-def _keywords(options: Options) -> list[str]:
+def _format_options(options: Options) -> list[str]:
     fastmath = str(options.fastmath)
     if not isinstance(options.fastmath, bool):
-        fastmath = f"{{{', '.join(map(_string, sorted(options.fastmath)))}}}"
-    states_math = options.math != implied_math(options.fastmath)
-    return [
+        fastmath = f"{{{', '.join(map(_quote, sorted(options.fastmath)))}}}"
+    keywords = [
         f"fastmath={fastmath}",
         f"boundscheck={options.boundscheck}",
-        f"error_model={_string(options.error_model)}",
-        *([f"math={_string(options.math)}"] if states_math else []),
-        *([f"backend={_string(options.backend)}"] if options.backend != "numba" else []),
+        f"error_model={_quote(options.error_model)}",
     ]
+    if options.math != implied_math(options.fastmath):
+        keywords.append(f"math={_quote(options.math)}")
+    if options.backend != "numba":
+        keywords.append(f"backend={_quote(options.backend)}")
+    return keywords
 
 
-def _docstring(summary: str) -> str:
+def _format_docstring(summary: str) -> str:
     text = summary.replace("\\", "\\\\").replace('"""', r"\"\"\"")
     if len(text) + 6 <= _WIDTH and "\n" not in text:
         return f'"""{text}"""'
     return textwrap.fill(f'"""{text}', _WIDTH, break_long_words=False) + '\n"""'
 
 
-def _bracketed(opening: str, items: Sequence[str]) -> str:
+def _format_bracketed(opening: str, items: Sequence[str]) -> str:
     line = f"{opening}{', '.join(items)})"
     if len(line) <= _WIDTH:
         return line
     return "\n".join([opening, *(f"    {item}," for item in items), ")"])
 
 
-def _string(text: str) -> str:
+def _quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)
 
 
-def _literal(value: object, imports: _Imports) -> str | None:
-    """An expression for this very value and type, if it has a plain one."""
+def _format_literal(value: object, imports: _Imports) -> str | None:
+    """Return a simple expression with exactly this value and type, or None if there is none."""
     if value is None or type(value) in (bool, bytes):
         return repr(value)
     if type(value) is int:
         return repr(value) if value.bit_length() < 256 else None
     if type(value) is str:
-        return _string(value)
+        return _quote(value)
     if type(value) is float:
         if math.isnan(value):
-            return None  # which has a sign and a payload
+            return None  # `math.nan` would lose the sign and the payload.
         if math.isinf(value):
-            return f"{'-' * (value < 0)}{imports.module(math)}.inf"
+            return f"{'-' if value < 0 else ''}{imports.module(math)}.inf"
         return repr(value)
     if type(value) is complex and math.isfinite(value.real) and math.isfinite(value.imag):
         return f"{imports.name('builtins', 'complex')}({value.real!r}, {value.imag!r})"
     if type(value) is tuple and len(value) < _WIDTH // 3:
-        members = [text for member in value if (text := _literal(member, imports))]
+        members = [text for member in value if (text := _format_literal(member, imports))]
         if len(members) == len(value):
-            return f"({', '.join(members)}{',' * (len(value) == 1)})"
+            return f"({members[0]},)" if len(members) == 1 else f"({', '.join(members)})"
     if isinstance(value, np.bool_ | np.integer | np.float32 | np.float64):
         if not isinstance(value, np.timedelta64) and np.isfinite(value):
             kind = "bool_" if isinstance(value, np.bool_) else value.dtype.name
-            exact = type(value)(float(str(value))) == value if kind == "float32" else False
-            return f"{imports.module(np)}.{kind}({str(value) if exact else value.item()})"
+            is_short_exact = kind == "float32" and type(value)(float(str(value))) == value
+            return f"{imports.module(np)}.{kind}({str(value) if is_short_exact else value.item()})"
     return None
 
 
 class _Imports:
     def __init__(self, taken: set[str]) -> None:
         self._taken = taken
-        self._aliases: dict[tuple[str, str], list[str]] = {}  # by module and member, if any
+        self._aliases: dict[tuple[str, str], list[str]] = {}  # by module, and member or ""
 
     def bind(self, alias: str, value: object) -> bool:
-        """Import a value under this name, if it can be imported."""
+        """Import a value as `alias`, and return whether that was possible."""
         if isinstance(value, ModuleType):
             home = (value.__name__, "") if origins.is_importable(value) else None
         else:
@@ -126,7 +131,7 @@ class _Imports:
         return self.name(module.__name__, "", "np" if module is np else module.__name__)
 
     def name(self, module: str, member: str, alias: str = "") -> str:
-        """A name for something that the header itself needs."""
+        """Import something that the header itself needs, under an unused name, and return that."""
         if (module, member) not in self._aliases:
             alias = alias or member
             if module == "builtins" and alias not in self._taken:
@@ -138,18 +143,18 @@ class _Imports:
         return self._aliases[module, member][0]
 
     def groups(self) -> list[str]:
-        """The standard library, other packages, then this one."""
+        """Return three blocks of imports: the standard library, other packages, and this one."""
         modules: list[tuple[str, str]] = []
         members: dict[str, list[str]] = {}
         for (module, member), aliases in sorted(self._aliases.items()):
             for alias in sorted(aliases):
                 if member:
-                    members.setdefault(module, []).append(_renamed(member, alias))
+                    members.setdefault(module, []).append(_format_alias(member, alias))
                 else:
-                    modules.append((module, f"import {_renamed(module, alias)}"))
+                    modules.append((module, f"import {_format_alias(module, alias)}"))
         for module, names in members.items():
             line = f"from {module} import {', '.join(names)}"
-            long = _bracketed(f"from {module} import (", names)
+            long = _format_bracketed(f"from {module} import (", names)
             modules.append((module, line if len(line) <= _WIDTH else long))
         groups: list[list[str]] = [[], [], []]
         for module, line in modules:
@@ -159,5 +164,5 @@ class _Imports:
         return ["\n".join(group) for group in groups]
 
 
-def _renamed(name: str, alias: str) -> str:
+def _format_alias(name: str, alias: str) -> str:
     return name if name == alias else f"{name} as {alias}"

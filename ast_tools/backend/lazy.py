@@ -1,4 +1,4 @@
-"""An attribute that is made on first use."""
+"""The `lazy` decorator makes an attribute that is computed on first use."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ T = TypeVar("T")
 
 
 class lazy(Generic[T]):
-    """`functools.cached_property` without its lock, which could deadlock with Numba's.
+    """Like `functools.cached_property`, whose lock (before Python 3.12) can deadlock with Numba's.
 
-    Threads that arrive together may each make a value, but all get the first.
+    Threads that arrive together may each compute a value, but all of them get the first.
     """
 
     def __init__(self, make: Callable[[Any], T]) -> None:

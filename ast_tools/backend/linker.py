@@ -1,4 +1,4 @@
-"""Turns the functions of one rewritten module into dispatchers that can call each other."""
+"""The linker turns the functions of a rewritten module into dispatchers that call each other."""
 
 from __future__ import annotations
 
@@ -14,14 +14,18 @@ from ast_tools.backend.helpers import Helpers
 from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.compiler.frontend.source.capture import lookup
 from ast_tools.compiler.options import Options
-from ast_tools.numba_api import internals
+from ast_tools.numba_api import internals, pipelines
 
-# A kernel that runs its own module leaves a linker in the namespace, under this name.
+# A kernel that executes its own module puts its linker in the namespace, under this name.
 LINKER = "__linker__"
 
 
 class Linker:
-    """Compiles with `helpers`' options. Only `entry`, if one is named, is called from Python."""
+    """A decorator for each function of one module, which compiles it with the options of `helpers`.
+
+    Python calls only the function that is named `entry`. Its symbol is named after `qualname`, the
+    name of the user's function. `declared` is Numba's `locals` option.
+    """
 
     def __init__(
         self,
@@ -30,24 +34,23 @@ class Linker:
         declared: Mapping[str, Any] | None = None,
         qualname: str = "",
     ) -> None:
-        """`qualname` is that of the user's function, which the entry's symbol takes."""
         self._qualname = qualname
         self._helpers, self._entry, self._declared = helpers, entry, declared or {}
-        self._scopes: list[tuple[list[str], dict[str, Any]]] = []  # each with the names it reads
+        self._scopes: list[tuple[list[str], dict[str, Any]]] = []  # names read, and their globals
 
     def __call__(self, function: FunctionType) -> Any:
         helpers, name = self._helpers, function.__name__
         flags = dict(helpers.flags)
-        kind: Any = internals.Inner
+        kind: Any = pipelines.InnerFunction
         if name == self._entry:
-            kind = internals.Delegating
+            kind = pipelines.EntryFunction
             function.__qualname__ = self._qualname
         else:
             flags["no_cfunc_wrapper"] = not helpers.is_recursive
         # Numba never frees a dispatcher that its own globals hold, so each gets only what it reads.
         code, scope = function.__code__, dict[str, Any]()
-        dispatcher = helpers.dispatcher(code, scope, flags, self._declared, function, kind)
-        helpers.fill(dispatcher, lambda name: lookup(function, name))
+        dispatcher = helpers.make_dispatcher(code, scope, flags, self._declared, function, kind)
+        helpers.fill_scope(dispatcher, lambda name: lookup(function, name))
         self._scopes.append((bytecode.global_reads(code), scope))
         for names, earlier in self._scopes:
             if name in names:
@@ -55,28 +58,28 @@ class Linker:
         return dispatcher
 
 
-def interpreted(function: FunctionType, options: Options) -> Callable[..., Any]:
-    """The function for CPython. NumPy's error state is each thread's own, so each call sets it."""
+def wrap_for_cpython(function: FunctionType, options: Options) -> Callable[..., Any]:
+    """Apply the error model in CPython. Each call sets NumPy's error state, which is per thread."""
     if options.error_model != "numpy":
         return function
 
     @functools.wraps(function)
-    def dividing_quietly(*args: Any, **kwargs: Any) -> Any:
+    def ignore_division_errors(*args: Any, **kwargs: Any) -> Any:
         with np.errstate(divide="ignore", invalid="ignore"):
             return function(*args, **kwargs)
 
-    return dividing_quietly
+    return ignore_division_errors
 
 
-def decorator(options: Options) -> Callable[[Any], Any]:
-    """See `ast_tools.backend.compiler`."""
+def make_decorator(options: Options) -> Callable[[Any], Any]:
+    """Return the decorator of `backend.compiler`, which defers to a kernel's `LINKER` if any."""
     own = Linker(Helpers(options))
 
     def decorate(function: FunctionType) -> Any:
         if LINKER in function.__globals__:
             return function.__globals__[LINKER](function)
         if options.backend == "python" or internals.jit_disabled():
-            return interpreted(function, options)
+            return wrap_for_cpython(function, options)
         with internals.lock:
             internals.load_extensions()
             runtime.prepare()

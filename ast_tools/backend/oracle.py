@@ -1,4 +1,4 @@
-"""Numba's type inference, as plain data."""
+"""The oracle answers the frontend's questions on types and callees by asking Numba."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ import numpy as np
 from numba import types
 
 from ast_tools.backend import callees, origins
-from ast_tools.backend.helpers import Helpers, code_of, inherited_flags, meaning_of
-from ast_tools.backend.recipe import Recipe
+from ast_tools.backend.helpers import Helpers, compile_definition, inherited_flags, semantic_flags
+from ast_tools.backend.settings import Recipe
 from ast_tools.compiler.frontend.oracle import Inferred, Undeclarable
 from ast_tools.compiler.frontend.source.capture import Captured
 from ast_tools.compiler.ir.types import NONE, Kind, Type
 from ast_tools.compiler.normalize.passes import Declarations
 from ast_tools.compiler.options import Options, implied_math
 from ast_tools.numba_api import callees as numba_callees
-from ast_tools.numba_api import internals, stencils
+from ast_tools.numba_api import dispatchers, internals
 from ast_tools.numba_api.inference import variable_types
 
 _CONSTANTS = (
@@ -33,7 +33,7 @@ _CONSTANTS = (
 
 
 class NumbaOracle:
-    """Implements `frontend.oracle.Oracle` for one specialisation of a kernel.
+    """The `frontend.oracle.Oracle` for one specialisation of a kernel.
 
     `kernel` is the value by which the function calls itself. `declared` is Numba's `locals` option.
     """
@@ -48,7 +48,7 @@ class NumbaOracle:
         self._helpers = Helpers(self._options, kernel)
 
     def helpers(self) -> Helpers:
-        """The copies compiled so far, unless they call back into a function that was only typed."""
+        """Return the helper copies so far, or new ones if those call back into a typing probe."""
         if self._helpers.is_recursive:
             self._helpers = Helpers(self._options, self._kernel)
         return self._helpers
@@ -60,21 +60,22 @@ class NumbaOracle:
         arguments: Sequence[Type],
         declared: Mapping[str, Type] | None = None,
     ) -> Inferred:
-        code = code_of(tree, captured.filename)
+        code = compile_definition(tree, captured.filename)
         named = {node.target.id for node in ast.walk(tree) if isinstance(node, ast.NamedExpr)}
         is_kernel = captured.function is getattr(self._kernel, "py_func", None)
         with internals.compiling():
             internals.load_extensions()
             helpers = self.helpers()
             stated = {name: native_type(type_) for name, type_ in (declared or {}).items()}
-            stated = {**self._declared} if is_kernel else stated
-            probe = helpers.dispatcher(code, {}, helpers.flags, stated, captured.function)
-            # A helper that is typed on its own sees the kernel as the plain function.
-            helpers.itself.dispatcher = probe
-            helpers.fill(probe, captured.lookup)
+            if is_kernel:
+                stated = {**self._declared}
+            probe = helpers.make_dispatcher(code, {}, helpers.flags, stated, captured.function)
+            helpers.self_reference.dispatcher = probe
+            helpers.fill_scope(probe, captured.lookup)
             if helpers.is_recursive and not is_kernel:
+                # A helper that is typed on its own sees the kernel as the plain function.
                 plain = self._kernel.py_func  # type: ignore[attr-defined]
-                helpers.itself.dispatcher = helpers.resolve(plain, helpers.flags)
+                helpers.self_reference.dispatcher = helpers.resolve(plain, helpers.flags)
             inferred = variable_types(probe, tuple(map(native_type, arguments)), named)
         variables = {*code.co_varnames, *code.co_cellvars}
         merged: dict[str, dict[Type, None]] = {}
@@ -91,68 +92,69 @@ class NumbaOracle:
         if isinstance(callee, Recipe) and not isinstance(callee, internals.CPUDispatcher):
             declared, signatures = dict(callee._settings.declared), callee._settings.signatures
             options = callee._settings.options()
-            stated = Declarations(options=options, has_own_options=True)  # It has steps, too.
+            stated = Declarations(options=options, has_own_options=True)  # A kernel has steps too.
         elif isinstance(callee, internals.CPUDispatcher):
             if callee.targetoptions.get("inline") == "always":
-                return Declarations()  # Numba pastes its text, and ignores all of its decorator.
-            declared, signatures = callee.locals, internals.fixed_signatures(callee)
+                return Declarations()  # Numba inlines it, and ignores its other options.
+            declared, signatures = callee.locals, dispatchers.fixed_signatures(callee)
         elif internals.constant_type(callee) is None:
             return Declarations()
         else:  # Numba compiles a `register_jitable` function once for each caller's flags.
-            made = [each for *_, each in numba_callees.overload_dispatchers(callee)]
-            found = callees.frozen(callee, [x for each in made for x in each.overloads.values()])
-            if found.is_lost:
+            copies = [each for *_, each in numba_callees.overload_dispatchers(callee)]
+            results = [result for each in copies for result in each.overloads.values()]
+            found = callees.frozen_state(callee, results)
+            if found.is_stale:
                 raise Undeclarable
             return Declarations(scope=found.scope, has_own_options=True)
-        taken, result = self._signature(signatures, arguments)
+        parameters, result = self._choose_signature(signatures, arguments)
         if isinstance(callee, internals.CPUDispatcher):
-            stated = self._as_compiled(callee, taken or arguments)
+            stated = self._compiled_declarations(callee, parameters or arguments)
         differs = stated.has_own_options
         # In CPython, NumPy refuses the conversions that wrap round in the compiled helper.
         differs |= bool(signatures or declared) and self._options.backend == "python"
         differs |= result is not None and not result.is_number and result != NONE
         return replace(
             stated,
-            parameters=taken,
+            parameters=parameters,
             result=result,
             variables=_plain_types(declared),
             has_own_options=differs,
         )
 
-    def _signature(
+    def _choose_signature(
         self, signatures: Sequence[Any], arguments: Sequence[Type]
     ) -> tuple[Sequence[Type], Type | None]:
-        """The parameters and result of the stated signature that a call takes, if any is stated."""
+        """Return the parameter and result types of the stated signature that a call takes."""
         if not signatures:
             return (), None
-        chosen = internals.best_signature(signatures, tuple(map(native_type, arguments)))
+        chosen = dispatchers.best_signature(signatures, tuple(map(native_type, arguments)))
         if chosen is None:
             raise Undeclarable
-        taken, result = tuple(map(plain_type, chosen.args)), plain_type(chosen.return_type)
-        pairs = zip(arguments, taken, strict=True)
-        if any(old != new and new.kind == "tuple" for old, new in pairs) or _narrows(result):
+        parameters, result = tuple(map(plain_type, chosen.args)), plain_type(chosen.return_type)
+        pairs = zip(arguments, parameters, strict=True)
+        if any(old != new and new.kind == "tuple" for old, new in pairs) or _may_truncate(result):
             raise Undeclarable
-        return taken, result
+        return parameters, result
 
-    def _as_compiled(self, callee: Any, parameters: Sequence[Type]) -> Declarations:
-        """The scope and the options of the code that a call of this dispatcher runs."""
-        ours = meaning_of(self._helpers.flags)
+    def _compiled_declarations(self, callee: Any, parameters: Sequence[Type]) -> Declarations:
+        """Return the scope and the options of the code that a call of this dispatcher runs."""
+        ours = semantic_flags(self._helpers.flags)
         scope: Mapping[str, object] = {}
-        # In line, it would lose its threads, or the choice that its cost model makes.
+        # Inlining would take away the callee's threads, or overrule its own `inline` cost model.
         differs = bool(callee.targetoptions.get("parallel"))
         differs |= callable(callee.targetoptions.get("inline"))
         if isinstance(callee, Recipe):
             differs |= callee._settings.math not in (None, self._options.math)
         if not self._helpers.is_shared(callee):
-            flags = meaning_of(inherited_flags(callee, self._helpers.flags))
+            flags = semantic_flags(inherited_flags(callee, self._helpers.flags))
         else:
             compilations = [
                 compiled
                 for given, compiled in callee.overloads.items()
                 if [*map(plain_type, given)] == [*parameters]
             ]
-            found = callees.frozen(callee.py_func, compilations)
-            if found.is_lost or numba_callees.has_own_pipeline(callee):
+            found = callees.frozen_state(callee.py_func, compilations)
+            if found.is_stale or numba_callees.has_own_pipeline(callee):
                 raise Undeclarable
             flags, scope = found.flags or ours._replace(error_model="python"), found.scope
             differs |= found.flags is None or not found.is_confirmed
@@ -163,7 +165,7 @@ class NumbaOracle:
         return Declarations(scope=scope, options=options, has_own_options=differs or flags != ours)
 
     def stencil(self, value: object) -> tuple[FunctionType, dict[str, Any], dict[str, Any]] | None:
-        return stencils.definition(value)
+        return numba_callees.stencil_definition(value)
 
     def type_of(self, value: object) -> Type:
         if isinstance(value, FunctionType) or (value is self._kernel and value is not None):
@@ -183,13 +185,12 @@ class NumbaOracle:
             return numba_callees.overload_for(function, [*map(native_type, positional)], keywords)
 
     def runs_source(self, function: object) -> bool:
-        """Whether compiled code runs this function's own body, and not an `@overload` of it."""
         if not isinstance(function, FunctionType):
             return False
         with internals.compiling():
             internals.load_extensions()
             if internals.constant_type(function) is not None:
-                return internals.is_jitable(function)
+                return numba_callees.is_jitable(function)
         module = function.__globals__.get("__name__", "")
         return module.startswith("ast_tools.") or not origins.is_library(module)
 
@@ -198,14 +199,16 @@ def _plain_types(declared: Mapping[str, Any]) -> dict[str, Type]:
     return {name: plain_type(native) for name, native in declared.items()}
 
 
-def _narrows(result: Type) -> bool:
-    """Could returning it cut an index short, other than as one number?"""
-    narrow = (item.is_integer and item.itemsize < 8 or _narrows(item) for item in result.items)
+def _may_truncate(result: Type) -> bool:
+    """Return whether this is a tuple with a narrow integer, which may truncate an index."""
+    narrow = (
+        (item.is_integer and item.itemsize < 8) or _may_truncate(item) for item in result.items
+    )
     return result.kind == "tuple" and any(narrow)
 
 
 def plain_type(native: Any) -> Type:
-    """One of Numba's types, as plain data."""
+    """Convert one of Numba's types to the compiler's."""
     plain: Any = native
     if isinstance(plain, types.Omitted):
         plain = internals.constant_type(plain.value) or types.pyobject
@@ -247,7 +250,7 @@ def plain_type(native: Any) -> Type:
 
 
 def native_type(known: Type) -> Any:
-    """The inverse of `plain_type`."""
+    """Convert one of the compiler's types to Numba's."""
     if known.native is not None:
         return known.native
     if known.is_number:

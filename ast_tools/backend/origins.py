@@ -1,11 +1,11 @@
-"""Where a value comes from: a library that Numba knows, or a module that can be imported."""
+"""These functions say whether a value belongs to a known library, and how to import it."""
 
 from __future__ import annotations
 
 import sys
 from types import ModuleType
 
-# Numba implements these itself, and nothing in them changes between runs of one version.
+# Numba, or this package, implements these, and they do not change between runs of one version.
 _LIBRARIES = frozenset(
     "ast_tools numba llvmlite numpy builtins math cmath operator _operator heapq _heapq".split()
 )
@@ -16,15 +16,18 @@ def is_library(module: str | None) -> bool:
 
 
 def home(value: object) -> tuple[str, str] | None:
-    """The module and the name under which any process can import this value, if there are such."""
+    """Return the module and qualified name by which any process can import a value, or None."""
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     module = getattr(value, "__module__", None) or type(value).__module__
     if not isinstance(name, str) or not isinstance(module, str):
         return None
     parts = module.split(".")
     # The shortest path is the public one: `numba.prange`, not `numba.misc.special.prange`.
-    paths = [module.lstrip("_"), module] if len(parts) == 1 else []
-    for path in paths or (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
+    if len(parts) == 1:
+        paths = [module.lstrip("_"), module]
+    else:
+        paths = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+    for path in paths:
         found: object = sys.modules.get(path)
         if is_importable(found):
             for part in name.split("."):
@@ -35,7 +38,7 @@ def home(value: object) -> tuple[str, str] | None:
 
 
 def is_importable(module: object) -> bool:
-    """Whether an `import` of the module's own name gives it, wherever that is run."""
+    """Return whether any process gets this module by importing the module's own name."""
     name = getattr(module, "__name__", "")
     return (
         isinstance(module, ModuleType)
@@ -47,5 +50,5 @@ def is_importable(module: object) -> bool:
 
 def _attribute(owner: object, name: str) -> object:
     if isinstance(owner, ModuleType) and owner.__name__ != "ast_tools":
-        return vars(owner).get(name)  # a module's `__getattr__` may import, or warn
+        return vars(owner).get(name)  # A module's `__getattr__` may import, or warn.
     return getattr(owner, name, None)

@@ -1,4 +1,7 @@
-"""Pickles a kernel that another process cannot import, with its helpers and their source."""
+"""A kernel that another process cannot import is pickled by value, with its helpers and source.
+
+Stored pickles name `_initialise` and `_rebuild`, so those names must stay.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +11,13 @@ from types import FunctionType
 from typing import Any
 
 from ast_tools.backend import origins
-from ast_tools.backend.recipe import Recipe
+from ast_tools.backend.settings import Recipe
 from ast_tools.compiler.frontend.source import texts
 from ast_tools.numba_api import internals
 
 
-def by_value(kernel: Recipe) -> tuple[Any, ...]:
-    """What `__reduce__` returns. Plain `pickle` cannot take a function by value."""
+def reduce_by_value(kernel: Recipe) -> tuple[Any, ...]:
+    """Return a kernel's `__reduce__` value, using cloudpickle, which can store its functions."""
     stream = io.BytesIO()
     pickler = _Pickler(stream)
     pickler.dump(kernel)
@@ -29,7 +32,7 @@ class _Pickler(internals.Pickler):
     def reducer_override(self, value: Any) -> Any:
         is_kernel = isinstance(value, Recipe) and not isinstance(value, internals.CPUDispatcher)
         if is_kernel and origins.home(value) is None:
-            # The state comes afterwards, since a recursive function's globals hold the kernel.
+            # The state is set after the object exists, since the function may refer to it.
             state = value.py_func, value._steps, value._settings
             return object.__new__, (type(value),), state, None, None, _initialise
         if isinstance(value, FunctionType) and origins.home(value) is None:

@@ -1,8 +1,9 @@
-"""The compile options that the user stated, with `None` for each that is left to its default."""
+"""These classes hold what the decorators have recorded: a function, its steps and its options."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,22 +19,20 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of `jit`, and what else carries over from an `@njit` function."""
+    """The options that the user gave to `jit` or `@njit`, with None for each that was not stated.
+
+    Pickles of kernels name this class and its fields, so the compiler's own switches do not belong
+    here but in `Options`.
+    """
 
     fastmath: bool | frozenset[str] | None = None
     boundscheck: bool | None = None
     error_model: str | None = None
     cache: bool | None = None
     backend: str | None = None
-    signatures: tuple[Any, ...] = ()  # when there are any, no other is compiled
+    signatures: tuple[Any, ...] = ()  # If there are any, no other is compiled.
     declared: tuple[tuple[str, Any], ...] = ()  # Numba's `locals`
-    nogil: bool | None = None
     math: str | None = None
-    honours_prange: bool | None = None
-    exact_exceptions: bool | None = None
-    quiet_guards: bool | None = None
-    shares_callees: bool | None = None
-    skips_large_callees: bool | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.fastmath, set | frozenset):
@@ -55,8 +54,8 @@ class Settings:
 
     @classmethod
     def of_dispatcher(cls, dispatcher: Any) -> Settings:
-        """What an `@njit` function was compiled with."""
-        from ast_tools.numba_api.internals import fixed_signatures
+        """Return the settings that carry over from an `@njit` function."""
+        from ast_tools.numba_api.dispatchers import fixed_signatures
 
         options = dispatcher.targetoptions
         fastmath = getattr(options.get("fastmath"), "flags", options.get("fastmath"))
@@ -74,7 +73,17 @@ class Settings:
         )
 
     def options(self) -> Options:
-        """These settings over the defaults."""
-        stated = {field.name: getattr(self, field.name) for field in dataclasses.fields(Options)}
+        """Return the compiler's options: these settings, and the default for each that is None."""
+        stated = {field.name: vars(self).get(field.name) for field in dataclasses.fields(Options)}
         stated["math"] = self.math or implied_math(self.fastmath)
         return Options(**{name: value for name, value in stated.items() if value is not None})
+
+
+class Recipe:
+    """All that the backend needs of a `Kernel`, of which this is the base class."""
+
+    def __init__(
+        self, function: Any, steps: Sequence[Any] = (), settings: Settings | None = None
+    ) -> None:
+        self.py_func: Any = function  # With its real type, type checkers take it for a method.
+        self._steps, self._settings = tuple(steps), settings or Settings()

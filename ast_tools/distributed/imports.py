@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import hashlib
 from collections.abc import Mapping
@@ -11,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ast_tools.backend import origins
+from ast_tools.backend import origins, reachability
 from ast_tools.compiler.frontend.source import bytecode
-from ast_tools.compiler.frontend.source.capture import lookup
 from ast_tools.errors import UnsupportedError
-from ast_tools.numba_api import internals
+from ast_tools.numba_api import callees
 
 
 def digest_helpers(bindings: Mapping[str, object], names: frozenset[str]) -> dict[str, bytes]:
@@ -24,29 +22,12 @@ def digest_helpers(bindings: Mapping[str, object], names: frozenset[str]) -> dic
     `names` holds the attributes that the code reads, any of which may be a module's.
     """
     digests: dict[str, bytes] = {}
-    seen: set[object] = set()
-    pending: list[tuple[str, Any, frozenset[str]]] = [(*pair, names) for pair in bindings.items()]
-    for path, value, names in pending:
-        value = value if isinstance(value, ModuleType) else getattr(value, "py_func", value)
-        if isinstance(value, ModuleType):
-            if not origins.is_library(value.__name__) and (value, names) not in seen:
-                seen.add((value, names))
-                members = sorted(names & vars(value).keys())
-                pending += [(f"{path}.{name}", vars(value)[name], names) for name in members]
-        elif _is_compiled_as_written(value):
-            code = value.__code__
-            if not bytecode.has_rewritten_asserts(code):
-                digests[path] = _digest(bytecode.essence(code, with_lines=False))
-            if value not in seen:
-                seen.add(value)
-                names = frozenset(bytecode.attribute_reads(code))
-                pending.append((f"{path}.__defaults__", value.__defaults__, names))
-                for name in (*code.co_freevars, *bytecode.global_reads(code)):
-                    with contextlib.suppress(KeyError):
-                        pending.append((f"{path}.{name}", lookup(value, name), names))
+    for path, value in reachability.walk(bindings, names, _compiled_function):
+        if function := _compiled_function(value):
+            if not bytecode.has_rewritten_asserts(function.__code__):
+                digests[path] = _digest(bytecode.essence(function.__code__, with_lines=False))
         elif isinstance(value, tuple):
             digests[path] = _digest(len(value))
-            pending += [(f"{path}[{at}]", member, names) for at, member in enumerate(value)]
         elif isinstance(value, np.ndarray | np.generic):
             if not value.dtype.hasobject and not value.dtype.names:
                 digests[path] = _digest((value.dtype.str, value.shape), value.tobytes())
@@ -66,11 +47,12 @@ def check_helpers(wanted: Mapping[str, bytes], found: Mapping[str, bytes]) -> No
             )
 
 
-def _is_compiled_as_written(value: Any) -> bool:
+def _compiled_function(value: Any) -> FunctionType | None:
     """Numba never runs the body of a library's function, or of one that has an `@overload`."""
-    if not isinstance(value, FunctionType) or origins.is_library(value.__module__):
-        return False
-    return not internals.overloads_of(value) or internals.is_jitable(value)
+    function = value if isinstance(value, ModuleType) else getattr(value, "py_func", value)
+    if not isinstance(function, FunctionType) or origins.is_library(function.__module__):
+        return None
+    return function if not callees.overloads_of(function) or callees.is_jitable(function) else None
 
 
 def _digest(description: object, data: bytes = b"") -> bytes:

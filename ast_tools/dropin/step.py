@@ -1,4 +1,4 @@
-"""The step behind `njit`: `optimize`, with threads for each `prange` loop under `parallel=True`.
+"""`njit`'s step is `optimize`, plus threads for each `prange` loop under `parallel=True`.
 
 The step raises `Declined` if it changes nothing, and Numba then compiles the function as written.
 """
@@ -17,9 +17,9 @@ from ast_tools.errors import Declined
 
 @dataclass(frozen=True)
 class Njit(Optimize):
-    """`threads` is `parallel=True`."""
+    """The inherited field `threads` stands for `parallel=True`."""
 
-    # The lines on which Numba has found a `prange` or the like, with 0 for any in another file.
+    # The lines on which Numba found a `prange`, `pndindex` or stencil; 0 for any in another file.
     prange_lines: tuple[int, ...] = ()
 
     def __str__(self) -> str:
@@ -31,7 +31,7 @@ class Njit(Optimize):
         if function.schedule or not all(isinstance(x, Skipped) for x in function.decisions):
             return function
         reason = "optimize found nothing that it could improve"
-        raise Declined(reason, function.decisions, was_read=True)
+        raise Declined(reason, function.decisions, was_analysed=True)
 
     def suggest_threads(self, regroups: bool) -> str:
         if self.threads:
@@ -39,7 +39,7 @@ class Njit(Optimize):
         return "Pass `parallel=True` and write `prange`" if regroups else "Pass `parallel=True`"
 
     def _parallelize(self, function: ir.Function) -> ir.Function:
-        # A loop that came from a call stands on the line of that statement, and keeps its own span.
+        # A loop that was inlined has the `line` of the call, and the `span` of its own source.
         loops = ir.loops(function.body)
         lines = {loop.line for loop in loops}
         lines |= {x.span.line if x.span.file == function.span.file else 0 for x in loops if x.span}

@@ -1,21 +1,25 @@
-"""The only package that imports Numba's private modules, or knows its version.
+"""This is the only package that imports Numba's private modules or knows its version.
 
-| Module | Holds |
+| Module | Purpose |
 |---|---|
-| `extending` | What typing and lowering code is written with |
-| `internals` | Dispatchers, the compiler's lock, and saving compiled code |
-| `inference` | The compiler, stopped after type inference |
-| `callees` | The flags and frozen globals of compiled functions |
-| `unwinding` | Releasing a call's arrays when it raises |
-| `replacing` | Compiling one function with other code for some built-ins |
+| `internals` | The compiler lock, the `NUMBA_*` settings, and the types of globals |
+| `dispatchers` | Signatures, adding code to a dispatcher, and serializing compiled code |
+| `pipelines` | The compiler pipelines and dispatchers for emitted code |
+| `compile_hook` | A hook after type inference, through which `njit` substitutes its rewrite |
+| `inference` | A pipeline that stops after type inference |
+| `callees` | The flags, frozen globals and overloads of the functions that compiled code calls |
+| `extending` | The names that our typing and lowering code is written with |
+| `unwinding` | Releasing arrays when compiled code raises |
+| `replacing` | Compiling one function with our own lowering of some built-ins |
 | `threads` | The thread pool |
-| `support`, `checked` | Which versions work, and the refusal of any other |
+| `support`, `checked` | The supported versions, and an `ImportError` for any other |
 | `names` | The private names that a newer Numba must have |
 
-The package itself imports nothing private, and so loads whatever is missing.
+This file imports nothing private, so it loads under any version of Numba.
 """
 
-# Before any submodule starts: loading Numba registers packed arrays, which need `extending` whole.
+# Numba must load before any submodule starts to: loading it registers packed arrays, which import
+# all of `extending`.
 import numba  # noqa: F401
 
 from ast_tools.numba_api.support import unsupported

@@ -1,7 +1,8 @@
-"""What Numba knows of a function that it has compiled, which the function's source does not show.
+"""These queries ask Numba what a call in compiled code runs, which the source does not show.
 
 Numba freezes a function's globals when it compiles it, and gives it the `fastmath` and error model
-of its first caller. Every later caller links to that code.
+of its first caller. Every later caller links to that code. A call may also run an `@overload` or an
+`@intrinsic` in place of the function's body.
 """
 
 from __future__ import annotations
@@ -14,7 +15,11 @@ from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
 from numba.core import compiler, event, ir, types
+from numba.core.extending import _Intrinsic
 from numba.core.registry import CPUDispatcher
+from numba.core.typing.templates import builtin_registry
+from numba.np.ufunc.dufunc import DUFunc
+from numba.stencils.stencil import StencilFunc
 
 from ast_tools.numba_api.internals import constant_type
 
@@ -28,71 +33,142 @@ class Flags(NamedTuple):
 
 
 def fastmath_of(options: Any) -> bool | frozenset[str]:
-    """Numba's `FastMathOptions`, as `jit` takes them."""
+    """Convert Numba's `FastMathOptions` to the value that `jit` takes."""
     chosen = frozenset(getattr(options, "flags", ()))
-    return chosen == {"fast"} or chosen or False
+    if chosen == {"fast"}:
+        return True
+    return chosen or False
 
 
-def flags_of(compiled: Any) -> Flags | None:
-    """None for code that came from Numba's disk cache, which does not keep them."""
-    context = compiled.target_context
-    if compiled.metadata is None or context.error_model is None:
+def flags_of(result: Any) -> Flags | None:
+    """Return the flags of a compile result, or None if it came from a disk cache, without them."""
+    context = result.target_context
+    if result.metadata is None or context.error_model is None:
         return None
     model = "python" if context.error_model.raise_on_fp_zero_division else "numpy"
     return Flags(fastmath_of(context.fastmath), model, bool(context.enable_boundscheck))
 
 
-def frozen_globals(compiled: Any) -> dict[str, object]:
-    """The globals and closure values in Numba's IR of the function, if it has kept that."""
-    blocks = getattr(compiled.type_annotation, "blocks", {}).values()
-    values = (assign.value for block in blocks for assign in block.find_insts(ir.Assign))
-    own = getattr(getattr(compiled.type_annotation, "func_id", None), "code", None)
+def frozen_globals(result: Any) -> dict[str, object]:
+    """Return the globals and closure values in the IR of a compile result, if Numba kept the IR."""
+    own = getattr(getattr(result.type_annotation, "func_id", None), "code", None)
+    if own is None:
+        return {}
+    lines = {line for *_, line in own.co_lines()}  # Reads on other lines are an inlined callee's.
     return {
-        value.name: value.value
-        for value in values
-        if isinstance(value, ir.Global | ir.FreeVar)
-        if own and value.loc.filename == own.co_filename
-        if any(line == value.loc.line for *_, line in own.co_lines())  # not an inlined callee's
+        read.name: read.value
+        for read in _outer_reads(result.type_annotation.blocks)
+        if read.loc.filename == own.co_filename and read.loc.line in lines
     }
 
 
+def stencil_definition(value: object) -> tuple[FunctionType, dict[str, Any], dict[str, Any]] | None:
+    """Return the function, outer values and options of a `@stencil`, or None for any other value.
+
+    The decorator translates the function at once, so the outer values are those of that moment.
+    """
+    if not isinstance(value, StencilFunc):
+        return None
+    frozen = {read.name: read.value for read in _outer_reads(value.kernel_ir.blocks)}
+    return value.kernel_ir.func_id.func, frozen, dict(value.options)
+
+
+def _outer_reads(blocks: Mapping[int, Any]) -> list[Any]:
+    values = (assign.value for block in blocks.values() for assign in block.find_insts(ir.Assign))
+    return [value for value in values if isinstance(value, ir.Global | ir.FreeVar)]
+
+
+def definition_of(value: Any) -> tuple[Any, ...] | None:
+    """Return all that defines an `@intrinsic` or `@vectorize` function, or None for any other."""
+    if isinstance(value, _Intrinsic):
+        return value._defn, value._prefer_literal, value._ctor_kwargs
+    # Without signatures, the loop that a call gets depends on which were compiled before it.
+    if DUFunc in type(value).__mro__ and value._frozen:
+        return value._dispatcher.py_func, value._dispatcher.targetoptions, value.types
+    return None
+
+
 def has_own_pipeline(dispatcher: Any) -> bool:
-    """Whether the user's `pipeline_class` compiles it."""
+    """Return whether a dispatcher has a `pipeline_class` other than Numba's or `njit`'s hook."""
     if hasattr(dispatcher, "_own_pipeline"):
         return dispatcher._own_pipeline is not None
     return dispatcher._compiler.pipeline_class is not compiler.Compiler
 
 
+def overloads_of(function: object) -> list[tuple[Any, Any]]:
+    """Return the `@overload` functions that are registered for a function, with their options."""
+    return [
+        (getattr(template, "_overload_func", template), getattr(template, "_jit_options", None))
+        for template in _templates(function)
+    ]
+
+
+def is_jitable(function: object) -> bool:
+    """Return whether Numba knows a function through `register_jitable`, and in no other way."""
+    found = [implementation for implementation, _ in overloads_of(function)]
+    return bool(found) and all(
+        each.__module__ == "numba.core.extending" and each(None) is function for each in found
+    )
+
+
 def overload_dispatchers(
     function: object,
 ) -> Iterator[tuple[Sequence[Any], Mapping[str, Any], Any]]:
-    """What the `@overload`s of a function have given so far: for which types, which dispatcher."""
-    for template in getattr(constant_type(function), "templates", ()):
-        for key, made in getattr(template, "_impl_cache", {}).items():
-            if made and made[0] is not None:
-                yield key[1], dict(key[2]), made[0]
+    """Yield the positional types, keyword types and dispatcher of each `@overload` used so far."""
+    for template in _templates(function):
+        for key, cached in getattr(template, "_impl_cache", {}).items():
+            if cached and cached[0] is not None:
+                yield key[1], dict(key[2]), cached[0]
 
 
 def overload_for(function: object, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """The one Python function that Numba has taken from an `@overload` for these types, or None.
+    """Return the Python function that an `@overload` gave for these types, or None if in doubt.
 
-    Numba tries types without their literal values first, unless a template prefers those.
+    Numba tries types without their literal values first, unless a template prefers literals.
     """
-    templates = getattr(constant_type(function), "templates", ())
-    if any(getattr(template, "prefer_literal", False) for template in templates):
+    if any(getattr(template, "prefer_literal", False) for template in _templates(function)):
         return None
     wanted = [*map(types.unliteral, arguments)], keywords
     found = [
-        made.py_func
-        for positional, named, made in overload_dispatchers(function)
+        dispatcher.py_func
+        for positional, named, dispatcher in overload_dispatchers(function)
         if ([*positional], named) == wanted
     ]
     is_certain = len({each.__code__ for each in found}) == 1
     return found[-1] if is_certain and isinstance(found[-1], FunctionType) else None
 
 
+def _templates(function: object) -> Sequence[Any]:
+    return getattr(constant_type(function), "templates", ())
+
+
+def overloads_by_module(result: Any = None) -> dict[str, list[tuple[Any, bool]]]:
+    """Return every registered overload, by module, with whether its code may be in `result`."""
+    linked = _linked_libraries(result.library) if result else set()
+    found: dict[str, list[tuple[Any, bool]]] = {}
+    for template in (*builtin_registry.functions, *builtin_registry.attributes):
+        function = getattr(template, "_overload_func", None)
+        cached = getattr(template, "_impl_cache", {}).values() if function else ()
+        dispatchers = [each[0] for each in cached if each[0]]
+        # An overload that Numba inlines leaves no library behind.
+        may_inline = not getattr(getattr(template, "_inline", None), "is_never_inline", False)
+        libraries = (code.library for each in dispatchers for code in each.overloads.values())
+        is_used = bool(dispatchers) and (may_inline or not linked.isdisjoint(libraries))
+        found.setdefault((function or template).__module__ or "", []).append((function, is_used))
+    return found
+
+
+def _linked_libraries(library: Any) -> set[Any]:
+    found, waiting = set(), [library]
+    while waiting:
+        if (library := waiting.pop()) not in found:
+            found.add(library)
+            waiting += getattr(library, "_linking_libraries", ())
+    return found
+
+
 def after_each_compilation(action: Callable[[Any, Any], None]) -> None:
-    """Call `action(dispatcher, compiled)` whenever Numba has compiled a function for the CPU."""
+    """Call `action(dispatcher, result)` whenever Numba has compiled a function for the CPU."""
 
     class Listener(event.Listener):
         def on_start(self, happening: Any) -> None:
@@ -101,7 +177,7 @@ def after_each_compilation(action: Callable[[Any, Any], None]) -> None:
         def on_end(self, happening: Any) -> None:
             dispatcher = happening.data["dispatcher"]
             if isinstance(dispatcher, CPUDispatcher):
-                if compiled := dispatcher.overloads.get(tuple(happening.data["args"])):
-                    action(dispatcher, compiled)
+                if result := dispatcher.overloads.get(tuple(happening.data["args"])):
+                    action(dispatcher, result)
 
     event.register("numba:compile", Listener())

@@ -1,4 +1,4 @@
-"""Imported ahead of Numba's private modules, to refuse a Numba that would fail obscurely."""
+"""Importing this module before Numba's private ones gives a clear error for a bad version."""
 
 from ast_tools.numba_api.support import numba_problem
 

@@ -1,4 +1,4 @@
-"""What typing and lowering code is written with, beyond `numba.extending`."""
+"""Our typing and lowering code imports from here whatever `numba.extending` does not offer."""
 
 from __future__ import annotations
 
@@ -61,8 +61,8 @@ __all__ = [
     "slicing",
 ]
 
-# For annotated code: the strict check on an overload compares two functions' annotations, and the
-# declared type of an intrinsic counts the typing context as an argument of every call.
+# These versions suit code with type annotations. Numba's strict check on an overload compares the
+# annotations of two functions, and its type for an intrinsic counts the context as an argument.
 _numba: Any = extending
 intrinsic = _numba.intrinsic
 tuple_setitem: Any = unsafe_tuple.tuple_setitem
@@ -72,14 +72,14 @@ overload_method: Any = functools.partial(_numba.overload_method, strict=False)
 
 
 def typing_context() -> Any:
-    """Numba's typing context, once it has read all that is registered."""
+    """Return Numba's typing context, after it has read all that is registered."""
     cpu_target.target_context.refresh()
     cpu_target.typing_context.refresh()
     return cpu_target.typing_context
 
 
 def refresh_if_compiling() -> None:
-    """Show what was just registered to the compilations that have already read the registries.
+    """Make new registrations visible to the compilations that are in progress.
 
     A new overload gives its function a new type. A caller that is being typed looks `np.sum` up
     again on each round of inference, and could not unify the new type with the one that it holds.
@@ -112,7 +112,7 @@ def before_loading(context: Any, function: Callable[[], None]) -> None:
 
 
 def call_status(context: Any, builder: Any, code: Any, error: Any) -> Any:
-    """The status of a call that reported as Numba's functions do."""
+    """Return Numba's status object for a return code and an exception pointer."""
     return context.call_conv._get_return_status(builder, code, error)
 
 
@@ -126,44 +126,46 @@ def mark_unaliased(builder: Any, parameters: Sequence[str]) -> None:
 
 
 def inline_eagerly(builder: Any) -> None:
-    """Put the function being built in line, and give its later calls the threshold of hot ones.
+    """Always inline the function being built, and give its later calls LLVM's hot inline threshold.
 
-    Only in line is it optimised a second time: otherwise the first copy is the one that is linked.
-    LLVM never finds a call in Numba's loops hot, since each seems to raise one time in a hundred.
-    The loop that Numba puts round the body of a `prange` ignores that, and so makes them hot.
+    The function is optimized a second time only if it is inlined: otherwise its first copy is the
+    one that is linked. LLVM never finds a call in Numba's loops hot, since each seems to raise one
+    time in a hundred. The loop that Numba puts round the body of a `prange` ignores exceptions, so
+    the calls there are hot, and this threshold matches that.
     """
-    if "noinline" in builder.function.attributes:  # It is being compiled for a debugger.
+    if "noinline" in builder.function.attributes:  # Numba sets this under `debug=True`.
         return
     builder.function.attributes.add("alwaysinline")
     call = builder.call
 
     def eager(*args: Any, **kwargs: Any) -> Any:
-        made = call(*args, **kwargs)
-        if not getattr(made.callee, "name", "").startswith("llvm."):
-            set.add(made.attributes, '"function-inline-threshold"="625"')  # llvmlite knows none
-        return made
+        instruction = call(*args, **kwargs)
+        if not getattr(instruction.callee, "name", "").startswith("llvm."):
+            # llvmlite's own `add` rejects string attributes.
+            set.add(instruction.attributes, '"function-inline-threshold"="625"')
+        return instruction
 
     builder.call = eager
 
 
 def takes_gil(compiled: Any) -> bool:
-    """Whether a compiled function, or one that it calls, may take the GIL."""
+    """Return whether compiled code, or anything that it calls, may take the GIL."""
     return _links_to(compiled, "numba_gil_ensure")
 
 
 def needs_pool(compiled: Any) -> bool:
-    """Whether it may ask for its thread's number in Numba's pool, or start a loop on that pool."""
+    """Return whether compiled code may call `get_thread_id`, or start a loop on Numba's pool."""
     return _links_to(compiled, "get_thread_id") or _links_to(compiled, "numba_parallel_for")
 
 
 def observes_thread(compiled: Any) -> bool:
-    """Whether it may ask for its thread's number, or use its thread's random state."""
+    """Return whether compiled code may call `get_thread_id`, or use its thread's random state."""
     symbols = "get_thread_id", "numba_get_np_random_state", "numba_get_py_random_state"
     return any(_links_to(compiled, symbol) for symbol in symbols)
 
 
 def boxes_arrays(compiled: Any) -> bool:
-    """Whether it may hand an array to Python: in object mode, to `print`, or in an exception."""
+    """Return whether compiled code may pass an array to `objmode`, `print` or an exception."""
     return _links_to(compiled, "NRT_adapt_ndarray_to_python_acqref")
 
 

@@ -1,4 +1,4 @@
-"""Numba's compiler, stopped once it has inferred types and fused array expressions."""
+"""This pipeline stops Numba's compiler once it has inferred types and fused array expressions."""
 
 from __future__ import annotations
 
@@ -20,33 +20,34 @@ from numba.core.typed_passes import (
     PreLowerStripPhis,
 )
 
-from ast_tools.numba_api.internals import Arguments, Sharing, lock, share_overloads
+from ast_tools.numba_api.internals import Arguments, lock
+from ast_tools.numba_api.pipelines import Pipeline, share_overloads
 
 
 class Inference(NamedTuple):
     types: Mapping[str, Any]  # of each SSA name
-    # The targets of `:=` whose values, without the `:=`, Numba computes element by element inside
-    # the array operator or ufunc that takes them.
+    # The targets of `:=` whose values Numba would fuse into the enclosing array expression, and so
+    # never materialize, if the `:=` were not there.
     fused: frozenset[str]
 
 
 def variable_types(dispatcher: Any, arguments: Arguments, named: Collection[str]) -> Inference:
-    """What Numba infers of the function. `named` are the targets of its `:=`."""
+    """Infer the types in a dispatcher's function. `named` holds the targets of its `:=`."""
     flags = compiler.Flags()
     cpu_target.options.parse_as_flags(flags, dispatcher.targetoptions)
     contexts = cpu_target.typing_context, cpu_target.target_context
 
-    class Recursion(Sharing):
+    class Recursion(Pipeline):
         """Numba compiles the function in full where it calls itself with other types."""
 
         def compile_extra(self, function: Any) -> Any:
             return self.compile_ir(_translate(function, named))
 
     dispatcher._compiler.pipeline_class = Recursion
-    with lock, dispatcher._compiling_counter:  # by which Numba recognises a recursive call
+    with lock, dispatcher._compiling_counter:  # Numba recognises recursion by this counter.
         function = _translate(dispatcher.py_func, named)
         _keep_variables(function)
-        pipeline = _Inference(*contexts, None, arguments, None, flags, dispatcher.locals)
+        pipeline = _InferencePipeline(*contexts, None, arguments, None, flags, dispatcher.locals)
         return pipeline.compile_ir(function)
 
 
@@ -56,7 +57,10 @@ def _translate(function: Any, named: Collection[str]) -> Any:
 
 
 class _Interpreter(Interpreter):
-    """Numba folds `$1 = f(); p = $1` into `p = f()`, though `(p := f()) + 1` still needs `$1`."""
+    """Numba's bytecode interpreter, changed to keep the temporary that a `:=` assigns from.
+
+    Numba folds `$1 = f(); p = $1` into `p = f()`, though `(p := f()) + 1` still needs `$1`.
+    """
 
     def __init__(self, identity: Any, named: Collection[str]) -> None:
         super().__init__(identity)
@@ -78,7 +82,7 @@ class _Interpreter(Interpreter):
 
 
 def _keep_variables(function: Any) -> None:
-    """Read each variable once: after inlining a closure, Numba deletes those that nothing reads."""
+    """Add a read of each variable, since Numba deletes unread ones when it inlines a closure."""
     blocks = function.blocks.values()
     if not any(any(block.find_exprs("make_function")) for block in blocks):
         return
@@ -88,36 +92,36 @@ def _keep_variables(function: Any) -> None:
             body.append(statement)
             if isinstance(statement, ir.Assign) and not statement.target.is_temp:
                 origin = ir_utils.guard(ir_utils.get_definition, function, statement.target)
-                if getattr(origin, "op", "") != "make_function":  # which must not seem to escape
+                if getattr(origin, "op", "") != "make_function":  # A closure must not escape.
                     body.append(ir.Print([statement.target], None, statement.loc))
         block.body = body
 
 
-class _Inference(compiler.CompilerBase):
+class _InferencePipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         share_overloads()
         passes = compiler.DefaultPassBuilder.define_untyped_pipeline(self.state, "nopython")
         passes.add_pass(NopythonTypeInference, "nopython frontend")
-        passes.add_pass(_GiveTypes, "give the types")
+        passes.add_pass(_CollectTypes, "collect the types")
         passes.finalize()
         return [passes]
 
 
 @register_pass(mutates_CFG=False, analysis_only=True)
-class _GiveTypes(FunctionPass):
-    _name = "ast_tools_give_types"
+class _CollectTypes(FunctionPass):
+    _name = "ast_tools_collect_types"
 
     def __init__(self) -> None:
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
         known = {name: t for name, t in state.typemap.items() if t is not types.undefined}
-        state.cr = Inference(known, _fused(state))
+        state.cr = Inference(known, _find_fused(state))
         return False
 
 
-def _fused(state: Any) -> frozenset[str]:
-    """Run Numba's passes up to `RewriteArrayExprs`, and see which temporaries they delete.
+def _find_fused(state: Any) -> frozenset[str]:
+    """Run Numba's passes up to `RewriteArrayExprs`, and return the variables that they fuse away.
 
     That rewrite fuses only within a basic block. Numba's inlining and branch pruning split and
     merge blocks, so the source does not show where they end.
@@ -127,17 +131,17 @@ def _fused(state: Any) -> frozenset[str]:
         return frozenset()
     for stage in (PreLowerStripPhis, InlineOverloads):
         stage().run_pass(state)
-    before = _assigned(state.func_ir)
+    before = _assigned_names(state.func_ir)
     if not state.flags.no_rewrites:
         NopythonRewrites().run_pass(state)
-    deleted = before - _assigned(state.func_ir)
+    deleted = before - _assigned_names(state.func_ir)
     return frozenset(name for temporary, name in temporaries.items() if temporary in deleted)
 
 
 def _restore_temporaries(state: Any) -> dict[str, str]:
     """Turn `p = a + b; $1 = p` into `$1 = a + b; p = $1`, since only temporaries are fused.
 
-    Gives the variable for each temporary that holds the array from an operator or a call.
+    Return the variable for each temporary that holds the array from an operator or a call.
     """
     found = {}
     for block in state.func_ir.blocks.values():
@@ -155,6 +159,6 @@ def _restore_temporaries(state: Any) -> dict[str, str]:
     return found
 
 
-def _assigned(function: Any) -> set[str]:
+def _assigned_names(function: Any) -> set[str]:
     blocks = function.blocks.values()
     return {statement.target.name for block in blocks for statement in block.find_insts(ir.Assign)}

@@ -1,4 +1,4 @@
-"""The private names that we use, to look for in a Numba that is newer than any tested."""
+"""This module lists the private names that we use, which an untested newer Numba must have."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import operator
 import pkgutil
 from typing import Any
 
-# By module. A test fails if the source uses a name that is not here.
+# The names are listed by module. A test fails if the source uses a name that is not here.
 USED = {
     "llvmlite.binding.ffi": "lib._lock._lock",
     "numba.cloudpickle": "Pickler",
     "numba.core.bytecode": "ByteCode FunctionIdentity.from_function",
-    "numba.core.caching": "CompileResultCacheImpl FunctionCache._index_key",
+    "numba.core.caching": """
+        CompileResultCacheImpl.check_cachable FunctionCache._index_key _cache_log
+    """,
     "numba.core.callconv": """
         CPUCallConv._get_return_status CPUCallConv.call_function RETCODE_NONE RETCODE_OK
         create_error_model excinfo_ptr_t
@@ -48,7 +50,8 @@ USED = {
         _add_alias alias_func_extensions build_definitions get_definition guard
     """,
     "numba.core.registry": """
-        CPUDispatcher._callback_add_timer CPUDispatcher.is_compiling
+        CPUDispatcher._callback_add_timer CPUDispatcher.is_compiling CPUDispatcher._rebuild
+        CPUDispatcher._reduce_class CPUDispatcher._reduce_states
         cpu_target.typing_context.callstack._lock
         cpu_target.typing_context._lookup_global
     """,
@@ -83,12 +86,12 @@ USED = {
     "numba.stencils.stencil": "StencilFunc",
 }
 # Attributes that only an instance has.
-_OF_A_DISPATCHER = "_can_compile _compiler.pipeline_class _compiling_counter _numba_type_"
-_OF_A_LIBRARY = "_final_module _get_module_for_linking _linking_libraries _reload_init"
+_DISPATCHER_ATTRIBUTES = "_can_compile _compiler.pipeline_class _compiling_counter _numba_type_"
+_LIBRARY_ATTRIBUTES = "_final_module _get_module_for_linking _linking_libraries _reload_init"
 
 
-def missing() -> list[str]:
-    """The names that this Numba does not have."""
+def find_missing() -> list[str]:
+    """Return the listed names that the installed Numba lacks."""
     absent = []
     for module, names in USED.items():
         for name in names.split():
@@ -96,19 +99,19 @@ def missing() -> list[str]:
                 pkgutil.resolve_name(f"{module}:{name}")
             except (ImportError, AttributeError):
                 absent.append(f"{module}.{name}")
-    return absent or _missing_from_instances()
+    return absent or _find_missing_attributes()
 
 
-def _missing_from_instances() -> list[str]:
+def _find_missing_attributes() -> list[str]:
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import CPUDispatcher
 
     try:
         with global_compiler_lock:
             dispatcher: Any = CPUDispatcher(lambda: None, {}, {"nopython": True})
-            operator.attrgetter(*_OF_A_DISPATCHER.split())(dispatcher)
+            operator.attrgetter(*_DISPATCHER_ATTRIBUTES.split())(dispatcher)
             library = dispatcher.targetctx.codegen().create_library("probe")
-            operator.attrgetter(*_OF_A_LIBRARY.split())(library)
+            operator.attrgetter(*_LIBRARY_ATTRIBUTES.split())(library)
     except (AttributeError, TypeError) as error:
         return [f"what a dispatcher had ({error})"]
     return []

@@ -1,4 +1,7 @@
-"""Compiling one function with other code for some of Numba's built-ins. No other is affected."""
+"""This module compiles one function with our own lowering of some built-ins, such as `math.exp`.
+
+It does so through a private copy of Numba's target context, so no other function is affected.
+"""
 
 from __future__ import annotations
 
@@ -13,24 +16,24 @@ from numba import from_dtype
 from numba.core.cpu import CPUContext
 from numba.core.registry import cpu_target
 
-# From a function and its signature to `lower(context, builder, signature, values)`, or to None.
+# Maps a function and its signature to `lower(context, builder, signature, values)`, or to None.
 Replacements = Callable[[Any, Any], Any]
 
 
 def compile_with(dispatcher: Any, replacements: Replacements) -> None:
-    """From now on, the dispatcher's own code and its array expressions use the replacements."""
+    """Make a dispatcher use the replacements, in its own code and in its array expressions."""
     dispatcher._compiler.targetdescr = _Target(replacements)
 
 
 def context_with(context: Any, replacements: Replacements) -> Any:
-    """A context to compile one function in, like `context` but for the replacements."""
-    context = _as(_Context, context)
+    """Return a copy of a target context that uses the replacements."""
+    context = _copy_as(_Context, context)
     context.replacements = replacements
     return context
 
 
 def replacements_of(context: Any) -> Replacements | None:
-    """Those of the function that is being lowered."""
+    """Return the replacements that the function being lowered has, if any."""
     return context.replacements if isinstance(context, _Context) else None
 
 
@@ -45,7 +48,7 @@ def _library(text: str) -> Any:
 
 
 class _Library:
-    """As much of a `CodeLibrary` as linking needs. A whole one would make machine code too."""
+    """The part of a `CodeLibrary` that linking needs. A real one would emit machine code too."""
 
     _reload_init: frozenset[Any] = frozenset()
 
@@ -71,8 +74,8 @@ class _Target(SimpleNamespace):
         return context_with(cpu_target.target_context, self._replacements)
 
 
-def _as(kind: type, context: Any) -> Any:
-    """A copy that shares the registries, as each of Numba's own compilations makes."""
+def _copy_as(kind: type, context: Any) -> Any:
+    """Copy a context, sharing its registries as Numba's copies do, and change its class."""
     copy = context.subtarget()
     copy.__class__ = kind
     return copy
@@ -98,6 +101,6 @@ class _Context(CPUContext):
         return loops
 
     def compile_subroutine(self, *args: Any, caching: bool = True, **kwargs: Any) -> Any:
-        # What Numba caches, every other function in the process shares.
-        context: Any = _as(CPUContext, self) if caching else super()
+        # A cached subroutine is shared by the whole process, so it must have no replacements.
+        context: Any = _copy_as(CPUContext, self) if caching else super()
         return context.compile_subroutine(*args, caching=caching, **kwargs)

@@ -1,4 +1,4 @@
-"""Whether kernels can be compiled with this Numba, on this platform."""
+"""These checks say whether kernels can be compiled with this Numba, on this platform."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ OLDEST, NEWEST_TESTED = (0, 63), (0, 68)
 
 
 def unsupported() -> str | None:
-    """Why no kernel can be compiled here, or None if one can."""
+    """Return the reason that no kernel can be compiled here, or None if kernels work."""
     return numba_problem() or platforms.threads_problem() or platforms.solver_problem()
 
 
 @functools.cache
 def numba_problem() -> str | None:
-    """What is wrong with the installed Numba. One newer than tested need only have our names."""
+    """Return why this Numba is unusable, or None. An untested newer one needs only our names."""
     version = tuple(map(int, re.findall(r"\d+", numba.__version__)[:2]))
     if OLDEST <= version <= NEWEST_TESTED:
         return None
     fault = "is too old"
     if version > NEWEST_TESTED:
-        from ast_tools.numba_api.names import missing
+        from ast_tools.numba_api.names import find_missing
 
-        if not (absent := missing()):
+        if not (absent := find_missing()):
             return None
         fault = f"lacks {', '.join(absent[:3])}"
     (major, oldest), (last_major, newest) = OLDEST, NEWEST_TESTED

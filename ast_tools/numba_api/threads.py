@@ -1,4 +1,4 @@
-"""Numba's thread pool, and the C functions that our threads share with its code."""
+"""This module exposes Numba's thread pool, and the C functions that our threads share with it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LIBRARIES = {"omp": "omppool", "tbb": "tbbpool", "workqueue": "workqueue"}
 
 
 def capacity() -> int:
-    """How many threads the pool has, or will have. Unlike `get_num_threads`, this starts none."""
+    """Return the size of the pool. Unlike `get_num_threads`, this does not start it."""
     return parallel.NUM_THREADS
 
 
@@ -30,12 +30,12 @@ def is_started() -> bool:
 
 
 def is_inherited() -> bool:
-    """Whether the pool was started by a process from which this one was forked."""
+    """Return whether the pool was started by a process from which this one was forked."""
     return _inherited
 
 
 def _is_forked() -> bool:
-    """For a fork that happened before this module could watch."""
+    """Return whether this process is a fork, even one made before this module was imported."""
     try:
         flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
     except OSError:
@@ -54,10 +54,10 @@ forks.in_child(_after_fork)
 
 
 def library() -> Any:
-    """The started layer's extension module, whose attributes are addresses of C functions."""
+    """Return the threading layer's extension module, whose attributes are C function addresses."""
     return importlib.import_module(f"numba.np.ufunc.{_LIBRARIES[numba.threading_layer()]}")
 
 
 def nrt_free() -> int:
-    """The address of the function that frees what Numba's runtime allocated."""
+    """Return the address of the function that frees what Numba's runtime allocated."""
     return c_helpers["Free"]

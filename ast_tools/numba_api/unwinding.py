@@ -1,14 +1,15 @@
-"""Releasing arrays when compiled code raises.
+"""This module releases arrays when compiled code raises.
 
 Numba's code returns from an exception without dropping the references that it holds. In a simple
 function LLVM has usually removed those references, but in a rewrite, which passes its arrays on to
 other functions, it has not. The arrays would then never be freed.
 
-A launch that fails therefore drops the references of its caller, and a part frees its own copies.
+A failed launch on threads therefore drops its caller's references (`release_variables`), and each
+part frees its private arrays (`free_on_error`).
 
-For any other exception, the wrapper that Python calls sees to the arguments. It makes a new
-reference count for each array, for that call alone. If nothing can have kept a view, the wrapper's
-own reference is the only live one after an exception.
+For any other exception, the wrapper that Python calls releases the arguments. Numba gives each
+array a new reference count for that call alone. If nothing can have kept a view, only the wrapper's
+own reference is live after an exception, so the wrapper resets the count to 1.
 """
 
 from __future__ import annotations
@@ -28,21 +29,21 @@ from numba.core.cpu import CPUContext
 from numba.core.typed_passes import NativeLowering
 
 _TAKE_GIL, _BOX_EXCEPTION = "numba_gil_ensure", "__excinfo_unwrap_args"
-_FOR_PLAIN_VALUES = tuple(
+_PLAIN_VALUE_FUNCTIONS = tuple(
     "PyBool_ PyComplex_ PyErr_ PyFloat_ PyLong_ PyObject_Hash PyTuple_ PyUnicode_ Py_ NRT_Free "
     "NRT_decref NRT_MemInfo_call_dtor llvm.".split()
 )
 
 
 def release_arguments_on_error(context: Any) -> None:
-    """Have the Python wrapper of the function that this context compiles do so."""
+    """Make the Python wrapper that this context builds release array arguments on an exception."""
 
     def create_wrapper(library: Any, description: Any, *others: Any, **named: Any) -> None:
         own = context.subtarget()
         may_keep = any(_may_hold_array(own, kind) for kind in description.argtypes)
         if own.enable_nrt and not may_keep and not _gives_arrays_to_python(library):
             own.__class__ = _WrapperContext
-            own.call_conv = _Releasing(own, description.llvm_func_name)
+            own.call_conv = _ReleasingCallConv(own, description.llvm_func_name)
         CPUContext.create_cpython_wrapper(own, library, description, *others, **named)
 
     context.create_cpython_wrapper = create_wrapper
@@ -59,17 +60,17 @@ def free_on_error(context: Any, builder: Any, kind: Any, array: Any) -> None:
     builder.store(meminfo, slot)
     _call_unless_null(builder, "NRT_incref", meminfo)
 
-    def settle_and_leave(code: Any) -> Any:
+    def release_and_return(code: Any) -> Any:
         is_normal = code in (callconv.RETCODE_OK, callconv.RETCODE_NONE)
         action = "NRT_decref" if is_normal else "NRT_MemInfo_call_dtor"
         _call_unless_null(builder, action, builder.load(slot))
         return leave(code)
 
-    builder.ret = settle_and_leave
+    builder.ret = release_and_return
 
 
 def _call_unless_null(caller: Any, name: str, meminfo: Any) -> None:
-    """Through a function of its own, which Numba's pruning of references does not look into."""
+    """Emit the call inside a separate function, where Numba's refcount pruning cannot see it."""
     module, signature = caller.module, ir.FunctionType(ir.VoidType(), [meminfo.type])
     function = cgutils.get_or_insert_function(module, signature, f"unless_null.{name}")
     if function.is_declaration:
@@ -83,10 +84,10 @@ def _call_unless_null(caller: Any, name: str, meminfo: Any) -> None:
 
 
 class _WrapperContext(CPUContext):
-    call_conv: Any = None  # Numba's is a property that cannot be set.
+    call_conv: Any = None  # This replaces Numba's property, which cannot be set.
 
 
-class _Releasing(callconv.CPUCallConv):
+class _ReleasingCallConv(callconv.CPUCallConv):
     def __init__(self, context: Any, symbol: str) -> None:
         super().__init__(context)
         self._symbol = symbol
@@ -113,7 +114,7 @@ class _Releasing(callconv.CPUCallConv):
 
 
 def _may_hold_array(context: Any, kind: Any, is_stored: bool = False) -> bool:
-    """Whether compiled code could store an array in a value of this type."""
+    """Return whether compiled code could store an array in a value of this type."""
     if isinstance(kind, types.BaseTuple):
         return any(_may_hold_array(context, member, is_stored) for member in kind.types)  # type: ignore[attr-defined]
     if isinstance(kind, types.List | types.ListType | types.Set):
@@ -127,7 +128,7 @@ def _may_hold_array(context: Any, kind: Any, is_stored: bool = False) -> bool:
 
 
 def _gives_arrays_to_python(library: Any) -> bool:
-    """Whether an exception may hold more than numbers and strings, or `objmode` may run."""
+    """Return whether an exception may hold more than numbers and strings, or `objmode` may run."""
     linked = (other._get_module_for_linking() for other in set(library._linking_libraries))
     for module in (library._final_module, *linked):
         functions = list(module.functions)
@@ -135,7 +136,7 @@ def _gives_arrays_to_python(library: Any) -> bool:
         for function in (x for x in functions if not x.is_declaration):
             if function.name.startswith(_BOX_EXCEPTION):
                 callees = re.findall(r'call [^@\n]*@"?([\w.]+)', str(function))
-                if not all(name.startswith(_FOR_PLAIN_VALUES) for name in callees):
+                if not all(name.startswith(_PLAIN_VALUE_FUNCTIONS) for name in callees):
                     return True
             elif takes_gil and not function.name.startswith(("_ZN7cpython", "cfunc.")):
                 if _TAKE_GIL in str(function):
@@ -150,26 +151,26 @@ def release_variables(builder: Any) -> None:
 
 
 class _Lower(lowering.Lower):
-    """Knows which variables hold a reference at each point."""
+    """Numba's lowering, extended to track which variables hold a reference at each point."""
 
     def pre_block(self, block: Any) -> None:
         super().pre_block(block)
         self.builder.lowerer = weakref.ref(self)
-        self._held: dict[str, Any] = {}  # the variables of this block alone, which have no slot
+        self._block_locals: dict[str, Any] = {}  # These have no stack slot.
 
     def delvar(self, name: str) -> None:
         super().delvar(name)
-        self._held.pop(name, None)
+        self._block_locals.pop(name, None)
 
     def storevar(self, value: Any, name: str, argidx: Any = None) -> None:
         super().storevar(value, name, argidx)
         if name in self._blk_local_varmap:
-            self._held[name] = value
+            self._block_locals[name] = value
 
     def release_variables(self) -> None:
-        if getattr(self.builder, "_in_try_block", None):  # There, execution goes on.
+        if getattr(self.builder, "_in_try_block", None):  # The handler still needs them.
             return
-        for name, value in self._held.items():
+        for name, value in self._block_locals.items():
             self.decref(self.typeof(name), value)
         for name, slot in self.varmap.items():  # The slot of a deleted variable holds zeros.
             self.decref(self.typeof(name), self.builder.load(slot))
@@ -177,7 +178,7 @@ class _Lower(lowering.Lower):
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class Lowering(NativeLowering):
-    """Numba's own lowering, under which `release_variables` works."""
+    """The lowering pass that a function needs for `release_variables` to work in it."""
 
     _name = "ast_tools_lowering"
 

@@ -23,7 +23,7 @@ def reading(value):
 
 
 def was_loaded(kernel):
-    return not kernel._program._specialisations
+    return not kernel._dispatcher._rewrites
 
 
 def test_least_recently_used_goes_first(folder, monkeypatch):

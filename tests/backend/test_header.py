@@ -7,13 +7,13 @@ import pytest
 
 from ast_tools import jit, unroll_by
 from ast_tools.backend import captured
-from ast_tools.backend.header import header
+from ast_tools.backend.header import format_header
 from ast_tools.compiler.options import Options
 
 
 def test_reads_as_a_module_written_by_hand():
     bindings = {"xp": np, "root": math.sqrt, "many": numba.prange, "LIMIT": math.inf, "N": (1, "a")}
-    assert header(
+    assert format_header(
         "Summary.", "f", bindings, "native", Options(), {"compiler"}, []
     ).splitlines() == [
         '"""Summary."""',
@@ -46,7 +46,7 @@ VALUES = [
 @pytest.mark.parametrize("value", VALUES, ids=range(len(VALUES)))
 def test_values_come_back_exactly(value):
     held, taken = [], {"np", "complex"}
-    text = header('A "summary" \\', "f", {"value": value}, "native", Options(), taken, held)
+    text = format_header('A "summary" \\', "f", {"value": value}, "native", Options(), taken, held)
     namespace = {}
     exec(text, namespace)
     found = namespace["value"]

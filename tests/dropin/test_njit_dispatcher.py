@@ -14,8 +14,8 @@ from support import assert_identical, floats, notes_of
 
 import ast_tools
 from ast_tools import Kernel, guvectorize, jit, njit, optimize, prange, section, tile_map
-from ast_tools.compiler.ir import verify
 from ast_tools.dropin.step import Njit
+from ast_tools.host import environment
 
 
 def column_sums(a, scale=1.0):
@@ -141,7 +141,7 @@ def test_any_failure_of_ours_leaves_the_function_to_numba(monkeypatch):
     out = np.empty(5)
     with pytest.raises(ZeroDivisionError):  # Under AST_TOOLS_VERIFY, as in these tests.
         squares(out)
-    monkeypatch.setattr(verify, "ENABLED", False)
+    monkeypatch.setattr(environment, "VERIFYING", False)
     squares(out)
     assert list(out) == [0, 1, 4, 9, 16]
     assert "with parallel=True: its rewrite failed with ZeroDivisionError" in squares.explain()

@@ -91,7 +91,9 @@ class _Tuner:
         shapes = [v if type(v) is int else getattr(v, "shape", None) for v in values]
         with contextlib.suppress(fingerprint.Unstable):
             state = f"tuned {fingerprint.fingerprint(self.default)} {shapes} {self.threads()}"
-            return fingerprint.key(state, False, self.base._program.types(self.args, self.kwargs))
+            return fingerprint.key(
+                state, False, self.base._dispatcher.types_of(self.args, self.kwargs)
+            )
         return None
 
     def threads(self) -> int:

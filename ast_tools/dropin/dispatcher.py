@@ -1,0 +1,339 @@
+"""`njit` returns a `Jitted`: a dispatcher that swaps in a rewrite after Numba's type inference.
+
+Wherever the rewrite is declined or fails, Numba compiles the function as it was written.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import inspect
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ast_tools.backend.dispatch import Dispatcher, effective_options
+from ast_tools.backend.settings import Recipe, Settings
+from ast_tools.compiler.frontend.source import texts
+from ast_tools.compiler.options import implied_math
+from ast_tools.dropin.cache import SourceFileEntry, remove_entries
+from ast_tools.errors import Declined, RaceWarning, TransformError
+from ast_tools.host import environment
+from ast_tools.kernel import Kernel
+from ast_tools.numba_api import dispatchers, internals
+from ast_tools.numba_api.compile_hook import ForceLiteralArg, HookedDispatcher, TypedFunction
+from ast_tools.numba_api.internals import Arguments
+from ast_tools.steps import Request
+
+if TYPE_CHECKING:
+    from ast_tools.backend.specialisation import Specialisation
+
+_PICKLED_MODULE = "ast_tools.jitted"
+_LITERAL = "it is compiled for the value of an argument"
+_ONLY_PARALLEL = "Numba cannot compile it in any other way"
+_OBJECT_MODE = "it has an `objmode` block"
+# These options of Numba's are honoured by a rewrite, or concern only the function's callers.
+_SUPPORTED_OPTIONS = {
+    *"nopython boundscheck fastmath error_model nogil parallel inline looplift".split(),
+    *"no_cpython_wrapper no_cfunc_wrapper".split(),
+}
+
+
+class _Outcome(NamedTuple):
+    """How one signature was compiled. This is the metadata of its entry in the disk cache."""
+
+    reason: str = ""  # why the rewrite was declined, if it was
+    races: tuple[tuple[int, str], ...] = ()  # the line and text of each `RaceWarning`
+    was_analysed: bool = True  # Otherwise the code has Numba's own `parallel=True`.
+
+
+class _Options(dict[str, Any]):
+    """Numba's options, with those that only we know (`math`) in `ours`, so that both pickle."""
+
+    __module__ = _PICKLED_MODULE
+    ours: dict[str, Any]
+
+
+class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
+    """A `Kernel` that is its own dispatcher, so that it works wherever one of Numba's does."""
+
+    __module__ = _PICKLED_MODULE
+    # These override `Kernel`'s, so that a call runs Numba's C code and nothing else.
+    __call__ = Dispatcher.__call__
+    __reduce__ = Dispatcher.__reduce__
+    _numba_type_ = Dispatcher._numba_type_
+
+    def __init__(
+        self,
+        function: Any,
+        declared: Mapping[str, Any],
+        options: dict[str, Any],
+        pipeline: Any = None,
+    ) -> None:
+        self._is_parallel = bool(options.get("parallel"))  # Numba's constructor calls `repr`.
+        HookedDispatcher.__init__(self, function, declared, options, pipeline)
+        self._steps = (Request("Optimize", (False, self._is_parallel)),)
+        self._outcomes: dict[Arguments, _Outcome] = {}
+        self._rewrites: dict[Arguments, Specialisation | Declined] = {}
+        self._warned_lines: set[int] = set()
+        self._cache_rules: dispatchers.CacheRules | None = None
+        self._is_eager = False  # A function that is compiled before any call may be a helper.
+        if self._is_parallel:  # If its source were lost, it would get Numba's threads and races.
+            texts.remember(function)
+
+    @staticmethod
+    def can_replace(dispatcher: Any) -> bool:
+        """Return False under `NUMBA_DISABLE_JIT`, in object mode, and for another target."""
+        return type(dispatcher) is internals.CPUDispatcher and dispatcher.targetoptions["nopython"]
+
+    def _configure(self, cache: bool, signatures: list[Any] | None) -> Jitted:
+        """Enable the cache and compile the stated signatures, as Numba's decorator does."""
+        if cache:
+            self.enable_caching()
+        if signatures is not None:
+            self._is_eager = True
+            self._compile_only(signatures)
+        return self
+
+    # Numba's interface
+
+    def enable_caching(self) -> None:
+        self._cache_rules = dispatchers.CacheRules(self.py_func)
+
+    @property
+    def stats(self) -> Any:
+        folder = str(self._cache_rules.folder) if self._cache_rules else None
+        return super().stats._replace(cache_path=folder)
+
+    def recompile(self) -> None:
+        if self._cache_rules:
+            remove_entries(self._cache_rules)
+        super().recompile()
+
+    def parallel_diagnostics(self, signature: Any = None, level: int = 1) -> None:
+        """Print `explain()`, or Numba's report for a signature that has Numba's own threads."""
+        from ast_tools.report.views.explanation import Explanation
+
+        for arguments in self.signatures if signature is None else [signature]:
+            if arguments in self._outcomes and self._outcomes[arguments].was_analysed:
+                print(Explanation(self.specialise(arguments), None))
+            else:
+                super().parallel_diagnostics(arguments, level)
+
+    def __repr__(self) -> str:
+        # Numba names symbols after this text, so it must differ between closures of one name.
+        how = "njit(parallel=True)" if self._is_parallel else "njit"
+        return f"<Kernel {self.__qualname__}: {how}, at {id(self):#x}>"
+
+    def _reduce_states(self) -> dict[str, Any]:
+        """Add the source text to Numba's pickle, where another process might not find it."""
+        importlib.import_module(_PICKLED_MODULE)  # Or else cloudpickle stores the class by value.
+        file = self.py_func.__code__.co_filename
+        can_reread = os.path.isfile(file) and not self._is_parallel
+        sources = [] if can_reread else list(texts.candidates(file, self.py_func.__globals__))
+        return {**super()._reduce_states(), "sources": sources}  # type: ignore[misc]
+
+    @classmethod
+    def _rebuild(cls, sources: Sequence[str] = (), **states: Any) -> Any:
+        texts.add(states["py_func"].__code__.co_filename, reversed(sources))
+        return super()._rebuild(**states)  # type: ignore[misc]
+
+    # Compiling
+
+    def _cache_entry(self, signature: Any) -> SourceFileEntry | None:
+        if self._cache_rules is None:
+            return None
+        variant = f"{self._is_parallel} {self._own_options}"
+        return SourceFileEntry(self._cache_rules, signature, variant)
+
+    def _compile_new(self, sig: Any, arguments: Arguments) -> _Outcome | None:
+        HookedDispatcher.compile(self, sig)  # This is Numba's `compile`, which calls `_on_typed`.
+        return self._outcomes.get(arguments)
+
+    def _on_loaded(self, arguments: Arguments, metadata: _Outcome | None, seconds: float) -> None:
+        if metadata is not None:
+            self._record(arguments, metadata)
+
+    def _on_typed(self, typed: TypedFunction) -> Any:
+        rewrite, result = self._try_rewrite(typed, compiles=True), None
+        if isinstance(rewrite, Declined) and rewrite.was_analysed and self._is_parallel:
+            if (result := typed.compile_serially()) is None:
+                rewrite = Declined(_ONLY_PARALLEL)
+        self._rewrites[typed.arguments] = rewrite
+        if isinstance(rewrite, Declined):
+            self._record(typed.arguments, _Outcome(rewrite.reason, (), rewrite.was_analysed))
+            return result
+        self._record(typed.arguments, _Outcome(races=_list_races(rewrite)))
+        return rewrite.result()
+
+    def _replacements(self, fastmath: frozenset[str]) -> Any:
+        from ast_tools.runtime.elementary.calls import replacement
+
+        math = self._own_options.get("math", implied_math(fastmath))
+        return replacement if math == "vector" else None
+
+    def _record(self, arguments: Arguments, outcome: _Outcome) -> None:
+        """Keep a signature's outcome, and issue a `RaceWarning` once for each line with a race."""
+        self._outcomes[arguments] = outcome
+        for line, text in outcome.races:
+            if line not in self._warned_lines:
+                message = f"The prange loop in `{self.__name__}` {text}"
+                file, module = self.py_func.__code__.co_filename, self.py_func.__module__
+                warnings.warn_explicit(message, RaceWarning, file, line, module or "<string>")
+                self._warned_lines.add(line)
+
+    def _try_rewrite(self, typed: TypedFunction, compiles: bool) -> Specialisation | Declined:
+        """Return the rewrite, compiled if `compiles`, or else the reason that there is none."""
+        if reason := self._find_obstacle() or _find_typed_obstacle(typed):
+            return Declined(reason)
+        if not (typed.has_loops or typed.parallel_lines):
+            return Declined("it has no `for` loop, and no array code", was_analysed=True)
+        try:
+            with internals.suppress_warnings(), internals.compiling():
+                rewrite = self._rewrite(typed)
+                if compiles:
+                    rewrite.result()
+        except Declined as declined:  # The copy does not keep the traceback's frames alive.
+            return Declined(declined.reason, declined.decisions, declined.was_analysed)
+        except TransformError as error:
+            return Declined(f"{error.summary}. {error.cause}".strip())
+        except Exception as error:  # Whatever went wrong, Numba can still compile the function.
+            if self._is_parallel and compiles and not typed.compile_serially():
+                return Declined(_ONLY_PARALLEL)
+            if environment.VERIFYING:
+                raise
+            first = str(error).strip().partition("\n")[0]
+            return Declined(f"its rewrite failed with {type(error).__name__}: {first}")
+        return rewrite
+
+    def _rewrite(self, typed: TypedFunction) -> Specialisation:
+        from ast_tools.backend.specialisation import Specialisation
+        from ast_tools.dropin.step import Njit
+
+        step = Njit(
+            threads=self._is_parallel,
+            is_helper=typed.is_callee or self._is_eager,
+            prange_lines=tuple(sorted(typed.parallel_lines)) if self._is_parallel else (),
+        )
+        settings = Settings(
+            fastmath=typed.fastmath,
+            boundscheck=typed.boundscheck,
+            error_model=typed.error_model,
+            signatures=(typed.returns(*typed.arguments),),
+            declared=tuple(sorted(self.locals.items())),
+            **self._own_options,
+        )
+        options = dataclasses.replace(
+            effective_options(settings),
+            nogil=bool(self.targetoptions.get("nogil")),
+            honours_prange=self._is_parallel,
+            exact_exceptions=True,
+            quiet_guards=True,
+            shares_callees=True,
+            skips_large_callees=True,
+        )
+        internals.load_extensions()
+        texts.remember(self.py_func)  # The views show this text, even after the file is edited.
+        return Specialisation(Recipe(self.py_func, (step,), settings), options, typed.arguments)
+
+    def _find_obstacle(self) -> str:
+        """Return the reason that no signature can be rewritten, or ""."""
+        options = {name for name, value in self.targetoptions.items() if value}
+        if self._own_pipeline:
+            return "it has a pipeline_class of its own"
+        if others := sorted(options - _SUPPORTED_OPTIONS):
+            return f"a rewrite would not honour its option `{others[0]}`"
+        if self._is_parallel and self.targetoptions["parallel"] is not True:
+            return "it chooses among the kinds of parallelism that Numba has"
+        if self.py_func.__code__.co_flags & inspect.CO_GENERATOR:
+            return "it is a generator"
+        if self.py_func.__code__.co_flags & inspect.CO_VARKEYWORDS:
+            return "it takes **keywords"
+        return ""
+
+    # What the views show
+
+    def specialise(self, arguments: Arguments) -> Specialisation:
+        with internals.compiling():
+            rewrite = self._rewrites.get(arguments) if arguments in self.overloads else None
+            rewrite = rewrite or self._predict(arguments)
+            return self._untouched(arguments, rewrite) if isinstance(rewrite, Declined) else rewrite
+
+    def latest(self) -> Specialisation:
+        if self.overloads:
+            return self.specialise(self.signatures[-1])
+        undecided = "nothing is decided until the types of its arguments are known"
+        return self._untouched(None, Declined(self._find_obstacle() or undecided))
+
+    def _predict(self, arguments: Arguments) -> Specialisation | Declined:
+        """Work out by a dry run what compiling would decide, or did decide for a cached entry."""
+        if (outcome := self._outcomes.get(arguments, _Outcome())).reason:
+            return Declined(outcome.reason, was_analysed=outcome.was_analysed)
+        if reason := self._find_obstacle():
+            return Declined(reason)
+        internals.load_extensions()
+        known = self.overloads.get(arguments)
+        try:
+            with internals.suppress_warnings():
+                typed = self._dry_run(arguments, known.signature.return_type if known else None)
+        except ForceLiteralArg:
+            return Declined(_LITERAL)
+        return self._try_rewrite(typed, compiles=False) if typed else Declined(_OBJECT_MODE)
+
+    def _untouched(self, arguments: Arguments | None, declined: Declined) -> Specialisation:
+        from ast_tools.dropin.untouched import Untouched
+
+        return Untouched(self.py_func, arguments, declined, self._is_parallel)
+
+    # What the other decorators ask of a kernel
+
+    @property
+    def _dispatcher(self) -> Dispatcher:  # type: ignore[override]
+        return self
+
+    @property
+    def _settings(self) -> Settings:  # type: ignore[override]
+        return dataclasses.replace(Settings.of_dispatcher(self), **self._own_options)
+
+    @property
+    def _own_options(self) -> dict[str, Any]:
+        return getattr(self.targetoptions, "ours", {})
+
+    def _with_step(self, step: Any) -> Kernel[..., Any]:
+        return Kernel(self.py_func, (step,), self._settings)
+
+    def _with_options(self, **options: Any) -> Kernel[..., Any]:
+        """Apply `jit` above `njit`. Only a change of backend gives an ordinary kernel."""
+        stated = {name: value for name, value in options.items() if value is not None}
+        if stated.pop("backend", "numba") != "numba":
+            return Kernel(self.py_func, self._steps, self._settings)._with_options(**options)
+        cache = stated.pop("cache", self._cache_rules is not None)
+        signatures = stated.pop("signatures", dispatchers.fixed_signatures(self))
+        declared = dict(stated.pop("declared", self.locals))
+        for_numba = {name: stated.pop(name) for name in _SUPPORTED_OPTIONS & {*stated}}
+        if isinstance(for_numba.get("fastmath"), frozenset):
+            for_numba["fastmath"] = set(for_numba["fastmath"])
+        merged = _Options({**self.targetoptions, **for_numba})
+        merged.ours = {**self._own_options, **stated}
+        jitted = Jitted(self.py_func, declared, merged, self._own_pipeline)
+        return jitted._configure(cache, list(signatures) or None)
+
+
+def _find_typed_obstacle(typed: TypedFunction) -> str:
+    """Return the reason that this one signature cannot be rewritten, or ""."""
+    if typed.calls_literally:
+        return _LITERAL
+    if typed.is_recursive:
+        return "it is recursive"
+    if not typed.has_nrt:
+        return "its caller is compiled without Numba's runtime"
+    return ""
+
+
+def _list_races(rewrite: Specialisation) -> tuple[tuple[int, str], ...]:
+    from ast_tools.compiler.ir.decisions import KeptSerial, select
+    from ast_tools.report.views.notes import render
+
+    serial = select(rewrite.rewritten.decisions, KeptSerial)
+    return tuple((x.place.line, render(x).text) for x in serial if x.why == "race")

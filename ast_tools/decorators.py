@@ -184,9 +184,8 @@ def unroll_by(  # type: ignore[misc]  # The macro's factor arrives as `loop`.
         raise TypeError("unroll_by needs its factor first, as in @unroll_by(4)")
     count = positive_integer(first, "the factor")
     name = None if loop is None else _check_name(loop)
-    return _add_step(
-        "UnrollBy", count, name, _check_flag(jam, "jam"), _check_flag(reassociate, "reassociate")
-    )
+    flags = _check_flag(jam, "jam"), _check_flag(reassociate, "reassociate")
+    return _add_step("UnrollBy", count, name, *flags)
 
 
 vars(unroll_by)["_ast_tools_marker"] = markers.unroll_by
@@ -226,11 +225,8 @@ def tile_map(
         first, split = split, None
     if isinstance(split, str):
         raise TypeError(f'tile_map takes a size, or sizes by loop, as in {{"{split}": None}}')
-    sizes = (
-        _check_by_loop(split, _check_size, "tile_map")
-        if isinstance(split, Mapping)
-        else _check_size(split)
-    )
+    is_by_loop = isinstance(split, Mapping)
+    sizes = _check_by_loop(split, _check_size, "tile_map") if is_by_loop else _check_size(split)
     if _check_choice(run, "run", "may", "must", "serial") == "must":
         _check_threads([size for _, size in sizes] if isinstance(sizes, tuple) else [sizes])
     if not isinstance(combine, Mapping | None):
@@ -249,16 +245,8 @@ def tile_map(
     apart = tuple(sorted(_check_path(name, "a name in independent") for name in given))
     if both := set(apart) & set(dict(stated)):
         raise ValueError(f"`{min(both)}` is in both combine and independent")
-    return _add_step(
-        "TileMap",
-        sizes,
-        run,
-        stated,
-        apart,
-        _check_flag(exact, "exact"),
-        first=first,
-        declared=locals,
-    )
+    exact = _check_flag(exact, "exact")
+    return _add_step("TileMap", sizes, run, stated, apart, exact, first=first, declared=locals)
 
 
 def _check_threads(sizes: list[Size]) -> None:
@@ -289,12 +277,8 @@ def parallel_sections(function: Any = None, /, *, run: Any = "may", locals: Any 
     With no marker in the function, independent loops and calls are found. Under `run="must"` each
     section has its own thread, and may wait on a `Signal` or a `Barrier`.
     """
-    return _add_step(
-        "ParallelSections",
-        _check_choice(run, "run", "may", "must"),
-        first=function,
-        declared=locals,
-    )
+    run = _check_choice(run, "run", "may", "must")
+    return _add_step("ParallelSections", run, first=function, declared=locals)
 
 
 def tile(sizes: Mapping[str, int]) -> Decorator:
@@ -366,9 +350,8 @@ def cutoff(
         raise TypeError(f'short takes a list of cases, as in [{{"j": 4}}], not {short!r}')
     cases = tuple(_check_by_loop(case, _check_length, "cutoff") for case in short)
     most = () if long is None else _check_by_loop(long, _check_length, "cutoff")
-    return _add_step(
-        "Cutoff", _check_name(loop), min(positive_integer(work, "work"), 2**62), cases, most
-    )
+    name = _check_name(loop)
+    return _add_step("Cutoff", name, min(positive_integer(work, "work"), 2**62), cases, most)
 
 
 def specialize(loop: str, most: Mapping[str, int]) -> Decorator:
@@ -376,9 +359,8 @@ def specialize(loop: str, most: Mapping[str, int]) -> Decorator:
 
     The copy's loops are named as in `"i_short"`, and the compiler unrolls those that are bounded.
     """
-    return _add_step(
-        "Specialize", _check_name(loop), _check_by_loop(most, _check_length, "specialize")
-    )
+    name = _check_name(loop)
+    return _add_step("Specialize", name, _check_by_loop(most, _check_length, "specialize"))
 
 
 def stage(array: str, at: str) -> Decorator:

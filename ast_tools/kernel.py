@@ -110,7 +110,7 @@ class Kernel(Recipe, Generic[P, R]):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        if origins.home(self):
+        if origins.import_path(self):
             return self.__qualname__
         from ast_tools.backend.pickling import reduce_by_value
 
@@ -139,7 +139,7 @@ class Kernel(Recipe, Generic[P, R]):
 
     def _specialise(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
         """Return the rewrite that these arguments run, without compiling it to machine code."""
-        return self._dispatcher.specialise(self._dispatcher.types_of(args, kwargs))
+        return self._dispatcher.for_call(args, kwargs)
 
     def _chosen(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
         return self._specialise(args, kwargs) if args or kwargs else self._latest()

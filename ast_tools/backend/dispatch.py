@@ -79,8 +79,11 @@ class Dispatcher(internals.CPUDispatcher):
         """Return the rewrite that was compiled last or, before any call, one without types."""
         raise NotImplementedError
 
-    def compile_time(self, arguments: Arguments) -> tuple[float | None, bool]:
-        """Return the seconds taken to get this code, if recorded, and whether it came from disk."""
+    def for_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
+        return self.specialise(self.types_of(args, kwargs))
+
+    def compile_time(self, args: Any, kwargs: Any) -> tuple[float | None, bool]:
+        """Return the seconds that a call's code took, if recorded, and whether it was loaded."""
         return None, False
 
     def types_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
@@ -182,8 +185,8 @@ class KernelDispatcher(Dispatcher):
         with internals.compiling():
             return self._rewrite(None)
 
-    def compile_time(self, arguments: Arguments) -> tuple[float | None, bool]:
-        return self._times.get(arguments, (None, False))
+    def compile_time(self, args: Any, kwargs: Any) -> tuple[float | None, bool]:
+        return self._times.get(self.types_of(args, kwargs), (None, False))
 
     def _cache_entry(self, signature: Any) -> cache.Entry | None:
         state = try_fingerprint(self._kernel) if self._options.cache else None

@@ -213,7 +213,7 @@ class _Digest:
             self._add_object(value)
 
     def _add_object(self, value: Any) -> None:
-        home = origins.home(value)
+        path = origins.import_path(value)
         self._write(declared_writes(value))
         if isinstance(value, Recipe) and not isinstance(value, internals.CPUDispatcher):
             self._add_kernel(value)
@@ -223,8 +223,8 @@ class _Digest:
                 self._modules.append(value)
         elif any(value is impure for impure in _IMPURE):
             raise Unstable
-        elif home and origins.is_library(home[0]):
-            self._write(home)
+        elif path and origins.is_library(path[0]):
+            self._write(path)
         elif isinstance(value, FunctionType):
             self._add_function(value)
             self._add(callees.overloads_of(value))
@@ -274,7 +274,7 @@ class _Digest:
 
     def _add_class(self, cls: type) -> None:
         # A class that cannot be imported is pickled by value, and would load as a different class.
-        if origins.home(cls) is None:
+        if origins.import_path(cls) is None:
             raise Unstable
         self._write(cls.__module__, cls.__qualname__)
         if issubclass(cls, enum.Enum):

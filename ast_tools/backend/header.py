@@ -119,12 +119,12 @@ class _Imports:
     def bind(self, alias: str, value: object) -> bool:
         """Import a value as `alias`, and return whether that was possible."""
         if isinstance(value, ModuleType):
-            home = (value.__name__, "") if origins.is_importable(value) else None
+            path = (value.__name__, "") if origins.is_importable(value) else None
         else:
-            home = origins.home(value)
-        if home is None or "." in home[1]:
+            path = origins.import_path(value)
+        if path is None or "." in path[1]:
             return False
-        self._aliases.setdefault(home, []).append(alias)
+        self._aliases.setdefault(path, []).append(alias)
         return True
 
     def module(self, module: ModuleType) -> str:

@@ -20,7 +20,7 @@ from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.compiler.frontend.source.capture import capture, lookup
 from ast_tools.compiler.options import Options, implied_math
 from ast_tools.numba_api import internals, replacing
-from ast_tools.numba_api.callees import is_jitable, overloads_of
+from ast_tools.numba_api.callees import fastmath_of, is_jitable, overloads_of
 from ast_tools.numba_api.dispatchers import fixed_signatures
 from ast_tools.numba_api.pipelines import Emitted, InnerFunction
 from ast_tools.runtime.elementary.calls import replacement
@@ -49,14 +49,9 @@ def inherited_flags(helper: Any, flags: Flags) -> dict[str, Any]:
 
 def semantic_flags(flags: Flags) -> callees.Flags:
     """Return the options that change what statements mean, in a form that can be compared."""
-    fastmath: Any = getattr(flags["fastmath"], "flags", flags["fastmath"])
-    if isinstance(fastmath, dict):
-        fastmath = {flag for flag, chosen in fastmath.items() if chosen}
-    if not isinstance(fastmath, bool):
-        fastmath = True if fastmath == {"fast"} else (frozenset(fastmath) or False)
     checks = internals.setting("BOUNDSCHECK")
     checks = flags["boundscheck"] if checks is None else checks
-    return callees.Flags(fastmath, flags["error_model"], bool(checks))
+    return callees.Flags(fastmath_of(flags["fastmath"]), flags["error_model"], bool(checks))
 
 
 def compile_definition(tree: ast.FunctionDef, filename: str) -> CodeType:

@@ -15,7 +15,7 @@ def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
-def home(value: object) -> tuple[str, str] | None:
+def import_path(value: object) -> tuple[str, str] | None:
     """Return the module and qualified name by which any process can import a value, or None."""
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     module = getattr(value, "__module__", None) or type(value).__module__

@@ -31,11 +31,11 @@ class _Pickler(internals.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         is_kernel = isinstance(value, Recipe) and not isinstance(value, internals.CPUDispatcher)
-        if is_kernel and origins.home(value) is None:
+        if is_kernel and origins.import_path(value) is None:
             # The state is set after the object exists, since the function may refer to it.
             state = value.py_func, value._steps, value._settings
             return object.__new__, (type(value),), state, None, None, _initialise
-        if isinstance(value, FunctionType) and origins.home(value) is None:
+        if isinstance(value, FunctionType) and origins.import_path(value) is None:
             filename = value.__code__.co_filename
             if filename not in self.sources:
                 self.sources[filename] = list(texts.candidates(filename, value.__globals__))

@@ -6,7 +6,7 @@ fingerprint, this misses changes to other files, but it can cache any function t
 
 from __future__ import annotations
 
-import glob
+import re
 from typing import Any
 
 from ast_tools.backend import cache, fingerprint
@@ -42,5 +42,6 @@ class SourceFileEntry(cache.Entry):
 
 def remove_entries(rules: CacheRules) -> None:
     """Remove the entries of every signature of one function."""
-    for path in rules.folder.glob(f"{glob.escape(rules.stem)}.{'?' * 16}.nbc"):
-        path.unlink(missing_ok=True)
+    for path in rules.folder.glob("*.nbc"):
+        if re.fullmatch(rf"{re.escape(rules.stem)}\.[0-9a-f]{{16}}\.nbc", path.name):
+            path.unlink(missing_ok=True)

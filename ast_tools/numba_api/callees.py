@@ -15,6 +15,7 @@ from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
 from numba.core import compiler, event, ir, types
+from numba.core.cpu_options import FastMathOptions
 from numba.core.extending import _Intrinsic
 from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import builtin_registry
@@ -33,8 +34,8 @@ class Flags(NamedTuple):
 
 
 def fastmath_of(options: Any) -> bool | frozenset[str]:
-    """Convert Numba's `FastMathOptions` to the value that `jit` takes."""
-    chosen = frozenset(getattr(options, "flags", ()))
+    """Convert any of Numba's forms of `fastmath` to True, False or a set of flags."""
+    chosen = frozenset(FastMathOptions(options).flags)
     if chosen == {"fast"}:
         return True
     return chosen or False

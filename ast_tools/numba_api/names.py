@@ -35,7 +35,7 @@ USED = {
         CPUContext.compile_subroutine CPUContext.get_function CPUContext.get_ufunc_info
         CPUContext.subtarget CPUContext.create_cpython_wrapper
     """,
-    "numba.core.cpu_options": "ParallelOptions",
+    "numba.core.cpu_options": "FastMathOptions ParallelOptions",
     "numba.core.event": "Listener register",
     "numba.core.dispatcher": "OmittedArg",
     "numba.core.entrypoints": "init_all",

@@ -120,6 +120,28 @@ def test_a_kernel_as_an_argument_does_not_break_a_cached_function(run_script):
     assert [run_script(script) for _ in range(2)] == ["1 1"] * 2
 
 
+def test_functions_that_call_each_other_are_compiled_again(run_script):
+    """Numba saves them, and crashes when it loads them."""
+    script = """
+        from ast_tools import njit
+
+        @njit(cache=True)
+        def even(n):
+            if n == 0:
+                return True
+            return odd(n - 1)
+
+        @njit(cache=True)
+        def odd(n):
+            if n == 0:
+                return False
+            return even(n - 1)
+
+        print(even(4))
+    """
+    assert [run_script(script) for _ in range(2)] == ["True"] * 2
+
+
 def test_new_pickles_name_only_what_released_ones_do(load_module):
     function = load_module(MODULE.format(factor=2)).scaled
     data = pickle.dumps([njit(math="vector")(function), jit(function)])

@@ -128,8 +128,7 @@ class _Trial:
             self.notes.append(
                 "The untransformed function gives another answer on each call, so none is checked."
             )
-        native = kernel._native_reference
-        seconds, cached = native.compile_time(native.types_of(args, kwargs))
+        seconds, cached = kernel._native_reference.compile_time(args, kwargs)
         self.reference = Row(REFERENCE, "reference", compile_seconds=seconds, cached=cached)
 
     def run(self, function: Function) -> _Outcome:
@@ -163,11 +162,7 @@ class _Trial:
         if far := [difference for difference in found if difference.error is None]:
             return Row(name, "different", far[0].text)
         detail = f"floats are within {max(d.error or 0 for d in found):.1e} of njit's, relatively"
-        if (
-            not isinstance(function, Kernel)
-            or not is_rewrite
-            or function._dispatcher.is_interpreted
-        ):
+        if not (isinstance(function, Kernel) and is_rewrite) or function._dispatcher.is_interpreted:
             return Row(name, "close", detail)
         if self.may_regroup(function):
             return Row(name, "regrouped", detail)
@@ -183,8 +178,7 @@ class _Trial:
         got = self.run(function)
         row = self.judged(name, function, got)
         if isinstance(function, Kernel):
-            dispatcher = function._dispatcher
-            seconds, cached = dispatcher.compile_time(dispatcher.types_of(self.args, self.kwargs))
+            seconds, cached = function._dispatcher.compile_time(self.args, self.kwargs)
             if seconds is not None:  # The result of `njit` is timed as Numba's dispatchers are.
                 return replace(row, compile_seconds=seconds, cached=cached)
         if len(getattr(function, "signatures", ())) > compiled:
@@ -203,8 +197,7 @@ class _Trial:
         slow = Row(INTERPRETER, "skipped", "one call would take too long")
         if self.seconds * _INTERPRETER_FACTOR > INTERPRETER_SECONDS:
             return slow
-        python = self.kernel._python_reference
-        function = python.specialise(python.types_of(self.args, self.kwargs)).function
+        function = self.kernel._python_reference.for_call(self.args, self.kwargs).function
 
         def watched(*args: Any, **kwargs: Any) -> Any:
             with timing.time_limit(INTERPRETER_SECONDS):

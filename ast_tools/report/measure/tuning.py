@@ -91,9 +91,8 @@ class _Tuner:
         shapes = [v if type(v) is int else getattr(v, "shape", None) for v in values]
         with contextlib.suppress(fingerprint.Unstable):
             state = f"tuned {fingerprint.fingerprint(self.default)} {shapes} {self.threads()}"
-            return fingerprint.key(
-                state, False, self.base._dispatcher.types_of(self.args, self.kwargs)
-            )
+            arguments = self.base._dispatcher.types_of(self.args, self.kwargs)
+            return fingerprint.key(state, False, arguments)
         return None
 
     def threads(self) -> int:

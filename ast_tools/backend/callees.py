@@ -35,7 +35,7 @@ class FrozenState:
     scope: Mapping[str, object]
     flags: Flags | None  # None if they are unknown, or differ between the results
     is_confirmed: bool  # The scope's arrays and modules are known to be unchanged.
-    is_stale: bool  # They are known to have changed, or the results had different scopes.
+    is_stale: bool  # An array or module has changed, or the results had different scopes.
 
 
 def frozen_state(function: Any, results: Sequence[Any]) -> FrozenState:
@@ -46,7 +46,7 @@ def frozen_state(function: Any, results: Sequence[Any]) -> FrozenState:
         if snapshot := (result.metadata or {}).get(_SNAPSHOT):
             scope, contents = snapshot
             is_stale |= not _is_same(contents, _mutable_contents(function, scope))
-        else:  # It was compiled before this package was imported, or came from a disk cache.
+        else:  # The result predates this package's import, or came from a disk cache.
             kept = callees.frozen_globals(result)
             scope = {name: kept.get(name, value) for name, value in current.items()}
             is_confirmed &= result.metadata is not None and not _mutable_contents(function, scope)

@@ -123,7 +123,7 @@ class KernelDispatcher(Dispatcher):
     """
 
     def __init__(self, kernel: Recipe, reference: str | None = None) -> None:
-        # It needs no pipeline, since only the dispatchers of a rewritten module compile anything.
+        # The pipeline is None, since only the dispatchers of a rewritten module compile anything.
         super().__init__(_without_attributes(kernel.py_func), {}, {"nopython": True}, None)  # type: ignore[arg-type]
         self._kernel, self._settings = kernel, kernel._settings
         self._is_reference = reference is not None

@@ -43,11 +43,11 @@ class TypedFunction:
     error_model: str
     has_loops: bool  # Array expressions and slices count as loops.
     is_recursive: bool
-    is_callee: bool  # Numba is compiling it for a call in another function.
+    is_callee: bool  # Numba is compiling the function for a call in another function.
     calls_literally: bool
-    has_nrt: bool  # It may use Numba's runtime, which allocates arrays and counts references.
+    has_nrt: bool  # Numba's runtime, which allocates arrays and counts references, is enabled.
     parallel_lines: frozenset[int]  # of each `prange`, `pndindex` or stencil; 0 in another file
-    # Compiles it without `parallel=True`, or returns None if Numba cannot, as for some stencils.
+    # This compiles without `parallel=True`, or returns None if Numba cannot, as for some stencils.
     compile_serially: Callable[[], Any]
 
 

@@ -128,7 +128,7 @@ class _Trial:
             self.notes.append(
                 "The untransformed function gives another answer on each call, so none is checked."
             )
-        seconds, cached = kernel._native_reference.cost(args, kwargs)
+        seconds, cached = kernel._native_reference.compile_time(args, kwargs)
         self.reference = Row(REFERENCE, "reference", compile_seconds=seconds, cached=cached)
 
     def run(self, function: Function) -> _Outcome:
@@ -162,7 +162,7 @@ class _Trial:
         if far := [difference for difference in found if difference.error is None]:
             return Row(name, "different", far[0].text)
         detail = f"floats are within {max(d.error or 0 for d in found):.1e} of njit's, relatively"
-        if not isinstance(function, Kernel) or not is_rewrite or function._program.is_interpreted:
+        if not (isinstance(function, Kernel) and is_rewrite) or function._dispatcher.is_interpreted:
             return Row(name, "close", detail)
         if self.may_regroup(function):
             return Row(name, "regrouped", detail)
@@ -170,7 +170,7 @@ class _Trial:
 
     def may_regroup(self, kernel: Kernel[..., Any]) -> bool:
         chosen = kernel._specialise(self.args, self.kwargs)
-        fastmath = chosen.options.fastmath or self.kernel._program.options.fastmath
+        fastmath = chosen.options.fastmath or self.kernel._settings.fastmath
         return bool(fastmath or decisions.select(chosen.rewritten.decisions, decisions.Regrouped))
 
     def checked(self, name: str, function: Function) -> Row:
@@ -178,7 +178,7 @@ class _Trial:
         got = self.run(function)
         row = self.judged(name, function, got)
         if isinstance(function, Kernel):
-            seconds, cached = function._program.cost(self.args, self.kwargs)
+            seconds, cached = function._dispatcher.compile_time(self.args, self.kwargs)
             if seconds is not None:  # The result of `njit` is timed as Numba's dispatchers are.
                 return replace(row, compile_seconds=seconds, cached=cached)
         if len(getattr(function, "signatures", ())) > compiled:

@@ -106,7 +106,7 @@ def _report(options: argparse.Namespace) -> int:
     if options.command != "compare":
         view = getattr(kernel, "source" if options.command == "show" else options.command)
         _show(_attempt(failure, lambda: view(*args, **kwargs)))
-        if not options.args and "once the types are known" in kernel.explain():
+        if not options.args and kernel.explain()._awaits_types:
             hint = "some steps wait for the arguments' types: pass --args to apply them"
             print(f"{_PROGRAM}: {hint}", file=sys.stderr)
         return 0

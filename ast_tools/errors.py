@@ -49,6 +49,14 @@ class TransformError(Exception):
         return "\n".join(lines + [f"  {text}" for text in (self.cause, self.remedy) if text])
 
 
+class UntriedRemedy(str):
+    """A remedy that may not work. The compiler tries it, or finds another, before showing it."""
+
+
+class PasteableRemedy(str):
+    """A remedy that is a small piece of code to paste, and so is worth a suggestion of its own."""
+
+
 class DependenceError(TransformError):
     """Two iterations or sections share a value, and the rewrite would change their order."""
 

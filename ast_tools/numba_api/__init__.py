@@ -18,10 +18,6 @@
 This file imports nothing private, so it loads under any version of Numba.
 """
 
-# Numba must load before any submodule starts to: loading it registers packed arrays, which import
-# all of `extending`.
-import numba  # noqa: F401
-
 from ast_tools.numba_api.support import unsupported
 
 __all__ = ["unsupported"]

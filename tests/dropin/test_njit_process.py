@@ -40,7 +40,7 @@ def test_the_first_compilation_leaves_the_types_of_its_callers_alone(run_script)
         def counted(x):
             return bits(np.ones_like(x))
 
-        print(driver(np.ones((10, 10))), "ast_tools.runtime.packed" in sys.modules)
+        print(driver(np.ones((10, 10))), "ast_tools.packed" in sys.modules)
         print("ast_tools.runtime.vectors" in sys.modules, counted(np.zeros(5, np.uint8)))
     """
     assert run_script(script).split() == ["11.0", "False", "True", "5"]

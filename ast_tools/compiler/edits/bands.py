@@ -21,7 +21,7 @@ from ast_tools.compiler.analysis.ranges import extremes
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
 from ast_tools.compiler.edits.names import Names, find, has_name, split_labels
 from ast_tools.compiler.ir import syntax
-from ast_tools.errors import UnsupportedError
+from ast_tools.errors import UnsupportedError, UntriedRemedy
 
 
 def find_chains(block: Sequence[ir.Statement], names: Sequence[str]) -> list[list[ir.For]]:
@@ -185,6 +185,8 @@ def require_permutable(
     scalars.require_order_free(nest, chain[0], summary, live)
     scalars.require_order_free(nest, chain[-1], summary, set())
     outer, inner = chain[0].name, chain[-1].name
-    remedy = f'Skew the inner loop by the outer one first, as in skew("{inner}", "{outer}").'
+    remedy = UntriedRemedy(
+        f'Skew the inner loop by the outer one first, as in skew("{inner}", "{outer}").'
+    )
     early = scalars.skipped_reads(nest.function, chain[-1].body, flow.carried(chain[-1]))
     return nest.require(reversal, summary, remedy) + nest.early_read_guards(early, summary)

@@ -23,6 +23,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences.nest import Nest, Verdict
+from ast_tools.compiler.analysis.effects import raising
 from ast_tools.compiler.analysis.ranges import integers, solver
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, every
 from ast_tools.compiler.edits import bands, copies, guarding
@@ -133,7 +134,7 @@ def sink_assignments(
                 continue
             guards += needed
             moved[depth].append(statement)
-            if not scalars.may_raise(value, function.options):
+            if not raising.may_raise(value, function.options):
                 kept.pop()
         around.append((tuple(kept), outer.body[at + 1 :]))
     if not any(moved):
@@ -242,7 +243,7 @@ def _is_cheap(value: ast.expr, function: ir.Function) -> bool:
 
     calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
     unchecked = replace(function.options, boundscheck=False)
-    return not any(map(is_costly, calls)) and not scalars.may_raise(value, unchecked)
+    return not any(map(is_costly, calls)) and not raising.may_raise(value, unchecked)
 
 
 def _no_write_guards(

@@ -13,8 +13,11 @@ from ast_tools.compiler.analysis.ranges.affine import Condition, at_most, every
 from ast_tools.compiler.edits.names import has_name
 from ast_tools.errors import UnsupportedError
 
-TOO_SHORT = "its loops are too short to repay the rewrite"
 TripCounts = tuple[tuple[str, int], ...]  # a number of iterations for each named loop
+
+
+class ShortLoopGuard(ir.Guard):
+    """A cutoff that keeps loops with few iterations on the plain code."""
 
 
 def short_condition(

@@ -98,10 +98,6 @@ def _append_comments(block: ir.Block, comments: tuple[str, ...]) -> ir.Block:
     return (*block[:-1], replace(last, **changes))
 
 
-def named(block: ir.Block) -> ir.Block:
-    return ir.label_loops(block)
-
-
 def last_line(node: ast.stmt, lines: Sequence[str], margin: int) -> int:
     """Return a statement's last line, counting comments below it indented by `margin` or more."""
     last = node.end_lineno or node.lineno

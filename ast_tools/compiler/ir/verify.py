@@ -11,9 +11,6 @@ from ast_tools.compiler.ir.blocks import nodes, remembered, walk
 from ast_tools.compiler.ir.function import Function
 from ast_tools.compiler.ir.info import is_token
 from ast_tools.compiler.ir.statements import Block, Each, If, Loop, Partial, Statement, While
-from ast_tools.host.environment import VERIFYING
-
-ENABLED = VERIFYING
 
 # No analysis looks into these, or asks what they give.
 _OPAQUE = (

@@ -92,7 +92,7 @@ def _unthreaded(block: ir.Block) -> Iterator[ir.Loop]:
         if isinstance(statement, ir.Loop) and statement.prange:
             yield statement
             continue
-        for inner in statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]:
+        for inner in ir.rewritable_blocks(statement):
             yield from _unthreaded(inner)
 
 

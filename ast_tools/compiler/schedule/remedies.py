@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, permutations
@@ -18,13 +17,11 @@ from ast_tools.compiler.transforms.tile import Tile
 from ast_tools.compiler.transforms.tile_map import TileMap
 from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.compiler.transforms.vectorize import Vectorize
-from ast_tools.errors import DependenceError, TransformError
+from ast_tools.errors import DependenceError, PasteableRemedy, TransformError, UntriedRemedy
 
 Steps = Sequence[ir.Step]
 Apply = Callable[[Steps], object]  # raises if the steps are refused
 MAX_TRIALS = 12
-# A refusal whose remedy matches this suggests a change that must be tried before it is offered.
-_UNTRIED = re.compile(r"reassociate=True|shift=|[Ss]kew")
 
 
 def tried(
@@ -35,13 +32,12 @@ def tried(
         return error
     remedy = error.remedy
     maps = [at for at, step in enumerate(steps) if isinstance(step, TileMap)]
-    if maps and error.summary.startswith("tile_map"):
-        offers = next(filter(None, (_map_remedies(error, steps, at, apply) for at in maps)), [])
-        remedy = " ".join([*offers, f"Else {remedy[0].lower()}{remedy[1:]}"]) if offers else remedy
-    elif _UNTRIED.search(remedy):
+    if isinstance(remedy, UntriedRemedy):
         candidates = islice(_candidates(function, steps), MAX_TRIALS)
         working = (text for text, changed in candidates if _refusal(apply, changed) is None)
         remedy = next(working, "Leave this step out, or give it loops that are independent.")
+    elif offers := next(filter(None, (_map_remedies(error, steps, at, apply) for at in maps)), []):
+        remedy = PasteableRemedy(" ".join([*offers, f"Else {remedy[0].lower()}{remedy[1:]}"]))
     return type(error)(error.summary, error.span, error.cause, remedy)
 
 

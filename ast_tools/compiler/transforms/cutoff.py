@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, Cost
 from ast_tools.compiler.analysis.ranges.affine import some
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import find
-from ast_tools.compiler.edits.trip_counts import TOO_SHORT, TripCounts, short_condition
+from ast_tools.compiler.edits.trip_counts import ShortLoopGuard, TripCounts, short_condition
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
@@ -49,18 +49,22 @@ class Cutoff:
     def guards(self, function: ir.Function, loop: ir.For) -> list[ir.Guard]:
         summary = f"{self} cannot weigh loop `{loop.name}`"
         prepare.require_movable(function, loop, summary)
-        tests = []
+        guards = []
+
+        def add(fails: ast.expr, reason: str, kind: type[ir.Guard] = ir.Guard) -> None:
+            guards.append(kind(fails, reason, silent=True, shortcut=True))
+
         if self.work > 1:  # A threshold of 1 means no test of the work.
             work = _estimate_work(function, loop, summary)
             small = syntax.expression("work < least", work=work, least=self.work)
-            tests.append((small, "there is too little work to repay the rewrite"))
+            add(small, "there is too little work to repay the rewrite")
         if self.short:
             cases = some(short_condition(function, loop, case, summary) for case in self.short)
-            tests.append((cases.node(), TOO_SHORT))
+            add(cases.node(), "its loops are too short to repay the rewrite", ShortLoopGuard)
         if self.long:
             fits = short_condition(function, loop, self.long, summary)
-            tests.append(((~fits).node(), "its loops are too long to gain by the rewrite"))
-        return [ir.Guard(test, reason, silent=True, shortcut=True) for test, reason in tests]
+            add((~fits).node(), "its loops are too long to gain by the rewrite")
+        return guards
 
 
 def _estimate_work(function: ir.Function, loop: ir.For, summary: str) -> ast.expr:

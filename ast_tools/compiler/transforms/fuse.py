@@ -24,7 +24,7 @@ from ast_tools.compiler.edits import bands, bounds, copies, guarding, prepare
 from ast_tools.compiler.edits.names import Names, find, has_name
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
-from ast_tools.errors import DependenceError, TransformError, UnsupportedError
+from ast_tools.errors import DependenceError, TransformError, UnsupportedError, UntriedRemedy
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,9 @@ class Fuse:
             return less(0, gap * stride)
 
         early = self.check_variables(function, loops, summary)
-        guards = nest.require(reversal, summary, "Pass shift=, so that the later loop runs behind.")
+        guards = nest.require(
+            reversal, summary, UntriedRemedy("Pass shift=, so that the later loop runs behind.")
+        )
         guards += nest.early_read_guards(early, summary)
         new = self.build_loop(function, loops, delays, names)
         function = guarding.guarded(function, loops, guards).replacing(loops, [new])

@@ -17,7 +17,7 @@ from ast_tools.compiler.analysis.ranges.affine import applied
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import cutting, guarding, prepare
 from ast_tools.compiler.edits.names import find, has_name
-from ast_tools.compiler.edits.trip_counts import TOO_SHORT, TripCounts, short_condition
+from ast_tools.compiler.edits.trip_counts import ShortLoopGuard, TripCounts, short_condition
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import UnsupportedError
@@ -70,6 +70,6 @@ class Specialize:
 
 def _exempt_version(guard: ir.Guard, taken: ast.expr) -> ir.Guard:
     """Narrow a cutoff for short loops, so that it passes the cases of the second version."""
-    if guard.reason != TOO_SHORT:
+    if not isinstance(guard, ShortLoopGuard):
         return guard
     return replace(guard, fails=syntax.joined(ast.And(), [guard.fails, syntax.negation(taken)]))

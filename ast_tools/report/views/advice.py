@@ -5,7 +5,6 @@ A change that would give a loop threads is tried first, so a suggestion is known
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,7 +18,7 @@ from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.transforms.cutoff import Cutoff
 from ast_tools.compiler.transforms.tile_map import TileMap
 from ast_tools.compiler.transforms.unroll import UnrollBy
-from ast_tools.errors import DependenceError, TransformError
+from ast_tools.errors import DependenceError, PasteableRemedy, TransformError
 from ast_tools.numba_api import internals
 
 if TYPE_CHECKING:
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
 
 # Weights. A remedy that asks the user to know or to rewrite something counts for less.
 _THREADS, _VECTOR_MATH, _REMEDY = 4.0, 3.5, 1.5
-# A remedy with nothing to paste asks for another algorithm, which is no small change.
-_PASTED = re.compile(r"\w=|ast_tools\.")
 
 
 class Suggestion(NamedTuple):
@@ -88,7 +85,7 @@ def _for_nest(function: ir.Function, root: ir.For, steps: Sequence[ir.Step]) -> 
         if not _asks_for_threads(steps):
             return None
         refusal = remedies.tried(error, function, [TileMap()], apply)
-        if not _PASTED.search(refusal.remedy):
+        if not isinstance(refusal.remedy, PasteableRemedy):  # It would take another algorithm.
             return None
         stated = "" if any(isinstance(step, TileMap) for step in steps) else " under `tile_map`"
         why = f"Loop `{root.name}` on line {root.line} could have threads{stated}, but for this."

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ast_tools.compiler.ir.decisions import Decision, NeedsVectorMath
+from ast_tools.compiler.ir.decisions import AwaitsTypes, Decision, NeedsVectorMath, select
 from ast_tools.report.views import advice, display
 from ast_tools.report.views.display import View
 from ast_tools.report.views.machine import inspect_loops
@@ -60,6 +60,7 @@ class Explanation(View):
     _chosen: Specialisation
     _call: Call | None
     _groups: list[_Group]
+    _awaits_types: bool
 
     def __new__(cls, chosen: Specialisation, call: Call | None) -> Explanation:
         scalar = advice.find_scalar_math(chosen)
@@ -77,6 +78,7 @@ class Explanation(View):
         self = super().__new__(cls, "".join(text for text, _ in pieces))
         self.notes, self.schedule, self.suggestion = notes, schedule, suggestion
         self._chosen, self._call, self._groups = chosen, call, groups
+        self._awaits_types = bool(select(decisions, AwaitsTypes))
         return self
 
     def plot(self, loop: str | None = None, *, ax: Axes | None = None) -> Axes:

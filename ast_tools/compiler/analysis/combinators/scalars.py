@@ -15,8 +15,7 @@ from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.dependences import witness
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import updates
-from ast_tools.compiler.analysis.effects.raising import is_arithmetic as is_arithmetic
-from ast_tools.compiler.analysis.effects.raising import may_raise as may_raise
+from ast_tools.compiler.analysis.effects.raising import may_raise
 from ast_tools.compiler.analysis.effects.updates import Fold, Update
 from ast_tools.compiler.analysis.ranges.affine import TRUE
 from ast_tools.compiler.ir import syntax

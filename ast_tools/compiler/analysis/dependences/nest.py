@@ -43,11 +43,6 @@ Reversal = Callable[[Access, Access], Condition]
 Primed symbols stand for the iteration of the second access.
 """
 
-_WAIT_REMEDIES = {
-    "tile_map": 'Give each tile a thread, as in tile_map(Blocks(2), run="must"), with your count.',
-    "parallel_sections": 'Pass run="must", which gives every section its own thread.',
-}
-
 
 @dataclass(frozen=True)
 class Verdict:
@@ -107,7 +102,8 @@ class Nest:
                 summary,
                 syntax.span_of(node),
                 "It synchronises with another thread, which depends on the order of execution.",
-                _WAIT_REMEDIES.get(summary.split()[0], "Leave this step out."),
+                'Give each tile or section a thread, as in tile_map(Blocks(2), run="must") or '
+                'parallel_sections(run="must"), or leave this step out.',
             )
 
     def given(self, condition: Condition) -> Condition:

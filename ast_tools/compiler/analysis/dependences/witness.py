@@ -20,10 +20,12 @@ from ast_tools.compiler.analysis.ranges.affine import (
 )
 from ast_tools.compiler.analysis.ranges.integers import Level, variable
 from ast_tools.compiler.ir import syntax
-from ast_tools.errors import DependenceError, Span
+from ast_tools.errors import DependenceError, PasteableRemedy, Span
 
 _STATE_REMEDIES = {
-    RANDOM_STATE: "Use ast_tools.random.uniform(seed, index), a pure function of its arguments.",
+    RANDOM_STATE: PasteableRemedy(
+        "Use ast_tools.random.uniform(seed, index), a pure function of its arguments."
+    ),
     OUTPUT: "Store the values in an array, and print them after the loop.",
 }
 

@@ -22,7 +22,7 @@ from ast_tools.compiler.lowering.lanes import lagging, ordered_sums, prefixes
 from ast_tools.compiler.lowering.lanes.calls import vector
 from ast_tools.compiler.lowering.lanes.marks import AllLanes
 from ast_tools.compiler.lowering.lanes.stores import with_shared_stores
-from ast_tools.errors import UnsupportedError
+from ast_tools.errors import UnsupportedError, UntriedRemedy
 
 _NOWHERE = 2**63 - 1  # beyond every index
 
@@ -57,7 +57,9 @@ class Accumulators:
         scanned = self.scanned(placed)
         for name in sorted(flow.carried(loop) - self.counters - {scan.name for scan in scanned}):
             if not self.carry(name, folds.get(name)):
-                remedy = "Pass reassociate=True to regroup a float sum, or vectorise another loop."
+                remedy = UntriedRemedy(
+                    "Pass reassociate=True to regroup a float sum, or vectorise another loop."
+                )
                 raise scalars.carried_error(nest, placed, name, summary, remedy)
         self.running = {syntax.key(node) for node in self.renamed.values()} | flow.assigned(
             self.opening

@@ -26,7 +26,7 @@ from ast_tools.compiler.lowering.lanes.accumulators import Accumulators
 from ast_tools.compiler.lowering.lanes.calls import vector
 from ast_tools.compiler.lowering.lanes.widen import Widener
 from ast_tools.compiler.lowering.staging import holders
-from ast_tools.errors import TransformError, UnsupportedError
+from ast_tools.errors import TransformError, UnsupportedError, UntriedRemedy
 from ast_tools.host.target import host
 
 SUM_LANES = 32  # fixes how floats are grouped, so it must not depend on the machine
@@ -122,7 +122,9 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
                 "Each iteration makes and fills an array of its own, which lanes would share.",
                 "Keep its elements in variables, or vectorise a loop further in.",
             )
-    remedy = "Vectorise an independent loop or use fewer lanes; a float sum needs reassociate=True."
+    remedy = UntriedRemedy(
+        "Vectorise an independent loop or use fewer lanes; a float sum needs reassociate=True."
+    )
     guards, claimed, sliced = tuple[ir.Guard, ...](), {}, set[ir.Statement]()
     if not is_jammed(function, loop) and (found := prefixes.found_in(function, loop)):
         claimed = prefixes.claims(found[0], loop, [scan.name for scan in found[1]])

@@ -21,7 +21,7 @@ from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering.unrolling.interleave import has_loops, interleaved
-from ast_tools.errors import UnsupportedError
+from ast_tools.errors import UnsupportedError, UntriedRemedy
 
 
 def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
@@ -52,7 +52,9 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
         holders = [s for s in loop.body if scalars.mentions((s,), name)]
         straight = len({runs[s] for s in holders}) == 1 and not any(map(has_loops, holders))
         if not (free or straight):
-            remedy = "Pass reassociate=True to let a float sum be regrouped, or leave out jam=True."
+            remedy = UntriedRemedy(
+                "Pass reassociate=True to let a float sum be regrouped, or leave out jam=True."
+            )
             raise scalars.carried_error(nest, loop, name, summary, remedy)
         if not straight:
             early += scalars.skipped_reads(function, loop.body, [name])
@@ -64,7 +66,9 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
             f"`{name}` is read after the loop, and each copy would have its own.",
             "Give it a new value after the loop, or leave out jam=True.",
         )
-    guards = nest.require(reversal, summary, "Skew the inner loop first, or leave out jam=True.")
+    guards = nest.require(
+        reversal, summary, UntriedRemedy("Skew the inner loop first, or leave out jam=True.")
+    )
     return guarding.guarded(function, nest.block, guards + nest.early_read_guards(early, summary))
 
 

@@ -13,7 +13,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.effects import elementary
+from ast_tools.compiler.analysis.effects import elementary, raising
 from ast_tools.compiler.analysis.effects.folds import Fold
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering.masks import ONE_INSTRUCTION
@@ -133,7 +133,7 @@ def _measure(
             work.skipped += work.vector + work.scalar + work.calls - before
         work.has_while |= trips > 1
         work.branches += isinstance(statement, ir.If)
-        for inner in statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]:
+        for inner in ir.rewritable_blocks(statement):
             _measure(work, inner, weight * trips, hot, under_branch or _may_be_rare(statement, hot))
 
 
@@ -178,7 +178,7 @@ def is_scalar_call(node: ast.AST) -> bool:
     library = isinstance(callee, np.ufunc) or getattr(math, name, None) is callee
     if library:
         return callee not in ONE_INSTRUCTION
-    return not scalars.is_arithmetic(callee) or hasattr(callee, "_ast_tools_pure")
+    return not raising.is_arithmetic(callee) or hasattr(callee, "_ast_tools_pure")
 
 
 def folds_over(hot: InnerLoop, loop: ir.Loop) -> list[Fold | None]:

@@ -21,7 +21,7 @@ from functools import cache
 from ast_tools import markers
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.effects import raising
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering.sections import independence
@@ -162,7 +162,7 @@ class Search:
         simple = all(isinstance(target, ast.Name) for target in statement.node.targets)
         simple = simple or isinstance(statement.node.value, ast.Tuple)
         cheap = silent and simple and not survey.is_costly
-        return cheap and not scalars.may_raise(statement.node, self.function.options)
+        return cheap and not raising.may_raise(statement.node, self.function.options)
 
     def can_commute(self, statement: ir.Statement, others: Sequence[ir.Statement]) -> bool:
         mine = self.survey(statement)

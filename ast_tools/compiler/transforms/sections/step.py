@@ -206,7 +206,7 @@ def _adjacent_sections(block: ir.Block) -> Iterator[list[ir.Section]]:
         if sections := [s for s in statements if isinstance(s, ir.Section)]:
             yield sections
         for statement in statements:
-            for inner in statement.blocks[: 1 if isinstance(statement, ir.Guarded) else None]:
+            for inner in ir.rewritable_blocks(statement):
                 yield from _adjacent_sections(inner)
 
 

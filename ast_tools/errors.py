@@ -36,7 +36,7 @@ def _width(text: str) -> int:
 class TransformError(Exception):
     """A rewrite cannot be shown to keep the answer. This is raised before anything runs."""
 
-    _memory = ""  # the array or list that iterations share, if that is the cause
+    _shared_array = ""  # the array or list that iterations share, if that is the cause
 
     def __init__(
         self, summary: str, span: Span | None = None, cause: str = "", remedy: str = ""

@@ -53,7 +53,7 @@ class Kernel(Recipe, Generic[P, R]):
             if isinstance(attribute, lazy):
                 vars(self).pop(name, None)
         super().__init__(function, steps, settings)
-        texts.remember(function)
+        texts.record_source(function)
 
     if TYPE_CHECKING:
 
@@ -71,25 +71,27 @@ class Kernel(Recipe, Generic[P, R]):
         """
         from ast_tools.report.views import code
 
-        return code.source(self._chosen(args, kwargs))
+        return code.source(self._select_rewrite(args, kwargs))
 
     def diff(self, /, *args: Any, **kwargs: Any) -> Diff:
         """Return the function before and after its rewrite. Arguments are as for `source`."""
         from ast_tools.report.views import code
 
-        return code.diff(self._chosen(args, kwargs))
+        return code.diff(self._select_rewrite(args, kwargs))
 
     def tree(self, /, *args: Any, **kwargs: Any) -> Code:
         """Return the syntax tree of the rewritten module. Arguments are as for `source`."""
         from ast_tools.report.views import code
 
-        return code.tree(self._chosen(args, kwargs))
+        return code.tree(self._select_rewrite(args, kwargs))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Describe what each step did, and why it is safe. Arguments are as for `source`."""
         from ast_tools.report.views.explanation import Explanation
 
-        return Explanation(self._chosen(args, kwargs), (args, kwargs) if args or kwargs else None)
+        return Explanation(
+            self._select_rewrite(args, kwargs), (args, kwargs) if args or kwargs else None
+        )
 
     def loops(self, /, *args: Any, **kwargs: Any) -> tuple[Loop, ...]:
         """Return the loops as data, from which to write a schedule in place of `optimize`'s.
@@ -98,12 +100,12 @@ class Kernel(Recipe, Generic[P, R]):
         """
         from ast_tools.report.views import loops
 
-        return loops.described(self._unoptimized()._specialise(args, kwargs), args, kwargs)
+        return loops.described(self._without_optimize()._specialise(args, kwargs), args, kwargs)
 
     def __repr__(self) -> str:
-        from ast_tools.compiler.pipeline import spelt
+        from ast_tools.compiler.pipeline import format_steps
 
-        steps = f": {', '.join(spelt(self._steps))}" if self._steps else ""
+        steps = f": {', '.join(format_steps(self._steps))}" if self._steps else ""
         return f"<Kernel {self.__qualname__}{steps}>"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -125,7 +127,7 @@ class Kernel(Recipe, Generic[P, R]):
     def _with_step(self, step: Any) -> Kernel[P, R]:
         return Kernel(self.py_func, (*self._steps, step), self._settings)
 
-    def _unoptimized(self) -> Kernel[P, R]:
+    def _without_optimize(self) -> Kernel[P, R]:
         """Return this kernel without its last step, if that step is `optimize`."""
         steps = self._steps
         if steps and steps[-1].kind == "Optimize":
@@ -141,7 +143,7 @@ class Kernel(Recipe, Generic[P, R]):
         """Return the rewrite that these arguments run, without compiling it to machine code."""
         return self._dispatcher.for_call(args, kwargs)
 
-    def _chosen(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
+    def _select_rewrite(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Specialisation:
         return self._specialise(args, kwargs) if args or kwargs else self._latest()
 
     def _latest(self) -> Specialisation:

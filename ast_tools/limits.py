@@ -27,7 +27,7 @@ MAX_LANES = 256
 MAX_ACCESSES = 20_000
 """The most array accesses in one nest, counting those of its helpers at each call."""
 
-MAX_QUESTIONS = 10_000
+MAX_DEPENDENCE_QUERIES = 10_000
 """The most queries that the dependence analysis of one nest puts to the integer solver."""
 
 MAX_SOLVER_STEPS = 3_000_000

@@ -35,6 +35,6 @@ def fork(*results: Any) -> tuple[Any, ...]:
     return results
 
 
-def behind(value: Any) -> Any:
+def resolve_marker(value: Any) -> Any:
     """Return the marker that a public function stands for, or else the value itself."""
     return vars(value).get("_ast_tools_marker", value) if isinstance(value, FunctionType) else value

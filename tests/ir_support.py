@@ -34,7 +34,7 @@ def typed_ir(function, *arguments, **options):
     """Return the IR of a function as it is written, with Numba's types for these arguments."""
     oracle = NumbaOracle(Options(**options))
     types = [oracle.type_of(argument) for argument in arguments]
-    return Reader(oracle, Options(**options)).plain(capture(function), types)
+    return Reader(oracle, Options(**options)).infer_types(capture(function), types)
 
 
 def snippet(body, **options):

@@ -75,7 +75,7 @@ def schedule_of(kernel, *args):
 
 def notes_of(kernel, *args):
     """The notes of `explain()`, except those on machine code, for which it compiles again."""
-    return [render(decision) for decision in kernel._chosen(args, {}).rewritten.decisions]
+    return [render(decision) for decision in kernel._select_rewrite(args, {}).rewritten.decisions]
 
 
 def chose(step, kernel, *args):

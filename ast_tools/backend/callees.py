@@ -70,7 +70,7 @@ def can_rebuild(dispatcher: Any) -> bool:
 
 def _mutable_contents(function: FunctionType, scope: Mapping[str, object]) -> dict[str, object]:
     """Return, by path, a digest of each frozen array and each attribute read of a user's module."""
-    names = {name for code in bytecode.nested(function.__code__) for name in code.co_names}
+    names = {name for code in bytecode.walk_code(function.__code__) for name in code.co_names}
     contents: dict[str, object] = {}
     for path, value in walk(scope, names):
         if "." in path:

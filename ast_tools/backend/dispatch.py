@@ -129,7 +129,7 @@ class KernelDispatcher(Dispatcher):
         self._is_reference = reference is not None
         options = effective_options(self._settings)
         self._options = dataclasses.replace(options, backend=reference or options.backend)
-        self.is_interpreted = self._options.backend == "python" or internals.jit_disabled()
+        self.is_interpreted = self._options.backend == "python" or internals.is_jit_disabled()
         # Outer values freeze when a signature is compiled or first run. This holds the kernel's
         # fingerprint at that moment, or None if no fingerprint describes the code.
         self.frozen: dict[Arguments, str | None] = {}

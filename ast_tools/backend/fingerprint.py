@@ -60,7 +60,7 @@ def try_fingerprint(kernel: Recipe) -> str | None:
         return None
 
 
-def key(state: str, is_reference: bool, arguments: internals.Arguments) -> str:
+def cache_key(state: str, is_reference: bool, arguments: internals.Arguments) -> str:
     """Hash a fingerprint with the argument types, the target and the installation."""
     return _Digest().of((state, is_reference, arguments, internals.target(), installation()))
 
@@ -76,7 +76,7 @@ class FingerprintEntry(cache.Entry):
     def __init__(
         self, kernel: Recipe, state: str, is_reference: bool, arguments: internals.Arguments
     ) -> None:
-        super().__init__(cache.path_of(key(state, is_reference, arguments)))
+        super().__init__(cache.path_of(cache_key(state, is_reference, arguments)))
         self._kernel, self._state = kernel, state
 
     def save(self, result: Any, metadata: object) -> None:
@@ -262,9 +262,9 @@ class _Digest:
 
     def _add_function(self, function: Any) -> None:
         code = function.__code__
-        self._write(code.co_filename, function.__module__, bytecode.essence(code))
+        self._write(code.co_filename, function.__module__, bytecode.structural_key(code))
         self._add((function.__defaults__, function.__kwdefaults__))
-        for part in bytecode.nested(code):
+        for part in bytecode.walk_code(code):
             strings = [constant for constant in part.co_consts if isinstance(constant, str)]
             self._names.update(part.co_names, strings if "getattr" in part.co_names else ())
         for name, value in outer_values(function).items():

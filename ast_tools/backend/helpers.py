@@ -58,7 +58,7 @@ def compile_definition(tree: ast.FunctionDef, filename: str) -> CodeType:
     """Compile a definition without running its decorators, defaults or annotations."""
     module = ast.fix_missing_locations(ast.Module([tree], []))
     compiled = compile(module, filename, "exec", dont_inherit=True)
-    return [code for code in bytecode.nested(compiled) if code.co_name == tree.name][0]
+    return [code for code in bytecode.walk_code(compiled) if code.co_name == tree.name][0]
 
 
 class SelfReference:

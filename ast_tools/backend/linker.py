@@ -78,7 +78,7 @@ def make_decorator(options: Options) -> Callable[[Any], Any]:
     def decorate(function: FunctionType) -> Any:
         if LINKER in function.__globals__:
             return function.__globals__[LINKER](function)
-        if options.backend == "python" or internals.jit_disabled():
+        if options.backend == "python" or internals.is_jit_disabled():
             return wrap_for_cpython(function, options)
         with internals.lock:
             internals.load_extensions()

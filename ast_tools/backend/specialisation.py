@@ -97,20 +97,20 @@ class Specialisation:
         )
 
     def _format_header(self) -> str:
-        from ast_tools.compiler.pipeline import spelt
+        from ast_tools.compiler.pipeline import format_steps
 
         rewritten, name = self.rewritten, self._recipe.py_func.__code__.co_name
         summary = f"`{name}`, with its macros expanded."
         if self._is_reference:
             summary = f"`{name}`, untransformed."
         elif self.steps:
-            summary = f"`{name}`, rewritten by {', then '.join(spelt(self.steps))}."
+            summary = f"`{name}`, rewritten by {', then '.join(format_steps(self.steps))}."
         bindings = dict(rewritten.bindings)
         bindings.pop(rewritten.entry, None)  # That is the kernel itself, which the module defines.
         decorator, taken, options = rewritten.decorator, rewritten.taken, self.options
         return format_header(summary, name, bindings, decorator, options, taken, self._keep_alive)
 
-    def stepped(self, plain: bool = False) -> ir.Function:
+    def build_ir(self, plain: bool = False) -> ir.Function:
         """Return the IR after the steps and before lowering or, if `plain`, before the steps."""
         from ast_tools.compiler import pipeline
         from ast_tools.compiler.frontend.reading import Reader
@@ -118,8 +118,8 @@ class Specialisation:
         steps, types = () if plain else self.steps, self.types
         with internals.compiling():
             if types is not None and not steps:  # With no steps, the pipeline would skip typing.
-                return Reader(self._oracle, self.options).typed(self.captured, types)
-            return pipeline.stepped(self.captured, steps, self.options, self._oracle, types)
+                return Reader(self._oracle, self.options).read_normalized(self.captured, types)
+            return pipeline.apply_steps(self.captured, steps, self.options, self._oracle, types)
 
     @lazy
     def origins(self) -> tuple[int, ...]:
@@ -190,7 +190,7 @@ class Specialisation:
         if outer_values(original).get(entry) is self._recipe:
             helpers.allow_recursion()
         linker = Linker(
-            helpers, entry, self.rewritten.undeclared(self._declared), original.__qualname__
+            helpers, entry, self.rewritten.remaining_locals(self._declared), original.__qualname__
         )
         namespace: dict[str, Any] = {LINKER: linker, "__name__": original.__module__}
         exec(compile(module, filename, "exec", dont_inherit=True), namespace)

@@ -9,7 +9,7 @@ from functools import partial
 
 from ast_tools import markers
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.emit.functions import emit
 from ast_tools.compiler.emit.rewritten import Rewritten
 from ast_tools.compiler.frontend.oracle import Oracle
@@ -57,7 +57,7 @@ def step_of(request: Request | ir.Step) -> ir.Step:
     return _STEPS[request.kind](*request.fields) if isinstance(request, Request) else request
 
 
-def spelt(requests: Sequence[Request]) -> list[str]:
+def format_steps(requests: Sequence[Request]) -> list[str]:
     """Return each step as the text of its decorator."""
     return [str(step_of(request)) for request in requests]
 
@@ -71,10 +71,10 @@ def rewrite(
 ) -> Rewritten:
     """Return the rewritten source. Without `arguments`, only steps that need no types run."""
     with _refuse_if_too_large(captured):
-        return emit(_both(captured, requests, options, oracle, arguments)[1])
+        return emit(_rewrite_ir(captured, requests, options, oracle, arguments)[1])
 
 
-def stepped(
+def apply_steps(
     captured: Captured,
     requests: Sequence[Request],
     options: Options,
@@ -82,10 +82,10 @@ def stepped(
     arguments: Sequence[Type] | None,
 ) -> ir.Function:
     """Return the IR after the steps, before lowering has expanded their marks."""
-    return _both(captured, requests, options, oracle, arguments)[0]
+    return _rewrite_ir(captured, requests, options, oracle, arguments)[0]
 
 
-def _both(
+def _rewrite_ir(
     captured: Captured,
     requests: Sequence[Request],
     options: Options,
@@ -98,40 +98,40 @@ def _both(
     if any(isinstance(step, ParallelSections) for step in steps):
         require_well_placed(function)
     if oracle is None or arguments is None:
-        return _applied(_apply_untyped(function, steps), ())
+        return _apply_and_lower(_apply_untyped(function, steps), ())
     expands = expand.uses(function, markers.unroll, markers.unroll_by, markers.inline, reversed)
     if steps or expands or word_loops.may_apply(function, arguments):
         inline = bool(steps) and all(map(forms.wants_inlining, steps))
-        function = Reader(oracle, options, inline).typed(captured, arguments)
+        function = Reader(oracle, options, inline).read_normalized(captured, arguments)
     return _apply_to_best_form(function, steps)
 
 
 def _apply_to_best_form(
     function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
 ) -> forms.Result:
-    apply = partial(_applied, steps=steps, active=active)
+    apply = partial(_apply_and_lower, steps=steps, active=active)
 
     def apply_with_remedies(form: ir.Function) -> forms.Result:
         try:
             return apply(form)
         except TransformError as error:
-            refusal = remedies.tried(error, form, steps, partial(_applied, form))
+            refusal = remedies.add_remedy(error, form, steps, partial(_apply_and_lower, form))
             raise refusal.with_traceback(error.__traceback__) from None
 
     return forms.apply_to_best(function, steps, apply, apply_with_remedies)
 
 
-def _applied(
+def _apply_and_lower(
     function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
 ) -> forms.Result:
     """Apply the steps to one form, and lower it. `active` holds the helpers being optimized."""
     unchanged = {*function.body, *function.original_nests.values()}
     for step in steps:
-        function = ir.applied(step.apply, function)
-    function = members.restore_members(helpers.as_written(function), unchanged)
+        function = ir.run_stage(step.apply, function)
+    function = members.restore_members(helpers.restore_calls(function), unchanged)
     result = finished(function)
     if optimize := next((step for step in steps if isinstance(step, Optimize)), None):
-        result = ir.applied(
+        result = ir.run_stage(
             optimize_helpers, result, optimize.for_helpers(), _apply_to_best_form, active
         )
     return function, result
@@ -157,9 +157,9 @@ def reference(
         function = read(captured, options)
         if oracle is not None and arguments is not None:
             if expand.uses(function, markers.unroll, reversed):  # Numba itself has no `reversed`.
-                function = Reader(oracle, options).plain(captured, arguments)
+                function = Reader(oracle, options).infer_types(captured, arguments)
             if expand.uses(function, reversed):
-                function = ir.applied(convert_to_ranges, function)
+                function = ir.run_stage(convert_to_ranges, function)
         return emit(finished(replace(expand.erase_macros(function), types=None)))
 
 
@@ -179,7 +179,7 @@ def _apply_untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Functi
         if not isinstance(step, UnrollBy) or step.jam or step.reassociate:
             pending = tuple(map(str, steps[at:]))
             return function.record(decisions.AwaitsTypes(function.place, pending))
-        function = ir.applied(step.apply, function)
+        function = ir.run_stage(step.apply, function)
     return function
 
 
@@ -187,7 +187,7 @@ def _apply_untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Functi
 def _refuse_if_too_large(captured: Captured) -> Iterator[None]:
     try:
         yield
-    except (TooHard, RecursionError) as error:
+    except (LimitExceeded, RecursionError) as error:
         code = captured.function.__code__
         deep = isinstance(error, RecursionError)
         raise UnsupportedError(

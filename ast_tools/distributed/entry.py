@@ -47,10 +47,10 @@ class Entry:
     def __init__(self, kernel: Kernel[..., Any], local: Specialisation) -> None:
         declared = dict(kernel._settings.declared)
         oracle = NumbaOracle(local.options, kernel, declared)
-        stepped = pipeline.stepped(
+        stepped = pipeline.apply_steps(
             local.captured, kernel._steps, local.options, oracle, local.types
         )
-        stepped = guarding.without_shortcuts(stepped)
+        stepped = guarding.remove_shortcuts(stepped)
         checked, self.function = finish.checked(stepped), finish.finished(stepped)
         self.lines = local.captured.lines
         if local.options.backend != "numba":
@@ -112,7 +112,7 @@ class Entry:
 
     def inspected(self, branch: ir.If) -> ir.Block:
         """Announce the indices that a guard's inspector reads. It shares its caller's names."""
-        called = syntax.variables(branch.test)
+        called = syntax.names_read(branch.test)
         bodies = (made.body for made in self.function.definitions if made.name in called)
         wholes = (ir.If(syntax.literal(True), body, line=branch.line) for body in bodies)
         return tuple(new for whole in wholes for new in self.visit(whole))
@@ -137,7 +137,7 @@ class Entry:
             if base.node and maps.holds_arrays(base.type)
         ]
         if effects.obstacles or any(_calls([statement], f"fork_{run}") for run in ("may", "must")):
-            names = sorted(flow.exposed([statement]))
+            names = sorted(flow.upward_exposed([statement]))
             held = (name for name in names if any(map(maps.holds_arrays, known.get(name, ()))))
             reaches = [Reach(syntax.name(name)) for name in held]
         if not reaches:

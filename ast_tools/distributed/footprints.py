@@ -48,7 +48,7 @@ def outer_accesses(effects: Effects) -> dict[Base, tuple[Access, ...]]:
     """The accesses to what the statements were given, as opposed to globals and their own."""
     found: dict[Base, list[Access]] = defaultdict(list)
     for access in effects.accesses:
-        if access.base.node is not None and syntax.variables(access.base.node):
+        if access.base.node is not None and syntax.names_read(access.base.node):
             found[access.base].append(access)
     return {base: tuple(accesses) for base, accesses in found.items()}
 

@@ -25,14 +25,16 @@ def digest_helpers(bindings: Mapping[str, object], names: frozenset[str]) -> dic
     for path, value in reachability.walk(bindings, names, _compiled_function):
         if function := _compiled_function(value):
             if not bytecode.has_rewritten_asserts(function.__code__):
-                digests[path] = _digest(bytecode.essence(function.__code__, with_lines=False))
+                digests[path] = _digest(
+                    bytecode.structural_key(function.__code__, with_lines=False)
+                )
         elif isinstance(value, tuple):
             digests[path] = _digest(len(value))
         elif isinstance(value, np.ndarray | np.generic):
             if not value.dtype.hasobject and not value.dtype.names:
                 digests[path] = _digest((value.dtype.str, value.shape), value.tobytes())
         elif value is None or isinstance(value, int | float | complex | str | bytes | enum.Enum):
-            digests[path] = _digest(bytecode.essence(value))
+            digests[path] = _digest(bytecode.structural_key(value))
     return digests
 
 

@@ -108,7 +108,7 @@ class Map:
     def is_regroupable(self) -> bool:
         """Whether the result has the same bits for any number of parts."""
         return not any(
-            isinstance(item, kinds.WindowReduction) or item.regroups or item.fold.sign == "own"
+            isinstance(item, kinds.WindowReduction) or item.regroups or item.fold.operator == "own"
             for item in self.mark.combinators.values()
             if isinstance(item, kinds.Reduction)
         )
@@ -117,7 +117,7 @@ class Map:
         return refusal(self.function, self.loop.span, cause, remedy)
 
     def _is_passed(self, node: ast.expr) -> bool:
-        return syntax.variables(node) <= {*self.names}
+        return syntax.names_read(node) <= {*self.names}
 
     def _add(self, reach: Reach, type_: Type | None) -> None:
         if self.kind(reach) is kinds.ListAppend:
@@ -184,7 +184,7 @@ class ModuleMaker:
         stem = function.node.name if function.node.name.isidentifier() else "anonymous"
         node = syntax.noted(function.node, name=Names.anywhere(function).new(f"{stem}_{role}"))
         rewritten = emit(replace(function, node=node))
-        return code.Module(rewritten, function.options, rewritten.undeclared(self.declared))
+        return code.Module(rewritten, function.options, rewritten.remaining_locals(self.declared))
 
     def for_workers(self, part: ast.expr, merge: ast.expr | None) -> code.Module:
         """An entry that runs `count` parts from `first`. Dask's threads run the tasks."""
@@ -192,7 +192,7 @@ class ModuleMaker:
         shifted, index, first, count, values = map(
             names.new, ("shifted_part", "index", "first", "count", "values")
         )
-        one = ir.code("return f(a + i, *v)", f=part, a=first, i=index, v=values)
+        one = ir.from_template("return f(a + i, *v)", f=part, a=first, i=index, v=values)
         run, given = syntax.runtime("threads.run_serial"), syntax.tuple_of(first, values)
         launch = syntax.call(run, shifted, count, given, *([merge] if merge else []))
         header = ast.parse(f"def entry({first}, {count}, {values}): pass").body[0]

@@ -41,7 +41,7 @@ class Program:
         return self.module.compiled(self.merge, (self.partial, self.partial), self.partial)
 
 
-_loading = forks.guarded(threading.RLock())
+_loading = forks.register_lock(threading.RLock())
 
 
 @lru_cache(maxsize=128)

@@ -19,7 +19,7 @@ class SourceFileEntry(cache.Entry):
     def __init__(self, rules: CacheRules, signature: Any, variant: str) -> None:
         # Types have no exact text, so the name only tells entries apart, and `==` confirms a hit.
         text = " ".join(map(str, (signature.return_type, *signature.args)))
-        key = fingerprint.key(f"{variant} {rules.key(text)}", False, ())
+        key = fingerprint.cache_key(f"{variant} {rules.key(text)}", False, ())
         # The suffix is Numba's, so that the usual ways to clear its cache remove these files too.
         super().__init__(rules.folder / f"{rules.stem}.{key[:16]}.nbc")
         self._rules = rules

@@ -80,7 +80,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         self._cache_rules: dispatchers.CacheRules | None = None
         self._is_eager = False  # A function that is compiled before any call may be a helper.
         if self._is_parallel:  # If its source were lost, it would get Numba's threads and races.
-            texts.remember(function)
+            texts.record_source(function)
 
     @staticmethod
     def can_replace(dispatcher: Any) -> bool:
@@ -234,7 +234,9 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
             skips_large_callees=True,
         )
         internals.load_extensions()
-        texts.remember(self.py_func)  # The views show this text, even after the file is edited.
+        texts.record_source(
+            self.py_func
+        )  # The views show this text, even after the file is edited.
         return Specialisation(Recipe(self.py_func, (step,), settings), options, typed.arguments)
 
     def _find_obstacle(self) -> str:

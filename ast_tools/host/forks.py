@@ -58,13 +58,13 @@ _locks: list[Any] = [_ImportLock()]
 _forking = threading.local()
 
 
-def guarded(lock: Lock) -> Lock:
+def register_lock(lock: Lock) -> Lock:
     """Have every fork wait for this `threading.RLock`, so that the child finds it free."""
     _locks.append(lock)
     return lock
 
 
-def in_child(action: Callable[[], None]) -> None:
+def run_in_child(action: Callable[[], None]) -> None:
     """Run `action` in each forked child. It runs inside `os.fork`, so it must take no lock."""
     _register_hooks(after_in_child=action)
 

@@ -96,7 +96,7 @@ def refresh_if_compiling() -> None:
                     variable.type = new
 
 
-def returns_view(module: str, name: str) -> None:
+def register_view_function(module: str, name: str) -> None:
     """Tell Numba that a function aliases its first argument, or it drops stores to the result."""
 
     def alias(result: str, args: Any, aliases: Any, argument_aliases: Any) -> None:
@@ -106,7 +106,7 @@ def returns_view(module: str, name: str) -> None:
     ir_utils.alias_func_extensions[name, module] = alias
 
 
-def before_loading(context: Any, function: Callable[[], None]) -> None:
+def call_before_loading(context: Any, function: Callable[[], None]) -> None:
     """Have Numba call `function` before it loads the code being generated from a cache."""
     context.active_code_library._reload_init.add(function)
 

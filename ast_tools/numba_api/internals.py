@@ -32,7 +32,7 @@ lock = global_compiler_lock
 _typing: Any = cpu_target.target_context.typing_context
 # A fork also waits for the locks of the compiler, of type inference and of LLVM.
 for _wrapper in (lock, _typing.callstack, ffi.lib._lock):
-    forks.guarded(_wrapper._lock)
+    forks.register_lock(_wrapper._lock)
 
 _CODE_SETTINGS = """
     OPT LOOP_VECTORIZE SLP_VECTORIZE ENABLE_AVX CPU_NAME CPU_FEATURES BOUNDSCHECK USING_SVML
@@ -77,7 +77,7 @@ def compiling() -> Iterator[None]:
             vars(config).update(DISABLE_JIT=disabled)
 
 
-def jit_disabled() -> bool:
+def is_jit_disabled() -> bool:
     with lock:
         return bool(setting("DISABLE_JIT"))
 

@@ -50,7 +50,7 @@ def _after_fork() -> None:
 
 
 _inherited = is_started() and _is_forked()
-forks.in_child(_after_fork)
+forks.run_in_child(_after_fork)
 
 
 def library() -> Any:
@@ -58,6 +58,6 @@ def library() -> Any:
     return importlib.import_module(f"numba.np.ufunc.{_LIBRARIES[numba.threading_layer()]}")
 
 
-def nrt_free() -> int:
+def nrt_free_address() -> int:
     """Return the address of the function that frees what Numba's runtime allocated."""
     return c_helpers["Free"]

@@ -17,7 +17,7 @@ from ast_tools.host import forks
 from ast_tools.packed.geometry import View
 
 # Python has no atomic update of a byte, so writers that may share one take turns.
-_write_lock = forks.guarded(threading.RLock())
+_write_lock = forks.register_lock(threading.RLock())
 
 # A view is sparse if it spans over this many elements for each one that it selects. Gathering its
 # elements is then quicker than unpacking the whole span.

@@ -54,7 +54,9 @@ class Builder:
     def build_body(self, node: Node, qualname: str, cells: dict[str, CellType]) -> FunctionType:
         """Return a function that runs the definition's body, with no defaults or annotations."""
         wanted = node.name, parsing.first_line(node)
-        found = (c for c in bytecode.nested(self.module) if (c.co_name, c.co_firstlineno) == wanted)
+        found = (
+            c for c in bytecode.walk_code(self.module) if (c.co_name, c.co_firstlineno) == wanted
+        )
         # Take the last match: the dummy scopes around the definition also start on line 1.
         code = _rename_code(list(found)[-1], qualname)
         known = {**self.cells, **cells}

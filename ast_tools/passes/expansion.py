@@ -56,7 +56,7 @@ class _Round:
     def __init__(self, text: str, env: SymbolTable, wanted: Sequence[object]) -> None:
         self.env, self.wanted = env, wanted
         self.module, self.lines = ast.parse(text), text.split("\n")
-        parsing.adopt(self.module, FILE, self.lines)
+        parsing.attach_locations(self.module, FILE, self.lines)
         self.taken, self.rebound = identifiers(self.module)
         self.named: dict[int, tuple[str, object]] = {}
 
@@ -72,7 +72,7 @@ class _Round:
             node = use.statement
             last = parsing.last_line(node, self.lines, node.col_offset + 1)
             block = self.expand_use(use, self.lines[:last])
-            size += copies.size(block)
+            size += copies.count_statements(block)
             summary = "loop_unroll cannot expand these loops"
             copies.require_room(size, _LIMIT, summary, syntax.span_of(use.call))
             rows += self.lines[next_row : node.lineno - 1]
@@ -93,7 +93,7 @@ class _Round:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             variables, enclosing = Variables(node, variables), frozenset()
         if isinstance(node, ast.For | ast.AsyncFor):
-            enclosing |= set(syntax.binds(node.target))
+            enclosing |= set(syntax.assigned_names(node.target))
         for _, block in ast.iter_fields(node):
             children = block if isinstance(block, list) else []
             for child in children:
@@ -143,23 +143,25 @@ class _Round:
             branch = next(s for s in ir.walk(block) if use.call in s.leaves)
             assert isinstance(branch, ir.If)
             (condition,) = expand.arguments_of(use.call, markers.inline)
-            new = ir.replaced(block, [branch], expand.chosen(branch, condition))
+            new = ir.replace_statements(block, [branch], expand.select_arm(branch, condition))
         else:
             assert isinstance(old, ir.Each)
-            live = variables.live(syntax.binds(old.target)) | use.enclosing
+            live = variables.live(syntax.assigned_names(old.target)) | use.enclosing
             new = self.unroll(old, live)
         return (*map(ir.Simple, declared), *new, *variables.preserve_scope(node, new))
 
     def unroll(self, each: ir.Each, live: set[str]) -> ir.Block:
-        loop, names = expand.marked(each), Names(self.taken)
+        loop, names = expand.mark_unrolling(each), Names(self.taken)
         assert isinstance(loop, ir.Loop | ir.Each) and loop.unrolled
         if not (factor := loop.unrolled.factor):
-            return expand.written_out(loop, live, names, limit=_LIMIT)[0]
+            return expand.unroll_fully(loop, live, names, limit=_LIMIT)[0]
         copies.check_size(loop, factor, f"unroll_by cannot unroll loop `{loop.name}`", _LIMIT)
         iterable = expand.arguments_of(each.iterable, markers.unroll_by)[0]
         if isinstance(loop, ir.Loop) and not copies.needs_assignment(loop, loop.target, live):
-            return ir.in_place_of(each, _batch_range(loop, iterable, factor, names))
-        return ir.in_place_of(each, _batch_items(replace(each, iterable=iterable), factor, names))
+            return ir.inherit_comments(each, _batch_range(loop, iterable, factor, names))
+        return ir.inherit_comments(
+            each, _batch_items(replace(each, iterable=iterable), factor, names)
+        )
 
     def format_block(self, block: ir.Block, node: ast.For | ast.If) -> list[str]:
         lines = self.lines[node.lineno - 1 : node.end_lineno]
@@ -169,7 +171,7 @@ class _Round:
         # The user's own long lines stay as they are.
         width = max(functions.Writer.width, *(len(line.expandtabs(4)) + 8 for line in lines))
         rows = functions.Writer(indent, width).block(
-            functions.with_names(block, self.name_for), margin
+            functions.resolve_names(block, self.name_for), margin
         )
         return [row for row, _ in rows]
 
@@ -195,7 +197,9 @@ def _batch_range(loop: ir.Loop, call: ast.expr, factor: int, names: Names) -> ir
     if not loop.stride:
         bounds["step"] = ast.Attribute(temporary, "step", ast.Load())
     plain = replace(loop, **bounds)
-    bodies = copies.copies(plain.body, plain.target, batches.offsets(plain, factor), names, False)
+    bodies = copies.copy_body(
+        plain.body, plain.target, batches.offsets(plain, factor), names, False
+    )
     loops, _ = batches.counted(plain, factor, sum(bodies, ()), names)
     return (ir.assign(temporary, call), *loops) if bounds else loops
 
@@ -214,5 +218,5 @@ def _batch_items(loop: ir.Each, factor: int, names: Names) -> ir.Block:
     setup, loops = batches.drawn(loop, factor, source, names)
     assert isinstance(loops, ir.Each)
     # A `break` must release the iterator, as the original loop did, so that its cleanup runs.
-    release = ir.code("items = None", items=loops.iterable)
+    release = ir.from_template("items = None", items=loops.iterable)
     return (*before, setup, loops, *([release] if copies.has_break(loop.body) else []))

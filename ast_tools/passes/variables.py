@@ -69,10 +69,10 @@ class Variables:
         self.marked: set[ast.AST] = set()  # the statements that are about to be replaced
         inherited = outer.inherited if outer else frozenset()
         if isinstance(scope, syntax.FUNCTIONS):
-            self.shadowing = self.inherited = inherited | syntax.own_names(scope)
+            self.shadowing = self.inherited = inherited | syntax.scope_names(scope)
         else:
             # Methods cannot see what their class binds, and what a module binds is in `env`.
-            own = (name for part in scope.body for name in syntax.binds(part))
+            own = (name for part in scope.body for name in syntax.assigned_names(part))
             self.shadowing, self.inherited = inherited | frozenset(own if outer else ()), inherited
 
     def live(self, names: Iterable[str]) -> set[str]:
@@ -90,8 +90,8 @@ class Variables:
         if not isinstance(self.scope, syntax.FUNCTIONS):
             return ()
         rest, leaves = self._remainder, [leaf for s in ir.walk(new) for leaf in s.leaves]
-        lost = self.live(syntax.binds(old)) & (rest.read | syntax.variables(*leaves))
-        lost -= rest.bound | {name for leaf in leaves for name in syntax.binds(leaf)}
+        lost = self.live(syntax.assigned_names(old)) & (rest.read | syntax.names_read(*leaves))
+        lost -= rest.bound | {name for leaf in leaves for name in syntax.assigned_names(leaf)}
         kept: list[ir.Statement] = [
             ir.Simple(ast.parse(f"{name}: object").body[0], trailing="# local, but never assigned")
             for name in sorted(lost)
@@ -108,10 +108,10 @@ class Variables:
 
         body = [syntax.rewrite(statement, blank_marked) for statement in self.scope.body]
         nodes = [node for statement in self.scope.body for node in walk_scope(statement)]
-        bound = {name for statement in body for name in syntax.binds(statement)}
+        bound = {name for statement in body for name in syntax.assigned_names(statement)}
         bound.update(*(n.names for n in nodes if isinstance(n, ast.Global | ast.Nonlocal)))
         bound.update(n.arg for n in ast.walk(self.scope.args) if isinstance(n, ast.arg))
-        return _Remainder(syntax.variables(*body), bound, any(map(has_yield, body)))
+        return _Remainder(syntax.names_read(*body), bound, any(map(has_yield, body)))
 
     @cached_property
     def _live_names(self) -> set[str]:
@@ -120,7 +120,7 @@ class Variables:
         while pending:
             node, assigned = pending.pop()
             if isinstance(node, (*_SCOPES, ast.GeneratorExp)):  # This code may run at any time.
-                found |= syntax.variables(node)
+                found |= syntax.names_read(node)
                 found.update(*(n.names for n in ast.walk(node) if isinstance(n, ast.Nonlocal)))
                 continue
             if isinstance(node, ast.Global | ast.Nonlocal):
@@ -131,6 +131,8 @@ class Variables:
                     found.add(read.id)
             looping = isinstance(node, ast.For | ast.AsyncFor)
             body = set(vars(node)["body"]) if looping else set()
-            inside = assigned.union(syntax.binds(vars(node)["target"])) if looping else assigned
+            inside = (
+                assigned.union(syntax.assigned_names(vars(node)["target"])) if looping else assigned
+            )
             pending += [(c, inside if c in body else assigned) for c in ast.iter_child_nodes(node)]
         return found

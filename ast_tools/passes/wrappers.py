@@ -84,7 +84,7 @@ def _compile_forwarder(cells: int) -> CodeType:
         "  target = ...\n"
         "  return target(*args, **kwargs)"
     )
-    return list(bytecode.nested(compile(text, _FORWARDER_FILE, "exec")))[-1]
+    return list(bytecode.walk_code(compile(text, _FORWARDER_FILE, "exec")))[-1]
 
 
 def rewrap(given: Any, old: FunctionType, new: FunctionType) -> Any:

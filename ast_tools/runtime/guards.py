@@ -234,7 +234,7 @@ def _type_warning(name: str, typing_context: Any, message: Any, flag: Any) -> tu
     return types.none, emit
 
 
-_flags_lock = forks.guarded(threading.RLock())
+_flags_lock = forks.register_lock(threading.RLock())
 
 
 def _test_and_set(flag: int | None) -> bool:

@@ -12,8 +12,8 @@ from numba.extending import lower_builtin
 
 from ast_tools.numba_api.extending import (
     AbstractTemplate,
-    before_loading,
     boxes_arrays,
+    call_before_loading,
     call_status,
     cgutils,
     excinfo_ptr_t,
@@ -124,7 +124,7 @@ def call_linked(
 ) -> ir.Value:
     """Call a function of the `.ll` files by name, and return its 32-bit result."""
     prepare()
-    before_loading(context, prepare)
+    call_before_loading(context, prepare)
     return call_by_name(builder, name, values)
 
 

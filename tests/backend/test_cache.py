@@ -7,7 +7,7 @@ import pytest
 
 from ast_tools import jit, tile_map, unroll_by
 from ast_tools.backend import cache
-from ast_tools.backend.fingerprint import Unstable, fingerprint, key
+from ast_tools.backend.fingerprint import Unstable, cache_key, fingerprint
 
 A, B, C = "a" * 64, "b" * 64, "c" * 64
 
@@ -110,9 +110,11 @@ def test_module_attributes_are_followed_under_any_name(load_module):
 
 def test_argument_types_and_numba_settings_are_in_the_key(monkeypatch):
     kinds = [numba.int64, numba.int64[:], numba.int64[::1], *map(numba.types.Omitted, (1, 2, 1.0))]
-    keys = {key("state", False, (kind,)) for kind in kinds} | {key("state", True, (numba.int64,))}
+    keys = {cache_key("state", False, (kind,)) for kind in kinds} | {
+        cache_key("state", True, (numba.int64,))
+    }
     monkeypatch.setattr(numba.config, "LOOP_VECTORIZE", 0)
-    assert len(keys | {key("state", False, (numba.int64,))}) == len(kinds) + 2
+    assert len(keys | {cache_key("state", False, (numba.int64,))}) == len(kinds) + 2
 
 
 def test_what_cannot_be_fingerprinted_is_not_cached():

@@ -65,7 +65,7 @@ def test_whose_source_runs():
 
 def test_extra_names_in_scope():
     captured = capture(lambda: (made := extra))  # noqa: F821, F841
-    found = NumbaOracle().infer(captured.tree(), captured.seeing({"extra": 1.5}), ())
+    found = NumbaOracle().infer(captured.tree(), captured.with_scope({"extra": 1.5}), ())
     assert found["made"] == (FLOAT64,)
 
 

@@ -21,7 +21,9 @@ def reached(load_module, body, tiles):
     """The indices of `x` in the boxes for these values of `i`, and those that Python touches."""
     module = load_module(f"def f(x, n):\n    t = 0.0\n    for i in range(30):\n        {body}\n")
     local = jit(module.f)._specialise((np.zeros(SIZE), WIDTH), {})
-    function = Reader(NumbaOracle(local.options), local.options).typed(local.captured, local.types)
+    function = Reader(NumbaOracle(local.options), local.options).read_normalized(
+        local.captured, local.types
+    )
     loop = function.body[1]
     effects = effects_of(function, [loop])
     ((base, accesses),) = footprints.outer_accesses(effects).items()

@@ -4,7 +4,7 @@ import ast_tools
 from ast_tools import TransformError
 from ast_tools.backend.oracle import NumbaOracle
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.frontend.reading import Reader, read
 from ast_tools.compiler.frontend.source.capture import capture
 from ast_tools.compiler.lowering.finish import lowered
@@ -29,7 +29,7 @@ def typed(dice, plain, nest):
     options = Options(backend="numba" if nest.native else "python", math=math_of(nest.source))
     oracle = NumbaOracle(options)
     types = [oracle.type_of(value) for value in arguments(nest, Call((5, 5, 2)))[0]]
-    return Reader(oracle, options, inline=dice.chance(70)).typed(capture(plain), types)
+    return Reader(oracle, options, inline=dice.chance(70)).read_normalized(capture(plain), types)
 
 
 def suits(step, dice, plain, nest):
@@ -51,10 +51,10 @@ def grow(stack, dice, plain, function, nest, tally, first=None):
         kind = propose.__name__
         stack.append(propose(site))
         try:
-            stepped = ir.applied(step_of(decorated(plain, stack[-1:])._steps[0]).apply, function)
-            lowered(helpers.as_written(stepped))
-        except (TransformError, TooHard) as refusal:  # A kernel words TooHard as a refusal.
-            assert isinstance(refusal, TooHard) or refusal.span and refusal.remedy, refusal
+            stepped = ir.run_stage(step_of(decorated(plain, stack[-1:])._steps[0]).apply, function)
+            lowered(helpers.restore_calls(stepped))
+        except (TransformError, LimitExceeded) as refusal:  # A kernel words TooHard as a refusal.
+            assert isinstance(refusal, LimitExceeded) or refusal.span and refusal.remedy, refusal
             assert kind != "optimize" or len(stack) > 1, "optimize never refuses"
             stack.pop()
             tally["refused"] += 1

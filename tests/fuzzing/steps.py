@@ -3,7 +3,7 @@
 import re
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.edits.names import address
+from ast_tools.compiler.edits.names import unique_name
 from fuzzing.dice import Table
 
 STEPS = Table()
@@ -18,8 +18,8 @@ class Site:
         loop = dice.pick(*loops)
         deepest = dice.pick(*(x for x in loops if not ir.loops(x.body)))
         chain = [s for s in function.ancestors(deepest) if isinstance(s, ir.For)] + [deepest]
-        self.name = dice.pick(address(function, loop), loop.name)
-        self.path = list(dict.fromkeys(address(function, x) for x in chain))  # outermost first
+        self.name = dice.pick(unique_name(function, loop), loop.name)
+        self.path = list(dict.fromkeys(unique_name(function, x) for x in chain))  # outermost first
         self.some = [x for x in self.path if dice.chance(70)] or self.path[-1:]
         self.is_deep = len(self.path) > 1
         self.repeated = [x.name for x in loops if sum(x.name == y.name for y in loops) > 1]

@@ -58,7 +58,7 @@ def test_bounds_whose_proofs_are_slow_are_tested_by_the_code(monkeypatch):
             for j in range(i, m):
                 a[i, j] += i - j
 
-    monkeypatch.setattr(solver, "if_quick", lambda question: False)
+    monkeypatch.setattr(solver, "prove_quickly", lambda question: False)
     kernel = tile({"i_inner": 2, "j_inner": 2})(tile({"i": 3, "j": 3})(triangle))
     sizes = (0, 0), (11, 7), (8, 12)
     interpreted(kernel, *(lambda size=size: (floats(12, 12), *size) for size in sizes))

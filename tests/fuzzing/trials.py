@@ -16,7 +16,7 @@ from ast_tools import GuardWarning, TransformError
 from ast_tools.compiler import ir, pipeline
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.lowering.threads import mapping
+from ast_tools.compiler.lowering.threads import sizing
 from ast_tools.limits import MIN_WORK
 from ast_tools.runtime import threads
 from fuzzing import loading, stacks
@@ -69,7 +69,7 @@ def try_seed(seed, native, folder, tally, first=None):
 def _planned_as(function):
     """Most kernels take the IR that their stack was grown on, and do not plan it all again."""
     function = replace(function, members={})  # No nest is taken for one that steps left alone.
-    return patch.object(pipeline, "_both", lambda *_: pipeline._applied(function, ()))
+    return patch.object(pipeline, "_rewrite_ir", lambda *_: pipeline._apply_and_lower(function, ()))
 
 
 class Trial:
@@ -141,7 +141,7 @@ def as_if_large(wanted, native):
         return [statement]
 
     def finished_eagerly(function):
-        function = guarding.without_shortcuts(function)
+        function = guarding.remove_shortcuts(function)
         return finished(replace(function, body=ir.transform(function.body, launched)))
 
     def backwards(body, count, args, work, merge=None):
@@ -151,7 +151,7 @@ def as_if_large(wanted, native):
     with ExitStack() as patches:
         if wanted:
             patches.enter_context(patch.object(pipeline, "finished", finished_eagerly))
-            patches.enter_context(patch.object(mapping, "TILE_WORK", 32))
+            patches.enter_context(patch.object(sizing, "TILE_WORK", 32))
         if not native:
             patches.enter_context(patch.object(threads, "run_may", backwards))
         yield

@@ -92,7 +92,7 @@ def test_a_regrouped_sum_has_no_alternatives():
             for k in range(a.shape[1]):
                 out[i] += a[i, k] * a[i, k]
 
-    function = jit(norms)._specialise((floats(2, 2), floats(2)), {}).stepped()
+    function = jit(norms)._specialise((floats(2, 2), floats(2)), {}).build_ir()
     options = Alternatives(function, Optimize(reassociate=True), (("i", 9), ("k", 900)))
     assert any("reassociate" in str(step) for step in options.first[0])
     assert not [*options.ranked(), *options.nearby(options.first)]

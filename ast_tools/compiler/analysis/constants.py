@@ -15,66 +15,68 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import syntax
 
-Known = Mapping[str, ir.Simple]  # each constant variable's assignment, in program order
+Constants = Mapping[str, ir.Simple]  # each constant variable's assignment, in program order
 _FOLDABLE = (ast.Constant, ast.Name, ast.Tuple, ast.UnaryOp, ast.BinOp, ast.Subscript, ast.Call)
 
 
-def known_at(function: ir.Function, statement: ir.Statement) -> Known:
+def constants_at(function: ir.Function, statement: ir.Statement) -> Constants:
     """Return the constants on entry to a statement."""
-    known: Known = {}
+    known: Constants = {}
     for block, owner, _ in flow.descend(function, statement):
         for earlier in block[: block.index(owner)]:
-            known = after(earlier, known)
-        known = inside(owner, known)
-    shared = shared_with_closures(function)
-    return without(known, shared) if shared else known
+            known = constants_after(earlier, known)
+        known = constants_inside(owner, known)
+    shared = nonlocal_names(function)
+    return kill(known, shared) if shared else known
 
 
-def shared_with_closures(function: ir.Function) -> set[str]:
+def nonlocal_names(function: ir.Function) -> set[str]:
     """Return the variables that an inner function may assign whenever it is called."""
     statements = (s for s in ir.walk(function.body) if isinstance(s, ir.Simple))
     closures = [s for s in statements if "body" in s.node._fields]
     return {name for n in ir.nodes(closures) if isinstance(n, ast.Nonlocal) for name in n.names}
 
 
-def inside(statement: ir.Statement, known: Known) -> Known:
+def constants_inside(statement: ir.Statement, known: Constants) -> Constants:
     """Return the constants at the top of each block of a statement."""
     repeats = isinstance(statement, ir.For | ir.While)
-    heads = (name for leaf in statement.leaves for name in flow.binds(leaf))
-    return without(known, flow.assigned([statement]) if repeats else set(heads)) if known else known
+    heads = (name for leaf in statement.leaves for name in flow.rebound_names(leaf))
+    return kill(known, flow.assigned([statement]) if repeats else set(heads)) if known else known
 
 
-def after(statement: ir.Statement, known: Known) -> Known:
-    rest = without(known, flow.assigned([statement])) if known else {}
+def constants_after(statement: ir.Statement, known: Constants) -> Constants:
+    rest = kill(known, flow.assigned([statement])) if known else {}
     if isinstance(statement, ir.Simple) and isinstance(node := statement.node, ast.Assign):
         targets = [part for target in node.targets for part, _ in syntax.pairs(target, node.value)]
         if all(isinstance(part, ast.Name) for part in targets) and _is_constant(node.value, rest):
-            return {**rest, **dict.fromkeys(syntax.binds(node), statement)}
+            return {**rest, **dict.fromkeys(syntax.assigned_names(node), statement)}
     return rest
 
 
-def without(known: Known, changed: set[str]) -> Known:
+def kill(known: Constants, changed: set[str]) -> Constants:
     """Remove the changed variables, and any constant whose assignment mentions a removed one."""
     lost, kept = set(changed), {}
     for name, statement in known.items():
-        if lost.isdisjoint([*syntax.binds(statement.node), *syntax.variables(statement.node)]):
+        if lost.isdisjoint(
+            [*syntax.assigned_names(statement.node), *syntax.names_read(statement.node)]
+        ):
             kept[name] = statement
         else:
             lost.add(name)
     return kept
 
 
-def definitions(known: Known, names: set[str]) -> ir.Block:
+def clone_definitions(known: Constants, names: set[str]) -> ir.Block:
     """Clone the assignments that compute these constants, in program order."""
     needed, found = set(names), dict[ir.Statement, None]()
     for name, statement in reversed(list(known.items())):
         if name in needed:
-            needed |= syntax.variables(statement.node)
+            needed |= syntax.names_read(statement.node)
             found[statement] = None
-    return ir.without_comments(tuple(reversed(found)))
+    return ir.clone_uncommented(tuple(reversed(found)))
 
 
-def _is_constant(node: ast.expr, known: Known) -> bool:
+def _is_constant(node: ast.expr, known: Constants) -> bool:
     type_ = syntax.type_of(node)
     if type_ is None or not type_.is_immutable:
         return False

@@ -13,7 +13,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.calls import Arguments
 from ast_tools.compiler.analysis.accesses.values import Value
 from ast_tools.compiler.analysis.accesses.walker import Walker
-from ast_tools.compiler.analysis.effects.raising import raises_itself
+from ast_tools.compiler.analysis.effects.raising import may_raise_itself
 from ast_tools.compiler.ir import syntax
 
 _DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
@@ -46,7 +46,7 @@ class Failure:
             return type(self.node.op), "complex" in kinds, is_true or "float" in kinds
         if isinstance(self.node, ast.Assert):
             return self.node
-        return self.node if self.is_check and not syntax.variables(self.node) else None
+        return self.node if self.is_check and not syntax.names_read(self.node) else None
 
 
 def divisor_of(node: ast.AST) -> ast.expr | None:
@@ -58,7 +58,7 @@ def divisor_of(node: ast.AST) -> ast.expr | None:
     return right if all(type_ and type_.is_number for type_ in types) else None
 
 
-def failures(function: ir.Function, block: Sequence[ir.Statement]) -> list[Failure]:
+def find_failures(function: ir.Function, block: Sequence[ir.Statement]) -> list[Failure]:
     """Return what may raise in the block, counting unreadable calls but not a lack of memory."""
     if not any(any(_own_failures(statement, function)) for statement in ir.walk(block)):
         return []
@@ -97,7 +97,7 @@ def _own_failures(statement: ir.Statement, function: ir.Function) -> Iterator[as
 
 
 def _may_fail(node: ast.AST, function: ir.Function) -> bool:
-    if not raises_itself(node, function.options) or isinstance(node, ast.NamedExpr):
+    if not may_raise_itself(node, function.options) or isinstance(node, ast.NamedExpr):
         return False
     if not isinstance(node, ast.Call):
         return True

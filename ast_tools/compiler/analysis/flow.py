@@ -18,44 +18,48 @@ from ast_tools.compiler.ir import syntax
 Jump = ast.Break | ast.Continue | ast.Return | ast.Yield | ast.YieldFrom
 
 
-def in_place(node: ast.AST) -> bool:
+def is_in_place(node: ast.AST) -> bool:
     """Return whether this is a `+=` that mutates an array or list, and rebinds nothing."""
     type_ = syntax.type_of(node.target) if isinstance(node, ast.AugAssign) else None
     return type_ is not None and not type_.is_immutable
 
 
-def binds(leaf: ast.AST) -> Iterator[str]:
+def rebound_names(leaf: ast.AST) -> Iterator[str]:
     """Yield the variables that a node rebinds. An in-place `+=` on an array does not count."""
-    return syntax.binds(leaf.value if isinstance(leaf, ast.AugAssign) and in_place(leaf) else leaf)
+    return syntax.assigned_names(
+        leaf.value if isinstance(leaf, ast.AugAssign) and is_in_place(leaf) else leaf
+    )
 
 
 def assigned(block: Iterable[ir.Statement]) -> set[str]:
     return set().union(*map(_assigned, block))
 
 
-@ir.remembered
+@ir.cache_per_statement
 def _assigned(statement: ir.Statement) -> frozenset[str]:
     return frozenset(
-        name for s in ir.walk([statement]) for leaf in s.leaves for name in binds(leaf)
+        name for s in ir.walk([statement]) for leaf in s.leaves for name in rebound_names(leaf)
     )
 
 
 def read(block: Iterable[ir.Statement]) -> set[str]:
-    return syntax.variables(*(leaf for statement in ir.walk(block) for leaf in statement.leaves))
+    return syntax.names_read(*(leaf for statement in ir.walk(block) for leaf in statement.leaves))
 
 
-def exposed(block: Sequence[ir.Statement]) -> set[str]:
+def upward_exposed(block: Sequence[ir.Statement]) -> set[str]:
     """Return the upward-exposed variables, which the block may read before it assigns them."""
     return set(_live_in(block, _Exits()))
 
 
-def carried(loop: ir.For | ir.While) -> set[str]:
+def loop_carried(loop: ir.For | ir.While) -> set[str]:
     """Return the variables through which a value may pass to a later iteration."""
-    targets = set(syntax.binds(loop.target)) if isinstance(loop, ir.Loop | ir.Each) else set()
-    return (exposed(loop.body) - targets) & assigned(loop.body)
+    targets = (
+        set(syntax.assigned_names(loop.target)) if isinstance(loop, ir.Loop | ir.Each) else set()
+    )
+    return (upward_exposed(loop.body) - targets) & assigned(loop.body)
 
 
-def always_assigned(block: Sequence[ir.Statement]) -> set[str]:
+def assigned_first(block: Sequence[ir.Statement]) -> set[str]:
     """Return the variables that every path through a loop's body assigns before reading them."""
     every = frozenset(assigned(block))
     return set(every - _live_in(block, _Exits(every, every, every)))
@@ -65,7 +69,7 @@ def descend(
     function: ir.Function, statement: ir.Statement
 ) -> Iterator[tuple[ir.Block, ir.Statement, ir.Block]]:
     """Yield each block around a statement, its member on the way there, and the next block."""
-    path = ir.route(function.body, statement)
+    path = ir.path_to(function.body, statement)
     for (_, block), (owner, inner) in zip(path, [*path[1:], (statement, ())], strict=True):
         assert owner is not None
         yield block, owner, inner
@@ -84,16 +88,16 @@ def live_after(function: ir.Function, statement: ir.Statement) -> set[str]:
     return set(exits.ended).union(*map(_captured, function.body))
 
 
-@ir.remembered
+@ir.cache_per_statement
 def _captured(statement: ir.Statement) -> set[str]:
-    return syntax.variables(*(n for n in ir.nodes([statement]) if isinstance(n, syntax.FUNCTIONS)))
+    return syntax.names_read(*(n for n in ir.nodes([statement]) if isinstance(n, syntax.FUNCTIONS)))
 
 
-def live_elsewhere(function: ir.Function, loop: ir.For) -> set[str]:
+def live_outside(function: ir.Function, loop: ir.For) -> set[str]:
     """Return the variables live after a loop, ignoring reads by a later run of its own body."""
     placeholder = ir.Simple(ast.Pass())
-    headers = syntax.variables(*loop.leaves) | exposed(loop.orelse)
-    return live_after(function.replacing([loop], [placeholder]), placeholder) | headers
+    headers = syntax.names_read(*loop.leaves) | upward_exposed(loop.orelse)
+    return live_after(function.replace_statements([loop], [placeholder]), placeholder) | headers
 
 
 def jumps(block: Iterable[ir.Statement], outermost: bool = True) -> Iterator[Jump]:
@@ -118,11 +122,11 @@ def _jumps_in(node: ast.AST, outermost: bool) -> Iterator[Jump]:
             yield from _jumps_in(child, outermost and child not in looping)
 
 
-def leaves_early(block: Sequence[ir.Statement]) -> bool:
+def always_exits(block: Sequence[ir.Statement]) -> bool:
     """Return whether every path through the block ends in a jump or a `raise`."""
     last = block[-1] if block else None
     if isinstance(last, ir.If):
-        return leaves_early(last.body) and leaves_early(last.orelse)
+        return always_exits(last.body) and always_exits(last.orelse)
     ends = (ast.Break, ast.Continue, ast.Return, ast.Raise)
     return isinstance(last, ir.Simple) and isinstance(last.node, ends)
 
@@ -178,7 +182,7 @@ class _Exits:
     continued: frozenset[str] = frozenset()
 
 
-@ir.remembered
+@ir.cache_per_statement
 def _liveness_cache(statement: ir.Statement) -> dict[_Exits, frozenset[str]]:
     return {}
 
@@ -207,11 +211,11 @@ def _live_before(statement: ir.Statement, exits: _Exits) -> frozenset[str]:
         live -= set(_must_assign(statement.leaves[0]))
     if isinstance(statement, ir.Loop) and (mark := statement.mapped):
         partials = [partial.setup + partial.closing + partial.finish for partial in mark.partials]
-        needed = {mark.parts, mark.tiles, *syntax.variables(mark.work), *read(sum(partials, ()))}
+        needed = {mark.parts, mark.tiles, *syntax.names_read(mark.work), *read(sum(partials, ()))}
         # A variable that no part assigns keeps its value from before the loop.
         needed |= _live_in([s for partial in mark.partials for s in partial.finish], exits)
         live = live - _initialized_in_part(mark) | needed - _defined_by_map(mark)
-    return live | syntax.variables(*statement.leaves)
+    return live | syntax.names_read(*statement.leaves)
 
 
 def _initialized_in_part(mark: ir.Mapped) -> set[str]:
@@ -228,12 +232,12 @@ def _live_at_header(loop: ir.For | ir.While, exits: _Exits) -> frozenset[str]:
     if isinstance(loop, ir.While):
         if isinstance(loop.test, ast.Constant) and loop.test.value:
             return inside
-        return (live | inside) - set(_must_assign(loop.test)) | syntax.variables(loop.test)
+        return (live | inside) - set(_must_assign(loop.test)) | syntax.names_read(loop.test)
     assert isinstance(loop, ir.Loop | ir.Each)
     if isinstance(loop, ir.Loop) and loop.mapped:
         live |= {name for partial in loop.mapped.partials for name, _ in partial.results}
-        live |= syntax.variables(*loop.bounds)
-    return live | inside - set(syntax.binds(loop.target))
+        live |= syntax.names_read(*loop.bounds)
+    return live | inside - set(syntax.assigned_names(loop.target))
 
 
 def is_never_empty(loop: ir.Loop) -> bool:

@@ -20,7 +20,7 @@ _SAFELY_POSITIVE = 1e-30  # far from underflowing, even as a float32
 _ASSUMED = 1e-12  # the lower bound assumed for a loop-invariant term, which a guard then checks
 
 
-def conditions(
+def zero_tests(
     function: ir.Function, statement: ir.Statement, divisor: ast.expr, loop: ir.For | None
 ) -> list[ast.expr] | None:
     """Return tests of which one is true whenever the divisor may be zero, or None on failure.
@@ -45,7 +45,7 @@ def _is_tested(function: ir.Function, statement: ir.Statement, divisor: ast.expr
     """Return whether the statement is under `if divisor > 0` or `if divisor != 0`."""
     if not isinstance(divisor, ast.Name):
         return False
-    for owner, block in ir.route(function.body, statement):
+    for owner, block in ir.path_to(function.body, statement):
         if isinstance(owner, ir.If) and block is owner.body:
             is_tested = any(_rules_out_zero(test, divisor) for test in conjuncts(owner.test))
             if is_tested and divisor.id not in flow.assigned([owner]):
@@ -113,13 +113,15 @@ class _LowerBounds:
 
     def of_variable(self, name: str) -> float:
         """Return the least value assigned to a variable. A `+=` of squares cannot lower it."""
-        if self.loop and name in flow.exposed([self.loop]):  # No guard covers earlier assignments.
+        if self.loop and name in flow.upward_exposed(
+            [self.loop]
+        ):  # No guard covers earlier assignments.
             return _LowerBounds(self.function, None).of_variable(name)
         if name not in self.known:
             self.known[name] = _UNKNOWN
             block = (self.loop,) if self.loop else self.function.body
-            writers = [x for s in ir.walk(block) for x in s.leaves if name in flow.binds(x)]
-            if writers and name not in flow.exposed(block):
+            writers = [x for s in ir.walk(block) for x in s.leaves if name in flow.rebound_names(x)]
+            if writers and name not in flow.upward_exposed(block):
                 self.known[name] = min(map(self.of_assignment, writers))
         return self.known[name]
 

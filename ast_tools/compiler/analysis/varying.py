@@ -20,7 +20,7 @@ class VectorCode(syntax.Mark):
 
 
 def variables(loop: ir.Loop) -> set[str]:
-    return within(loop.body, {loop.variable, *flow.carried(loop)})
+    return within(loop.body, {loop.variable, *flow.loop_carried(loop)})
 
 
 def _computed_variables(body: ir.Block, differing: set[str]) -> set[str]:
@@ -35,12 +35,12 @@ def _computed_variables(body: ir.Block, differing: set[str]) -> set[str]:
 
 def _has_varying_load(node: ast.AST, differing: set[str]) -> bool:
     loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
-    return any(syntax.variables(load) & differing for load in loads)
+    return any(syntax.names_read(load) & differing for load in loads)
 
 
 def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
     """Return whether this is the loop's index wrapped or clamped: consecutive, but at an edge."""
-    used = syntax.variables(index) & differing
+    used = syntax.names_read(index) & differing
     if (
         not used
         or used - _computed_variables(body, differing)
@@ -51,9 +51,9 @@ def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
     for statement in reversed(list(ir.walk(body))):
         if flow.assigned([statement]) & used:
             parts += statement.leaves
-            used |= syntax.variables(*statement.leaves) & differing
+            used |= syntax.names_read(*statement.leaves) & differing
     nodes = [node for part in parts for node in ast.walk(part)]
-    nodes = [node for node in nodes if syntax.variables(node) & differing]
+    nodes = [node for node in nodes if syntax.names_read(node) & differing]
     operators = {type(node.op) for node in nodes if isinstance(node, ast.BinOp)}
     bent = any(isinstance(n, ast.Compare) or syntax.calls(n, min, max) for n in nodes)
     return (bent or ast.Mod in operators) and operators <= {ast.Add, ast.Sub, ast.Mod}
@@ -73,9 +73,9 @@ def _spread(block: ir.Block, found: set[str], masked: bool) -> None:
     for statement in block:
         if isinstance(statement, ir.Simple) and syntax.mark_of(statement.node, VectorCode):
             continue
-        differs = bool(syntax.variables(*statement.leaves) & found)
+        differs = bool(syntax.names_read(*statement.leaves) & found)
         # A loop with the same bounds in every lane has the same index in each, under a mask too.
         if differs or masked and not isinstance(statement, ir.Loop):
-            found.update(name for leaf in statement.leaves for name in flow.binds(leaf))
+            found.update(name for leaf in statement.leaves for name in flow.rebound_names(leaf))
         for inner in statement.blocks:
             _spread(inner, found, masked or differs)

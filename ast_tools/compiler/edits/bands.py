@@ -19,7 +19,7 @@ from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal
 from ast_tools.compiler.analysis.ranges import extremes
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
-from ast_tools.compiler.edits.names import Names, find, has_name, split_labels
+from ast_tools.compiler.edits.names import Names, find_loops, has_name, split_labels
 from ast_tools.compiler.ir import syntax
 from ast_tools.errors import UnsupportedError, UntriedRemedy
 
@@ -33,16 +33,20 @@ def find_chains(block: Sequence[ir.Statement], names: Sequence[str]) -> list[lis
     found = []
     for loop in named:
         if not any(inner in named for inner in ir.loops([loop])[1:]):
-            around = [s for s, _ in ir.route(tuple(block), loop) if isinstance(s, ir.For)] + [loop]
+            around = [s for s, _ in ir.path_to(tuple(block), loop) if isinstance(s, ir.For)] + [
+                loop
+            ]
             found.append(around[min(at for at, s in enumerate(around) if s in named) :])
     found.sort(key=lambda chain: (-sum(x in named for x in chain), -len(ir.loops(chain[-1].body))))
     return found
 
 
-def chains(function: ir.Function, names: Sequence[str], step: object) -> list[list[ir.For]]:
+def find_chain_per_nest(
+    function: ir.Function, names: Sequence[str], step: object
+) -> list[list[ir.For]]:
     """Return the best chain of each nest, in source order. Refuse a name that matches no loop."""
     for name in names:
-        find(function, name, step)
+        find_loops(function, name, step)
     kept: dict[ir.For, list[ir.For]] = {}
     for chain in find_chains(function.body, names):
         kept.setdefault(chain[0], chain)
@@ -51,7 +55,7 @@ def chains(function: ir.Function, names: Sequence[str], step: object) -> list[li
 
 def find_enclosing(function: ir.Function, loop: ir.For, name: str) -> ir.For | None:
     """Return the nearest loop called `name` whose body contains `loop`."""
-    for owner, block in reversed(ir.route(function.body, loop)):
+    for owner, block in reversed(ir.path_to(function.body, loop)):
         if isinstance(owner, ir.For) and block is owner.body and has_name(owner, name):
             return owner
     return None
@@ -59,8 +63,8 @@ def find_enclosing(function: ir.Function, loop: ir.For, name: str) -> ir.For | N
 
 def positions_inside(function: ir.Function, inner: str, outer: str, step: object) -> list[int]:
     """Return the positions, among the loops called `inner`, of those inside one called `outer`."""
-    find(function, outer, step)
-    named = find(function, inner, step)
+    find_loops(function, outer, step)
+    named = find_loops(function, inner, step)
     places = [at for at, loop in enumerate(named) if find_enclosing(function, loop, outer)]
     if not places:
         raise UnsupportedError(
@@ -76,11 +80,11 @@ def chain_ending_at(function: ir.Function, last: ir.For, length: int) -> list[ir
     return [*(s for s in function.ancestors(last) if isinstance(s, ir.For)), last][-length:]
 
 
-def chosen(loop: ir.For, sizes: Sequence[tuple[str, object]]) -> object | None:
+def select_by_name(loop: ir.For, sizes: Sequence[tuple[str, object]]) -> object | None:
     return next((size for name, size in sizes if has_name(loop, name)), None)
 
 
-def nested(headers: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
+def build_nest(headers: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
     """Nest the loops `headers`, outermost first, around `body`."""
     for header in reversed(headers):
         body = (replace(header, body=body),)
@@ -93,7 +97,7 @@ def level_of(loop: ir.Loop) -> Level:
     return Level(loop, next(evaluate(loop.index).symbols()), *map(evaluate, loop.bounds))
 
 
-def hull(
+def covering_range(
     loop: ir.Loop, around: Sequence[ir.Loop], summary: str, aligned: bool = True
 ) -> tuple[ast.expr, ast.expr]:
     """Return a start and a stop that cover the loop's range in every iteration of `around`.
@@ -103,7 +107,7 @@ def hull(
     variables = {outer.variable for outer in around}
     ends = []
     for bound, is_stop in ((loop.start, False), (loop.stop, True)):
-        if not syntax.variables(bound, loop.step) & variables:
+        if not syntax.names_read(bound, loop.step) & variables:
             ends.append(bound)
             continue
         levels, rising = [level_of(outer) for outer in around], (loop.stride or 0) > 0
@@ -111,7 +115,7 @@ def hull(
         usable = loop.stride and (is_stop or abs(loop.stride) == 1 or not aligned)
         if found is None or not usable or not extremes.is_computable(found):
             raise irregular_range_error(loop, summary)
-        if syntax.variables(found.node()) & variables:
+        if syntax.names_read(found.node()) & variables:
             raise irregular_range_error(loop, summary)
         ends.append(found.node())
     return ends[0], ends[1]
@@ -126,11 +130,11 @@ def irregular_range_error(loop: ir.For, summary: str) -> UnsupportedError:
     )
 
 
-def strip_mined(
+def strip_mine(
     loop: ir.Loop, size: ast.expr, around: Sequence[ir.Loop], names: Names, summary: str
 ) -> tuple[ir.Loop, ir.Loop]:
     """Return a loop over tiles of `size` iterations, valid outside `around`, and one in a tile."""
-    start, stop = hull(loop, around, summary, aligned=False)
+    start, stop = covering_range(loop, around, summary, aligned=False)
     step = syntax.times(size, loop.step)
     outer = ir.Loop(
         ir.index_target(names.new(f"{loop.name}_outer")), start, stop, step,
@@ -142,7 +146,7 @@ def strip_mined(
     if loop.stride is None:
         text = "min(end, stop) if step > 0 else max(end, stop)"
         end = syntax.expression(text, end=end, stop=loop.stop, step=loop.step)
-        return outer, replace(renamed_inner(loop), start=first, stop=end)
+        return outer, replace(label_as_inner(loop), start=first, stop=end)
     early, late = ("min", "max") if loop.stride > 0 else ("max", "min")
     end = syntax.call(syntax.expression(early), end, loop.stop, type=syntax.INT64)
     if start is not loop.start:
@@ -150,10 +154,10 @@ def strip_mined(
         lag = (evaluate(loop.start) - evaluate(start)) * sign % abs(loop.stride)
         first = (evaluate(first) + lag * sign).node()
         first = syntax.call(syntax.expression(late), first, loop.start, type=syntax.INT64)
-    return outer, replace(renamed_inner(loop), start=first, stop=end)
+    return outer, replace(label_as_inner(loop), start=first, stop=end)
 
 
-def renamed_inner(loop: ir.Loop) -> ir.Loop:
+def label_as_inner(loop: ir.Loop) -> ir.Loop:
     return replace(
         loop, labels=split_labels(loop, "inner"), role="tile", aliases=loop.labels + loop.aliases
     )
@@ -161,7 +165,7 @@ def renamed_inner(loop: ir.Loop) -> ir.Loop:
 
 def is_rectangular(chain: Sequence[ir.Loop]) -> bool:
     bounds = [bound for loop in chain for bound in loop.bounds]
-    return not syntax.variables(*bounds) & {loop.variable for loop in chain}
+    return not syntax.names_read(*bounds) & {loop.variable for loop in chain}
 
 
 def require_invariant(chain: Sequence[ir.Loop], summary: str) -> None:
@@ -181,12 +185,12 @@ def require_permutable(
     """Return the guards under which a perfect nest may reorder its iterations, or refuse."""
     live = flow.live_after(nest.function, chain[0])
     if is_rectangular(chain):  # The last iteration is the same in any order.
-        live -= flow.always_assigned(chain[-1].body)
+        live -= flow.assigned_first(chain[-1].body)
     scalars.require_order_free(nest, chain[0], summary, live)
     scalars.require_order_free(nest, chain[-1], summary, set())
     outer, inner = chain[0].name, chain[-1].name
     remedy = UntriedRemedy(
         f'Skew the inner loop by the outer one first, as in skew("{inner}", "{outer}").'
     )
-    early = scalars.skipped_reads(nest.function, chain[-1].body, flow.carried(chain[-1]))
-    return nest.require(reversal, summary, remedy) + nest.early_read_guards(early, summary)
+    early = scalars.skipped_reads(nest.function, chain[-1].body, flow.loop_carried(chain[-1]))
+    return nest.require_legal(reversal, summary, remedy) + nest.speculation_guards(early, summary)

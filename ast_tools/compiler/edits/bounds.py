@@ -24,7 +24,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
     Atom,
     Condition,
     alternatives,
-    applied,
+    apply_op,
     at_most,
     every,
 )
@@ -41,22 +41,22 @@ class Prover:
     ) -> None:
         # What was known of these variables before the loops does not hold for the new indices.
         indices = {loop.variable for loop in loops}
-        known = context.known_at(function, place)
+        known = context.facts_at(function, place)
         self.facts = [fact for fact in known if not _variables(fact) & indices]
 
     def implies(self, known: Condition, wanted: Condition) -> bool:
         return not self.possible(known & ~wanted)
 
     def possible(self, condition: Condition) -> bool:
-        return solver.possible(condition & context.relevant(self.facts, condition))
+        return solver.is_satisfiable(condition & context.relevant_facts(self.facts, condition))
 
     def extreme(self, function: str, *values: Affine) -> Affine:
-        return extremes.pruned(function, values, self.possible)
+        return extremes.prune_choices(function, values, self.possible)
 
     def unproved(self, known: Condition, wanted: Condition) -> list[Condition]:
         """Return the parts of `wanted` that have no quick proof, and need a test at run time."""
         parts = wanted.parts if wanted.kind == "and" else (wanted,)
-        return [x for x in parts if not solver.if_quick(partial(self.implies, known, x))]
+        return [x for x in parts if not solver.prove_quickly(partial(self.implies, known, x))]
 
 
 def wrap_in_if(conditions: Sequence[Condition], body: ir.Block) -> ir.Block:
@@ -72,20 +72,20 @@ def permute_nest(
     known = tuple(fact for loop in old for fact in loop.known)
     headers = list(new)
     missing: list[Condition] = []
-    stranded = [x for at, x in enumerate(new) if syntax.variables(*x.bounds) & _indices(new[at:])]
+    stranded = [x for at, x in enumerate(new) if syntax.names_read(*x.bounds) & _indices(new[at:])]
     if stranded:
         if (found := _new_headers(prover, old, new)) is None:
             raise bands.irregular_range_error(stranded[0], summary)
         headers, missing = found
     headers = [replace(header, known=()) for header in headers]
     headers[-1] = replace(headers[-1], known=() if missing else known)
-    return bands.nested(headers, wrap_in_if(missing, body))
+    return bands.build_nest(headers, wrap_in_if(missing, body))
 
 
 def narrow_nest(prover: Prover, loops: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
     """Nest the loops around `body`, omitting outer iterations whose inner loop is empty."""
     found = _new_headers(prover, loops, loops)
-    return bands.nested(found[0] if found and not found[1] else loops, body)
+    return bands.build_nest(found[0] if found and not found[1] else loops, body)
 
 
 def _new_headers(
@@ -93,8 +93,8 @@ def _new_headers(
 ) -> tuple[list[ir.Loop], list[Condition]] | None:
     """Return the loops `new` with bounds that cover the space of `old`, and the tests needed."""
     variables = _indices(old)
-    used = syntax.variables(*(bound for loop in old for bound in loop.bounds)) & variables
-    linked = [x for x in old if x.variable in used or syntax.variables(*x.bounds) & variables]
+    used = syntax.names_read(*(bound for loop in old for bound in loop.bounds)) & variables
+    linked = [x for x in old if x.variable in used or syntax.names_read(*x.bounds) & variables]
     levels = {loop: bands.level_of(loop) for loop in linked}
     if not all(level.is_exact for level in levels.values()):
         return None
@@ -107,7 +107,7 @@ def _new_headers(
         header = _new_header(loop, level, _prune(prover, own[level], level, reached), inner)
         if at == 0 and loop is linked[0]:  # Narrower bounds would only skip an empty nest.
             header = loop
-        if header is None or syntax.variables(*header.bounds) & _indices(ordered[at:]):
+        if header is None or syntax.names_read(*header.bounds) & _indices(ordered[at:]):
             return None
         headers[loop] = header
         reached &= bands.level_of(header).domain
@@ -120,7 +120,7 @@ def _indices(loops: Iterable[ir.Loop]) -> set[str]:
 
 
 def _variables(value: Affine | Condition) -> set[str]:
-    return syntax.variables(*(symbol.node for symbol in value.symbols() if symbol.node))
+    return syntax.names_read(*(symbol.node for symbol in value.symbols() if symbol.node))
 
 
 def _mentions(value: Affine | Atom, level: Level) -> bool:
@@ -139,8 +139,8 @@ def _eliminate(ordered: Sequence[Level], old: Sequence[Level]) -> dict[Level, li
         def is_outer(atom: Atom) -> bool:
             return not any(_mentions(atom, loop) for loop in (level, *inner))
 
-        found = solver.shadow(gaps, lambda atom: atom == level.symbol or is_outer(atom))
-        return [gap for gap in found if gap.factor_of(level.symbol)]
+        found = solver.project_convex(gaps, lambda atom: atom == level.symbol or is_outer(atom))
+        return [gap for gap in found if gap.coefficient_of(level.symbol)]
 
     return {level: constraints_on(level, ordered[at + 1 :]) for at, level in enumerate(ordered)}
 
@@ -150,7 +150,11 @@ def _prune(prover: Prover, gaps: list[Affine], level: Level, outside: Condition)
     kept = gaps
     for gap in reversed(gaps):
         others = [other for other in kept if other is not gap]
-        side = [x for x in others if x.factor_of(level.symbol) * gap.factor_of(level.symbol) > 0]
+        side = [
+            x
+            for x in others
+            if x.coefficient_of(level.symbol) * gap.coefficient_of(level.symbol) > 0
+        ]
         rest = outside & every(at_most(0, x) for x in others)
         if side and not prover.unproved(rest, at_most(0, gap)):
             kept = others
@@ -162,7 +166,7 @@ def _new_header(
 ) -> ir.Loop | None:
     lows, highs = [], []
     for gap in gaps:
-        slope = gap.factor_of(level.symbol)
+        slope = gap.coefficient_of(level.symbol)
         rest = gap - level.index * slope
         if slope > 0:
             lows.append((-rest + slope - 1) // slope)
@@ -172,11 +176,11 @@ def _new_header(
         return None
     anchor, stride = _lattice(level.start, abs(level.step.constant), inner)
     if level.step.constant > 0:
-        start = applied("max", [_round_down(low + stride - 1, anchor, stride) for low in lows])
-        stop, step = applied("min", [high + 1 for high in highs]), stride
+        start = apply_op("max", [_round_down(low + stride - 1, anchor, stride) for low in lows])
+        stop, step = apply_op("min", [high + 1 for high in highs]), stride
     else:
-        start = applied("min", [_round_down(high, anchor, stride) for high in highs])
-        stop, step = applied("max", [low - 1 for low in lows]), -stride
+        start = apply_op("min", [_round_down(high, anchor, stride) for high in highs])
+        stop, step = apply_op("max", [low - 1 for low in lows]), -stride
     bounds: list[ast.expr] = [
         written if value == old else value.node()
         for written, old, value in zip(

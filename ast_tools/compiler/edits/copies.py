@@ -17,10 +17,10 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.errors import Span, UnsupportedError
 
-FULLY = ir.Unrolled(0)  # the mark that `unroll` leaves on a loop
+FULLY_UNROLLED = ir.Unrolled(0)  # the mark that `unroll` leaves on a loop
 
 
-def size(block: Sequence[ir.Statement]) -> int:
+def count_statements(block: Sequence[ir.Statement]) -> int:
     """Count the statements of a block, including those inside `try` and the like."""
     nested = (node for node in ir.nodes(block) if isinstance(node, ast.stmt))
     return sum(1 for _ in nested) + sum(not isinstance(s, ir.Simple) for s in ir.walk(block))
@@ -29,7 +29,7 @@ def size(block: Sequence[ir.Statement]) -> int:
 def check_size(
     loop: ir.For, count: int, summary: str, limit: int = limits.MAX_UNROLLED_STATEMENTS
 ) -> None:
-    require_room(count * size(loop.body), limit, summary, loop.span)
+    require_room(count * count_statements(loop.body), limit, summary, loop.span)
 
 
 def require_room(statements: int, limit: int, summary: str, span: Span | None) -> None:
@@ -42,7 +42,7 @@ def require_room(statements: int, limit: int, summary: str, span: Span | None) -
         )
 
 
-def copies(
+def copy_body(
     body: ir.Block, target: ast.expr, values: Sequence[ast.expr], names: Names, assign: bool
 ) -> list[ir.Block]:
     """Return a copy of the body for each value of `target`.
@@ -50,7 +50,7 @@ def copies(
     The value is substituted for the target or, with `assign`, assigned to it. A `continue` ends
     only its own copy. A `break` is left for the loop around the copies.
     """
-    plain = without_continue(body)
+    plain = eliminate_continue(body)
     body = _wrap_in_one_trip_loop(body, names) if plain is None else plain
     rebound = _rebound_variables(body)
     bodies = []
@@ -61,13 +61,13 @@ def copies(
             copy = (ir.assign(target, value), *_substitute_in_macros(body, unchanged))
         else:
             copy = ir.substitute(body, known)
-        bodies.append(ir.without_comments(copy) if at else copy)
+        bodies.append(ir.clone_uncommented(copy) if at else copy)
     return bodies
 
 
-def repeated(body: ir.Block, count: int, names: Names) -> list[ir.Block]:
+def repeat_body(body: ir.Block, count: int, names: Names) -> list[ir.Block]:
     """Return `count` identical copies of the body."""
-    return copies(body, syntax.tuple_of(), [syntax.tuple_of()] * count, names, assign=False)
+    return copy_body(body, syntax.tuple_of(), [syntax.tuple_of()] * count, names, assign=False)
 
 
 def _match_target(target: ast.expr, value: ast.expr) -> dict[str, ast.expr] | None:
@@ -92,7 +92,7 @@ def _substitute_in_macros(body: ir.Block, values: Mapping[str, ast.expr]) -> ir.
         return syntax.substitute(node, values) if marker else None
 
     def substitute_in_header(statement: ir.Statement) -> ir.Block:
-        if isinstance(statement, ir.For) and statement.unrolled == FULLY:
+        if isinstance(statement, ir.For) and statement.unrolled == FULLY_UNROLLED:
             fields = statement.LEAVES[1:]
             new = {field: syntax.substitute(getattr(statement, field), values) for field in fields}
             return (replace(statement, **new),)
@@ -104,7 +104,7 @@ def _substitute_in_macros(body: ir.Block, values: Mapping[str, ast.expr]) -> ir.
 def _rebound_variables(body: ir.Block) -> set[str]:
     """Return the variables that the body, or a function inside it, assigns or updates."""
     shared = (node for node in ir.nodes(body) if isinstance(node, ast.Nonlocal | ast.Global))
-    own = {name for s in ir.walk(body) for leaf in s.leaves for name in syntax.binds(leaf)}
+    own = {name for s in ir.walk(body) for leaf in s.leaves for name in syntax.assigned_names(leaf)}
     return own | {name for node in shared for name in node.names}
 
 
@@ -118,9 +118,9 @@ def _needs_variables(node: ast.AST) -> bool:
 
 def needs_assignment(loop: ir.For, target: ast.expr, live: set[str]) -> bool:
     """Whether each copy of the body must assign the index, because substitution will not do."""
-    opaque = syntax.variables(*filter(_needs_variables, ir.nodes(loop.body)))
-    watched = _rebound_variables(loop.body) | live | flow.exposed(loop.orelse) | opaque
-    return not watched.isdisjoint(syntax.binds(target))
+    opaque = syntax.names_read(*filter(_needs_variables, ir.nodes(loop.body)))
+    watched = _rebound_variables(loop.body) | live | flow.upward_exposed(loop.orelse) | opaque
+    return not watched.isdisjoint(syntax.assigned_names(target))
 
 
 def has_break(block: Sequence[ir.Statement]) -> bool:
@@ -135,7 +135,7 @@ def _has_continue(block: Sequence[ir.Statement]) -> bool:
     return any(isinstance(jump, ast.Continue) for jump in flow.jumps(block))
 
 
-def without_continue(block: ir.Block) -> ir.Block | None:
+def eliminate_continue(block: ir.Block) -> ir.Block | None:
     """Replace each `continue` by branches. Return None if that would duplicate a statement."""
     for at, statement in enumerate(block):
         if not _has_continue([statement]):
@@ -147,11 +147,11 @@ def without_continue(block: ir.Block) -> ir.Block | None:
         if not isinstance(statement, ir.If):
             return None
         rest = block[at + 1 :]
-        ends = [flow.leaves_early(arm) for arm in statement.blocks]
+        ends = [flow.always_exits(arm) for arm in statement.blocks]
         if rest and not any(ends):
             return None
         body, orelse = (
-            without_continue(arm if end else arm + rest)
+            eliminate_continue(arm if end else arm + rest)
             for arm, end in zip(statement.blocks, ends, strict=True)
         )
         if body is None or orelse is None:
@@ -168,7 +168,7 @@ def without_continue(block: ir.Block) -> ir.Block | None:
 
 def _wrap_in_one_trip_loop(body: ir.Block, names: Names) -> ir.Block:
     """Wrap the body in a loop of one iteration, which a `continue` ends. Pass a `break` on."""
-    once = ir.counting(names.new("once"), 0, 1, body)
+    once = ir.range_loop(names.new("once"), 0, 1, body)
     if not has_break(body):
         return (once,)
     flag = names.new("stopped")
@@ -179,12 +179,12 @@ def _wrap_in_one_trip_loop(body: ir.Block, names: Names) -> ir.Block:
     )
 
 
-def whole(loop: ir.For, bodies: Sequence[ir.Block], names: Names) -> ir.Block:
+def join_copies(loop: ir.For, bodies: Sequence[ir.Block], names: Names) -> ir.Block:
     """Return the statements that replace a fully unrolled loop, given the copies of its body."""
     flat = tuple(statement for body in bodies for statement in body)
     if not has_break(flat):
         return flat + loop.orelse
-    return (replace(ir.counting(names.new("once"), 0, 1, flat), orelse=loop.orelse),)
+    return (replace(ir.range_loop(names.new("once"), 0, 1, flat), orelse=loop.orelse),)
 
 
 def batch_end(loop: ir.Loop, factor: int) -> ast.expr:
@@ -203,16 +203,18 @@ def trip_count(loop: ir.Loop) -> ast.expr:
     length = syntax.subtract(loop.stop, loop.start)
     if (constant := syntax.integer_of(length)) is not None:
         return syntax.literal(max(constant, 0))
-    return length if is_count(length) else syntax.expression("max(n, 0)", n=length)
+    return length if is_nonnegative(length) else syntax.expression("max(n, 0)", n=length)
 
 
-def is_count(node: ast.expr) -> bool:
+def is_nonnegative(node: ast.expr) -> bool:
     """Whether the value is a length, or is otherwise known not to be negative."""
     shape = isinstance(node, ast.Subscript) and flow.is_shape(node.value)
     return shape or syntax.calls(node, len) or syntax.info(node).nonnegative
 
 
-def split(loop: ir.Loop, factor: int, names: Names) -> tuple[ir.Block, ir.Loop, ir.Loop | None]:
+def split_remainder(
+    loop: ir.Loop, factor: int, names: Names
+) -> tuple[ir.Block, ir.Loop, ir.Loop | None]:
     """Return setup statements, a loop over whole batches, and the remainder loop if any can run."""
     end = batch_end(loop, factor)
     before: ir.Block = ()
@@ -227,5 +229,5 @@ def split(loop: ir.Loop, factor: int, names: Names) -> tuple[ir.Block, ir.Loop, 
     return (
         before,
         batches,
-        replace(bare, start=end, body=ir.without_comments(loop.body), trailing=""),
+        replace(bare, start=end, body=ir.clone_uncommented(loop.body), trailing=""),
     )

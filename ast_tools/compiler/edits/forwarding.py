@@ -32,7 +32,7 @@ from ast_tools.compiler.edits import copies, guarding
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
-from ast_tools.compiler.ir.typing import of_operator
+from ast_tools.compiler.ir.typing import operator_type
 
 Index = tuple[Affine, ...]
 
@@ -70,7 +70,7 @@ def element_index(node: ast.AST, array: str, changed: Collection[str]) -> Index 
 def at(index: Index, loop: ir.Loop, value: Affine) -> Index:
     """The index in the iteration where the loop's variable has this value."""
     own = next(integers.evaluate(loop.index).symbols())
-    return tuple(part.replacing(lambda s: value if s == own else s) for part in index)
+    return tuple(part.substitute(lambda s: value if s == own else s) for part in index)
 
 
 def previous(index: Index, loop: ir.Loop) -> Index:
@@ -152,7 +152,7 @@ class Forwarder:
         self.skips = False  # some iterations store nothing
 
     def body(self, block: ir.Block) -> ir.Block:
-        plain = copies.without_continue(block)
+        plain = copies.eliminate_continue(block)
         if plain is None:
             raise Unfit
         new = self.block(plain, False)[0]
@@ -167,7 +167,7 @@ class Forwarder:
                 statement, stored = self.branch(statement, stored)
                 result.append(statement)
             else:
-                result += ir.in_place_of(statement, self.store(statement, stored))
+                result += ir.inherit_comments(statement, self.store(statement, stored))
                 stored = True
         return tuple(result), stored
 
@@ -180,7 +180,7 @@ class Forwarder:
         arms = []
         for arm in branch.blocks:
             new, done = self.block(arm, stored)
-            if not done and not flow.leaves_early(arm):
+            if not done and not flow.always_exits(arm):
                 self.skips = True
                 new += (ir.assign(self.last, element(self.stream.array, self.stream.index)),)
             arms.append(new)
@@ -192,7 +192,7 @@ class Forwarder:
         pairs = updates.assignments((statement,)) or []
         if isinstance(node, ast.AugAssign) and (operand := syntax.type_of(node.value)):
             old = syntax.noted(syntax.loaded(node.target), type=self.stream.type)
-            type_ = of_operator(node.op, self.stream.type, operand)
+            type_ = operator_type(node.op, self.stream.type, operand)
             pairs = [(node.target, syntax.noted(ast.BinOp(old, node.op, node.value), type=type_))]
         if len(pairs) != 1 or not self.is_store(pairs[0][0]) or not syntax.type_of(pairs[0][1]):
             raise Unfit
@@ -255,9 +255,9 @@ def forward_stores(
         for x in held.values()
         if x.looks_back
     ]
-    placed = ir.clone(ir.in_place_of(loop, [*loads, replace(loop, body=body)]))
+    placed = ir.clone(ir.inherit_comments(loop, [*loads, replace(loop, body=body)]))
     assert isinstance(placed[-1], ir.Loop)
-    function = guarding.guarded(function, [loop], guards).replacing([loop], placed)
+    function = guarding.add_guards(function, [loop], guards).replace_statements([loop], placed)
     return function, placed[-1], {array: x.last.id for array, x in held.items()}
 
 
@@ -279,7 +279,7 @@ def _guards(nest: Nest, held: dict[str, Forwarder]) -> list[ir.Guard] | None:
             if access.writes and forwarder.skips:
                 fails = nest.out_of_bounds(access, access.levels[0].domain)
             for axis in range(base.rank) if forwarder.looks_back_late else ():
-                fails |= nest.negative(access, axis)
+                fails |= nest.negative_index(access, axis)
             if fails == TRUE:
                 return None
             if fails != FALSE:

@@ -24,7 +24,7 @@ from ast_tools.compiler.ir.types import NONE, OBJECT
 from ast_tools.errors import GuardError, UnsupportedError
 
 
-def guarded(
+def add_guards(
     function: ir.Function, statements: Sequence[ir.Statement], guards: Iterable[ir.Guard] = ()
 ) -> ir.Function:
     """Put adjacent statements under the guards, with a copy of them as the fallback.
@@ -41,7 +41,7 @@ def _place_guard(
     function: ir.Function, statements: Sequence[ir.Statement], guard: ir.Guard | None
 ) -> ir.Function:
     """Hoist one guard out of the loops that cannot change its result, and add it there."""
-    needs = syntax.variables(guard.fails) if guard else set()
+    needs = syntax.names_read(guard.fails) if guard else set()
     covered, guards = tuple(statements), (guard,) if guard else ()
     for parent in reversed(function.ancestors(statements[0])):
         if not isinstance(
@@ -54,18 +54,18 @@ def _place_guard(
         if isinstance(parent, ir.Guarded):
             if parent.is_sealed:
                 break
-            return function.replacing(
+            return function.replace_statements(
                 [parent], [replace(parent, guards=_merge_guards(parent.guards + guards))]
             )
         covered = (parent,)
-    wrapper = ir.Guarded(covered, untransformed(covered), guards, line=covered[0].line)
-    return function.replacing(covered, [wrapper])
+    wrapper = ir.Guarded(covered, copy_untransformed(covered), guards, line=covered[0].line)
+    return function.replace_statements(covered, [wrapper])
 
 
 def _reads_memory(guard: ir.Guard) -> bool:
     """Whether the guard reads the contents of an array, or a field of an object."""
     return guard.inspects or any(
-        objects.is_instance(syntax.type_of(x)) for x in ast.walk(guard.fails)
+        objects.is_class_instance(syntax.type_of(x)) for x in ast.walk(guard.fails)
     )
 
 
@@ -94,7 +94,7 @@ def unwrap(block: ir.Block) -> Iterator[ir.Statement]:
 
 def guard_together(function: ir.Function, loops: Sequence[ir.For], summary: str) -> ir.Function:
     """Bring loops that earlier steps guarded separately into one block, under all their guards."""
-    first, last = (ir.route(function.body, loop) for loop in (loops[0], loops[-1]))
+    first, last = (ir.path_to(function.body, loop) for loop in (loops[0], loops[-1]))
     shared = [mine for (_, mine), (_, theirs) in zip(first, last, strict=False) if mine is theirs]
     block = shared[-1]
     holders = [at for at, s in enumerate(block) if set(unwrap((s,))) & set(loops)]
@@ -105,7 +105,7 @@ def guard_together(function: ir.Function, loops: Sequence[ir.For], summary: str)
         for statement in statements:
             if isinstance(statement, ir.Guarded):
                 stale = changed and any(map(_reads_memory, statement.guards))
-                if stale or syntax.variables(*statement.leaves) & changed:
+                if stale or syntax.names_read(*statement.leaves) & changed:
                     raise UnsupportedError(
                         summary,
                         loops[-1].span,
@@ -119,12 +119,12 @@ def guard_together(function: ir.Function, loops: Sequence[ir.For], summary: str)
     gather(region)
     body = tuple(unwrap(region))
     if body == region:
-        return guarded(function, region)
-    whole = ir.Guarded(body, untransformed(region), _merge_guards(guards), line=region[0].line)
-    return function.replacing(region, [whole])
+        return add_guards(function, region)
+    whole = ir.Guarded(body, copy_untransformed(region), _merge_guards(guards), line=region[0].line)
+    return function.replace_statements(region, [whole])
 
 
-def untransformed(block: ir.Block) -> ir.Block:
+def copy_untransformed(block: ir.Block) -> ir.Block:
     """Return a copy of the block with guarded code replaced by its fallback, and marks removed."""
 
     def original(statement: ir.Statement) -> ir.Block:
@@ -137,7 +137,7 @@ def untransformed(block: ir.Block) -> ir.Block:
     return ir.clone(ir.transform(block, original))
 
 
-def without_idle_guards(function: ir.Function) -> ir.Function:
+def remove_empty_guards(function: ir.Function) -> ir.Function:
     def unwrap_empty(statement: ir.Statement) -> ir.Block:
         is_empty = isinstance(statement, ir.Guarded) and not statement.guards
         return statement.blocks[0] if is_empty else (statement,)
@@ -145,7 +145,7 @@ def without_idle_guards(function: ir.Function) -> ir.Function:
     return replace(function, body=ir.transform(function.body, unwrap_empty))
 
 
-def without_shortcuts(function: ir.Function) -> ir.Function:
+def remove_shortcuts(function: ir.Function) -> ir.Function:
     """Remove the guards that only save time, so that the rewritten code runs at every size."""
 
     def change(site: ir.Statement) -> ir.Block:
@@ -230,7 +230,7 @@ def _call_warner(warner: str, message: str, flag: list[str]) -> ir.Statement:
     return ir.Simple(ast.Expr(call))
 
 
-def spelt_out(function: ir.Function) -> ir.Function:
+def expand_guards(function: ir.Function) -> ir.Function:
     """Turn each `ir.Guarded` into an `if`, and arrange for at most one warning in a call."""
     sites = [s for s in ir.walk(function.body) if isinstance(s, ir.Guarded)]
     warned = [s for s in sites if function.warns and not s.is_sealed and _should_warn(function, s)]
@@ -253,13 +253,13 @@ def spelt_out(function: ir.Function) -> ir.Function:
         result = site.body
         if mild:
             warning = _build_warning(function, mild, flag) if _should_warn(function, site) else ()
-            original = (*warning, *ir.without_comments(site.original))
+            original = (*warning, *ir.clone_uncommented(site.original))
             result = (ir.If(_any_fails(mild), original, site.body, line=site.line),)
         for guard in fatal:
             text = syntax.literal(
                 f'{function.node.name} cannot run under run="must": {guard.reason}'
             )
-            error = ir.code(
+            error = ir.from_template(
                 "raise kind(text)", kind=syntax.refer(GuardError, "GuardError"), text=text
             )
             result = (ir.If(guard.fails, (error,), line=site.line), *result)

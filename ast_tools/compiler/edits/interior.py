@@ -17,7 +17,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.ranges import extremes, integers
 from ast_tools.compiler.analysis.ranges.affine import Affine, Symbol
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
-from ast_tools.compiler.analysis.ranges.typical import Typical
+from ast_tools.compiler.analysis.ranges.typical_values import TypicalValues
 from ast_tools.compiler.edits import prepare
 from ast_tools.compiler.ir import simplify, syntax
 from ast_tools.compiler.ir.syntax import type_of
@@ -43,14 +43,14 @@ class Interior:
         """Simplify `loop`, which has invariant bounds and will replace the statement `place`."""
         self.index = next(evaluate(loop.index).symbols())
         self.changed = flow.assigned(loop.body)
-        self.typical = Typical(function, place, loop)
+        self.typical = TypicalValues(function, place, loop)
         self.lows: list[Affine] = []
         self.highs: list[Affine] = []
         self.has_window = False  # whether an inner loop's range or index reaches a boundary
         self.values: dict[str, Affine] = {}
         self.levels: list[Level] = []
         self.unmerged: set[str] = set()  # the variables that a removed branch assigned
-        self.body = prepare.with_explicit_casts(
+        self.body = prepare.insert_casts(
             function, self.visit_block(loop.body), self.unmerged, partial=True
         )
 
@@ -58,7 +58,7 @@ class Interior:
         result: list[ir.Statement] = []
         for at, statement in enumerate(block):
             result += self.visit(statement)
-            if flow.leaves_early(result):
+            if flow.always_exits(result):
                 self.unmerged |= flow.assigned(block[at + 1 :])
                 break
         return tuple(result)
@@ -87,15 +87,17 @@ class Interior:
                 if isinstance(name, ast.Name) and type_of(value) == INT64:
                     found[name.id] = self.resolve(value)
         self.forget(statement)
-        if len(found) == len(list(syntax.binds(node))):
+        if len(found) == len(list(syntax.assigned_names(node))):
             self.values.update({name: v for name, v in found.items() if not v.is_opaque})
         return replace(statement, node=node)
 
     def visit_if(self, branch: ir.If) -> ir.Block:
         test = self.simplify_node(branch.test)
-        if (truth := simplify.decided(test)) is not None:
+        if (truth := simplify.decided_value(test)) is not None:
             self.unmerged |= self.changed if any(flow.jumps([branch])) else flow.assigned([branch])
-            return ir.in_place_of(branch, self.visit_block(branch.body if truth else branch.orelse))
+            return ir.inherit_comments(
+                branch, self.visit_block(branch.body if truth else branch.orelse)
+            )
         before, arms = self.values, []
         for arm in branch.blocks:
             self.values = dict(before)
@@ -108,7 +110,7 @@ class Interior:
         start, stop = self.simplify_node(loop.start), self.simplify_node(loop.stop)
         self.has_window |= (start, stop) != (loop.start, loop.stop)
         bounds = map(self.resolve, (start, stop, loop.step))
-        self.levels.append(level := Level(loop, integers.variable(), *bounds))
+        self.levels.append(level := Level(loop, integers.fresh_index(), *bounds))
         self.forget(loop)
         if type_of(loop.target) == INT64:
             self.values[loop.variable] = level.index
@@ -121,14 +123,14 @@ class Interior:
         """Evaluate an integer in terms of the indices and of loop invariants."""
 
         def substitute(symbol: Symbol) -> Symbol | Affine:
-            if symbol.node is None or not syntax.variables(symbol.node) & self.changed:
+            if symbol.node is None or not syntax.names_read(symbol.node) & self.changed:
                 return symbol
             return self.values.get(symbol.key) or integers.unknown()
 
         type_ = type_of(node)
         if type_ and (not type_.is_integer or type_.kind == "uint" and type_.itemsize == 8):
             return integers.unknown()
-        return evaluate(node).replacing(substitute)
+        return evaluate(node).substitute(substitute)
 
     def try_narrow(self, *gaps: Affine) -> bool:
         """Shrink the interior so that no gap is negative, if that cuts off only short edges."""
@@ -140,13 +142,16 @@ class Interior:
             rest = least - Affine.of(self.index) * slope
             if not extremes.is_computable(rest) or abs(rest.constant) >= MAX_MARGIN:
                 return False
-            if self.index.key in syntax.variables(rest.node()):
+            if self.index.key in syntax.names_read(rest.node()):
                 return False
             if slope > 0:
                 lows.append((-rest + slope - 1) // slope)
             else:
                 highs.append(rest // -slope + 1)
-        shares = [*map(self.typical.share, lows), *(1 - self.typical.share(x) for x in highs)]
+        shares = [
+            *map(self.typical.relative_position, lows),
+            *(1 - self.typical.relative_position(x) for x in highs),
+        ]
         if max(shares) > 1 / 4:
             return False
         self.lows += lows
@@ -159,7 +164,7 @@ class Interior:
             return old
         node = syntax.map_children(old, self.simplify_node)
         if isinstance(node, ast.BoolOp | ast.IfExp) or isinstance(getattr(node, "op", 0), ast.Not):
-            return simplify.folded(_unify_arms(node))
+            return simplify.fold_node(_unify_arms(node))
         node = syntax.map_children(node, _as_operand)
         if isinstance(node, ast.Compare):
             return self.simplify_comparison(node)
@@ -199,21 +204,21 @@ class Interior:
                 link = ast.Compare(sides[at], [operator], [sides[at + 1]])
                 left.append(syntax.noted(link, type=BOOL))
             elif not truth:
-                return simplify.decision(False)
+                return simplify.decided_constant(False)
         if len(left) == len(node.ops):
             return node
-        return syntax.joined(ast.And(), left) if left else simplify.decision(True)
+        return syntax.joined(ast.And(), left) if left else simplify.decided_constant(True)
 
 
 def _as_operand(node: ast.expr) -> ast.expr:
     """Cast a decided test to bool: CPython folds `~True` to -2, and compiled code to False."""
-    return node if simplify.decided(node) is None else syntax.cast(node, BOOL)
+    return node if simplify.decided_value(node) is None else syntax.cast(node, BOOL)
 
 
 def _unify_arms(node: Any) -> Any:
     """Cast both arms of a decided `a if c else b` to its type, so that folding keeps that type."""
     type_ = type_of(node)
-    if not isinstance(node, ast.IfExp) or simplify.decided(node.test) is None:
+    if not isinstance(node, ast.IfExp) or simplify.decided_value(node.test) is None:
         return node
     if not type_ or not type_.is_number:
         return node

@@ -47,7 +47,7 @@ def _names_in_block(block: Iterable[ir.Statement]) -> set[str]:
     return set().union(*map(_names_in, block))
 
 
-@ir.remembered
+@ir.cache_per_statement
 def _names_in(statement: ir.Statement) -> set[str]:
     return {node.id for node in ir.nodes([statement]) if isinstance(node, ast.Name)}
 
@@ -56,12 +56,14 @@ def has_name(loop: ir.Statement, name: str) -> bool:
     return isinstance(loop, ir.For) and name in loop.labels + loop.aliases
 
 
-def find(function: ir.Function, name: str, step: object) -> list[ir.For]:
+def find_loops(function: ir.Function, name: str, step: object) -> list[ir.For]:
     """Return every loop called `name`, outermost first. Refuse `step` if there is none."""
     every = ir.loops(function.body)
     if found := [loop for loop in every if has_name(loop, name)]:
         return found
-    shown = ", ".join(f"`{name}`" for name in dict.fromkeys(address(function, x) for x in every))
+    shown = ", ".join(
+        f"`{name}`" for name in dict.fromkeys(unique_name(function, x) for x in every)
+    )
     raise UnsupportedError(
         f"{step} names a loop `{name}`, and `{function.node.name}` has none",
         function.span,
@@ -70,7 +72,7 @@ def find(function: ir.Function, name: str, step: object) -> list[ir.For]:
     )
 
 
-def address(function: ir.Function, loop: ir.For) -> str:
+def unique_name(function: ir.Function, loop: ir.For) -> str:
     """Return the shortest name that matches this loop and its copies, and no other loop."""
     rivals = [other for other in ir.loops(function.body) if other.labels != loop.labels]
     unique = (label for label in loop.labels if not any(has_name(r, label) for r in rivals))

@@ -16,10 +16,10 @@ from dataclasses import replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.dependences.nest import Nest
-from ast_tools.compiler.analysis.ranges.affine import Affine, applied
+from ast_tools.compiler.analysis.ranges.affine import Affine, apply_op
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import guarding
-from ast_tools.compiler.edits.cutting import cuttable, piece
+from ast_tools.compiler.edits.index_sets import copy_subrange, prepare_split
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
@@ -50,9 +50,9 @@ def split_at_pivot(
     point = pivot_of(function, old)
     if point is None or old.orelse:
         return None
-    function = guarding.guarded(function, [old])
-    before, loop = cuttable(function, old, summary)
-    if syntax.variables(point.node()) & flow.assigned([loop]):
+    function = guarding.add_guards(function, [old])
+    before, loop = prepare_split(function, old, summary)
+    if syntax.names_read(point.node()) & flow.assigned([loop]):
         return None
     names, start, stop = Names.at(function, old), evaluate(loop.start), evaluate(loop.stop)
     names.taken |= flow.assigned([*before, loop])
@@ -60,22 +60,26 @@ def split_at_pivot(
         syntax.name(names.new(f"{loop.variable}_{role}"), INT64) for role in ("side", "low", "high")
     )
     ends = (
-        ir.code("low = b if side else a", low=low, a=loop.start, b=(point + 1).node(), side=side),
-        ir.code("high = b if side else a", high=high, a=point.node(), b=loop.stop, side=side),
+        ir.from_template(
+            "low = b if side else a", low=low, a=loop.start, b=(point + 1).node(), side=side
+        ),
+        ir.from_template(
+            "high = b if side else a", high=high, a=point.node(), b=loop.stop, side=side
+        ),
     )
     inner = replace(
         loop,
-        start=applied("max", [start, evaluate(low)]).node(),
-        stop=applied("min", [stop, evaluate(high)]).node(),
+        start=apply_op("max", [start, evaluate(low)]).node(),
+        stop=apply_op("min", [stop, evaluate(high)]).node(),
         known=(*loop.known, expression("i != k", i=loop.index, k=point.node())),
         comments=(),
     )
-    first, end = applied("max", [start, point]), applied("min", [stop, point + 1])
-    alone = piece(loop, "edge", start=first.node(), stop=end.node())
-    sides = ir.counting(
+    first, end = apply_op("max", [start, point]), apply_op("min", [stop, point + 1])
+    alone = copy_subrange(loop, "edge", start=first.node(), stop=end.node())
+    sides = ir.range_loop(
         side.id, 0, 2, [*ends, inner, ir.If(expression("s == 0", s=side), (alone,))]
     )
-    *hoisted, sides = ir.clone(ir.in_place_of(old, [*before, replace(sides, role="edge")]))  # type: ignore[assignment]
-    function = function.replacing([old], [*hoisted, sides])
+    *hoisted, sides = ir.clone(ir.inherit_comments(old, [*before, replace(sides, role="edge")]))  # type: ignore[assignment]
+    function = function.replace_statements([old], [*hoisted, sides])
     text = f"iteration {syntax.key(point.node())} runs apart, between those before and after it"
     return function.record(decisions.Transformed(old.place, text)), sides.body[2]  # type: ignore[return-value]

@@ -55,7 +55,7 @@ def _already_mapped_error(loop: ir.For, summary: str) -> UnsupportedError:
     )
 
 
-def canonical(loop: ir.Loop, names: Names, own_index: bool = False) -> tuple[ir.Block, ir.Loop]:
+def canonicalize(loop: ir.Loop, names: Names, own_index: bool = False) -> tuple[ir.Block, ir.Loop]:
     """Return the statements that must precede the loop, and the loop in canonical form.
 
     With `own_index`, the user's variable becomes a copy of a new index even if it need not.
@@ -81,18 +81,24 @@ def canonical(loop: ir.Loop, names: Names, own_index: bool = False) -> tuple[ir.
         new = replace(new, target=counter, body=(ir.assign(loop.target, value), *loop.body))
     elif new.bounds == loop.bounds:
         return (), loop
-    *hoisted, placed = ir.in_place_of(loop, [*before, new])
+    *hoisted, placed = ir.inherit_comments(loop, [*before, new])
     assert isinstance(placed, ir.Loop)
     return tuple(hoisted), placed
 
 
-def prepared(function: ir.Function, loop: ir.For, summary: str) -> tuple[ir.Function, ir.Loop]:
+def canonicalize_in(
+    function: ir.Function, loop: ir.For, summary: str
+) -> tuple[ir.Function, ir.Loop]:
     """Canonicalize a loop within its function. The statements inside it keep their identity."""
-    before, new = canonical(require_counted(loop, summary), Names.at(function, loop))
-    return (function, new) if new is loop else (function.replacing([loop], [*before, new]), new)
+    before, new = canonicalize(require_counted(loop, summary), Names.at(function, loop))
+    return (
+        (function, new)
+        if new is loop
+        else (function.replace_statements([loop], [*before, new]), new)
+    )
 
 
-def with_explicit_casts(
+def insert_casts(
     function: ir.Function, block: ir.Block, variables: set[str], partial: bool = False
 ) -> ir.Block:
     """Make explicit the conversions of `variables` that Numba does where control flow joins.

@@ -35,7 +35,11 @@ def require_one_type(name: str, loop: ir.Loop, summary: str) -> Type:
     targets = [s.leaves[0] for s in ir.walk(block) if isinstance(s, ir.For)]
     targets += [node.target for node in ir.nodes(block) if isinstance(node, ast.NamedExpr)]
     type_ = types.pop() if len(types) == 1 else None
-    if type_ is None or not type_.is_number or any(name in syntax.binds(t) for t in targets):
+    if (
+        type_ is None
+        or not type_.is_number
+        or any(name in syntax.assigned_names(t) for t in targets)
+    ):
         raise UnsupportedError(
             summary,
             next(filter(None, map(syntax.span_of, [*uses, *block[0].leaves])), loop.span),
@@ -51,7 +55,7 @@ def expand_into_array(
     """Return the allocation of an element per iteration, and the element that replaces `name`."""
     sizes, index = [], []
     for depth, loop in enumerate(loops):
-        start, stop = bands.hull(loop, loops[:depth], summary, aligned=False)
+        start, stop = bands.covering_range(loop, loops[:depth], summary, aligned=False)
         sizes.append(copies.trip_count(replace(loop, start=start, stop=stop)))
         offset = syntax.subtract(loop.index, start)
         divided = syntax.expression("a // b", a=offset, b=loop.step)
@@ -79,13 +83,13 @@ def expand_into_output(
     array = store.base.type
     if not array or array.layout != "C" or array.packed or array.element != type_:
         return None
-    if syntax.variables(target.value) & flow.assigned(nest.block):
+    if syntax.names_read(target.value) & flow.assigned(nest.block):
         return None
     # The subscript must be the loops' indices, in order, and otherwise only invariants.
     changed = flow.assigned(nest.block)
     moving = [syntax.key(x) for x in syntax.indices(target) if not flow.is_invariant(x, changed)]
     varying = [place.value for place in store.index if place.value.varies]
-    if moving != indices or not all(nest.always(store, value) for value in varying):
+    if moving != indices or not all(nest.is_nonnegative(store, value) for value in varying):
         return None
 
     def involved(first: Access, second: Access) -> Condition:

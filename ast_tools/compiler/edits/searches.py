@@ -16,14 +16,14 @@ import ast
 from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis import flow, slices
+from ast_tools.compiler.analysis import flow, slicing
 from ast_tools.compiler.analysis.combinators import scalars, scans
 from ast_tools.compiler.analysis.dependences.nest import Nest
-from ast_tools.compiler.analysis.effects.raising import may_raise, raises_itself
+from ast_tools.compiler.analysis.effects.raising import may_raise, may_raise_itself
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, every
 from ast_tools.compiler.edits import copies, forwarding, guarding, prepare
-from ast_tools.compiler.edits.cutting import piece
+from ast_tools.compiler.edits.index_sets import copy_subrange
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
@@ -35,7 +35,7 @@ _KEEP_ORDER = "Record the outcome in a variable, or use unroll_by, which keeps t
 
 def exits(loop: ir.For) -> list[ir.Statement]:
     """Its `break` and `return` statements."""
-    jumps = slices.own_jumps(loop.body)
+    jumps = slicing.jump_statements(loop.body)
     return [s for s in jumps if isinstance(s.leaves[0], ast.Break | ast.Return)]
 
 
@@ -50,10 +50,10 @@ class Search:
 
     def rest(self, start: ast.expr) -> ir.Block:
         """The user's loop from this index on."""
-        rest = piece(self.loop, "rest", start=start)
+        rest = copy_subrange(self.loop, "rest", start=start)
         assert isinstance(rest, ir.Loop)
         # One iteration may be long, so the loops inside it keep their lanes.
-        body = ir.without_comments(self.loop.body) if ir.loops(rest.body) else rest.body
+        body = ir.clone_uncommented(self.loop.body) if ir.loops(rest.body) else rest.body
         return (replace(rest, body=body, orelse=self.loop.orelse),)
 
     def before_last(self, multiple: int = 1) -> ast.expr:
@@ -69,17 +69,17 @@ def split_search(function: ir.Function, old: ir.For, summary: str, role: str) ->
     """Split a loop that exits early into probe and work. `role` ends the name of `found`."""
     prepare.require_movable(function, old, summary)
     scalars.forbid_jumps(old, summary, (ast.Continue, ast.Break, ast.Return))
-    function, loop = prepare.prepared(guarding.guarded(function, [old]), old, summary)
+    function, loop = prepare.canonicalize_in(guarding.add_guards(function, [old]), old, summary)
     if not loop.stride:
         raise UnsupportedError(summary, loop.span, "Its step is not a constant.", _KEEP_ORDER)
-    if (plain := copies.without_continue(loop.body)) is not None and plain != loop.body:
-        function = function.replacing([loop], [loop := replace(loop, body=plain)])
+    if (plain := copies.eliminate_continue(loop.body)) is not None and plain != loop.body:
+        function = function.replace_statements([loop], [loop := replace(loop, body=plain)])
     function, loop, _ = forwarding.forward_stores(function, loop, True) or (function, loop, {})
     names = Names.at(function, loop)
     found = syntax.name(names.new(f"{loop.variable}_{role}"), INT64)
     prober = _Prober(Nest(function, [loop]), loop, found, names, summary)
     probe, work = ir.clone(prober.probe()), ir.clone(prober.work())
-    function = guarding.guarded(function, [loop], prober.guards)
+    function = guarding.add_guards(function, [loop], prober.guards)
     text = "looks ahead for the first iteration that leaves, and runs as written from there"
     return Search(
         function.record(decisions.Transformed(loop.place, text)), loop, probe, found, work, names
@@ -90,8 +90,8 @@ class _Prober:
     def __init__(
         self, nest: Nest, loop: ir.Loop, found: ast.Name, names: Names, summary: str
     ) -> None:
-        nest.understand(summary)
-        nest.unsynchronised(summary)
+        nest.require_known_effects(summary)
+        nest.require_no_sync(summary)
         self.nest, self.loop, self.found, self.names, self.summary = (
             nest,
             loop,
@@ -110,8 +110,8 @@ class _Prober:
     def deciding(self) -> set[ir.Statement]:
         """The slice of the branches and loops that lead to the exits."""
         body = self.loop.body
-        around = {owner for s in self.exits for owner, _ in ir.route(body, s) if owner}
-        return slices.backward(body, roots=around, ends=self.exits)
+        around = {owner for s in self.exits for owner, _ in ir.path_to(body, s) if owner}
+        return slicing.backward_slice(body, roots=around, ends=self.exits)
 
     def refusal(self, cause: str, node: ast.AST | None = None) -> UnsupportedError:
         jump = self.exits[0].leaves[0]
@@ -122,11 +122,11 @@ class _Prober:
 
     def require_independent(self) -> None:
         nest, tests = self.nest, self.kept - {*self.exits}
-        read = flow.exposed(slices.only(self.loop.body, tests))
-        for name in sorted(read & flow.carried(self.loop)):
+        read = flow.upward_exposed(slicing.extract(self.loop.body, tests))
+        for name in sorted(read & flow.loop_carried(self.loop)):
             raise scalars.carried_error(nest, self.loop, name, self.summary, _KEEP_ORDER)
         writes = any(a.writes and a.statement in tests for a in nest.effects.accesses)
-        if writes or not all(map(slices.is_plain, tests)):
+        if writes or not all(map(slicing.is_sliceable, tests)):
             raise self.refusal("What decides it also changes something.")
         levels = [x for a in nest.effects.accesses if a.statement in tests for x in a.levels]
         calls = any(
@@ -138,7 +138,7 @@ class _Prober:
         # What the way out writes is the last that the loop does.
         staying = set(ir.walk(self.staying(self.loop.body)))
         first = scans.prefix_pass_reversal(self.loop.body, tests)
-        self.guards += nest.require(
+        self.guards += nest.require_legal(
             lambda a, b: first(a, b) if a.statement in staying or a.statement.blocks else FALSE,
             self.summary,
             _KEEP_ORDER,
@@ -165,7 +165,7 @@ class _Prober:
     # The probe
 
     def probe(self) -> ir.Block:
-        body = self.checked(slices.only(self.loop.body, self.kept, bare=False), inside=False)
+        body = self.checked(slicing.extract(self.loop.body, self.kept, bare=False), inside=False)
         flagged = self.leaving.id in flow.read(body)
         return (ir.assign(self.leaving, syntax.literal(False)), *body) if flagged else body
 
@@ -229,14 +229,14 @@ class _Prober:
                         syntax.converted(part, INT64),
                     )
                     found.append(expression("(at < -n) | (at >= n)", at=at, n=length))
-        elif (divisor := _divisor(node)) and raises_itself(node, self.options):
+        elif (divisor := _divisor(node)) and may_raise_itself(node, self.options):
             found.append(expression("divisor == 0", divisor=divisor))
         if any(self.is_unforeseeable(part) for test in found for part in ast.walk(test)):
             raise self.refusal("This could raise in a later iteration.", node)
         return [syntax.clone(test) for test in found]
 
     def is_unforeseeable(self, node: ast.AST) -> bool:
-        return raises_itself(node, self.options) and not (_is_element(node) or _divisor(node))
+        return may_raise_itself(node, self.options) and not (_is_element(node) or _divisor(node))
 
     def tried(self, statement: ir.Statement) -> tuple[ir.Block, ir.Statement | None]:
         """A `try` that sets `leaving` if the statement raises, and what is left of it."""
@@ -251,10 +251,10 @@ class _Prober:
             ir.assign(target, syntax.typed_literal(0, type_))
             for target, value in pairs
             if isinstance(target, ast.Name) and (type_ := type_of(value)) and type_.is_number
-            if target.id not in syntax.variables(node)
+            if target.id not in syntax.names_read(node)
         ]
         if not isinstance(node, ast.stmt) or len(blanks) < len(
-            {*flow.binds(node)} - syntax.variables(node)
+            {*flow.rebound_names(node)} - syntax.names_read(node)
         ):
             raise self.refusal("This could raise in a later iteration.", node)
         flag = ir.assign(self.leaving, syntax.literal(True)).node
@@ -281,7 +281,7 @@ class _Prober:
     def is_way_out(self, block: ir.Block) -> bool:
         ends = {statement.leaves[0] for statement in self.exits}
         return (
-            flow.leaves_early(block) and set(flow.jumps(block)) <= ends and block[-1] in self.exits
+            flow.always_exits(block) and set(flow.jumps(block)) <= ends and block[-1] in self.exits
         )
 
     def work(self) -> ir.Block:
@@ -289,9 +289,9 @@ class _Prober:
         function, loop = self.nest.function, self.loop
         body = self.staying(loop.body)
         steady = next(at for at, s in enumerate(loop.body) if any(flow.jumps([s])))
-        live = flow.live_after(function, loop) | flow.exposed(loop.orelse)
-        live |= syntax.variables(*(statement.leaves[0] for statement in self.exits))
-        needed = live - flow.always_assigned(loop.body[:steady]) | flow.carried(loop)
+        live = flow.live_after(function, loop) | flow.upward_exposed(loop.orelse)
+        live |= syntax.names_read(*(statement.leaves[0] for statement in self.exits))
+        needed = live - flow.assigned_first(loop.body[:steady]) | flow.loop_carried(loop)
         probed = {leaf for statement in self.kept for leaf in statement.leaves}
         writing = {x for a in self.nest.effects.accesses if a.writes for x in a.statement.leaves}
         roots = [
@@ -302,13 +302,15 @@ class _Prober:
                 for leaf in statement.leaves
             )
         ]
-        return slices.only(body, slices.backward(body, needed - {loop.variable}, roots), bare=False)
+        return slicing.extract(
+            body, slicing.backward_slice(body, needed - {loop.variable}, roots), bare=False
+        )
 
 
 def _has_tested(block: list[ir.Statement], test: ast.expr) -> bool:
     """Does the block end by leaving if this holds?"""
     last = block[-1] if block else None
-    leaves = isinstance(last, ir.If) and flow.leaves_early(last.body) and not last.orelse
+    leaves = isinstance(last, ir.If) and flow.always_exits(last.body) and not last.orelse
     return leaves and syntax.same(block[-1].leaves[0], test)
 
 

@@ -40,17 +40,19 @@ def sink_branches(
     last, length = chain[-1], len(chain)
     for depth in range(length - 1):
         outer = bands.chain_ending_at(function, last, length)[depth]
-        outer_body = copies.without_continue(outer.body) or outer.body
+        outer_body = copies.eliminate_continue(outer.body) or outer.body
         scalars.forbid_jumps(replace(outer, body=outer_body), summary)
         if outer_body != outer.body:
-            function = function.replacing([outer], [replace(outer, body=outer_body)])
+            function = function.replace_statements([outer], [replace(outer, body=outer_body)])
         while True:
             inner = bands.chain_ending_at(function, last, length)[depth + 1]
             if isinstance(owner := function.ancestors(inner)[-1], ir.For):
                 break
             names = Names.at(function, bands.chain_ending_at(function, last, length)[0])
             before, opened, after = _sink_branch(function, owner, inner, names, summary)
-            function = function.replacing([owner], ir.in_place_of(owner, before) + (opened, *after))
+            function = function.replace_statements(
+                [owner], ir.inherit_comments(owner, before) + (opened, *after)
+            )
             last = opened if inner is last else last
     return function, bands.chain_ending_at(function, last, length)
 
@@ -77,7 +79,7 @@ def _sink_branch(
     test, arm, other = branch.test, branch.body, branch.orelse
     if inner not in arm:
         test, arm, other = syntax.negation(test), other, arm
-    at, seen = arm.index(inner), flow.live_after(function, branch) | flow.exposed(other)
+    at, seen = arm.index(inner), flow.live_after(function, branch) | flow.upward_exposed(other)
     head: ir.Block = ()
     if not isinstance(test, ast.Name) or test.id in flow.assigned([branch]):
         flag = syntax.name(names.new("wanted"), BOOL)
@@ -110,7 +112,7 @@ def _speculate(
         return statement
     zero = syntax.typed_literal(0, type_)
     either = syntax.noted(syntax.expression("a if b else c", a=value, b=test, c=zero), type=type_)
-    return ir.in_place_of(statement, [ir.assign(min(targets), either)])[0]
+    return ir.inherit_comments(statement, [ir.assign(min(targets), either)])[0]
 
 
 def sink_assignments(
@@ -152,20 +154,20 @@ def sink_assignments(
         before = _insert_before_uses(visible, (*before, header_only))[:-1]
         body = (*before, rebuilt[0], *_insert_before_uses(visible, after))
         rebuilt.insert(0, replace(headers[depth], body=body))
-    function = guarding.guarded(function, chain[:1], guards)
-    return function.replacing(chain[:1], rebuilt[:1]), rebuilt
+    function = guarding.add_guards(function, chain[:1], guards)
+    return function.replace_statements(chain[:1], rebuilt[:1]), rebuilt
 
 
 def hoist_bounds(function: ir.Function, chain: list[ir.Loop]) -> tuple[ir.Function, list[ir.Loop]]:
     """Compute before the nest each inner bound that is invariant in it, such as `n // size`."""
     for depth in range(1, len(chain)):
         outer, inner = chain[depth - 1 : depth + 1]
-        wanted = syntax.variables(*(bound for loop in chain[depth:] for bound in loop.bounds))
+        wanted = syntax.names_read(*(bound for loop in chain[depth:] for bound in loop.bounds))
         for statement in outer.body[: outer.body.index(inner)]:
             value, targets = _assigned_value(statement), flow.assigned([statement])
             if not value or not targets & wanted or syntax.type_of(value) != INT64:
                 continue
-            if syntax.variables(value) & flow.assigned(chain[:1]):
+            if syntax.names_read(value) & flow.assigned(chain[:1]):
                 continue
             if not _is_local(function, chain[0], outer, statement):
                 continue
@@ -177,9 +179,11 @@ def hoist_bounds(function: ir.Function, chain: list[ir.Loop]) -> tuple[ir.Functi
             if reached != TRUE:
                 value = syntax.expression("a if b else 0", a=value, b=reached.node())
             first = ir.assign(min(targets), syntax.noted(value, type=INT64))
-            function = guarding.guarded(function, chain[:1], guards)
-            (root,) = ir.replaced((chain[0],), [statement], ())
-            function = function.replacing(chain[:1], [*ir.in_place_of(statement, [first]), root])
+            function = guarding.add_guards(function, chain[:1], guards)
+            (root,) = ir.replace_statements((chain[0],), [statement], ())
+            function = function.replace_statements(
+                chain[:1], [*ir.inherit_comments(statement, [first]), root]
+            )
             found = bands.chain_ending_at(function, chain[-1], len(chain))
             return hoist_bounds(function, [loop for loop in found if isinstance(loop, ir.Loop)])
     return function, chain
@@ -192,9 +196,9 @@ def _nonempty_condition(loops: Sequence[ir.Loop], changed: set[str]) -> Conditio
         return None
     domain = every(level.domain for level in levels)
     others = [s.node for s in domain.symbols() if s.node and s.key not in indices]
-    if syntax.variables(*others) & changed:
+    if syntax.names_read(*others) & changed:
         return None
-    return solver.projected(domain, keep=lambda symbol: symbol.key not in indices)
+    return solver.project(domain, keep=lambda symbol: symbol.key not in indices)
 
 
 def _assigned_value(statement: ir.Statement) -> ast.expr | None:
@@ -207,8 +211,8 @@ def _is_local(
     function: ir.Function, root: ir.Loop, outer: ir.Loop, statement: ir.Statement
 ) -> bool:
     """Whether this is the nest's only assignment to a variable, read only later in its loop."""
-    rivals = flow.assigned(ir.replaced((root,), [statement], ()))
-    seen = flow.live_after(function, outer) | flow.exposed(outer.body)
+    rivals = flow.assigned(ir.replace_statements((root,), [statement], ()))
+    seen = flow.live_after(function, outer) | flow.upward_exposed(outer.body)
     return not flow.assigned([statement]) & (rivals | seen)
 
 
@@ -217,7 +221,7 @@ def _repeatable_value(
 ) -> ast.expr | None:
     """Return the assigned value, if it is cheap and its variables do not change after it."""
     value, rest = _assigned_value(statement), outer.body[outer.body.index(statement) :]
-    if not value or syntax.variables(value) & flow.assigned(rest):
+    if not value or syntax.names_read(value) & flow.assigned(rest):
         return None
     type_ = syntax.type_of(value)
     same_again = _is_view(value) or type_ and type_.is_immutable
@@ -299,7 +303,7 @@ def _inline_in_bound(statement: ir.Statement, bound: ast.expr) -> ast.expr:
     else:
 
         def change(node: ast.AST) -> ast.AST | None:
-            size = integers.measured(node) if isinstance(node, ast.expr) else None
+            size = integers.match_extent(node) if isinstance(node, ast.expr) else None
             return _extent(value, size[1]) if size and syntax.key(size[0]) == name else None
 
     return syntax.rewrite(bound, change)

@@ -31,8 +31,8 @@ def short_condition(
             remedy = "Name that loop itself, or loops inside it."
             raise UnsupportedError(summary, root.span, f"It holds no loop `{name}`.", remedy)
         for loop in named:
-            around = [levels[s] for s, _ in ir.route((root,), loop) if s in levels]
-            if (count := extremes.trips(levels[loop], around)) is None:
+            around = [levels[s] for s, _ in ir.path_to((root,), loop) if s in levels]
+            if (count := extremes.max_trips(levels[loop], around)) is None:
                 cause = f"How long `{name}` is cannot be told before the nest starts."
                 raise UnsupportedError(summary, loop.span, cause, f"Leave out `{name}`.")
             tests.append(at_most(count, limit))

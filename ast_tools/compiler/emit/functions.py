@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.emit import printer
 from ast_tools.compiler.emit.rewritten import Rewritten
-from ast_tools.compiler.emit.wrapping import wrapped
+from ast_tools.compiler.emit.wrapping import wrap_line
 from ast_tools.compiler.ir import syntax
 
 Lines = Iterator[tuple[str, int]]  # each line of text, with the user's line that it came from, or 0
@@ -28,7 +28,7 @@ def emit(function: ir.Function) -> Rewritten:
             lines += [("", line), ("", line)]
         lines.append((f"@{decorator}", line))
         lines += writer.write_rows(f"def {name}({parameters}):", "", line)
-        lines += writer.block(with_names(block, scope.name_for), writer.indent)
+        lines += writer.block(resolve_names(block, scope.name_for), writer.indent)
     origins: list[int] = []
     for _, line in lines:
         origins.append(line or origins[-1])
@@ -95,7 +95,7 @@ class Scope:
         return name
 
 
-def with_names(block: ir.Block, name_for: Callable[[object, str], str]) -> ir.Block:
+def resolve_names(block: ir.Block, name_for: Callable[[object, str], str]) -> ir.Block:
     """Prepare a block for `Writer`: expand loop bounds to `range`, and name generated globals."""
 
     def named(node: ast.AST) -> ast.AST | None:
@@ -136,15 +136,15 @@ class Writer:
 
     def write_statement(self, statement: ir.Statement, margin: str, keyword: str = "if") -> Lines:
         if isinstance(statement, ir.Simple):
-            text = printer.text(statement.node)
+            text = printer.format_node(statement.node)
         elif isinstance(statement, ir.Each):
-            iterable = printer.text(statement.iterable, printer.TEST)
-            text = f"for {printer.text(statement.target)} in {iterable}:"
+            iterable = printer.format_node(statement.iterable, printer.TEST)
+            text = f"for {printer.format_node(statement.target)} in {iterable}:"
         else:
             assert isinstance(statement, ir.If | ir.While), statement
             keyword = keyword if isinstance(statement, ir.If) else "while"
             context = printer.YIELD if isinstance(statement.test, ast.NamedExpr) else printer.TEST
-            text = f"{keyword} {printer.text(statement.test, context)}:"
+            text = f"{keyword} {printer.format_node(statement.test, context)}:"
         # Only the user's own statement has one row for each of its lines in the file.
         written = syntax.info(statement.leaves[-1]).written
         last = written.node.end_lineno if written else 0
@@ -169,7 +169,7 @@ class Writer:
         if "\n" in text or printer.STRING_BREAK in text:
             rows = text.split("\n")
         else:
-            rows, last = wrapped(text, self.width - len(margin.expandtabs(4)), self.indent), line
+            rows, last = wrap_line(text, self.width - len(margin.expandtabs(4)), self.indent), line
         beside, *below = trailing.split("\n")
         rows[-1] += f"  {beside}" if beside else ""
         text = "\n".join(margin + row if row else "" for row in rows + below)

@@ -25,7 +25,7 @@ _FORMS = {
 }  # fmt: skip
 
 
-def text(node: ast.AST, context: int = YIELD) -> str:
+def format_node(node: ast.AST, context: int = YIELD) -> str:
     """Return a node's source, in brackets if its precedence is below `context`."""
     result = _splice(node)
     if result is None:
@@ -125,7 +125,7 @@ def _unparse(node: ast.AST) -> str:
     if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes):
         return _quote(node.value)
     if isinstance(node, ast.Tuple) and node.elts:
-        items = [text(item, TEST) for item in node.elts]
+        items = [format_node(item, TEST) for item in node.elts]
         return f"{items[0]}," if len(items) == 1 else ", ".join(items)
 
     def flatten(parent: ast.AST) -> ast.AST:
@@ -134,7 +134,7 @@ def _unparse(node: ast.AST) -> str:
         def to_text(child: ast.AST) -> ast.AST:
             if isinstance(child, ast.expr):
                 needed = _needed_precedence(parent, fields[id(child)])
-                return ast.Name(text(child, needed), ast.Load())
+                return ast.Name(format_node(child, needed), ast.Load())
             return flatten(child)
 
         return syntax.map_children(parent, to_text)
@@ -189,7 +189,7 @@ def _splice(node: ast.AST) -> str | None:
     for (parent, field, child), (_, _, before) in pairs:
         inner = _splice(child)
         if inner is None:
-            inner = text(child)
+            inner = format_node(child)
         elif isinstance(child, ast.stmt):
             indent = written.lines[child.lineno - 1][
                 written.margin : (syntax.info(child).written or written).margin

@@ -22,6 +22,6 @@ class Rewritten:
     schedule: tuple[str, ...] = ()  # what `optimize` chose, as decorators, outermost first
     converted: frozenset[str] = frozenset()  # variables of `locals=` that `body` casts explicitly
 
-    def undeclared(self, declared: Mapping[str, object]) -> dict[str, object]:
+    def remaining_locals(self, declared: Mapping[str, object]) -> dict[str, object]:
         """Return the entries of `locals=` that explicit casts in `body` do not replace."""
         return {name: type_ for name, type_ in declared.items() if name not in self.converted}

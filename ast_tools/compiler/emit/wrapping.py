@@ -34,7 +34,7 @@ class _Item:
         return self.text[-1].isalnum() or self.text[-1] in "_\"'([{" or self.text[0].isdigit()
 
 
-def wrapped(line: str, width: int, indent: str) -> list[str]:
+def wrap_line(line: str, width: int, indent: str) -> list[str]:
     """Split a one-line statement or header into rows. `indent` is one level of indentation."""
     if len(line) <= width:
         return [line]

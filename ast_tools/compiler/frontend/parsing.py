@@ -16,13 +16,13 @@ from ast_tools import limits, markers
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.ranges import is_range, over
+from ast_tools.compiler.ir.ranges import is_range, with_iterable
 from ast_tools.errors import Span, UnsupportedError
 
 Lookup = Callable[[str], object]
 
 
-def adopt(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
+def attach_locations(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
     """Annotate each node of a freshly parsed tree with its source location."""
     check_depth(tree, file, lines)
     text = tuple(lines)
@@ -60,16 +60,16 @@ def resolve(node: ast.AST, hidden: frozenset[str], lookup: Lookup) -> None:
     if isinstance(node, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
         for part in syntax.outer_parts(node):
             resolve(part, hidden, lookup)
-        hidden |= syntax.own_names(node)
+        hidden |= syntax.scope_names(node)
     for child in ast.iter_child_nodes(node):
         resolve(child, hidden, lookup)
     if isinstance(node, ast.Name) and node.id not in hidden:
         with suppress(KeyError):
-            syntax.annotate(node, bound=markers.behind(lookup(node.id)))
+            syntax.annotate(node, bound=markers.resolve_marker(lookup(node.id)))
     elif isinstance(node, ast.Attribute):
         owner = syntax.bound_to(node.value)
         if isinstance(owner, types.ModuleType) and hasattr(owner, node.attr):
-            syntax.annotate(node, bound=markers.behind(getattr(owner, node.attr)))
+            syntax.annotate(node, bound=markers.resolve_marker(getattr(owner, node.attr)))
 
 
 def lower(
@@ -176,7 +176,9 @@ class _Parser:
         body, orelse = self.loop_body(node.body, span), self.block(node.orelse)
         if isinstance(node, ast.While):
             return ir.While(node.test, body, orelse)
-        return over(ir.Each(node.target, node.iter, body=body, orelse=orelse, span=span), node.iter)
+        return with_iterable(
+            ir.Each(node.target, node.iter, body=body, orelse=orelse, span=span), node.iter
+        )
 
     def loop_body(self, body: Sequence[ast.stmt], span: Span | None) -> ir.Block:
         self.depth += 1

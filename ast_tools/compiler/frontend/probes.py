@@ -18,9 +18,9 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.frontend.oracle import Inferred
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import FUNCTION, NEVER, Type
-from ast_tools.compiler.ir.typing import derived
+from ast_tools.compiler.ir.typing import infer_type
 from ast_tools.compiler.normalize.arrays import fusion
-from ast_tools.compiler.normalize.expand import without_fork
+from ast_tools.compiler.normalize.expand import erase_fork
 
 Infer = Callable[[ast.FunctionDef], Inferred]
 _PREFIX = "probe__"
@@ -53,7 +53,7 @@ def annotate_types(
             syntax.annotate(node, type=NEVER)
     for node in reversed(list(ir.nodes(body))):
         if isinstance(node, ast.Tuple | ast.UnaryOp | ast.BoolOp) and not syntax.type_of(node):
-            syntax.annotate(node, type=derived(node))
+            syntax.annotate(node, type=infer_type(node))
     dead = {statement for name, statement in prober.statements.items() if name not in found}
     types = {name: frozenset(found[name]) for name in found if not name.startswith(_PREFIX)}
     return replace(function, body=fusion.pin_boundaries(_prune(body, dead)), types=types)
@@ -139,7 +139,7 @@ class _TreeBuilder:
         return [ast.For(statement.target, iterable, self.stores(statement.target) + body, orelse)]
 
     def simple(self, node: ast.stmt) -> list[ast.stmt]:
-        return [syntax.rewrite(node, without_fork)]
+        return [syntax.rewrite(node, erase_fork)]
 
     def stores(self, target: ast.expr) -> list[ast.stmt]:
         return []
@@ -148,7 +148,7 @@ class _TreeBuilder:
         return self.value(node)
 
     def value(self, node: Any) -> Any:
-        return syntax.rewrite(node, without_fork)
+        return syntax.rewrite(node, erase_fork)
 
 
 class _Prober(_TreeBuilder):
@@ -194,7 +194,9 @@ class _Prober(_TreeBuilder):
         for part in node.generators:
             iterable = self.value(part.iter)
             before, self.shadows = self.shadows, []
-            fresh = {name: f"{_PREFIX}{name}_{id(part)}" for name in syntax.binds(part.target)}
+            fresh = {
+                name: f"{_PREFIX}{name}_{id(part)}" for name in syntax.assigned_names(part.target)
+            }
             self.renamed = {**self.renamed, **fresh}
             tests = [ast.If(self.test(test), [ast.Pass()], []) for test in part.ifs]
             target = syntax.substitute(part.target, {k: syntax.name(v) for k, v in fresh.items()})

@@ -27,8 +27,8 @@ from ast_tools.errors import SourceError, Span, UnsupportedError
 def read(captured: Captured, options: Options, literal_loops: bool = True) -> ir.Function:
     """Return the function's IR, without types and with its macros as written."""
     tree = captured.tree()
-    parsing.adopt(tree, captured.filename, captured.lines)
-    own = frozenset(syntax.own_names(tree))
+    parsing.attach_locations(tree, captured.filename, captured.lines)
+    own = frozenset(syntax.scope_names(tree))
     for statement in tree.body:
         parsing.resolve(statement, own, captured.lookup)
     body = ir.label_loops(parsing.lower(tree.body, captured.lines, tree.lineno, literal_loops))
@@ -49,14 +49,14 @@ class Reader:
         self.in_progress: set[object] = set()
         self.overloads: dict[object, FunctionType] = {}
 
-    def typed(
+    def read_normalized(
         self, captured: Captured, arguments: Sequence[Type], callee: object = None
     ) -> ir.Function:
         """Type and normalize a function. For a helper, `callee` is the object that is called."""
         stated = self.oracle.declarations(callee, arguments)
-        captured = captured.seeing(stated.scope)
+        captured = captured.with_scope(stated.scope)
         types, declared = stated.parameters or arguments, stated.variables if callee else None
-        function = self.plain(captured, types, declared, keep_marks=True)
+        function = self.infer_types(captured, types, declared, keep_marks=True)
         is_recursive = captured.function in self.in_progress
         stays_a_call = stated.has_own_options or _depends_on_layout(function, arguments, stated)
         function = replace(function, helpers=self, is_inlinable=not (stays_a_call or is_recursive))
@@ -71,7 +71,7 @@ class Reader:
         finally:
             self.in_progress.remove(captured.function)
 
-    def plain(
+    def infer_types(
         self,
         captured: Captured,
         arguments: Sequence[Type],
@@ -113,7 +113,7 @@ class Reader:
                 return None
 
             tree = syntax.rewrite(tree, rename)
-            return self.oracle.infer(tree, captured.seeing(values), arguments, declared)
+            return self.oracle.infer(tree, captured.with_scope(values), arguments, declared)
 
         return probes.annotate_types(function, infer, self.oracle.type_of)
 
@@ -132,7 +132,7 @@ class Reader:
         )
         if (target, types) not in self.callees:
             try:
-                self.callees[target, types] = self.typed(capture(function), types, target)
+                self.callees[target, types] = self.read_normalized(capture(function), types, target)
             except (SourceError, Undeclarable):
                 self.callees[target, types] = None
             except Exception:
@@ -146,7 +146,7 @@ class Reader:
         self, function: Any, scope: Mapping[str, Any] | None = None
     ) -> ir.Function | None:
         try:
-            return read(capture(function).seeing(scope or {}), Options(), literal_loops=False)
+            return read(capture(function).with_scope(scope or {}), Options(), literal_loops=False)
         except (SourceError, UnsupportedError):
             return None
 

@@ -1,26 +1,26 @@
 """The loop IR: frozen statements with typed `ast` nodes as leaves, compared by identity."""
 
 from ast_tools.compiler.ir.blocks import (
+    cache_per_statement,
     clone,
-    in_place_of,
+    clone_uncommented,
+    inherit_comments,
     loops,
     map_blocks,
     map_leaves,
+    map_own_leaves,
     maps,
     nodes,
-    remembered,
-    replaced,
-    rewritable,
+    path_to,
+    replace_statements,
     rewritable_blocks,
     rewrite,
-    route,
     substitute,
     transform,
     walk,
-    with_leaves,
-    without_comments,
+    walk_rewritable,
 )
-from ast_tools.compiler.ir.building import assign, code, counting, index_target
+from ast_tools.compiler.ir.building import assign, from_template, index_target, range_loop
 from ast_tools.compiler.ir.calls import (
     Call,
     bind_call,
@@ -31,8 +31,8 @@ from ast_tools.compiler.ir.calls import (
 )
 from ast_tools.compiler.ir.function import Function, Helpers, Retype, Step
 from ast_tools.compiler.ir.labels import label_loops
-from ast_tools.compiler.ir.ranges import calls_numba, is_range, over, range_bounds
-from ast_tools.compiler.ir.stages import applied, variable_types
+from ast_tools.compiler.ir.ranges import calls_numba, is_range, range_bounds, with_iterable
+from ast_tools.compiler.ir.stages import run_stage, variable_types
 from ast_tools.compiler.ir.statements import (
     Block,
     Definition,
@@ -78,14 +78,14 @@ __all__ = [
     "Vectorized",
     "Versions",
     "While",
-    "applied",
+    "run_stage",
     "assign",
     "bind_call",
     "calls_numba",
     "clone",
-    "code",
-    "counting",
-    "in_place_of",
+    "from_template",
+    "range_loop",
+    "inherit_comments",
     "index_target",
     "is_nested_function",
     "is_range",
@@ -95,21 +95,21 @@ __all__ = [
     "map_leaves",
     "maps",
     "nodes",
-    "over",
+    "with_iterable",
     "python_function",
     "range_bounds",
-    "remembered",
-    "replaced",
+    "cache_per_statement",
+    "replace_statements",
     "resolve_call",
-    "rewritable",
+    "walk_rewritable",
     "rewritable_blocks",
     "rewrite",
-    "route",
+    "path_to",
     "sole_definitions",
     "substitute",
     "transform",
     "variable_types",
     "walk",
-    "with_leaves",
-    "without_comments",
+    "map_own_leaves",
+    "clone_uncommented",
 ]

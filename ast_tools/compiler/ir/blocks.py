@@ -16,7 +16,7 @@ from ast_tools.compiler.ir.statements import Block, For, Guarded, Loop, Mapped, 
 T = TypeVar("T")
 
 
-def remembered(query: Callable[[Statement], T]) -> Callable[[Statement], T]:
+def cache_per_statement(query: Callable[[Statement], T]) -> Callable[[Statement], T]:
     """Cache a query for each statement, since most statements survive a stage unchanged.
 
     The result must not refer to the statement itself, which could then never be freed.
@@ -41,12 +41,12 @@ def walk(block: Iterable[Statement]) -> Iterator[Statement]:
             yield from _descendants(statement)
 
 
-@remembered
+@cache_per_statement
 def _descendants(statement: Statement) -> list[Statement]:
     return list(walk([*chain.from_iterable(statement.blocks), *statement.partials]))
 
 
-def rewritable(block: Iterable[Statement]) -> Iterator[Statement]:
+def walk_rewritable(block: Iterable[Statement]) -> Iterator[Statement]:
     """Walk a block, skipping the fallbacks of guards and the code of partial results."""
     for statement in block:
         yield statement
@@ -54,9 +54,9 @@ def rewritable(block: Iterable[Statement]) -> Iterator[Statement]:
             yield from _rewritable_descendants(statement)
 
 
-@remembered
+@cache_per_statement
 def _rewritable_descendants(statement: Statement) -> list[Statement]:
-    return list(rewritable(chain.from_iterable(rewritable_blocks(statement))))
+    return list(walk_rewritable(chain.from_iterable(rewritable_blocks(statement))))
 
 
 def rewritable_blocks(statement: Statement) -> list[Block]:
@@ -66,7 +66,7 @@ def rewritable_blocks(statement: Statement) -> list[Block]:
 
 def loops(block: Iterable[Statement]) -> list[For]:
     """Return the loops that steps may rewrite, outermost first."""
-    return [found for found in rewritable(block) if isinstance(found, For)]
+    return [found for found in walk_rewritable(block) if isinstance(found, For)]
 
 
 def maps(block: Iterable[Statement]) -> dict[Loop, Mapped]:
@@ -78,19 +78,19 @@ def nodes(block: Iterable[Statement]) -> Iterator[ast.AST]:
     return chain.from_iterable(map(_own_nodes, walk(block)))
 
 
-@remembered
+@cache_per_statement
 def _own_nodes(statement: Statement) -> list[ast.AST]:
     return [node for leaf in statement.leaves for node in ast.walk(leaf)]
 
 
-def route(block: Block, wanted: Statement) -> list[tuple[Statement | None, Block]]:
+def path_to(block: Block, wanted: Statement) -> list[tuple[Statement | None, Block]]:
     """Return each block around a statement with its owner, outermost first, or [] if absent."""
     if wanted in block:
         return [(None, block)]
     for statement in block:
         if statement.BLOCKS and wanted in _descendants(statement):
             for inner in statement.blocks:
-                if rest := route(inner, wanted):
+                if rest := path_to(inner, wanted):
                     return [(None, block), (statement, inner), *rest[1:]]
     return []
 
@@ -117,7 +117,7 @@ def transform(block: Block, change: Callable[[Statement], Iterable[Statement]]) 
     return tuple(new for statement in block for new in change(transform_children(statement)))
 
 
-def with_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statement:
+def map_own_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statement:
     """Copy a statement with `change` applied to its own nodes, but not to nested statements."""
     new: dict[str, Any] = {name: change(getattr(statement, name)) for name in statement.LEAVES}
     if isinstance(statement, Guarded):
@@ -133,7 +133,7 @@ def with_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statement
 
 def map_leaves(block: Block, change: Callable[[ast.AST], ast.AST]) -> Block:
     """Copy every statement, with `change` applied to its `ast` nodes."""
-    return transform(block, lambda statement: [with_leaves(statement, change)])
+    return transform(block, lambda statement: [map_own_leaves(statement, change)])
 
 
 def clone(block: Block) -> Block:
@@ -150,25 +150,25 @@ def rewrite(block: Block, change: Callable[[ast.AST], ast.AST | None]) -> Block:
     return map_leaves(block, lambda leaf: syntax.rewrite(leaf, change))
 
 
-def replaced(block: Block, old: Sequence[Statement], new: Block) -> Block:
+def replace_statements(block: Block, old: Sequence[Statement], new: Block) -> Block:
     """Put `new` in place of the adjacent statements `old`. Only their ancestors are copied."""
     if old[0] in block:
         at = block.index(old[0])
         return block[:at] + new + block[at + len(old) :]
     return tuple(
-        map_blocks(item, lambda inner: replaced(inner, old, new))
+        map_blocks(item, lambda inner: replace_statements(inner, old, new))
         if item.BLOCKS and old[0] in _descendants(item)
         else item
         for item in block
     )
 
 
-def without_comments(block: Block) -> Block:
+def clone_uncommented(block: Block) -> Block:
     """Return a clone for a second copy of some code, which should not repeat its comments."""
     return transform(clone(block), lambda statement: [replace(statement, comments=(), trailing="")])
 
 
-def in_place_of(old: Statement, new: Sequence[Statement]) -> Block:
+def inherit_comments(old: Statement, new: Sequence[Statement]) -> Block:
     """Give the replacements for `old` its line, and put its comments above the first of them."""
     placed = [replace(item, line=item.line or old.line) for item in new]
     for at, item in enumerate(placed):

@@ -17,11 +17,11 @@ def assign(target: syntax.Piece, value: syntax.Piece) -> Simple:
     return Simple(syntax.noted(ast.Assign([syntax.stored(place)], node), lineno=0))
 
 
-def code(template: str, **pieces: syntax.Piece) -> Simple:
+def from_template(template: str, **pieces: syntax.Piece) -> Simple:
     return Simple(syntax.statement(template, **pieces))
 
 
-def counting(
+def range_loop(
     variable: str, start: syntax.Piece, stop: syntax.Piece, body: Iterable[Statement]
 ) -> Loop:
     """Build `for variable in range(start, stop): body`."""

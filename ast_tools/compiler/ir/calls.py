@@ -153,7 +153,7 @@ def sole_definitions(function: Function) -> dict[str, ast.AST]:
     bindings = Counter(function.parameters)
     found: dict[str, ast.AST] = {}
     for leaf in (leaf for statement in walk(function.body) for leaf in statement.leaves):
-        bindings.update(set(syntax.binds(leaf)))
+        bindings.update(set(syntax.assigned_names(leaf)))
         if isinstance(leaf, ast.FunctionDef):
             found[leaf.name] = leaf
         elif isinstance(leaf, ast.Assign):

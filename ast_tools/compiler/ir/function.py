@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from ast_tools.compiler.ir.blocks import replaced, route
+from ast_tools.compiler.ir.blocks import path_to, replace_statements
 from ast_tools.compiler.ir.decisions import Decision, Place
 from ast_tools.compiler.ir.statements import Block, Definition, Statement
 from ast_tools.compiler.ir.types import Type
@@ -80,13 +80,13 @@ class Function:
         """Return the function with these decisions added, leaving out any that it has already."""
         return replace(self, decisions=tuple(dict.fromkeys((*self.decisions, *decisions))))
 
-    def replacing(self, old: Sequence[Statement], new: Iterable[Statement]) -> Function:
+    def replace_statements(self, old: Sequence[Statement], new: Iterable[Statement]) -> Function:
         """Put `new` in place of the adjacent statements `old`."""
-        return replace(self, body=replaced(self.body, old, tuple(new)))
+        return replace(self, body=replace_statements(self.body, old, tuple(new)))
 
     def ancestors(self, statement: Statement) -> list[Statement]:
         """Return the statements that enclose `statement`, outermost first."""
-        return [parent for parent, _ in route(self.body, statement)[1:] if parent]
+        return [parent for parent, _ in path_to(self.body, statement)[1:] if parent]
 
 
 # Infers every type of a function again, so that a pass may build code without stating types.

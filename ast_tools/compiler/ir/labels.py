@@ -17,7 +17,7 @@ def label_loops(block: Iterable[Statement]) -> Block:
 
     def label(statement: Statement) -> Statement:
         if isinstance(statement, Loop | Each):
-            variables = list(dict.fromkeys(syntax.binds(statement.target)))
+            variables = list(dict.fromkeys(syntax.assigned_names(statement.target)))
             seen.update(variables)
             labels = tuple(name for v in variables for name in (v, f"{v}#{seen[v]}"))
             statement = replace(statement, labels=labels, origins=labels[:1])

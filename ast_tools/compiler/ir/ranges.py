@@ -27,7 +27,7 @@ def range_bounds(node: ast.Call) -> tuple[ast.expr, ast.expr, ast.expr]:
     return given[0], given[1], given[2] if len(given) == 3 else syntax.literal(1)
 
 
-def over(loop: Each, iterable: ast.expr) -> For:
+def with_iterable(loop: Each, iterable: ast.expr) -> For:
     """Return the loop with another iterable, as a `Loop` if that is a range."""
     if isinstance(loop.target, ast.Name) and isinstance(iterable, ast.Call) and is_range(iterable):
         fields = {name: value for name, value in vars(loop).items() if name not in loop.LEAVES}

@@ -21,7 +21,7 @@ def is_local(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and not is_bound(node)
 
 
-def own_names(scope: Any) -> set[str]:
+def scope_names(scope: Any) -> set[str]:
     """Return the variables that are local to a comprehension or a function."""
     if isinstance(scope, COMPREHENSIONS):
         targets = [node for part in scope.generators for node in ast.walk(part.target)]
@@ -35,7 +35,9 @@ def own_names(scope: Any) -> set[str]:
         for variable in node.names
     }
     parameters = {node.arg for node in ast.walk(scope.args) if isinstance(node, ast.arg)}
-    return (parameters | {variable for part in body for variable in binds(part)}) - declared
+    return (
+        parameters | {variable for part in body for variable in assigned_names(part)}
+    ) - declared
 
 
 def outer_parts(scope: Any) -> list[ast.expr]:
@@ -46,7 +48,7 @@ def outer_parts(scope: Any) -> list[ast.expr]:
     return [*defaults, *getattr(scope, "decorator_list", ())]
 
 
-def binds(node: ast.AST) -> Iterator[str]:
+def assigned_names(node: ast.AST) -> Iterator[str]:
     """Yield the variables that `node` may assign or delete in its own scope."""
     if (found := _BINDINGS.get(node)) is None:
         found = _BINDINGS[node] = tuple(_binds(node))
@@ -79,7 +81,7 @@ def reads(node: ast.AST) -> Iterator[ast.Name]:
         if is_local(node) and not isinstance(node.ctx, ast.Store):
             yield node
     elif isinstance(node, COMPREHENSIONS + FUNCTIONS):
-        hidden = own_names(node)
+        hidden = scope_names(node)
         for part in outer_parts(node):
             yield from (read for read in reads(part) if read.id in hidden)
         for child in ast.iter_child_nodes(node):
@@ -91,7 +93,7 @@ def reads(node: ast.AST) -> Iterator[ast.Name]:
             yield from reads(child)
 
 
-def variables(*nodes: ast.AST) -> set[str]:
+def names_read(*nodes: ast.AST) -> set[str]:
     """Return the local variables that these nodes read."""
     found: set[str] = set()
     for node in nodes:

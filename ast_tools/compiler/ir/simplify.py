@@ -19,21 +19,21 @@ from ast_tools.compiler.ir.types import BOOL, INT64
 Term = tuple[ast.expr, int]  # an expression and its coefficient
 
 
-def folded(node: Node) -> Node:
+def fold_node(node: Node) -> Node:
     """Simplify one node, whose operands are already simplified."""
     new: ast.AST = node
     if isinstance(node, ast.BinOp | ast.UnaryOp) and _is_linear(node):
         new = _collect_terms(node)
     elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        truth = decided(node.operand)
-        new = node if truth is None else decision(not truth)
+        truth = decided_value(node.operand)
+        new = node if truth is None else decided_constant(not truth)
     elif isinstance(node, ast.Call) and (extreme := _min_or_max(node)):
         nested = [x for x in node.args if isinstance(x, ast.Call) and _min_or_max(x) is extreme]
         flat = [part for x in node.args for part in (x.args if x in nested else [x])]  # type: ignore[attr-defined]
         new = noted(node, args=flat) if nested else node
     elif isinstance(node, ast.BoolOp) and _is_boolean(node):
         new = _fold_connective(node)
-    elif isinstance(node, ast.IfExp) and (truth := decided(node.test)) is not None:
+    elif isinstance(node, ast.IfExp) and (truth := decided_value(node.test)) is not None:
         arm = node.body if truth else node.orelse
         new = arm if type_of(arm) and type_of(arm) == type_of(node) else node
     return new  # type: ignore[return-value]
@@ -183,12 +183,12 @@ def _is_aggregate(node: ast.expr) -> bool:
 # Tests. A `True` that the user wrote is kept, since its branch may decide a variable's type.
 
 
-def decision(truth: bool) -> ast.expr:
+def decided_constant(truth: bool) -> ast.expr:
     """Build the constant for a test whose outcome a rewrite has proved."""
     return noted(ast.Constant(truth), type=BOOL, decided=True)
 
 
-def decided(node: ast.expr) -> bool | None:
+def decided_value(node: ast.expr) -> bool | None:
     return bool(node.value) if isinstance(node, ast.Constant) and info(node).decided else None
 
 
@@ -200,12 +200,12 @@ def _fold_connective(node: ast.BoolOp) -> ast.expr:
     absorbing = isinstance(node.op, ast.Or)
     kept: list[ast.expr] = []
     for value in node.values:
-        if decided(value) is absorbing and all(map(_is_pure, kept)):
+        if decided_value(value) is absorbing and all(map(_is_pure, kept)):
             return value
-        if decided(value) is not (not absorbing):
+        if decided_value(value) is not (not absorbing):
             kept.append(value)
     if len(kept) == len(node.values):
         return node
     if len(kept) < 2:
-        return kept[0] if kept else decision(not absorbing)
+        return kept[0] if kept else decided_constant(not absorbing)
     return noted(ast.BoolOp(node.op, kept), type=BOOL)

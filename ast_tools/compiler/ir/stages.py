@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import Any
 
 from ast_tools.compiler.ir import syntax, verify
-from ast_tools.compiler.ir.blocks import nodes, remembered, transform, walk, with_leaves
+from ast_tools.compiler.ir.blocks import cache_per_statement, map_own_leaves, nodes, transform, walk
 from ast_tools.compiler.ir.function import Function
 from ast_tools.compiler.ir.statements import Block, Partial, Statement
 from ast_tools.compiler.ir.types import Type
-from ast_tools.compiler.ir.typing import derived
+from ast_tools.compiler.ir.typing import infer_type
 from ast_tools.errors import TransformError
 from ast_tools.host.environment import VERIFYING
 
 
-def applied(stage: Callable[..., Function], function: Function, *arguments: Any) -> Function:
+def run_stage(stage: Callable[..., Function], function: Function, *arguments: Any) -> Function:
     """Run a stage on a function. Statements that it does not change keep their identity.
 
     A stage may use one node, such as a loop bound, in several new statements, and may build a name
@@ -55,7 +55,9 @@ def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
     def unshare(statement: Statement) -> Block:
         repeats = not roots.isdisjoint((*statement.leaves, *statement.marks))
         return (
-            with_leaves(statement, syntax.clone) if repeats and statement not in old else statement,
+            map_own_leaves(statement, syntax.clone)
+            if repeats and statement not in old
+            else statement,
         )
 
     definitions = tuple(replace(d, body=transform(d.body, unshare)) for d in function.definitions)
@@ -92,7 +94,7 @@ def _infer_in_node(node: ast.AST, known: dict[str, Type]) -> None:
                 syntax.annotate(target, type=syntax.type_of(value))
     elif isinstance(node, ast.expr) and not syntax.type_of(node):
         if not isinstance(node, ast.Name) or syntax.is_bound(node):
-            syntax.annotate(node, type=derived(node))
+            syntax.annotate(node, type=infer_type(node))
         elif not isinstance(node.ctx, ast.Store):
             syntax.annotate(node, type=known.get(node.id))
 
@@ -101,7 +103,7 @@ def _own_types(statement: Statement) -> dict[str, Type]:
     return _types_among(verify.own_nodes(statement))
 
 
-_cached_own_types = remembered(_own_types)
+_cached_own_types = cache_per_statement(_own_types)
 
 
 def variable_types(block: Iterable[Statement]) -> dict[str, Type]:

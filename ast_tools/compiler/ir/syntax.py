@@ -33,14 +33,14 @@ from ast_tools.compiler.ir.info import type_of as type_of
 from ast_tools.compiler.ir.info import with_mark as with_mark
 from ast_tools.compiler.ir.scoping import COMPREHENSIONS as COMPREHENSIONS
 from ast_tools.compiler.ir.scoping import FUNCTIONS as FUNCTIONS
-from ast_tools.compiler.ir.scoping import binds as binds
+from ast_tools.compiler.ir.scoping import assigned_names as assigned_names
 from ast_tools.compiler.ir.scoping import is_local as is_local
+from ast_tools.compiler.ir.scoping import names_read as names_read
 from ast_tools.compiler.ir.scoping import outer_parts as outer_parts
-from ast_tools.compiler.ir.scoping import own_names as own_names
 from ast_tools.compiler.ir.scoping import reads as reads
-from ast_tools.compiler.ir.scoping import variables as variables
+from ast_tools.compiler.ir.scoping import scope_names as scope_names
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, FUNCTION, INT64, Type
-from ast_tools.compiler.ir.typing import derived
+from ast_tools.compiler.ir.typing import infer_type
 from ast_tools.errors import Span
 
 Piece = ast.expr | str | int  # a string is a local's name, which `ir.applied` gives its type
@@ -106,7 +106,7 @@ def pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
 
 def typed(node: Node) -> Node:
     """A new node, with the type that follows from its operands if it has none."""
-    if isinstance(node, ast.expr) and not type_of(node) and (type_ := derived(node)):
+    if isinstance(node, ast.expr) and not type_of(node) and (type_ := infer_type(node)):
         return noted(node, type=type_)
     return node
 
@@ -218,7 +218,7 @@ def times(first: Piece, second: Piece) -> ast.expr:
 
 def _arithmetic(first: ast.expr, operator: ast.operator, second: ast.expr) -> ast.expr:
     """Of two integers, as an int64."""
-    return simplify.folded(noted(ast.BinOp(first, operator, second), type=INT64))
+    return simplify.fold_node(noted(ast.BinOp(first, operator, second), type=INT64))
 
 
 def negation(test: ast.expr) -> ast.expr:
@@ -253,7 +253,7 @@ def statement(template: str, **pieces: Piece) -> ast.stmt:
             and isinstance(bound_to(node.value), ModuleType)
         ):
             node = noted(node, bound=getattr(bound_to(node.value), node.attr))
-        return simplify.folded(typed(node))
+        return simplify.fold_node(typed(node))
 
     return fill(_parsed(template))  # type: ignore[return-value]
 
@@ -280,11 +280,11 @@ def substitute(node: Node, values: Mapping[str, ast.expr]) -> Node:
     if isinstance(new, ast.BinOp) and new is not node and not type_of(new):
         if type_of(new.left) == INT64 and type(value_of(new.right)) is int:
             new = noted(new, type=INT64) if isinstance(new.op, ast.Add | ast.Sub) else new
-    return new if new is node else simplify.folded(new)
+    return new if new is node else simplify.fold_node(new)
 
 
 def _substitute_in_scope(node: Any, values: Mapping[str, ast.expr]) -> ast.AST:
-    hidden = own_names(node)
+    hidden = scope_names(node)
     inside = {variable: value for variable, value in values.items() if variable not in hidden}
     outside = {id(part) for part in outer_parts(node)}
 

@@ -53,26 +53,26 @@ _BUILTIN_RESULTS = {
 _BITWISE = (ast.BitAnd, ast.BitOr, ast.BitXor)
 
 
-def derived(node: ast.AST) -> Type | None:
+def infer_type(node: ast.AST) -> Type | None:
     """Return a node's type as it follows from the types of its operands, or None."""
     if isinstance(node, ast.Tuple):
         items = _types(node.elts)
         return None if items is None else tuple_type(items)
     if isinstance(node, ast.BinOp):
         pair = _types([node.left, node.right])
-        return None if pair is None else of_operator(node.op, *pair)
+        return None if pair is None else operator_type(node.op, *pair)
     if isinstance(node, ast.UnaryOp):
         operand = type_of(node.operand)
         if isinstance(node.op, ast.Not) or isinstance(node.op, ast.Invert) and operand == BOOL:
             return BOOL
-        return operand and of_operator(ast.Add(), operand, operand)
+        return operand and operator_type(ast.Add(), operand, operand)
     if isinstance(node, ast.Compare):
         sides = _types([node.left, *node.comparators])
         return BOOL if sides and all(side.is_number for side in sides) else None
     if isinstance(node, ast.BoolOp):
         return type_of(node.values[0]) if len({*map(type_of, node.values)}) == 1 else None
     if isinstance(node, ast.IfExp):
-        return common(_types([node.body, node.orelse]))
+        return unify(_types([node.body, node.orelse]))
     if isinstance(node, ast.Call):
         return _call_type(node)
     if (value := value_of(node)) is not UNBOUND:
@@ -87,7 +87,7 @@ def _types(nodes: Sequence[ast.expr]) -> list[Type] | None:
     return found if len(found) == len(nodes) else None
 
 
-def common(types: Sequence[Type] | None) -> Type | None:
+def unify(types: Sequence[Type] | None) -> Type | None:
     """Return the type that a variable has where values of these types meet, or None."""
     if not types or len(set(types)) == 1:
         return types[0] if types else None
@@ -96,13 +96,13 @@ def common(types: Sequence[Type] | None) -> Type | None:
     return number_type(reduce(np.promote_types, (np.dtype(t.name) for t in types)).name)
 
 
-def of_operator(op: ast.operator, left: Type, right: Type) -> Type | None:
+def operator_type(op: ast.operator, left: Type, right: Type) -> Type | None:
     """Return the result type for two numbers. `**` gives None: a constant exponent changes it."""
     if not (left.is_number and right.is_number) or isinstance(op, ast.Pow | ast.MatMult):
         return None
     if {left.kind, right.kind} & {"float", "complex"}:
         # Unlike NumPy, Numba promotes a float32 and a uint16 to float64.
-        return common([_UINT64 if side.name == "uint16" else side for side in (left, right)])
+        return unify([_UINT64 if side.name == "uint16" else side for side in (left, right)])
     if isinstance(op, ast.Div):
         return FLOAT64
     if isinstance(op, _BITWISE) and left == right == BOOL:
@@ -129,7 +129,7 @@ def _subscript_type(node: ast.Subscript) -> Type | None:
     if positions is None or not all(position.is_integer for position in positions):
         return None
     if owner.kind != "array":
-        return common(owner.items) if positions else owner
+        return unify(owner.items) if positions else owner
     if len(positions) == owner.ndim:
         return owner.element
     layout = "C" if owner.layout == "C" and len(positions) == len(parts) else "A"
@@ -145,7 +145,7 @@ def _call_type(node: ast.Call) -> Type | None:
     if isinstance(callee, type) or callee is len or callee is iter:
         return _BUILTIN_RESULTS.get(callee)
     if _is_among(callee, min, max) and len(node.args) > 1:
-        return common(arguments)
+        return unify(arguments)
     if _is_among(callee, abs, operator.index) and arguments and arguments[0].kind != "complex":
         return arguments[0]
     if _is_among(callee, np.empty_like, np.zeros_like, np.full_like) and arguments:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from weakref import WeakSet
 
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.blocks import nodes, remembered, walk
+from ast_tools.compiler.ir.blocks import cache_per_statement, nodes, walk
 from ast_tools.compiler.ir.function import Function
 from ast_tools.compiler.ir.info import is_token
 from ast_tools.compiler.ir.statements import Block, Each, If, Loop, Partial, Statement, While
@@ -56,7 +56,7 @@ def every_block(function: Function) -> Block:
     return (*function.body, *(s for definition in function.definitions for s in definition.body))
 
 
-@remembered
+@cache_per_statement
 def own_nodes(statement: Statement) -> list[ast.AST]:
     roots = [*statement.leaves, *statement.marks]
     return [node for root in roots for node in ast.walk(root) if not is_token(node)]

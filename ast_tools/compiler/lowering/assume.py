@@ -25,7 +25,7 @@ _LONGEST_UNROLLED = 9
 
 def assumed(function: ir.Function) -> ir.Function:
     """Add assumptions to the innermost loops of the nests that steps have rewritten."""
-    rewritten = [s for s in ir.rewritable(function.body) if isinstance(s, ir.Guarded)]
+    rewritten = [s for s in ir.walk_rewritable(function.body) if isinstance(s, ir.Guarded)]
     for loop in dict.fromkeys(x for site in rewritten for x in ir.loops(site.body)):
         if isinstance(loop, ir.Loop) and _is_hot(loop):
             if facts := _facts(function, loop):
@@ -33,7 +33,7 @@ def assumed(function: ir.Function) -> ir.Function:
                     syntax.call(syntax.runtime("scalars.assume"), fact, type=NONE) for fact in facts
                 )
                 body = (*(ir.Simple(ast.Expr(call)) for call in calls), *loop.body)
-                function = function.replacing([loop], [replace(loop, body=body)])
+                function = function.replace_statements([loop], [replace(loop, body=body)])
     return function
 
 
@@ -62,7 +62,7 @@ def _facts(function: ir.Function, loop: ir.Loop) -> list[ast.expr]:
     index = next(integers.evaluate(loop.index).symbols())
     bounds = (integers.evaluate(bound, changed | {loop.variable}) for bound in loop.bounds)
     level = integers.Level(loop, index, *bounds)
-    domain = every([level.domain, *(integers.tested(fact).true for fact in loop.known)])
+    domain = every([level.domain, *(integers.evaluate_test(fact).true for fact in loop.known)])
     # Of indices that differ by a constant, the lowest speaks for all.
     lowest: dict[Affine, Affine] = {}
     for node in ir.nodes(loop.body):
@@ -100,7 +100,7 @@ def without_repeats(block: ir.Block) -> ir.Block:
             if not any(
                 (gap - old).value is not None and (gap - old).constant >= 0 for old, _ in known
             ):
-                known.append((gap, syntax.variables(fact)))
+                known.append((gap, syntax.names_read(fact)))
                 kept.append(statement)
         return tuple(kept)
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.effects.raising import is_arithmetic, raises_itself
+from ast_tools.compiler.analysis.effects.raising import is_arithmetic, may_raise_itself
 from ast_tools.compiler.analysis.failures import divisor_of
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -48,14 +48,18 @@ def defer_checks(function: ir.Function, body: ir.Block) -> ir.Block:
     def noting_zeros(statement: ir.Statement) -> ir.Block:
         own = (node for node in _deferrable(statement) if node in raising)
         divisors = {syntax.key(x): x for node in own if (x := divisor_of(node))}
-        notes = [ir.code("a |= b == 0", a=flag, b=quiet(x)) for x in divisors.values()]
+        notes = [ir.from_template("a |= b == 0", a=flag, b=quiet(x)) for x in divisors.values()]
         return (
-            (*ir.clone(tuple(notes)), ir.with_leaves(statement, quiet)) if notes else (statement,)
+            (*ir.clone(tuple(notes)), ir.map_own_leaves(statement, quiet))
+            if notes
+            else (statement,)
         )
 
-    fail = ir.code('raise ZeroDivisionError("division by zero")')
+    fail = ir.from_template('raise ZeroDivisionError("division by zero")')
     start, check = ir.assign(flag, syntax.literal(False)), ir.If(flag, (fail,))
-    return ir.replaced(body, [tiles], (start, *ir.transform((tiles,), noting_zeros), check))
+    return ir.replace_statements(
+        body, [tiles], (start, *ir.transform((tiles,), noting_zeros), check)
+    )
 
 
 def _checkpoints(loop: ir.Each) -> bool:
@@ -68,7 +72,7 @@ def _may_raise(node: ast.AST, function: ir.Function) -> bool:
         return x.module.rpartition(".")[2] not in _SCALAR_RUNTIME or x.name == "finish_part"
     if isinstance(node, ast.Call) and syntax.is_bound(node.func) and not syntax.info(node).written:
         return False  # A rewrite has called NumPy, as it does for a part's copy of an array.
-    return raises_itself(node, function.options)
+    return may_raise_itself(node, function.options)
 
 
 def _deferrable(statement: ir.Statement) -> Iterator[ast.AST]:
@@ -95,7 +99,7 @@ def _steers_memory(loop: ir.For, divisions: set[ast.AST]) -> bool:
         parts = list(ast.walk(node))
         loads = {_element(x) for x in parts if type(getattr(x, "ctx", None)) is ast.Load}
         is_direct = not divisions.isdisjoint(parts)
-        return is_direct or bool(syntax.variables(node) & variables or loads & elements)
+        return is_direct or bool(syntax.names_read(node) & variables or loads & elements)
 
     while True:
         # The statements that use such a value, and those that a test of one decides.

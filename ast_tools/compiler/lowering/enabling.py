@@ -65,7 +65,9 @@ def rewrite_and_run(target: Target, function: ir.Function, loops: list[ir.For]) 
 
 
 def _try_scan(target: Target, function: ir.Function, loops: list[ir.For]) -> ir.Function | None:
-    function, loop = prepare.prepared(guarding.guarded(function, loops), loops[0], target.summary)
+    function, loop = prepare.canonicalize_in(
+        guarding.add_guards(function, loops), loops[0], target.summary
+    )
     found = forwarding.forward_stores(function, loop)
     return target.run_scan(*found) if found else None
 

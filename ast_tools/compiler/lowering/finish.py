@@ -16,7 +16,7 @@ from ast_tools.compiler.lowering.sections import joining, marks
 from ast_tools.compiler.lowering.staging import holders
 from ast_tools.compiler.lowering.unrolling import jam, unrolled
 from ast_tools.compiler.lowering.words import word_loops
-from ast_tools.compiler.normalize.expand import without_fork
+from ast_tools.compiler.normalize.expand import erase_fork
 
 Action = Callable[[ir.Function, ir.Loop], ir.Function]
 Found = TypeVar("Found", bound=ir.Statement)
@@ -27,13 +27,13 @@ def checked(function: ir.Function) -> ir.Function:
     function = _each(function, lambda loop: loop.staged, holders.expanded, inner_first=False)
     for marked, check in ((_is_jammed, jam.checked), (lambda x: x.vectorized, forms.check)):
         for at in range(len(_marked(function, marked))):
-            function = ir.applied(check, function, _marked(function, marked)[at])
+            function = ir.run_stage(check, function, _marked(function, marked)[at])
     return function
 
 
 def finished(function: ir.Function) -> ir.Function:
     """A function of plain loops, branches and statements, ready to be emitted."""
-    function = ir.applied(apply_error_models, lowered(function))
+    function = ir.run_stage(apply_error_models, lowered(function))
     definitions = tuple(replace(made, body=_tidied(made.body)) for made in function.definitions)
     return replace(function, body=_tidied(function.body), definitions=definitions)
 
@@ -41,20 +41,20 @@ def finished(function: ir.Function) -> ir.Function:
 def lowered(function: ir.Function) -> ir.Function:
     """With every mark expanded. It refuses just where `finished` does."""
     if function.types is not None:
-        function = checked(ir.applied(word_loops.in_words, function))
-        function = guarding.without_idle_guards(ir.applied(assumed, function))
+        function = checked(ir.run_stage(word_loops.in_words, function))
+        function = guarding.remove_empty_guards(ir.run_stage(assumed, function))
         function = _each(function, lambda loop: loop.vectorized, lane_loops.expanded)
-        function = ir.applied(guarding.spelt_out, ir.applied(joining.prepared, function))
-    function = ir.applied(unrolled.uncounted, function)
+        function = ir.run_stage(guarding.expand_guards, ir.run_stage(joining.prepared, function))
+    function = ir.run_stage(unrolled.uncounted, function)
     # Code is cut out before a loop round it is copied, and after those inside it are.
-    while found := [s for s in ir.rewritable(function.body) if _is_unwritten(s)]:
-        function = ir.applied(_written_out, function, _innermost(found))
+    while found := [s for s in ir.walk_rewritable(function.body) if _is_unwritten(s)]:
+        function = ir.run_stage(_written_out, function, _innermost(found))
     return function
 
 
 def _tidied(block: ir.Block) -> ir.Block:
     """Without the markers that no step took up."""
-    return without_repeats(ir.rewrite(ir.transform(block, _without_section), without_fork))
+    return without_repeats(ir.rewrite(ir.transform(block, _without_section), erase_fork))
 
 
 def _is_unwritten(statement: ir.Statement) -> bool:
@@ -75,7 +75,7 @@ def _innermost(found: list[Found]) -> Found:
 
 def _without_section(statement: ir.Statement) -> ir.Block:
     return (
-        ir.in_place_of(statement, statement.body)
+        ir.inherit_comments(statement, statement.body)
         if isinstance(statement, ir.Section)
         else (statement,)
     )
@@ -97,5 +97,5 @@ def _each(
 ) -> ir.Function:
     """Apply an action, which clears the mark, until no loop has it."""
     while found := _marked(function, marked):
-        function = ir.applied(action, function, _innermost(found) if inner_first else found[0])
+        function = ir.run_stage(action, function, _innermost(found) if inner_first else found[0])
     return function

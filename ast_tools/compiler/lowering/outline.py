@@ -36,11 +36,13 @@ def defined(
     order = {parameter: at for at, parameter in enumerate(function.parameters)}
     made = {definition.name for definition in function.definitions}
     # The compiler makes use of a constant, as of `n = 0.5` in `x ** n`, only where it sees it.
-    known = constants.without(constants.known_at(function, at), {*leading, *made})
-    fixed = flow.exposed(body) & known.keys() & set(function.types or ()) - flow.assigned(body)
-    body = (*constants.definitions(known, fixed), *body)
+    known = constants.kill(constants.constants_at(function, at), {*leading, *made})
+    fixed = (
+        flow.upward_exposed(body) & known.keys() & set(function.types or ()) - flow.assigned(body)
+    )
+    body = (*constants.clone_definitions(known, fixed), *body)
     free = sorted(
-        flow.exposed(body) - {*leading} - made, key=lambda v: (order.get(v, len(order)), v)
+        flow.upward_exposed(body) - {*leading} - made, key=lambda v: (order.get(v, len(order)), v)
     )
     definition = ir.Definition(name, (*leading, *free), body, line or at.line or function.span.line)
     return (
@@ -89,7 +91,7 @@ def outlined(function: ir.Function, loop: ir.Loop) -> ir.Function:
     finish = [statement for partial in mark.partials for statement in partial.finish]
     needed = flow.read(finish) & {*other}
     call = ir.assign(joined, launch) if needed else ir.Simple(ast.Expr(launch))
-    return function.replacing([loop], ir.in_place_of(loop, [call, *finish]))
+    return function.replace_statements([loop], ir.inherit_comments(loop, [call, *finish]))
 
 
 def _over_tiles(loop: ir.Loop, mark: ir.Mapped, tile: str) -> ir.Statement:

@@ -24,10 +24,10 @@ from ast_tools.errors import UnsupportedError
 def carried_by(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
     """The numbers that the loop only folds values into, with their operators."""
     found = {}
-    for name in sorted(flow.carried(loop)):
+    for name in sorted(flow.loop_carried(loop)):
         types = map(type_of, scalars.mentions(loop.body, name))
         if all(type_ and type_.is_number for type_ in types):
-            if fold := scalars.folded(function, loop.body, name):
+            if fold := scalars.match_reduction(function, loop.body, name):
                 found[name] = fold
     return found
 
@@ -42,19 +42,24 @@ def start(fold: Fold) -> ast.expr:
 
 def total(name: str, fold: Fold, *partials: ast.expr) -> ir.Statement:
     """Merge partial results into the variable, in order."""
-    value = reduce(fold.combined, [syntax.name(name, fold.type), *partials])
+    value = reduce(fold.combine, [syntax.name(name, fold.type), *partials])
     return ir.assign(name, syntax.cast(value, fold.type) if _changes_type(fold) else value)
 
 
 def folded_in(fold: Fold, target: ast.expr, amount: ast.expr, sign: int) -> ir.Statement:
     """Add an int64 to a count, or subtract it. Mixed with a uint64, it would give a float."""
     amount = syntax.cast(amount, fold.type) if fold.type.name == "uint64" else amount
-    return ir.code(f"a {'+' if sign > 0 else '-'}= b", a=target, b=amount)
+    return ir.from_template(f"a {'+' if sign > 0 else '-'}= b", a=target, b=amount)
 
 
 def _changes_type(fold: Fold) -> bool:
     """Arithmetic widens a narrow integer, and the user's operator may give anything."""
-    return fold.type.is_integer and fold.type != INT64 or fold.sign == "own" and fold.type.is_number
+    return (
+        fold.type.is_integer
+        and fold.type != INT64
+        or fold.operator == "own"
+        and fold.type.is_number
+    )
 
 
 def typed_neutral(variable: ast.expr, neutral: Any, type_: Type) -> ast.expr:
@@ -104,17 +109,19 @@ def reset_array(node: ast.expr, type_: Type, neutral: Any, may_reshape: bool = F
         pattern = typed_neutral(node, neutral, block)
         if may_reshape and rank == type_.ndim:
             return (ir.assign(array, pattern),)
-        return ir.code("a = np.empty_like(a)", a=array), ir.code("a[:] = v", a=array, v=pattern)
+        return ir.from_template("a = np.empty_like(a)", a=array), ir.from_template(
+            "a[:] = v", a=array, v=pattern
+        )
     if type_.element.kind not in ("float", "complex") and neutral == 0:
-        return (ir.code("a = np.zeros_like(a)", a=array),)
+        return (ir.from_template("a = np.zeros_like(a)", a=array),)
     value = typed_neutral(node, neutral, type_.element)
-    return (ir.code("a = np.full_like(a, v)", a=array, v=value),)
+    return (ir.from_template("a = np.full_like(a, v)", a=array, v=value),)
 
 
 def merged(fold: Fold, target: ast.expr, later: ast.expr) -> ir.Statement:
     """A store into an element narrows the result by itself."""
     if isinstance(target, ast.Name) and _changes_type(fold):
         return total(target.id, fold, later)
-    if len(fold.sign) == 1:
-        return ir.code(f"a {fold.sign}= b", a=target, b=later)
-    return ir.assign(target, fold.combined(target, later))
+    if len(fold.operator) == 1:
+        return ir.from_template(f"a {fold.operator}= b", a=target, b=later)
+    return ir.assign(target, fold.combine(target, later))

@@ -72,6 +72,6 @@ def prefix_pass(
                 note: ir.Statement = ir.assign(fresh, syntax.literal(True))
                 if statement in folders:
                     note = ir.If(syntax.expression("a != a", a=value), (note,))
-                block = ir.replaced(block, [statement], (statement, note))
+                block = ir.replace_statements(block, [statement], (statement, note))
         summaries.append(Summary(scan, value, fresh))
     return ir.substitute(block, {s.scan.name: s.value for s in summaries}), summaries

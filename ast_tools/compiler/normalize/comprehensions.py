@@ -101,5 +101,5 @@ def _expand(function: ir.Function, site: CallSite, names: Names) -> ir.Block:
         return new
     # For a range that ends before it starts, Numba raises in some statements and not in others.
     is_backwards = syntax.expression("n < 0", n=length.node())
-    plain, new = ir.without_comments((site.statement,)), (replace(new[0], comments=()), *new[1:])
-    return ir.in_place_of(site.statement, [ir.If(is_backwards, plain, new)])
+    plain, new = ir.clone_uncommented((site.statement,)), (replace(new[0], comments=()), *new[1:])
+    return ir.inherit_comments(site.statement, [ir.If(is_backwards, plain, new)])

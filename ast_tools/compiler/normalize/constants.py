@@ -19,24 +19,24 @@ from ast_tools.compiler.ir.types import INT64
 
 def propagate_constants(function: ir.Function) -> ir.Function:
     # A variable that `locals=` declares may not hold the value that is assigned to it.
-    shared = constants.shared_with_closures(function) | (function.declared - function.converted)
+    shared = constants.nonlocal_names(function) | (function.declared - function.converted)
 
-    def visit(statements: ir.Block, known: constants.Known) -> ir.Block:
+    def visit(statements: ir.Block, known: constants.Constants) -> ir.Block:
         result = []
         for old in statements:
-            inner = constants.inside(old, known)
+            inner = constants.constants_inside(old, known)
             # Only the header of a `while` is evaluated again, after the body.
             new = _annotate_reads(old, inner if isinstance(old, ir.While) else known)
             new = ir.map_blocks(new, lambda body, inner=inner: visit(body, inner))  # type: ignore[misc]
-            known = constants.without(constants.after(new, known), shared)
+            known = constants.kill(constants.constants_after(new, known), shared)
             result.append(new)
         return tuple(result)
 
     return replace(function, body=visit(function.body, {}))
 
 
-def _annotate_reads(statement: ir.Statement, known: constants.Known) -> ir.Statement:
-    wanted = syntax.variables(*statement.leaves) & known.keys()
+def _annotate_reads(statement: ir.Statement, known: constants.Constants) -> ir.Statement:
+    wanted = syntax.names_read(*statement.leaves) & known.keys()
     values = {name: _assigned_value(name, known[name]) for name in wanted}
     if not values or any(
         isinstance(n, ast.NamedExpr) for x in statement.leaves for n in ast.walk(x)
@@ -50,7 +50,7 @@ def _annotate_reads(statement: ir.Statement, known: constants.Known) -> ir.State
             return syntax.noted(node, constant=values[node.id]) if node.id in values else None
         return None
 
-    return ir.with_leaves(statement, lambda leaf: syntax.rewrite(leaf, mark))
+    return ir.map_own_leaves(statement, lambda leaf: syntax.rewrite(leaf, mark))
 
 
 def _assigned_value(name: str, assignment: ir.Simple) -> Any:

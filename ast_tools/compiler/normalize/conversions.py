@@ -87,11 +87,11 @@ def _cast_update(node: ast.AugAssign, wanted: Type | None) -> ast.stmt:
     operand = type_of(node.value)
     if wanted is None or operand is None:
         return node
-    result = typing.of_operator(node.op, wanted, operand)
+    result = typing.operator_type(node.op, wanted, operand)
     if result == wanted:
         return node
     value = ast.BinOp(syntax.loaded(node.target), node.op, node.value)
-    result = result or typing.common([wanted, operand])
+    result = result or typing.unify([wanted, operand])
     return ir.assign(node.target, syntax.cast(syntax.noted(value, type=result), wanted)).node
 
 
@@ -162,7 +162,7 @@ def repeat_initializers(function: ir.Function, retype: ir.Retype) -> ir.Function
     if not reads:
         return function
     for loop, probes in reads.items():  # type: ignore[assignment]
-        function = function.replacing([loop], [*probes, loop])
+        function = function.replace_statements([loop], [*probes, loop])
 
     def replace_probe(statement: ir.Statement) -> ir.Block:
         node = statement.node if isinstance(statement, ir.Simple) else None
@@ -182,10 +182,15 @@ def _overwritten(function: ir.Function, loop: ir.Loop) -> set[str]:
     around = [s for s in function.ancestors(loop) if not isinstance(s, ir.If)]
     if not around:
         return set()
-    names = (flow.always_assigned([loop]) - flow.exposed([loop])) & flow.live_after(function, loop)
-    block = ir.route(function.body, loop)[-1][1]
-    names -= flow.always_assigned(block[: block.index(loop)])
+    names = (flow.assigned_first([loop]) - flow.upward_exposed([loop])) & flow.live_after(
+        function, loop
+    )
+    block = ir.path_to(function.body, loop)[-1][1]
+    names -= flow.assigned_first(block[: block.index(loop)])
     first = next(at for at, s in enumerate(function.body) if loop in ir.walk([s]))
     earlier = [s for s in ir.walk(function.body[: first + 1]) if s.line < loop.line]
-    given = {*function.parameters, *(n for s in earlier for x in s.leaves for n in flow.binds(x))}
+    given = {
+        *function.parameters,
+        *(n for s in earlier for x in s.leaves for n in flow.rebound_names(x)),
+    }
     return names & given

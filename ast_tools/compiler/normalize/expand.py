@@ -42,14 +42,14 @@ def erase_macros(function: ir.Function, keep: bool = False) -> ir.Function:
 
     def change(statement: ir.Statement) -> ir.Block:
         if isinstance(statement, ir.If) and (given := arguments_of(statement.test, markers.inline)):
-            if not syntax.variables(*given):
-                return chosen(statement, given[0])
+            if not syntax.names_read(*given):
+                return select_arm(statement, given[0])
             # The test may read an unrolled loop's index. The mark needs a node that survives
             # the substitution of that index, so it goes on a call of `bool`.
             test = syntax.noted(syntax.expression("bool(test)", test=given[0]), inlined=True)
             return (replace(statement, test=test if keep else given[0]),)
         if isinstance(statement, ir.Each):
-            loop = marked(statement)
+            loop = mark_unrolling(statement)
             return (loop if keep or loop is statement else replace(loop, unrolled=None),)
         return (statement,)
 
@@ -84,12 +84,12 @@ def arguments_of(node: ast.expr, macro: object) -> list[ast.expr]:
     return given
 
 
-def marked(loop: ir.Each) -> ir.For:
+def mark_unrolling(loop: ir.Each) -> ir.For:
     """Return the loop with a mark in place of its macro, if it has one."""
     if given := arguments_of(loop.iterable, markers.unroll):
-        return replace(ir.over(loop, given[0]), unrolled=copies.FULLY)
+        return replace(ir.with_iterable(loop, given[0]), unrolled=copies.FULLY_UNROLLED)
     if given := arguments_of(loop.iterable, markers.unroll_by):
-        return replace(ir.over(loop, given[0]), unrolled=ir.Unrolled(_factor(given[1])))
+        return replace(ir.with_iterable(loop, given[0]), unrolled=ir.Unrolled(_factor(given[1])))
     return loop
 
 
@@ -103,10 +103,10 @@ def mark_literal_loops(function: ir.Function) -> ir.Function:
     """Mark `literal_unroll` loops as `unroll`. Refuse where the two would give different types."""
     for loop in literal_loops(function):
         assert isinstance(loop.iterable, ast.Call)
-        if flow.carried(loop) or flow.assigned([loop]) & flow.live_after(function, loop):
+        if flow.loop_carried(loop) or flow.assigned([loop]) & flow.live_after(function, loop):
             raise UnsupportedError("Numba gives a variable one type for all the items", loop.span)
-        marked = replace(loop, iterable=loop.iterable.args[0], unrolled=copies.FULLY)
-        function = function.replacing([loop], [marked])
+        marked = replace(loop, iterable=loop.iterable.args[0], unrolled=copies.FULLY_UNROLLED)
+        function = function.replace_statements([loop], [marked])
     return function
 
 
@@ -118,15 +118,15 @@ def _factor(node: ast.expr) -> int:
         raise UnsupportedError(summary, syntax.span_of(node), f"{error}.".capitalize()) from None
 
 
-def chosen(branch: ir.If, condition: ast.expr) -> ir.Block:
+def select_arm(branch: ir.If, condition: ast.expr) -> ir.Block:
     """Return the arm of the branch that a compile-time condition selects."""
     value = values.evaluate(condition, "inline")
     with values.refuse_on_error("inline cannot tell whether this is true", condition):
         arm = branch.body if value else branch.orelse
-    return ir.in_place_of(branch, hoisting.add_comment(branch.trailing, arm))
+    return ir.inherit_comments(branch, hoisting.add_comment(branch.trailing, arm))
 
 
-def written_out(
+def unroll_fully(
     loop: ir.Loop | ir.Each,
     live: set[str],
     names: Names,
@@ -145,9 +145,9 @@ def written_out(
         )
     copies.check_size(loop, len(found), summary, limit)
     assign = copies.needs_assignment(loop, loop.target, live)
-    bodies = copies.copies(loop.body, loop.target, found, names, assign)
-    new = (*before, *copies.whole(loop, bodies, names))
-    return ir.in_place_of(loop, hoisting.add_comment(loop.trailing, new)), len(found)
+    bodies = copies.copy_body(loop.body, loop.target, found, names, assign)
+    new = (*before, *copies.join_copies(loop, bodies, names))
+    return ir.inherit_comments(loop, hoisting.add_comment(loop.trailing, new)), len(found)
 
 
 def expand_macros(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Function:
@@ -156,7 +156,7 @@ def expand_macros(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Fu
     loops = [loop for loop in ir.loops(function.body) if _is_pending(loop)]
     typed = loops and function.types is not None
     if typed:
-        body = prepare.with_explicit_casts(function, function.body, flow.assigned(loops))
+        body = prepare.insert_casts(function, function.body, flow.assigned(loops))
         function = replace(function, body=body)
     expander = _Expander(function, arguments)
     body = expander.block(function.body)
@@ -167,7 +167,7 @@ def expand_macros(function: ir.Function, arguments: Mapping[str, Type]) -> ir.Fu
 def _is_pending(statement: ir.Statement) -> bool:
     if isinstance(statement, ir.If):
         return copies.is_inlined(statement)
-    return isinstance(statement, ir.For) and statement.unrolled == copies.FULLY
+    return isinstance(statement, ir.For) and statement.unrolled == copies.FULLY_UNROLLED
 
 
 class _Expander:
@@ -190,17 +190,17 @@ class _Expander:
             return (ir.map_blocks(statement, self.block),)
         if isinstance(statement, ir.If):
             assert isinstance(statement.test, ast.Call)
-            return self.block(chosen(statement, statement.test.args[0]))
+            return self.block(select_arm(statement, statement.test.args[0]))
         assert isinstance(statement, ir.Loop | ir.Each)
         live, size = self.live[statement.line, statement.labels], 0
-        new, count = written_out(statement, live, self.names, self.members)
+        new, count = unroll_fully(statement, live, self.names, self.members)
         text = f"unrolled fully, into {count} cop{'y' if count == 1 else 'ies'}"
         self.function = self.function.record(decisions.Transformed(statement.place, text))
         done: list[ir.Statement] = []
         for part in new:
             written = self.statement(part)
             done += written
-            size += copies.size(written)
+            size += copies.count_statements(written)
             summary = f"unroll cannot expand loop `{statement.name}`"
             copies.require_room(size, limits.MAX_UNROLLED_STATEMENTS, summary, statement.span)
         return tuple(done)
@@ -213,7 +213,7 @@ class _Expander:
         if type_ is None and isinstance(node, ast.Name):
             body = self.function.body
             leaves = (leaf for statement in ir.walk(body) for leaf in statement.leaves)
-            stores = [leaf for leaf in leaves if node.id in syntax.binds(leaf)]
+            stores = [leaf for leaf in leaves if node.id in syntax.assigned_names(leaf)]
             if node.id not in self.function.parameters and len(stores) == 1:
                 return _literal_members(stores[0])
             type_ = None if stores else self.arguments.get(node.id)
@@ -229,7 +229,7 @@ def _literal_members(node: ast.AST) -> tuple[None, ...] | None:
     return None
 
 
-def without_fork(node: ast.AST) -> ast.AST | None:
+def erase_fork(node: ast.AST) -> ast.AST | None:
     if isinstance(node, ast.Call) and syntax.bound_to(node.func) is markers.fork:
-        return syntax.tuple_of(*(syntax.rewrite(item, without_fork) for item in node.args))
+        return syntax.tuple_of(*(syntax.rewrite(item, erase_fork) for item in node.args))
     return None

@@ -31,17 +31,19 @@ def initialize_temporaries(function: ir.Function) -> ir.Function:
         loop = ir.loops(function.body)[at]
         if any(isinstance(statement, ir.If) for statement in ir.walk(loop.body)):
             if zeros := tuple(_initializers(function, loop)):
-                function = function.replacing([loop], [replace(loop, body=zeros + loop.body)])
+                function = function.replace_statements(
+                    [loop], [replace(loop, body=zeros + loop.body)]
+                )
     return function
 
 
 def _initializers(function: ir.Function, loop: ir.For) -> Iterator[ir.Statement]:
-    for name in sorted(flow.carried(loop)):
+    for name in sorted(flow.loop_carried(loop)):
         types = (function.types or {}).get(name, frozenset())
         if len(types) != 1 or not (type_ := next(iter(types))).is_number:
             continue
         if any(_is_private_under(loop, name, test) for test in _guarding_tests(loop, name)):
-            if name not in flow.live_elsewhere(function, loop):
+            if name not in flow.live_outside(function, loop):
                 yield ir.assign(syntax.name(name, type_), syntax.typed_literal(0, type_))
 
 
@@ -69,7 +71,7 @@ def _is_fixed_in_iteration(test: ast.expr, body: ir.Block) -> bool:
     first = next(
         at for at, statement in enumerate(body) if any(map(is_the_test, ir.nodes([statement])))
     )
-    return not syntax.variables(test) & flow.assigned(body[first:])
+    return not syntax.names_read(test) & flow.assigned(body[first:])
 
 
 def _reads_no_memory(node: ast.expr) -> bool:
@@ -82,7 +84,9 @@ def _reads_no_memory(node: ast.expr) -> bool:
 
 
 def _is_private_under(loop: ir.For, name: str, test: ast.expr) -> bool:
-    return not any(name in flow.exposed(_specialize(loop.body, test, x)) for x in (True, False))
+    return not any(
+        name in flow.upward_exposed(_specialize(loop.body, test, x)) for x in (True, False)
+    )
 
 
 def _specialize(block: ir.Block, test: ast.expr, holds: bool) -> ir.Block:

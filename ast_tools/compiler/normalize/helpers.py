@@ -33,7 +33,7 @@ def inline_small_helpers(function: ir.Function) -> ir.Function:
     return inlining.inline_in_loops(function, _is_small_helper, _helper_effects)
 
 
-def as_written(function: ir.Function) -> ir.Function:
+def restore_calls(function: ir.Function) -> ir.Function:
     """Undo `inline_small_helpers` in each nest that no step has changed."""
     return replace(function, body=tuple(function.original_nests.get(s, s) for s in function.body))
 
@@ -54,10 +54,10 @@ def _is_small_helper(call: ir.Call) -> bool:
     excluded = (ast.Raise, ast.Assert, *syntax.COMPREHENSIONS)
     statements = ir.walk(helper.body)
     return (
-        copies.size(helper.body) <= limits.MAX_INLINED_STATEMENTS
+        copies.count_statements(helper.body) <= limits.MAX_INLINED_STATEMENTS
         and not any(isinstance(node, excluded) for node in ir.nodes(helper.body))
         and not any(isinstance(s, ir.Section) or getattr(s, "unrolled", None) for s in statements)
-        and flow.exposed(helper.body) <= {*helper.parameters}
+        and flow.upward_exposed(helper.body) <= {*helper.parameters}
         and not inlining.may_fix_exponent(call, helper.body)
     )
 
@@ -99,7 +99,7 @@ def _may_write(node: ast.AST, body: ir.Block) -> bool:
         node, ast.AugAssign
     ):  # The target may be an array, unless it starts as a literal.
         starts = [n for n in ir.nodes(body) if isinstance(n, ast.Assign)]
-        starts = [n for n in starts if syntax.key(node.target) in syntax.binds(n)]
+        starts = [n for n in starts if syntax.key(node.target) in syntax.assigned_names(n)]
         return not starts or not all(isinstance(start.value, ast.Constant) for start in starts)
     if isinstance(node, ast.Call):
         return not (hoisting.is_pure_arithmetic(node) or ir.is_range(node))

@@ -56,7 +56,7 @@ class CallSite:
         if not isinstance(node, ast.Assign) or node.value is not self.call or node.targets[1:]:
             return ""
         closures = (x for x in ir.nodes(function.body) if isinstance(x, syntax.FUNCTIONS))
-        target, read = node.targets[0], syntax.variables(self.call, *closures)
+        target, read = node.targets[0], syntax.names_read(self.call, *closures)
         return target.id if isinstance(target, ast.Name) and target.id not in read else ""
 
     def replace_call(self, statements: Sequence[ir.Statement], value: ast.expr) -> ir.Block:
@@ -72,7 +72,7 @@ class CallSite:
         placed = ir.transform(tuple(statements), lambda new: [replace(new, line=old.line)])
         if is_dead:  # The comment beside the statement goes above those that take its place.
             old = replace(old, comments=(*old.comments, *filter(None, old.trailing.split("\n"))))
-        return ir.in_place_of(old, (*placed, *rest))
+        return ir.inherit_comments(old, (*placed, *rest))
 
 
 def call_sites(function: ir.Function) -> Iterator[CallSite]:
@@ -150,7 +150,7 @@ def remove_unused(function: ir.Function, variables: Iterable[str]) -> ir.Functio
     """Remove the sole definition of each of these variables in turn, if nothing reads it now."""
     for name in variables:
         statements = (s for s in ir.walk(function.body) if isinstance(s, ir.Simple))
-        definition = [s for s in statements if name in syntax.binds(s.node)]
+        definition = [s for s in statements if name in syntax.assigned_names(s.node)]
         if definition and not flow.assigned(definition) & flow.read(function.body):
-            function = function.replacing(definition, [])
+            function = function.replace_statements(definition, [])
     return function

@@ -21,7 +21,7 @@ import numpy as np
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.effects import updates
-from ast_tools.compiler.analysis.effects.raising import may_raise, raises_itself
+from ast_tools.compiler.analysis.effects.raising import may_raise, may_raise_itself
 from ast_tools.compiler.edits import copies
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -47,7 +47,7 @@ def can_inline(call: ir.Call, callee: ir.Function) -> bool:
         call.arguments is not None
         and all(isinstance(node, _MOVABLE_STATEMENTS) for node in simple)
         and not any(isinstance(node, SCOPE_NODES) for node in ir.nodes(callee.body))
-        and not (call.is_nested and call.name in syntax.variables(call.target))  # recursion
+        and not (call.is_nested and call.name in syntax.names_read(call.target))  # recursion
     )
 
 
@@ -63,9 +63,9 @@ def may_fix_exponent(call: ir.Call, body: Iterable[ir.Statement]) -> bool:
 
 def _has_variable_exponent(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
-        return bool(syntax.variables(node.right if isinstance(node, ast.BinOp) else node.value))
+        return bool(syntax.names_read(node.right if isinstance(node, ast.BinOp) else node.value))
     is_power = syntax.calls(node, pow, math.pow, np.power, np.float_power)
-    return is_power and bool(syntax.variables(*getattr(node, "args", [])[1:]))
+    return is_power and bool(syntax.names_read(*getattr(node, "args", [])[1:]))
 
 
 def export_globals(block: ir.Block) -> ir.Block:
@@ -103,7 +103,7 @@ class Inliner:
     def build_expression(self) -> ast.expr | None:
         """Return a pure call as one expression, if that repeats no work and skips no exception."""
         value = _returned_expression(self.body, self.result_type)
-        if value is None or any(syntax.binds(value)):
+        if value is None or any(syntax.assigned_names(value)):
             return None
         # Numba fuses operators on arrays, in wider types, but never across a call.
         computed = [x for x in self.arguments.values() if type(x) not in (ast.Name, ast.Subscript)]
@@ -176,7 +176,9 @@ def inline_at(site: hoisting.CallSite, call: ir.Call, callee: ir.Function) -> ir
     if (built := inliner.build_statements(result_name=site.reusable_target(caller))) is None:
         return None
     block, value = built
-    result = caller.replacing([site.statement], site.replace_call(ir.label_loops(block), value))
+    result = caller.replace_statements(
+        [site.statement], site.replace_call(ir.label_loops(block), value)
+    )
     return hoisting.remove_unused(result, [call.name] if call.is_nested else [])
 
 
@@ -215,7 +217,7 @@ class _LoopWalker:
     def visit_statement(self, old: ir.Statement, in_loop: bool, is_blocked: bool) -> ir.Block:
         new, hoisted = old, list[ir.Statement]()
         # A min or max reduction is recognized only while its test and its store stay adjacent.
-        update = updates.argmax(old) if isinstance(old, ir.If) else updates.match(old)
+        update = updates.match_argmax(old) if isinstance(old, ir.If) else updates.match(old)
         is_blocked |= bool(update and update.branches)
         if in_loop and isinstance(old, ir.Simple | ir.If | ir.While):
             self.hoisted, self.line, self.has_read = hoisted, old.line, False
@@ -229,9 +231,9 @@ class _LoopWalker:
             return (new,)
         node = new.node if isinstance(new, ir.Simple) else None
         if merged := _merge_array_result(hoisted, node):
-            return ir.in_place_of(old, merged)
+            return ir.inherit_comments(old, merged)
         is_dead = isinstance(node, ast.Expr) and isinstance(node.value, ast.Name | ast.Constant)
-        return ir.in_place_of(old, hoisted if is_dead else [*hoisted, new])
+        return ir.inherit_comments(old, hoisted if is_dead else [*hoisted, new])
 
     def visit_node(self, old: Any) -> Any:
         if not isinstance(old, ast.expr | ast.keyword | ast.Assign | ast.AugAssign | ast.Expr):
@@ -267,7 +269,7 @@ class _LoopWalker:
         return syntax.map_children(old, lambda part: new.get(part, part))
 
     def note_evaluation(self, node: ast.AST) -> None:
-        self.is_blocked |= raises_itself(node, self.function.options)
+        self.is_blocked |= may_raise_itself(node, self.function.options)
         self.has_read |= not isinstance(node, ast.Name | ast.Constant) and any(
             not (type_ := type_of(part)) or not type_.is_immutable
             for part in ast.iter_child_nodes(node)
@@ -302,7 +304,7 @@ class _LoopWalker:
     def relocate(self, statement: ir.Statement) -> ir.Block:
         """Move a statement to the line of the call, and label a loop with its new variable."""
         if isinstance(statement, ir.Loop | ir.Each):
-            name = next(syntax.binds(statement.target), "_")
+            name = next(syntax.assigned_names(statement.target), "_")
             statement = replace(statement, labels=(name, f"{name}#1"), origins=(name,))
         return (replace(statement, line=self.line),)
 
@@ -324,7 +326,7 @@ def _merge_array_result(
 
 def _is_invariant(argument: ast.expr) -> bool:
     """A literal does not count, as CPython would fold arithmetic on it by its own rules."""
-    return bool(syntax.variables(argument)) and flow.is_invariant(argument, ())
+    return bool(syntax.names_read(argument)) and flow.is_invariant(argument, ())
 
 
 def _is_cheap(argument: ast.expr) -> bool:
@@ -339,7 +341,7 @@ def _returned_expression(block: ir.Block, type_: Type | None) -> ast.expr | None
     first, *rest = block or [ir.Statement()]
     if isinstance(first, ir.Simple) and isinstance(first.node, ast.Return) and first.node.value:
         return _convert_result(first.node.value, type_)
-    if not isinstance(first, ir.If) or not flow.leaves_early(first.body):
+    if not isinstance(first, ir.If) or not flow.always_exits(first.body):
         return None
     body = _returned_expression(first.body, type_)
     orelse = _returned_expression((*first.orelse, *rest), type_)
@@ -360,14 +362,14 @@ def _assign_returns(body: ir.Block, result: ast.Name) -> ir.Block | None:
     values = {x: _convert_result(x.value, type_of(result)) for x in returns if x.value}
     if any(flow.jumps(loops)) or None in values.values():
         return None
-    if values and (len(values) < len(returns) or not flow.leaves_early(body)):
+    if values and (len(values) < len(returns) or not flow.always_exits(body)):
         return None  # The callee returns None on some paths only.
 
     def assign(statement: ir.Statement) -> ir.Block:
         if not isinstance(statement, ir.Simple) or not isinstance(statement.node, ast.Return):
             return (statement,)
         value = values.get(statement.node)
-        assignment = ir.in_place_of(statement, [ir.assign(result, value)]) if value else ()
+        assignment = ir.inherit_comments(statement, [ir.assign(result, value)]) if value else ()
         return (*assignment, ir.Simple(ast.Continue()))
 
-    return copies.without_continue(ir.transform(body, assign))
+    return copies.eliminate_continue(ir.transform(body, assign))

@@ -44,7 +44,9 @@ def convert_to_ranges(function: ir.Function) -> ir.Function:
         each = waiting[0]
         builder = _RangeBuilder(function, each, names)
         if loop := builder.convert_grid() or builder.convert_sequence():
-            function = function.replacing([each], ir.in_place_of(each, [*builder.before, loop]))
+            function = function.replace_statements(
+                [each], ir.inherit_comments(each, [*builder.before, loop])
+            )
         else:
             kept += 1
     return function
@@ -134,7 +136,7 @@ class _RangeBuilder:
                 return False
         for child in ast.iter_child_nodes(part):
             found = type_of(child)
-            if found and (type_.name in found.name or objects.is_instance(found)):
+            if found and (type_.name in found.name or objects.is_class_instance(found)):
                 if not origins.are_distinct(self.function, child, items):
                     return True
         calls_closure = isinstance(part, ast.Call) and syntax.is_local(part.func)
@@ -191,7 +193,7 @@ class _RangeBuilder:
         given = target.elts if isinstance(target, ast.Tuple) else []
         variables = [part.id for part in given if isinstance(part, ast.Name)]
         body, loads = each.body, list[ir.Statement]()
-        changed = flow.assigned(body) | {*(syntax.binds(item) if item else ())}
+        changed = flow.assigned(body) | {*(syntax.assigned_names(item) if item else ())}
         outside = flow.live_after(self.function, each)
         if len(set(variables)) != len(sizes) or (changed | outside) & {*variables}:
             stem = self.stem.lstrip("_") or "index"
@@ -208,7 +210,9 @@ class _RangeBuilder:
                 value = syntax.tuple_of(syntax.tuple_of(*map(syntax.clone, place)), value)
             loads += _unpack(item, value)
         body = (*loads, *body)
-        labels = each.labels[: 2 * len({*syntax.binds(target)})] if target else each.labels[:2]
+        labels = (
+            each.labels[: 2 * len({*syntax.assigned_names(target)})] if target else each.labels[:2]
+        )
         loop = None
         for axis, (variable, size) in reversed(list(enumerate(zip(variables, sizes, strict=True)))):
             own = labels[2 * axis : 2 * axis + 2] or (variable,)
@@ -260,7 +264,7 @@ def _substitute_indices(body: ir.Block, variable: str, index: ast.Tuple) -> ir.B
     def split_unpacking(statement: ir.Statement) -> ir.Block:
         node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
         if isinstance(node, ast.Assign) and len(node.targets) == 1 and is_tuple(node.value):
-            return ir.in_place_of(statement, _unpack(node.targets[0], syntax.clone(index)))
+            return ir.inherit_comments(statement, _unpack(node.targets[0], syntax.clone(index)))
         return (statement,)
 
     return ir.transform(ir.rewrite(body, change), split_unpacking)

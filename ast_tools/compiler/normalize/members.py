@@ -103,7 +103,7 @@ def _hoist_from_nest(
         variable = variables.get(syntax.key(node)) if _is_member(node) else None
         return variable and syntax.clone(variable)
 
-    return function.replacing([root], [*before, *ir.rewrite((root,), change)])
+    return function.replace_statements([root], [*before, *ir.rewrite((root,), change)])
 
 
 def _assigns_one_of(statement: ir.Statement, hoisted: dict[str, ast.Name]) -> bool:
@@ -132,13 +132,13 @@ def _uses(node: ast.AST) -> Iterator[ast.expr]:
     inner = node.args[0] if isinstance(node, ast.Call) and syntax.calls(node, len) else None
     if isinstance(node, ast.Attribute) and node.attr in _SHAPE_ATTRIBUTES:
         inner = node.value
-    if isinstance(inner, ast.Name) and not objects.is_instance(type_of(inner)):
+    if isinstance(inner, ast.Name) and not objects.is_class_instance(type_of(inner)):
         return
     if isinstance(node, ast.expr) and (_is_path(node) or _is_flat(node)):
         if not ((type_ := type_of(node)) and type_.is_immutable) and not _is_stored_field(node):
             yield node
-    elif isinstance(node, syntax.COMPREHENSIONS) and syntax.own_names(node):
-        hidden = syntax.own_names(node)
+    elif isinstance(node, syntax.COMPREHENSIONS) and syntax.scope_names(node):
+        hidden = syntax.scope_names(node)
         for use in (use for child in ast.iter_child_nodes(node) for use in _uses(child)):
             yield _owner(use) if _owner(use).id in hidden else use
     else:
@@ -165,7 +165,7 @@ def _is_path(node: ast.AST) -> bool:
     if (owner := type_of(node.value)) is None or not _is_path(node.value):
         return False
     if isinstance(node, ast.Attribute):
-        return node.attr in (*objects.member_names(owner), *objects.field_names(owner))
+        return node.attr in (*objects.namedtuple_fields(owner), *objects.jitclass_fields(owner))
     return owner.kind == "tuple" and syntax.integer_of(node.slice) is not None
 
 
@@ -189,7 +189,7 @@ def _is_member(node: ast.AST) -> bool:
 
 
 def _may_change(member: ast.expr) -> bool:
-    return any(objects.is_instance(type_of(part)) for part in ast.walk(member))
+    return any(objects.is_class_instance(type_of(part)) for part in ast.walk(member))
 
 
 def _owner(path: ast.AST) -> ast.Name:

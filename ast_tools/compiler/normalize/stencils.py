@@ -23,7 +23,7 @@ import numpy as np
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.effects.raising import may_raise, raises_itself
+from ast_tools.compiler.analysis.effects.raising import may_raise, may_raise_itself
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits import copies
 from ast_tools.compiler.edits.names import Names
@@ -80,7 +80,7 @@ def _expand(retype: ir.Retype, function: ir.Function, site: CallSite) -> ir.Func
     try:
         stencil = find(function, site.call)
         nest = _Nest(function, site, stencil)
-        result = function.replacing([site.statement], nest.statements())
+        result = function.replace_statements([site.statement], nest.statements())
         result = retype(hoisting.remove_unused(result, stencil.variables))
         nest.check_types(result)
     except _StaysACall:
@@ -119,11 +119,11 @@ def _local_stencil(function: ir.Function, node: ast.Call) -> _Stencil:
     _require([keyword.arg for keyword in keywords] in ([], ["neighborhood"]))
     call = ir.bind_call(function, node, target, dict(enumerate(node.args)))
     # Numba gives the kernel None for each variable of the enclosing function.
-    if call is None or syntax.variables(target) or call.untyped_callee is None:
+    if call is None or syntax.names_read(target) or call.untyped_callee is None:
         raise _StaysACall
     neighborhood = keywords[0].value if keywords else None
     if neighborhood and creation is not node.func:
-        _require(not syntax.variables(neighborhood) & flow.assigned(function.body))
+        _require(not syntax.names_read(neighborhood) & flow.assigned(function.body))
     variables = tuple(holder.id for holder in holders if isinstance(holder, ast.Name))
     return _Stencil(call, call.untyped_callee, {}, neighborhood, variables)
 
@@ -165,12 +165,12 @@ class _Nest:
             # The border comes last, so that the threads of the nest are the first to touch a page.
             after = self._border(result, margins)
         elif "cval" in self.stencil.options:
-            before.append(ir.code("out[:] = cval", out=result, cval=self._cval()))
+            before.append(ir.from_template("out[:] = cval", out=result, cval=self._cval()))
         body = self._body(values, result)
         for axis in reversed(range(self.ndim)):
             start, end = margins[axis]
             stop = syntax.subtract(_length(first, axis), end)
-            loop = ir.counting(self.indices[axis], start, stop, body)
+            loop = ir.range_loop(self.indices[axis], start, stop, body)
             body = (replace(loop, span=syntax.span_of(self.site.call)),)
         new = ir.label_loops(ir.clone((*entry, *before, *body, *after)))
         comment = f"# line {self.site.statement.line}: the stencil `{self.stencil.call.name}`"
@@ -187,7 +187,7 @@ class _Nest:
         standard = self.stencil.options.get("standard_indexing", ())
         _require(isinstance(standard, tuple | list | set) and {*standard} <= {*parameters[1:]})
         _require("out" not in {*parameters, *flow.assigned(block)})
-        _require(flow.exposed(block) <= {*parameters})
+        _require(flow.upward_exposed(block) <= {*parameters})
         _require(not flow.assigned(block) & {*parameters})
         reads = []
         for node in ir.nodes(block):
@@ -238,7 +238,7 @@ class _Nest:
         _require(all(flow.is_invariant(end, ()) for ends in reach for end in ends))
         # Nodes inside the called expression are untyped, so look up the variables.
         known = self.function.types or {}
-        kinds = {type_.kind for name in syntax.variables(neighborhood) for type_ in known[name]}
+        kinds = {type_.kind for name in syntax.names_read(neighborhood) for type_ in known[name]}
         _require(kinds <= {"int", "array"})
         return reach
 
@@ -252,7 +252,7 @@ class _Nest:
             for other in others.values()
             for axis in range(self.ndim)
         ]
-        error = ir.code("raise ValueError(text)", text=syntax.literal(_TOO_SMALL))
+        error = ir.from_template("raise ValueError(text)", text=syntax.literal(_TOO_SMALL))
         return [ir.If(syntax.joined(ast.Or(), tests), (error,))]
 
     # What the loops write
@@ -305,7 +305,7 @@ class _Nest:
         """Return the kernel's body for one point, with a store in place of each `return`."""
         block = self.inliner.body
         _require(not any(flow.jumps(s for s in ir.walk(block) if isinstance(s, ir.For | ir.While))))
-        _require(flow.leaves_early(block))
+        _require(flow.always_exits(block))
         indices = [syntax.name(index, INT64) for index in self.indices]
 
         def relocate(node: ast.AST) -> ast.AST | None:
@@ -330,7 +330,7 @@ class _Nest:
             return store, ir.Simple(ast.Continue())
 
         body = ir.transform(ir.rewrite(block, relocate), store_result)
-        body = copies.without_continue(body) or body
+        body = copies.eliminate_continue(body) or body
         # A division by zero raises in the kernel, even where the call stands in a `prange` loop.
         return pin_callee(replace(self.function, body=body)).body
 
@@ -342,14 +342,14 @@ class _Nest:
         innermost = next(loop for loop in loops if loop.variable == self.indices[-1])
         nodes, options = list(ir.nodes(innermost.body)), typed.options
         raising = replace(options, error_model="python")
-        _require(all(raises_itself(x, raising) == raises_itself(x, options) for x in nodes))
+        _require(all(may_raise_itself(x, raising) == may_raise_itself(x, options) for x in nodes))
         if options.fastmath:
             _require(not any(map(_tests_floats, nodes)))
         _require(not inlining.may_fix_exponent(self.stencil.call, innermost.body))
         if not self.site.is_first:
             # The loops now run before some operands, which must not be able to tell.
             _require(self.out is None and len(self.relative) < 2)
-            _require(not any(raises_itself(node, raising) for node in nodes))
+            _require(not any(may_raise_itself(node, raising) for node in nodes))
             _require(all(loop.stride for loop in ir.loops([innermost]) if type(loop) is ir.Loop))
             _require(not any(may_raise(node, options) for node in self.arguments.values()))
 
@@ -395,7 +395,7 @@ def _may_have_dead_code(block: ir.Block) -> bool:
         tests += node.values if isinstance(node, ast.BoolOp) else []
     names = (any(isinstance(node, ast.Name) for node in ast.walk(test)) for test in tests)
     blocks = [block, *(inner for statement in statements for inner in statement.blocks)]
-    ended = (flow.leaves_early(inner[:at]) for inner in blocks for at in range(len(inner)))
+    ended = (flow.always_exits(inner[:at]) for inner in blocks for at in range(len(inner)))
     return not all(names) or any(ended)
 
 

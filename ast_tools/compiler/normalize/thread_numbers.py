@@ -23,11 +23,15 @@ _VARIABLES = {"get_thread_id": "thread", "get_num_threads": "thread_count"}
 def _variable_for(node: ast.AST) -> str | None:
     callee = syntax.bound_to(node.func) if isinstance(node, ast.Call) else None
     return (
-        _VARIABLES.get(callee.__name__) if callee and objects.is_member(callee, "numba") else None
+        _VARIABLES.get(callee.__name__)
+        if callee and objects.is_exported_by(callee, "numba")
+        else None
     )
 
 
-def hoisted(function: ir.Function, chain: list[ir.For]) -> tuple[ir.Function, list[ir.For]]:
+def hoist_thread_queries(
+    function: ir.Function, chain: list[ir.For]
+) -> tuple[ir.Function, list[ir.For]]:
     """Return the new function, and the loops of `chain` as they stand in it."""
     every_call = (node for node in ir.nodes(chain[:1]) if isinstance(node, ast.Call))
     calls = {name: call for call in every_call if (name := _variable_for(call))}
@@ -44,6 +48,6 @@ def hoisted(function: ir.Function, chain: list[ir.For]) -> tuple[ir.Function, li
     before = [
         ir.assign(syntax.clone(variables[x]), syntax.clone(call)) for x, call in calls.items()
     ]
-    new = ir.in_place_of(chain[0], [*before, *ir.rewrite((chain[0],), change)])
+    new = ir.inherit_comments(chain[0], [*before, *ir.rewrite((chain[0],), change)])
     moved = dict(zip(ir.loops(chain[:1]), ir.loops(new), strict=True))
-    return function.replacing(chain[:1], new), [moved[loop] for loop in chain]
+    return function.replace_statements(chain[:1], new), [moved[loop] for loop in chain]

@@ -30,7 +30,7 @@ def _split(statement: ir.Statement) -> ir.Block:
             and syntax.is_local(part.func)
             for part in ast.walk(value)
         )
-        if hidden or syntax.variables(value) & {*names} != {name}:
+        if hidden or syntax.names_read(value) & {*names} != {name}:
             return (statement,)
-    *first, last = ir.in_place_of(statement, [ir.assign(*pair) for pair in pairs])
+    *first, last = ir.inherit_comments(statement, [ir.assign(*pair) for pair in pairs])
     return (*first, replace(last, trailing=statement.trailing))

@@ -83,10 +83,12 @@ class _Tuples:
     def __init__(self, loop: ir.For, members: Members, names: Names) -> None:
         self.loop, self.members, self.names = loop, members, names
         self.before: list[ir.Statement] = []
-        self.changed = {n for s in ir.walk([loop]) for x in s.leaves for n in syntax.binds(x)}
+        self.changed = {
+            n for s in ir.walk([loop]) for x in s.leaves for n in syntax.assigned_names(x)
+        }
 
     def substitute(self, node: Any) -> Any:
-        if not syntax.variables(node):
+        if not syntax.names_read(node):
             return node
         if (items := self.types_in(node)) is not None:
             owner = self.capture(node)

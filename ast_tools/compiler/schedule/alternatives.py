@@ -11,8 +11,8 @@ from dataclasses import replace
 from ast_tools import limits
 from ast_tools.compiler import ir
 from ast_tools.compiler.edits.trip_counts import TripCounts
-from ast_tools.compiler.schedule.draft import Draft
 from ast_tools.compiler.schedule.optimize import Optimize
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.schedule.plans import regroups
 from ast_tools.compiler.transforms.cutoff import Cutoff
 from ast_tools.compiler.transforms.tile import Tile
@@ -30,7 +30,7 @@ _MAX_UNROLL = 16
 class Alternatives:
     def __init__(self, function: ir.Function, optimize: Optimize, lengths: TripCounts) -> None:
         self.function, self.optimize, self.lengths = function, optimize, lengths
-        self.empty = Draft(function)
+        self.empty = PartialSchedule(function)
         plans, _ = optimize.plans(function)
         self.first: Schedule = tuple(plan.steps for plan in plans)
         self.tunable = [at for at, plan in enumerate(plans) if not regroups(plan, self.empty)]
@@ -45,7 +45,7 @@ class Alternatives:
             yield from ((at, plans[at].steps) for at in self.tunable if self.is_exact(plans[at]))
         yield from ((at, ()) for at in self.tunable)
 
-    def is_exact(self, plan: Draft) -> bool:
+    def is_exact(self, plan: PartialSchedule) -> bool:
         return not regroups(plan, self.empty)
 
     def nearby(self, schedule: Schedule) -> Iterator[tuple[int, Steps]]:

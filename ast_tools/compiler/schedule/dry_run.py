@@ -18,7 +18,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis import flow, slices
+from ast_tools.compiler.analysis import flow, slicing
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.cost.work import count_operations
 from ast_tools.compiler.analysis.dependences import aliases
@@ -53,12 +53,12 @@ def build_dry_run(
     if read & written or not all(base.node and base.type for base in read):
         raise CannotPredict
     guards = [
-        replace(aliases.pair_guard(one, other, False), silent=True)
+        replace(aliases.overlap_guard(one, other, False), silent=True)
         for one in sorted(written, key=lambda base: base.name)
         for other in sorted(read, key=lambda base: base.name)
         if one.node and one.type and aliases.may_overlap(nest.function, one, other)
     ]
-    return ir.clone((*body, ir.code("return False"))), guards
+    return ir.clone((*body, ir.from_template("return False"))), guards
 
 
 def _is_read_in(access: Access, nodes: Collection[ast.AST]) -> bool:
@@ -73,7 +73,7 @@ class _Slicer:
 
     def build(self) -> ir.Block:
         """Build the slice. Any failure in the statements that it keeps must be tested for too."""
-        every = list(ir.rewritable([self.loop]))
+        every = list(ir.walk_rewritable([self.loop]))
         while True:
             tests = {s: test for s in every if (test := self.test_of(s)) is not None}
             kept = self.find_needed(every, tests)
@@ -83,7 +83,7 @@ class _Slicer:
                 break
             self.watched |= run & self.raising
         calls = (syntax.bound_to(node.func) for node in run if isinstance(node, ast.Call))
-        is_plain = all(slices.is_plain(s) or isinstance(s, ir.Guarded) for s in kept)
+        is_plain = all(slicing.is_sliceable(s) or isinstance(s, ir.Guarded) for s in kept)
         if not is_plain or not all(map(is_arithmetic, calls)) or any(map(_is_store, run)):
             raise CannotPredict
         if not self.tested.issuperset(self.watched):
@@ -96,16 +96,16 @@ class _Slicer:
         """Return the statements that decide whether the tests are reached, or what they read."""
         jumps = {s for s in every if isinstance(s, ir.Simple) and any(flow.jumps([s]))}
         kept: set[ir.Statement] = {*jumps}
-        variables = syntax.variables(*tests.values())
+        variables = syntax.names_read(*tests.values())
         while True:
-            more = {s for s in every if any(variables & {*flow.binds(x)} for x in s.leaves)}
+            more = {s for s in every if any(variables & {*flow.rebound_names(x)} for x in s.leaves)}
             inner = {*kept, *tests}
             more |= {s for s in every if any(x in inner for block in s.blocks for x in block)}
             if more <= kept:
                 self.read = variables
                 return kept
             kept |= more
-            variables |= syntax.variables(*(x for s in kept - jumps for x in s.leaves))
+            variables |= syntax.names_read(*(x for s in kept - jumps for x in s.leaves))
 
     def test_of(self, statement: ir.Statement) -> ast.expr | None:
         """Return a test, to run just before the statement, of whether its own nodes will fail."""
@@ -150,14 +150,14 @@ class _Slicer:
         result: list[ir.Statement] = []
         for statement in block:
             if (test := tests.get(statement)) is not None:
-                failed = ir.code("return True")
+                failed = ir.from_template("return True")
                 result.append(failed if isinstance(test, ast.Constant) else ir.If(test, (failed,)))
             if statement not in kept:
                 continue
             if isinstance(statement, ir.Guarded):
                 result += self.slice_block(statement.body, kept, tests)
             elif isinstance(statement.leaves[0], ast.Return):
-                result.append(ir.code("return False"))
+                result.append(ir.from_template("return False"))
             else:
                 new = ir.map_blocks(statement, lambda inner: self.slice_block(inner, kept, tests))
                 new = replace(new, comments=(), trailing="")
@@ -191,7 +191,7 @@ def _any(tests: list[ast.expr]) -> ast.expr | None:
 
 def _is_store(node: ast.AST) -> bool:
     is_place = isinstance(node, ast.Subscript | ast.Attribute)
-    return is_place and isinstance(node.ctx, ast.Store) or flow.in_place(node)  # type: ignore[attr-defined]
+    return is_place and isinstance(node.ctx, ast.Store) or flow.is_in_place(node)  # type: ignore[attr-defined]
 
 
 def _run_once_if_alike(statement: ir.Statement, read: Collection[str]) -> ir.Statement:
@@ -200,7 +200,7 @@ def _run_once_if_alike(statement: ir.Statement, read: Collection[str]) -> ir.Sta
         return statement
     loop = replace(statement, labels=(), aliases=(), prange=False, unrolled=None)
     leaves = any(not isinstance(jump, ast.Return) for jump in flow.jumps(loop.body))
-    differs = loop.variable in read or flow.carried(loop) or loop.orelse
+    differs = loop.variable in read or flow.loop_carried(loop) or loop.orelse
     if leaves or differs or not loop.stride:
         return loop
     runs = expression("a < b" if loop.stride > 0 else "a > b", a=loop.start, b=loop.stop)

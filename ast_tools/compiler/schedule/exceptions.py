@@ -19,9 +19,9 @@ from ast_tools.compiler.analysis import nonzero
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.dependences import origins
 from ast_tools.compiler.analysis.dependences.nest import Nest
-from ast_tools.compiler.analysis.failures import Failure, failures
+from ast_tools.compiler.analysis.failures import Failure, find_failures
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, some
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, Type
@@ -50,7 +50,7 @@ class Precheck:
             known = ir.variable_types([loop])
             call = syntax.call(name, *(syntax.name(x, known.get(x)) for x in free), type=BOOL)
             guards.append(ir.Guard(call, "a dry run finds a failure", silent=True, inspects=True))
-        return guarding.guarded(function, [loop], guards)
+        return guarding.add_guards(function, [loop], guards)
 
 
 class ExceptionOrder:
@@ -58,7 +58,7 @@ class ExceptionOrder:
 
     def __init__(self, function: ir.Function, root: ir.For) -> None:
         self.function, self.is_exact = function, function.options.exact_exceptions
-        self.all = failures(function, [root])
+        self.all = find_failures(function, [root])
         exempt = set(ir.walk(loop for loop in ir.loops([root]) if self._is_unordered(loop)))
         self.failures = [
             failure
@@ -114,16 +114,16 @@ class ExceptionOrder:
         if failure.divisor is None:
             return None
         if failure.helper is None:
-            return nonzero.conditions(self.function, failure.statement, failure.divisor, loop)
+            return nonzero.zero_tests(self.function, failure.statement, failure.divisor, loop)
         (statement, *_) = (
             s for s in reversed([*ir.walk(failure.helper.body)]) if failure.node in ir.nodes([s])
         )
-        return nonzero.conditions(failure.helper, statement, failure.divisor, None)
+        return nonzero.zero_tests(failure.helper, statement, failure.divisor, None)
 
     def _check_for(self, loop: ir.For) -> Precheck | None:
         if loop not in self._checks:
             self._checks[loop] = None
-            with suppress(CannotPredict, TooHard):
+            with suppress(CannotPredict, LimitExceeded):
                 self._checks[loop] = self._build_check(loop)
         return self._checks[loop]
 
@@ -160,7 +160,7 @@ class ExceptionOrder:
             return False
         written = {access.base for access in nest.effects.accesses if access.writes}
         return all(
-            origins.is_made_here(self.function, base.node) if base.node else base.type
+            origins.is_allocated_here(self.function, base.node) if base.node else base.type
             for base in written
         )
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.normalize import helpers
 from ast_tools.compiler.normalize.arrays.loops import scalarize
 from ast_tools.compiler.transforms.sections.step import ParallelSections
@@ -46,12 +46,12 @@ def apply_to_best(
     else:
         forms = [function]
     if function.original_nests:
-        forms.append(helpers.as_written(function))
+        forms.append(helpers.restore_calls(function))
     if (_labels(forms[0]) - _labels(function)) & _named_loops(steps):
         return last(forms[0])  # No other form has that loop.
     *others, written = dict.fromkeys(forms)
     for form in others:
-        with suppress(TransformError, TooHard, Declined):
+        with suppress(TransformError, LimitExceeded, Declined):
             return apply(form)
     return last(written)
 
@@ -65,10 +65,10 @@ def _apply_bare_tile_map(function: ir.Function, apply: Apply, last: Apply) -> Re
     try:
         written = apply(function)
     except TransformError:
-        with suppress(TransformError, TooHard):
+        with suppress(TransformError, LimitExceeded):
             return apply(scalarized)
         return last(function if ir.loops(function.body) else scalarized)
-    with suppress(TransformError, TooHard):
+    with suppress(TransformError, LimitExceeded):
         if inside is not function and _maps(result := apply(inside)) == _maps(written):
             return result
     return written
@@ -86,8 +86,8 @@ def _try_scalarize(
     function: ir.Function, reassociate: bool, threaded: set[str], outside_loops: bool = True
 ) -> ir.Function:
     try:
-        return ir.applied(scalarize, function, reassociate, threaded, outside_loops)
-    except (TooHard, RecursionError):
+        return ir.run_stage(scalarize, function, reassociate, threaded, outside_loops)
+    except (LimitExceeded, RecursionError):
         return function
 
 

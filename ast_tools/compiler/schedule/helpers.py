@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from numba import NumbaError
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import FUNCTION
@@ -145,7 +145,7 @@ def _optimize(
         # Without cutoffs, a helper that is called often would launch threads for the least work.
         if use.in_loop and step.threads and not _has_cutoffs(stepped):
             stepped, lowered = apply(helper, [replace(step, threads=False)], active)
-    except (TransformError, TooHard):
+    except (TransformError, LimitExceeded):
         return None
     scalarized = decisions.select(lowered.decisions, decisions.Scalarized)
     return lowered if stepped.schedule or lowered.definitions or scalarized else None

@@ -7,9 +7,9 @@ rows uses each cache line in full, and lets the loop be vectorized without gathe
 from __future__ import annotations
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.schedule.cost.nests import Stride
-from ast_tools.compiler.schedule.draft import inner, outer
-from ast_tools.compiler.schedule.sites import CHAINS, Candidates, Site
+from ast_tools.compiler.schedule.candidates import CHAINS, CandidateContext, Candidates
+from ast_tools.compiler.schedule.cost.inner_loop import Stride
+from ast_tools.compiler.schedule.partial_schedule import inner, outer
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.stage import Stage
 from ast_tools.compiler.transforms.tile import Tile
@@ -20,7 +20,7 @@ from ast_tools.compiler.transforms.vectorize import Vectorize
 STRIP_BYTES = 8192  # of each row that one thread streams
 
 
-def propose_interchange(context: Site) -> Candidates:
+def propose_interchange(context: CandidateContext) -> Candidates:
     """Propose to make innermost each outer loop that walks some array with unit stride.
 
     If either order leaves a long stride, as in a transpose, also propose square tiles that fit L1.
@@ -51,7 +51,7 @@ def propose_interchange(context: Site) -> Candidates:
                 yield [*steps, *(Stage(array, outer(leaf_name)) for array in read)]
 
 
-def propose_streaming(context: Site) -> Candidates:
+def propose_streaming(context: CandidateContext) -> Candidates:
     """Propose to stream along the rows of a reduction down columns, as in `y[j] += a[k, j]`.
 
     The loop over columns goes innermost, and the loop over rows is unrolled and jammed, so that

@@ -17,7 +17,7 @@ def find_oversized(before: ir.Function, after: ir.Function) -> str | None:
     spans: list[tuple[str, set[str]]] = []
     for node in ir.nodes(after.body) if added else ():
         if isinstance(node, ast.Subscript):
-            axes = map(syntax.variables, syntax.indices(node))
+            axes = map(syntax.names_read, syntax.indices(node))
             whole = [axis & indices for axis in axes if not axis & tiles]
             spans.append((syntax.key(node.value), set().union(*whole)))
     user_spans = [span for name, span in spans if name not in added]

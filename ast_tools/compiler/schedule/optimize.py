@@ -9,9 +9,9 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.schedule import threads
-from ast_tools.compiler.schedule.draft import Draft
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.schedule.plans import plan_nest
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Optimize:
 
     def __str__(self) -> str:
         if self.threads:
-            return spelt("optimize", reassociate=self.reassociate)
+            return format_step("optimize", reassociate=self.reassociate)
         regrouping = "reassociate=True, " if self.reassociate else ""
         return f"optimize({regrouping}threads=False)"
 
@@ -54,9 +54,9 @@ class Optimize:
             options.append("threads=True")
         return f"Pass `{', '.join(options)}`" if options else ""
 
-    def plans(self, function: ir.Function) -> tuple[list[Draft], Draft]:
+    def plans(self, function: ir.Function) -> tuple[list[PartialSchedule], PartialSchedule]:
         """Return a plan for each nest on its own, and the schedule that combines them."""
-        empty = Draft(
+        empty = PartialSchedule(
             function, threads=self.threads, lengths=self.lengths, is_helper=self.is_helper
         )
         roots = threads.roots(function)
@@ -66,10 +66,12 @@ class Optimize:
         return [*plans.values()], _combine_plans(function, plans)
 
 
-def _combine_plans(function: ir.Function, plans: Mapping[ir.For, Draft]) -> Draft:
+def _combine_plans(
+    function: ir.Function, plans: Mapping[ir.For, PartialSchedule]
+) -> PartialSchedule:
     """Apply every nest's steps to one function. Lower each separately only if the whole fails."""
     for whole in (False, True):
-        total = Draft(function)
+        total = PartialSchedule(function)
         for root, plan in plans.items():
             if plan.steps:
                 more, done = total.attempt(root, *plan.checks, *plan.steps, whole=whole)

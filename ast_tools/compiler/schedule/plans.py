@@ -9,15 +9,15 @@ from dataclasses import replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.ranges.affine import Affine
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule import shapes, threads
 from ast_tools.compiler.schedule.cost import sizes
 from ast_tools.compiler.schedule.cost.model import CORES, Model
 from ast_tools.compiler.schedule.cutoffs import work_threshold
-from ast_tools.compiler.schedule.draft import Draft
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.schedule.search import Search, SearchOptions
 from ast_tools.compiler.transforms.cutoff import Cutoff
 from ast_tools.compiler.transforms.specialize import Specialize
@@ -31,23 +31,27 @@ _TINY_GAIN = 0.7  # the fraction of the plain loop's time that unrolling tiny lo
 _FEW_CORES = 1.4  # the speed-up that threads are sure to give
 
 
-def plan_nest(empty: Draft, root: ir.For, reassociate: bool, skip_best: int) -> Draft:
+def plan_nest(
+    empty: PartialSchedule, root: ir.For, reassociate: bool, skip_best: int
+) -> PartialSchedule:
     """Plan the nest `root`. The other nests stay as written, so that checking steps is quick."""
     if any(map(_is_scheduled, ir.loops([root]))):
-        return empty.declining(root, "it has a schedule already")
+        return empty.record_skipped(root, "it has a schedule already")
     try:
         order = ExceptionOrder(empty.function, root)
         start = replace(empty, exception_order=order if order.signatures else None)
         plan = _choose_plan(start, root, reassociate, skip_best)
         if not plan.steps or not (checks := order.checks(plan.function)):
             return plan
-    except (TransformError, TooHard):
+    except (TransformError, LimitExceeded):
         return empty
     checked, done = empty.attempt(root, *checks, *plan.steps)
     return replace(plan, function=checked.function, checks=checks) if done else checked
 
 
-def _choose_plan(empty: Draft, root: ir.For, reassociate: bool, skip_best: int) -> Draft:
+def _choose_plan(
+    empty: PartialSchedule, root: ir.For, reassociate: bool, skip_best: int
+) -> PartialSchedule:
     fastmath = empty.function.options.may_reassociate
     if reassociate and not fastmath:
         plan = _Planner(empty, root, _ANY_HOST, reassociate=True, skip_best=0).plan()
@@ -60,7 +64,7 @@ def _is_scheduled(loop: ir.For) -> bool:
     return isinstance(loop, ir.Loop) and bool(loop.mapped or loop.vectorized or loop.staged)
 
 
-def regroups(plan: Draft, empty: Draft) -> bool:
+def regroups(plan: PartialSchedule, empty: PartialSchedule) -> bool:
     """Whether the plan reassociates a float reduction that the empty plan does not."""
     before, after = (
         sum(x.regroups for x in ir.maps(d.function.body).values()) for d in (empty, plan)
@@ -70,7 +74,7 @@ def regroups(plan: Draft, empty: Draft) -> bool:
 
 class _Planner:
     def __init__(
-        self, empty: Draft, root: ir.For, machine: Host, reassociate: bool, skip_best: int
+        self, empty: PartialSchedule, root: ir.For, machine: Host, reassociate: bool, skip_best: int
     ) -> None:
         self.empty, self.root, self.name = empty, root, empty.name(root)
         effects = effects_of(empty.function, [root])
@@ -78,7 +82,7 @@ class _Planner:
         self.loops: dict[str, tuple[ir.For, Affine]] = {}
         self.sharing: list[tuple[str, ir.For]] = []  # every loop of each length
         given: dict[str, int] = {}
-        for level, count in reversed(sizes.counts(effects).items()):
+        for level, count in reversed(sizes.trip_bounds(effects).items()):
             loop, found = level.loop, sizes.length_symbol(count)
             if isinstance(loop, ir.For) and count and found and loop in ir.loops([root]):
                 self.loops.setdefault(found[0], (loop, count))
@@ -92,7 +96,7 @@ class _Planner:
         self.options = SearchOptions(model, self.typical.with_values(given), reassociate, skip_best)
         self.given = given
 
-    def plan(self) -> Draft:
+    def plan(self) -> PartialSchedule:
         empty, root = self.empty, self.root
         provisional = Cutoff(self.name, work_threshold(root, ()))
         start, is_work_known = empty.attempt(root, provisional, whole=False)
@@ -116,7 +120,7 @@ class _Planner:
                 return replace(both, skipped=plan.skipped)
         return self.verify(_replace_cutoff(plan, cutoff, root, empty.function), (cutoff, *steps))
 
-    def verify(self, plan: Draft, steps: tuple[ir.Step, ...]) -> Draft:
+    def verify(self, plan: PartialSchedule, steps: tuple[ir.Step, ...]) -> PartialSchedule:
         """Check that the plan lowers, since threads were added to it without that check."""
         if plan.attempt(self.root)[1]:
             return plan
@@ -164,7 +168,7 @@ class _Planner:
 
     def try_specialize(
         self, cutoff: Cutoff, second: Specialize, steps: tuple[ir.Step, ...]
-    ) -> Draft | None:
+    ) -> PartialSchedule | None:
         schedule, done = self.empty.attempt(self.root, cutoff, second, whole=False)
         if not done:
             return None
@@ -176,7 +180,9 @@ class _Planner:
         return schedule if done else None
 
 
-def _replace_cutoff(plan: Draft, cutoff: Cutoff, root: ir.For, original: ir.Function) -> Draft:
+def _replace_cutoff(
+    plan: PartialSchedule, cutoff: Cutoff, root: ir.For, original: ir.Function
+) -> PartialSchedule:
     """Replace the provisional cutoff that the plan starts with by `cutoff`."""
     assert isinstance(plan.steps[0], Cutoff)
     (old,), new = (step.guards(original, root) for step in (plan.steps[0], cutoff))
@@ -191,5 +197,5 @@ def _replace_cutoff(plan: Draft, cutoff: Cutoff, root: ir.For, original: ir.Func
         return replace(function, body=ir.transform(function.body, replace_in))
 
     return replace(
-        plan, function=ir.applied(replace_guards, plan.function), steps=(cutoff, *plan.steps[1:])
+        plan, function=ir.run_stage(replace_guards, plan.function), steps=(cutoff, *plan.steps[1:])
     )

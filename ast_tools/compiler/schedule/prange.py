@@ -11,7 +11,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import kinds, scans
 from ast_tools.compiler.analysis.combinators.assumptions import Race, Unprofitable
 from ast_tools.compiler.analysis.effects import elementary
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering.threads.partial_variables import blank_value
 from ast_tools.compiler.schedule.optimize import Optimize
@@ -33,11 +33,11 @@ def threaded(function: ir.Function) -> ir.Function:
         function = _with_first_values(function, loop)
         try:
             mapped = _mapped(function, loop)
-        except (TransformError, TooHard) as refusal:
+        except (TransformError, LimitExceeded) as refusal:
             function = function.record(_keep_serial(loop, refusal))
-            function = function.replacing([loop], [replace(loop, prange=False)])
+            function = function.replace_statements([loop], [replace(loop, prange=False)])
             continue
-        costly = elementary.is_in_loop(loop, function.options)
+        costly = elementary.has_vector_calls(loop, function.options)
         if _is_plain(mapped, loop, costly) and (costly or ir.loops(loop.body)):
             independent.add(_key(loop))
         else:
@@ -64,7 +64,7 @@ def _with_first_values(function: ir.Function, loop: ir.Loop) -> ir.Function:
 
     That is `label` in `if distance < best: label = k`, where no distance may be the best.
     """
-    unset = flow.carried(loop) & flow.exposed(function.body) - {*function.parameters}
+    unset = flow.loop_carried(loop) & flow.upward_exposed(function.body) - {*function.parameters}
     starts = []
     for name in sorted(unset):
         type_ = scans.incoming_type(loop.body, name)
@@ -81,7 +81,7 @@ def _all_mapped(function: ir.Function, keys: set[_Key]) -> ir.Function:
 
 
 def _mapped(function: ir.Function, loop: ir.Loop) -> ir.Function:
-    return ir.applied(TileMap(assume_independent=True).map, function, [loop])
+    return ir.run_stage(TileMap(assume_independent=True).map, function, [loop])
 
 
 def _unthreaded(block: ir.Block) -> Iterator[ir.Loop]:
@@ -126,7 +126,7 @@ def _threaded_keys(block: ir.Block) -> set[_Key]:
 
 def _optimized(function: ir.Function) -> ir.Function:
     settled = ir.maps(function.body)
-    result = ir.applied(Optimize().schedule, function)
+    result = ir.run_stage(Optimize().schedule, function)
 
     def without_cutoff(site: ir.Statement) -> ir.Block:
         """Behind a cutoff is one thread, and the launch has a threshold of its own."""

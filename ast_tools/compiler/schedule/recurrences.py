@@ -12,16 +12,20 @@ from collections.abc import Sequence
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import counters
-from ast_tools.compiler.analysis.cost.work import CALL, count_operations, scalar_operations
+from ast_tools.compiler.analysis.cost.work import (
+    CALL_OPERATIONS,
+    count_operations,
+    scalar_operations,
+)
 from ast_tools.compiler.edits import pivots, searches
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering import reductions
 from ast_tools.compiler.lowering.lanes import prefixes
 from ast_tools.compiler.lowering.masks import is_slow
 from ast_tools.compiler.lowering.wavefronts.nests import cells_of
-from ast_tools.compiler.schedule.cost.nests import InnerLoop, Stride
-from ast_tools.compiler.schedule.draft import Draft, outer
-from ast_tools.compiler.schedule.sites import Candidates, Site
+from ast_tools.compiler.schedule.candidates import CandidateContext, Candidates
+from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop, Stride
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule, outer
 from ast_tools.compiler.transforms.stage import Stage
 from ast_tools.compiler.transforms.tile import Tile
 from ast_tools.compiler.transforms.vectorize import Vectorize
@@ -35,19 +39,19 @@ _MOST_ROWS = 8  # of a table at a time: more could share one set of the cache
 _MOST_SCATTERED = 4  # accesses of a cell that each lane makes in a row of its own
 
 
-def in_lanes(draft: Draft, loops: Sequence[ir.For], reassociate: bool) -> Draft:
+def in_lanes(draft: PartialSchedule, loops: Sequence[ir.For], reassociate: bool) -> PartialSchedule:
     for name in [draft.name(loop) for loop in loops if not ir.loops(loop.body)]:
         leaf, function = draft.loop(name), draft.function
         if not isinstance(leaf, ir.Loop) or not _may_suit(function, leaf):
             continue
-        site = Site(InnerLoop(function, leaf), draft.name, host(), reassociate)
+        site = CandidateContext(InnerLoop(function, leaf), draft.name, host(), reassociate)
         packed = any(access.base.type and access.base.type.packed for access in site.hot.accesses)
         if site.hot.is_long(leaf) and site.has_vector_forms(leaf) and not packed:
             makers = (searching, filtering, in_waves, round_a_pivot, each_pair_once)
             # A helper's search is likely to be short, and with lanes beside it Numba no longer
             # spares each call the atomic counting of references to its arrays.
             options = (steps for make in makers[draft.is_helper :] for steps in make(site))
-            draft, _ = draft.first_of(leaf, *options)
+            draft, _ = draft.attempt_first(leaf, *options)
     return draft
 
 
@@ -62,20 +66,20 @@ def _may_suit(function: ir.Function, leaf: ir.Loop) -> bool:
     written = {syntax.key(node.value) for node in elements if isinstance(node.ctx, ast.Store)}
     places = {(syntax.key(n.value), syntax.key(n.slice)) for n in elements}
     twice = sum(array in written for array, _ in places) > len(written)
-    return bool(twice or written and flow.carried(leaf) or searches.exits(leaf))
+    return bool(twice or written and flow.loop_carried(leaf) or searches.exits(leaf))
 
 
-def _strides(site: Site, loop: ir.Loop) -> list[Stride]:
+def _strides(site: CandidateContext, loop: ir.Loop) -> list[Stride]:
     return [site.hot.stride(access, loop) for access in site.hot.accesses]
 
 
-def _lanes(site: Site, vectors: int) -> int:
+def _lanes(site: CandidateContext, vectors: int) -> int:
     moving = (a.base.type for a in site.hot.accesses if site.hot.stride(a, site.leaf))
     item = max((type_.element.itemsize for type_ in moving if type_), default=8)
     return min(vectors * site.host.vector_bytes // item, 64)
 
 
-def searching(site: Site) -> Candidates:
+def searching(site: CandidateContext) -> Candidates:
     """Several registers at a time, so that one test serves many elements."""
     loop, function = site.leaf, site.hot.function
     around = next(iter(site.hot.outer[-1:]), None)
@@ -91,18 +95,18 @@ def _breaks(loop: ir.Loop) -> bool:
     return any(isinstance(jump, ast.Break) for jump in flow.jumps(loop.body))
 
 
-def filtering(site: Site) -> Candidates:
+def filtering(site: CandidateContext) -> Candidates:
     hot, leaf = site.hot, site.leaf
     reads = [hot.stride(access, leaf) for access in hot.accesses if not access.writes]
-    names = [name for name in sorted(flow.carried(leaf)) if counters.increments(leaf, name)]
+    names = [name for name in sorted(flow.loop_carried(leaf)) if counters.increments(leaf, name)]
     placing = [name for name in names if prefixes.compressed(hot.function, leaf, leaf.body, name)]
-    stores = any(syntax.variables(a.node) & {*placing} for a in hot.accesses if a.writes)
+    stores = any(syntax.names_read(a.node) & {*placing} for a in hot.accesses if a.writes)
     branches = any(isinstance(statement, ir.If) for statement in leaf.body)
     if stores and branches and Stride.INDIRECT not in reads and not searches.exits(leaf):
         yield [Vectorize(site.name(leaf), _FILTER_LANES)]
 
 
-def in_waves(site: Site) -> Candidates:
+def in_waves(site: CandidateContext) -> Candidates:
     """A lane for each row, where a cell reads no cells but its three neighbours."""
     hot, leaf = site.hot, site.leaf
     rows = next(iter(hot.function.ancestors(leaf)[-1:]), None)
@@ -111,7 +115,7 @@ def in_waves(site: Site) -> Candidates:
     along = hot.nest.effects.levels[leaf].symbol
     writes = {access.base: access for access in hot.accesses if access.writes}
     if not any(access.base in writes and not access.writes for access in hot.accesses):
-        if not flow.carried(rows):
+        if not flow.loop_carried(rows):
             return  # No row waits for another.
     for read in (access for access in hot.accesses if access.base in writes):
         for mine, theirs in zip(read.index, writes[read.base].index, strict=False):
@@ -126,25 +130,25 @@ def in_waves(site: Site) -> Candidates:
         yield [Vectorize(site.name(rows), _MOST_ROWS if tables else min(lanes, 32))]
 
 
-def round_a_pivot(site: Site) -> Candidates:
+def round_a_pivot(site: CandidateContext) -> Candidates:
     """The compiler sees the loop's accesses overlap, and so leaves it scalar."""
     hot, leaf = site.hot, site.leaf
     dense = all(stride <= Stride.UNIT for stride in _strides(site, leaf))
     # The cost model itself finds lanes for narrower elements.
     wide = all(a.base.type and a.base.type.element.itemsize >= 4 for a in hot.accesses)
-    if dense and wide and not flow.carried(leaf):
+    if dense and wide and not flow.loop_carried(leaf):
         for loop in hot.loops[:-3:-1]:
             if pivots.pivot_of(hot.function, loop) is not None and not hot.is_independent(loop):
                 yield [Vectorize(site.name(leaf), _lanes(site, 2))]
 
 
-def each_pair_once(site: Site) -> Candidates:
+def each_pair_once(site: CandidateContext) -> Candidates:
     """Where it adds to one element that stays and to one that moves, the first gets registers."""
     hot, leaf = site.hot, site.leaf
     moved = {a.base for a in hot.accesses if a.writes and a.fold and hot.stride(a, leaf)}
     folds = [access.fold for access in hot.accumulated(leaf) if access.base in moved]
     folds += reductions.regrouped_by(hot.function, leaf).values() if moved else ()
-    triangular = any(x.variable in syntax.variables(*leaf.bounds) for x in hot.outer[-1:])
+    triangular = any(x.variable in syntax.names_read(*leaf.bounds) for x in hot.outer[-1:])
     if not folds or not triangular or Stride.INDIRECT in _strides(site, leaf):
         return
     regroups = any(fold and fold.regroups for fold in folds)
@@ -181,7 +185,7 @@ def is_scan_profitable(function: ir.Function, maps: Sequence[ir.Loop]) -> bool:
     indices = (n.slice for n in ir.nodes(loop.body) if isinstance(n, ast.Subscript))
     gathers = any(isinstance(part, ast.Subscript) for index in indices for part in ast.walk(index))
     priced = [node for node in ir.nodes(loop.body) if scalar_operations(node)]
-    is_short = len(priced) < CALL and not any(map(is_slow, priced))
+    is_short = len(priced) < CALL_OPERATIONS and not any(map(is_slow, priced))
     light = is_short and not (others or gathers or passes[1:])
     return plain and light and all(fold.is_exact or fold.regroups for fold in folds.values())
 

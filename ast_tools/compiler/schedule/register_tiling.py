@@ -16,10 +16,10 @@ from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.edits import searches
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.schedule.candidates import CHAINS, MAX_ROWS, CandidateContext, Candidates
 from ast_tools.compiler.schedule.cost.body import folds_over
-from ast_tools.compiler.schedule.cost.nests import Stride
-from ast_tools.compiler.schedule.draft import inner, outer
-from ast_tools.compiler.schedule.sites import CHAINS, MAX_ROWS, Candidates, Site
+from ast_tools.compiler.schedule.cost.inner_loop import Stride
+from ast_tools.compiler.schedule.partial_schedule import inner, outer
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.skew import Skew
 from ast_tools.compiler.transforms.stage import Stage
@@ -34,13 +34,13 @@ _WHOLE_PANEL_BYTES = 512  # in a row of a packed block whose depth cannot be til
 _SMALL_BODY = 120  # nodes; a larger body hides its own latency, and its copies compile slowly
 
 
-def propose_vectorize(context: Site) -> Candidates:
+def propose_vectorize(context: CandidateContext) -> Candidates:
     """Propose to vectorize the innermost loop."""
     leaf, name = context.leaf, context.name(context.leaf)
     folds = folds_over(context.hot, leaf)
     if leaf not in context.long or not _can_vectorize(context, leaf):
         return
-    if context.hot.recurrence(leaf) or searches.exits(leaf):
+    if context.hot.has_recurrence(leaf) or searches.exits(leaf):
         return  # Vectorizing would first rewrite the loop into a form that the model cannot price.
     if not folds:
         yield [Vectorize(name, context.lanes(leaf, 2))]
@@ -49,7 +49,7 @@ def propose_vectorize(context: Site) -> Candidates:
             yield [Vectorize(name, reassociate=True)]
 
 
-def propose_jam(context: Site) -> Candidates:
+def propose_jam(context: CandidateContext) -> Candidates:
     """Propose unroll-and-jam of an outer loop, so that several dependence chains overlap."""
     hot, leaf = context.hot, context.leaf
     if not hot.outer:
@@ -59,22 +59,24 @@ def propose_jam(context: Site) -> Candidates:
     nodes = sum(isinstance(node, ast.expr) for node in ir.nodes(leaf.body))
     if nodes > _SMALL_BODY or leaf not in context.long or not hot.has_known_range(leaf):
         return
-    if not context.has_vector_forms(leaf) or not (folds_over(hot, leaf) or hot.recurrence(leaf)):
+    if not context.has_vector_forms(leaf) or not (
+        folds_over(hot, leaf) or hot.has_recurrence(leaf)
+    ):
         return
     for rows in filter(hot.is_long, hot.outer[:-3:-1]):
         if any(isinstance(x, ir.Loop) and x.vectorized for x in ir.loops(rows.body)):
             return  # Copies of a vectorized loop would only take time to compile.
-        if rows.variable not in flow.read(rows.body) and not hot.recurrence(leaf):
+        if rows.variable not in flow.read(rows.body) and not hot.has_recurrence(leaf):
             continue  # This loop only repeats its body.
         jam = UnrollBy(2 * CHAINS // min(context.count_sums(leaf), 2), context.name(rows), jam=True)
         yield [*staging, jam]
         yield [jam]
-        if hot.recurrence(leaf) and rows is hot.outer[-1]:  # Each row lags behind the last.
+        if hot.has_recurrence(leaf) and rows is hot.outer[-1]:  # Each row lags behind the last.
             for lag in (1, 2):
                 yield [Skew(context.name(leaf), context.name(rows), lag), jam]
 
 
-def propose_register_tiles(context: Site) -> Candidates:
+def propose_register_tiles(context: CandidateContext) -> Candidates:
     """Propose register tiles: vectorize one independent loop of a reduction, and jam another."""
     hot, serial = context.hot, context.serial
     for across in context.free if serial else ():
@@ -84,7 +86,7 @@ def propose_register_tiles(context: Site) -> Candidates:
         if not _can_vectorize(context, across):
             continue
         differing = varying.within(across.body, {across.variable})
-        if not hot.has_known_range(serial) and differing & syntax.variables(*serial.bounds):
+        if not hot.has_known_range(serial) and differing & syntax.names_read(*serial.bounds):
             continue  # Each lane would have its own trip count, and would gather what it reads.
         block = _RegisterTile(context, serial, across)
         if serial is context.leaf:
@@ -95,7 +97,7 @@ def propose_register_tiles(context: Site) -> Candidates:
                 yield from block.propose_panels(down)
 
 
-def _can_vectorize(context: Site, loop: ir.Loop) -> bool:
+def _can_vectorize(context: CandidateContext, loop: ir.Loop) -> bool:
     """Whether vectors along the loop would need no gather and no scalar call."""
     strides = (context.hot.stride(access, loop) for access in context.hot.accesses)
     return context.has_vector_forms(loop) and Stride.INDIRECT not in strides
@@ -110,7 +112,7 @@ def _is_rectangular(access: Access) -> bool:
 class _RegisterTile:
     """The register tiles in which `serial` accumulates in order, and `across` is vectorized."""
 
-    def __init__(self, context: Site, serial: ir.Loop, across: ir.Loop) -> None:
+    def __init__(self, context: CandidateContext, serial: ir.Loop, across: ir.Loop) -> None:
         self.context, self.hot, self.serial, self.across = context, context.hot, serial, across
         self.streamed, hot = context.streamed(across, serial), context.hot
         written = {access.base for access in hot.nest.effects.accesses if access.writes}
@@ -135,7 +137,7 @@ class _RegisterTile:
         hot = self.hot
         inside = hot.loops[hot.loops.index(down) + 1 :]
         slides = any(
-            all(down.variable in syntax.variables(b) for b in x.bounds[:2]) for x in inside
+            all(down.variable in syntax.names_read(b) for b in x.bounds[:2]) for x in inside
         )
         if slides or any(hot.stride(access, down) for access in self.streamed):
             return False
@@ -195,13 +197,13 @@ class _RegisterTile:
         sizes = {across: lanes * max(_WHOLE_PANEL_BYTES // (lanes * item), 1)}
         # Tiling a sum that is kept in a variable would need an array of partial sums.
         alone = len(hot.loops) - hot.loops.index(order[0]) == 3
-        if alone and not flow.carried(hot.leaf) and hot.is_long(self.serial):
+        if alone and not flow.loop_carried(hot.leaf) and hot.is_long(self.serial):
             sizes = {across: width, serial: min(max(room // 64 * 64, 64), MAX_DEPTH)}
         micro, last = self.kernel(inner(across), lanes, rows), list(sizes)[-1]
         if hot.is_independent(rows):  # Rows are tiled too, which leaves more tiles for threads.
             steps = [*reorder, Tile(((down, ROWS_IN_A_TILE), *sizes.items()))]
             # In a triangle, only the outermost loop's tiles are all known beforehand.
-            if rows.variable in syntax.variables(self.across.start):
+            if rows.variable in syntax.names_read(self.across.start):
                 steps.append(Reorder((outer(across), outer(down))))
                 last = last if len(sizes) > 1 else down
             yield [*steps, *micro, UnrollBy(height, inner(down), jam=True), *self.packing(last)]

@@ -9,7 +9,7 @@ from itertools import islice, permutations
 
 from ast_tools.combinators import Overwrite
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.transforms.fuse import Fuse
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.skew import Skew
@@ -24,7 +24,7 @@ Apply = Callable[[Steps], object]  # raises if the steps are refused
 MAX_TRIALS = 12
 
 
-def tried(
+def add_remedy(
     error: TransformError, function: ir.Function, steps: Steps, apply: Apply
 ) -> TransformError:
     """Return the refusal, with a remedy that has been shown to make the steps legal."""
@@ -46,7 +46,7 @@ def _refusal(apply: Apply, steps: Steps) -> TransformError | None:
         apply(steps)
     except TransformError as error:
         return error
-    except TooHard:
+    except LimitExceeded:
         return TransformError("too hard to decide")
     return None
 
@@ -89,9 +89,9 @@ def _arrays_to_name(
     names: list[str] = []
     refusal: TransformError | None = error
     while refusal is not None:
-        if not refusal._memory or refusal._memory in (*names, *taken):
+        if not refusal._shared_array or refusal._shared_array in (*names, *taken):
             return []
-        names.append(refusal._memory)
+        names.append(refusal._shared_array)
         refusal = _refusal(apply, declare(names))
     return names
 

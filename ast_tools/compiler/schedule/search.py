@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.schedule import (
-    elementary,
     locality,
     memory_limit,
     recurrences,
@@ -16,14 +15,15 @@ from ast_tools.compiler.schedule import (
     threads,
     time_tiling,
     triangular,
+    vector_math,
     window_filters,
 )
+from ast_tools.compiler.schedule.candidates import CandidateContext
+from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
 from ast_tools.compiler.schedule.cost.model import Model
-from ast_tools.compiler.schedule.cost.nests import InnerLoop
 from ast_tools.compiler.schedule.cost.sizes import Sizes
 from ast_tools.compiler.schedule.cost.summary import NestSummary
-from ast_tools.compiler.schedule.draft import Draft
-from ast_tools.compiler.schedule.sites import Site
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 
 # Each generator proposes lists of steps for an innermost loop. In a tie, the earlier one wins.
 GENERATORS = (
@@ -51,7 +51,7 @@ class SearchOptions:
 
 
 class Search:
-    def __init__(self, schedule: Draft, root: ir.For, options: SearchOptions) -> None:
+    def __init__(self, schedule: PartialSchedule, root: ir.For, options: SearchOptions) -> None:
         self.schedule, self.root, self.options = schedule, root, options
         self.others = {*ir.loops(schedule.function.body)} - {*ir.loops([root])}
         self.known: dict[ir.Loop, InnerLoop] = {}
@@ -83,7 +83,7 @@ class Search:
         model, sizes = self.options.model, self.options.sizes
         return sum(model.cycles(summary.after(steps), sizes) for summary in summaries)
 
-    def run(self) -> Draft:
+    def run(self) -> PartialSchedule:
         # Time tiling takes many seconds to compile, and seldom beats the user's own `prange`.
         has_prange = any(isinstance(loop, ir.Loop) and loop.prange for loop in self.nest_loops())
         is_threaded = has_prange and self.schedule.function.options.honours_prange
@@ -94,7 +94,7 @@ class Search:
         self.schedule = recurrences.in_lanes(self.schedule, self.nest_loops(), reassociate)
         names = [self.schedule.name(x) for x in self.nest_loops() if self.is_unscheduled(x)]
         self.schedule = window_filters.normalize_filters(self.schedule, names)
-        self.schedule = elementary.vectorize_calls(self.schedule, self.nest_loops(), reassociate)
+        self.schedule = vector_math.vectorize_calls(self.schedule, self.nest_loops(), reassociate)
         self.summaries = self.summarize()
         function = self.schedule.function
         depths = {self.schedule.name(x): len(function.ancestors(x)) for x in self.leaves()}
@@ -120,9 +120,11 @@ class Search:
         types = [access.base.type for access in hot.nest.effects.accesses]
         if hot.nest.effects.obstacles or any(type_ and type_.packed for type_ in types):
             return []
-        context = Site(hot, self.schedule.name, self.options.model.host, self.options.reassociate)
+        context = CandidateContext(
+            hot, self.schedule.name, self.options.model.host, self.options.reassociate
+        )
         listed = dict.fromkeys(tuple(x) for propose in GENERATORS for x in propose(context) if x)
-        allowed = [x for x in listed if elementary.keeps_rows_whole(self.schedule, hot.leaf, x)]
+        allowed = [x for x in listed if vector_math.keeps_rows_whole(self.schedule, hot.leaf, x)]
         affected = self.summarize(hot.loops[0])
         # The required gain is relative to this loop alone, however long the others take.
         own = self.cycles([s for s in affected if s.hot.leaf is hot.leaf])
@@ -140,7 +142,7 @@ class Search:
             if done and (name := memory_limit.find_oversized(before, trial.function)):
                 why = f"`{name}` could take far more memory than the arrays that the loops use."
                 reason = f"{', '.join(map(str, steps))}. {why}"
-                self.schedule = self.schedule.declining(hot.leaf, reason)
+                self.schedule = self.schedule.record_skipped(hot.leaf, reason)
                 continue
             if done and skipping:
                 skipping -= 1

@@ -14,13 +14,13 @@ from ast_tools.compiler.edits import searches
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.ir.combinators import Overhead
 from ast_tools.compiler.schedule import recurrences
-from ast_tools.compiler.schedule.draft import Draft
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.transforms.tile_map import TileMap
 
 _ENOUGH_TILES = 32
 
 
-def threaded(draft: Draft, roots: list[ir.For], reassociate: bool) -> Draft:
+def threaded(draft: PartialSchedule, roots: list[ir.For], reassociate: bool) -> PartialSchedule:
     """Map the outermost loops that need no partial arrays or, failing that, those that do."""
     for root in roots:
         if ir.maps([root]):
@@ -39,14 +39,16 @@ def repeats(loop: ir.For) -> bool:
     return isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
 
 
-def _is_shallow_choice(draft: Draft, root: ir.For) -> bool:
+def _is_shallow_choice(draft: PartialSchedule, root: ir.For) -> bool:
     """Did only innermost loops get threads, which then start once for each outer iteration?"""
     mapped = ir.maps(draft.function.body)
     ours = [x for x in mapped if root.line < x.line <= ir.loops([root])[-1].line]
     return bool(ours) and all(len(ir.loops([loop])) <= 2 for loop in ours)
 
 
-def _descend(draft: Draft, loop: ir.For, reassociate: bool, limit: Overhead) -> Draft:
+def _descend(
+    draft: PartialSchedule, loop: ir.For, reassociate: bool, limit: Overhead
+) -> PartialSchedule:
     if loop.role == "edge":
         return draft
     name = draft.name(loop)
@@ -66,7 +68,7 @@ def _descend(draft: Draft, loop: ir.For, reassociate: bool, limit: Overhead) -> 
                 return trial
             elif overhead == Overhead.ORDERING:
                 why = "It may not repay putting the tiles' results back in order; try it yourself."
-                draft = draft.declining(loop, f"{trial.steps[-1]}. {why}")
+                draft = draft.record_skipped(loop, f"{trial.steps[-1]}. {why}")
     if isinstance(loop, ir.Loop) and (loop.vectorized or loop.staged or loop.unrolled):
         return draft
     for child in _children(loop.body):
@@ -83,7 +85,7 @@ def _is_short(loop: ir.Loop) -> bool:
     )
 
 
-def _splits(draft: Draft, loop: ir.Loop) -> Iterator[tuple[tuple[str, int | None], ...]]:
+def _splits(draft: PartialSchedule, loop: ir.Loop) -> Iterator[tuple[tuple[str, int | None], ...]]:
     if (chain := _chain(draft, loop))[1:]:
         yield tuple((draft.name(x), _copies(x)) for x in chain)
     if loop.role != "tiles":
@@ -95,7 +97,7 @@ def _splits(draft: Draft, loop: ir.Loop) -> Iterator[tuple[tuple[str, int | None
     yield ((draft.name(loop), 1),)
 
 
-def _chain(draft: Draft, loop: ir.Loop) -> list[ir.Loop]:
+def _chain(draft: PartialSchedule, loop: ir.Loop) -> list[ir.Loop]:
     """Where it is expected to be short, the loops inside join it until there are enough tiles."""
     lengths, chain, tiles = dict(draft.lengths), [loop], 1.0
     while True:
@@ -114,7 +116,7 @@ def _copies(loop: ir.Loop) -> int:
     return loop.unrolled.factor if loop.unrolled else 1
 
 
-def _added_overhead(after: Draft, before: Draft) -> Overhead:
+def _added_overhead(after: PartialSchedule, before: PartialSchedule) -> Overhead:
     """Return the highest overhead among the new maps' combinators, apart from profitable scans."""
     old = ir.maps(before.function.body).values()
     new = {loop: mark for loop, mark in ir.maps(after.function.body).items() if mark not in old}

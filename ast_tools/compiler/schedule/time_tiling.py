@@ -16,7 +16,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule.cost.model import MAX_L3_BYTES
-from ast_tools.compiler.schedule.draft import Draft, outer
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule, outer
 from ast_tools.compiler.transforms.fuse import Fuse
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.skew import Skew
@@ -29,7 +29,7 @@ STEPS_IN_A_TILE = 2
 _MAX_CORES = 8  # A diagonal has few tiles, so more cores than this do better on whole sweeps.
 
 
-def tile_time_loop(schedule: Draft, time: ir.Loop) -> Draft | None:
+def tile_time_loop(schedule: PartialSchedule, time: ir.Loop) -> PartialSchedule | None:
     if not find_swap(schedule.function, time)[1]:
         return _skew_and_tile(schedule, time)
     # Arrays that fit in cache do better on whole sweeps, which the remainder loop runs.
@@ -43,7 +43,7 @@ def tile_time_loop(schedule: Draft, time: ir.Loop) -> Draft | None:
     return skewed if skewed and skewed.steps != unswapped.steps else None
 
 
-def _skew_and_tile(schedule: Draft, time: ir.Loop) -> Draft | None:
+def _skew_and_tile(schedule: PartialSchedule, time: ir.Loop) -> PartialSchedule | None:
     sweeps = [statement for statement in time.body if isinstance(statement, ir.Loop)]
     if not 0 < len(sweeps) == len(time.body) <= 4 or time.stride != 1:
         return None
@@ -68,7 +68,7 @@ def _skew_and_tile(schedule: Draft, time: ir.Loop) -> Draft | None:
 
 def _stencil_radius(function: ir.Function, time: ir.Loop, sweeps: list[ir.Loop]) -> int | None:
     """Return the stencil's radius in rows, if it is small and every time step accesses the same."""
-    if flow.carried(time) or not all(
+    if flow.loop_carried(time) or not all(
         ir.loops(sweep.body) and sweep.stride == 1 for sweep in sweeps
     ):
         return None

@@ -10,9 +10,9 @@ from __future__ import annotations
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.schedule.cost.nests import Stride
-from ast_tools.compiler.schedule.draft import head, inner, outer
-from ast_tools.compiler.schedule.sites import CHAINS, MAX_ROWS, Candidates, Site
+from ast_tools.compiler.schedule.candidates import CHAINS, MAX_ROWS, CandidateContext, Candidates
+from ast_tools.compiler.schedule.cost.inner_loop import Stride
+from ast_tools.compiler.schedule.partial_schedule import head, inner, outer
 from ast_tools.compiler.transforms.fuse import Fuse
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.split import Split
@@ -24,13 +24,13 @@ from ast_tools.compiler.transforms.vectorize import Vectorize
 PIVOTS_IN_A_PANEL = 16
 
 
-def propose_panels(context: Site) -> Candidates:
+def propose_panels(context: CandidateContext) -> Candidates:
     """Where each pivot updates all later rows, as in LU, propose to apply several in one pass."""
     hot = context.hot
     if len(hot.loops) < 3 or not context.has_vector_forms(hot.leaf):
         return
     pivots, rows, leaf = hot.loops[-3:]
-    follows = all(pivots.variable in syntax.variables(x.start) for x in (rows, leaf))
+    follows = all(pivots.variable in syntax.names_read(x.start) for x in (rows, leaf))
     dense = all(hot.stride(access, leaf) <= Stride.UNIT for access in hot.accesses)
     if not (follows and dense and any(access.fold for access in hot.accumulated(pivots))):
         return
@@ -56,11 +56,11 @@ def propose_panels(context: Site) -> Candidates:
     ]
 
 
-def propose_strips(context: Site) -> Candidates:
+def propose_strips(context: CandidateContext) -> Candidates:
     """Where each row sums over the earlier rows, as in Cholesky, propose to jam several rows."""
     hot, leaf = context.hot, context.leaf
     folds = [access.fold for access in hot.accumulated(leaf)]
-    waits = flow.carried(leaf) or any(fold and fold.regroups for fold in folds)
+    waits = flow.loop_carried(leaf) or any(fold and fold.regroups for fold in folds)
     pairs = zip(hot.loops, hot.loops[1:], strict=False)
     rows, before = next((pair for pair in pairs if _is_triangular(*pair)), (None, None))
     # If no statement follows the inner loop, `register_tiling` can jam the rows as they are.
@@ -81,5 +81,5 @@ def propose_strips(context: Site) -> Candidates:
 
 def _is_triangular(rows: ir.Loop, loop: ir.Loop) -> bool:
     """Whether `loop` runs up to the index of `rows`, as `for j in range(i)` does."""
-    grows = rows.variable in syntax.variables(loop.stop) - syntax.variables(loop.start)
+    grows = rows.variable in syntax.names_read(loop.stop) - syntax.names_read(loop.start)
     return grows and rows.stride == loop.stride == 1

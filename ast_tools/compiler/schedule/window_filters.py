@@ -19,8 +19,8 @@ from ast_tools.compiler.edits import prepare
 from ast_tools.compiler.edits.interior import Interior
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.schedule.cost.nests import InnerLoop
-from ast_tools.compiler.schedule.draft import Draft
+from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.transforms.collapse import Collapse
 from ast_tools.compiler.transforms.peel import Peel
 from ast_tools.compiler.transforms.reorder import Reorder
@@ -29,13 +29,13 @@ from ast_tools.compiler.transforms.skew import Skew
 _MAX_WINDOW = 48  # LLVM vectorizes a wider window as a scatter, and its edges would be long.
 
 
-def normalize_filters(schedule: Draft, names: list[str]) -> Draft:
+def normalize_filters(schedule: PartialSchedule, names: list[str]) -> PartialSchedule:
     for pattern in (_scatter_to_gather, _peel_borders, _centre_windows, _collapse_colours):
         schedule = pattern(schedule, names)
     return schedule
 
 
-def _scatter_to_gather(schedule: Draft, names: list[str]) -> Draft:
+def _scatter_to_gather(schedule: PartialSchedule, names: list[str]) -> PartialSchedule:
     """Turn the scatter `out[i + p] += ...` into a gather. Each sum keeps the order of its terms.
 
     for i in range(n):                  for p in range(n + r - 1):
@@ -44,7 +44,7 @@ def _scatter_to_gather(schedule: Draft, names: list[str]) -> Draft:
     """
     for name in names:
         leaf = schedule.loop(name)
-        if not isinstance(leaf, ir.Loop) or ir.loops(leaf.body) or flow.carried(leaf):
+        if not isinstance(leaf, ir.Loop) or ir.loops(leaf.body) or flow.loop_carried(leaf):
             continue
         hot = InnerLoop(schedule.function, leaf)
         writes = [access for access in hot.accesses if access.writes]
@@ -70,20 +70,20 @@ def _scatter_to_gather(schedule: Draft, names: list[str]) -> Draft:
     return schedule
 
 
-def _peel_borders(schedule: Draft, names: list[str]) -> Draft:
+def _peel_borders(schedule: PartialSchedule, names: list[str]) -> PartialSchedule:
     """Peel each loop, outermost first, whose boundary handling slows an innermost loop."""
     for name in names:
         loop = schedule.loop(name)
         if not isinstance(loop, ir.Loop) or loop.stride != 1 or loop.aliases or _uses_packed(loop):
             continue
         function = schedule.function
-        interior = Interior(function, loop, prepare.canonical(loop, Names.at(function, loop))[1])
+        interior = Interior(function, loop, prepare.canonicalize(loop, Names.at(function, loop))[1])
         if (interior.lows or interior.highs) and (interior.has_window or not ir.loops(loop.body)):
             schedule, _ = schedule.attempt(loop, Peel(name))
     return schedule
 
 
-def _centre_windows(schedule: Draft, names: list[str]) -> Draft:
+def _centre_windows(schedule: PartialSchedule, names: list[str]) -> PartialSchedule:
     """Count a window from its centre, as in `range(-r, r + 1)`, so that lanes share its range."""
     for name in names:
         window = schedule.loop(name)
@@ -99,7 +99,7 @@ def _centre_windows(schedule: Draft, names: list[str]) -> Draft:
     return schedule
 
 
-def _collapse_colours(schedule: Draft, names: list[str]) -> Draft:
+def _collapse_colours(schedule: PartialSchedule, names: list[str]) -> PartialSchedule:
     """Collapse the loop over the pixels of a row with the loop over their few colours."""
     for name in names:
         pixels = schedule.loop(name)
@@ -114,7 +114,7 @@ def _collapse_colours(schedule: Draft, names: list[str]) -> Draft:
             if syntax.key(syntax.indices(node)[-1]) == colours.variable
         ]
         few = 1 < (syntax.integer_of(colours.stop) or 0) <= 4
-        costly = elementary.is_in_loop(colours, schedule.function.options)
+        costly = elementary.has_vector_calls(colours, schedule.function.options)
         if images and (few or costly or all(image.element.itemsize == 1 for image in images)):
             schedule, _ = schedule.attempt(pixels, Collapse(name, schedule.name(colours)))
     return schedule

@@ -17,11 +17,11 @@ from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import bands, guarding
-from ast_tools.compiler.edits.cutting import cuttable
-from ast_tools.compiler.edits.names import Names, find
+from ast_tools.compiler.edits.index_sets import prepare_split
+from ast_tools.compiler.edits.names import Names, find_loops
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import INT64, Type
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
 
@@ -33,18 +33,18 @@ class Collapse:
     inner: str
 
     def __str__(self) -> str:
-        return spelt("collapse", self.outer, self.inner)
+        return format_step("collapse", self.outer, self.inner)
 
     def apply(self, function: ir.Function) -> ir.Function:
         for place in bands.positions_inside(function, self.inner, self.outer, self)[::-1]:
-            inner = find(function, self.inner, self)[place]
+            inner = find_loops(function, self.inner, self)[place]
             outer = bands.find_enclosing(function, inner, self.outer) or inner
             function = _collapse(function, outer, inner, f"{self} cannot make these loops one")
         return function
 
 
 def _collapse(function: ir.Function, old: ir.For, last: ir.For, summary: str) -> ir.Function:
-    outer, inner = (cuttable(function, loop, summary)[1] for loop in (old, last))
+    outer, inner = (prepare_split(function, loop, summary)[1] for loop in (old, last))
     scalars.forbid_jumps(old, summary, (ast.Continue,))
     indices, changed = {outer.variable, inner.variable}, flow.assigned([old])
     if (
@@ -76,14 +76,14 @@ def _collapse(function: ir.Function, old: ir.For, last: ir.For, summary: str) ->
     reason = "the inner loop does not cover an array's last axis"
     tests = [syntax.expression("a.shape[-1] != n", a=a, n=inner.stop) for a in views.arrays]
     guards = [ir.Guard(test, reason, silent=True) for test in tests]
-    function = guarding.guarded(function, [old], guards)
-    function = _place_views(function.replacing([old], [new]), new, views)
+    function = guarding.add_guards(function, [old], guards)
+    function = _place_views(function.replace_statements([old], [new]), new, views)
     return function.record(decisions.Transformed(old.place, f"made one with loop `{last.name}`"))
 
 
 def _place_views(function: ir.Function, loop: ir.Loop, views: _Views) -> ir.Function:
     """Hoist the flat views out of loops that need only them, so later steps see plain arrays."""
-    around, arrays = function.ancestors(loop), syntax.variables(*views.arrays)
+    around, arrays = function.ancestors(loop), syntax.names_read(*views.arrays)
     in_tiles = any(isinstance(s, ir.Loop) and s.mapped for s in around)
     old: ir.Statement = loop
     new = old
@@ -96,7 +96,7 @@ def _place_views(function: ir.Function, loop: ir.Loop, views: _Views) -> ir.Func
         if any(use not in measured for name in arrays for use in scalars.mentions((viewed,), name)):
             break
         old, new = parent, viewed
-    return function.replacing([old], [*views.assignments, new])
+    return function.replace_statements([old], [*views.assignments, new])
 
 
 def _counters(nest: ir.Loop) -> set[str]:
@@ -104,7 +104,9 @@ def _counters(nest: ir.Loop) -> set[str]:
     counting = [x for x in ir.walk([nest]) if isinstance(x, ir.Loop) and x.stride == 1]
     counting = [x for x in counting if syntax.integer_of(x.start) == 0]
     others = (leaf for s in ir.walk([nest]) if s not in counting for leaf in s.leaves)
-    excluded = {name for leaf in others for name in syntax.binds(leaf)} | flow.exposed([nest])
+    excluded = {
+        name for leaf in others for name in syntax.assigned_names(leaf)
+    } | flow.upward_exposed([nest])
     return {loop.variable for loop in counting} - excluded
 
 
@@ -119,7 +121,7 @@ def _forward_substitute(function: ir.Function, block: ir.Block, index: str) -> i
             changed = flow.assigned(rest) | {name}
             needed = name in flow.assigned(rest) | flow.live_after(function, block[-1])
             plain = syntax.type_of(value) == INT64 and flow.is_invariant(value, changed)
-            if plain and index in syntax.variables(value) and not needed and not _has_jump(rest):
+            if plain and index in syntax.names_read(value) and not needed and not _has_jump(rest):
                 values[name] = value
                 continue
         new = ir.map_blocks(statement, lambda inner: _forward_substitute(function, inner, index))
@@ -155,7 +157,7 @@ class _Views:
         shift = evaluate(place) - evaluate(self.outer.index)
         if shift.is_opaque or syntax.key(node.value) in self.changed:
             return None
-        if syntax.variables(shift.node(), *leading) & {self.outer.variable, self.inner.variable}:
+        if syntax.names_read(shift.node(), *leading) & {self.outer.variable, self.inner.variable}:
             return None
         offset = integers.product(shift, evaluate(self.inner.stop))
         flat = (evaluate(self.outer.index) + offset).node()

@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.walker import effects_of
-from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, Cost
+from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, WorkEstimator
 from ast_tools.compiler.analysis.ranges.affine import some
 from ast_tools.compiler.edits import guarding, prepare
-from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.edits.names import find_loops
 from ast_tools.compiler.edits.trip_counts import ShortLoopGuard, TripCounts, short_condition
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
 
@@ -39,11 +39,11 @@ class Cutoff:
 
     def __str__(self) -> str:
         short, long = list(map(dict, self.short)), dict(self.long)
-        return spelt("cutoff", self.loop, self.work, short=short, long=long)
+        return format_step("cutoff", self.loop, self.work, short=short, long=long)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        for loop in find(function, self.loop, self):
-            function = guarding.guarded(function, [loop], self.guards(function, loop))
+        for loop in find_loops(function, self.loop, self):
+            function = guarding.add_guards(function, [loop], self.guards(function, loop))
         return function
 
     def guards(self, function: ir.Function, loop: ir.For) -> list[ir.Guard]:
@@ -70,19 +70,19 @@ class Cutoff:
 def _estimate_work(function: ir.Function, loop: ir.For, summary: str) -> ast.expr:
     """Return an expression for the nest's operation count, or refuse if it is not known."""
     effects = effects_of(function, [loop])
-    cost = Cost(effects, UNKNOWN_TRIPS)
+    cost = WorkEstimator(effects, UNKNOWN_TRIPS)
     is_time_loop = isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
     # Count one iteration of a time loop: repeating a small nest does not suit it to threads.
     if is_time_loop and ir.loops(loop.body):
-        work = cost.of(loop.body, (effects.levels[loop],))
+        work = cost.count(loop.body, (effects.levels[loop],))
         if not cost.is_known:  # If buffers are swapped, the first iteration stands for all.
-            cost = Cost(effects_of(function, loop.body), UNKNOWN_TRIPS)
-            work = cost.of(loop.body, ())
-            cost.is_known &= not syntax.variables(work.node()) & (
-                flow.assigned([loop]) - flow.carried(loop)
+            cost = WorkEstimator(effects_of(function, loop.body), UNKNOWN_TRIPS)
+            work = cost.count(loop.body, ())
+            cost.is_known &= not syntax.names_read(work.node()) & (
+                flow.assigned([loop]) - flow.loop_carried(loop)
             )
     else:
-        work = cost.of((loop,), ())
+        work = cost.count((loop,), ())
     if not cost.is_known:
         raise UnsupportedError(
             summary,

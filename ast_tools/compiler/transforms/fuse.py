@@ -18,12 +18,19 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences.nest import Nest
-from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, applied, at_most, less
+from ast_tools.compiler.analysis.ranges.affine import (
+    FALSE,
+    TRUE,
+    Condition,
+    apply_op,
+    at_most,
+    less,
+)
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import bands, bounds, copies, guarding, prepare
-from ast_tools.compiler.edits.names import Names, find, has_name
+from ast_tools.compiler.edits.names import Names, find_loops, has_name
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import DependenceError, TransformError, UnsupportedError, UntriedRemedy
 
 
@@ -35,10 +42,10 @@ class Fuse:
     shift: int = 0
 
     def __str__(self) -> str:
-        return spelt("fuse", *self.loops, shift=self.shift)
+        return format_step("fuse", *self.loops, shift=self.shift)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        unmerged = {name: find(function, name, self)[0] for name in self.loops}
+        unmerged = {name: find_loops(function, name, self)[0] for name in self.loops}
         # Merging two loops may make neighbours of those inside them.
         while group := self.find_neighbours(function):
             unmerged = {n: x for n, x in unmerged.items() if not any(has_name(y, n) for y in group)}
@@ -54,7 +61,7 @@ class Fuse:
 
     def find_neighbours(self, function: ir.Function) -> list[ir.For]:
         """Return the first run of named loops with no other loop between them."""
-        owners = (s for s in ir.rewritable(function.body) if type(s) is not ir.Guarded)
+        owners = (s for s in ir.walk_rewritable(function.body) if type(s) is not ir.Guarded)
         for block in (function.body, *(block for owner in owners for block in owner.blocks)):
             looping = (s for s in guarding.unwrap(block) if ir.loops([s]))
             for named, run in groupby(looping, lambda s: any(has_name(s, n) for n in self.loops)):
@@ -70,7 +77,7 @@ class Fuse:
         names, loops = Names.at(function, *_statements_spanning(function, group)), []
         for old in group:
             before, loop = self.prepare_loop(function, old, names, summary)
-            function = function.replacing([old], [*before, loop])
+            function = function.replace_statements([old], [*before, loop])
             loops.append(loop)
         function = _make_adjacent(function, loops, summary)
         _require_compatible(loops, summary)
@@ -89,12 +96,12 @@ class Fuse:
             return less(0, gap * stride)
 
         early = self.check_variables(function, loops, summary)
-        guards = nest.require(
+        guards = nest.require_legal(
             reversal, summary, UntriedRemedy("Pass shift=, so that the later loop runs behind.")
         )
-        guards += nest.early_read_guards(early, summary)
+        guards += nest.speculation_guards(early, summary)
         new = self.build_loop(function, loops, delays, names)
-        function = guarding.guarded(function, loops, guards).replacing(loops, [new])
+        function = guarding.add_guards(function, loops, guards).replace_statements(loops, [new])
         return function.record(
             decisions.Transformed(new.place, f"fused from {len(loops)} loops", "fused")
         )
@@ -105,8 +112,8 @@ class Fuse:
         scalars.forbid_jumps(old, summary, (ast.Continue,))
         loop = prepare.require_counted(old, summary)
         visible = copies.needs_assignment(loop, loop.target, flow.live_after(function, loop))
-        before, loop = prepare.canonical(loop, names, own_index=visible)
-        body = copies.without_continue(loop.body)
+        before, loop = prepare.canonicalize(loop, names, own_index=visible)
+        body = copies.eliminate_continue(loop.body)
         if body is None or loop.orelse:
             cause = "It has an `else`, or a `continue` that would skip the other loop's share."
             raise UnsupportedError(summary, loop.span, cause, "Write it with `if` alone.")
@@ -122,8 +129,8 @@ class Fuse:
         live, early = flow.live_after(function, loops[-1]), []
         for name in sorted(flow.assigned([s for loop in loops for s in loop.body])):
             users = [x for x in loops if name != x.variable and scalars.mentions(x.body, name)]
-            passed = name in live or any(name in flow.exposed(loop.body) for loop in users)
-            fold = scalars.folded(function, tuple(users), name)
+            passed = name in live or any(name in flow.upward_exposed(loop.body) for loop in users)
+            fold = scalars.match_reduction(function, tuple(users), name)
             if len(users) > 1 and passed and not (fold and fold.is_exact):
                 raise DependenceError(
                     summary,
@@ -149,8 +156,8 @@ class Fuse:
         starts = [evaluate(x.start) + delay for x, delay in zip(loops, delays, strict=True)]
         stops = [evaluate(x.stop) + delay for x, delay in zip(loops, delays, strict=True)]
         start, stop = (
-            applied("min" if sign > 0 else "max", starts),
-            applied("max" if sign > 0 else "min", stops),
+            apply_op("min" if sign > 0 else "max", starts),
+            apply_op("max" if sign > 0 else "min", stops),
         )
         whole = replace(first, target=target, start=start.node(), stop=stop.node())
         prover, domain = bounds.Prover(function, first, [whole]), bands.level_of(whole).domain
@@ -159,7 +166,7 @@ class Fuse:
             own = ir.substitute(loop.body, {loop.variable: (index - delay).node()})
             inside = at_most(low * sign, index * sign) & less(index * sign, high * sign)
             own = bounds.wrap_in_if(prover.unproved(domain, inside), own)
-            body += own if loop is first else ir.in_place_of(loop, own)
+            body += own if loop is first else ir.inherit_comments(loop, own)
         aliases = tuple(name for loop in loops for name in loop.labels + loop.aliases)
         return replace(
             whole,
@@ -175,7 +182,7 @@ class Fuse:
 
 def _statements_spanning(function: ir.Function, loops: Sequence[ir.Statement]) -> ir.Block:
     """Return the statements from the first of the loops to the last."""
-    block = ir.route(function.body, loops[0])[-1][1]
+    block = ir.path_to(function.body, loops[0])[-1][1]
     return block[block.index(loops[0]) : block.index(loops[-1]) + 1]
 
 
@@ -199,8 +206,8 @@ def _make_adjacent(function: ir.Function, loops: list[ir.Loop], summary: str) ->
                 nest, [statement], [x for x in loops if x in region[at:]], summary
             )
             after.append(statement)
-    function = guarding.guarded(function, region, guards)
-    return function.replacing(region, [*before, *loops, *after])
+    function = guarding.add_guards(function, region, guards)
+    return function.replace_statements(region, [*before, *loops, *after])
 
 
 def _require_commute(
@@ -220,7 +227,7 @@ def _require_commute(
     def reversal(one: Access, other: Access) -> Condition:
         return TRUE if one.statement in sooner and other.statement in later else FALSE
 
-    return nest.require(reversal, summary, remedy)
+    return nest.require_legal(reversal, summary, remedy)
 
 
 def _require_compatible(loops: list[ir.Loop], summary: str) -> None:

@@ -12,13 +12,13 @@ from functools import partial
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.records import Access
-from ast_tools.compiler.analysis.dependences.nest import Nest, earlier
+from ast_tools.compiler.analysis.dependences.nest import Nest, runs_before
 from ast_tools.compiler.analysis.ranges.affine import Condition
 from ast_tools.compiler.edits import bands, bounds, guarding
-from ast_tools.compiler.edits.distribute import edit_perfect_nest
-from ast_tools.compiler.edits.names import find, has_name
+from ast_tools.compiler.edits.distribution import edit_perfect_nest
+from ast_tools.compiler.edits.names import find_loops, has_name
 from ast_tools.compiler.ir import decisions
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
 
@@ -29,11 +29,11 @@ class Reorder:
     loops: tuple[str, ...]
 
     def __str__(self) -> str:
-        return spelt("reorder", *self.loops)
+        return format_step("reorder", *self.loops)
 
     def apply(self, function: ir.Function) -> ir.Function:
         for name in self.loops:
-            find(function, name, self)
+            find_loops(function, name, self)
         if not (chains := self.chains(function)):
             raise UnsupportedError(
                 f"{self} names loops that are not inside one another",
@@ -80,14 +80,14 @@ def _interchange(
     levels = [nest.effects.levels[loop] for loop in loops]
 
     def reversal(first: Access, second: Access) -> Condition:
-        return earlier(levels) & earlier([levels[at] for at in order], sign=-1)
+        return runs_before(levels) & runs_before([levels[at] for at in order], sign=-1)
 
     guards = bands.require_permutable(nest, loops, reversal, summary)
     bare = [replace(loop, comments=()) for loop in loops]
     prover = bounds.Prover(function, loops[0], loops)
     new = bounds.permute_nest(prover, bare, [bare[at] for at in order], loops[-1].body, summary)
     new = replace(new, comments=tuple(line for loop in loops for line in loop.comments))
-    function = guarding.guarded(function, loops[:1], guards).replacing(loops[:1], [new])
+    function = guarding.add_guards(function, loops[:1], guards).replace_statements(loops[:1], [new])
     shown = ", ".join(loops[at].name for at in order)
     return function.record(
         decisions.Transformed(loops[0].place, f"reordered as {shown}", "reordered")

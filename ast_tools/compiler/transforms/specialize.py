@@ -13,13 +13,13 @@ import ast
 from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.ranges.affine import applied
+from ast_tools.compiler.analysis.ranges.affine import apply_op
 from ast_tools.compiler.analysis.ranges.integers import evaluate
-from ast_tools.compiler.edits import cutting, guarding, prepare
-from ast_tools.compiler.edits.names import find, has_name
+from ast_tools.compiler.edits import guarding, index_sets, prepare
+from ast_tools.compiler.edits.names import find_loops, has_name
 from ast_tools.compiler.edits.trip_counts import ShortLoopGuard, TripCounts, short_condition
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
 
@@ -31,11 +31,11 @@ class Specialize:
     most: TripCounts
 
     def __str__(self) -> str:
-        return spelt("specialize", self.loop, dict(self.most))
+        return format_step("specialize", self.loop, dict(self.most))
 
     def apply(self, function: ir.Function) -> ir.Function:
-        for at in range(len(find(function, self.loop, self))):
-            function = self.add_version(function, find(function, self.loop, self)[at])
+        for at in range(len(find_loops(function, self.loop, self))):
+            function = self.add_version(function, find_loops(function, self.loop, self)[at])
         return function
 
     def add_version(self, function: ir.Function, root: ir.For) -> ir.Function:
@@ -50,19 +50,19 @@ class Specialize:
             start, stop = evaluate(loop.start), evaluate(loop.stop)
             if start.is_opaque or stop.is_opaque:
                 return (loop,)
-            return (replace(loop, stop=applied("min", [stop, start + most]).node()),)
+            return (replace(loop, stop=apply_op("min", [stop, start + most]).node()),)
 
         if root.orelse:
             remedy = "Move it to after the loop."
             raise UnsupportedError(summary, root.span, "It has an `else`.", remedy)
         (copy,) = ir.transform((root,), cap_trips)
-        short = cutting.piece(prepare.require_counted(copy, summary), "short")  # type: ignore[arg-type]
+        short = index_sets.copy_subrange(prepare.require_counted(copy, summary), "short")  # type: ignore[arg-type]
         both = ir.Versions(test.node(), (short,), (root,), line=root.line)
-        function = guarding.guarded(function, [root]).replacing([root], [both])
+        function = guarding.add_guards(function, [root]).replace_statements([root], [both])
         site = function.ancestors(both)[-1]
         if isinstance(site, ir.Guarded) and site.body == (both,):
             guards = tuple(_exempt_version(guard, both.test) for guard in site.guards)
-            function = function.replacing([site], [replace(site, guards=guards)])
+            function = function.replace_statements([site], [replace(site, guards=guards)])
         return function.record(
             decisions.Transformed(root.place, f"has a second form for `{syntax.key(both.test)}`")
         )

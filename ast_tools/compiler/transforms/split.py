@@ -14,13 +14,13 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.affine import TRUE, alternatives
-from ast_tools.compiler.analysis.ranges.integers import evaluate, tested
+from ast_tools.compiler.analysis.ranges.integers import evaluate, evaluate_test
 from ast_tools.compiler.edits import bands, guarding, prepare
 from ast_tools.compiler.edits.bounds import Prover
-from ast_tools.compiler.edits.cutting import cuttable, piece
-from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.edits.index_sets import copy_subrange, prepare_split
+from ast_tools.compiler.edits.names import find_loops
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 
 
 @dataclass(frozen=True)
@@ -32,26 +32,28 @@ class Split:
     offset: int = 0
 
     def __str__(self) -> str:
-        return spelt("split", self.loop, self.at, *([self.offset] if self.offset else []))
+        return format_step("split", self.loop, self.at, *([self.offset] if self.offset else []))
 
     def apply(self, function: ir.Function) -> ir.Function:
         for place in bands.positions_inside(function, self.loop, self.at, self):
-            function = self.split(function, find(function, self.loop, self)[place])
+            function = self.split(function, find_loops(function, self.loop, self)[place])
         return function
 
     def split(self, function: ir.Function, old: ir.For) -> ir.Function:
         summary = f"{self} cannot cut loop `{old.name}`"
-        function = guarding.guarded(function, [old])
+        function = guarding.add_guards(function, [old])
         around = bands.find_enclosing(function, old, self.at) or old
-        function, outer = prepare.prepared(function, around, summary)
-        before, loop = cuttable(function, old, summary)
+        function, outer = prepare.canonicalize_in(function, around, summary)
+        before, loop = prepare_split(function, old, summary)
         prover = Prover(function, old, [loop])
         point = evaluate(outer.index) + self.offset
         stop = prover.extreme("min", evaluate(loop.stop), point)
         start = prover.extreme("max", evaluate(loop.start), point)
         rest = replace(loop, start=start.node(), orelse=(), comments=())
-        new = ir.in_place_of(old, [*before, piece(loop, "head", stop=stop.node()), rest])
-        function = function.replacing([old], [*new, *loop.orelse])
+        new = ir.inherit_comments(
+            old, [*before, copy_subrange(loop, "head", stop=stop.node()), rest]
+        )
+        function = function.replace_statements([old], [*new, *loop.orelse])
         for part in new[-2:]:
             function = _tighten(function, part)
         return function.record(
@@ -71,13 +73,13 @@ def _tighten(function: ir.Function, part: ir.Statement) -> ir.Function:
             start, stop = _prune(prover, "max", new.start), _prune(prover, "min", new.stop)
             return (replace(new, start=start, stop=stop),)
         assert isinstance(new, ir.If)
-        test = tested(new.test)
+        test = evaluate_test(new.test)
         for arm, condition in zip(new.blocks, (test.true, test.false), strict=True):
             if test.exact and _is_generated(new.test) and prover.implies(TRUE, condition):
-                return ir.in_place_of(new, arm)
+                return ir.inherit_comments(new, arm)
         return (new,)
 
-    return function.replacing([part], visit(part))
+    return function.replace_statements([part], visit(part))
 
 
 def _is_generated(test: ast.expr) -> bool:

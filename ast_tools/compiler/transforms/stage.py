@@ -17,9 +17,9 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.edits import guarding, prepare
-from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.edits.names import find_loops
 from ast_tools.compiler.lowering.staging.holders import summary_of
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
 
@@ -31,10 +31,10 @@ class Stage:
     at: str
 
     def __str__(self) -> str:
-        return spelt("stage", self.array, at=self.at)
+        return format_step("stage", self.array, at=self.at)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        named = find(function, self.at, self)
+        named = find_loops(function, self.at, self)
         using = [loop for loop in named if self.is_used_in(function, loop)]
         if not using:
             raise UnsupportedError(
@@ -43,10 +43,10 @@ class Stage:
                 remedy="Name the array as the loop's body spells it.",
             )
         for found in using:
-            function = guarding.guarded(function, [found])
+            function = guarding.add_guards(function, [found])
             loop = prepare.require_counted(found, summary_of(self.array, found))
             marked = replace(loop, staged=tuple(dict.fromkeys((*loop.staged, self.array))))
-            function = function.replacing([loop], [marked])
+            function = function.replace_statements([loop], [marked])
         return function
 
     def is_used_in(self, function: ir.Function, loop: ir.For) -> bool:

@@ -14,13 +14,13 @@ from functools import partial
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.records import Access
-from ast_tools.compiler.analysis.dependences.nest import Nest, earlier
+from ast_tools.compiler.analysis.dependences.nest import Nest, runs_before
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition
 from ast_tools.compiler.edits import bands, bounds, guarding
-from ast_tools.compiler.edits.distribute import edit_perfect_nest
+from ast_tools.compiler.edits.distribution import edit_perfect_nest
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,10 @@ class Tile:
     sizes: tuple[tuple[str, int], ...]
 
     def __str__(self) -> str:
-        return spelt("tile", dict(self.sizes))
+        return format_step("tile", dict(self.sizes))
 
     def apply(self, function: ir.Function) -> ir.Function:
-        for chain in bands.chains(function, list(dict(self.sizes)), self):
+        for chain in bands.find_chain_per_nest(function, list(dict(self.sizes)), self):
             function = self.tile_chain(function, chain)
         return function
 
@@ -49,23 +49,27 @@ class Tile:
         return function
 
     def tile_nest(self, summary: str, function: ir.Function, loops: list[ir.Loop]) -> ir.Function:
-        sizes = {x: size for x in loops if isinstance(size := bands.chosen(x, self.sizes), int)}
+        sizes = {
+            x: size for x in loops if isinstance(size := bands.select_by_name(x, self.sizes), int)
+        }
         guards = _check_tiles(Nest(function, loops[:1]), loops, sizes, summary) if loops[1:] else ()
         names = Names.at(function, loops[0])
         outers, inners = [], []
         for depth, loop in enumerate(loops):
             if loop in sizes:
                 size = syntax.literal(sizes[loop])
-                outer, loop = bands.strip_mined(loop, size, loops[:depth], names, summary)
+                outer, loop = bands.strip_mine(loop, size, loops[:depth], names, summary)
                 outers.append(outer)
             inners.append(replace(loop, orelse=()))
         headers, body = outers + inners, loops[-1].body
         if bands.is_rectangular(loops):
-            new = bands.nested(headers, body)
+            new = bands.build_nest(headers, body)
         else:  # Leave out the tiles and the rows that are empty.
             new = bounds.narrow_nest(bounds.Prover(function, loops[0], headers), headers, body)
         new = replace(new, orelse=loops[0].orelse)
-        function = guarding.guarded(function, loops[:1], guards).replacing(loops[:1], [new])
+        function = guarding.add_guards(function, loops[:1], guards).replace_statements(
+            loops[:1], [new]
+        )
         shape = " x ".join(f"{size} of `{loop.name}`" for loop, size in sizes.items())
         return function.record(
             decisions.Transformed(loops[0].place, f"blocked into tiles of {shape}", "in tiles")
@@ -81,8 +85,8 @@ def _check_tiles(
         reversed_, tied = FALSE, TRUE
         for loop, level in zip(loops, levels, strict=True):
             if loop in sizes:
-                reversed_ |= tied & level.ahead(-1)
+                reversed_ |= tied & level.precedes(-1)
                 tied &= level.within(sizes[loop])
-        return earlier(levels) & reversed_
+        return runs_before(levels) & reversed_
 
     return bands.require_permutable(nest, loops, reversal, summary)

@@ -22,15 +22,15 @@ from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.combinators import inference, kinds
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.edits import bands, prepare, searches
-from ast_tools.compiler.edits.distribute import perfected
+from ast_tools.compiler.edits.distribution import make_perfect
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.lowering import enabling
 from ast_tools.compiler.lowering.threads import inspector, rounds
 from ast_tools.compiler.lowering.threads.builder import Size, build_map
-from ast_tools.compiler.lowering.threads.mapping import require_profitable_appends
+from ast_tools.compiler.lowering.threads.sizing import require_profitable_appends
 from ast_tools.compiler.lowering.wavefronts import tiles
 from ast_tools.compiler.normalize import thread_numbers
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import TransformError, UnsupportedError
 
 
@@ -52,7 +52,7 @@ class TileMap:
 
     def __str__(self) -> str:
         split = dict(self.split) if isinstance(self.split, tuple) else self.split
-        return spelt(
+        return format_step(
             "tile_map",
             *([] if split is None else [split]),
             run=self.run != "may" and self.run,
@@ -71,12 +71,12 @@ class TileMap:
                     remedy="Name the variable as the loop spells it.",
                 )
         if not isinstance(self.split, tuple):
-            return self.outermost(function, function.body)
-        for chain in bands.chains(function, [name for name, _ in self.split], self):
+            return self.map_outermost(function, function.body)
+        for chain in bands.find_chain_per_nest(function, [name for name, _ in self.split], self):
             function = self.map(function, chain)
         return function
 
-    def outermost(self, function: ir.Function, block: ir.Block) -> ir.Function:
+    def map_outermost(self, function: ir.Function, block: ir.Block) -> ir.Function:
         """Map, in each nest of the block, the outermost loop that can be separated."""
         refusals: list[TransformError] = []
         done: set[ir.For] = set()
@@ -115,14 +115,14 @@ class TileMap:
             with suppress(TransformError):
                 text = "stays serial, since its scan would regroup floats"
                 noted = function.record(decisions.Skipped(loop.place, text))
-                return replace(self, exact=True).outermost(noted, loop.body)
+                return replace(self, exact=True).map_outermost(noted, loop.body)
         return result
 
     def size_of(self, loop: ir.For) -> Size | bool:
         """Return the size of the loop's tiles, or False if it is not split."""
         if not isinstance(self.split, tuple):
             return self.split
-        found = bands.chosen(loop, [(name, [size]) for name, size in self.split])
+        found = bands.select_by_name(loop, [(name, [size]) for name, size in self.split])
         return found[0] if isinstance(found, list) else False
 
     def map(self, function: ir.Function, chain: list[ir.For]) -> ir.Function:
@@ -135,7 +135,7 @@ class TileMap:
             if isinstance(outer, ir.Loop) and outer.mapped:
                 prepare.require_unmapped(outer, summary)
         if not self.assume_independent:  # Under `prange`, each thread sees its own number.
-            function, chain = thread_numbers.hoisted(function, chain)
+            function, chain = thread_numbers.hoist_thread_queries(function, chain)
         # A `prange` loop runs as written, or is reported as a race.
         if self.assume_independent or self.run == "must":
             return self.map_as_written(function, chain, summary)
@@ -144,7 +144,7 @@ class TileMap:
     def map_as_written(
         self, function: ir.Function, chain: list[ir.For], summary: str
     ) -> ir.Function:
-        function, loops, others = perfected(function, chain, summary)
+        function, loops, others = make_perfect(function, chain, summary)
         sizes = {loop: size for loop in loops if (size := self.size_of(loop)) is not False}
         nest = Nest(function, loops[:1])
         plan = inference.infer_plan(nest, loops, list(sizes), self, summary)

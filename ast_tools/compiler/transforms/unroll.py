@@ -16,8 +16,8 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.edits import copies, prepare
-from ast_tools.compiler.edits.names import find
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.edits.names import find_loops
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
 
@@ -32,7 +32,7 @@ class UnrollBy:
 
     def __str__(self) -> str:
         given = [self.factor, self.loop] if self.loop else [self.factor]
-        return spelt("unroll_by", *given, jam=self.jam, reassociate=self.reassociate)
+        return format_step("unroll_by", *given, jam=self.jam, reassociate=self.reassociate)
 
     def apply(self, function: ir.Function) -> ir.Function:
         for loop in self.targets(function):
@@ -49,12 +49,12 @@ class UnrollBy:
             if not ir.maps(loop.body):
                 prepare.require_movable(function, loop, summary)
             copies.check_size(loop, mark.factor, summary)
-            function = function.replacing([loop], [replace(loop, unrolled=mark)])
+            function = function.replace_statements([loop], [replace(loop, unrolled=mark)])
         return function
 
     def targets(self, function: ir.Function) -> list[ir.For]:
         if self.loop:
-            return find(function, self.loop, self)
+            return find_loops(function, self.loop, self)
         every = [loop for loop in ir.loops(function.body) if loop.labels]
         found = [loop for loop in every if not ir.loops(loop.body)]
         if self.jam:

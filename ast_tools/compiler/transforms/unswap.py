@@ -20,10 +20,10 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import copies, guarding, prepare
-from ast_tools.compiler.edits.cutting import cuttable, piece
-from ast_tools.compiler.edits.names import Names, find
+from ast_tools.compiler.edits.index_sets import copy_subrange, prepare_split
+from ast_tools.compiler.edits.names import Names, find_loops
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
 _MAX_PERIOD = 6
@@ -37,17 +37,17 @@ class Unswap:
     least_bytes: int = 0
 
     def __str__(self) -> str:
-        return spelt("unswap", self.loop, least_bytes=self.least_bytes)
+        return format_step("unswap", self.loop, least_bytes=self.least_bytes)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        for loop in find(function, self.loop, self)[::-1]:
+        for loop in find_loops(function, self.loop, self)[::-1]:
             function = self.unroll(function, loop)
         return function
 
     def unroll(self, function: ir.Function, old: ir.For) -> ir.Function:
         summary = f"{self} cannot write out loop `{old.name}`"
         scalars.forbid_jumps(old, summary)
-        before, loop = cuttable(function, old, summary)
+        before, loop = prepare_split(function, old, summary)
         body, bindings = find_swap(function, old)
         visible = copies.needs_assignment(old, loop.target, flow.live_after(function, old))
         if not bindings or visible or loop.target is not getattr(old, "target", None):
@@ -57,7 +57,7 @@ class Unswap:
                 "It does not end by swapping arrays of one type, or its index is needed after it.",
                 "End its body with `u, v = v, u`, and assign those names nowhere else in it.",
             )
-        body = prepare.with_explicit_casts(function, body, flow.assigned(body))
+        body = prepare.insert_casts(function, body, flow.assigned(body))
         names, period = Names.at(function, old), len(bindings)
         cycles = syntax.name(names.new(f"{old.name}_cycles"), syntax.INT64)
         count = syntax.expression("a // b", a=copies.trip_count(loop), b=period)
@@ -65,22 +65,26 @@ class Unswap:
             sizes = [syntax.expression("a.nbytes", a=name) for name in bindings[0].values()]
             total = reduce(syntax.add, sizes)
             count = syntax.expression("a if b >= c else 0", a=count, b=total, c=self.least_bytes)
-        whole = ir.counting(names.new(f"{old.name}_cycle"), 0, cycles, ())
+        whole = ir.range_loop(names.new(f"{old.name}_cycle"), 0, cycles, ())
         first = evaluate(loop.start) + evaluate(whole.index) * period
         phases = [
             replace(loop, body=ir.substitute(body, {**binding, loop.variable: (first + at).node()}))
             for at, binding in enumerate(bindings)
         ]
-        later = [piece(phase, "turn", str(at)) for at, phase in enumerate(phases[1:], 2)]
+        later = [copy_subrange(phase, "turn", str(at)) for at, phase in enumerate(phases[1:], 2)]
         body = tuple(statement for phase in (phases[0], *later) for statement in phase.blocks[0])
         new = [
             *before,
             ir.assign(cycles, syntax.noted(count, type=syntax.INT64)),
             replace(whole, body=body, labels=old.labels, origins=old.origins, span=old.span),
-            piece(loop, "rest", start=(evaluate(loop.start) + evaluate(cycles) * period).node()),
+            copy_subrange(
+                loop, "rest", start=(evaluate(loop.start) + evaluate(cycles) * period).node()
+            ),
             *loop.orelse,
         ]
-        function = guarding.guarded(function, [old]).replacing([old], ir.in_place_of(old, new))
+        function = guarding.add_guards(function, [old]).replace_statements(
+            [old], ir.inherit_comments(old, new)
+        )
         return function.record(
             decisions.Transformed(old.place, f"written out {period} times, with no swap")
         )
@@ -105,7 +109,8 @@ def find_swap(function: ir.Function, loop: ir.For) -> tuple[ir.Block, list[dict[
         [kind.kind for kind in kinds] != ["array"]
         or {sources[name].id for name in swapped if name in sources} != swapped.keys()
         or sources.keys() & flow.assigned(body)
-        or spare & (flow.read(body) | flow.live_after(function, loop) | flow.exposed(loop.orelse))
+        or spare
+        & (flow.read(body) | flow.live_after(function, loop) | flow.upward_exposed(loop.orelse))
         or closures
     ):
         return body, []

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.edits import guarding, prepare
-from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.edits.names import find_loops
 from ast_tools.compiler.lowering.lanes.lane_loops import (
     summary_of,
 )
-from ast_tools.compiler.transforms.spelling import spelt
+from ast_tools.compiler.transforms.formatting import format_step
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,16 @@ class Vectorize:
 
     def __str__(self) -> str:
         given = [self.loop, self.lanes] if self.lanes else [self.loop]
-        return spelt("vectorize", *given, reassociate=self.reassociate)
+        return format_step("vectorize", *given, reassociate=self.reassociate)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        for found in find(function, self.loop, self):
+        for found in find_loops(function, self.loop, self):
             summary = summary_of(found)
             prepare.require_movable(function, found, summary)
-            function, loop = prepare.prepared(guarding.guarded(function, [found]), found, summary)
+            function, loop = prepare.canonicalize_in(
+                guarding.add_guards(function, [found]), found, summary
+            )
             allowed = self.reassociate or bool(loop.vectorized and loop.vectorized.reassociate)
             marked = replace(loop, vectorized=ir.Vectorized(self.lanes, allowed))
-            function = function.replacing([loop], [marked])
+            function = function.replace_statements([loop], [marked])
         return function

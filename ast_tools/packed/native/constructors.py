@@ -13,7 +13,7 @@ from ast_tools.numba_api.extending import (
     overload_attribute,
     overload_method,
     parse_dtype,
-    returns_view,
+    register_view_function,
 )
 from ast_tools.packed.array import ONE_BIT, Packed, bitcast, pack
 from ast_tools.packed.encoding import element_dtype, limits
@@ -128,7 +128,7 @@ def _bitcast(bytes_array: Any, encoding: Any, shape: Any = None, dtype: Any = No
     return impl
 
 
-returns_view("ast_tools", "bitcast")
+register_view_function("ast_tools", "bitcast")
 
 
 @overload(np.empty_like, target="cpu")

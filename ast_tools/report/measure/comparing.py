@@ -38,7 +38,7 @@ def compare(
     and are left unchanged. For further contenders, give a list or a dict of names that starts with
     the kernel: `compare({"tiled": kernel, "numpy": np.dot}, x, y)`.
     """
-    if internals.jit_disabled():
+    if internals.is_jit_disabled():
         raise RuntimeError("compare times compiled code: unset NUMBA_DISABLE_JIT")
     (name, first), *others = _contenders(kernel).items()
     main = as_kernel(first)

@@ -50,7 +50,7 @@ def tune(
         raise TypeError(f"seconds must be a number, not {seconds!r}")
     if not 0 < seconds < math.inf:
         raise ValueError(f"seconds must be positive and finite, not {seconds!r}")
-    if internals.jit_disabled():
+    if internals.is_jit_disabled():
         raise RuntimeError("tune times compiled code: unset NUMBA_DISABLE_JIT")
     tuner = _Tuner(as_kernel(function), args, kwargs, time.perf_counter() + seconds)
     name = tuner.record_name()
@@ -60,7 +60,7 @@ def tune(
         if name:
             chosen = [(step.kind, step.fields) for step in kernel._steps[len(tuner.base._steps) :]]
             cache.write(name, repr(chosen).encode())
-    decorators = [f"@{step}" for step in pipeline.spelt(kernel._steps)[::-1]] or ["@jit"]
+    decorators = [f"@{step}" for step in pipeline.format_steps(kernel._steps)[::-1]] or ["@jit"]
     print(f"# {kernel.__name__}: {how}", *decorators, sep="\n")
     return kernel
 
@@ -75,7 +75,7 @@ class _Tuner:
         except TypeError as error:
             message = f"tune passes all that follows the function to `{given.__name__}`: {error}"
             raise TypeError(message) from None
-        self.base = given._unoptimized()
+        self.base = given._without_optimize()
         (request,) = given._steps[len(self.base._steps) :] or [Request("Optimize", (False, True))]
         self.optimize, self.default = Optimize(*request.fields), self.kernel([request])
         self.copies = Copies(args, kwargs)
@@ -92,7 +92,7 @@ class _Tuner:
         with contextlib.suppress(fingerprint.Unstable):
             state = f"tuned {fingerprint.fingerprint(self.default)} {shapes} {self.threads()}"
             arguments = self.base._dispatcher.types_of(self.args, self.kwargs)
-            return fingerprint.key(state, False, arguments)
+            return fingerprint.cache_key(state, False, arguments)
         return None
 
     def threads(self) -> int:
@@ -114,7 +114,7 @@ class _Tuner:
         if any(differences(self.outcome(self.default), self.want, "", typed=True)):
             return self.default, "its answer changes from call to call, so nothing was timed"
         plain = self.base._specialise(self.args, self.kwargs)
-        function = plain.stepped()
+        function = plain.build_ir()
         every = loops.loops_of(function, loops.bound(plain, self.args, self.kwargs))
         lengths = tuple((loop.name, loop.trips) for loop in every if loop.trips)
         options = Alternatives(function, self.optimize, lengths)

@@ -10,10 +10,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from ast_tools.compiler import ir, pipeline
-from ast_tools.compiler.analysis.ranges.solver import TooHard
-from ast_tools.compiler.edits.names import address
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
+from ast_tools.compiler.edits.names import unique_name
 from ast_tools.compiler.ir.decisions import NeedsVectorMath, Parallelized, Regrouped, select
-from ast_tools.compiler.schedule import elementary, remedies
+from ast_tools.compiler.schedule import remedies, vector_math
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.transforms.cutoff import Cutoff
 from ast_tools.compiler.transforms.tile_map import TileMap
@@ -38,8 +38,8 @@ def find_scalar_math(chosen: Specialisation) -> list[NeedsVectorMath]:
     if chosen.types is None or chosen.is_interpreted or chosen.options.math == "vector":
         return []
     found = []
-    with suppress(TransformError, TooHard), internals.compiling():
-        for loop, why in elementary.held_back(chosen.stepped(plain=True)):
+    with suppress(TransformError, LimitExceeded), internals.compiling():
+        for loop, why in vector_math.find_scalar_math(chosen.build_ir(plain=True)):
             found.append(NeedsVectorMath(loop.place, why))
     return found
 
@@ -54,7 +54,7 @@ def suggest(chosen: Specialisation, scalar_math: Sequence[NeedsVectorMath]) -> s
         )
         found.append(Suggestion(text, _VECTOR_MATH))
     if chosen.types is not None:
-        with suppress(TransformError, TooHard), internals.compiling():
+        with suppress(TransformError, LimitExceeded), internals.compiling():
             found += _for_threads(chosen)
     return max(found, key=lambda suggestion: suggestion.weight).text if found else None
 
@@ -64,7 +64,7 @@ def _for_threads(chosen: Specialisation) -> Iterator[Suggestion]:
     threaded = [x.place for x in select(chosen.rewritten.decisions, Parallelized)]
     if any(place.kind == "sections" for place in threaded):
         return
-    function = chosen.stepped(plain=True)
+    function = chosen.build_ir(plain=True)
     loops, lines = ir.loops(function.body), {place.line for place in threaded}
     roots = [loop for loop in loops if not {*function.ancestors(loop)} & {*loops}]
     steps = [pipeline.step_of(request) for request in chosen.steps]
@@ -77,14 +77,14 @@ def _for_threads(chosen: Specialisation) -> Iterator[Suggestion]:
 def _for_nest(function: ir.Function, root: ir.For, steps: Sequence[ir.Step]) -> Suggestion | None:
     def apply(maps: Sequence[ir.Step]) -> ir.Function:
         assert isinstance(maps[0], TileMap)
-        return maps[0].outermost(function, (root,))
+        return maps[0].map_outermost(function, (root,))
 
     try:
         mapped = apply([TileMap()])
     except DependenceError as error:
         if not _asks_for_threads(steps):
             return None
-        refusal = remedies.tried(error, function, [TileMap()], apply)
+        refusal = remedies.add_remedy(error, function, [TileMap()], apply)
         if not isinstance(refusal.remedy, PasteableRemedy):  # It would take another algorithm.
             return None
         stated = "" if any(isinstance(step, TileMap) for step in steps) else " under `tile_map`"
@@ -96,7 +96,7 @@ def _for_nest(function: ir.Function, root: ir.For, steps: Sequence[ir.Step]) -> 
     line = select(added, Parallelized)[0].place.line
     loop = next(loop for loop in ir.loops([root]) if loop.line == line)
     regroups = bool(select(added, Regrouped))
-    if change := _change(steps, address(function, loop), regroups):
+    if change := _change(steps, unique_name(function, loop), regroups):
         cost = ", which regroups its float sums" if regroups else ""
         text = f"{change} to run loop `{loop.name}` on line {line} on threads{cost}."
         return Suggestion(text, _THREADS)

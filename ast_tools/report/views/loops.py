@@ -16,12 +16,12 @@ from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.ranges.affine import Affine
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule import threads
 from ast_tools.compiler.schedule.cost import sizes
-from ast_tools.compiler.schedule.cost.nests import is_independent
-from ast_tools.compiler.schedule.draft import Draft
+from ast_tools.compiler.schedule.cost.inner_loop import is_independent
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.report.views.copies import Copies
 from ast_tools.report.views.values import Unknown, Values
 
@@ -52,7 +52,7 @@ class Loop:
 def described(
     chosen: Specialisation, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Loop, ...]:
-    return loops_of(chosen.stepped(), bound(chosen, args, kwargs))
+    return loops_of(chosen.build_ir(), bound(chosen, args, kwargs))
 
 
 def bound(chosen: Specialisation, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,17 +72,19 @@ def loops_of(function: ir.Function, arguments: Mapping[str, Any]) -> tuple[Loop,
 
 class _Nest:
     def __init__(self, function: ir.Function, root: ir.For, arguments: Mapping[str, Any]) -> None:
-        self.function, self.root, self.name = function, root, Draft(function).name
+        self.function, self.root, self.name = function, root, PartialSchedule(function).name
         self.values, self.effects = Values(function, root, arguments), effects_of(function, [root])
-        self.counts = {level.loop: count for level, count in sizes.counts(self.effects).items()}
+        self.counts = {
+            level.loop: count for level, count in sizes.trip_bounds(self.effects).items()
+        }
 
     def described(self, loop: ir.For) -> Loop:
         around = [x for x in self.function.ancestors(loop) if isinstance(x, ir.For)]
-        carried = sorted(flow.carried(loop))
-        folds = [scalars.folded(self.function, loop.body, name) for name in carried]
+        carried = sorted(flow.loop_carried(loop))
+        folds = [scalars.match_reduction(self.function, loop.body, name) for name in carried]
         walks = (self.walk(access, loop) for access in self.effects.accesses if access.level(loop))
         independent = False
-        with contextlib.suppress(TooHard):
+        with contextlib.suppress(LimitExceeded):
             independent = isinstance(loop, ir.Loop) and is_independent(self.function, loop)
         return Loop(
             self.name(loop),
@@ -92,7 +94,10 @@ class _Nest:
             tuple(map(syntax.key, loop.bounds if isinstance(loop, ir.Loop) else loop.leaves[1:])),
             self.trips(loop),
             tuple(dict.fromkeys(walks)),
-            {name: fold.sign if fold else None for name, fold in zip(carried, folds, strict=True)},
+            {
+                name: fold.operator if fold else None
+                for name, fold in zip(carried, folds, strict=True)
+            },
             independent,
         )
 
@@ -104,7 +109,7 @@ class _Nest:
         return None
 
     def known(self, value: Affine) -> Affine:
-        return value.replacing(self.values.put_in)
+        return value.substitute(self.values.put_in)
 
     def walk(self, access: Access, loop: ir.For) -> Walk:
         node = access.node.target if isinstance(access.node, ast.AugAssign) else access.node
@@ -113,7 +118,7 @@ class _Nest:
     def stride(self, access: Access, loop: ir.For) -> int | None:
         level = access.level(loop)
         assert level is not None
-        changing = flow.assigned([loop]) & syntax.variables(access.node)
+        changing = flow.assigned([loop]) & syntax.names_read(access.node)
         if changing and any(place.value.is_opaque for place in access.index):
             return None
         with contextlib.suppress(Unknown, AttributeError):  # It may be no array.

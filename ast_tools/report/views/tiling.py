@@ -14,12 +14,12 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.views import Base
 from ast_tools.compiler.analysis.combinators.kinds import DisjointWrites
-from ast_tools.compiler.analysis.dependences.meeting import meeting
-from ast_tools.compiler.analysis.dependences.nest import Nest, commute, earlier
+from ast_tools.compiler.analysis.dependences.collisions import find_collision
+from ast_tools.compiler.analysis.dependences.nest import Nest, can_commute, runs_before
 from ast_tools.compiler.analysis.ranges import solver
 from ast_tools.compiler.analysis.ranges.affine import Condition, Symbol, every, primed
 from ast_tools.compiler.analysis.ranges.integers import Level
-from ast_tools.compiler.edits.names import find
+from ast_tools.compiler.edits.names import find_loops
 from ast_tools.errors import UnsupportedError
 from ast_tools.report.views.loops import bound
 from ast_tools.report.views.values import Unknown, Values, holds, number
@@ -49,7 +49,7 @@ class Tiling:
 def tiling(
     chosen: Specialisation, args: Sequence[Any], kwargs: Mapping[str, Any], loop: str | None
 ) -> Tiling:
-    function, arguments = chosen.stepped(), bound(chosen, args, kwargs)
+    function, arguments = chosen.build_ir(), bound(chosen, args, kwargs)
     chain = _chain(function, loop)
     try:
         return _Space(function, chain, Values(function, chain[0], arguments)).tiling()
@@ -77,7 +77,7 @@ def _chain(function: ir.Function, name: str | None) -> list[ir.Loop]:
     if name is None:
         root = next(filter(_counts_tiles, every_loop), next(iter(every_loop), None))
     else:
-        named = find(function, name, "plot")[0]
+        named = find_loops(function, name, "plot")[0]
         around = [x for x in function.ancestors(named) if isinstance(x, ir.For)]
         root = named
         while around and _counts_tiles(around[-1]):
@@ -111,7 +111,7 @@ class _Space:
         self.remarks: list[str] = []
 
     def fixed(self, level: Level) -> Level:
-        bounds = (x.replacing(self.values.put_in) for x in (level.start, level.stop, level.step))
+        bounds = (x.substitute(self.values.put_in) for x in (level.start, level.stop, level.step))
         return Level(level.loop, level.symbol, *bounds)
 
     def tiling(self) -> Tiling:
@@ -159,7 +159,7 @@ class _Space:
         found = np.zeros((len(keys), len(keys)), bool)
         for first, second in self.pairs():
             condition = self.clash(first, second)
-            found |= holds(solver.projected(condition, keep=known.__contains__), known)
+            found |= holds(solver.project(condition, keep=known.__contains__), known)
         np.fill_diagonal(found, False)
         return found
 
@@ -169,7 +169,7 @@ class _Space:
         merged = {name for name, how in combinators.items() if not isinstance(how, DisjointWrites)}
         for names, text in (
             (merged, "each part has its own copy"),
-            (flow.carried(root) - set(combinators), "carried from each iteration to the next"),
+            (flow.loop_carried(root) - set(combinators), "carried from each iteration to the next"),
         ):
             self.remarks += [f"{', '.join(sorted(names))}: {text}"] * bool(names)
         if nest.effects.obstacles:
@@ -177,7 +177,7 @@ class _Space:
         bases = [base for base in nest.by_base if base.name not in merged]
         for one, other in combinations_with_replacement(bases, 2):
             if one == other:
-                pairs = [p for p in nest.pairs(one, one) if not commute(*p)]
+                pairs = [p for p in nest.pairs(one, one) if not can_commute(*p)]
             elif self.are_one_view(one, other):
                 pairs = nest.pairs(one, other) + nest.pairs(other, one)
             else:
@@ -202,7 +202,7 @@ class _Space:
 
     def clash(self, first: Access, second: Access) -> Condition:
         """The first access comes before the second, and both touch one element."""
-        met = meeting(first, second, self.nest.always, self.nest.sometimes)
+        met = find_collision(first, second, self.nest.is_nonnegative, self.nest.can_guarantee)
         first, second = (
             replace(access, levels=tuple(map(self.fixed, access.levels)))
             for access in (first, second)
@@ -210,8 +210,13 @@ class _Space:
         pairs = zip(first.levels, second.levels, strict=False)
         shared = [mine for mine, theirs in pairs if mine.loop is theirs.loop]
         private = (level.same() for level in shared[: first.base.depth])
-        parts = [earlier(shared), first.domain, second.domain.primed, met.plainly | met.oddly]
-        return every([*parts, *private]).replacing(self.if_known)
+        parts = [
+            runs_before(shared),
+            first.domain,
+            second.domain.primed,
+            met.as_written | met.with_wrapping,
+        ]
+        return every([*parts, *private]).substitute(self.if_known)
 
     def if_known(self, symbol: Symbol) -> Any:
         try:

@@ -42,7 +42,7 @@ class Values:
         self._arguments = arguments
         self._before: list[ir.Statement] = []
         self._known: dict[tuple[str, int], Any] = {}
-        path = ir.route(function.body, statement)
+        path = ir.path_to(function.body, statement)
         for (_, block), (owner, _) in zip(path, [*path[1:], (statement, ())], strict=True):
             assert owner is not None
             self._before += block[: block.index(owner)]
@@ -55,7 +55,7 @@ class Values:
     def put_in(self, symbol: Symbol) -> Symbol | Affine:
         """For `replacing`: a parameter becomes its number, so `i * n` becomes affine."""
         if symbol.factors:
-            factors = [factor.replacing(self.put_in) for factor in symbol.factors]
+            factors = [factor.substitute(self.put_in) for factor in symbol.factors]
             varying = [factor for factor in factors if factor.value is None] or [Affine.of(1)]
             scale = math.prod(factor.constant for factor in factors if factor.value is not None)
             return varying[0] * scale if len(varying) == 1 else symbol
@@ -84,7 +84,7 @@ class Values:
 
     def _run(self, node: ast.Assign | ast.AugAssign, at: int) -> dict[str, Any]:
         scope: dict[str, Any] = {}
-        inner = set(syntax.binds(node.value)) | {
+        inner = set(syntax.assigned_names(node.value)) | {
             target.id
             for part in ast.walk(node)
             if isinstance(part, ast.comprehension)

@@ -13,7 +13,7 @@ from ast_tools.numba_api.extending import (
     impl_ret_borrowed,
     intrinsic,
     overload,
-    returns_view,
+    register_view_function,
     slicing,
 )
 from ast_tools.packed.native import memory
@@ -235,5 +235,5 @@ def _words(array: Any, index: Any, count: Any) -> Any:
 
 
 # Numba looks `words(...)` up by the function's module, and `bits.words(...)` by the one named.
-returns_view(python.__name__, "words")
-returns_view("ast_tools.runtime.bits", "words")
+register_view_function(python.__name__, "words")
+register_view_function("ast_tools.runtime.bits", "words")

@@ -114,13 +114,13 @@ def _initialise() -> None:
     _variable("attached_state").value = _address(ctypes.pythonapi[getter])
     _variable("coarse_clock").value = _COARSE_CLOCK
     _variable("fine_clock").value = time.CLOCK_MONOTONIC
-    _variable("nrt_free").value = threads.nrt_free()
+    _variable("nrt_free").value = threads.nrt_free_address()
     _variable("start_pool").value = id(_start_pool)
     _variable("warn").value = id(warning.warn)
     _variable("warn_of_race").value = id(warning.warn_of_race)
     _describe_errors()
     _reset(threading.main_thread().ident)
-    forks.in_child(lambda: _reset(threading.get_ident()))
+    forks.run_in_child(lambda: _reset(threading.get_ident()))
     for name in _LINKED.split():
         binding.add_symbol(layout.PREFIX + name, _engine.get_function_address(name))
 

@@ -25,7 +25,7 @@ class Pool(NamedTuple):
     chunk_size: int = 0
 
 
-_starting = forks.guarded(threading.RLock())
+_starting = forks.register_lock(threading.RLock())
 
 
 def _launch_threads() -> None:

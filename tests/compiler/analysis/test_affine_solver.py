@@ -18,7 +18,7 @@ def affine(expression, changed=()):
 
 
 def condition(test):
-    return integers.tested(parse(test)).true
+    return integers.evaluate_test(parse(test)).true
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_slope_in_n(expression, slope):
     ],
 )
 def test_satisfiability(test, expected):
-    assert solver.possible(condition(test)) == expected
+    assert solver.is_satisfiable(condition(test)) == expected
 
 
 @pytest.mark.parametrize(
@@ -93,9 +93,9 @@ def test_a_solution_is_the_smallest_that_is_not_negative():
 
 
 def test_projection_eliminates_a_loop_index():
-    i, n = Affine.of(integers.variable()), affine("n")
+    i, n = Affine.of(integers.fresh_index()), affine("n")
     in_loop = at_most(0, i) & less(i, n)
     reaches_ten = in_loop & equal(i * 2, 10)
-    assert ast.unparse(solver.projected(reaches_ten).node()) == "n > 5"
-    assert solver.projected(reaches_ten, given=less(100, n)) == TRUE
-    assert solver.projected(reaches_ten, given=less(n, 3)) == FALSE
+    assert ast.unparse(solver.project(reaches_ten).node()) == "n > 5"
+    assert solver.project(reaches_ten, given=less(100, n)) == TRUE
+    assert solver.project(reaches_ten, given=less(n, 3)) == FALSE

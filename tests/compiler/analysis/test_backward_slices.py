@@ -6,7 +6,7 @@ import pytest
 from ir_support import snippet
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis import slices
+from ast_tools.compiler.analysis import slicing
 
 
 @pytest.mark.parametrize(
@@ -24,5 +24,5 @@ from ast_tools.compiler.analysis import slices
 )
 def test_the_statements_and_tests_that_are_kept(body, expected):
     (loop,) = snippet(f"for i in range(n):\n  {body}").body
-    kept = slices.only(loop.body, slices.backward(loop.body, ["x"]))
+    kept = slicing.extract(loop.body, slicing.backward_slice(loop.body, ["x"]))
     assert [ast.unparse(statement.leaves[0]) for statement in ir.walk(kept)] == expected

@@ -27,7 +27,7 @@ def test_a_false_assumption_raises_and_is_named(monkeypatch):
 
 
 def test_a_vector_access_that_should_count_from_the_end_raises_and_is_named(monkeypatch):
-    monkeypatch.setattr(Nest, "always", lambda *_: True)
+    monkeypatch.setattr(Nest, "is_nonnegative", lambda *_: True)
     kernel, arguments = vectorize("j", 4)(shifted), (np.ones(9), np.ones(9))
     assert "nonnegative" not in kernel.source(*arguments)
     with pytest.raises(AssertionError, match=r"no lane of `x\[j - 1\]` has a negative index"):

@@ -12,7 +12,7 @@ from ast_tools.compiler.analysis import constants
 def constants_at_pass(code):
     function = snippet(code)
     (mark,) = (s for s in ir.walk(function.body) if isinstance(s.leaves[0], ast.Pass))
-    return constants.known_at(function, mark)
+    return constants.constants_at(function, mark)
 
 
 @pytest.mark.parametrize(
@@ -37,5 +37,5 @@ def test_constants(code, expected):
 
 def test_the_definitions_of_a_constant_include_those_that_it_reads():
     known = constants_at_pass("p = 2; unused = 5; q = p * 3; pass")
-    definitions = constants.definitions(known, {"q"})
+    definitions = constants.clone_definitions(known, {"q"})
     assert [ast.unparse(statement.node) for statement in definitions] == ["p = 2", "q = p * 3"]

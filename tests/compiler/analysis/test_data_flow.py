@@ -25,7 +25,7 @@ from ast_tools.compiler.analysis import flow
     ],
 )
 def test_upward_exposed_variables_may_be_read_before_they_are_assigned(code, expected):
-    assert flow.exposed(snippet(code).body) == set(expected.split())
+    assert flow.upward_exposed(snippet(code).body) == set(expected.split())
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,8 @@ def test_upward_exposed_variables_may_be_read_before_they_are_assigned(code, exp
 )
 def test_variables_of_a_loop(body, carried, assigned_first):
     (loop,) = snippet(f"for i in range(n):\n  {body}").body
-    assert flow.carried(loop) == set(carried.split())
-    assert flow.always_assigned(loop.body) == set(assigned_first.split())
+    assert flow.loop_carried(loop) == set(carried.split())
+    assert flow.assigned_first(loop.body) == set(assigned_first.split())
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_variable_that_only_the_loop_itself_reads_is_not_live_outside_it():
     function = snippet("for i in range(n):\n  for j in range(m): x += a[j]\nreturn y")
     inner = ir.loops(function.body)[1]
     assert flow.live_after(function, inner) == {"a", "m", "x", "y"}
-    assert flow.live_elsewhere(function, inner) == {"m", "y"}
+    assert flow.live_outside(function, inner) == {"m", "y"}
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_variable_that_only_the_loop_itself_reads_is_not_live_outside_it():
 def test_jumps_out_of_a_loop(body, jumps, always_exits):
     (loop,) = snippet(f"for i in range(n):\n  {body}").body
     assert [type(jump) for jump in flow.jumps(loop.body)] == jumps
-    assert flow.leaves_early(loop.body) == always_exits
+    assert flow.always_exits(loop.body) == always_exits
 
 
 @pytest.mark.parametrize(

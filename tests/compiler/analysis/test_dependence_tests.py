@@ -6,9 +6,9 @@ import pytest
 from ir_support import snippet
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.dependences import claims, coverage
-from ast_tools.compiler.analysis.dependences.lockstep import in_lockstep
-from ast_tools.compiler.analysis.dependences.nest import Nest, Verdict, earlier
+from ast_tools.compiler.analysis.dependences import coverage, inspectors
+from ast_tools.compiler.analysis.dependences.lockstep import lockstep_reversal
+from ast_tools.compiler.analysis.dependences.nest import Nest, Verdict, runs_before
 from ast_tools.compiler.analysis.ranges.affine import FALSE, equal
 from ast_tools.errors import DependenceError
 
@@ -23,7 +23,7 @@ def analyse(code):
 def reverse(body):
     """Return the analysis of a loop, and the reversal of running it backwards."""
     nest, levels = analyse(f"for i in range(8, n):\n  {body}")
-    return nest, lambda first, second: earlier(levels[:1])
+    return nest, lambda first, second: runs_before(levels[:1])
 
 
 def array(nest, name):
@@ -70,7 +70,7 @@ def test_interchange(read, is_legal):
     nest, (i, j) = analyse(
         f"for i in range(1, n):\n for j in range(1, m): grid[i, j] = grid[{read}]"
     )
-    verdict = nest.check(lambda *_: earlier([i, j]) & earlier([j, i], sign=-1))
+    verdict = nest.check(lambda *_: runs_before([i, j]) & runs_before([j, i], sign=-1))
     assert (verdict == Verdict()) == is_legal
 
 
@@ -79,16 +79,18 @@ def test_interchange(read, is_legal):
 )
 def test_four_lanes_that_all_load_before_any_stores(read, is_legal):
     function = snippet(f"for i in range(8, n): a[i] = a[{read}]")
-    nest, reversal = in_lockstep(function, function.body[0], 4, lambda a, b: b.order < a.order)
+    nest, reversal = lockstep_reversal(
+        function, function.body[0], 4, lambda a, b: b.order < a.order
+    )
     assert (nest.check(reversal) == Verdict()) == is_legal
 
 
 def test_only_an_exact_reduction_may_be_reordered():
     nest, reversal = reverse("ints[0] += i")
-    assert nest.require(reversal, "", "") == ()
+    assert nest.require_legal(reversal, "", "") == ()
     nest, reversal = reverse("a[0] += i")
     with pytest.raises(DependenceError):
-        nest.require(reversal, "", "")
+        nest.require_legal(reversal, "", "")
 
 
 @pytest.mark.parametrize(
@@ -101,13 +103,13 @@ def test_only_an_exact_reduction_may_be_reordered():
 )
 def test_a_witness_is_the_first_pair_of_iterations(body, expected):
     nest, reversal = reverse(body)
-    assert nest.check(reversal).conflict.told() == expected
+    assert nest.check(reversal).conflict.describe() == expected
 
 
 @pytest.mark.parametrize("width", range(1, 6))
 def test_a_guard_fails_when_the_rows_of_a_flat_array_overlap(width):
     nest, (i, _) = analyse("for i in range(n):\n  for j in range(3): a[i * m + j] = i")
-    (guard,) = nest.check(lambda *_: earlier([i])).guards
+    (guard,) = nest.check(lambda *_: runs_before([i])).guards
     assert eval(ast.unparse(guard.fails), {"n": 10, "m": width, "a": range(99)}) == (width < 3)
 
 
@@ -153,5 +155,5 @@ def test_an_array_is_privatizable_if_each_iteration_writes_what_it_reads(body, i
 )
 def test_inspectors(body, index_arrays):
     nest, _ = analyse(f"for i in range(n):\n  {body}")
-    found = claims.inspection(nest, array(nest, "a"))
-    assert (found and [base.name for base in found.tables]) == index_arrays
+    found = inspectors.plan_inspection(nest, array(nest, "a"))
+    assert (found and [base.name for base in found.index_arrays]) == index_arrays

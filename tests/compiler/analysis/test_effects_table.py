@@ -90,7 +90,7 @@ def arrays_in(value):
 def is_held_to_the_table(text):
     """False if Numba does not take this call."""
     tree = ast.parse(text)
-    given = {k: v for k, v in values().items() if k in syntax.variables(tree)}
+    given = {k: v for k, v in values().items() if k in syntax.names_read(tree)}
     try:
         function = compiled(given, [f"return {text}"])
         result = function(*given.values())
@@ -105,7 +105,7 @@ def is_held_to_the_table(text):
         places = [call.func.value, *call.args]
     if effect is None:  # It is refused.
         return False
-    written = syntax.variables(*(arg for at, arg in enumerate(places) if at in effect.writes))
+    written = syntax.names_read(*(arg for at, arg in enumerate(places) if at in effect.writes))
     if isinstance(returned, numba.types.Record) and effect.fresh:  # Python is handed a copy.
         compiled(given, [f"{text}.hits = 1"])(*given.values())
     new = result if effect.fresh else [result[at] for at in effect.fresh_items]

@@ -53,5 +53,5 @@ def test_the_guards_that_keep_a_divisor_from_zero(divisor, expected):
     function = snippet(f"for i in range(n): x = 1 / ({divisor})")
     (loop,) = function.body
     (statement,) = loop.body
-    tests = nonzero.conditions(function, statement, statement.node.value.right, loop)
+    tests = nonzero.zero_tests(function, statement, statement.node.value.right, loop)
     assert (tests and [ast.unparse(test) for test in tests]) == expected

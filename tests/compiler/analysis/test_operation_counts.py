@@ -6,8 +6,8 @@ import pytest
 from ir_support import snippet
 
 from ast_tools.compiler.analysis.accesses.walker import effects_of
-from ast_tools.compiler.analysis.cost.interprocedural import Tally
-from ast_tools.compiler.analysis.cost.work import CALL, Cost
+from ast_tools.compiler.analysis.cost.interprocedural import WorkWalker
+from ast_tools.compiler.analysis.cost.work import CALL_OPERATIONS, WorkEstimator
 
 GUESS = 50  # the trip count to assume where the real one is not known
 
@@ -21,7 +21,7 @@ def value_of(work):
     [
         ("pass", 1, True),
         ("a[0] = b[0] * x + y", 4, True),
-        ("x = math.sin(y)", CALL, True),
+        ("x = math.sin(y)", CALL_OPERATIONS, True),
         ("for i in range(n): a[i] = b[i] + 1", 1000 * 3, True),
         ("for i in range(0, n, 4): a[i] = 0", 250, True),
         ("for i in range(n):\n  for j in range(m): x += a[j]", 1000 * 7 * 2, True),
@@ -33,8 +33,8 @@ def value_of(work):
 )
 def test_the_work_of_a_block(code, expected, is_known):
     function = snippet(code)
-    counter = Cost(effects_of(function, function.body), GUESS)
-    assert value_of(counter.of(function.body, ())) == expected
+    counter = WorkEstimator(effects_of(function, function.body), GUESS)
+    assert value_of(counter.count(function.body, ())) == expected
     assert counter.is_known == is_known
 
 
@@ -48,6 +48,6 @@ def test_the_work_of_a_block(code, expected, is_known):
 )
 def test_the_interprocedural_count_never_guesses_a_trip_count(code, expected):
     function = snippet(code)
-    counter = Tally(function)
+    counter = WorkWalker(function)
     counter.block(function.body)
     assert (counter.work and value_of(counter.work)) == expected

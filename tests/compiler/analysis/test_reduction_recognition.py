@@ -32,14 +32,14 @@ def loop_with(body):
 )
 def test_updates_with_a_known_operator(statement, operator, neutral, is_exact):
     fold = updates.match(loop_with(statement)[1].body[0]).fold
-    assert (fold.sign, fold.neutral, fold.is_exact) == (operator, neutral, is_exact)
+    assert (fold.operator, fold.neutral, fold.is_exact) == (operator, neutral, is_exact)
 
 
 @pytest.mark.parametrize(
     "statement", ["x = a[i] - x", "x = 2 * x + a[i]", "x += x", "x /= a[i]", "ints[0] += a[i]"]
 )
 def test_updates_that_are_not_associative(statement):
-    assert updates.match(loop_with(statement)[1].body[0]).fold.sign == "own"
+    assert updates.match(loop_with(statement)[1].body[0]).fold.operator == "own"
 
 
 @pytest.mark.parametrize("statement", ["x = a[i]", "a[i] = a[i - 1] + 1", "if a[i] > x: x = b[i]"])
@@ -58,7 +58,7 @@ def test_statements_that_are_not_updates(statement):
 )
 def test_reductions_and_scans_of_x(body, is_reduction, is_scan):
     function, loop = loop_with(body)
-    assert bool(scalars.folded(function, loop.body, "x")) == is_reduction
+    assert bool(scalars.match_reduction(function, loop.body, "x")) == is_reduction
     assert bool(scans.scanned(Nest(function, [loop]), loop, "x")) == is_scan
 
 
@@ -81,8 +81,8 @@ def test_the_first_pass_of_a_scan_must_not_read_what_the_loop_stores(store, is_l
 )
 def test_argmax_and_whether_the_last_of_equals_wins(body, expected):
     function, loop = loop_with(body)
-    found = scalars.selected(function, loop.body, "x")
-    assert (found and (found.fold.sign, found.fold.later_wins)) == expected
+    found = scalars.match_selection(function, loop.body, "x")
+    assert (found and (found.fold.operator, found.fold.later_wins)) == expected
 
 
 @pytest.mark.parametrize(

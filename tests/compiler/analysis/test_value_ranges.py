@@ -32,8 +32,8 @@ from ast_tools.compiler.analysis.ranges.affine import every
 def test_whether_the_facts_prove_the_returned_test(code, expected):
     function = snippet(code)
     (last,) = (s for s in ir.walk(function.body) if isinstance(s.leaves[0], ast.Return))
-    wanted = integers.tested(last.node.value).true
-    assert solver.implies(every(context.known_at(function, last)), wanted) == expected
+    wanted = integers.evaluate_test(last.node.value).true
+    assert solver.implies(every(context.facts_at(function, last)), wanted) == expected
 
 
 def text(value):
@@ -80,4 +80,4 @@ def test_extremes_of_an_index(code, lowest, highest):
 )
 def test_the_largest_trip_count_of_an_inner_loop(bounds, expected):
     outer, inner = store_in(f"for i in range(n):\n  for j in range({bounds}): a[j] = 0").levels
-    assert text(extremes.trips(inner, [outer])) == expected
+    assert text(extremes.max_trips(inner, [outer])) == expected

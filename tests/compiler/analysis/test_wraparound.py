@@ -119,7 +119,7 @@ def test_every_affine_value_and_test_is_what_numba_computes(names, load_module):
     text = f"import numpy as np\ndef values(a, b):\n    return ({', '.join(lines)})\n"
     function = load_module(text).values
     kinds = [np.dtype(name).type for name in names]
-    typed = optimize(function)._specialise([kind(0) for kind in kinds], {}).stepped(plain=True)
+    typed = optimize(function)._specialise([kind(0) for kind in kinds], {}).build_ir(plain=True)
     nodes = [call.args[0] for call in typed.body[-1].node.value.elts]
     choices = [np.array([0, 1, 7, -1, -128]).astype(kind) for kind in kinds]
     for a, b in itertools.product(*choices):
@@ -135,9 +135,9 @@ def test_every_affine_value_and_test_is_what_numba_computes(names, load_module):
         for at, (node, want) in enumerate(zip(nodes, plain_njit(function)(a, b), strict=True)):
             try:
                 if at < len(EXPRESSIONS):
-                    got = integers.evaluate(node).replacing(computed).value
-                elif (test := integers.tested(node)).exact:
-                    got = eval(syntax.key(test.true.replacing(computed).node()))
+                    got = integers.evaluate(node).substitute(computed).value
+                elif (test := integers.evaluate_test(node)).exact:
+                    got = eval(syntax.key(test.true.substitute(computed).node()))
                 else:
                     continue
             except LookupError:

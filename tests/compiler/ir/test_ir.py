@@ -33,7 +33,7 @@ def total_of(x):
 def mapped():
     oracle = NumbaOracle()
     types = [oracle.type_of(np.zeros(1))]
-    return pipeline.stepped(
+    return pipeline.apply_steps(
         capture(total_of), tile_map(8)(total_of)._steps, Options(), oracle, types
     )
 
@@ -85,7 +85,7 @@ def test_derived_types_are_numbas(op):
             continue
         if found:
             asked += 1
-            assert typing.of_operator(op(), *pair) == plain_type(found.return_type), pair
+            assert typing.operator_type(op(), *pair) == plain_type(found.return_type), pair
     assert asked >= 81
 
 
@@ -97,7 +97,7 @@ def integers(parts):
 
 
 def fold_tree(node):
-    return simplify.folded(syntax.map_children(node, fold_tree))
+    return simplify.fold_node(syntax.map_children(node, fold_tree))
 
 
 LEAVES = st.sampled_from("ijk").map(lambda name: syntax.name(name, INT64))

@@ -16,7 +16,7 @@ from ast_tools.compiler.options import Options
 
 def returned_call(function):
     """Return the function typed for one float, and the call in its last statement."""
-    caller = Reader(NumbaOracle(Options()), Options()).typed(capture(function), [FLOAT64])
+    caller = Reader(NumbaOracle(Options()), Options()).read_normalized(capture(function), [FLOAT64])
     return caller, caller.body[-1].node.value
 
 

@@ -17,7 +17,9 @@ from ast_tools.compiler.options import Options
 def normalized(function, *arguments):
     options = Options(honours_prange=True)
     types = [plain_type(numba.typeof(argument)) for argument in arguments]
-    return Reader(NumbaOracle(options), options, inline=True).typed(capture(function), types)
+    return Reader(NumbaOracle(options), options, inline=True).read_normalized(
+        capture(function), types
+    )
 
 
 def marks(function, *arguments):

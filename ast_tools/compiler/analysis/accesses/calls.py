@@ -24,7 +24,7 @@ from ast_tools.compiler.analysis.accesses.views import OUTPUT, RANDOM_STATE, REF
 from ast_tools.compiler.analysis.effects import library, objects
 from ast_tools.compiler.analysis.ranges import extremes, integers
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Affine, less
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import Type
@@ -50,7 +50,7 @@ class Caller(Evaluator):
         nodes: dict[Place, ast.expr] = dict(enumerate(node.args))
         if callee is syntax.UNBOUND and isinstance(node.func, ast.Attribute):
             owner, method = type_of(node.func.value), node.func.attr
-            owner = owner and objects.present(owner)
+            owner = owner and objects.strip_optional(owner)
             if isinstance(node.func.value, ast.List | ast.ListComp):
                 owner = Type("list", "list")
             nodes = dict(enumerate([node.func.value, *node.args]))
@@ -81,10 +81,10 @@ class Caller(Evaluator):
             return None
         numbers = [value for value in values.values() if isinstance(value, Affine)]
         if numbers and len(numbers) == len(values):
-            if (result := integers.arithmetic(node, numbers)) is not None:
+            if (result := integers.apply_affine(node, numbers)) is not None:
                 return result
             if syntax.calls(node, divmod) and integers.reads_as_signed(node, numbers):
-                return Items(tuple(integers.divided(*numbers)))
+                return Items(tuple(integers.divide(*numbers)))
             if len(numbers) == 1 and self.survives_cast(node, numbers[0]):
                 return numbers[0]
         if isinstance(callee, syntax.Import):
@@ -131,7 +131,7 @@ class Caller(Evaluator):
 
     def is_number_class(self, node: ast.expr) -> bool:
         options = (self.function.types or {}).get(getattr(node, "id", "")) or [type_of(node)]
-        return all(objects.is_a(type_, "NumberClass") for type_ in options)
+        return all(objects.has_numba_class(type_, "NumberClass") for type_ in options)
 
     def library_call(
         self,
@@ -238,7 +238,7 @@ class Caller(Evaluator):
     ) -> None:
         """In `a[k] = op(a[k], b)`, count the reads of `a[k]` inside `op` as part of the update."""
         update, accesses = self.update, self.effects.accesses
-        own = [place for place in nodes if update and nodes[place] in update.own]
+        own = [place for place in nodes if update and nodes[place] in update.running_nodes]
         if update is None or update.fold.function is None or len(own) != 1:
             return
         others = {v.base for place in values if place != own[0] for v in views_in(values[place])}
@@ -289,7 +289,7 @@ class Caller(Evaluator):
     def run_helper(self, helper: ir.Function, arguments: Arguments) -> Value:
         self.helper_runs += 1
         if self.helper_runs > limits.MAX_ACCESSES:
-            raise TooHard
+            raise LimitExceeded
         self.stack.append(helper)
         result = self.run_body(helper, dict(arguments))
         self.stack.pop()
@@ -318,7 +318,7 @@ def _references(view: View, type_: Type | None) -> View:
 
 
 def _is_array(node: ast.expr) -> bool:
-    return (type_ := type_of(node)) is not None and objects.present(type_).kind == "array"
+    return (type_ := type_of(node)) is not None and objects.strip_optional(type_).kind == "array"
 
 
 def _is_list(node: ast.expr) -> bool:

@@ -23,7 +23,7 @@ def upper_bound(loop: ir.While) -> tuple[str, ast.expr] | None:
     if integers.is_uint64(stop):  # The bound may have wrapped, and would then read as negative.
         return None
     calls = any(isinstance(x, ast.Call) and not syntax.calls(x, len) for x in ast.walk(stop))
-    is_invariant = not calls and not syntax.variables(stop) & flow.assigned([loop])
+    is_invariant = not calls and not syntax.names_read(stop) & flow.assigned([loop])
     return (counter.id, stop) if is_invariant and induction_step(loop, counter.id) == 1 else None
 
 
@@ -42,7 +42,7 @@ def filling_store(loop: ir.For | ir.While, counter: str) -> ast.Subscript | None
 def _stores_before_steps(block: ir.Block, counter: str) -> Iterator[ast.Subscript | None]:
     """Yield the store before each assignment of the counter, or None unless it is such a `+= 1`."""
     for before, statement in zip((None, *block), block, strict=False):
-        if any(counter in flow.binds(leaf) for leaf in statement.leaves):
+        if any(counter in flow.rebound_names(leaf) for leaf in statement.leaves):
             node = before.node if isinstance(before, ir.Simple) and _is_step(statement) else None
             target = node.targets[0] if isinstance(node, ast.Assign) else None
             yield target if isinstance(target, ast.Subscript) else None

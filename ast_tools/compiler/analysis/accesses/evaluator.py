@@ -41,7 +41,7 @@ _SHAPE_ATTRIBUTES = ("shape", "size", "ndim", "dtype", "strides", "itemsize", "n
 def type_of(node: ast.AST) -> Type | None:
     """Return the node's type. An optional array counts as an array, as using None would raise."""
     type_ = syntax.type_of(node)
-    inner = type_ and objects.present(type_)
+    inner = type_ and objects.strip_optional(type_)
     return inner if inner and inner.kind in ("array", "list") else type_
 
 
@@ -69,7 +69,7 @@ class Evaluator(Recorder):
         options = (self.function.types or {}).get(name) or ()
         most_mutable = min(options, key=lambda option: option.is_immutable, default=None)
         type_ = self.entry_types.get(name) or most_mutable
-        if self.stack or type_ is None or objects.function_in(type_) and len(options) > 1:
+        if self.stack or type_ is None or objects.dispatcher_of(type_) and len(options) > 1:
             return None
         return self.input_value(syntax.name(name, type_))
 
@@ -79,20 +79,20 @@ class Evaluator(Recorder):
         if type_ is None or type_.is_integer:
             return integers.evaluate(node) if integers.is_integer(node) else None
         if type_.kind == "tuple":
-            names, owner = objects.member_names(type_), syntax.loaded(node)
+            names, owner = objects.namedtuple_fields(type_), syntax.loaded(node)
             parts = [
                 ast.Attribute(owner, names[at], ast.Load()) if names else syntax.element(owner, at)
                 for at in range(len(type_.items))
             ]
             pairs = zip(parts, type_.items, strict=True)
             return Items(tuple(self.input_value(syntax.noted(x, type=item)) for x, item in pairs))
-        if (function := objects.function_in(type_)) is not None:
+        if (function := objects.dispatcher_of(type_)) is not None:
             return Callee(function)
         if type_.is_immutable or type_.kind == "sync":
             return None
         source_text = self.function.members.get(name := syntax.key(node), "")
         whole = Views((View.of(Base(name, syntax.loaded(node), type_, source_text=source_text)),))
-        if not (names := objects.field_names(type_)):
+        if not (names := objects.jitclass_fields(type_)):
             return whole
         fields = (
             syntax.noted(ast.Attribute(syntax.loaded(node), field, ast.Load()), type=item)
@@ -143,7 +143,7 @@ class Evaluator(Recorder):
             if (type_ := syntax.type_of(node)) and not self.stack:
                 self.entry_types[node.id] = type_
             return self.input_value(node) if type_ else self.entry_value(node.id)
-        if size := integers.measured(node):
+        if size := integers.match_extent(node):
             lengths = {view.extent(size[1]) for view in views_in(self.value(size[0]))}
             return lengths.pop() if len(lengths) == 1 else None
         if isinstance(node, ast.Subscript | ast.Attribute):
@@ -167,7 +167,7 @@ class Evaluator(Recorder):
                 return self.call_special(node, method, [node.value, node.slice])
         elif getter := objects.getter_of(owner, node.attr):
             return self.call_special(node, getter, [node.value])
-        elif owner and node.attr in objects.field_names(owner):
+        elif owner and node.attr in objects.jitclass_fields(owner):
             return self.read_field(node, owner)
         place = self.place(node)
         if _is_reference(node):
@@ -192,7 +192,7 @@ class Evaluator(Recorder):
         return value if type_.is_integer else None
 
     def read_field(self, node: ast.Attribute, owner: Type) -> Value:
-        instance, at = self.value(node.value), objects.field_names(owner).index(node.attr)
+        instance, at = self.value(node.value), objects.jitclass_fields(owner).index(node.attr)
         place = _field(instance, owner, at)
         if not isinstance(instance, Instance):
             self.touch(place, node)
@@ -220,7 +220,7 @@ class Evaluator(Recorder):
         values = [self.value(operand) for operand in operands]
         numbers = [value for value in values if isinstance(value, Affine)]
         if isinstance(node, ast.BinOp | ast.UnaryOp) and len(numbers) == len(values):
-            return integers.operation(node, numbers)
+            return integers.apply_operator(node, numbers)
         if is_identity_test(node):
             return None
         for operand, value in zip(operands, values, strict=True):
@@ -268,7 +268,7 @@ class Evaluator(Recorder):
         for view in views_in(owner):
             rest, index = count, list[Index]()
             for axis in range(type_.ndim - 1, 0, -1):
-                rest, place = integers.divided(rest, view.extent(axis))
+                rest, place = integers.divide(rest, view.extent(axis))
                 index.insert(0, Position(place, signed=False))
             views.append(view.subscript([Position(rest, signed=False), *index]))
         return Views(tuple(views))
@@ -282,15 +282,15 @@ class Evaluator(Recorder):
                 size = syntax.noted(node, value=found[0].base.node, written=None)
                 return integers.parameter(size)
             return None
-        if type_ and node.attr in objects.field_names(type_):
-            return _field(owner, type_, objects.field_names(type_).index(node.attr))
+        if type_ and node.attr in objects.jitclass_fields(type_):
+            return _field(owner, type_, objects.jitclass_fields(type_).index(node.attr))
         if type_ and type_.kind == "array":
             if node.attr == "T":
                 return Views(tuple(replace(v, axes=v.axes and v.axes[::-1]) for v in found))
             if node.attr in ("ctypes", "data", "storage"):
                 self.add_obstacle(node, "It reaches the array's raw memory.")
-        if type_ and isinstance(owner, Items) and node.attr in objects.member_names(type_):
-            return owner.items[objects.member_names(type_).index(node.attr)]
+        if type_ and isinstance(owner, Items) and node.attr in objects.namedtuple_fields(type_):
+            return owner.items[objects.namedtuple_fields(type_).index(node.attr)]
         return inside(owner)
 
     def indices(self, node: ast.Subscript, owner: Type | None) -> list[Index]:

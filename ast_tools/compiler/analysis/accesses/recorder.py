@@ -17,7 +17,7 @@ from ast_tools.compiler.analysis.effects.updates import Update
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import TRUE, Condition
 from ast_tools.compiler.analysis.ranges.integers import Level
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import Type
@@ -59,7 +59,11 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
     ) -> None:
         """Record a read or a write of all the memory that `value` may refer to."""
         found = views_in(value)
-        own = self.update and any(node is part for part in self.update.own) and len(found) == 1
+        own = (
+            self.update
+            and any(node is part for part in self.update.running_nodes)
+            and len(found) == 1
+        )
         for view in found:
             spelt = (
                 isinstance(node, ast.Subscript)
@@ -84,13 +88,13 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
                 fold=self.update.fold if own and self.update else None,
                 skipped=self.update.skipped_reads if own and self.update else (),
                 appends=appends,
-                spelt=spelt,
+                is_explicit=spelt,
                 field=view.field,
                 tests=self.tests,
             )
             self.effects.accesses.append(access)
         if len(self.effects.accesses) > limits.MAX_ACCESSES:
-            raise TooHard
+            raise LimitExceeded
 
     def check_escape(self, holder: Type | None, value: Value, node: ast.AST) -> None:
         """Add an obstacle if storing `value` in a list or an object would create an alias."""

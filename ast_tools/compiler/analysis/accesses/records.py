@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.views import Base, Coordinate
-from ast_tools.compiler.analysis.effects.objects import Bytes
+from ast_tools.compiler.analysis.effects.objects import ByteRange
 from ast_tools.compiler.analysis.effects.updates import Fold
 from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, Symbol, every
 from ast_tools.compiler.analysis.ranges.integers import Level
@@ -29,8 +29,8 @@ class Access:
     fold: Fold | None = None  # it is part of `base[...] += value` or the like
     skipped: tuple[ast.AST, ...] = ()  # reads that the update may skip, depending on its value
     appends: bool = False
-    spelt: bool = False  # it is written `base[...]` in the kernel, with any index
-    field: Bytes | None = None  # the part of each element that it touches, if not all
+    is_explicit: bool = False  # it is written `base[...]` in the kernel, with any index
+    field: ByteRange | None = None  # the part of each element that it touches, if not all
     tests: tuple[Condition, ...] = ()  # conditions on array contents that hold whenever it runs
 
     @property

@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field, replace
 
 from ast_tools.compiler.analysis.effects import objects
-from ast_tools.compiler.analysis.effects.objects import Bytes
+from ast_tools.compiler.analysis.effects.objects import ByteRange
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import (
     TRUE,
@@ -52,7 +52,7 @@ class Base:
     @property
     def is_optional(self) -> bool:
         """Whether it might be None."""
-        return self.node is not None and objects.is_a(type_of(self.node), "Optional")
+        return self.node is not None and objects.has_numba_class(type_of(self.node), "Optional")
 
     def extent(self, axis: int) -> Affine:
         if self.node is None or axis and self.type and self.type.kind == "list":
@@ -69,8 +69,8 @@ class Base:
 
 RANDOM_STATE, OUTPUT = Base("the random generator's state"), Base("the program's output")
 # In a list of arrays, a reference and that array's elements are treated as two disjoint fields.
-REFERENCE: Bytes = (-1, 0)
-ELEMENTS: Bytes = (0, 2**62)
+REFERENCE: ByteRange = (-1, 0)
+ELEMENTS: ByteRange = (0, 2**62)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Coordinate:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class AxisRange:
     """A range of positions on one axis. None stands for an end that is not known."""
 
     start: Affine | None = None
@@ -95,7 +95,7 @@ class Stretch:
     needs: tuple[Affine, ...] = ()
     inside: tuple[Affine, Affine] | None = None  # the bounds as written, if they come from data
 
-    def at(self, index: Affine, signed: bool) -> Coordinate | Stretch:
+    def at(self, index: Affine, signed: bool) -> Coordinate | AxisRange:
         if self is WHOLE:
             return Coordinate(index, wraps=signed)
         if self.start is None or not self.step or index.is_opaque or (index.value or 0) < 0:
@@ -104,7 +104,7 @@ class Stretch:
         within = TRUE if self.stop is None else less(value, self.stop)
         return Coordinate(value, needs=(*self.needs, index), within=within)
 
-    def slice(self, index: Slice, size: Affine) -> Stretch:
+    def slice(self, index: Slice, size: Affine) -> AxisRange:
         start, stop, step = index.start, index.stop, index.step
         if self is not WHOLE or step <= 0:
             return replace(self, step=0)
@@ -119,10 +119,10 @@ class Stretch:
         exact = ends[0] is not None and (stop is None or ends[1] is not None)
         by_data = start and stop and (start.is_opaque or stop.is_opaque and start.constant >= 0)
         inside = (start, stop) if start and stop and by_data else None
-        return Stretch(ends[0], ends[1], step if exact else 0, tuple(needs), inside)
+        return AxisRange(ends[0], ends[1], step if exact else 0, tuple(needs), inside)
 
     def any_position(self) -> Coordinate:
-        value = Affine.of(integers.variable())
+        value = Affine.of(integers.fresh_index())
         start = Affine.of(0) if self.start is None else self.start
         bounds = [at_most(start, value), TRUE if self.stop is None else less(value, self.stop)]
         bounds.append(equal((value - start) % self.step, 0) if self.step else TRUE)
@@ -132,15 +132,15 @@ class Stretch:
         )
 
 
-WHOLE = Stretch(Affine.of(0), None, 1)
+WHOLE = AxisRange(Affine.of(0), None, 1)
 
 
 @dataclass(frozen=True)
 class View:
     base: Base
-    parts: tuple[Coordinate | Stretch, ...]  # one for each axis of the base
+    parts: tuple[Coordinate | AxisRange, ...]  # one for each axis of the base
     axes: tuple[int, ...] | None  # the base's axis behind each of its own; None if not known
-    field: Bytes | None = None  # the part of each element, if it is not all
+    field: ByteRange | None = None  # the part of each element, if it is not all
 
     @staticmethod
     def of(base: Base) -> View:
@@ -156,7 +156,7 @@ class View:
         known = (isinstance(part, Coordinate) or part.step for part in self.parts)
         return self.axes is not None and self.field is None and all(known)
 
-    def narrow(self, element: Type, field: Bytes, single: bool) -> View:
+    def narrow(self, element: Type, field: ByteRange, single: bool) -> View:
         """Select one field of each element. `single` is false if the field is itself an array."""
         if self.field or self.base.type is None or self.base.type.element != element:
             return self.inexact
@@ -178,7 +178,7 @@ class View:
         parts, kept = list(self.parts), []
         for axis, item in zip(self.axes, index, strict=False):
             part = parts[axis]
-            assert isinstance(part, Stretch) and item is not None
+            assert isinstance(part, AxisRange) and item is not None
             if isinstance(item, Position):
                 parts[axis] = part.at(item.value, item.signed)
             else:

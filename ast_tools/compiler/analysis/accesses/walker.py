@@ -20,8 +20,8 @@ from ast_tools.compiler.analysis.accesses.views import Base, View
 from ast_tools.compiler.analysis.effects import objects, updates
 from ast_tools.compiler.analysis.effects.raising import may_raise
 from ast_tools.compiler.analysis.ranges import integers
-from ast_tools.compiler.analysis.ranges.affine import Affine, applied
-from ast_tools.compiler.analysis.ranges.integers import Level, Test
+from ast_tools.compiler.analysis.ranges.affine import Affine, apply_op
+from ast_tools.compiler.analysis.ranges.integers import BranchFacts, Level
 from ast_tools.compiler.ir import syntax, verify
 from ast_tools.compiler.ir.ranges import is_range, range_bounds
 from ast_tools.host.environment import VERIFYING
@@ -49,7 +49,7 @@ class Walker(Caller):
 
     def block(self, block: ir.Block) -> None:
         if self.own_variables is None:
-            self.own_variables = flow.assigned(block) - flow.exposed(block)
+            self.own_variables = flow.assigned(block) - flow.upward_exposed(block)
         for statement in block:
             if not self.stack:
                 self.statement = statement
@@ -65,7 +65,9 @@ class Walker(Caller):
         self.update = None if risky else update
         self.run(statement)
         self.update = None
-        if update.branches and any(a.writes and a.node not in update.own for a in accesses[first:]):
+        if update.branches and any(
+            a.writes and a.node not in update.running_nodes for a in accesses[first:]
+        ):
             # How often that other write happens depends on the running value.
             accesses[first:] = [replace(access, fold=None) for access in accesses[first:]]
 
@@ -77,7 +79,7 @@ class Walker(Caller):
         elif isinstance(statement, ir.For | ir.While):
             self.loop(statement)
         elif isinstance(statement, ir.Guarded) and statement.guards:
-            self.branch(Test(), statement)
+            self.branch(BranchFacts(), statement)
         else:
             self.block(statement.blocks[0])
 
@@ -95,22 +97,24 @@ class Walker(Caller):
             value = values.get(node) or self.flags.get(node) or self.literal(node)
             if not isinstance(value, Affine):
                 return None
-            return value.replacing(lambda symbol: replace(symbol, opaque=False))
+            return value.substitute(lambda symbol: replace(symbol, opaque=False))
 
         def operand(node: ast.expr) -> Value:
             values[node] = None if node in identities else self.operand(node)
             return values[node]
 
         identities = set(_compared_by_identity(statement.test))
-        test = integers.tested(statement.test, operand)
-        on_data = None if test.exact else integers.tested(statement.test, as_data)
+        test = integers.evaluate_test(statement.test, operand)
+        on_data = None if test.exact else integers.evaluate_test(statement.test, as_data)
         self.branch(test, statement, on_data)
 
     @staticmethod
     def literal(node: ast.expr) -> Value:
         return None if (value := syntax.integer_of(node)) is None else Affine.of(value)
 
-    def branch(self, test: Test, statement: ir.Statement, on_data: Test | None = None) -> None:
+    def branch(
+        self, test: BranchFacts, statement: ir.Statement, on_data: BranchFacts | None = None
+    ) -> None:
         """Run both arms. `on_data` is the condition on array contents, which `reached` omits."""
         before, tests = (self.variables, self.reached, self.certain), self.tests
         ends = []
@@ -119,7 +123,7 @@ class Walker(Caller):
             self.certain = before[2] and test.exact
             self.tests = (*tests, getattr(on_data, side)) if on_data else tests
             self.block(block)
-            if not flow.leaves_early(block):
+            if not flow.always_exits(block):
                 ends.append((self.variables, self.reached, self.certain, self.tests))
         if len(ends) == 1:
             self.variables, self.reached, self.certain, self.tests = ends[0]
@@ -144,7 +148,7 @@ class Walker(Caller):
             if isinstance(first := self.variables.get(counted[0]), Affine):
                 counter, bounds[:2] = counted[0], (first, self.integer(counted[1]))
         index = loop.index if isinstance(loop, ir.Loop) and not self.stack else None
-        level = self.effects.levels[loop] = Level(loop, integers.variable(index), *bounds)
+        level = self.effects.levels[loop] = Level(loop, integers.fresh_index(index), *bounds)
         inductions, filling = self.induction_variables(loop, level), self.fill_counters(loop)
         with self.inside_loop(loop, level):
             for name, (first, step) in inductions.items():
@@ -152,23 +156,25 @@ class Walker(Caller):
             if counter:
                 self.variables[counter] = level.index
             if isinstance(loop, ir.While):
-                self.reached &= integers.tested(loop.test, self.operand).true
+                self.reached &= integers.evaluate_test(loop.test, self.operand).true
             else:
                 assert isinstance(loop, ir.Loop | ir.Each)
                 self.assign(loop.target, level.index if isinstance(loop, ir.Loop) else item)
             for fact in loop.known if isinstance(loop, ir.Loop) else ():
                 if isinstance(fact, ast.Compare) and isinstance(fact.ops[0], ast.NotEq):
-                    self.reached &= integers.tested(fact, self.operand).true  # No bound shows it.
+                    self.reached &= integers.evaluate_test(
+                        fact, self.operand
+                    ).true  # No bound shows it.
             self.block(loop.body)
         for name, (first, step) in inductions.items():
             self.variables[name] = (
-                first + applied("max", [level.stop - level.start, Affine()]) * step
+                first + apply_op("max", [level.stop - level.start, Affine()]) * step
             )
         for name, view in filling.items():
             if name not in inductions and isinstance(stop := self.variables[name], Affine):
                 self.effects.fills.append(Fill(view.base, view.coordinates(), stop))
         with self.conditionally():
-            self.branch(Test(), ir.If(syntax.literal(True), loop.orelse))
+            self.branch(BranchFacts(), ir.If(syntax.literal(True), loop.orelse))
 
     def item_of(self, iterable: ast.expr) -> Value:
         """Return a value that stands for any item of the iterable."""
@@ -183,7 +189,7 @@ class Walker(Caller):
     def fill_counters(self, loop: ir.For | ir.While) -> dict[str, View]:
         """Return the counters with which the loop fills buffers, each with its first element."""
         found = {}
-        for name in flow.carried(loop):
+        for name in flow.loop_carried(loop):
             first = self.variables.get(name)
             if isinstance(first, Affine) and (store := filling_store(loop, name)):
                 views = views_in(self.place(store))
@@ -199,7 +205,7 @@ class Walker(Caller):
         if not isinstance(loop, ir.Loop) or level.step.value != 1:
             return {}
         # Only a variable that these statements initialize has a formula free of its own name.
-        known = {name: self.variables.get(name) for name in flow.carried(loop)}
+        known = {name: self.variables.get(name) for name in flow.loop_carried(loop)}
         return {
             name: (first, step)
             for name, first in known.items()
@@ -214,7 +220,7 @@ class Walker(Caller):
         feeding = self.alias_sources(loop, changed & _mutable_names(self.function))
         sources = [self.variables.get(name) or self.entry_value(name) for name in sorted(feeding)]
         lasting = inside(*sources)
-        carried = self.alias_sources(loop, flow.carried(loop) & _mutable_names(self.function))
+        carried = self.alias_sources(loop, flow.loop_carried(loop) & _mutable_names(self.function))
         if carried:
             pool = Base(f"`{min(carried)}`", None, None, len(self.levels), id(level))
             self.pools = {**dict.fromkeys(carried, pool), **self.pools}
@@ -240,7 +246,12 @@ class Walker(Caller):
             return names
         mutable = _mutable_names(self.function)
         flows = [
-            (flow.assigned([s]) if isinstance(s, ir.Simple) else set(syntax.binds(s.leaves[0])), s)
+            (
+                flow.assigned([s])
+                if isinstance(s, ir.Simple)
+                else set(syntax.assigned_names(s.leaves[0])),
+                s,
+            )
             for s in ir.walk([loop])
             if s.leaves
         ]
@@ -248,14 +259,14 @@ class Walker(Caller):
         while True:
             leaves = [leaf for targets, s in flows if targets & found for leaf in s.leaves]
             more = {read.id for leaf in leaves for read in _aliased_names(leaf)} & mutable
-            more |= {name for leaf in leaves for name in flow.binds(leaf)} & mutable
+            more |= {name for leaf in leaves for name in flow.rebound_names(leaf)} & mutable
             if more <= found:
                 return found
             found |= more
 
     def simple(self, node: ast.stmt) -> None:
         if isinstance(node, ast.Assign):
-            targets = {name for target in node.targets for name in syntax.binds(target)}
+            targets = {name for target in node.targets for name in syntax.assigned_names(target)}
             first = len(self.allocations)
             value = self.value(node.value)
             for name in sorted(targets & {*self.pools})[:1]:
@@ -277,11 +288,11 @@ class Walker(Caller):
         elif not isinstance(node, ast.Pass | ast.Break | ast.Continue):
             kind = {ast.FunctionDef: "def", ast.Delete: "del"}.get(type(node), type(node).__name__)
             self.add_obstacle(node, f"The analysis does not follow a `{kind.lower()}` statement.")
-            self.forget(set(syntax.binds(node)), Views(()))
+            self.forget(set(syntax.assigned_names(node)), Views(()))
 
     def augment(self, node: ast.AugAssign) -> None:
         target = node.target
-        if isinstance(target, ast.Name) and not flow.in_place(node):
+        if isinstance(target, ast.Name) and not flow.is_in_place(node):
             result = ast.BinOp(syntax.loaded(target), node.op, node.value)
             self.variables[target.id] = self.value(syntax.noted(result, type=syntax.type_of(node)))
             return
@@ -318,7 +329,7 @@ class Walker(Caller):
             place = self.place(target)
             self.touch(value, target)
             owner = syntax.type_of(target.value)
-            self.check_escape(owner and objects.present(owner), value, target)
+            self.check_escape(owner and objects.strip_optional(owner), value, target)
             if isinstance(target, ast.Attribute):
                 self.assign_field(target, place)
             sliced = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
@@ -331,7 +342,9 @@ class Walker(Caller):
     def assign_field(self, target: ast.Attribute, place: Value) -> None:
         self.assigned_fields.add(target.attr)
         owner = syntax.type_of(target.value)
-        fields = dict(zip(objects.field_names(owner), owner.items, strict=False)) if owner else {}
+        fields = (
+            dict(zip(objects.jitclass_fields(owner), owner.items, strict=False)) if owner else {}
+        )
         if target.attr in fields and not fields[target.attr].is_immutable:
             if any(view.base.node for view in views_in(place)):
                 cause = f"It points `{syntax.key(target)}` at other memory."
@@ -353,7 +366,7 @@ class Walker(Caller):
             for test in part.ifs:
                 self.operand(test)
         found = [self.operand(element) for element in integers.operands(node)]
-        assigned = {name: self.variables[name] for name in syntax.binds(node)}
+        assigned = {name: self.variables[name] for name in syntax.assigned_names(node)}
         self.variables, self.reached, self.certain = saved
         self.variables.update({name: inside(value) for name, value in assigned.items()})
         return Views((*result.views, *inside(*found).views))

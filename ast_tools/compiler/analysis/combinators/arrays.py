@@ -14,11 +14,11 @@ from ast_tools.compiler.analysis.accesses.views import Base
 from ast_tools.compiler.analysis.combinators import assumptions, counters, kinds, remedies
 from ast_tools.compiler.analysis.combinators.plans import Context
 from ast_tools.compiler.analysis.combinators.privatization import Privatizer, make_privatizer
-from ast_tools.compiler.analysis.dependences import claims
+from ast_tools.compiler.analysis.dependences import inspectors
 from ast_tools.compiler.analysis.dependences.nest import Verdict
 from ast_tools.compiler.analysis.effects import updates
 from ast_tools.compiler.analysis.ranges.affine import TRUE, every
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.combinators import Combinator
 
@@ -36,7 +36,7 @@ def classify_arrays(context: Context) -> list[Base]:
         classifier = _Classifier(context, base, accesses)
         try:
             item = classifier.classify()
-        except TooHard:
+        except LimitExceeded:
             if not context.options.assume_independent:
                 raise
             context.plan.assumptions.append(assumptions.describe_independence(base))
@@ -95,7 +95,7 @@ class _Classifier:
         raise verdict.conflict.error(context.summary, remedies.suggest_for_memory(base, accesses))
 
     def classify_under_prange(
-        self, privatizer: Privatizer | None, inspection: claims.Inspection | None
+        self, privatizer: Privatizer | None, inspection: inspectors.Inspection | None
     ) -> Combinator | None:
         """Assume that iterations are independent, unless a conflict between them can be shown."""
         context, base = self.context, self.base
@@ -150,34 +150,34 @@ class _Classifier:
                 return kinds.InPlaceCompaction(base.node, tuple(reads))
         return None
 
-    def find_inspection(self) -> claims.Inspection | None:
+    def find_inspection(self) -> inspectors.Inspection | None:
         """Return a check of the indices, at the call, that would rule out every conflict."""
         context, nest, base = self.context, self.nest, self.base
         # Under run="must" there is no serial loop to fall back on if the check fails.
         if base.name in context.stated or context.options.run == "must":
             return None
-        if (found := claims.inspection(nest, base)) is None:
+        if (found := inspectors.plan_inspection(nest, base)) is None:
             return None
         is_tally = all(claim.is_element for claim in found.claims) and self.is_tally()
         if is_tally and not context.options.assume_independent:
             return None
-        same = (level.same() for level in context.levels if level in found.apart)
+        same = (level.same() for level in context.levels if level in found.checked_levels)
         unchecked = every([context.crosses_tiles, *same])
-        if not nest.possible(unchecked):
+        if not nest.is_possible(unchecked):
             return found
         verdict = nest.check_pairs(lambda *_: unchecked, nest.pairs(base, base))
         return found if verdict == Verdict() else None
 
-    def inspect(self, inspection: claims.Inspection) -> Combinator | None:
+    def inspect(self, inspection: inspectors.Inspection) -> Combinator | None:
         self.plan.inspections.append(inspection)
-        self.context.read_outside |= {*inspection.tables}
+        self.context.read_outside |= {*inspection.index_arrays}
         return self.disjoint
 
     def is_tally(self) -> bool:
         """Return whether the elements are counts or flags, whose indices are meant to repeat."""
         statements = {access.statement for access in self.accesses}
         found = (updates.match(statement) for statement in ir.walk(statements))
-        targets = {update.target for update in found if update and update.fold.sign != "own"}
+        targets = {update.target for update in found if update and update.fold.operator != "own"}
         type_ = self.base.type
         counts = type_ is not None and type_.element.kind in ("bool", "int", "uint")
         return counts and any(access.node in targets for access in self.accesses)

@@ -51,7 +51,10 @@ def _may_observe_thread(callee: object) -> bool:
 
 def arrays_passed_to_unknown_code(nest: Nest) -> list[Base]:
     """Return the outer arrays that only unanalysed code accesses, whole or in part."""
-    outer, own = flow.exposed(nest.block) - flow.assigned(nest.block), set(ir.nodes(nest.block))
+    outer, own = (
+        flow.upward_exposed(nest.block) - flow.assigned(nest.block),
+        set(ir.nodes(nest.block)),
+    )
     calls = (obstacle.node for obstacle in nest.effects.obstacles if obstacle.node in own)
     found = {
         node.id: Base(node.id, node, type_)
@@ -69,7 +72,7 @@ def is_decidable(guard: ir.Guard) -> bool:
         return type_.kind != "other" and all(map(is_visible, type_.items))
 
     types = (syntax.type_of(node) for node in syntax.reads(guard.fails))
-    return all(type_ and is_visible(objects.present(type_)) for type_ in types)
+    return all(type_ and is_visible(objects.strip_optional(type_)) for type_ in types)
 
 
 def describe_unknown_effects(nest: Nest) -> list[str]:
@@ -78,7 +81,7 @@ def describe_unknown_effects(nest: Nest) -> list[str]:
         f"{obstacle.cause} That is taken to be safe on threads."
         for obstacle in nest.effects.obstacles
     ]
-    return found + [describe_independence(base) for base in aliases.unguardable(nest.by_base)]
+    return found + [describe_independence(base) for base in aliases.find_unguardable(nest.by_base)]
 
 
 def describe_independence(base: Base) -> str:
@@ -94,7 +97,7 @@ def has_only_known_uses(nest: Nest, base: Base, accesses: list[Access]) -> bool:
     seen = {
         id(access.node.value)
         for access in accesses
-        if access.spelt and isinstance(access.node, ast.Subscript)
+        if access.is_explicit and isinstance(access.node, ast.Subscript)
     }
     seen |= {id(access.node) for access in accesses if access.fold}
     for node in ir.nodes(nest.block):
@@ -156,8 +159,8 @@ def is_recurrence(loop: ir.Loop, name: str) -> bool:
     if len(updates) == len(writers):
         return True
     for statement in loop.body:
-        if any(name in syntax.variables(leaf) for leaf in statement.leaves):
-            return name in flow.exposed([statement])
+        if any(name in syntax.names_read(leaf) for leaf in statement.leaves):
+            return name in flow.upward_exposed([statement])
         if name in flow.assigned([statement]):
             break
     return False

@@ -25,14 +25,16 @@ def increments(loop: ir.Loop, name: str) -> dict[ir.Statement, Affine] | None:
     changed, found = flow.assigned([loop]) - {name}, {}
     for statement, update in scalars.updates_of(loop.body, name):
         node = statement.leaves[0]
-        if update.fold.sign != "+" or update.fold.type != INT64:
+        if update.fold.operator != "+" or update.fold.type != INT64:
             return None
         assert isinstance(node, ast.Assign | ast.AugAssign)
         value = node.value
         if isinstance(node, ast.AugAssign):
             value = ast.BinOp(syntax.loaded(node.target), node.op, value)
         found[statement] = integers.evaluate(value, changed) - _value_of(name)
-    setters = [s for s in ir.walk(loop.body) if any(name in flow.binds(x) for x in s.leaves)]
+    setters = [
+        s for s in ir.walk(loop.body) if any(name in flow.rebound_names(x) for x in s.leaves)
+    ]
     is_invariant = not any(step.is_opaque for step in found.values())
     return found if is_invariant and set(setters) == set(found) else None
 
@@ -54,7 +56,7 @@ def claim_failure(
     if lowest is None:
         return None
     if not inputs:
-        return nest.when(less(lowest, 0))
+        return nest.parameters_for(less(lowest, 0))
     writes = [access for access in accesses if access.writes]
     lead = _allowed_lead(nest, loop, inputs, writes)
     rises = increments(loop, name) or {}
@@ -64,13 +66,13 @@ def claim_failure(
     if lead is None or not rises_by_one or len(writes) + len(inputs) < len(accesses):
         return None
     start = integers.evaluate(loop.start)
-    behind = less(start + lead, lowest) | some(nest.negative(read, 0) for read in inputs)
-    return nest.when(less(lowest, 0) | behind)
+    behind = less(start + lead, lowest) | some(nest.negative_index(read, 0) for read in inputs)
+    return nest.parameters_for(less(lowest, 0) | behind)
 
 
 def input_reads(name: str, accesses: Sequence[Access]) -> list[Access]:
     """Return the reads whose indices do not use the counter."""
-    return [a for a in accesses if not a.writes and name not in syntax.variables(a.node)]
+    return [a for a in accesses if not a.writes and name not in syntax.names_read(a.node)]
 
 
 def _allowed_lead(
@@ -109,7 +111,7 @@ def _lowest_claim(loop: ir.Loop, name: str, accesses: Sequence[Access], axes: in
     rises = {
         statement: step.value or 0 for statement, step in (increments(loop, name) or {}).items()
     }
-    if min(rises.values(), default=0) <= 0 or not all(access.spelt for access in accesses):
+    if min(rises.values(), default=0) <= 0 or not all(access.is_explicit for access in accesses):
         return None
     for axis in range(axes):
         shifts = [_shifts(loop, name, rises, access, axis) for access in accesses]
@@ -130,7 +132,7 @@ def _shifts(
     if not plain or len(parts) <= axis or isinstance(parts[axis], ast.Slice):
         return range(0)
     offset = (integers.evaluate(parts[axis]) - _value_of(name)).value
-    path = ir.route(loop.body, access.statement)
+    path = ir.path_to(loop.body, access.statement)
     if offset is None or not path:
         return range(0)
     before, after, sure = 0, 0, True

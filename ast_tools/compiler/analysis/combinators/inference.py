@@ -28,7 +28,7 @@ from ast_tools.compiler.analysis.combinators.plans import Context, MapOptions, P
 from ast_tools.compiler.analysis.dependences import aliases
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import objects
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import syntax
 from ast_tools.errors import UnsupportedError
 
@@ -42,9 +42,9 @@ def infer_plan(
 ) -> Plan:
     """Return the plan for these perfectly nested loops, or raise a refusal with this summary."""
     if not options.assume_independent:
-        nest.understand(summary)
+        nest.require_known_effects(summary)
     if options.run != "must" and nest.effects.waits:
-        nest.unsynchronised(summary)
+        nest.require_no_sync(summary)
     context = Context(nest, loops, split, options, summary)
     plan = context.plan
     if options.assume_independent:
@@ -58,7 +58,7 @@ def infer_plan(
     compacted = [x.name for x in plan.combinators if isinstance(x, kinds.InPlaceCompaction)]
     for scan in plan.scans:
         plan.guards += scans.check_prefix_pass(nest, loops[0], scan, compacted, summary)
-    plan.guards += nest.early_read_guards(_speculative_reads(context), summary)
+    plan.guards += nest.speculation_guards(_speculative_reads(context), summary)
     for item in plan.combinators:
         if options.exact and item.regroups:
             cause = f"That would regroup the floats in `{item.name}`, which needs reassociate=True."
@@ -74,19 +74,21 @@ def _overlap_guards(context: Context, exclusive: list[Base]) -> list[ir.Guard]:
     written = [b for b, own in nest.by_base.items() if any(a.writes for a in own) and b.node]
     passed = assumptions.arrays_passed_to_unknown_code(nest)
     guards = [
-        aliases.pair_guard(one, other, aliases.alike(one, other) and one not in exclusive)
+        aliases.overlap_guard(
+            one, other, aliases.can_be_same_view(one, other) and one not in exclusive
+        )
         for one in written
         for other in passed
         if one.type and aliases.may_overlap(context.function, one, other)
     ]
     try:
         guards += nest.alias_guards(context.reversal, exclusive)
-    except TooHard:
+    except LimitExceeded:
         if exclusive:
             raise
     # A copy is right only if nothing else reaches the array, and `prange` does not promise that.
     names = {base.name for base in exclusive}
-    return [g for g in guards if assumptions.is_decidable(g) or syntax.variables(g.fails) & names]
+    return [g for g in guards if assumptions.is_decidable(g) or syntax.names_read(g.fails) & names]
 
 
 def _forbid_escaping_views(context: Context, copied: Base) -> None:

@@ -18,7 +18,7 @@ from ast_tools.compiler.ir.types import Type
 
 
 def _operator_name(fold: Fold) -> str:
-    return getattr(fold.function, "__name__", None) or fold.sign
+    return getattr(fold.function, "__name__", None) or fold.operator
 
 
 @dataclass(frozen=True, eq=False)

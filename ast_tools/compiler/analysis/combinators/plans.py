@@ -12,8 +12,8 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.views import Base
 from ast_tools.compiler.analysis.combinators import kinds, scalars, scans
-from ast_tools.compiler.analysis.dependences.claims import Inspection
-from ast_tools.compiler.analysis.dependences.nest import Nest, earlier
+from ast_tools.compiler.analysis.dependences.inspectors import Inspection
+from ast_tools.compiler.analysis.dependences.nest import Nest, runs_before
 from ast_tools.compiler.analysis.effects import updates
 from ast_tools.compiler.analysis.effects.updates import Fold
 from ast_tools.compiler.analysis.ranges.affine import FALSE, Condition, some
@@ -89,7 +89,7 @@ class Context:
         self.levels = [nest.effects.levels[loop] for loop in loops]
         # This holds of two iterations, the earlier one first, that may lie in different tiles.
         apart = some(~nest.effects.levels[loop].same() for loop in split)
-        self.crosses_tiles = earlier(self.levels) & apart
+        self.crosses_tiles = runs_before(self.levels) & apart
         self.plan = Plan()
         self.prefix_statements: set[ir.Statement] = set()  # what the prefix passes of scans run
         self.read_outside: set[Base] = set()  # arrays whose reads move before or after the loop
@@ -106,7 +106,7 @@ class Context:
         return self.crosses_tiles | by_prefix_pass(first, second)
 
     def live_after(self) -> set[str]:
-        return flow.live_after(self.function, self.root) | flow.exposed(self.root.orelse)
+        return flow.live_after(self.function, self.root) | flow.upward_exposed(self.root.orelse)
 
     def refusal(self, name: str, cause: str, remedy: str) -> UnsupportedError:
         spans = (syntax.span_of(node) for node in scalars.mentions((self.root,), name))
@@ -115,13 +115,13 @@ class Context:
 
     def is_associative(self, name: str, fold: Fold) -> bool:
         """Return whether the operator is a built-in one, or the user has stated a combinator."""
-        return fold.sign != "own" or isinstance(self.stated.get(name), _WITH_OPERATOR)
+        return fold.operator != "own" or isinstance(self.stated.get(name), _WITH_OPERATOR)
 
     def resolve_operator(self, name: str, fold: Fold) -> tuple[Fold, Any]:
         """Return the operator and its neutral value, from the loop or else from `combine=`."""
         self.check_stated(name, fold, *_WITH_OPERATOR)
         stated = self.stated.get(name)
-        if fold.sign != "own" or not isinstance(stated, _WITH_OPERATOR):
+        if fold.operator != "own" or not isinstance(stated, _WITH_OPERATOR):
             return fold, fold.neutral
         # `flipped` puts the running value second, so the earlier partial must go there too.
         flipped = fold.flipped and fold.function is stated.op
@@ -130,10 +130,10 @@ class Context:
     def check_stated(self, name: str, fold: Fold | None, *allowed: type) -> None:
         """Refuse a combinator in `combine=` that the loop plainly contradicts."""
         stated = self.stated.get(name)
-        sign = updates.sign_of(getattr(stated, "op", None))
+        sign = updates.operator_of(getattr(stated, "op", None))
         used = None
         if fold:
-            used = updates.sign_of(fold.function) if fold.function else fold.sign
+            used = updates.operator_of(fold.function) if fold.function else fold.operator
         differs = sign and used and sign[:3] != used[:3]  # `max` and `maximum` count as one.
         if stated and (differs or not isinstance(stated, allowed)):
             cause = f"combine= gives `{name}` as {stated!r}, which is not what the loop does."

@@ -76,11 +76,11 @@ class Privatizer:
         fold = folds.pop() if len(folds) == 1 else None
         if fold is None or fold.rounds or fold.type != self.type.element:
             return None
-        if self.type.packed and len(fold.sign) > 1:  # A store would truncate the neutral value.
+        if self.type.packed and len(fold.operator) > 1:  # A store would truncate the neutral value.
             return None
         if fold.resets and not all(access.direct for access in accesses):
             return None
-        if fold.rank and not all(updates.is_trailing(a.node, name) for a in accesses):
+        if fold.rank and not all(updates.is_trailing_view(a.node, name) for a in accesses):
             return None
         return fold if self.context.is_associative(name, fold) else None
 
@@ -140,7 +140,7 @@ class Privatizer:
 
     def can_scatter(self, writes: list[Access]) -> bool:
         """Writes must be plain stores, and a bare `out[index[i]] = ...` needs `Overwrite` too."""
-        if not all(access.spelt and _is_store(access.node) for access in writes):
+        if not all(access.is_explicit and _is_store(access.node) for access in writes):
             return False
         is_stated = isinstance(self.context.stated.get(self.base.name), Overwrite)
         return is_stated or len(writes) < len(self.accesses) or not _is_indexed_by_data(writes)
@@ -149,7 +149,7 @@ class Privatizer:
         """Return whether nothing reads what the loop leaves in the array, not even its next run."""
         context, live = self.context, self.context.live_after()
         name = self.base.name
-        if stale == FALSE and name not in flow.live_elsewhere(context.function, context.root):
+        if stale == FALSE and name not in flow.live_outside(context.function, context.root):
             live -= {name}
         return not origins.outlives(context.function, self.node, live)
 

@@ -22,16 +22,16 @@ _RECURRENCE = f"This is a recurrence, which must run in order: {_KEEP_ORDER}"
 
 def suggest_for_variable(function: ir.Function, body: ir.Block, name: str) -> str:
     found = list(scalars.updates_of(body, name))
-    signs = {update.fold.sign for _, update in found}
+    signs = {update.fold.operator for _, update in found}
     if not found:
-        searches = [s for s in ir.walk(body) if isinstance(s, ir.If) and updates.argmax(s)]
+        searches = [s for s in ir.walk(body) if isinstance(s, ir.If) and updates.match_argmax(s)]
         if name in flow.assigned(searches):
             return (
                 "A search for the best may only assign, in its branch, values that cannot raise "
                 "and that nothing else in the loop reads. Compute the rest after the loop."
             )
         return f"If `{name}` is a temporary, assign it at the top of the body; else {_KEEP_ORDER}"
-    if scalars.folded(function, body, name):
+    if scalars.match_reduction(function, body, name):
         return _suggest_reduce(name, found[0][0], found[0][1])
     if len(signs) > 1:
         return f"{_RECURRENCE} A reduction has one operator for each variable."
@@ -45,7 +45,7 @@ def suggest_for_memory(base: Base, accesses: Sequence[Access]) -> str:
     name, writes = base.label, [access for access in accesses if access.writes]
     if base.type is None:
         return f"Allocate it inside the loop, or {_KEEP_ORDER}"
-    if objects.is_instance(base.type):
+    if objects.is_class_instance(base.type):
         return f"Keep the value in a variable, and store it in `{name}` after the loop."
     if base.type.kind != "array":
         return (
@@ -54,9 +54,9 @@ def suggest_for_memory(base: Base, accesses: Sequence[Access]) -> str:
     folds = {access.fold for access in accesses}
     if base.node and not syntax.is_local(base.node) and None not in folds:
         return f"Assign `{name}` to a variable before the loop, so that it can be reduced."
-    if len(writes) == len(accesses) and not all(access.spelt for access in writes):
+    if len(writes) == len(accesses) and not all(access.is_explicit for access in writes):
         return f"If the last to write should win, store as `{name}[...] =` in the loop."
-    if len(folds) == 1 and (fold := folds.pop()) and fold.sign == "own":
+    if len(folds) == 1 and (fold := folds.pop()) and fold.operator == "own":
         if fold.rounds:
             return "Each store rounds to an integer: to add up floats, use a float array."
         if update := updates.match(writes[0].statement):
@@ -71,8 +71,12 @@ def _suggest_reduce(name: str, statement: ir.Statement, update: updates.Update) 
     neutral: object = None
     if isinstance(value, ast.BinOp) and isinstance(value.op, ast.Mod):
         product = isinstance(getattr(value.left, "op", None), ast.Mult)
-        product = product and any(side in update.own for side in ast.iter_child_nodes(value.left))
-        modulus = value.right if not syntax.variables(value.right) else syntax.value_of(value.right)
+        product = product and any(
+            side in update.running_nodes for side in ast.iter_child_nodes(value.left)
+        )
+        modulus = (
+            value.right if not syntax.names_read(value.right) else syntax.value_of(value.right)
+        )
         shown = syntax.key(modulus) if isinstance(modulus, ast.AST) else str(modulus)
         if modulus is syntax.UNBOUND:
             shown, blanks = "m", [f"the value of `{syntax.key(value.right)}` for `m`"]
@@ -94,7 +98,7 @@ def _suggest_reduce(name: str, statement: ir.Statement, update: updates.Update) 
 
 def _known_neutral(function: object) -> object:
     """Return the neutral value of a NumPy or `math` function, as text or a number, if known."""
-    if not objects.is_member(function, "numpy", "math"):
+    if not objects.is_exported_by(function, "numpy", "math"):
         return None
     name = function.__name__  # type: ignore[attr-defined]
     return {"gcd": 0, "lcm": 1, "hypot": 0.0}.get(

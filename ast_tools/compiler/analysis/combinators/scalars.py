@@ -58,13 +58,13 @@ def updates_of(block: ir.Block, name: str) -> Iterator[tuple[ir.Statement, Updat
                 yield from updates_of(inner, name)
 
 
-def folded(function: ir.Function, block: ir.Block, name: str) -> Fold | None:
+def match_reduction(function: ir.Function, block: ir.Block, name: str) -> Fold | None:
     """Return the operator, if the block does nothing with this variable but fold values into it.
 
     To fold them in another order, a step also needs the guards of `skipped_reads`.
     """
     found = [update for _, update in updates_of(block, name)]
-    own = {node for update in found for node in update.own}
+    own = {node for update in found for node in update.running_nodes}
     folds = {update.fold for update in found}
     if len(folds) != 1 or any(node not in own for node in mentions(block, name)):
         return None
@@ -82,15 +82,15 @@ def skipped_reads(function: ir.Function, block: ir.Block, names: Iterable[str]) 
     reads: list[ast.AST] = []
     for name in sorted(names):
         reads += [read for _, update in updates_of(block, name) for read in update.skipped_reads]
-        if found := selected(function, block, name):
+        if found := match_selection(function, block, name):
             reads += found.skipped_reads
     return reads
 
 
-def selected(function: ir.Function, block: ir.Block, name: str) -> Selection | None:
+def match_selection(function: ir.Function, block: ir.Block, name: str) -> Selection | None:
     """Return the branch that keeps a best value in this variable, if that is its only use."""
     for branch in ir.walk(block):
-        if isinstance(branch, ir.If) and (update := updates.argmax(branch)):
+        if isinstance(branch, ir.If) and (update := updates.match_argmax(branch)):
             if syntax.key(update.target) == name:
                 found = build_selection(function, branch, update)
                 return found if found and is_self_contained(block, found, update) else None
@@ -112,7 +112,7 @@ def build_selection(function: ir.Function, branch: ir.If, update: Update) -> Sel
 
 def is_self_contained(block: ir.Block, found: Selection, update: Update) -> bool:
     """Return whether the branch assigns only variables, which the rest of the block never uses."""
-    own = {*update.own, *found.places}
+    own = {*update.running_nodes, *found.places}
     uses = (node for name in found.names for node in mentions(block, name))
     return all(type(p) is ast.Name for p in found.places) and all(n in own for n in uses)
 
@@ -122,7 +122,7 @@ def is_pure(function: ir.Function, node: ast.expr) -> bool:
         return True
     effects = effects_of(function, [ir.Simple(ast.Expr(node))])
     is_quiet = not (
-        effects.obstacles or effects.waits or effects.signals or set(syntax.binds(node))
+        effects.obstacles or effects.waits or effects.signals or set(syntax.assigned_names(node))
     )
     return is_quiet and not any(access.writes for access in effects.accesses)
 
@@ -130,10 +130,14 @@ def is_pure(function: ir.Function, node: ast.expr) -> bool:
 def carried_error(nest: Nest, loop: ir.For, name: str, summary: str, remedy: str) -> TransformError:
     """Return the refusal for a variable that carries a dependence, pointing at a read of it."""
     reading = [n for n in mentions(loop.body, name) if not isinstance(n.ctx, ast.Store)]
-    own = {node for _, update in updates_of(loop.body, name) for node in update.own[:2]}
+    own = {node for _, update in updates_of(loop.body, name) for node in update.running_nodes[:2]}
     culprit = next((n for n in reading if n not in own), (reading or mentions((loop,), name))[0])
     level = nest.effects.levels.get(loop)
-    cause = witness.through_variable(name, level, nest.given(level.domain) or TRUE) if level else ""
+    cause = (
+        witness.describe_carried(name, level, nest.relevant_facts(level.domain) or TRUE)
+        if level
+        else ""
+    )
     return DependenceError(summary, syntax.span_of(culprit) or loop.span, cause, remedy)
 
 
@@ -151,9 +155,9 @@ def forbid_jumps(loop: ir.For, summary: str, allowed: tuple[type, ...] = ()) -> 
 
 def require_order_free(nest: Nest, loop: ir.For, summary: str, live: set[str]) -> None:
     """Refuse unless the loop's variables end up the same in whatever order its iterations run."""
-    carried = flow.carried(loop)
+    carried = flow.loop_carried(loop)
     for name in sorted(carried):
-        fold = folded(nest.function, loop.body, name)
+        fold = match_reduction(nest.function, loop.body, name)
         if fold is None or not fold.is_exact:
             remedy = f"Keep `{name}` in an array with an element for each iteration."
             if fold and fold.regroups:

@@ -17,17 +17,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis import flow, slices
+from ast_tools.compiler.analysis import flow, slicing
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, earlier
+from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, runs_before
 from ast_tools.compiler.analysis.effects import updates
 from ast_tools.compiler.analysis.effects.raising import may_raise
 from ast_tools.compiler.analysis.effects.updates import Fold
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, every
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
-from ast_tools.compiler.ir.typing import common
+from ast_tools.compiler.ir.typing import unify
 
 
 @dataclass(frozen=True)
@@ -44,26 +44,26 @@ def match_scan(
     nest: Nest, loop: ir.Loop, name: str, dependents: Collection[str] = ()
 ) -> ScanVariable | None:
     """Return None unless the variable is a scan. `dependents` are the scans that read it."""
-    kept = slices.backward(loop.body, [name])
+    kept = slicing.backward_slice(loop.body, [name])
     type_ = incoming_type(loop.body, name)
     if name in dependents or type_ is None or not _can_run_first(nest, loop, kept):
         return None
     if not all(item.is_number for item in type_.items or [type_]) or not type_.is_immutable:
         return None
     body = extract_slice(loop.body, kept, [name])
-    others = (flow.exposed(body) & flow.carried(loop)) - {name}
+    others = (flow.upward_exposed(body) & flow.loop_carried(loop)) - {name}
     before = [match_scan(nest, loop, other, [*dependents, name]) for other in sorted(others)]
     fresh = set(find_restarts(body, name))
     if None in before or any(not isinstance(s, ir.Simple) for s in fresh):
         return None
     folding = _without(body, fresh)
-    fold = scalars.folded(nest.function, folding, name)
+    fold = scalars.match_reduction(nest.function, folding, name)
     if fold is None and scalars.mentions(folding, name):
         return None
     if fold and (fold.rounds or scalars.skipped_reads(nest.function, folding, [name])):
         return None
     depth = max((scan.depth + 1 for scan in before if scan), default=0)
-    neutral = fold.neutral if fold and fold.sign != "own" else None
+    neutral = fold.neutral if fold and fold.operator != "own" else None
     return ScanVariable(name, type_, fold, neutral, depth, frozenset(kept))
 
 
@@ -76,7 +76,7 @@ def incoming_type(body: ir.Block, name: str) -> Type | None:
         return types[0] if types else None
     # A read after an assignment has the type of that value, which may be narrower.
     first = next(s for s in ir.walk(body) if scalars.mentions((s,), name) and not s.blocks)
-    return types[0] if name in flow.exposed([first]) and common(types) == types[0] else None
+    return types[0] if name in flow.upward_exposed([first]) and unify(types) == types[0] else None
 
 
 def extract_slice(
@@ -91,7 +91,7 @@ def extract_slice(
         target, value = pairs[0]
         if syntax.same(target, value):
             return ()
-        if not isinstance(value, ast.IfExp) or name in syntax.variables(value.test):
+        if not isinstance(value, ast.IfExp) or name in syntax.names_read(value.test):
             return (statement,)
         type_ = syntax.type_of(value)
         assert type_ is not None
@@ -102,14 +102,14 @@ def extract_slice(
         first, second = (as_branch(ir.assign(syntax.clone(target), arm)) for arm in arms)
         return (ir.If(value.test, first or (ir.Simple(ast.Pass()),), second, line=statement.line),)
 
-    return ir.transform(slices.only(body, kept), as_branch)
+    return ir.transform(slicing.extract(body, kept), as_branch)
 
 
 def find_restarts(block: ir.Block, name: str) -> Iterator[ir.Statement]:
     """Yield the statements that give the variable a value which does not depend on its last."""
     for statement in block:
-        if name not in syntax.variables(*statement.leaves):
-            if any(name in flow.binds(leaf) for leaf in statement.leaves):
+        if name not in syntax.names_read(*statement.leaves):
+            if any(name in flow.rebound_names(leaf) for leaf in statement.leaves):
                 yield statement
             for inner in statement.blocks:
                 yield from find_restarts(inner, name)
@@ -125,7 +125,7 @@ def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
     It may raise, or loop for ever, only if nothing else in the loop can raise.
     """
     accesses = [a for a in nest.effects.accesses if a.statement in kept]
-    if not all(map(slices.is_plain, kept)) or any(a.writes for a in accesses):
+    if not all(map(slicing.is_sliceable, kept)) or any(a.writes for a in accesses):
         return False
     if any(overrun_condition(nest, access) == TRUE for access in accesses):
         return False
@@ -156,14 +156,14 @@ def prefix_pass_reversal(body: ir.Block, statements: Collection[ir.Statement]) -
     def reversal(first: Access, second: Access) -> Condition:
         if not first.writes or second.statement not in statements:
             return FALSE
-        return earlier(first.shared_levels(second), tie=_may_follow(body, first, second))
+        return runs_before(first.shared_levels(second), tie=_may_follow(body, first, second))
 
     return reversal
 
 
 def _may_follow(body: ir.Block, first: Access, second: Access) -> bool:
     """Return whether `second` may run after `first` in one iteration of all loops round both."""
-    paths = (ir.route(body, access.statement) for access in (first, second))
+    paths = (ir.path_to(body, access.statement) for access in (first, second))
     steps = zip(*paths, strict=False)
     in_two_arms = any(a is b and x is not y and type(a) is ir.If for (a, x), (b, y) in steps)
     return first.order < second.order and not in_two_arms

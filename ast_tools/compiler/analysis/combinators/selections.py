@@ -30,7 +30,7 @@ def match_variable(nest: Nest, body: ir.Block, name: str) -> Selection | None:
             found = scalars.build_selection(nest.function, branch, update)
             if found and scalars.is_self_contained(body, found, update):
                 return replace(found, score=score)
-    return scalars.selected(nest.function, body, name)
+    return scalars.match_selection(nest.function, body, name)
 
 
 def defer_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
@@ -45,9 +45,9 @@ def defer_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
     targets = [syntax.key(target) for target, _ in pairs]
     for target, value in pairs:
         own = [read for read in found.skipped_reads if read in set(ast.walk(value))]
-        if all(nest.unsafe_early(access) == FALSE for access in nest.made_by(own)):
+        if all(nest.unsafe_to_speculate(access) == FALSE for access in nest.accesses_at(own)):
             continue
-        read = {access.base for access in nest.made_by(ast.walk(value))}
+        read = {access.base for access in nest.accesses_at(ast.walk(value))}
         kept = [syntax.type_of(use) for use in syntax.reads(value) if use.id in changed]
         once = targets.count(syntax.key(target)) == 1 and target is not found.places[0]
         if once and not read & written and all(type_ and type_.is_number for type_ in kept):
@@ -60,12 +60,12 @@ def defer_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
 def match_elements(nest: Nest, body: ir.Block, name: str) -> Selection | None:
     """Match `if z < depth[k]: depth[k], owner[k] = z, i`, where `name` is the first array."""
     for branch in ir.walk(body):
-        if not isinstance(branch, ir.If) or not (update := updates.argmax(branch)):
+        if not isinstance(branch, ir.If) or not (update := updates.match_argmax(branch)):
             continue
         found, target = scalars.build_selection(nest.function, branch, update), update.target
         if not (found and found.companions and found.names[0] == name):
             continue
-        own = {*update.own, *found.places}
+        own = {*update.running_nodes, *found.places}
         accesses = [a for a in nest.effects.accesses if a.base.name in found.names]
         alike = isinstance(target, ast.Subscript) and all(
             isinstance(place, ast.Subscript) and syntax.same(place.slice, target.slice)
@@ -86,9 +86,9 @@ def _match_score(nest: Nest, branch: ir.If, name: str) -> tuple[Update, ast.expr
         return None
     target, value = stores[0]
     sides = test.left, test.comparators[0]
-    old, new = sides if name in syntax.variables(test.left) else sides[::-1]
+    old, new = sides if name in syntax.names_read(test.left) else sides[::-1]
     own = [read for read in syntax.reads(old) if read.id == name]
-    found, type_ = updates.comparison(test, new, old), syntax.type_of(new)
+    found, type_ = updates.match_comparison(test, new, old), syntax.type_of(new)
     if not (found and own and type_ and type_.is_number and type_ == syntax.type_of(old)):
         return None
     if not syntax.same(syntax.substitute(old, {name: value}), new):
@@ -96,7 +96,7 @@ def _match_score(nest: Nest, branch: ir.If, name: str) -> tuple[Update, ast.expr
     # The score of a candidate must be the same in whichever iteration it is computed.
     written = {access.base for access in nest.effects.accesses if access.writes}
     read = {access.base for access in nest.effects.accesses if access.statement is branch}
-    if read & written or (syntax.variables(old) - {name}) & flow.assigned(nest.block):
+    if read & written or (syntax.names_read(old) - {name}) & flow.assigned(nest.block):
         return None
     if syntax.type_of(value) != syntax.type_of(own[0]):
         return None

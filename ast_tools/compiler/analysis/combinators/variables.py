@@ -25,7 +25,7 @@ def classify_variables(context: Context) -> None:
     """Add to the plan the variables that the loop carries, and then those only read after it."""
     root, loops = context.root, context.loops
     done: set[str] = set()
-    for name in sorted(flow.carried(root) | flow.carried(loops[-1])):
+    for name in sorted(flow.loop_carried(root) | flow.loop_carried(loops[-1])):
         item = _classify_carried(context, name)
         context.plan.combinators.append(item)
         done |= {name, *item.last_values}
@@ -41,7 +41,7 @@ def _classify_carried(context: Context, name: str) -> Combinator:
     nest, root, body = context.nest, context.root, context.body
     uses = scalars.mentions(body, name) or scalars.mentions((root,), name)
     node = next((use for use in uses if isinstance(use.ctx, ast.Load)), uses[0])
-    fold = scalars.folded(context.function, body, name)
+    fold = scalars.match_reduction(context.function, body, name)
     is_mutated = any(a.writes and a.base.name == name for a in nest.effects.accesses)
     if fold and context.is_associative(name, fold) and not is_mutated:
         return kinds.VariableReduction(node, *context.resolve_operator(name, fold))

@@ -21,12 +21,12 @@ from ast_tools.compiler.analysis.ranges.affine import (
     Condition,
     Symbol,
     alternatives,
-    applied,
+    apply_op,
     less,
     some,
 )
 from ast_tools.compiler.analysis.ranges.integers import Level
-from ast_tools.compiler.analysis.ranges.typical import is_extent
+from ast_tools.compiler.analysis.ranges.typical_values import is_extent
 from ast_tools.compiler.ir import syntax
 
 _SLACK = 4096  # elements by which a window may reach past the array's length
@@ -47,7 +47,7 @@ class Window:
 
 def find_window(nest: Nest, accesses: Sequence[Access], level: Level) -> Window | None:
     """Return a window that contains all the accesses, on the first axis that has one."""
-    if not all(access.spelt for access in accesses) or not extremes.is_computable(level.step):
+    if not all(access.is_explicit for access in accesses) or not extremes.is_computable(level.step):
         return None
     found = (_window_on_axis(nest, accesses, level, axis) for axis in range(accesses[0].base.rank))
     return next(filter(None, found), None)
@@ -93,17 +93,21 @@ def _window_on_axis(
     if len(slopes) > 1:
         return None
     slope = slopes.pop()
-    backwards = some(nest.when(level.domain & less(value, 1)) for value in (slope, level.step))
+    backwards = some(
+        nest.parameters_for(level.domain & less(value, 1)) for value in (slope, level.step)
+    )
     fails = backwards
     for access in accesses:
         place = access.index[axis]
         for value in place.needs or [place.value]:
-            if not nest.always(access, value):
-                fails |= nest.when(access.domain & less(value, 0) & ~backwards)
-    if fails != FALSE and not nest.avoidable(fails, accesses[0], accesses[0]):
+            if not nest.is_nonnegative(access, value):
+                fails |= nest.parameters_for(access.domain & less(value, 0) & ~backwards)
+    if fails != FALSE and not nest.is_avoidable(fails, accesses[0], accesses[0]):
         return None
     advance = integers.product(slope, level.step)
-    return Window(axis, slope, advance, applied("min", lows), applied("max", highs), sliced, fails)
+    return Window(
+        axis, slope, advance, apply_op("min", lows), apply_op("max", highs), sliced, fails
+    )
 
 
 def _bounding_line(
@@ -113,12 +117,12 @@ def _bounding_line(
     bound = extremes.extreme(value, inner, highest)
     # Any of several clamps is a bound, as `i - r` is for `max(i - r, 0)`.
     for option in alternatives(bound, "min" if highest else "max") if bound else ():
-        slope = Affine.of(option.factor_of(level.symbol))
+        slope = Affine.of(option.coefficient_of(level.symbol))
         for atom, factor in option.terms:
             if isinstance(atom, Symbol) and level.index in atom.factors:
                 others = list(atom.factors)
                 others.remove(level.index)
-                slope += integers.multiple(tuple(others)) * factor
+                slope += integers.product_symbol(tuple(others)) * factor
         offset = option - integers.product(level.index, slope)
         if slope != Affine() and extremes.is_computable(slope) and extremes.is_computable(offset):
             return slope, offset

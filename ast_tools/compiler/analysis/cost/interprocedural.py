@@ -7,9 +7,9 @@ from functools import reduce
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.evaluator import Value, views_in
-from ast_tools.compiler.analysis.accesses.views import Stretch
+from ast_tools.compiler.analysis.accesses.views import AxisRange
 from ast_tools.compiler.analysis.accesses.walker import Walker
-from ast_tools.compiler.analysis.cost.work import Cost, loop_work
+from ast_tools.compiler.analysis.cost.work import WorkEstimator, loop_work
 from ast_tools.compiler.analysis.ranges import extremes, integers
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.ir import syntax
@@ -17,7 +17,7 @@ from ast_tools.compiler.ir import syntax
 _PER_ELEMENT = 8  # operations, for anything done to a whole array: between a copy and a sort
 
 
-class Tally(Walker):
+class WorkWalker(Walker):
     """A walk that sums operations in `work`, which becomes None if they have no known bound."""
 
     def __init__(self, function: ir.Function) -> None:
@@ -25,10 +25,12 @@ class Tally(Walker):
         self.seen: list[ir.Statement] = []
         self.work: Affine | None = Affine()
         self.repeats = False
-        self.prices = Cost(self.effects, unknown=1)
+        self.prices = WorkEstimator(self.effects, unknown=1)
 
     def add_work(self, *factors: Affine) -> None:
-        trips = [extremes.trips(level, self.levels[:at]) for at, level in enumerate(self.levels)]
+        trips = [
+            extremes.max_trips(level, self.levels[:at]) for at, level in enumerate(self.levels)
+        ]
         known = [n for n in (*trips, *factors) if n is not None and extremes.is_computable(n)]
         if self.work is None or len(known) < len(trips) + len(factors):
             self.work = None
@@ -42,7 +44,7 @@ class Tally(Walker):
         self.seen.append(statement)
         nodes = [node for leaf in statement.leaves for node in ast.walk(leaf)]
         self.repeats |= isinstance(statement, ir.For | ir.While)
-        self.add_work(Affine.of(max(sum(map(self.prices.leaf, nodes)), 1)))
+        self.add_work(Affine.of(max(sum(map(self.prices.count_node, nodes)), 1)))
         obstacles = len(self.effects.obstacles)
         super().run(statement)
         unbounded = self.recursions or any(map(_is_superlinear, nodes))
@@ -53,7 +55,7 @@ class Tally(Walker):
         self, value: Value, node: ast.AST, writes: bool = False, appends: bool = False
     ) -> None:
         for view in () if appends else views_in(value):
-            axes = [at for at, part in enumerate(view.parts) if isinstance(part, Stretch)]
+            axes = [at for at, part in enumerate(view.parts) if isinstance(part, AxisRange)]
             if axes:
                 self.repeats = True
                 is_array = view.base.type and view.base.type.kind == "array"

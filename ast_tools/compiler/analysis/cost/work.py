@@ -12,15 +12,15 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access, Effects
 from ast_tools.compiler.analysis.failures import divisor_of
 from ast_tools.compiler.analysis.ranges import integers
-from ast_tools.compiler.analysis.ranges.affine import TRUE, Affine, alternatives, applied
-from ast_tools.compiler.analysis.ranges.extremes import extreme, is_computable, trips
+from ast_tools.compiler.analysis.ranges.affine import TRUE, Affine, alternatives, apply_op
+from ast_tools.compiler.analysis.ranges.extremes import extreme, is_computable, max_trips
 from ast_tools.compiler.analysis.ranges.integers import Level
-from ast_tools.compiler.analysis.ranges.typical import is_extent
+from ast_tools.compiler.analysis.ranges.typical_values import is_extent
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.blocks import rewritable_blocks
 
 UNKNOWN_TRIPS = 64
-CALL = 16  # the operations that a call of a library function counts as
+CALL_OPERATIONS = 16  # the operations that a call of a library function counts as
 _DIVISION = 4  # operations
 _SHORT_TRIPS = 16
 _SATURATION = 2**24  # more operations than any decision needs, and far from overflowing an int64
@@ -35,7 +35,7 @@ def loop_work(count: Affine, each: Affine, level: Level | None) -> Affine:
     `sys.maxsize` is for a loop that breaks, so the estimate then saturates.
     """
     if level is not None and _is_only_a_bound(count, level):
-        total = integers.product(applied("min", [count, Affine.of(_SATURATION)]), each)
+        total = integers.product(apply_op("min", [count, Affine.of(_SATURATION)]), each)
         is_small = each.value is not None and each.value <= 64
         return total if is_small and total.terms else _saturate(total)
     total = integers.product(count, each)
@@ -55,21 +55,21 @@ def _is_only_a_bound(count: Affine, level: Level) -> bool:
 
 
 def _saturate(work: Affine) -> Affine:
-    return applied("min", [work, Affine.of(_SATURATION)])
+    return apply_op("min", [work, Affine.of(_SATURATION)])
 
 
 def _clamp(coefficient: int) -> int:
     return max(min(coefficient, _MAX_COEFFICIENT), -_MAX_COEFFICIENT)
 
 
-def saving(loop: ir.Statement) -> int:
+def wordwise_speedup(loop: ir.Statement) -> int:
     """Return how many times cheaper a loop is on words of bits. Unpacked arrays limit that."""
     arrays = [syntax.type_of(n.value) for n in ir.nodes([loop]) if isinstance(n, ast.Subscript)]
     has_unpacked = any(type_ and type_.kind == "array" and not type_.packed for type_ in arrays)
     return 4 if has_unpacked else 512
 
 
-class Cost:
+class WorkEstimator:
     """An estimator of the operations in a block. It never depends on the machine."""
 
     def __init__(self, effects: Effects, unknown: int, wordwise: Collection[object] = ()) -> None:
@@ -80,23 +80,26 @@ class Cost:
         self.wordwise = wordwise
         self.effects, self.unknown, self.is_known = effects, unknown, True
 
-    def of(self, block: ir.Block, around: tuple[Level, ...]) -> Affine:
+    def count(self, block: ir.Block, around: tuple[Level, ...]) -> Affine:
         total = Affine()
         for statement in block:
             nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
-            total += self.count_row_pass(statement, around) or sum(map(self.leaf, nodes))
+            total += self.count_row_pass(statement, around) or sum(map(self.count_node, nodes))
             level = self.effects.levels.get(statement)
             if level is None:
                 for inner in rewritable_blocks(statement):
-                    total += self.of(inner, around)
+                    total += self.count(inner, around)
                 continue
-            count, each = trips(level, around), self.of(statement.blocks[0], (*around, level))
+            count, each = (
+                max_trips(level, around),
+                self.count(statement.blocks[0], (*around, level)),
+            )
             if count is None:
                 count, level = Affine.of(self.guess_trips() if each.value is not None else 4), None
             if statement in self.wordwise:
-                count = (count + saving(statement) - 1) // saving(statement)
+                count = (count + wordwise_speedup(statement) - 1) // wordwise_speedup(statement)
             total = loop_work(count, each, level) + _drop_small_constant(total)
-        return applied("max", [total, Affine.of(1)]) if total.value is not None else total
+        return apply_op("max", [total, Affine.of(1)]) if total.value is not None else total
 
     def count_row_pass(self, statement: ir.Statement, around: tuple[Level, ...]) -> Affine | None:
         """Count one pass over parts of rows, such as a dot product, as their total length."""
@@ -118,7 +121,7 @@ class Cost:
         self.is_known = False
         return self.unknown
 
-    def leaf(self, node: ast.AST) -> int:
+    def count_node(self, node: ast.AST) -> int:
         type_ = syntax.type_of(node)
         if _is_small_array(node):
             return 1
@@ -164,7 +167,7 @@ def _drop_small_constant(total: Affine) -> Affine:
 def scalar_operations(node: ast.AST) -> int:
     """Return the cost of one node on numbers, without its operands."""
     if isinstance(node, ast.Call):
-        return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL
+        return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL_OPERATIONS
     return 1 if isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript) else 0
 
 
@@ -178,7 +181,7 @@ def count_operations(block: ir.Block) -> int:
 
     total = 0
     for statement in block:
-        if not isinstance(statement, ir.Guarded) and not flow.leaves_early([statement]):
+        if not isinstance(statement, ir.Guarded) and not flow.always_exits([statement]):
             total += sum(price(node) for leaf in statement.leaves for node in ast.walk(leaf))
         repeats = _SHORT_TRIPS if isinstance(statement, ir.For | ir.While) else 1
         total += repeats * sum(map(count_operations, rewritable_blocks(statement)))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.views import Base
-from ast_tools.compiler.analysis.dependences.origins import are_distinct, is_made_here
+from ast_tools.compiler.analysis.dependences.origins import are_distinct, is_allocated_here
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, Type
@@ -16,11 +16,11 @@ from ast_tools.compiler.ir.types import BOOL, Type
 _CAN_HOLD_MEMORY = ("array", "jitclass", "record", "structref", "pointer", "*", "buffer")
 
 
-def unguardable(by_base: Mapping[Base, Sequence[Access]]) -> Iterator[Base]:
+def find_unguardable(by_base: Mapping[Base, Sequence[Access]]) -> Iterator[Base]:
     """Yield the objects that may run unknown code, or hold memory that no guard can compare."""
     outer = {base: base.type for base in by_base if base.node is not None and base.type}
     for base in by_base:
-        if base.node is None and objects.is_instance(base.type):
+        if base.node is None and objects.is_class_instance(base.type):
             if not all(_is_plain_field(access.node) for access in by_base[base]):
                 yield base
     written = {base for base in outer if any(access.writes for access in by_base[base])}
@@ -28,7 +28,7 @@ def unguardable(by_base: Mapping[Base, Sequence[Access]]) -> Iterator[Base]:
         holder = type_.element if type_.kind == "list" else type_
         rivals = [other for other in outer if other != base and written & {base, other}]
         twins = any(other.type == type_ for other in rivals)
-        if objects.is_instance(holder):
+        if objects.is_class_instance(holder):
             if twins or not all(_is_plain_field(access.node) for access in by_base[base]):
                 yield base
         elif changes_members(base, by_base[base]) and (
@@ -86,10 +86,12 @@ def _innermost(base: Base) -> str:
 
 def may_overlap_itself(function: ir.Function, base: Base) -> bool:
     strided = base.type is not None and base.type.kind == "array" and base.type.layout == "A"
-    return strided and base.name not in function.private and not is_made_here(function, base.node)
+    return (
+        strided and base.name not in function.private and not is_allocated_here(function, base.node)
+    )
 
 
-def alike(one: Base, other: Base) -> bool:
+def can_be_same_view(one: Base, other: Base) -> bool:
     """Return whether the types allow two arrays to be the very same view."""
     first, second = one.type, other.type
     if first is None or second is None or first.kind != "array" or second.kind != "array":
@@ -119,7 +121,7 @@ def _is_list_of_arrays(base: Base) -> bool:
     return base.type.element.kind == "array" and not base.type.element.packed
 
 
-def pair_guard(one: Base, other: Base, may_be_same: bool) -> ir.Guard:
+def overlap_guard(one: Base, other: Base, may_be_same: bool) -> ir.Guard:
     """Build the guard against an overlap of two arrays, of which `one` is written."""
     arrays = one.name, other.name
     one, other = sorted((one, other), key=lambda base: base.name)

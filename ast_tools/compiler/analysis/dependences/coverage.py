@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ast_tools.compiler.analysis.accesses.records import Access, Fill
-from ast_tools.compiler.analysis.dependences.nest import Nest, earlier
+from ast_tools.compiler.analysis.dependences.nest import Nest, runs_before
 from ast_tools.compiler.analysis.ranges import solver
 from ast_tools.compiler.analysis.ranges.affine import (
     FALSE,
@@ -36,7 +36,7 @@ def read_before_written(
 
     def precedes(read: Access, write: Access) -> Condition:
         inner = read.shared_levels(write)[len(band) :]
-        order = earlier(inner, tie=write.order < read.order, sign=-1)
+        order = runs_before(inner, tie=write.order < read.order, sign=-1)
         # A length that is loaded from an array has one value throughout an iteration.
         lengths = {s for level in write.levels[len(band) :][:1] for s in _opaque_bounds(level)}
         if not lengths <= set(read.domain.symbols()):
@@ -64,7 +64,7 @@ def _is_filled(nest: Nest, read: Access, fill: Fill) -> bool:
     known = every([read.domain, *read.tests, at_most(start, fill.stop)])
     outside = some([less(low, start), less(stop, 0), less(fill.stop, stop)])
     outside |= some(less(need, 0) for need in place.needs)
-    return start.constant >= 0 and not nest.possible(known & outside)
+    return start.constant >= 0 and not nest.is_possible(known & outside)
 
 
 def not_always_written(
@@ -98,23 +98,25 @@ def _uncovered(
 ) -> Condition | None:
     uncovered = FALSE
     for access in wanted:
-        if any(not nest.always(access, need) for place in access.index for need in place.needs):
+        if any(
+            not nest.is_nonnegative(access, need) for place in access.index for need in place.needs
+        ):
             return None
         points = every(
             [access.domain, *(place.within for place in access.index), _in_bounds(access)]
         )
         own = set(points.symbols()) | {s for place in access.index for s in place.value.symbols()}
         provided = some(
-            solver.projected(
+            solver.project(
                 every([write.domain.primed, order(access, write), _same_element(access, write)]),
                 keep=partial(_is_kept, own),
             )
             for write in writes
         )
-        uncovered |= nest.when(points & ~provided)
-        if not nest.avoidable(uncovered, access, access):
+        uncovered |= nest.parameters_for(points & ~provided)
+        if not nest.is_avoidable(uncovered, access, access):
             return None
-        if not nest.possible(points & ~uncovered) and uncovered != FALSE:
+        if not nest.is_possible(points & ~uncovered) and uncovered != FALSE:
             return None
     return uncovered
 
@@ -123,7 +125,7 @@ def _is_kept(own: set[Symbol], symbol: Symbol) -> bool:
     return not symbol.varies or symbol in own
 
 
-def is_certain(nest: Nest, write: Access) -> bool:
+def is_must_write(nest: Nest, write: Access) -> bool:
     return write.certain and _writes_exactly(nest, write)
 
 
@@ -132,7 +134,7 @@ def _writes_exactly(nest: Nest, write: Access) -> bool:
     places = write.index
     unsure = [s for c in places for s in c.value.symbols() if s.opaque or s.factors and s.varies]
     needs = (need for place in places for need in place.needs)
-    return write.unconditional and not unsure and all(nest.always(write, n) for n in needs)
+    return write.unconditional and not unsure and all(nest.is_nonnegative(write, n) for n in needs)
 
 
 def _opaque_bounds(level: Level) -> set[Symbol]:

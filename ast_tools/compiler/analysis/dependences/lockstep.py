@@ -7,12 +7,12 @@ from collections.abc import Callable
 from ast_tools import limits
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.records import Access
-from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, earlier
+from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, runs_before
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, every
 from ast_tools.compiler.analysis.ranges.integers import Level
 
 
-def in_lockstep(
+def lockstep_reversal(
     function: ir.Function,
     loop: ir.Loop,
     width: int,
@@ -25,7 +25,7 @@ def in_lockstep(
     the inner loops are at the same point. An inner loop is `aligned` if it has the same index in
     all the iterations that run together.
     """
-    around = [s for s in function.ancestors(loop) if in_flight(s) > 1]
+    around = [s for s in function.ancestors(loop) if lockstep_width(s) > 1]
     nest = Nest(function, [around[0] if around else loop])
 
     def reversal(first: Access, second: Access) -> Condition:
@@ -35,11 +35,13 @@ def in_lockstep(
             return FALSE
         outer, own, inner = levels[:at], levels[at], levels[at + 1 :]
         # The lanes and jammed copies of outer loops run at the same time too.
-        together = every(level.within(in_flight(level.loop)) & _in_step(level) for level in outer)
-        was = earlier(levels[: at + 1])
+        together = every(
+            level.within(lockstep_width(level.loop)) & _in_step(level) for level in outer
+        )
+        was = runs_before(levels[: at + 1])
         known = next((at for at, level in enumerate(inner) if not aligned(level)), len(inner))
         tie = known < len(inner) or overtakes(first, second)
-        now = earlier(inner[:known], tie=tie, sign=-1)
+        now = runs_before(inner[:known], tie=tie, sign=-1)
         apart = ~own.same() if outer else TRUE
         return together & was & apart & own.within(width) & now
 
@@ -48,10 +50,10 @@ def in_lockstep(
 
 def _in_step(level: Level) -> Condition:
     """Return when two iterations of an outer loop may run at the same time."""
-    return TRUE if in_flight(level.loop) > 1 else level.same()
+    return TRUE if lockstep_width(level.loop) > 1 else level.same()
 
 
-def in_flight(statement: ir.Statement) -> int:
+def lockstep_width(statement: ir.Statement) -> int:
     """Return the most iterations of a loop that run in lockstep, as lanes or jammed copies."""
     if not isinstance(statement, ir.For):
         return 1

@@ -43,7 +43,7 @@ class Lookups:
 
     def __init__(self, nest: Nest) -> None:
         self.nest = nest
-        self.tables: dict[Base, None] = {}  # the index arrays
+        self.index_arrays: dict[Base, None] = {}  # the index arrays
         self._loops: dict[Symbol, tuple[Level, int]] = {}  # each with its depth
         self._slices: set[Level] = set()
         self._levels: dict[object, Level] = {}
@@ -100,7 +100,7 @@ class Lookups:
                 self._slices.add(level)
                 around = [self._loops[x.symbol][1] for x in self.levels_of(place.inside)]
                 self._loops[symbol] = level, max([*around, _SLICE_DEPTH]) + 1
-        elif not all(self.nest.always(access, need) for need in place.needs):
+        elif not all(self.nest.is_nonnegative(access, need) for need in place.needs):
             raise NotComputable
         return place.value
 
@@ -115,25 +115,27 @@ class Lookups:
         key = self._loops[level.symbol][1], bounds
         if key not in self._levels:
             name = level.loop.variable if isinstance(level.loop, ir.Loop) else "at"
-            self._levels[key] = Level(level.loop, integers.variable(self.fresh_name(name)), *bounds)
+            self._levels[key] = Level(
+                level.loop, integers.fresh_index(self.fresh_name(name)), *bounds
+            )
         return self._levels[key]
 
     def fresh_name(self, wanted: str) -> ast.expr:
         used = {syntax.key(x.symbol.node) for x in self._levels.values() if x.symbol.node}
         used |= {
-            name for base in self.nest.by_base if base.node for name in syntax.variables(base.node)
+            name for base in self.nest.by_base if base.node for name in syntax.names_read(base.node)
         }
-        used |= flow.exposed(self.nest.block)
+        used |= flow.upward_exposed(self.nest.block)
         while wanted in used:
             wanted += "_"
         return syntax.name(wanted, INT64)
 
     def canonical(self, value: Affine) -> Affine:
-        return value.replacing(self.canonical_symbol)
+        return value.substitute(self.canonical_symbol)
 
     def canonical_symbol(self, symbol: Symbol) -> Affine:
         if symbol.factors:
-            return integers.multiple(tuple(map(self.canonical, symbol.factors)))
+            return integers.product_symbol(tuple(map(self.canonical, symbol.factors)))
         if symbol in self._loops:
             return self.canonical_level(self._loops[symbol][0]).index
         if symbol.node is not None and not symbol.varies:
@@ -145,7 +147,7 @@ class Lookups:
 
     def element(self, base: Base, index: Sequence[Affine]) -> Affine:
         assert base.node is not None and base.type is not None
-        self.tables[base] = None
+        self.index_arrays[base] = None
         parts = [place.node() for place in index]
         node: ast.expr = syntax.call(syntax.runtime("claims.entry"), base.node, *parts, type=INT64)
         if self.is_in_bounds(base, index):
@@ -160,7 +162,7 @@ class Lookups:
         domain = every(level.domain for level in self.depends_on(index))
         sizes = map(base.extent, range(len(index)))
         outside = some(less(x, -n) | at_most(n, x) for x, n in zip(index, sizes, strict=True))
-        return not self.nest.possible(domain & outside)
+        return not self.nest.is_possible(domain & outside)
 
     def depends_on(self, values: Iterable[Affine]) -> set[Level]:
         """Return the canonical loops on which these canonical values depend."""
@@ -177,13 +179,15 @@ class Lookups:
 
         def shift_symbol(symbol: Symbol) -> Affine:
             if symbol.factors:
-                return integers.multiple(tuple(x.replacing(shift_symbol) for x in symbol.factors))
+                return integers.product_symbol(
+                    tuple(x.substitute(shift_symbol) for x in symbol.factors)
+                )
             if symbol not in self._elements:
                 return Affine.of(symbol) + (amount if symbol == level.symbol else 0)
             base, index = self._elements[symbol]
-            return self.element(base, [place.replacing(shift_symbol) for place in index])
+            return self.element(base, [place.substitute(shift_symbol) for place in index])
 
-        return value.replacing(shift_symbol)
+        return value.substitute(shift_symbol)
 
     def tests(self, access: Access, levels: Sequence[Level]) -> Iterator[Condition]:
         """Yield the conditions on an access that can be computed in these loops."""
@@ -193,7 +197,7 @@ class Lookups:
             try:
                 is_in_scope = {*self.levels_of(values)} <= {*levels}
                 if is_in_scope and not any(map(self.may_overflow, _atoms(values))):
-                    yield test.replacing(self.canonical_symbol)
+                    yield test.substitute(self.canonical_symbol)
             except NotComputable:
                 continue
 

@@ -20,7 +20,7 @@ from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.views import Base
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.dependences import aliases, origins
-from ast_tools.compiler.analysis.dependences.meeting import are_plainly_disjoint, meeting
+from ast_tools.compiler.analysis.dependences.collisions import are_plainly_disjoint, find_collision
 from ast_tools.compiler.analysis.dependences.witness import Conflict
 from ast_tools.compiler.analysis.ranges import context, solver
 from ast_tools.compiler.analysis.ranges.affine import (
@@ -52,18 +52,18 @@ class Verdict:
     guards: tuple[ir.Guard, ...] = ()
 
 
-def earlier(levels: Sequence[Level], tie: bool = False, sign: int = 1) -> Condition:
+def runs_before(levels: Sequence[Level], tie: bool = False, sign: int = 1) -> Condition:
     """Return when the first iteration is lexicographically before the second, in these loops.
 
     With `sign=-1` it is after the second. `tie` is the result for the same iteration.
     """
     result = TRUE if tie else FALSE
     for level in reversed(levels):
-        result = level.ahead(sign) | level.same() & result
+        result = level.precedes(sign) | level.same() & result
     return result
 
 
-def commute(first: Access, second: Access) -> bool:
+def can_commute(first: Access, second: Access) -> bool:
     """Return whether both accesses belong to one exact reduction, whose order cannot matter."""
     return first.fold is not None and first.fold == second.fold and first.fold.is_exact
 
@@ -77,18 +77,18 @@ class Nest:
         """If the block is not in the function, `at` is the statement whose place it takes."""
         self.function, self.block = function, tuple(block)
         self.effects = effects_of(function, block)
-        self.facts = context.known_at(function, at or block[0])
+        self.facts = context.facts_at(function, at or block[0])
         self.by_base: dict[Base, list[Access]] = defaultdict(list)
         for access in self.effects.accesses:
             self.by_base[access.base].append(access)
         self._answers: dict[Condition, bool] = {}
 
-    def understand(self, summary: str) -> None:
+    def require_known_effects(self, summary: str) -> None:
         """Refuse if any effect is unknown, or any memory cannot be checked for overlap."""
         for obstacle in self.effects.obstacles:
             span = syntax.span_of(obstacle.node)
             raise UnsupportedError(summary, span, obstacle.cause, obstacle.remedy)
-        for base in aliases.unguardable(self.by_base):
+        for base in aliases.find_unguardable(self.by_base):
             raise UnsupportedError(
                 summary,
                 syntax.span_of(self.by_base[base][0].node),
@@ -96,7 +96,7 @@ class Nest:
                 "Take the arrays and numbers out of it before the loop.",
             )
 
-    def unsynchronised(self, summary: str) -> None:
+    def require_no_sync(self, summary: str) -> None:
         for node in self.effects.waits + self.effects.signals:
             raise UnsupportedError(
                 summary,
@@ -106,39 +106,41 @@ class Nest:
                 'parallel_sections(run="must"), or leave this step out.',
             )
 
-    def given(self, condition: Condition) -> Condition:
-        return context.relevant(self.facts, condition)
+    def relevant_facts(self, condition: Condition) -> Condition:
+        return context.relevant_facts(self.facts, condition)
 
-    def possible(self, condition: Condition) -> bool:
+    def is_possible(self, condition: Condition) -> bool:
         if condition not in self._answers:
-            if len(self._answers) > limits.MAX_QUESTIONS:
-                raise solver.TooHard
-            self._answers[condition] = solver.possible(condition & self.given(condition))
+            if len(self._answers) > limits.MAX_DEPENDENCE_QUERIES:
+                raise solver.LimitExceeded
+            self._answers[condition] = solver.is_satisfiable(
+                condition & self.relevant_facts(condition)
+            )
         return self._answers[condition]
 
-    def always(self, access: Access, value: Affine) -> bool:
+    def is_nonnegative(self, access: Access, value: Affine) -> bool:
         """Return whether `value` is nonnegative wherever the access runs."""
-        return not self.possible(access.domain & less(value, 0))
+        return not self.is_possible(access.domain & less(value, 0))
 
-    def when(self, condition: Condition) -> Condition:
+    def parameters_for(self, condition: Condition) -> Condition:
         """Return the condition on the parameters under which some iteration meets `condition`."""
-        return solver.projected(condition, self.given(condition))
+        return solver.project(condition, self.relevant_facts(condition))
 
-    def sometimes(self, access: Access, condition: Condition) -> bool:
+    def can_guarantee(self, access: Access, condition: Condition) -> bool:
         """Return whether some arguments make `condition` hold wherever the access runs."""
-        return self.avoidable(self.when(access.domain & ~condition), access, access)
+        return self.is_avoidable(self.parameters_for(access.domain & ~condition), access, access)
 
-    def avoidable(self, unsafe: Condition, first: Access, second: Access) -> bool:
+    def is_avoidable(self, unsafe: Condition, first: Access, second: Access) -> bool:
         """Return whether some arguments avoid `unsafe` without making the loops nearly empty."""
         if unsafe in (TRUE, FALSE):
             return unsafe == FALSE
         both = first.domain & second.domain.primed
         for level in first.shared_levels(second):
-            if self.possible(longer := both & ~level.within(3)):
+            if self.is_possible(longer := both & ~level.within(3)):
                 both = longer
         try:
-            return not solver.implies(both & self.given(both & unsafe), unsafe)
-        except solver.TooHard:
+            return not solver.implies(both & self.relevant_facts(both & unsafe), unsafe)
+        except solver.LimitExceeded:
             return True  # A guard that always fails is slow, but right.
 
     def check(self, reversal: Reversal, bases: Iterable[Base] | None = None) -> Verdict:
@@ -154,8 +156,11 @@ class Nest:
     def pairs(self, one: Base, other: Base) -> list[tuple[Access, Access]]:
         firsts, seconds = _deduplicate(self.by_base[one]), _deduplicate(self.by_base[other])
         writes = [access for access in seconds if access.writes]
-        if sum(len(seconds if a.writes else writes) for a in firsts) > 50 * limits.MAX_QUESTIONS:
-            raise solver.TooHard
+        if (
+            sum(len(seconds if a.writes else writes) for a in firsts)
+            > 50 * limits.MAX_DEPENDENCE_QUERIES
+        ):
+            raise solver.LimitExceeded
         return [(a, b) for a in firsts for b in (seconds if a.writes else writes)]
 
     def check_pairs(
@@ -170,24 +175,31 @@ class Nest:
             if (query := (order, _footprint(first), _footprint(second))) in asked:
                 continue
             asked.add(query)
-            found = meeting(first, second, self.always, self.sometimes)
+            found = find_collision(first, second, self.is_nonnegative, self.can_guarantee)
             # An array that is allocated inside a loop is a new one in each iteration.
             private = first.shared_levels(second)[: first.base.depth]
             both = every([order, first.domain, second.domain.primed, *(v.same() for v in private)])
-            for condition, guardable in ((found.plainly, found.guardable), (found.oddly, True)):
-                if condition == FALSE or not self.possible(collides := both & condition):
+            for condition, guardable in (
+                (found.as_written, found.guardable),
+                (found.with_wrapping, True),
+            ):
+                if condition == FALSE or not self.is_possible(collides := both & condition):
                     continue
                 if promised and not all(map(_is_exact, (first, second))):
                     continue
                 guardable = guardable or promised or self.needs_negative(collides, first, second)
-                unsafe = self.when(collides) if guardable else TRUE
-                if not self.avoidable(unsafe, first, second):
-                    return Verdict(Conflict(first, second, collides & self.given(collides)))
+                unsafe = self.parameters_for(collides) if guardable else TRUE
+                if not self.is_avoidable(unsafe, first, second):
+                    return Verdict(
+                        Conflict(first, second, collides & self.relevant_facts(collides))
+                    )
                 failing.append(unsafe)
         if not failing:
             return Verdict()
         reason = f"an index of `{pairs[0][0].base.name}` wraps round or reaches another iteration's"
-        return Verdict(guards=(ir.Guard(self.when(some(failing)).node(), reason + " elements"),))
+        return Verdict(
+            guards=(ir.Guard(self.parameters_for(some(failing)).node(), reason + " elements"),)
+        )
 
     def needs_negative(self, collides: Condition, first: Access, second: Access) -> bool:
         """Return whether a collision needs a negative offset, as `w < 0` in `best[c - w]`."""
@@ -196,7 +208,7 @@ class Nest:
         )
         offsets = {s for gap in gaps for s in gap.symbols() if not s.varies and not s.nonnegative}
         usual = every(at_most(0, Affine.of(symbol)) for symbol in offsets)
-        return bool(offsets) and not self.possible(collides & usual)
+        return bool(offsets) and not self.is_possible(collides & usual)
 
     def alias_guards(self, reversal: Reversal, apart: Iterable[Base] = ()) -> tuple[ir.Guard, ...]:
         """Return the guards against aliasing, and for what the access analysis assumed.
@@ -206,7 +218,7 @@ class Nest:
         guards = [
             ir.Guard(fails.node(), reason, silent=True)
             for fails, reason in dict.fromkeys(self.effects.assumptions)
-            if self.possible(fails)
+            if self.is_possible(fails)
         ]
         outer = [base for base in self.by_base if base.node is not None]
         for base in outer:
@@ -214,7 +226,7 @@ class Nest:
                 if any(reversal(*pair) != FALSE for pair in self.pairs(base, base)):
                     guards.append(aliases.self_overlap_guard(base))
             elif aliases.changes_members(base, self.by_base[base]):
-                if not origins.is_made_here(self.function, base.node):
+                if not origins.is_allocated_here(self.function, base.node):
                     guards.append(aliases.member_overlap_guard(base))
         for one, other in combinations(outer, 2):
             if not aliases.may_overlap(self.function, one, other):
@@ -222,14 +234,14 @@ class Nest:
             pairs = self.pairs(one, other) + self.pairs(other, one)
             pairs = [(replace(first, fold=None), second) for first, second in pairs]
             if any(reversal(*pair) != FALSE for pair in pairs):
-                alike = aliases.alike(one, other) and not {one, other} & set(apart)
+                alike = aliases.can_be_same_view(one, other) and not {one, other} & set(apart)
                 alike = alike and self.check_pairs(reversal, pairs) == Verdict()
                 if not any(access.writes for access in self.by_base[one]):
                     one, other = other, one
-                guards.append(aliases.pair_guard(one, other, alike))
+                guards.append(aliases.overlap_guard(one, other, alike))
         return tuple(guards)
 
-    def require(
+    def require_legal(
         self,
         reversal: Reversal,
         summary: str,
@@ -242,11 +254,11 @@ class Nest:
         `atomic` says that the new order keeps the read and the write of each `+=` together. The
         caller checks the elements of the arrays in `exempt` itself.
         """
-        self.understand(summary)
-        self.unsynchronised(summary)
+        self.require_known_effects(summary)
+        self.require_no_sync(summary)
 
         def harmful(first: Access, second: Access) -> Condition:
-            return FALSE if atomic and commute(first, second) else reversal(first, second)
+            return FALSE if atomic and can_commute(first, second) else reversal(first, second)
 
         verdict = self.check(harmful, [base for base in self.by_base if base.name not in exempt])
         if verdict.conflict:
@@ -259,13 +271,13 @@ class Nest:
             for read in access.skipped
         ]
         # Updates commute within one array, but not across two views of different types.
-        return verdict.guards + self.alias_guards(harmful) + self.early_read_guards(early, summary)
+        return verdict.guards + self.alias_guards(harmful) + self.speculation_guards(early, summary)
 
-    def early_read_guards(self, reads: Iterable[ast.AST], summary: str) -> tuple[ir.Guard, ...]:
+    def speculation_guards(self, reads: Iterable[ast.AST], summary: str) -> tuple[ir.Guard, ...]:
         """Return guards under which reads may run where the plain loop skips them, or refuse."""
         guards = []
-        for access in self.made_by(reads):
-            fails = self.unsafe_early(access)
+        for access in self.accesses_at(reads):
+            fails = self.unsafe_to_speculate(access)
             if fails == TRUE:
                 raise UnsupportedError(
                     summary,
@@ -279,11 +291,11 @@ class Nest:
                 guards.append(ir.Guard(fails.node(), reason))
         return tuple(guards)
 
-    def made_by(self, nodes: Iterable[ast.AST]) -> list[Access]:
+    def accesses_at(self, nodes: Iterable[ast.AST]) -> list[Access]:
         wanted = set(nodes)
         return [access for access in self.effects.accesses if access.node in wanted]
 
-    def unsafe_early(self, access: Access) -> Condition:
+    def unsafe_to_speculate(self, access: Access) -> Condition:
         """Return the parameters for which a speculative access may be out of bounds."""
         if any(_proves_in_bounds(other, access) for other in self.by_base[access.base]):
             return FALSE
@@ -296,13 +308,17 @@ class Nest:
             low, high = span if span and place.value.is_opaque else (place.value, place.value)
             outside += [less(low, -length if place.wraps else 0), at_most(length, high)]
             outside += [less(value, 0) for value in place.needs]
-        fails = self.when(where & some(outside)) if outside else FALSE
-        return fails if self.avoidable(fails, access, access) else TRUE
+        fails = self.parameters_for(where & some(outside)) if outside else FALSE
+        return fails if self.is_avoidable(fails, access, access) else TRUE
 
-    def negative(self, access: Access, axis: int) -> Condition:
+    def negative_index(self, access: Access, axis: int) -> Condition:
         """Return the parameters for which the index along this axis is ever negative."""
         value = access.index[axis].value
-        return FALSE if self.always(access, value) else self.when(access.domain & less(value, 0))
+        return (
+            FALSE
+            if self.is_nonnegative(access, value)
+            else self.parameters_for(access.domain & less(value, 0))
+        )
 
 
 def _proves_in_bounds(other: Access, access: Access) -> bool:

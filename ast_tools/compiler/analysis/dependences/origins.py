@@ -24,7 +24,7 @@ _RESHAPING = ("ravel", "reshape", "transpose")
 _CACHE: WeakKeyDictionary[ir.Function, _Origins] = WeakKeyDictionary()
 
 
-def is_made_here(function: ir.Function, node: ast.AST | None) -> bool:
+def is_allocated_here(function: ir.Function, node: ast.AST | None) -> bool:
     """Whether it is always an array allocated here, a plain view of one, or a list of new ones."""
     return node is not None and _FOREIGN not in _origins(function).earlier_holders(node)
 
@@ -34,7 +34,11 @@ def are_distinct(function: ir.Function, one: ast.AST | None, other: ast.AST | No
     if one is None or other is None:
         return False
     origins = _origins(function)
-    if isinstance(one, ast.Name) and isinstance(other, ast.Name) and is_made_here(function, one):
+    if (
+        isinstance(one, ast.Name)
+        and isinstance(other, ast.Name)
+        and is_allocated_here(function, one)
+    ):
         if one.id != other.id and other.id in origins.swapped_with(one.id):
             return True
     return not origins.earlier_holders(one) & origins.earlier_holders(other)
@@ -65,7 +69,7 @@ def escapes(function: ir.Function, name: str, returning: bool = True) -> bool:
 def is_private(function: ir.Function, node: ast.AST) -> bool:
     """Whether it is an array that only the function's own variables can reach while it runs."""
     # Nothing is known about a variable that a rewrite has yet to add.
-    if not syntax.variables(node) <= flow.assigned(function.body):
+    if not syntax.names_read(node) <= flow.assigned(function.body):
         return False
     behind = _origins(function).earlier_holders(node)
     return _FOREIGN not in behind and not any(escapes(function, x, False) for x in behind)
@@ -138,7 +142,7 @@ class _Origins:
         self.swaps: list[set[str]] = []
         self.fresh_lists: set[str] = set()  # the lists in which each member is a new array
         self.fresh_lists, fillers = self.lists_of_new_arrays(function)
-        for name in flow.exposed(function.body):
+        for name in flow.upward_exposed(function.body):
             if not _starts_as_none(function, name):
                 self.assigned_from[name].add(_FOREIGN)
         for statement in ir.walk(function.body):
@@ -227,20 +231,20 @@ class _Origins:
                 return
             for target, value in pairs:
                 if isinstance(target, ast.Name | ast.Tuple | ast.List):
-                    names = [*syntax.binds(target)]
+                    names = [*syntax.assigned_names(target)]
                     followed += names
                     for name in names:
                         self.assigned_from[name] |= self.sources(value)
                         if len(leaf.targets) > 1 or len(names) > 1:  # They may share one array.
-                            self.assigned_from[name] |= {*syntax.binds(leaf)} - {name}
-        unfollowed = [*flow.binds(leaf)]
+                            self.assigned_from[name] |= {*syntax.assigned_names(leaf)} - {name}
+        unfollowed = [*flow.rebound_names(leaf)]
         for name in followed:
             unfollowed.remove(name)
         for name in unfollowed:
             self.assigned_from[name].add(_STORED)
         if unfollowed:
             self.assigned_from[_STORED] |= self.sources_of_all(ast.iter_child_nodes(leaf))
-            self.assigned_from[_STORED].update(syntax.binds(leaf))
+            self.assigned_from[_STORED].update(syntax.assigned_names(leaf))
 
     def note_escapes(self, leaf: ast.AST) -> None:
         for node in ast.walk(leaf):
@@ -258,7 +262,7 @@ class _Origins:
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
                 if any(map(_stores_reference, targets)) or _may_be_container(node.value):
                     self.assigned_from[_STORED] |= self.sources(node.value)
-                    self.assigned_from[_STORED].update(*map(syntax.binds, targets))
+                    self.assigned_from[_STORED].update(*map(syntax.assigned_names, targets))
             elif isinstance(node, (ast.List, ast.Set, ast.Dict, ast.Yield, *syntax.COMPREHENSIONS)):
                 self.assigned_from[_STORED] |= self.sources_of_all(parts)
             elif isinstance(node, ast.Attribute) and node.attr in ("ctypes", "data"):
@@ -328,7 +332,7 @@ def _operands(call: ast.Call) -> list[ast.AST]:
 
 def _is_container(type_: Type) -> bool:
     """Whether an array or a list can be stored in a value of this type."""
-    type_ = objects.present(type_)
+    type_ = objects.strip_optional(type_)
     if type_.kind == "tuple":
         return any(map(_is_container, type_.items))
     return not (type_.kind in ("array", "sync") or type_.element.is_immutable)

@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
     every,
     primed,
 )
-from ast_tools.compiler.analysis.ranges.integers import Level, variable
+from ast_tools.compiler.analysis.ranges.integers import Level, fresh_index
 from ast_tools.compiler.ir import syntax
 from ast_tools.errors import DependenceError, PasteableRemedy, Span
 
@@ -48,16 +48,16 @@ class Conflict:
 
     def error(self, summary: str, remedy: str) -> DependenceError:
         base = self.first.base
-        is_generator = objects.is_a(base.type, "NumPyRandomGeneratorType")
+        is_generator = objects.has_numba_class(base.type, "NumPyRandomGeneratorType")
         remedy = _STATE_REMEDIES.get(RANDOM_STATE if is_generator else base, remedy)
-        error = DependenceError(summary, self.span, self.told(), remedy)
-        error._memory = base.label if base.node else ""
+        error = DependenceError(summary, self.span, self.describe(), remedy)
+        error._shared_array = base.label if base.node else ""
         return error
 
-    def told(self, actors: tuple[str, str] | None = None) -> str:
+    def describe(self, actors: tuple[str, str] | None = None) -> str:
         """Describe a witness in a sentence. `actors` names the parties, if not iterations."""
         first, second = self.first, self.second
-        places = [variable() for _ in first.index]
+        places = [fresh_index() for _ in first.index]
         located = every(
             equal(Affine.of(s), c.value) for s, c in zip(places, first.index, strict=True)
         )
@@ -116,8 +116,10 @@ def _format_iteration(
     return f"iteration {', '.join(named)}" if named else "a statement"
 
 
-def through_variable(name: str, level: Level, given: Condition = TRUE) -> str:
+def describe_carried(name: str, level: Level, given: Condition = TRUE) -> str:
     """Describe a witness of a dependence through a loop-carried variable."""
-    values = solver.find_solution(level.domain & level.domain.primed & level.ahead() & given) or {}
+    values = (
+        solver.find_solution(level.domain & level.domain.primed & level.precedes() & given) or {}
+    )
     early, late = (_format_iteration((level,), values, second) for second in (False, True))
     return f"{late.capitalize()[0]}{late[1:]} may read the value that {early} leaves in `{name}`."

@@ -14,7 +14,7 @@ from ast_tools.compiler.options import Options
 from ast_tools.runtime.elementary.names import NAMES
 
 
-def name_of(node: ast.AST) -> str | None:
+def vector_math_name(node: ast.AST) -> str | None:
     """Return the name of the vector math function that this float operation needs, if any."""
     if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
         function: object = operator.pow
@@ -26,24 +26,24 @@ def name_of(node: ast.AST) -> str | None:
     result, last = syntax.type_of(node), syntax.type_of(operands[-1])
     if not (isinstance(function, Hashable) and result and result.kind == "float"):
         return None
-    if is_draw(node):
+    if is_random_draw(node):
         return "log" if getattr(function, "__name__", "").endswith("normal") else None
     name = NAMES.get(function)
     multiplied_out = not isinstance(function, np.ufunc) and not (last and last.kind == "float")
     return None if name == "pow" and multiplied_out else name
 
 
-def is_draw(node: ast.AST) -> bool:
+def is_random_draw(node: ast.AST) -> bool:
     """Return whether this calls a function of `ast_tools.random`."""
     function = syntax.bound_to(node.func) if isinstance(node, ast.Call) else None
     return getattr(function, "__module__", None) == "ast_tools.random"
 
 
-def is_in_lanes(node: ast.AST, options: Options) -> bool:
+def has_vector_form(node: ast.AST, options: Options) -> bool:
     """Return whether this is a costly call that has a vector form under these options."""
-    return is_draw(node) or options.math == "vector" and name_of(node) is not None
+    return is_random_draw(node) or options.math == "vector" and vector_math_name(node) is not None
 
 
-def is_in_loop(loop: ir.For, options: Options) -> bool:
+def has_vector_calls(loop: ir.For, options: Options) -> bool:
     """Return whether the loop, at any depth, has a costly call with a vector form."""
-    return any(is_in_lanes(node, options) for node in ir.nodes(loop.body))
+    return any(has_vector_form(node, options) for node in ir.nodes(loop.body))

@@ -134,29 +134,38 @@ def _general_effect(function: Any) -> Effect | None:
         return FRESH
     if isinstance(function, syntax.Import) and function.name in ("local_empty", "local_zeros"):
         return _READS_SHAPE
-    if packing.name_of(function) == "bitcast":
+    if packing.exported_name(function) == "bitcast":
         return _VIEW
     owner = getattr(function, "__self__", None)
-    if packing.name_of(function) in ("pack", "Packed") or packing.name_of(type(owner)) == "Packed":
+    if (
+        packing.exported_name(function) in ("pack", "Packed")
+        or packing.exported_name(type(owner)) == "Packed"
+    ):
         return FRESH
     name = getattr(function, "__name__", "")
     if isinstance(function, type) and issubclass(function, tuple | BaseException):
         return PURE
     if objects.is_container_class(function) or objects.is_container_class(owner):
         return Effect(fresh=name.startswith("empty"))
-    if objects.is_member(function, "builtins"):
+    if objects.is_exported_by(function, "builtins"):
         return _BUILTINS.get(name)
     if isinstance(function, np.ufunc):
         return Effect(
             writes=(*range(function.nin, function.nargs), "out"), fresh=True, overwrites=True
         )
-    if objects.is_member(function, "numpy.random", "random"):
+    if objects.is_exported_by(function, "numpy.random", "random"):
         return Effect(writes=(0, "x") if name == "shuffle" else (), state="random")
-    if objects.is_member(function, "math", "cmath") or objects.is_numba(function, "Type"):
+    if objects.is_exported_by(function, "math", "cmath") or objects.is_numba_instance(
+        function, "Type"
+    ):
         return FRESH
-    if objects.is_member(function, "heapq"):
+    if objects.is_exported_by(function, "heapq"):
         return PURE if name in ("nlargest", "nsmallest") else Effect(writes=(0, "heap", "x"))
-    if objects.is_member(function, "operator") and not name.endswith("item") and name != "call":
+    if (
+        objects.is_exported_by(function, "operator")
+        and not name.endswith("item")
+        and name != "call"
+    ):
         in_place = name.startswith("i") and name not in _NOT_IN_PLACE
         return _CHANGES_FIRST if in_place else PURE
     if _is_numpy(function) and name not in _OPAQUE_NUMPY:
@@ -168,7 +177,7 @@ def _general_effect(function: Any) -> Effect | None:
 def _is_numpy(function: Any) -> bool:
     """A user's wrapper may carry the name and the module of one of NumPy's functions."""
     home = getattr(function, "__module__", None) or ""
-    return home.partition(".")[0] == "numpy" and objects.is_member(function, home, "numpy")
+    return home.partition(".")[0] == "numpy" and objects.is_exported_by(function, home, "numpy")
 
 
 def _outputs(function: Any) -> tuple[int | str, ...]:
@@ -189,10 +198,10 @@ def of_method(owner: Type, call: ast.Call) -> Effect | None:
         return FRESH
     if owner.is_immutable:
         # A function that is reached through a module or a class may do anything.
-        return None if objects.is_a(owner, "Module", "Callable") else PURE
-    if objects.is_a(owner, "NumPyRandomGeneratorType"):
+        return None if objects.has_numba_class(owner, "Module", "Callable") else PURE
+    if objects.has_numba_class(owner, "NumPyRandomGeneratorType"):
         return Effect(writes=(0, 1), state="random")
-    builtin = objects.is_a(owner, "DictType", "Set", "SetType")
+    builtin = objects.has_numba_class(owner, "DictType", "Set", "SetType")
     if owner.kind not in ("array", "list") and not builtin:
         return None
     if name in _CHANGING_METHODS.split():

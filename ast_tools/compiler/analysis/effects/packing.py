@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 
 
-def name_of(value: object) -> str:
+def exported_name(value: object) -> str:
     """Return the name under which `ast_tools.packed` exports `value`, or "" if it does not."""
     package = sys.modules.get("ast_tools.packed")
     names = getattr(package, "__all__", ())

@@ -46,10 +46,10 @@ NEVER_RAISE: dict[object, tuple[str, ...]] = {
 
 def may_raise(node: ast.AST, options: Options) -> bool:
     """Return whether any part of `node` may raise, or do anything other than give a value."""
-    return any(raises_itself(part, options) for part in ast.walk(node))
+    return any(may_raise_itself(part, options) for part in ast.walk(node))
 
 
-def raises_itself(node: ast.AST, options: Options) -> bool:
+def may_raise_itself(node: ast.AST, options: Options) -> bool:
     if isinstance(node, ast.BinOp | ast.AugAssign):
         return not _is_safe_operation(node, options)
     if isinstance(node, ast.Call):
@@ -143,7 +143,7 @@ def _is_safe_store(target: ast.expr, value: ast.expr) -> bool:
 
 def is_conversion(function: object) -> bool:
     is_class = isinstance(function, type) and issubclass(function, np.number | np.bool_)
-    return is_class or objects.is_numba(function, "Number", "Boolean")
+    return is_class or objects.is_numba_instance(function, "Number", "Boolean")
 
 
 def is_arithmetic(function: object) -> bool:
@@ -153,6 +153,6 @@ def is_arithmetic(function: object) -> bool:
     return (
         isinstance(function, np.ufunc)
         or is_conversion(function)
-        or objects.is_member(function, "math")
+        or objects.is_exported_by(function, "math")
         or hasattr(function, "_ast_tools_pure")
     )

@@ -44,7 +44,7 @@ class Update:
 
     target: ast.expr
     fold: Fold
-    own: tuple[ast.AST, ...]  # the nodes that read or write the running value
+    running_nodes: tuple[ast.AST, ...]  # the nodes that read or write the running value
     skipped: tuple[ast.expr, ...] = ()  # operands that are evaluated only for some running values
     branches: bool = False  # the update compares a value, and then evaluates it again
     compared: ast.expr | None = None  # the value that a branch compares with the running one
@@ -55,7 +55,7 @@ class Update:
 
     def operands(self, value: ast.expr, sign: int = 1) -> Iterator[tuple[ast.expr, int]]:
         """Yield the operands that are combined in, each with -1 if subtracted and else 1."""
-        if not any(part in self.own for part in ast.walk(value)):
+        if not any(part in self.running_nodes for part in ast.walk(value)):
             yield value, sign
         elif isinstance(value, ast.BinOp):
             yield from self.operands(value.left, sign)
@@ -63,7 +63,7 @@ class Update:
         elif isinstance(value, ast.BoolOp | ast.Call):
             for part in value.values if isinstance(value, ast.BoolOp) else value.args:
                 yield from self.operands(part, sign)
-        elif value not in self.own:
+        elif value not in self.running_nodes:
             yield value, sign
 
     def reads_in(self, nodes: Iterable[ast.expr]) -> tuple[ast.AST, ...]:
@@ -81,7 +81,7 @@ def _certain_reads(node: ast.AST) -> Iterator[ast.AST]:
             yield from _certain_reads(child)
 
 
-def sign_of(function: object) -> str | None:
+def operator_of(function: object) -> str | None:
     return next((sign for known, sign in _FUNCTIONS if known is function), None)
 
 
@@ -111,7 +111,11 @@ def match(statement: ir.Statement) -> Update | None:
         return None
     own = list(_occurrences(value, target))
     type_ = type_of(own[0]) if own else None
-    if type_ is None or type_.kind == "list" or set(syntax.binds(value)) & syntax.variables(target):
+    if (
+        type_ is None
+        or type_.kind == "list"
+        or set(syntax.assigned_names(value)) & syntax.names_read(target)
+    ):
         return None
     if not isinstance(node, ast.AugAssign) and not _is_repeatable(target):
         return None
@@ -167,7 +171,7 @@ def _without_full_slice(node: ast.AST) -> ast.AST:
     return node.value if whole and isinstance(node, ast.Subscript) else node
 
 
-def is_trailing(node: ast.AST, name: str) -> bool:
+def is_trailing_view(node: ast.AST, name: str) -> bool:
     """Return whether this is the named array, or a view such as `name[i]` or `name[i, :]`."""
     node = _without_full_slice(node)
     if isinstance(node, ast.Subscript):
@@ -232,7 +236,7 @@ class _FoldMatcher:
         if isinstance(node, ast.Call) and len(node.args) == 1 and result == self.type:
             rounding = syntax.calls(node, np.dtype(self.type.name).type)
             inner = self.match(node.args[0]) if rounding else None
-            return inner if inner and len(inner.sign) == 1 else None
+            return inner if inner and len(inner.operator) == 1 else None
         if operands := _quotient_in_prange(node):
             sign, parts = "*" if self.type.kind == "float" else None, operands
             if self.is_dependent(operands[1]):
@@ -244,7 +248,7 @@ class _FoldMatcher:
         elif isinstance(node, ast.BoolOp) and all(type_of(v) == BOOL for v in node.values):
             sign, parts = "&" if isinstance(node.op, ast.And) else "|", node.values
         elif isinstance(node, ast.Call) and not node.keywords and len(node.args) > 1:
-            sign, parts = sign_of(syntax.bound_to(node.func)), node.args
+            sign, parts = operator_of(syntax.bound_to(node.func)), node.args
         else:
             return None
         running = [part for part in parts if self.is_dependent(part)]
@@ -283,14 +287,14 @@ class _FoldMatcher:
             return None
         if not _is_lossless(type_of(value), self.type):
             return None
-        found = comparison(node.test, node.body, node.orelse)
+        found = match_comparison(node.test, node.body, node.orelse)
         if found is None:
             return None
         floats = self.type.kind == "float"
         return Fold(found[0], self.type, floats and found[1] == keeps, floats and not keeps)
 
 
-def comparison(test: ast.expr, winner: ast.expr, loser: ast.expr) -> tuple[str, bool] | None:
+def match_comparison(test: ast.expr, winner: ast.expr, loser: ast.expr) -> tuple[str, bool] | None:
     """If `test` compares the two, return "max" or "min", and whether it is true on a tie."""
     if not isinstance(test, ast.Compare) or len(test.ops) != 1:
         return None
@@ -306,7 +310,9 @@ def comparison(test: ast.expr, winner: ast.expr, loser: ast.expr) -> tuple[str, 
 
 
 def is_ordering(test: ast.expr) -> bool:
-    return isinstance(test, ast.Compare) and bool(comparison(test, test.left, test.comparators[0]))
+    return isinstance(test, ast.Compare) and bool(
+        match_comparison(test, test.left, test.comparators[0])
+    )
 
 
 def assignments(block: ir.Block) -> list[tuple[ast.expr, ast.expr]] | None:
@@ -328,13 +334,13 @@ def conjuncts(test: ast.expr) -> list[ast.expr]:
     return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
 
 
-def argmax(branch: ir.If) -> Update | None:
+def match_argmax(branch: ir.If) -> Update | None:
     """Match `if value > best: best = value`, whatever else the branch assigns."""
     pairs = assignments(branch.body) if not branch.orelse else None
     tests = conjuncts(branch.test)
     for target, value in pairs or ():
         for at, test in enumerate(tests):
-            if not (found := comparison(test, value, target)) or not _is_repeatable(target):
+            if not (found := match_comparison(test, value, target)) or not _is_repeatable(target):
                 continue
             running = next(n for n in ast.iter_child_nodes(test) if same(n, target))
             type_ = type_of(running)
@@ -346,7 +352,7 @@ def argmax(branch: ir.If) -> Update | None:
 
 
 def _match_branch(branch: ir.If) -> Update | None:
-    found = argmax(branch)
+    found = match_argmax(branch)
     if found is None or len(assignments(branch.body) or ()) != 1:
         return None
     fold = replace(found.fold, later_wins=found.fold.later_wins and not found.fold.is_exact)

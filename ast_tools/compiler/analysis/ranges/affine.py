@@ -143,28 +143,28 @@ class Affine:
             s == wanted or any(f.depends_on(wanted) for f in s.factors) for s in self.symbols()
         )
 
-    def factor_of(self, atom: Atom) -> int:
+    def coefficient_of(self, atom: Atom) -> int:
         return dict(self.terms).get(atom, 0)
 
     def slope(self, symbol: Symbol) -> int | None:
         """Return the change for a unit increase of `symbol`, or None if it is not constant."""
-        coefficient = self.factor_of(symbol)
+        coefficient = self.coefficient_of(symbol)
         return None if (self - Affine.of(symbol) * coefficient).depends_on(symbol) else coefficient
 
-    def replacing(self, change: Callable[[Symbol], Symbol | Affine]) -> Affine:
+    def substitute(self, change: Callable[[Symbol], Symbol | Affine]) -> Affine:
         result = Affine.of(self.constant)
         for atom, coefficient in self.terms:
             if isinstance(atom, Symbol):
                 result += Affine.of(change(atom)) * coefficient
             else:
-                parts = [argument.replacing(change) for argument in atom.arguments]
-                result += applied(atom.function, parts) * coefficient
+                parts = [argument.substitute(change) for argument in atom.arguments]
+                result += apply_op(atom.function, parts) * coefficient
         return result
 
     @cached_property
     def primed(self) -> Affine:
         """The same expression in a second iteration."""
-        return self.replacing(primed)
+        return self.substitute(primed)
 
     def node(self) -> ast.expr:
         """Build the Python expression for this value."""
@@ -190,7 +190,7 @@ def primed(symbol: Symbol) -> Symbol:
     return replace(symbol, key=symbol.key + "'", factors=factors, division=division)
 
 
-def applied(function: str, arguments: Iterable[Affine]) -> Affine:
+def apply_op(function: str, arguments: Iterable[Affine]) -> Affine:
     """Apply "min", "max", "//" or "%", simplifying cases such as `min(n, n + 1)`."""
     parts = list(arguments)
     if function in ("//", "%"):
@@ -243,13 +243,13 @@ class Condition:
         negative = less(self.value, 0)
         return negative if self.kind == ">=" else negative | less(0, self.value)
 
-    def replacing(self, change: Callable[[Symbol], Symbol | Affine]) -> Condition:
-        parts = tuple(part.replacing(change) for part in self.parts)
-        return Condition(self.kind, self.value.replacing(change), parts)
+    def substitute(self, change: Callable[[Symbol], Symbol | Affine]) -> Condition:
+        parts = tuple(part.substitute(change) for part in self.parts)
+        return Condition(self.kind, self.value.substitute(change), parts)
 
     @cached_property
     def primed(self) -> Condition:
-        return self.replacing(primed)
+        return self.substitute(primed)
 
     def symbols(self) -> Iterator[Symbol]:
         yield from self.value.symbols()

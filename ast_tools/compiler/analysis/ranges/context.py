@@ -20,7 +20,7 @@ _MAX_DISJUNCTIONS = 2  # each "or" doubles the solver's work
 _NONLOCALS: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
 
 
-def known_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
+def facts_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
     facts: list[Condition] = []
     for block, owner, inner in flow.descend(function, statement):
         for earlier in block[: block.index(owner)]:
@@ -31,29 +31,29 @@ def known_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
         if isinstance(owner, ir.For | ir.While):
             facts = _kill(facts, flow.assigned([owner]))
         if isinstance(owner, ir.If):
-            test = integers.tested(owner.test)
+            test = integers.evaluate_test(owner.test)
             facts += _clauses(test.true if inner is owner.body else test.false)
-            facts = _kill(facts, set(syntax.binds(owner.test)))
+            facts = _kill(facts, set(syntax.assigned_names(owner.test)))
         if isinstance(owner, ir.Loop) and inner is owner.body:
             changed = flow.assigned([owner])
             index = next(evaluate(owner.index).symbols())
             level = Level(owner, index, *(evaluate(bound, changed) for bound in owner.bounds))
             facts += _clauses(
-                every([level.domain, *(integers.tested(k).true for k in owner.known)])
+                every([level.domain, *(integers.evaluate_test(k).true for k in owner.known)])
             )
     if function not in _NONLOCALS:
-        _NONLOCALS[function] = constants.shared_with_closures(function)
+        _NONLOCALS[function] = constants.nonlocal_names(function)
     return _kill(facts, _NONLOCALS[function])
 
 
 def is_plainly_nonnegative(function: ir.Function, statement: ir.Statement, value: Affine) -> bool:
     """Prove `value >= 0` from its form and at most one fact, without the solver."""
-    facts = [fact for fact in known_at(function, statement) if not fact.parts]
+    facts = [fact for fact in facts_at(function, statement) if not fact.parts]
     gaps = [fact.value for fact in facts] + [-fact.value for fact in facts if fact.kind == "=="]
     return any(integers.is_plainly_nonnegative(value - gap) for gap in (Affine(), *gaps))
 
 
-def relevant(facts: list[Condition], condition: Condition) -> Condition:
+def relevant_facts(facts: list[Condition], condition: Condition) -> Condition:
     """Return the conjunction of the facts that are linked to the condition by shared symbols."""
     wanted, chosen, rest = _symbols_in(condition), [], list(facts)
     while linked := [fact for fact in rest if wanted & _symbols_in(fact)]:
@@ -76,17 +76,17 @@ def _clauses(condition: Condition) -> list[Condition]:
 
 def _kill(facts: list[Condition], changed: set[str]) -> list[Condition]:
     def mentioned(fact: Condition) -> set[str]:
-        return syntax.variables(*(symbol.node for symbol in fact.symbols() if symbol.node))
+        return syntax.names_read(*(symbol.node for symbol in fact.symbols() if symbol.node))
 
     return [fact for fact in facts if not mentioned(fact) & changed] if changed else facts
 
 
 def _facts_from_exit(statement: ir.Statement) -> list[Condition]:
-    if isinstance(statement, ir.If) and flow.leaves_early(statement.body):
-        return _clauses(integers.tested(statement.test).false)
+    if isinstance(statement, ir.If) and flow.always_exits(statement.body):
+        return _clauses(integers.evaluate_test(statement.test).false)
     # Under `python -O` an assertion is not compiled, and so establishes nothing.
     if __debug__ and isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Assert):
-        return _clauses(integers.tested(statement.node.test).true)
+        return _clauses(integers.evaluate_test(statement.node.test).true)
     return []
 
 

@@ -10,7 +10,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
     Condition,
     Symbol,
     alternatives,
-    applied,
+    apply_op,
     every,
     less,
 )
@@ -43,21 +43,21 @@ def extreme_over(value: Affine, level: Level, highest: bool) -> Affine | None:
                 term = atom.arguments[1] - 1 if upper else Affine()
             else:
                 known = [part for part in parts if part is not None]
-                term = applied(atom.function, known) if len(known) == len(parts) else None
+                term = apply_op(atom.function, known) if len(known) == len(parts) else None
         if term is None:
             return None
         result += term * coefficient
     return result
 
 
-def box(values: Sequence[tuple[Affine, Sequence[Level]]], highest: bool) -> Affine | None:
+def common_bound(values: Sequence[tuple[Affine, Sequence[Level]]], highest: bool) -> Affine | None:
     """Return one computable bound for several values, each over its own loops, or None."""
     found = [extreme(value, levels, highest) for value, levels in values]
     known = [bound for bound in found if bound is not None and is_computable(bound)]
-    return applied("max" if highest else "min", known) if len(known) == len(found) else None
+    return apply_op("max" if highest else "min", known) if len(known) == len(found) else None
 
 
-def pruned(
+def prune_choices(
     function: str, values: Sequence[Affine], possible: Callable[[Condition], bool]
 ) -> Affine:
     """Return the "min" or "max" of the values, leaving out those that can never decide it."""
@@ -67,7 +67,7 @@ def pruned(
         others = [other for other in kept if other != part]
         if others and not possible(every(less(part * sign, other * sign) for other in others)):
             kept = others
-    return applied(function, kept)
+    return apply_op(function, kept)
 
 
 def is_computable(value: Affine | None) -> bool:
@@ -75,7 +75,7 @@ def is_computable(value: Affine | None) -> bool:
     return value is not None and all(s.node is not None and not s.varies for s in value.symbols())
 
 
-def trips(level: Level, around: Sequence[Level]) -> Affine | None:
+def max_trips(level: Level, around: Sequence[Level]) -> Affine | None:
     """Bound a loop's trip count by a value that is computable outside the loops `around`."""
     if not (stride := level.step.value):
         return None
@@ -86,4 +86,4 @@ def trips(level: Level, around: Sequence[Level]) -> Affine | None:
     fixed = [bound for bound in known if bound.value is not None]
     plain = [b for b in known if b.terms and all(isinstance(atom, Symbol) for atom, _ in b.terms)]
     chosen = fixed + sorted(plain, key=lambda bound: len(bound.terms))[:1] or known[:1]
-    return (applied("min", chosen) + abs(stride) - 1) // abs(stride) if chosen else None
+    return (apply_op("min", chosen) + abs(stride) - 1) // abs(stride) if chosen else None

@@ -29,7 +29,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
     Condition,
     Division,
     Symbol,
-    applied,
+    apply_op,
     at_most,
     equal,
     every,
@@ -85,7 +85,7 @@ def unknown() -> Affine:
     return Affine.of(Symbol(f"?{next(_serial)}", True, opaque=True))
 
 
-def variable(node: ast.expr | None = None) -> Symbol:
+def fresh_index(node: ast.expr | None = None) -> Symbol:
     """Return a new symbol for a loop's index, or for a position in a slice."""
     return Symbol(f"#{next(_serial)}", True, node)
 
@@ -116,7 +116,7 @@ def product(first: Affine, second: Affine) -> Affine:
     result = second * first.constant
     for atom, coefficient in first.terms:
         scale, factors = _factorize(second)
-        result += multiple((*factors_of(atom), *factors)) * (coefficient * scale)
+        result += product_symbol((*factors_of(atom), *factors)) * (coefficient * scale)
     return result
 
 
@@ -131,7 +131,7 @@ def factors_of(atom: Atom) -> tuple[Affine, ...]:
     return atom.factors if isinstance(atom, Symbol) and atom.factors else (Affine.of(atom),)
 
 
-def multiple(factors: tuple[Affine, ...]) -> Affine:
+def product_symbol(factors: tuple[Affine, ...]) -> Affine:
     if len(factors) < 2:
         return factors[0] if factors else Affine.of(1)
     symbols = [symbol for factor in factors for symbol in factor.symbols()]
@@ -167,16 +167,16 @@ def _nonlinear_symbol(operator: ast.AST, operands: list[Affine]) -> Affine:
     return unknown()
 
 
-def divided(dividend: Affine, divisor: Affine) -> tuple[Affine, Affine]:
+def divide(dividend: Affine, divisor: Affine) -> tuple[Affine, Affine]:
     if (divisor.value or 0) > 0:
         return dividend // divisor.constant, dividend % divisor.constant
     pair = [dividend, divisor]
     return _nonlinear_symbol(ast.FloorDiv(), pair), _nonlinear_symbol(ast.Mod(), pair)
 
 
-def operation(node: ast.BinOp | ast.UnaryOp, parts: list[Affine]) -> Affine:
+def apply_operator(node: ast.BinOp | ast.UnaryOp, parts: list[Affine]) -> Affine:
     """Apply an operator to its operands' values. A result that is not affine is a symbol."""
-    if (value := arithmetic(node, parts)) is not None:
+    if (value := apply_affine(node, parts)) is not None:
         return value
     if not reads_as_signed(node, parts):
         # The same operator on the same operands has another value if they are signed.
@@ -199,7 +199,7 @@ def reads_as_signed(node: ast.expr, parts: list[Affine]) -> bool:
     return all(is_plainly_nonnegative(part) for operand, part in pairs if is_uint64(operand))
 
 
-def arithmetic(node: ast.expr, parts: list[Affine]) -> Affine | None:
+def apply_affine(node: ast.expr, parts: list[Affine]) -> Affine | None:
     """Apply an operator or call to its operands' values, or return None if that is not affine."""
     value = _without_overflow(node, parts)
     if value is None or value.value is not None:
@@ -237,7 +237,7 @@ def _without_overflow(node: ast.expr, parts: list[Affine]) -> Affine | None:
         if isinstance(node.op, ast.LShift | ast.RShift) and 0 < amount < 31:
             return left * 2**amount if isinstance(node.op, ast.LShift) else left // 2**amount
     if syntax.calls(node, min, max) and len(parts) > 1:
-        return applied("min" if syntax.calls(node, min) else "max", parts)
+        return apply_op("min" if syntax.calls(node, min) else "max", parts)
     return None
 
 
@@ -247,7 +247,7 @@ def operands(node: ast.AST) -> list[ast.expr]:
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 
-def measured(node: ast.expr) -> tuple[ast.expr, int] | None:
+def match_extent(node: ast.expr) -> tuple[ast.expr, int] | None:
     """Return the array and axis, if this is `len(a)`, `a.shape[axis]` or a 1-D `a.size`."""
     array, axis = None, 0
     if isinstance(node, ast.Call) and syntax.calls(node, len):
@@ -267,39 +267,39 @@ def evaluate(node: ast.expr, changed: Collection[str] = ()) -> Affine:
     """Translate an integer expression. A part that reads a `changed` variable is opaque."""
     if (number := syntax.integer_of(node)) is not None:
         return constant(number)
-    if (size := measured(node)) and flow.is_invariant(size[0], changed):
+    if (size := match_extent(node)) and flow.is_invariant(size[0], changed):
         return extent(*size)
     is_operation = isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call)
     if is_operation and all(map(is_integer, operands(node))):
-        value = arithmetic(node, [evaluate(part, changed) for part in operands(node)])
+        value = apply_affine(node, [evaluate(part, changed) for part in operands(node)])
         if value is not None:
             return value
     return parameter(node) if is_integer(node) and flow.is_invariant(node, changed) else unknown()
 
 
 @dataclass(frozen=True)
-class Test:
+class BranchFacts:
     """The conditions that hold when a test is true, and when it is false."""
 
     true: Condition = TRUE
     false: Condition = TRUE
     exact: bool = False  # whether `true` is equivalent to the test, and not only implied by it
 
-    def __invert__(self) -> Test:
-        return Test(self.false, self.true, self.exact)
+    def __invert__(self) -> BranchFacts:
+        return BranchFacts(self.false, self.true, self.exact)
 
 
-def _conjoin(tests: list[Test]) -> Test:
+def _conjoin(tests: list[BranchFacts]) -> BranchFacts:
     true, false = every(test.true for test in tests), some(test.false for test in tests)
-    return Test(true, false, all(test.exact for test in tests))
+    return BranchFacts(true, false, all(test.exact for test in tests))
 
 
-def tested(node: ast.expr, value: Callable[[ast.expr], object] = evaluate) -> Test:
+def evaluate_test(node: ast.expr, value: Callable[[ast.expr], object] = evaluate) -> BranchFacts:
     """Translate a test. `value` is called once for each operand, in order."""
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        return ~tested(node.operand, value)
+        return ~evaluate_test(node.operand, value)
     if isinstance(node, ast.BoolOp):
-        parts = [tested(part, value) for part in node.values]
+        parts = [evaluate_test(part, value) for part in node.values]
         return _conjoin(parts) if isinstance(node.op, ast.And) else ~_conjoin([~p for p in parts])
     if isinstance(node, ast.Compare):
         sides, operators = [node.left, *node.comparators], [type(op) for op in node.ops]
@@ -312,9 +312,9 @@ def tested(node: ast.expr, value: Callable[[ast.expr], object] = evaluate) -> Te
             if not (left.is_opaque or right.is_opaque):
                 wrapped = _when_wrapped(sides[at], left), _when_wrapped(sides[at + 1], right)
                 holds = _compare(operator, left, right, *wrapped)
-                parts.append(Test(holds, ~holds, True))
+                parts.append(BranchFacts(holds, ~holds, True))
                 continue
-        parts.append(Test())
+        parts.append(BranchFacts())
     return _conjoin(parts)
 
 
@@ -366,7 +366,7 @@ class Level:
         """Return the condition that two iterations have the same index in this loop."""
         return equal(self.index, self.index.primed)
 
-    def ahead(self, sign: int = 1) -> Condition:
+    def precedes(self, sign: int = 1) -> Condition:
         """Return when the second iteration is later than the first, or with -1, earlier."""
         gap = (self.index.primed - self.index) * sign
         if self.step.value:

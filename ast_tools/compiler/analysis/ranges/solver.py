@@ -19,7 +19,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
     Condition,
     Division,
     Symbol,
-    applied,
+    apply_op,
     at_most,
     equal,
     every,
@@ -31,10 +31,10 @@ from ast_tools.host import forks, platforms
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_LOCK = forks.guarded(threading.RLock())
+_LOCK = forks.register_lock(threading.RLock())
 
 
-class TooHard(Exception):
+class LimitExceeded(Exception):
     """An analysis exceeded one of the bounds in `ast_tools.limits`."""
 
 
@@ -59,26 +59,26 @@ def _with_step_limit(query: Callable[P, R]) -> Callable[P, R]:
             try:
                 return query(*args, **kwargs)
             except isl.Error as error:
-                raise TooHard from error
+                raise LimitExceeded from error
 
     return limited
 
 
-def if_quick(query: Callable[[], bool]) -> bool:
+def prove_quickly(query: Callable[[], bool]) -> bool:
     """Run a query with 1% of the step limit, giving False if it runs out. Use it to tidy code."""
     context = _isl()[1]
     with _LOCK:
         context.set_max_operations(limits.MAX_SOLVER_STEPS // 100)
         try:
             return query()
-        except TooHard:
+        except LimitExceeded:
             return False
         finally:
             context.set_max_operations(limits.MAX_SOLVER_STEPS)
 
 
 @_with_step_limit
-def possible(condition: Condition) -> bool:
+def is_satisfiable(condition: Condition) -> bool:
     if condition in (TRUE, FALSE):
         return condition == TRUE
     return _has_points(_Space([condition]).format_set(condition))
@@ -100,11 +100,11 @@ def implies(known: Condition, wanted: Condition) -> bool:
 
 def find_solution(condition: Condition) -> dict[Symbol, int] | None:
     """Return values that satisfy the condition, small ones if that is quick, or None."""
-    if not possible(condition):
+    if not is_satisfiable(condition):
         return None
     try:
         return _find_solution(condition, lows=(0, -9))
-    except TooHard:
+    except LimitExceeded:
         return _find_solution(condition, lows=())
 
 
@@ -123,7 +123,7 @@ def _find_solution(condition: Condition, lows: tuple[int, ...]) -> dict[Symbol, 
 
 
 @_with_step_limit
-def projected(
+def project(
     condition: Condition, given: Condition = TRUE, keep: Callable[[Symbol], bool] | None = None
 ) -> Condition:
     """Eliminate symbols: return the condition under which some values of them satisfy `condition`.
@@ -148,7 +148,7 @@ def projected(
 
 
 @_with_step_limit
-def shadow(gaps: Sequence[Affine], kept: Callable[[Atom], bool]) -> list[Affine]:
+def project_convex(gaps: Sequence[Affine], kept: Callable[[Atom], bool]) -> list[Affine]:
     """Project the region where all `gaps` are nonnegative onto the `kept` atoms.
 
     The result is a list of values that are nonnegative there. They bound a convex region, which may
@@ -163,7 +163,7 @@ def shadow(gaps: Sequence[Affine], kept: Callable[[Atom], bool]) -> list[Affine]
                 symbol = placeholders.setdefault(atom, Symbol(str(len(placeholders))))
                 result += Affine.of(symbol) * coefficient
             else:
-                result += applied(atom.function, map(abstract, atom.arguments)) * coefficient
+                result += apply_op(atom.function, map(abstract, atom.arguments)) * coefficient
         return result
 
     region = every(at_most(0, abstract(gap)) for gap in gaps)
@@ -172,7 +172,7 @@ def shadow(gaps: Sequence[Affine], kept: Callable[[Atom], bool]) -> list[Affine]
     found = space.set(region, hidden).remove_divs().params().remove_divs().simple_hull()
     bounds = []
     for constraint in found.get_constraints():
-        value = space.read_affine(constraint.get_aff()).replacing(lambda s: Affine.of(atoms[s]))
+        value = space.read_affine(constraint.get_aff()).substitute(lambda s: Affine.of(atoms[s]))
         bounds += [value, -value] if constraint.is_equality() else [value]
     return bounds
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from types import CodeType
 
 
-def nested(code: CodeType) -> Iterator[CodeType]:
+def walk_code(code: CodeType) -> Iterator[CodeType]:
     """Yield the code itself, and that of every function, class and comprehension inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from nested(constant)
+            yield from walk_code(constant)
 
 
 def global_reads(code: CodeType) -> list[str]:
@@ -29,7 +29,7 @@ def _operands(code: CodeType, operations: tuple[str, ...]) -> list[str]:
     return sorted(
         {
             instruction.argval
-            for part in nested(code)
+            for part in walk_code(code)
             for instruction in dis.get_instructions(part)
             if instruction.opname in operations
         }
@@ -38,10 +38,10 @@ def _operands(code: CodeType, operations: tuple[str, ...]) -> list[str]:
 
 def has_rewritten_asserts(code: CodeType) -> bool:
     """Return whether pytest has replaced an `assert` in this code by calls of its own."""
-    return any("@pytest_ar" in part.co_names for part in nested(code))
+    return any("@pytest_ar" in part.co_names for part in walk_code(code))
 
 
-def essence(value: object, with_lines: bool = True) -> object:
+def structural_key(value: object, with_lines: bool = True) -> object:
     """Return plain data that is equal for code objects with the same bytecode and constants.
 
     With `with_lines`, their names and line numbers must match too.
@@ -52,11 +52,11 @@ def essence(value: object, with_lines: bool = True) -> object:
             (value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount),
             (value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars),
             (value.co_flags & 0xF, value.co_code, getattr(value, "co_exceptiontable", b"")),
-            essence(value.co_consts, with_lines),
+            structural_key(value.co_consts, with_lines),
         )
     if isinstance(value, tuple):
-        return tuple(essence(member, with_lines) for member in value)
+        return tuple(structural_key(member, with_lines) for member in value)
     if isinstance(value, frozenset):
-        return sorted(repr(essence(member)) for member in value)
+        return sorted(repr(structural_key(member)) for member in value)
     # Comparing as text distinguishes 1 from 1.0 and 0.0 from -0.0, and makes a NaN equal itself.
     return hex(value) if type(value) is int else repr(value)

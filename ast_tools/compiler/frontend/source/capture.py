@@ -44,7 +44,7 @@ class Captured:
         """Return the current value of a name from outside the function, or raise `KeyError`."""
         return self._extra[name] if name in self._extra else lookup(self.function, name)
 
-    def seeing(self, values: Mapping[str, object]) -> Captured:
+    def with_scope(self, values: Mapping[str, object]) -> Captured:
         """Return a copy in which `values` shadow the names that the function can see."""
         return replace(self, _extra={**self._extra, **values})
 
@@ -203,10 +203,10 @@ def _is_start_of(node: ast.AST, code: CodeType) -> bool:
 
 
 def _contains(module: CodeType, code: CodeType) -> bool:
-    wanted = bytecode.essence(code)
+    wanted = bytecode.structural_key(code)
     return any(
-        part.co_firstlineno == code.co_firstlineno and bytecode.essence(part) == wanted
-        for part in bytecode.nested(module)
+        part.co_firstlineno == code.co_firstlineno and bytecode.structural_key(part) == wanted
+        for part in bytecode.walk_code(module)
     )
 
 

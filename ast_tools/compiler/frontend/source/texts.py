@@ -13,7 +13,7 @@ from typing import Any
 _SEEN: dict[str, dict[str, None]] = {}
 
 
-def remember(function: FunctionType) -> None:
+def record_source(function: FunctionType) -> None:
     """Keep the text of the function's file, which may be edited or gone when it is needed."""
     filename = function.__code__.co_filename
     add(filename, [_read_linecache(filename, function.__globals__)])

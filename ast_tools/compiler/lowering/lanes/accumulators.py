@@ -55,7 +55,9 @@ class Accumulators:
         if loop.vectorized.lagging:
             self.body = lagging.lagged(loop, self.first, lanes, names)
         scanned = self.scanned(placed)
-        for name in sorted(flow.carried(loop) - self.counters - {scan.name for scan in scanned}):
+        for name in sorted(
+            flow.loop_carried(loop) - self.counters - {scan.name for scan in scanned}
+        ):
             if not self.carry(name, folds.get(name)):
                 remedy = UntriedRemedy(
                     "Pass reassociate=True to regroup a float sum, or vectorise another loop."
@@ -64,7 +66,7 @@ class Accumulators:
         self.running = {syntax.key(node) for node in self.renamed.values()} | flow.assigned(
             self.opening
         ) - {scan.name for scan in scanned}
-        live = flow.live_after(function, placed) | flow.exposed(loop.orelse)
+        live = flow.live_after(function, placed) | flow.upward_exposed(loop.orelse)
         self.handed_out = {
             name: self.hand_out(name)
             for name in sorted(
@@ -77,8 +79,8 @@ class Accumulators:
         for name in sorted(own & _seen_past_loops(function, placed)):
             self.widened(name, None, None)
         self.index = syntax.key(self.renamed.get(loop.variable, loop.index))
-        body = prepare.with_explicit_casts(function, self.body, flow.assigned(loop.body))
-        plain = copies.without_continue(ir.substitute(body, self.renamed))
+        body = prepare.insert_casts(function, self.body, flow.assigned(loop.body))
+        plain = copies.eliminate_continue(ir.substitute(body, self.renamed))
         passes = prefixes.passes(function, loop.body, scanned, self.renamed, lanes, names)
         if plain is None or passes is None:
             raise UnsupportedError(
@@ -91,7 +93,7 @@ class Accumulators:
         )
         for node in ir.nodes(plain):
             if (code := syntax.mark_of(node, varying.VectorCode)) and code.gives_vector:
-                self.running.update(syntax.binds(node))
+                self.running.update(syntax.assigned_names(node))
         self.body = self.flattened(plain, plain)
         self.varying = varying.within(
             self.body, {self.index, *self.running, *self.handed_out.values()}
@@ -99,7 +101,7 @@ class Accumulators:
 
     def scanned(self, placed: ir.Loop) -> list[ScanVariable]:
         """Give lanes to each scan, but for the counters that only place what a filter keeps."""
-        function = self.function.replacing([placed], [self.loop])
+        function = self.function.replace_statements([placed], [self.loop])
         jammed = any(getattr(s, "unrolled", None) for s in function.ancestors(self.loop))
         found = None if jammed else prefixes.found_in(function, self.loop)
         scans = []
@@ -124,7 +126,7 @@ class Accumulators:
         return own
 
     def hand_out(self, name: str) -> str:
-        if name != self.loop.variable and name not in flow.always_assigned(self.loop.body):
+        if name != self.loop.variable and name not in flow.assigned_first(self.loop.body):
             raise UnsupportedError(
                 self.summary,
                 syntax.span_of(scalars.mentions(self.loop.body, name)[0]) or self.loop.span,
@@ -139,20 +141,20 @@ class Accumulators:
         if fold and (fold.is_exact or fold.regroups and mark.reassociate):
             own = self.widened(name, fold.type, reductions.start(fold))
             self.closing.append(
-                reductions.total(name, fold, vector("fold", expression(fold.spelling), own))
+                reductions.total(name, fold, vector("fold", expression(fold.function_name), own))
             )
             self.regrouped += [name] * fold.regroups
             return True
-        if fold and fold.regroups and elementary.is_in_loop(self.loop, self.function.options):
+        if fold and fold.regroups and elementary.has_vector_calls(self.loop, self.function.options):
             if found := ordered_sums.with_terms(self.body, name, fold.type, self.names):
                 self.body, self.terms[name] = found
                 return True
-        selection = scalars.selected(self.function, self.body, name)
+        selection = scalars.match_selection(self.function, self.body, name)
         if selection:
             return self.select(name, selection.fold, selection)
         plain = (
             fold is not None
-            and fold.sign in ("min", "max")
+            and fold.operator in ("min", "max")
             and not fold.later_wins
             and not fold.resets
         )
@@ -166,7 +168,7 @@ class Accumulators:
             self.loop.index if (self.loop.stride or 1) > 0 else expression("-i", i=self.loop.index),
         )
         if selection:
-            self.body = ir.replaced(
+            self.body = ir.replace_statements(
                 self.body, selection.branch.body, (*selection.branch.body, record)
             )
         for update, _ in [] if selection else list(scalars.updates_of(self.body, name)):
@@ -175,9 +177,9 @@ class Accumulators:
                 syntax.name(name, fold.type),
             )
             better = syntax.noted(
-                expression("a > b" if fold.sign == "max" else "a < b", a=new, b=old), type=BOOL
+                expression("a > b" if fold.operator == "max" else "a < b", a=new, b=old), type=BOOL
             )
-            self.body = ir.replaced(
+            self.body = ir.replace_statements(
                 self.body, [update], (ir.assign(old, new), update, ir.If(better, (record,)))
             )
         self.opening.append(ir.assign(where, vector("splat", -_NOWHERE, self.lanes)))
@@ -193,7 +195,8 @@ class Accumulators:
         place = vector("fold", expression(pick), vector("where", tied, where, never))
         choose = (
             ir.assign(
-                tied, expression("a == b", a=best, b=vector("fold", expression(fold.sign), best))
+                tied,
+                expression("a == b", a=best, b=vector("fold", expression(fold.operator), best)),
             ),
             ir.assign(winner, expression("t & (a == b)", t=tied, a=where, b=place)),
             *(
@@ -225,9 +228,11 @@ class Accumulators:
         self, loop: ir.Loop | ir.While, whole: ir.Block, going: ast.expr | None
     ) -> ir.Block:
         """Less its `else`. The flag `going` is cleared in the lanes that break."""
-        live = flow.live_after(replace(self.function, body=whole), loop) | flow.exposed(loop.orelse)
+        live = flow.live_after(replace(self.function, body=whole), loop) | flow.upward_exposed(
+            loop.orelse
+        )
         loop = replace(loop, orelse=())
-        body = copies.without_continue(_stopping(self.flattened(loop.body, whole), going))
+        body = copies.eliminate_continue(_stopping(self.flattened(loop.body, whole), going))
         if body is None:
             cause = "An inner loop has a `break` or `continue` that is nested too deeply."
             raise UnsupportedError(self.summary, self.loop.span, cause, "Use a flag and `if`.")
@@ -236,10 +241,10 @@ class Accumulators:
             test = syntax.joined(ast.And(), [going, loop.test]) if going else loop.test
             return (*before, replace(loop, test=test, body=body))
         differing = varying.within(whole, {self.index, *self.running})
-        if syntax.variables(*loop.bounds) & differing:
+        if syntax.names_read(*loop.bounds) & differing:
             return (*before, *self.as_while(replace(loop, body=body), going))
         own = loop.variable in live | differing
-        hoisted, loop = prepare.canonical(replace(loop, body=body), self.names, own_index=own)
+        hoisted, loop = prepare.canonicalize(replace(loop, body=body), self.names, own_index=own)
         if going:
             # Only this `break` is left, and it is taken when no lane is going any more.
             stop = ir.If(
@@ -268,14 +273,14 @@ class Accumulators:
         repeat = ir.While(
             syntax.joined(ast.And(), [going, test]) if going else test, (*advance, *loop.body)
         )
-        return ir.in_place_of(loop, [ir.assign(at, start), ir.assign(end, stop), repeat])
+        return ir.inherit_comments(loop, [ir.assign(at, start), ir.assign(end, stop), repeat])
 
 
 def _seen_past_loops(function: ir.Function, placed: ir.Loop) -> set[str]:
     """Variables that a loop is sure to assign anew. Numba cannot tell, and merges both types."""
     inside = ir.loops([placed])
     sure = (x for x in ir.loops(function.body) if isinstance(x, ir.Loop) and flow.is_never_empty(x))
-    others = (x for x in sure if x not in inside and ir.route(function.body, x))
+    others = (x for x in sure if x not in inside and ir.path_to(function.body, x))
     return set().union(*(flow.assigned([x]) & flow.live_after(function, x) for x in others))
 
 

@@ -8,7 +8,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.varying import VectorCode
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, INT64, NONE, Type
-from ast_tools.compiler.ir.typing import common
+from ast_tools.compiler.ir.typing import unify
 
 _RESULTS = {
     "lanes": INT64,
@@ -34,6 +34,6 @@ def vector(function: str, *arguments: syntax.Piece, type: Type | None = None) ->
         if function in ("splat", "small", "last_lane", "load", "load_run"):
             type = types[0].element
         elif function in ("where", "fold"):
-            type = common(types[1:])
+            type = unify(types[1:])
     callee = syntax.runtime(f"vectors.{function}")
     return syntax.call(callee, *nodes, type=type or _RESULTS.get(function))

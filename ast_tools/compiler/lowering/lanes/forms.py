@@ -73,9 +73,9 @@ class _Vectors:
             replace(loop, stop=stop, body=body, orelse=(), vectorized=mark),
             *search.rest(rest),
         ]
-        placed = ir.clone(ir.in_place_of(loop, new))
+        placed = ir.clone(ir.inherit_comments(loop, new))
         assert isinstance(placed[2], ir.Loop)
-        return lane_loops.checked(search.function.replacing([loop], placed), placed[2])
+        return lane_loops.checked(search.function.replace_statements([loop], placed), placed[2])
 
     def run_scan(
         self, function: ir.Function, loop: ir.Loop, variables: dict[str, str]
@@ -88,7 +88,7 @@ class _Vectors:
     def run_wavefront(self, function: ir.Function, rows: ir.Loop) -> ir.Function:
         assert rows.vectorized is not None
         mark = replace(rows.vectorized, lagging=True, scalar_tail=True)
-        return function.replacing([rows], [replace(rows, vectorized=mark)])
+        return function.replace_statements([rows], [replace(rows, vectorized=mark)])
 
     def check_existing_wavefront(self, function: ir.Function) -> ir.Function:
         """Check again a wavefront that `tile_map` made, since later steps may have changed it."""
@@ -99,10 +99,10 @@ class _Vectors:
             not isinstance(columns, ir.Loop)
             or (rows.stride, columns.stride, columns.role) != (1, 1, "tile")
             or columns.vectorized
-            or rows.variable in syntax.variables(*columns.bounds)
+            or rows.variable in syntax.names_read(*columns.bounds)
         ):
             return lane_loops.checked(function, rows)
         nest, after = Nest(function, [rows]), rows.body[rows.body.index(columns) + 1 :]
         reversal = nests.overlapping(nest, rows, columns, after)
-        guards = nest.require(reversal, self.summary, "", atomic=False)
-        return self.run_wavefront(guarding.guarded(function, [rows], guards), rows)
+        guards = nest.require_legal(reversal, self.summary, "", atomic=False)
+        return self.run_wavefront(guarding.add_guards(function, [rows], guards), rows)

@@ -33,7 +33,7 @@ def lagged(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
     top = syntax.name(first, INT64)
     column = expression("min(a, b - 1)", a=front, b=cells.stop)
     relays, cell = [], []
-    for statement in copies.without_continue(cells.body) or cells.body:
+    for statement in copies.eliminate_continue(cells.body) or cells.body:
         node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
         if isinstance(node, ast.Assign) and (above := syntax.mark_of(node.value, FromRowAbove)):
             type_ = syntax.type_of(node.value)
@@ -49,7 +49,7 @@ def lagged(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
         syntax.noted(expression("a <= j < b", a=start, j=at, b=cells.stop), type=BOOL)
         for start, at in ((syntax.plus(cells.start, lanes - 1), front), (cells.start, cells.index))
     )
-    edge = ir.If(inside, ir.without_comments(tuple(cell)))
+    edge = ir.If(inside, ir.clone_uncommented(tuple(cell)))
     if small := _worth_narrowing(rows, cells, tuple(cell)):
         fits = syntax.name(names.new("narrow"), BOOL)
         relays.append(
@@ -73,13 +73,13 @@ def lagged(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
         body=(index, *relays, ir.If(steady, tuple(cell), (edge,))),
         known=(),
     )
-    return ir.clone(ir.replaced(rows.body, [cells], (steps,)))
+    return ir.clone(ir.replace_statements(rows.body, [cells], (steps,)))
 
 
 def _worth_narrowing(rows: ir.Loop, cells: ir.Loop, cell: ir.Block) -> list[ast.Name]:
     """The integers that enter a cell of 32 bits. Numba adds them in 64, unless they are small."""
     indices = [node.slice for node in ir.nodes(cell) if isinstance(node, ast.Subscript)]
-    entering = flow.exposed(cell) - syntax.variables(rows.index, cells.index, *indices)
+    entering = flow.upward_exposed(cell) - syntax.names_read(rows.index, cells.index, *indices)
     types = {name: scans.incoming_type(cell, name) for name in sorted(entering)}
     found = [
         syntax.name(name, t)

@@ -9,10 +9,10 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars, scans
-from ast_tools.compiler.analysis.dependences.lockstep import in_lockstep
+from ast_tools.compiler.analysis.dependences.lockstep import lockstep_reversal
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import elementary
-from ast_tools.compiler.analysis.effects.raising import raises_itself
+from ast_tools.compiler.analysis.effects.raising import may_raise_itself
 from ast_tools.compiler.analysis.ranges.affine import Affine, less
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
 from ast_tools.compiler.edits import copies, guarding, prepare
@@ -43,24 +43,24 @@ def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[st
         sums = set(reductions.regrouped_by(function, loop))
         if not isinstance(loop, ir.Loop) or not sums or sums - regrouped or loop.mapped:
             continue
-        if not ir.route(function.body, loop):
+        if not ir.path_to(function.body, loop):
             continue  # A loop inside it has got lanes.
         scanned = replace(loop, vectorized=ir.Vectorized(None, True))
-        if prefixes.found_in(function.replacing([loop], [scanned]), scanned):
+        if prefixes.found_in(function.replace_statements([loop], [scanned]), scanned):
             continue  # Its scans must stay exact.
         if loop.vectorized:
             allowed = replace(loop, vectorized=replace(loop.vectorized, reassociate=True))
-            return function.replacing([loop], [allowed])
+            return function.replace_statements([loop], [allowed])
         # Lanes could change which of two different exceptions comes first.
-        raising = [n for n in ir.nodes(loop.body) if raises_itself(n, function.options)]
+        raising = [n for n in ir.nodes(loop.body) if may_raise_itself(n, function.options)]
         others = [node for node in raising if not isinstance(node, ast.BinOp | ast.AugAssign)]
         taken = any(isinstance(s, ir.Loop) and s.vectorized for s in function.ancestors(loop))
         if others or len({type(n.op) for n in raising}) > 1 or ir.loops(loop.body) or taken:  # type: ignore[attr-defined]
             continue
         try:
-            trial, plain = prepare.prepared(function, loop, summary_of(loop))
+            trial, plain = prepare.canonicalize_in(function, loop, summary_of(loop))
             marked = replace(plain, vectorized=ir.Vectorized(SUM_LANES, True, scalar_tail=True))
-            trial = trial.replacing([plain], [marked])
+            trial = trial.replace_statements([plain], [marked])
             checked(trial, marked)
             expanded(trial, marked)
         except TransformError:
@@ -79,7 +79,7 @@ def lanes_of(loop: ir.Loop) -> int:
     sizes = [
         f.itemsize
         for n in arrays
-        if loop.variable in syntax.variables(n) and (f := syntax.type_of(n)) and f.is_number
+        if loop.variable in syntax.names_read(n) and (f := syntax.type_of(n)) and f.is_number
     ]
     vectors = 4 if loop.vectorized.lagging else 1  # Each step of a wave waits for the last.
     return max(vectors * host().vector_bytes // max(sizes, default=8), 2)
@@ -108,12 +108,12 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
 
     def aligned(level: Level) -> bool:
         inner = level.loop
-        return isinstance(inner, ir.Loop) and not syntax.variables(*inner.bounds) & differing
+        return isinstance(inner, ir.Loop) and not syntax.names_read(*inner.bounds) & differing
 
     def overtakes(first: Access, second: Access) -> bool:
         return second.order < first.order
 
-    nest, reversal = in_lockstep(function, loop, lanes_of(loop), overtakes, aligned)
+    nest, reversal = lockstep_reversal(function, loop, lanes_of(loop), overtakes, aligned)
     for access in nest.effects.accesses:
         if access.writes and any(x.loop is loop for x in access.levels[: access.base.depth]):
             raise UnsupportedError(
@@ -133,11 +133,13 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
             guards += scans.check_prefix_pass(found[0], loop, scan, claimed, summary)
             sliced |= scan.statements
     first = scans.prefix_pass_reversal(loop.body, sliced)
-    guards += nest.require(
+    guards += nest.require_legal(
         lambda a, b: reversal(a, b) | first(a, b), summary, remedy, False, claimed
     )
-    early = scalars.skipped_reads(function, loop.body, flow.carried(loop))
-    return guarding.guarded(function, nest.block, guards + nest.early_read_guards(early, summary))
+    early = scalars.skipped_reads(function, loop.body, flow.loop_carried(loop))
+    return guarding.add_guards(
+        function, nest.block, guards + nest.speculation_guards(early, summary)
+    )
 
 
 def _sums_in_registers(function: ir.Function, loop: ir.Loop) -> tuple[ir.Function, ir.Loop]:
@@ -185,7 +187,7 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
         step = syntax.times(count, loop.step)
         loops = (replace(plain, step=step, comments=(), body=lanes(syntax.loaded(first), False)),)
     else:
-        before, batches, rest = copies.split(replace(loop, orelse=()), count, names)
+        before, batches, rest = copies.split_remainder(replace(loop, orelse=()), count, names)
         if mark.lagging and before:  # In narrow tables, lanes would never all be busy.
             cells = next(inner for inner in loop.body if isinstance(inner, ir.Loop))
             width, end = syntax.subtract(cells.stop, cells.start), copies.batch_end(loop, count)
@@ -199,12 +201,16 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
             tail = (rest,)
         elif rest:
             some = expression("a < b" if loop.stride > 0 else "a > b", a=rest.start, b=rest.stop)
-            loops += (ir.If(some, ir.without_comments(lanes(rest.start, True))),)
-    new = ir.in_place_of(loop, [*carried.opening, *loops, *carried.closing, *tail, *loop.orelse])
+            loops += (ir.If(some, ir.clone_uncommented(lanes(rest.start, True))),)
+    new = ir.inherit_comments(
+        loop, [*carried.opening, *loops, *carried.closing, *tail, *loop.orelse]
+    )
     if short := _too_short(function, nest, loop, count, carried):
-        scalar = ir.without_comments(guarding.untransformed((loop,)))
-        new = ir.in_place_of(loop, [ir.If(short, scalar, (replace(new[0], comments=()), *new[1:]))])
-    function = function.replacing([loop], new)
+        scalar = ir.clone_uncommented(guarding.copy_untransformed((loop,)))
+        new = ir.inherit_comments(
+            loop, [ir.If(short, scalar, (replace(new[0], comments=()), *new[1:]))]
+        )
+    function = function.replace_statements([loop], new)
     function = (
         function
         if mark.copying
@@ -225,7 +231,7 @@ def _too_short(
     """When a loop with much work in it is better off scalar, as the channels of a pixel are."""
     assert loop.vectorized is not None
     jammed = is_jammed(function, loop)
-    costly = elementary.is_in_loop(loop, function.options)
+    costly = elementary.has_vector_calls(loop, function.options)
     if costly and not jammed and (wide := _rows_too_long(function, loop)):
         return wide
     repeated = costly and any(isinstance(s, ir.For) for s in function.ancestors(loop))
@@ -236,7 +242,7 @@ def _too_short(
         return None
     length = evaluate(loop.stop) - evaluate(loop.start)
     few = less(length, count // (4 if holds_others else 2))
-    unknown = loop.stride == 1 and length.value is None and count >= 8 and nest.possible(few)
+    unknown = loop.stride == 1 and length.value is None and count >= 8 and nest.is_possible(few)
     return few.node() if unknown and not loop.aliases else None
 
 
@@ -244,17 +250,17 @@ def _rows_too_long(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
     """Each lane gathers from a row of its own. Under `fastmath`, LLVM sums a long row quicker."""
 
     def gathers(node: ast.AST, inner: ir.Loop) -> bool:
-        if not isinstance(node, ast.Subscript) or loop.variable not in syntax.variables(node):
+        if not isinstance(node, ast.Subscript) or loop.variable not in syntax.names_read(node):
             return False
         array = type_of(node.value)
-        along = inner.variable in syntax.variables(syntax.indices(node)[-1])
+        along = inner.variable in syntax.names_read(syntax.indices(node)[-1])
         return along and array is not None and array.layout != "F"
 
     for inner in loop.body if function.options.may_reassociate else ():
         if (
             not isinstance(inner, ir.Loop)
             or inner.stride != 1
-            or elementary.is_in_loop(inner, function.options)
+            or elementary.has_vector_calls(inner, function.options)
         ):
             continue
         known = all(flow.is_invariant(bound, flow.assigned([loop])) for bound in inner.bounds)
@@ -272,9 +278,9 @@ def _with_signs(nest: Nest, loop: ir.Loop) -> ir.Block:
         """An index that the lanes share is a scalar, which counts from the end as usual."""
         assert isinstance(access.node, ast.Subscript)
         return all(
-            nest.always(access, place.value)
+            nest.is_nonnegative(access, place.value)
             for part, place in zip(syntax.indices(access.node), access.index, strict=False)
-            if place.value.varies or syntax.variables(part) & differing
+            if place.value.varies or syntax.names_read(part) & differing
         )
 
     direct = [access for access in nest.effects.accesses if access.direct]
@@ -298,7 +304,7 @@ def _inside(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.expr:
     jammed = {s.variable for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled}
     origin = loop.vectorized.origin
     early = origin is not None and not syntax.same(origin, loop.start)
-    if early or syntax.variables(loop.start) & jammed:
+    if early or syntax.names_read(loop.start) & jammed:
         return expression(f"(i {low} a) & (i {high} b)", i=index, a=loop.start, b=loop.stop)
     return expression(f"i {high} b", i=index, b=loop.stop)
 
@@ -312,7 +318,7 @@ def _all_masked(
     aligned = (
         start if origin is None else evaluate(origin) + (start - evaluate(origin)) // count * count
     )
-    may_be_empty = nest.possible(less((evaluate(loop.stop) - start) * loop.stride, 1))
+    may_be_empty = nest.is_possible(less((evaluate(loop.stop) - start) * loop.stride, 1))
     # Jammed copies can share a range wider than their own, if each has some iteration to run.
     sharing = not may_be_empty and not carried.handed_out and loop.stride == 1
     new = replace(plain, step=syntax.times(count, loop.step), comments=(), masked=sharing)

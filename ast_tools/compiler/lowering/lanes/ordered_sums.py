@@ -43,7 +43,9 @@ def with_terms(
         )
         body = (
             *first,
-            *ir.replaced(body, [update], ir.in_place_of(update, [ir.assign(term, value)])),
+            *ir.replace_statements(
+                body, [update], ir.inherit_comments(update, [ir.assign(term, value)])
+            ),
         )
     return body, terms
 

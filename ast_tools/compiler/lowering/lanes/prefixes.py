@@ -39,15 +39,20 @@ def found_in(function: ir.Function, loop: ir.Loop) -> tuple[Nest, list[ScanVaria
     mark, body = loop.vectorized, loop.body
     names = [
         name
-        for name in sorted(flow.carried(loop))
-        if not (scalars.folded(function, body, name) or scalars.selected(function, body, name))
+        for name in sorted(flow.loop_carried(loop))
+        if not (
+            scalars.match_reduction(function, body, name)
+            or scalars.match_selection(function, body, name)
+        )
     ]
     if not names or mark is None or mark.origin:
         return None
     nest, found = Nest(function, [loop]), []
     for scan in filter(None, (scans.match_scan(nest, loop, name) for name in names)):
         fold = scan.fold
-        ordered = fold and (fold.later_wins or fold.resets or fold.flipped or fold.sign == "own")
+        ordered = fold and (
+            fold.later_wins or fold.resets or fold.flipped or fold.operator == "own"
+        )
         inexact = fold and fold.regroups and not mark.reassociate
         if scan.type.is_number and scan.type.kind != "complex" and not (ordered or inexact):
             found.append(scan)
@@ -81,11 +86,11 @@ def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) 
     `compress` does not count from the end. So it stores only into an array that the counter claims,
     whose indices are proved or guarded not to be negative.
     """
-    plain = copies.without_continue(body)
+    plain = copies.eliminate_continue(body)
     rises = plain and counters.increments(ir.Loop(loop.target, *loop.bounds, body=plain), name)
     if not plain or not rises or function.options.boundscheck:
         return None
-    path = ir.route(plain, next(iter(rises)))
+    path = ir.path_to(plain, next(iter(rises)))
     arm, total = path[-1][1], sum(rise.value or 0 for rise in rises.values())
     if not all(s in arm and (rise.value or 0) > 0 for s, rise in rises.items()):
         return None
@@ -113,14 +118,16 @@ def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) 
         new += ir.rewrite((statement,), marked.get)  # type: ignore[arg-type]
     if len(scalars.mentions(arm, name)) < len(scalars.mentions(plain, name)):
         return None
-    step = ir.Simple(syntax.noted(ir.code("k += n", k=counter, n=total).node, type=syntax.INT64))
-    return ir.replaced(plain, arm, (*new, as_vector_code(step, gives_vector=False)))
+    step = ir.Simple(
+        syntax.noted(ir.from_template("k += n", k=counter, n=total).node, type=syntax.INT64)
+    )
+    return ir.replace_statements(plain, arm, (*new, as_vector_code(step, gives_vector=False)))
 
 
 def _stores(statement: ir.Statement, name: str, differing: set[str]) -> Iterator[ast.Subscript]:
     """Those at the counter plus a constant, which every lane that gets here makes."""
     if isinstance(statement, ir.Loop):
-        if not syntax.variables(*statement.bounds) & differing and not any(
+        if not syntax.names_read(*statement.bounds) & differing and not any(
             flow.jumps(statement.body)
         ):
             for inner in statement.body:
@@ -128,9 +135,9 @@ def _stores(statement: ir.Statement, name: str, differing: set[str]) -> Iterator
     elif isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Assign):
         counter = integers.evaluate(syntax.name(name, syntax.INT64))
         for target, _ in syntax.pairs(statement.node.targets[0], statement.node.value):
-            if not isinstance(target, ast.Subscript) or syntax.variables(target) & differing:
+            if not isinstance(target, ast.Subscript) or syntax.names_read(target) & differing:
                 continue
-            parts = [part for part in syntax.indices(target) if name in syntax.variables(part)]
+            parts = [part for part in syntax.indices(target) if name in syntax.names_read(part)]
             type_ = syntax.type_of(target.value)
             if len(parts) == 1 and integers.is_integer(parts[0]) and type_ and not type_.packed:
                 if (integers.evaluate(parts[0]) - counter).value is not None:
@@ -151,15 +158,15 @@ def passes(
     groups = scans.group_by_pass(found)
     for group in groups:
         block, sums = summaries.prefix_pass(body, group, names)
-        block = prepare.with_explicit_casts(function, block, flow.assigned(block))
-        if (plain := copies.without_continue(ir.substitute(block, renamed))) is None:
+        block = prepare.insert_casts(function, block, flow.assigned(block))
+        if (plain := copies.eliminate_continue(ir.substitute(block, renamed))) is None:
             return None
         for variable, start in (pair for summary in sums for pair in summary.starts):
             result.append(as_vector_code(ir.assign(variable, vector("splat", start, lanes))))
         result += [*ir.clone(tuple(starts)), *plain]
         for summary in sums:
             scan = summary.scan
-            op = syntax.expression(scan.fold.spelling) if scan.fold else syntax.literal(None)
+            op = syntax.expression(scan.fold.function_name) if scan.fold else syntax.literal(None)
             given = (op, syntax.name(scan.name, scan.type), summary.value, summary.fresh)
             value: ast.expr = vector("scan", *filter(None, given), type=scan.type)
             if group is not groups[-1]:  # The passes to come move it too.

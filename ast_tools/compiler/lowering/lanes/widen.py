@@ -57,7 +57,7 @@ class Widener(ValueWidener):
         for statement in block:
             with self.apart() as new:
                 self.statement(statement)
-            result += ir.in_place_of(statement, new)
+            result += ir.inherit_comments(statement, new)
         return tuple(result)
 
     def statement(self, statement: ir.Statement) -> None:
@@ -179,7 +179,9 @@ class Widener(ValueWidener):
             )
         elif syntax.mark_of(node, VectorCode):
             self.emitted.append(statement)
-        elif isinstance(node, ast.AugAssign) and not flow.in_place(node) or _updates_element(node):
+        elif (
+            isinstance(node, ast.AugAssign) and not flow.is_in_place(node) or _updates_element(node)
+        ):
             assert isinstance(node, ast.AugAssign)
             value = syntax.noted(
                 ast.BinOp(syntax.loaded(node.target), node.op, node.value), type=type_of(node)

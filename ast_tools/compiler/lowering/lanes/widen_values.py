@@ -7,7 +7,7 @@ import ast
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.effects.raising import may_raise, raises_itself
+from ast_tools.compiler.analysis.effects.raising import may_raise, may_raise_itself
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -39,7 +39,7 @@ class ValueWidener(Masking):
         )
 
     def varies(self, node: ast.AST) -> bool:
-        return bool(syntax.variables(node) & self.scalar.varying)
+        return bool(syntax.names_read(node) & self.scalar.varying)
 
     def any_of(self, mask: ast.expr) -> ast.expr:
         return vector("any_lane", mask)
@@ -74,7 +74,7 @@ class ValueWidener(Masking):
             places = [self.place(part) for part in index]
         if placing := syntax.mark_of(node, CompressedStore):
             counter, step = placing.counter, placing.step
-            at = next(at for at, part in enumerate(index) if counter in syntax.variables(part))
+            at = next(at for at, part in enumerate(index) if counter in syntax.names_read(part))
             places[at] = vector("lanes", places[at], self.scalar.lanes, *[step] * (step > 1))
             stored = (node.value, syntax.group(*places), *value)
             return vector("compress", *stored, mask) if mask else vector("store", *stored)
@@ -170,7 +170,7 @@ class ValueWidener(Masking):
 
     def spares_idle_lanes(self, node: ast.expr) -> bool:
         slow = is_slow(node) and self.mask is not self.tail
-        return slow or raises_itself(node, self.function.options)
+        return slow or may_raise_itself(node, self.function.options)
 
     def called(self, node: ast.Call) -> ast.expr:
         types = [type_of(argument) for argument in node.args]

@@ -40,7 +40,7 @@ def require_own_names(
     """
     for (first, early), (second, late) in combinations(zip(blocks, actors, strict=True), 2):
         given, late = flow.assigned(first), late[0].upper() + late[1:]
-        for name in sorted(given & flow.exposed(second)):
+        for name in sorted(given & flow.upward_exposed(second)):
             raise DependenceError(
                 SUMMARY,
                 _mention(second, name, reading=True),
@@ -49,7 +49,7 @@ def require_own_names(
                 "each section its own variable and combine them there.",
             )
         twice = given & flow.assigned(second) & set(live)
-        for name in sorted(twice - (flow.always_assigned(second) if last_wins else set())):
+        for name in sorted(twice - (flow.assigned_first(second) if last_wins else set())):
             raise DependenceError(
                 SUMMARY,
                 _mention(second, name, reading=False),
@@ -91,9 +91,9 @@ class Sharing:
     def guards(self, actors: Sequence[str], may_wait: bool) -> tuple[ir.Guard, ...]:
         """The guards under which no two blocks meet in memory. Refuses if there are none."""
         nest = self.nest
-        nest.understand(SUMMARY)
+        nest.require_known_effects(SUMMARY)
         if not may_wait:
-            nest.unsynchronised(SUMMARY)
+            nest.require_no_sync(SUMMARY)
         self.require_no_thread_state()
         # The user's waits answer for the elements, though not for two names of one array.
         verdict = nest.check(self.apart, () if self.waits else None)
@@ -103,7 +103,7 @@ class Sharing:
             if may_wait:
                 remedy = "Order the two with a Signal or a Barrier, or give each its own part."
             error = conflict.error(SUMMARY, remedy)
-            told = conflict.told((actors[early], actors[late]))
+            told = conflict.describe((actors[early], actors[late]))
             raise DependenceError(SUMMARY, error.span, told, error.remedy.replace("loop", "join"))
         return tuple(
             replace(guard, reason=guard.reason.replace("iteration", "section"))

@@ -42,7 +42,7 @@ def outlined(function: ir.Function, statement: ir.Statement) -> ir.Function:
 
 
 def _sections(function: ir.Function, fork: Fork) -> ir.Function:
-    blocks = [ir.in_place_of(section, section.blocks[0]) for section in fork.body]
+    blocks = [ir.inherit_comments(section, section.blocks[0]) for section in fork.body]
     live = flow.live_after(function, fork)
     # Asked again, since staging may have turned array elements into variables.
     actors = [f"the section on line {section.line}" for section in fork.body]
@@ -51,7 +51,7 @@ def _sections(function: ir.Function, fork: Fork) -> ir.Function:
     cutter, bodies, targets = _Cutter(function, fork), [], []
     for at, block in enumerate(blocks):
         again = flow.assigned([s for later in blocks[at + 1 :] for s in later])
-        stored = (n for s in ir.walk(block) for leaf in s.leaves for n in flow.binds(leaf))
+        stored = (n for s in ir.walk(block) for leaf in s.leaves for n in flow.rebound_names(leaf))
         results = [name for name in dict.fromkeys(stored) if name in live - again]
         give = [ir.Simple(ast.Return(syntax.group(*results)))] if results else []
         bodies.append((*block, *give))
@@ -103,13 +103,13 @@ class _Cutter:
     def is_assigned_before(self, variable: str) -> bool:
         if variable not in (self.function.types or {}) or variable in self.function.parameters:
             return True
-        path = ir.route(self.function.body, self.statement)
+        path = ir.path_to(self.function.body, self.statement)
         inner = [*(owner for owner, _ in path[1:]), self.statement]
         for (_, block), owner in zip(path, inner, strict=True):
             assert owner is not None
             repeats = isinstance(owner, ir.For | ir.While)
             earlier = block[: block.index(owner) + repeats]
-            if variable in flow.assigned(earlier).union(*map(syntax.binds, owner.leaves)):
+            if variable in flow.assigned(earlier).union(*map(syntax.assigned_names, owner.leaves)):
                 return True
         return False
 
@@ -118,9 +118,9 @@ class _Cutter:
         return _nothing(*types) if len(types) == 1 else None
 
     def finished(self, new: list[ir.Statement]) -> ir.Function:
-        function = self.function.replacing([self.statement], new)
+        function = self.function.replace_statements([self.statement], new)
         # An argument needs a value, even where the function would never have read the variable.
-        unset = self.passed & flow.exposed(function.body) - {*function.parameters}
+        unset = self.passed & flow.upward_exposed(function.body) - {*function.parameters}
         starts = [ir.assign(v, value) for v in sorted(unset) if (value := self.placeholder(v))]
         body, at = function.body, function.first_statement
         return replace(function, body=(*body[:at], *starts, *body[at:]))
@@ -161,9 +161,9 @@ def _nothing(type_: Type) -> ast.expr | None:
     members = [item for item in items if item is not None]
     if not members or len(members) < len(items):
         return None
-    if type_.kind == "tuple" and not objects.is_a(type_, "BaseNamedTuple"):
+    if type_.kind == "tuple" and not objects.has_numba_class(type_, "BaseNamedTuple"):
         return syntax.tuple_of(*members)
-    if type_.kind == "list" and not objects.is_a(type_, "ListType"):
+    if type_.kind == "list" and not objects.has_numba_class(type_, "ListType"):
         return syntax.noted(syntax.expression("[item] * 0", item=members[0]), type=type_)
     if type_.kind == "array" and not type_.packed and type_.element.is_number:
         shape, kind = syntax.tuple_of(*[0] * type_.ndim), syntax.number_class(type_.element)

@@ -41,7 +41,7 @@ def launch_of(call: ast.AST) -> Launch | None:
     return syntax.mark_of(call, Launch)
 
 
-@ir.remembered
+@ir.cache_per_statement
 def launches(statement: ir.Statement) -> list[Launch]:
     """Return the statement's own launches, leaving out those inside its blocks."""
     if isinstance(statement, Fork):

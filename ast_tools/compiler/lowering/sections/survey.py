@@ -9,7 +9,7 @@ from functools import cached_property
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.cost.interprocedural import Tally
+from ast_tools.compiler.analysis.cost.interprocedural import WorkWalker
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import syntax
@@ -28,7 +28,7 @@ def plain(function: ir.Function, block: ir.Block) -> ir.Block:
         pairs = (pair for partial in mark.partials for pair in partial.results)
         merged = [ir.assign(other, syntax.name(own, known.get(own))) for own, other in pairs]
         combined = [
-            ir.code("whole += whole", whole=syntax.name(name, type_))
+            ir.from_template("whole += whole", whole=syntax.name(name, type_))
             for name in sorted(flow.read(setup + finish) & {*mark.combinators})
             for type_ in (function.types or {}).get(name, ())
             if not type_.is_immutable
@@ -36,7 +36,7 @@ def plain(function: ir.Function, block: ir.Block) -> ir.Block:
         part = ir.assign(mark.part, 0)
         return (part, *setup, replace(statement, mapped=None), *merged, *finish, *combined)
 
-    return ir.clone(ir.transform(guarding.untransformed(block), opened))
+    return ir.clone(ir.transform(guarding.copy_untransformed(block), opened))
 
 
 def evaluating(node: ast.expr, line: int = 0) -> ir.Block:
@@ -57,18 +57,18 @@ def container_made_by(statement: ir.Statement) -> str | None:
 class Survey:
     def __init__(self, function: ir.Function, block: Sequence[ir.Statement]) -> None:
         self.function, self.block = function, tuple(block)
-        self.reads, self.assigns = flow.exposed(self.block), flow.assigned(self.block)
+        self.reads, self.assigns = flow.upward_exposed(self.block), flow.assigned(self.block)
 
     @cached_property
-    def tally(self) -> Tally:
-        tally = Tally(self.function)
+    def tally(self) -> WorkWalker:
+        tally = WorkWalker(self.function)
         tally.block(plain(self.function, self.block))
         return tally
 
     @property
     def work(self) -> Affine | None:
         """Roughly how many operations it takes, if that can be computed before it starts."""
-        loops = ir.loops(guarding.untransformed(self.block))
+        loops = ir.loops(guarding.copy_untransformed(self.block))
         in_tiles = any(isinstance(loop, ir.Loop) and loop.mapped for loop in loops)
         return None if in_tiles else self.tally.work
 

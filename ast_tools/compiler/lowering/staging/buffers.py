@@ -18,14 +18,14 @@ from ast_tools.compiler.analysis.ranges.affine import (
     Affine,
     Condition,
     alternatives,
-    applied,
+    apply_op,
     at_most,
     equal,
     every,
     less,
     some,
 )
-from ast_tools.compiler.analysis.ranges.integers import Level, variable
+from ast_tools.compiler.analysis.ranges.integers import Level, fresh_index
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression
@@ -41,8 +41,8 @@ def when_touched(nest: Nest, accesses: Sequence[Access]) -> Condition | None:
     symbols = (s for access in accesses for s in access.domain.symbols())
     if any(s.factors and s.varies or s.node is None and not s.varies for s in symbols):
         return None
-    certain = some(nest.when(access.domain) for access in accesses if access.certain)
-    if any(nest.possible(access.domain & ~certain) for access in accesses if not access.certain):
+    certain = some(nest.parameters_for(access.domain) for access in accesses if access.certain)
+    if any(nest.is_possible(access.domain & ~certain) for access in accesses if not access.certain):
         return None
     return certain
 
@@ -84,8 +84,10 @@ class Buffer:
             *body,
             *self.written_back(writes),
         )
-        negative = some(nest.negative(a, axis) for a in self.accesses for axis in range(base.rank))
-        if not nest.avoidable(negative, self.accesses[0], self.accesses[0]):
+        negative = some(
+            nest.negative_index(a, axis) for a in self.accesses for axis in range(base.rank)
+        )
+        if not nest.is_avoidable(negative, self.accesses[0], self.accesses[0]):
             raise self.refuse(
                 self.accesses[0], "This index counts from the end in some iterations."
             )
@@ -104,7 +106,10 @@ class Buffer:
         box = []
         for axis in range(self.base.rank):
             values = [(access.index[axis].value, access.levels) for access in accesses]
-            low, high = extremes.box(values, highest=False), extremes.box(values, highest=True)
+            low, high = (
+                extremes.common_bound(values, highest=False),
+                extremes.common_bound(values, highest=True),
+            )
             if low is None or high is None:
                 raise self.refuse(
                     accesses[0], "The part that an iteration touches is not known beforehand."
@@ -114,7 +119,7 @@ class Buffer:
 
     def simplest(self, bound: Affine, function: str) -> Affine:
         """Without the arguments of a `min` or `max` that never decide it."""
-        return extremes.pruned(function, [bound], self.nest.possible)
+        return extremes.prune_choices(function, [bound], self.nest.is_possible)
 
     def depth(self, axis: int) -> float:
         """How far in the loop is that moves along this axis. Lanes move fastest of all."""
@@ -166,7 +171,7 @@ class Buffer:
                 bounds and min(bounds) <= 4096
             )  # a constant row length makes for cheap addresses
             lengths.append(
-                Affine.of(max(min(bounds), 0)) if small else applied("max", [length, Affine()])
+                Affine.of(max(min(bounds), 0)) if small else apply_op("max", [length, Affine()])
             )
         if self.panels:
             lengths = [
@@ -195,7 +200,7 @@ class Buffer:
         loop = self.panels.loop
         assert isinstance(loop, ir.Loop) and loop.vectorized
         mark = replace(loop.vectorized, origin=self.box[self.axes[-1]][0].node())
-        return ir.replaced(block, [loop], (replace(loop, vectorized=mark),))
+        return ir.replace_statements(block, [loop], (replace(loop, vectorized=mark),))
 
     def copy(self, box: Box, inward: bool) -> ir.Statement:
         """Loops that move a box between the array and the buffer, in the array's own order."""
@@ -210,10 +215,10 @@ class Buffer:
             low, high = box[axis]
             # Under a condition, or in loops that are empty, the box may reach past the array.
             start, stop = (
-                self.simplest(applied("max", [low, Affine()]), "max"),
-                applied("min", [high, self.base.extent(axis)]),
+                self.simplest(apply_op("max", [low, Affine()]), "max"),
+                apply_op("min", [high, self.base.extent(axis)]),
             )
-            loop = ir.counting(
+            loop = ir.range_loop(
                 counters[axis].id, start.node(), self.simplest(stop, "min").node(), [result]
             )
             lanes = self.panels and axis == self.axes[-1]
@@ -229,13 +234,13 @@ class Buffer:
         if not writes:
             return []
         box, written = self.box_of(writes), when_touched(self.nest, writes)
-        point = [variable() for _ in box]
+        point = [fresh_index() for _ in box]
         inside = every(
             at_most(lo, Affine.of(s)) & less(Affine.of(s), hi)
             for s, (lo, hi) in zip(point, box, strict=True)
         )
         covered = some(
-            solver.projected(
+            solver.project(
                 every(
                     [
                         write.domain,
@@ -248,9 +253,9 @@ class Buffer:
                 keep=lambda symbol: not symbol.varies or symbol in point,
             )
             for write in writes
-            if coverage.is_certain(self.nest, write)
+            if coverage.is_must_write(self.nest, write)
         )
-        if written is None or self.nest.possible(written & inside & ~covered):
+        if written is None or self.nest.is_possible(written & inside & ~covered):
             raise self.refuse(
                 writes[0], "An iteration may write only some elements of the block that it spans."
             )

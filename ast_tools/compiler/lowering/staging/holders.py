@@ -28,7 +28,7 @@ def summary_of(array: str, loop: ir.For) -> str:
 def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     """Carry out the first of a loop's requests."""
     rest = replace(loop, staged=loop.staged[1:])
-    function = function.replacing([loop], [rest])
+    function = function.replace_statements([loop], [rest])
     counting = [s for s in [*function.ancestors(rest), rest] if isinstance(s, ir.Loop) and s.mapped]
     if any(x.mapped and rest in ir.loops([x])[: x.mapped.depth - 1] for x in counting):
         raise UnsupportedError(
@@ -45,8 +45,8 @@ def staged(
 ) -> ir.Function:
     """Stage an array for the duration of some adjacent statements."""
     summary, nest = summary_of(array, loop), Nest(function, block)
-    nest.understand(summary)
-    nest.unsynchronised(summary)
+    nest.require_known_effects(summary)
+    nest.require_no_sync(summary)
     base, accesses = _usable(nest, array, loop, summary)
     if any(access.writes for access in accesses):
         scalars.forbid_jumps(replace(loop, body=tuple(block)), summary)
@@ -64,8 +64,8 @@ def staged(
         function = replace(function, private=function.private | {holder.buffer.id})
     else:
         holder = Registers(nest, base, accesses, names, summary)
-    function = guarding.guarded(function, block, guards + holder.guards)
-    return function.replacing(block, holder.statements).record(
+    function = guarding.add_guards(function, block, guards + holder.guards)
+    return function.replace_statements(block, holder.statements).record(
         decisions.Transformed(loop.place, holder.description)
     )
 
@@ -106,7 +106,9 @@ def _usable(nest: Nest, array: str, loop: ir.Loop, summary: str) -> tuple[Base, 
     moved = flow.assigned(nest.block) if any(access.writes for access in accesses) else set()
     for access in accesses:
         symbols = [*access.domain.symbols(), *(s for c in access.index for s in c.value.symbols())]
-        steady = not moved & syntax.variables(*(s.node for s in symbols if s.node and not s.varies))
+        steady = not moved & syntax.names_read(
+            *(s.node for s in symbols if s.node and not s.varies)
+        )
         known = steady and all(
             extremes.is_computable(extremes.extreme(c.value, access.levels, True))
             for c in access.index
@@ -115,7 +117,7 @@ def _usable(nest: Nest, array: str, loop: ir.Loop, summary: str) -> tuple[Base, 
         used = (
             symbol.node for c in access.index for symbol in c.value.symbols() if not symbol.varies
         )
-        known = known and not syntax.variables(*filter(None, used)) & flow.assigned(nest.block)
+        known = known and not syntax.names_read(*filter(None, used)) & flow.assigned(nest.block)
         if not access.direct or not known or nest.function.options.boundscheck:
             raise UnsupportedError(
                 summary,

@@ -60,7 +60,7 @@ class Registers:
         }
         body = nest.block
         for statement, flags in self.flags.items():
-            body = ir.replaced(body, [statement], (*flags, statement))
+            body = ir.replace_statements(body, [statement], (*flags, statement))
         body = ir.transform(
             redirected(body, values), lambda s: [self.rounded(s, {v.id for v in values.values()})]
         )
@@ -73,7 +73,7 @@ class Registers:
         place = syntax.noted(
             syntax.element(self.array, *(value.node() for value in index)), type=self.type
         )
-        spelling = "".join(sorted(syntax.variables(place.slice), key=syntax.key(place.slice).find))
+        spelling = "".join(sorted(syntax.names_read(place.slice), key=syntax.key(place.slice).find))
         variable = syntax.name(self.names.new(f"{base.name}_{spelling or 'item'}"), self.type)
         load, store = ir.assign(variable, place), ir.assign(place, variable)
         touched = when_touched(self.nest, accesses)
@@ -101,7 +101,7 @@ class Registers:
 
     def rounded(self, statement: ir.Statement, held: set[str]) -> ir.Statement:
         """Convert what is assigned, as storing it in the array would."""
-        stored = {name for leaf in statement.leaves for name in syntax.binds(leaf)} & held
+        stored = {name for leaf in statement.leaves for name in syntax.assigned_names(leaf)} & held
         if not stored:
             return statement
         simple = statement if isinstance(statement, ir.Simple) else ir.Simple(ast.Pass())

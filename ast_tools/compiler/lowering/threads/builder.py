@@ -21,7 +21,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.combinators import kinds
 from ast_tools.compiler.analysis.combinators.plans import Plan
 from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS
-from ast_tools.compiler.analysis.dependences import exclusive
+from ast_tools.compiler.analysis.dependences import noalias
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.edits import bands, copies, guarding
 from ast_tools.compiler.edits.names import Names
@@ -29,9 +29,9 @@ from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import NONE, STRING
 from ast_tools.compiler.lowering.lanes import lane_loops
 from ast_tools.compiler.lowering.threads import inspector, splitting
-from ast_tools.compiler.lowering.threads.mapping import Sizer
 from ast_tools.compiler.lowering.threads.partials import Partials
 from ast_tools.compiler.lowering.threads.prefixes import PrefixPasses
+from ast_tools.compiler.lowering.threads.sizing import Sizer
 from ast_tools.compiler.lowering.threads.tiles import build_tile
 from ast_tools.limits import MIN_WORK
 
@@ -75,10 +75,12 @@ class _Builder:
         root = self.root
         outers, inners = self.split_loops()
         mark, tile = self.build_mark_and_tile(outers, inners)
-        block = (*self.prelude.statements, replace(bands.nested(outers, tile), mapped=mark))
-        new = ir.in_place_of(root, [*self.add_serial_version(block, mark.work), *root.orelse])
+        block = (*self.prelude.statements, replace(bands.build_nest(outers, tile), mapped=mark))
+        new = ir.inherit_comments(root, [*self.add_serial_version(block, mark.work), *root.orelse])
         guards = [*self.plan.guards, *self.add_inspectors()]
-        self.function = guarding.guarded(self.function, [root], guards).replacing([root], new)
+        self.function = guarding.add_guards(self.function, [root], guards).replace_statements(
+            [root], new
+        )
         self.record(decisions.describe_map(root.place, self.describe(), self.run))
         for text in self.plan.assumptions:
             self.record(decisions.AssumedIndependent(root.place, text))
@@ -178,9 +180,9 @@ class _Builder:
     def declare_hot(self) -> ir.Statement:
         """Have a part compiled like the body of a `prange`: with more inlining, and no aliasing."""
         if self.plan.assumptions:
-            names = exclusive.by_numbas_rule(self.nest)
+            names = noalias.assumed_by_numba(self.nest)
         else:
-            names = exclusive.by_guards(self.nest, self.plan.guards)
+            names = noalias.proved_by_guards(self.nest, self.plan.guards)
         texts = (syntax.noted(ast.Constant(name), type=STRING) for name in names)
         return ir.Simple(ast.Expr(syntax.call(syntax.runtime("threads.hot"), *texts, type=NONE)))
 

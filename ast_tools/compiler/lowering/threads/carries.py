@@ -35,7 +35,10 @@ def lower_carried_value(partials: Partials, item: kinds.CarriedValue) -> ir.Part
     values, fill = partials.new_table(f"{item.name}_left", type_, first)
     states = partials.new_private(f"{item.name}_states", array_type(INT64, 1))
     source = syntax.name(partials.names.new(f"{item.name}_source"), INT64)
-    partials.before += [fill, ir.code("a = np.zeros(n, np.int64)", a=states, n=partials.parts)]
+    partials.before += [
+        fill,
+        ir.from_template("a = np.zeros(n, np.int64)", a=states, n=partials.parts),
+    ]
     last_setter = syntax.call(syntax.runtime("threads.last_setter"), states, part, type=INT64)
     take = ir.assign(variable, syntax.element(values, source))
     wait = (
@@ -46,16 +49,21 @@ def lower_carried_value(partials: Partials, item: kinds.CarriedValue) -> ir.Part
     for reader in _first_readers(partials.body, item.name):
         partials.insert_before(reader, ir.If(syntax.negation(is_set), wait))
     publish = syntax.call(syntax.runtime("threads.finish_part"), states, part, is_set, type=NONE)
-    closing = ir.assign(syntax.element(values, part), variable), ir.code("call", call=publish)
+    closing = (
+        ir.assign(syntax.element(values, part), variable),
+        ir.from_template("call", call=publish),
+    )
     return replace(plain, closing=closing)
 
 
 def _first_readers(block: ir.Block, name: str) -> Iterator[ir.Statement]:
     """Yield the statements that may read the variable before the block has assigned it."""
     for at, statement in enumerate(block):
-        if name not in flow.exposed(block[: at + 1]) or name not in flow.exposed([statement]):
+        if name not in flow.upward_exposed(block[: at + 1]) or name not in flow.upward_exposed(
+            [statement]
+        ):
             continue
-        if name in syntax.variables(*statement.leaves):
+        if name in syntax.names_read(*statement.leaves):
             yield statement
             return
         for inner in statement.blocks:

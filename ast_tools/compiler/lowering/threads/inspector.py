@@ -17,8 +17,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, Cost
-from ast_tools.compiler.analysis.dependences.claims import Claim, Inspection
+from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, WorkEstimator
+from ast_tools.compiler.analysis.dependences.inspectors import Claim, Inspection
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, every, less, some
@@ -42,7 +42,11 @@ def require_profitable(nest: Nest, inspections: Sequence[Inspection], summary: s
     claims = [claim for x in inspections if not x.consecutive for claim in x.claims]
     for claim in claims:
         loops = [level.loop for level in claim.levels if isinstance(level.loop, ir.Loop)]
-        each = Cost(nest.effects, UNKNOWN_TRIPS).of(loops[-1].body, ()).value if loops else None
+        each = (
+            WorkEstimator(nest.effects, UNKNOWN_TRIPS).count(loops[-1].body, ()).value
+            if loops
+            else None
+        )
         if claim.is_element and each is not None and each < _MIN_WORK_PER_CLAIM * len(claims):
             cause = "Checking its indices at each call would take as long as the loop itself."
             name = next(x.base.label for x in inspections if claim in x.claims)
@@ -55,13 +59,13 @@ def add_inspector(
 ) -> tuple[ir.Function, list[ir.Guard]]:
     """Add the inspector to the function, and return the guards that call it."""
     base, guards = inspection.base, []
-    tables = " and ".join(f"`{table.label}`" for table in inspection.tables)
+    tables = " and ".join(f"`{table.label}`" for table in inspection.index_arrays)
     if inspection.consecutive:
         reason = f"the offsets in {tables} do not rise"
-        loops = _build_loops(inspection, inspection.claims[0], ir.code("return True"))
-        body = (*loops, ir.code("return False"))
+        loops = _build_loops(inspection, inspection.claims[0], ir.from_template("return True"))
+        body = (*loops, ir.from_template("return False"))
     else:
-        size = integers.multiple(tuple(map(base.extent, inspection.axes))).node()
+        size = integers.product_symbol(tuple(map(base.extent, inspection.axes))).node()
         function, body = _add_claiming_function(function, inspection, size, work, loop, run)
         reason = f"{tables} may lead two iterations to one element of `{base.label}`"
         sparse = syntax.expression("a // b > c", a=size, b=_BITS_CLEARED_PER_OPERATION, c=work)
@@ -85,14 +89,14 @@ def _add_claiming_function(
     names = Names.anywhere(function)
     claimed = syntax.name(names.new("claimed"), _BITS)
     part, parts, turn = (syntax.name(names.new(x), INT64) for x in ("piece", "pieces", "turn"))
-    collided = ir.code("return a[:0]", a=claimed)
+    collided = ir.from_template("return a[:0]", a=claimed)
     body: list[ir.Statement] = [
         ir.assign(claimed, syntax.call(syntax.runtime("claims.unclaimed"), size, type=_BITS))
     ]
     for claim in inspection.claims:
         *before, nest = _build_loops(inspection, claim, collided, claimed)
         body += [*before, _restrict_to_part(nest, part, parts, turn)]
-    body.append(ir.code("return a", a=claimed))
+    body.append(ir.from_template("return a", a=claimed))
     function, name, free = defined(function, "claims", [part.id], ir.clone(tuple(body)), loop)
     known = ir.variable_types(body)
     arguments = syntax.tuple_of(*(syntax.name(variable, known[variable]) for variable in free))
@@ -108,7 +112,7 @@ def _add_claiming_function(
     launch = syntax.call(syntax.runtime("threads.run_may"), *given, type=_BITS)
     if run == "serial":
         count, launch = syntax.literal(1), syntax.call(name, 0, *arguments.elts, type=_BITS)
-    verdict = ir.code("return len(a) == 0", a=claimed)
+    verdict = ir.from_template("return len(a) == 0", a=claimed)
     return function, (ir.assign(parts, count), ir.assign(claimed, launch), verdict)
 
 

@@ -18,7 +18,7 @@ from functools import reduce
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.combinators.kinds import WindowReduction
 from ast_tools.compiler.analysis.effects import updates
-from ast_tools.compiler.analysis.ranges.affine import Affine, applied
+from ast_tools.compiler.analysis.ranges.affine import Affine, apply_op
 from ast_tools.compiler.edits import bands, guarding
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression
@@ -35,7 +35,7 @@ def lower_windows(
     first = syntax.name(names.new(f"{inner.variable}_first"), INT64)
     find_first = ir.assign(first, _first_index(partials, outer, inner))
     boundaries = [_Boundary(partials, item, first) for item in windows]
-    finish = ir.counting(
+    finish = ir.range_loop(
         partials.part.id,
         0,
         partials.parts,
@@ -56,10 +56,10 @@ def lower_windows(
     find_clear = ir.assign(clear, expression("max(a, b)", a=inner.start, b=beyond))
 
     def within(body: ir.Block) -> ir.Block:
-        return (bands.nested(inners[1:], body),) if inners[1:] else body
+        return (bands.build_nest(inners[1:], body),) if inners[1:] else body
 
-    edge_body = ir.without_comments(
-        guarding.untransformed(within(partials.instrument_body(divert)))
+    edge_body = ir.clone_uncommented(
+        guarding.copy_untransformed(within(partials.instrument_body(divert)))
     )
     edge_body = ir.transform(
         edge_body, lambda s: [replace(s, labels=(), aliases=()) if isinstance(s, ir.For) else s]
@@ -85,7 +85,7 @@ def _largest(*values: ast.expr) -> ast.expr:
 
 
 def _at_least(value: Affine, least: int) -> ast.expr:
-    return applied("max", [value, Affine.of(least)]).node()
+    return apply_op("max", [value, Affine.of(least)]).node()
 
 
 class _Boundary:
@@ -112,7 +112,7 @@ class _Boundary:
         partials.array_sizes.append(reduce(syntax.times, self.shape))
         shape = syntax.tuple_of(partials.parts, *self.shape)
         partials.before.append(
-            ir.code(
+            ir.from_template(
                 "edges = np.full(shape, v, a.dtype)",
                 edges=self.edges,
                 shape=shape,
@@ -143,7 +143,7 @@ class _Boundary:
         edge = syntax.element(self.edges, self.partials.part, *index)
 
         def change(node: ast.AST) -> ast.AST | None:
-            if isinstance(node, ast.Subscript) and node in update.own:
+            if isinstance(node, ast.Subscript) and node in update.running_nodes:
                 return syntax.noted(edge, ctx=node.ctx, type=syntax.type_of(node))
             return None
 
@@ -168,5 +168,5 @@ class _Boundary:
             inside, (merged(item.fold, syntax.element(item.node, *place), edge),)
         )
         for variable, length in reversed(list(zip(index, self.shape, strict=True))):
-            result = ir.counting(variable.id, 0, length, [result])
+            result = ir.range_loop(variable.id, 0, length, [result])
         return result

@@ -62,7 +62,7 @@ def lower_selection(partials: Partials, item: kinds.ArrayArgSelection) -> ir.Par
     partials.insert_after(selection.branch.body[-1:], won.set_at(target))
 
     def take(at: At) -> ir.Statement:
-        wins = selection.fold.beats(at(pairs[0][1]), at(pairs[0][0]))
+        wins = selection.fold.replacement_test(at(pairs[0][1]), at(pairs[0][0]))
         moves = (ir.assign(at(own), at(other)) for own, other in pairs)
         test = expression("a and b", a=at(won.other), b=wins)
         return ir.If(test, (*moves, ir.assign(at(won.own), TRUE)))
@@ -100,7 +100,7 @@ def lower_privatized(partials: Partials, item: kinds.PrivatizedArray) -> ir.Part
 def lower_compaction(partials: Partials, item: kinds.InPlaceCompaction) -> None:
     """Parts read one copy, since each overwrites elements that earlier parts have yet to read."""
     copy = partials.new_private(f"{item.name}_before", item.type)
-    partials.before.append(ir.code("a = b.copy()", a=copy, b=item.node))
+    partials.before.append(ir.from_template("a = b.copy()", a=copy, b=item.node))
     partials.redirected.update((access.node, copy) for access in item.reads)
 
 
@@ -111,7 +111,9 @@ class _Flags:
         type_ = Type("array", "array(bool)", item.type.ndim, "C", (BOOL,))
         self.array = partials.new_private(f"{item.name}_{role}", type_)
         self.own, self.other = self.pair = partials.pair(self.array.id)
-        allocate = ir.code("flags = np.zeros(a.shape, np.bool_)", flags=self.array, a=item.name)
+        allocate = ir.from_template(
+            "flags = np.zeros(a.shape, np.bool_)", flags=self.array, a=item.name
+        )
         self.setup = _free_on_error(partials, (allocate,))
 
     def set_at(self, store: ast.Subscript) -> ir.Statement:
@@ -127,7 +129,7 @@ def _declare_copy(partials: Partials, array: ast.expr) -> Pair:
 
 
 def _allocate_like(array: str) -> ir.Statement:
-    return ir.code("a = np.empty_like(a)", a=array)
+    return ir.from_template("a = np.empty_like(a)", a=array)
 
 
 def _free_on_error(partials: Partials, allocations: ir.Block) -> ir.Block:
@@ -143,7 +145,7 @@ def _may_arrays_escape(effects: Effects) -> bool:
     """Return whether a part may put an array in an exception, or pass it to unanalysed code."""
     raised = (node for check in effects.checks for node in ast.walk(check))
     calls = (node for node in raised if isinstance(node, ast.Call))
-    given = (type_of(x) for call in calls for x in call.args if syntax.variables(x))
+    given = (type_of(x) for call in calls for x in call.args if syntax.names_read(x))
     return bool(effects.obstacles) or not all(type_ and type_.is_immutable for type_ in given)
 
 
@@ -156,7 +158,7 @@ def _require_stable_index(function: ir.Function, user: ir.Statement, store: ast.
         if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
     ]
     reads = any(isinstance(node, ast.Subscript | ast.Call) for node in ast.walk(store.slice))
-    changed = syntax.variables(store.slice) & {*flow.assigned([user]), syntax.key(store.value)}
+    changed = syntax.names_read(store.slice) & {*flow.assigned([user]), syntax.key(store.value)}
     calls = [part for part in ast.walk(store.slice) if isinstance(part, ast.Call)]
     is_pure = all(scalars.is_pure(function, call) for call in calls)
     if changed or not is_pure or reads and len(stores) > 1 or not isinstance(user, ir.Simple):
@@ -180,5 +182,5 @@ def _for_each(
     result = action(lambda array: syntax.element(syntax.name(array), *place))
     for axis in reversed(axes):
         length = expression("a.shape[n]", a=item.name, n=axis)
-        result = ir.counting(index[axis], 0, length, [result])
+        result = ir.range_loop(index[axis], 0, length, [result])
     return result

@@ -28,7 +28,7 @@ def lower_reduction(partials: Partials, item: kinds.VariableReduction) -> ir.Par
     running = syntax.name(own)
     merge: ir.Statement
     if type_.kind == "array":  # The first part starts from the array itself, whatever its shape.
-        merge = ir.assign(own, fold.combined(running, syntax.name(other)))
+        merge = ir.assign(own, fold.combine(running, syntax.name(other)))
         reset = reductions.reset_array(item.node, type_, item.neutral, may_reshape=True)
         return ir.Partial((ir.If(partials.part, reset),), (pair,), (merge,), (ir.assign(*pair),))
     setup = ir.assign(own, reductions.typed_neutral(item.node, item.neutral, type_))
@@ -51,7 +51,7 @@ def _track_nan_resets(partials: Partials, plain: ir.Partial) -> ir.Partial:
         if_seen = ir.If(syntax.name(seen[1]), ordinary)
         return ir.If(syntax.name(wiped[1]), (ir.assign(own, other),), (if_seen,))
 
-    flags = tuple(ir.code("a |= b", a=flag[0], b=flag[1]) for flag in (seen, wiped))
+    flags = tuple(ir.from_template("a |= b", a=flag[0], b=flag[1]) for flag in (seen, wiped))
     return ir.Partial(
         (*plain.setup, ir.assign(seen[0], FALSE), ir.assign(wiped[0], FALSE)),
         (*plain.results, seen, wiped),
@@ -69,7 +69,7 @@ def track_last_assignment(partials: Partials, name: str) -> ir.Partial:
     """Keep the value of the last part that assigns the variable, by a flag beside it."""
     pair, flag = partials.pair(name), partials.new_pair(f"{name}_set")
     statements = ir.walk([partials.innermost])
-    setters = [s for s in statements if any(name in flow.binds(leaf) for leaf in s.leaves)]
+    setters = [s for s in statements if any(name in flow.rebound_names(leaf) for leaf in s.leaves)]
     partials.insert_after(setters, ir.assign(flag[0], TRUE))
     take = ir.assign(*pair)
     return ir.Partial(
@@ -95,7 +95,7 @@ def lower_selection(partials: Partials, item: kinds.VariableArgSelection) -> ir.
         pairs.append(best)
     flag = partials.new_pair(f"{item.name}_set")
     partials.insert_after(on_win, ir.assign(flag[0], TRUE))
-    wins = selection.fold.beats(syntax.name(best[1]), syntax.name(best[0]))
+    wins = selection.fold.replacement_test(syntax.name(best[1]), syntax.name(best[0]))
     if selection.score:  # A part that found nothing has no score.
         wins = expression("not found or wins", found=flag[0], wins=wins)
     wins = expression("found and wins", found=flag[1], wins=wins)
@@ -127,7 +127,7 @@ def _defer_lookups(
         if len(rest := [pair for pair in every if pair[0] not in deferred]) < len(every):
             sides = (syntax.group(*side) for side in zip(*rest, strict=True))
             new = [ir.assign(*sides)] if rest else []
-            partials.replacements[statement] = ir.in_place_of(statement, new)
+            partials.replacements[statement] = ir.inherit_comments(statement, new)
     lookups = tuple(ir.assign(target, value) for target, value in selection.deferred)
     return ir.substitute(lookups, merged_as)
 
@@ -139,7 +139,7 @@ def _take_all(pairs: list[Pair]) -> ir.Statement:
 
 def lower_append(partials: Partials, item: kinds.ListAppend) -> ir.Partial:
     own, other = pair = partials.pair(item.name)
-    join = ir.code("a.extend(b)", a=own, b=other)
+    join = ir.from_template("a.extend(b)", a=own, b=other)
     empty = expression("a[:0]", a=own)
     if any(syntax.key(access.node) == own for access in item.accesses):
         # A list that starts empty has no type until it is appended to, so cannot be passed.
@@ -169,7 +169,7 @@ def _placeholder(partials: Partials, name: str) -> ir.Block:
     type_ = _final_type(function, partials.innermost, name)
     if type_ and (blank := blank_value(type_)):
         return (ir.assign(name, blank),)
-    path = ir.route(function.body, root)
+    path = ir.path_to(function.body, root)
     owners = [*(owner for owner, _ in path[1:]), root]
     blocks = zip((block for _, block in path), owners, strict=True)
     before = [s for block, owner in blocks for s in block[: block.index(owner)]]
@@ -188,7 +188,7 @@ def _final_type(function: ir.Function, loop: ir.Statement, name: str) -> Type | 
     """Return the type of a value that the loop may leave in the variable."""
     then_read = replace(function, body=(loop, ir.Simple(ast.Expr(syntax.name(name)))))
     for statement in reversed(list(ir.walk([loop]))):
-        for leaf in (leaf for leaf in statement.leaves if name in flow.binds(leaf)):
+        for leaf in (leaf for leaf in statement.leaves if name in flow.rebound_names(leaf)):
             is_simple = isinstance(statement, ir.Simple)
             if is_simple and name not in flow.live_after(then_read, statement):
                 continue

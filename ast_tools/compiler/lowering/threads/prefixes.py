@@ -75,7 +75,7 @@ class PrefixPasses:
                 replace(allocate[0], comments=(comment,)),
                 *allocate[1:],
                 replace(outer, body=(tile,), mapped=mark),
-                ir.counting(part.id, 0, partials.parts, advance),
+                ir.range_loop(part.id, 0, partials.parts, advance),
             )
         )
 

@@ -53,7 +53,7 @@ def map_search(
         """Assign `found` as a reduction, so that a part's later tiles do not overwrite it."""
         node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
         if isinstance(node, ast.Assign) and syntax.same(node.targets[0], found):
-            return (ir.assign(found, fold.combined(found, loop.index)),)
+            return (ir.assign(found, fold.combine(found, loop.index)),)
         return (statement,)
 
     def sub_loop(start: ast.expr | None, stop: ast.expr, body: ir.Block) -> ir.Loop:
@@ -74,7 +74,7 @@ def map_search(
     probe = sub_loop(rest, end, ir.transform(search.probe, keep_earliest))
     work = sub_loop(None, rest, search.work) if search.work else None
     one_round = (
-        ir.code(
+        ir.from_template(
             f"end = {early}(a + b, last)",
             end=end,
             a=rest,
@@ -93,6 +93,6 @@ def map_search(
         *([work] if work else []),
         *search.rest(rest),
     ]
-    function = search.function.replacing([loop], new)
+    function = search.function.replace_statements([loop], new)
     plan = Plan([kinds.VariableReduction(found, fold, fold.neutral)])
     return build_map(Nest(function, [probe]), [probe], {probe: size}, plan, run, summary), work

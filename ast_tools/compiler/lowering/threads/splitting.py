@@ -42,7 +42,7 @@ def split_into_tiles(
 ) -> tuple[ir.Loop, ir.Loop]:
     """Cut tiles of `size` iterations. The outer loop can stand outside the loops in `around`."""
     size = prelude.hoist(f"{loop.name}_size", size)
-    outer, inner = bands.strip_mined(loop, size, around, prelude.names, summary)
+    outer, inner = bands.strip_mine(loop, size, around, prelude.names, summary)
     if loop.stride and syntax.integer_of(size) is None:
         outer = replace(outer, known=(expression("size > 0", size=size),))
     return outer, inner
@@ -52,7 +52,7 @@ def split_into_blocks(
     loop: ir.Loop, count: int, around: Sequence[ir.Loop], prelude: Prelude, summary: str
 ) -> tuple[ir.Loop, ir.Loop]:
     """Cut `count` tiles of nearly equal size. The outer loop can stand outside `around`."""
-    start, stop = bands.hull(loop, around, summary)
+    start, stop = bands.covering_range(loop, around, summary)
     whole = replace(loop, start=start, stop=stop)
     trips = prelude.hoist(f"{loop.name}_count", copies.trip_count(whole))
     outer = _outer_loop(loop, count, prelude.names)
@@ -87,7 +87,7 @@ def numba_block_count(iterations: syntax.Piece) -> ast.expr:
 
 def _outer_loop(loop: ir.Loop, count: syntax.Piece, names: Names) -> ir.Loop:
     return replace(
-        ir.counting(names.new(f"{loop.name}_outer"), 0, count, ()),
+        ir.range_loop(names.new(f"{loop.name}_outer"), 0, count, ()),
         labels=split_labels(loop, "outer"),
         role="tiles",
         origins=loop.origins,
@@ -98,7 +98,7 @@ def _outer_loop(loop: ir.Loop, count: syntax.Piece, names: Names) -> ir.Loop:
 
 def _inner_loop(loop: ir.Loop, start: ast.expr, stop: ast.expr) -> ir.Loop:
     """Return the loop over one block, which records that its indices are among the original's."""
-    inner = replace(bands.renamed_inner(loop), start=start, stop=stop)
+    inner = replace(bands.label_as_inner(loop), start=start, stop=stop)
     if not loop.stride:
         return inner
     text = "a <= i < b" if loop.stride > 0 else "a >= i > b"

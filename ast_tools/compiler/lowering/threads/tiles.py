@@ -41,4 +41,4 @@ def build_tile(partials: Partials, plan: Plan, outer: ir.Loop, inners: list[ir.L
         return overlap.lower_windows(partials, plan.windows, outer, inners)
     if not inners:  # The mapped loops count tiles already, and only write disjoint elements.
         return partials.body
-    return (bands.nested(inners, partials.instrument_body()),)
+    return (bands.build_nest(inners, partials.instrument_body()),)

@@ -21,7 +21,7 @@ def offsets(loop: ir.Loop, factor: int) -> list[ast.expr]:
 
 def counted(loop: ir.Loop, factor: int, batch: ir.Block, names: Names) -> tuple[ir.Block, bool]:
     """The statements that run `batch` and then the remainder, and whether there can be one."""
-    first, whole, remainder = copies.split(loop, factor, names)
+    first, whole, remainder = copies.split_remainder(loop, factor, names)
     whole = replace(whole, body=batch)
     if remainder and syntax.same(whole.start, whole.stop):
         return (replace(loop, unrolled=None, comments=()),), True
@@ -42,7 +42,7 @@ def _is_small(bound: ast.expr) -> bool:
         return abs(value) < _ROOMY
     if isinstance(bound, ast.BinOp) and isinstance(bound.op, ast.Add | ast.Sub):
         return _is_small(bound.left) and _is_small(bound.right)
-    return copies.is_count(bound)
+    return copies.is_nonnegative(bound)
 
 
 def by_trips(loop: ir.Loop, names: Names, stem: str) -> tuple[ir.Block, ir.Loop]:
@@ -72,7 +72,7 @@ def drawn(loop: ir.Each, factor: int, iterator: ast.expr, names: Names) -> ir.Bl
                                     use(x)
     """
     items = syntax.name(names.new(f"{loop.name}_items"))
-    first, *others = copies.repeated(loop.body, factor, names)
+    first, *others = copies.repeat_body(loop.body, factor, names)
     body = list(first)
     for at, copy in enumerate(others):
         stop, again = ir.Simple(ast.Break()), ir.Simple(ast.Continue())

@@ -10,7 +10,7 @@ from functools import partial
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.ranges import integers
-from ast_tools.compiler.analysis.ranges.affine import applied
+from ast_tools.compiler.analysis.ranges.affine import apply_op
 from ast_tools.compiler.edits import copies
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -23,7 +23,7 @@ def has_loops(statement: ir.Statement) -> bool:
 
 def interleaved(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block:
     """The body of one batch."""
-    private = flow.assigned(loop.body) - flow.carried(loop)
+    private = flow.assigned(loop.body) - flow.loop_carried(loop)
     shared = _shared(loop, private)
     versions = []
     for at, offset in enumerate(offsets):
@@ -31,7 +31,7 @@ def interleaved(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Bloc
         own = sorted(private - shared) if at < len(offsets) - 1 else []
         renamed = {name: syntax.name(names.new(f"{name}_{at}")) for name in own}
         copy = ir.substitute(loop.body, {loop.variable: offset, **renamed})
-        versions.append(ir.without_comments(copy) if at else copy)
+        versions.append(ir.clone_uncommented(copy) if at else copy)
     jammer = _Jammer(shared, flow.assigned([s for copy in versions for s in copy]), names)
     if len(loop.body) == 1 and isinstance(loop.body[0], ir.Loop):
         stop = syntax.add(loop.index, syntax.times(len(offsets), loop.step))
@@ -68,9 +68,9 @@ def _shared(loop: ir.Loop, private: set[str]) -> set[str]:
 def _is_scoped(block: ir.Block, name: str) -> bool:
     """Is each read in the block, or the loop, that holds the one assignment which it sees?"""
     for at, statement in enumerate(block):
-        if name in syntax.variables(*statement.leaves):
+        if name in syntax.names_read(*statement.leaves):
             return False
-        if any(name in flow.binds(leaf) for leaf in statement.leaves):
+        if any(name in flow.rebound_names(leaf) for leaf in statement.leaves):
             if isinstance(statement, ir.Simple):
                 return name not in flow.assigned(block[:at] + block[at + 1 :])
             if not isinstance(statement, ir.Loop) or name in flow.assigned(statement.body):
@@ -146,7 +146,7 @@ class _Jammer:
         if stores or unknown or not all(isinstance(statement, ir.Simple) for statement in block):
             return block
         changing = self.differing | flow.assigned(block)
-        loads = [n for n in nodes if _is_runtime(n, "load") and not syntax.variables(n) & changing]
+        loads = [n for n in nodes if _is_runtime(n, "load") and not syntax.names_read(n) & changing]
         for text, load in {syntax.key(load): load for load in loads}.items():
             assert isinstance(load, ast.Call)
             stem = getattr(load.args[0], "id", "row").removesuffix("_staged")
@@ -194,7 +194,7 @@ class _Jammer:
         late, early = ("max", "min") if (first.stride or 0) > 0 else ("min", "max")
 
         def extreme(function: str, bounds: list[ast.expr]) -> ast.expr:
-            return applied(function, map(integers.evaluate, bounds)).node()
+            return apply_op(function, map(integers.evaluate, bounds)).node()
 
         starts, stops = [loop.start for loop in loops], [loop.stop for loop in loops]
         if first.masked:
@@ -215,7 +215,7 @@ class _Jammer:
         return (
             *([] if level else [ir.assign(opening, extreme(late, starts))]),
             ir.assign(closing, end),
-            *ir.without_comments(tuple(heads)),
+            *ir.clone_uncommented(tuple(heads)),
             self.common(loops, start=start, stop=syntax.name(closing, syntax.INT64)),
-            *ir.without_comments(tuple(tails)),
+            *ir.clone_uncommented(tuple(tails)),
         )

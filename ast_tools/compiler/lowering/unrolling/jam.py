@@ -15,7 +15,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.dependences.lockstep import in_flight, in_lockstep
+from ast_tools.compiler.analysis.dependences.lockstep import lockstep_reversal, lockstep_width
 from ast_tools.compiler.analysis.ranges.integers import Level
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import Names
@@ -40,14 +40,14 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
     def aligned(level: Level) -> bool:
         """Not if it is cut into batches and a remainder, at another index in each copy."""
         inner = level.loop
-        if not isinstance(inner, ir.Loop) or not syntax.variables(*inner.bounds) & differing:
+        if not isinstance(inner, ir.Loop) or not syntax.names_read(*inner.bounds) & differing:
             return True
         return not (inner.unrolled or inner.vectorized and not ir.loops(inner.body))
 
-    nest, reversal = in_lockstep(function, loop, in_flight(loop), overtakes, aligned)
-    carried, early = flow.carried(loop), []
+    nest, reversal = lockstep_reversal(function, loop, lockstep_width(loop), overtakes, aligned)
+    carried, early = flow.loop_carried(loop), []
     for name in sorted(carried):
-        fold = scalars.folded(function, loop.body, name)
+        fold = scalars.match_reduction(function, loop.body, name)
         free = fold is not None and (fold.is_exact or fold.regroups and mark.reassociate)
         holders = [s for s in loop.body if scalars.mentions((s,), name)]
         straight = len({runs[s] for s in holders}) == 1 and not any(map(has_loops, holders))
@@ -58,18 +58,20 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
             raise scalars.carried_error(nest, loop, name, summary, remedy)
         if not straight:
             early += scalars.skipped_reads(function, loop.body, [name])
-    live = flow.live_after(function, loop) | flow.exposed(loop.orelse)
-    for name in sorted(flow.assigned([loop]) & live - carried - flow.always_assigned(loop.body)):
+    live = flow.live_after(function, loop) | flow.upward_exposed(loop.orelse)
+    for name in sorted(flow.assigned([loop]) & live - carried - flow.assigned_first(loop.body)):
         raise UnsupportedError(
             summary,
             syntax.span_of(scalars.mentions((loop,), name)[0]) or loop.span,
             f"`{name}` is read after the loop, and each copy would have its own.",
             "Give it a new value after the loop, or leave out jam=True.",
         )
-    guards = nest.require(
+    guards = nest.require_legal(
         reversal, summary, UntriedRemedy("Skew the inner loop first, or leave out jam=True.")
     )
-    return guarding.guarded(function, nest.block, guards + nest.early_read_guards(early, summary))
+    return guarding.add_guards(
+        function, nest.block, guards + nest.speculation_guards(early, summary)
+    )
 
 
 def _runs(body: ir.Block) -> dict[ir.Statement, int]:

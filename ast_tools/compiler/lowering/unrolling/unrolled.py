@@ -22,9 +22,9 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     names, live = Names.at(function, loop), flow.live_after(function, loop)
     regroups = mark.reassociate and not (mark.jam or loop.orelse)
     sums = reductions.regrouped_by(function, loop) if regroups else {}
-    body = prepare.with_explicit_casts(function, loop.body, flow.carried(loop))
+    body = prepare.insert_casts(function, loop.body, flow.loop_carried(loop))
     assign = copies.needs_assignment(loop, loop.target, live)
-    before, plain = prepare.canonical(replace(loop, body=body), names, own_index=assign)
+    before, plain = prepare.canonicalize(replace(loop, body=body), names, own_index=assign)
     if not mark.jam and batches.may_overflow(plain):
         counting, plain = batches.by_trips(plain, names, loop.name)
         before += counting
@@ -34,7 +34,7 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     if mark.jam:
         body = jam.jammed(plain, offsets, names)
     else:
-        bodies = copies.copies(plain.body, plain.target, offsets, names, assign=False)
+        bodies = copies.copy_body(plain.body, plain.target, offsets, names, assign=False)
         for name, fold in sums.items():
             own = [syntax.name(names.new(f"{name}_{n}"), fold.type) for n in range(1, len(bodies))]
             opening += tuple(ir.assign(partial, reductions.start(fold)) for partial in own)
@@ -42,7 +42,7 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
             closing += (reductions.total(name, fold, *own),)
         body = tuple(statement for copy in bodies for statement in copy)
     loops, remainder = batches.counted(plain, mark.factor, body, names)
-    new = ir.in_place_of(loop, [*before, *opening, *loops, *closing])
+    new = ir.inherit_comments(loop, [*before, *opening, *loops, *closing])
     text = f"unrolled by {mark.factor}" + ", and jammed into its inner loops" * mark.jam
     function = function.record(
         decisions.Transformed(
@@ -51,7 +51,7 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     )
     for name in sums:
         function = function.record(decisions.Regrouped(loop.place, name, "parts", mark.factor))
-    return function.replacing([loop], new)
+    return function.replace_statements([loop], new)
 
 
 def uncounted(function: ir.Function) -> ir.Function:
@@ -63,13 +63,13 @@ def uncounted(function: ir.Function) -> ir.Function:
         factor, names = loop.unrolled.factor, Names.at(function, loop)
         copies.check_size(loop, factor, f"unroll_by cannot unroll loop `{loop.name}`")
         plain = replace(
-            loop, body=prepare.with_explicit_casts(function, loop.body, flow.carried(loop))
+            loop, body=prepare.insert_casts(function, loop.body, flow.loop_carried(loop))
         )
         iterator = syntax.expression("iter(items)", items=loop.iterable)
-        new = ir.in_place_of(loop, batches.drawn(plain, factor, iterator, names))
+        new = ir.inherit_comments(loop, batches.drawn(plain, factor, iterator, names))
         function = function.record(
             decisions.Transformed(loop.place, f"unrolled by {factor}", "unrolled")
-        ).replacing([loop], new)
+        ).replace_statements([loop], new)
     return function
 
 

@@ -100,9 +100,12 @@ def by_row(
 
     Gives what starts a row, the cell, what ends a row, and the variables that this concerns.
     """
-    fold, selection = scalars.folded(function, body, name), scalars.selected(function, body, name)
+    fold, selection = (
+        scalars.match_reduction(function, body, name),
+        scalars.match_selection(function, body, name),
+    )
     fold = fold or (selection.fold if selection else None)
-    if fold is None or fold.regroups or fold.resets or fold.sign == "own":
+    if fold is None or fold.regroups or fold.resets or fold.operator == "own":
         raise Unfit
     kept = selection.names if selection and selection.companions else (name,)
     types = [fold.type, *(syntax.type_of(scalars.mentions(body, x)[0]) for x in kept[1:])]
@@ -117,12 +120,12 @@ def by_row(
             kept,
         )
     for other, type_ in zip(kept[1:], types[1:], strict=True):
-        if not type_ or not type_.is_number or other in flow.exposed(body):
+        if not type_ or not type_.is_number or other in flow.upward_exposed(body):
             raise Unfit
         opening.append(ir.assign(own[other], syntax.typed_literal(0, type_)))
     flag, branch = syntax.name(names.new(f"{name}_set"), BOOL), selection.branch
     noting = replace(branch, body=(*branch.body, ir.assign(flag, syntax.literal(True))))
-    wins = syntax.expression("a and b", a=flag, b=fold.beats(own[name], best))
+    wins = syntax.expression("a and b", a=flag, b=fold.replacement_test(own[name], best))
     closing = ir.If(wins, tuple(ir.assign(x, value) for x, value in own.items()))
-    body = ir.substitute(ir.replaced(body, [branch], (noting,)), own)
+    body = ir.substitute(ir.replace_statements(body, [branch], (noting,)), own)
     return (*opening, ir.assign(flag, syntax.literal(False))), body, (closing,), kept

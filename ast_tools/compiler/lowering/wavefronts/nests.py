@@ -25,12 +25,12 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars, scans
 from ast_tools.compiler.analysis.dependences import aliases
-from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, earlier
+from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, runs_before
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, equal, less, some
 from ast_tools.compiler.analysis.ranges.integers import evaluate, extent
 from ast_tools.compiler.edits import forwarding, guarding, prepare
-from ast_tools.compiler.edits.cutting import piece
 from ast_tools.compiler.edits.forwarding import Unfit
+from ast_tools.compiler.edits.index_sets import copy_subrange
 from ast_tools.compiler.edits.names import Names, split_labels
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
@@ -56,7 +56,7 @@ def cells_of(rows: ir.Statement) -> ir.Loop | None:
             continue
         for stream in forwarding.streams(loop, changed - {rows.variable, loop.variable}):
             behind = forwarding.previous(stream.index, loop)
-            if flow.carried(loop) or behind in map(stream.index_of, ir.nodes(loop.body)):
+            if flow.loop_carried(loop) or behind in map(stream.index_of, ir.nodes(loop.body)):
                 return loop
     return None
 
@@ -71,8 +71,8 @@ def overlapping(
     def reversal(first: Access, second: Access) -> Condition:
         one, other = (phase.get(access.statement, 0) for access in (first, second))
         if one == other == 1 and first.level(cells) and second.level(cells):
-            return down.ahead() & along.ahead(-1)
-        return earlier([down], tie=first.order < second.order) if one > other else FALSE
+            return down.precedes() & along.precedes(-1)
+        return runs_before([down], tie=first.order < second.order) if one > other else FALSE
 
     return reversal
 
@@ -85,12 +85,14 @@ def make_wavefront(
         return None
     prepare.require_movable(function, old, summary)
     scalars.forbid_jumps(old, summary)
-    function, written = prepare.prepared(guarding.guarded(function, [old]), old, summary)
+    function, written = prepare.canonicalize_in(guarding.add_guards(function, [old]), old, summary)
     if function.options.boundscheck or not (cells := cells_of(written)):
         return None
     scalars.forbid_jumps(cells, summary, (ast.Continue,))
     at = written.body.index(cells)
-    rows = _rising(replace(written, body=ir.replaced(written.body, [cells], (_rising(cells),))))
+    rows = _rising(
+        replace(written, body=ir.replace_statements(written.body, [cells], (_rising(cells),)))
+    )
     try:
         return _Waves(function, written, rows, at, summary).result()
     except Unfit:
@@ -128,7 +130,7 @@ class _Waves:
         moves = {move for pair in pairs for move in pair.moves}
         still = replace(rows, body=tuple(s for s in rows.body if s not in moves), orelse=())
         self.still, self.nest = still, Nest(function, [still], at=written)
-        self.live = flow.live_after(function, written) | flow.exposed(written.orelse)
+        self.live = flow.live_after(function, written) | flow.upward_exposed(written.orelse)
         self.guards: list[ir.Guard] = []
         self.before: list[ir.Statement] = []
         self.after: list[ir.Statement] = []
@@ -139,27 +141,27 @@ class _Waves:
         self.forward()
         self.require_waves()
         swapped = rolling.swapped(self.rows)
-        if swapped.keys() & syntax.variables(*self.cells.bounds):
+        if swapped.keys() & syntax.names_read(*self.cells.bounds):
             first, *others = (extent(row, 0) for row in swapped.values())
             self.guard(some(~equal(first, x) for x in others), "the rows differ in length")
         # The last rows run as written, and leave every variable and buffer as they would.
         left = (self.live & flow.assigned([self.rows])) - reduced
-        sure = flow.always_assigned((*self.head, *self.cells.body, *self.tail))
+        sure = flow.assigned_first((*self.head, *self.cells.body, *self.tail))
         if (left & flow.assigned(self.cells.body)) - sure:
             raise Unfit
         kept = 2 if self.pairs else int(bool(left))
         bands = self.bands(syntax.plus(self.rows.stop, -kept))
         start = syntax.plus(self.written.stop, -kept * (self.written.stride or 1))
-        rest = [piece(self.written, "rest", start=start)] if kept else []
+        rest = [copy_subrange(self.written, "rest", start=start)] if kept else []
         few = (
             less(evaluate(x.stop), evaluate(x.start) + n)
             for x, n in ((self.rows, 2), (self.cells, 1))
         )
         self.guard(some(few), "the table has too few rows or columns")
         new = [*self.before, bands, *self.after, *rest, *self.written.orelse]
-        placed = ir.clone(ir.in_place_of(self.written, new))
-        function = guarding.guarded(self.function, [self.written], self.guards)
-        function = function.replacing([self.written], placed)
+        placed = ir.clone(ir.inherit_comments(self.written, new))
+        function = guarding.add_guards(self.function, [self.written], self.guards)
+        function = function.replace_statements([self.written], placed)
         text = "each row needs only the start of the one above, so rows overlap in a wavefront"
         function = function.record(decisions.Transformed(self.written.place, text))
         return function, next(
@@ -180,13 +182,13 @@ class _Waves:
     def reduce(self) -> set[str]:
         """Deal with the variables that pass from row to row. Gives those that cells reduce into."""
         reduced: set[str] = set()
-        edges, carried = (*self.head, *self.tail), flow.carried(self.rows)
+        edges, carried = (*self.head, *self.tail), flow.loop_carried(self.rows)
         for name in sorted(carried & flow.assigned(self.late)):
             if scalars.mentions((*self.head, self.cells), name):
                 raise Unfit
         for name in sorted(carried & flow.assigned([self.cells])):
             early = scalars.skipped_reads(self.function, self.cells.body, [name])
-            self.guards += self.nest.early_read_guards(early, self.summary)
+            self.guards += self.nest.speculation_guards(early, self.summary)
             opening, self.cell, closing, names = by_row(self.function, self.cell, name, self.names)
             if any(scalars.mentions(edges, other) for other in names):
                 raise Unfit
@@ -202,10 +204,10 @@ class _Waves:
             line = self.private(f"{stream.array.id}_line", stream.type) if pair else None
             cell = found.rewritten(self.cell, line)
             if pair and line:
-                self.before.append(ir.code("a = b.copy()", a=line, b=pair.latest))
+                self.before.append(ir.from_template("a = b.copy()", a=line, b=pair.latest))
                 ends = {"low": pair.low.node(), "high": pair.high.node()}
                 self.after.append(
-                    ir.code("a[low:high] = b[low:high]", a=pair.latest, b=line, **ends)
+                    ir.from_template("a[low:high] = b[low:high]", a=pair.latest, b=line, **ends)
                 )
                 short = less(extent(pair.latest, 0), pair.high)
                 self.guard(pair.fails | short, f"an edge of `{source.id}` lies among its cells")
@@ -218,7 +220,7 @@ class _Waves:
         """No index wraps round, and what is now read for every cell exists."""
         nest, array = self.nest, found.stream.array
         fails = some(
-            nest.negative(access, axis)
+            nest.negative_index(access, axis)
             for access in nest.effects.accesses
             if access.base.name in (array.id, found.source.id) and access.level(self.cells)
             for axis in range(access.base.rank)
@@ -229,7 +231,9 @@ class _Waves:
             index = forwarding.at(
                 forwarding.at(index, self.rows, down.index), self.cells, along.index
             )
-            fails |= nest.when(down.domain & along.domain & ~forwarding.exists(array, index))
+            fails |= nest.parameters_for(
+                down.domain & along.domain & ~forwarding.exists(array, index)
+            )
         self.guard(fails, f"an index of `{array.id}` wraps round or is too large")
 
     def require_waves(self) -> None:
@@ -245,24 +249,26 @@ class _Waves:
             if is_preloaded(first) or first.base.name in self.rolled:
                 return FALSE
             if is_preloaded(second) and first.level(self.cells):  # before any row's cells run
-                return waves(first, second) | down.ahead() & equal(along.index, along.start).primed
+                return (
+                    waves(first, second) | down.precedes() & equal(along.index, along.start).primed
+                )
             return waves(first, second)
 
-        guards = [*nest.require(reversal, self.summary, _REMEDY, atomic=False)]
+        guards = [*nest.require_legal(reversal, self.summary, _REMEDY, atomic=False)]
         guards += nest.alias_guards(lambda first, second: TRUE, apart=nest.by_base)
         arrays = [x for x in nest.by_base if x.node and x.type and x.type.kind == "array"]
         for above in (x for x in arrays if x.name in self.rolled):  # It is written in its turn.
             others = (
                 x for x in arrays if x != above and aliases.may_overlap(self.function, above, x)
             )
-            guards += [aliases.pair_guard(above, other, False) for other in others]
-        made = self.rolled - flow.exposed(self.rows.body)
-        self.guards += [guard for guard in guards if not syntax.variables(guard.fails) & made]
+            guards += [aliases.overlap_guard(above, other, False) for other in others]
+        made = self.rolled - flow.upward_exposed(self.rows.body)
+        self.guards += [guard for guard in guards if not syntax.names_read(guard.fails) & made]
 
     def bands(self, stop: ast.expr) -> ir.Loop:
         rows, cell, late = self.rows, self.cell, self.late
         band = syntax.name(self.names.new(f"{rows.variable}_band"), INT64)
-        needed = (flow.exposed(cell) - {self.cells.variable}) | flow.exposed(late)
+        needed = (flow.upward_exposed(cell) - {self.cells.variable}) | flow.upward_exposed(late)
         needed |= {x.last.id for x in self.neighbours if x.used}  # The row below reads it.
         set_here = flow.assigned((*self.head, *self.early, *cell)) | {self.cells.variable}
         places: dict[str, ast.expr] = {}
@@ -273,7 +279,7 @@ class _Waves:
             table = self.private(f"{name}_rows", type_)
             count = expression("min(a - b, most)", a=rows.stop, b=rows.start, most=BAND)
             kind = syntax.number_class(type_)
-            self.before.append(ir.code("a = np.empty(n, t)", a=table, n=count, t=kind))
+            self.before.append(ir.from_template("a = np.empty(n, t)", a=table, n=count, t=kind))
             places[name] = syntax.element(table, syntax.subtract(rows.index, band))
         if self.rolled & flow.read(cell):
             raise Unfit
@@ -287,17 +293,23 @@ class _Waves:
         used = flow.read(cell) | flow.assigned(cell)
         row = replace(self.cells, body=cell)
         wave = (*moved(used, ir.assign), row, *moved(flow.assigned(cell), save))
-        ending = (*moved(flow.exposed(late), ir.assign), *late)
+        ending = (*moved(flow.upward_exposed(late), ir.assign), *late)
         # What the heads carry on, or the caller reads, must not be overwritten by a later pass.
-        outlive = (self.live | flow.carried(rows)) & ({*places} | flow.assigned([row]))
+        outlive = (self.live | flow.loop_carried(rows)) & ({*places} | flow.assigned([row]))
         own = {name: syntax.name(self.names.new(f"{name}_cell")) for name in sorted(outlive)}
         end = expression("min(a + most, stop)", a=band, most=BAND, stop=stop)
         header = replace(rows, start=band, stop=end, orelse=(), comments=(), known=())
         passes = [
-            piece(replace(header, body=(*self.head, *moved({*places}, save), *self.early)), "edge"),
+            copy_subrange(
+                replace(header, body=(*self.head, *moved({*places}, save), *self.early)), "edge"
+            ),
             replace(header, body=ir.substitute(wave, own), role="wave"),
-            *([piece(replace(header, body=ir.substitute(ending, own)), "edge")] if late else []),
+            *(
+                [copy_subrange(replace(header, body=ir.substitute(ending, own)), "edge")]
+                if late
+                else []
+            ),
         ]
-        outer = ir.counting(band.id, rows.start, stop, passes)
+        outer = ir.range_loop(band.id, rows.start, stop, passes)
         labels = split_labels(rows, "band")
         return replace(outer, step=syntax.literal(BAND), labels=labels, role="edge")

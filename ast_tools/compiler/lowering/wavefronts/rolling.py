@@ -137,7 +137,7 @@ def swapped(rows: ir.Loop) -> dict[str, ast.Name]:
         moves = moves_in(statement)
         if not moves or any(move.kind != "bind" or move.source not in names for move in moves):
             return {}
-    return {name: uses[name] for name in sorted(names & flow.exposed(rows.body))}
+    return {name: uses[name] for name in sorted(names & flow.upward_exposed(rows.body))}
 
 
 def pairs(
@@ -174,7 +174,7 @@ def _rolling(
     later = first.run((tail + head) * 3).holds
     if target in pair and target not in (later[pair[0]], later[pair[1]]) or slope not in (1, -1):
         return None
-    if rows.variable in syntax.variables(row.index[0].node()):
+    if rows.variable in syntax.names_read(row.index[0].node()):
         return None
     names, moves, edges = {*pair}, set[ir.Statement](), list[ir.Statement]()
     for statement in (*head, *tail) * 2:
@@ -184,7 +184,7 @@ def _rolling(
             return None
         moves |= {statement} if own else set()
     edges = [statement for statement in (*head, *tail) if statement not in moves]
-    if (names - {*pair}) & (flow.exposed(rows.body) | flow.read([*edges, cells])):
+    if (names - {*pair}) & (flow.upward_exposed(rows.body) | flow.read([*edges, cells])):
         return None
     ends = (evaluate(cells.start), evaluate(cells.stop) - 1)
     low, high = [forwarding.at(row.index, cells, end)[0] for end in ends][:: slope or 1]

@@ -16,7 +16,7 @@ from dataclasses import replace
 from ast_tools.combinators import Blocks
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.walker import effects_of
-from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, Cost
+from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, WorkEstimator
 from ast_tools.compiler.edits import bands
 from ast_tools.compiler.edits.names import Names, split_labels
 from ast_tools.compiler.ir import decisions, syntax
@@ -61,19 +61,23 @@ def mapped(
         # The `max` changes nothing, but shows the analysis where the tile lies.
         offset = expression("max(a, 0)", a=syntax.times(number, size))
         corners.append(ir.assign(start, syntax.add(loop.start, offset)))
-        corners.append(ir.code("to = min(a + n, b)", to=stop, a=start, n=size, b=loop.stop))
-        return replace(bands.renamed_inner(loop), start=start, stop=stop, role=loop.role or "tile")
+        corners.append(
+            ir.from_template("to = min(a + n, b)", to=stop, a=start, n=size, b=loop.stop)
+        )
+        return replace(bands.label_as_inner(loop), start=start, stop=stop, role=loop.role or "tile")
 
     tile_rows = within(rows, tile, height)
-    row = ir.replaced(rows.body, [cells], (within(cells, syntax.subtract(wave, tile), width),))
+    row = ir.replace_statements(
+        rows.body, [cells], (within(cells, syntax.subtract(wave, tile), width),)
+    )
     one_tile = (*corners, replace(tile_rows, body=row))
     first = expression("max(wave - n + 1, 0)", wave=wave, n=along)
     last = expression("min(wave + 1, n)", wave=wave, n=down)
     effects = effects_of(function, cells.body)
-    each = Cost(effects, UNKNOWN_TRIPS).of(cells.body, ()).value or UNKNOWN_TRIPS
+    each = WorkEstimator(effects, UNKNOWN_TRIPS).count(cells.body, ()).value or UNKNOWN_TRIPS
     work = syntax.times(tiles, syntax.times(syntax.times(each, height), width))
     diagonal = replace(
-        ir.counting(tile.id, first, last, one_tile),
+        ir.range_loop(tile.id, first, last, one_tile),
         labels=split_labels(rows, "outer"),
         role="tiles",
         span=rows.span,
@@ -81,9 +85,11 @@ def mapped(
         mapped=ir.Mapped(run, 1, part.id, parts.id, tiles.id, work, False, (), {}),
     )
     counts = ir.assign(tiles, syntax.subtract(last, first)), ir.assign(parts, tiles)
-    waves = ir.counting(wave.id, 0, syntax.plus(syntax.add(down, along), -1), [*counts, diagonal])
+    waves = ir.range_loop(wave.id, 0, syntax.plus(syntax.add(down, along), -1), [*counts, diagonal])
     waves = replace(waves, labels=split_labels(rows, "wave"), role="edge")
-    function = function.replacing([rows], ir.clone(ir.in_place_of(rows, [*before, waves])))
+    function = function.replace_statements(
+        [rows], ir.clone(ir.inherit_comments(rows, [*before, waves]))
+    )
     where = "on one thread" if run == "serial" else "on Numba's threads"
     text = f"split into tiles of `{rows.name}` and `{cells.name}`, a diagonal at a time {where}"
     return function.record(decisions.describe_map(rows.place, text, run))

@@ -190,9 +190,9 @@ class Body(Values):
         if update is None or not update.fold.is_exact:
             return None
         fold, operands = update.fold, list(update.operands(value))
-        if fold.type == BOOL and len(fold.sign) == 1:
+        if fold.type == BOOL and len(fold.operator) == 1:
             return self.flagging(update, place, [node for node, _ in operands])
-        if fold.sign != "+" or not _is_wide(value):
+        if fold.operator != "+" or not _is_wide(value):
             return None
         counts = [
             reductions.folded_in(fold, place, amount, sign)
@@ -221,7 +221,7 @@ class Body(Values):
     def flagging(
         self, update: updates.Update, place: ast.expr, operands: list[ast.expr]
     ) -> tuple[str, ir.Block] | None:
-        sign = update.fold.sign
+        sign = update.fold.operator
         if sign == "^" and operands[1:] or any(type_of(node) != BOOL for node in operands):
             return None
         # After `found or`, nothing is evaluated once the flag is set.
@@ -231,7 +231,7 @@ class Body(Values):
         self.speculative = speculative
         if sign == "^":
             count = bits("popcount", self.active(word))
-            return "^", (ir.code("a ^= count % 2 == 1", a=place, count=count),)
+            return "^", (ir.from_template("a ^= count % 2 == 1", a=place, count=count),)
         return self.set_if(
             word if sign == "|" else inverse(word), place, syntax.literal(sign == "|")
         )

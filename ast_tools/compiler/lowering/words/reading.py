@@ -16,7 +16,7 @@ from ast_tools.compiler.lowering.words.values import Unfit, is_one_bit, is_whole
 
 def simplified(body: ir.Block) -> ir.Block:
     """What the iterations that stay in the loop do. Each way out becomes a bare `break`."""
-    plain = copies.without_continue(body)
+    plain = copies.eliminate_continue(body)
     if plain is None:
         raise Unfit("its `continue` cannot be written as a branch")
     return tuple(map(_simplified, plain))
@@ -29,7 +29,7 @@ def _simplified(statement: ir.Statement) -> ir.Statement:
     if not isinstance(statement, ir.If):
         return statement
     body, orelse = (
-        leave if flow.leaves_early(arm) else tuple(map(_simplified, arm))
+        leave if flow.always_exits(arm) else tuple(map(_simplified, arm))
         for arm in statement.blocks
     )
     arms = [assignments(arm[0]) if len(arm) == 1 else [] for arm in (body, orelse)]
@@ -40,7 +40,7 @@ def _simplified(statement: ir.Statement) -> ir.Statement:
         if not type_ and is_one_bit(target) and is_whole(first) and is_whole(second):
             type_ = INT64
         updates = any(isinstance(node, ast.AugAssign) for node in ir.nodes(body + orelse))
-        own = isinstance(target, ast.Name) and target.id in syntax.variables(first, second)
+        own = isinstance(target, ast.Name) and target.id in syntax.names_read(first, second)
         if type_ and syntax.same(target, other) and not (updates or own):
             value = syntax.noted(ast.IfExp(statement.test, first, second), type=type_)
             return replace(ir.assign(target, value), line=statement.line)

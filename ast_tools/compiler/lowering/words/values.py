@@ -128,7 +128,7 @@ class Values(Masking):
     def is_invariant(self, node: ast.expr) -> bool:
         """The same in every iteration, and safe to evaluate when none would."""
         varies = any(word_of(part) for part in ast.walk(node))
-        return not (varies or self.loop.variable in syntax.variables(node) or reads_memory(node))
+        return not (varies or self.loop.variable in syntax.names_read(node) or reads_memory(node))
 
     def run(self, node: ast.expr, start: ast.expr) -> tuple[ast.expr, ast.expr] | None:
         """The array, and the index at iteration `start`, if this moves along a row of bits."""
@@ -263,11 +263,11 @@ class Values(Masking):
 
         word = syntax.name(self.names.new("passed"), WORD)
         one = bits("placed", syntax.rewrite(node, from_word), lane)
-        step: ir.Statement = ir.code("word |= one", word=word, one=one)
+        step: ir.Statement = ir.from_template("word |= one", word=word, one=one)
         costly = is_costly(ast.walk(node))
         if self.mask and (costly or reads_memory(node)):
             step = ir.If(bits("bit_at", self.any_of(self.mask), lane, type=BOOL), (step,))
-        lanes = ir.counting(
+        lanes = ir.range_loop(
             self.loop.variable, start, syntax.add(start, self.stretch.length), [step]
         )
         inside = syntax.expression(

@@ -20,10 +20,10 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.analysis.dependences.lockstep import in_lockstep
+from ast_tools.compiler.analysis.dependences.lockstep import lockstep_reversal
 from ast_tools.compiler.analysis.effects import objects, packing
-from ast_tools.compiler.analysis.effects.raising import raises_itself
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.effects.raising import may_raise_itself
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
@@ -44,7 +44,7 @@ def may_apply(function: ir.Function, arguments: Sequence[Type]) -> bool:
         return bool(type_.packed) or objects.is_encoding(type_) or any(map(holds, type_.items))
 
     return any(map(holds, arguments)) or any(
-        packing.name_of(value) or packing.name_of(type(value))
+        packing.exported_name(value) or packing.exported_name(type(value))
         for value in map(syntax.bound_to, ir.nodes(function.body))
     )
 
@@ -84,18 +84,18 @@ def _rewritten(function: ir.Function, found: ir.For) -> ir.Function:
             raise Unfit(f"loop `{outer.name}` round it is jammed, staged or vectorised")
     if found.staged or found.mapped:
         raise Unfit("it is staged, or dealt out to threads")
-    function, loop = prepare.prepared(function, found, "")
+    function, loop = prepare.canonicalize_in(function, found, "")
     plain = replace(loop, body=simplified(loop.body), orelse=(), unrolled=None, vectorized=None)
     for node in ir.nodes(plain.body):
-        if raises_itself(node, function.options):
+        if may_raise_itself(node, function.options):
             raise Unfit(f"`{syntax.key(node)}` could raise, or has effects of its own")
     new = _Loops.of(function, loop, plain).statements()
-    guards = _guards(function.replacing([loop], [plain]), plain)
+    guards = _guards(function.replace_statements([loop], [plain]), plain)
     if guards and any(outer.mapped and outer.mapped.run == "must" for outer in around):
         # Further out a failure would be fatal, though only the words need these guards.
-        site = ir.Guarded((loop,), guarding.untransformed((loop,)), guards, line=loop.line)
-        function, guards = function.replacing([loop], [site]), ()
-    function = guarding.guarded(function, [loop], guards).replacing([loop], new)
+        site = ir.Guarded((loop,), guarding.copy_untransformed((loop,)), guards, line=loop.line)
+        function, guards = function.replace_statements([loop], [site]), ()
+    function = guarding.add_guards(function, [loop], guards).replace_statements([loop], new)
     text = f"runs on words of packed bits, {WIDTH} iterations at a time"
     if loop.unrolled or loop.vectorized:
         text += f", in place of {'lanes' if loop.vectorized else 'unrolled copies'}"
@@ -104,11 +104,11 @@ def _rewritten(function: ir.Function, found: ir.For) -> ir.Function:
 
 def _guards(function: ir.Function, loop: ir.Loop) -> tuple[ir.Guard, ...]:
     try:
-        nest, reversal = in_lockstep(function, loop, WIDTH, lambda a, b: b.order < a.order)
-        return nest.require(reversal, "", "")
+        nest, reversal = lockstep_reversal(function, loop, WIDTH, lambda a, b: b.order < a.order)
+        return nest.require_legal(reversal, "", "")
     except TransformError as refusal:
         raise Unfit(f"its iterations have to keep their order. {refusal.cause}") from None
-    except TooHard:
+    except LimitExceeded:
         raise Unfit("its dependences took too long to decide") from None
 
 
@@ -137,10 +137,10 @@ class _Loops:
     @staticmethod
     def of(function: ir.Function, loop: ir.Loop, plain: ir.Loop) -> _Loops:
         assigned = flow.assigned(plain.body)
-        results = flow.carried(loop) & assigned | flags(plain)
-        live = flow.live_after(function, loop) | flow.exposed(loop.orelse)
+        results = flow.loop_carried(loop) & assigned | flags(plain)
+        live = flow.live_after(function, loop) | flow.upward_exposed(loop.orelse)
         left = live & (assigned - results)
-        for name in sorted(left - flow.always_assigned(loop.body)):
+        for name in sorted(left - flow.assigned_first(loop.body)):
             raise Unfit(f"`{name}` keeps the value that some one iteration gave it")
         keeps_last = bool(left) or loop.variable in live
         return _Loops(loop, plain, Names.at(function, loop), results, keeps_last)
@@ -178,24 +178,24 @@ class _Loops:
         if targets:
             step = expression("a or b", a=bits("head_length", *targets[0][1:], type=INT64), b=step)
         masked = (
-            ir.code("n = min(rest, step)", n=length, rest=rest, step=step),
+            ir.from_template("n = min(rest, step)", n=length, rest=rest, step=step),
             ir.assign(active, bits("low_bits", length)),
             *ragged.emitted,
-            ir.code("a += b", a=first, b=length),
+            ir.from_template("a += b", a=first, b=length),
         )
-        counted: ir.Statement = ir.counting(syntax.key(number), 0, count, whole.emitted)
+        counted: ir.Statement = ir.range_loop(syntax.key(number), 0, count, whole.emitted)
         if on_bytes := _alignment_test(whole):
             aligned = self.body(replace(stretch, reader="aligned_word"), leaving)
-            copy = ir.counting(syntax.key(number), 0, count, aligned.emitted)
+            copy = ir.range_loop(syntax.key(number), 0, count, aligned.emitted)
             counted = ir.If(on_bytes, (copy,), (counted,))
         passes = (
             ir.assign(count, syntax.call(expression("min"), most, *limits) if limits else most),
             *(ir.assign(view, bits("words", *run, count)) for view, *run in targets),
             counted,
-            ir.code("a += b", a=first, b=syntax.times(WIDTH, count)),
+            ir.from_template("a += b", a=first, b=syntax.times(WIDTH, count)),
             ir.If(more, masked),
         )
         after = loop.orelse
         if self.keeps_last or exits(self.plain.body):
             after = (replace(loop, start=first, unrolled=None, vectorized=None, comments=()),)
-        return ir.in_place_of(loop, [*opening, ir.While(more, passes), *after])
+        return ir.inherit_comments(loop, [*opening, ir.While(more, passes), *after])

@@ -15,7 +15,7 @@ import numpy as np
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import converted, expression
 from ast_tools.compiler.ir.types import BOOL, INT64, Type, number_type
-from ast_tools.compiler.ir.typing import of_operator
+from ast_tools.compiler.ir.typing import operator_type
 from ast_tools.compiler.normalize.arrays.values import Body, Unconvertible
 from ast_tools.compiler.options import Options
 
@@ -51,7 +51,7 @@ def build_operator(
     left, right = type_of(a), type_of(b)
     if isinstance(op, ast.Pow):
         return _build_power(a, b, options)
-    result = of_operator(op, left, right)
+    result = operator_type(op, left, right)
     if result is None:
         raise Unconvertible
     plain = syntax.noted(ast.BinOp(a, op, b), type=result)
@@ -101,7 +101,7 @@ def _build_power(a: ast.expr, b: ast.expr, options: Options) -> ast.expr:
     keeps = left.kind == "float" and right.is_integer
     if keeps and right not in (INT64, number_type("int32")):
         raise Unconvertible
-    result = left if keeps else of_operator(ast.Add(), left, right)
+    result = left if keeps else operator_type(ast.Add(), left, right)
     return syntax.noted(ast.BinOp(a, ast.Pow(), b), type=result)
 
 
@@ -156,7 +156,7 @@ def apply_ufunc(
         a, b = operands
         # Integers wrap round alike in any width.
         wraps = result.is_integer and out.is_integer and out.itemsize <= result.itemsize
-        found = of_operator(op, type_of(a), type_of(b))
+        found = operator_type(op, type_of(a), type_of(b))
         if found != result and not (wraps and found and found.is_integer):
             a, b = map(converted, operands, inputs)
         value = syntax.typed(ast.BinOp(a, op, b))

@@ -98,7 +98,7 @@ class Converter:
 
     def live_out(self, block: ir.Block) -> set[str]:
         """Return the variables that may be read after the block ends, or is left early."""
-        if not block or not ir.route(self.function.body, block[-1]):
+        if not block or not ir.path_to(self.function.body, block[-1]):
             return flow.assigned(block)
         last = block[-1]
         ends = isinstance(last, ir.Simple) and isinstance(last.node, ast.Return)
@@ -106,8 +106,8 @@ class Converter:
         if any(not isinstance(jump, ast.Return) for jump in flow.jumps(block)):
             around = self.function.ancestors(last)
             loop = [s for s in around if isinstance(s, ir.For | ir.While)][-1]
-            live |= flow.live_after(self.function, loop) | flow.exposed([loop])
-            live |= flow.exposed(loop.body)
+            live |= flow.live_after(self.function, loop) | flow.upward_exposed([loop])
+            live |= flow.upward_exposed(loop.body)
         return live
 
     def convert_statement(self, old: ir.Statement, scope: Scope) -> list[Piece]:
@@ -158,7 +158,7 @@ class Converter:
         return [replace(whole, old=(old,))] if whole else pieces
 
     def can_defer(self, old: ir.Statement) -> bool:
-        names = list(syntax.binds(old.leaves[0]))
+        names = list(syntax.assigned_names(old.leaves[0]))
         if len(names) != 1 or (old.line, names[0]) in self.materialize or self.has_closures:
             return False
         for later in self.rest:
@@ -203,7 +203,7 @@ class Converter:
     def check_recomputation(self, site: Site, result: statements.Result) -> None:
         """Materialize a deferred array if recomputing its elements would cost more."""
         loops = [x for x in ir.loops(result.block) if not ir.loops(x.body)]
-        depth = max((len(ir.route(result.block, x)) for x in loops), default=0)
+        depth = max((len(ir.path_to(result.block, x)) for x in loops), default=0)
         depth = result.value.rank if result.value else depth
         for binding in dict.fromkeys(site.used):
             assert binding.array_id is not None
@@ -222,7 +222,7 @@ class Converter:
         deferred = {name: binding for name, binding in before.bindings.items() if binding.array_id}
         if not deferred:
             return piece
-        for name in sorted(flow.exposed(piece.new) & deferred.keys()):
+        for name in sorted(flow.upward_exposed(piece.new) & deferred.keys()):
             raise MustMaterialize(deferred[name])
         waiting = {
             k: x for k, x in after.bindings.items() if deferred.get(k) is x and not x.is_stale
@@ -247,14 +247,14 @@ class Converter:
         """Whether no store into `written`, which may be any container, can change `read`."""
         if is_array(written) and flow.is_invariant(written, ()):
             return scope.are_disjoint(written, read)
-        known = syntax.variables(written) <= self.function.names
+        known = syntax.names_read(written) <= self.function.names
         is_private = known and origins.is_private(self.function, read)
         return is_private and origins.are_distinct(self.function, written, read)
 
     def convert_compound(self, old: ir.If | ir.For | ir.While, scope: Scope) -> Piece:
         level = None
         if isinstance(old, ir.If):
-            scope.forget(set(syntax.binds(old.test)))
+            scope.forget(set(syntax.assigned_names(old.test)))
             test, scopes = _evaluate_test(old.test), [scope.copy(), scope.copy()]
             scopes[0].assume(test.true)
             scopes[1].assume(test.false)
@@ -282,8 +282,8 @@ class Converter:
                 new += self.add_guards(inner) if outside is None else inner.new
             blocks.append(tuple(new))
         scope.forget_assigned(old)
-        if isinstance(old, ir.If) and flow.leaves_early(old.body):
-            if not syntax.variables(old.test) & flow.assigned([old]):
+        if isinstance(old, ir.If) and flow.always_exits(old.body):
+            if not syntax.names_read(old.test) & flow.assigned([old]):
                 scope.assume(test.false)
         changed = dict(zip(old.BLOCKS, blocks, strict=True))
         piece.new = (old if blocks == old.blocks else replace(old, **changed),)  # type: ignore[arg-type]
@@ -295,7 +295,7 @@ class Converter:
         """Return needs that, tested before `old`, imply the `inner` ones, or None."""
         if inner and isinstance(old, ir.If):
             # A branch may well be there to keep out the very arrays for which a guard would fail.
-            tested = syntax.variables(old.test) - {*scope.indices}
+            tested = syntax.names_read(old.test) - {*scope.indices}
             if not scope.depth or any(
                 isinstance(x, Inequality) and x.variables & tested for x in inner
             ):
@@ -339,7 +339,7 @@ class Converter:
             if tests := [guard.fails for guard in strict if syntax.key(guard.fails) not in shared]:
                 usual = syntax.joined(ast.And(), list(map(_negate, tests)))
                 body = (ir.If(usual, body, second.new, line=line),)
-        original = ir.without_comments(written or piece.old)
+        original = ir.clone_uncommented(written or piece.old)
         return (ir.Guarded(body, original, guards, line=line, is_sealed=True),)
 
     def build_broadcasting_version(self, piece: Piece) -> Piece | None:
@@ -363,7 +363,7 @@ class Converter:
         if whole is None or not whole.is_changed or whole.used - whole.deferred:
             return None
         self.names.taken |= other.names.taken
-        kept = ir.without_comments(other.remove_placeholders(whole.new))
+        kept = ir.clone_uncommented(other.remove_placeholders(whole.new))
         return replace(whole, new=self.renumber_loops(kept))
 
     def remove_placeholders(self, block: ir.Block) -> ir.Block:
@@ -418,8 +418,10 @@ def _can_guard(scope: Scope, written: ast.expr, read: ast.expr) -> bool:
     return plain and not syntax.same(written, read) and not scope.are_related(written, read)
 
 
-def _evaluate_test(test: ast.expr) -> integers.Test:
-    return integers.Test() if any(syntax.binds(test)) else integers.tested(test)
+def _evaluate_test(test: ast.expr) -> integers.BranchFacts:
+    return (
+        integers.BranchFacts() if any(syntax.assigned_names(test)) else integers.evaluate_test(test)
+    )
 
 
 def _level(loop: ir.Statement, scope: Scope) -> integers.Level | None:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ast_tools.compiler.analysis.ranges import integers
-from ast_tools.compiler.analysis.ranges.affine import Affine, applied
+from ast_tools.compiler.analysis.ranges.affine import Affine, apply_op
 from ast_tools.compiler.normalize.arrays.needs import Broadcasts
 from ast_tools.compiler.normalize.arrays.site import Site
 from ast_tools.compiler.normalize.arrays.values import ONE, Body, Index, Value
@@ -43,7 +43,7 @@ def expand_axes(site: Site, operands: Sequence[Value], target: Value | None = No
             continue
         site.may_broadcast = True
         if site.broadcasts:
-            full = rigid[0] if rigid else applied("max", lengths)
+            full = rigid[0] if rigid else apply_op("max", lengths)
             for at in flexible:
                 values[at] = _expand_axis(site, values[at], axis, full)
     return values
@@ -64,7 +64,7 @@ def _expand_axis(site: Site, value: Value, axis: int, full: Affine) -> Value:
     site.require(length - 1, "an array is empty")
     site.require(full - length, "lengths differ")
     site.needs.append(Broadcasts(resolved(length), resolved(full)))
-    step = applied("min", [length - 1, ONE])
+    step = apply_op("min", [length - 1, ONE])
 
     def at(index: Index, body: Body) -> ast.expr:
         return value.at(_replace_axis(index, axis, integers.product(index[axis], step)), body)

@@ -76,17 +76,17 @@ def _convert_body(converter: Converter) -> ir.Block:
 
 def _remove_dead(function: ir.Function, removable: set[ast.AST]) -> ir.Function:
     """Remove the removable statements whose variables are dead. Their comments move down."""
-    for statement in reversed(list(ir.rewritable(function.body))):
+    for statement in reversed(list(ir.walk_rewritable(function.body))):
         if getattr(statement, "node", None) not in removable:
             continue
         names = flow.assigned([statement])
         if names and names & flow.live_after(function, statement):
             continue
-        block = ir.route(function.body, statement)[-1][1]
+        block = ir.path_to(function.body, statement)[-1][1]
         for after in block[block.index(statement) + 1 :][:1]:
             comments = (*statement.comments, *filter(None, [statement.trailing]), *after.comments)
             kept = replace(after, comments=comments) if comments != after.comments else after
-            function = function.replacing([statement, after], [kept])
+            function = function.replace_statements([statement, after], [kept])
     return function
 
 

@@ -36,7 +36,7 @@ class Inequality:
 
     @property
     def variables(self) -> set[str]:
-        return syntax.variables(self.value.node())
+        return syntax.names_read(self.value.node())
 
     def rename(self, names: Mapping[str, str]) -> Inequality:
         return replace(self, value=integers.evaluate(_rename(self.value.node(), names)))
@@ -61,7 +61,7 @@ class Disjoint:
 
     @property
     def variables(self) -> set[str]:
-        return syntax.variables(*self.arrays)
+        return syntax.names_read(*self.arrays)
 
     def rename(self, names: Mapping[str, str]) -> Disjoint:
         return Disjoint.of(*(_rename(array, names) for array in self.arrays))
@@ -76,7 +76,7 @@ class Broadcasts:
 
     @property
     def variables(self) -> set[str]:
-        return syntax.variables(self.length.node(), self.full.node())
+        return syntax.names_read(self.length.node(), self.full.node())
 
     def rename(self, names: Mapping[str, str]) -> Broadcasts:
         sizes = (self.length, self.full)
@@ -130,11 +130,15 @@ def _swaps(loop: ir.Statement) -> dict[str, list[dict[str, str]]]:
     for leaf in (leaf for statement in ir.walk([loop]) for leaf in statement.leaves):
         pairs = syntax.pairs(leaf.targets[0], leaf.value) if isinstance(leaf, ast.Assign) else []
         swap = {syntax.key(a): syntax.key(b) for a, b in pairs if syntax.is_local(b)}
-        if swap and {*swap} == {*swap.values()} == {*flow.binds(leaf)} and len(pairs) == len(swap):
+        if (
+            swap
+            and {*swap} == {*swap.values()} == {*flow.rebound_names(leaf)}
+            and len(pairs) == len(swap)
+        ):
             for name in swap:
                 found.setdefault(name, []).append(swap)
         else:
-            others.update(flow.binds(leaf))
+            others.update(flow.rebound_names(leaf))
     return {name: swaps for name, swaps in found.items() if name not in others}
 
 

@@ -44,7 +44,7 @@ def propagate(scope: Scope, statement: ir.Statement) -> None:
             if shape and len(shape.lengths) == getattr(syntax.type_of(value), "ndim", 0):
                 scope.record_shape(syntax.name(target.id, syntax.type_of(value)), shape, changed)
     if isinstance(node, ast.Assert) and __debug__:  # `python -O` drops the statement.
-        scope.assume(integers.tested(node.test).true)
+        scope.assume(integers.evaluate_test(node.test).true)
 
 
 def _sources(scope: Scope, value: ast.expr) -> set[str]:

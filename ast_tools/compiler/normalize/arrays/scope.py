@@ -45,7 +45,7 @@ class Shape:
 
     @property
     def variables(self) -> set[str]:
-        own = syntax.variables(*(length.node() for length in self.lengths))
+        own = syntax.names_read(*(length.node() for length in self.lengths))
         return own.union(*(gap.variables for gap in self.needs))
 
 
@@ -74,7 +74,7 @@ class Scope:
 
     def resolve(self, value: Affine) -> Affine:
         """Express the value in terms of arguments and loop indices, as far as that is known."""
-        return value.replacing(self._resolve_symbol)
+        return value.substitute(self._resolve_symbol)
 
     def _resolve_symbol(self, symbol: Symbol) -> Affine:
         if symbol.factors:
@@ -85,12 +85,14 @@ class Scope:
         return wanted == TRUE or not self.allows(~wanted)
 
     def allows(self, doubt: Condition) -> bool:
-        return doubt != FALSE and solver.possible(doubt & context.relevant(self.facts, doubt))
+        return doubt != FALSE and solver.is_satisfiable(
+            doubt & context.relevant_facts(self.facts, doubt)
+        )
 
     def assume(self, condition: Condition) -> None:
         parts = condition.parts if condition.kind == "and" else (condition,)
         known = (part for part in parts if not any(symbol.opaque for symbol in part.symbols()))
-        self.facts += [part.replacing(self._resolve_symbol) for part in known]
+        self.facts += [part.substitute(self._resolve_symbol) for part in known]
 
     def shape(self, array: ast.expr) -> Shape:
         type_ = syntax.type_of(array)
@@ -103,7 +105,7 @@ class Scope:
 
         def lasts(name: str, values: Iterable[Affine | Condition]) -> bool:
             nodes = [symbol.node for value in values for symbol in value.symbols() if symbol.node]
-            return re.split(r"[.[]", name)[0] not in names and not syntax.variables(*nodes) & names
+            return re.split(r"[.[]", name)[0] not in names and not syntax.names_read(*nodes) & names
 
         self.integers = {key: x for key, x in self.integers.items() if lasts(key, [x])}
         self.shapes = {k: x for k, x in self.shapes.items() if not ({k} | x.variables) & names}
@@ -124,7 +126,7 @@ class Scope:
             return
         lengths = []
         for axis, size in enumerate(shape.lengths):
-            if size.is_opaque or syntax.variables(size.node()) & changed:
+            if size.is_opaque or syntax.names_read(size.node()) & changed:
                 size = integers.extent(array, axis)
             elif not shape.needs:
                 self.integers[f"{array.id}.shape[{axis}]"] = self.resolve(size)
@@ -136,7 +138,7 @@ class Scope:
         self.assignments[name] = Assignment(next(_ORDER), is_new, frozenset(sources))
 
     def sources(self, node: ast.AST) -> set[str]:
-        names = syntax.variables(node)
+        names = syntax.names_read(node)
         return names.union(*(self.assignments.get(name, Assignment()).sources for name in names))
 
     def are_disjoint(self, one: ast.expr, other: ast.expr) -> bool:
@@ -148,7 +150,7 @@ class Scope:
             return False
         assignments = [
             max(
-                (self.assignments.get(name, Assignment()) for name in syntax.variables(array)),
+                (self.assignments.get(name, Assignment()) for name in syntax.names_read(array)),
                 key=lambda assignment: assignment.time,
                 default=Assignment(),
             )
@@ -159,5 +161,5 @@ class Scope:
 
     def are_related(self, one: ast.expr, other: ast.expr) -> bool:
         """Whether one is likely a view of the other, so that an overlap guard would always fail."""
-        views = [x for x in (one, other) if self.sources(x) != syntax.variables(x)]
+        views = [x for x in (one, other) if self.sources(x) != syntax.names_read(x)]
         return bool(views and self.sources(one) & self.sources(other))

@@ -22,8 +22,8 @@ _ALLOCATORS = {"empty": "local_empty", "zeros": "local_zeros"}
 
 
 def allocate_on_stack(function: ir.Function) -> ir.Function:
-    loops = [s for s in ir.rewritable(function.body) if isinstance(s, ir.For | ir.While)]
-    inside = dict.fromkeys(s for loop in loops for s in ir.rewritable(loop.body))
+    loops = [s for s in ir.walk_rewritable(function.body) if isinstance(s, ir.For | ir.While)]
+    inside = dict.fromkeys(s for loop in loops for s in ir.walk_rewritable(loop.body))
     found: dict[ir.Statement, ir.Block] = {}
     for statement in inside:
         node = getattr(statement, "node", None)
@@ -31,9 +31,9 @@ def allocate_on_stack(function: ir.Function) -> ir.Function:
             name = syntax.key(node.targets[0])
             block = _stack_allocation(name, node.value)
             if block and _dies_with_iteration(function, statement, name):
-                found[statement] = ir.in_place_of(statement, block)
+                found[statement] = ir.inherit_comments(statement, block)
     for old, new in found.items():
-        function = function.replacing([old], new)
+        function = function.replace_statements([old], new)
     return function
 
 
@@ -47,12 +47,16 @@ def _stack_allocation(name: str, node: ast.expr) -> list[ir.Statement] | None:
     array, shape, fills = syntax.name(name, type_), arguments[0], list[ir.Statement]()
     if callee.endswith("_like") and is_array(shape):
         callee, shape = callee.removesuffix("_like"), syntax.expression("a.shape", a=shape)
-    if callee == "array" and (items := _items(shape, type_)) and name not in syntax.variables(node):
+    if (
+        callee == "array"
+        and (items := _items(shape, type_))
+        and name not in syntax.names_read(node)
+    ):
         callee, shape = "empty", syntax.literal(len(items))
         fills = [ir.assign(syntax.element(array, at), item) for at, item in enumerate(items)]
     if callee == "ones" or callee == "full" and _is_invariant_scalar(arguments[1:2], name):
         value = syntax.literal(1) if callee == "ones" else arguments[1]
-        callee, fills = "empty", [ir.code("a.fill(value)", a=array, value=value)]
+        callee, fills = "empty", [ir.from_template("a.fill(value)", a=array, value=value)]
     if callee not in _ALLOCATORS:
         return None
     allocator = syntax.runtime(f"scalars.{_ALLOCATORS[callee]}")
@@ -73,7 +77,11 @@ def _items(node: ast.expr, type_: Type) -> list[ast.expr]:
 def _dies_with_iteration(function: ir.Function, statement: ir.Statement, name: str) -> bool:
     """Whether only local variables hold the array, and only until the iteration ends."""
     loop = [s for s in function.ancestors(statement) if isinstance(s, ir.For | ir.While)][-1]
-    live = flow.exposed(loop.body) | flow.exposed(loop.orelse) | flow.live_after(function, loop)
+    live = (
+        flow.upward_exposed(loop.body)
+        | flow.upward_exposed(loop.orelse)
+        | flow.live_after(function, loop)
+    )
     if isinstance(loop, ir.While):
-        live |= syntax.variables(loop.test)
+        live |= syntax.names_read(loop.test)
     return not origins.aliases(function, name) & live and not origins.escapes(function, name)

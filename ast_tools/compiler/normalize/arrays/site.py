@@ -125,7 +125,7 @@ class Nest:
         moving = {*self.site.scope.indices}
 
         def moves(value: Affine) -> bool:
-            return bool(syntax.variables(self.site.scope.resolve(value).node()) & moving)
+            return bool(syntax.names_read(self.site.scope.resolve(value).node()) & moving)
 
         return ZERO if moves(start) and not moves(length) else start
 

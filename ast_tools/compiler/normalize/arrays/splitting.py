@@ -97,7 +97,7 @@ def split(
     name = syntax.name(names.new("result" if is_result else _name_for(node)), syntax.type_of(node))
     rest = syntax.rewrite(leaf, lambda part: name if part is node else None)
     changed = replace(statement, **{statement.LEAVES[0]: rest})  # type: ignore[arg-type]
-    return ir.in_place_of(statement, [ir.assign(name, node), changed])
+    return ir.inherit_comments(statement, [ir.assign(name, node), changed])
 
 
 def _evaluated_before(parent: ast.AST, node: ast.expr) -> Iterator[ast.expr]:

@@ -176,6 +176,6 @@ def _convert_unpacking(site: Site, target: ast.Tuple, value: Value) -> ir.Block:
     site.require_equal([value.shape[0], Affine.of(len(target.elts))])
     body = Body(site.names)
     items = [value.item((Affine.of(at),), body) for at in range(len(target.elts))]
-    if value.variables & set(syntax.binds(target)):
+    if value.variables & set(syntax.assigned_names(target)):
         return (*body.statements, ir.assign(target, syntax.tuple_of(*items)))
     return (*body.statements, *map(ir.assign, target.elts, items))

@@ -26,7 +26,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
 )
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type, array_type
-from ast_tools.compiler.ir.typing import of_operator
+from ast_tools.compiler.ir.typing import operator_type
 from ast_tools.compiler.normalize.arrays import arithmetic, broadcasting, indexing
 from ast_tools.compiler.normalize.arrays.expressions import broadcast, common_mask, elementwise
 from ast_tools.compiler.normalize.arrays.needs import Disjoint
@@ -132,7 +132,7 @@ def _loops(nest: Nest, target: Value, source: Value) -> ir.Block:
 def aug_assign(target: ast.expr, op: ast.operator, value: ast.expr) -> ir.Statement:
     place = syntax.stored(target)
     assert isinstance(place, ast.Name | ast.Subscript)
-    result = of_operator(op, arithmetic.type_of(target), arithmetic.type_of(value))
+    result = operator_type(op, arithmetic.type_of(target), arithmetic.type_of(value))
     return ir.Simple(syntax.noted(ast.AugAssign(place, op, value), type=result, lineno=0))
 
 

@@ -96,7 +96,7 @@ class Value:
     @property
     def variables(self) -> set[str]:
         sizes = [size.node() for size in (*self.shape, *filter(None, self.starts))]
-        return syntax.variables(*self.sample(), *sizes)
+        return syntax.names_read(*self.sample(), *sizes)
 
 
 def position(variable: str) -> Affine:

@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis.effects.folds import Fold
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering.masks import ONE_INSTRUCTION
 from ast_tools.compiler.options import Options
-from ast_tools.compiler.schedule.cost.nests import InnerLoop, Stride
+from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop, Stride
 
 # Cycles, at full throughput, for one number or for one vector register.
 _OPERATION = 0.4
@@ -107,7 +107,7 @@ def _may_be_rare(statement: ir.Statement, hot: InnerLoop) -> bool:
         return False
     computed = flow.assigned(hot.loops[:1]) - {loop.variable for loop in hot.loops}
     reads = any(isinstance(node, ast.Subscript) for node in ast.walk(statement.test))
-    return reads or bool(syntax.variables(statement.test) & computed)
+    return reads or bool(syntax.names_read(statement.test) & computed)
 
 
 def _is_skipped(hot: InnerLoop, around: ir.Loop, loop: ir.Loop) -> bool:
@@ -143,7 +143,7 @@ def _measure_node(work: Work, node: ast.AST, weight: float, options: Options) ->
         work.wraps += weight * _INTEGER_DIVISION * sum(map(_divides_integers, parts))
         return
     if isinstance(node, ast.Call) or isinstance(getattr(node, "op", None), ast.Pow):
-        if elementary.is_in_lanes(node, options):
+        if elementary.has_vector_form(node, options):
             work.calls += weight * _VECTOR_CALL
         elif is_scalar_call(node):
             work.scalar += weight * _CALL
@@ -183,8 +183,8 @@ def is_scalar_call(node: ast.AST) -> bool:
 
 def folds_over(hot: InnerLoop, loop: ir.Loop) -> list[Fold | None]:
     """Return the reductions that the innermost body carries along `loop`. None is no reduction."""
-    carried = flow.carried(loop) & flow.assigned(hot.leaf.body)
-    folds = [scalars.folded(hot.function, loop.body, name) for name in sorted(carried)]
+    carried = flow.loop_carried(loop) & flow.assigned(hot.leaf.body)
+    folds = [scalars.match_reduction(hot.function, loop.body, name) for name in sorted(carried)]
     return folds + list({(a.base, a.index): a.fold for a in hot.accumulated(loop)}.values())
 
 
@@ -196,7 +196,7 @@ class Body:
         self.folds = {loop: folds_over(hot, loop) for loop in hot.loops}
         self.item, leaf = hot.item_bytes, self.works[-1]
         self.operations = len(leaf.elements) + 2 * (leaf.vector + leaf.scalar + leaf.calls)
-        kept = flow.carried(hot.leaf)
+        kept = flow.loop_carried(hot.leaf)
         folding = [s for s in ir.walk(hot.leaf.body) if not s.blocks and kept & flow.assigned([s])]
         folding += [access.statement for access in hot.accumulated(hot.leaf)]
         self.folds_are_rare = all(_is_under_rare_branch(hot, statement) for statement in folding)

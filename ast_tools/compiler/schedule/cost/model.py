@@ -16,7 +16,7 @@ from ast_tools import limits
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.schedule.cost.body import Element, Work
-from ast_tools.compiler.schedule.cost.nests import Stride
+from ast_tools.compiler.schedule.cost.inner_loop import Stride
 from ast_tools.compiler.schedule.cost.sizes import Sizes
 from ast_tools.compiler.schedule.cost.summary import Axis, NestSummary
 from ast_tools.host.target import Host
@@ -227,7 +227,7 @@ class _Estimate:
     def expansion_cycles(self) -> float:
         """Return the cycles for scalars that interchange has expanded into arrays."""
         last = self.axes[-1].loop
-        moved = flow.carried(self.hot.leaf) if last is not self.hot.leaf else ()
+        moved = flow.loop_carried(self.hot.leaf) if last is not self.hot.leaf else ()
         shared = math.prod(self.mean_jam(axis) for axis in self.axes if axis.loop is self.hot.leaf)
         return len(moved) * (_LOAD + _STORE) / shared
 
@@ -235,7 +235,7 @@ class _Estimate:
         """Return the latency of the loop-carried chain, divided among the chains that overlap."""
         axis, trips = self.axes[self.innermost], self.trips[self.innermost]
         folds = self.body.folds[axis.loop]
-        waits = self.hot.recurrence(axis.loop)
+        waits = self.hot.has_recurrence(axis.loop)
         if work.has_while:
             chain = work.vector * _LATENCY
         elif waits:
@@ -270,7 +270,11 @@ class _Estimate:
         total = 0.0
         for depth, axis in enumerate(self.axes[: self.innermost + 1]):
             cost = _ENTRY_VECTOR if axis.lanes > 1 else _ENTRY
-            if depth == self.innermost and not self.lanes and not self.hot.recurrence(axis.loop):
+            if (
+                depth == self.innermost
+                and not self.lanes
+                and not self.hot.has_recurrence(axis.loop)
+            ):
                 cost = _ENTRY_AUTO_VECTOR if self.auto_vectorizes else 2 * _ENTRY
             copies = math.prod(x.jam for x in self.axes[:depth])
             total += self.entry_count(depth) * cost * copies**0.5

@@ -31,13 +31,13 @@ class Sizes:
     def trips(self, count: Affine | None) -> int:
         if count is None:
             return _DATA_DEPENDENT
-        return max(count.replacing(self._number).constant, 1)
+        return max(count.substitute(self._number).constant, 1)
 
     def _number(self, symbol: Symbol) -> Affine:
         if symbol.factors:
             # A collapsed loop over several axes is long, but shorter than a nest of long loops.
             product = math.prod(
-                factor.replacing(self._number).constant for factor in symbol.factors
+                factor.substitute(self._number).constant for factor in symbol.factors
             )
             return Affine.of(min(product, _COLOURS * max([self.long, *self.values.values()])))
         return Affine.of(self.values.get(symbol.key, self.long))
@@ -46,12 +46,12 @@ class Sizes:
         return Sizes(self.long, {**self.values, **values})
 
 
-def counts(effects: Effects) -> dict[Level, Affine | None]:
+def trip_bounds(effects: Effects) -> dict[Level, Affine | None]:
     """Return a bound on the trip count of each loop, outermost first."""
     around: dict[Level, Sequence[Level]] = dict.fromkeys(effects.levels.values(), ())
     for access in effects.accesses:
         around.update({level: access.levels[:at] for at, level in enumerate(access.levels)})
-    return {level: extremes.trips(level, outer) for level, outer in around.items()}
+    return {level: extremes.max_trips(level, outer) for level, outer in around.items()}
 
 
 def length_symbol(count: Affine | None) -> tuple[str, int] | None:
@@ -66,10 +66,10 @@ def guess_sizes(effects: Effects) -> Sizes:
     """Guess sizes from how each index is used. The guess affects speed, but never an answer."""
     used: set[Level] = set()
     windows: set[Level] = set()
-    depth, lengths = 1, counts(effects)
+    depth, lengths = 1, trip_bounds(effects)
     fixed = {level for level, count in lengths.items() if count and count.value is not None}
     for access in effects.accesses:
-        named = syntax.variables(access.node)  # The analysis loses the indices of swapped arrays.
+        named = syntax.names_read(access.node)  # The analysis loses the indices of swapped arrays.
         used.update(x for x in access.levels if getattr(x.loop, "variable", None) in named)
         for place in access.index:
             moving = [level for level in access.levels if place.value.slope(level.symbol) != 0]

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.schedule.cost.body import Body
-from ast_tools.compiler.schedule.cost.nests import InnerLoop
-from ast_tools.compiler.schedule.draft import head, inner, outer
+from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
+from ast_tools.compiler.schedule.partial_schedule import head, inner, outer
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.skew import Skew
 from ast_tools.compiler.transforms.split import Split

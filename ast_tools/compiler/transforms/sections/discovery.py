@@ -45,14 +45,14 @@ def line_of(block: ir.Block) -> int:
     return next((s.line for top in reversed(block) for s in ir.walk([top]) if s.line), 0)
 
 
-def actor(block: ir.Block) -> str:
+def describe_section(block: ir.Block) -> str:
     """Return the words by which a message names a section that the user did not mark."""
     for loop in ir.loops(block):
         return f"loop `{(loop.aliases or (loop.name,))[0]}` on line {loop.line}"
     return f"the statement on line {line_of(block)}"
 
 
-class Search:
+class SectionSearch:
     """A greedy search that grows each group by one costly statement at a time."""
 
     def __init__(self, function: ir.Function) -> None:
@@ -71,7 +71,7 @@ class Search:
             if len(group.sections) > 1:
                 yield group
             else:
-                for inner in open_blocks(first):
+                for inner in searchable_blocks(first):
                     yield from self.groups(inner)
 
     def start_group(self, block: ir.Block, first: ir.Statement) -> Group:
@@ -132,7 +132,7 @@ class Search:
         sections: tuple[ir.Block, ...],
         cheap: Sequence[ir.Statement],
     ) -> tuple[ir.Guard, ...]:
-        labels = [actor(section) for section in sections]
+        labels = [describe_section(section) for section in sections]
         for section in sections:
             independence.require_no_jumps(section)
         live = flow.live_after(self.function, statements[-1])
@@ -147,7 +147,7 @@ class Search:
                 "If it is not, put each in a `with section():` block.",
             )
         arranged = (*before, *(statement for section in sections for statement in section))
-        function = self.function.replacing(statements, arranged)
+        function = self.function.replace_statements(statements, arranged)
         return Sharing(function, sections, sections[0][0]).guards(labels, may_wait=False)
 
     def is_movable(self, statement: ir.Statement) -> bool:
@@ -172,7 +172,7 @@ class Search:
         )
 
 
-def open_blocks(statement: ir.Statement) -> list[ir.Block]:
+def searchable_blocks(statement: ir.Statement) -> list[ir.Block]:
     """Return the statement's blocks that may hold sections: no fallback or scheduled loop body."""
     if isinstance(statement, ir.Guarded):
         return [statement.body]
@@ -183,7 +183,7 @@ def open_blocks(statement: ir.Statement) -> list[ir.Block]:
     return statement.blocks
 
 
-def with_forks(function: ir.Function, statement: ir.Simple) -> ir.Block | None:
+def insert_forks(function: ir.Function, statement: ir.Simple) -> ir.Block | None:
     """Rewrite `return f(x), g(y)` or `return f(x) + g(y)` with `fork`, if both calls are costly."""
     node = statement.node
     if not isinstance(node, ast.Assign | ast.Return) or node.value is None:
@@ -213,7 +213,7 @@ def with_forks(function: ir.Function, statement: ir.Simple) -> ir.Block | None:
         for side, part in zip(("left", "right"), parts, strict=True)
     )
     rest = syntax.noted(node, value=syntax.noted(value, left=left, right=right))
-    return ir.in_place_of(
+    return ir.inherit_comments(
         statement, [ir.assign(syntax.tuple_of(left, right), call), replace(statement, node=rest)]
     )
 

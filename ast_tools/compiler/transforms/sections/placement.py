@@ -40,7 +40,7 @@ def _require_plain(call: ast.Call) -> None:
     if call.keywords or any(isinstance(part, ast.Starred) for part in call.args):
         cause = "Each argument of `fork` is a section, so they must be written out."
         raise UnsupportedError(SUMMARY, span, cause, "Write `fork(first(x), second(y))`.")
-    for name in syntax.binds(call):
+    for name in syntax.assigned_names(call):
         cause = f"An argument assigns `{name}`, and can hand out only its own value."
         raise UnsupportedError(SUMMARY, span, cause, "Use `with section():` blocks.")
     independence.require_no_jumps((ir.Simple(ast.Expr(call)),))

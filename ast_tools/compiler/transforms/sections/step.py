@@ -16,8 +16,8 @@ from ast_tools.compiler.lowering.sections import independence, marks
 from ast_tools.compiler.lowering.sections.independence import SUMMARY, Sharing
 from ast_tools.compiler.lowering.sections.marks import Fork, Launch
 from ast_tools.compiler.lowering.sections.survey import Survey, container_made_by, evaluating, worth
+from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.compiler.transforms.sections import discovery
-from ast_tools.compiler.transforms.spelling import spelt
 from ast_tools.errors import Span, TransformError, UnsupportedError
 
 
@@ -35,16 +35,16 @@ class ParallelSections:
     run: str = "may"
 
     def __str__(self) -> str:
-        return spelt("parallel_sections", run=self.run != "may" and self.run)
+        return format_step("parallel_sections", run=self.run != "may" and self.run)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        own = list(ir.rewritable(function.body))
+        own = list(ir.walk_rewritable(function.body))
         if not any(isinstance(s, ir.Section) or any(marks.forks_in(s)) for s in own):
             return self.discovered(function)
         for sections in list(_adjacent_sections(function.body)):
             function = self.with_sections(function, sections)
         # Outer statements come first, since marking one changes the identity of those around it.
-        for statement in list(ir.rewritable(function.body)):
+        for statement in list(ir.walk_rewritable(function.body)):
             function = self.with_forks(function, statement)
         if not any(map(marks.launches, ir.walk(function.body))):
             raise UnsupportedError(
@@ -85,7 +85,7 @@ class ParallelSections:
         line, span = sections[0].line, sections[0].span
         function, launch = self.launch(function, [s.body for s in sections], actors, line, span)
         fork = Fork(tuple(sections), span, launch=launch, line=line)
-        return guarding.guarded(function, old, guards).replacing(old, [fork])
+        return guarding.add_guards(function, old, guards).replace_statements(old, [fork])
 
     def launch(
         self,
@@ -120,7 +120,7 @@ class ParallelSections:
             sharing = Sharing(function, blocks, statement, on_entry=not changed)
             own = sharing.guards(actors, may_wait=self.run == "must")
             span = syntax.span_of(call)
-            for name in sorted(syntax.variables(*(guard.fails for guard in own)) & changed):
+            for name in sorted(syntax.names_read(*(guard.fails for guard in own)) & changed):
                 raise UnsupportedError(
                     SUMMARY,
                     span,
@@ -137,23 +137,23 @@ class ParallelSections:
             return syntax.with_mark(new, launches[node]) if node in launches else new
 
         leaves: dict[str, object] = {n: marked(getattr(statement, n)) for n in statement.LEAVES}
-        function = guarding.guarded(function, [statement], guards)
-        return function.replacing([statement], [replace(statement, **leaves)])  # type: ignore[arg-type]
+        function = guarding.add_guards(function, [statement], guards)
+        return function.replace_statements([statement], [replace(statement, **leaves)])  # type: ignore[arg-type]
 
     def discovered(self, function: ir.Function) -> ir.Function:
-        search = discovery.Search(function)
+        search = discovery.SectionSearch(function)
         for group in list(search.groups(function.body)):
             old = [statement for section in group.sections for statement in section]
-            function = function.replacing(group.statements, [*group.before, *old])
+            function = function.replace_statements(group.statements, [*group.before, *old])
             sections = [
                 ir.Section(block, line=discovery.line_of(block)) for block in group.sections
             ]
-            actors = [discovery.actor(block) for block in group.sections]
+            actors = [discovery.describe_section(block) for block in group.sections]
             function = self.forked(function, old, sections, actors, group.guards)
         for statement in list(_unforked(function.body)):
-            if spelt_out := discovery.with_forks(function, statement):
+            if spelt_out := discovery.insert_forks(function, statement):
                 try:
-                    trial = function.replacing([statement], spelt_out)
+                    trial = function.replace_statements([statement], spelt_out)
                     function = self.with_forks(trial, spelt_out[0])
                 except TransformError as refusal:
                     search.refusals.append(refusal)
@@ -185,18 +185,20 @@ def _with_own_containers(
     function: ir.Function, sections: Sequence[ir.Section]
 ) -> tuple[ir.Function, list[ir.Section]]:
     """Move each `seen = {}` that only one of the sections fills into that section."""
-    block = ir.route(function.body, sections[0])[-1][1]
+    block = ir.path_to(function.body, sections[0])[-1][1]
     earlier, kept, moved = block[: block.index(sections[0])], list[ir.Statement](), [*sections]
     for statement in reversed(earlier):
         name = container_made_by(statement)
-        users = [at for at, section in enumerate(moved) if name in flow.exposed(section.body)]
+        users = [
+            at for at, section in enumerate(moved) if name in flow.upward_exposed(section.body)
+        ]
         mentioned = flow.read(kept) | flow.assigned([*kept, *moved]) if users else ()
         if len(users) == 1 and name not in mentioned and not any(flow.jumps(kept)):
             user = moved[users[0]]
             moved[users[0]] = replace(user, body=(statement, *user.body))
         else:
             kept.insert(0, statement)
-    return function.replacing([*earlier, *sections], [*kept, *moved]), moved
+    return function.replace_statements([*earlier, *sections], [*kept, *moved]), moved
 
 
 def _adjacent_sections(block: ir.Block) -> Iterator[list[ir.Section]]:
@@ -215,7 +217,7 @@ def _unforked(block: ir.Block) -> Iterator[ir.Simple]:
         if isinstance(statement, ir.Simple):
             yield statement
         elif not isinstance(statement, Fork):
-            for inner in discovery.open_blocks(statement):
+            for inner in discovery.searchable_blocks(statement):
                 yield from _unforked(inner)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ast_tools import unroll_by
 from ast_tools.compiler import pipeline
 from ast_tools.compiler.emit import printer
-from ast_tools.compiler.emit.wrapping import wrapped
+from ast_tools.compiler.emit.wrapping import wrap_line
 from ast_tools.compiler.frontend.source.capture import capture
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.options import Options
@@ -33,12 +33,12 @@ def test_a_long_line_breaks_at_its_loosest_joints(rows):
     line = " ".join(row.strip() for row in rows).replace('" "', "").replace(", )", ")")
     for padded, tight in (("( ", "("), (" )", ")"), ("[ ", "["), (" ]", "]")):
         line = line.replace(padded, tight)
-    assert wrapped(ast_spelling(line), 28, "    ") == rows
+    assert wrap_line(ast_spelling(line), 28, "    ") == rows
 
 
 def test_an_operator_that_starts_a_row_has_its_space():
     rows = ["x = (", "    0.25", "    * (first + second)", ")"]
-    assert wrapped("x = 0.25*(first+second)", 22, "    ") == rows
+    assert wrap_line("x = 0.25*(first+second)", 22, "    ") == rows
 
 
 def ast_spelling(line):
@@ -67,7 +67,7 @@ STATEMENTS = "x = {}|x[{0}] += {0}|{}|return {}, 1|if {}:|for a, b in {}:|assert
 @given(st.sampled_from(STATEMENTS.split("|")), EXPRESSIONS, st.integers(8, 60))
 def test_breaking_a_line_keeps_its_meaning(statement, expression, width):
     line, body = statement.format(expression), " pass" * statement.endswith(":")
-    broken = "\n".join(wrapped(line, width, "    "))
+    broken = "\n".join(wrap_line(line, width, "    "))
     assert ast.dump(ast.parse(broken + body)) == ast.dump(ast.parse(line + body))
 
 
@@ -76,7 +76,7 @@ def test_breaking_a_line_keeps_its_meaning(statement, expression, width):
     [("a", '"a"'), ("it's", '"it\'s"'), ('a "b"', "'a \"b\"'"), (b"\n", 'b"\\n"')],
 )
 def test_generated_strings_prefer_double_quotes(value, text):
-    assert printer.text(syntax.literal(value)) == text
+    assert printer.format_node(syntax.literal(value)) == text
 
 
 def test_each_line_knows_the_users_line():

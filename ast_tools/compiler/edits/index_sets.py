@@ -16,7 +16,7 @@ from ast_tools.compiler.edits.names import Names, split_labels
 from ast_tools.errors import UnsupportedError
 
 
-def cuttable(function: ir.Function, loop: ir.For, summary: str) -> tuple[ir.Block, ir.Loop]:
+def prepare_split(function: ir.Function, loop: ir.For, summary: str) -> tuple[ir.Block, ir.Loop]:
     """Return setup statements and the canonical loop. Refuse a loop that cannot be split."""
     prepare.require_movable(function, loop, summary)
     scalars.forbid_jumps(loop, summary, (ast.Continue,))
@@ -24,10 +24,12 @@ def cuttable(function: ir.Function, loop: ir.For, summary: str) -> tuple[ir.Bloc
     if counted.stride != 1:
         remedy = "Count in steps of 1, and compute the index in the body."
         raise UnsupportedError(summary, loop.span, "Its step is not 1.", remedy)
-    return prepare.canonical(counted, Names.at(function, loop))
+    return prepare.canonicalize(counted, Names.at(function, loop))
 
 
-def piece(loop: ir.Loop, role: ir.Role, suffix: str = "", **bounds: ast.expr) -> ir.Statement:
+def copy_subrange(
+    loop: ir.Loop, role: ir.Role, suffix: str = "", **bounds: ast.expr
+) -> ir.Statement:
     """Return an untransformed copy of the loop with new bounds, its loops labelled by `role`."""
 
     def relabel(statement: ir.Statement) -> ir.Block:
@@ -40,4 +42,4 @@ def piece(loop: ir.Loop, role: ir.Role, suffix: str = "", **bounds: ast.expr) ->
         )
 
     copy = replace(loop, orelse=(), **bounds)  # type: ignore[arg-type]
-    return ir.without_comments(ir.transform(guarding.untransformed((copy,)), relabel))[0]
+    return ir.clone_uncommented(ir.transform(guarding.copy_untransformed((copy,)), relabel))[0]

@@ -11,7 +11,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import syntax
 
 
-def backward(
+def backward_slice(
     body: ir.Block,
     variables: Iterable[str] = (),
     roots: Iterable[ir.Statement] = (),
@@ -24,31 +24,33 @@ def backward(
     needed, kept = set(variables), {*roots, *ends}
     every = list(ir.walk(body))
     while True:
-        needed |= syntax.variables(*(leaf for s in kept if s not in ends for leaf in s.leaves))
-        more = {s for s in every if any(needed & set(flow.binds(leaf)) for leaf in s.leaves)}
+        needed |= syntax.names_read(*(leaf for s in kept if s not in ends for leaf in s.leaves))
+        more = {
+            s for s in every if any(needed & set(flow.rebound_names(leaf)) for leaf in s.leaves)
+        }
         more |= {s for s in every if any(inner in kept for block in s.blocks for inner in block)}
         # A jump matters to what follows it, and to all of an inner loop that it ends.
         last = max((at for at, statement in enumerate(every) if statement in kept), default=0)
-        more |= {*own_jumps(body)} & {*every[:last]}
+        more |= {*jump_statements(body)} & {*every[:last]}
         for loop in kept:
             if isinstance(loop, ir.For | ir.While):
-                more.update(own_jumps(loop.body))
+                more.update(jump_statements(loop.body))
         if more <= kept:
             return kept
         kept |= more
 
 
-def own_jumps(body: ir.Block) -> Iterator[ir.Statement]:
+def jump_statements(body: ir.Block) -> Iterator[ir.Statement]:
     """Yield the statements that end an iteration of the loop with this body."""
     jumps = set(flow.jumps(body))
     return (s for s in ir.walk(body) if isinstance(s, ir.Simple) and s.node in jumps)
 
 
-def only(block: ir.Block, kept: Collection[ir.Statement], bare: bool = True) -> ir.Block:
+def extract(block: ir.Block, kept: Collection[ir.Statement], bare: bool = True) -> ir.Block:
     """Copy the kept statements, sharing their nodes. `bare` drops labels, marks and comments."""
 
     def prune(statement: ir.Statement) -> ir.Statement:
-        new = ir.map_blocks(statement, lambda inner: only(inner, kept, bare))
+        new = ir.map_blocks(statement, lambda inner: extract(inner, kept, bare))
         if isinstance(new, ir.Loop) and bare:
             new = replace(new, labels=(), aliases=(), unrolled=None, vectorized=None, staged=())
         if isinstance(new, ir.If) and not new.body:
@@ -58,7 +60,7 @@ def only(block: ir.Block, kept: Collection[ir.Statement], bare: bool = True) -> 
     return tuple(prune(statement) for statement in block if statement in kept)
 
 
-def is_plain(statement: ir.Statement) -> bool:
+def is_sliceable(statement: ir.Statement) -> bool:
     """Return whether a statement may be part of a slice that runs separately from its loop."""
     if isinstance(statement, ir.Simple):
         jumps = (ast.Break, ast.Continue, ast.Return)

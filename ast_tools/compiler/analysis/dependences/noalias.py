@@ -12,7 +12,7 @@ from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.ir import syntax
 
 
-def by_guards(nest: Nest, guards: Sequence[ir.Guard]) -> list[str]:
+def proved_by_guards(nest: Nest, guards: Sequence[ir.Guard]) -> list[str]:
     """Return the arrays that the overlap guards make exclusive. Some guards allow equal views."""
     lenient = [g.arrays for g in guards if g.arrays and isinstance(g.fails, ast.BoolOp)]
     shared = {name for pair in lenient if not _is_elementwise(nest, pair) for name in pair}
@@ -30,7 +30,7 @@ def _is_elementwise(nest: Nest, pair: Sequence[str]) -> bool:
     if not accesses[-1].writes or any(access.writes for access in accesses[:-1]):
         return False
     store = accesses[-1]
-    if any(flow.carried(loop) for loop in ir.loops(nest.block)) or not store.direct:
+    if any(flow.loop_carried(loop) for loop in ir.loops(nest.block)) or not store.direct:
         return False
     own = [level.index for level in store.levels]
     places = [place.value for place in store.index]
@@ -38,9 +38,9 @@ def _is_elementwise(nest: Nest, pair: Sequence[str]) -> bool:
     return same and all(index in places for index in own)
 
 
-def by_numbas_rule(nest: Nest) -> list[str]:
+def assumed_by_numba(nest: Nest) -> list[str]:
     """Return the arrays that `parallel=True` assumes distinct: all, or none if locals alias."""
-    function, exposed = nest.function, flow.exposed(nest.block)
+    function, exposed = nest.function, flow.upward_exposed(nest.block)
     holders = {
         node.id: node
         for node in ir.nodes(nest.block)

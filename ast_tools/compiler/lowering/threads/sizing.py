@@ -13,7 +13,12 @@ from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.combinators import kinds
 from ast_tools.compiler.analysis.combinators.assumptions import Unprofitable
 from ast_tools.compiler.analysis.combinators.plans import Plan
-from ast_tools.compiler.analysis.cost.work import CALL, UNKNOWN_TRIPS, Cost, saving
+from ast_tools.compiler.analysis.cost.work import (
+    CALL_OPERATIONS,
+    UNKNOWN_TRIPS,
+    WorkEstimator,
+    wordwise_speedup,
+)
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.edits import copies
@@ -43,9 +48,9 @@ def require_profitable_appends(nest: Nest, loop: ir.Loop, plan: Plan, summary: s
     if not lists or plan.is_pinned or nest.effects.obstacles:
         return
     appends = {access.statement for access in nest.effects.accesses if access.appends}
-    cost = Cost(nest.effects, UNKNOWN_TRIPS)
-    each = cost.of(loop.body, (nest.effects.levels[loop],)).value
-    if each is not None and each - CALL * len(appends) < WORK_PER_APPEND:
+    cost = WorkEstimator(nest.effects, UNKNOWN_TRIPS)
+    each = cost.count(loop.body, (nest.effects.levels[loop],)).value
+    if each is not None and each - CALL_OPERATIONS * len(appends) < WORK_PER_APPEND:
         cause = f"Joining a `{lists[0]}` from each thread would take as long as the loop itself."
         raise Unprofitable(summary, loop.span, cause)
 
@@ -65,9 +70,9 @@ class Sizer:
 
     def iteration_cost(self, depth: int, unknown: int) -> tuple[Affine, bool]:
         """Return the cost of an iteration of the loop at this depth, and whether it is no guess."""
-        cost = Cost(self.effects, unknown, self.bit_parallel)
+        cost = WorkEstimator(self.effects, unknown, self.bit_parallel)
         levels = tuple(self.effects.levels[loop] for loop in self.loops[: depth + 1])
-        each = cost.of(self.loops[depth].body, levels)
+        each = cost.count(self.loops[depth].body, levels)
         if self.effects.obstacles:  # A call that was not analysed may take any time.
             return each + unknown, False
         return each, cost.is_known
@@ -75,7 +80,7 @@ class Sizer:
     def total_work(self, unknown: int) -> ast.expr:
         root = self.loops[0]
         work = syntax.times(copies.trip_count(root), self.iteration_cost(0, unknown)[0].node())
-        speedup = saving(root) if root in self.bit_parallel else 1
+        speedup = wordwise_speedup(root) if root in self.bit_parallel else 1
         return work if speedup == 1 else expression("a // b", a=work, b=speedup)
 
     def launch_work(self) -> ast.expr:
@@ -83,7 +88,7 @@ class Sizer:
         around = self.function.ancestors(self.loops[0])
         if self.loops[0].role == "tiles" and around and isinstance(around[-1], ir.Guarded):
             plain = around[-1].original  # The loops before tiling give a simpler expression.
-            work = Cost(effects_of(self.function, plain), MIN_WORK).of(plain, ()).node()
+            work = WorkEstimator(effects_of(self.function, plain), MIN_WORK).count(plain, ()).node()
         else:
             work = self.total_work(MIN_WORK)
         return syntax.times(self.weight, work)
@@ -105,7 +110,7 @@ class Sizer:
         elif each.value is None:
             size = expression("total // max(each, 1) + 1", total=TILE_WORK, each=each.node())
         else:
-            speedup = saving(loop) if loop in self.bit_parallel else 1
+            speedup = wordwise_speedup(loop) if loop in self.bit_parallel else 1
             size = syntax.literal(1 << max(TILE_WORK * speedup // each.value, 1).bit_length() - 1)
         if self.plan.regroups:  # The size must not depend on the machine, as what follows does.
             return size

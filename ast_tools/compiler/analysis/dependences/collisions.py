@@ -36,8 +36,8 @@ _Product = tuple[int, tuple[Affine, ...]]  # a coefficient, and the factors that
 class Collision:
     """The conditions for two accesses to touch one element. The second's symbols are primed."""
 
-    plainly: Condition  # the indices are equal, as written
-    oddly: Condition  # also if an index wraps or leaves its row, which a guard can rule out
+    as_written: Condition  # the indices are equal, as written
+    with_wrapping: Condition  # also if an index wraps or leaves its row, which a guard can rule out
     guardable: bool  # the answer depends on a row's width or number, which the call knows
 
 
@@ -54,7 +54,7 @@ def are_plainly_disjoint(first: Access, second: Access) -> bool:
     )
 
 
-def meeting(
+def find_collision(
     first: Access, second: Access, is_nonnegative: IsNonnegative, can_guarantee: CanGuarantee
 ) -> Collision:
     if are_plainly_disjoint(first, second):
@@ -124,11 +124,11 @@ def _split_index(
     access: Access, place: Coordinate, row_width: _Product, can_guarantee: CanGuarantee
 ) -> tuple[Coordinate, Coordinate]:
     scale, factors = row_width
-    width, row, column = integers.multiple(factors) * scale, Affine(), place.value
+    width, row, column = integers.product_symbol(factors) * scale, Affine(), place.value
     for atom, coefficient in place.value.terms:
         own = Counter(integers.factors_of(atom))
         if coefficient % scale == 0 and not Counter(factors) - own:
-            rest = integers.multiple(tuple((own - Counter(factors)).elements()))
+            rest = integers.product_symbol(tuple((own - Counter(factors)).elements()))
             row += rest * (coefficient // scale)
             column -= Affine.of(atom) * coefficient
     for shift in (0, -1, 1, -2, 2):

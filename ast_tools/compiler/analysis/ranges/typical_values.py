@@ -15,7 +15,7 @@ from ast_tools.compiler.ir import syntax
 _SIZE, _SMALL = 1000, 2
 
 
-class Typical:
+class TypicalValues:
     """Typical values for the symbols in a loop's bounds.
 
     Array sizes are large, and the indices of outer loops are half as large. Other numbers are
@@ -25,7 +25,7 @@ class Typical:
 
     def __init__(self, function: ir.Function, place: ir.Statement, loop: ir.Loop) -> None:
         self.definitions: dict[Symbol, Affine] = {}
-        for fact in context.known_at(function, place):
+        for fact in context.facts_at(function, place):
             name, coefficient = fact.value.terms[0] if fact.kind == "==" else (None, 0)
             if isinstance(name, Symbol) and isinstance(name.node, ast.Name) and coefficient == 1:
                 self.definitions[name] = self.expand(Affine.of(name) - fact.value)
@@ -50,7 +50,7 @@ class Typical:
         self.start, self.stop = self.guess(start), self.guess(stop)
 
     def expand(self, value: Affine) -> Affine:
-        return value.replacing(lambda symbol: self.definitions.get(symbol, symbol))
+        return value.substitute(lambda symbol: self.definitions.get(symbol, symbol))
 
     def guess(self, value: Affine) -> int:
         def number(symbol: Symbol) -> Affine:
@@ -59,9 +59,9 @@ class Typical:
                 return Affine.of(_SIZE)
             return Affine.of(_SIZE // 2 if symbol.key in self.outer else _SMALL)
 
-        return value.replacing(number).constant
+        return value.substitute(number).constant
 
-    def unbounded(self, *values: Affine) -> list[ast.expr]:
+    def unbounded_parameters(self, *values: Affine) -> list[ast.expr]:
         """Return the parameters that are neither array sizes nor indices, and may be huge."""
         symbols = (symbol for value in values for symbol in value.symbols())
         return [
@@ -71,7 +71,7 @@ class Typical:
             if not all(map(is_extent, self.expand(Affine.of(symbol)).symbols()))
         ]
 
-    def share(self, value: Affine) -> float:
+    def relative_position(self, value: Affine) -> float:
         """Return where a value typically lies: 0 at the loop's start, and 1 at its stop."""
         return (self.guess(self.expand(value)) - self.start) / max(self.stop - self.start, 1)
 

@@ -16,7 +16,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.schedule.cost.body import folds_over, is_scalar_call
-from ast_tools.compiler.schedule.cost.nests import InnerLoop
+from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
 from ast_tools.compiler.transforms.stage import Stage
 from ast_tools.host.target import Host
 
@@ -28,7 +28,7 @@ _NEAREST = 7  # Only this many long loops, from the innermost outward, take a ro
 
 
 @dataclass(frozen=True)
-class Site:
+class CandidateContext:
     hot: InnerLoop
     name: Callable[[ir.For], str]  # gives the name by which a step refers to a loop
     host: Host
@@ -52,7 +52,7 @@ class Site:
     @cached_property
     def serial(self) -> ir.Loop | None:
         """The loop along which the innermost body accumulates: the leaf, or else the nearest."""
-        if flow.carried(self.leaf) or self.hot.accumulated(self.leaf):
+        if flow.loop_carried(self.leaf) or self.hot.accumulated(self.leaf):
             return self.leaf
         return next((x for x in self.long if any(a.fold for a in self.hot.accumulated(x))), None)
 
@@ -69,7 +69,7 @@ class Site:
         """Whether the loop has no call that vector code would make lane by lane."""
         options = self.hot.function.options
         calls = filter(is_scalar_call, ir.nodes(loop.body))
-        return all(elementary.is_in_lanes(call, options) for call in calls)
+        return all(elementary.has_vector_form(call, options) for call in calls)
 
     def promote(self, serial: ir.Loop, at: str) -> list[ir.Step]:
         """Return steps that keep the accumulators of `serial` in registers within the loop `at`."""

@@ -18,8 +18,8 @@ from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering.lanes.lane_loops import LONG_ROW
 from ast_tools.compiler.options import Options
-from ast_tools.compiler.schedule.cost.nests import InnerLoop, Stride
-from ast_tools.compiler.schedule.draft import Draft
+from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop, Stride
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.schedule.threads import repeats
 from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.host.target import host
@@ -27,7 +27,9 @@ from ast_tools.host.target import host
 SUM_LANES = 16  # This fixes how floats are grouped, so it must not depend on the machine.
 
 
-def vectorize_calls(schedule: Draft, loops: Sequence[ir.For], reassociate: bool) -> Draft:
+def vectorize_calls(
+    schedule: PartialSchedule, loops: Sequence[ir.For], reassociate: bool
+) -> PartialSchedule:
     """Vectorize the loops that match, outermost first, which also serves the calls further in."""
     options = schedule.function.options
     for name in [schedule.name(loop) for loop in loops if _own_calls(loop)]:
@@ -36,13 +38,13 @@ def vectorize_calls(schedule: Draft, loops: Sequence[ir.For], reassociate: bool)
             continue
         choices = _candidates(schedule, loop, reassociate)
         if _is_profitable(loop, options):
-            schedule, _ = schedule.first_of(loop, *choices)
+            schedule, _ = schedule.attempt_first(loop, *choices)
         elif (why := _describe_scalar_math(loop)) and any(choices):
-            schedule = schedule.declining(loop, why, decisions.NeedsVectorMath)
+            schedule = schedule.record_skipped(loop, why, decisions.NeedsVectorMath)
     return schedule
 
 
-def keeps_rows_whole(schedule: Draft, leaf: ir.Loop, steps: Sequence[ir.Step]) -> bool:
+def keeps_rows_whole(schedule: PartialSchedule, leaf: ir.Loop, steps: Sequence[ir.Step]) -> bool:
     """Whether `steps` may be applied to `leaf`, given any vector-math loop beside it.
 
     Such a neighbour, like the maximum in a softmax, may only be vectorized itself. Any other step
@@ -51,31 +53,31 @@ def keeps_rows_whole(schedule: Draft, leaf: ir.Loop, steps: Sequence[ir.Step]) -
     function = schedule.function
     around = [s for s in function.ancestors(leaf) if isinstance(s, ir.For)]
     beside = (x for x in ir.loops(around[-1:]) if isinstance(x, ir.Loop) and x.vectorized)
-    if not any(elementary.is_in_loop(loop, function.options) for loop in beside):
+    if not any(elementary.has_vector_calls(loop, function.options) for loop in beside):
         return True
     return all(isinstance(step, Vectorize) and step.loop == schedule.name(leaf) for step in steps)
 
 
-def held_back(function: ir.Function) -> Iterator[tuple[ir.Loop, str]]:
+def find_scalar_math(function: ir.Function) -> Iterator[tuple[ir.Loop, str]]:
     """Yield each loop that `math="vector"` would vectorize, with a sentence that says so."""
-    schedule = Draft(replace(function, options=replace(function.options, math="vector")))
+    schedule = PartialSchedule(replace(function, options=replace(function.options, math="vector")))
     for loop in ir.loops(function.body) if function.options.math != "vector" else ():
         if isinstance(loop, ir.Loop) and (why := _describe_scalar_math(loop)):
-            if schedule.first_of(loop, *_candidates(schedule, loop, True))[1]:
+            if schedule.attempt_first(loop, *_candidates(schedule, loop, True))[1]:
                 yield loop, why
 
 
 def _is_profitable(loop: ir.Loop, options: Options) -> bool:
     """Whether vectorizing pays. Draws alone do not make up for lanes that wait in a `while`."""
-    calls = [call for call in _own_calls(loop) if elementary.is_in_lanes(call, options)]
-    if options.math == "vector" and any(map(elementary.name_of, calls)):
+    calls = [call for call in _own_calls(loop) if elementary.has_vector_form(call, options)]
+    if options.math == "vector" and any(map(elementary.vector_math_name, calls)):
         return True
     return bool(calls) and not any(isinstance(s, ir.While) for s in ir.walk(loop.body))
 
 
 def _describe_scalar_math(loop: ir.Loop) -> str:
     """Return a sentence about the loop's scalar math calls, or "" if it has none."""
-    names = dict.fromkeys(filter(None, map(elementary.name_of, _own_calls(loop))))
+    names = dict.fromkeys(filter(None, map(elementary.vector_math_name, _own_calls(loop))))
     if not names:
         return ""
     listed = " and ".join(", ".join(f"`{name}`" for name in names).rsplit(", ", 1))
@@ -92,8 +94,8 @@ def _own_calls(loop: ir.For) -> list[ast.AST]:
     return [
         node
         for node in ir.nodes(loop.body)
-        if elementary.name_of(node) or elementary.is_draw(node)
-        if id(node) not in inside and syntax.variables(node) & changing
+        if elementary.vector_math_name(node) or elementary.is_random_draw(node)
+        if id(node) not in inside and syntax.names_read(node) & changing
     ]
 
 
@@ -102,7 +104,9 @@ def _can_vectorize(function: ir.Function, loop: ir.Loop) -> bool:
     return not any(isinstance(other, ir.Loop) and other.vectorized for other in near)
 
 
-def _candidates(schedule: Draft, loop: ir.Loop, reassociate: bool) -> Iterator[list[ir.Step]]:
+def _candidates(
+    schedule: PartialSchedule, loop: ir.Loop, reassociate: bool
+) -> Iterator[list[ir.Step]]:
     """Yield `Vectorize` for the loop, then for those around it, in case it is short or serial."""
     hot = InnerLoop(schedule.function, loop)
     if hot.nest.effects.obstacles or any(a.base.type and a.base.type.packed for a in hot.accesses):
@@ -135,14 +139,16 @@ def _can_follow(function: ir.Function, loop: ir.For, across: ir.Loop, around: In
 
 
 def _has_float_sum(hot: InnerLoop, loop: ir.Loop) -> bool:
-    folds = [scalars.folded(hot.function, loop.body, name) for name in flow.carried(loop)]
+    folds = [
+        scalars.match_reduction(hot.function, loop.body, name) for name in flow.loop_carried(loop)
+    ]
     folds += [access.fold for access in hot.accumulated(loop)]
     return any(fold and fold.regroups for fold in folds)
 
 
 def _choose_lanes(calls: Sequence[ast.AST], across: ir.Loop) -> int:
     """Return the lanes of two registers, which one call takes, or of four for a lone draw."""
-    if len(calls) == 1 and elementary.is_draw(calls[0]) and not ir.loops(across.body):
+    if len(calls) == 1 and elementary.is_random_draw(calls[0]) and not ir.loops(across.body):
         return 4 * host().vector_bytes // 8
     sizes = [type_.itemsize for call in calls if (type_ := syntax.type_of(call))]
     return 2 * host().vector_bytes // min(sizes, default=8)

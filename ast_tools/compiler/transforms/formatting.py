@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 
 
-def spelt(name: str, *arguments: object, **keywords: object) -> str:
+def format_step(name: str, *arguments: object, **keywords: object) -> str:
     """Format a call. Keywords that are false or empty are at their defaults, and are left out."""
     given = [*map(_format, arguments), *(f"{k}={_format(v)}" for k, v in keywords.items() if v)]
     return f"{name}({', '.join(given)})" if given else name

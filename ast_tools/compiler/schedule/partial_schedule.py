@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.ranges.solver import TooHard
+from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.names import has_name, split_label
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir.decisions import Skipped
@@ -18,7 +18,7 @@ from ast_tools.errors import TransformError
 
 
 @dataclass(frozen=True)
-class Draft:
+class PartialSchedule:
     function: ir.Function
     steps: tuple[ir.Step, ...] = ()
     skipped: tuple[Skipped, ...] = ()
@@ -29,7 +29,9 @@ class Draft:
     exception_order: ExceptionOrder | None = None  # set if the nest that is being planned may raise
     checks: tuple[Precheck, ...] = ()  # applied before the steps, and not shown as decorators
 
-    def attempt(self, subject: ir.For, *steps: ir.Step, whole: bool = True) -> tuple[Draft, bool]:
+    def attempt(
+        self, subject: ir.For, *steps: ir.Step, whole: bool = True
+    ) -> tuple[PartialSchedule, bool]:
         """Try to add all of `steps`. Return the new schedule and whether they were legal.
 
         A refusal is recorded as a `Skipped` for `subject`. With `whole`, the result is also
@@ -40,17 +42,19 @@ class Draft:
             steps = tuple(serial for step in steps for serial in _without_threads(step))
         try:
             for step in steps:
-                function = ir.applied(step.apply, function)
+                function = ir.run_stage(step.apply, function)
             if self.exception_order and steps and (why := self.exception_order.objection(function)):
-                return self.declining(subject, f"{', '.join(map(str, steps))}. {why}"), False
+                return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {why}"), False
             if whole:
                 lowered(function)
-        except (TransformError, TooHard) as error:
+        except (TransformError, LimitExceeded) as error:
             cause = getattr(error, "cause", "") or getattr(error, "summary", "too hard to decide")
-            return self.declining(subject, f"{', '.join(map(str, steps))}. {cause}"), False
+            return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {cause}"), False
         return replace(self, function=function, steps=self.steps + steps), True
 
-    def first_of(self, subject: ir.For, *options: list[ir.Step]) -> tuple[Draft, bool]:
+    def attempt_first(
+        self, subject: ir.For, *options: list[ir.Step]
+    ) -> tuple[PartialSchedule, bool]:
         """Add the first of these lists of steps that is legal."""
         schedule, done = self, False
         for steps in dict.fromkeys(map(tuple, filter(None, options))):
@@ -59,7 +63,9 @@ class Draft:
                 break
         return schedule, done
 
-    def declining(self, subject: ir.For, why: str, kind: type[Skipped] = Skipped) -> Draft:
+    def record_skipped(
+        self, subject: ir.For, why: str, kind: type[Skipped] = Skipped
+    ) -> PartialSchedule:
         return replace(self, skipped=(*self.skipped, kind(subject.place, why)))
 
     def name(self, loop: ir.For) -> str:

@@ -28,22 +28,22 @@ class Stride(enum.IntEnum):
 
 def _swaps_arrays(loop: ir.Loop) -> bool:
     """Whether the loop swaps arrays between names, which hides their indices from the analysis."""
-    uses = (use for name in flow.carried(loop) for use in scalars.mentions(loop.body, name))
+    uses = (use for name in flow.loop_carried(loop) for use in scalars.mentions(loop.body, name))
     return any((type_ := syntax.type_of(use)) and not type_.is_immutable for use in uses)
 
 
 def is_independent(function: ir.Function, loop: ir.Loop) -> bool:
     """Whether the loop's iterations share nothing but exact reductions."""
-    for name in flow.carried(loop):
-        fold = scalars.folded(function, loop.body, name)
-        exact = fold is not None and (fold.is_exact or fold.sign in ("min", "max"))
-        if not exact and not scalars.selected(function, loop.body, name):
+    for name in flow.loop_carried(loop):
+        fold = scalars.match_reduction(function, loop.body, name)
+        exact = fold is not None and (fold.is_exact or fold.operator in ("min", "max"))
+        if not exact and not scalars.match_selection(function, loop.body, name):
             return False
     nest = Nest(function, [loop])
     level = nest.effects.levels[loop]
 
     def reversal(first: Access, second: Access) -> Condition:
-        return level.ahead()
+        return level.precedes()
 
     return not nest.effects.obstacles and nest.check(reversal).conflict is None
 
@@ -105,7 +105,7 @@ class InnerLoop:
         if loop not in self._counts:
             levels = self.nest.effects.levels
             around = [levels[outer] for outer in self.loops[: self.loops.index(loop)]]
-            self._counts[loop] = extremes.trips(levels[loop], around)
+            self._counts[loop] = extremes.max_trips(levels[loop], around)
         return self._counts[loop]
 
     def trips(self, loop: ir.Loop) -> int | None:
@@ -126,7 +126,7 @@ class InnerLoop:
     def has_known_range(self, loop: ir.Loop) -> bool:
         return self.nest.effects.levels[loop].is_exact
 
-    def recurrence(self, loop: ir.Loop) -> bool:
+    def has_recurrence(self, loop: ir.Loop) -> bool:
         """Whether each iteration reads an element that a recent iteration wrote."""
         if loop not in self._recurrences:
             symbol = self.nest.effects.levels[loop].symbol
@@ -177,7 +177,7 @@ def _strides(access: Access, loop: ir.Loop) -> list[Stride]:
     for axis, place in enumerate(access.index):
         slope = place.value.slope(level.symbol)
         written = parts[axis] if access.direct else access.node
-        moves = bool(syntax.variables(written) & differing)
+        moves = bool(syntax.names_read(written) & differing)
         if slope:
             near = axis == dense and abs(slope) == 1
             strides.append(Stride.UNIT if near else Stride.LONG)
@@ -190,7 +190,7 @@ def _strides(access: Access, loop: ir.Loop) -> list[Stride]:
     return strides
 
 
-@ir.remembered
+@ir.cache_per_statement
 def _varying_variables(loop: ir.Statement) -> set[str]:
     assert isinstance(loop, ir.Loop)
     return varying.within(loop.body, {loop.variable})

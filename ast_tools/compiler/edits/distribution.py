@@ -24,12 +24,12 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, earlier
+from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, runs_before
 from ast_tools.compiler.analysis.ranges.affine import (
     FALSE,
     TRUE,
     Condition,
-    applied,
+    apply_op,
     at_most,
     equal,
 )
@@ -59,17 +59,17 @@ def edit_perfect_nest(
 ) -> tuple[ir.Function, list[ir.Statement]]:
     """Make the chain perfect and apply `action` to it. Also return the nests split off from it."""
     try:
-        function, loops, others = perfected(function, chain, summary)
+        function, loops, others = make_perfect(function, chain, summary)
     except DependenceError as refusal:
         try:
-            function, loops, others = perfected(function, chain, summary, embed=True)
+            function, loops, others = make_perfect(function, chain, summary, embed=True)
             return action(function, loops), others
         except TransformError:
             raise refusal from None  # The first refusal names only iterations that the user wrote.
     return action(function, loops), others
 
 
-def perfected(
+def make_perfect(
     function: ir.Function, chain: Sequence[ir.For], summary: str, embed: bool = False
 ) -> PerfectNest:
     """Return the new function, its now perfect chain, and the nests that were split off.
@@ -83,9 +83,11 @@ def perfected(
             cause = f"The `else` of loop `{loop.name}` needs a place where that loop ends."
             raise UnsupportedError(summary, loop.span, cause, "Move it to after the loop.")
     scalars.forbid_jumps(chain[-1], summary, (ast.Continue,))
-    function, chain = sinking.sink_branches(guarding.guarded(function, chain[:1]), chain, summary)
+    function, chain = sinking.sink_branches(
+        guarding.add_guards(function, chain[:1]), chain, summary
+    )
     for loop in chain:
-        function, last = prepare.prepared(function, loop, summary)
+        function, last = prepare.canonicalize_in(function, loop, summary)
     chain = bands.chain_ending_at(function, last, len(chain))
     loops = [prepare.require_counted(loop, summary) for loop in chain]
     function, loops = sinking.hoist_bounds(*sinking.sink_assignments(function, loops))
@@ -131,8 +133,10 @@ class _Distribution:
                 nests.append(self.embed_pieces(pieces))
             elif pieces := [piece for piece in pieces if piece.body]:
                 nests += self.build_side_nest(pieces)
-        new = ir.in_place_of(root, [*self.arrays, *nests])
-        function = guarding.guarded(self.function, [root], self.guards).replacing([root], new)
+        new = ir.inherit_comments(root, [*self.arrays, *nests])
+        function = guarding.add_guards(self.function, [root], self.guards).replace_statements(
+            [root], new
+        )
         function = replace(function, private=function.private | flow.assigned(self.arrays))
         if len(nests) > 1:
             function = function.record(
@@ -155,7 +159,7 @@ class _Distribution:
             crossing = self.place.get(second.statement, cut) < cut
             if not crossing or self.place.get(first.statement, 0) < cut:
                 return FALSE
-            return earlier(first.shared_levels(second))
+            return runs_before(first.shared_levels(second))
 
         return reversal
 
@@ -164,7 +168,7 @@ class _Distribution:
         groups = [self.pieces[:1]]
         for cut, piece in enumerate(self.pieces[1:], 1):
             try:
-                self.guards += self.nest.require(self.reversal_at(cut), self.summary, _REMEDY)
+                self.guards += self.nest.require_legal(self.reversal_at(cut), self.summary, _REMEDY)
                 groups.append([piece])
             except DependenceError:
                 if not embed:
@@ -182,16 +186,16 @@ class _Distribution:
                 self.require_own_index(name, indices.index(name), users, live)
                 continue
             users = [piece for piece in users if not self.is_private(piece, name)]
-            passed = any(name in flow.exposed(piece.body) for piece in users)
-            fold = scalars.folded(self.function, root.body, name)
+            passed = any(name in flow.upward_exposed(piece.body) for piece in users)
+            fold = scalars.match_reduction(self.function, root.body, name)
             if len(users) < 2 or not (passed or name in live):
                 continue
             if fold and fold.is_exact:
                 early = scalars.skipped_reads(self.function, root.body, [name])
-                self.guards += self.nest.early_read_guards(early, self.summary)
+                self.guards += self.nest.speculation_guards(early, self.summary)
                 continue
             loops = self.chain[: min(piece.depth for piece in users)]
-            if name in flow.exposed(loops[-1].body):
+            if name in flow.upward_exposed(loops[-1].body):
                 raise scalars.carried_error(self.nest, loops[-1], name, self.summary, _REMEDY)
             # Deeper pieces get separate loops, so they cannot alternate in using one element.
             deeper = [piece for piece in users if piece.depth > len(loops)]
@@ -214,12 +218,14 @@ class _Distribution:
 
     def is_private(self, piece: _Piece, name: str) -> bool:
         """Whether the variable is neither live into the piece nor live out of it."""
-        return name not in flow.exposed(piece.body) | flow.live_after(self.function, piece.body[-1])
+        return name not in flow.upward_exposed(piece.body) | flow.live_after(
+            self.function, piece.body[-1]
+        )
 
     def require_own_index(self, name: str, depth: int, users: list[_Piece], live: set[str]) -> None:
         """Refuse a read of the value that a loop leaves in its index. Reusing the name is fine."""
         outside = [piece for piece in users if piece.depth <= depth]
-        if any(name in live or name in flow.exposed(piece.body) for piece in outside):
+        if any(name in live or name in flow.upward_exposed(piece.body) for piece in outside):
             raise _live_out_error(self.chain[depth], name, self.summary)
 
     def body_of(self, piece: _Piece) -> ir.Block:
@@ -241,7 +247,7 @@ class _Distribution:
     def embed_pieces(self, pieces: list[_Piece]) -> ir.Loop:
         """Build one perfect nest, whose loops start one early or end one late for outer pieces."""
         if len(pieces) == 1:
-            return bands.nested(self.chain, pieces[0].body)
+            return bands.build_nest(self.chain, pieces[0].body)
         prover = bounds.Prover(self.function, self.chain[0], self.chain)
         headers, reached, tests = [], TRUE, [TRUE] * len(pieces)
         for depth, loop in enumerate(self.chain):
@@ -251,7 +257,7 @@ class _Distribution:
                 if abs(sign) != 1:
                     raise bands.irregular_range_error(loop, self.summary)
                 if not prover.implies(reached, at_most(level.start * sign, level.stop * sign)):
-                    ends[1] = applied("max" if sign > 0 else "min", [level.start, level.stop])
+                    ends[1] = apply_op("max" if sign > 0 else "min", [level.start, level.stop])
                 start = ends[-1].node() if -1 in sides else loop.start
                 stop = (ends[1] + sign).node() if 1 in sides else ends[1].node()
                 loop = replace(loop, start=start, stop=stop, known=())
@@ -268,7 +274,7 @@ class _Distribution:
             renamed = {name: syntax.name(names.new(name)) for name in reused}
             own = ir.substitute(piece.body, renamed)
             body += bounds.wrap_in_if(prover.unproved(reached, test), own)
-        return bands.nested(headers, body)
+        return bands.build_nest(headers, body)
 
 
 def _live_out_error(loop: ir.Loop, name: str, summary: str) -> UnsupportedError:

@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis.ranges import extremes
 from ast_tools.compiler.analysis.ranges.affine import (
     Affine,
     Condition,
-    applied,
+    apply_op,
     at_most,
     every,
     less,
@@ -50,15 +50,17 @@ class Inspection:
     axes: tuple[int, ...]
     claims: tuple[Claim, ...]
     lookups: Lookups
-    apart: frozenset[Level]  # the nest's loops whose iterations the check proves independent
+    checked_levels: frozenset[
+        Level
+    ]  # the nest's loops whose iterations the check proves independent
     consecutive: bool  # each range starts where the one before it stops, so the ends need only rise
 
     @property
-    def tables(self) -> list[Base]:
-        return list(self.lookups.tables)
+    def index_arrays(self) -> list[Base]:
+        return list(self.lookups.index_arrays)
 
 
-def inspection(nest: Nest, base: Base) -> Inspection | None:
+def plan_inspection(nest: Nest, base: Base) -> Inspection | None:
     """Plan a check that no two iterations share an element of this array, or return None."""
     if base.node is None or base.is_optional or not base.type or base.type.kind != "array":
         return None
@@ -104,7 +106,7 @@ def _span(lookups: Lookups, access: Access, axis: int) -> _Span:
     low, high, needs = place.value, place.value, list(place.needs)
     if place.inside:
         low, high, needs = place.inside[0], place.inside[1] - 1, [*place.inside]
-    needs = [need for need in needs if not nest.always(access, need)]
+    needs = [need for need in needs if not nest.is_nonnegative(access, need)]
     for level in reversed(access.levels):
         if level is access.levels[0] or level in lookups.levels_of_lookups([low, high, *needs]):
             break
@@ -175,9 +177,9 @@ def _merge_pair(nest: Nest, one: Claim, other: Claim) -> Claim | None:
     if len(one.low) > 1 or one.is_element and (one.low[0] - other.low[0]).value is None:
         return None
     outside = less(other.low[0], one.low[0]) | less(one.high[0], other.high[0])
-    if not nest.possible(every([*other.tests, at_most(other.low[0], other.high[0]), outside])):
+    if not nest.is_possible(every([*other.tests, at_most(other.low[0], other.high[0]), outside])):
         return both
-    low, high = applied("min", one.low + other.low), applied("max", one.high + other.high)
+    low, high = apply_op("min", one.low + other.low), apply_op("max", one.high + other.high)
     return replace(both, low=(low,), high=(high,))
 
 

@@ -5,8 +5,10 @@ import math
 import textwrap
 from itertools import count
 
+import numba
 import numpy as np
 
+from ast_tools import inline, unroll
 from ast_tools.backend.oracle import NumbaOracle
 from ast_tools.compiler.frontend.reading import Reader
 from ast_tools.compiler.frontend.source.capture import capture
@@ -27,6 +29,7 @@ PARAMETERS = {
     "y": 1.0,
     "flag": True,
 }
+_GLOBALS = {"np": np, "math": math, "numba": numba, "unroll": unroll, "inline": inline}
 _serial = count()
 
 
@@ -39,8 +42,20 @@ def typed_ir(function, *arguments, **options):
 
 def snippet(body, **options):
     """Return the typed IR of a function that has this body and takes `PARAMETERS`."""
+    return typed_ir(_define(body), *PARAMETERS.values(), **options)
+
+
+def normalized(body, **options):
+    """Return the IR of such a function after the normalization passes, inlining included."""
+    oracle = NumbaOracle(Options(**options))
+    types = [oracle.type_of(argument) for argument in PARAMETERS.values()]
+    reader = Reader(oracle, Options(**options), inline=True)
+    return reader.read_normalized(capture(_define(body)), types)
+
+
+def _define(body):
     text = f"def f({', '.join(PARAMETERS)}):\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
-    filename, scope = f"<snippet {next(_serial)}>", {"np": np, "math": math}
+    filename, scope = f"<snippet {next(_serial)}>", {**_GLOBALS}
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
     exec(compile(text, filename, "exec"), scope)
-    return typed_ir(scope["f"], *PARAMETERS.values(), **options)
+    return scope["f"]

@@ -20,43 +20,33 @@ class VectorCode(syntax.Mark):
 
 
 def variables(loop: ir.Loop) -> set[str]:
+    """Return the variables that can differ between the loop's lanes."""
     return within(loop.body, {loop.variable, *flow.loop_carried(loop)})
 
 
-def _computed_variables(body: ir.Block, differing: set[str]) -> set[str]:
-    """Return the `differing` variables that do not depend on a load at a varying index."""
-    loading = [
-        statement
-        for statement in ir.walk(body)
-        if any(_has_varying_load(leaf, differing) for leaf in statement.leaves)
-    ]
-    return differing - within(body, flow.assigned(loading))
-
-
-def _has_varying_load(node: ast.AST, differing: set[str]) -> bool:
+def _has_varying_load(node: ast.AST, varying: set[str]) -> bool:
     loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
-    return any(syntax.names_read(load) & differing for load in loads)
+    return any(syntax.names_read(load) & varying for load in loads)
 
 
-def follows_index(index: ast.expr, body: ir.Block, differing: set[str]) -> bool:
-    """Return whether this is the loop's index wrapped or clamped: consecutive, but at an edge."""
-    used = syntax.names_read(index) & differing
-    if (
-        not used
-        or used - _computed_variables(body, differing)
-        or _has_varying_load(index, differing)
-    ):
+def follows_index(index: ast.expr, body: ir.Block, varying: set[str]) -> bool:
+    """Return whether this is the loop's index wrapped or clamped: consecutive except at an edge."""
+    used = syntax.names_read(index) & varying
+    if not used or _has_varying_load(index, varying):
+        return False
+    loading = [s for s in ir.walk(body) if any(_has_varying_load(x, varying) for x in s.leaves)]
+    if used & within(body, flow.assigned(loading)):
         return False
     parts: list[ast.AST] = [index]
     for statement in reversed(list(ir.walk(body))):
         if flow.assigned([statement]) & used:
             parts += statement.leaves
-            used |= syntax.names_read(*statement.leaves) & differing
+            used |= syntax.names_read(*statement.leaves) & varying
     nodes = [node for part in parts for node in ast.walk(part)]
-    nodes = [node for node in nodes if syntax.names_read(node) & differing]
+    nodes = [node for node in nodes if syntax.names_read(node) & varying]
     operators = {type(node.op) for node in nodes if isinstance(node, ast.BinOp)}
-    bent = any(isinstance(n, ast.Compare) or syntax.calls(n, min, max) for n in nodes)
-    return (bent or ast.Mod in operators) and operators <= {ast.Add, ast.Sub, ast.Mod}
+    is_clamped = any(isinstance(n, ast.Compare) or syntax.calls(n, min, max) for n in nodes)
+    return (is_clamped or ast.Mod in operators) and operators <= {ast.Add, ast.Sub, ast.Mod}
 
 
 def within(body: ir.Block, seeds: Iterable[str]) -> set[str]:

@@ -1,11 +1,11 @@
-"""Running several iterations at once through code that branches.
+"""If-conversion turns branches into masks, so that several iterations can run together.
 
-A mask says which of them take the way that is being translated: it is a vector of bools for lanes,
-and the bits of an integer for words.
+if x[i] > 0:                mask = load(x, i) > 0
+    out[i] = y[i]    ->     store(out, i, load(y, i, mask), mask)
 
-if x[i] > 0 and y[k] > 0:           mask = x[i] > 0
-    out[i] = 1               ->     mask2 = mask & (load(y, k, mask) > 0)
-                                    store(out, i, 1, mask2)
+A mask says which iterations are active: those that take the path being translated. It is a vector
+of bools in a vectorized loop, and a 64-bit word in a bit-sliced one. The operators on masks fold
+the constant words `ALL` and `NONE`.
 """
 
 from __future__ import annotations
@@ -38,15 +38,15 @@ ONE_INSTRUCTION = (
     np.isinf, np.isfinite, np.minimum, np.maximum, math.trunc, np.trunc, np.rint, np.fabs,
     np.copysign, np.square, np.divide,
 )  # fmt: skip
-_STORE = 14  # operations, for one under a mask
-_MANY_OPERATIONS = 32  # cost more than a test that is mispredicted
+_STORE_COST = 14  # A masked store costs about this many operations.
+_BRANCH_COST = 32  # This many operations cost more than a mispredicted branch.
 
 
 def _binary(left: ast.expr, operator: ast.operator, right: ast.expr) -> ast.expr:
     return syntax.noted(ast.BinOp(left, operator, right), type=syntax.type_of(left))
 
 
-def inverse(mask: ast.expr) -> ast.expr:
+def invert(mask: ast.expr) -> ast.expr:
     if mask in (ALL, NONE):
         return NONE if mask is ALL else ALL
     if isinstance(mask, ast.UnaryOp):
@@ -54,27 +54,33 @@ def inverse(mask: ast.expr) -> ast.expr:
     return syntax.noted(ast.UnaryOp(ast.Invert(), mask), type=syntax.type_of(mask))
 
 
-def both(left: Mask, right: ast.expr) -> ast.expr:
+def and_(left: Mask, right: ast.expr) -> ast.expr:
     if left is None or left is ALL or right is NONE:
         return right
     return left if right is ALL or left is NONE else _binary(left, ast.BitAnd(), right)
 
 
-def either(left: ast.expr, right: ast.expr) -> ast.expr:
+def or_(left: ast.expr, right: ast.expr) -> ast.expr:
     if left is NONE or right is ALL:
         return right
     return left if right is NONE or left is ALL else _binary(left, ast.BitOr(), right)
 
 
-def differing(left: ast.expr, right: ast.expr) -> ast.expr:
+def xor(left: ast.expr, right: ast.expr) -> ast.expr:
     for constant, other in ((left, right), (right, left)):
         if constant in (ALL, NONE):
-            return inverse(other) if constant is ALL else other
+            return invert(other) if constant is ALL else other
     return _binary(left, ast.BitXor(), right)
 
 
+def expand_update(node: ast.AugAssign) -> ast.expr:
+    """Return `a + b` for `a += b`."""
+    value = ast.BinOp(syntax.loaded(node.target), node.op, node.value)
+    return syntax.noted(value, type=syntax.type_of(node))
+
+
 def is_slow(node: ast.AST) -> bool:
-    """Is this one operation a call of a library or a helper?"""
+    """Return whether this node, apart from its operands, calls a library or a helper."""
     if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
         return syntax.integer_of(node.right if type(node) is ast.BinOp else node.value) is None  # type: ignore[union-attr]
     if not isinstance(node, ast.Call) or syntax.calls(node, *ONE_INSTRUCTION):
@@ -83,95 +89,99 @@ def is_slow(node: ast.AST) -> bool:
 
 
 def is_costly(nodes: Iterable[ast.AST]) -> bool:
-    """Is it worth a test, to skip these when no iteration needs them?"""
+    """Return whether it pays to branch around these nodes when no iteration is active."""
     parts = list(nodes)
     operations = sum(isinstance(node, ast.BinOp | ast.AugAssign | ast.Call) for node in parts)
     stores = sum(isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store) for x in parts)
-    return operations + _STORE * stores >= _MANY_OPERATIONS or any(map(is_slow, parts))
+    return operations + _STORE_COST * stores >= _BRANCH_COST or any(map(is_slow, parts))
 
 
-class Masking(ABC):
-    """Translates branches, short circuits and conditional expressions, keeping `mask` current."""
+class IfConverter(ABC):
+    """The base of both translators. It handles short circuits and conditional expressions."""
 
     def __init__(self) -> None:
         self.mask: Mask = None
-        self.busy: tuple[Mask, ...] = ()  # the masks that are known to hold some iteration
+        self.nonempty: tuple[Mask, ...] = ()  # masks known to have an active iteration
         self.emitted: list[ir.Statement] = []
 
     @abstractmethod
-    def plain_truth(self, node: ast.expr) -> ast.expr:
-        """As `truth`, for what has no short circuit."""
+    def simple_to_mask(self, node: ast.expr) -> ast.expr:
+        """Like `to_mask`, for an expression that has no short circuit or does not vary."""
 
     @abstractmethod
     def varies(self, node: ast.expr) -> bool:
-        """Must it be taken apart? Otherwise `plain_truth` can have it whole."""
+        """Return whether the node differs between iterations, and so is translated in parts."""
 
     @abstractmethod
-    def kept(self, test: ast.expr, *users: ast.expr) -> ast.expr:
-        """A form of the test that is cheap to repeat, if these need it as their mask."""
+    def save_test(self, test: ast.expr, *users: ast.expr) -> ast.expr:
+        """Return the test in a form that is cheap to repeat, if `users` need it as their mask."""
 
     @abstractmethod
-    def narrowed(self, test: ast.expr, *users: ast.expr) -> Mask:
-        """The mask for these, which only the iterations that pass the test evaluate."""
+    def narrow_mask(self, test: ast.expr, *users: ast.expr) -> Mask:
+        """Return the mask for `users`, which only the iterations that pass the test evaluate."""
 
     @abstractmethod
-    def any_of(self, mask: ast.expr) -> ast.expr:
-        """Whether it holds some iteration."""
+    def any_active(self, mask: ast.expr) -> ast.expr:
+        """Return a scalar test of whether the mask has an active iteration."""
 
     @contextmanager
-    def under(self, mask: Mask) -> Iterator[None]:
+    def under_mask(self, mask: Mask) -> Iterator[None]:
         outer, self.mask = self.mask, None if mask is ALL else mask
         yield
         self.mask = outer
 
     @contextmanager
-    def apart(self) -> Iterator[list[ir.Statement]]:
-        """Gives what is emitted meanwhile, for the caller to place."""
+    def capture(self) -> Iterator[list[ir.Statement]]:
+        """Collect what is emitted in the block into a list, for the caller to place."""
         outer, self.emitted = self.emitted, []
         yield self.emitted
         self.emitted = outer
 
     @property
-    def may_be_idle(self) -> bool:
-        return self.mask is not None and self.mask not in self.busy
+    def may_be_empty(self) -> bool:
+        return self.mask is not None and self.mask not in self.nonempty
 
     @contextmanager
-    def unless_idle(self, worthwhile: bool = True) -> Iterator[None]:
-        """What is emitted meanwhile is skipped when no iteration comes this way."""
-        if self.mask is None or not (worthwhile and self.may_be_idle):
+    def skip_if_empty(self, is_profitable: bool = True) -> Iterator[None]:
+        """Put what is emitted in the block under a test that some iteration is active."""
+        if self.mask is None or not (is_profitable and self.may_be_empty):
             yield
             return
-        test, busy, self.busy = self.any_of(self.mask), self.busy, (*self.busy, self.mask)
-        with self.apart() as block:
+        test, nonempty, self.nonempty = (
+            self.any_active(self.mask),
+            self.nonempty,
+            (*self.nonempty, self.mask),
+        )
+        with self.capture() as block:
             yield
-        self.busy = busy
+        self.nonempty = nonempty
         self.emitted.append(ir.If(test, tuple(block)))
 
-    def truth(self, node: ast.expr) -> ast.expr:
-        """The mask of the iterations in which `node` is true."""
+    def to_mask(self, node: ast.expr) -> ast.expr:
+        """Return the mask of the iterations in which `node` is true."""
         if not self.varies(node):
-            return self.plain_truth(node)
+            return self.simple_to_mask(node)
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            return inverse(self.truth(node.operand))
+            return invert(self.to_mask(node.operand))
         if isinstance(node, ast.Compare) and len(node.ops) > 1:
             links = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
             tests = [syntax.noted(ast.Compare(a, [op], [b]), type=BOOL) for a, op, b in links]
             node = ast.BoolOp(ast.And(), [*tests])
         if not isinstance(node, ast.BoolOp):
-            return self.plain_truth(node)
-        every, result = isinstance(node.op, ast.And), self.truth(node.values[0])
+            return self.simple_to_mask(node)
+        is_and, result = isinstance(node.op, ast.And), self.to_mask(node.values[0])
         for operand in node.values[1:]:
-            result = self.kept(result, operand)
-            with self.under(self.narrowed(result if every else inverse(result), operand)):
-                result = (both if every else either)(result, self.truth(operand))
+            result = self.save_test(result, operand)
+            with self.under_mask(self.narrow_mask(result if is_and else invert(result), operand)):
+                result = (and_ if is_and else or_)(result, self.to_mask(operand))
         return result
 
-    def choice(
+    def translate_arms(
         self, node: ast.IfExp, test: ast.expr, translate: Callable[[ast.expr], T]
     ) -> list[T]:
-        """Both arms of a conditional expression, each translated under its own mask."""
+        """Translate both arms of a conditional expression, each under its own mask."""
         arms = []
-        for arm, taken in ((node.body, test), (node.orelse, inverse(test))):
-            with self.under(self.narrowed(taken, arm)):
+        for arm, taken in ((node.body, test), (node.orelse, invert(test))):
+            with self.under_mask(self.narrow_mask(taken, arm)):
                 arms.append(translate(arm))
         return arms

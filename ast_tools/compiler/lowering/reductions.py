@@ -1,4 +1,4 @@
-"""Reductions, as threads, lanes, words and unrolled copies all make them.
+"""This module builds the code for reductions, which threads, vectors and unrolled copies share.
 
 Each keeps partial results, which start from the operator's neutral value and are merged in the end.
 """
@@ -22,7 +22,7 @@ from ast_tools.errors import UnsupportedError
 
 
 def carried_by(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
-    """The numbers that the loop only folds values into, with their operators."""
+    """Return the numeric variables that the loop reduces into, with their operators."""
     found = {}
     for name in sorted(flow.loop_carried(loop)):
         types = map(type_of, scalars.mentions(loop.body, name))
@@ -33,6 +33,7 @@ def carried_by(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
 
 
 def regrouped_by(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
+    """Return the reductions whose result depends on the grouping, such as float sums."""
     return {name: fold for name, fold in carried_by(function, loop).items() if fold.regroups}
 
 
@@ -46,27 +47,18 @@ def total(name: str, fold: Fold, *partials: ast.expr) -> ir.Statement:
     return ir.assign(name, syntax.cast(value, fold.type) if _changes_type(fold) else value)
 
 
-def folded_in(fold: Fold, target: ast.expr, amount: ast.expr, sign: int) -> ir.Statement:
-    """Add an int64 to a count, or subtract it. Mixed with a uint64, it would give a float."""
-    amount = syntax.cast(amount, fold.type) if fold.type.name == "uint64" else amount
-    return ir.from_template(f"a {'+' if sign > 0 else '-'}= b", a=target, b=amount)
-
-
 def _changes_type(fold: Fold) -> bool:
-    """Arithmetic widens a narrow integer, and the user's operator may give anything."""
-    return (
-        fold.type.is_integer
-        and fold.type != INT64
-        or fold.operator == "own"
-        and fold.type.is_number
-    )
+    """Return whether the operator's result may need a cast back to the variable's type."""
+    if fold.operator == "own":  # The user's operator may return anything.
+        return fold.type.is_number
+    return fold.type.is_integer and fold.type != INT64  # Arithmetic widens a narrow integer.
 
 
 def typed_neutral(variable: ast.expr, neutral: Any, type_: Type) -> ast.expr:
     """Return the variable's neutral value as an expression of this type, or refuse it."""
     name = syntax.key(variable)
     try:
-        return _typed(neutral, type_, f"{name}_neutral")
+        return _build_constant(neutral, type_, f"{name}_neutral")
     except (TypeError, ValueError, AttributeError, OverflowError):
         raise UnsupportedError(
             f"tile_map cannot start a partial result for `{name}`",
@@ -76,9 +68,9 @@ def typed_neutral(variable: ast.expr, neutral: Any, type_: Type) -> ast.expr:
         ) from None
 
 
-def _typed(value: Any, type_: Type, name: str) -> ast.expr:
+def _build_constant(value: Any, type_: Type, name: str) -> ast.expr:
     if type_.kind == "tuple":
-        items = [_typed(*pair, name) for pair in zip(value, type_.items, strict=True)]
+        items = [_build_constant(*pair, name) for pair in zip(value, type_.items, strict=True)]
         if (kind := getattr(type_.native, "instance_class", None)) is not None:
             return syntax.call(syntax.refer(kind, kind.__name__), *items, type=type_)
         return syntax.tuple_of(*items)
@@ -88,11 +80,9 @@ def _typed(value: Any, type_: Type, name: str) -> ast.expr:
             raise ValueError
         return expression("a.copy()", a=syntax.noted(syntax.refer(array, name), type=type_))
     if not type_.is_number:
-        return (
-            syntax.literal(value)
-            if isinstance(value, str | None)
-            else syntax.noted(syntax.refer(value, name), type=type_)
-        )
+        if isinstance(value, str | None):
+            return syntax.literal(value)
+        return syntax.noted(syntax.refer(value, name), type=type_)
     if isinstance(value, str) or type_.is_integer and int(value) != value:
         raise ValueError
     return syntax.typed_literal(value, type_)
@@ -109,9 +99,8 @@ def reset_array(node: ast.expr, type_: Type, neutral: Any, may_reshape: bool = F
         pattern = typed_neutral(node, neutral, block)
         if may_reshape and rank == type_.ndim:
             return (ir.assign(array, pattern),)
-        return ir.from_template("a = np.empty_like(a)", a=array), ir.from_template(
-            "a[:] = v", a=array, v=pattern
-        )
+        allocate = ir.from_template("a = np.empty_like(a)", a=array)
+        return allocate, ir.from_template("a[:] = v", a=array, v=pattern)
     if type_.element.kind not in ("float", "complex") and neutral == 0:
         return (ir.from_template("a = np.zeros_like(a)", a=array),)
     value = typed_neutral(node, neutral, type_.element)
@@ -119,7 +108,7 @@ def reset_array(node: ast.expr, type_: Type, neutral: Any, may_reshape: bool = F
 
 
 def merged(fold: Fold, target: ast.expr, later: ast.expr) -> ir.Statement:
-    """A store into an element narrows the result by itself."""
+    """Merge a later partial result into the target. An element needs no cast: a store narrows."""
     if isinstance(target, ast.Name) and _changes_type(fold):
         return total(target.id, fold, later)
     if len(fold.operator) == 1:

@@ -1,4 +1,12 @@
-"""The `vectorize` step."""
+"""The `vectorize` step does loop vectorization: each lane of a vector runs one iteration.
+
+for j in range(n):              for j_first in range(0, j_split, 8):
+    y[j] += a * x[j]     ->         j = lanes(j_first, 8)
+                                    store(y, j, load(y, j) + a * load(x, j))
+                                ...  # the remainder, under the mask `j < n`
+
+The step only marks the loop. `lowering/vectors` checks and rewrites it.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +15,13 @@ from dataclasses import dataclass, replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import find_loops
-from ast_tools.compiler.lowering.lanes.lane_loops import (
-    summary_of,
-)
+from ast_tools.compiler.lowering.lanes.lane_loops import summary_of
 from ast_tools.compiler.transforms.formatting import format_step
 
 
 @dataclass(frozen=True)
 class Vectorize:
-    """Run several iterations at once, one in each lane of a vector.
-
-    for j in range(n):              for j_first in range(0, j_split, 8):
-        y[j] += a * x[j]     ->         j = lanes(j_first, 8)
-                                        store(y, j, load(y, j) + a * load(x, j))
-                                    ...  # once more, under the mask `j < n`
-    """
+    """Run several iterations at once, one in each lane of a vector."""
 
     loop: str
     lanes: int | None = None
@@ -35,9 +35,8 @@ class Vectorize:
         for found in find_loops(function, self.loop, self):
             summary = summary_of(found)
             prepare.require_movable(function, found, summary)
-            function, loop = prepare.canonicalize_in(
-                guarding.add_guards(function, [found]), found, summary
-            )
+            function = guarding.add_guards(function, [found])
+            function, loop = prepare.canonicalize_in(function, found, summary)
             allowed = self.reassociate or bool(loop.vectorized and loop.vectorized.reassociate)
             marked = replace(loop, vectorized=ir.Vectorized(self.lanes, allowed))
             function = function.replace_statements([loop], [marked])

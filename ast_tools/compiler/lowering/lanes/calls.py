@@ -1,4 +1,4 @@
-"""Calls of the runtime's vector functions."""
+"""This module builds typed calls of the functions in `runtime.vectors`."""
 
 from __future__ import annotations
 
@@ -21,13 +21,18 @@ _RESULTS = {
 }
 
 
+def is_real(type_: Type) -> bool:
+    """Return whether a lane can hold a value of this type."""
+    return type_.is_number and type_.kind != "complex"
+
+
 def as_vector_code(statement: ir.Simple, gives_vector: bool = True) -> ir.Statement:
     """Mark vector code that stands in a scalar body. A `+=` counts once for each active lane."""
     return ir.Simple(syntax.with_mark(statement.node, VectorCode(gives_vector)))
 
 
 def vector(function: str, *arguments: syntax.Piece, type: Type | None = None) -> ast.Call:
-    """A vector has the type of one of its lanes."""
+    """Return a call of `runtime.vectors.<function>`. A vector is typed as one of its lanes."""
     nodes = list(map(syntax.node_of, arguments))
     types = [type_ for node in nodes if (type_ := syntax.type_of(node))]
     if type is None and len(types) == len(nodes):

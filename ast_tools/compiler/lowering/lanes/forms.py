@@ -24,6 +24,7 @@ from ast_tools.compiler.edits import guarding, searches
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering import enabling
 from ast_tools.compiler.lowering.lanes import lane_loops, prefixes
+from ast_tools.compiler.lowering.lanes.preparation import is_jammed
 from ast_tools.compiler.lowering.wavefronts import nests
 from ast_tools.errors import UnsupportedError
 
@@ -32,8 +33,8 @@ def check(function: ir.Function, loop: ir.Loop) -> ir.Function:
     """Refuse the loop, or guard it. The result has exactly one vectorized loop in its place."""
     mark = loop.vectorized
     assert mark is not None
-    if mark.origin or mark.copying or lane_loops.is_jammed(function, loop) or loop.unrolled:
-        return lane_loops.checked(function, loop)
+    if mark.origin or mark.copying or is_jammed(function, loop) or loop.unrolled:
+        return lane_loops.check_loop(function, loop)
     target = _Vectors(loop, lane_loops.summary_of(loop))
     if loop.role == "wave":
         return target.check_existing_wavefront(function)
@@ -52,7 +53,7 @@ class _Vectors:
 
     def run_loops(self, function: ir.Function, loops: list[ir.For]) -> ir.Function:
         assert isinstance(loops[0], ir.Loop)
-        return lane_loops.checked(function, loops[0])
+        return lane_loops.check_loop(function, loops[0])
 
     def run_search(self, search: searches.Search) -> ir.Function:
         """Run whole vectors until one has a lane that would exit, and the original from there."""
@@ -75,14 +76,14 @@ class _Vectors:
         ]
         placed = ir.clone(ir.inherit_comments(loop, new))
         assert isinstance(placed[2], ir.Loop)
-        return lane_loops.checked(search.function.replace_statements([loop], placed), placed[2])
+        return lane_loops.check_loop(search.function.replace_statements([loop], placed), placed[2])
 
     def run_scan(
         self, function: ir.Function, loop: ir.Loop, variables: dict[str, str]
     ) -> ir.Function | None:
-        found = prefixes.found_in(function, loop)
+        found = prefixes.find_scans(function, loop)
         if found and {*variables.values()} <= {scan.name for scan in found[1]}:
-            return lane_loops.checked(function, loop)
+            return lane_loops.check_loop(function, loop)
         return None
 
     def run_wavefront(self, function: ir.Function, rows: ir.Loop) -> ir.Function:
@@ -101,8 +102,8 @@ class _Vectors:
             or columns.vectorized
             or rows.variable in syntax.names_read(*columns.bounds)
         ):
-            return lane_loops.checked(function, rows)
+            return lane_loops.check_loop(function, rows)
         nest, after = Nest(function, [rows]), rows.body[rows.body.index(columns) + 1 :]
-        reversal = nests.overlapping(nest, rows, columns, after)
+        reversal = nests.wavefront_reversal(nest, rows, columns, after)
         guards = nest.require_legal(reversal, self.summary, "", atomic=False)
         return self.run_wavefront(guarding.add_guards(function, [rows], guards), rows)

@@ -1,4 +1,14 @@
-"""Whether a loop's iterations can be lanes, and the loops that run them."""
+"""Loop vectorization checks that iterations can run in lockstep, and strip-mines the loop.
+
+for i in range(n):          i_split = n // 8 * 8
+    y[i] = x[i]      ->     for i_first in range(0, i_split, 8):
+                                i = lanes(i_first, 8)
+                                store(y, i, load(x, i))
+                            if i_split < n:  # the masked remainder
+                                i = lanes(i_split, 8)
+                                active = i < n
+                                store(y, i, load(x, i, active), active)
+"""
 
 from __future__ import annotations
 
@@ -16,21 +26,20 @@ from ast_tools.compiler.analysis.effects.raising import may_raise_itself
 from ast_tools.compiler.analysis.ranges.affine import Affine, less
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
 from ast_tools.compiler.edits import copies, guarding, prepare
-from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 from ast_tools.compiler.lowering import reductions
 from ast_tools.compiler.lowering.lanes import prefixes
-from ast_tools.compiler.lowering.lanes.accumulators import Accumulators
 from ast_tools.compiler.lowering.lanes.calls import vector
+from ast_tools.compiler.lowering.lanes.preparation import PreparedBody, is_jammed
 from ast_tools.compiler.lowering.lanes.widen import Widener
 from ast_tools.compiler.lowering.staging import holders
 from ast_tools.errors import TransformError, UnsupportedError, UntriedRemedy
 from ast_tools.host.target import host
 
-SUM_LANES = 32  # fixes how floats are grouped, so it must not depend on the machine
-LONG_ROW = 32  # elements, beyond which gathers cost more than lanes save on `exp` and its kin
+SUM_LANES = 32  # This fixes how floats are grouped, so it must not depend on the machine.
+LONG_ROW = 32  # In longer rows, gathers cost more than vectorizing `exp` and the like saves.
 
 
 def summary_of(loop: ir.For) -> str:
@@ -38,20 +47,20 @@ def summary_of(loop: ir.For) -> str:
 
 
 def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[str]) -> ir.Function:
-    """Give lanes to the float sums of a mapped loop, which the compiler would add one by one."""
+    """Vectorize the `regrouped` float sums of a mapped loop, which LLVM would add one by one."""
     for loop in ir.loops([mapped])[::-1]:
         sums = set(reductions.regrouped_by(function, loop))
         if not isinstance(loop, ir.Loop) or not sums or sums - regrouped or loop.mapped:
             continue
         if not ir.path_to(function.body, loop):
-            continue  # A loop inside it has got lanes.
+            continue  # A loop inside this one was vectorized, which replaced it.
         scanned = replace(loop, vectorized=ir.Vectorized(None, True))
-        if prefixes.found_in(function.replace_statements([loop], [scanned]), scanned):
-            continue  # Its scans must stay exact.
+        if prefixes.find_scans(function.replace_statements([loop], [scanned]), scanned):
+            continue  # The loop has scans, which must stay exact.
         if loop.vectorized:
             allowed = replace(loop, vectorized=replace(loop.vectorized, reassociate=True))
             return function.replace_statements([loop], [allowed])
-        # Lanes could change which of two different exceptions comes first.
+        # Vectorizing could change which of two different exceptions comes first.
         raising = [n for n in ir.nodes(loop.body) if may_raise_itself(n, function.options)]
         others = [node for node in raising if not isinstance(node, ast.BinOp | ast.AugAssign)]
         taken = any(isinstance(s, ir.Loop) and s.vectorized for s in function.ancestors(loop))
@@ -61,7 +70,7 @@ def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[st
             trial, plain = prepare.canonicalize_in(function, loop, summary_of(loop))
             marked = replace(plain, vectorized=ir.Vectorized(SUM_LANES, True, scalar_tail=True))
             trial = trial.replace_statements([plain], [marked])
-            checked(trial, marked)
+            check_loop(trial, marked)
             expanded(trial, marked)
         except TransformError:
             continue
@@ -75,45 +84,39 @@ def lanes_of(loop: ir.Loop) -> int:
         return loop.vectorized.lanes
     if loop.vectorized.reassociate:
         return SUM_LANES
-    arrays = [n for n in ir.nodes(loop.body) if isinstance(n, ast.Subscript)]
-    sizes = [
-        f.itemsize
-        for n in arrays
-        if loop.variable in syntax.names_read(n) and (f := syntax.type_of(n)) and f.is_number
-    ]
-    vectors = 4 if loop.vectorized.lagging else 1  # Each step of a wave waits for the last.
+    elements = [n for n in ir.nodes(loop.body) if isinstance(n, ast.Subscript)]
+    types = [type_of(n) for n in elements if loop.variable in syntax.names_read(n)]
+    sizes = [type_.itemsize for type_ in types if type_ and type_.is_number]
+    vectors = 4 if loop.vectorized.lagging else 1  # A wavefront is bound by latency.
     return max(vectors * host().vector_bytes // max(sizes, default=8), 2)
 
 
-def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
-    """Refuse, or put the loop under the guards that its lanes need."""
+def check_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Refuse to vectorize the loop, or put it under the guards that make that legal."""
     if loop.vectorized and loop.vectorized.copying:
         return function
     summary = summary_of(loop)
     prepare.require_movable(function, loop, summary)
-    searches = bool(loop.vectorized and loop.vectorized.resume)
-    scalars.forbid_jumps(loop, summary, (ast.Continue, *[ast.Break] * searches))
+    is_search = loop.vectorized and loop.vectorized.resume
+    scalars.forbid_jumps(loop, summary, (ast.Continue, ast.Break) if is_search else (ast.Continue,))
     nested = [x for x in ir.loops(loop.body) if isinstance(x, ir.Loop) and x.vectorized]
     if nested or not loop.stride:
-        cause = (
-            f"Loop `{nested[0].name}` inside it has lanes too."
-            if nested
-            else "Its step is not a constant."
-        )
-        raise UnsupportedError(
-            summary, loop.span, cause, "Vectorise one loop, with a constant step."
-        )
-    function, loop = _sums_in_registers(function, loop)
-    differing = varying.variables(loop)
+        cause = "Its step is not a constant."
+        if nested:
+            cause = f"Loop `{nested[0].name}` inside it has lanes too."
+        remedy = "Vectorise one loop, with a constant step."
+        raise UnsupportedError(summary, loop.span, cause, remedy)
+    function, loop = _promote_reductions(function, loop)
+    divergent = varying.variables(loop)
 
-    def aligned(level: Level) -> bool:
+    def is_aligned(level: Level) -> bool:
         inner = level.loop
-        return isinstance(inner, ir.Loop) and not syntax.names_read(*inner.bounds) & differing
+        return isinstance(inner, ir.Loop) and not syntax.names_read(*inner.bounds) & divergent
 
     def overtakes(first: Access, second: Access) -> bool:
         return second.order < first.order
 
-    nest, reversal = lockstep_reversal(function, loop, lanes_of(loop), overtakes, aligned)
+    nest, reversal = lockstep_reversal(function, loop, lanes_of(loop), overtakes, is_aligned)
     for access in nest.effects.accesses:
         if access.writes and any(x.loop is loop for x in access.levels[: access.base.depth]):
             raise UnsupportedError(
@@ -126,8 +129,8 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
         "Vectorise an independent loop or use fewer lanes; a float sum needs reassociate=True."
     )
     guards, claimed, sliced = tuple[ir.Guard, ...](), {}, set[ir.Statement]()
-    if not is_jammed(function, loop) and (found := prefixes.found_in(function, loop)):
-        claimed = prefixes.claims(found[0], loop, [scan.name for scan in found[1]])
+    if not is_jammed(function, loop) and (found := prefixes.find_scans(function, loop)):
+        claimed = prefixes.find_claimed_arrays(found[0], loop, [scan.name for scan in found[1]])
         guards = tuple(guard for own in claimed.values() for guard in own)
         for scan in found[1]:
             guards += scans.check_prefix_pass(found[0], loop, scan, claimed, summary)
@@ -137,16 +140,15 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
         lambda a, b: reversal(a, b) | first(a, b), summary, remedy, False, claimed
     )
     early = scalars.skipped_reads(function, loop.body, flow.loop_carried(loop))
-    return guarding.add_guards(
-        function, nest.block, guards + nest.speculation_guards(early, summary)
-    )
+    guards += nest.speculation_guards(early, summary)
+    return guarding.add_guards(function, nest.block, guards)
 
 
-def _sums_in_registers(function: ir.Function, loop: ir.Loop) -> tuple[ir.Function, ir.Loop]:
-    """An element that every iteration adds to is a variable in all but name."""
+def _promote_reductions(function: ir.Function, loop: ir.Loop) -> tuple[ir.Function, ir.Loop]:
+    """Promote to a variable each array element that every iteration reduces into."""
     at = ir.loops(function.body).index(loop)
     for base, accesses in Nest(function, [loop]).by_base.items():
-        # Where others move, those of a jammed loop's next copy could reach the element.
+        # In a jammed loop, a moving access of the next copy could reach the element.
         if not is_jammed(function, loop):
             accesses = list(filter(holders.is_fixed, accesses))
         fixed = all(map(holders.is_fixed, accesses)) and any(a.writes for a in accesses)
@@ -159,95 +161,86 @@ def _sums_in_registers(function: ir.Function, loop: ir.Loop) -> tuple[ir.Functio
 
 
 def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Replace a loop that `check_loop` has passed by vector code."""
     mark, summary = loop.vectorized, summary_of(loop)
     assert mark is not None and loop.stride
-    count, names, nest = lanes_of(loop), Names.at(function, loop), Nest(function, [loop])
-    body = _with_signs(nest, loop)
-    carried = Accumulators(function, nest, replace(loop, body=body), loop, count, names, summary)
-    first = ir.index_target(carried.first)
-    index = syntax.name(carried.index, INT64)
+    count, nest = lanes_of(loop), Nest(function, [loop])
+    prepared = PreparedBody(nest, loop, _mark_nonnegative(nest, loop), count, summary)
+    names = prepared.names
+    first = ir.index_target(prepared.first)
+    index = syntax.name(prepared.index, INT64)
 
-    def lanes(start: ast.expr, masked: bool) -> ir.Block:
+    def build_body(start: ast.expr, masked: bool) -> ir.Block:
         ramp = vector("lanes", start, count, *([loop.step] if loop.stride != 1 else []))
         head, mask = [ir.assign(index, ramp)], None
         if masked:
             mask = syntax.name(active, BOOL)
-            head.append(ir.assign(mask, _inside(function, loop, index)))
-        widener = Widener(function, carried, Names(names.taken), summary)
-        return (*head, *widener.body(mask))
+            head.append(ir.assign(mask, _range_mask(function, loop, index)))
+        return (*head, *Widener(prepared).widen_body(mask))
 
     active = names.new("active")
     plain = replace(loop, vectorized=None, orelse=(), known=(), target=first)
     tail: ir.Block = ()
     if mark.origin is not None or ir.loops(loop.body) and is_jammed(function, loop):
-        loops = _all_masked(
-            nest, loop, replace(plain, body=lanes(syntax.loaded(first), True)), count, carried
-        )
-    elif mark.resume:  # It ends after a whole vector.
+        masked = replace(plain, body=build_body(syntax.loaded(first), True))
+        loops = _build_masked_loop(nest, loop, masked, prepared)
+    elif mark.resume:  # A search ends after a whole vector, so it has no remainder.
         step = syntax.times(count, loop.step)
-        loops = (replace(plain, step=step, comments=(), body=lanes(syntax.loaded(first), False)),)
+        body = build_body(syntax.loaded(first), False)
+        loops = (replace(plain, step=step, comments=(), body=body),)
     else:
         before, batches, rest = copies.split_remainder(replace(loop, orelse=()), count, names)
         if mark.lagging and before:  # In narrow tables, lanes would never all be busy.
-            cells = next(inner for inner in loop.body if isinstance(inner, ir.Loop))
-            width, end = syntax.subtract(cells.stop, cells.start), copies.batch_end(loop, count)
-            end = expression(
-                "a if n >= least else b", a=end, n=width, least=2 * count, b=loop.start
-            )
+            columns = next(inner for inner in loop.body if isinstance(inner, ir.Loop))
+            width, end = syntax.subtract(columns.stop, columns.start), copies.batch_end(loop, count)
+            end = expression("a if n >= m else b", a=end, n=width, m=2 * count, b=loop.start)
             before = (ir.assign(batches.stop, end),)
         whole = replace(plain, stop=batches.stop, step=batches.step, comments=())
-        loops = (*before, replace(whole, body=lanes(syntax.loaded(first), False)))
+        loops = (*before, replace(whole, body=build_body(syntax.loaded(first), False)))
         if rest and mark.scalar_tail:
             tail = (rest,)
         elif rest:
             some = expression("a < b" if loop.stride > 0 else "a > b", a=rest.start, b=rest.stop)
-            loops += (ir.If(some, ir.clone_uncommented(lanes(rest.start, True))),)
-    new = ir.inherit_comments(
-        loop, [*carried.opening, *loops, *carried.closing, *tail, *loop.orelse]
-    )
-    if short := _too_short(function, nest, loop, count, carried):
+            loops += (ir.If(some, ir.clone_uncommented(build_body(rest.start, True))),)
+    block = [*prepared.prologue, *loops, *prepared.epilogue, *tail, *loop.orelse]
+    new = ir.inherit_comments(loop, block)
+    if short := _scalar_version_test(nest, loop, prepared):
         scalar = ir.clone_uncommented(guarding.copy_untransformed((loop,)))
-        new = ir.inherit_comments(
-            loop, [ir.If(short, scalar, (replace(new[0], comments=()), *new[1:]))]
-        )
+        versioned = ir.If(short, scalar, (replace(new[0], comments=()), *new[1:]))
+        new = ir.inherit_comments(loop, [versioned])
     function = function.replace_statements([loop], new)
-    function = (
-        function
-        if mark.copying
-        else function.record(decisions.Vectorized(loop.place, f"runs in {count} lanes"))
-    )
-    for name in carried.regrouped:
+    if not mark.copying:
+        function = function.record(decisions.Vectorized(loop.place, f"runs in {count} lanes"))
+    for name in prepared.regrouped:
         function = function.record(decisions.Regrouped(loop.place, name, "lanes", count))
     return function
 
 
-def is_jammed(function: ir.Function, loop: ir.Loop) -> bool:
-    return any(isinstance(s, ir.For) and s.unrolled for s in function.ancestors(loop))
+def _scalar_version_test(nest: Nest, loop: ir.Loop, prepared: PreparedBody) -> ast.expr | None:
+    """Return when a heavy loop should stay scalar: it is short, like a pixel's channels.
 
-
-def _too_short(
-    function: ir.Function, nest: Nest, loop: ir.Loop, count: int, carried: Accumulators
-) -> ast.expr | None:
-    """When a loop with much work in it is better off scalar, as the channels of a pixel are."""
+    A loop that gathers from long rows stays scalar too. None means that no test is needed.
+    """
     assert loop.vectorized is not None
+    function, count = nest.function, prepared.lanes
     jammed = is_jammed(function, loop)
     costly = elementary.has_vector_calls(loop, function.options)
-    if costly and not jammed and (wide := _rows_too_long(function, loop)):
+    if costly and not jammed and (wide := _long_rows_test(function, loop)):
         return wide
     repeated = costly and any(isinstance(s, ir.For) for s in function.ancestors(loop))
-    holds_others = ir.loops(loop.body) and not carried.regrouped
+    is_outer = ir.loops(loop.body) and not prepared.regrouped
     if loop.vectorized.lagging or loop.vectorized.resume:  # These end in a scalar loop anyway.
         return None
-    if jammed or loop.vectorized.origin or not (holds_others or repeated):
+    if jammed or loop.vectorized.origin or not (is_outer or repeated):
         return None
     length = evaluate(loop.stop) - evaluate(loop.start)
-    few = less(length, count // (4 if holds_others else 2))
+    few = less(length, count // (4 if is_outer else 2))
     unknown = loop.stride == 1 and length.value is None and count >= 8 and nest.is_possible(few)
     return few.node() if unknown and not loop.aliases else None
 
 
-def _rows_too_long(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
-    """Each lane gathers from a row of its own. Under `fastmath`, LLVM sums a long row quicker."""
+def _long_rows_test(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
+    """Return a test that lanes gather from long rows, which LLVM sums faster under `fastmath`."""
 
     def gathers(node: ast.AST, inner: ir.Loop) -> bool:
         if not isinstance(node, ast.Subscript) or loop.variable not in syntax.names_read(node):
@@ -257,11 +250,9 @@ def _rows_too_long(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
         return along and array is not None and array.layout != "F"
 
     for inner in loop.body if function.options.may_reassociate else ():
-        if (
-            not isinstance(inner, ir.Loop)
-            or inner.stride != 1
-            or elementary.has_vector_calls(inner, function.options)
-        ):
+        if not isinstance(inner, ir.Loop) or inner.stride != 1:
+            continue
+        if elementary.has_vector_calls(inner, function.options):
             continue
         known = all(flow.is_invariant(bound, flow.assigned([loop])) for bound in inner.bounds)
         if known and any(gathers(node, inner) for node in ir.nodes(inner.body)):
@@ -270,17 +261,17 @@ def _rows_too_long(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
     return None
 
 
-def _with_signs(nest: Nest, loop: ir.Loop) -> ir.Block:
-    """Mark the accesses whose indices are never negative, which can be whole vectors unchecked."""
-    differing = varying.variables(loop)
+def _mark_nonnegative(nest: Nest, loop: ir.Loop) -> ir.Block:
+    """Return the body with `nonnegative` set on the accesses that need no test for wrap-round."""
+    divergent = varying.variables(loop)
 
     def is_nonnegative(access: Access) -> bool:
-        """An index that the lanes share is a scalar, which counts from the end as usual."""
+        """Ignore uniform indices, which are scalars and wrap as usual."""
         assert isinstance(access.node, ast.Subscript)
         return all(
             nest.is_nonnegative(access, place.value)
             for part, place in zip(syntax.indices(access.node), access.index, strict=False)
-            if place.value.varies or syntax.names_read(part) & differing
+            if place.value.varies or syntax.names_read(part) & divergent
         )
 
     direct = [access for access in nest.effects.accesses if access.direct]
@@ -291,14 +282,14 @@ def _with_signs(nest: Nest, loop: ir.Loop) -> ir.Block:
     def mark(node: ast.AST) -> ast.AST | None:
         if node not in nonnegative:
             return None
-        return syntax.noted(
-            syntax.map_children(node, lambda c: syntax.rewrite(c, mark)), nonnegative=True
-        )
+        node = syntax.map_children(node, lambda child: syntax.rewrite(child, mark))
+        return syntax.noted(node, nonnegative=True)
 
     return ir.rewrite(loop.body, mark)
 
 
-def _inside(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.expr:
+def _range_mask(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.expr:
+    """Return the mask of the lanes whose index is inside the loop's range."""
     assert loop.vectorized is not None
     low, high = (">=", "<") if (loop.stride or 1) > 0 else ("<=", ">")
     jammed = {s.variable for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled}
@@ -309,22 +300,21 @@ def _inside(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.expr:
     return expression(f"i {high} b", i=index, b=loop.stop)
 
 
-def _all_masked(
-    nest: Nest, loop: ir.Loop, plain: ir.Loop, count: int, carried: Accumulators
+def _build_masked_loop(
+    nest: Nest, loop: ir.Loop, plain: ir.Loop, prepared: PreparedBody
 ) -> ir.Block:
-    """One loop with a mask at every step, which the copies of a jammed loop can share."""
+    """Return one loop with a mask on every vector and no remainder, which jammed copies share."""
     assert loop.vectorized is not None and loop.stride
-    start, origin = evaluate(loop.start), loop.vectorized.origin
-    aligned = (
-        start if origin is None else evaluate(origin) + (start - evaluate(origin)) // count * count
-    )
+    start = aligned = evaluate(loop.start)
+    count = prepared.lanes
+    if (origin := loop.vectorized.origin) is not None:
+        aligned = evaluate(origin) + (start - evaluate(origin)) // count * count
     may_be_empty = nest.is_possible(less((evaluate(loop.stop) - start) * loop.stride, 1))
     # Jammed copies can share a range wider than their own, if each has some iteration to run.
-    sharing = not may_be_empty and not carried.handed_out and loop.stride == 1
+    sharing = not may_be_empty and not prepared.live_out and loop.stride == 1
     new = replace(plain, step=syntax.times(count, loop.step), comments=(), masked=sharing)
     if aligned == start:
         return (new,)
     new = replace(new, start=aligned.node())
-    return (
-        (ir.If(expression("a < b", a=loop.start, b=loop.stop), (new,)),) if may_be_empty else (new,)
-    )
+    has_work = expression("a < b", a=loop.start, b=loop.stop)
+    return (ir.If(has_work, (new,)) if may_be_empty else new,)

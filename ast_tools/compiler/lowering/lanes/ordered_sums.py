@@ -1,7 +1,7 @@
-"""Float sums that may not be regrouped: lanes compute the terms, and a scalar adds them in order.
+"""An ordered reduction keeps a float sum exact: lanes compute terms, and a scalar adds in order.
 
-    total += np.exp(x[i])   ->   total_term = apply(np.exp, load(x, i))
-                                 total = add_in_order(total, total_term)
+total += np.exp(x[i])   ->   total_term = apply(np.exp, load(x, i))
+                             total = add_in_order(total, total_term)
 
 The additions take as long as ever, so this is only for terms that cost more than they do.
 """
@@ -18,40 +18,34 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
 
 
-def nothing(type_: Type) -> ast.expr:
+def neutral_term(type_: Type) -> ast.expr:
     """Adding minus zero changes no float, not even the sign of a zero."""
     return syntax.typed_literal(-0.0, type_)
 
 
-def with_terms(
+def extract_terms(
     body: ir.Block, name: str, type_: Type, names: Names
 ) -> tuple[ir.Block, list[ast.expr]] | None:
-    """The body with a variable in place of each addition to `name`, and those variables."""
+    """Replace each addition to `name` by a new variable. Return the body and those variables."""
     inner_loops = [s for s in ir.walk(body) if isinstance(s, ir.For | ir.While)]
     updates = [statement for statement, _ in scalars.updates_of(body, name)]
     if scalars.mentions(tuple(inner_loops), name) or type_.kind != "float":
         return None
     terms: list[ast.expr] = []
     for update in updates:
-        if (value := _term(update, name, type_)) is None:
+        if (value := _match_term(update, name, type_)) is None:
             return None
         terms.append(term := syntax.name(names.new(f"{name}_term"), type_))
-        first = (
-            ()
-            if update in body and not any(flow.jumps(body))
-            else (ir.assign(term, nothing(type_)),)
-        )
-        body = (
-            *first,
-            *ir.replace_statements(
-                body, [update], ir.inherit_comments(update, [ir.assign(term, value)])
-            ),
-        )
+        may_be_skipped = update not in body or any(flow.jumps(body))
+        new = ir.inherit_comments(update, [ir.assign(term, value)])
+        body = ir.replace_statements(body, [update], new)
+        if may_be_skipped:
+            body = (ir.assign(term, neutral_term(type_)), *body)
     return body, terms
 
 
-def _term(update: ir.Statement, name: str, type_: Type) -> ast.expr | None:
-    """What the statement adds, if it rounds the sum just once, and to this type."""
+def _match_term(update: ir.Statement, name: str, type_: Type) -> ast.expr | None:
+    """Return what the statement adds, if it rounds the sum just once, and to this type."""
     node = update.node if isinstance(update, ir.Simple) else None
     if isinstance(node, ast.AugAssign):
         operation, sides = node, (node.target, node.value)

@@ -1,17 +1,17 @@
-"""Bringing a dynamic program to the form in which its rows can overlap.
+"""Strip-mining and loop distribution isolate a wavefront from the code before and after each row.
 
 for i in range(n):              for i_band in range(0, n, 8192):
     ...  # head                     for i in the band:
-    for j in range(m):   ->             ...  # head; its variables go into arrays
-        ...  # cell                 for i in the band:  # the wave
-    ...  # tail                         ...  # the variables come out
+    for j in range(m):   ->             ...  # head, which saves its variables in arrays
+        ...  # cell                 for i in the band:  # the wavefront, with the role "wave"
+    ...  # tail                         ...  # load the variables
                                         for j in range(m):
                                             ...  # cell
-                                        ...  # and go back in
+                                        ...  # save the variables
                                     for i in the band:
                                         ...  # tail
 
-In the wave, a cell may run as soon as those above it and to its left have.
+In the wavefront, a cell may run as soon as those above it and to its left have.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars, scans
-from ast_tools.compiler.analysis.dependences import aliases
+from ast_tools.compiler.analysis.dependences.aliases import may_overlap, overlap_guard
 from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, runs_before
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, equal, less, some
 from ast_tools.compiler.analysis.ranges.integers import evaluate, extent
@@ -33,26 +33,24 @@ from ast_tools.compiler.edits.forwarding import Unfit
 from ast_tools.compiler.edits.index_sets import copy_subrange
 from ast_tools.compiler.edits.names import Names, split_labels
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.ir.syntax import expression
+from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import INT64, array_type
 from ast_tools.compiler.lowering.wavefronts import rolling
-from ast_tools.compiler.lowering.wavefronts.cells import Neighbours, by_row
+from ast_tools.compiler.lowering.wavefronts.neighbours import NeighbourForwarder, privatize_by_row
 
-BAND = 8192  # rows whose variables are kept at a time
+BAND = 8192  # the number of rows whose variables are saved at a time
 _REMEDY = "A cell may need only cells that lie above it, to its left, or both."
 
 
 def cells_of(rows: ir.Statement) -> ir.Loop | None:
-    """The loop along a row, if that is a recurrence over a range which every row shares."""
+    """Return the inner loop of `rows` that is a recurrence, with the same range in every row."""
     if not isinstance(rows, ir.Loop) or rows.stride not in (1, -1) or rows.staged:
         return None
-    changed = flow.assigned([rows]) - rolling.swapped(rows).keys()
+    changed = flow.assigned([rows]) - rolling.find_swapped(rows).keys()
     for loop in (x for x in rows.body if isinstance(x, ir.Loop) and x.stride in (1, -1)):
-        steady = all(
-            flow.is_invariant(b, changed) and syntax.type_of(b) == INT64 for b in loop.bounds
-        )
+        is_fixed = all(flow.is_invariant(b, changed) and type_of(b) == INT64 for b in loop.bounds)
         plain = not (loop.orelse or loop.vectorized or loop.staged or loop.mapped)
-        if not (steady and plain) or loop.variable in flow.assigned(loop.body):
+        if not (is_fixed and plain) or loop.variable in flow.assigned(loop.body):
             continue
         for stream in forwarding.streams(loop, changed - {rows.variable, loop.variable}):
             behind = forwarding.previous(stream.index, loop)
@@ -61,16 +59,16 @@ def cells_of(rows: ir.Statement) -> ir.Loop | None:
     return None
 
 
-def overlapping(
-    nest: Nest, rows: ir.Loop, cells: ir.Loop, late: Collection[ir.Statement]
+def wavefront_reversal(
+    nest: Nest, rows: ir.Loop, columns: ir.Loop, late: Collection[ir.Statement]
 ) -> Reversal:
-    """What is reversed if all heads run first, then the cells in waves, then what is `late`."""
-    down, along = (nest.effects.levels[loop] for loop in (rows, cells))
-    phase = dict.fromkeys(ir.walk([cells]), 1) | dict.fromkeys(ir.walk(late), 2)
+    """Return the reversal caused by running all heads, then the wavefront, then all of `late`."""
+    down, along = (nest.effects.levels[loop] for loop in (rows, columns))
+    phase = dict.fromkeys(ir.walk([columns]), 1) | dict.fromkeys(ir.walk(late), 2)
 
     def reversal(first: Access, second: Access) -> Condition:
         one, other = (phase.get(access.statement, 0) for access in (first, second))
-        if one == other == 1 and first.level(cells) and second.level(cells):
+        if one == other == 1 and first.level(columns) and second.level(columns):
             return down.precedes() & along.precedes(-1)
         return runs_before([down], tie=first.order < second.order) if one > other else FALSE
 
@@ -80,26 +78,25 @@ def overlapping(
 def make_wavefront(
     function: ir.Function, old: ir.For, summary: str
 ) -> tuple[ir.Function, ir.Loop] | None:
-    """Return the new function and its loop over the wave's rows, or None for any other nest."""
+    """Return the new function and the wavefront's loop over rows, or None for any other nest."""
     if not cells_of(old) or old.role == "wave" or old.unrolled:
         return None
     prepare.require_movable(function, old, summary)
     scalars.forbid_jumps(old, summary)
     function, written = prepare.canonicalize_in(guarding.add_guards(function, [old]), old, summary)
-    if function.options.boundscheck or not (cells := cells_of(written)):
+    if function.options.boundscheck or not (columns := cells_of(written)):
         return None
-    scalars.forbid_jumps(cells, summary, (ast.Continue,))
-    at = written.body.index(cells)
-    rows = _rising(
-        replace(written, body=ir.replace_statements(written.body, [cells], (_rising(cells),)))
-    )
+    scalars.forbid_jumps(columns, summary, (ast.Continue,))
+    at = written.body.index(columns)
+    body = ir.replace_statements(written.body, [columns], (_make_rising(columns),))
+    rows = _make_rising(replace(written, body=body))
     try:
-        return _Waves(function, written, rows, at, summary).result()
+        return _Builder(function, written, rows, at, summary).build()
     except Unfit:
         return None
 
 
-def _rising(loop: ir.Loop) -> ir.Loop:
+def _make_rising(loop: ir.Loop) -> ir.Loop:
     if loop.stride == 1:
         return loop
     start, stop, index = ((-evaluate(x)).node() for x in (loop.start, loop.stop, loop.index))
@@ -107,66 +104,63 @@ def _rising(loop: ir.Loop) -> ir.Loop:
     return replace(loop, start=start, stop=stop, step=syntax.literal(1), body=body, known=())
 
 
-class _Waves:
+class _Builder:
     def __init__(
         self, function: ir.Function, written: ir.Loop, rows: ir.Loop, at: int, summary: str
     ) -> None:
-        """`rows` is the loop that is `written`, with both indices rising."""
-        cells = rows.body[at]
-        assert isinstance(cells, ir.Loop)
-        self.function, self.written, self.rows, self.cells = function, written, rows, cells
+        """`rows` is the loop `written` with both indices rising. `at` locates its inner loop."""
+        columns = rows.body[at]
+        assert isinstance(columns, ir.Loop)
+        self.function, self.written, self.rows, self.columns = function, written, rows, columns
         self.summary, self.names = summary, Names.at(function, written)
-        self.head, self.tail, self.cell = rows.body[:at], rows.body[at + 1 :], cells.body
-        changed = flow.assigned([rows]) - {rows.variable, cells.variable}
-        self.streams = list(forwarding.streams(cells, changed))
-        pairs = rolling.pairs(rows, self.head, cells, self.tail, self.streams)
+        self.head, self.tail, self.cell = rows.body[:at], rows.body[at + 1 :], columns.body
+        changed = flow.assigned([rows]) - {rows.variable, columns.variable}
+        self.streams = list(forwarding.streams(columns, changed))
+        pairs = rolling.find_pairs(rows, self.head, columns, self.tail, self.streams)
         if pairs is None:
             raise Unfit
         self.pairs = {pair.row.array.id: pair for pair in pairs}
         self.rolled = {name for pair in pairs for name in pair.names}
-        # The moves belong with the heads, so then the whole tail runs before the cells.
+        # Rolling rows are moved along with the heads, so then the whole tail runs before the cells.
         self.early: ir.Block = self.tail if pairs else ()
         self.late: ir.Block = () if pairs else self.tail
         moves = {move for pair in pairs for move in pair.moves}
-        still = replace(rows, body=tuple(s for s in rows.body if s not in moves), orelse=())
-        self.still, self.nest = still, Nest(function, [still], at=written)
+        unmoved = replace(rows, body=tuple(s for s in rows.body if s not in moves), orelse=())
+        self.unmoved, self.nest = unmoved, Nest(function, [unmoved], at=written)
         self.live = flow.live_after(function, written) | flow.upward_exposed(written.orelse)
         self.guards: list[ir.Guard] = []
         self.before: list[ir.Statement] = []
         self.after: list[ir.Statement] = []
-        self.neighbours: list[Neighbours] = []
+        self.neighbours: list[NeighbourForwarder] = []
 
-    def result(self) -> tuple[ir.Function, ir.Loop]:
-        reduced = self.reduce()
-        self.forward()
-        self.require_waves()
-        swapped = rolling.swapped(self.rows)
-        if swapped.keys() & syntax.names_read(*self.cells.bounds):
+    def build(self) -> tuple[ir.Function, ir.Loop]:
+        reduced = self.privatize_reductions()
+        self.forward_neighbours()
+        self.check_dependences()
+        swapped = rolling.find_swapped(self.rows)
+        if swapped.keys() & syntax.names_read(*self.columns.bounds):
             first, *others = (extent(row, 0) for row in swapped.values())
             self.guard(some(~equal(first, x) for x in others), "the rows differ in length")
-        # The last rows run as written, and leave every variable and buffer as they would.
-        left = (self.live & flow.assigned([self.rows])) - reduced
-        sure = flow.assigned_first((*self.head, *self.cells.body, *self.tail))
-        if (left & flow.assigned(self.cells.body)) - sure:
+        # The last rows are peeled, to leave every variable and buffer as the original does.
+        live_out = (self.live & flow.assigned([self.rows])) - reduced
+        sure = flow.assigned_first((*self.head, *self.columns.body, *self.tail))
+        if (live_out & flow.assigned(self.columns.body)) - sure:
             raise Unfit
-        kept = 2 if self.pairs else int(bool(left))
-        bands = self.bands(syntax.plus(self.rows.stop, -kept))
-        start = syntax.plus(self.written.stop, -kept * (self.written.stride or 1))
-        rest = [copy_subrange(self.written, "rest", start=start)] if kept else []
-        few = (
-            less(evaluate(x.stop), evaluate(x.start) + n)
-            for x, n in ((self.rows, 2), (self.cells, 1))
-        )
-        self.guard(some(few), "the table has too few rows or columns")
+        peeled = 2 if self.pairs else int(bool(live_out))
+        bands = self.build_bands(syntax.plus(self.rows.stop, -peeled))
+        start = syntax.plus(self.written.stop, -peeled * (self.written.stride or 1))
+        rest = [copy_subrange(self.written, "rest", start=start)] if peeled else []
+        few_rows = less(evaluate(self.rows.stop), evaluate(self.rows.start) + 2)
+        no_columns = less(evaluate(self.columns.stop), evaluate(self.columns.start) + 1)
+        self.guard(some([few_rows, no_columns]), "the table has too few rows or columns")
         new = [*self.before, bands, *self.after, *rest, *self.written.orelse]
         placed = ir.clone(ir.inherit_comments(self.written, new))
         function = guarding.add_guards(self.function, [self.written], self.guards)
         function = function.replace_statements([self.written], placed)
         text = "each row needs only the start of the one above, so rows overlap in a wavefront"
         function = function.record(decisions.Transformed(self.written.place, text))
-        return function, next(
-            x for x in ir.loops(placed) if isinstance(x, ir.Loop) and x.role == "wave"
-        )
+        wave = next(x for x in ir.loops(placed) if isinstance(x, ir.Loop) and x.role == "wave")
+        return function, wave
 
     def guard(self, fails: Condition, reason: str) -> None:
         if fails == TRUE:
@@ -174,109 +168,109 @@ class _Waves:
         if fails != FALSE:
             self.guards.append(ir.Guard(fails.node(), reason, silent=True))
 
-    def private(self, wanted: str, type_: syntax.Type) -> ast.Name:
+    def new_array(self, wanted: str, type_: syntax.Type) -> ast.Name:
         name = self.names.new(wanted)
         self.function = replace(self.function, private=self.function.private | {name})
         return syntax.name(name, array_type(type_, 1))
 
-    def reduce(self) -> set[str]:
-        """Deal with the variables that pass from row to row. Gives those that cells reduce into."""
+    def privatize_reductions(self) -> set[str]:
+        """Privatize the reductions that cells carry from row to row, and return their names."""
         reduced: set[str] = set()
         edges, carried = (*self.head, *self.tail), flow.loop_carried(self.rows)
         for name in sorted(carried & flow.assigned(self.late)):
-            if scalars.mentions((*self.head, self.cells), name):
+            if scalars.mentions((*self.head, self.columns), name):
                 raise Unfit
-        for name in sorted(carried & flow.assigned([self.cells])):
-            early = scalars.skipped_reads(self.function, self.cells.body, [name])
+        for name in sorted(carried & flow.assigned([self.columns])):
+            early = scalars.skipped_reads(self.function, self.columns.body, [name])
             self.guards += self.nest.speculation_guards(early, self.summary)
-            opening, self.cell, closing, names = by_row(self.function, self.cell, name, self.names)
+            prologue, self.cell, epilogue, names = privatize_by_row(
+                self.function, self.cell, name, self.names
+            )
             if any(scalars.mentions(edges, other) for other in names):
                 raise Unfit
-            self.head, self.late = self.head + opening, closing + self.late
+            self.head, self.late = self.head + prologue, epilogue + self.late
             reduced.update(names)
         return reduced
 
-    def forward(self) -> None:
+    def forward_neighbours(self) -> None:
         for stream in self.streams:
             pair = self.pairs.get(stream.array.id)
             source = pair.above if pair else stream.array
-            found = Neighbours(stream, source, self.rows, self.cells, self.names)
-            line = self.private(f"{stream.array.id}_line", stream.type) if pair else None
-            cell = found.rewritten(self.cell, line)
+            found = NeighbourForwarder(stream, source, self.rows, self.columns, self.names)
+            line = self.new_array(f"{stream.array.id}_line", stream.type) if pair else None
+            cell = found.rewrite(self.cell, line)
             if pair and line:
                 self.before.append(ir.from_template("a = b.copy()", a=line, b=pair.latest))
-                ends = {"low": pair.low.node(), "high": pair.high.node()}
-                self.after.append(
-                    ir.from_template("a[low:high] = b[low:high]", a=pair.latest, b=line, **ends)
-                )
+                ends = {"lo": pair.low.node(), "hi": pair.high.node()}
+                copy = ir.from_template("a[lo:hi] = b[lo:hi]", a=pair.latest, b=line, **ends)
+                self.after.append(copy)
                 short = less(extent(pair.latest, 0), pair.high)
                 self.guard(pair.fails | short, f"an edge of `{source.id}` lies among its cells")
             if pair or found.looks_back or found.used:
                 self.cell, self.head = cell, (*self.head, *found.preloads())
                 self.neighbours.append(found)
-                self.require_cells(found)
+                self.guard_indices(found)
 
-    def require_cells(self, found: Neighbours) -> None:
-        """No index wraps round, and what is now read for every cell exists."""
+    def guard_indices(self, found: NeighbourForwarder) -> None:
+        """Guard that no index wraps round, and that the elements every cell now loads exist."""
         nest, array = self.nest, found.stream.array
         fails = some(
             nest.negative_index(access, axis)
             for access in nest.effects.accesses
-            if access.base.name in (array.id, found.source.id) and access.level(self.cells)
+            if access.base.name in (array.id, found.source.id) and access.level(self.columns)
             for axis in range(access.base.rank)
         )
-        down, along = (nest.effects.levels[loop] for loop in (self.still, self.cells))
-        loaded = [found.up] * bool(found.used) + [found.stream.index] * found.skips
+        down, along = (nest.effects.levels[loop] for loop in (self.unmoved, self.columns))
+        loaded = (found.up if found.used else None, found.stream.index if found.skips else None)
         for index in filter(None, loaded if array.id not in self.pairs else ()):
-            index = forwarding.at(
-                forwarding.at(index, self.rows, down.index), self.cells, along.index
-            )
-            fails |= nest.parameters_for(
-                down.domain & along.domain & ~forwarding.exists(array, index)
-            )
+            index = forwarding.at(index, self.rows, down.index)
+            index = forwarding.at(index, self.columns, along.index)
+            missing = ~forwarding.exists(array, index)
+            fails |= nest.parameters_for(down.domain & along.domain & missing)
         self.guard(fails, f"an index of `{array.id}` wraps round or is too large")
 
-    def require_waves(self) -> None:
-        nest, waves = self.nest, overlapping(self.nest, self.still, self.cells, self.late)
-
-        down, along = (nest.effects.levels[loop] for loop in (self.still, self.cells))
+    def check_dependences(self) -> None:
+        """Refuse the nest if the wavefront's order breaks a dependence, or guard against that."""
+        nest, waves = (
+            self.nest,
+            wavefront_reversal(self.nest, self.unmoved, self.columns, self.late),
+        )
+        down, along = (nest.effects.levels[loop] for loop in (self.unmoved, self.columns))
 
         def is_preloaded(access: Access) -> bool:
-            beside = (x.is_beside(access.node) for x in self.neighbours)
-            return bool(access.level(self.cells)) and any(beside)
+            beside = (x.is_preloaded(access.node) for x in self.neighbours)
+            return bool(access.level(self.columns)) and any(beside)
 
         def reversal(first: Access, second: Access) -> Condition:
             if is_preloaded(first) or first.base.name in self.rolled:
                 return FALSE
-            if is_preloaded(second) and first.level(self.cells):  # before any row's cells run
-                return (
-                    waves(first, second) | down.precedes() & equal(along.index, along.start).primed
-                )
+            if is_preloaded(second) and first.level(self.columns):  # Preloads precede all cells.
+                in_first_column = equal(along.index, along.start).primed
+                return waves(first, second) | down.precedes() & in_first_column
             return waves(first, second)
 
         guards = [*nest.require_legal(reversal, self.summary, _REMEDY, atomic=False)]
         guards += nest.alias_guards(lambda first, second: TRUE, apart=nest.by_base)
         arrays = [x for x in nest.by_base if x.node and x.type and x.type.kind == "array"]
-        for above in (x for x in arrays if x.name in self.rolled):  # It is written in its turn.
-            others = (
-                x for x in arrays if x != above and aliases.may_overlap(self.function, above, x)
-            )
-            guards += [aliases.overlap_guard(above, other, False) for other in others]
-        made = self.rolled - flow.upward_exposed(self.rows.body)
-        self.guards += [guard for guard in guards if not syntax.names_read(guard.fails) & made]
+        for above in (x for x in arrays if x.name in self.rolled):  # Each rolling row gets written.
+            others = (x for x in arrays if x != above and may_overlap(self.function, above, x))
+            guards += [overlap_guard(above, other, False) for other in others]
+        allocated = self.rolled - flow.upward_exposed(self.rows.body)
+        self.guards += [guard for guard in guards if not syntax.names_read(guard.fails) & allocated]
 
-    def bands(self, stop: ast.expr) -> ir.Loop:
+    def build_bands(self, stop: ast.expr) -> ir.Loop:
+        """Return the loop over bands of rows, up to row `stop`."""
         rows, cell, late = self.rows, self.cell, self.late
         band = syntax.name(self.names.new(f"{rows.variable}_band"), INT64)
-        needed = (flow.upward_exposed(cell) - {self.cells.variable}) | flow.upward_exposed(late)
+        needed = (flow.upward_exposed(cell) - {self.columns.variable}) | flow.upward_exposed(late)
         needed |= {x.last.id for x in self.neighbours if x.used}  # The row below reads it.
-        set_here = flow.assigned((*self.head, *self.early, *cell)) | {self.cells.variable}
+        set_here = flow.assigned((*self.head, *self.early, *cell)) | {self.columns.variable}
         places: dict[str, ast.expr] = {}
         for name in sorted(needed & set_here - self.rolled):
             type_ = scans.incoming_type((*cell, *late), name)
-            if type_ is None or not type_.is_number or name == self.cells.variable:
+            if type_ is None or not type_.is_number or name == self.columns.variable:
                 raise Unfit
-            table = self.private(f"{name}_rows", type_)
+            table = self.new_array(f"{name}_rows", type_)
             count = expression("min(a - b, most)", a=rows.stop, b=rows.start, most=BAND)
             kind = syntax.number_class(type_)
             self.before.append(ir.from_template("a = np.empty(n, t)", a=table, n=count, t=kind))
@@ -284,32 +278,28 @@ class _Waves:
         if self.rolled & flow.read(cell):
             raise Unfit
 
-        def moved(names: set[str], move: Callable[[str, ast.expr], ir.Statement]) -> ir.Block:
+        def transfer(names: set[str], move: Callable[[str, ast.expr], ir.Statement]) -> ir.Block:
             return tuple(move(name, place) for name, place in places.items() if name in names)
 
         def save(name: str, place: ast.expr) -> ir.Statement:
             return ir.assign(place, syntax.name(name, syntax.type_of(place)))
 
         used = flow.read(cell) | flow.assigned(cell)
-        row = replace(self.cells, body=cell)
-        wave = (*moved(used, ir.assign), row, *moved(flow.assigned(cell), save))
-        ending = (*moved(flow.upward_exposed(late), ir.assign), *late)
+        row = replace(self.columns, body=cell)
+        wave = (*transfer(used, ir.assign), row, *transfer(flow.assigned(cell), save))
+        ending = (*transfer(flow.upward_exposed(late), ir.assign), *late)
         # What the heads carry on, or the caller reads, must not be overwritten by a later pass.
         outlive = (self.live | flow.loop_carried(rows)) & ({*places} | flow.assigned([row]))
         own = {name: syntax.name(self.names.new(f"{name}_cell")) for name in sorted(outlive)}
         end = expression("min(a + most, stop)", a=band, most=BAND, stop=stop)
         header = replace(rows, start=band, stop=end, orelse=(), comments=(), known=())
+        heads = (*self.head, *transfer({*places}, save), *self.early)
         passes = [
-            copy_subrange(
-                replace(header, body=(*self.head, *moved({*places}, save), *self.early)), "edge"
-            ),
+            copy_subrange(replace(header, body=heads), "edge"),
             replace(header, body=ir.substitute(wave, own), role="wave"),
-            *(
-                [copy_subrange(replace(header, body=ir.substitute(ending, own)), "edge")]
-                if late
-                else []
-            ),
         ]
+        if late:
+            passes.append(copy_subrange(replace(header, body=ir.substitute(ending, own)), "edge"))
         outer = ir.range_loop(band.id, rows.start, stop, passes)
         labels = split_labels(rows, "band")
         return replace(outer, step=syntax.literal(BAND), labels=labels, role="edge")

@@ -1,19 +1,20 @@
-"""Two rows that take turns, as one line that is updated in place.
+"""This module recognizes rolling rows: two arrays that take turns as a table's last two rows.
 
 for i in range(n):
     for j in range(m):
         row[j + 1] = f(above[j], above[j + 1], row[j])
     above, row = row, above  # or above[:] = row, or a new row each time
 
-Whatever passes the row on is a *move*. The moves still run, with the statements that set the
-edges, and the cells in between go to the line. Two rows as they were written then fill both again.
+A move is a statement that passes a row on. In the wavefront, the cells update one array in place,
+which is called the line. The moves still run, as do the statements that set the rows' edges. The
+last two rows run as written, and so fill both arrays again.
 """
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -37,32 +38,27 @@ class Move:
 
     kind: Literal["bind", "new", "fill"]
     target: str
-    source: str | None  # whose buffer, or whose contents
+    source: str | None  # the name whose buffer is bound, or whose contents are copied
 
 
 @dataclass(frozen=True)
-class Rolling:
+class RollingPair:
     above: ast.Name
     row: Stream
-    latest: ast.Name  # the one that holds the last row when an iteration starts
-    low: Affine  # the cells lie from here
-    high: Affine  # up to here
+    latest: ast.Name  # whichever of the two holds the last row when an iteration starts
+    low: Affine  # The cells write the elements in range(low, high).
+    high: Affine
     moves: frozenset[ir.Statement]
-    names: frozenset[str]  # these two, and a spare one that a swap passes through
-    fails: Condition
+    names: frozenset[str]  # both rows, and any temporary that a swap passes through
+    fails: Condition  # true if the line cannot stand for both rows
 
 
-@dataclass
 class _Buffers:
-    """Follows two buffers through some moves. Each is known by the name that it had at first."""
+    """Tracks two buffers through moves. Each is identified by the name that it had at first."""
 
-    pair: tuple[str, str]
-    holds: dict[str, object] = field(default_factory=dict)
-    contents: dict[object, str | None] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.holds = {name: name for name in self.pair}
-        self.contents = {name: name for name in self.pair}
+    def __init__(self, pair: tuple[str, str]) -> None:
+        self.holds: dict[str, object] = {name: name for name in pair}
+        self.contents: dict[object, str | None] = {name: name for name in pair}
 
     def run(self, block: ir.Block) -> _Buffers:
         for statement in block:
@@ -80,26 +76,24 @@ class _Buffers:
 
 
 def moves_in(statement: ir.Statement) -> list[Move]:
-    """Empty unless moves are all that it does."""
+    """Return the statement's moves, or nothing if it does anything else too."""
     found: list[Move | None] = []
     if isinstance(statement, ir.Loop) and statement.stride == 1 and not statement.orelse:
         for target, value in updates.assignments(statement.body) or ():
-            into, source = (_at_index(side, statement.variable) for side in (target, value))
+            into, source = (_row_indexed_by(side, statement.variable) for side in (target, value))
             found.append(Move("fill", into, source) if into and source else None)
     elif isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Expr):
         call = statement.node.value
         if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "fill":
-            found.append(_move(call.func.value, call.args[0], True))  # type: ignore[attr-defined]
+            found.append(_match_move(call.func.value, call.args[0], True))  # type: ignore[attr-defined]
     else:
-        pairs = updates.assignments((statement,)) or ()
-        found += (
-            _move(target, value, isinstance(target, ast.Subscript)) for target, value in pairs
-        )
+        for target, value in updates.assignments((statement,)) or ():
+            found.append(_match_move(target, value, isinstance(target, ast.Subscript)))
     return [] if None in found else [move for move in found if move]
 
 
-def _move(target: ast.expr, value: ast.expr, in_place: bool) -> Move | None:
-    name, source, type_ = _whole(target), _whole(value), syntax.type_of(value)
+def _match_move(target: ast.expr, value: ast.expr, in_place: bool) -> Move | None:
+    name, source, type_ = _row_name(target), _row_name(value), syntax.type_of(value)
     if isinstance(target, ast.Name) and not in_place:
         name = target.id if type_ and type_.ndim == 1 else None
     plain = all(flow.is_shape(n.value) for n in ast.walk(value) if isinstance(n, ast.Subscript))
@@ -108,15 +102,15 @@ def _move(target: ast.expr, value: ast.expr, in_place: bool) -> Move | None:
     if in_place:
         return Move("fill", name, source) if source or plain and type_ and type_.is_number else None
     if isinstance(value, ast.Call) and getattr(value.func, "attr", "") == "copy":
-        copied = _whole(value.args[0] if value.args else value.func.value)  # type: ignore[attr-defined]
+        copied = _row_name(value.args[0] if value.args else value.func.value)  # type: ignore[attr-defined]
         return Move("new", name, copied) if copied else None
     if isinstance(value, ast.Call) and any(syntax.bound_to(value.func) is f for f in _ALLOCATORS):
         return Move("new", name, None) if plain else None
     return Move("bind", name, source) if source else None
 
 
-def _whole(node: ast.AST) -> str | None:
-    """The name in `a` or `a[:]`, if it is that of a row."""
+def _row_name(node: ast.AST) -> str | None:
+    """Return the name in `a` or `a[:]`, if it is a local array of one dimension."""
     if isinstance(node, ast.Subscript) and syntax.key(node.slice) == ":":
         node = node.value
     type_ = syntax.type_of(node)
@@ -124,14 +118,14 @@ def _whole(node: ast.AST) -> str | None:
     return syntax.key(node) if is_row else None
 
 
-def _at_index(node: ast.expr, index: str) -> str | None:
+def _row_indexed_by(node: ast.expr, index: str) -> str | None:
     there = isinstance(node, ast.Subscript) and syntax.key(node.slice) == index
-    return _whole(node.value) if there else None  # type: ignore[attr-defined]
+    return _row_name(node.value) if there else None  # type: ignore[attr-defined]
 
 
-def swapped(rows: ir.Loop) -> dict[str, ast.Name]:
-    """The rows that only pass buffers among themselves. Equal lengths then stay equal."""
-    uses = {n.id: n for n in ir.nodes(rows.body) if isinstance(n, ast.Name) and _whole(n)}
+def find_swapped(rows: ir.Loop) -> dict[str, ast.Name]:
+    """Return the rows that only swap buffers among themselves, so equal lengths stay equal."""
+    uses = {n.id: n for n in ir.nodes(rows.body) if isinstance(n, ast.Name) and _row_name(n)}
     names = uses.keys() & flow.assigned(rows.body)
     for statement in (s for s in rows.body if names & flow.assigned([s])):
         moves = moves_in(statement)
@@ -140,17 +134,17 @@ def swapped(rows: ir.Loop) -> dict[str, ast.Name]:
     return {name: uses[name] for name in sorted(names & flow.upward_exposed(rows.body))}
 
 
-def pairs(
-    rows: ir.Loop, head: ir.Block, cells: ir.Loop, tail: ir.Block, streams: Sequence[Stream]
-) -> list[Rolling] | None:
-    """None if rows are moved in a way that is not understood."""
-    read = {n.id: n for n in ir.nodes(cells.body) if isinstance(n, ast.Name) and _whole(n)}
+def find_pairs(
+    rows: ir.Loop, head: ir.Block, columns: ir.Loop, tail: ir.Block, streams: Sequence[Stream]
+) -> list[RollingPair] | None:
+    """Return the nest's rolling rows, or None if rows move in a way that is not understood."""
+    read = {n.id: n for n in ir.nodes(columns.body) if isinstance(n, ast.Name) and _row_name(n)}
     found = []
     for row in (stream for stream in streams if stream.array.id in read):
         for above in read.values():
             pair = above.id, row.array.id
             if above.id != pair[1] and _Buffers(pair).run(tail + head).content(pair[0]) == pair[1]:
-                found.append(_rolling(rows, head, cells, tail, above, row))
+                found.append(_match_pair(rows, head, columns, tail, above, row))
     names = {name for rolling in found if rolling for name in rolling.names}
     for move in (m for x in found if x for statement in x.moves for m in moves_in(statement)):
         if not {move.target, move.source or move.target} <= names:
@@ -160,14 +154,14 @@ def pairs(
     return usable if len(usable) == len(found) and len({*members}) == len(members) else None
 
 
-def _rolling(
-    rows: ir.Loop, head: ir.Block, cells: ir.Loop, tail: ir.Block, above: ast.Name, row: Stream
-) -> Rolling | None:
+def _match_pair(
+    rows: ir.Loop, head: ir.Block, columns: ir.Loop, tail: ir.Block, above: ast.Name, row: Stream
+) -> RollingPair | None:
     pair = above.id, row.array.id
     types = {syntax.type_of(array).element for array in (above, row.array)}  # type: ignore[union-attr]
     turn, first = _Buffers(pair).run(tail + head), _Buffers(pair).run(head)
     latest, target = first.content(pair[0]), first.holds[pair[1]]
-    slope = row.index[0].slope(next(evaluate(cells.index).symbols()))
+    slope = row.index[0].slope(next(evaluate(columns.index).symbols()))
     if len(types) > 1 or turn.holds[pair[1]] in (None, turn.holds[pair[0]]) or latest is None:
         return None
     # A buffer that the caller can see must still be in use when the last rows fill it.
@@ -176,20 +170,21 @@ def _rolling(
         return None
     if rows.variable in syntax.names_read(row.index[0].node()):
         return None
-    names, moves, edges = {*pair}, set[ir.Statement](), list[ir.Statement]()
-    for statement in (*head, *tail) * 2:
+    names, moves = {*pair}, set[ir.Statement]()
+    for statement in (*head, *tail) * 2:  # A second pass sees names that the first one added.
         own = [m for m in moves_in(statement) if {m.target, m.source} & names]
         names |= {move.target for move in own if move.kind == "bind"}
         if any(move.target not in names for move in own):
             return None
-        moves |= {statement} if own else set()
+        if own:
+            moves.add(statement)
     edges = [statement for statement in (*head, *tail) if statement not in moves]
-    if (names - {*pair}) & (flow.upward_exposed(rows.body) | flow.read([*edges, cells])):
+    if (names - {*pair}) & (flow.upward_exposed(rows.body) | flow.read([*edges, columns])):
         return None
-    ends = (evaluate(cells.start), evaluate(cells.stop) - 1)
-    low, high = [forwarding.at(row.index, cells, end)[0] for end in ends][:: slope or 1]
+    ends = (evaluate(columns.start), evaluate(columns.stop) - 1)
+    low, high = [forwarding.at(row.index, columns, end)[0] for end in ends][:: slope or 1]
     fails = less(low, 0)
-    for place in _places(tuple(edges), pair, flow.assigned([rows])):
+    for place in _indices_used(tuple(edges), pair, flow.assigned([rows])):
         if place is None:
             return None
         fails |= less(place, 0) | at_most(low, place) & at_most(place, high)
@@ -199,11 +194,13 @@ def _rolling(
             return None
         fails |= less(start, 0) | less(low, start) | at_most(stop, high)
     holder = above if latest == above.id else row.array
-    return Rolling(above, row, holder, low, high + 1, frozenset(moves), frozenset(names), fails)
+    return RollingPair(above, row, holder, low, high + 1, frozenset(moves), frozenset(names), fails)
 
 
-def _places(block: ir.Block, arrays: Sequence[str], changed: set[str]) -> Iterator[Affine | None]:
-    """Each element of these that the block touches; None for what is no fixed element."""
+def _indices_used(
+    block: ir.Block, arrays: Sequence[str], changed: set[str]
+) -> Iterator[Affine | None]:
+    """Yield the index of each use of these arrays, or None for a use that is no fixed element."""
     measured = forwarding.measures(block)
     elements = {node.value: node for node in ir.nodes(block) if isinstance(node, ast.Subscript)}
     for name in arrays:

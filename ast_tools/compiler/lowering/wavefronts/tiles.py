@@ -1,4 +1,4 @@
-"""A wavefront on threads: the tiles of one diagonal need only those of the diagonals before.
+"""A tiled wavefront runs on threads, since the tiles of one anti-diagonal are independent.
 
 for i in range(n):              for i_wave in range(i_tiles + j_tiles - 1):
     for j in range(m):    ->        for i_outer in the tiles of that diagonal:  # on threads
@@ -23,59 +23,56 @@ from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64
 
-HEIGHT, WIDTH = 128, 512  # of a tile, unless the user says otherwise
+HEIGHT, WIDTH = 128, 512  # the default size of a tile
 
 
 def mapped(
     function: ir.Function, rows: ir.Loop, size_of: Callable[[ir.For], object], run: str
 ) -> ir.Function:
-    """`rows` is the loop of a wave, as `nests.make_wavefront` leaves it."""
-    cells = next(loop for loop in rows.body if isinstance(loop, ir.Loop))
+    """Tile the wavefront `rows`, as `nests.make_wavefront` returns it, and map each diagonal."""
+    columns = next(loop for loop in rows.body if isinstance(loop, ir.Loop))
     names, before = Names.at(function, rows), list[ir.Statement]()
 
     def variable(wanted: str, value: ast.expr | None = None) -> ast.Name:
         name = syntax.name(names.new(wanted), INT64)
-        before.extend([ir.assign(name, value)] if value else [])
+        if value:
+            before.append(ir.assign(name, value))
         return name
 
-    def cut(loop: ir.Loop, default: str) -> tuple[ast.expr, ast.expr]:
-        """The size of a tile along this loop, and how many there are."""
+    def size_tiles(loop: ir.Loop, default: str) -> tuple[ast.expr, ast.expr]:
+        """Return the size of a tile along this loop, and the number of tiles."""
         size, length = size_of(loop), syntax.subtract(loop.stop, loop.start)
         if isinstance(size, Blocks):
             default = f"(n - 1) // {size.count} + 1"
         step = expression(str(size) if type(size) is int else default, n=length)
         step = step if isinstance(step, ast.Constant) else variable(f"{loop.variable}_size", step)
-        return step, variable(
-            f"{loop.variable}_tiles", expression("(n - 1) // s + 1", n=length, s=step)
-        )
+        count = expression("(n - 1) // s + 1", n=length, s=step)
+        return step, variable(f"{loop.variable}_tiles", count)
 
-    height, down = cut(rows, str(HEIGHT))
-    width, along = cut(cells, f"(n - 1) // max(n // {WIDTH}, 1) + 1")  # all of one width
+    height, down = size_tiles(rows, str(HEIGHT))
+    width, along = size_tiles(columns, f"(n - 1) // max(n // {WIDTH}, 1) + 1")  # all of one width
     wave, tile, part, parts, tiles = map(
         variable, (f"{rows.variable}_wave", f"{rows.variable}_outer", "part", "parts", "tiles")
     )
-    corners: list[ir.Statement] = []
+    bounds: list[ir.Statement] = []
 
-    def within(loop: ir.Loop, number: ast.expr, size: ast.expr) -> ir.Loop:
+    def restrict(loop: ir.Loop, number: ast.expr, size: ast.expr) -> ir.Loop:
         start, stop = (variable(f"{loop.variable}_{end}") for end in ("from", "to"))
         # The `max` changes nothing, but shows the analysis where the tile lies.
         offset = expression("max(a, 0)", a=syntax.times(number, size))
-        corners.append(ir.assign(start, syntax.add(loop.start, offset)))
-        corners.append(
-            ir.from_template("to = min(a + n, b)", to=stop, a=start, n=size, b=loop.stop)
-        )
+        bounds.append(ir.assign(start, syntax.add(loop.start, offset)))
+        bounds.append(ir.from_template("t = min(a + n, b)", t=stop, a=start, n=size, b=loop.stop))
         return replace(bands.label_as_inner(loop), start=start, stop=stop, role=loop.role or "tile")
 
-    tile_rows = within(rows, tile, height)
-    row = ir.replace_statements(
-        rows.body, [cells], (within(cells, syntax.subtract(wave, tile), width),)
-    )
-    one_tile = (*corners, replace(tile_rows, body=row))
+    tile_rows = restrict(rows, tile, height)
+    tile_columns = restrict(columns, syntax.subtract(wave, tile), width)
+    row = ir.replace_statements(rows.body, [columns], (tile_columns,))
+    one_tile = (*bounds, replace(tile_rows, body=row))
     first = expression("max(wave - n + 1, 0)", wave=wave, n=along)
     last = expression("min(wave + 1, n)", wave=wave, n=down)
-    effects = effects_of(function, cells.body)
-    each = WorkEstimator(effects, UNKNOWN_TRIPS).count(cells.body, ()).value or UNKNOWN_TRIPS
-    work = syntax.times(tiles, syntax.times(syntax.times(each, height), width))
+    effects = effects_of(function, columns.body)
+    cell_cost = WorkEstimator(effects, UNKNOWN_TRIPS).count(columns.body, ()).value or UNKNOWN_TRIPS
+    work = syntax.times(tiles, syntax.times(syntax.times(cell_cost, height), width))
     diagonal = replace(
         ir.range_loop(tile.id, first, last, one_tile),
         labels=split_labels(rows, "outer"),
@@ -87,9 +84,8 @@ def mapped(
     counts = ir.assign(tiles, syntax.subtract(last, first)), ir.assign(parts, tiles)
     waves = ir.range_loop(wave.id, 0, syntax.plus(syntax.add(down, along), -1), [*counts, diagonal])
     waves = replace(waves, labels=split_labels(rows, "wave"), role="edge")
-    function = function.replace_statements(
-        [rows], ir.clone(ir.inherit_comments(rows, [*before, waves]))
-    )
+    placed = ir.clone(ir.inherit_comments(rows, [*before, waves]))
+    function = function.replace_statements([rows], placed)
     where = "on one thread" if run == "serial" else "on Numba's threads"
-    text = f"split into tiles of `{rows.name}` and `{cells.name}`, a diagonal at a time {where}"
+    text = f"split into tiles of `{rows.name}` and `{columns.name}`, a diagonal at a time {where}"
     return function.record(decisions.describe_map(rows.place, text, run))

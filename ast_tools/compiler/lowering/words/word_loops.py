@@ -1,4 +1,4 @@
-"""Loops over arrays of one bit an element, as loops over 64-bit words.
+"""Bit-slicing runs a loop over arrays of packed bits on 64-bit words.
 
 for i in range(n):            i_first = 0
     count += a[i]       ->    while i_first < n:
@@ -7,16 +7,16 @@ for i in range(n):            i_first = 0
                                       count += popcount(word_at(a, i_first, word))
                                   ...  # then up to 64 iterations, under a mask
 
-The masked word takes whatever whole ones cannot: a ragged end, a start inside a byte, an index that
-wraps, a strided view. A loop that can leave early skips the words in which it would not, and the
-user's own loop takes over from there.
+The masked word takes whatever whole ones cannot: a remainder, a start inside a byte, an index that
+wraps, a strided view. A loop that can exit early skips the words in which it would not, and the
+original loop takes over from there.
 """
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -30,41 +30,41 @@ from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64, Type
 from ast_tools.compiler.lowering.masks import ALL, WORD
-from ast_tools.compiler.lowering.words.body import Body
 from ast_tools.compiler.lowering.words.logic import WIDTH, bits
-from ast_tools.compiler.lowering.words.reading import exits, flags, simplified
-from ast_tools.compiler.lowering.words.values import Stretch, Unfit, is_one_bit
+from ast_tools.compiler.lowering.words.preparation import count_exits, find_flags, simplify_body
+from ast_tools.compiler.lowering.words.statements import BodySlicer
+from ast_tools.compiler.lowering.words.values import Chunk, Unfit, is_one_bit
 from ast_tools.errors import TransformError
 
 
 def may_apply(function: ir.Function, arguments: Sequence[Type]) -> bool:
-    """Could this function, which has no types yet, meet a packed array?"""
+    """Return whether this function, which has no types yet, could meet a packed array."""
 
-    def holds(type_: Type) -> bool:
-        return bool(type_.packed) or objects.is_encoding(type_) or any(map(holds, type_.items))
+    def has_packed(type_: Type) -> bool:
+        return bool(type_.packed) or objects.is_encoding(type_) or any(map(has_packed, type_.items))
 
-    return any(map(holds, arguments)) or any(
+    return any(map(has_packed, arguments)) or any(
         packing.exported_name(value) or packing.exported_name(type(value))
         for value in map(syntax.bound_to, ir.nodes(function.body))
     )
 
 
 def fits(function: ir.Function, loop: ir.For) -> bool:
-    """Will this loop run a word at a time, unless a loop round it is jammed, staged or in lanes?"""
+    """Return whether the loop will be bit-sliced, unless a later step marks a loop around it."""
     if not _is_candidate(loop):
         return False
     try:
-        _rewritten(function, loop)
+        _bit_slice(function, loop)
     except Unfit:
         return False
     return True
 
 
 def in_words(function: ir.Function) -> ir.Function:
-    """Rewrite each loop that fits. The effect analysis cannot read the result."""
+    """Bit-slice each loop that allows it. The effect analysis cannot read the result."""
     for loop in filter(_is_candidate, ir.loops(function.body)):
         try:
-            function = _rewritten(function, loop)
+            function = _bit_slice(function, loop)
         except Unfit as cause:
             text = f"reads and writes packed bits one at a time: {cause}"
             function = function.record(decisions.Skipped(loop.place, text))
@@ -75,7 +75,7 @@ def _is_candidate(loop: ir.For) -> bool:
     return not ir.loops(loop.body) and any(map(is_one_bit, ir.nodes(loop.body)))
 
 
-def _rewritten(function: ir.Function, found: ir.For) -> ir.Function:
+def _bit_slice(function: ir.Function, found: ir.For) -> ir.Function:
     if not isinstance(found, ir.Loop) or found.stride != 1:
         raise Unfit("it does not count upwards in ones")
     around = [s for s in function.ancestors(found) if isinstance(s, ir.Loop)]
@@ -85,12 +85,12 @@ def _rewritten(function: ir.Function, found: ir.For) -> ir.Function:
     if found.staged or found.mapped:
         raise Unfit("it is staged, or dealt out to threads")
     function, loop = prepare.canonicalize_in(function, found, "")
-    plain = replace(loop, body=simplified(loop.body), orelse=(), unrolled=None, vectorized=None)
+    plain = replace(loop, body=simplify_body(loop.body), orelse=(), unrolled=None, vectorized=None)
     for node in ir.nodes(plain.body):
         if may_raise_itself(node, function.options):
             raise Unfit(f"`{syntax.key(node)}` could raise, or has effects of its own")
-    new = _Loops.of(function, loop, plain).statements()
-    guards = _guards(function.replace_statements([loop], [plain]), plain)
+    new = _Builder(function, loop, plain).build()
+    guards = _legality_guards(function.replace_statements([loop], [plain]), plain)
     if guards and any(outer.mapped and outer.mapped.run == "must" for outer in around):
         # Further out a failure would be fatal, though only the words need these guards.
         site = ir.Guarded((loop,), guarding.copy_untransformed((loop,)), guards, line=loop.line)
@@ -102,7 +102,7 @@ def _rewritten(function: ir.Function, found: ir.For) -> ir.Function:
     return function.record(decisions.Vectorized(loop.place, text))
 
 
-def _guards(function: ir.Function, loop: ir.Loop) -> tuple[ir.Guard, ...]:
+def _legality_guards(function: ir.Function, loop: ir.Loop) -> tuple[ir.Guard, ...]:
     try:
         nest, reversal = lockstep_reversal(function, loop, WIDTH, lambda a, b: b.order < a.order)
         return nest.require_legal(reversal, "", "")
@@ -112,67 +112,62 @@ def _guards(function: ir.Function, loop: ir.Loop) -> tuple[ir.Guard, ...]:
         raise Unfit("its dependences took too long to decide") from None
 
 
-def _alignment_test(body: Body) -> ast.expr | None:
-    """Whether every run starts on a byte, where that deserves a loop of its own.
+def _alignment_test(body: BodySlicer) -> ast.expr | None:
+    """Return the test that every load starts on a byte, if that deserves its own loop version.
 
-    `word_at` branches on it, and LLVM leaves those branches in a loop that is nested so deeply.
-    They matter only where the loop vectorises, and shifted neighbours could not pass the test.
+    `word_at` branches on alignment, and LLVM does not unswitch a loop that is nested so deeply.
+    The branches matter only where LLVM vectorizes, and shifted neighbours could not pass the test.
     """
-    runs = body.loaded.values()
-    places = {syntax.key(i.elts[-1] if isinstance(i, ast.Tuple) else i) for _, i in runs}
-    if len(places) != 1 or ir.loops(body.emitted) or exits(body.loop.body):
+    accesses = body.loaded.values()
+    places = {syntax.key(i.elts[-1] if isinstance(i, ast.Tuple) else i) for _, i in accesses}
+    if len(places) != 1 or ir.loops(body.emitted) or count_exits(body.loop.body):
         return None
-    tests = [bits("aligned_words", *run, type=INT64) for run in runs]
+    tests = [bits("aligned_words", *access, type=INT64) for access in accesses]
     return ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0]
 
 
-@dataclass(frozen=True)
-class _Loops:
-    loop: ir.Loop
-    plain: ir.Loop  # with its body simplified
-    names: Names
-    results: set[str]
-    keeps_last: bool  # the last iteration runs as written, for the variables that it leaves behind
-
-    @staticmethod
-    def of(function: ir.Function, loop: ir.Loop, plain: ir.Loop) -> _Loops:
+class _Builder:
+    def __init__(self, function: ir.Function, loop: ir.Loop, plain: ir.Loop) -> None:
+        """`plain` is `loop` with its body simplified."""
+        self.loop, self.plain, self.names = loop, plain, Names.at(function, loop)
         assigned = flow.assigned(plain.body)
-        results = flow.loop_carried(loop) & assigned | flags(plain)
+        self.results = flow.loop_carried(loop) & assigned | find_flags(plain)
         live = flow.live_after(function, loop) | flow.upward_exposed(loop.orelse)
-        left = live & (assigned - results)
-        for name in sorted(left - flow.assigned_first(loop.body)):
-            raise Unfit(f"`{name}` keeps the value that some one iteration gave it")
-        keeps_last = bool(left) or loop.variable in live
-        return _Loops(loop, plain, Names.at(function, loop), results, keeps_last)
+        live_out = live & (assigned - self.results)
+        if unsure := live_out - flow.assigned_first(loop.body):
+            raise Unfit(f"`{min(unsure)}` keeps the value that some one iteration gave it")
+        # The last iteration is peeled if the variables that it leaves are read later.
+        self.peels_last = bool(live_out) or loop.variable in live
 
-    def variable(self, wanted: str, type_: Type = INT64) -> ast.expr:
+    def new_variable(self, wanted: str, type_: Type = INT64) -> ast.expr:
         return syntax.name(self.names.new(wanted), type_)
 
-    def body(self, stretch: Stretch, *leaving: ir.Statement) -> Body:
+    def slice_body(self, chunk: Chunk, *leaving: ir.Statement) -> BodySlicer:
         leave = (*leaving, ir.Simple(ast.Break()))
-        return Body(self.plain, stretch, Names(self.names.taken), self.results, leave)
+        return BodySlicer(self.plain, chunk, Names(self.names.taken), self.results, leave)
 
-    def statements(self) -> ir.Block:
+    def build(self) -> ir.Block:
         loop, stem = self.loop, self.loop.variable
-        first, count, length = (self.variable(f"{stem}_{s}") for s in ("first", "words", "length"))
-        number, active = self.variable("word"), self.variable("active", WORD)
-        stop, opening = syntax.plus(loop.stop, -self.keeps_last), [ir.assign(first, loop.start)]
-        if syntax.calls(loop.stop, min, max):
-            opening.append(ir.assign(end := self.variable(f"{stem}_end"), stop))
-            stop = end
-        stretch, leaving = (
-            Stretch(first, number, syntax.literal(WIDTH), ALL),
-            ir.assign(count, number),
+        first, count, length = (
+            self.new_variable(f"{stem}_{s}") for s in ("first", "words", "length")
         )
-        whole = self.body(stretch, leaving)
-        ragged = self.body(Stretch(first, None, length, active))
+        number, active = self.new_variable("word"), self.new_variable("active", WORD)
+        stop = syntax.plus(loop.stop, -1 if self.peels_last else 0)
+        prologue = [ir.assign(first, loop.start)]
+        if syntax.calls(loop.stop, min, max):
+            prologue.append(ir.assign(end := self.new_variable(f"{stem}_end"), stop))
+            stop = end
+        chunk = Chunk(first, number, syntax.literal(WIDTH), ALL)
+        leaving = ir.assign(count, number)
+        whole = self.slice_body(chunk, leaving)
+        partial = self.slice_body(Chunk(first, None, length, active))
         if not (whole.loaded or whole.stores):
             raise Unfit("it does not move along a row of bits, one element at a time")
         rest, more = syntax.subtract(stop, first), expression("a < b", a=first, b=stop)
         targets = list(whole.targets.values())
-        limits = [bits("aligned_words", *run, type=INT64) for _, *run in targets]
-        read = [run for key, run in whole.loaded.items() if key not in whole.targets]
-        limits += [bits("whole_words", *run, type=INT64) for run in read]
+        limits = [bits("aligned_words", *access, type=INT64) for _, *access in targets]
+        read = [access for key, access in whole.loaded.items() if key not in whole.targets]
+        limits += [bits("whole_words", *access, type=INT64) for access in read]
         most = expression("rest // width", rest=rest, width=WIDTH)
         step = syntax.literal(WIDTH)
         if targets:
@@ -180,22 +175,22 @@ class _Loops:
         masked = (
             ir.from_template("n = min(rest, step)", n=length, rest=rest, step=step),
             ir.assign(active, bits("low_bits", length)),
-            *ragged.emitted,
+            *partial.emitted,
             ir.from_template("a += b", a=first, b=length),
         )
         counted: ir.Statement = ir.range_loop(syntax.key(number), 0, count, whole.emitted)
         if on_bytes := _alignment_test(whole):
-            aligned = self.body(replace(stretch, reader="aligned_word"), leaving)
+            aligned = self.slice_body(replace(chunk, reader="aligned_word"), leaving)
             copy = ir.range_loop(syntax.key(number), 0, count, aligned.emitted)
             counted = ir.If(on_bytes, (copy,), (counted,))
         passes = (
             ir.assign(count, syntax.call(expression("min"), most, *limits) if limits else most),
-            *(ir.assign(view, bits("words", *run, count)) for view, *run in targets),
+            *(ir.assign(view, bits("words", *access, count)) for view, *access in targets),
             counted,
             ir.from_template("a += b", a=first, b=syntax.times(WIDTH, count)),
             ir.If(more, masked),
         )
         after = loop.orelse
-        if self.keeps_last or exits(self.plain.body):
+        if self.peels_last or count_exits(self.plain.body):
             after = (replace(loop, start=first, unrolled=None, vectorized=None, comments=()),)
-        return ir.inherit_comments(loop, [*opening, ir.While(more, passes), *after])
+        return ir.inherit_comments(loop, [*prologue, ir.While(more, passes), *after])

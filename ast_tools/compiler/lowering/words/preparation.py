@@ -1,4 +1,4 @@
-"""Reading a loop's body as branches, assignments and ways out, which is what words can do."""
+"""This module reduces a body to what bit-slicing handles: branches, assignments and `break`."""
 
 from __future__ import annotations
 
@@ -11,25 +11,26 @@ from ast_tools.compiler.edits import copies
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import INT64
-from ast_tools.compiler.lowering.words.values import Unfit, is_one_bit, is_whole
+from ast_tools.compiler.lowering.masks import expand_update
+from ast_tools.compiler.lowering.words.values import Unfit, is_integral, is_one_bit
 
 
-def simplified(body: ir.Block) -> ir.Block:
-    """What the iterations that stay in the loop do. Each way out becomes a bare `break`."""
+def simplify_body(body: ir.Block) -> ir.Block:
+    """Return the body without `continue`, and with a bare `break` for each arm that exits."""
     plain = copies.eliminate_continue(body)
     if plain is None:
         raise Unfit("its `continue` cannot be written as a branch")
-    return tuple(map(_simplified, plain))
+    return tuple(map(_simplify_statement, plain))
 
 
-def _simplified(statement: ir.Statement) -> ir.Statement:
+def _simplify_statement(statement: ir.Statement) -> ir.Statement:
     leave = (ir.Simple(ast.Break()),)
     if isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Assert):
         return ir.If(syntax.negation(statement.node.test), leave, line=statement.line)
     if not isinstance(statement, ir.If):
         return statement
     body, orelse = (
-        leave if flow.always_exits(arm) else tuple(map(_simplified, arm))
+        leave if flow.always_exits(arm) else tuple(map(_simplify_statement, arm))
         for arm in statement.blocks
     )
     arms = [assignments(arm[0]) if len(arm) == 1 else [] for arm in (body, orelse)]
@@ -37,7 +38,7 @@ def _simplified(statement: ir.Statement) -> ir.Statement:
         # A store that every iteration makes needs no mask, and so nothing atomic.
         (target, first), (other, second) = arms[0][0], arms[1][0]
         type_ = type_of(first) if type_of(first) == type_of(second) else None
-        if not type_ and is_one_bit(target) and is_whole(first) and is_whole(second):
+        if not type_ and is_one_bit(target) and is_integral(first) and is_integral(second):
             type_ = INT64
         updates = any(isinstance(node, ast.AugAssign) for node in ir.nodes(body + orelse))
         own = isinstance(target, ast.Name) and target.id in syntax.names_read(first, second)
@@ -48,11 +49,10 @@ def _simplified(statement: ir.Statement) -> ir.Statement:
 
 
 def assignments(statement: ir.Statement) -> list[tuple[ast.expr, ast.expr]]:
-    """Each target with its value, if the statement is an assignment."""
+    """Return each target with its value, or nothing if the statement is no plain assignment."""
     node = statement.node if isinstance(statement, ir.Simple) else None
     if isinstance(node, ast.AugAssign):
-        value = ast.BinOp(syntax.loaded(node.target), node.op, node.value)
-        return [(node.target, syntax.noted(value, type=type_of(node)))]
+        return [(node.target, expand_update(node))]
     if not isinstance(node, ast.Assign) or len(node.targets) > 1:
         return []
     target = node.targets[0]
@@ -62,12 +62,12 @@ def assignments(statement: ir.Statement) -> list[tuple[ast.expr, ast.expr]]:
     return [(target, node.value)]
 
 
-def exits(body: ir.Block) -> int:
+def count_exits(body: ir.Block) -> int:
     return len(list(flow.jumps(body)))
 
 
-def flags(loop: ir.Loop) -> set[str]:
-    """The variables that the body never reads, and only ever sets to one fixed value."""
+def find_flags(loop: ir.Loop) -> set[str]:
+    """Return the variables that the body never reads, and only ever sets to one fixed value."""
     changed, values = flow.assigned([loop]), dict[str, list[ast.expr]]()
     for statement in ir.walk(loop.body):
         for target, value in assignments(statement):

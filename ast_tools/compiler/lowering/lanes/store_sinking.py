@@ -1,4 +1,4 @@
-"""One store in place of one in each arm of a branch, since few CPUs can store bytes under a mask.
+"""Store sinking merges the stores in a branch's arms, since few CPUs store bytes under a mask.
 
 if alive == 3:                  if alive == 3:
     out[i] = 1                      out_value = np.uint8(1)
@@ -21,25 +21,20 @@ from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.lowering.lanes.marks import CompressedStore
 
 
-def with_shared_stores(block: ir.Block, names: Names) -> ir.Block:
+def sink_stores(block: ir.Block, names: Names) -> ir.Block:
     result: list[ir.Statement] = []
     for statement in block:
         target = _last_store((statement,)) if isinstance(statement, ir.If) else None
-        if (
-            target
-            and not syntax.mark_of(target, CompressedStore)
-            and (type_ := _number_in(target))
-            and _is_steady(target, statement)
-        ):
-            held = syntax.name(names.new(f"{getattr(target.value, 'id', 'stored')}_value"), type_)
-            result += [*_holding((statement,), held), ir.assign(target, held)]
+        if target and (type_ := _stored_type(target)) and _can_sink(target, statement):
+            temp = syntax.name(names.new(f"{getattr(target.value, 'id', 'stored')}_value"), type_)
+            result += [*_redirect_stores((statement,), temp), ir.assign(target, temp)]
         else:
-            result.append(ir.map_blocks(statement, lambda inner: with_shared_stores(inner, names)))
+            result.append(ir.map_blocks(statement, lambda inner: sink_stores(inner, names)))
     return tuple(result)
 
 
 def _last_store(block: ir.Block) -> ast.Subscript | None:
-    """The element that every way through the block ends by assigning."""
+    """Return the element that every path through the block ends by assigning, if any."""
     last = block[-1] if block else None
     if isinstance(last, ir.If):
         one, other = map(_last_store, last.blocks)
@@ -50,24 +45,26 @@ def _last_store(block: ir.Block) -> ast.Subscript | None:
     return None
 
 
-def _number_in(target: ast.Subscript) -> Type | None:
+def _stored_type(target: ast.Subscript) -> Type | None:
     owner, index = syntax.type_of(target.value), syntax.indices(target)
     if not owner or owner.kind != "array" or owner.packed or owner.ndim != len(index):
         return None
     return owner.element if owner.element.is_number and all(map(is_integer, index)) else None
 
 
-def _is_steady(target: ast.Subscript, branch: ir.Statement) -> bool:
-    changed, parts = flow.assigned([branch]), (target.value, *syntax.indices(target))
-    return all(flow.is_invariant(part, changed) for part in parts) and not any(flow.jumps([branch]))
+def _can_sink(target: ast.Subscript, branch: ir.Statement) -> bool:
+    if syntax.mark_of(target, CompressedStore) or any(flow.jumps([branch])):
+        return False
+    changed = flow.assigned([branch])
+    return all(flow.is_invariant(x, changed) for x in (target.value, *syntax.indices(target)))
 
 
-def _holding(block: ir.Block, held: ast.Name) -> ir.Block:
+def _redirect_stores(block: ir.Block, temp: ast.Name) -> ir.Block:
     *before, last = block
     if not isinstance(last, ir.Simple):
-        return (*before, ir.map_blocks(last, lambda arm: _holding(arm, held)))
+        return (*before, ir.map_blocks(last, lambda arm: _redirect_stores(arm, temp)))
     assert isinstance(last.node, ast.Assign)
-    value, type_ = last.node.value, syntax.type_of(held)
+    value, type_ = last.node.value, syntax.type_of(temp)
     if type_ and syntax.type_of(value) != type_:
         value = syntax.cast(value, type_)
-    return (*before, replace(last, node=ir.assign(held, value).node))
+    return (*before, replace(last, node=ir.assign(temp, value).node))

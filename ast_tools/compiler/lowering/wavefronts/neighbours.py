@@ -1,11 +1,11 @@
-"""A dynamic program's cell, as one that takes its left-hand neighbours from variables.
+"""Scalar replacement keeps a cell's left and diagonal neighbours in variables.
 
 d[i, j] = f(d[i - 1, j - 1],            d_above = d[i - 1, j]
             d[i - 1, j],        ->      d_last = f(d_corner, d_above, d_last)
             d[i, j - 1])                d[i, j] = d_last
                                         d_corner = d_above
 
-A row then needs only one element of the row above at a time, which a lane can take from the next.
+A cell then loads only one element of the row above, which a lane can take from its neighbour.
 """
 
 from __future__ import annotations
@@ -29,25 +29,23 @@ from ast_tools.compiler.lowering import reductions
 class FromRowAbove(syntax.Mark):
     """A load of the cell above, which a vectorized wavefront takes from the neighbouring lane."""
 
-    variable: str  # has the value in the row above, when that row is at the same column
+    variable: str  # holds the value in the row above, when that row is at the same column
 
 
-class Neighbours(Forwarder):
-    """`source` is the array with the row above: the stream's own, or the other of two rows."""
+class NeighbourForwarder(Forwarder):
+    """Forwards one array. `source` has the row above: the same array, or the other of two rows."""
 
     def __init__(
-        self, stream: Stream, source: ast.Name, rows: ir.Loop, cells: ir.Loop, names: Names
+        self, stream: Stream, source: ast.Name, rows: ir.Loop, columns: ir.Loop, names: Names
     ) -> None:
-        super().__init__(stream, cells, names)
-        self.source, self.cells = source, cells
-        self.above, self.corner = (
-            syntax.name(names.new(f"{stream.array.id}_{role}"), stream.type)
-            for role in ("above", "corner")
-        )
+        super().__init__(stream, columns, names)
+        self.source, self.columns = source, columns
+        self.above = syntax.name(names.new(f"{stream.array.id}_above"), stream.type)
+        self.corner = syntax.name(names.new(f"{stream.array.id}_corner"), stream.type)
         row = next(evaluate(rows.index).symbols())
         known = all(part.slope(row) is not None for part in stream.index)
         self.up = forwarding.previous(stream.index, rows) if known else None
-        self.diagonal = self.up and forwarding.previous(self.up, cells)
+        self.diagonal = self.up and forwarding.previous(self.up, columns)
         self.used: set[ast.Name] = set()
 
     def read(self, leaf: ast.expr, stored: bool) -> ast.expr:
@@ -60,18 +58,17 @@ class Neighbours(Forwarder):
 
         return syntax.rewrite(super().read(leaf, stored), change)
 
-    def is_beside(self, node: ast.AST) -> bool:
-        """Is it a neighbour in the column before, which a row's first cell gets from `preloads`?"""
+    def is_preloaded(self, node: ast.AST) -> bool:
+        """Return whether this is the left or diagonal neighbour, which `preloads` loads first."""
         corner = self.stream.index_of(node, self.source.id)
         return self.stream.index_of(node) == self.behind or bool(corner and corner == self.diagonal)
 
-    def rewritten(self, body: ir.Block, line: ast.Name | None) -> ir.Block:
-        """`line` takes the place of both rows."""
+    def rewrite(self, body: ir.Block, line: ast.Name | None) -> ir.Block:
+        """Return the forwarded body. If given, the array `line` replaces both rolling rows."""
         body, array = self.body(body), line or self.stream.array
         if line:
-            stores = {
-                n.value for n in ir.nodes(body) if isinstance(n, ast.Subscript) and self.is_store(n)
-            }
+            elements = (n for n in ir.nodes(body) if isinstance(n, ast.Subscript))
+            stores = {n.value for n in elements if self.is_store(n)}
             seen = stores | forwarding.measures(body)
             uses = (scalars.mentions(body, x.id) for x in (self.source, self.stream.array))
             if self.skips or any(use not in seen for found in uses for use in found):
@@ -84,48 +81,43 @@ class Neighbours(Forwarder):
         return (ir.assign(self.above, load), *body, *shift)
 
     def preloads(self) -> list[ir.Statement]:
-        start = evaluate(self.cells.start)
-        first = forwarding.at(self.behind, self.cells, start)
+        """Return the loads that give a row's first cell its neighbours in the column before."""
+        start = evaluate(self.columns.start)
+        first = forwarding.at(self.behind, self.columns, start)
         loads = [forwarding.preloaded(self.last, self.stream.array, first)]
         if self.corner in self.used and self.diagonal:
-            first = forwarding.at(self.diagonal, self.cells, start)
+            first = forwarding.at(self.diagonal, self.columns, start)
             loads.append(forwarding.preloaded(self.corner, self.source, first))
         return loads
 
 
-def by_row(
+def privatize_by_row(
     function: ir.Function, body: ir.Block, name: str, names: Names
 ) -> tuple[ir.Block, ir.Block, ir.Block, tuple[str, ...]]:
-    """Give each row its own part of a reduction that is exact if rows merge in order.
+    """Privatize a reduction for each row, which is exact if the rows are merged in order.
 
-    Gives what starts a row, the cell, what ends a row, and the variables that this concerns.
+    Return a row's prologue, the new cell, a row's epilogue, and the variables that were privatized.
     """
-    fold, selection = (
-        scalars.match_reduction(function, body, name),
-        scalars.match_selection(function, body, name),
-    )
+    fold = scalars.match_reduction(function, body, name)
+    selection = scalars.match_selection(function, body, name)
     fold = fold or (selection.fold if selection else None)
     if fold is None or fold.regroups or fold.resets or fold.operator == "own":
         raise Unfit
-    kept = selection.names if selection and selection.companions else (name,)
-    types = [fold.type, *(syntax.type_of(scalars.mentions(body, x)[0]) for x in kept[1:])]
-    own = {x: syntax.name(names.new(f"{x}_row"), t) for x, t in zip(kept, types, strict=True)}
-    opening = [ir.assign(own[name], reductions.start(fold))]
+    variables = selection.names if selection and selection.companions else (name,)
+    types = [fold.type, *(syntax.type_of(scalars.mentions(body, x)[0]) for x in variables[1:])]
+    own = {x: syntax.name(names.new(f"{x}_row"), t) for x, t in zip(variables, types, strict=True)}
+    prologue = [ir.assign(own[name], reductions.start(fold))]
     best = syntax.name(name, fold.type)
     if not (selection and selection.companions):
-        return (
-            tuple(opening),
-            ir.substitute(body, own),
-            (reductions.merged(fold, best, own[name]),),
-            kept,
-        )
-    for other, type_ in zip(kept[1:], types[1:], strict=True):
+        merge = reductions.merged(fold, best, own[name])
+        return tuple(prologue), ir.substitute(body, own), (merge,), variables
+    for other, type_ in zip(variables[1:], types[1:], strict=True):
         if not type_ or not type_.is_number or other in flow.upward_exposed(body):
             raise Unfit
-        opening.append(ir.assign(own[other], syntax.typed_literal(0, type_)))
+        prologue.append(ir.assign(own[other], syntax.typed_literal(0, type_)))
     flag, branch = syntax.name(names.new(f"{name}_set"), BOOL), selection.branch
-    noting = replace(branch, body=(*branch.body, ir.assign(flag, syntax.literal(True))))
+    flagged = replace(branch, body=(*branch.body, ir.assign(flag, syntax.literal(True))))
     wins = syntax.expression("a and b", a=flag, b=fold.replacement_test(own[name], best))
-    closing = ir.If(wins, tuple(ir.assign(x, value) for x, value in own.items()))
-    body = ir.substitute(ir.replace_statements(body, [branch], (noting,)), own)
-    return (*opening, ir.assign(flag, syntax.literal(False))), body, (closing,), kept
+    epilogue = ir.If(wins, tuple(ir.assign(x, value) for x, value in own.items()))
+    body = ir.substitute(ir.replace_statements(body, [branch], (flagged,)), own)
+    return (*prologue, ir.assign(flag, syntax.literal(False))), body, (epilogue,), variables

@@ -97,7 +97,7 @@ def is_costly(nodes: Iterable[ast.AST]) -> bool:
 
 
 class IfConverter(ABC):
-    """The base of both translators. It handles short circuits and conditional expressions."""
+    """Tracks the current mask while translating short circuits and conditional expressions."""
 
     def __init__(self) -> None:
         self.mask: Mask = None
@@ -147,11 +147,8 @@ class IfConverter(ABC):
         if self.mask is None or not (is_profitable and self.may_be_empty):
             yield
             return
-        test, nonempty, self.nonempty = (
-            self.any_active(self.mask),
-            self.nonempty,
-            (*self.nonempty, self.mask),
-        )
+        test, nonempty = self.any_active(self.mask), self.nonempty
+        self.nonempty = (*nonempty, self.mask)
         with self.capture() as block:
             yield
         self.nonempty = nonempty

@@ -1,4 +1,4 @@
-"""An ordered reduction keeps a float sum exact: lanes compute terms, and a scalar adds in order.
+"""An ordered reduction keeps a float sum's bits: lanes compute terms, and a scalar adds them.
 
 total += np.exp(x[i])   ->   total_term = apply(np.exp, load(x, i))
                              total = add_in_order(total, total_term)

@@ -45,14 +45,12 @@ def skew_rows(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
     # The index is not simplified, so that it stays the difference of a scalar and a ramp.
     lane = syntax.noted(ast.BinOp(rows.index, ast.Sub(), top), type=INT64)
     index = ir.assign(columns.target, syntax.noted(ast.BinOp(front, ast.Sub(), lane), type=INT64))
-    steady, inside = (
-        syntax.noted(expression("a <= j < b", a=start, j=at, b=columns.stop), type=BOOL)
-        for start, at in (
-            (syntax.plus(columns.start, lanes - 1), front),
-            (columns.start, columns.index),
-        )
-    )
-    edge = ir.If(inside, ir.clone_uncommented(tuple(cell)))
+
+    def in_range(start: ast.expr, j: ast.expr) -> ast.expr:
+        return syntax.noted(expression("a <= j < b", a=start, j=j, b=columns.stop), type=BOOL)
+
+    steady = in_range(syntax.plus(columns.start, lanes - 1), front)
+    edge = ir.If(in_range(columns.start, columns.index), ir.clone_uncommented(tuple(cell)))
     if small := _find_narrowable(rows, columns, tuple(cell)):
         fits = syntax.name(names.new("narrow"), BOOL)
         test = ir.assign(fits, vector("are_small", *small))

@@ -231,10 +231,8 @@ class _Builder:
 
     def check_dependences(self) -> None:
         """Refuse the nest if the wavefront's order breaks a dependence, or guard against that."""
-        nest, waves = (
-            self.nest,
-            wavefront_reversal(self.nest, self.unmoved, self.columns, self.late),
-        )
+        nest = self.nest
+        waves = wavefront_reversal(nest, self.unmoved, self.columns, self.late)
         down, along = (nest.effects.levels[loop] for loop in (self.unmoved, self.columns))
 
         def is_preloaded(access: Access) -> bool:

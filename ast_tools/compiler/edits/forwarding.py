@@ -1,4 +1,4 @@
-"""Store-to-load forwarding: a value that passes through an array passes through a variable instead.
+"""Store-to-load forwarding carries a value between iterations in a variable, and not an array.
 
 for i in range(1, n):                   out_last = out[0]
     out[i] = out[i - 1] + x[i]    ->    for i in range(1, n):
@@ -39,7 +39,7 @@ Index = tuple[Affine, ...]
 
 @dataclass(frozen=True)
 class Stream:
-    """An array that a loop's body stores into at one place, which moves with the loop."""
+    """An array that a loop's body stores into at a single index, which moves with the loop."""
 
     array: ast.Name
     index: Index
@@ -52,7 +52,7 @@ class Stream:
         return type_.element
 
     def index_of(self, node: ast.AST, array: str = "") -> Index | None:
-        """Which element of the array this is, if it is one."""
+        """Return the node's index, if it is an element of `array` (by default, the stream's)."""
         return element_index(node, array or self.array.id, self.changed)
 
 
@@ -68,7 +68,7 @@ def element_index(node: ast.AST, array: str, changed: Collection[str]) -> Index 
 
 
 def at(index: Index, loop: ir.Loop, value: Affine) -> Index:
-    """The index in the iteration where the loop's variable has this value."""
+    """Return the index in the iteration where the loop's variable has this value."""
     own = next(integers.evaluate(loop.index).symbols())
     return tuple(part.substitute(lambda s: value if s == own else s) for part in index)
 
@@ -90,7 +90,7 @@ def exists(array: ast.expr, index: Index) -> Condition:
 
 
 def preloaded(variable: ast.Name, array: ast.expr, index: Index) -> ir.Statement:
-    """The loop may never read the element, and then it need not exist."""
+    """Load an element before the loop, or zero if it does not exist: the loop may never read it."""
     type_ = syntax.type_of(variable)
     assert type_ is not None
     test, zero = exists(array, index).node(), syntax.typed_literal(0, type_)
@@ -98,7 +98,7 @@ def preloaded(variable: ast.Name, array: ast.expr, index: Index) -> ir.Statement
 
 
 def measures(block: ir.Block) -> set[ast.AST]:
-    """The mentions of arrays that ask only for their shape."""
+    """Return the mentions of arrays that read only their shape or dtype."""
     nodes = list(ir.nodes(block))
     found: set[ast.AST] = {
         n.args[0] for n in nodes if isinstance(n, ast.Call) and syntax.calls(n, len)
@@ -108,7 +108,7 @@ def measures(block: ir.Block) -> set[ast.AST]:
 
 
 def streams(loop: ir.Loop, changed: Collection[str]) -> Iterator[Stream]:
-    """`changed` are the variables that the nest assigns, other than its indices."""
+    """Yield the loop's streams. `changed` holds the variables the nest assigns, indices aside."""
     stores = [
         node
         for node in ir.nodes(loop.body)
@@ -138,7 +138,7 @@ class Unfit(Exception):
 
 
 class Forwarder:
-    """Rewrites a body so that `last` holds the element which its latest iteration left."""
+    """This class rewrites a loop's body so that `last` holds the stream's latest element."""
 
     def __init__(self, stream: Stream, loop: ir.Loop, names: Names) -> None:
         self.stream, self.behind = stream, previous(stream.index, loop)
@@ -146,40 +146,40 @@ class Forwarder:
             syntax.name(names.new(f"{stream.array.id}_{role}"), stream.type)
             for role in ("last", "before")
         )
-        self.looks_back = False  # it reads the element of the iteration before
-        self.looks_back_late = False  # even after it has stored its own
-        self.reads_own = False  # it reads back what it has just stored
+        self.looks_back = False  # the body reads the previous iteration's element
+        self.looks_back_late = False  # the body does so after storing its own element
+        self.reads_own = False  # the body reads back what it has just stored
         self.skips = False  # some iterations store nothing
 
     def body(self, block: ir.Block) -> ir.Block:
         plain = copies.eliminate_continue(block)
         if plain is None:
             raise Unfit
-        new = self.block(plain, False)[0]
+        new = self.rewrite_block(plain, False)[0]
         return (ir.assign(self.before, self.last), *new) if self.looks_back_late else new
 
-    def block(self, block: ir.Block, stored: bool) -> tuple[ir.Block, bool]:
+    def rewrite_block(self, block: ir.Block, stored: bool) -> tuple[ir.Block, bool]:
+        """Rewrite a block. `stored` tracks whether this iteration has stored its element yet."""
         result: list[ir.Statement] = []
         for statement in block:
             if not any(map(self.is_store, ir.nodes([statement]))):
                 result += ir.map_leaves((statement,), lambda leaf, s=stored: self.read(leaf, s))  # type: ignore[misc]
             elif isinstance(statement, ir.If):
-                statement, stored = self.branch(statement, stored)
+                statement, stored = self.rewrite_branch(statement, stored)
                 result.append(statement)
             else:
-                result += ir.inherit_comments(statement, self.store(statement, stored))
+                result += ir.inherit_comments(statement, self.rewrite_store(statement, stored))
                 stored = True
         return tuple(result), stored
 
     def is_store(self, node: ast.AST) -> bool:
-        return isinstance(getattr(node, "ctx", None), ast.Store) and bool(
-            self.stream.index_of(node)
-        )
+        is_target = isinstance(getattr(node, "ctx", None), ast.Store)
+        return is_target and bool(self.stream.index_of(node))
 
-    def branch(self, branch: ir.If, stored: bool) -> tuple[ir.If, bool]:
+    def rewrite_branch(self, branch: ir.If, stored: bool) -> tuple[ir.If, bool]:
         arms = []
         for arm in branch.blocks:
-            new, done = self.block(arm, stored)
+            new, done = self.rewrite_block(arm, stored)
             if not done and not flow.always_exits(arm):
                 self.skips = True
                 new += (ir.assign(self.last, element(self.stream.array, self.stream.index)),)
@@ -187,7 +187,7 @@ class Forwarder:
         test = self.read(branch.test, stored)
         return replace(branch, test=test, body=arms[0], orelse=arms[1]), True
 
-    def store(self, statement: ir.Statement, stored: bool) -> ir.Block:
+    def rewrite_store(self, statement: ir.Statement, stored: bool) -> ir.Block:
         node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
         pairs = updates.assignments((statement,)) or []
         if isinstance(node, ast.AugAssign) and (operand := syntax.type_of(node.value)):
@@ -196,7 +196,7 @@ class Forwarder:
             pairs = [(node.target, syntax.noted(ast.BinOp(old, node.op, node.value), type=type_))]
         if len(pairs) != 1 or not self.is_store(pairs[0][0]) or not syntax.type_of(pairs[0][1]):
             raise Unfit
-        value = _converted(self.read(pairs[0][1], stored), self.stream.type)
+        value = _convert_arms(self.read(pairs[0][1], stored), self.stream.type)
         keep = () if syntax.same(value, self.last) else (ir.assign(self.last, value),)
         store = ir.assign(syntax.clone(pairs[0][0]), syntax.clone(self.last))
         return (*keep, replace(store, trailing=statement.trailing))
@@ -216,13 +216,13 @@ class Forwarder:
         return syntax.rewrite(leaf, change)
 
 
-def _converted(value: ast.expr, type_: Type) -> ast.expr:
-    """As a store would convert it, and arm by arm, so that an update can be seen in each."""
+def _convert_arms(value: ast.expr, type_: Type) -> ast.expr:
+    """Convert a value as a store would, arm by arm so that each arm still shows its update."""
     whole = syntax.type_of(value)
     if isinstance(value, ast.IfExp) and whole and whole.is_number:
         exact = whole.kind == "int" and type_.is_integer
         first, second = (
-            _converted(arm if exact else syntax.converted(arm, whole), type_)
+            _convert_arms(arm if exact else syntax.converted(arm, whole), type_)
             for arm in (value.body, value.orelse)
         )
         return syntax.noted(value, body=first, orelse=second, type=type_)
@@ -232,13 +232,14 @@ def _converted(value: ast.expr, type_: Type) -> ast.expr:
 def forward_stores(
     function: ir.Function, loop: ir.Loop, within: bool = False
 ) -> tuple[ir.Function, ir.Loop, dict[str, str]] | None:
-    """Forward what each iteration reads of the last. Also gives the variable for each array.
+    """Forward each iteration's stores to the next one's loads, or return None if there are none.
 
-    `within`: and what an iteration reads back of its own, in arrays that pass nothing on.
+    Return the function, the new loop, and each array's variable. With `within`, also forward a
+    store to later loads in the same iteration, in arrays that carry nothing between iterations.
     """
     if function.options.boundscheck or any(isinstance(s, ir.Guarded) for s in ir.walk(loop.body)):
         return None
-    names, body, held = Names.at(function, loop), loop.body, dict[str, Forwarder]()
+    names, body, forwarders = Names.at(function, loop), loop.body, dict[str, Forwarder]()
     for stream in streams(loop, flow.assigned(loop.body)):
         forwarder = Forwarder(stream, loop, names)
         try:
@@ -246,33 +247,33 @@ def forward_stores(
         except Unfit:
             continue
         if forwarder.looks_back or within and forwarder.reads_own and not forwarder.skips:
-            body, held[stream.array.id] = new, forwarder
-    if not held or (guards := _guards(Nest(function, [loop]), held)) is None:
+            body, forwarders[stream.array.id] = new, forwarder
+    if not forwarders or (guards := _find_guards(Nest(function, [loop]), forwarders)) is None:
         return None
     start = integers.evaluate(loop.start)
     loads = [
         preloaded(x.last, x.stream.array, at(x.behind, loop, start))
-        for x in held.values()
+        for x in forwarders.values()
         if x.looks_back
     ]
     placed = ir.clone(ir.inherit_comments(loop, [*loads, replace(loop, body=body)]))
     assert isinstance(placed[-1], ir.Loop)
     function = guarding.add_guards(function, [loop], guards).replace_statements([loop], placed)
-    return function, placed[-1], {array: x.last.id for array, x in held.items()}
+    return function, placed[-1], {array: x.last.id for array, x in forwarders.items()}
 
 
-def _guards(nest: Nest, held: dict[str, Forwarder]) -> list[ir.Guard] | None:
-    """That nothing else changes an element while a variable stands for it."""
+def _find_guards(nest: Nest, forwarders: dict[str, Forwarder]) -> list[ir.Guard] | None:
+    """Return guards that nothing else writes a forwarded element, or None if none can ensure it."""
 
     def disturbs(first: Access, second: Access) -> Condition:
         both_write = first.writes and second.writes
-        return TRUE if both_write and {first.base.name, second.base.name} & {*held} else FALSE
+        return TRUE if both_write and {first.base.name, second.base.name} & {*forwarders} else FALSE
 
     if nest.effects.obstacles or nest.effects.waits:
         return None
     guards = list(nest.alias_guards(disturbs, apart=nest.by_base))
     for base, accesses in nest.by_base.items():
-        if (forwarder := held.get(base.name)) is None:
+        if (forwarder := forwarders.get(base.name)) is None:
             continue
         for access in accesses:
             fails = FALSE

@@ -27,7 +27,7 @@ from ast_tools.compiler.ir.types import INT64
 
 
 def pivot_of(function: ir.Function, loop: ir.For) -> Affine | None:
-    """The index at which a write that moves with the loop meets a read that does not."""
+    """Return the one iteration whose write hits an element that every iteration reads, if any."""
     if not isinstance(loop, ir.Loop) or loop.stride != 1:
         return None
     nest = Nest(function, [loop])
@@ -59,13 +59,10 @@ def split_at_pivot(
     side, low, high = (
         syntax.name(names.new(f"{loop.variable}_{role}"), INT64) for role in ("side", "low", "high")
     )
+    after = point + 1
     ends = (
-        ir.from_template(
-            "low = b if side else a", low=low, a=loop.start, b=(point + 1).node(), side=side
-        ),
-        ir.from_template(
-            "high = b if side else a", high=high, a=point.node(), b=loop.stop, side=side
-        ),
+        ir.from_template("x = b if side else a", x=low, a=loop.start, b=after.node(), side=side),
+        ir.from_template("x = b if side else a", x=high, a=point.node(), b=loop.stop, side=side),
     )
     inner = replace(
         loop,
@@ -74,7 +71,7 @@ def split_at_pivot(
         known=(*loop.known, expression("i != k", i=loop.index, k=point.node())),
         comments=(),
     )
-    first, end = apply_op("max", [start, point]), apply_op("min", [stop, point + 1])
+    first, end = apply_op("max", [start, point]), apply_op("min", [stop, after])
     alone = copy_subrange(loop, "edge", start=first.node(), stop=end.node())
     sides = ir.range_loop(
         side.id, 0, 2, [*ends, inner, ir.If(expression("s == 0", s=side), (alone,))]

@@ -1,4 +1,10 @@
-"""The loop IR: frozen statements with typed `ast` nodes as leaves, compared by identity."""
+"""The loop IR is a tree of frozen statements, compared by identity, with typed `ast` leaves.
+
+Start with `statements.py`, which defines the statements, and `syntax.py`, which reads and builds
+the leaves. The names imported here are the package's interface.
+"""
+
+# ruff: noqa: F401
 
 from ast_tools.compiler.ir.blocks import (
     cache_per_statement,
@@ -53,63 +59,3 @@ from ast_tools.compiler.ir.statements import (
     Versions,
     While,
 )
-
-__all__ = [
-    "Block",
-    "Call",
-    "Definition",
-    "Each",
-    "For",
-    "Function",
-    "Guard",
-    "Guarded",
-    "Helpers",
-    "If",
-    "Loop",
-    "Mapped",
-    "Partial",
-    "Retype",
-    "Role",
-    "Section",
-    "Simple",
-    "Statement",
-    "Step",
-    "Unrolled",
-    "Vectorized",
-    "Versions",
-    "While",
-    "run_stage",
-    "assign",
-    "bind_call",
-    "calls_numba",
-    "clone",
-    "from_template",
-    "range_loop",
-    "inherit_comments",
-    "index_target",
-    "is_nested_function",
-    "is_range",
-    "label_loops",
-    "loops",
-    "map_blocks",
-    "map_leaves",
-    "maps",
-    "nodes",
-    "with_iterable",
-    "python_function",
-    "range_bounds",
-    "cache_per_statement",
-    "replace_statements",
-    "resolve_call",
-    "walk_rewritable",
-    "rewritable_blocks",
-    "rewrite",
-    "path_to",
-    "sole_definitions",
-    "substitute",
-    "transform",
-    "variable_types",
-    "walk",
-    "map_own_leaves",
-    "clone_uncommented",
-]

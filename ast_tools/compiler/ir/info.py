@@ -1,4 +1,4 @@
-"""The facts attached to an `ast` node, and the ways to copy a node that preserve them.
+"""This module attaches facts to `ast` nodes, and copies nodes in ways that preserve those facts.
 
 A fact that several stages use is a field of `Info`. One that serves a single lowering is a subclass
 of `Mark`, which that lowering declares.
@@ -14,14 +14,14 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from ast_tools.compiler.ir.types import Type
 
 Node = TypeVar("Node", bound=ast.AST)
-UNBOUND: Any = object()
+UNBOUND: Any = object()  # means "no value" where None is a possible value
 
 
 @dataclass(frozen=True)
 class Written:
     """The position and text of a node in the user's file."""
 
-    node: Any  # as it was parsed
+    node: Any  # the node that the parser produced, before any rewrite
     file: str
     lines: tuple[str, ...]
     margin: int  # the indentation of its statement
@@ -30,7 +30,7 @@ class Written:
 class Mark:
     """The base of annotations that a lowering attaches to nodes, at most one of each class."""
 
-    NODE: ClassVar[type[ast.AST]] = ast.expr  # what it may be attached to, which `verify` checks
+    NODE: ClassVar[type[ast.AST]] = ast.expr  # the nodes that may carry it, as `verify` checks
 
 
 MarkType = TypeVar("MarkType", bound=Mark)
@@ -40,7 +40,7 @@ class Info(NamedTuple):
     type: Type | None = None
     bound: Any = UNBOUND  # the object that a global name or a dotted path stands for
     constant: Any = UNBOUND  # the only value that this read of a local can give
-    written: Written | None = None
+    written: Written | None = None  # None if a rewrite generated the node
     generated: bool = False  # a global that a rewrite refers to, which the emitter may rename
     nonnegative: bool = False  # an integer that is never negative, or an element at such indices
     lossless: bool = False  # an integer conversion that keeps the value
@@ -72,18 +72,18 @@ def is_bound(node: ast.AST) -> bool:
     return getattr(node, "info", _NOTHING).bound is not UNBOUND
 
 
-def annotate(node: ast.AST, **known: Any) -> None:
+def annotate(node: ast.AST, **facts: Any) -> None:
     """Change a node's `Info` in place. Only the code that created the node may do this."""
-    vars(node)["info"] = info(node)._replace(**known)
+    vars(node)["info"] = info(node)._replace(**facts)
 
 
 def noted(node: Node, **changes: Any) -> Node:
     """Return a shallow copy of `node`, with the given fields of it or of its `Info` changed."""
-    known = {name: changes.pop(name) for name in Info._fields if name in changes}
-    twin = _with_fields(node, changes)
-    if known:
-        annotate(twin, **known)
-    return twin
+    facts = {name: changes.pop(name) for name in Info._fields if name in changes}
+    copy = _with_fields(node, changes)
+    if facts:
+        annotate(copy, **facts)
+    return copy
 
 
 def mark_of(node: ast.AST, kind: type[MarkType]) -> MarkType | None:
@@ -100,9 +100,9 @@ def with_mark(node: Node, mark: Mark) -> Node:
 
 
 def _with_fields(node: Node, fields: dict[str, Any]) -> Node:
-    twin = type(node).__new__(type(node))
-    vars(twin).update(vars(node), **fields)
-    return twin
+    copy = type(node).__new__(type(node))
+    vars(copy).update(vars(node), **fields)
+    return copy
 
 
 def map_children(node: Node, change: Callable[[Any], Any]) -> Node:
@@ -135,5 +135,5 @@ def clone(node: Node) -> Node:
     """Return an equal tree that shares no node with this one."""
     if is_token(node):
         return node
-    twin = map_children(node, clone)
-    return _with_fields(node, {}) if twin is node else twin
+    copy = map_children(node, clone)
+    return _with_fields(node, {}) if copy is node else copy

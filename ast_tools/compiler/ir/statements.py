@@ -1,8 +1,11 @@
-"""The IR's statements.
+"""This module defines the IR's statements.
 
-Steps that change the order of iterations rewrite the loops themselves. Steps that only change how
-a loop is spelt (unrolling, vectors, staging, threads) leave a mark on it, so that it stays one loop
-for later steps; `lowering.finish` expands the marks.
+Control flow has its own classes (`If`, `While`, `Loop`, `ForEach`), and every other statement is a
+`Simple` that wraps an `ast` node. The `ast` nodes that a statement holds are its "leaves".
+
+Steps that reorder iterations, such as tiling, rewrite the loops at once. Unrolling, vectorizing,
+staging and threading only leave a "mark" on the loop (`Unrolled`, `Vectorized`, `Loop.staged`,
+`Mapped`), so that later steps still see one loop. `lowering.finish` expands the marks.
 """
 
 from __future__ import annotations
@@ -21,9 +24,9 @@ from ast_tools.errors import Span
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Statement:
-    line: int = 0  # in the user's file; 0 means that of the statement before
-    comments: tuple[str, ...] = ()  # the lines above, where "" is a blank one
-    trailing: str = ""
+    line: int = 0  # in the user's file; 0 means the previous statement's line
+    comments: tuple[str, ...] = ()  # the comment lines above the statement; "" is a blank line
+    trailing: str = ""  # the comment at the end of its line
 
     LEAVES: ClassVar[tuple[str, ...]] = ()  # the fields that hold `ast` nodes
     BLOCKS: ClassVar[tuple[str, ...]] = ()  # the fields that hold statements
@@ -38,7 +41,7 @@ class Statement:
 
     @property
     def marks(self) -> list[ast.expr]:
-        """The expressions that say something about it, and are not evaluated where it stands."""
+        """The expressions in the statement's marks and facts, which are not evaluated here."""
         return []
 
     @property
@@ -47,8 +50,10 @@ class Statement:
 
 
 Block = tuple[Statement, ...]
-# What a step made a loop: one over tiles, one inside a tile, a piece cut off a range, or the
-# one over rows that may overlap in a wavefront.
+# The role that a step gave a loop. "tiles" runs over tiles, "tile" within one, and "wave" over rows
+# that overlap in a wavefront. "edge" is a peeled or auxiliary loop, which the scheduler skips. The
+# others are copies, from `split` ("head"), `unswap` ("turn"), `specialize` ("short"), or any step
+# that leaves its last iterations as they were written ("rest").
 Role = Literal["", "tiles", "tile", "edge", "head", "turn", "rest", "short", "wave"]
 
 
@@ -70,7 +75,7 @@ class If(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Versions(If):
-    """Two forms of one nest, which share the guards round them."""
+    """A choice between two versions of one nest. Guards are hoisted out of it, to cover both."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +88,8 @@ class While(Statement):
 
 @dataclass(frozen=True)
 class Unrolled:
+    """The mark of `unroll_by`. With `jam`, the copies of the body share their inner loops."""
+
     factor: int
     jam: bool = False
     reassociate: bool = False
@@ -90,38 +97,43 @@ class Unrolled:
 
 @dataclass(frozen=True, eq=False)
 class Vectorized:
-    lanes: int | None  # None until the loop's types settle it
+    """The mark of `vectorize`: each SIMD lane runs one iteration of the loop."""
+
+    lanes: int | None  # None until the loop's types decide the width
     reassociate: bool = False
-    scalar_tail: bool = False
-    origin: ast.expr | None = None  # vectors start a whole number of lanes from here
-    copying: bool = False  # it fills a private buffer, so there is nothing to check
-    lagging: bool = False  # in the loop inside it, each lane is one iteration behind the last
-    resume: str = ""  # of a search: the variable for where the first vector with a match starts
+    scalar_tail: bool = False  # leftover iterations run in a scalar loop, and not under a mask
+    origin: ast.expr | None = None  # vectors start at this index plus a multiple of `lanes`
+    copying: bool = False  # the loop fills a private buffer, so it needs no legality check
+    lagging: bool = False  # in the inner loop, each lane runs one iteration behind the one before
+    resume: str = ""  # in a search, the variable that gets the start of the first matching vector
 
 
 @dataclass(frozen=True, eq=False)
 class Partial(Statement):
-    """The code that gives each part of a map its own copy of a variable, and joins the copies."""
+    """The code that privatizes a variable for each part of a map, and merges the copies."""
 
-    setup: Block = ()  # in a part, before its tiles
-    results: tuple[tuple[str, str], ...] = ()  # what a part returns, and its name when merging
-    merge: Block = ()  # folds the second names into the first
-    finish: Block = ()  # in the caller, with the second names holding the merged results
-    closing: Block = ()  # in a part, after its tiles
+    setup: Block = ()  # runs in each part, before its tiles
+    results: tuple[tuple[str, str], ...] = ()  # pairs such as ("total", "total_part")
+    merge: Block = ()  # folds another part's result, `total_part`, into this part's `total`
+    finish: Block = ()  # runs in the caller, where `total_part` holds the merged result
+    closing: Block = ()  # runs in each part, after its tiles
     BLOCKS = ("setup", "merge", "finish", "closing")
 
 
 @dataclass(frozen=True, eq=False)
 class Mapped:
-    """This loop and the `depth - 1` inside it count tiles, which are distributed in parts."""
+    """The mark of `tile_map`: the loop and the `depth - 1` loops inside it run over tiles.
 
-    run: str
+    The tiles are divided into parts, and each part is one task for a thread.
+    """
+
+    run: str  # how the parts are launched: "may", "must", "pinned" or "serial"
     depth: int
     part: str  # the variable that holds a part's number
-    parts: str  # the one that holds how many there are
-    tiles: str  # and the one that holds the count of tiles
-    work: ast.expr
-    tiny: bool  # a tile is too short to be worth a look for Ctrl-C
+    parts: str  # the variable that holds the number of parts
+    tiles: str  # the variable that holds the number of tiles
+    work: ast.expr  # the estimated operations, which decide whether threads are worth starting
+    tiny: bool  # tiles are too short to check for Ctrl-C in every one
     partials: tuple[Partial, ...]
     combinators: Mapping[str, Combinator]  # for each variable that the loop writes
     regroups: bool = False  # whether merging the parts reassociates a float reduction
@@ -133,9 +145,9 @@ class Mapped:
 class For(Statement):
     body: Block
     orelse: Block = ()
-    labels: tuple[str, ...] = ()  # its names, such as ("i", "i#2")
-    aliases: tuple[str, ...] = ()  # the names it had before it was split
-    origins: tuple[str, ...] = ()  # the variables of the user's loops that it was made from
+    labels: tuple[str, ...] = ()  # the names by which steps find the loop, such as ("i", "i#2")
+    aliases: tuple[str, ...] = ()  # the labels that the loop had before it was split
+    origins: tuple[str, ...] = ()  # the variables of the user's loops that this one came from
     role: Role = ""
     span: Span | None = None
     unrolled: Unrolled | None = None
@@ -167,12 +179,12 @@ class Loop(For):
     start: ast.expr
     stop: ast.expr
     step: ast.expr
-    prange: bool = False  # its author wrote `prange`, which only `njit(parallel=True)` heeds
-    known: tuple[ast.expr, ...] = ()  # conditions that hold in the body but its bounds do not show
+    prange: bool = False  # the user wrote `prange`, which matters only to `njit(parallel=True)`
+    known: tuple[ast.expr, ...] = ()  # conditions that hold in the body, beyond the bounds
     vectorized: Vectorized | None = None
-    staged: tuple[str, ...] = ()
+    staged: tuple[str, ...] = ()  # the mark of `stage`: arrays to keep in registers or a buffer
     mapped: Mapped | None = None
-    masked: bool = False  # its body ignores the lanes that lie outside its range
+    masked: bool = False  # the vectorized body masks off lanes outside the loop's range
     LEAVES = ("target", "start", "stop", "step")
 
     @property
@@ -198,7 +210,7 @@ class Loop(For):
 
     @property
     def written_bounds(self) -> list[ast.expr]:
-        """The arguments of `range`, less the defaults: their types decide that of the index."""
+        """The arguments of `range`, without implicit defaults. Their types decide the index's."""
         bounds = list(self.bounds)
         for at, default in ((2, 1), (0, 0)):
             bound = bounds[at]
@@ -217,13 +229,15 @@ class Loop(For):
 
 @dataclass(frozen=True, eq=False)
 class Guard:
-    fails: ast.expr
+    """A run-time test of something that a rewrite needs, and that could not be proved."""
+
+    fails: ast.expr  # true if the rewritten code must not run
     reason: str  # completes "the call ran the untransformed loop because ..."
-    fatal: bool = False  # there is no serial path to take
-    silent: bool = False  # failing it is no cause for a warning
-    shortcut: bool = False  # the rewrite would be right, only slower
-    inspects: bool = False  # it reads the contents of arrays, which takes time
-    arrays: tuple[str, ...] = ()  # the one or two whose overlap it tests, a written one first
+    fatal: bool = False  # failing raises, because there is no serial fallback
+    silent: bool = False  # failing gives no warning
+    shortcut: bool = False  # the rewritten code would be correct, only slower
+    inspects: bool = False  # the test reads the contents of arrays, which takes time
+    arrays: tuple[str, ...] = ()  # the one or two arrays tested for overlap, a written one first
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,7 +247,7 @@ class Guarded(Statement):
     body: Block
     original: Block
     guards: tuple[Guard, ...] = ()
-    # The body is array code as plain loops, so a step's own guards go inside and fall back on it.
+    # The body is array code turned into loops. Steps put their guards inside, to fall back on it.
     is_sealed: bool = False
     BLOCKS = ("body", "original")
 
@@ -253,7 +267,7 @@ class Section(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """A function that was cut out of the kernel."""
+    """An outlined function, which is emitted beside the kernel."""
 
     name: str
     parameters: tuple[str, ...]

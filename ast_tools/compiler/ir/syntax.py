@@ -1,4 +1,8 @@
-"""Reading, building and rewriting the `ast` nodes that are the IR's leaves. None is mutated."""
+"""This module reads, builds and rewrites the `ast` nodes that are the IR's leaves.
+
+No function here mutates a node, and a new node gets a type wherever its operands imply one.
+`expression("max(n, 0) // m", n=count, m=8)` is the usual way to build anything but a single node.
+"""
 
 from __future__ import annotations
 
@@ -43,12 +47,12 @@ from ast_tools.compiler.ir.types import BOOL, FLOAT64, FUNCTION, INT64, Type
 from ast_tools.compiler.ir.typing import infer_type
 from ast_tools.errors import Span
 
-Piece = ast.expr | str | int  # a string is a local's name, which `ir.applied` gives its type
+Piece = ast.expr | str | int  # a string names a local, to which `ir.run_stage` gives a type
 
 
 @dataclass(frozen=True)
 class Import:
-    """An object that emitted code needs, named so that rewrites need not load it."""
+    """An object that emitted code imports. Rewrites refer to it by name, without loading it."""
 
     module: str
     name: str = ""
@@ -59,7 +63,7 @@ class Import:
 
 
 def calls(node: ast.AST, *functions: object) -> bool:
-    """Is this a call, by position only, of one of these objects?"""
+    """Whether the node calls one of these objects, with plain positional arguments only."""
     return (
         isinstance(node, ast.Call)
         and not node.keywords
@@ -68,8 +72,14 @@ def calls(node: ast.AST, *functions: object) -> bool:
     )
 
 
+def calls_runtime(node: ast.AST | None, *names: str) -> bool:
+    """Whether the node calls a function of `ast_tools.runtime` that has one of these names."""
+    callee = bound_to(node.func) if isinstance(node, ast.Call) else None
+    return isinstance(callee, Import) and callee.name in names
+
+
 def span_of(node: ast.AST) -> Span | None:
-    """The user's text behind a node or, for a generated one, behind its first written part."""
+    """Return the node's place in the user's file, or else that of its first part that has one."""
     for part in ast.walk(node):
         if written := info(part).written:
             at = written.node
@@ -94,7 +104,7 @@ def indices(node: ast.Subscript) -> list[ast.expr]:
 
 
 def pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
-    """The targets of an assignment with their values, as far as its text shows them apart."""
+    """Pair each target of an assignment with its value, splitting `a, b = x, y` in two."""
     if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
         if len(target.elts) == len(value.elts):
             return [pair for both in map(pairs, target.elts, value.elts) for pair in both]
@@ -105,7 +115,7 @@ def pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
 
 
 def typed(node: Node) -> Node:
-    """A new node, with the type that follows from its operands if it has none."""
+    """Return the node with the type that follows from its operands, unless it has one already."""
     if isinstance(node, ast.expr) and not type_of(node) and (type_ := infer_type(node)):
         return noted(node, type=type_)
     return node
@@ -116,20 +126,20 @@ def name(identifier: str, type_: Type | None = None) -> ast.Name:
 
 
 def refer(value: object, preferred: str) -> ast.Name:
-    """A global for `value`. The emitter renames it if the user has another use for the name."""
+    """Build a global name for `value`. The emitter renames it if the user has taken the name."""
     node = noted(ast.Name(preferred, ast.Load()), bound=value, generated=True)
     return noted(node, type=FUNCTION) if isinstance(value, Import) else typed(node)
 
 
 def runtime(path: str) -> ast.Name:
-    """A name from `ast_tools.runtime`, such as "threads.run_may"."""
+    """Build the name of a function in `ast_tools.runtime`, such as "threads.run_may"."""
     module, _, function = path.partition(".")
     return refer(Import(f"ast_tools.runtime.{module}", function), function)
 
 
 def literal(value: Any) -> ast.expr:
     if isinstance(value, float) and not math.isfinite(value):
-        text = "np.nan" if value != value else "np.inf" if value > 0 else "-np.inf"
+        text = "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
         return noted(expression(text), type=FLOAT64)
     type_ = {bool: BOOL, int: INT64, float: FLOAT64}.get(type(value))
     if type_ in (INT64, FLOAT64) and math.copysign(1, value) < 0:
@@ -148,7 +158,7 @@ def call(function: ast.expr, *arguments: Piece, type: Type | None = None) -> ast
 
 
 def group(*items: Piece) -> ast.expr:
-    """The one item, or a tuple of several."""
+    """Return a single item as it is, and several as a tuple."""
     return node_of(items[0]) if len(items) == 1 else tuple_of(*items)
 
 
@@ -169,14 +179,14 @@ def cast(node: ast.expr, type_: Type) -> ast.expr:
 
 
 def converted(node: ast.expr, type_: Type) -> ast.expr:
-    """As `cast`, unless it has that type already."""
+    """Cast the node to the type, unless it has that type already."""
     if type_ == FLOAT64 and (whole := literal_integer(node)) is not None:
         return literal(float(whole))
     return node if type_of(node) == type_ else cast(node, type_)
 
 
 def typed_literal(value: Any, type_: Type) -> ast.expr:
-    """A constant that has exactly this type in compiled code."""
+    """Build a constant that has exactly this type in compiled code."""
     if type_.kind == "tuple":
         return tuple_of(*map(typed_literal, value, type_.items))
     if type_.kind == "complex":
@@ -217,7 +227,7 @@ def times(first: Piece, second: Piece) -> ast.expr:
 
 
 def _arithmetic(first: ast.expr, operator: ast.operator, second: ast.expr) -> ast.expr:
-    """Of two integers, as an int64."""
+    """Build an int64 operation on two integers, and fold its constants."""
     return simplify.fold_node(noted(ast.BinOp(first, operator, second), type=INT64))
 
 
@@ -232,7 +242,7 @@ def joined(operator: ast.boolop, tests: list[ast.expr]) -> ast.expr:
 
 
 def expression(template: str, **pieces: Piece) -> ast.expr:
-    """Fill in a template. Its other names are builtins, `np` or `operator`."""
+    """Fill in a template. Names other than the `pieces` must be builtins, `np` or `operator`."""
     node = statement(template, **pieces)
     assert isinstance(node, ast.Expr)
     return node.value
@@ -255,11 +265,11 @@ def statement(template: str, **pieces: Piece) -> ast.stmt:
             node = noted(node, bound=getattr(bound_to(node.value), node.attr))
         return simplify.fold_node(typed(node))
 
-    return fill(_parsed(template))  # type: ignore[return-value]
+    return fill(_parse_template(template))  # type: ignore[return-value]
 
 
 @cache
-def _parsed(template: str) -> ast.stmt:
+def _parse_template(template: str) -> ast.stmt:
     return ast.parse(template).body[0]
 
 
@@ -267,7 +277,7 @@ def _parsed(template: str) -> ast.stmt:
 
 
 def substitute(node: Node, values: Mapping[str, ast.expr]) -> Node:
-    """Put expressions in place of local variables, minding scopes and tidying `i + 1 - 1`."""
+    """Replace local variables by expressions, respecting inner scopes and folding `i + 1 - 1`."""
     if isinstance(node, ast.Name):
         if not is_local(node) or node.id not in values:
             return node

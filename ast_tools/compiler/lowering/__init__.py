@@ -1,1 +1,1 @@
-"""Expanding the marks that steps leave: threads, lanes, words, copies and buffers."""
+"""The lowerings expand the marks that steps leave. `finish.py` runs them in order."""

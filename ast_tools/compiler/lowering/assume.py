@@ -1,6 +1,6 @@
-"""Telling the compiler which indices are never negative.
+"""This pass tells LLVM which indices are never negative, by inserting calls of `assume`.
 
-Numba tests each signed index for counting from the end, and that test stops LLVM vectorising.
+Numba checks each signed index for wraparound, and that check stops LLVM from vectorizing.
 
 for j in range(j_outer, j_stop):        for j in range(j_outer, j_stop):
     b[j] = a[j - 1]              ->         assume(j >= 1)
@@ -20,41 +20,40 @@ from ast_tools.compiler.edits.bounds import Prover
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import INT64, NONE
 
-_LONGEST_UNROLLED = 9
+_MAX_UNROLLED_TRIPS = 9
 
 
-def assumed(function: ir.Function) -> ir.Function:
+def insert_assumptions(function: ir.Function) -> ir.Function:
     """Add assumptions to the innermost loops of the nests that steps have rewritten."""
     rewritten = [s for s in ir.walk_rewritable(function.body) if isinstance(s, ir.Guarded)]
-    for loop in dict.fromkeys(x for site in rewritten for x in ir.loops(site.body)):
+    for loop in dict.fromkeys(x for guarded in rewritten for x in ir.loops(guarded.body)):
         if isinstance(loop, ir.Loop) and _is_hot(loop):
-            if facts := _facts(function, loop):
-                calls = (
-                    syntax.call(syntax.runtime("scalars.assume"), fact, type=NONE) for fact in facts
-                )
+            if facts := _prove_facts(function, loop):
+                calls = (syntax.call(syntax.runtime("scalars.assume"), x, type=NONE) for x in facts)
                 body = (*(ir.Simple(ast.Expr(call)) for call in calls), *loop.body)
                 function = function.replace_statements([loop], [replace(loop, body=body)])
     return function
 
 
 def _is_hot(loop: ir.Loop) -> bool:
-    """Is it innermost, or just outside a loop whose tests for overlap the compiler can lift?"""
-    if _is_written_out(loop) and ir.loops(loop.body):
-        return False  # Its tests are lifted anyway, and a fact here can cost the loop its lanes.
-    inside = [x for x in ir.loops(loop.body) if not _is_written_out(x)]
+    """Whether the loop is innermost, or just outside one whose overlap tests LLVM can hoist."""
+    if _llvm_unrolls(loop) and ir.loops(loop.body):
+        return False  # LLVM hoists its tests anyway, and an `assume` could stop vectorization.
+    inside = [x for x in ir.loops(loop.body) if not _llvm_unrolls(x)]
     plain = all(not ir.loops(x.body) and not getattr(x, "vectorized", None) for x in inside)
     return not inside or plain and loop.role == "tile"
 
 
-def _is_written_out(loop: ir.For) -> bool:
-    """Will the compiler unroll it, so that the loop round it is innermost?"""
+def _llvm_unrolls(loop: ir.For) -> bool:
+    """Whether LLVM will unroll the loop fully, which makes the loop around it innermost."""
     if not isinstance(loop, ir.Loop) or loop.vectorized:
         return False
     span = (integers.evaluate(loop.stop) - integers.evaluate(loop.start)).value
-    return span is not None and abs(span) <= _LONGEST_UNROLLED
+    return span is not None and abs(span) <= _MAX_UNROLLED_TRIPS
 
 
-def _facts(function: ir.Function, loop: ir.Loop) -> list[ast.expr]:
+def _prove_facts(function: ir.Function, loop: ir.Loop) -> list[ast.expr]:
+    """Return a test such as `j >= 1` for each moving index that is provably not negative."""
     changed = flow.assigned(loop.body)
     if loop.variable in changed or syntax.type_of(loop.target) != INT64 or loop.vectorized:
         return []
@@ -63,7 +62,7 @@ def _facts(function: ir.Function, loop: ir.Loop) -> list[ast.expr]:
     bounds = (integers.evaluate(bound, changed | {loop.variable}) for bound in loop.bounds)
     level = integers.Level(loop, index, *bounds)
     domain = every([level.domain, *(integers.evaluate_test(fact).true for fact in loop.known)])
-    # Of indices that differ by a constant, the lowest speaks for all.
+    # Among indices that differ by a constant, a fact about the lowest covers the others.
     lowest: dict[Affine, Affine] = {}
     for node in ir.nodes(loop.body):
         owner = syntax.type_of(node.value) if isinstance(node, ast.Subscript) else None
@@ -84,34 +83,26 @@ def _has_division(value: Affine) -> bool:
     return any(not isinstance(atom, integers.Symbol) for atom, _ in value.terms)
 
 
-def without_repeats(block: ir.Block) -> ir.Block:
-    """Unrolling copies assumptions. In each block, keep only the strongest of each kind."""
-
-    def tidied(inner: ir.Block) -> ir.Block:
-        kept: list[ir.Statement] = []
-        known: list[tuple[Affine, set[str]]] = []
-        for statement in inner:
-            if (fact := assumption(statement)) is None:
-                changed = flow.assigned([statement])
-                known = [(gap, names) for gap, names in known if not names & changed]
-                kept.append(ir.map_blocks(statement, tidied))
-                continue
-            gap = integers.evaluate(fact.left) - integers.evaluate(fact.comparators[0])
-            if not any(
-                (gap - old).value is not None and (gap - old).constant >= 0 for old, _ in known
-            ):
-                known.append((gap, syntax.names_read(fact)))
-                kept.append(statement)
-        return tuple(kept)
-
-    return tidied(block)
+def remove_redundant_assumptions(block: ir.Block) -> ir.Block:
+    """Remove each assumption that an earlier one in its block implies, as after unrolling."""
+    kept: list[ir.Statement] = []
+    known: list[tuple[Affine, set[str]]] = []  # values that are not negative, with their variables
+    for statement in block:
+        if (fact := _assumed_fact(statement)) is None:
+            changed = flow.assigned([statement])
+            known = [(gap, names) for gap, names in known if not names & changed]
+            kept.append(ir.map_blocks(statement, remove_redundant_assumptions))
+            continue
+        gap = integers.evaluate(fact.left) - integers.evaluate(fact.comparators[0])
+        margins = ((gap - old).value for old, _ in known)
+        if not any(margin is not None and margin >= 0 for margin in margins):
+            known.append((gap, syntax.names_read(fact)))
+            kept.append(statement)
+    return tuple(kept)
 
 
-def assumption(statement: ir.Statement) -> ast.Compare | None:
-    """The fact, if the statement is one of these."""
+def _assumed_fact(statement: ir.Statement) -> ast.Compare | None:
     call = getattr(statement.node, "value", None) if isinstance(statement, ir.Simple) else None
-    if isinstance(call, ast.Call) and syntax.bound_to(call.func) is not syntax.UNBOUND:
-        callee = syntax.bound_to(call.func)
-        if isinstance(callee, syntax.Import) and callee.name == "assume":
-            return call.args[0] if isinstance(call.args[0], ast.Compare) else None
+    if isinstance(call, ast.Call) and syntax.calls_runtime(call, "assume"):
+        return call.args[0] if isinstance(call.args[0], ast.Compare) else None
     return None

@@ -1,4 +1,4 @@
-"""Raising for a float division by zero at the end of a part, and not at once.
+"""This pass defers the checks for float division by zero to the end of a `prange` part.
 
 A test and a jump before each division keep LLVM from vectorizing the loop. What a threaded loop has
 written when it raises is unspecified, so the part may carry on with an infinity and raise later.
@@ -25,58 +25,57 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL
 
-_SCALAR_RUNTIME = ("threads", "scalars")  # the modules whose functions neither raise nor use lanes
+_SCALAR_RUNTIME = ("threads", "scalars")  # runtime modules that neither raise nor use vectors
 
 
 def defer_checks(function: ir.Function, body: ir.Block) -> ir.Block:
-    """A definition's body. It is unchanged unless that is a part which may raise no other way."""
-    tiles = next((s for s in body if isinstance(s, ir.Each) and _checkpoints(s)), None)
+    """Rewrite an outlined body, if it runs a map's part and only its divisions can raise."""
+    tiles = next((s for s in body if isinstance(s, ir.Each) and _is_tile_loop(s)), None)
     raising = [node for node in ir.nodes(body) if _may_raise(node, function)]
     if tiles is None or not raising:
         return body
-    divisions = {node for statement in ir.walk([tiles]) for node in _deferrable(statement)}
-    if not divisions.issuperset(raising) or _steers_memory(tiles, {*raising}):
+    divisions = {
+        node for statement in ir.walk([tiles]) for node in _deferrable_divisions(statement)
+    }
+    if not divisions.issuperset(raising) or _affects_control_or_index(tiles, {*raising}):
         return body
     flag = syntax.name(Names.anywhere(function).new("by_zero"), BOOL)
 
-    def quiet(node: Any) -> Any:
-        new = syntax.map_children(node, quiet)
+    def unchecked(node: Any) -> Any:
+        new = syntax.map_children(node, unchecked)
         if node not in raising:
             return new
         return syntax.noted(new, op=syntax.noted(ast.Div(), error_model="numpy"))
 
-    def noting_zeros(statement: ir.Statement) -> ir.Block:
-        own = (node for node in _deferrable(statement) if node in raising)
+    def record_zeros(statement: ir.Statement) -> ir.Block:
+        own = (node for node in _deferrable_divisions(statement) if node in raising)
         divisors = {syntax.key(x): x for node in own if (x := divisor_of(node))}
-        notes = [ir.from_template("a |= b == 0", a=flag, b=quiet(x)) for x in divisors.values()]
-        return (
-            (*ir.clone(tuple(notes)), ir.map_own_leaves(statement, quiet))
-            if notes
-            else (statement,)
-        )
+        if not divisors:
+            return (statement,)
+        tests = (ir.from_template("a |= b == 0", a=flag, b=unchecked(x)) for x in divisors.values())
+        return (*ir.clone(tuple(tests)), ir.map_own_leaves(statement, unchecked))
 
     fail = ir.from_template('raise ZeroDivisionError("division by zero")')
     start, check = ir.assign(flag, syntax.literal(False)), ir.If(flag, (fail,))
     return ir.replace_statements(
-        body, [tiles], (start, *ir.transform((tiles,), noting_zeros), check)
+        body, [tiles], (start, *ir.transform((tiles,), record_zeros), check)
     )
 
 
-def _checkpoints(loop: ir.Each) -> bool:
-    callees = (syntax.bound_to(node) for node in ir.nodes(loop.body[:1]))
-    return any(isinstance(x, syntax.Import) and x.name == "checkpoint" for x in callees)
+def _is_tile_loop(loop: ir.Each) -> bool:
+    return any(syntax.calls_runtime(node, "checkpoint") for node in ir.nodes(loop.body[:1]))
 
 
 def _may_raise(node: ast.AST, function: ir.Function) -> bool:
     if isinstance(node, ast.Call) and isinstance(x := syntax.bound_to(node.func), syntax.Import):
         return x.module.rpartition(".")[2] not in _SCALAR_RUNTIME or x.name == "finish_part"
     if isinstance(node, ast.Call) and syntax.is_bound(node.func) and not syntax.info(node).written:
-        return False  # A rewrite has called NumPy, as it does for a part's copy of an array.
+        return False  # This is a generated NumPy call, such as the one that copies an array.
     return may_raise_itself(node, function.options)
 
 
-def _deferrable(statement: ir.Statement) -> Iterator[ast.AST]:
-    """Its real divisions, if it always evaluates all of itself and may do so twice."""
+def _deferrable_divisions(statement: ir.Statement) -> Iterator[ast.AST]:
+    """Yield the statement's real divisions, if they always run and may be evaluated twice."""
     if not isinstance(statement, ir.Simple | ir.If):
         return
     nodes = list(ast.walk(statement.leaves[0]))
@@ -87,35 +86,36 @@ def _deferrable(statement: ir.Statement) -> Iterator[ast.AST]:
         for node in nodes:
             if divisor_of(node) is not None and isinstance(node.op, ast.Div):  # type: ignore[attr-defined]
                 kinds = {getattr(syntax.type_of(x), "kind", "") for x in ast.iter_child_nodes(node)}
-                yield from [] if "complex" in kinds else [node]
+                if "complex" not in kinds:
+                    yield node
 
 
-def _steers_memory(loop: ir.For, divisions: set[ast.AST]) -> bool:
-    """Could a quotient decide an index, a jump, or how long a loop runs? An infinity must not."""
+def _affects_control_or_index(loop: ir.For, divisions: set[ast.AST]) -> bool:
+    """Whether a quotient could decide an index, a jump or a trip count. An infinity must not."""
     variables: set[str] = set()
-    elements: set[object] = set()  # the types that are stored, since arrays may share memory
+    elements: set[object] = set()  # tainted element types, and not arrays, since arrays may alias
 
     def is_tainted(node: ast.AST) -> bool:
         parts = list(ast.walk(node))
-        loads = {_element(x) for x in parts if type(getattr(x, "ctx", None)) is ast.Load}
+        loads = {_element_type(x) for x in parts if type(getattr(x, "ctx", None)) is ast.Load}
         is_direct = not divisions.isdisjoint(parts)
         return is_direct or bool(syntax.names_read(node) & variables or loads & elements)
 
     while True:
-        # The statements that use such a value, and those that a test of one decides.
+        # Taint spreads to the statements that use a tainted value, and to those nested in them.
         affected = [s for s in ir.walk(loop.body) if any(map(is_tainted, s.leaves))]
         stores = (x for x in ir.nodes(affected) if type(getattr(x, "ctx", None)) is ast.Store)
-        assigned, stored = flow.assigned(affected), {*map(_element, stores)} - {None}
+        assigned, stored = flow.assigned(affected), {*map(_element_type, stores)} - {None}
         if assigned <= variables and stored <= elements:
             break
         variables, elements = variables | assigned, elements | stored
     indices = [node.slice for node in ir.nodes([loop]) if isinstance(node, ast.Subscript)]
     headers = [x for s in ir.walk([loop]) if isinstance(s, ir.For) for x in s.leaves]
-    waits = any(isinstance(s, ir.While) for s in ir.walk([loop]))
-    return waits or any(flow.jumps(affected)) or any(map(is_tainted, (*indices, *headers)))
+    has_while = any(isinstance(s, ir.While) for s in ir.walk([loop]))
+    return has_while or any(flow.jumps(affected)) or any(map(is_tainted, (*indices, *headers)))
 
 
-def _element(node: ast.AST) -> object:
-    """The type of the elements of the array that it indexes, if it indexes one."""
+def _element_type(node: ast.AST) -> object:
+    """Return the array's element type, if the node indexes an array."""
     owner = syntax.type_of(node.value) if isinstance(node, ast.Subscript) else None
     return owner.element if owner and owner.kind == "array" else None

@@ -1,8 +1,7 @@
-"""Giving NumPy's error model to what a `prange` loop's author wrote, and to nothing else.
+"""This pass gives NumPy's error model to the body of a `prange` loop, and to nothing else.
 
-The function that runs a part of the loop usually holds nothing but that body, and takes the model
-as a whole. Where such operations stand beside others, as in the serial copy behind a guard, each is
-spelt as a call.
+An outlined part usually holds only that body, and then switches model as a whole (left). Where the
+body stands beside other code, as in a guard's serial fallback, each operation becomes a call.
 
 def scale_part(part, ...):                  def scale(x, y, out):
     numpy_errors()                              ...
@@ -22,13 +21,13 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import NONE
 from ast_tools.compiler.lowering.deferred_checks import defer_checks
 
-_OF_OPERATOR = {
+_QUIET_OPERATORS = {
     ast.Div: "divide",
     ast.FloorDiv: "floor_divide",
     ast.Mod: "remainder",
     ast.Pow: "power",
 }
-_OF_FUNCTION = (
+_QUIET_FUNCTIONS = (
     (operator.truediv, "divide"),
     (operator.floordiv, "floor_divide"),
     (operator.mod, "remainder"),
@@ -42,24 +41,24 @@ def apply_error_models(function: ir.Function) -> ir.Function:
     if function.options.error_model == "numpy" or not function.options.honours_prange:
         return function
     definitions = tuple(
-        replace(d, body=_in_part(defer_checks(function, d.body))) for d in function.definitions
+        replace(d, body=_lower_part(defer_checks(function, d.body))) for d in function.definitions
     )
-    return replace(function, body=_one_by_one(function.body), definitions=definitions)
+    return replace(function, body=_lower_each_operation(function.body), definitions=definitions)
 
 
-def _in_part(body: ir.Block) -> ir.Block:
+def _lower_part(body: ir.Block) -> ir.Block:
     if {model for node in ir.nodes(body) if (model := _model_of(node))} != {"numpy"}:
-        return _one_by_one(body)
+        return _lower_each_operation(body)
     switch = syntax.call(syntax.runtime("quiet.numpy_errors"), type=NONE)
     return (ir.Simple(ast.Expr(switch)), *body)
 
 
 def _model_of(node: ast.AST) -> str:
-    """The model that an operation follows, or "" if it does the same under both."""
+    """Return the error model that an operation follows, or "" if both models agree on it."""
     if isinstance(node, ast.BinOp | ast.AugAssign):
         marked, matters = node.op, _may_divide_by_zero(node)
     elif isinstance(node, ast.Call) and node.args:
-        # Numba pastes an `inline="always"` function into whichever function calls it.
+        # Numba inlines an `inline="always"` function, which then follows its caller's model.
         options = getattr(syntax.bound_to(node.func), "targetoptions", {})
         marked, matters = node, bool(_quiet_form(node)) or options.get("inline") == "always"  # type: ignore[assignment]
     else:
@@ -68,9 +67,9 @@ def _model_of(node: ast.AST) -> str:
 
 
 def _may_divide_by_zero(node: ast.BinOp | ast.AugAssign) -> bool:
-    left, right = _operands(node)
+    left, _, right = ast.iter_child_nodes(node)
     types = [type_ for part in (left, right) if (type_ := syntax.type_of(part))]
-    if type(node.op) not in _OF_OPERATOR or not all(type_.is_number for type_ in types):
+    if type(node.op) not in _QUIET_OPERATORS or not all(type_.is_number for type_ in types):
         return False
     constant, kind = syntax.value_of(right), getattr(syntax.type_of(right), "kind", "int")
     if isinstance(node.op, ast.Pow):  # Numba has other code for an exponent that is a constant.
@@ -78,28 +77,24 @@ def _may_divide_by_zero(node: ast.BinOp | ast.AugAssign) -> bool:
     return constant is syntax.UNBOUND or not constant
 
 
-def _operands(node: ast.BinOp | ast.AugAssign) -> tuple[ast.expr, ast.expr]:
-    return (node.left, node.right) if isinstance(node, ast.BinOp) else (node.target, node.value)
-
-
 def _quiet_form(call: ast.Call) -> tuple[ast.expr, str] | None:
-    """The function that it calls, itself or in lanes, and the name of one that does not raise."""
-    is_ours = isinstance(syntax.bound_to(call.func), syntax.Import)
-    for part in call.args[:2] if is_ours else [call.func]:
-        for function, name in _OF_FUNCTION:
+    """Return the callee (of a vector call, the scalar one) and its non-raising version's name."""
+    is_runtime = isinstance(syntax.bound_to(call.func), syntax.Import)
+    for part in call.args[:2] if is_runtime else [call.func]:
+        for function, name in _QUIET_FUNCTIONS:
             if syntax.bound_to(part) is function:
                 return part, name
     return None
 
 
-def _one_by_one(block: ir.Block) -> ir.Block:
+def _lower_each_operation(block: ir.Block) -> ir.Block:
     if not any(_model_of(node) == "numpy" for node in ir.nodes(block)):
         return block
-    return ir.map_leaves(block, _as_call)
+    return ir.map_leaves(block, _convert_to_calls)
 
 
-def _as_call(node: ast.AST) -> ast.AST:
-    node = syntax.map_children(node, _as_call)
+def _convert_to_calls(node: ast.AST) -> ast.AST:
+    node = syntax.map_children(node, _convert_to_calls)
     if _model_of(node) != "numpy":
         return node
     if isinstance(node, ast.Call):
@@ -108,12 +103,12 @@ def _as_call(node: ast.AST) -> ast.AST:
         old, new = found[0], syntax.runtime(f"quiet.{found[1]}")
         return syntax.map_children(node, lambda child: new if child is old else child)
     assert isinstance(node, ast.BinOp | ast.AugAssign)
-    function = syntax.runtime(f"quiet.{_OF_OPERATOR[type(node.op)]}")
+    function = syntax.runtime(f"quiet.{_QUIET_OPERATORS[type(node.op)]}")
     if isinstance(node, ast.BinOp):
         return syntax.call(function, node.left, node.right, type=syntax.type_of(node))
     calls = (part for part in ast.walk(node.target) if isinstance(part, ast.Call))
     if not all(is_arithmetic(syntax.bound_to(call.func)) for call in calls):
-        return node  # Its index must be evaluated only once.
+        return node  # The target's index must be evaluated only once.
     before = syntax.loaded(syntax.clone(node.target))
     after = syntax.call(function, before, node.value, type=syntax.type_of(node))
     return ir.assign(node.target, after).node

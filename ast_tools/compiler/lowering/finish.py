@@ -1,4 +1,8 @@
-"""Checking and expanding the marks that steps left on statements, in a fixed order."""
+"""This module runs the lowerings, which check and expand the marks that steps left.
+
+The order is fixed: bits, buffers, the legality of jams and vectors, `assume`, vectors, guards, and
+then unrolling and outlining, from the inside out.
+"""
 
 from __future__ import annotations
 
@@ -9,93 +13,94 @@ from typing import TypeVar
 from ast_tools.compiler import ir
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.lowering import outline
-from ast_tools.compiler.lowering.assume import assumed, without_repeats
+from ast_tools.compiler.lowering.assume import insert_assumptions, remove_redundant_assumptions
 from ast_tools.compiler.lowering.error_models import apply_error_models
 from ast_tools.compiler.lowering.lanes import forms, lane_loops
-from ast_tools.compiler.lowering.sections import joining, marks
+from ast_tools.compiler.lowering.sections import fork_join, marks
 from ast_tools.compiler.lowering.staging import holders
-from ast_tools.compiler.lowering.unrolling import jam, unrolled
+from ast_tools.compiler.lowering.unrolling import expansion, jam
 from ast_tools.compiler.lowering.words import word_loops
 from ast_tools.compiler.normalize.expand import erase_fork
 
+LoopTest = Callable[[ir.Loop], object]
 Action = Callable[[ir.Function, ir.Loop], ir.Function]
 Found = TypeVar("Found", bound=ir.Statement)
 
 
 def checked(function: ir.Function) -> ir.Function:
-    """Stage arrays, and refuse or guard the loops whose iterations are to run together."""
-    function = _each(function, lambda loop: loop.staged, holders.expanded, inner_first=False)
-    for marked, check in ((_is_jammed, jam.checked), (lambda x: x.vectorized, forms.check)):
-        for at in range(len(_marked(function, marked))):
-            function = ir.run_stage(check, function, _marked(function, marked)[at])
+    """Stage arrays, and then refuse or guard each loop that is jammed or vectorized."""
+    function = _expand_all(
+        function, lambda x: x.staged, holders.stage_first_array, inner_first=False
+    )
+    for has_mark, check in ((_is_jammed, jam.check), (lambda x: x.vectorized, forms.check)):
+        for at in range(len(_find_loops(function, has_mark))):
+            function = ir.run_stage(check, function, _find_loops(function, has_mark)[at])
     return function
 
 
 def finished(function: ir.Function) -> ir.Function:
-    """A function of plain loops, branches and statements, ready to be emitted."""
+    """Lower the function to plain loops, branches and statements, ready to be emitted."""
     function = ir.run_stage(apply_error_models, lowered(function))
-    definitions = tuple(replace(made, body=_tidied(made.body)) for made in function.definitions)
-    return replace(function, body=_tidied(function.body), definitions=definitions)
+    definitions = tuple(replace(d, body=_clean_up(d.body)) for d in function.definitions)
+    return replace(function, body=_clean_up(function.body), definitions=definitions)
 
 
 def lowered(function: ir.Function) -> ir.Function:
-    """With every mark expanded. It refuses just where `finished` does."""
+    """Expand every mark. This raises the same refusals as `lower_function`, at less cost."""
     if function.types is not None:
         function = checked(ir.run_stage(word_loops.in_words, function))
-        function = guarding.remove_empty_guards(ir.run_stage(assumed, function))
-        function = _each(function, lambda loop: loop.vectorized, lane_loops.expanded)
-        function = ir.run_stage(guarding.expand_guards, ir.run_stage(joining.prepared, function))
-    function = ir.run_stage(unrolled.uncounted, function)
-    # Code is cut out before a loop round it is copied, and after those inside it are.
-    while found := [s for s in ir.walk_rewritable(function.body) if _is_unwritten(s)]:
-        function = ir.run_stage(_written_out, function, _innermost(found))
+        function = guarding.remove_empty_guards(ir.run_stage(insert_assumptions, function))
+        function = _expand_all(function, lambda loop: loop.vectorized, lane_loops.expanded)
+        function = ir.run_stage(fork_join.prepare, function)
+        function = ir.run_stage(guarding.expand_guards, function)
+    function = ir.run_stage(expansion.unroll_iterators, function)
+    # Inside out: code is outlined after its inner loops are unrolled, and before outer ones are.
+    while found := [s for s in ir.walk_rewritable(function.body) if _needs_unroll_or_outline(s)]:
+        function = ir.run_stage(_unroll_or_outline, function, _innermost(found))
     return function
 
 
-def _tidied(block: ir.Block) -> ir.Block:
-    """Without the markers that no step took up."""
-    return without_repeats(ir.rewrite(ir.transform(block, _without_section), erase_fork))
+def _clean_up(block: ir.Block) -> ir.Block:
+    """Remove redundant assumptions, and each `section` or `fork` that no step used."""
+    block = ir.rewrite(ir.transform(block, _unwrap_section), erase_fork)
+    return remove_redundant_assumptions(block)
 
 
-def _is_unwritten(statement: ir.Statement) -> bool:
-    copied_or_cut = isinstance(statement, ir.Loop) and (statement.unrolled or statement.mapped)
-    return bool(copied_or_cut or marks.launches(statement))
+def _needs_unroll_or_outline(statement: ir.Statement) -> bool:
+    is_marked = isinstance(statement, ir.Loop) and (statement.unrolled or statement.mapped)
+    return bool(is_marked or marks.launches(statement))
 
 
-def _written_out(function: ir.Function, statement: ir.Statement) -> ir.Function:
+def _unroll_or_outline(function: ir.Function, statement: ir.Statement) -> ir.Function:
     if marks.launches(statement):
-        return joining.outlined(function, statement)
+        return fork_join.outline_launches(function, statement)
     assert isinstance(statement, ir.Loop)
-    return (outline.outlined if statement.mapped else unrolled.expanded)(function, statement)
+    expand = outline.outline_map if statement.mapped else expansion.unroll_loop
+    return expand(function, statement)
 
 
 def _innermost(found: list[Found]) -> Found:
     return next(s for s in found if sum(inner in found for inner in ir.walk([s])) == 1)
 
 
-def _without_section(statement: ir.Statement) -> ir.Block:
-    return (
-        ir.inherit_comments(statement, statement.body)
-        if isinstance(statement, ir.Section)
-        else (statement,)
-    )
+def _unwrap_section(statement: ir.Statement) -> ir.Block:
+    if isinstance(statement, ir.Section):
+        return ir.inherit_comments(statement, statement.body)
+    return (statement,)
 
 
 def _is_jammed(loop: ir.Loop) -> bool:
     return loop.unrolled is not None and loop.unrolled.jam
 
 
-def _marked(function: ir.Function, marked: Callable[[ir.Loop], object]) -> list[ir.Loop]:
-    return [loop for loop in ir.loops(function.body) if isinstance(loop, ir.Loop) and marked(loop)]
+def _find_loops(function: ir.Function, has_mark: LoopTest) -> list[ir.Loop]:
+    return [x for x in ir.loops(function.body) if isinstance(x, ir.Loop) and has_mark(x)]
 
 
-def _each(
-    function: ir.Function,
-    marked: Callable[[ir.Loop], object],
-    action: Action,
-    inner_first: bool = True,
+def _expand_all(
+    function: ir.Function, has_mark: LoopTest, action: Action, inner_first: bool = True
 ) -> ir.Function:
-    """Apply an action, which clears the mark, until no loop has it."""
-    while found := _marked(function, marked):
+    """Apply an action, which must clear the mark, until no loop has that mark."""
+    while found := _find_loops(function, has_mark):
         function = ir.run_stage(action, function, _innermost(found) if inner_first else found[0])
     return function

@@ -1,4 +1,8 @@
-"""Threads for each loop whose author wrote `prange`, unless a dependence can be shown."""
+"""This module puts each `prange` loop on threads, unless it can show a dependence.
+
+A loop that is proved independent, and that has inner loops or vectorizable calls, is left to the
+search, which may also tile or reorder it. Any other is mapped as it stands.
+"""
 
 from __future__ import annotations
 
@@ -21,34 +25,37 @@ from ast_tools.errors import TransformError
 _Key = tuple[int, tuple[str, ...], str]
 
 
-def is_marked(statement: ir.Statement) -> bool:
+def _is_prange(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Loop) and statement.prange
 
 
 def threaded(function: ir.Function) -> ir.Function:
-    """A loop that cannot be given the plain loop's answer on threads runs in order."""
+    """Schedule the function. A `prange` loop that threads would get wrong runs in order."""
     independent: set[_Key] = set()  # the loops that any schedule may move
-    while waiting := [x for x in _unthreaded(function.body) if _key(x) not in independent]:
+    while waiting := [x for x in _unmapped_pranges(function.body) if _key(x) not in independent]:
         loop = waiting[0]
-        function = _with_first_values(function, loop)
+        function = _initialize_unassigned(function, loop)
         try:
-            mapped = _mapped(function, loop)
+            mapped = _map_loop(function, loop)
         except (TransformError, LimitExceeded) as refusal:
             function = function.record(_keep_serial(loop, refusal))
             function = function.replace_statements([loop], [replace(loop, prange=False)])
             continue
         costly = elementary.has_vector_calls(loop, function.options)
-        if _is_plain(mapped, loop, costly) and (costly or ir.loops(loop.body)):
+        if _is_proved_independent(mapped, loop, costly) and (costly or ir.loops(loop.body)):
             independent.add(_key(loop))
         else:
             function = mapped
-    # The scheduler may do more for those, but it may not take their threads away.
+    # If the search leaves an independent loop without threads, map that loop and search again.
     while True:
-        result = _optimized(function)
+        result = _optimize(function)
         lost = independent - _threaded_keys(result.body)
         if not lost:
             return result
-        function, independent = _all_mapped(function, lost), independent - lost
+        for key in sorted(lost):
+            loop = next(x for x in _unmapped_pranges(function.body) if _key(x) == key)
+            function = _map_loop(function, loop)
+        independent -= lost
 
 
 def _keep_serial(loop: ir.Loop, refusal: Exception) -> decisions.KeptSerial:
@@ -59,10 +66,10 @@ def _keep_serial(loop: ir.Loop, refusal: Exception) -> decisions.KeptSerial:
     return decisions.KeptSerial(loop.place, cause, why)
 
 
-def _with_first_values(function: ir.Function, loop: ir.Loop) -> ir.Function:
-    """Spell out the zero that Numba gives a variable which an iteration may read unassigned.
+def _initialize_unassigned(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Assign the zero that Numba gives a variable which an iteration may read unassigned.
 
-    That is `label` in `if distance < best: label = k`, where no distance may be the best.
+    An example is `label` in `if distance < best: label = k`, where no distance may be the best.
     """
     unset = flow.loop_carried(loop) & flow.upward_exposed(function.body) - {*function.parameters}
     starts = []
@@ -74,18 +81,12 @@ def _with_first_values(function: ir.Function, loop: ir.Loop) -> ir.Function:
     return replace(function, body=(*function.body[:at], *starts, *function.body[at:]))
 
 
-def _all_mapped(function: ir.Function, keys: set[_Key]) -> ir.Function:
-    for key in sorted(keys):
-        function = _mapped(function, next(x for x in _unthreaded(function.body) if _key(x) == key))
-    return function
-
-
-def _mapped(function: ir.Function, loop: ir.Loop) -> ir.Function:
+def _map_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     return ir.run_stage(TileMap(assume_independent=True).map, function, [loop])
 
 
-def _unthreaded(block: ir.Block) -> Iterator[ir.Loop]:
-    """The outermost `prange` loops that are not on threads. As in Numba, inner ones are serial."""
+def _unmapped_pranges(block: ir.Block) -> Iterator[ir.Loop]:
+    """Yield the outermost `prange` loops not yet on threads. As in Numba, inner ones are serial."""
     for statement in block:
         if isinstance(statement, ir.Loop) and statement.mapped:
             continue
@@ -93,13 +94,13 @@ def _unthreaded(block: ir.Block) -> Iterator[ir.Loop]:
             yield statement
             continue
         for inner in ir.rewritable_blocks(statement):
-            yield from _unthreaded(inner)
+            yield from _unmapped_pranges(inner)
 
 
-def _is_plain(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
-    """Did its threads need neither the author's word, Numba's shares nor regrouped floats?
+def _is_proved_independent(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
+    """Whether the map needed no assumed independence, pinned iterations or regrouped floats.
 
-    Under `fastmath` the scheduler may regroup them too, and has more to offer a costly loop.
+    Under `fastmath` the search may regroup floats too, and has more to offer a `costly` loop.
     """
     marks = [mark for x, mark in ir.maps(mapped.body).items() if x.line == loop.line]
     combinators = (item for mark in marks for item in mark.combinators.values())
@@ -110,36 +111,37 @@ def _is_plain(mapped: ir.Function, loop: ir.Loop, costly: bool) -> bool:
 
 
 def _key(loop: ir.For) -> _Key:
-    """What a loop keeps through every step. Versions of array code put several on one line."""
+    """Identify a loop across steps. A line is not enough, since array code puts several on one."""
     return loop.line, loop.origins, loop.labels[-1].partition("#")[2] if loop.labels else ""
 
 
 def _threaded_keys(block: ir.Block) -> set[_Key]:
-    """Those of the `prange` loops that are dealt out, or have been put inside a loop that is."""
+    """Return the keys of the `prange` loops that are mapped, or were moved inside a mapped loop."""
     return {
         _key(loop)
         for outer in ir.maps(block)
         for loop in ir.loops([outer])
-        if is_marked(loop) and loop.line <= outer.line
+        if _is_prange(loop) and loop.line <= outer.line
     }
 
 
-def _optimized(function: ir.Function) -> ir.Function:
-    settled = ir.maps(function.body)
+def _optimize(function: ir.Function) -> ir.Function:
+    """Run the search, keeping the maps that the function already has."""
+    existing = ir.maps(function.body)
     result = ir.run_stage(Optimize().schedule, function)
 
-    def without_cutoff(site: ir.Statement) -> ir.Block:
-        """Behind a cutoff is one thread, and the launch has a threshold of its own."""
-        if not isinstance(site, ir.Guarded) or not any(map(is_marked, ir.loops(site.body))):
-            return (site,)
-        return (replace(site, guards=tuple(guard for guard in site.guards if not guard.shortcut)),)
+    def remove_cutoff(guarded: ir.Statement) -> ir.Block:
+        """Drop cutoffs, whose fallback is serial. A launch has a cost threshold of its own."""
+        if not isinstance(guarded, ir.Guarded) or not any(map(_is_prange, ir.loops(guarded.body))):
+            return (guarded,)
+        return (replace(guarded, guards=tuple(g for g in guarded.guards if not g.shortcut)),)
 
-    lines = {outer.line for loop in settled for outer in (loop, *function.ancestors(loop))}
+    lines = {outer.line for loop in existing for outer in (loop, *function.ancestors(loop))}
     skipped = decisions.select(result.decisions[len(function.decisions) :], decisions.Skipped)
-    idle = [decision for decision in skipped if decision.place.line in lines]
+    moot = [decision for decision in skipped if decision.place.line in lines]
     return replace(
         result,
-        body=ir.transform(result.body, without_cutoff),
-        decisions=tuple(decision for decision in result.decisions if decision not in idle),
-        schedule=() if settled else result.schedule,  # No decorator spells the author's word.
+        body=ir.transform(result.body, remove_cutoff),
+        decisions=tuple(decision for decision in result.decisions if decision not in moot),
+        schedule=() if existing else result.schedule,  # No decorator can assume independence.
     )

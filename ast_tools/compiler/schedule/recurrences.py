@@ -1,7 +1,8 @@
-"""Candidates for loops in which an iteration needs the one before it.
+"""These patterns vectorize loops in which an iteration depends on the one before it.
 
-What these gain is a mispredicted branch or a wait for the last result, which the cost model does
-not see. So they choose before it does, each by what makes its form pay.
+They cover searches, stream compaction, wavefronts, pivots and symmetric pair loops. What they save
+is a mispredicted branch or a wait for the last result, which the cost model does not see. So they
+run before the ranked search, and each has its own test of profitability.
 """
 
 from __future__ import annotations
@@ -32,31 +33,36 @@ from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.host.target import host
 from ast_tools.numba_api.threads import capacity
 
-_FILTER_LANES = 32  # They share one test of how many are kept.
-_PAIR_LANES = 8  # fixes how floats are grouped, so it must not depend on the machine
+_FILTER_LANES = 32  # All the lanes share one test of how many elements are kept.
+_PAIR_LANES = 8  # This fixes how floats are grouped, so it must not depend on the machine.
 _PAIR_ROWS = 64
-_MOST_ROWS = 8  # of a table at a time: more could share one set of the cache
-_MOST_SCATTERED = 4  # accesses of a cell that each lane makes in a row of its own
+_MAX_ROWS = 8  # A wavefront over more rows of a table could crowd one cache set.
+_MAX_SCATTERED = 4  # the most tables in which each lane of a wavefront accesses its own row
 
 
-def in_lanes(draft: PartialSchedule, loops: Sequence[ir.For], reassociate: bool) -> PartialSchedule:
-    for name in [draft.name(loop) for loop in loops if not ir.loops(loop.body)]:
-        leaf, function = draft.loop(name), draft.function
-        if not isinstance(leaf, ir.Loop) or not _may_suit(function, leaf):
+def in_lanes(
+    schedule: PartialSchedule, loops: Sequence[ir.For], reassociate: bool
+) -> PartialSchedule:
+    """Apply the first legal pattern to each innermost loop."""
+    for name in [schedule.name(loop) for loop in loops if not ir.loops(loop.body)]:
+        leaf, function = schedule.loop(name), schedule.function
+        if not isinstance(leaf, ir.Loop) or not _may_match(function, leaf):
             continue
-        site = CandidateContext(InnerLoop(function, leaf), draft.name, host(), reassociate)
-        packed = any(access.base.type and access.base.type.packed for access in site.hot.accesses)
-        if site.hot.is_long(leaf) and site.has_vector_forms(leaf) and not packed:
-            makers = (searching, filtering, in_waves, round_a_pivot, each_pair_once)
-            # A helper's search is likely to be short, and with lanes beside it Numba no longer
-            # spares each call the atomic counting of references to its arrays.
-            options = (steps for make in makers[draft.is_helper :] for steps in make(site))
-            draft, _ = draft.attempt_first(leaf, *options)
-    return draft
+        context = CandidateContext(InnerLoop(function, leaf), schedule.name, host(), reassociate)
+        packed = any(a.base.type and a.base.type.packed for a in context.hot.accesses)
+        if context.hot.is_long(leaf) and context.has_vector_forms(leaf) and not packed:
+            patterns = [_propose_compaction, _propose_wavefront, _propose_pivot, _propose_pairs]
+            # A helper's search is probably short, and vector code in a helper stops Numba from
+            # removing the atomic reference counting of its arrays at each call.
+            if not schedule.is_helper:
+                patterns.insert(0, _propose_search)
+            options = (steps for propose in patterns for steps in propose(context))
+            schedule, _ = schedule.attempt_first(leaf, *options)
+    return schedule
 
 
-def _may_suit(function: ir.Function, leaf: ir.Loop) -> bool:
-    """A first look, which asks nothing of the solver."""
+def _may_match(function: ir.Function, leaf: ir.Loop) -> bool:
+    """Whether any pattern could match. This is a cheap filter, which does not call the solver."""
     around = [leaf, *function.ancestors(leaf)]
     if any(isinstance(s, ir.Loop) and (s.vectorized or s.unrolled) for s in around):
         return False
@@ -69,46 +75,48 @@ def _may_suit(function: ir.Function, leaf: ir.Loop) -> bool:
     return bool(twice or written and flow.loop_carried(leaf) or searches.exits(leaf))
 
 
-def _strides(site: CandidateContext, loop: ir.Loop) -> list[Stride]:
-    return [site.hot.stride(access, loop) for access in site.hot.accesses]
+def _strides(context: CandidateContext, loop: ir.Loop) -> list[Stride]:
+    return [context.hot.stride(access, loop) for access in context.hot.accesses]
 
 
-def _lanes(site: CandidateContext, vectors: int) -> int:
-    moving = (a.base.type for a in site.hot.accesses if site.hot.stride(a, site.leaf))
+def _lane_count(context: CandidateContext, vectors: int) -> int:
+    """Return how many of the leaf's widest moving elements fit in this many vector registers."""
+    moving = (a.base.type for a in context.hot.accesses if context.hot.stride(a, context.leaf))
     item = max((type_.element.itemsize for type_ in moving if type_), default=8)
-    return min(vectors * site.host.vector_bytes // item, 64)
+    return min(vectors * context.host.vector_bytes // item, 64)
 
 
-def searching(site: CandidateContext) -> Candidates:
-    """Several registers at a time, so that one test serves many elements."""
-    loop, function = site.leaf, site.hot.function
-    around = next(iter(site.hot.outer[-1:]), None)
-    if around and searches.exits(around) and _breaks(loop):
-        loop = around  # Each place is tried by an inner loop, which soon gives up.
-    elif _breaks(loop) and is_entered_often(function, loop):
-        return  # If it mostly ends within a few iterations, lanes would only add to them.
-    if searches.exits(loop) and all(stride <= Stride.UNIT for stride in _strides(site, loop)):
-        yield [Vectorize(site.name(loop), _lanes(site, 4))]
+def _propose_search(context: CandidateContext) -> Candidates:
+    """Vectorize a loop that exits early, several registers wide so that tests are few."""
+    loop, function = context.leaf, context.hot.function
+    around = next(iter(context.hot.outer[-1:]), None)
+    if around and searches.exits(around) and _has_break(loop):
+        loop = around  # The inner loop only tries one position, and soon gives up.
+    elif _has_break(loop) and is_entered_often(function, loop):
+        return  # The search probably ends within a few iterations, so vectors would only add work.
+    if searches.exits(loop) and all(stride <= Stride.UNIT for stride in _strides(context, loop)):
+        yield [Vectorize(context.name(loop), _lane_count(context, 4))]
 
 
-def _breaks(loop: ir.Loop) -> bool:
+def _has_break(loop: ir.Loop) -> bool:
     return any(isinstance(jump, ast.Break) for jump in flow.jumps(loop.body))
 
 
-def filtering(site: CandidateContext) -> Candidates:
-    hot, leaf = site.hot, site.leaf
+def _propose_compaction(context: CandidateContext) -> Candidates:
+    """Vectorize stream compaction, as in `if keep: out[count] = x[i]; count += 1`."""
+    hot, leaf = context.hot, context.leaf
     reads = [hot.stride(access, leaf) for access in hot.accesses if not access.writes]
     names = [name for name in sorted(flow.loop_carried(leaf)) if counters.increments(leaf, name)]
-    placing = [name for name in names if prefixes.compressed(hot.function, leaf, leaf.body, name)]
-    stores = any(syntax.names_read(a.node) & {*placing} for a in hot.accesses if a.writes)
+    cursors = [name for name in names if prefixes.compressed(hot.function, leaf, leaf.body, name)]
+    stores = any(syntax.names_read(a.node) & {*cursors} for a in hot.accesses if a.writes)
     branches = any(isinstance(statement, ir.If) for statement in leaf.body)
     if stores and branches and Stride.INDIRECT not in reads and not searches.exits(leaf):
-        yield [Vectorize(site.name(leaf), _FILTER_LANES)]
+        yield [Vectorize(context.name(leaf), _FILTER_LANES)]
 
 
-def in_waves(site: CandidateContext) -> Candidates:
-    """A lane for each row, where a cell reads no cells but its three neighbours."""
-    hot, leaf = site.hot, site.leaf
+def _propose_wavefront(context: CandidateContext) -> Candidates:
+    """Vectorize a wavefront, a row to a lane, if an element reads only its three neighbours."""
+    hot, leaf = context.hot, context.leaf
     rows = next(iter(hot.function.ancestors(leaf)[-1:]), None)
     if not isinstance(rows, ir.Loop) or cells_of(rows) is not leaf:
         return
@@ -124,37 +132,38 @@ def in_waves(site: CandidateContext) -> Candidates:
                 return
     tables = [a for a in hot.accesses if len(a.index) > 1 and hot.stride(a, leaf)]
     scattered = {access.base for access in tables}
-    if len(scattered) <= _MOST_SCATTERED and not (rows in hot.loops and hot.is_independent(rows)):
+    if len(scattered) <= _MAX_SCATTERED and not (rows in hot.loops and hot.is_independent(rows)):
         sizes = (base.type.element.itemsize for base in writes if base.type)
-        lanes = 4 * site.host.vector_bytes // max(*sizes, 4)
-        yield [Vectorize(site.name(rows), _MOST_ROWS if tables else min(lanes, 32))]
+        lanes = 4 * context.host.vector_bytes // max(*sizes, 4)
+        yield [Vectorize(context.name(rows), _MAX_ROWS if tables else min(lanes, 32))]
 
 
-def round_a_pivot(site: CandidateContext) -> Candidates:
-    """The compiler sees the loop's accesses overlap, and so leaves it scalar."""
-    hot, leaf = site.hot, site.leaf
-    dense = all(stride <= Stride.UNIT for stride in _strides(site, leaf))
-    # The cost model itself finds lanes for narrower elements.
+def _propose_pivot(context: CandidateContext) -> Candidates:
+    """Vectorize a loop with a pivot, which LLVM leaves scalar because its accesses overlap."""
+    hot, leaf = context.hot, context.leaf
+    dense = all(stride <= Stride.UNIT for stride in _strides(context, leaf))
+    # The ranked search vectorizes narrower elements by itself.
     wide = all(a.base.type and a.base.type.element.itemsize >= 4 for a in hot.accesses)
     if dense and wide and not flow.loop_carried(leaf):
-        for loop in hot.loops[:-3:-1]:
+        for loop in reversed(hot.loops[-2:]):
             if pivots.pivot_of(hot.function, loop) is not None and not hot.is_independent(loop):
-                yield [Vectorize(site.name(leaf), _lanes(site, 2))]
+                yield [Vectorize(context.name(leaf), _lane_count(context, 2))]
 
 
-def each_pair_once(site: CandidateContext) -> Candidates:
-    """Where it adds to one element that stays and to one that moves, the first gets registers."""
-    hot, leaf = site.hot, site.leaf
+def _propose_pairs(context: CandidateContext) -> Candidates:
+    """Vectorize a triangular loop that updates both `f[i]` and `f[j]`, with `f[i]` in lanes."""
+    hot, leaf = context.hot, context.leaf
     moved = {a.base for a in hot.accesses if a.writes and a.fold and hot.stride(a, leaf)}
     folds = [access.fold for access in hot.accumulated(leaf) if access.base in moved]
     folds += reductions.regrouped_by(hot.function, leaf).values() if moved else ()
     triangular = any(x.variable in syntax.names_read(*leaf.bounds) for x in hot.outer[-1:])
-    if not folds or not triangular or Stride.INDIRECT in _strides(site, leaf):
+    if not folds or not triangular or Stride.INDIRECT in _strides(context, leaf):
         return
     regroups = any(fold and fold.regroups for fold in folds)
-    if site.reassociate or not regroups:
-        lanes, rows = Vectorize(site.name(leaf), _PAIR_LANES, regroups), site.name(hot.outer[-1])
-        # Points that have a row each are turned into columns, once for many pairs.
+    if context.reassociate or not regroups:
+        lanes = Vectorize(context.name(leaf), _PAIR_LANES, regroups)
+        rows = context.name(hot.outer[-1])
+        # Arrays with a row for each point are packed into columns, once for a tile of rows.
         far = {a.base.name for a in hot.accesses if hot.stride(a, leaf) == Stride.LONG}
         for arrays in filter(None, (far, far - {base.name for base in moved})):
             columns = (Stage(array, outer(rows)) for array in sorted(arrays))
@@ -163,7 +172,7 @@ def each_pair_once(site: CandidateContext) -> Candidates:
 
 
 def is_entered_often(function: ir.Function, loop: ir.For) -> bool:
-    """Is it inside a loop that does more than repeat it? Then it is likely to be short."""
+    """Whether a loop other than a time loop encloses this one, which is then probably short."""
     around = (s for s in function.ancestors(loop) if isinstance(s, ir.For | ir.While))
     return any(not isinstance(s, ir.Loop) or s.variable in flow.read(s.body) for s in around)
 
@@ -175,10 +184,10 @@ def is_scan_profitable(function: ir.Function, maps: Sequence[ir.Loop]) -> bool:
     # How floats are grouped must not depend on the machine.
     if not passes or is_entered_often(function, main) or capacity() < 2 and not regroups:
         return False
-    plenty = capacity() >= 2 * (len(passes) + 1) and not regroups  # of cores, to repeat all of it
-    if plenty or 3 * sum(map(_operations, passes)) <= _operations(main):
+    has_spare_cores = capacity() >= 2 * (len(passes) + 1) and not regroups
+    if has_spare_cores or 3 * sum(map(_count_operations, passes)) <= _count_operations(main):
         return True
-    # Otherwise the first pass must be a plain reduction, which runs in lanes.
+    # Otherwise the first pass must be a plain reduction, which is vectorized.
     *others, loop = ir.loops(passes[0].body)
     folds = reductions.carried_by(function, loop)
     plain = folds.keys() >= flow.assigned(loop.body) & flow.live_after(function, loop)
@@ -190,6 +199,6 @@ def is_scan_profitable(function: ir.Function, maps: Sequence[ir.Loop]) -> bool:
     return plain and light and all(fold.is_exact or fold.regroups for fold in folds.values())
 
 
-def _operations(loop: ir.For) -> int:
+def _count_operations(loop: ir.For) -> int:
     """Count the operations in one iteration of the loop inside a tile."""
     return count_operations(next(x for x in ir.loops([loop]) if x.role != "tiles").body)

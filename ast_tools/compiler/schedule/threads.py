@@ -1,4 +1,4 @@
-"""Choosing the loops that go to threads."""
+"""This module parallelizes a nest: it applies `tile_map` to the outermost loops that it can."""
 
 from __future__ import annotations
 
@@ -20,90 +20,92 @@ from ast_tools.compiler.transforms.tile_map import TileMap
 _ENOUGH_TILES = 32
 
 
-def threaded(draft: PartialSchedule, roots: list[ir.For], reassociate: bool) -> PartialSchedule:
+def threaded(schedule: PartialSchedule, roots: list[ir.For], reassociate: bool) -> PartialSchedule:
     """Map the outermost loops that need no partial arrays or, failing that, those that do."""
     for root in roots:
         if ir.maps([root]):
             continue
-        before = draft
-        draft = _descend(draft, root, reassociate, Overhead.LOW)
-        deep = len(draft.steps) > len(before.steps) and not repeats(root)
-        if draft.steps == before.steps or deep and _is_shallow_choice(draft, root):
-            other = _descend(before, root, reassociate, Overhead.PARTIAL_ARRAYS)
-            draft = other if other.steps != before.steps else draft
-    return draft
+        before = schedule
+        schedule = _map_outermost(schedule, root, reassociate, Overhead.LOW)
+        deep = len(schedule.steps) > len(before.steps) and not repeats(root)
+        if schedule.steps == before.steps or deep and _is_shallow_choice(schedule, root):
+            other = _map_outermost(before, root, reassociate, Overhead.PARTIAL_ARRAYS)
+            schedule = other if other.steps != before.steps else schedule
+    return schedule
 
 
 def repeats(loop: ir.For) -> bool:
-    """Is it a time loop, whose body does not depend on its index?"""
+    """Whether the loop is a time loop, whose body does not depend on its index."""
     return isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
 
 
-def _is_shallow_choice(draft: PartialSchedule, root: ir.For) -> bool:
-    """Did only innermost loops get threads, which then start once for each outer iteration?"""
-    mapped = ir.maps(draft.function.body)
+def _is_shallow_choice(schedule: PartialSchedule, root: ir.For) -> bool:
+    """Whether only innermost loops got threads, so that each outer iteration pays a launch."""
+    mapped = ir.maps(schedule.function.body)
     ours = [x for x in mapped if root.line < x.line <= ir.loops([root])[-1].line]
     return bool(ours) and all(len(ir.loops([loop])) <= 2 for loop in ours)
 
 
-def _descend(
-    draft: PartialSchedule, loop: ir.For, reassociate: bool, limit: Overhead
+def _map_outermost(
+    schedule: PartialSchedule, loop: ir.For, reassociate: bool, limit: Overhead
 ) -> PartialSchedule:
+    """Map this loop or else its inner loops, with no combinator's overhead above `limit`."""
     if loop.role == "edge":
-        return draft
-    name = draft.name(loop)
-    serial = decisions.select(draft.function.decisions, decisions.KeptSerial)
-    raced = any(decision.place.line == loop.line for decision in serial)
-    idle = searches.exits(loop) and (
-        draft.is_helper or recurrences.is_entered_often(draft.function, loop)
+        return schedule
+    name = schedule.name(loop)
+    serial = decisions.select(schedule.function.decisions, decisions.KeptSerial)
+    kept_serial = any(decision.place.line == loop.line for decision in serial)
+    is_short_search = searches.exits(loop) and (
+        schedule.is_helper or recurrences.is_entered_often(schedule.function, loop)
     )
-    idle = idle or repeats(loop) and loop.role != "tiles" and bool(ir.loops(loop.body))
-    if isinstance(loop, ir.Loop) and draft.loop(name) and not (_is_short(loop) or idle or raced):
-        for split in _splits(draft, loop):
-            step = TileMap(split, exact=not reassociate, has_cost_threshold=True)
-            trial, done = draft.attempt(loop, step, whole=False)
+    counts_time = repeats(loop) and loop.role != "tiles" and ir.loops(loop.body)
+    stays_serial = kept_serial or is_short_search or counts_time
+    if isinstance(loop, ir.Loop) and schedule.loop(name) and not (stays_serial or _is_short(loop)):
+        for sizes in _tile_sizes(schedule, loop):
+            step = TileMap(sizes, exact=not reassociate, has_cost_threshold=True)
+            trial, done = schedule.attempt(loop, step, whole=False)
             if not done:
-                draft = trial
-            elif (overhead := _added_overhead(trial, draft)) <= limit:
+                schedule = trial
+            elif (overhead := _added_overhead(trial, schedule)) <= limit:
                 return trial
             elif overhead == Overhead.ORDERING:
                 why = "It may not repay putting the tiles' results back in order; try it yourself."
-                draft = draft.record_skipped(loop, f"{trial.steps[-1]}. {why}")
+                schedule = schedule.record_skipped(loop, f"{trial.steps[-1]}. {why}")
     if isinstance(loop, ir.Loop) and (loop.vectorized or loop.staged or loop.unrolled):
-        return draft
-    for child in _children(loop.body):
-        draft = _descend(draft, child, reassociate, limit)
-    return draft
+        return schedule
+    for child in _outermost_loops(loop.body):
+        schedule = _map_outermost(schedule, child, reassociate, limit)
+    return schedule
 
 
 def _is_short(loop: ir.Loop) -> bool:
     spans = alternatives(evaluate(loop.stop) - evaluate(loop.start), "min")
     few = 5 if ir.loops(loop.body) else 1024
-    return (
-        any(span.value is not None and abs(span.value) < few for span in spans)
-        and loop.role != "tile"
-    )
+    return loop.role != "tile" and any(x.value is not None and abs(x.value) < few for x in spans)
 
 
-def _splits(draft: PartialSchedule, loop: ir.Loop) -> Iterator[tuple[tuple[str, int | None], ...]]:
-    if (chain := _chain(draft, loop))[1:]:
-        yield tuple((draft.name(x), _copies(x)) for x in chain)
+def _tile_sizes(
+    schedule: PartialSchedule, loop: ir.Loop
+) -> Iterator[tuple[tuple[str, int | None], ...]]:
+    """Yield the tile sizes to try, as `TileMap` takes them. None asks for the default size."""
+    if len(chain := _collapse_chain(schedule, loop)) > 1:
+        yield tuple((schedule.name(x), _batch_size(x)) for x in chain)
     if loop.role != "tiles":
-        yield ((draft.name(loop), None),)
+        yield ((schedule.name(loop), None),)
         return
     below = next(iter(loop.body), None)
     if len(loop.body) == 1 and isinstance(below, ir.Loop) and below.role == "tiles":
-        yield (draft.name(loop), 1), (draft.name(below), 1)
-    yield ((draft.name(loop), 1),)
+        yield (schedule.name(loop), 1), (schedule.name(below), 1)
+    yield ((schedule.name(loop), 1),)
 
 
-def _chain(draft: PartialSchedule, loop: ir.Loop) -> list[ir.Loop]:
-    """Where it is expected to be short, the loops inside join it until there are enough tiles."""
-    lengths, chain, tiles = dict(draft.lengths), [loop], 1.0
+def _collapse_chain(schedule: PartialSchedule, loop: ir.Loop) -> list[ir.Loop]:
+    """Return the loop and, if it is expected to be short, enough inner loops to fill threads."""
+    lengths, chain, tiles = dict(schedule.lengths), [loop], 1.0
     while True:
         last = chain[-1]
-        trips = lengths.get(last.origins[0] if last.role == "tiles" else draft.name(last))
-        tiles *= math.ceil(trips / abs(last.stride or 1) / _copies(last)) if trips else math.inf
+        trips = lengths.get(last.origins[0] if last.role == "tiles" else schedule.name(last))
+        tiles *= math.ceil(trips / abs(last.stride or 1) / _batch_size(last)) if trips else math.inf
         below = next(iter(last.body), None)
         if tiles >= _ENOUGH_TILES or last.body[1:] or not isinstance(below, ir.Loop):
             return chain
@@ -112,7 +114,7 @@ def _chain(draft: PartialSchedule, loop: ir.Loop) -> list[ir.Loop]:
         chain.append(below)
 
 
-def _copies(loop: ir.Loop) -> int:
+def _batch_size(loop: ir.Loop) -> int:
     return loop.unrolled.factor if loop.unrolled else 1
 
 
@@ -127,11 +129,11 @@ def _added_overhead(after: PartialSchedule, before: PartialSchedule) -> Overhead
     return max((item.OVERHEAD for item in combinators), default=Overhead.LOW)
 
 
-def _children(block: ir.Block) -> list[ir.For]:
+def _outermost_loops(block: ir.Block) -> list[ir.For]:
     every = ir.loops(block)
     nested = {inner for loop in every for inner in ir.loops(loop.body)}
     return [loop for loop in every if loop not in nested]
 
 
 def roots(function: ir.Function) -> list[ir.For]:
-    return _children(function.body)
+    return _outermost_loops(function.body)

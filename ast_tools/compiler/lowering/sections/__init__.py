@@ -1,1 +1,1 @@
-"""Whether sections are independent, and the launches that run them."""
+"""This package checks that sections are independent, and lowers them to fork-join calls."""

@@ -1,4 +1,4 @@
-"""What a would-be section does: its variables, how long it takes, and whether it raises."""
+"""This module summarizes a candidate section: its variables, its cost, and whether it raises."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import syntax
 
 
-def plain(function: ir.Function, block: ir.Block) -> ir.Block:
-    """A copy of the block with the same effects, all of which the analysis can see."""
+def copy_for_analysis(function: ir.Function, block: ir.Block) -> ir.Block:
+    """Return a copy of the block with the same effects, and no maps to hide any of them."""
 
-    def opened(statement: ir.Statement) -> ir.Block:
-        # A guard round an outer loop holds the original of this one, out of reach.
+    def expand_map(statement: ir.Statement) -> ir.Block:
+        # A map is left only if its original is in an outer loop's guard, outside the block.
         if not isinstance(statement, ir.Loop) or not (mark := statement.mapped):
             return (statement,)
         setup = [s for partial in mark.partials for s in partial.setup]
@@ -36,16 +36,16 @@ def plain(function: ir.Function, block: ir.Block) -> ir.Block:
         part = ir.assign(mark.part, 0)
         return (part, *setup, replace(statement, mapped=None), *merged, *finish, *combined)
 
-    return ir.clone(ir.transform(guarding.copy_untransformed(block), opened))
+    return ir.clone(ir.transform(guarding.copy_untransformed(block), expand_map))
 
 
 def evaluating(node: ast.expr, line: int = 0) -> ir.Block:
-    """An expression as a block. Handing out an array does not read its elements."""
+    """Wrap an expression in an assignment, which reads no elements if the value is an array."""
     return (replace(ir.assign("<result>", node), line=line),)
 
 
 def container_made_by(statement: ir.Statement) -> str | None:
-    """The variable in `seen = {}`. Numba types it by its use, so it belongs with that use."""
+    """Return the name in `seen = {}`. Numba types it by its use, so both go in one section."""
     node = statement.node if isinstance(statement, ir.Simple) else None
     if not isinstance(node, ast.Assign) or not isinstance(target := node.targets[0], ast.Name):
         return None
@@ -62,37 +62,37 @@ class Survey:
     @cached_property
     def tally(self) -> WorkWalker:
         tally = WorkWalker(self.function)
-        tally.block(plain(self.function, self.block))
+        tally.block(copy_for_analysis(self.function, self.block))
         return tally
 
     @property
     def work(self) -> Affine | None:
-        """Roughly how many operations it takes, if that can be computed before it starts."""
+        """An estimate of the block's operations, if one can be computed before it starts."""
         loops = ir.loops(guarding.copy_untransformed(self.block))
-        in_tiles = any(isinstance(loop, ir.Loop) and loop.mapped for loop in loops)
-        return None if in_tiles else self.tally.work
+        has_map = any(isinstance(loop, ir.Loop) and loop.mapped for loop in loops)
+        return None if has_map else self.tally.work
 
     @property
     def is_costly(self) -> bool:
-        """Does it loop, here or in a helper, or go through a whole array?"""
+        """Whether the block loops, here or in a helper, or goes through a whole array."""
         return self.tally.repeats
 
     @property
     def checks(self) -> bool:
-        """Does it hold a `raise` or an `assert`, on which later statements may rely?"""
+        """Whether the block has a `raise` or an `assert`, on which later statements may rely."""
         simple = (s.node for s in self.tally.seen if isinstance(s, ir.Simple))
         return any(isinstance(node, ast.Raise | ast.Assert) for node in simple)
 
     @property
     def trusts_its_data(self) -> bool:
-        """Could values that a check would have rejected send it out of bounds, or on for ever?"""
+        """Whether unchecked values could make the block index out of bounds, or never end."""
         places = (place for access in self.tally.effects.accesses for place in access.index)
         endless = any(isinstance(statement, ir.While) for statement in self.tally.seen)
         return endless or any(place.value.is_opaque for place in places)
 
 
-def worth(surveys: Sequence[Survey]) -> ast.expr | None:
-    """The work that a launch can share out. None if it is unknown, and so taken to be large.
+def launch_work(surveys: Sequence[Survey]) -> ast.expr | None:
+    """Return the work that a launch can divide among threads, or None if unknown, and so large.
 
     Beside one section of unknown cost, a launch saves at most the work of the others.
     """
@@ -100,4 +100,6 @@ def worth(surveys: Sequence[Survey]) -> ast.expr | None:
     if len(surveys) - len(known) > 1:
         return None
     total = sum(known, Affine())
-    return (total - total.constant if total.terms and total.constant < 1000 else total).node()
+    if total.terms and total.constant < 1000:
+        total -= total.constant
+    return total.node()

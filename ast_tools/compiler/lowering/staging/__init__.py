@@ -1,1 +1,1 @@
-"""Holding part of an array in registers or in a packed buffer."""
+"""This package lowers `stage`, which keeps part of an array in registers or in a buffer."""

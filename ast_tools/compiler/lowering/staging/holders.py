@@ -1,4 +1,7 @@
-"""Choosing what holds a staged array: registers, or a buffer."""
+"""This module checks that an array can be staged, and chooses its storage.
+
+Elements whose indices do not change go to `registers`. Anything else goes to `array_packing`.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.lowering.staging.buffers import Buffer
+from ast_tools.compiler.lowering.staging.array_packing import Buffer, vectorized_levels
 from ast_tools.compiler.lowering.staging.registers import Registers
 from ast_tools.errors import UnsupportedError
 
@@ -25,12 +28,12 @@ def summary_of(array: str, loop: ir.For) -> str:
     return f"stage cannot hold `{array}` for an iteration of loop `{loop.name}`"
 
 
-def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
-    """Carry out the first of a loop's requests."""
+def stage_first_array(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Stage the first array in `loop.staged` around the loop's body, and drop it from the mark."""
     rest = replace(loop, staged=loop.staged[1:])
     function = function.replace_statements([loop], [rest])
-    counting = [s for s in [*function.ancestors(rest), rest] if isinstance(s, ir.Loop) and s.mapped]
-    if any(x.mapped and rest in ir.loops([x])[: x.mapped.depth - 1] for x in counting):
+    mapped = [s for s in [*function.ancestors(rest), rest] if isinstance(s, ir.Loop) and s.mapped]
+    if any(x.mapped and rest in ir.loops([x])[: x.mapped.depth - 1] for x in mapped):
         raise UnsupportedError(
             summary_of(loop.staged[0], loop),
             loop.span,
@@ -47,77 +50,68 @@ def staged(
     summary, nest = summary_of(array, loop), Nest(function, block)
     nest.require_known_effects(summary)
     nest.require_no_sync(summary)
-    base, accesses = _usable(nest, array, loop, summary)
+    base, accesses = _select_accesses(nest, array, loop, summary)
     if any(access.writes for access in accesses):
         scalars.forbid_jumps(replace(loop, body=tuple(block)), summary)
         for statement in block:
             prepare.require_unmapped(statement, summary)
 
-    def involved(first: Access, second: Access) -> Condition:
+    def involves_array(first: Access, second: Access) -> Condition:
         return TRUE if base in (first.base, second.base) else FALSE
 
-    guards = nest.alias_guards(involved, apart=[base])
+    guards = nest.alias_guards(involves_array, apart=[base])
     names = Names.at(function, *block)
-    holder: Registers | Buffer
+    storage: Registers | Buffer
     if not all(map(is_fixed, accesses)):
-        holder = Buffer(nest, base, accesses, names, summary)
-        function = replace(function, private=function.private | {holder.buffer.id})
+        storage = Buffer(nest, base, accesses, names, summary)
+        function = replace(function, private=function.private | {storage.buffer.id})
     else:
-        holder = Registers(nest, base, accesses, names, summary)
-    function = guarding.add_guards(function, block, guards + holder.guards)
-    return function.replace_statements(block, holder.statements).record(
-        decisions.Transformed(loop.place, holder.description)
-    )
+        storage = Registers(nest, base, accesses, names, summary)
+    function = guarding.add_guards(function, block, guards + storage.guards)
+    function = function.replace_statements(block, storage.statements)
+    return function.record(decisions.Transformed(loop.place, storage.description))
 
 
 def is_fixed(access: Access) -> bool:
+    """Whether the access touches the same element throughout the block."""
     return access.direct and not any(place.value.varies for place in access.index)
 
 
-def _is_in_lanes(access: Access) -> bool:
-    vectors = [x for x in access.levels if isinstance(x.loop, ir.Loop) and x.loop.vectorized]
+def _is_vector_access(access: Access) -> bool:
+    vectors = vectorized_levels(access)
     return any(place.value.depends_on(level.symbol) for level in vectors for place in access.index)
 
 
-def _usable(nest: Nest, array: str, loop: ir.Loop, summary: str) -> tuple[Base, list[Access]]:
-    """The array, and the accesses to stage: all, unless some stand out.
+def _select_accesses(
+    nest: Nest, array: str, loop: ir.Loop, summary: str
+) -> tuple[Base, list[Access]]:
+    """Return the array and the accesses to stage, or refuse.
 
-    Those are an element that is accumulated, or else the reads that are vectors.
+    Fixed elements are staged alone if one is written. Among reads, those that the vectorized loop
+    moves are preferred (or the fixed ones, if that loop is `loop`). Otherwise all are staged.
     """
     base = next((base for base in nest.by_base if base.name == array), None)
     type_ = base.type if base and array not in flow.assigned(nest.block) else None
-    if (
-        not base
-        or not type_
-        or type_.kind != "array"
-        or not type_.element.is_number
-        or type_.packed
-    ):
+    is_plain = type_ and type_.kind == "array" and type_.element.is_number and not type_.packed
+    if not base or not is_plain:
         cause = f"`{array}` is not a plain array of numbers that the loop reads or writes."
-        raise UnsupportedError(
-            summary, loop.span, cause, "Stage an array that is made before the loop."
-        )
+        remedy = "Stage an array that is made before the loop."
+        raise UnsupportedError(summary, loop.span, cause, remedy)
     fixed = list(filter(is_fixed, nest.by_base[base]))
     accesses = fixed if any(access.writes for access in fixed) else nest.by_base[base]
     if not any(access.writes for access in accesses):
-        vectors = fixed if loop.vectorized else list(filter(_is_in_lanes, accesses))
+        vectors = fixed if loop.vectorized else list(filter(_is_vector_access, accesses))
         accesses = vectors or accesses
-    # What is written goes back after the block, where its place is computed again.
-    moved = flow.assigned(nest.block) if any(access.writes for access in accesses) else set()
+    changed, writes = flow.assigned(nest.block), any(access.writes for access in accesses)
     for access in accesses:
-        symbols = [*access.domain.symbols(), *(s for c in access.index for s in c.value.symbols())]
-        steady = not moved & syntax.names_read(
-            *(s.node for s in symbols if s.node and not s.varies)
-        )
-        known = steady and all(
-            extremes.is_computable(extremes.extreme(c.value, access.levels, True))
-            for c in access.index
-        )
-        # An element is stored back at the end, by when a counter in its index has moved on.
-        used = (
-            symbol.node for c in access.index for symbol in c.value.symbols() if not symbol.varies
-        )
-        known = known and not syntax.names_read(*filter(None, used)) & flow.assigned(nest.block)
+        # Indices are computed again outside the block, and so are a write's conditions. A variable
+        # that the block assigns would have another value there.
+        symbols = [symbol for c in access.index for symbol in c.value.symbols()]
+        if writes:
+            symbols += access.domain.symbols()
+        used = syntax.names_read(*(s.node for s in symbols if s.node and not s.varies))
+        highest = (extremes.extreme(c.value, access.levels, True) for c in access.index)
+        known = not used & changed and all(map(extremes.is_computable, highest))
         if not access.direct or not known or nest.function.options.boundscheck:
             raise UnsupportedError(
                 summary,

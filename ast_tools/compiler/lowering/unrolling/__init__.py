@@ -1,1 +1,1 @@
-"""Writing out the copies of an unrolled or jammed loop."""
+"""This package lowers `unroll_by`, by loop unrolling or unroll-and-jam."""

@@ -1,4 +1,4 @@
-"""The loops that run a body's copies in batches: over a range, or over any iterator."""
+"""This module builds the loops of an unrolling. A batch is one pass through all the copies."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import INT64
 
-_ROOMY = 2**40  # Sums and small multiples of numbers below this cannot overflow.
+_SMALL_LIMIT = 2**40  # Sums and small multiples of numbers below this cannot overflow.
 
 
 def offsets(loop: ir.Loop, factor: int) -> list[ast.expr]:
-    """The index of each iteration of a batch."""
+    """Return the index of each copy in a batch: `i`, `i + step`, and so on."""
     return [syntax.add(loop.index, syntax.times(at, loop.step)) for at in range(factor)]
 
 
 def counted(loop: ir.Loop, factor: int, batch: ir.Block, names: Names) -> tuple[ir.Block, bool]:
-    """The statements that run `batch` and then the remainder, and whether there can be one."""
+    """Return the loop over batches and the remainder loop, and whether a remainder can run."""
     first, whole, remainder = copies.split_remainder(loop, factor, names)
     whole = replace(whole, body=batch)
     if remainder and syntax.same(whole.start, whole.stop):
@@ -31,7 +31,7 @@ def counted(loop: ir.Loop, factor: int, batch: ir.Block, names: Names) -> tuple[
 
 
 def may_overflow(loop: ir.Loop) -> bool:
-    """Could a batch's step, or the index after the last batch, lie outside int64?"""
+    """Whether a batch's step, or the index after the last batch, could lie outside int64."""
     if loop.stride in (1, -1):
         return False
     return not all(map(_is_small, loop.bounds))
@@ -39,14 +39,14 @@ def may_overflow(loop: ir.Loop) -> bool:
 
 def _is_small(bound: ast.expr) -> bool:
     if (value := syntax.integer_of(bound)) is not None:
-        return abs(value) < _ROOMY
+        return abs(value) < _SMALL_LIMIT
     if isinstance(bound, ast.BinOp) and isinstance(bound.op, ast.Add | ast.Sub):
         return _is_small(bound.left) and _is_small(bound.right)
     return copies.is_nonnegative(bound)
 
 
-def by_trips(loop: ir.Loop, names: Names, stem: str) -> tuple[ir.Block, ir.Loop]:
-    """The same loop, counting its iterations from zero. Every index it computes is a real one."""
+def normalize_loop(loop: ir.Loop, names: Names, stem: str) -> tuple[ir.Block, ir.Loop]:
+    """Return setup code and the loop counted from zero by one, so that no index can overflow."""
     trips, trip = (syntax.name(names.new(f"{stem}_{role}"), INT64) for role in ("trips", "trip"))
     index = ir.assign(loop.target, syntax.add(loop.start, syntax.times(trip, loop.step)))
     new = replace(
@@ -61,7 +61,7 @@ def by_trips(loop: ir.Loop, names: Names, stem: str) -> tuple[ir.Block, ir.Loop]
 
 
 def drawn(loop: ir.Each, factor: int, iterator: ast.expr, names: Names) -> ir.Block:
-    """Batches over an iterator that stays exhausted. Each item is drawn only when it is due.
+    """Unroll a loop over an iterator, which must stay exhausted. No item is fetched early.
 
     for x in items:             for x in x_items:
         use(x)          ->          use(x)
@@ -77,7 +77,7 @@ def drawn(loop: ir.Each, factor: int, iterator: ast.expr, names: Names) -> ir.Bl
     for at, copy in enumerate(others):
         stop, again = ir.Simple(ast.Break()), ir.Simple(ast.Continue())
         remark = "" if at else "# the next item, if there is one"
-        draw = ir.Each(loop.target, items, body=(stop,), orelse=(again,), trailing=remark)
-        body += [replace(draw, line=loop.line), *copy]
+        fetch = ir.Each(loop.target, items, body=(stop,), orelse=(again,), trailing=remark)
+        body += [replace(fetch, line=loop.line), *copy]
     batches = replace(loop, iterable=items, body=tuple(body), unrolled=None, comments=())
     return ir.assign(items, iterator), batches

@@ -1,4 +1,8 @@
-"""Writing out the copies of a jammed loop's body, with their inner loops merged."""
+"""This module does the "jam" of unroll-and-jam: it fuses the inner loops of a body's copies.
+
+Each copy gets its own variables, except for those that are equal in all copies. Where the copies'
+inner ranges differ, only the common range is fused. `jam.py` has an example, and checks legality.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,7 @@ from ast_tools.compiler.analysis.ranges.affine import apply_op
 from ast_tools.compiler.edits import copies
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import calls_runtime
 from ast_tools.errors import UnsupportedError
 
 
@@ -21,10 +26,10 @@ def has_loops(statement: ir.Statement) -> bool:
     return any(isinstance(inner, ir.For | ir.While) for inner in ir.walk([statement]))
 
 
-def interleaved(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block:
-    """The body of one batch."""
+def jam_copies(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block:
+    """Return the body of one batch, with a copy for each index in `offsets`."""
     private = flow.assigned(loop.body) - flow.loop_carried(loop)
-    shared = _shared(loop, private)
+    shared = _uniform_variables(loop, private)
     versions = []
     for at, offset in enumerate(offsets):
         # The last copy keeps the user's names, whose values may be read after the loop.
@@ -38,8 +43,8 @@ def interleaved(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Bloc
         row = ir.index_target(names.new(f"{loop.variable}_row"))
         body = ir.substitute(loop.body, {loop.variable: syntax.loaded(row)})
         jammer.rolled[versions[0][0]] = ir.Loop(row, loop.index, stop, loop.step, body=body)
-    body = jammer.blocks(versions)
-    if not jammer.fused and any(map(has_loops, loop.body)):
+    body = jammer.merge(versions)
+    if not jammer.has_fused and any(map(has_loops, loop.body)):
         raise UnsupportedError(
             f"unroll_by cannot jam loop `{loop.name}`",
             loop.span,
@@ -49,15 +54,15 @@ def interleaved(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Bloc
     return body
 
 
-def _shared(loop: ir.Loop, private: set[str]) -> set[str]:
-    """The variables that have the same value in every copy."""
+def _uniform_variables(loop: ir.Loop, private: set[str]) -> set[str]:
+    """Return the variables that have the same value in every copy."""
     shared = {name for name in private if _is_scoped(loop.body, name)}
     while True:
         differing = flow.assigned([loop]) - shared
         lost = {
             name
             for statement in ir.walk(loop.body)
-            if isinstance(statement, ir.Simple) and not _is_constant(statement.node, differing)
+            if isinstance(statement, ir.Simple) and not _is_uniform(statement.node, differing)
             for name in flow.assigned([statement])
         }
         if not lost & shared:
@@ -66,7 +71,7 @@ def _shared(loop: ir.Loop, private: set[str]) -> set[str]:
 
 
 def _is_scoped(block: ir.Block, name: str) -> bool:
-    """Is each read in the block, or the loop, that holds the one assignment which it sees?"""
+    """Whether each read of `name` is inside the block or loop of the one assignment it sees."""
     for at, statement in enumerate(block):
         if name in syntax.names_read(*statement.leaves):
             return False
@@ -82,114 +87,101 @@ def _is_scoped(block: ir.Block, name: str) -> bool:
     return True
 
 
-def _is_constant(node: ast.AST, differing: set[str]) -> bool:
-    """Does it read no memory and none of these variables?"""
+def _is_uniform(node: ast.AST, differing: set[str]) -> bool:
+    """Whether the node is equal in all copies: it reads no memory, and nothing in `differing`."""
     if isinstance(node, ast.expr) and flow.is_invariant(node, differing):
         return True
     if isinstance(node, ast.Call):
-        callee = syntax.bound_to(node.func)
-        pure = getattr(callee, "name", "") in ("lanes", "splat") or syntax.calls(
-            node, len, range, min, max
-        )
-        sized = [
-            type_ for part in node.args if (type_ := syntax.type_of(part)) and not type_.is_number
-        ]
-        return pure and not sized and all(_is_constant(part, differing) for part in node.args)
+        pure = calls_runtime(node, "lanes", "splat") or syntax.calls(node, len, range, min, max)
+        scalar = all(type_.is_number for type_ in filter(None, map(syntax.type_of, node.args)))
+        return pure and scalar and all(_is_uniform(part, differing) for part in node.args)
     if isinstance(node, ast.Assign):
-        return [type(t) for t in node.targets] == [ast.Name] and _is_constant(node.value, differing)
+        return [type(t) for t in node.targets] == [ast.Name] and _is_uniform(node.value, differing)
     type_ = syntax.type_of(node)
     if isinstance(node, ast.BinOp | ast.Compare) and type_ and type_.is_number:
-        return all(_is_constant(part, differing) for part in integers.operands(node))
+        return all(_is_uniform(part, differing) for part in integers.operands(node))
     return False
 
 
-def _is_runtime(node: ast.AST, *names: str) -> bool:
-    callee = syntax.bound_to(node.func) if isinstance(node, ast.Call) else None
-    return isinstance(callee, syntax.Import) and callee.name in names
-
-
-def _in_place_of(text: str, name: ast.expr, node: ast.AST) -> ast.AST | None:
+def _replace_call(text: str, name: ast.expr, node: ast.AST) -> ast.AST | None:
     return syntax.clone(name) if isinstance(node, ast.Call) and syntax.key(node) == text else None
 
 
 class _Jammer:
     def __init__(self, shared: set[str], changed: set[str], names: Names) -> None:
         self.shared, self.differing, self.names = shared, changed - shared, names
-        self.fused = False
-        # For a loop that is the whole body, a loop over its copies, which is shorter than they are.
+        self.has_fused = False
+        # If the body is one loop, its unfused ends run in a loop over the copies, to save code.
         self.rolled: dict[ir.Statement, ir.Loop] = {}
 
-    def blocks(self, versions: Sequence[ir.Block]) -> ir.Block:
+    def merge(self, versions: Sequence[ir.Block]) -> ir.Block:
+        """Merge the copies of a block. An assignment to shared variables is kept only once."""
         result: list[ir.Statement] = []
         pending: list[list[ir.Statement]] = [[] for _ in versions]
-        for twins in zip(*versions, strict=True):
-            if has_loops(twins[0]):
-                result += [*self.together(pending), *self.nests(twins)]
+        for peers in zip(*versions, strict=True):
+            if has_loops(peers[0]):
+                result += [*self.concatenate(pending), *self.fuse_nests(peers)]
                 pending = [[] for _ in versions]
                 continue
-            made = flow.assigned([twins[0]]) if isinstance(twins[0], ir.Simple) else None
-            for run, twin in zip(
-                pending[: 1 if made and made <= self.shared else None], twins, strict=False
-            ):
-                run.append(twin)
-        return (*result, *self.together(pending))
+            assigned = flow.assigned([peers[0]]) if isinstance(peers[0], ir.Simple) else None
+            needed = peers[:1] if assigned and assigned <= self.shared else peers
+            for run, peer in zip(pending, needed, strict=False):
+                run.append(peer)
+        return (*result, *self.concatenate(pending))
 
-    def together(self, runs: list[list[ir.Statement]]) -> ir.Block:
-        """One copy's statements after another's, with a name for each vector that all load."""
+    def concatenate(self, runs: list[list[ir.Statement]]) -> ir.Block:
+        """Concatenate the copies' loop-free statements, loading each common vector only once."""
         block = tuple(statement for run in runs for statement in run)
         nodes = list(ir.nodes(block))
         stores = any(isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store) for n in nodes)
-        calls = [
-            n for n in nodes if isinstance(n, ast.Call) and not _is_runtime(n, "load", "lanes")
-        ]
-        unknown = [n for n in calls if _is_runtime(n, "store") or syntax.info(n.func).written]
+        calls = [n for n in nodes if type(n) is ast.Call and not calls_runtime(n, "load", "lanes")]
+        unknown = [n for n in calls if calls_runtime(n, "store") or syntax.info(n.func).written]
         if stores or unknown or not all(isinstance(statement, ir.Simple) for statement in block):
             return block
         changing = self.differing | flow.assigned(block)
-        loads = [n for n in nodes if _is_runtime(n, "load") and not syntax.names_read(n) & changing]
+        loads = [n for n in nodes if calls_runtime(n, "load")]
+        loads = [load for load in loads if not syntax.names_read(load) & changing]
         for text, load in {syntax.key(load): load for load in loads}.items():
             assert isinstance(load, ast.Call)
             stem = getattr(load.args[0], "id", "row").removesuffix("_staged")
             name = syntax.name(self.names.new(f"{stem}_lanes"), syntax.type_of(load))
             at = next(at for at, s in enumerate(block) if text in syntax.key(s.leaves[0]))
-            rest = ir.rewrite(block[at:], partial(_in_place_of, text, name))
+            rest = ir.rewrite(block[at:], partial(_replace_call, text, name))
             block = (*block[:at], ir.assign(name, load), *rest)
         return block
 
-    def nests(self, twins: Sequence[ir.Statement]) -> ir.Block:
-        first = twins[0]
-        agreed = all(
-            syntax.same(mine, theirs) and _is_constant(mine, self.differing)
-            for twin in twins
-            for mine, theirs in zip(first.leaves, twin.leaves, strict=True)
+    def fuse_nests(self, peers: Sequence[ir.Statement]) -> ir.Block:
+        """Fuse the copies of a statement that contains loops, or else leave them in sequence."""
+        first = peers[0]
+        same_header = all(
+            syntax.same(mine, theirs) and _is_uniform(mine, self.differing)
+            for peer in peers
+            for mine, theirs in zip(first.leaves, peer.leaves, strict=True)
         )
-        if isinstance(first, ir.If) and agreed:
-            body, orelse = (self.blocks([twin.blocks[at] for twin in twins]) for at in (0, 1))
+        if isinstance(first, ir.If) and same_header:
+            body, orelse = (self.merge([peer.blocks[at] for peer in peers]) for at in (0, 1))
             return (replace(first, body=body, orelse=orelse),)
-        loops = [twin for twin in twins if isinstance(twin, ir.Loop)]
+        loops = [peer for peer in peers if isinstance(peer, ir.Loop)]
         if not loops or loops[0].variable not in self.shared or loops[0].orelse:
-            return tuple(twins)
-        if any(flow.jumps(loops[0].body)) or not all(
-            syntax.same(x.step, loops[0].step) for x in loops
-        ):
-            return tuple(twins)
-        if agreed:
-            return (self.common(loops),)
+            return tuple(peers)
+        same_step = all(syntax.same(loop.step, loops[0].step) for loop in loops)
+        if any(flow.jumps(loops[0].body)) or not same_step:
+            return tuple(peers)
+        if same_header:
+            return (self.fuse(loops),)
         changed = flow.assigned(loops)
-        invariant = all(
-            flow.is_invariant(bound, changed) for loop in loops for bound in loop.bounds
-        )
+        invariant = all(flow.is_invariant(x, changed) for loop in loops for x in loop.bounds)
         narrow = any(syntax.type_of(x) != syntax.INT64 for x in loops[0].leaves)
-        return (
-            self.staggered(loops) if invariant and loops[0].stride and not narrow else tuple(twins)
-        )
+        if invariant and loops[0].stride and not narrow:
+            return self.fuse_overlap(loops)
+        return tuple(peers)
 
-    def common(self, loops: list[ir.Loop], **bounds: ast.expr) -> ir.Loop:
-        self.fused = True
-        return replace(loops[0], body=self.blocks([loop.body for loop in loops]), **bounds)  # type: ignore[arg-type]
+    def fuse(self, loops: list[ir.Loop], **bounds: ast.expr) -> ir.Loop:
+        self.has_fused = True
+        return replace(loops[0], body=self.merge([loop.body for loop in loops]), **bounds)  # type: ignore[arg-type]
 
-    def staggered(self, loops: list[ir.Loop]) -> ir.Block:
-        """Copies whose ranges differ run alone until all have started, and once one has ended."""
+    def fuse_overlap(self, loops: list[ir.Loop]) -> ir.Block:
+        """Fuse loops over their common range. Each runs alone before and after that range."""
         first = loops[0]
         late, early = ("max", "min") if (first.stride or 0) > 0 else ("min", "max")
 
@@ -198,24 +190,24 @@ class _Jammer:
 
         starts, stops = [loop.start for loop in loops], [loop.stop for loop in loops]
         if first.masked:
-            return (self.common(loops, start=extreme(early, starts), stop=extreme(late, stops)),)
-        level = all(syntax.same(start, first.start) for start in starts)
-        if not level and abs(first.stride or 0) != 1:
+            return (self.fuse(loops, start=extreme(early, starts), stop=extreme(late, stops)),)
+        aligned = all(syntax.same(start, first.start) for start in starts)
+        if not aligned and abs(first.stride or 0) != 1:
             return tuple(loops)
         opening, closing = (self.names.new(f"{first.variable}_{end}") for end in ("from", "to"))
-        start = first.start if level else syntax.name(opening, syntax.INT64)
+        start = first.start if aligned else syntax.name(opening, syntax.INT64)
         middle = replace(first, start=start, stop=extreme(early, stops))
         end = syntax.add(start, syntax.times(copies.trip_count(middle), first.step))
         rolled = self.rolled.get(first)
         alone = [x for x in rolled.body if isinstance(x, ir.Loop)] if rolled else loops
-        heads = [] if level else [replace(x, stop=extreme(early, [x.stop, start])) for x in alone]
+        heads = [] if aligned else [replace(x, stop=extreme(early, [x.stop, start])) for x in alone]
         tails = [replace(loop, start=syntax.name(closing, syntax.INT64)) for loop in alone]
         if rolled:
             heads, tails = ([replace(rolled, body=(x,)) for x in ends] for ends in (heads, tails))
         return (
-            *([] if level else [ir.assign(opening, extreme(late, starts))]),
+            *([] if aligned else [ir.assign(opening, extreme(late, starts))]),
             ir.assign(closing, end),
             *ir.clone_uncommented(tuple(heads)),
-            self.common(loops, start=start, stop=syntax.name(closing, syntax.INT64)),
+            self.fuse(loops, start=start, stop=syntax.name(closing, syntax.INT64)),
             *ir.clone_uncommented(tuple(tails)),
         )

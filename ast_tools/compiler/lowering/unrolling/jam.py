@@ -1,14 +1,15 @@
-"""Unroll-and-jam: the copies of an outer loop's body share its inner loops.
+"""Unroll-and-jam unrolls an outer loop, and fuses the copies of its inner loops.
 
 for i in range(m):                  for i in range(0, m, 2):
     for j in range(n):       ->         for j in range(n):
         y[j] += a[i, j]                     y[j] += a[i, j]
                                             y[j] += a[i + 1, j]
+
+This module checks that the new order is legal. `interleave.py` builds the code.
 """
 
 from __future__ import annotations
 
-import ast
 from itertools import count
 
 from ast_tools.compiler import ir
@@ -18,45 +19,44 @@ from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences.lockstep import lockstep_reversal, lockstep_width
 from ast_tools.compiler.analysis.ranges.integers import Level
 from ast_tools.compiler.edits import guarding, prepare
-from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.lowering.unrolling.interleave import has_loops, interleaved
+from ast_tools.compiler.lowering.unrolling.interleave import has_loops
 from ast_tools.errors import UnsupportedError, UntriedRemedy
 
 
-def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
-    """Refuse, or put the loop under the guards that jamming needs."""
+def check(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Refuse to jam the loop, or put it under the guards that jamming needs."""
     mark = loop.unrolled
     assert mark is not None
     summary = f"unroll_by cannot jam loop `{loop.name}`"
     prepare.require_movable(function, loop, summary)
     scalars.forbid_jumps(loop, summary)
-    runs = _runs(loop.body)
+    runs = _number_runs(loop.body)
     differing = varying.variables(loop)
 
     def overtakes(first: Access, second: Access) -> bool:
         return runs[second.statement] < runs[first.statement]
 
-    def aligned(level: Level) -> bool:
-        """Not if it is cut into batches and a remainder, at another index in each copy."""
+    def is_aligned(level: Level) -> bool:
+        """Whether the copies' inner loops stay in step. Batches cut at different indices do not."""
         inner = level.loop
         if not isinstance(inner, ir.Loop) or not syntax.names_read(*inner.bounds) & differing:
             return True
         return not (inner.unrolled or inner.vectorized and not ir.loops(inner.body))
 
-    nest, reversal = lockstep_reversal(function, loop, lockstep_width(loop), overtakes, aligned)
+    nest, reversal = lockstep_reversal(function, loop, lockstep_width(loop), overtakes, is_aligned)
     carried, early = flow.loop_carried(loop), []
     for name in sorted(carried):
         fold = scalars.match_reduction(function, loop.body, name)
-        free = fold is not None and (fold.is_exact or fold.regroups and mark.reassociate)
-        holders = [s for s in loop.body if scalars.mentions((s,), name)]
-        straight = len({runs[s] for s in holders}) == 1 and not any(map(has_loops, holders))
-        if not (free or straight):
+        may_reorder = fold is not None and (fold.is_exact or fold.regroups and mark.reassociate)
+        users = [s for s in loop.body if scalars.mentions((s,), name)]
+        in_one_run = len({runs[s] for s in users}) == 1 and not any(map(has_loops, users))
+        if not (may_reorder or in_one_run):
             remedy = UntriedRemedy(
                 "Pass reassociate=True to let a float sum be regrouped, or leave out jam=True."
             )
             raise scalars.carried_error(nest, loop, name, summary, remedy)
-        if not straight:
+        if not in_one_run:
             early += scalars.skipped_reads(function, loop.body, [name])
     live = flow.live_after(function, loop) | flow.upward_exposed(loop.orelse)
     for name in sorted(flow.assigned([loop]) & live - carried - flow.assigned_first(loop.body)):
@@ -66,16 +66,13 @@ def checked(function: ir.Function, loop: ir.Loop) -> ir.Function:
             f"`{name}` is read after the loop, and each copy would have its own.",
             "Give it a new value after the loop, or leave out jam=True.",
         )
-    guards = nest.require_legal(
-        reversal, summary, UntriedRemedy("Skew the inner loop first, or leave out jam=True.")
-    )
-    return guarding.add_guards(
-        function, nest.block, guards + nest.speculation_guards(early, summary)
-    )
+    remedy = UntriedRemedy("Skew the inner loop first, or leave out jam=True.")
+    guards = nest.require_legal(reversal, summary, remedy) + nest.speculation_guards(early, summary)
+    return guarding.add_guards(function, nest.block, guards)
 
 
-def _runs(body: ir.Block) -> dict[ir.Statement, int]:
-    """Number the stretches between loops. Within one, each copy finishes before the next starts."""
+def _number_runs(body: ir.Block) -> dict[ir.Statement, int]:
+    """Number the loop-free runs of statements. In each, one copy ends before the next starts."""
     numbers, found = count(), {}
 
     def visit(block: ir.Block) -> None:
@@ -91,8 +88,3 @@ def _runs(body: ir.Block) -> dict[ir.Statement, int]:
 
     visit(body)
     return found
-
-
-def jammed(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block:
-    """The body of one batch."""
-    return interleaved(loop, offsets, names)

@@ -1,4 +1,13 @@
-"""Writing out the loops that `unroll_by` marked."""
+"""Loop unrolling replaces a loop that `unroll_by` marked by batches of copies, and a remainder.
+
+for i in range(5):              for i in range(0, 4, 2):
+    total += x[i]        ->         total += x[i]
+                                    total += x[i + 1]
+                                for i in range(4, 5):
+                                    total += x[i]
+
+With `reassociate`, each copy of a reduction gets an accumulator of its own.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +19,11 @@ from ast_tools.compiler.edits import copies, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering import reductions
-from ast_tools.compiler.lowering.unrolling import batches, jam
+from ast_tools.compiler.lowering.unrolling import batches, interleave
 
 
-def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
-    """Write out a marked loop, whose inner loops have been written out already."""
+def unroll_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
+    """Unroll a marked loop over a range. Its inner loops must have been unrolled already."""
     mark = loop.unrolled
     assert mark is not None
     summary = f"unroll_by cannot unroll loop `{loop.name}`"
@@ -26,13 +35,13 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
     assign = copies.needs_assignment(loop, loop.target, live)
     before, plain = prepare.canonicalize(replace(loop, body=body), names, own_index=assign)
     if not mark.jam and batches.may_overflow(plain):
-        counting, plain = batches.by_trips(plain, names, loop.name)
+        counting, plain = batches.normalize_loop(plain, names, loop.name)
         before += counting
     offsets = batches.offsets(plain, mark.factor)
     opening: ir.Block = ()
     closing: ir.Block = ()
     if mark.jam:
-        body = jam.jammed(plain, offsets, names)
+        body = interleave.jam_copies(plain, offsets, names)
     else:
         bodies = copies.copy_body(plain.body, plain.target, offsets, names, assign=False)
         for name, fold in sums.items():
@@ -41,37 +50,35 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
             bodies[1:] = (ir.substitute(b, {name: x}) for b, x in zip(bodies[1:], own, strict=True))
             closing += (reductions.total(name, fold, *own),)
         body = tuple(statement for copy in bodies for statement in copy)
-    loops, remainder = batches.counted(plain, mark.factor, body, names)
+    loops, has_remainder = batches.counted(plain, mark.factor, body, names)
     new = ir.inherit_comments(loop, [*before, *opening, *loops, *closing])
-    text = f"unrolled by {mark.factor}" + ", and jammed into its inner loops" * mark.jam
-    function = function.record(
-        decisions.Transformed(
-            loop.place, text + ("" if remainder else "; it has no remainder"), "unrolled"
-        )
-    )
+    text = f"unrolled by {mark.factor}"
+    if mark.jam:
+        text += ", and jammed into its inner loops"
+    if not has_remainder:
+        text += "; it has no remainder"
+    function = function.record(decisions.Transformed(loop.place, text, "unrolled"))
     for name in sums:
         function = function.record(decisions.Regrouped(loop.place, name, "parts", mark.factor))
     return function.replace_statements([loop], new)
 
 
-def uncounted(function: ir.Function) -> ir.Function:
-    """Write out the marked loops whose iterations cannot be counted before they start."""
-    # Without types, there is no telling which those are.
-    while function.types is not None and (marked := _marked_iterations(function)):
+def unroll_iterators(function: ir.Function) -> ir.Function:
+    """Unroll the marked loops whose iterations cannot be counted before they start."""
+    # Without types, such a loop cannot be told from one over a range.
+    while function.types is not None and (marked := _marked_iterator_loops(function)):
         loop = marked[-1]
         assert loop.unrolled
         factor, names = loop.unrolled.factor, Names.at(function, loop)
         copies.check_size(loop, factor, f"unroll_by cannot unroll loop `{loop.name}`")
-        plain = replace(
-            loop, body=prepare.insert_casts(function, loop.body, flow.loop_carried(loop))
-        )
+        body = prepare.insert_casts(function, loop.body, flow.loop_carried(loop))
         iterator = syntax.expression("iter(items)", items=loop.iterable)
-        new = ir.inherit_comments(loop, batches.drawn(plain, factor, iterator, names))
-        function = function.record(
-            decisions.Transformed(loop.place, f"unrolled by {factor}", "unrolled")
-        ).replace_statements([loop], new)
+        new = batches.drawn(replace(loop, body=body), factor, iterator, names)
+        decision = decisions.Transformed(loop.place, f"unrolled by {factor}", "unrolled")
+        function = function.replace_statements([loop], ir.inherit_comments(loop, new))
+        function = function.record(decision)
     return function
 
 
-def _marked_iterations(function: ir.Function) -> list[ir.Each]:
+def _marked_iterator_loops(function: ir.Function) -> list[ir.Each]:
     return [x for x in ir.loops(function.body) if isinstance(x, ir.Each) and x.unrolled]

@@ -1,4 +1,14 @@
-"""Staging a block of an array in a buffer that is laid out in the order the loops walk it."""
+"""Array packing copies a block of an array into a buffer, in the order that the loops read it.
+
+for i in range(m):                  b_staged = aligned_empty((4, 8), b.dtype)
+    for j in range(4):              ...  # loops that copy b[k, j] to b_staged[j, k]
+        for k in range(8):    ->    for i in range(m):
+            c[i, j] += b[k, j]          for j in range(4):
+                                            for k in range(8):
+                                                c[i, j] += b_staged[j, k]
+
+Written elements are copied back afterwards. `marks.py` shows the layout for a vectorized loop.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +47,7 @@ Box = list[tuple[Affine, Affine]]  # the first index and one past the last, alon
 
 
 def when_touched(nest: Nest, accesses: Sequence[Access]) -> Condition | None:
-    """The parameters for which one of these accesses runs, if that can be told beforehand."""
+    """Return the condition under which any of the accesses runs, if it is known beforehand."""
     symbols = (s for access in accesses for s in access.domain.symbols())
     if any(s.factors and s.varies or s.node is None and not s.varies for s in symbols):
         return None
@@ -47,8 +57,12 @@ def when_touched(nest: Nest, accesses: Sequence[Access]) -> Condition | None:
     return certain
 
 
-def redirected(block: ir.Block, values: Mapping[ast.AST, ast.expr]) -> ir.Block:
-    """Replace accesses, which are given by their nodes."""
+def vectorized_levels(access: Access) -> list[Level]:
+    return [x for x in access.levels if isinstance(x.loop, ir.Loop) and x.loop.vectorized]
+
+
+def replace_accesses(block: ir.Block, values: Mapping[ast.AST, ast.expr]) -> ir.Block:
+    """Replace each node that is a key of `values`, keeping its load or store context."""
 
     def change(node: ast.AST) -> ast.AST | None:
         return syntax.noted(syntax.clone(values[node]), ctx=node.ctx) if node in values else None  # type: ignore[attr-defined]
@@ -57,17 +71,19 @@ def redirected(block: ir.Block, values: Mapping[ast.AST, ast.expr]) -> ir.Block:
 
 
 class Buffer:
+    """The packing of one array. `statements` replace the block, provided that `guards` pass."""
+
     def __init__(
-        self, nest: Nest, base: Base, held: list[Access], names: Names, summary: str
+        self, nest: Nest, base: Base, accesses: list[Access], names: Names, summary: str
     ) -> None:
         assert base.node is not None and base.type is not None
         self.nest, self.base, self.names, self.summary = nest, base, names, summary
-        self.array, self.type, self.accesses = base.node, base.type, held
+        self.array, self.type, self.accesses = base.node, base.type, accesses
         writes = [access for access in self.accesses if access.writes]
         self.box = self.box_of(self.accesses)
         axes = [axis for axis, (low, high) in enumerate(self.box) if (high - low).value != 1]
         self.axes = sorted(axes or [base.rank - 1], key=self.depth)
-        self.panels = None if writes else self.vector_level()
+        self.panels = None if writes else self.find_panel_level()
         shape = self.shape()
         kind = Type("array", "buffer", len(shape), "C", base.type.items)
         self.buffer = syntax.name(names.new(f"{base.name}_staged"), kind)
@@ -76,86 +92,62 @@ class Buffer:
             syntax.runtime("scalars.aligned_empty"), syntax.group(*shape), dtype, type=kind
         )
         values = {a.node: self.element(syntax.indices(a.node)) for a in self.accesses}  # type: ignore[arg-type]
-        body = redirected(self.aligned(nest.block), values)
-        fill = [self.copy(self.box, inward=True)] * (len(writes) < len(self.accesses))
-        self.statements = (
-            ir.assign(self.buffer, allocate),
-            *fill,
-            *body,
-            *self.written_back(writes),
-        )
-        negative = some(
-            nest.negative_index(a, axis) for a in self.accesses for axis in range(base.rank)
-        )
-        if not nest.is_avoidable(negative, self.accesses[0], self.accesses[0]):
-            raise self.refuse(
-                self.accesses[0], "This index counts from the end in some iterations."
-            )
+        body = replace_accesses(self.align_to_panels(nest.block), values)
+        fill = [self.build_copy(self.box, inward=True)] if len(writes) < len(accesses) else []
+        self.statements = (ir.assign(self.buffer, allocate), *fill, *body, *self.write_back(writes))
+        negative = some(nest.negative_index(a, axis) for a in accesses for axis in range(base.rank))
+        if not nest.is_avoidable(negative, accesses[0], accesses[0]):
+            raise self.refusal(accesses[0], "This index counts from the end in some iterations.")
         reason = f"an index of `{base.name}` is negative"
         self.guards = () if negative == FALSE else (ir.Guard(negative.node(), reason),)
         self.description = (
             f"`{base.name}` is packed into a buffer of shape {syntax.key(syntax.group(*shape))}"
         )
 
-    def refuse(self, access: Access, cause: str) -> UnsupportedError:
-        return UnsupportedError(
-            self.summary, syntax.span_of(access.node), cause, "Stage it at another loop."
-        )
+    def refusal(self, access: Access, cause: str) -> UnsupportedError:
+        span = syntax.span_of(access.node)
+        return UnsupportedError(self.summary, span, cause, "Stage it at another loop.")
 
     def box_of(self, accesses: Sequence[Access]) -> Box:
         box = []
         for axis in range(self.base.rank):
             values = [(access.index[axis].value, access.levels) for access in accesses]
-            low, high = (
-                extremes.common_bound(values, highest=False),
-                extremes.common_bound(values, highest=True),
-            )
+            low = extremes.common_bound(values, highest=False)
+            high = extremes.common_bound(values, highest=True)
             if low is None or high is None:
-                raise self.refuse(
-                    accesses[0], "The part that an iteration touches is not known beforehand."
-                )
-            box.append((self.simplest(low, "max"), self.simplest(high, "min") + 1))
+                cause = "The part that an iteration touches is not known beforehand."
+                raise self.refusal(accesses[0], cause)
+            box.append((self.prune(low, "max"), self.prune(high, "min") + 1))
         return box
 
-    def simplest(self, bound: Affine, function: str) -> Affine:
-        """Without the arguments of a `min` or `max` that never decide it."""
+    def prune(self, bound: Affine, function: str) -> Affine:
+        """Drop the arguments of a `min` or `max` that never decide its value."""
         return extremes.prune_choices(function, [bound], self.nest.is_possible)
 
     def depth(self, axis: int) -> float:
-        """How far in the loop is that moves along this axis. Lanes move fastest of all."""
+        """Return the depth of the innermost loop along this axis. A vectorized loop is deepest."""
         moving = [
             (at, level)
             for access in self.accesses
             for at, level in enumerate(access.levels)
             if access.index[axis].value.depends_on(level.symbol)
         ]
-        in_lanes = any(
-            isinstance(level.loop, ir.Loop) and level.loop.vectorized for _, level in moving
-        )
-        return float("inf") if in_lanes else max((at for at, _ in moving), default=-1)
+        if any(isinstance(level.loop, ir.Loop) and level.loop.vectorized for _, level in moving):
+            return float("inf")
+        return max((at for at, _ in moving), default=-1)
 
-    def vector_level(self) -> Level | None:
-        """The vector loop, if it walks the last axis and has a loop inside it."""
+    def find_panel_level(self) -> Level | None:
+        """Return the vectorized loop to lay panels out for: an outer one, along the last axis."""
         first, axis = self.accesses[0], self.axes[-1]
-        level = next(
-            (x for x in first.levels if isinstance(x.loop, ir.Loop) and x.loop.vectorized), None
-        )
-        if (
-            level is None
-            or level is first.levels[-1]
-            or level.step.value != 1
-            or len(self.axes) < 2
-        ):
+        level = next(iter(vectorized_levels(first)), None)
+        if not level or level is first.levels[-1] or level.step.value != 1 or len(self.axes) < 2:
             return None
         mark = level.loop.vectorized  # type: ignore[attr-defined]
         others = [c.value for a in self.accesses for at, c in enumerate(a.index) if at != axis]
         plain = all(level in a.levels and a.index[axis].value == level.index for a in self.accesses)
         fits = mark.origin is None or syntax.same(mark.origin, self.box[axis][0].node())
-        return (
-            level
-            if plain and fits and mark.lanes and not any(v.depends_on(level.symbol) for v in others)
-            else None
-        )
+        moves_others = any(value.depends_on(level.symbol) for value in others)
+        return level if plain and fits and mark.lanes and not moves_others else None
 
     @property
     def lanes(self) -> int:
@@ -167,18 +159,13 @@ class Buffer:
         for axis in self.axes:
             length = self.box[axis][1] - self.box[axis][0]
             bounds = [part.value for part in alternatives(length, "min") if part.value is not None]
-            small = (
-                bounds and min(bounds) <= 4096
-            )  # a constant row length makes for cheap addresses
-            lengths.append(
-                Affine.of(max(min(bounds), 0)) if small else apply_op("max", [length, Affine()])
-            )
+            if bounds and min(bounds) <= 4096:  # A constant row length makes addresses cheap.
+                lengths.append(Affine.of(max(min(bounds), 0)))
+            else:
+                lengths.append(apply_op("max", [length, Affine()]))
         if self.panels:
-            lengths = [
-                (lengths[-1] + self.lanes - 1) // self.lanes,
-                *lengths[:-1],
-                Affine.of(self.lanes),
-            ]
+            panel_count = (lengths[-1] + self.lanes - 1) // self.lanes
+            lengths = [panel_count, *lengths[:-1], Affine.of(self.lanes)]
         return [length.node() for length in lengths]
 
     def element(self, index: Sequence[ast.expr]) -> ast.expr:
@@ -193,8 +180,8 @@ class Buffer:
         element = syntax.element(self.buffer, number, *offsets[:-1], lane)
         return syntax.with_mark(syntax.noted(element, nonnegative=True), Padded())
 
-    def aligned(self, block: ir.Block) -> ir.Block:
-        """Make the vector loop take one panel at a step."""
+    def align_to_panels(self, block: ir.Block) -> ir.Block:
+        """Align the vectorized loop, so that each vector is exactly one panel."""
         if not self.panels:
             return block
         loop = self.panels.loop
@@ -202,62 +189,43 @@ class Buffer:
         mark = replace(loop.vectorized, origin=self.box[self.axes[-1]][0].node())
         return ir.replace_statements(block, [loop], (replace(loop, vectorized=mark),))
 
-    def copy(self, box: Box, inward: bool) -> ir.Statement:
-        """Loops that move a box between the array and the buffer, in the array's own order."""
-        counters = [
-            syntax.name(self.names.new(f"{self.base.name}{axis}"), INT64)
-            for axis in range(self.base.rank)
-        ]
-        place, held = syntax.element(self.array, *counters), self.element(counters)
-        result: ir.Statement = ir.assign(held, place) if inward else ir.assign(place, held)
-        order = list(range(self.base.rank))[:: 1 if self.type.layout == "F" else -1]
-        for axis in order:
+    def build_copy(self, box: Box, inward: bool) -> ir.Statement:
+        """Build loops that copy a box into or out of the buffer, in the array's memory order."""
+        axes = range(self.base.rank)
+        counters = [syntax.name(self.names.new(f"{self.base.name}{axis}"), INT64) for axis in axes]
+        place, slot = syntax.element(self.array, *counters), self.element(counters)
+        result: ir.Statement = ir.assign(slot, place) if inward else ir.assign(place, slot)
+        for axis in axes if self.type.layout == "F" else reversed(axes):
             low, high = box[axis]
             # Under a condition, or in loops that are empty, the box may reach past the array.
-            start, stop = (
-                self.simplest(apply_op("max", [low, Affine()]), "max"),
-                apply_op("min", [high, self.base.extent(axis)]),
-            )
-            loop = ir.range_loop(
-                counters[axis].id, start.node(), self.simplest(stop, "min").node(), [result]
-            )
-            lanes = self.panels and axis == self.axes[-1]
-            result = (
-                replace(loop, vectorized=ir.Vectorized(self.lanes, origin=low.node(), copying=True))
-                if lanes
-                else loop
-            )
+            start = self.prune(apply_op("max", [low, Affine()]), "max")
+            stop = self.prune(apply_op("min", [high, self.base.extent(axis)]), "min")
+            result = ir.range_loop(counters[axis].id, start.node(), stop.node(), [result])
+            if self.panels and axis == self.axes[-1]:
+                mark = ir.Vectorized(self.lanes, origin=low.node(), copying=True)
+                result = replace(result, vectorized=mark)
         return result
 
-    def written_back(self, writes: list[Access]) -> list[ir.Statement]:
-        """Copying back an element that was not written could undo another thread's work."""
+    def write_back(self, writes: list[Access]) -> list[ir.Statement]:
+        """Build the copy back to the array, or refuse unless every element of the box is written.
+
+        Copying back an element that was not written could undo another thread's work.
+        """
         if not writes:
             return []
         box, written = self.box_of(writes), when_touched(self.nest, writes)
         point = [fresh_index() for _ in box]
-        inside = every(
-            at_most(lo, Affine.of(s)) & less(Affine.of(s), hi)
-            for s, (lo, hi) in zip(point, box, strict=True)
-        )
-        covered = some(
-            solver.project(
-                every(
-                    [
-                        write.domain,
-                        *(
-                            equal(c.value, Affine.of(s))
-                            for c, s in zip(write.index, point, strict=True)
-                        ),
-                    ]
-                ),
-                keep=lambda symbol: not symbol.varies or symbol in point,
-            )
-            for write in writes
-            if coverage.is_must_write(self.nest, write)
-        )
+        at = [Affine.of(symbol) for symbol in point]
+        inside = every(at_most(lo, x) & less(x, hi) for x, (lo, hi) in zip(at, box, strict=True))
+
+        def when_written_by(write: Access) -> Condition:
+            same = (equal(c.value, x) for c, x in zip(write.index, at, strict=True))
+            hits = every([write.domain, *same])
+            return solver.project(hits, keep=lambda symbol: not symbol.varies or symbol in point)
+
+        covered = some(when_written_by(w) for w in writes if coverage.is_must_write(self.nest, w))
         if written is None or self.nest.is_possible(written & inside & ~covered):
-            raise self.refuse(
-                writes[0], "An iteration may write only some elements of the block that it spans."
-            )
-        copy = self.copy(box, inward=False)
+            cause = "An iteration may write only some elements of the block that it spans."
+            raise self.refusal(writes[0], cause)
+        copy = self.build_copy(box, inward=False)
         return [copy if written == TRUE else ir.If(written.node(), (copy,))]

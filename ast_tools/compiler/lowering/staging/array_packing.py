@@ -15,6 +15,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.records import Access
@@ -64,8 +65,8 @@ def vectorized_levels(access: Access) -> list[Level]:
 def replace_accesses(block: ir.Block, values: Mapping[ast.AST, ast.expr]) -> ir.Block:
     """Replace each node that is a key of `values`, keeping its load or store context."""
 
-    def change(node: ast.AST) -> ast.AST | None:
-        return syntax.noted(syntax.clone(values[node]), ctx=node.ctx) if node in values else None  # type: ignore[attr-defined]
+    def change(node: Any) -> ast.AST | None:
+        return syntax.noted(syntax.clone(values[node]), ctx=node.ctx) if node in values else None
 
     return ir.rewrite(block, change)
 

@@ -40,7 +40,7 @@ def race(*contenders: Callable[[], Any], seconds: float = SECONDS_EACH) -> list[
         run()  # It may have to compile.
     threads = numba.get_num_threads()
     runners = {f"side {n}": timing.Runner(run, threads) for n, run in enumerate(contenders, 1)}
-    if warning := timing.Track(Copies((), {}), set()).race(runners, seconds):
+    if warning := timing.Timer(Copies((), {}), set()).time_all(runners, seconds):
         print(f"(The next row) {warning}", file=sys.stderr)
     return [min(runner.samples) for runner in runners.values()]
 

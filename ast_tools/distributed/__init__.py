@@ -1,8 +1,13 @@
-"""The same `tile_map` on a Dask cluster.
+"""`distribute` runs the mapped loops of a kernel on a Dask cluster. A call goes like this:
 
-The client runs the kernel's own entry, natively, with each launch calling back into Python
-(`plan`, `hooks`, `call`). That builds a graph (`launch`) whose tasks run the kernel's own part
-function (`tasks`, `code`) on the elements that they can reach (`footprints`, `blocks`, `remote`).
+1. Each Dask or Zarr argument gets a proxy: a NumPy array of the full shape with no memory behind
+   it (`call`, `remote`, `memory`).
+2. The client runs the kernel's own entry function natively (`entry`). Each map (`maps`), and each
+   array access outside the maps, calls back into Python (`hooks`).
+3. `launch` divides a map's parts among tasks (`partitioning`), and sends each task only the boxes
+   of each array that it can touch (`footprints`, `operands`, `blocks`).
+4. Workers compile the kernel's own part function (`code`), run it, and merge results (`tasks`).
+5. The writes are applied to the caller's NumPy, Dask or Zarr arrays (`remote`, `stores`).
 """
 
 from __future__ import annotations
@@ -18,7 +23,7 @@ __all__ = ["distribute"]
 
 
 def distribute(kernel: Kernel[..., Any], client: Any = None) -> Callable[..., Any]:
-    """A Python callable that runs the kernel's `run="may"` maps on a Dask cluster.
+    """Return a Python callable that runs the kernel's `run="may"` maps on a Dask cluster.
 
     It takes the kernel's arguments, and gives the kernel's bits. An array may be a NumPy, packed,
     Dask or Zarr array. With no `client`, a call uses the current one, or else starts a
@@ -38,7 +43,7 @@ def distribute(kernel: Kernel[..., Any], client: Any = None) -> Callable[..., An
     if client is not None and not isinstance(client, cluster.Client):
         raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
 
-    from ast_tools.distributed.driver import Driver
+    from ast_tools.distributed.entry import Driver
 
     driver = Driver(kernel, client)
 

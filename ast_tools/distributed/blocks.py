@@ -1,4 +1,4 @@
-"""The values of a box of an array, as they travel between the client and the tasks."""
+"""A block holds the values of one box of an array, or says where a task can get them."""
 
 from __future__ import annotations
 
@@ -10,24 +10,27 @@ import numpy as np
 
 from ast_tools.distributed import boxes
 from ast_tools.distributed.boxes import Box, Shape
-from ast_tools.distributed.memory import Array, Form
+from ast_tools.distributed.memory import Array, ArraySpec
 
 Inputs = Mapping[Hashable, Any]  # the results of the tasks that a task waited for
 
 
 @dataclass(frozen=True)
-class Result:
-    """The block that a task gives or, if that block is the box `whole`, its `part`."""
+class TaskOutput:
+    """A block that is the output of the task `key`.
+
+    If `whole` is set, that output covers the box `whole`, and the block is the box `part` of it.
+    """
 
     key: Hashable
     whole: Box | None = None
     part: Box = ()
-    uncut: Result | None = None  # the same values, as a part of the chunk that the task cuts
+    uncut: TaskOutput | None = None  # the same values, straight from the chunk that `key` cuts
 
 
 @dataclass(frozen=True)
 class Fill:
-    """One value everywhere."""
+    """A block with the same value in every element."""
 
     value: np.ndarray
 
@@ -42,7 +45,7 @@ class Stored:
 
 @dataclass(frozen=True)
 class Changes:
-    """Some elements only, for a box in which other tasks write the rest."""
+    """A sparse block: the elements that one task changed, in a box that others write too."""
 
     shape: Shape
     bits: np.ndarray
@@ -54,7 +57,7 @@ class Changes:
 
     @staticmethod
     def between(old: Array, new: Array) -> Changes:
-        """Compares bits, to which `-0.0` is not `0.0` and a NaN is itself."""
+        """Return the elements whose bits differ: `-0.0` is not `0.0`, and a NaN is itself."""
         size = new.dtype.itemsize
         raw = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
         after = np.asarray(new)
@@ -77,26 +80,27 @@ class Patch:
     block: Any  # an array, or one of the classes above
 
     def cut(self, box: Box) -> Patch:
-        """A part of a patch that is at hand."""
-        block, inner = self.block, boxes.within(box, self.box)
+        """Return the part of this patch in `box`. The block must not be a `TaskOutput`."""
+        block, inner = self.block, boxes.relative_to(box, self.box)
         at = boxes.index(inner)
         if box == self.box or isinstance(block, Fill):
             return Patch(box, block)
         if isinstance(block, Stored):
-            return Patch(box, Stored(block.array, boxes.moved(inner, (s.start for s in block.box))))
+            return Patch(box, Stored(block.array, boxes.shift(inner, (s.start for s in block.box))))
         if isinstance(block, Changes):
             mask, values = block.mask, np.empty(block.shape, block.values.dtype)
             values[mask] = block.values
             return Patch(box, Changes.where(mask[at], values[at]))
         return Patch(box, block[at])
 
-    def fetched(self, inputs: Inputs) -> Patch:
+    def fetch(self, inputs: Inputs) -> Patch:
+        """Return this patch with a `Stored` or `TaskOutput` block replaced by its values."""
         block = self.block
         if isinstance(block, Stored):
             block = np.asarray(block.array[boxes.index(block.box)])
-        elif isinstance(block, Result):
+        elif isinstance(block, TaskOutput):
             if block.whole is not None:
-                whole = Patch(block.whole, Result(block.key)).fetched(inputs)
+                whole = Patch(block.whole, TaskOutput(block.key)).fetch(inputs)
                 return Patch(self.box, whole.cut(block.part).block)
             block = inputs[block.key]
             if np.shape(block) != boxes.shape_of(self.box):
@@ -106,8 +110,8 @@ class Patch:
                 )
         return Patch(self.box, block)
 
-    def paint(self, target: Array) -> None:
-        """Store a patch that is at hand in an array that has the full shape."""
+    def write_to(self, target: Array) -> None:
+        """Write a fetched patch into an array that has the full shape."""
         view, block = target[boxes.index(self.box)], self.block
         if isinstance(block, Changes):
             view[block.mask] = block.values
@@ -115,38 +119,38 @@ class Patch:
             view[...] = block.value if isinstance(block, Fill) else block
 
 
-def needs(patches: Iterable[Patch]) -> list[Hashable]:
-    return [patch.block.key for patch in patches if isinstance(patch.block, Result)]
+def keys_of(patches: Iterable[Patch]) -> list[Hashable]:
+    return [patch.block.key for patch in patches if isinstance(patch.block, TaskOutput)]
 
 
-def from_chunks(patch: Patch, keys: Container[Hashable]) -> Patch:
-    """The patch for a task that has these chunks anyway, and so needs no other to cut them."""
-    uncut = patch.block.uncut if isinstance(patch.block, Result) else None
+def bypass_cut(patch: Patch, keys: Container[Hashable]) -> Patch:
+    """Read the patch straight from its chunk, if the task receives that chunk anyway."""
+    uncut = patch.block.uncut if isinstance(patch.block, TaskOutput) else None
     return Patch(patch.box, uncut) if uncut and uncut.key in keys else patch
 
 
 def cut(patch: Patch, box: Box, inputs: Inputs) -> Any:
-    """The task that takes a part of a chunk where the chunk lives, so that only the part moves."""
-    block = patch.fetched(inputs).cut(box).block
+    """Cut a box out of a chunk. This runs as a task beside the chunk, so only the box moves."""
+    block = patch.fetch(inputs).cut(box).block
     is_small = 2 * boxes.volume(box) < boxes.volume(patch.box)
     # A small view would keep the whole chunk in memory.
     return block.copy() if is_small and isinstance(block, np.ndarray) else block
 
 
 def assemble(
-    form: Form, box: Box, patches: Sequence[Patch], inputs: Inputs, private: bool = False
+    spec: ArraySpec, box: Box, patches: Sequence[Patch], inputs: Inputs, private: bool = False
 ) -> Any:
-    """One contiguous block from the patches that cover a box, later ones over earlier ones.
+    """Build one contiguous block from the patches that cover a box. Later patches win.
 
-    Unless it is to be `private`, it may be an input itself, and so must not be written.
+    Unless `private` is set, the result may be one of the inputs, and must not be written.
     """
-    patches = [patch.fetched(inputs) for patch in patches]
+    patches = [patch.fetch(inputs) for patch in patches]
     only = patches[0].block if len(patches) == 1 else None
-    if isinstance(only, np.ndarray) and not private and not form.encoding:
-        return np.require(only, form.dtype, (form.order, "A", "E"))
+    if isinstance(only, np.ndarray) and not private and not spec.encoding:
+        return np.require(only, spec.dtype, (spec.order, "A", "E"))
     if isinstance(only, Fill) and not any(only.value.tobytes()):
-        return np.zeros(boxes.shape_of(box), form.dtype, form.order)
-    block = form.part(box).empty()
+        return np.zeros(boxes.shape_of(box), spec.dtype, spec.order)
+    block = spec.part(box).empty()
     for patch in patches:
-        Patch(boxes.within(patch.box, box), patch.block).paint(block)
+        Patch(boxes.relative_to(patch.box, box), patch.block).write_to(block)
     return block

@@ -1,4 +1,4 @@
-"""Rectangular parts of an array: one range of indices for each axis."""
+"""A box is a rectangular part of an array: one range of indices for each axis."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ def volume(*boxes: Box) -> int:
 
 
 def index(box: Box) -> tuple[Any, ...]:
-    """The subscript that gives a view of the box, even of an array with no axes."""
+    """Return the subscript that gives a view of the box, even of an array with no axes."""
     return (*(slice(side.start, side.stop) for side in box), ...)
 
 
-def common(one: Box, other: Box) -> Box:
+def intersect(one: Box, other: Box) -> Box:
     pairs = zip(one, other, strict=True)
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
 
@@ -40,21 +40,21 @@ def hull(*boxes: Box) -> Box:
     )
 
 
-def moved(box: Box, offset: Iterable[int]) -> Box:
+def shift(box: Box, offset: Iterable[int]) -> Box:
     pairs = zip(box, offset, strict=True)
     return tuple(range(side.start + by, side.stop + by) for side, by in pairs)
 
 
-def within(box: Box, outer: Box) -> Box:
-    """The box, counted from the corner of `outer`."""
-    return moved(box, (-side.start for side in outer))
+def relative_to(box: Box, outer: Box) -> Box:
+    """Return the box in coordinates that start at the corner of `outer`."""
+    return shift(box, (-side.start for side in outer))
 
 
-def joined(boxes: Iterable[Box]) -> list[Box]:
-    """Disjoint boxes that cover these. Those that touch give way to their hull."""
+def coalesce(boxes: Iterable[Box]) -> list[Box]:
+    """Return disjoint boxes that cover these. Boxes that touch are replaced by their hull."""
     kept: list[Box] = []
     for box in filter(volume, boxes):
-        while near := [old for old in kept if all(s.start <= s.stop for s in common(old, box))]:
+        while near := [old for old in kept if all(s.start <= s.stop for s in intersect(old, box))]:
             kept = [old for old in kept if old not in near]
             box = hull(box, *near)
         kept.append(box)
@@ -62,7 +62,7 @@ def joined(boxes: Iterable[Box]) -> list[Box]:
 
 
 def grid(chunks: Sequence[Sequence[int]]) -> Iterable[tuple[Shape, Box]]:
-    """The position and the box of each chunk, given the chunks' lengths along each axis."""
+    """Return each chunk's position and box, given the chunks' lengths along each axis."""
     ends = (itertools.accumulate(lengths, initial=0) for lengths in chunks)
     sides = [list(itertools.starmap(range, itertools.pairwise(axis))) for axis in ends]
     positions = itertools.product(*(range(len(axis)) for axis in sides))

@@ -1,4 +1,4 @@
-"""Graphs of tasks, and the client that runs them."""
+"""`Graph` builds a Dask task graph, and `Cluster` wraps the client that runs it."""
 
 from __future__ import annotations
 
@@ -20,8 +20,6 @@ _LOOPBACK = "127.0.0.1"
 
 
 class Graph:
-    """A Dask graph under construction."""
-
     def __init__(self) -> None:
         self.tasks: dict[Any, Any] = {}
         self._token = uuid.uuid4().hex
@@ -29,7 +27,7 @@ class Graph:
     def add(
         self, name: str | Key, work: Callable[[Inputs], Any], needs: Iterable[Any] = ()
     ) -> Hashable:
-        """Add a task that is given the results of those it `needs`. A name gets a new key."""
+        """Add a task that receives the results of `needs`. A string `name` gets a fresh key."""
         key = (f"{name}-{self._token}", len(self.tasks)) if isinstance(name, str) else name
         keys = list(dict.fromkeys(needs))
         self.tasks[key] = Task(key, partial(_with_inputs, work, keys), *map(TaskRef, keys))
@@ -41,7 +39,7 @@ def _with_inputs(work: Callable[[Inputs], Any], keys: list[Hashable], *values: A
 
 
 def local_cluster(**options: Any) -> Any:
-    """Worker processes that listen on loopback only, and have no dashboard."""
+    """Start worker processes that listen on loopback only, and have no dashboard."""
     hidden = {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
     return distributed.LocalCluster(
         host=_LOOPBACK, dashboard_address=None, scheduler_kwargs=hidden, **options
@@ -49,7 +47,7 @@ def local_cluster(**options: Any) -> Any:
 
 
 class Cluster(contextlib.ExitStack):
-    """The cluster of one call. If there is none, one starts at the first task."""
+    """The cluster that one call uses. If there is none, a temporary one starts on first use."""
 
     def __init__(self, client: Any) -> None:
         super().__init__()
@@ -72,7 +70,7 @@ class Cluster(contextlib.ExitStack):
         return max(sum(self.client.nthreads().values()), 1)
 
     def submit(self, graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
-        """Start the tasks, and give a future for each key."""
+        """Start the tasks, and return a future for each key."""
         # Dask would hash a plain dict of tasks, with every array in it.
         tasks = HighLevelGraph({"tile_map": graph.tasks}, {"tile_map": set()})
         # NumPy arguments travel in the graph on purpose: scattered data dies with its worker.
@@ -83,9 +81,10 @@ class Cluster(contextlib.ExitStack):
         return list(self.client.gather(self.submit(graph, keys))) if keys else []
 
     def persist(self, array: Any) -> Any:
-        """The same Dask array, once the workers hold its values and so need its sources no more."""
-        held = self.client.persist(array)
-        for future in distributed.as_completed(distributed.futures_of(held), loop=self.client.loop):
+        """Persist a Dask array, and wait until the workers have it and need its sources no more."""
+        persisted = self.client.persist(array)
+        futures = distributed.futures_of(persisted)
+        for future in distributed.as_completed(futures, loop=self.client.loop):
             if future.status != "finished":
                 future.result()
-        return held
+        return persisted

@@ -1,4 +1,4 @@
-"""Emitted functions as a value that can be sent to a worker, and compiled there."""
+"""Emitted code and its arguments are pickled here, so that a worker can compile and run it."""
 
 from __future__ import annotations
 
@@ -41,8 +41,8 @@ class Module:
         exec(compile(rewritten.body, filename, "exec", dont_inherit=True), namespace)
         return namespace
 
-    def compiled(self, name: str, arguments: Sequence[Any], returns: Any = None) -> Any:
-        """A function that converts its arguments to exactly these types.
+    def compile(self, name: str, arguments: Sequence[Any], returns: Any = None) -> Any:
+        """Compile `name` to a function that converts its arguments to exactly these types.
 
         A dispatcher would take a `float32` that has been through Python for a `float64`.
         """
@@ -53,16 +53,7 @@ class Module:
             flags = {**inner.targetoptions, "no_cpython_wrapper": False}
             outer = internals.CPUDispatcher(inner.py_func, inner.locals, flags)
             entry = outer.compile(tuple(arguments) if returns is None else returns(*arguments))
-        return _Compiled(entry, outer)
-
-
-@dataclass(frozen=True)
-class _Compiled:
-    entry: Callable[..., Any]
-    owner: object  # of the machine code
-
-    def __call__(self, *values: Any) -> Any:
-        return self.entry(*values)
+        return lambda *values, owner=outer: entry(*values)  # `owner` keeps the machine code alive.
 
 
 class _Pickler(internals.Pickler):
@@ -76,13 +67,8 @@ class _Pickler(internals.Pickler):
             return typed.List.empty_list, (value._dtype,), None, iter(value)
         if isinstance(value, typed.Dict):
             kind = value._numba_type_
-            return (
-                typed.Dict.empty,
-                (kind.key_type, kind.value_type),
-                None,
-                None,
-                iter(value.items()),
-            )
+            types = kind.key_type, kind.value_type
+            return typed.Dict.empty, types, None, None, iter(value.items())
         return super().reducer_override(value)
 
 
@@ -94,7 +80,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def dumps(value: object, number: Callable[[Array], int] | None = None) -> bytes:
-    """Pickle what compiled code can hold. With `number`, each array is left out and numbered."""
+    """Pickle any value of compiled code. With `number`, each array is replaced by its number."""
     stream = io.BytesIO()
     pickler = _Pickler(stream)
     pickler.number = number

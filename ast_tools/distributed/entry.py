@@ -1,4 +1,4 @@
-"""The kernel's entry as the client runs it: the same statements, with hooks into the call.
+"""The client runs the kernel's entry function, rewritten with hooks that call back into Python.
 
 out = np.zeros_like(u)                  out = allocate(u.shape, 0)
 run_may(f_part, parts, (u, out))   ->   launch(parts, (u, out))
@@ -9,7 +9,8 @@ out[0] = u[0]                           visit(out, u)
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -27,22 +28,55 @@ from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering import finish
 from ast_tools.distributed import allocations, footprints, maps
-from ast_tools.distributed.call import Call, Visit
-from ast_tools.distributed.footprints import Reach
+from ast_tools.distributed.call import Call, ClientStatement
+from ast_tools.distributed.cluster import Cluster
+from ast_tools.distributed.footprints import ArrayUse
 from ast_tools.distributed.hooks import hook
 from ast_tools.distributed.launch import launch
 from ast_tools.errors import Span
 from ast_tools.kernel import Kernel
+from ast_tools.numba_api import internals
 
 _current: ContextVar[Call] = ContextVar("call")
 
 
-def _on_call(action: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+def _bind_to_call(action: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
     return lambda *values: action(_current.get(), *fixed, *values)
 
 
+class Driver:
+    """Takes each call of a distributed kernel from its arguments to its result."""
+
+    def __init__(self, kernel: Kernel[..., Any], client: Any) -> None:
+        self._kernel, self._client = kernel, client
+        self._signature = inspect.signature(kernel.py_func, follow_wrapped=False)
+        self._entries: dict[object, Entry] = {}
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with Cluster(self._client) as cluster:
+            call = Call(cluster)
+            args = [call.add_argument(value) for value in args]
+            kwargs = {name: call.add_argument(value) for name, value in kwargs.items()}
+            call.note_stores_read_by_dask()
+            bound = self._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            entry = self._entry(args, kwargs)
+            try:
+                return call.finish(entry.run(call, bound.arguments.values()))
+            except BaseException:
+                call.roll_back()
+                raise
+
+    def _entry(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Entry:
+        local = self._kernel._specialise(args, kwargs)
+        with internals.compiling():
+            if local.arguments not in self._entries:
+                self._entries[local.arguments] = Entry(self._kernel, local)
+            return self._entries[local.arguments]
+
+
 class Entry:
-    """Making one refuses the kernel, or compiles its entry for one set of argument types."""
+    """The entry function, compiled for one set of types. The constructor may refuse the kernel."""
 
     def __init__(self, kernel: Kernel[..., Any], local: Specialisation) -> None:
         declared = dict(kernel._settings.declared)
@@ -56,20 +90,20 @@ class Entry:
         if local.options.backend != "numba":
             cause = f"Its backend is {local.options.backend!r}, and workers run compiled code."
             raise maps.refusal(stepped, None, cause, "Debug the kernel itself, on one machine.")
-        loops, calls = maps.mapped_loops(checked), _calls(self.function.body, "run_may")
+        loops, calls = maps.find_mapped_loops(checked), _find_calls(self.function.body, "run_may")
         if len(loops) != len(calls):
             cause = "A map runs inside a section."
             raise maps.refusal(stepped, loops[0].span, cause, "Leave out parallel_sections.")
-        maker = maps.ModuleMaker(self.function, declared)
+        builder = maps.ModuleBuilder(self.function, declared)
         self.maps: dict[ast.AST, maps.Map] = {
-            call: maps.Map(checked, loop, call, maker)
+            call: maps.Map(checked, loop, call, builder)
             for loop, call in zip(loops, calls, strict=True)
         }
-        module = maker.module(replace(self.function, body=self.block(self.function.body)), "driver")
+        hooked = replace(self.function, body=self.rewrite_block(self.function.body))
+        module = builder.module(hooked, "driver")
         stated = (s.return_type for s in kernel._settings.signatures if s.args == local.arguments)
-        self._run = module.compiled(
-            module.rewritten.entry, local.arguments or (), next(stated, None)
-        )
+        returns = next(stated, None)
+        self._run = module.compile(module.rewritten.entry, local.arguments or (), returns)
 
     def run(self, call: Call, values: Iterable[Any]) -> Any:
         token = _current.set(call)
@@ -78,49 +112,48 @@ class Entry:
         finally:
             _current.reset(token)
 
-    def block(self, block: ir.Block) -> ir.Block:
-        return tuple(new for statement in block for new in self.statement(statement))
+    def rewrite_block(self, block: ir.Block) -> ir.Block:
+        return tuple(new for statement in block for new in self.rewrite_statement(statement))
 
-    def statement(self, statement: ir.Statement) -> ir.Block:
+    def rewrite_statement(self, statement: ir.Statement) -> ir.Block:
         if isinstance(statement, ir.If):
-            return self.branch(statement)
-        if _calls([statement], "run_may"):
-            return ir.rewrite((statement,), self.launch)
+            return self.rewrite_branch(statement)
+        if _find_calls([statement], "run_may"):
+            return ir.rewrite((statement,), self.hook_launch)
         parts = {found.mark.part for found in self.maps.values()}
         if isinstance(statement, ir.Loop) and statement.variable in parts:
-            # The seams of an Overlap: each is small, and their hull is the whole array.
-            return (replace(statement, body=self.block(statement.body)),)
+            # Fetch an Overlap's seams one by one: each is small, but their hull is the whole array.
+            return (replace(statement, body=self.rewrite_block(statement.body)),)
         if isinstance(statement, ir.Simple) and isinstance(node := statement.node, ast.Assign):
             if len(node.targets) == 1:
-                return self.assignment(statement, node.targets[0], node.value)
-        return (*self.visit(statement), statement)
+                return self.rewrite_assign(statement, node.targets[0], node.value)
+        return (*self.fetch_for(statement), statement)
 
-    def branch(self, branch: ir.If) -> ir.Block:
+    def rewrite_branch(self, branch: ir.If) -> ir.Block:
+        """Rewrite an `if`. Where a failed guard would run a map serially, raise a refusal."""
         first = branch.body[0] if branch.body else None
-        warnings = _calls([first], "guard_failed") if isinstance(first, ir.Simple) else []
-        if warnings and (guarded := _calls(branch.orelse, "run_may")):
+        warnings = _find_calls([first], "guard_failed") if isinstance(first, ir.Simple) else []
+        if warnings and (guarded := _find_calls(branch.orelse, "run_may")):
             reason = ast.literal_eval(warnings[0].args[0]).partition(": ")[2]
             refuse = partial(_refuse, self.maps[guarded[0]], reason)
             body: ir.Block = (ir.Simple(ast.Expr(hook("refuse", refuse, []))), *branch.body[1:])
-            changed = replace(branch, body=body, orelse=self.block(branch.orelse))
-            return (*self.inspected(branch), changed)
+            changed = replace(branch, body=body, orelse=self.rewrite_block(branch.orelse))
+            return (*self.fetch_for_inspector(branch), changed)
         test = ir.Simple(ast.Expr(branch.test), line=branch.line)
-        return (
-            *(self.inspected(branch) if warnings else self.visit(test)),
-            ir.map_blocks(branch, self.block),
-        )
+        fetches = self.fetch_for_inspector(branch) if warnings else self.fetch_for(test)
+        return (*fetches, ir.map_blocks(branch, self.rewrite_block))
 
-    def inspected(self, branch: ir.If) -> ir.Block:
-        """Announce the indices that a guard's inspector reads. It shares its caller's names."""
+    def fetch_for_inspector(self, branch: ir.If) -> ir.Block:
+        """Return hooks that fetch what a guard's inspector reads. It uses its caller's names."""
         called = syntax.names_read(branch.test)
-        bodies = (made.body for made in self.function.definitions if made.name in called)
+        bodies = (each.body for each in self.function.definitions if each.name in called)
         wholes = (ir.If(syntax.literal(True), body, line=branch.line) for body in bodies)
-        return tuple(new for whole in wholes for new in self.visit(whole))
+        return tuple(new for whole in wholes for new in self.fetch_for(whole))
 
-    def launch(self, node: ast.AST) -> ast.AST | None:
+    def hook_launch(self, node: ast.AST) -> ast.AST | None:
         if (found := self.maps.get(node)) is None:
             return None
-        action = _on_call(launch, found, node is [*self.maps][-1])
+        action = _bind_to_call(launch, found, node is [*self.maps][-1])
         return hook("launch", action, found.values(), found.returns, found.merge and found.part)
 
     def span(self, statement: ir.Statement) -> Span:
@@ -128,58 +161,59 @@ class Entry:
         text = "".join(self.lines[line - 1 : line]).rstrip()
         return Span(self.function.span.file, line, text, len(text) - len(text.lstrip()), len(text))
 
-    def visit(self, statement: ir.Statement) -> ir.Block:
-        """Announce the elements that a statement outside the maps may touch."""
+    def fetch_for(self, statement: ir.Statement) -> ir.Block:
+        """Return a hook that fetches the elements that a statement outside the maps may touch."""
         effects, known = effects_of(self.function, [statement]), self.function.types or {}
-        reaches = [
-            Reach(base.node, accesses)
+        uses = [
+            ArrayUse(base.node, accesses)
             for base, accesses in footprints.outer_accesses(effects).items()
             if base.node and maps.holds_arrays(base.type)
         ]
-        if effects.obstacles or any(_calls([statement], f"fork_{run}") for run in ("may", "must")):
+        forks = _find_calls([statement], "fork_may", "fork_must")
+        if effects.obstacles or forks:
             names = sorted(flow.upward_exposed([statement]))
-            held = (name for name in names if any(map(maps.holds_arrays, known.get(name, ()))))
-            reaches = [Reach(syntax.name(name)) for name in held]
-        if not reaches:
+            arrays = (name for name in names if any(map(maps.holds_arrays, known.get(name, ()))))
+            uses = [ArrayUse(syntax.name(name)) for name in arrays]
+        if not uses:
             return ()
-        parameters = footprints.parameters(reaches)
+        parameters = footprints.parameters(uses)
         refuse = partial(maps.refusal, self.function, self.span(statement))
-        action = _on_call(Call.visit, Visit(reaches, [*parameters], refuse))
-        values = (reach.node for reach in reaches), parameters.values()
+        action = _bind_to_call(Call.prepare_statement, ClientStatement(uses, [*parameters], refuse))
+        values = (use.node for use in uses), parameters.values()
         return (ir.Simple(ast.Expr(hook("visit", action, [syntax.tuple_of(*v) for v in values]))),)
 
-    def allocation(self, target: ast.expr, call: ast.expr) -> ir.Statement | None:
-        """An array that is made for a map to fill can be made on the cluster."""
+    def hook_allocation(self, target: ast.expr, call: ast.expr) -> ir.Statement | None:
+        """Return a hook that allocates on the cluster, if `call` allocates a map's output."""
         written = (x.mark.combinators.get(syntax.key(target)) for x in self.maps.values())
         is_output = any(isinstance(item, maps.IN_PLACE) for item in written)
         if not (is_output and isinstance(call, ast.Call) and (type_ := syntax.type_of(call))):
             return None
         values: list[ast.expr]
-        if source := allocations.copied(call):
-            action, values = _on_call(Call.copy), [source]
-        elif pair := allocations.allocated(call):
-            action, values = _on_call(Call.allocate, np.dtype(type_.element.name)), [*pair]
+        if source := allocations.match_copy(call):
+            action, values = _bind_to_call(Call.copy), [source]
+        elif pair := allocations.match_allocation(call):
+            action, values = _bind_to_call(Call.allocate, np.dtype(type_.element.name)), [*pair]
         else:
             return None
         return ir.assign(target, hook("allocate", action, values, lambda *_: native_type(type_)))
 
-    def assignment(self, statement: ir.Simple, target: ast.expr, value: ast.expr) -> ir.Block:
-        plain = (*self.visit(statement), statement)
-        if pair := allocations.filled(target, value):
-            done = hook("fill", _on_call(Call.fill), [*pair], lambda *_: types.boolean)
+    def rewrite_assign(self, statement: ir.Simple, target: ast.expr, value: ast.expr) -> ir.Block:
+        plain = (*self.fetch_for(statement), statement)
+        if pair := allocations.match_fill(target, value):
+            done = hook("fill", _bind_to_call(Call.fill), [*pair], lambda *_: types.boolean)
             return (ir.If(syntax.negation(done), plain),)
-        if (new := self.allocation(target, value)) is None:
+        if (new := self.hook_allocation(target, value)) is None:
             return plain
         assert isinstance(value, ast.Call)
-        # A copy is made where its source lives. The arguments of the others may read elements.
-        return (new,) if allocations.copied(value) else (*plain[:-1], new)
+        # A copy needs no fetch. The arguments of other allocators may read remote elements.
+        return (new,) if allocations.match_copy(value) else (*plain[:-1], new)
 
 
-def _calls(block: Iterable[ir.Statement], name: str) -> list[ast.Call]:
-    """The calls that rewrites made of this function of the runtime."""
+def _find_calls(block: Iterable[ir.Statement], *names: str) -> list[ast.Call]:
+    """Find the calls of these runtime functions that rewrites have put in the block."""
     calls = (node for node in ir.nodes(block) if isinstance(node, ast.Call))
     callees = ((call, syntax.bound_to(call.func)) for call in calls)
-    return [call for call, f in callees if isinstance(f, syntax.Import) and f.name == name]
+    return [call for call, f in callees if isinstance(f, syntax.Import) and f.name in names]
 
 
 def _refuse(found: maps.Map, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""The boxes of an array that some accesses can reach, once the sizes are known.
+"""Footprint analysis finds the boxes of an array that accesses can touch, once sizes are known.
 
 This is interval arithmetic on the indices that the dependence analysis found. It may give too
 much, never too little: an index that is not understood reaches its whole axis.
@@ -19,16 +19,16 @@ from ast_tools.compiler.analysis.ranges.affine import Affine, Atom, Symbol
 from ast_tools.compiler.analysis.ranges.integers import Level
 from ast_tools.compiler.ir import syntax
 from ast_tools.distributed import boxes
-from ast_tools.distributed.boxes import Box
+from ast_tools.distributed.boxes import Box, Shape
 
 Interval = tuple[float, float]  # both ends included; each an integer or infinite
-Known = Mapping[Symbol, Interval]
+Intervals = Mapping[Symbol, Interval]
 _ANY: Interval = (-inf, inf)
 
 
 @dataclass(frozen=True)
-class Reach:
-    """What some statements do with a variable that holds arrays. No accesses means anything."""
+class ArrayUse:
+    """A variable that holds arrays, and the accesses to it. With none, any access is assumed."""
 
     node: ast.expr
     accesses: tuple[Access, ...] = ()
@@ -37,15 +37,19 @@ class Reach:
     def writes(self) -> bool:
         return not self.accesses or any(access.writes for access in self.accesses)
 
-    def boxes(self, shape: Sequence[int], known: Known, only_written: bool = False) -> list[Box]:
+    def footprint(self, shape: Shape, known: Intervals, only_written: bool = False) -> list[Box]:
         if not self.accesses or len(self.accesses[0].index) != len(shape):
-            return boxes.joined([boxes.whole(shape)] * (self.writes or not only_written))
+            return boxes.coalesce([boxes.whole(shape)]) if self.writes or not only_written else []
         chosen = (access for access in self.accesses if access.writes or not only_written)
-        return boxes.joined(box for access in chosen for box in _boxes(access, shape, known))
+        return boxes.coalesce(box for access in chosen for box in _boxes(access, shape, known))
+
+
+def point_intervals(symbols: Iterable[Symbol], values: Sequence[int]) -> Intervals:
+    return {symbol: (value, value) for symbol, value in zip(symbols, values, strict=True)}
 
 
 def outer_accesses(effects: Effects) -> dict[Base, tuple[Access, ...]]:
-    """The accesses to what the statements were given, as opposed to globals and their own."""
+    """Group the accesses by array, leaving out globals and the statements' own arrays."""
     found: dict[Base, list[Access]] = defaultdict(list)
     for access in effects.accesses:
         if access.base.node is not None and syntax.names_read(access.base.node):
@@ -53,10 +57,10 @@ def outer_accesses(effects: Effects) -> dict[Base, tuple[Access, ...]]:
     return {base: tuple(accesses) for base, accesses in found.items()}
 
 
-def parameters(reaches: Iterable[Reach]) -> dict[Symbol, ast.expr]:
-    """The integers that the boxes depend on, each with the code that computes it."""
+def parameters(uses: Iterable[ArrayUse]) -> dict[Symbol, ast.expr]:
+    """Return the integers that the footprints depend on, each with the code that computes it."""
     values: list[Affine] = []
-    for access in (access for reach in reaches for access in reach.accesses):
+    for access in (access for use in uses for access in use.accesses):
         values += [bound for at in access.levels for bound in (at.start, at.stop, at.step)]
         for place in access.index:
             values += [place.value, *place.needs, *map(Affine.of, place.within.symbols())]
@@ -68,58 +72,58 @@ def _symbols(values: Iterable[Affine]) -> Iterator[Symbol]:
         yield from _symbols(symbol.factors) if symbol.factors else (symbol,)
 
 
-def _boxes(access: Access, shape: Sequence[int], given: Known) -> Iterable[Box]:
+def _boxes(access: Access, shape: Sequence[int], given: Intervals) -> Iterable[Box]:
     known = dict(given)
     for level in access.levels:
-        low, high = known[level.symbol] = given.get(level.symbol) or _indices(level, known)
+        low, high = known[level.symbol] = given.get(level.symbol) or _loop_interval(level, known)
         if low > high:
             return ()
     places = zip(access.index, shape, strict=True)
-    return itertools.product(*(_sides(place, size, known) for place, size in places))
+    return itertools.product(*(_axis_ranges(place, size, known) for place, size in places))
 
 
-def _indices(level: Level, known: Known) -> Interval:
-    start, stop, step = (_value(bound, known) for bound in (level.start, level.stop, level.step))
+def _loop_interval(level: Level, known: Intervals) -> Interval:
+    start, stop, step = (_evaluate(bound, known) for bound in (level.start, level.stop, level.step))
     return (
         start[0] if step[0] > 0 else stop[0] + 1 if step[1] < 0 else min(start[0], stop[0]),
         start[1] if step[1] < 0 else stop[1] - 1 if step[0] > 0 else max(start[1], stop[1]),
     )
 
 
-def _sides(place: Coordinate, size: int, known: Known) -> list[range]:
-    """The stretches of one axis: that of the index itself, and that where it wraps round."""
-    if any(_value(need, known)[0] < 0 for need in place.needs):
+def _axis_ranges(place: Coordinate, size: int, known: Intervals) -> list[range]:
+    """Return the ranges that an index touches on one axis, directly and by wrapping round."""
+    if any(_evaluate(need, known)[0] < 0 for need in place.needs):
         return [range(size)]
-    low, high = _value(place.value, known)
+    low, high = _evaluate(place.value, known)
     for clause in place.within.parts if place.within.kind == "and" else (place.within,):
         if clause.kind == ">=":  # `value + rest >= 0` bounds a slice below, `rest - value` above
-            low = max(low, -_value(clause.value - place.value, known)[1])
-            high = min(high, _value(clause.value + place.value, known)[1])
+            low = max(low, -_evaluate(clause.value - place.value, known)[1])
+            high = min(high, _evaluate(clause.value + place.value, known)[1])
     spans = (max(low, 0), min(high + 1, size)), (max(low + size, 0), min(high + 1, 0) + size)
     return [range(int(start), int(stop)) for start, stop in spans if start < stop]
 
 
-def _value(value: Affine, known: Known) -> Interval:
+def _evaluate(value: Affine, known: Intervals) -> Interval:
     low: float = value.constant
     high: float = value.constant
     for atom, factor in value.terms:
-        term = _product(_atom(atom, known), (factor, factor))
+        term = _multiply(_evaluate_atom(atom, known), (factor, factor))
         low, high = low + term[0], high + term[1]
     return low, high
 
 
-def _product(one: Interval, other: Interval) -> Interval:
+def _multiply(one: Interval, other: Interval) -> Interval:
     corners = [a * b if a and b else 0 for a in one for b in other]
     return min(corners), max(corners)
 
 
-def _atom(atom: Atom, known: Known) -> Interval:
+def _evaluate_atom(atom: Atom, known: Intervals) -> Interval:
     if isinstance(atom, Symbol):
         result = (1, 1) if atom.factors else known.get(atom, _ANY)
         for factor in atom.factors:
-            result = _product(result, _value(factor, known))
+            result = _multiply(result, _evaluate(factor, known))
         return result
-    lows, highs = zip(*(_value(argument, known) for argument in atom.arguments), strict=True)
+    lows, highs = zip(*(_evaluate(argument, known) for argument in atom.arguments), strict=True)
     if atom.function in ("min", "max"):
         choose = min if atom.function == "min" else max
         return choose(lows), choose(highs)

@@ -1,4 +1,4 @@
-"""Calls from compiled code back into Python, with Numba's types kept on both sides."""
+"""A hook is a call from compiled code back into Python that keeps Numba's types on both sides."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.numba_api.extending import cgutils
 
 Returns = Callable[..., Any]
-"""From the typing context and the types of a hook's arguments to the type of its result."""
+"""Computes a hook's result type from the typing context and the types of its arguments."""
 
 
 def hook(
@@ -23,19 +23,19 @@ def hook(
     returns: Returns = lambda *_: types.none,
     typed: ast.expr | None = None,
 ) -> ast.Call:
-    """Code that calls `action(*values)`. `typed` is an argument that only `returns` sees.
+    """Build code that calls `action(*values)`. Only `returns` sees the extra argument `typed`.
 
     Unlike `objmode`, this compiles nothing more, and the result's type may depend on the others.
     """
 
     def typer(typing_context: Any, given: Any, extra: Any) -> Any:
-        given = plain(given)
+        given = strip_literals(given)
         result = returns(typing_context, given, extra)
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            # Inference may try several types. The last that `returns` hears of are the true ones.
+            # Inference may try several types. Call `returns` again, so it sees the final ones last.
             final = returns(typing_context, given, extra)
-            return _call(context, builder, action, given, arguments[0], final)
+            return _emit_call(context, builder, action, given, arguments[0], final)
 
         return result(given, extra), emit
 
@@ -43,34 +43,34 @@ def hook(
     return syntax.call(function, syntax.tuple_of(*values), typed or syntax.literal(None))
 
 
-def plain(kind: Any) -> Any:
-    """The type without literals, which Python cannot pass."""
+def strip_literals(kind: Any) -> Any:
+    """Return the type without literal types, which Python cannot pass."""
     if isinstance(kind, types.Tuple | types.UniTuple):
-        return types.Tuple([plain(member) for member in kind])
+        return types.Tuple([strip_literals(member) for member in kind])
     return types.unliteral(kind)
 
 
-def _call(context: Any, builder: Any, action: Any, kind: Any, value: Any, returns: Any) -> Any:
+def _emit_call(context: Any, builder: Any, action: Any, kind: Any, value: Any, returns: Any) -> Any:
     python, environment = context.get_python_api(builder), context.get_env_manager(builder)
     state = python.gil_ensure()
 
-    def leave_if(failed: Any) -> None:
+    def raise_if(failed: Any) -> None:
         with builder.if_then(failed, likely=False):
             python.gil_release(state)
             context.call_conv.return_exc(builder)  # Python's own exception is set, and stays.
 
     context.nrt.incref(builder, kind, value)  # Boxing takes a reference.
     boxed = python.from_native_value(kind, value, environment)
-    leave_if(cgutils.is_null(builder, boxed))
+    raise_if(cgutils.is_null(builder, boxed))
     # The address stays good: the intrinsic holds `action`, and this code is never saved to disk.
     function = context.add_dynamic_addr(builder, id(action), info="hook")
     result = python.call(builder.bitcast(function, python.pyobj), boxed)
     python.decref(boxed)
-    leave_if(cgutils.is_null(builder, result))
+    raise_if(cgutils.is_null(builder, result))
     native = python.to_native_value(returns, result)
     if native.cleanup:
         native.cleanup()
     python.decref(result)
-    leave_if(native.is_error)
+    raise_if(native.is_error)
     python.gil_release(state)
     return native.value

@@ -1,4 +1,4 @@
-"""Checking that the modules which a worker imports hold the client's helpers and constants."""
+"""A worker imports helpers and constants by name. They must match those on the client."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ast_tools.numba_api import callees
 
 
 def digest_helpers(bindings: Mapping[str, object], names: frozenset[str]) -> dict[str, bytes]:
-    """A digest of each function and constant that code with these globals can reach, by its path.
+    """Hash each function and constant that code with these globals can reach, keyed by its path.
 
     `names` holds the attributes that the code reads, any of which may be a module's.
     """
@@ -50,7 +50,7 @@ def check_helpers(wanted: Mapping[str, bytes], found: Mapping[str, bytes]) -> No
 
 
 def _compiled_function(value: Any) -> FunctionType | None:
-    """Numba never runs the body of a library's function, or of one that has an `@overload`."""
+    """Return the Python function if Numba runs its body: not a library's, nor an overload."""
     function = value if isinstance(value, ModuleType) else getattr(value, "py_func", value)
     if not isinstance(function, FunctionType) or origins.is_library(function.__module__):
         return None

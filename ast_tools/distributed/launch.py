@@ -1,4 +1,4 @@
-"""One map on the cluster: dealing its parts out to tasks, and taking in what they give."""
+"""A launch runs one map on the cluster: it divides the parts among tasks, and applies results."""
 
 from __future__ import annotations
 
@@ -8,29 +8,31 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from ast_tools.distributed import blocks, code, dealing, tasks
+from ast_tools.distributed import blocks, code, partitioning, tasks
 from ast_tools.distributed.blocks import Patch
-from ast_tools.distributed.call import Call, exactly
+from ast_tools.distributed.call import Call
 from ast_tools.distributed.cluster import Graph
-from ast_tools.distributed.footprints import Known
+from ast_tools.distributed.footprints import Intervals, point_intervals
 from ast_tools.distributed.maps import IN_PLACE, MERGED, Map
 from ast_tools.distributed.memory import Array, arrays_in, identity
 from ast_tools.distributed.operands import Operand
 from ast_tools.runtime.guards import overlap
 from ast_tools.runtime.threads import share
 
+_Outputs = dict[Operand, list[Patch]]  # what the tasks wrote to each array
+
 _TASKS_A_THREAD = 4
-_TASK_BYTES = 2**26  # of the arrays that are cut up, where there are parts enough
-_SMALL_BYTES = 2**20  # below which a chunk is not worth a task, nor a job a key of its own
-_ALIGNED_BYTES = 2**22  # below which copying a chunk costs less than the tasks that would avoid it
-_PARTS_A_CHUNK = 64  # where they are ours to choose. One of them straddles the edge, and is copied.
+_TASK_BYTES = 2**26  # the most of the partitioned arrays for one task, if there are enough parts
+_SMALL_BYTES = 2**20  # A smaller chunk is not worth a task, nor a smaller job a key of its own.
+_ALIGNED_BYTES = 2**22  # Copying a smaller chunk costs less than the tasks that would avoid it.
+_PARTS_A_CHUNK = 64  # if we may choose. One of these parts straddles the edge, and is copied.
 _FAN_IN = 8  # a power of two, so that each merge is a subtree of `merge_tree`
 
 
-def launch(call: Call, found: Map, is_last: bool, *values: Any) -> Any:
-    """What `run_may` gives on one machine, and what it does to the arrays."""
-    call.settle()
-    result = _Launch(call, found, *values).run(is_last)
+def launch(call: Call, map_: Map, is_last: bool, *values: Any) -> Any:
+    """Run a map on the cluster, with the result and the writes of `run_may` on one machine."""
+    call.flush_writes()
+    result = _Launch(call, map_, *values).run(is_last)
     call.kept.append(result)
     return result
 
@@ -39,42 +41,40 @@ class _Launch:
     def __init__(
         self,
         call: Call,
-        found: Map,
+        map_: Map,
         parts: int,
         arguments: Sequence[Any],
-        reached: Sequence[Any],
+        used: Sequence[Any],
         parameters: Sequence[int],
         band: Sequence[tuple[int, int, int]],
     ) -> None:
-        self.call, self.map, self.band, self.graph = call, found, band, Graph()
-        self.known = exactly([*found.parameters], parameters)
+        self.call, self.map, self.band, self.graph = call, map_, band, Graph()
+        self.known = point_intervals(map_.parameters, parameters)
         self.tiles, self.parts = math.prod(count for *_, count in band), parts
         self.operands: dict[object, Operand] = {}
-        for reach, value in zip(found.reaches, reached, strict=True):
+        for use, value in zip(map_.uses, used, strict=True):
             for array in arrays_in(value):
-                self.operand(array).add(reach, is_own=array is value)
-        self.check()
-        even = self.dealt()
-        aligned = self.aligned(even)
-        self.tasks = aligned or [[run] for run in even]  # the runs of parts that each one has
-        # May each run merge all its parts, and each few tasks their results?
-        self.merges_early = not aligned or found.is_regroupable
-        named = zip(found.names, arguments, strict=True)
-        self.arguments = code.dumps(
-            tuple(self.parts if name == found.mark.parts else value for name, value in named),
-            self.number,
-        )
+                self.operand(array).add(use, is_own=array is value)
+        self.check_operands()
+        even = self.partition_evenly()
+        aligned = self.partition_by_chunks(even)
+        self.tasks = aligned or [[run] for run in even]  # each task's runs of parts
+        # If set, a run merges all its parts, and the tasks' results are merged in groups.
+        self.merges_early = not aligned or map_.is_regroupable
+        named = zip(map_.names, arguments, strict=True)
+        values = tuple(self.parts if name == map_.mark.parts else value for name, value in named)
+        self.arguments = code.dumps(values, self.operand_index)
 
     def operand(self, array: Array) -> Operand:
         if (key := identity(array)) not in self.operands:
-            self.operands[key] = Operand(self.map, array, self.call.remote(array))
+            self.operands[key] = Operand(self.map, array, self.call.find_remote(array))
         return self.operands[key]
 
-    def number(self, array: Array) -> int:
+    def operand_index(self, array: Array) -> int:
         operand = self.operand(array)
         return [*self.operands.values()].index(operand)
 
-    def check(self) -> None:
+    def check_operands(self) -> None:
         for written in (operand for operand in self.operands.values() if operand.is_written):
             for other in self.operands.values():
                 if other is not written and overlap(written.array, other.array):
@@ -86,15 +86,12 @@ class _Launch:
                     "Start a distributed.Client first, or write into a NumPy or Zarr array.",
                 )
 
-    def bounds(self, parts: range) -> Known | None:
-        """The range of each tile loop's index over these parts. None if they have no tile."""
-        return self.tile_bounds(
-            share(parts[0], self.parts, self.tiles).start,
-            share(parts[-1], self.parts, self.tiles).stop - 1,
-            parts,
-        )
+    def bounds(self, parts: range) -> Intervals | None:
+        """Return the interval of each tile loop's index over these parts, or None if empty."""
+        first, last = (share(part, self.parts, self.tiles) for part in (parts[0], parts[-1]))
+        return self.tile_bounds(first.start, last.stop - 1, parts)
 
-    def tile_bounds(self, first: int, last: int, parts: range) -> Known | None:
+    def tile_bounds(self, first: int, last: int, parts: range) -> Intervals | None:
         if last < first:
             return None
         known = {**self.known, self.map.part_symbol: (parts[0], parts[-1])}
@@ -105,15 +102,15 @@ class _Launch:
             known[symbol] = min(ends), max(ends)
         return known
 
-    def dealt(self) -> list[range]:
-        """The parts of each task: a power of two of them, which is a subtree of the merge."""
+    def partition_evenly(self) -> list[range]:
+        """Return one run for each task. Its length is a power of two, to suit the merge tree."""
         ends = [self.bounds(range(at, at + 1)) for at in (0, self.parts - 1)]
         everything = self.bounds(range(self.parts))
         wanted, size = min(_TASKS_A_THREAD * self.call.cluster.threads, self.parts), 0
         for operand in self.operands.values():
-            varies = self.parts == 1 or operand.reached(ends[0]) != operand.reached(ends[1])
+            varies = self.parts == 1 or operand.footprint(ends[0]) != operand.footprint(ends[1])
             if varies and operand.kind in IN_PLACE:
-                size += (own := operand.bytes_reached(everything))
+                size += (own := operand.footprint_bytes(everything))
                 wanted = max(wanted, round(own / max(operand.chunk_bytes, _SMALL_BYTES)))
         wanted = max(wanted, math.ceil(size / _TASK_BYTES))
         if self.map.is_regroupable:
@@ -121,36 +118,36 @@ class _Launch:
         length = 1 << max(self.parts // wanted, 1).bit_length() - 1
         return [range(self.parts)[at : at + length] for at in range(0, self.parts, length)]
 
-    def aligned(self, even: list[range]) -> list[list[range]] | None:
-        """Runs that keep inside the chunks of the largest array, if the even ones straddle them.
+    def partition_by_chunks(self, even: list[range]) -> list[list[range]] | None:
+        """Return runs that stay inside the largest array's chunks, or None to keep the even ones.
 
-        A task that needs a halo, or writes in place, copies its chunk wherever its run ends.
+        A task that needs a halo, or writes in place, copies its chunk however it is aligned.
         """
         operands = self.operands.values()
         if len(self.band) > 1 or any(o.is_written and o.kind in IN_PLACE for o in operands):
             return None
         large = [o for o in operands if o.remote and o.chunk_bytes >= _ALIGNED_BYTES]
-        large.sort(key=lambda operand: -operand.form.nbytes)
+        large.sort(key=lambda operand: -operand.spec.nbytes)
         edges = next(filter(None, map(self.edges, large)), [])
         starts = {share(run[0], self.parts, self.tiles).start for run in even}
         if starts.issuperset(edges):
             return None
         parts = self.parts
         if self.map.is_regroupable:
-            # Each part clears and merges a partial array, which must be little of its work.
-            partial_bytes = sum(o.form.nbytes for o in operands if o.kind not in IN_PLACE)
+            # Each part clears and merges a partial array, which must be a small share of its work.
+            partial_bytes = sum(o.spec.nbytes for o in operands if o.kind not in IN_PLACE)
             each = min(large[0].chunk_bytes // max(16 * partial_bytes, 1), _PARTS_A_CHUNK)
             parts = min(each * (len(edges) + 1), self.tiles)
         if parts < max(4 * (len(edges) + 1), len(even)):
             return None
-        if len(found := dealing.between(edges, parts, self.tiles, len(even))) == 1:
+        if len(found := partitioning.split_at(edges, parts, self.tiles, len(even))) == 1:
             return None
         self.parts = parts
         return found
 
     def edges(self, operand: Operand) -> list[Fraction]:
-        """Where its chunks start, counted in tiles, if tiles take one stretch after another."""
-        found = [operand.reached(self.tile_bounds(at, at, range(self.parts))) for at in (1, 2)]
+        """Return where the operand's chunks start, in tiles, if tiles touch successive ranges."""
+        found = [operand.footprint(self.tile_bounds(at, at, range(self.parts))) for at in (1, 2)]
         if self.tiles < 4 or any(len(boxes) != 1 for boxes in found):
             return []
         for axis, (one, other) in enumerate(zip(found[0][0], found[1][0], strict=True)):
@@ -168,34 +165,34 @@ class _Launch:
         if sum(map(len, job)) > _SMALL_BYTES:
             shared = [job := graph.add("job", partial(tasks.constant, job))]
         bounds = [self.bounds(parts) for runs in self.tasks for parts in runs]
-        columns = [operand.shares(graph, bounds) for operand in operands]
+        columns = [operand.partition(graph, bounds) for operand in operands]
         for operand in operands:
             if operand.remote and operand.is_written:
                 operand.remote.check_writable()
         reports: list[Hashable] = []
-        outputs: dict[Operand, list[Patch]] = {operand: [] for operand in operands}
+        outputs: _Outputs = {operand: [] for operand in operands}
         rows = ([column[at] for column in columns] for at in range(len(bounds)))
         for runs in self.tasks:
-            pieces = ([run] if self.merges_early else dealing.subtrees(run) for run in runs)
-            stretches = [tasks.Stretch(own, next(rows)) for own in pieces]
-            at_hand = {key for stretch in stretches for key in stretch.needs}
-            stretches[1:] = [stretch.from_chunks(at_hand) for stretch in stretches[1:]]
-            needs = [key for stretch in stretches for key in stretch.needs]
-            key = graph.add("tile_map", partial(tasks.run_parts, job, stretches), needs + shared)
+            pieces = ([run] if self.merges_early else partitioning.to_subtrees(run) for run in runs)
+            segments = [tasks.Segment(own, next(rows)) for own in pieces]
+            received = {key for segment in segments for key in segment.needs}
+            segments[1:] = [segment.bypass_cuts(received) for segment in segments[1:]]
+            needs = [key for segment in segments for key in segment.needs]
+            key = graph.add("tile_map", partial(tasks.run_parts, job, segments), needs + shared)
             written = [
                 (operand, box)
-                for stretch in stretches
-                for operand, own in zip(operands, stretch.shares, strict=True)
+                for segment in segments
+                for operand, own in zip(operands, segment.slices, strict=True)
                 for box in own.written
             ]
             for number, (operand, box) in enumerate(written, 1):
                 block = graph.add("written", partial(tasks.pick, key, number), [key])
-                outputs[operand].append(Patch(box, blocks.Result(block)))
-            reports.append(
-                graph.add("report", partial(tasks.report, key), [key]) if written else key
-            )
-        keys = [self.merged(reports, job, shared)]
-        keys += blocks.needs(patch for patches in outputs.values() for patch in patches)
+                outputs[operand].append(Patch(box, blocks.TaskOutput(block)))
+            if written:  # Extract the report, so that the blocks need not move to the merge.
+                key = graph.add("report", partial(tasks.pick, key, slice(1)), [key])
+            reports.append(key)
+        keys = [self.add_merge_tree(reports, job, shared)]
+        keys += blocks.keys_of(patch for patches in outputs.values() for patch in patches)
         futures = dict(zip(keys, cluster.submit(graph, keys), strict=True))
         (report,) = futures[keys[0]].result()
         if report.error:
@@ -204,26 +201,21 @@ class _Launch:
         self.commit(outputs, futures, result, is_last)
         return result
 
-    def merged(self, keys: list[Hashable], job: Any, shared: list[Hashable]) -> Hashable:
+    def add_merge_tree(self, keys: list[Hashable], job: Any, shared: list[Hashable]) -> Hashable:
+        """Add the tree of tasks that merges these reports, and return the key of its root."""
         if self.map.merge is None:
             job, shared = None, []
-        size = _FAN_IN if self.merges_early else len(keys)
+        graph, size = self.graph, _FAN_IN if self.merges_early else len(keys)
         while len(keys) > 1:
             groups = [keys[at : at + size] for at in range(0, len(keys), size)]
-            keys = [
-                self.graph.add("merge", partial(tasks.merge, job, g), g + shared) for g in groups
-            ]
+            keys = [graph.add("merge", partial(tasks.merge, job, g), g + shared) for g in groups]
         return keys[0]
 
     def commit(
-        self,
-        outputs: dict[Operand, list[Patch]],
-        futures: dict[Hashable, Any],
-        result: Any,
-        is_last: bool,
+        self, outputs: _Outputs, futures: dict[Any, Any], result: Any, is_last: bool
     ) -> None:
-        """Every task has succeeded. Everything is fetched before anything is written."""
-        local = blocks.needs(p for o, patches in outputs.items() if not o.remote for p in patches)
+        """Apply the writes, once every task has succeeded. Fetch them all before writing any."""
+        local = blocks.keys_of(p for o, patches in outputs.items() if not o.remote for p in patches)
         fetched = self.call.cluster.client.gather([futures[key] for key in local]) if local else []
         inputs = dict(zip(local, fetched, strict=True))
         results = result if len(self.map.results) > 1 else (result,)
@@ -231,9 +223,9 @@ class _Launch:
             if operand.kind in MERGED:
                 patches = [Patch(operand.whole, results[self.map.results.index(operand.name)])]
             if operand.remote:
-                operand.keep(patches, {key: futures[key] for key in blocks.needs(patches)})
+                operand.add_layer(patches, {key: futures[key] for key in blocks.keys_of(patches)})
                 continue
             if not is_last:
-                self.call.save(operand.array, [patch.box for patch in patches])
+                self.call.back_up(operand.array, [patch.box for patch in patches])
             for patch in patches:
-                patch.fetched(inputs).paint(operand.array)
+                patch.fetch(inputs).write_to(operand.array)

@@ -1,4 +1,4 @@
-"""The maps of a kernel: whether they can be distributed, and what each one reaches."""
+"""A `Map` is a mapped loop that can run on a cluster, with the arrays and sizes that it uses."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.combinators import Combinator
 from ast_tools.compiler.ir.types import Type
 from ast_tools.distributed import code, footprints, hooks, tasks
-from ast_tools.distributed.footprints import Reach
+from ast_tools.distributed.footprints import ArrayUse
 from ast_tools.errors import Span, UnsupportedError
 
 # These are the combinators that work on a cluster, grouped by where their results end up.
 IN_PLACE: tuple[type[Combinator], ...] = (kinds.DisjointWrites, kinds.WindowReduction)
-MERGED = (kinds.ArrayReduction, kinds.Scatter)  # The merge ends in the first part's array.
-SCRATCH = kinds.PrivatizedArray  # The last part works on the array.
+MERGED = (kinds.ArrayReduction, kinds.Scatter)  # The merged result is in the first part's array.
+SCRATCH = kinds.PrivatizedArray  # Only the last part works on the original array.
 _RETURNED = (kinds.ListAppend, kinds.LastValue, kinds.VariableReduction, kinds.VariableArgSelection)
 
 
@@ -41,8 +41,8 @@ def holds_arrays(type_: Type | None) -> bool:
     return type_.kind == "array" or "array" in type_.name.lower()
 
 
-def mapped_loops(function: ir.Function) -> list[ir.Loop]:
-    """The loops that go to the cluster, in the order of the text. Refuses those that cannot."""
+def find_mapped_loops(function: ir.Function) -> list[ir.Loop]:
+    """Return the mapped loops in source order. Refuse any that cannot run on a cluster."""
     loops = [x for x in ir.loops(function.body) if isinstance(x, ir.Loop) and x.mapped]
     for loop in loops:
         assert loop.mapped is not None
@@ -73,10 +73,10 @@ class Map:
     """A mapped loop, with the `run_may` call that it became in the finished function."""
 
     def __init__(
-        self, function: ir.Function, loop: ir.Loop, call: ast.Call, module: ModuleMaker
+        self, function: ir.Function, loop: ir.Loop, call: ast.Call, builder: ModuleBuilder
     ) -> None:
         assert loop.mapped is not None
-        self.function, self.loop, self.mark, self._module = function, loop, loop.mapped, module
+        self.function, self.loop, self.mark, self._builder = function, loop, loop.mapped, builder
         self.part, self._parts, arguments, _, *merge = call.args
         assert isinstance(arguments, ast.Tuple)
         self._arguments, self.merge = arguments.elts, merge[0] if merge else None
@@ -89,19 +89,19 @@ class Map:
         for obstacle in effects.obstacles:
             raise refusal(function, syntax.span_of(obstacle.node), obstacle.cause, obstacle.remedy)
         self._check_results()
-        self.reaches: list[Reach] = []
+        self.uses: list[ArrayUse] = []
         for base, accesses in footprints.outer_accesses(effects).items():
             assert base.node is not None
             if self._is_passed(base.node):
-                self._add(Reach(base.node, accesses), base.type)
-        known = footprints.parameters(self.reaches)
+                self._add_use(ArrayUse(base.node, accesses), base.type)
+        known = footprints.parameters(self.uses)
         self.parameters = {symbol: node for symbol, node in known.items() if self._is_passed(node)}
         # A guard compares addresses, which mean nothing outside the box of a shifted view.
         self.may_shift = not any(isinstance(s, ir.Guarded) and s.guards for s in ir.walk([loop]))
         self._types: tuple[Any, Any] = (None, None)
 
-    def kind(self, reach: Reach) -> type[Combinator]:
-        item = self.mark.combinators.get(syntax.key(reach.node))
+    def kind(self, use: ArrayUse) -> type[Combinator]:
+        item = self.mark.combinators.get(syntax.key(use.node))
         return type(item) if item else kinds.DisjointWrites
 
     @property
@@ -119,14 +119,14 @@ class Map:
     def _is_passed(self, node: ast.expr) -> bool:
         return syntax.names_read(node) <= {*self.names}
 
-    def _add(self, reach: Reach, type_: Type | None) -> None:
-        if self.kind(reach) is kinds.ListAppend:
+    def _add_use(self, use: ArrayUse, type_: Type | None) -> None:
+        if self.kind(use) is kinds.ListAppend:
             return
-        if reach.writes and not (type_ and type_.kind == "array"):
-            cause = f"The map changes `{syntax.key(reach.node)}`, which is not an array."
+        if use.writes and not (type_ and type_.kind == "array"):
+            cause = f"The map changes `{syntax.key(use.node)}`, which is not an array."
             raise self.refusal(cause, "Write into an array, or append to a list.")
         if holds_arrays(type_):
-            self.reaches.append(reach)
+            self.uses.append(use)
 
     def _check_results(self) -> None:
         for name, item in self.mark.combinators.items():
@@ -139,42 +139,42 @@ class Map:
                     raise self.refusal(cause, "Keep its index, and take the view after the loop.")
 
     def values(self) -> list[ast.expr]:
-        """What a launch needs from the entry, in the order of `Launch`'s parameters."""
+        """Return the code for the arguments of `_Launch`, from `parts` on."""
         band = [syntax.tuple_of(x.start, x.step, copies.trip_count(x)) for x in self._band]
         return [
             self._parts,
-            syntax.tuple_of(*map(self._current, self._arguments)),
-            syntax.tuple_of(*(reach.node for reach in self.reaches)),
+            syntax.tuple_of(*map(self._snapshot, self._arguments)),
+            syntax.tuple_of(*(use.node for use in self.uses)),
             syntax.tuple_of(*self.parameters.values()),
             syntax.tuple_of(*band),
         ]
 
-    def _current(self, argument: ast.expr) -> ast.expr:
-        """Python would see a list or a set as it was passed, without the kernel's changes."""
+    def _snapshot(self, argument: ast.expr) -> ast.expr:
+        """Copy a reflected list or set, which Python would see without the kernel's changes."""
         types = (self.function.types or {}).get(syntax.key(argument), ())
         is_reflected = any(type_.name.startswith("reflected") for type_ in types)
         return syntax.expression("a.copy()", a=argument) if is_reflected else argument
 
     def returns(self, typing_context: Any, values: Any, part: Any) -> Any:
-        """The type of the launch's result. Notes the types that the workers are to compile for."""
+        """Return the type of the launch's result, and record the types to compile workers for."""
         arguments, partial = values[1], types.none
         if self.merge is not None:
             signature = typing_context.resolve_function_type(part, (types.int64, *arguments), {})
-            partial = hooks.plain(signature.return_type)
+            partial = hooks.strip_literals(signature.return_type)
         self._types = arguments, partial
         return partial
 
     @cached_property
     def program(self) -> bytes:
         merge = syntax.key(self.merge) if self.merge else None
-        module = self._module.for_workers(self.part, self.merge)
+        module = self._builder.for_workers(self.part, self.merge)
         arguments, partial = self._types
         return code.dumps(tasks.Program(module, arguments, merge, partial, module.digest_helpers()))
 
 
 @dataclass(frozen=True)
-class ModuleMaker:
-    """Puts another entry under the functions that were cut out of a finished kernel."""
+class ModuleBuilder:
+    """Builds modules that have the outlined functions of a lowered kernel, and a new entry."""
 
     finished: ir.Function
     declared: dict[str, Any]
@@ -187,7 +187,7 @@ class ModuleMaker:
         return code.Module(rewritten, function.options, rewritten.remaining_locals(self.declared))
 
     def for_workers(self, part: ast.expr, merge: ast.expr | None) -> code.Module:
-        """An entry that runs `count` parts from `first`. Dask's threads run the tasks."""
+        """Build an entry that runs `count` parts from `first` serially. Dask has the threads."""
         function, names = self.finished, Names.anywhere(self.finished)
         shifted, index, first, count, values = map(
             names.new, ("shifted_part", "index", "first", "count", "values")

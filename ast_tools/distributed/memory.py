@@ -1,6 +1,6 @@
-"""Arrays that have their full shape, and memory behind only a part of it.
+"""These arrays have their full shape, but memory behind only a part of it.
 
-Compiled code sees the lengths and the indices that it would see on one machine.
+Compiled code therefore sees the lengths and the indices that it would see on one machine.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" e
 
 
 @dataclass(frozen=True)
-class Form:
-    """All there is to an array but its values."""
+class ArraySpec:
+    """Everything about an array except its values."""
 
     shape: Shape
     dtype: np.dtype
@@ -34,12 +34,12 @@ class Form:
     encoding: Packed | None = None
 
     @staticmethod
-    def of(array: Array) -> Form:
+    def of(array: Array) -> ArraySpec:
         if isinstance(array, PackedArray):
-            return Form(array.shape, array.dtype, "C", array.encoding)
-        return Form(array.shape, array.dtype, "F" if array.flags.fnc else "C")
+            return ArraySpec(array.shape, array.dtype, "C", array.encoding)
+        return ArraySpec(array.shape, array.dtype, "F" if array.flags.fnc else "C")
 
-    def part(self, box: Box) -> Form:
+    def part(self, box: Box) -> ArraySpec:
         return replace(self, shape=boxes.shape_of(box))
 
     @property
@@ -53,49 +53,49 @@ class Form:
             return self.encoding.zeros(self.shape, self.dtype)
         return np.empty(self.shape, self.dtype, self.order)
 
-    def hollow(self) -> Any:
-        """An array of zeros that takes memory only for the pages that get written."""
+    def reserve(self) -> Any:
+        """Return an array of zeros that takes memory only for the pages that get written."""
         pages = mmap.mmap(-1, max(self.nbytes, 1), mmap.MAP_PRIVATE | _NO_RESERVE)
         if self.encoding:
             storage = np.frombuffer(pages, np.uint8, self.nbytes)
             return bitcast(storage, self.encoding, self.shape, self.dtype)
         return np.ndarray(self.shape, self.dtype, pages, order=self.order)
 
-    def is_unbroken(self, box: Box) -> bool:
-        """Are the box's elements back to back, in whole rows?"""
+    def is_contiguous(self, box: Box) -> bool:
+        """Return whether the box consists of whole rows, which are adjacent in memory."""
         inner = slice(1, None) if self.order == "C" else slice(None, -1)
         return not self.encoding and box[inner] == boxes.whole(self.shape)[inner]
 
-    def around(self, block: np.ndarray, box: Box) -> np.ndarray:
-        """A view of the full shape, whose unbroken `box` is `block`. The rest must not be read."""
+    def embed(self, block: np.ndarray, box: Box) -> np.ndarray:
+        """Return a full-shape view whose contiguous `box` is `block`. The rest is invalid."""
         return np.asarray(_Shifted(self, block, box)).view(self.dtype)
 
 
 class _Shifted:
-    def __init__(self, form: Form, block: np.ndarray, box: Box) -> None:
+    def __init__(self, spec: ArraySpec, block: np.ndarray, box: Box) -> None:
         self.block = block  # The view's base is this object, which keeps the memory alive.
-        strides, stride = [0] * len(box), form.dtype.itemsize
-        for axis in range(len(box))[:: -1 if form.order == "C" else 1]:
-            strides[axis], stride = stride, stride * form.shape[axis]
+        strides, stride = [0] * len(box), spec.dtype.itemsize
+        for axis in range(len(box))[:: -1 if spec.order == "C" else 1]:
+            strides[axis], stride = stride, stride * spec.shape[axis]
         skipped = sum(side.start * step for side, step in zip(box, strides, strict=True))
         self.__array_interface__ = {
             "version": 3,
-            "shape": form.shape,
+            "shape": spec.shape,
             "strides": tuple(strides),
-            "typestr": f"|V{form.dtype.itemsize}",
+            "typestr": f"|V{spec.dtype.itemsize}",
             "data": ((block.ctypes.data - skipped) % (2 * sys.maxsize + 2), False),
         }
 
 
 def identity(array: Array) -> object:
-    """Equal for two arrays if they are the very same view."""
+    """Return a key that is equal for two arrays if they are the very same view."""
     if isinstance(array, PackedArray):
         return array._ast_tools_footprint(), array.dtype
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 def arrays_in(value: object) -> Iterator[Array]:
-    """The value, if it is an array, or else the arrays among its members."""
+    """Yield the value if it is an array, or else the arrays among its members."""
     if isinstance(value, Array):
         yield value
     elif isinstance(value, tuple | MutableSequence | Mapping):

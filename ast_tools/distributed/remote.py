@@ -1,4 +1,4 @@
-"""Arrays that live on the cluster or in a Zarr store, and their stand-ins on the client."""
+"""A remote array lives on the cluster or in a Zarr store, and has a proxy on the client."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ import distributed
 import numpy as np
 
 from ast_tools.distributed import blocks, boxes
-from ast_tools.distributed.blocks import Patch, Result, Stored
+from ast_tools.distributed.blocks import Patch, Stored, TaskOutput
 from ast_tools.distributed.boxes import Box, Shape
 from ast_tools.distributed.cluster import Cluster, Graph, Key
-from ast_tools.distributed.memory import Form
+from ast_tools.distributed.memory import ArraySpec
 from ast_tools.distributed.stores import Store, is_zarr
 from ast_tools.errors import UnsupportedError
 
@@ -29,7 +29,7 @@ class Layer:
     """Patches that were written together. Unless they are `sparse`, no two overlap."""
 
     patches: Sequence[Patch]
-    tasks: Mapping[Hashable, Any] = field(default_factory=dict)  # that give their blocks
+    tasks: Mapping[Hashable, Any] = field(default_factory=dict)  # these compute the blocks
     sparse: bool = False
 
     @cached_property
@@ -37,7 +37,7 @@ class Layer:
         ends = [[(side.start, side.stop) for side in patch.box] for patch in self.patches]
         return np.array(ends, np.int64).reshape(len(ends), len(ends[0]) if ends else 0, 2)
 
-    def meeting(self, box: Box) -> list[Patch]:
+    def overlapping(self, box: Box) -> list[Patch]:
         if not self.patches:
             return []
         starts = np.maximum(self._corners[..., 0], [side.start for side in box])
@@ -49,47 +49,56 @@ def is_remote(value: object) -> bool:
     return isinstance(value, dask.array.Array) or is_zarr(value)
 
 
-class Remote:
-    """An array's first contents, under a layer for each time that the kernel wrote to it.
+class RemoteArray:
+    """An array's initial contents, with a layer on top for each time that the kernel wrote to it.
 
-    Compiled code on the client holds `stand_in`, which has values only where they were fetched.
+    Compiled code on the client holds `proxy`, which has values only where they were fetched.
     """
 
     def __init__(self, shape: Shape, dtype: Any, layer: Layer, source: Any = None) -> None:
-        self.form, self.layers, self.source = Form(shape, np.dtype(dtype)), [layer], source
-        self.stand_in: np.ndarray = self.form.hollow()
+        self.spec, self.layers, self.source = ArraySpec(shape, np.dtype(dtype)), [layer], source
+        self.proxy: np.ndarray = self.spec.reserve()
         self.store: Store | None = None  # if the source is a Zarr array
         self.is_store_read = False  # by a task, which Dask may run again at any time
 
     @staticmethod
-    def of(source: Any, cluster: Cluster) -> Remote:
+    def from_block(shape: Shape, dtype: Any, block: Any, source: Any = None) -> RemoteArray:
+        return RemoteArray(shape, dtype, Layer([Patch(boxes.whole(shape), block)]), source)
+
+    @staticmethod
+    def of(source: Any, cluster: Cluster) -> RemoteArray:
         if any(math.isnan(size) for size in source.shape):
             raise ValueError("a Dask array has chunks of unknown size: call compute_chunk_sizes()")
         shape = tuple(map(int, source.shape))
         if np.dtype(source.dtype).hasobject:
             raise TypeError(f"a kernel cannot take an array of {source.dtype}")
         if is_zarr(source):
-            box = boxes.whole(shape)
-            remote = Remote(shape, source.dtype, Layer([Patch(box, Stored(source, box))]), source)
+            block = Stored(source, boxes.whole(shape))
+            remote = RemoteArray.from_block(shape, source.dtype, block, source)
             remote.store = Store(source, cluster)
             return remote
         if type(chunk := dask.array.utils.meta_from_array(source)) is not np.ndarray:
             raise TypeError(f"a Dask array's chunks must be NumPy arrays, not {type(chunk)}")
         (array,) = dask.optimize(source)
-        patches = [Patch(box, Result((array.name, *at))) for at, box in boxes.grid(array.chunks)]
+        grid = boxes.grid(array.chunks)
+        patches = [Patch(box, TaskOutput((array.name, *at))) for at, box in grid]
         # Optimising leaves out the futures of a persisted array.
         tasks = {future.key: future for future in distributed.futures_of(source)}
         tasks.update(array.__dask_graph__())
-        return Remote(shape, source.dtype, Layer(patches, tasks), source)
+        return RemoteArray(shape, source.dtype, Layer(patches, tasks), source)
 
-    def holds(self, array: object) -> bool:
-        start = self.stand_in.ctypes.data
-        size = max(self.form.nbytes, 1)
+    @property
+    def is_written(self) -> bool:
+        return len(self.layers) > 1
+
+    def is_viewed_by(self, array: object) -> bool:
+        start = self.proxy.ctypes.data
+        size = max(self.spec.nbytes, 1)
         return isinstance(array, np.ndarray) and start <= array.ctypes.data < start + size
 
-    def place(self, view: np.ndarray) -> Box | None:
-        """The box that a view of the stand-in is, if it is a plain slice of it."""
-        own = self.stand_in
+    def box_of(self, view: np.ndarray) -> Box | None:
+        """Return the box that a view of the proxy covers, or None unless it is a plain slice."""
+        own = self.proxy
         if view.dtype != own.dtype or view.ndim != own.ndim:
             return None
         if not view.size:
@@ -97,74 +106,75 @@ class Remote:
         steps = zip(view.shape, view.strides, own.strides, strict=True)
         if any(size > 1 and mine != theirs for size, mine, theirs in steps):
             return None
-        box = boxes.moved(boxes.whole(view.shape), self._position(view.ctypes.data))
-        return box if boxes.common(box, boxes.whole(own.shape)) == box else None
+        box = boxes.shift(boxes.whole(view.shape), self._position(view.ctypes.data))
+        return box if boxes.intersect(box, boxes.whole(own.shape)) == box else None
 
-    def rows_of(self, view: np.ndarray) -> Box:
-        """A box that holds any view of the stand-in that has elements."""
+    def bounding_box(self, view: np.ndarray) -> Box:
+        """Return a box that contains any non-empty view of the proxy."""
         spans = [(size - 1) * step for size, step in zip(view.shape, view.strides, strict=True)]
         first = self._position(view.ctypes.data + sum(min(span, 0) for span in spans))
         last = view.ctypes.data + sum(max(span, 0) for span in spans) + view.itemsize - 1
         sides = [range(a, b + 1) for a, b in zip(first, self._position(last), strict=True)]
         kept = next((axis + 1 for axis, side in enumerate(sides) if len(side) > 1), len(sides))
-        return (*sides[:kept], *boxes.whole(self.form.shape)[kept:])
+        return (*sides[:kept], *boxes.whole(self.spec.shape)[kept:])
 
     def _position(self, address: int) -> Shape:
-        number = (address - self.stand_in.ctypes.data) // self.form.dtype.itemsize
-        return tuple(map(int, np.unravel_index(number, self.form.shape)))
+        number = (address - self.proxy.ctypes.data) // self.spec.dtype.itemsize
+        return tuple(map(int, np.unravel_index(number, self.spec.shape)))
+
+    def _chunks(self) -> list[Box]:
+        """Return the boxes of the patches that are on the workers."""
+        return [p.box for layer in self.layers for p in layer.patches if _is_on_workers(p)]
 
     @property
     def largest_chunk(self) -> int:
-        """In elements. Tasks of about this size need not join chunks."""
-        sizes = (boxes.volume(p.box) for layer in self.layers for p in layer.patches if _is_held(p))
-        return max(sizes, default=boxes.volume(boxes.whole(self.form.shape)))
+        """The elements in the largest chunk. Tasks of about this size need not join chunks."""
+        return max(map(boxes.volume, self._chunks()), default=math.prod(self.spec.shape))
 
     def edges(self, axis: int) -> list[int]:
-        """The indices along an axis at which a chunk that the workers hold starts."""
-        held = (p for layer in self.layers for p in layer.patches if _is_held(p))
-        return sorted({patch.box[axis].start for patch in held})
+        return sorted({box[axis].start for box in self._chunks()})
 
-    def lend(self, graph: Graph) -> None:
-        """Give a graph the tasks that this array's patches come from."""
+    def add_tasks_to(self, graph: Graph) -> None:
+        """Add the tasks that compute this array's patches to the graph."""
         for layer in self.layers:
             graph.tasks.update(layer.tasks)
 
     def patches(self, graph: Graph, box: Box) -> list[Patch]:
-        """What covers the box, and no more, in the order of writing, for a task to use."""
+        """Return the patches that cover exactly this box, oldest first, for a task to use."""
         found = self._covering(graph, box)
-        return [*map(self.store.resolved, found)] if self.store else found
+        return [*map(self.store.resolve, found)] if self.store else found
 
     def _covering(self, graph: Graph, box: Box) -> list[Patch]:
         found: list[Patch] = []
         for layer in reversed(self.layers):
-            met = [_cut(graph, patch, boxes.common(patch.box, box)) for patch in layer.meeting(box)]
+            met = [_cut(graph, p, boxes.intersect(p.box, box)) for p in layer.overlapping(box)]
             found[:0] = met
             if not layer.sparse and boxes.volume(*(p.box for p in met)) == boxes.volume(box):
                 break
         return found
 
     def block(self, graph: Graph, box: Box, name: str | Key = "assemble") -> Hashable:
-        """The key of a task that gives the values in the box."""
+        """Add a task that assembles the values in the box, and return its key."""
         patches = self.patches(graph, box)
-        work = partial(blocks.assemble, self.form, box, patches)
-        return graph.add(name, work, blocks.needs(patches))
+        work = partial(blocks.assemble, self.spec, box, patches)
+        return graph.add(name, work, blocks.keys_of(patches))
 
     def as_dask(self, chunks: Any = None) -> Any:
-        """By default the chunks are those that the tasks wrote, so that nothing is copied."""
+        """Return a Dask array, by default in the chunks that tasks wrote, to avoid copies."""
         graph, name = Graph(), f"tile_map-{uuid.uuid4().hex}"
-        self.lend(graph)
+        self.add_tasks_to(graph)
         chunks = chunks or self._natural_chunks()
         for at, box in boxes.grid(chunks):
             self.block(graph, box, (name, *at))
-        meta = np.empty((0,) * len(chunks), self.form.dtype)
+        meta = np.empty((0,) * len(chunks), self.spec.dtype)
         return dask.array.Array(graph.tasks, name, chunks, meta=meta)
 
     def _natural_chunks(self) -> Any:
-        held = [[p.box for p in layer.patches if _is_held(p)] for layer in self.layers]
-        if not (most := max(held, key=lambda found: boxes.volume(*found))):
-            return dask.array.core.normalize_chunks("auto", self.form.shape, dtype=self.form.dtype)
+        by_layer = [[p.box for p in layer.patches if _is_on_workers(p)] for layer in self.layers]
+        if not (most := max(by_layer, key=lambda found: boxes.volume(*found))):
+            return dask.array.core.normalize_chunks("auto", self.spec.shape, dtype=self.spec.dtype)
         chunks = []
-        for size, sides in zip(self.form.shape, zip(*most, strict=True), strict=True):
+        for size, sides in zip(self.spec.shape, zip(*most, strict=True), strict=True):
             cuts = sorted({0, size, max(s.stop for s in sides), *(s.start for s in sides)})
             chunks.append(tuple(b - a for a, b in pairwise(cuts)) or (0,))
         return tuple(chunks)
@@ -180,8 +190,8 @@ class Remote:
             raise UnsupportedError(summary, None, cause, "Write into a second store.")
 
     def write_back(self, cluster: Cluster) -> None:
-        """Let the caller's Dask or Zarr array show what the kernel wrote."""
-        if self.source is None or len(self.layers) == 1:
+        """Update the caller's Dask or Zarr array with what the kernel wrote."""
+        if self.source is None or not self.is_written:
             return
         if self.store is None:
             new = self.as_dask(self.source.chunks)
@@ -189,9 +199,10 @@ class Remote:
             _replace(self.source, new if cluster.is_temporary else cluster.persist(new))
             return
         graph = Graph()
-        self.lend(graph)
-        changed = (b for b in self.store.pieces() if any(x.meeting(b) for x in self.layers[1:]))
-        self.store.write(graph, self.form, {box: self._covering(graph, box) for box in changed})
+        self.add_tasks_to(graph)
+        written = self.layers[1:]
+        changed = (b for b in self.store.split_by_files() if any(x.overlapping(b) for x in written))
+        self.store.write(graph, self.spec, {box: self._covering(graph, box) for box in changed})
 
 
 def _replace(old: Any, new: Any) -> None:
@@ -200,22 +211,22 @@ def _replace(old: Any, new: Any) -> None:
     `old[...] = new` would hold on to the old values, and a ufunc would copy the new ones.
     """
     meta = dask.array.utils.meta_from_array(new)
-    dask.array.reduction(new, _same, _same, (), dtype=new.dtype, name="result", out=old, meta=meta)
+    dask.array.reduction(new, _keep, _keep, (), dtype=new.dtype, name="result", out=old, meta=meta)
 
 
-def _same(block: Any, **options: Any) -> Any:
+def _keep(block: Any, **options: Any) -> Any:
     return block
 
 
-def _is_held(patch: Patch) -> bool:
-    return isinstance(patch.block, Result)
+def _is_on_workers(patch: Patch) -> bool:
+    return isinstance(patch.block, TaskOutput)
 
 
 def _cut(graph: Graph, patch: Patch, box: Box) -> Patch:
-    if box == patch.box or not _is_held(patch):
+    if box == patch.box or not _is_on_workers(patch):
         return patch.cut(box)
-    uncut = Result(patch.block.key, patch.box, box)
-    if 8 * boxes.volume(box) >= 7 * boxes.volume(patch.box):  # Cutting would not repay its task.
+    uncut = TaskOutput(patch.block.key, patch.box, box)
+    if 8 * boxes.volume(box) >= 7 * boxes.volume(patch.box):  # A task to cut it is not worth it.
         return Patch(box, uncut)
     key = graph.add("cut", partial(blocks.cut, patch, box), [patch.block.key])
-    return Patch(box, Result(key, uncut=uncut))
+    return Patch(box, TaskOutput(key, uncut=uncut))

@@ -1,4 +1,4 @@
-"""Zarr arrays: the workers read and write those that they share, and the client the others.
+"""Workers read and write a Zarr array if they share its store. Otherwise the client does.
 
 Whether a store is shared is found by trying it, since neither its class nor its path can tell.
 A worker checks each slice that it reads against the version that the client saw.
@@ -33,12 +33,12 @@ from ast_tools.distributed import blocks, boxes
 from ast_tools.distributed.blocks import Inputs, Patch, Stored
 from ast_tools.distributed.boxes import Box
 from ast_tools.distributed.cluster import Cluster, Graph
-from ast_tools.distributed.memory import Form
+from ast_tools.distributed.memory import ArraySpec
 from ast_tools.errors import UnsupportedError
 from ast_tools.numba_api import internals
 
-_WRITTEN_BYTES = 2**24  # by one task, if the store's chunks are smaller
-_DIGESTED_BYTES = 2**26  # at a time, by the client
+_WRITTEN_BYTES = 2**24  # what one task writes, if the store's chunks are smaller
+_DIGESTED_BYTES = 2**26  # what the client reads at a time to compute a digest
 _CANNOT_READ = "distribute cannot read this Zarr array"
 _REMEDY = "Use a store that every worker reaches, and open an archive read-only."
 
@@ -47,14 +47,17 @@ def is_zarr(value: object) -> bool:
     return "zarr" in sys.modules and isinstance(value, sys.modules["zarr"].Array)
 
 
-def home(array: Any) -> tuple[object, ...]:
-    """Equal for two openings of one array."""
+def is_same_array(one: Any, other: Any) -> bool:
+    return one is other or is_zarr(one) and is_zarr(other) and _location(one) == _location(other)
+
+
+def _location(array: Any) -> tuple[object, ...]:
+    """Return a key that is equal for two openings of the same array."""
     store = array.store
     root = getattr(store, "root", None) or getattr(store, "path", None)
     system = getattr(store, "fs", None)
-    is_on_disk = (
-        "local" in getattr(system, "protocol", ()) or type(store).__name__ == "DirectoryStore"
-    )
+    is_local = "local" in getattr(system, "protocol", ())
+    is_on_disk = is_local or type(store).__name__ == "DirectoryStore"
     if root and (is_on_disk or isinstance(root, os.PathLike)):
         return (Path(root, array.path).resolve(),)
     if root and system:  # The stores would be unequal if only one of them were read-only.
@@ -64,15 +67,20 @@ def home(array: Any) -> tuple[object, ...]:
 
 
 def arrays_read_by(source: Any) -> Iterator[Any]:
-    """The Zarr arrays in a Dask array's graph."""
+    """Yield the Zarr arrays in a Dask array's graph."""
     for layer in source.dask.layers.values():
         is_blockwise = isinstance(layer, dask.blockwise.Blockwise)
         values = (value for value, _ in layer.indices) if is_blockwise else layer.values()
         yield from filter(is_zarr, (v.value if isinstance(v, DataNode) else v for v in values))
 
 
+def client_limit() -> int:
+    """Return the most bytes of one remote array that may pass through the client."""
+    return int(dask.utils.parse_bytes(dask.config.get("array.chunk-size")))
+
+
 def fits_client(array: Any) -> bool:
-    return bool(_size(array) <= dask.utils.parse_bytes(dask.config.get("array.chunk-size")))
+    return _size(array) <= client_limit()
 
 
 def _size(array: Any) -> int:
@@ -85,17 +93,17 @@ class Store:
     def __init__(self, array: Any, cluster: Cluster) -> None:
         self.array, self._cluster = array, cluster
 
-    def resolved(self, patch: Patch) -> Patch:
-        """The patch as a task can use it: its values, unless workers can read them."""
+    def resolve(self, patch: Patch) -> Patch:
+        """Prepare a patch for a task: a checked read by the worker, or else the values."""
         if not isinstance(patch.block, Stored):
             return patch
         box = patch.block.box
-        if self._copy and self._has_shared_files:
-            checked = _Checked(self._copy, box, _stamps(self.array, box), is_by_files=True)
+        if self._pickled and self._has_shared_files:
+            version, is_by_files = _digest_stamps(self.array, box), True
         elif fits_client(self.array):
-            return patch.fetched({})
-        elif self._copy and self._is_found:
-            checked = _Checked(self._copy, box, _digest_stored(self.array, box), is_by_files=False)
+            return patch.fetch({})
+        elif self._pickled and self._is_found:
+            version, is_by_files = _digest_stored(self.array, box), False
         else:
             cause = (
                 f"The workers do not share its store, {self.array.store}, so its "
@@ -103,31 +111,31 @@ class Store:
             )
             remedy = f"{_REMEDY} Or raise Dask's array.chunk-size."
             raise UnsupportedError(_CANNOT_READ, None, cause, remedy)
-        return Patch(patch.box, Stored(checked, box))
+        return Patch(patch.box, Stored(_CheckedRead(self._pickled, box, version, is_by_files), box))
 
     @cached_property
     def _is_found(self) -> bool:
-        """Does any worker find an array with the client's metadata?"""
+        """Whether any worker finds an array with the client's metadata."""
         own = _Keys(self.array).metadata()
-        return any(found and found.text == own.text for found in self._found)
+        return any(found and found.text == own.text for found in self._worker_metadata)
 
     @cached_property
     def _has_shared_files(self) -> bool:
-        """Does every worker find the very file that holds the client's metadata?"""
+        """Whether every worker finds the very file that holds the client's metadata."""
         own = _Keys(self.array).metadata()
-        return own.stamp is not None and all(found == own for found in self._found)
+        return own.stamp is not None and all(found == own for found in self._worker_metadata)
 
     @cached_property
-    def _found(self) -> list[_Metadata | None]:
-        """What the workers find. The task waits for a worker, if there is none yet."""
-        assert self._copy is not None
-        graph, find = Graph(), self._copy.metadata
+    def _worker_metadata(self) -> list[_Metadata | None]:
+        """The metadata that each worker finds. The first task waits until there is a worker."""
+        assert self._pickled is not None
+        graph, find = Graph(), self._pickled.metadata
         first = self._cluster.compute(graph, [graph.add("check", find)])
         return [*first, *self._cluster.client.run(find, {}, on_error="ignore").values()]
 
     @cached_property
-    def _copy(self) -> Copy | None:
-        """What the workers open, if they may."""
+    def _pickled(self) -> PickledArray | None:
+        """The array for workers to open, or None if it cannot safely be sent to them."""
         # A store that cannot delete is an archive, which a second writer would truncate on opening.
         if not (self.array.read_only or _Keys(self.array).can_delete):
             return None
@@ -136,70 +144,72 @@ class Store:
             _Pickler(stream).dump(self.array)
         except Exception:  # It holds a lock, a connection or the like.
             return None
-        return Copy(stream.getvalue(), f".distribute-{uuid.uuid4().hex}")
+        return PickledArray(stream.getvalue(), f".distribute-{uuid.uuid4().hex}")
 
-    def pieces(self) -> list[Box]:
-        """Whole files of the store, so that no two tasks write the same one."""
+    def split_by_files(self) -> list[Box]:
+        """Split the array into boxes of whole files, so that no two tasks write the same file."""
         sizes = _block_shape(self.array, _WRITTEN_BYTES)
         chunks = dask.array.core.normalize_chunks(sizes, self.array.shape)
         return [box for _, box in boxes.grid(chunks)]
 
-    def write(self, graph: Graph, form: Form, wanted: Mapping[Box, Sequence[Patch]]) -> None:
+    def write(self, graph: Graph, spec: ArraySpec, wanted: Mapping[Box, Sequence[Patch]]) -> None:
         """Store each box. The client stores those that no worker is known to have stored."""
-        done = self._written_by_workers(graph, form, wanted) if wanted else set()
+        done = self._write_on_workers(graph, spec, wanted) if wanted else set()
         for box, patches in wanted.items():
             if box not in done:
-                keys = blocks.needs(patches)
+                keys = blocks.keys_of(patches)
                 inputs = dict(zip(keys, self._cluster.compute(graph, keys), strict=True))
-                _store(self.array, form, box, patches, inputs)
+                _store(self.array, spec, box, patches, inputs)
 
-    def _written_by_workers(
-        self, graph: Graph, form: Form, wanted: Mapping[Box, Sequence[Patch]]
+    def _write_on_workers(
+        self, graph: Graph, spec: ArraySpec, wanted: Mapping[Box, Sequence[Patch]]
     ) -> set[Box]:
-        """A worker writes only if it sees a new key of the client's, and answers with its own."""
-        if (copy := self._copy) is None or not self._is_found:
+        """Have the workers write the boxes, and return those whose receipts the client can see.
+
+        A worker writes only if it sees a fresh key from the client, and adds its own as a receipt.
+        """
+        if (pickled := self._pickled) is None or not self._is_found:
             return set()
         tasks = []
         for box, patches in wanted.items():
-            sent = _reading(copy, patches)
-            tasks.append(
-                graph.add("store", partial(copy.write, form, box, sent), blocks.needs(sent))
-            )
+            sent = _redirect_reads(pickled, patches)
+            work = partial(pickled.write, spec, box, sent)
+            tasks.append(graph.add("store", work, blocks.keys_of(sent)))
         keys = _Keys(self.array)
         try:
-            keys.set(f"{copy.folder}/client")
+            keys.set(f"{pickled.folder}/client")
             receipts = self._cluster.compute(graph, tasks)
             seen = {name for name in {*receipts} if name and keys.get(name) is not None}
         finally:
             # What is left is one small folder, which Zarr ignores: no reason to fail the call.
             with contextlib.suppress(Exception):
-                keys.delete_folder(copy.folder)
+                keys.delete_folder(pickled.folder)
         return {box for box, name in zip(wanted, receipts, strict=True) if name in seen}
 
 
 @dataclass(frozen=True)
-class Copy:
+class PickledArray:
     """A Zarr array on its way to the workers, each of which checks it for itself.
 
     It stays pickled until a task opens it, as opening may have effects, and may fail.
     """
 
-    pickled: bytes
-    folder: str  # of the keys that the client and the workers exchange while they write
+    data: bytes
+    folder: str  # holds the keys that the client and the workers exchange while they write
 
     def metadata(self, inputs: Inputs) -> _Metadata | None:
         with contextlib.suppress(Exception):  # Each kind of store fails in its own way.
-            return _Keys(pickle.loads(self.pickled)).metadata()
+            return _Keys(pickle.loads(self.data)).metadata()
         return None
 
-    def write(self, form: Form, box: Box, patches: Sequence[Patch], inputs: Inputs) -> str | None:
-        """Gives the key of this worker's receipt, or None if it wrote nothing."""
+    def write(self, spec: ArraySpec, box: Box, patches: list[Patch], inputs: Inputs) -> str | None:
+        """Write a box, and return the key of this worker's receipt, or None if it cannot."""
         try:
-            if not self.sees_client(array := pickle.loads(self.pickled)):
+            if not self.sees_client(array := pickle.loads(self.data)):
                 return None
         except Exception:
             return None
-        _store(array, form, box, _reading(array, patches), inputs)
+        _store(array, spec, box, _redirect_reads(array, patches), inputs)
         receipt = f"{self.folder}/{distributed.get_worker().id}"
         _Keys(array).set(receipt)
         return receipt
@@ -209,20 +219,20 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class _Checked:
+class _CheckedRead:
     """One box of a Zarr array, which a worker reads only if it finds the client's version."""
 
-    copy: Copy
+    pickled: PickledArray
     box: Box
     version: bytes
     is_by_files: bool  # The version is a digest of the files' stamps, and not of their values.
 
     def __getitem__(self, index: Any) -> Any:
-        array = pickle.loads(self.copy.pickled)
+        array = pickle.loads(self.pickled.data)
         values = np.asarray(array[index])
-        found = _stamps(array, self.box) if self.is_by_files else _digest([values])
+        found = _digest_stamps(array, self.box) if self.is_by_files else _digest([values])
         # A task that Dask runs again may come after this call has begun to write its output.
-        if found != self.version and not self.copy.sees_client(array):
+        if found != self.version and not self.pickled.sees_client(array):
             cause = (
                 "Some workers share its store and others do not, a worker has its own copy with "
                 "other values, or the store was written after the call began."
@@ -231,19 +241,19 @@ class _Checked:
         return values
 
 
-def _reading(array: Any, patches: Sequence[Patch]) -> list[Patch]:
+def _redirect_reads(array: Any, patches: Sequence[Patch]) -> list[Patch]:
     return [
         Patch(p.box, Stored(array, p.block.box)) if isinstance(p.block, Stored) else p
         for p in patches
     ]
 
 
-def _store(array: Any, form: Form, box: Box, patches: Sequence[Patch], inputs: Inputs) -> None:
-    array[boxes.index(box)] = blocks.assemble(form, box, patches, inputs)
+def _store(array: Any, spec: ArraySpec, box: Box, patches: Sequence[Patch], inputs: Inputs) -> None:
+    array[boxes.index(box)] = blocks.assemble(spec, box, patches, inputs)
 
 
 def _block_shape(array: Any, size: int) -> tuple[int, ...]:
-    """Whole files, as many as fit in that many bytes, and at least one."""
+    """Return the shape of as many whole files as fit in `size` bytes, and at least one."""
     sizes = list(getattr(array, "shards", None) or array.chunks)
     for axis in reversed(range(len(sizes))):
         room = size // max(math.prod(sizes) * array.dtype.itemsize, 1)
@@ -259,7 +269,7 @@ def _digest(slabs: Iterable[Any]) -> bytes:
 
 
 def _digest_stored(array: Any, box: Box) -> bytes:
-    """The digest of the values in a box, which are read a few rows at a time."""
+    """Hash the values in a box, reading a few rows at a time."""
     if not box:
         return _digest([array[...]])
     rows = max(_DIGESTED_BYTES // max(boxes.volume(box[1:]) * array.dtype.itemsize, 1), 1)
@@ -267,8 +277,8 @@ def _digest_stored(array: Any, box: Box) -> bytes:
     return _digest(array[boxes.index(slab)] for slab in slabs)
 
 
-def _stamps(array: Any, box: Box) -> bytes:
-    """A digest of the stamps of the files that hold a box, none of which is read."""
+def _digest_stamps(array: Any, box: Box) -> bytes:
+    """Hash the stamps of the files that hold a box, without reading the files."""
     sides = zip(box, getattr(array, "shards", None) or array.chunks, strict=True)
     places = itertools.product(*(range(s.start // n, math.ceil(s.stop / n)) for s, n in sides))
     keys = _Keys(array)
@@ -288,12 +298,12 @@ class _Pickler(internals.Pickler):
 
 
 class _Keys:
-    """The keys beside an array's chunks. A store is a mapping in Zarr 2, and asynchronous in 3."""
+    """Access to an array's raw keys. A store is a mapping in Zarr 2, and asynchronous in 3."""
 
     def __init__(self, array: Any) -> None:
-        self._store, self._prefix = array.store, f"{array.path}/" if array.path else ""
+        self._array, self._store = array, array.store
+        self._prefix = f"{array.path}/" if array.path else ""
         self._is_mapping = isinstance(self._store, MutableMapping)
-        self._array = array
 
     def of_chunk(self, place: tuple[int, ...]) -> str:
         if self._is_mapping:
@@ -305,7 +315,7 @@ class _Keys:
         return _Metadata(text or self.get(key), *self.stamps([key]))
 
     def stamps(self, keys: Iterable[str]) -> list[object]:
-        """For each key, what tells its file from any other copy or version of that file.
+        """Return for each key a stamp, which differs between copies or versions of its file.
 
         A stamp is None if the file is missing, or the store cannot tell. A subclass of a store may
         keep its values anywhere, so only Zarr's own classes are asked.
@@ -319,7 +329,7 @@ class _Keys:
             paths = [f"{store.path}/{path}" for path in paths]
             if self._is_mapping:
                 return [_stamp_of(store.fs.info(p)) if store.fs.exists(p) else None for p in paths]
-            return [*map(_stamp_of, _waited(_details(store.fs, paths)))]
+            return [*map(_stamp_of, _run_sync(_fetch_details(store.fs, paths)))]
         return [None] * len(paths)
 
     @property
@@ -332,7 +342,7 @@ class _Keys:
             return None if value is None else bytes(value)
         from zarr.core.buffer import default_buffer_prototype
 
-        value = _waited(self._store.get(self._prefix + key, default_buffer_prototype()))
+        value = _run_sync(self._store.get(self._prefix + key, default_buffer_prototype()))
         return None if value is None else bytes(value.to_bytes())
 
     def set(self, key: str) -> None:
@@ -342,13 +352,13 @@ class _Keys:
         from zarr.core.buffer import default_buffer_prototype
 
         value = default_buffer_prototype().buffer.from_bytes(b"1")
-        _waited(self._store.set(self._prefix + key, value))
+        _run_sync(self._store.set(self._prefix + key, value))
 
     def delete_folder(self, folder: str) -> None:
         if self._is_mapping:
             sys.modules["zarr"].storage.rmdir(self._store, self._prefix + folder)
         else:
-            _waited(self._store.delete_dir(self._prefix + folder))
+            _run_sync(self._store.delete_dir(self._prefix + folder))
 
 
 def _stamp_on_disk(path: Path) -> object:
@@ -360,7 +370,7 @@ def _stamp_on_disk(path: Path) -> object:
 
 
 def _stamp_of(details: Any) -> object:
-    """The stamp in what fsspec knows of a file: an object store's tag, or a file's inode."""
+    """Return the stamp in fsspec's details of a file: an object store's tag, or an inode."""
     if isinstance(details, FileNotFoundError):
         return None
     if isinstance(details, BaseException):
@@ -370,12 +380,12 @@ def _stamp_of(details: Any) -> object:
     return (details["ino"], details["size"], details["mtime"]) if details.get("ino") else None
 
 
-async def _details(system: Any, paths: Sequence[str]) -> list[Any]:
+async def _fetch_details(system: Any, paths: Sequence[str]) -> list[Any]:
     return await asyncio.gather(*map(system._info, paths), return_exceptions=True)
 
 
-def _waited(coroutine: Any) -> Any:
-    """On Zarr's own event loop, to which a store's connections belong."""
+def _run_sync(coroutine: Any) -> Any:
+    """Run a coroutine on Zarr's own event loop, to which a store's connections belong."""
     from zarr.core.sync import sync
 
     return sync(coroutine)

@@ -1,4 +1,4 @@
-"""What a worker does: run some parts of a map, or merge their results.
+"""These tasks run on the workers. They run some parts of a map, or merge the results.
 
 No task changes its inputs, so Dask may run any of them again.
 """
@@ -16,7 +16,7 @@ from numba import types
 from ast_tools.distributed import blocks, boxes, code, imports
 from ast_tools.distributed.blocks import Changes, Inputs, Patch
 from ast_tools.distributed.boxes import Box
-from ast_tools.distributed.memory import Array, Form
+from ast_tools.distributed.memory import Array, ArraySpec
 from ast_tools.host import forks
 
 
@@ -28,32 +28,32 @@ class Program:
     arguments: Any
     merge: str | None
     partial: Any
-    helpers: dict[str, bytes]  # the digests of the client's
+    helpers: dict[str, bytes]  # digests of the helpers and constants on the client
 
     @cached_property
     def run(self) -> Any:
         signature = (types.int64, types.int64, self.arguments)
-        return self.module.compiled(self.module.rewritten.entry, signature)
+        return self.module.compile(self.module.rewritten.entry, signature)
 
     @cached_property
     def join(self) -> Any:
         assert self.merge is not None
-        return self.module.compiled(self.merge, (self.partial, self.partial), self.partial)
+        return self.module.compile(self.merge, (self.partial, self.partial), self.partial)
 
 
 _loading = forks.register_lock(threading.RLock())
 
 
 @lru_cache(maxsize=128)
-def _loaded(data: bytes) -> Program:
+def _load(data: bytes) -> Program:
     program: Program = code.loads(data)
     imports.check_helpers(program.helpers, program.module.digest_helpers())
     return program
 
 
-def _compiled(program: bytes, function: str) -> Any:
+def _compile(program: bytes, function: str) -> Any:
     with _loading:  # One thread of the worker compiles, and the others wait for it.
-        return getattr(_loaded(program), function)
+        return getattr(_load(program), function)
 
 
 class Job(NamedTuple):
@@ -66,7 +66,7 @@ class Job(NamedTuple):
 class Report(NamedTuple):
     """The results of neighbouring runs of parts or, if a part failed, the first exception.
 
-    Each result is pickled, and stands beside the number of its first part.
+    Each result is pickled, and paired with the number of its first part.
     """
 
     results: Sequence[tuple[int, bytes]] = ()
@@ -74,10 +74,10 @@ class Report(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Share:
-    """What one task gets of one array, and what it gives back."""
+class OperandSlice:
+    """The boxes of one array that a task receives, and those that it writes and returns."""
 
-    form: Form
+    spec: ArraySpec
     given: Sequence[tuple[Box, Sequence[Patch]]] = ()
     written: Sequence[Box] = ()
     private: bool = False  # the task writes to it
@@ -85,92 +85,87 @@ class Share:
     may_shift: bool = True
 
     def array(self, inputs: Inputs) -> Array:
-        form = self.form
-        if len(self.given) == 1 and self.may_shift and form.is_unbroken(box := self.given[0][0]):
-            block = blocks.assemble(form, box, self.given[0][1], inputs, self.private)
-            return block if block.shape == form.shape else form.around(block, box)
-        array: Array = form.hollow()
+        spec = self.spec
+        if len(self.given) == 1 and self.may_shift and spec.is_contiguous(box := self.given[0][0]):
+            block = blocks.assemble(spec, box, self.given[0][1], inputs, self.private)
+            return block if block.shape == spec.shape else spec.embed(block, box)
+        array: Array = spec.reserve()
         for patch in (patch for _, patches in self.given for patch in patches):
-            patch.fetched(inputs).paint(array)
+            patch.fetch(inputs).write_to(array)
         return array
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """Neighbouring runs of parts, which work on the same arrays. Each run gives one result."""
 
     runs: Sequence[range]
-    shares: Sequence[Share]
+    slices: Sequence[OperandSlice]
 
     @property
     def needs(self) -> list[Hashable]:
-        return blocks.needs(p for s in self.shares for _, patches in s.given for p in patches)
+        return blocks.keys_of(p for s in self.slices for _, patches in s.given for p in patches)
 
-    def from_chunks(self, keys: Container[Hashable]) -> Stretch:
-        shares = []
-        for share in self.shares:
-            given = [(box, [blocks.from_chunks(p, keys) for p in own]) for box, own in share.given]
-            shares.append(replace(share, given=given))
-        return Stretch(self.runs, shares)
+    def bypass_cuts(self, keys: Container[Hashable]) -> Segment:
+        slices = []
+        for slice_ in self.slices:
+            given = [(box, [blocks.bypass_cut(p, keys) for p in own]) for box, own in slice_.given]
+            slices.append(replace(slice_, given=given))
+        return Segment(self.runs, slices)
 
 
-def run_parts(job: Job | Hashable, stretches: Sequence[Stretch], inputs: Inputs) -> tuple[Any, ...]:
-    """Gives a report, and then a block for each box that is written."""
+def run_parts(job: Job | Hashable, segments: Sequence[Segment], inputs: Inputs) -> tuple[Any, ...]:
+    """Run the parts. Return a report, and then a block for each box that was written."""
     program, arguments = job if isinstance(job, Job) else inputs[job]
-    run = _compiled(program, "run")
+    run = _compile(program, "run")
     results, outputs = [], []
-    for runs, shares in stretches:
-        arrays = [share.array(inputs) for share in shares]
+    for runs, slices in segments:
+        arrays = [slice_.array(inputs) for slice_ in slices]
         outputs += [
-            (view := array[boxes.index(box)], view.copy() if share.sparse else None, share)
-            for array, share in zip(arrays, shares, strict=True)
-            for box in share.written
+            (view := array[boxes.index(box)], view.copy() if slice_.sparse else None, slice_)
+            for array, slice_ in zip(arrays, slices, strict=True)
+            for box in slice_.written
         ]
         values = code.loads(arguments, arrays)
         try:
             results += [(parts.start, run(parts.start, len(parts), values)) for parts in runs]
         except Exception as error:  # It travels as a value, so that the earliest part's wins.
-            unwritten = (None for _, own in stretches for share in own for _ in share.written)
+            unwritten = (None for _, own in segments for slice_ in own for _ in slice_.written)
             return Report(error=code.dumps(error)), *unwritten
     pickled = [(first, code.dumps(result)) for first, result in results]
-    return Report(pickled), *(_written(*output) for output in outputs)
+    return Report(pickled), *(_output_block(*output) for output in outputs)
 
 
-def _written(new: Array, old: Array | None, share: Share) -> Array | Changes:
+def _output_block(new: Array, old: Array | None, slice_: OperandSlice) -> Array | Changes:
     if old is not None:
         return Changes.between(old, new)
-    is_compact = share.form.is_unbroken(boxes.whole(new.shape)) or share.form.encoding
+    is_compact = slice_.spec.is_contiguous(boxes.whole(new.shape)) or slice_.spec.encoding
     return new if is_compact else new.copy()
 
 
-def pick(key: Hashable, at: int, inputs: Inputs) -> Any:
+def pick(key: Hashable, at: int | slice, inputs: Inputs) -> Any:
     return inputs[key][at]
 
 
 def merge(job: Job | Hashable | None, keys: Sequence[Hashable], inputs: Inputs) -> tuple[Report]:
-    """Join the results of neighbouring tasks. Without a job there are only failures to find."""
+    """Merge the results of neighbouring tasks. With no job, only pass on the first failure."""
     reports: list[Report] = [inputs[key][0] for key in keys]
     if (failure := next((report for report in reports if report.error), None)) or job is None:
         return (failure or reports[0],)
-    join = _compiled((job if isinstance(job, Job) else inputs[job]).program, "join")
+    join = _compile((job if isinstance(job, Job) else inputs[job]).program, "join")
     results = [(first, code.loads(data)) for each in reports for first, data in each.results]
     try:
-        return (Report([(results[0][0], code.dumps(joined(join, results)))]),)
+        return (Report([(results[0][0], code.dumps(merge_subtrees(join, results)))]),)
     except Exception as error:
         return (Report(error=code.dumps(error)),)
 
 
-def joined(join: Callable[[Any, Any], Any], results: Sequence[tuple[int, Any]]) -> Any:
-    """Where the results are those of subtrees of `merge_tree`, this is the rest of that tree."""
+def merge_subtrees(join: Callable[[Any, Any], Any], results: Sequence[tuple[int, Any]]) -> Any:
+    """Finish `merge_tree`, given the results of its subtrees, each with its first part."""
     if len(results) == 1:
         return results[0][1]
     # The last join is at the first part whose number has the most factors of two.
     middle = max(range(1, len(results)), key=lambda at: results[at][0] & -results[at][0])
-    return join(joined(join, results[:middle]), joined(join, results[middle:]))
-
-
-def report(key: Hashable, inputs: Inputs) -> tuple[Report]:
-    """A task's report alone, so that its blocks need not move to where it is merged."""
-    return (inputs[key][0],)
+    return join(merge_subtrees(join, results[:middle]), merge_subtrees(join, results[middle:]))
 
 
 def constant(value: object, inputs: Inputs) -> object:

@@ -1,8 +1,8 @@
-"""The arithmetic of a window that slides along one spatial axis."""
+"""An `Axis` does the arithmetic of a window that slides along one spatial axis."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,18 +46,17 @@ class Axis:
 
     @property
     def is_padded(self) -> bool:
-        """Whether a tap falls anywhere but on the element that its own position names."""
+        """Whether some tap falls outside the input, or the input is shifted or dilated."""
         reach = (self.outputs - 1) * self.stride + self.span
         return self.before != 0 or self.input_dilation > 1 or reach > self.size
 
     @property
     def is_pointwise(self) -> bool:
-        return (self.window, self.stride, self.input_dilation, self.before, self.after) == (
-            (1, 1, 1, 0, 0)
-        )
+        is_unit = self.window == self.stride == self.input_dilation == 1
+        return is_unit and self.before == self.after == 0
 
-    def counts(self, with_padding: bool) -> np.ndarray:
-        """How many taps of each window are on the input or, if asked, its stated padding."""
+    def count_taps(self, with_padding: bool) -> np.ndarray:
+        """Count each window's taps that are on the input or, if asked, on its stated padding."""
         low, high = (-self.before, self.size + self.after) if with_padding else (0, self.size)
         starts = np.arange(self.outputs) * self.stride - self.before
         first, stop = (
@@ -66,8 +65,8 @@ class Axis:
         return stop - first
 
 
-def per_axis(given: Any, name: str, rank: int) -> tuple[int, ...]:
-    """A positive integer for each spatial label."""
+def _per_axis(given: Any, name: str, rank: int) -> tuple[int, ...]:
+    """Check an option, and expand it to a positive integer for each spatial label."""
     values = given if isinstance(given, tuple) else (given,) * rank
     _require_length(values, name, rank)
     for label, value in enumerate(values):
@@ -78,17 +77,21 @@ def per_axis(given: Any, name: str, rank: int) -> tuple[int, ...]:
     return values
 
 
-def padded(axes: Sequence[Axis], padding: Any) -> list[Axis]:
-    """The axes, in the order of their labels, with the user's padding."""
+def make_axes(sizes: Sequence[int], options: Mapping[str, Any], padding: Any) -> list[Axis]:
+    """Check the options, and return an axis for each spatial label, in the order of the labels.
+
+    `options` has the values of the fields of `Axis` from `window` on, under their names in errors.
+    """
+    axes = list(map(Axis, sizes, *(_per_axis(x, name, len(sizes)) for name, x in options.items())))
     if isinstance(padding, str):
         if padding not in _NAMED_PADDINGS:
             names = ", ".join(map(repr, _NAMED_PADDINGS))
             raise ValueError(f"padding must be numbers or one of {names}, not {padding!r}")
-        pairs = [_named(axis, padding) for axis in axes]
+        pairs = [_named_padding(axis, padding) for axis in axes]
     else:
         entries = padding if isinstance(padding, tuple) else (padding,) * len(axes)
         _require_length(entries, "padding", len(axes))
-        pairs = [_pair(entry, label) for label, entry in enumerate(entries)]
+        pairs = [_parse_pair(entry, label) for label, entry in enumerate(entries)]
     return [replace(axis, before=a, after=b) for axis, (a, b) in zip(axes, pairs, strict=True)]
 
 
@@ -101,7 +104,7 @@ def _require_length(values: tuple[Any, ...], name: str, rank: int) -> None:
         )
 
 
-def _pair(entry: Any, label: int) -> tuple[int, int]:
+def _parse_pair(entry: Any, label: int) -> tuple[int, int]:
     pair = entry if isinstance(entry, tuple) else (entry, entry)
     problem = f"padding for label '{label}' must be an integer or (before, after), not {entry!r}"
     if not all(isinstance(value, int) for value in pair):
@@ -111,7 +114,7 @@ def _pair(entry: Any, label: int) -> tuple[int, int]:
     return pair
 
 
-def _named(axis: Axis, name: str) -> tuple[int, int]:
+def _named_padding(axis: Axis, name: str) -> tuple[int, int]:
     if name == "valid" or not axis.size:
         return 0, 0
     last_start = (axis.extent - 1) // axis.stride * axis.stride

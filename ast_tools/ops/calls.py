@@ -1,4 +1,4 @@
-"""What `conv` and `pool` are: a function that prepares a call, which is then run or shown."""
+"""`Op` is the class of `conv` and `pool`. It prepares a call, and then runs or explains it."""
 
 from __future__ import annotations
 
@@ -42,14 +42,15 @@ class Op(Generic[P]):
         return result
 
     def source(self, *args: P.args, **kwargs: P.kwargs) -> str:
-        """The module of the scheduled nest that these arguments run."""
+        """Return the module of the scheduled nest that these arguments run."""
         call = self._prepare(*args, **kwargs)
-        return call.plan.kernel.source(*call.plan.specimens(call.operands))
+        return call.plan.kernel.source(*call.plan.example_arguments(call.operands))
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
-        """The layouts, the padding and the plain nest for these arguments, then its schedule."""
+        """Describe the layouts, padding, plain nest and schedule for these arguments."""
         call = self._prepare(*args, **kwargs)
-        return f"{call.plan}\n{call.plan.kernel.explain(*call.plan.specimens(call.operands))}"
+        arguments = call.plan.example_arguments(call.operands)
+        return f"{call.plan}\n{call.plan.kernel.explain(*arguments)}"
 
     def __repr__(self) -> str:
         return f"<ast_tools.ops.{self.__name__}>"

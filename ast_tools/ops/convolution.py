@@ -1,4 +1,4 @@
-"""`conv`: checking its arguments against one another."""
+"""`conv` checks its arguments against one another, and builds a plan for them."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ast_tools.ops.axes import Axis, Padding, PerAxis, padded, per_axis
+from ast_tools.ops.axes import Padding, PerAxis, make_axes
 from ast_tools.ops.calls import Call, Op
-from ast_tools.ops.layouts import SPATIAL, Labels, Layout, dense, frozen
+from ast_tools.ops.layouts import SPATIAL, Labels, Layout, make_dense, to_key
 from ast_tools.ops.plans import Plan, Problem
 
 _INT32 = np.dtype(np.int32)
@@ -48,33 +48,33 @@ def conv(
         x.dtype,
         w.shape,
         w.dtype,
-        frozen(input_layout, "input_layout"),
-        frozen(filter_layout, "filter_layout"),
-        frozen(output_layout, "output_layout"),
-        frozen(strides, "strides"),
-        frozen(dilations, "dilations"),
-        frozen(padding, "padding"),
-        frozen(groups, "groups"),
-        frozen(input_dilations, "input_dilations"),
+        to_key(input_layout, "input_layout"),
+        to_key(filter_layout, "filter_layout"),
+        to_key(output_layout, "output_layout"),
+        to_key(strides, "strides"),
+        to_key(dilations, "dilations"),
+        to_key(padding, "padding"),
+        to_key(groups, "groups"),
+        to_key(input_dilations, "input_dilations"),
     )
-    total = plan.problem.output_dtype
+    accumulator = plan.problem.output_dtype
     operands = (
-        dense(plan.filter(w)).reshape(plan.filter_shape),
-        _per_channel(plan, None if bias is None else _held_by(total, bias, "bias"), "bias"),
+        make_dense(plan.filter(w)).reshape(plan.filter_shape),
+        _per_channel(plan, None if bias is None else _convert(accumulator, bias, "bias"), "bias"),
     )
-    if total != _INT32:
+    if accumulator != _INT32:
         if input_zero_point is not None or filter_zero_point is not None:
             raise TypeError(f"zero points are for 8-bit integers, and the input is {x.dtype}")
         return Call(plan, x, x.dtype.type(0), operands)
-    x_zero = _held_by(x.dtype, input_zero_point, "input_zero_point")
+    x_zero = _convert(x.dtype, input_zero_point, "input_zero_point")
     if x_zero.size != 1:
         raise ValueError(f"input_zero_point must be one number, but has shape {x_zero.shape}")
-    w_zero = _held_by(w.dtype, filter_zero_point, "filter_zero_point")
+    w_zero = _convert(w.dtype, filter_zero_point, "filter_zero_point")
     w_zero = _per_channel(plan, w_zero, "filter_zero_point", may_be_one=True)
     return Call(plan, x, x_zero.flat[0], (*operands, np.int32(x_zero.item()), w_zero))
 
 
-def _held_by(dtype: np.dtype, given: ArrayLike | None, name: str) -> np.ndarray:
+def _convert(dtype: np.dtype, given: ArrayLike | None, name: str) -> np.ndarray:
     values = np.asarray(0 if given is None else given)
     if values.dtype == dtype or not values.size:
         return values.astype(dtype, copy=False)
@@ -89,17 +89,17 @@ def _held_by(dtype: np.dtype, given: ArrayLike | None, name: str) -> np.ndarray:
 def _per_channel(
     plan: Plan, values: np.ndarray | None, name: str, may_be_one: bool = False
 ) -> np.ndarray:
-    g, k, total = plan.problem.sizes["g"], plan.problem.sizes["k"], plan.problem.output_dtype
+    g, k, accumulator = plan.problem.sizes["g"], plan.problem.sizes["k"], plan.problem.output_dtype
     if values is None:
-        return dense(np.zeros(plan.channel_shape, total))
+        return make_dense(np.zeros(plan.channel_shape, accumulator))
     if may_be_one and values.size == 1:
-        return dense(np.full(plan.channel_shape, values.item(), total))
+        return make_dense(np.full(plan.channel_shape, values.item(), accumulator))
     if values.shape not in ((g * k,), (g, k)):
         raise ValueError(
             f"{name} has shape {values.shape}, but label 'k' has {g * k} channels in all: "
             f"it needs shape {(g * k,)} or {(g, k)}"
         )
-    return dense(values.astype(total, copy=False).reshape(plan.channel_shape))
+    return make_dense(values.astype(accumulator, copy=False).reshape(plan.channel_shape))
 
 
 @functools.lru_cache(maxsize=256)
@@ -117,41 +117,35 @@ def _plan(
     groups: Any,
     input_dilations: Any,
 ) -> Plan:
-    total = _accumulator(x_dtype, w_dtype)
+    accumulator = _accumulator(x_dtype, w_dtype)
     x = Layout.of_input(input_layout, x_shape)
     rank = len(x.spatial)
-    w = Layout.read(
-        "kc" + SPATIAL[:rank] if filter_layout is None else filter_layout, "filter", "kc", "g"
-    )
+    given = "kc" + SPATIAL[:rank] if filter_layout is None else filter_layout
+    w = Layout.parse(given, "filter", "kc", "g")
     out = _output_layout(x.labels if output_layout is None else output_layout)
     x_sizes, w_sizes = x.sizes(x_shape), w.sizes(w_shape)
     w.require_axes_of(x)
     out.require_axes_of(x)
-    sizes = _channels(x_sizes, w_sizes, groups)
+    sizes = _channel_sizes(x_sizes, w_sizes, groups)
     if "n" not in out.labels and sizes["n"] != 1:
         raise ValueError(f"{out} lacks label 'n', which has size {sizes['n']} in the input")
-    unpadded = map(
-        Axis,
-        [x_sizes[label] for label in SPATIAL[:rank]],
-        per_axis(tuple(w_sizes[label] for label in SPATIAL[:rank]), "the filter's size", rank),
-        per_axis(strides, "strides", rank),
-        per_axis(dilations, "dilations", rank),
-        per_axis(input_dilations, "input_dilations", rank),
-    )
-    by_label = padded(list(unpadded), padding)
+    options = {"the filter's size": tuple(w_sizes[label] for label in SPATIAL[:rank])}
+    options |= {"strides": strides, "dilations": dilations, "input_dilations": input_dilations}
+    by_label = make_axes([x_sizes[label] for label in SPATIAL[:rank]], options, padding)
     axes = {label: by_label[int(label)] for label in out.spatial}
     lengths = sizes | {label: axis.outputs for label, axis in axes.items()}
-    lengths["k"] *= 1 if "g" in out.labels else sizes["g"]
+    if "g" not in out.labels:
+        lengths["k"] *= sizes["g"]
     shape = tuple(lengths[label] for label in out.labels)
-    kind = "quantized conv" if total == _INT32 else "conv"
-    layouts = x.grouped("c"), w.grouped("k"), out.grouped("k")
-    return Plan(Problem(kind, *layouts, sizes, axes, shape, x_dtype, total))
+    kind = "quantized conv" if accumulator == _INT32 else "conv"
+    layouts = x.with_group("c"), w.with_group("k"), out.with_group("k")
+    return Plan(Problem(kind, *layouts, sizes, axes, shape, x_dtype, accumulator))
 
 
 def _output_layout(given: Any) -> Layout:
-    """The output's channels may be labelled as the input's are."""
+    """Parse the output's layout, whose channel label may be `k`, or `c` as in the input."""
     channel = "c" if isinstance(given, Sequence) and "c" in given and "k" not in given else "k"
-    return Layout("output", Layout.read(given, "output", channel, "ng").labels.replace("c", "k"))
+    return Layout("output", Layout.parse(given, "output", channel, "ng").labels.replace("c", "k"))
 
 
 def _accumulator(x: np.dtype, w: np.dtype) -> np.dtype:
@@ -165,14 +159,15 @@ def _accumulator(x: np.dtype, w: np.dtype) -> np.dtype:
     )
 
 
-def _channels(x: dict[str, int], w: dict[str, int], groups: Any) -> dict[str, int]:
-    """The sizes of `n` and `g`, and of `c` and `k` within one group."""
+def _channel_sizes(x: dict[str, int], w: dict[str, int], groups: Any) -> dict[str, int]:
+    """Return the sizes of `n` and `g`, and those of `c` and `k` within one group."""
     if not isinstance(groups, int):
         raise TypeError(f"groups must be an integer, not {groups!r}")
     if groups < 1:
         raise ValueError(f"groups must be at least 1, not {groups}")
     claims = {f"in the {role}": s["g"] for role, s in (("input", x), ("filter", w)) if "g" in s}
-    claims |= {"by `groups`": groups} if groups != 1 or not claims else {}
+    if groups != 1 or not claims:
+        claims["by `groups`"] = groups
     if len(set(claims.values())) > 1:
         stated = " and ".join(f"{size} {where}" for where, size in claims.items())
         raise ValueError(f"label 'g' has size {stated}")

@@ -1,4 +1,4 @@
-"""Layout labels, and views of an array under other labels."""
+"""A layout labels each dimension of an array. A view converts between two layouts."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ class Layout:
     labels: str
 
     @classmethod
-    def read(cls, given: object, role: str, channels: str, optional: str) -> Layout:
-        """Check a user's layout, which needs every label in `channels`."""
+    def parse(cls, given: object, role: str, channels: str, optional: str) -> Layout:
+        """Parse and check a user's layout, which must have every label in `channels`."""
         if isinstance(given, str):
             given = re.findall(r"[g012][io]?|.", given, re.DOTALL)
         if not isinstance(given, Sequence) or not all(isinstance(part, str) for part in given):
@@ -46,7 +46,7 @@ class Layout:
     @classmethod
     def of_input(cls, given: object, shape: tuple[int, ...]) -> Layout:
         if given is not None:
-            return cls.read(given, "input", "c", "ng")
+            return cls.parse(given, "input", "c", "ng")
         if not 3 <= len(shape) <= 5:
             raise ValueError(
                 f"the input has shape {shape}, which fits none of the default layouts "
@@ -75,14 +75,14 @@ class Layout:
             has, lacks = (self, other) if label in self.labels else (other, self)
             raise ValueError(f"{has} has label {label!r}, and {lacks} does not")
 
-    def grouped(self, channel: str) -> str:
-        """The labels with a `g`. Without its own, the group is the major part of `channel`."""
+    def with_group(self, channel: str) -> str:
+        """Return the labels with a `g`. If they have none, it is the major part of `channel`."""
         return self.labels if "g" in self.labels else self.labels.replace(channel, "g" + channel)
 
 
 @dataclass(frozen=True)
 class View:
-    """A reshape that only splits dimensions or adds and drops those of one, then a transpose."""
+    """A reshape and then a transpose. The reshape only splits axes, or adds or drops unit ones."""
 
     shape: tuple[int, ...]
     order: tuple[int, ...]
@@ -101,16 +101,16 @@ class View:
         return moved == sorted(moved)
 
 
-def dense(array: np.ndarray) -> np.ndarray:
-    """Contiguous, aligned and read-only, so that every array of a dtype has one Numba type."""
+def make_dense(array: np.ndarray) -> np.ndarray:
+    """Make an array contiguous, aligned and read-only, so that a dtype has one Numba type."""
     flags = array.flags
     array = array.view() if flags.c_contiguous and flags.aligned else array.copy()
     array.setflags(write=False)
     return array
 
 
-def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array that starts on a cache line, as a vector stored across two is slow."""
+def empty_aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Allocate an array that starts on a cache line. A vector store across two lines is slow."""
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
@@ -118,14 +118,14 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
-def frozen(option: Any, name: str) -> Any:
-    """An option as a key for the cache of plans, in which `1.0` must not pass for `1`."""
+def to_key(option: Any, name: str) -> Any:
+    """Convert an option to a key for the cache of plans, where `1.0` must not pass for `1`."""
     if option is None or type(option) in (int, str):
         return option
     if isinstance(option, np.ndarray | np.generic):
-        return frozen(option.tolist(), name)
+        return to_key(option.tolist(), name)
     if isinstance(option, str):
         return str(option)
     if isinstance(option, Sequence):
-        return tuple([frozen(part, name) for part in option])
+        return tuple([to_key(part, name) for part in option])
     raise TypeError(f"{name} cannot be or hold {option!r}")

@@ -1,4 +1,13 @@
-"""The generators: a plain, unpadded loop nest, written from the labels of its arrays."""
+"""The nest generator writes a plain, unpadded loop nest from the labels of its arrays.
+
+for n in range(out.shape[0]):           # a sum pooling with layout "n0c" and stride 2
+    for o0 in range(out.shape[1]):
+        for g in range(out.shape[2]):
+            total = neutral
+            for r0 in range(window[0]):
+                total += x[n, 2 * o0 + r0, g]
+            out[n, o0, g] = total
+"""
 
 from __future__ import annotations
 
@@ -19,9 +28,9 @@ Storage = Literal["plain", "phases", "taps", "tables"]
 class Slide:
     """How the nest finds tap `r` of output `o` along one spatial axis of its input.
 
-    "plain" is the axis as it stands. The other two store it as rows in which neighbouring outputs
-    read neighbouring elements: one row for each remainder of the stride, or one for each tap.
-    With "tables", one axis stands for them all, and the nest looks up where rows and taps start.
+    "plain" leaves the axis as it is. "phases" (polyphase) stores a row for each remainder of the
+    stride, and "taps" (im2col) a row for each tap, so neighbouring outputs read adjacent elements.
+    With "tables", all spatial axes are flattened, and the nest looks up where rows and taps start.
     """
 
     storage: Storage = "plain"
@@ -33,13 +42,13 @@ class Slide:
         if self.storage == "tables":  # `max` spares each access the test for a negative index.
             return "max(rows[o0], 0) + max(taps[r1], 0) + o1"
         if self.storage == "taps":
-            return f"{tap}, {output}" if not is_last else output
+            return output if is_last else f"{tap}, {output}"
         return f"{_times(self.stride, output)} + {_times(self.dilation, tap)}"
 
 
 @dataclass(frozen=True)
 class Nest:
-    """All that a compiled nest depends on, dtypes aside. No size of an image is among it."""
+    """Everything that a compiled nest depends on, except dtypes. No image size is included."""
 
     kind: str  # "conv", "quantized conv", "max", "min" or "sum"
     input: str
@@ -59,10 +68,10 @@ class Nest:
         return self.slides[0].storage == "tables"
 
     def text(self) -> str:
-        return _convolution(self) if self.filter else _pooling(self)
+        return _format_conv(self) if self.filter else _format_pool(self)
 
     def function(self) -> Callable[..., None]:
-        """The nest as a function whose source the decorators can find."""
+        """Define the nest as a function whose source the decorators can find."""
         text = self.text()
         file = f"<ast_tools.ops {hashlib.sha256(text.encode()).hexdigest()[:12]}>"
         linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
@@ -72,61 +81,63 @@ class Nest:
 
 
 def loop_of(label: str) -> str:
-    """The name of the loop over an output's label."""
+    """Return the name of the loop over an output's label."""
     return f"o{label}" if label in SPATIAL else label
 
 
-def _convolution(nest: Nest) -> str:
+def _format_conv(nest: Nest) -> str:
     channel = ", ".join(nest.channels)
-    pixel, weight = _input(nest), f"w[{', '.join(map(_reducing, nest.filter))}]"
+    pixel, weight = _format_input(nest), f"w[{', '.join(map(_reduction_loop_of, nest.filter))}]"
     parameters, update = "w, bias", f"total += {pixel} * {weight}"
     if nest.kind == "quantized conv":
         parameters += ", x_zero, w_zero"
         product = f"(np.int32({pixel}) - x_zero) * (np.int32({weight}) - w_zero[{channel}])"
         update = f"total = np.int32(total + {product})"
     reduced = {label: f"w.shape[{at}]" for at, label in enumerate(nest.filter) if label not in "gk"}
-    return _written(nest, "conv", parameters, f"bias[{channel}]", reduced, [update])
+    return _format_nest(nest, "conv", parameters, f"bias[{channel}]", reduced, [update])
 
 
-def _pooling(nest: Nest) -> str:
+def _format_pool(nest: Nest) -> str:
+    value = _format_input(nest)
     if nest.kind != "sum":
         # A NaN wins, and then stays, as it compares false with everything.
         better = f"(value {'>' if nest.kind == 'max' else '<'} total) | (value != value)"
-        update = [f"value = {_input(nest)}", f"total = value if {better} else total"]
+        update = [f"value = {value}", f"total = value if {better} else total"]
     elif nest.accumulator.startswith("float"):
-        update = [f"total += {_input(nest)}"]
+        update = [f"total += {value}"]
     else:
-        update = [f"total = np.{nest.accumulator}(total + np.{nest.accumulator}({_input(nest)}))"]
+        update = [f"total = np.{nest.accumulator}(total + np.{nest.accumulator}({value}))"]
     reduced = {label: f"window[{label}]" for label in SPATIAL[: len(nest.slides)]}
     reduced = {"1": "len(taps)"} if nest.has_tables else reduced
-    return _written(nest, "pool", "window, neutral", "neutral", reduced, update)
+    return _format_nest(nest, "pool", "window, neutral", "neutral", reduced, update)
 
 
-def _written(
+def _format_nest(
     nest: Nest, name: str, operands: str, start: str, reduced: dict[str, str], update: list[str]
 ) -> str:
-    """A loop for each label of the output, round a loop for each label that is reduced over."""
+    """Write a loop for each label of the output, round a loop for each reduced label."""
     constants = dict(nest.constants)
     outer = [
         f"for {loop_of(label)} in range(out.shape[{at}]):" for at, label in enumerate(nest.output)
     ]
     inner = [
-        f"for {_reducing(label)} in range({constants.get(label, count)}):"
+        f"for {_reduction_loop_of(label)} in range({constants.get(label, count)}):"
         for label, count in reduced.items()
     ]
     store = f"out[{', '.join(map(loop_of, nest.output))}] = total"
-    body = [f"total = {start}", *_nested(inner, update), store]
-    header = f"def {name}(x, {'rows, taps, ' * nest.has_tables}{operands}, out):"
-    return "\n".join(_nested([header, *outer], body)) + "\n"
+    body = [f"total = {start}", *_nest_lines(inner, update), store]
+    inputs = "x, rows, taps" if nest.has_tables else "x"
+    header = f"def {name}({inputs}, {operands}, out):"
+    return "\n".join(_nest_lines([header, *outer], body)) + "\n"
 
 
-def _nested(headers: list[str], body: list[str]) -> list[str]:
+def _nest_lines(headers: list[str], body: list[str]) -> list[str]:
     for header in reversed(headers):
         body = [header, *(f"    {line}" for line in body)]
     return body
 
 
-def _input(nest: Nest) -> str:
+def _format_input(nest: Nest) -> str:
     last = SPATIAL[len(nest.slides) - 1]
     indices = [nest.slides[int(x)].index(x, x == last) if x in SPATIAL else x for x in nest.input]
     if nest.slides[-1].storage == "taps":
@@ -134,7 +145,7 @@ def _input(nest: Nest) -> str:
     return f"x[{', '.join(indices)}]"
 
 
-def _reducing(label: str) -> str:
+def _reduction_loop_of(label: str) -> str:
     return f"r{label}" if label in SPATIAL else label
 
 

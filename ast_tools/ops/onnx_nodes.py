@@ -1,4 +1,4 @@
-"""ONNX's convolution and pooling nodes, in terms of `conv` and `pool`."""
+"""`from_onnx` implements ONNX's convolution and pooling nodes with `conv` and `pool`."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from ast_tools.ops.layouts import SPATIAL
 from ast_tools.ops.pooling import pool
 
 Attributes = Mapping[str, Any]
+_COMMON_ATTRIBUTES = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 
 
 def from_onnx(node: Any) -> Callable[..., np.ndarray]:
-    """A function from the inputs of an `onnx.NodeProto`, in order, to its output.
+    """Return a function from the inputs of an `onnx.NodeProto`, in order, to its output.
 
     It covers Conv, ConvInteger, QLinearConv, ConvTranspose, MaxPool and AveragePool. An optional
     input may be left off the end, or be `None`. MaxPool's indices are not computed.
@@ -31,14 +32,7 @@ def from_onnx(node: Any) -> Callable[..., np.ndarray]:
         raise ValueError(f"from_onnx covers {', '.join(_OPERATORS)}, and not {name}")
     function, own = _OPERATORS[node.op_type]
     attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
-    for name in attributes.keys() - {
-        "auto_pad",
-        "dilations",
-        "kernel_shape",
-        "pads",
-        "strides",
-        *own,
-    }:
+    for name in attributes.keys() - {*_COMMON_ATTRIBUTES, *own}:
         raise ValueError(f"{node.op_type} has no attribute {name!r}")
     if "ceil_mode" in own and "kernel_shape" not in attributes:
         raise ValueError(f"{node.op_type} needs the attribute 'kernel_shape'")
@@ -50,7 +44,7 @@ def from_onnx(node: Any) -> Callable[..., np.ndarray]:
     return functools.partial(function, attributes)
 
 
-def _listed(attributes: Attributes, name: str, length: int, default: int) -> Sequence[int]:
+def _get_list(attributes: Attributes, name: str, length: int, default: int) -> Sequence[int]:
     values = attributes.get(name, [default] * length)
     if len(values) != length:
         raise ValueError(f"{name} needs {length} entries for this input, but is {values}")
@@ -58,11 +52,11 @@ def _listed(attributes: Attributes, name: str, length: int, default: int) -> Seq
 
 
 def _pads(attributes: Attributes, rank: int) -> list[tuple[int, int]]:
-    pads = _listed(attributes, "pads", 2 * rank, 0)
+    pads = _get_list(attributes, "pads", 2 * rank, 0)
     return list(zip(pads[:rank], pads[rank:], strict=True))
 
 
-def _sliding(attributes: Attributes, x: ArrayLike) -> dict[str, Any]:
+def _options(attributes: Attributes, x: ArrayLike) -> dict[str, Any]:
     mode = attributes["auto_pad"]
     return {
         "strides": attributes.get("strides", 1),
@@ -73,17 +67,15 @@ def _sliding(attributes: Attributes, x: ArrayLike) -> dict[str, Any]:
 
 def _check_window(attributes: Attributes, w: ArrayLike) -> None:
     window = list(np.shape(w)[2:])
-    if attributes.get("kernel_shape", window) != window:
-        raise ValueError(
-            f"kernel_shape is {attributes['kernel_shape']}, but the filter's is {window}"
-        )
+    if (stated := attributes.get("kernel_shape", window)) != window:
+        raise ValueError(f"kernel_shape is {stated}, but the filter's is {window}")
 
 
 def _conv(
     attributes: Attributes, x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, **zeros: Any
 ) -> np.ndarray:
     _check_window(attributes, w)
-    return conv(x, w, bias, groups=attributes.get("group", 1), **_sliding(attributes, x), **zeros)
+    return conv(x, w, bias, groups=attributes.get("group", 1), **_options(attributes, x), **zeros)
 
 
 def _conv_integer(
@@ -132,7 +124,7 @@ def _qlinear_conv(
 def _conv_transpose(
     attributes: Attributes, x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None
 ) -> np.ndarray:
-    """A convolution of the dilated input with the flipped filter."""
+    """Compute a transposed convolution: dilate the input, and flip the filter."""
     x, w, groups = np.asarray(x), np.asarray(w), attributes.get("group", 1)
     if w.ndim != x.ndim or x.ndim < 3:
         raise ValueError(f"an input of shape {x.shape} cannot take a filter of shape {w.shape}")
@@ -142,9 +134,9 @@ def _conv_transpose(
         )
     _check_window(attributes, w)
     rank, mode = x.ndim - 2, attributes["auto_pad"]
-    strides, dilations = (_listed(attributes, name, rank, 1) for name in ("strides", "dilations"))
+    strides, dilations = (_get_list(attributes, name, rank, 1) for name in ("strides", "dilations"))
     extras, shape = (
-        _listed(attributes, name, rank, 0) for name in ("output_padding", "output_shape")
+        _get_list(attributes, name, rank, 0) for name in ("output_padding", "output_shape")
     )
     padding = []
     for at, (before, after) in enumerate(_pads(attributes, rank)):
@@ -152,7 +144,7 @@ def _conv_transpose(
         if "output_shape" in attributes or mode.startswith("SAME"):
             wanted = shape[at] if "output_shape" in attributes else size * strides[at]
             total = (size - 1) * strides[at] + reach + 1 + extras[at] - wanted
-            # An output longer than the input reaches grows at its end.
+            # If the output is longer than the input reaches, the extra goes at its end.
             before = max(total // 2 if mode == "SAME_UPPER" else total - total // 2, 0)
             after = total - before
         padding.append((reach - before, reach - after + extras[at]))
@@ -176,7 +168,7 @@ def _pool(kind: Any, attributes: Attributes, x: ArrayLike) -> np.ndarray:
         # Under auto_pad, the specification's sizes are the same with ceil_mode as without.
         ceil_mode=attributes["auto_pad"] == "NOTSET" and attributes.get("ceil_mode", 0),
         count_include_pad=attributes.get("count_include_pad", 0),
-        **_sliding(attributes, x),
+        **_options(attributes, x),
     )
 
 

@@ -1,7 +1,7 @@
-"""The padding layer: copies of the input on which an unpadded nest gives the padded answer.
+"""The padding layer copies the input, so that an unpadded nest gives the padded answer.
 
 A copy holds the padding and the holes of input dilation, and stores each axis as the nest's
-`Slide` expects. Where one copy would be too large, the output is made in pieces.
+`Slide` expects. Where one copy would be too large, the output is computed in pieces.
 """
 
 from __future__ import annotations
@@ -15,11 +15,10 @@ import numpy as np
 
 from ast_tools.decorators import tile_map, vectorize
 from ast_tools.ops.axes import Axis
-from ast_tools.ops.layouts import aligned, dense
+from ast_tools.ops.layouts import empty_aligned, make_dense
 from ast_tools.ops.nests import Slide, Storage
 
-Box = tuple[range, ...]  # of the output: the batch, then each spatial axis
-
+Box = tuple[range, ...]  # a part of the output: the batch, then each spatial axis
 
 _BLOCK = 16  # rows that are filled and then copied into, while they are still in the cache
 
@@ -35,7 +34,7 @@ def _copy_rows(
     fill: np.generic,
     copy: np.ndarray,
 ) -> None:
-    """`depths` and `rows` say where each row comes from, or -1. A pixel has `width` elements."""
+    """Copy and pad. `depths` and `rows` hold each row's source, or -1. Pixels are `width` long."""
     for plane in range(copy.shape[0]):
         for depth in range(copy.shape[2]):
             for block in range(0, copy.shape[3], _BLOCK):
@@ -43,29 +42,29 @@ def _copy_rows(
                 for phase in range(copy.shape[1]):
                     # `max` and `uint64` spare each access the test for a negative index.
                     count = runs[phase, 0] if layer >= 0 else 0
-                    to, to_step = max(runs[phase, 1], 0), runs[phase, 2]
-                    of, of_step = max(runs[phase, 3], 0), runs[phase, 4]
+                    dst, dst_step = max(runs[phase, 1], 0), runs[phase, 2]
+                    src, src_step = max(runs[phase, 3], 0), runs[phase, 4]
                     for row in range(block, stop):
                         for j in range(copy.shape[4]):
                             copy[plane, phase, depth, row, j] = fill
                     for row in range(block, stop):
                         line = rows[row]
-                        if line >= 0 and to_step == width and of_step == width:
+                        if line >= 0 and dst_step == width and src_step == width:
                             for j in range(count * width):
-                                value = x[plane, layer, line, of + j]
-                                copy[plane, phase, depth, row, to + j] = value
+                                value = x[plane, layer, line, src + j]
+                                copy[plane, phase, depth, row, dst + j] = value
                         elif line >= 0:
                             for part in range(width):
                                 for i in range(count):
-                                    source = np.uint64(of + i * of_step + part)
-                                    place = np.uint64(to + i * to_step + part)
+                                    source = np.uint64(src + i * src_step + part)
+                                    place = np.uint64(dst + i * dst_step + part)
                                     value = x[plane, layer, line, source]
                                     copy[plane, phase, depth, row, place] = value
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """What some outputs read along one axis: rows that each sample the dilated input evenly."""
+class AxisReads:
+    """What a range of outputs reads along one axis: rows of evenly spaced (dilated) input."""
 
     axis: Axis
     storage: Storage
@@ -75,7 +74,7 @@ class Stretch:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, axis: Axis, slide: Slide, outputs: range) -> Stretch:
+    def of(cls, axis: Axis, slide: Slide, outputs: range) -> AxisReads:
         start, count = outputs.start * axis.stride - axis.before, len(outputs)
         if slide.storage == "plain":
             length = (count - 1) * axis.stride + axis.span
@@ -88,7 +87,7 @@ class Stretch:
         return cls(axis, slide.storage, starts, axis.stride, count, (len(starts), count))
 
     def runs(self) -> Iterator[tuple[range, range]]:
-        """For each row, the places that hold input, and the input's indices there."""
+        """Yield, for each row, the places that hold input, and the input's indices there."""
         holes, step = self.axis.input_dilation, self.step
         period = holes // math.gcd(holes, step)
         for start in self.starts:
@@ -100,14 +99,14 @@ class Stretch:
             yield places, range(first, first + len(places) * stride, stride)
 
     def taps(self) -> tuple[np.ndarray, np.ndarray]:
-        """For the first output, the row of each tap and its place in that row."""
+        """Return the row of each tap of the first output, and the tap's place in that row."""
         reach = np.arange(self.axis.window) * self.axis.dilation
         if self.storage == "taps":
             return reach // self.axis.dilation, 0 * reach
         return reach % self.step, reach // self.step
 
     def sources(self) -> np.ndarray:
-        """The input's index at each place of each row, or -1."""
+        """Return the input's index at each place of each row, or -1 for padding."""
         table = np.full((len(self.starts), self.length), -1, np.int64)
         for row, (places, indices) in zip(table, self.runs(), strict=True):
             row[places] = indices
@@ -115,40 +114,40 @@ class Stretch:
 
 
 class Copier:
-    """Copies from a contiguous input of shape `(*leading, *spatial, *trailing)`."""
+    """Builds the padded copy of a contiguous input of shape `(*leading, *spatial, *trailing)`."""
 
     def __init__(
-        self, leading: Sequence[int], stretches: Sequence[Stretch], trailing: Sequence[int]
+        self, leading: Sequence[int], reads: Sequence[AxisReads], trailing: Sequence[int]
     ) -> None:
-        *outer, last = stretches
+        *outer, last = reads
         planes, self.width = math.prod(leading), math.prod(trailing)
         absent = 2 - len(outer)
         self.tables = [np.zeros(1, np.int64)] * absent + [part.sources() for part in outer]
-        runs = [(len(to), to.start, to.step, of.start, of.step) for to, of in last.runs()]
+        runs = [(len(dst), dst.start, dst.step, src.start, src.step) for dst, src in last.runs()]
         self.tables.append(np.array(runs, np.int64) * (1, *[self.width] * 4))
         sizes = [1] * absent + [part.axis.size for part in outer]
         self.input_shape = (planes, *sizes, last.axis.size * self.width)
         depths, rows, phases = map(len, self.tables)
         self.rows_shape = (planes, phases, depths, rows, last.length * self.width)
-        # The last axis's phases stand outermost, so that the rows of each lie end to end.
+        # The last axis's phases are outermost, so that the rows of each are adjacent.
         spatial = (*last.shape[:-1], *(size for part in outer for size in part.shape), last.length)
         self.shape = (*leading, *spatial, *trailing)
 
     def __call__(self, x: np.ndarray, fill: np.generic) -> np.ndarray:
-        # As raw bits, so that one compiled copy serves every dtype of a size.
+        # Copy raw bits, so that one compiled kernel serves every dtype of a size.
         bits = np.dtype(f"u{x.itemsize}")
-        copy = aligned(self.rows_shape, bits)
+        copy = empty_aligned(self.rows_shape, bits)
         source = x.reshape(self.input_shape).view(bits)
         depths, rows, runs = self.tables
         _copy_rows(source, depths, rows, runs, self.width, fill.view(bits), copy)
-        return dense(copy.view(x.dtype).reshape(self.shape))
+        return make_dense(copy.view(x.dtype).reshape(self.shape))
 
 
-def pieces(whole: Box, cost: Callable[[Box], int], budget: int) -> list[Box]:
+def split_to_budget(whole: Box, cost: Callable[[Box], int], budget: int) -> list[Box]:
     """Cut the output into equal boxes that each cost no more than the budget, if any can."""
     box = list(whole)
     while cost(tuple(box)) > budget and any(len(side) > 1 for side in box):
-        # The last axis is cut last, as the lanes may run along it.
+        # The last axis is cut last, because the nest may be vectorized along it.
         long = [at for at, side in enumerate(box) if len(side) > 1]
         at = 0 if long[0] == 0 else max(long[:-1] or long, key=lambda at: len(box[at]))
         box[at] = range((len(box[at]) + 1) // 2)

@@ -1,4 +1,4 @@
-"""`pool`: checking its arguments, and turning sums into averages."""
+"""`pool` checks its arguments, builds a plan for them, and turns sums into averages."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ast_tools.ops.axes import Axis, Padding, PerAxis, padded, per_axis
+from ast_tools.ops.axes import Padding, PerAxis, make_axes
 from ast_tools.ops.calls import Call, Op
-from ast_tools.ops.layouts import SPATIAL, Labels, Layout, frozen
+from ast_tools.ops.layouts import SPATIAL, Labels, Layout, to_key
 from ast_tools.ops.plans import Plan, Problem
 
 
@@ -37,23 +37,23 @@ def pool(
     x = np.asarray(x)
     if not isinstance(kind, str) or kind not in ("max", "min", "sum", "avg"):
         raise ValueError(f"kind must be 'max', 'min', 'sum' or 'avg', not {kind!r}")
-    include_pad = _flag(count_include_pad, "count_include_pad")
+    include_pad = _check_flag(count_include_pad, "count_include_pad")
     plan, neutral = _plan(
         x.shape,
         x.dtype,
-        frozen(window, "window"),
+        to_key(window, "window"),
         kind,
-        frozen(layout, "layout"),
-        frozen(strides, "strides"),
-        frozen(dilations, "dilations"),
-        frozen(padding, "padding"),
-        _flag(ceil_mode, "ceil_mode"),
+        to_key(layout, "layout"),
+        to_key(strides, "strides"),
+        to_key(dilations, "dilations"),
+        to_key(padding, "padding"),
+        _check_flag(ceil_mode, "ceil_mode"),
     )
     finish = functools.partial(_divide, plan, include_pad) if kind == "avg" else None
     return Call(plan, x, x.dtype.type(neutral), (plan.window, neutral), finish)
 
 
-def _flag(value: object, name: str) -> bool:
+def _check_flag(value: object, name: str) -> bool:
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
@@ -74,14 +74,9 @@ def _plan(
     neutral = _neutral(kind, dtype)
     x = Layout.of_input(layout, shape)
     given, rank = x.sizes(shape), len(x.spatial)
-    unpadded = map(
-        Axis,
-        [given[label] for label in SPATIAL[:rank]],
-        per_axis(window, "window", rank),
-        per_axis(window if strides is None else strides, "strides", rank),
-        per_axis(dilations, "dilations", rank),
-    )
-    by_label = padded(list(unpadded), padding)
+    strides = window if strides is None else strides
+    options = {"window": window, "strides": strides, "dilations": dilations}
+    by_label = make_axes([given[label] for label in SPATIAL[:rank]], options, padding)
     axes = {label: replace(by_label[int(label)], ceil_mode=ceil_mode) for label in x.spatial}
     for label, axis in axes.items():
         if min(axis.before, axis.after) < 0:
@@ -89,7 +84,7 @@ def _plan(
                 f"padding for label {label!r} is {(axis.before, axis.after)}, "
                 "and a pooling's cannot be negative: slice the input"
             )
-    labels = x.grouped("c")
+    labels = x.with_group("c")
     sizes = {"n": given.get("n", 1), "g": given.get("g", 1), "c": given["c"], "k": 1}
     result = tuple(axes[label].outputs if label in axes else given[label] for label in x.labels)
     reduction = "sum" if kind == "avg" else kind
@@ -98,7 +93,7 @@ def _plan(
 
 
 def _neutral(kind: str, dtype: np.dtype) -> np.generic:
-    """What a window starts from and padding holds, in the type of the result."""
+    """Return the reduction's identity, in the result's type. Padding holds this value too."""
     if dtype in (np.float32, np.float64):
         return dtype.type({"max": -np.inf, "min": np.inf}.get(kind, 0))
     if dtype.kind not in "iu" or not dtype.isnative:
@@ -114,7 +109,7 @@ def _neutral(kind: str, dtype: np.dtype) -> np.generic:
 
 
 def _divide(plan: Plan, include_pad: bool, sums: np.ndarray) -> None:
-    counts = (axis.counts(include_pad).astype(sums.dtype) for axis in plan.axes)
+    counts = (axis.count_taps(include_pad).astype(sums.dtype) for axis in plan.axes)
     divisors = functools.reduce(np.multiply.outer, counts)
     view = plan.output(sums)
     trailing = view.ndim - plan.leading - len(plan.axes)

@@ -1,4 +1,4 @@
-"""Choosing a nest for a problem, and telling `optimize` about how long its loops are.
+"""A schedule is the nest chosen for a problem, with rough trip counts for `optimize`.
 
 No choice here looks at the size of an image or a batch, so a new one never recompiles.
 """
@@ -21,9 +21,9 @@ from ast_tools.ops.nests import Nest, Slide, loop_of
 from ast_tools.steps import Request
 
 _CHANNELS_WORTH_TUNING = 32  # with fewer, all windows share one nest that is quick to compile
-_CHANNELS_WORTH_LANES = 8
-_SIDES = {1: 3072, 2: 40, 3: 28}  # of a usual output, by its number of axes
-_JOINED_ROWS = {"0": 2, "1": 768}  # Where each output has much work, its rows may run as one.
+_CHANNELS_WORTH_VECTORIZING = 8
+_SIDES = {1: 3072, 2: 40, 3: 28}  # each side of a typical output, by its number of axes
+_JOINED_ROWS = {"0": 2, "1": 768}  # trip counts where rows may be joined (see `tables`)
 _LONGEST_CONSTANT_LOOP = 9
 _WIDEST_PLAIN_DILATION = 4  # beyond it, the border of a padded copy can dwarf the image
 
@@ -39,21 +39,21 @@ class Arrangement(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    """All that a kernel depends on. `lengths` are rough, so that few problems need their own."""
+    """Everything that a kernel depends on. `lengths` are rough, so that problems share kernels."""
 
     nest: Nest
     lengths: tuple[tuple[str, int], ...]
 
 
-def chosen(
-    kind: str, sizes: Mapping[str, int], axes: Sequence[Axis], channels_last: bool, total: np.dtype
+def choose_nest(
+    kind: str, sizes: Mapping[str, int], axes: Sequence[Axis], channels_last: bool, dtype: np.dtype
 ) -> tuple[Arrangement, Schedule]:
-    """`sizes` has the groups `g`, and the channels `c` and `k` of one group."""
+    """Choose the layouts and the nest. `sizes` has the groups `g`, and one group's `c` and `k`."""
     groups, inputs, outputs = sizes["g"], sizes["c"], sizes["k"]
     spatial, is_conv = SPATIAL[: len(axes)], kind.endswith("conv")
     tuned = groups * inputs * outputs >= _CHANNELS_WORTH_TUNING
     depthwise = inputs == outputs == 1
-    channels_last &= (groups if depthwise else outputs) >= _CHANNELS_WORTH_LANES
+    channels_last &= (groups if depthwise else outputs) >= _CHANNELS_WORTH_VECTORIZING
     c, k = ("", "") if not is_conv or depthwise and (tuned or channels_last) else ("c", "k")
     if channels_last:
         # The nest sums in the filter's order. A short innermost loop is mostly overhead, unless
@@ -63,7 +63,7 @@ def chosen(
         labels = f"n{spatial}g{c}", f"g{summed}k" if k else f"{spatial}g", f"n{spatial}g{k}"
     else:
         labels = f"ng{c}{spatial}", f"g{k}{c}{spatial}", f"ng{k}{spatial}"
-    slides = tuple(_slide(axis, tuned, channels_last) for axis in axes)
+    slides = tuple(_choose_slide(axis, tuned, channels_last) for axis in axes)
     arrangement = Arrangement(labels[0], labels[1] if is_conv else "", labels[2], slides)
     trips = {label: axis.window for label, axis in zip(spatial, axes, strict=True)}
     sides = dict.fromkeys(spatial, _SIDES[len(axes)])
@@ -71,23 +71,25 @@ def chosen(
         labels, slides = (f"ng{c}1", f"g{k}{c}1", f"ng{k}01"), (Slide("tables"),) * 2
         trips = {"1": math.prod(trips.values())}
         sides = _JOINED_ROWS if k else dict.fromkeys("01", _SIDES[2])
-    trips |= {c: inputs} if c else {}
+    if c:
+        trips[c] = inputs
     constants = {x: n for x, n in trips.items() if tuned and 0 < n <= _LONGEST_CONSTANT_LOOP}
     filter_ = labels[1] if is_conv else ""
-    nest = Nest(kind, labels[0], filter_, labels[2], slides, (*constants.items(),), total.name)
-    lengths = {"n": 1, "g": _rough(groups), "k": _rough(outputs), "c": _rough(inputs)}
-    lengths = lengths if tuned else dict.fromkeys(lengths, 1) | {"c": 3}
+    nest = Nest(kind, labels[0], filter_, labels[2], slides, (*constants.items(),), dtype.name)
+    lengths = {"n": 1, "g": _coarsen(groups), "k": _coarsen(outputs), "c": _coarsen(inputs)}
+    if not tuned:
+        lengths = dict.fromkeys(lengths, 1) | {"c": 3}
     for label, side in sides.items():
         lengths[loop_of(label)] = side
-        lengths[f"r{label}"] = _rough(trips.get(label, 1)) if tuned else 5
+        lengths[f"r{label}"] = _coarsen(trips.get(label, 1)) if tuned else 5
     return arrangement, Schedule(nest, tuple(lengths.items()))
 
 
-def _rough(length: int) -> int:
+def _coarsen(length: int) -> int:
     return next((size for size in (1, 4, 16) if length < 2 * size), 64)
 
 
-def _slide(axis: Axis, tuned: bool, channels_last: bool) -> Slide:
+def _choose_slide(axis: Axis, tuned: bool, channels_last: bool) -> Slide:
     dilation = axis.dilation if axis.window > 1 else 1
     if dilation > (_WIDEST_PLAIN_DILATION if tuned else 1):
         return Slide("taps")
@@ -98,6 +100,6 @@ def _slide(axis: Axis, tuned: bool, channels_last: bool) -> Slide:
 
 
 @functools.cache
-def scheduled(schedule: Schedule) -> Kernel[..., Any]:
+def make_kernel(schedule: Schedule) -> Kernel[..., Any]:
     kernel = jit(fastmath={"contract"})(schedule.nest.function())
     return kernel._with_step(Request("Optimize", (False, True, schedule.lengths)))

@@ -1,4 +1,4 @@
-"""Where the rows and the taps of a window start, in an input whose spatial axes are taken as one.
+"""Offset tables say where each output row and each tap starts in a flattened input.
 
 One nest then serves every rank, stride and dilation, for arrays with their channels first.
 """
@@ -12,45 +12,45 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ast_tools.ops.padding import Stretch
+from ast_tools.ops.padding import AxisReads
 
-_LANES = 32  # A row takes as long as the next multiple of this.
-_CROP = 128  # Copying an output costs about as much as this many of its products.
+_LANES = 32  # A row takes as much time as if its length were rounded up to a multiple of this.
+_CROP = 128  # Copying an output element costs about as much as this many multiply-adds.
 
 
 class Tables(NamedTuple):
     rows: np.ndarray
     taps: np.ndarray
     length: int  # of a row of outputs
-    # If all rows run as one, the steps through it along each axis. The rest of it is dropped.
+    # If all rows are joined into one, the strides of the wanted outputs in it, by axis.
     steps: tuple[int, ...] = ()
 
 
-def tables(
-    stretches: Sequence[Stretch], lengths: Sequence[int], outputs: Sequence[int], depth: int
+def build_tables(
+    reads: Sequence[AxisReads], lengths: Sequence[int], outputs: Sequence[int], depth: int
 ) -> Tables:
-    """`lengths` are those of each axis's rows as stored, and an output has `depth` products."""
+    """`lengths` holds the stored length of each axis's rows. An output sums `depth` products."""
     taps, steps, pitch = list[np.ndarray](), list[int](), 1
-    for at in reversed(range(len(stretches))):
-        part, is_last = stretches[at], at == len(stretches) - 1
+    for at in reversed(range(len(reads))):
+        part, is_last = reads[at], at == len(reads) - 1
         row, place = part.taps()
         if is_last:
-            sizes = (len(x.starts) * n for x, n in zip(stretches[:-1], lengths, strict=False))
+            sizes = (len(x.starts) * n for x, n in zip(reads[:-1], lengths, strict=False))
             taps.insert(0, row * math.prod(sizes) * lengths[at] + place)
         else:
             taps.insert(0, (row * lengths[at] + place) * pitch)
         steps.insert(0, pitch * part.axis.stride // part.step)
         pitch *= lengths[at] * (1 if is_last else len(part.starts))
-    rows = _sums([np.arange(n) * step for n, step in zip(outputs[:-1], steps, strict=False)])
+    rows = _outer_sum([np.arange(n) * step for n, step in zip(outputs[:-1], steps, strict=False)])
     whole = int(rows[-1]) + outputs[-1]
-    if _rounded(whole) * (depth + _CROP) < len(rows) * _rounded(outputs[-1]) * depth:
-        return Tables(rows[:1], _sums(taps), whole, tuple(steps))
-    return Tables(rows, _sums(taps), outputs[-1])
+    if _round_to_lanes(whole) * (depth + _CROP) < len(rows) * _round_to_lanes(outputs[-1]) * depth:
+        return Tables(rows[:1], _outer_sum(taps), whole, tuple(steps))
+    return Tables(rows, _outer_sum(taps), outputs[-1])
 
 
-def _sums(parts: Sequence[np.ndarray]) -> np.ndarray:
+def _outer_sum(parts: Sequence[np.ndarray]) -> np.ndarray:
     return functools.reduce(np.add.outer, parts, np.zeros(1, np.int64)).ravel()
 
 
-def _rounded(length: int) -> int:
+def _round_to_lanes(length: int) -> int:
     return -(-length // _LANES) * _LANES

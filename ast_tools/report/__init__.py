@@ -1,1 +1,1 @@
-"""What a user can learn about a kernel: `views` shows its rewrite, and `measure` times it."""
+"""Reports tell a user about a kernel: `views` shows its rewrite, and `measure` times it."""

@@ -12,7 +12,7 @@ from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.frontend.reading import Reader
 from ast_tools.distributed import boxes, footprints
 from ast_tools.distributed.blocks import Changes, Patch
-from ast_tools.distributed.memory import Form
+from ast_tools.distributed.memory import ArraySpec
 
 SIZE, WIDTH = 100, 3
 
@@ -27,9 +27,9 @@ def reached(load_module, body, tiles):
     loop = function.body[1]
     effects = effects_of(function, [loop])
     ((base, accesses),) = footprints.outer_accesses(effects).items()
-    reach = footprints.Reach(base.node, accesses)
+    use = footprints.ArrayUse(base.node, accesses)
     values = {"n": WIDTH, "x.shape[0]": SIZE}
-    known = {s: (values[s.key],) * 2 for s in footprints.parameters([reach])}
+    known = {s: (values[s.key],) * 2 for s in footprints.parameters([use])}
     known[effects.levels[loop].symbol] = tiles[0], tiles[-1]
     touched = set()
 
@@ -43,7 +43,7 @@ def reached(load_module, body, tiles):
 
     for i in tiles:
         exec(body, {"x": Watched(), "n": WIDTH, "i": i, "t": 0.0})
-    return {at for (side,) in reach.boxes((SIZE,), known) for at in side}, touched
+    return {at for (side,) in use.footprint((SIZE,), known) for at in side}, touched
 
 
 @pytest.mark.parametrize(
@@ -76,23 +76,23 @@ def test_other_indices_reach_at_least_what_they_touch(load_module, body):
 def test_joined_boxes_are_disjoint_and_cover_all():
     corners = np.random.default_rng(0).integers(0, 30, (12, 2))
     given = [(range(i, i + 4), range(j, j + 3)) for i, j in corners]
-    cells = [cell for box in boxes.joined(given) for cell in itertools.product(*box)]
+    cells = [cell for box in boxes.coalesce(given) for cell in itertools.product(*box)]
     assert len(cells) == len(set(cells))
     assert set(cells) >= {cell for box in given for cell in itertools.product(*box)}
 
 
 @pytest.mark.parametrize("order", "CF")
 def test_a_block_shows_at_its_place_in_a_view_of_the_full_shape(order):
-    form = Form((10**9, 3) if order == "C" else (3, 10**9), np.dtype("f8"), order)
+    spec = ArraySpec((10**9, 3) if order == "C" else (3, 10**9), np.dtype("f8"), order)
     box = (range(10**9 - 4, 10**9), range(3))[:: 1 if order == "C" else -1]
     values = floats(*boxes.shape_of(box))
-    view = form.around(values.copy(order), box)
-    assert (view.shape, view.flags[order]) == (form.shape, True)
+    view = spec.embed(values.copy(order), box)
+    assert (view.shape, view.flags[order]) == (spec.shape, True)
     assert_identical(view[boxes.index(box)].copy(), values)
 
 
 def test_changes_compare_bits():
     old, new = np.array([0.0, np.nan, 1.0, 2.0]), np.array([-0.0, np.nan, 1.0, 3.0])
     target = np.full(6, 9.0)
-    Patch((range(1, 5),), Changes.between(old, new)).cut((range(1, 4),)).paint(target)
+    Patch((range(1, 5),), Changes.between(old, new)).cut((range(1, 4),)).write_to(target)
     assert_identical(target, np.array([9.0, -0.0, 9.0, 9.0, 9.0, 9.0]))

@@ -13,7 +13,7 @@ from numba.typed import List
 from support import assert_identical, floats, ints
 
 from ast_tools import Overwrite, Reduce, UnsupportedError, distribute, jit, pack, tile_map
-from ast_tools.distributed import cluster, dealing, launch, tasks
+from ast_tools.distributed import cluster, launch, partitioning, tasks
 from ast_tools.runtime.threads import merge_tree
 
 
@@ -166,9 +166,10 @@ def test_runs_cut_anywhere_merge_in_the_local_tree():
 
     for parts in range(1, 40):
         for cut in range(parts):
-            runs = dealing.subtrees(range(cut)) + dealing.subtrees(range(cut, parts))
+            halves = range(cut), range(cut, parts)
+            runs = [run for half in halves for run in partitioning.to_subtrees(half)]
             results = [(run.start, merge_tree(join, run)) for run in runs]
-            assert tasks.joined(join, results) == merge_tree(join, range(parts))
+            assert tasks.merge_subtrees(join, results) == merge_tree(join, range(parts))
 
 
 def test_a_histogram_of_floats(same):
@@ -199,13 +200,13 @@ def test_an_allocated_array_stays_on_the_cluster_only_if_an_argument_is_there(re
 
 
 def test_a_task_gets_its_rows_and_halo_and_shares_what_all_read(remote, monkeypatch):
-    shares, made = [], tasks.Share.__init__
+    shares, made = [], tasks.OperandSlice.__init__
 
     def record(self, *args):
         made(self, *args)
         shares.append(self)
 
-    monkeypatch.setattr(tasks.Share, "__init__", record)
+    monkeypatch.setattr(tasks.OperandSlice, "__init__", record)
     remote(blur)(floats(98, 20), floats(2))
     given = [share.given[0] for share in shares if not share.private]
     rows = [(box[0], patch.block.shape) for box, (patch,) in given if len(box) == 2]

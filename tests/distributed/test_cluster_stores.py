@@ -212,12 +212,12 @@ def test_results_keep_their_values_when_the_store_is_written(run, client, tmp_pa
 def test_a_task_that_runs_again_refuses_a_store_that_has_changed(client, tmp_path):
     u = holding(tmp_path / "u", X)
     box = (range(20, 70),)
-    patch = stores.Store(u, Cluster(client)).resolved(Patch(box, Stored(u, box)))
+    patch = stores.Store(u, Cluster(client)).resolve(Patch(box, Stored(u, box)))
     u[80] = 0.0
-    assert_identical(patch.fetched({}).block, X[20:70])
+    assert_identical(patch.fetch({}).block, X[20:70])
     u[69] = 0.0
     with pytest.raises(UnsupportedError, match="written after the call began"):
-        patch.fetched({})
+        patch.fetch({})
 
 
 @pytest.mark.parametrize("stale", [0, 37, 99])

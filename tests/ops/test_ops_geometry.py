@@ -15,11 +15,11 @@ from ast_tools.ops import convolution, padding, plans, pooling, schedules, table
 @pytest.fixture(scope="module", autouse=True)
 def _interpreted():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(schedules, "scheduled", lambda schedule: schedule.nest.function())
+        patch.setattr(schedules, "make_kernel", lambda schedule: schedule.nest.function())
         patch.setattr(padding, "_copy_rows", padding._copy_rows.py_func)
         # Small problems then reach every kind of nest, and are cut into pieces.
         patch.setattr(schedules, "_CHANNELS_WORTH_TUNING", 4)
-        patch.setattr(schedules, "_CHANNELS_WORTH_LANES", 2)
+        patch.setattr(schedules, "_CHANNELS_WORTH_VECTORIZING", 2)
         patch.setattr(tables, "_CROP", 4)
         patch.setattr(plans, "_LEAST_BUDGET", 0)
         for module in (convolution, pooling):

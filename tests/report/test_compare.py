@@ -21,8 +21,8 @@ from ast_tools import (
     unroll_by,
 )
 from ast_tools.report.measure import comparing, timing
-from ast_tools.report.measure.answers import differences
-from ast_tools.report.measure.comparison import Comparison, Row, duration
+from ast_tools.report.measure.comparison import Comparison, Row, format_duration
+from ast_tools.report.measure.differences import find_differences
 from ast_tools.report.views.copies import Copies
 
 
@@ -186,7 +186,7 @@ def test_a_long_run_shows_progress_in_a_terminal_only(monkeypatch):
         stream = io.StringIO()
         stream.isatty = lambda answer=is_terminal: answer
         monkeypatch.setattr(sys, "stderr", stream)
-        timing.Track(Copies((), {}), set()).race({"clock": timing.Runner(time.time, 1)})
+        timing.Timer(Copies((), {}), set()).time_all({"clock": timing.Runner(time.time, 1)})
         assert ("timing" in stream.getvalue()) == bool(stream.getvalue()) == is_terminal
 
 
@@ -212,7 +212,7 @@ def test_names_stay_text_in_html_and_in_the_chart():
 
 
 def test_durations():
-    shown = map(duration, (12.34, 0.99999, 0.09996, 3e-6, 4.2e-8))
+    shown = map(format_duration, (12.34, 0.99999, 0.09996, 3e-6, 4.2e-8))
     assert list(shown) == ["12.3 s", "1.00 s", "100 ms", "3.00 µs", "42.0 ns"]
 
 
@@ -273,5 +273,5 @@ def test_copies_reach_into_containers():
     ],
 )
 def test_differences(got, want, text, is_close):
-    found = [(d.text, d.error is not None) for d in differences(got, want, "r", typed=True)]
+    found = [(d.text, d.error is not None) for d in find_differences(got, want, "r", typed=True)]
     assert found == ([(text, is_close)] if text else [])

@@ -43,13 +43,13 @@ def machine(monkeypatch):
     made = Machine()
     for module in noise, timing:
         monkeypatch.setattr(module, "time", made)
-    monkeypatch.setattr(noise, "_queued", lambda: {"main": made.load * made.now})
+    monkeypatch.setattr(noise, "_run_queue_seconds", lambda: {"main": made.load * made.now})
     return made
 
 
 def raced(**contenders):
     runners = {name: timing.Runner(function, 1) for name, function in contenders.items()}
-    return timing.Track(Copies((), {}), set()).race(runners), runners
+    return timing.Timer(Copies((), {}), set()).time_all(runners), runners
 
 
 def test_a_turn_waits_for_the_last_contenders_threads(machine):

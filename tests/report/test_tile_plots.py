@@ -5,11 +5,11 @@ import pytest
 from matplotlib.figure import Figure
 
 from ast_tools import Blocks, UnsupportedError, jit, skew, tile, tile_map
-from ast_tools.report.views.tiling import tiling
+from ast_tools.report.views.tiling import find_tiling
 
 
 def drawn(kernel, *args, loop=None):
-    return tiling(kernel._specialise(args, {}), args, {}, loop)
+    return find_tiling(kernel._specialise(args, {}), args, {}, loop)
 
 
 def cells(outline):

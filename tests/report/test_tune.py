@@ -56,10 +56,10 @@ def test_the_winner_is_printed_returned_and_remembered(monkeypatch, tmp_path, ca
 
     timed.clear()
     assert tune(column_sums, a, out=out)._steps == kernel._steps and not timed
-    name = tuning._Tuner(jit(column_sums), (a,), {"out": out}, 0).record_name()
+    name = tuning._Tuner(jit(column_sums), (a,), {"out": out}, 0).cache_key()
     for damaged in b"[('Tile', ((('nowhere', 4),),))]", b"\xff[(", b"[('Unheard', ())]", b"7":
         cache.write(name, damaged)
-        assert tuning._Tuner(jit(column_sums), (a,), {"out": out}, 0).recalled(name) is None
+        assert tuning._Tuner(jit(column_sums), (a,), {"out": out}, 0).load(name) is None
 
 
 def test_an_exception_is_passed_on_and_the_arguments_are_untouched():

@@ -1,1 +1,1 @@
-"""Comparing a kernel with the untransformed function, for answers and for speed."""
+"""`compare`, `tune` and `progress` run a kernel and measure it."""

@@ -1,4 +1,4 @@
-"""`compare`: check each contender's answer, then time them all."""
+"""`compare` checks each contender's answer against plain `njit`, and then times them all."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from ast_tools.errors import GuardWarning
 from ast_tools.kernel import Kernel, as_kernel
 from ast_tools.numba_api import internals
 from ast_tools.report.measure import comparison, timing
-from ast_tools.report.measure.answers import Difference, differences
 from ast_tools.report.measure.comparison import INTERPRETER, REFERENCE, Comparison, Row
+from ast_tools.report.measure.differences import Difference, find_differences
 from ast_tools.report.views.copies import Copies
 from ast_tools.runtime import threads
 from ast_tools.runtime.native import pool
 
 Function = Callable[..., Any]
 
-INTERPRETER_SECONDS = 3.0  # for one call of CPython, which is slowed by being watched
-_INTERPRETER_FACTOR = 100  # Loops seldom take less than this many times as long there.
+INTERPRETER_SECONDS = 3.0  # the limit on one call in CPython, which tracing slows further
+_INTERPRETER_FACTOR = 100  # CPython seldom runs a loop less than this many times slower.
 
 
 def compare(
@@ -40,32 +40,32 @@ def compare(
     """
     if internals.is_jit_disabled():
         raise RuntimeError("compare times compiled code: unset NUMBA_DISABLE_JIT")
-    (name, first), *others = _contenders(kernel).items()
+    (name, first), *others = _name_contenders(kernel).items()
     main = as_kernel(first)
     pool.start()
     trial = _Trial(main, args, kwargs)
-    rows = [trial.checked(name, main), *(trial.tried(*other) for other in others)]
-    rows = [trial.interpreted(), trial.reference, *rows]
+    rows = [trial.check(name, main), *(trial.try_check(*other) for other in others)]
+    rows = [trial.check_interpreter(), trial.reference, *rows]
 
     width = numba.get_num_threads()
-    runners = {name: timing.Runner(function, width) for name, function in trial.passed.items()}
+    runners = {name: timing.Runner(function, width) for name, function in trial.to_time.items()}
     counts = [2**n for n in range((width - 1).bit_length())] if trial.uses_pool() else []
     fewer = {count: timing.Runner(main, count) for count in counts}
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        track = timing.Track(Copies(args, kwargs), trial.changed)
-        narrow = {f"{name} on {comparison.threads(n)}": runner for n, runner in fewer.items()}
-        warning = track.race({**runners, **narrow})
+        timer = timing.Timer(Copies(args, kwargs), trial.changed)
+        narrow = {f"{name} on {comparison.format_threads(n)}": r for n, r in fewer.items()}
+        warning = timer.time_all({**runners, **narrow})
 
     base = float(np.median(runners[REFERENCE].samples))
-    rows = [_timed(row, runners[row.name], base) if row.name in runners else row for row in rows]
+    rows = [_add_time(r, runners[r.name], base) if r.name in runners else r for r in rows]
     scaled = {**fewer, width: runners[name]} if fewer else {}
     scaling = {count: float(np.median(runner.samples)) for count, runner in scaled.items()}
     notes = (*trial.notes, warning) if warning else tuple(trial.notes)
     return Comparison(name, tuple(rows), width, scaling, notes, noisy=bool(warning))
 
 
-def _contenders(given: Any) -> dict[str, Function]:
+def _name_contenders(given: Any) -> dict[str, Function]:
     if isinstance(given, Mapping):
         if reserved := {REFERENCE, INTERPRETER} & set(given):
             raise ValueError(f"compare has its own contender called {min(reserved)!r}")
@@ -88,7 +88,7 @@ def _contenders(given: Any) -> dict[str, Function]:
     return named
 
 
-def _timed(row: Row, runner: timing.Runner, base: float) -> Row:
+def _add_time(row: Row, runner: timing.Runner, base: float) -> Row:
     low, median, high = map(float, np.percentile(runner.samples, [25, 50, 75]))
     return replace(row, seconds=median, spread=(high - low) / 2 / median, speedup=base / median)
 
@@ -101,7 +101,7 @@ class _Outcome:
 
 
 class _Trial:
-    """Calls each contender on copies of its own, and judges what it gives."""
+    """Calls each contender on its own copies of the arguments, and checks its answer."""
 
     def __init__(self, kernel: Kernel[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]):
         self.kernel, self.args, self.kwargs = kernel, args, kwargs
@@ -115,15 +115,15 @@ class _Trial:
                 f"compare passes all that follows the kernel to `{kernel.py_func.__name__}`: "
                 f"{error}. Further contenders go in a list, as in compare([kernel, other], x, y)"
             ) from None
-        self.chosen = kernel._specialise(args, kwargs)  # A refusal comes before anything runs.
+        self.rewritten = kernel._specialise(args, kwargs).rewritten  # This may raise a refusal.
         if self.refers_to(threads.run_must, threads.fork_must):
             self.notes.append('Under run="must", njit and CPython keep the threads too.')
         reference = kernel._reference()
-        self.passed: dict[str, Function] = {REFERENCE: reference}
+        self.to_time: dict[str, Function] = {REFERENCE: reference}
         self.want = self.run(reference)
         again = self.run(reference)
         self.seconds = again.seconds
-        self.is_repeatable = not self.differences(again, typed=True)
+        self.is_repeatable = not self.find_differences(again, typed=True)
         if not self.is_repeatable:
             self.notes.append(
                 "The untransformed function gives another answer on each call, so none is checked."
@@ -144,19 +144,19 @@ class _Trial:
         arguments = self.signature.bind(*copies.args, **copies.kwargs).arguments
         return _Outcome(result, dict(arguments), seconds)
 
-    def differences(self, got: _Outcome, typed: bool) -> list[Difference]:
+    def find_differences(self, got: _Outcome, typed: bool) -> list[Difference]:
         pairs = [(name, value, self.want.arguments[name]) for name, value in got.arguments.items()]
         if typed or self.want.result is not None:  # NumPy's functions return their `out`.
             pairs.insert(0, ("result", got.result, self.want.result))
-        return [d for name, mine, theirs in pairs for d in differences(mine, theirs, name, typed)]
+        return [d for name, a, b in pairs for d in find_differences(a, b, name, typed)]
 
-    def judged(self, name: str, function: Function, got: _Outcome) -> Row:
-        """A rewrite of the same function is held to the promises, and any other to a tolerance."""
-        self.passed[name] = function
+    def classify(self, name: str, function: Function, got: _Outcome) -> Row:
+        """Classify an answer. A rewrite must be exact unless it may regroup; others, close."""
+        self.to_time[name] = function
         if not self.is_repeatable:
             return Row(name, "unchecked")
         is_rewrite = isinstance(function, Kernel) and function.py_func is self.kernel.py_func
-        found = self.differences(got, typed=is_rewrite)
+        found = self.find_differences(got, typed=is_rewrite)
         if not found:
             return Row(name, "identical")
         if far := [difference for difference in found if difference.error is None]:
@@ -173,10 +173,10 @@ class _Trial:
         fastmath = chosen.options.fastmath or self.kernel._settings.fastmath
         return bool(fastmath or decisions.select(chosen.rewritten.decisions, decisions.Regrouped))
 
-    def checked(self, name: str, function: Function) -> Row:
+    def check(self, name: str, function: Function) -> Row:
         compiled = len(getattr(function, "signatures", ()))
         got = self.run(function)
-        row = self.judged(name, function, got)
+        row = self.classify(name, function, got)
         if isinstance(function, Kernel):
             seconds, cached = function._dispatcher.compile_time(self.args, self.kwargs)
             if seconds is not None:  # The result of `njit` is timed as Numba's dispatchers are.
@@ -186,39 +186,39 @@ class _Trial:
             return replace(row, compile_seconds=max(seconds, 0.0))
         return row
 
-    def tried(self, name: str, function: Function) -> Row:
+    def try_check(self, name: str, function: Function) -> Row:
         try:
-            return self.checked(name, function)
+            return self.check(name, function)
         except Exception as error:
-            self.passed.pop(name, None)
-            return Row(name, "different", _raised(error))
+            self.to_time.pop(name, None)
+            return Row(name, "different", _format_error(error))
 
-    def interpreted(self) -> Row:
+    def check_interpreter(self) -> Row:
         slow = Row(INTERPRETER, "skipped", "one call would take too long")
         if self.seconds * _INTERPRETER_FACTOR > INTERPRETER_SECONDS:
             return slow
         function = self.kernel._python_reference.for_call(self.args, self.kwargs).function
 
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        def with_time_limit(*args: Any, **kwargs: Any) -> Any:
             with timing.time_limit(INTERPRETER_SECONDS):
                 return function(*args, **kwargs)
 
         try:
-            return self.judged(INTERPRETER, function, self.run(watched))
+            return self.classify(INTERPRETER, function, self.run(with_time_limit))
         except timing.TooSlow:
             return slow
         except Exception as error:
-            return Row(INTERPRETER, "skipped", _raised(error))
+            return Row(INTERPRETER, "skipped", _format_error(error))
 
     def uses_pool(self) -> bool:
-        kernels = (isinstance(value, Kernel) for value in self.chosen.rewritten.bindings.values())
+        kernels = (isinstance(value, Kernel) for value in self.rewritten.bindings.values())
         return any(kernels) or self.refers_to(threads.run_may, threads.fork_may)
 
     def refers_to(self, *functions: Function) -> bool:
-        values = self.chosen.rewritten.bindings.values()
+        values = self.rewritten.bindings.values()
         return any(value is function for value in values for function in functions)
 
 
-def _raised(error: Exception) -> str:
+def _format_error(error: Exception) -> str:
     first = str(error).strip().partition("\n")[0]
-    return f"raised {type(error).__name__}" + f": {first}" * bool(first)
+    return f"raised {type(error).__name__}" + (f": {first}" if first else "")

@@ -1,4 +1,4 @@
-"""The result of `compare`: a table, a chart and plain data."""
+"""A `Comparison` is the result of `compare`. It shows as a table, a chart or plain data."""
 
 from __future__ import annotations
 
@@ -55,8 +55,7 @@ class Comparison:
 
     @property
     def agrees(self) -> bool:
-        """Whether every contender gave the answer of `njit`. CPython, whose integers do not wrap,
-        is left out."""
+        """Whether all gave `njit`'s answer, leaving out CPython, whose integers do not wrap."""
         answers = {row.answer for row in self.rows if row.name != INTERPRETER}
         return not answers & {"different", "unchecked"}
 
@@ -67,24 +66,24 @@ class Comparison:
         return rows[name]
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field, as data that `json.dumps` takes."""
+        """Return every field, as data that `json.dumps` takes."""
         rows = [dataclasses.asdict(row) for row in self.rows]
         plain = {"rows": rows, "notes": list(self.notes), "agrees": self.agrees}
         return {**dataclasses.asdict(self), **plain}
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """Draw each contender's speed over that of `njit`, and the kernel's on fewer threads."""
-        return _speeds(self, ax)
+        return _plot_speeds(self, ax)
 
-    def _cells(self) -> list[tuple[str, ...]]:
-        return [_HEADINGS, *map(_cells, self.rows)]
+    def _table(self) -> list[tuple[str, ...]]:
+        return [_HEADINGS, *map(_format_row, self.rows)]
 
     def _footnotes(self) -> list[str]:
         lines = [f"{row.name}: {row.detail}" for row in self.rows if row.detail]
         if self.scaling:
             gains = (
-                f"{threads(count)} {duration(seconds)}"
-                + f" ({times(self.scaling[1] / seconds)})" * (count > 1)
+                f"{format_threads(count)} {format_duration(seconds)}"
+                + (f" ({format_ratio(self.scaling[1] / seconds)})" if count > 1 else "")
                 for count, seconds in self.scaling.items()
             )
             lines.insert(0, f"{self.kernel} on {', '.join(gains)}")
@@ -94,34 +93,28 @@ class Comparison:
         return self.__rich__().plain
 
     def __rich__(self) -> Text:
-        from rich.cells import cell_len
+        from rich.cells import cell_len, set_cell_size
         from rich.text import Text
 
-        cells = self._cells()
+        cells = self._table()
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         lines = []
         for at, (name, *numbers, answer) in enumerate(cells):
             figures = (
                 text.rjust(size + 2) for text, size in zip(numbers, widths[1:], strict=False)
             )
-            lines.append(
-                Text.assemble(
-                    (name + " " * (widths[0] - cell_len(name)), "bold" * (name == self.kernel)),
-                    *figures,
-                    "  ",
-                    (answer, _COLOURS.get(answer, ("", ""))[0]),
-                    style="" if at else "bold",
-                )
-            )
+            label = set_cell_size(name, widths[0]), "bold" if name == self.kernel else ""
+            verdict = answer, _COLOURS.get(answer, ("", ""))[0]
+            lines.append(Text.assemble(label, *figures, "  ", verdict, style="" if at else "bold"))
         return Text("\n").join([*lines, *(Text(line, "dim") for line in self._footnotes())])
 
     def _repr_html_(self) -> str:
         rows = []
-        for at, (name, *numbers, answer) in enumerate(self._cells()):
+        for at, (name, *numbers, answer) in enumerate(self._table()):
             tag = "td" if at else "th"
             colour = _COLOURS.get(answer, ("", "inherit"))[1]
             styled = [
-                (name, "font-weight:bold" * (name == self.kernel)),
+                (name, "font-weight:bold" if name == self.kernel else ""),
                 *((number, "text-align:right;white-space:nowrap") for number in numbers),
                 (answer, f"color:{colour}"),
             ]
@@ -136,23 +129,25 @@ class Comparison:
         return display.boxed(display.table(rows, "width:auto") + "".join(notes))
 
 
-def _speeds(comparison: Comparison, ax: Axes | None) -> Axes:
+def _plot_speeds(comparison: Comparison, ax: Axes | None) -> Axes:
     base = comparison[REFERENCE].seconds or 0.0
     bars: list[tuple[str, float, str]] = []
     for row in comparison.rows:
         name, colour = row.name, _GREY
         if name == comparison.kernel:
-            *fewer, _ = comparison.scaling.items() or [None]
-            bars += [(f"{name}, {threads(x[0])}", x[1], _PALE) for x in fewer if x]
-            name, colour = name + f", {threads(comparison.threads)}" * bool(fewer), _BLUE
+            fewer, colour = [*comparison.scaling.items()][:-1], _BLUE
+            bars += [(f"{name}, {format_threads(count)}", time, _PALE) for count, time in fewer]
+            if fewer:
+                name += f", {format_threads(comparison.threads)}"
         if row.answer == "different":
             name, colour = f"{name} (another answer)", _RED
         if row.seconds is not None:
             bars.append((name, row.seconds, colour))
-    ax = plots.axes(ax, 7, 0.9 + 0.4 * len(bars))
+    ax = plots.get_axes(ax, 7, 0.9 + 0.4 * len(bars))
     names, seconds, colours = zip(*bars, strict=True)
     drawn = ax.barh(range(len(bars)), [base / s for s in seconds], color=colours, height=0.65)
-    ax.bar_label(drawn, [f"{times(base / s)}  ({duration(s)})" for s in seconds], padding=4)
+    labels = [f"{format_ratio(base / s)}  ({format_duration(s)})" for s in seconds]
+    ax.bar_label(drawn, labels, padding=4)
     ax.set_yticks(range(len(bars)), names, parse_math=False)
     label = "speed, with njit as 1" + (" (on a noisy machine)" if comparison.noisy else "")
     ax.set(xlabel=label, xlim=(0, 1.3 * base / min(seconds)))
@@ -161,31 +156,32 @@ def _speeds(comparison: Comparison, ax: Axes | None) -> Axes:
     return ax
 
 
-def _cells(row: Row) -> tuple[str, ...]:
-    compiling = "-" if row.compile_seconds is None else duration(row.compile_seconds)
+def _format_row(row: Row) -> tuple[str, ...]:
+    compiling = "-" if row.compile_seconds is None else format_duration(row.compile_seconds)
     return (
         row.name,
-        "-" if row.seconds is None else duration(row.seconds),
+        "-" if row.seconds is None else format_duration(row.seconds),
         "-" if row.spread is None else f"±{row.spread:.0%}",
-        "-" if row.speedup is None else times(row.speedup),
+        "-" if row.speedup is None else format_ratio(row.speedup),
         "cached" if row.cached else compiling,
         row.answer,
     )
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
     unit, size = next((pair for pair in units if seconds >= 0.9995 * pair[1]), ("ns", 1e-9))
-    return f"{_three_digits(seconds / size)} {unit}"
+    return f"{_format_three_digits(seconds / size)} {unit}"
 
 
-def times(ratio: float) -> str:
-    return f"{_three_digits(ratio) if ratio >= 0.1 else f'{ratio:.2g}'}x"
+def format_ratio(ratio: float) -> str:
+    return f"{_format_three_digits(ratio) if ratio >= 0.1 else f'{ratio:.2g}'}x"
 
 
-def threads(count: int) -> str:
+def format_threads(count: int) -> str:
     return f"{count} thread{'s' * (count > 1)}"
 
 
-def _three_digits(value: float) -> str:
-    return f"{value:.{(value < 9.995) + (value < 99.95)}f}"
+def _format_three_digits(value: float) -> str:
+    decimals = 2 if value < 9.995 else 1 if value < 99.95 else 0
+    return f"{value:.{decimals}f}"

@@ -1,4 +1,4 @@
-"""What disturbs a timing: this process's own spinning threads, and other work on its cores."""
+"""`Monitor` detects what disturbs a timing: our own spinning threads, and other busy processes."""
 
 from __future__ import annotations
 
@@ -9,51 +9,52 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PATIENCE_SECONDS = 1.0  # Intel's and LLVM's OpenMP spin for 0.2 s, and OpenBLAS for about 0.1 s.
-_GLANCE_SECONDS = 0.02  # A running thread's CPU time may be counted only every 10 ms.
+_POLL_SECONDS = 0.02  # A running thread's CPU time may be counted only every 10 ms.
 _IDLE = 0.1  # of one core
 _CROWDED = 0.1  # the seconds that threads may wait for a core, in each second of timing
 
 
-class Watch:
-    """Gives each turn of a race an idle process, and notes what it could not prevent."""
+class Monitor:
+    """Waits for an idle process before each turn, and records the noise that it cannot avoid."""
 
     def __init__(self) -> None:
-        self._settles = True
+        self._goes_idle = True
         self._seconds = self._queued = 0.0
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        self._settles = self._settles and _settle()
-        before, start = _queued(), time.perf_counter()
+        self._goes_idle = self._goes_idle and _wait_until_idle()
+        before, start = _run_queue_seconds(), time.perf_counter()
         yield
         self._seconds += time.perf_counter() - start
-        self._queued += sum(total - before.get(thread, 0) for thread, total in _queued().items())
+        after = _run_queue_seconds()
+        self._queued += sum(total - before.get(thread, 0) for thread, total in after.items())
 
     def causes(self) -> list[str]:
         found = []
-        if not self._settles:
+        if not self._goes_idle:
             found.append("other threads of this process never went idle")
-        if self._queued > _CROWDED * self._seconds or not _queued() and _is_loaded():
+        if self._queued > _CROWDED * self._seconds or not _run_queue_seconds() and _is_loaded():
             found.append("the machine was busy, which slows threads most")
         return found
 
 
-def _settle() -> bool:
-    """Wait until no other thread of this process is running. False if that takes too long.
+def _wait_until_idle() -> bool:
+    """Wait until no other thread of this process runs. Return False if that takes too long.
 
     A pool's threads spin for a while after their last job, on cores that the next contender needs.
     """
     deadline = time.perf_counter() + PATIENCE_SECONDS
     while time.perf_counter() < deadline:
         used = time.process_time() - time.thread_time()
-        time.sleep(_GLANCE_SECONDS)
-        if time.process_time() - time.thread_time() - used < _IDLE * _GLANCE_SECONDS:
+        time.sleep(_POLL_SECONDS)
+        if time.process_time() - time.thread_time() - used < _IDLE * _POLL_SECONDS:
             return True
     return False
 
 
-def _queued() -> dict[str, float]:
-    """The seconds that each thread has spent waiting for a core. Only Linux tells."""
+def _run_queue_seconds() -> dict[str, float]:
+    """Return the seconds that each thread has waited for a core. Only Linux reports this."""
     found = {}
     for path in Path("/proc/self/task").glob("*/schedstat"):
         with contextlib.suppress(OSError):  # The thread has ended.
@@ -62,5 +63,5 @@ def _queued() -> dict[str, float]:
 
 
 def _is_loaded() -> bool:
-    """Whether more threads than there are cores have lately wanted to run."""
+    """Return whether the load average exceeds the number of cores."""
     return os.getloadavg()[0] > (os.cpu_count() or 1) + 0.5

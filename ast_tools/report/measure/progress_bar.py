@@ -1,4 +1,4 @@
-"""A bar for long kernel calls, drawn by a thread that watches the launcher's count of tiles."""
+"""`progress` shows a bar for long calls. A thread draws it from the launcher's count of tiles."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def progress() -> Iterator[None]:
 
 
 class _Watcher(threading.Thread):
-    """It alone touches the terminal, so that Ctrl-C cannot land between two of its writes."""
+    """The thread that draws. Only it writes to the terminal, so Ctrl-C cannot split a write."""
 
     def __init__(self) -> None:
         super().__init__(name="ast_tools progress", daemon=True)
@@ -72,13 +72,13 @@ class _Watcher(threading.Thread):
     def run(self) -> None:
         try:
             while not self.ending.wait(_PERIOD):
-                self._look()
+                self._update()
         finally:
             if self._task is not None:
-                self._look()
+                self._update()
                 self._bar.stop()
 
-    def _look(self) -> None:
+    def _update(self) -> None:
         now, gauge = time.monotonic(), self._gauge
         launch, finished, total = gauge.launches, gauge.finished, gauge.total
         if launch == self._first:
@@ -95,7 +95,7 @@ class _Watcher(threading.Thread):
         if 0 < finished < total and not is_new:
             seconds = round((now - self._launched) * (total - finished) / finished)
             text = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02} left"
-        # How many launches are still to come, as in a time loop, only the kernel knows.
+        # Only the kernel knows how many launches remain, as in a time loop, so just count them.
         if launch > self._first + 1:
             text = f"{text} in sweep {launch - self._first}".removeprefix(" in ")
         self._bar.update(self._task, completed=finished, total=total, description=text)

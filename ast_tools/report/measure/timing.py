@@ -1,4 +1,4 @@
-"""Timing contenders fairly: in turns, on idle cores, on the same memory and the same values."""
+"""`Timer` times contenders fairly: in turns, on idle cores, with the same memory and values."""
 
 from __future__ import annotations
 
@@ -21,17 +21,19 @@ from ast_tools.report.views.copies import Copies
 SECONDS_EACH = 0.25  # spent on timing one contender, unless the fewest samples take longer
 _TURNS = 4  # for each contender, unless fewer have used up its time
 _FEWEST_TURNS = 3
-_STEADY = 1.25  # A contender's middle turn may take this many times as long as its best.
+_STEADY = 1.25  # A steady contender's median turn takes at most this many times its best.
 _SAMPLE_SECONDS = 0.005  # Quicker calls are timed in batches.
 _QUIET_SECONDS = 2.0  # A shorter run shows no progress bar.
 
 
 @dataclass
 class Runner:
+    """One contender, and the times that it has taken so far."""
+
     function: Callable[..., Any]
     threads: int
-    turns: list[list[float]] = field(default_factory=list)  # of samples: seconds for one call
-    calls: int = 1  # in a sample
+    turns: list[list[float]] = field(default_factory=list)  # each turn's seconds for a call
+    calls: int = 1  # the number of calls in one sample
     spent: float = 0.0
 
     @property
@@ -48,50 +50,50 @@ class Runner:
         return min(count / _FEWEST_TURNS, max(count / _TURNS, self.spent / seconds), 1)
 
 
-class Track:
-    """The one set of arguments that all contenders are timed on."""
+class Timer:
+    """Times all contenders on one set of arguments, which it restores before each call."""
 
     def __init__(self, copies: Copies, changed: set[int]) -> None:
         self.copies, self.changed = copies, [copies.blocks[at] for at in changed]
 
-    def race(self, runners: Mapping[str, Runner], seconds: float | None = None) -> str:
-        """Time each for about so many seconds. Gives a warning if the times cannot be trusted."""
+    def time_all(self, runners: Mapping[str, Runner], seconds: float | None = None) -> str:
+        """Time each runner for about `seconds`. Return a warning if the times are noisy."""
         threads, seconds = numba.get_num_threads(), seconds or SECONDS_EACH
-        watch, every = noise.Watch(), runners.values()
+        monitor, every = noise.Monitor(), runners.values()
         try:
             with progress_bar("timing") as show:
                 while waiting := [runner for runner in every if runner.progress(seconds) < 1]:
                     for runner in waiting:
-                        with watch.turn():
-                            self.turn(runner, seconds / _TURNS)
+                        with monitor.turn():
+                            self.take_turn(runner, seconds / _TURNS)
                         show(sum(each.progress(seconds) for each in every) / len(every))
         finally:
             numba.set_num_threads(threads)
-        causes = watch.causes()
+        causes = monitor.causes()
         if unsteady := [name for name, runner in runners.items() if not runner.is_steady]:
             causes.append(f"the times of {', '.join(unsteady)} changed from turn to turn")
         return f"Too noisy to tell close times apart: {'; '.join(causes)}." if causes else ""
 
-    def turn(self, runner: Runner, seconds: float) -> None:
+    def take_turn(self, runner: Runner, seconds: float) -> None:
         numba.set_num_threads(runner.threads)
-        stop, samples = time.perf_counter() + seconds, [self.sample(runner)]
+        stop, samples = time.perf_counter() + seconds, [self.take_sample(runner)]
         while time.perf_counter() < stop:
-            samples.append(self.sample(runner))
-        # The first sample woke the threads and filled the caches: a small part of a long one.
+            samples.append(self.take_sample(runner))
+        # Drop the first sample, which warmed up threads and caches, unless it filled the turn.
         runner.turns.append(samples[1:] or samples)
 
-    def sample(self, runner: Runner) -> float:
+    def take_sample(self, runner: Runner) -> float:
         start, calls = time.perf_counter(), runner.calls
         if self.changed or self.copies.has_objects:
-            seconds = sum(self.timed(runner.function, 1) for _ in range(calls))
+            seconds = sum(self.time_calls(runner.function, 1) for _ in range(calls))
         else:
-            seconds = self.timed(runner.function, calls)
+            seconds = self.time_calls(runner.function, calls)
         elapsed = time.perf_counter() - start  # with the time to restore the arguments
         runner.spent += elapsed
         runner.calls = math.ceil(calls * _SAMPLE_SECONDS / max(elapsed, 1e-7))
         return seconds / calls
 
-    def timed(self, function: Callable[..., Any], calls: int) -> float:
+    def time_calls(self, function: Callable[..., Any], calls: int) -> float:
         for block in self.changed:
             block.restore()
         if self.copies.has_objects:
@@ -105,7 +107,7 @@ class Track:
 
 @contextlib.contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """It is drawn between samples, since a thread of its own would disturb them."""
+    """Yield a function that draws a bar. A drawing thread would disturb the samples."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -127,7 +129,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
 
 
 class TooSlow(BaseException):
-    """Not an `Exception`, which the interrupted code might catch."""
+    """Raised by `time_limit`. It is no `Exception`, which the interrupted code might catch."""
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""`tune`: time schedules on the user's own arguments, and keep the fastest."""
+"""`tune` is an autotuner: it times schedules on the user's arguments, and keeps the fastest."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import inspect
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Any, ParamSpec, TypeVar
 
@@ -23,18 +23,19 @@ from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.errors import TransformError
 from ast_tools.kernel import Kernel, as_kernel
 from ast_tools.numba_api import internals
-from ast_tools.report.measure import comparison, timing
-from ast_tools.report.measure.answers import differences
+from ast_tools.report.measure import timing
+from ast_tools.report.measure.comparison import format_ratio
+from ast_tools.report.measure.differences import find_differences
 from ast_tools.report.views import loops
-from ast_tools.report.views.copies import Copies
+from ast_tools.report.views.copies import Args, Copies, Kwargs
 from ast_tools.runtime.native import pool
 from ast_tools.steps import Request
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_GAIN = 1.03  # over the best so far, below which a timing is only noise
-_HOPELESS = 3.0  # A first call that is this much slower is not timed again.
+_GAIN = 1.03  # A smaller speed-up over the best so far is only noise.
+_HOPELESS = 3.0  # A candidate that is this much slower is not timed again.
 _SECONDS_EACH = 0.12
 
 
@@ -53,10 +54,10 @@ def tune(
     if internals.is_jit_disabled():
         raise RuntimeError("tune times compiled code: unset NUMBA_DISABLE_JIT")
     tuner = _Tuner(as_kernel(function), args, kwargs, time.perf_counter() + seconds)
-    name = tuner.record_name()
-    kernel, how = tuner.recalled(name), "as tuned before"
+    name = tuner.cache_key()
+    kernel, how = tuner.load(name), "as tuned before"
     if kernel is None:
-        kernel, how = tuner.searched()
+        kernel, how = tuner.search()
         if name:
             chosen = [(step.kind, step.fields) for step in kernel._steps[len(tuner.base._steps) :]]
             cache.write(name, repr(chosen).encode())
@@ -66,9 +67,7 @@ def tune(
 
 
 class _Tuner:
-    def __init__(
-        self, given: Kernel[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], end: float
-    ) -> None:
+    def __init__(self, given: Kernel[..., Any], args: Args, kwargs: Kwargs, end: float) -> None:
         self.args, self.kwargs, self.end = args, kwargs, end
         try:
             inspect.signature(given.py_func, follow_wrapped=False).bind(*args, **kwargs)
@@ -77,16 +76,16 @@ class _Tuner:
             raise TypeError(message) from None
         self.base = given._without_optimize()
         (request,) = given._steps[len(self.base._steps) :] or [Request("Optimize", (False, True))]
-        self.optimize, self.default = Optimize(*request.fields), self.kernel([request])
+        self.optimize, self.default = Optimize(*request.fields), self.make_kernel([request])
         self.copies = Copies(args, kwargs)
         self.changed: set[int] = set()
-        self.longest = 0.0  # that a candidate has taken, with its compilation
+        self.longest = 0.0  # the most seconds that a candidate has taken, with its compilation
         self.tried: set[Schedule] = set()
 
-    def kernel(self, requests: Sequence[Request]) -> Kernel[..., Any]:
+    def make_kernel(self, requests: Sequence[Request]) -> Kernel[..., Any]:
         return Kernel(self.base.py_func, (*self.base._steps, *requests), self.base._settings)
 
-    def record_name(self) -> str | None:
+    def cache_key(self) -> str | None:
         values = (*self.args, *(self.kwargs[name] for name in sorted(self.kwargs)))
         shapes = [v if type(v) is int else getattr(v, "shape", None) for v in values]
         with contextlib.suppress(fingerprint.Unstable):
@@ -99,23 +98,24 @@ class _Tuner:
         pool.start()
         return numba.get_num_threads()
 
-    def recalled(self, name: str | None) -> Kernel[..., Any] | None:
+    def load(self, name: str | None) -> Kernel[..., Any] | None:
         data = cache.read(name) if name else None
         with contextlib.suppress(TransformError, SyntaxError, ValueError, TypeError, KeyError):
-            kernel = self.kernel([Request(*r) for r in ast.literal_eval((data or b"").decode())])
+            steps = ast.literal_eval((data or b"").decode())
+            kernel = self.make_kernel([Request(*step) for step in steps])
             kernel._specialise(self.args, self.kwargs)
             return kernel
         return None
 
-    def searched(self) -> tuple[Kernel[..., Any], str]:
+    def search(self) -> tuple[Kernel[..., Any], str]:
         start = time.perf_counter()
-        self.want = self.outcome(self.default)  # Its exception is the caller's.
+        self.want = self.run(self.default)  # An exception here goes to the caller.
         self.longest = time.perf_counter() - start
-        if any(differences(self.outcome(self.default), self.want, "", typed=True)):
+        if any(find_differences(self.run(self.default), self.want, "", typed=True)):
             return self.default, "its answer changes from call to call, so nothing was timed"
         plain = self.base._specialise(self.args, self.kwargs)
         function = plain.build_ir()
-        every = loops.loops_of(function, loops.bound(plain, self.args, self.kwargs))
+        every = loops.loops_of(function, loops.bind_copies(plain, self.args, self.kwargs))
         lengths = tuple((loop.name, loop.trips) for loop in every if loop.trips)
         options = Alternatives(function, self.optimize, lengths)
         self.best, self.schedule = self.default, options.first
@@ -123,16 +123,17 @@ class _Tuner:
         with timing.progress_bar("tuning") as self.show, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.start = start
-            self.consider(options.ranked())
-            while self.consider(options.nearby(self.schedule), until_better=True):
+            self.try_changes(options.ranked())
+            while self.try_changes(options.nearby(self.schedule), until_better=True):
                 pass
             gain = 1.0 if self.best is self.default else self.gain(self.best, self.default)
         if gain < _GAIN:
-            first = self.kernel(_requests(options.first))
+            first = self.make_kernel(_to_requests(options.first))
             return first, f"none of {len(self.tried)} schedules beat that of optimize"
-        return self.best, f"{comparison.times(gain)} optimize, of {len(self.tried)} schedules"
+        return self.best, f"{format_ratio(gain)} optimize, of {len(self.tried)} schedules"
 
-    def consider(self, changes: Iterator[tuple[int, Steps]], until_better: bool = False) -> bool:
+    def try_changes(self, changes: Iterator[tuple[int, Steps]], until_better: bool = False) -> bool:
+        """Try changes to the best schedule. With `until_better`, return True at the first gain."""
         while (start := time.perf_counter()) + self.longest < self.end:
             self.show((start - self.start) / (self.end - self.start))
             nest, steps = next(changes, (None, ()))
@@ -142,7 +143,7 @@ class _Tuner:
             if schedule in self.tried:
                 continue
             self.tried.add(schedule)
-            kernel = self.kernel(_requests(schedule))
+            kernel = self.make_kernel(_to_requests(schedule))
             is_better = self.agrees(kernel) and self.gain(kernel, self.best) > _GAIN
             self.longest = max(self.longest, time.perf_counter() - start)
             if is_better:
@@ -151,7 +152,7 @@ class _Tuner:
                     return True
         return False
 
-    def outcome(self, kernel: Kernel[..., Any]) -> tuple[Any, ...]:
+    def run(self, kernel: Kernel[..., Any]) -> tuple[Any, ...]:
         copies = Copies(self.args, self.kwargs)
         with np.errstate(all="ignore"):
             result = kernel(*copies.args, **copies.kwargs)
@@ -160,23 +161,23 @@ class _Tuner:
 
     def agrees(self, kernel: Kernel[..., Any]) -> bool:
         try:
-            return not any(differences(self.outcome(kernel), self.want, "", typed=True))
+            return not any(find_differences(self.run(kernel), self.want, "", typed=True))
         except TransformError:
             return False
 
     def gain(self, kernel: Kernel[..., Any], rival: Kernel[..., Any]) -> float:
-        """How many times faster it is, with the two taking turns."""
-        track = timing.Track(self.copies, self.changed)
+        """Return how many times faster `kernel` is than `rival`, timing the two in turns."""
+        timer = timing.Timer(self.copies, self.changed)
         ours, theirs = (timing.Runner(each, self.threads()) for each in (kernel, rival))
         for _ in range(3):
             for runner in (ours, theirs):
-                track.turn(runner, _SECONDS_EACH / 3)
+                timer.take_turn(runner, _SECONDS_EACH / 3)
             if min(ours.samples) > _HOPELESS * min(theirs.samples):
                 break
         return min(theirs.samples) / min(ours.samples)
 
 
-def _requests(schedule: Schedule) -> list[Request]:
+def _to_requests(schedule: Schedule) -> list[Request]:
     steps: list[Any] = [step for nest in schedule for step in nest]
     return [
         Request(type(step).__name__, tuple(getattr(step, f.name) for f in dataclasses.fields(step)))

@@ -1,1 +1,1 @@
-"""What a kernel shows of itself: its source, and the reasons for it."""
+"""The views of a kernel are `source()`, `diff()`, `explain()`, `loops()` and the tile plot."""

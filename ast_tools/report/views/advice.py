@@ -1,4 +1,4 @@
-"""Finding the one change that would help most, with which `explain()` ends.
+"""`suggest` finds the one change that would help most, which is the last line of `explain()`.
 
 A change that would give a loop threads is tried first, so a suggestion is known to apply.
 """
@@ -24,7 +24,7 @@ from ast_tools.numba_api import internals
 if TYPE_CHECKING:
     from ast_tools.backend.specialisation import Specialisation
 
-# Weights. A remedy that asks the user to know or to rewrite something counts for less.
+# The weights of suggestions. One that needs the user to know or rewrite something weighs less.
 _THREADS, _VECTOR_MATH, _REMEDY = 4.0, 3.5, 1.5
 
 
@@ -55,11 +55,11 @@ def suggest(chosen: Specialisation, scalar_math: Sequence[NeedsVectorMath]) -> s
         found.append(Suggestion(text, _VECTOR_MATH))
     if chosen.types is not None:
         with suppress(TransformError, LimitExceeded), internals.compiling():
-            found += _for_threads(chosen)
+            found += _suggest_threads(chosen)
     return max(found, key=lambda suggestion: suggestion.weight).text if found else None
 
 
-def _for_threads(chosen: Specialisation) -> Iterator[Suggestion]:
+def _suggest_threads(chosen: Specialisation) -> Iterator[Suggestion]:
     """Yield a suggestion for each nest that has no threads, the deepest nest first."""
     threaded = [x.place for x in select(chosen.rewritten.decisions, Parallelized)]
     if any(place.kind == "sections" for place in threaded):
@@ -70,11 +70,11 @@ def _for_threads(chosen: Specialisation) -> Iterator[Suggestion]:
     steps = [pipeline.step_of(request) for request in chosen.steps]
     for root in sorted(roots, key=lambda root: -len(ir.loops([root]))):
         if not lines & {loop.line for loop in ir.loops([root])}:
-            if suggestion := _for_nest(function, root, steps):
+            if suggestion := _try_map(function, root, steps):
                 yield suggestion
 
 
-def _for_nest(function: ir.Function, root: ir.For, steps: Sequence[ir.Step]) -> Suggestion | None:
+def _try_map(function: ir.Function, root: ir.For, steps: Sequence[ir.Step]) -> Suggestion | None:
     def apply(maps: Sequence[ir.Step]) -> ir.Function:
         assert isinstance(maps[0], TileMap)
         return maps[0].map_outermost(function, (root,))
@@ -96,7 +96,7 @@ def _for_nest(function: ir.Function, root: ir.For, steps: Sequence[ir.Step]) -> 
     line = select(added, Parallelized)[0].place.line
     loop = next(loop for loop in ir.loops([root]) if loop.line == line)
     regroups = bool(select(added, Regrouped))
-    if change := _change(steps, unique_name(function, loop), regroups):
+    if change := _describe_change(steps, unique_name(function, loop), regroups):
         cost = ", which regroups its float sums" if regroups else ""
         text = f"{change} to run loop `{loop.name}` on line {line} on threads{cost}."
         return Suggestion(text, _THREADS)
@@ -107,7 +107,7 @@ def _asks_for_threads(steps: Sequence[ir.Step]) -> bool:
     return any(isinstance(x, TileMap) or isinstance(x, Optimize) and x.threads for x in steps)
 
 
-def _change(steps: Sequence[ir.Step], loop: str, regroups: bool) -> str:
+def _describe_change(steps: Sequence[ir.Step], loop: str, regroups: bool) -> str:
     """Say what would give the loop threads, or return "" if the scheduler chose against them."""
     if optimizing := [step for step in steps if isinstance(step, Optimize)]:
         return optimizing[-1].suggest_threads(regroups)

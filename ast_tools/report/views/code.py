@@ -1,4 +1,4 @@
-"""A kernel's rewrite: its source, its difference from the original, and its syntax tree."""
+"""These views show a kernel's rewrite: its source, a diff, and its syntax tree."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Copies of a call's arguments that lie in memory as the originals do."""
+"""`Copies` duplicates a call's arguments, and keeps the memory layout of the originals."""
 
 from __future__ import annotations
 
@@ -15,13 +15,16 @@ from numba.typed import Dict, List
 
 from ast_tools.packed.array import PackedArray, assemble
 
-_PAGE = 4096  # A copy keeps its place in a page: vector loads and cache sets depend on it.
+Args = Sequence[Any]
+Kwargs = Mapping[str, Any]
+
+_PAGE = 4096  # A copy keeps its offset in a page: vector loads and cache sets depend on it.
 _IMMUTABLE = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, Enum, ModuleType)
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """A stretch of memory that some arrays share, and a copy of it."""
+    """A range of memory that some arrays share, and a copy of it."""
 
     address: int
     original: np.ndarray
@@ -32,86 +35,83 @@ class Block:
 
 
 class Copies:
-    """Arrays keep their strides, alignment and overlaps. The originals are only ever read."""
+    """Copied arguments, with the same strides, alignment and overlaps. Originals are only read."""
 
-    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def __init__(self, args: Args, kwargs: Kwargs) -> None:
         self._given = tuple(args), dict(kwargs)
         self.has_objects = False  # mutable ones, other than arrays
         arrays: list[np.ndarray] = []
 
-        def noted(array: np.ndarray) -> np.ndarray:
+        def collect(array: np.ndarray) -> np.ndarray:
             arrays.append(array)
             return array
 
-        self._rebuilt(noted)
-        self.blocks = [_block(low, high) for low, high in _stretches(arrays)]
-        self._twins = {_identity(array): self._twin(array) for array in arrays}
+        self._copy_arguments(collect)
+        self.blocks = [_copy_block(low, high) for low, high in _address_ranges(arrays)]
+        self._views = {_identity(array): self._view_of_copy(array) for array in arrays}
         self.renew()
 
     def renew(self) -> None:
-        """Make the lists, signals and other objects anew, round the same arrays."""
-        self.args, self.kwargs = self._rebuilt(lambda array: self._twins[_identity(array)])
+        """Copy the lists, signals and other objects again, round the same copies of the arrays."""
+        self.args, self.kwargs = self._copy_arguments(lambda array: self._views[_identity(array)])
 
     def changed(self) -> set[int]:
-        """The places in `blocks` of those that no longer hold what the originals do."""
-        same = (np.array_equal(block.copy, block.original) for block in self.blocks)
-        return {at for at, is_same in enumerate(same) if not is_same}
+        """Return the indices of the blocks that now differ from their originals."""
+        return {at for at, b in enumerate(self.blocks) if not np.array_equal(b.copy, b.original)}
 
-    def _twin(self, array: np.ndarray) -> np.ndarray:
+    def _view_of_copy(self, array: np.ndarray) -> np.ndarray:
         if array.size:
             address = array.ctypes.data
             block = next(b for b in reversed(self.blocks) if b.address <= address)
             offset = address - block.address
-            twin = np.ndarray(array.shape, array.dtype, block.copy, offset, array.strides)
+            view = np.ndarray(array.shape, array.dtype, block.copy, offset, array.strides)
         else:
-            twin = np.empty_like(array)
-        twin = twin.view(type(array))
-        twin.flags.writeable = array.flags.writeable
-        return twin
+            view = np.empty_like(array)
+        view = view.view(type(array))
+        view.flags.writeable = array.flags.writeable
+        return view
 
-    def _rebuilt(
-        self, twin: Callable[[np.ndarray], np.ndarray]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        # Each original is held too: a typed list gives out new objects, whose ids would be reused.
+    def _copy_arguments(self, copy_array: Callable[[np.ndarray], Any]) -> tuple[Args, Kwargs]:
+        # Keep each original alive: a typed list yields new objects, whose ids could be reused.
         done: dict[int, tuple[object, object]] = {}
 
-        def once(value: Any) -> Any:
+        def copy_once(value: Any) -> Any:
             if id(value) not in done:
-                done[id(value)] = value, made(value)
+                done[id(value)] = value, copy_value(value)
             return done[id(value)][1]
 
-        def made(value: Any) -> Any:
+        def copy_value(value: Any) -> Any:
             if isinstance(value, np.ndarray):
                 if value.dtype.hasobject:
                     raise TypeError("an array of Python objects cannot be passed to a kernel")
-                return twin(value)
+                return copy_array(value)
             if isinstance(value, PackedArray):
-                return assemble(twin(value._storage), value._bits, value._dtype, value._view)
+                return assemble(copy_array(value._storage), value._bits, value._dtype, value._view)
             if isinstance(value, tuple):
-                return getattr(type(value), "_make", tuple)(map(once, value))
+                return getattr(type(value), "_make", tuple)(map(copy_once, value))
             is_constant = value is None or isinstance(value, _IMMUTABLE) or callable(value)
             if is_constant and not isinstance(value, np.void):
                 return value
             self.has_objects = True
-            return _container(value, once)
+            return _copy_object(value, copy_once)
 
         args, kwargs = self._given
-        return once(args), {name: once(value) for name, value in kwargs.items()}
+        return copy_once(args), {name: copy_once(value) for name, value in kwargs.items()}
 
 
-def _container(value: Any, member: Callable[[Any], Any]) -> Any:
+def _copy_object(value: Any, copy_member: Callable[[Any], Any]) -> Any:
     if isinstance(value, list):
-        return [member(item) for item in value]
+        return [copy_member(item) for item in value]
     if isinstance(value, List):
         items = List.empty_list(value._dtype) if value._typed else List()
         for item in value:
-            items.append(member(item))
+            items.append(copy_member(item))
         return items
     if isinstance(value, Dict):
         kind = value._dict_type
         pairs = Dict.empty(kind.key_type, kind.value_type) if kind else Dict()
         for key, item in value.items():
-            pairs[key] = member(item)
+            pairs[key] = copy_member(item)
         return pairs
     try:
         return copy.deepcopy(value)
@@ -126,8 +126,8 @@ def _identity(array: np.ndarray) -> tuple[object, ...]:
     return array.ctypes.data, array.shape, array.strides, array.dtype, array.flags.writeable
 
 
-def _stretches(arrays: Sequence[np.ndarray]) -> list[tuple[int, int]]:
-    """The ranges of addresses that the arrays reach, those that overlap joined, in order."""
+def _address_ranges(arrays: Sequence[np.ndarray]) -> list[tuple[int, int]]:
+    """Return the address ranges that the arrays cover, in order, with overlaps merged."""
     joined: list[tuple[int, int]] = []
     for low, high in sorted(_bounds(array) for array in arrays if array.size):
         if joined and low < joined[-1][1]:
@@ -144,7 +144,7 @@ def _bounds(array: np.ndarray) -> tuple[int, int]:
     return low, high + array.itemsize
 
 
-def _block(low: int, high: int) -> Block:
+def _copy_block(low: int, high: int) -> Block:
     original = np.asarray((ctypes.c_uint8 * (high - low)).from_address(low))
     original.flags.writeable = False
     room = np.empty(high - low + _PAGE, np.uint8)

@@ -1,4 +1,4 @@
-"""One report, three looks: plain text, colours in a terminal, and HTML in a notebook."""
+"""A report is shown as plain text, in colour in a terminal, or as HTML in a notebook."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class View(str):
 
 
 def python_text(code: str) -> Text:
-    """Highlighted with the terminal's own sixteen colours, which suit its background."""
+    """Highlight code in the terminal's own sixteen colours, which suit its background."""
     from rich.syntax import Syntax
 
     text = Syntax(code, "python", theme="ansi_dark", background_color="default").highlight(code)
@@ -39,7 +39,7 @@ def python_text(code: str) -> Text:
 
 
 def python_html(code: str) -> list[str]:
-    """Each line, escaped and highlighted."""
+    """Return each line of code as escaped and highlighted HTML."""
     from pygments import highlight
     from pygments.formatters.html import HtmlFormatter
     from pygments.lexers.python import PythonLexer
@@ -49,7 +49,7 @@ def python_html(code: str) -> list[str]:
 
 
 def boxed(html: str) -> str:
-    """The classes stop notebooks from reading a pair of `$` as mathematics."""
+    """Wrap HTML in a box, whose classes stop notebooks from reading `$...$` as mathematics."""
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{BOX}">{html}</div>'
 
 
@@ -59,7 +59,7 @@ def preformatted(html: str) -> str:
 
 
 def table(rows: list[str], style: str = "") -> str:
-    """Each of `rows` is the cells of one row."""
+    """Build an HTML table. Each of `rows` is the HTML of one row's cells."""
     body = "".join(f'<tr style="background:none">{row}</tr>' for row in rows)
     reset = "border:0;border-collapse:collapse;margin:0;color:inherit;font-size:13px"
     return f'<table style="{reset};table-layout:auto;{style}">{body}</table>'

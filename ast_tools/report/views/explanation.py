@@ -1,4 +1,4 @@
-"""What each step did to each loop, and why it is safe."""
+"""`explain()` says what each step did to each loop, and why that is safe."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ast_tools.compiler.ir.decisions import AwaitsTypes, Decision, NeedsVectorMath, select
 from ast_tools.report.views import advice, display
 from ast_tools.report.views.display import View
-from ast_tools.report.views.machine import inspect_loops
+from ast_tools.report.views.machine_code import inspect_loops
 from ast_tools.report.views.notes import Note, render
 from ast_tools.report.views.overview import overview
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Call = tuple[Sequence[Any], Mapping[str, Any]]
 
-# In the order that they are told, each with its colour in a terminal and in HTML.
+# The topics in the order that they are shown, each with its colour in a terminal and in HTML.
 _TOPICS = {
     "untouched": ("yellow", "#9a6700"),
     "race": ("red", "#cf222e"),
@@ -42,7 +42,6 @@ _TOPICS = {
 _CHOSEN = "optimize chose these, which you can paste in its place:"
 _BEST = "What would help most:"
 _PLAIN = ("", "inherit")
-_QUOTED = r"`([^`]+)`"
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,9 @@ class Explanation(View):
         )
         decisions, schedule = (*own, *scalar, *inspect_loops(chosen)), chosen.rewritten.schedule
         notes = tuple(map(render, decisions))
-        groups = [*_summarize(chosen, decisions), *_group(chosen, notes)]
+        groups = [*_summarize(chosen, decisions), *_group_notes(chosen, notes)]
         suggestion = advice.suggest(chosen, scalar)
-        pieces = _pieces(groups, schedule, suggestion)
+        pieces = _styled_text(groups, schedule, suggestion)
         self = super().__new__(cls, "".join(text for text, _ in pieces))
         self.notes, self.schedule, self.suggestion = notes, schedule, suggestion
         self._chosen, self._call, self._groups = chosen, call, groups
@@ -90,25 +89,25 @@ class Explanation(View):
 
         if self._call is None:
             raise TypeError("tiles depend on sizes: pass the arguments, as in explain(x).plot()")
-        return plots.tiles(tiling.tiling(self._chosen, *self._call, loop), ax)
+        return plots.plot_tiles(tiling.find_tiling(self._chosen, *self._call, loop), ax)
 
     def __rich__(self) -> Text:
         from rich.text import Text
 
-        return Text.assemble(*_pieces(self._groups, self.schedule, self.suggestion))
+        return Text.assemble(*_styled_text(self._groups, self.schedule, self.suggestion))
 
     def _repr_html_(self) -> str:
         rows: list[str] = []
         for group in self._groups:
-            space = ";padding-top:.6em" * bool(rows)
+            space = ";padding-top:.6em" if rows else ""
             rows.append(
-                f'<th colspan="2" style="{display.CELL}{space}">{_html(group.heading)}</th>'
+                f'<th colspan="2" style="{display.CELL}{space}">{_to_html(group.heading)}</th>'
             )
             for topic, text in group.rows:
                 style = f"padding-left:1em;white-space:nowrap;color:{_TOPICS.get(topic, _PLAIN)[1]}"
                 rows.append(
-                    f'<td style="{display.CELL};{style}">{_html(topic)}</td>'
-                    f'<td style="{display.CELL};width:100%">{_html(text)}</td>'
+                    f'<td style="{display.CELL};{style}">{_to_html(topic)}</td>'
+                    f'<td style="{display.CELL};width:100%">{_to_html(text)}</td>'
                 )
         wide = f'colspan="2" style="{display.CELL};padding-top:.6em"'
         if self.schedule:
@@ -116,7 +115,7 @@ class Explanation(View):
             rows.append(f"<th {wide}>{_CHOSEN}</th>")
             rows.append(f"<td {wide}>{display.preformatted(chr(10).join(lines))}</td>")
         if self.suggestion:
-            rows.append(f"<td {wide}><b>{_BEST}</b> {_html(self.suggestion)}</td>")
+            rows.append(f"<td {wide}><b>{_BEST}</b> {_to_html(self.suggestion)}</td>")
         return display.boxed(display.table(rows))
 
 
@@ -128,7 +127,7 @@ def _summarize(chosen: Specialisation, decisions: Sequence[Decision]) -> Iterato
         yield _Group(f"How {name} runs", rows)
 
 
-def _group(chosen: Specialisation, notes: Sequence[Note]) -> Iterator[_Group]:
+def _group_notes(chosen: Specialisation, notes: Sequence[Note]) -> Iterator[_Group]:
     """Yield the notes on the whole function, and then those on each line of the user's source."""
     name = chosen.captured.function.__code__.co_name
     whole = [note for note in notes if not note.subject]
@@ -141,17 +140,17 @@ def _group(chosen: Specialisation, notes: Sequence[Note]) -> Iterator[_Group]:
 
 
 def _rows(notes: list[Note], subject: str) -> list[tuple[str, str]]:
-    def told(note: Note) -> str:
+    def format_note(note: Note) -> str:
         return note.text if note.subject == subject else f"{note.text} ({note.subject})"
 
     ordered = sorted(notes, key=lambda note: list(_TOPICS).index(note.topic))
-    return [(note.topic, told(note)) for note in ordered]
+    return [(note.topic, format_note(note)) for note in ordered]
 
 
-def _pieces(
+def _styled_text(
     groups: list[_Group], schedule: Sequence[str], suggestion: str | None
 ) -> list[tuple[str, str]]:
-    """The text, in stretches that each have one style in a terminal."""
+    """Return the text in pieces, each with its style in a terminal."""
     pieces = []
     for group in groups:
         pieces += [("\n", ""), (group.heading, "bold")]
@@ -164,6 +163,6 @@ def _pieces(
     return pieces[1:]
 
 
-def _html(text: str) -> str:
+def _to_html(text: str) -> str:
     code = f'<code style="{display.MONOSPACE};background:#e9ecef;color:inherit">\\1</code>'
-    return re.sub(_QUOTED, code, html.escape(text))
+    return re.sub(r"`([^`]+)`", code, html.escape(text))

@@ -1,11 +1,11 @@
-"""A kernel's loops as data, from which to write a schedule."""
+"""`Kernel.loops()` describes a kernel's loops as data, from which to write a schedule."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +15,14 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule import threads
 from ast_tools.compiler.schedule.cost import sizes
 from ast_tools.compiler.schedule.cost.inner_loop import is_independent
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
-from ast_tools.report.views.copies import Copies
-from ast_tools.report.views.values import Unknown, Values
+from ast_tools.report.views.copies import Args, Copies, Kwargs
+from ast_tools.report.views.evaluation import Unknown, Values
 
 
 @dataclass(frozen=True)
@@ -45,18 +44,16 @@ class Loop:
     bounds: tuple[str, ...]  # the start, stop and step, or what it iterates over, as source
     trips: int | None  # at most, with these arguments, or None if data decides
     accesses: tuple[Walk, ...]  # those of the loops inside it too
-    carries: Mapping[str, str | None]  # each variable that it hands on, and its operator if any
+    carries: Mapping[str, str | None]  # each loop-carried variable, and its reduction operator
     independent: bool  # its iterations can run in any order, with the same bits
 
 
-def described(
-    chosen: Specialisation, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Loop, ...]:
-    return loops_of(chosen.build_ir(), bound(chosen, args, kwargs))
+def described(chosen: Specialisation, args: Args, kwargs: Kwargs) -> tuple[Loop, ...]:
+    return loops_of(chosen.build_ir(), bind_copies(chosen, args, kwargs))
 
 
-def bound(chosen: Specialisation, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Copies of the arguments by name, since working out a bound runs the user's assignments."""
+def bind_copies(chosen: Specialisation, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+    """Bind copies of the arguments by name. Evaluating a loop bound runs the user's code."""
     copies = Copies(args, kwargs)
     signature = inspect.signature(chosen.captured.function, follow_wrapped=False)
     call = signature.bind(*copies.args, **copies.kwargs)
@@ -65,9 +62,9 @@ def bound(chosen: Specialisation, args: Sequence[Any], kwargs: Mapping[str, Any]
 
 
 def loops_of(function: ir.Function, arguments: Mapping[str, Any]) -> tuple[Loop, ...]:
-    """In the order of the text."""
+    """Describe the function's loops, in source order."""
     nests = (_Nest(function, root, arguments) for root in threads.roots(function))
-    return tuple(nest.described(loop) for nest in nests for loop in ir.loops([nest.root]))
+    return tuple(nest.describe(loop) for nest in nests for loop in ir.loops([nest.root]))
 
 
 class _Nest:
@@ -78,11 +75,11 @@ class _Nest:
             level.loop: count for level, count in sizes.trip_bounds(self.effects).items()
         }
 
-    def described(self, loop: ir.For) -> Loop:
+    def describe(self, loop: ir.For) -> Loop:
         around = [x for x in self.function.ancestors(loop) if isinstance(x, ir.For)]
         carried = sorted(flow.loop_carried(loop))
-        folds = [scalars.match_reduction(self.function, loop.body, name) for name in carried]
-        walks = (self.walk(access, loop) for access in self.effects.accesses if access.level(loop))
+        folds = {x: scalars.match_reduction(self.function, loop.body, x) for x in carried}
+        walks = (self.describe_access(x, loop) for x in self.effects.accesses if x.level(loop))
         independent = False
         with contextlib.suppress(LimitExceeded):
             independent = isinstance(loop, ir.Loop) and is_independent(self.function, loop)
@@ -94,24 +91,18 @@ class _Nest:
             tuple(map(syntax.key, loop.bounds if isinstance(loop, ir.Loop) else loop.leaves[1:])),
             self.trips(loop),
             tuple(dict.fromkeys(walks)),
-            {
-                name: fold.operator if fold else None
-                for name, fold in zip(carried, folds, strict=True)
-            },
+            {name: fold.operator if fold else None for name, fold in folds.items()},
             independent,
         )
 
     def trips(self, loop: ir.For) -> int | None:
         count = self.counts.get(loop)
         with contextlib.suppress(Unknown):
-            value = None if count is None else self.known(count).value
+            value = None if count is None else count.substitute(self.values.resolve).value
             return None if value is None else max(value, 0)
         return None
 
-    def known(self, value: Affine) -> Affine:
-        return value.substitute(self.values.put_in)
-
-    def walk(self, access: Access, loop: ir.For) -> Walk:
+    def describe_access(self, access: Access, loop: ir.For) -> Walk:
         node = access.node.target if isinstance(access.node, ast.AugAssign) else access.node
         return Walk(syntax.key(node), access.base.label, access.writes, self.stride(access, loop))
 
@@ -121,8 +112,9 @@ class _Nest:
         changing = flow.assigned([loop]) & syntax.names_read(access.node)
         if changing and any(place.value.is_opaque for place in access.index):
             return None
-        with contextlib.suppress(Unknown, AttributeError):  # It may be no array.
-            slopes = [self.known(place.value).slope(level.symbol) for place in access.index]
+        with contextlib.suppress(Unknown, AttributeError):  # The base may not be an array.
+            index = (place.value.substitute(self.values.resolve) for place in access.index)
+            slopes = [value.slope(level.symbol) for value in index]
             if not any(slopes) or access.base.node is None:
                 return 0 if {*slopes} <= {0} else None
             array = self.values.of(access.base.node)

@@ -1,4 +1,4 @@
-"""Rendering the compiler's decisions as the sentences of `explain()`."""
+"""`render` turns the compiler's decisions into the sentences of `explain()`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The opening lines of `explain()`: how each nest of the user's source runs."""
+"""The overview is the opening of `explain()`: it says how each nest of the user's source runs."""
 
 from __future__ import annotations
 
@@ -28,12 +28,13 @@ def overview(tree: ast.FunctionDef, decisions: Sequence[Decision]) -> list[tuple
         rows.append((line, f"{subject}, line {line}", _summarize(own, line), has_threads))
 
     for call in dict.fromkeys(x.place for x in decisions if x.place.kind == "helper"):
-        if not any(_contains(loop, call.line) for loop in _outermost(tree)):
+        if not any(_contains(loop, call.line) for loop in _outermost_loops(tree)):
             add_row(format_subject(call), call.line, [x for x in decisions if x.place == call])
-    for loop in _outermost(tree):
+    for loop in _outermost_loops(tree):
         inside = (x for x in decisions if _contains(loop, x.place.line))
         own = [x for x in inside if x.place.kind in ("loop", "helper")]
-        add_row(_subject(loop), loop.lineno, own)
+        subject = f"loop `{loop_name(loop)}`" if isinstance(loop, ast.For) else "a `while` loop"
+        add_row(subject, loop.lineno, own)
     rows.sort()
     found = [(place, words) for _, place, words, _ in rows]
     if len(found) <= MOST_LINES:
@@ -47,19 +48,16 @@ def _contains(loop: ast.stmt, line: int) -> bool:
     return loop.lineno <= line <= (loop.end_lineno or 0)
 
 
-def _outermost(node: ast.AST) -> Iterator[ast.For | ast.While]:
+def _outermost_loops(node: ast.AST) -> Iterator[ast.For | ast.While]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.For | ast.While):
             yield child
         else:
-            yield from _outermost(child)
+            yield from _outermost_loops(child)
 
 
-def _subject(loop: ast.For | ast.While) -> str:
-    if isinstance(loop, ast.While):
-        return "a `while` loop"
-    names = (node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name))
-    return f"loop `{next(names, '_')}`"
+def loop_name(loop: ast.For) -> str:
+    return next((node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name)), "_")
 
 
 def _summarize(decisions: Sequence[Decision], line: int) -> str:

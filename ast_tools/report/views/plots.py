@@ -1,4 +1,4 @@
-"""Drawing with matplotlib, which is an optional extra."""
+"""The tile plot is drawn with matplotlib, which is an optional extra."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _TINTS = ("#cfe3f7", "#fde3c4", "#d3edd3", "#e8dcf3", "#fbd9d9")
 
 
-def axes(given: Axes | None, width: float, height: float) -> Axes:
+def get_axes(given: Axes | None, width: float, height: float) -> Axes:
     if given is not None:
         return given
     try:
@@ -24,9 +24,9 @@ def axes(given: Axes | None, width: float, height: float) -> Axes:
     return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
 
 
-def tiles(tiling: Tiling, ax: Axes | None) -> Axes:
+def plot_tiles(tiling: Tiling, ax: Axes | None) -> Axes:
     is_flat = len(tiling.axes) == 1
-    ax = axes(ax, 7, 2.2 if is_flat else 5.5)
+    ax = get_axes(ax, 7, 2.2 if is_flat else 5.5)
     centres = []
     for at, outline in enumerate(tiling.tiles):
         tint = _TINTS[at % len(_TINTS)] if tiling.is_split else _TINTS[0]
@@ -51,7 +51,7 @@ def tiles(tiling: Tiling, ax: Axes | None) -> Axes:
 
 
 def _corners(outline: Outline) -> np.ndarray:
-    """Down the left side of the iterations' cells, and up the right."""
+    """Return a tile's polygon: down its left side, and then up its right."""
     rows = sorted(outline)
     tops = [row - 0.5 for row in rows]
     spans = list(zip(rows, tops, [*tops[1:], rows[-1] + 0.5], strict=True))
@@ -62,10 +62,9 @@ def _corners(outline: Outline) -> np.ndarray:
 
 def _title(tiling: Tiling) -> str:
     noun, count = "tile" if tiling.is_split else "iteration", len(tiling.tiles)
-    counted = f"{'the first ' * tiling.is_cropped}{count} {noun}{'s' * (count != 1)}"
-    order = (
-        "each waits for those that point to it"
-        if tiling.arrows
-        else "no dependence through an array"
-    )
+    first = "the first " if tiling.is_cropped else ""
+    counted = f"{first}{count} {noun}{'s' * (count != 1)}"
+    order = "no dependence through an array"
+    if tiling.arrows:
+        order = "each waits for those that point to it"
     return "\n".join([f"{tiling.name}: {counted}; {order}", *tiling.remarks])

@@ -1,4 +1,4 @@
-"""Cutting a map's parts into runs that follow the chunks of an array."""
+"""Partitioning cuts a map's parts into runs (ranges of parts) that follow an array's chunks."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from itertools import pairwise
 from ast_tools.runtime.threads import share
 
 
-def between(edges: Sequence[Fraction], parts: int, tiles: int, wanted: int) -> list[list[range]]:
-    """The runs of each task, which has about one `wanted`th of the parts.
+def split_at(edges: Sequence[Fraction], parts: int, tiles: int, wanted: int) -> list[list[range]]:
+    """Return the runs of each of about `wanted` tasks, cut at the chunk boundaries `edges`.
 
     The edges are counted in tiles. A part that crosses one is a run by itself, and ends a task.
     """
@@ -28,18 +28,18 @@ def between(edges: Sequence[Fraction], parts: int, tiles: int, wanted: int) -> l
             crossing.add(part)
     tasks: list[list[range]] = []
     for first, stop in pairwise(sorted(cuts)):
-        stretch = range(first, stop)
+        run = range(first, stop)
         if first in crossing and tasks:
-            tasks[-1].append(stretch)
+            tasks[-1].append(run)
             continue
-        count = max(round(len(stretch) * wanted / parts), 1)
-        pieces = (share(at, count, len(stretch)) for at in range(count))
-        tasks += [[stretch[piece.start : piece.stop]] for piece in pieces]
+        count = max(round(len(run) * wanted / parts), 1)
+        pieces = (share(at, count, len(run)) for at in range(count))
+        tasks += [[run[piece.start : piece.stop]] for piece in pieces]
     return tasks
 
 
-def subtrees(run: range) -> list[range]:
-    """The run as subtrees of `merge_tree`: each a power of two long, at a multiple of that."""
+def to_subtrees(run: range) -> list[range]:
+    """Split a run into subtrees of `merge_tree`: each is 2**k long, at a multiple of 2**k."""
     found = []
     while run:
         longest = 1 << len(run).bit_length() - 1

@@ -1,4 +1,4 @@
-"""The numbers that a nest's symbols stand for in one call."""
+"""`Values` evaluates the symbols of a nest's analysis for the arguments of one call."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import functools
 import importlib
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,9 @@ class Unknown(Exception):
 
 
 class Values:
-    """Follows only the assignments that a wanted value depends on, and only straight-line ones.
+    """Evaluates expressions just before a statement, by running the assignments that they need.
 
-    Loops round the statement are taken at their first iteration.
+    Only straight-line assignments are run. Enclosing loops are taken at their first iteration.
     """
 
     def __init__(
@@ -50,12 +50,13 @@ class Values:
                 self._before.append(ir.assign(owner.variable, owner.start))
 
     def of(self, node: ast.expr) -> Any:
-        return self._evaluated(node, len(self._before))
+        assignment = ast.Assign([ast.Name("__value__", ast.Store())], node)
+        return self._run(assignment, len(self._before))["__value__"]
 
-    def put_in(self, symbol: Symbol) -> Symbol | Affine:
-        """For `replacing`: a parameter becomes its number, so `i * n` becomes affine."""
+    def resolve(self, symbol: Symbol) -> Symbol | Affine:
+        """Replace a parameter by its value, for `substitute`, so that `i * n` becomes affine."""
         if symbol.factors:
-            factors = [factor.substitute(self.put_in) for factor in symbol.factors]
+            factors = [factor.substitute(self.resolve) for factor in symbol.factors]
             varying = [factor for factor in factors if factor.value is None] or [Affine.of(1)]
             scale = math.prod(factor.constant for factor in factors if factor.value is not None)
             return varying[0] * scale if len(varying) == 1 else symbol
@@ -64,7 +65,7 @@ class Values:
         return Affine.of(int(self.of(symbol.node)))
 
     def _variable(self, name: str, at: int) -> Any:
-        """Its value after the first `at` statements."""
+        """Return the variable's value after the first `at` statements."""
         for earlier in reversed(range(at)):
             statement = self._before[earlier]
             if name not in flow.assigned([statement]):
@@ -79,9 +80,6 @@ class Values:
             raise Unknown(name)
         return self._arguments[name]
 
-    def _evaluated(self, node: ast.expr, at: int) -> Any:
-        return self._run(ast.Assign([ast.Name("__value__", ast.Store())], node), at)["__value__"]
-
     def _run(self, node: ast.Assign | ast.AugAssign, at: int) -> dict[str, Any]:
         scope: dict[str, Any] = {}
         inner = set(syntax.assigned_names(node.value)) | {
@@ -93,14 +91,14 @@ class Values:
         }
         for part in ast.walk(node.value if isinstance(node, ast.Assign) else node):
             if isinstance(part, ast.Name) and part.id not in inner:
-                scope[part.id] = self._named(part, at)
+                scope[part.id] = self._look_up(part, at)
         try:
             exec(ast.unparse(ast.fix_missing_locations(syntax.noted(node, lineno=0))), scope)
         except Exception as error:
             raise Unknown(syntax.key(node.value)) from error
         return scope
 
-    def _named(self, node: ast.Name, at: int) -> Any:
+    def _look_up(self, node: ast.Name, at: int) -> Any:
         if syntax.is_local(node):
             return self._variable(node.id, at)
         value = syntax.bound_to(node)
@@ -110,12 +108,12 @@ class Values:
         return getattr(builtins, node.id, None) if value is syntax.UNBOUND else value
 
 
-def number(value: Affine, known: Mapping[Symbol, Any]) -> Any:
-    """The value, given a number or an array of them for each of its symbols."""
+def evaluate_affine(value: Affine, known: Mapping[Symbol, Any]) -> Any:
+    """Evaluate an affine form, given a number or an array of numbers for each symbol."""
     total = value.constant
     for atom, factor in value.terms:
         if not isinstance(atom, Symbol):
-            parts = [number(argument, known) for argument in atom.arguments]
+            parts = [evaluate_affine(argument, known) for argument in atom.arguments]
             total = total + factor * functools.reduce(_FUNCTIONS[atom.function], parts)
         elif atom in known:
             total = total + factor * known[atom]
@@ -124,11 +122,11 @@ def number(value: Affine, known: Mapping[Symbol, Any]) -> Any:
     return total
 
 
-def holds(condition: Condition, known: Mapping[Symbol, Any]) -> Any:
+def evaluate_condition(condition: Condition, known: Mapping[Symbol, Any]) -> Any:
     if condition.kind in (">=", "=="):
-        value = number(condition.value, known)
+        value = evaluate_affine(condition.value, known)
         return value >= 0 if condition.kind == ">=" else value == 0
-    parts: Sequence[Any] = [holds(part, known) for part in condition.parts]
+    parts = [evaluate_condition(part, known) for part in condition.parts]
     if condition.kind == "and":
         return functools.reduce(np.logical_and, parts, True)
     return functools.reduce(np.logical_or, parts, False)

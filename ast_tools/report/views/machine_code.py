@@ -1,4 +1,4 @@
-"""Whether each loop ended up in vector registers, read from LLVM's optimised IR."""
+"""`inspect_loops` reads LLVM's optimised IR to find out whether each loop was vectorized."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ast_tools.compiler.ir.decisions import Place
 from ast_tools.report.views.notes import Compiled
+from ast_tools.report.views.overview import loop_name
 from ast_tools.runtime.guards import guard_failed
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _METADATA = re.compile(r"^!(\d+) = (?:distinct )?!(DILocation|DISubprogram|DIFile)\((.*)\)$", re.M)
 _INSTRUCTION = re.compile(r"^  (?:%\S+ = )?(?:tail )?(\w+) (.*), !dbg !(\d+)", re.M)
 _VECTOR = re.compile(r"<(?:vscale x )?(\d+) x (\w+)>")
-# The rest only rearrange lanes, and are often hoisted out of the loop that they came from.
+# Other opcodes only rearrange lanes, and are often hoisted out of the loop that they came from.
 _MEMORY = ("load", "store")
 _ARITHMETIC = "add sub mul and or xor shl lshr ashr icmp fadd fsub fmul fdiv fneg fcmp call".split()
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
@@ -37,28 +38,26 @@ def inspect_loops(chosen: Specialisation) -> list[Compiled]:
     """Describe the machine code of each source loop that is innermost or has its own vectors."""
     if chosen.arguments is None or chosen.is_interpreted or not chosen.rewritten.decorator:
         return []
-    owners, innermost = _loops(chosen)
+    owners, innermost = _map_lines_to_loops(chosen)
     if not owners:
         return []
     found: dict[int, list[_Instruction]] = defaultdict(list)
-    for instruction in _instructions(chosen.traced_llvm, chosen.filename):
+    for instruction in _parse_instructions(chosen.traced_llvm, chosen.filename):
         if instruction.line in owners:
             found[owners[instruction.line]].append(instruction)
-    names = {
-        node.lineno: next((n.id for n in ast.walk(node.target) if isinstance(n, ast.Name)), "_")
-        for node in ast.walk(chosen.captured.tree())
-        if isinstance(node, ast.For)
-    }
+    nodes = ast.walk(chosen.captured.tree())
+    names = {node.lineno: loop_name(node) for node in nodes if isinstance(node, ast.For)}
     results = []
     for line in sorted(set(owners.values()) & set(names)):
-        text = _vectors(found[line])
+        text = _describe_vectors(found[line])
         if text or line in innermost:
             place = Place("loop", line, names[line])
-            results.append(Compiled(place, text or _scalar(found[line]), is_vectorized=bool(text)))
+            description = text or _describe_scalar(found[line])
+            results.append(Compiled(place, description, is_vectorized=bool(text)))
     return results
 
 
-def _vectors(instructions: list[_Instruction]) -> str:
+def _describe_vectors(instructions: list[_Instruction]) -> str:
     shapes = [
         (instruction.opcode, int(match[1]), match[2])
         for instruction in instructions
@@ -76,13 +75,13 @@ def _vectors(instructions: list[_Instruction]) -> str:
     return f"vectorised, {width} x {element}"
 
 
-def _scalar(instructions: list[_Instruction]) -> str:
+def _describe_scalar(instructions: list[_Instruction]) -> str:
     bulk = (_BULK.search(instruction.text) for instruction in instructions)
     return next((f"replaced by {match[1]}" for match in bulk if match), "scalar")
 
 
-def _instructions(llvm: str, filename: str) -> Iterator[_Instruction]:
-    """Each instruction that came from the rewritten module, or was inlined into it."""
+def _parse_instructions(llvm: str, filename: str) -> Iterator[_Instruction]:
+    """Yield each instruction that came from the rewritten module, or was inlined into it."""
     nodes = {
         number: dict(re.findall(r'(\w+): !?("[^"]*"|\w+)', fields))
         for number, _, fields in _METADATA.findall(llvm)
@@ -101,11 +100,11 @@ def _instructions(llvm: str, filename: str) -> Iterator[_Instruction]:
             yield _Instruction(int(location["line"]), opcode, text)
 
 
-def _loops(chosen: Specialisation) -> tuple[dict[int, int], set[int]]:
-    """For each rewritten line that does the user's work in a loop, that loop's line in their file.
+def _map_lines_to_loops(chosen: Specialisation) -> tuple[dict[int, int], set[int]]:
+    """Map each rewritten line that does the user's work in a loop to that loop's source line.
 
-    Also gives the lines of the loops that are innermost in the rewrite. Merging partial results
-    is not the user's work, and neither is the path that a failed guard takes.
+    Also return the source lines of the loops that are innermost in the rewrite. Merging partial
+    results is not the user's work, and neither is the path that a failed guard takes.
     """
     origins = chosen.origins
     bodies = (n.body for n in ast.walk(chosen.captured.tree()) if isinstance(n, ast.For))

@@ -58,9 +58,9 @@ from ast_tools.packed import PackedArray as PackedArray
 from ast_tools.packed import bitcast as bitcast
 from ast_tools.packed import pack as pack
 from ast_tools.passes.trees import to_module as to_module
-from ast_tools.report.measure.comparing import compare as compare
+from ast_tools.report.measure.autotuner import tune as tune
+from ast_tools.report.measure.benchmark import compare as compare
 from ast_tools.report.measure.progress_bar import progress as progress
-from ast_tools.report.measure.tuning import tune as tune
 from ast_tools.runtime.sync import Barrier as Barrier
 from ast_tools.runtime.sync import Signal as Signal
 from ast_tools.stack import SymbolTable as SymbolTable

@@ -10,8 +10,9 @@ import libcst as cst
 from libcst.codemod import CodemodContext, ContextAwareTransformer
 
 from ast_tools.passes import trees
+from ast_tools.passes.trees import to_module
 
-__all__ = ["DeepNode", "InsertStatementsVisitor", "make_assign", "to_stmt"]
+__all__ = ["DeepNode", "InsertStatementsVisitor", "make_assign", "to_module", "to_stmt"]
 
 _LAYOUT = frozenset(
     "comma default_indent default_newline footer has_trailing_newline header indent leading_lines "

@@ -100,7 +100,9 @@ class Kernel(Recipe, Generic[P, R]):
         """
         from ast_tools.report.views import loops
 
-        return loops.described(self._without_optimize()._specialise(args, kwargs), args, kwargs)
+        return loops.describe_loops(
+            self._without_optimize()._specialise(args, kwargs), args, kwargs
+        )
 
     def __repr__(self) -> str:
         from ast_tools.compiler.pipeline import format_steps

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -27,23 +26,13 @@ gc.set_threshold(100_000, 20, 100)
 
 ROOT = Path(__file__).parent.parent
 _serial = itertools.count()
-_LINES = (ROOT / "tests" / "quick.txt").read_text().splitlines()
-QUICK = tuple(f"tests/{line}" for line in _LINES if line and not line.startswith("#"))
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Some files take seconds to import, so a quick run opens only those that it lists."""
+    """Some files take seconds to import, so a quick run opens only those that have quick tests."""
     if config.option.markexpr == "quick" and collection_path.match("test_*.py"):
-        file = collection_path.relative_to(ROOT).as_posix()
-        return not any(start.startswith(file) for start in QUICK) or None
+        return "mark.quick" not in collection_path.read_text(encoding="utf-8") or None
     return None
-
-
-@pytest.hookimpl(tryfirst=True)  # before `-m` selects
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.nodeid.startswith(QUICK):
-            item.add_marker("quick")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,25 +40,6 @@ def _private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AST_TOOLS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _no_passes_over_declarations():
-    """Numba builds a pipeline for each function that a module only declares, to no effect."""
-    from numba.core.codegen import CPUCodeLibrary
-
-    optimize = CPUCodeLibrary._optimize_functions
-
-    def on_definitions(library, module):
-        definitions = SimpleNamespace(
-            functions=[f for f in module.functions if not f.is_declaration]
-        )
-        module.data_layout = library.codegen._data_layout
-        optimize(library, definitions)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CPUCodeLibrary, "_optimize_functions", on_definitions)
         yield
 
 

@@ -38,6 +38,7 @@ def test_examples(page, run_script, tmp_path, monkeypatch):
     assert printed.endswith("reached the end")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.S)

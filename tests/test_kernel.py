@@ -36,6 +36,7 @@ def test_has_the_functions_face():
     assert copy.deepcopy(weighted) is weighted
 
 
+@pytest.mark.quick
 def test_defaults_and_keywords():
     assert weighted(X) == 110
     assert weighted(shift=1, x=X, scale=3) == 166
@@ -192,6 +193,7 @@ def test_first_call_from_eight_threads():
     assert len(kernel._dispatcher.signatures) == 2
 
 
+@pytest.mark.quick
 def test_recursion_with_other_types():
     @unroll_by(2)
     def halves(x):

@@ -39,6 +39,7 @@ def private_imports(tree):
                 yield alias.asname or alias.name, f"{node.module}.{alias.name}", is_module
 
 
+@pytest.mark.quick
 def test_every_private_name_that_is_used_is_listed():
     used, shared = set(), {}
     for path in (PACKAGE / "numba_api").glob("*.py"):
@@ -51,7 +52,9 @@ def test_every_private_name_that_is_used_is_listed():
             if local in extending.__all__:
                 shared[local] = full
     for path in PACKAGE.rglob("*.py"):
-        for local, name in re.findall(rf"\b({'|'.join(shared)})\.(\w+)", path.read_text()):
+        if "extending" not in (text := path.read_text()) and path.parent.name != "numba_api":
+            continue
+        for local, name in re.findall(rf"\b({'|'.join(shared)})\.(\w+)", text):
             used.add(f"{shared[local]}.{name}")
     listed = {f"{m}.{n.split('.')[0]}" for m, text in names.USED.items() for n in text.split()}
     assert "numba.core.cgutils.pack_array" in used

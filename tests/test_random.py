@@ -31,6 +31,7 @@ def sample(seed, n):
     return out
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("word", "expected"),
     [

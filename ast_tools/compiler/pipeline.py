@@ -17,8 +17,8 @@ from ast_tools.compiler.frontend.reading import Reader, read
 from ast_tools.compiler.frontend.source.capture import Captured
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.ir.types import Type
-from ast_tools.compiler.lowering.finish import finished
-from ast_tools.compiler.lowering.words import word_loops
+from ast_tools.compiler.lowering.bits import word_loops
+from ast_tools.compiler.lowering.finish import lower_function
 from ast_tools.compiler.normalize import expand, helpers, members
 from ast_tools.compiler.normalize.iteration import convert_to_ranges
 from ast_tools.compiler.options import Options
@@ -129,7 +129,7 @@ def _apply_and_lower(
     for step in steps:
         function = ir.run_stage(step.apply, function)
     function = members.restore_members(helpers.restore_calls(function), unchanged)
-    result = finished(function)
+    result = lower_function(function)
     if optimize := next((step for step in steps if isinstance(step, Optimize)), None):
         result = ir.run_stage(
             optimize_helpers, result, optimize.for_helpers(), _apply_to_best_form, active
@@ -160,7 +160,7 @@ def reference(
                 function = Reader(oracle, options).infer_types(captured, arguments)
             if expand.uses(function, reversed):
                 function = ir.run_stage(convert_to_ranges, function)
-        return emit(finished(replace(expand.erase_macros(function), types=None)))
+        return emit(lower_function(replace(expand.erase_macros(function), types=None)))
 
 
 def _order_steps(steps: Sequence[ir.Step]) -> list[ir.Step]:

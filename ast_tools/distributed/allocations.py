@@ -42,7 +42,7 @@ def match_allocation(call: ast.Call) -> tuple[ast.expr, ast.expr] | None:
 def match_copy(call: ast.Call) -> ast.Name | None:
     """Return the `a` of `a.copy()` or `np.copy(a)`, or None for any other call."""
     source = None
-    if syntax.calls(call, np.copy):
+    if syntax.is_call_to(call, np.copy):
         source = call.args[0]
     elif isinstance(call.func, ast.Attribute) and call.func.attr == "copy":
         source = call.func.value

@@ -85,7 +85,7 @@ class Entry:
             local.captured, kernel._steps, local.options, oracle, local.types
         )
         stepped = guarding.remove_shortcuts(stepped)
-        checked, self.function = finish.checked(stepped), finish.finished(stepped)
+        checked, self.function = finish.check_marks(stepped), finish.lower_function(stepped)
         self.lines = local.captured.lines
         if local.options.backend != "numba":
             cause = f"Its backend is {local.options.backend!r}, and workers run compiled code."
@@ -201,7 +201,7 @@ class Entry:
         plain = (*self.fetch_for(statement), statement)
         if pair := allocations.match_fill(target, value):
             done = hook("fill", _bind_to_call(Call.fill), [*pair], lambda *_: types.boolean)
-            return (ir.If(syntax.negation(done), plain),)
+            return (ir.If(syntax.negate(done), plain),)
         if (new := self.hook_allocation(target, value)) is None:
             return plain
         assert isinstance(value, ast.Call)

@@ -39,7 +39,7 @@ def hook(
 
         return result(given, extra), emit
 
-    function = syntax.refer(intrinsic(typer), name)
+    function = syntax.global_name(intrinsic(typer), name)
     return syntax.call(function, syntax.tuple_of(*values), typed or syntax.literal(None))
 
 

@@ -182,7 +182,7 @@ class ModuleBuilder:
     def module(self, function: ir.Function, role: str) -> code.Module:
         # Under the kernel's own name, the entry would catch the kernel's calls of itself.
         stem = function.node.name if function.node.name.isidentifier() else "anonymous"
-        node = syntax.noted(function.node, name=Names.anywhere(function).new(f"{stem}_{role}"))
+        node = syntax.copy_with(function.node, name=Names.anywhere(function).new(f"{stem}_{role}"))
         rewritten = emit(replace(function, node=node))
         return code.Module(rewritten, function.options, rewritten.remaining_locals(self.declared))
 
@@ -200,7 +200,7 @@ class ModuleBuilder:
         definition = ir.Definition(shifted, (index, first, values), (one,), function.span.line)
         function = replace(
             function,
-            node=syntax.noted(function.node, args=header.args),
+            node=syntax.copy_with(function.node, args=header.args),
             body=(ir.Simple(ast.Return(launch)),),
             definitions=(*function.definitions, definition),
         )

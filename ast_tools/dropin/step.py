@@ -43,7 +43,7 @@ class Njit(Optimize):
         loops = ir.loops(function.body)
         lines = {loop.line for loop in loops}
         lines |= {x.span.line if x.span.file == function.span.file else 0 for x in loops if x.span}
-        function = ir.run_stage(prange.threaded, ir.run_stage(pin_prange_bodies, function))
+        function = ir.run_stage(prange.schedule_pranges, ir.run_stage(pin_prange_bodies, function))
         if lines.issuperset(self.prange_lines):
             return function
         reason = (

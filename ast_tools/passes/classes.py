@@ -38,8 +38,8 @@ def update_methods(cls: type, before: ast.ClassDef, node: ast.ClassDef, builder:
 
 
 def _strip_method_bodies(node: ast.ClassDef) -> ast.ClassDef:
-    body = [syntax.noted(s, body=[]) if isinstance(s, Function) else s for s in node.body]
-    return syntax.noted(node, body=body, decorator_list=[])
+    body = [syntax.copy_with(s, body=[]) if isinstance(s, Function) else s for s in node.body]
+    return syntax.copy_with(node, body=body, decorator_list=[])
 
 
 def _find_method(cls: type, node: ast.ClassDef, wanted: Function) -> FunctionType | None:

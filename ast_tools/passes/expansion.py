@@ -145,14 +145,14 @@ class _Round:
             (condition,) = expand.arguments_of(use.call, markers.inline)
             new = ir.replace_statements(block, [branch], expand.select_arm(branch, condition))
         else:
-            assert isinstance(old, ir.Each)
+            assert isinstance(old, ir.ForEach)
             live = variables.live(syntax.assigned_names(old.target)) | use.enclosing
             new = self.unroll(old, live)
         return (*map(ir.Simple, declared), *new, *variables.preserve_scope(node, new))
 
-    def unroll(self, each: ir.Each, live: set[str]) -> ir.Block:
+    def unroll(self, each: ir.ForEach, live: set[str]) -> ir.Block:
         loop, names = expand.mark_unrolling(each), Names(self.taken)
-        assert isinstance(loop, ir.Loop | ir.Each) and loop.unrolled
+        assert isinstance(loop, ir.Loop | ir.ForEach) and loop.unrolled
         if not (factor := loop.unrolled.factor):
             return expand.unroll_fully(loop, live, names, limit=_LIMIT)[0]
         copies.check_size(loop, factor, f"unroll_by cannot unroll loop `{loop.name}`", _LIMIT)
@@ -198,13 +198,13 @@ def _batch_range(loop: ir.Loop, call: ast.expr, factor: int, names: Names) -> ir
         bounds["step"] = ast.Attribute(temporary, "step", ast.Load())
     plain = replace(loop, **bounds)
     bodies = copies.copy_body(
-        plain.body, plain.target, batches.offsets(plain, factor), names, False
+        plain.body, plain.target, batches.copy_indices(plain, factor), names, False
     )
-    loops, _ = batches.counted(plain, factor, sum(bodies, ()), names)
+    loops, _ = batches.build_range_loops(plain, factor, sum(bodies, ()), names)
     return (ir.assign(temporary, call), *loops) if bounds else loops
 
 
-def _batch_items(loop: ir.Each, factor: int, names: Names) -> ir.Block:
+def _batch_items(loop: ir.ForEach, factor: int, names: Names) -> ir.Block:
     """Unroll a loop over any iterable, drawing each item only when its copy of the body runs."""
     before: ir.Block = ()
     items = loop.iterable
@@ -214,9 +214,9 @@ def _batch_items(loop: ir.Each, factor: int, names: Names) -> ir.Block:
         before, items = (ir.assign(temporary, items),), temporary
     # Unlike some iterators, a generator stays exhausted, and can be looped over again.
     item = syntax.name("item")
-    source = ast.GeneratorExp(item, [ast.comprehension(syntax.stored(item), items, [], 0)])
-    setup, loops = batches.drawn(loop, factor, source, names)
-    assert isinstance(loops, ir.Each)
+    source = ast.GeneratorExp(item, [ast.comprehension(syntax.as_store(item), items, [], 0)])
+    setup, loops = batches.unroll_iterator(loop, factor, source, names)
+    assert isinstance(loops, ir.ForEach)
     # A `break` must release the iterator, as the original loop did, so that its cleanup runs.
     release = ir.from_template("items = None", items=loops.iterable)
     return (*before, setup, loops, *([release] if copies.has_break(loop.body) else []))

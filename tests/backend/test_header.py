@@ -10,6 +10,8 @@ from ast_tools.backend import captured
 from ast_tools.backend.header import format_header
 from ast_tools.compiler.options import Options
 
+pytestmark = pytest.mark.quick
+
 
 def test_reads_as_a_module_written_by_hand():
     bindings = {"xp": np, "root": math.sqrt, "many": numba.prange, "LIMIT": math.inf, "N": (1, "a")}

@@ -5,6 +5,8 @@ from numba.extending import overload, register_jitable
 
 from ast_tools import jit
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_helper_takes_each_kernels_options():
     @numba.njit

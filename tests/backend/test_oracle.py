@@ -6,6 +6,8 @@ from ast_tools.backend.oracle import NumbaOracle, native_type, plain_type
 from ast_tools.compiler.frontend.source.capture import capture
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, Type
 
+pytestmark = pytest.mark.quick
+
 VECTOR = Type("array", "", 1, "C", (FLOAT64,))
 
 

@@ -14,6 +14,8 @@ from ast_tools.distributed import boxes, footprints
 from ast_tools.distributed.blocks import Changes, Patch
 from ast_tools.distributed.memory import ArraySpec
 
+pytestmark = pytest.mark.quick
+
 SIZE, WIDTH = 100, 3
 
 

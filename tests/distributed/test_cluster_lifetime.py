@@ -113,6 +113,7 @@ def test_a_worker_that_stops_in_mid_run_changes_no_bit(client, tmp_path):
     client.wait_for_workers(2)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "kernel, reason",
     [

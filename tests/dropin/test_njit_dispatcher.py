@@ -37,6 +37,7 @@ def reason(kernel, *args):
     return next((note.text for note in notes if note.topic == "untouched"), None)
 
 
+@pytest.mark.quick
 def test_a_rewritten_function_is_a_kernel_and_a_dispatcher(capsys):
     assert_identical(summed(A), SUMS)
     assert reason(summed) is None and "run_may" not in summed.source()

@@ -65,6 +65,7 @@ def test_what_cannot_be_decided_runs_on_threads_with_its_reductions():
     assert "`foreign`" in notes(mixed)["trusted"] and "random" in notes(mixed)["trusted"]
 
 
+@pytest.mark.quick
 def test_a_certain_dependence_runs_in_order_with_one_warning():
     @parallel
     def running(x, out):

@@ -7,7 +7,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.frontend.reading import Reader, read
 from ast_tools.compiler.frontend.source.capture import capture
-from ast_tools.compiler.lowering.finish import lowered
+from ast_tools.compiler.lowering.finish import expand_marks
 from ast_tools.compiler.normalize import helpers
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.pipeline import step_of
@@ -52,7 +52,7 @@ def grow(stack, dice, plain, function, nest, tally, first=None):
         stack.append(propose(site))
         try:
             stepped = ir.run_stage(step_of(decorated(plain, stack[-1:])._steps[0]).apply, function)
-            lowered(helpers.restore_calls(stepped))
+            expand_marks(helpers.restore_calls(stepped))
         except (TransformError, LimitExceeded) as refusal:  # A kernel words TooHard as a refusal.
             assert isinstance(refusal, LimitExceeded) or refusal.span and refusal.remedy, refusal
             assert kind != "optimize" or len(stack) > 1, "optimize never refuses"

@@ -133,7 +133,7 @@ def as_if_large(wanted, native):
 
     In CPython, the parts of a map run from last to first.
     """
-    finished = pipeline.finished
+    finished = pipeline.lower_function
 
     def launched(statement):
         if mark := getattr(statement, "mapped", None):
@@ -150,7 +150,7 @@ def as_if_large(wanted, native):
 
     with ExitStack() as patches:
         if wanted:
-            patches.enter_context(patch.object(pipeline, "finished", finished_eagerly))
+            patches.enter_context(patch.object(pipeline, "lower_function", finished_eagerly))
             patches.enter_context(patch.object(sizing, "TILE_WORK", 32))
         if not native:
             patches.enter_context(patch.object(threads, "run_may", backwards))

@@ -18,6 +18,8 @@ from ast_tools import (
 )
 from benchmarks import workloads
 
+pytestmark = pytest.mark.quick
+
 VECTOR, MATRIX = np.zeros(3), np.zeros((3, 3))
 
 

@@ -4,6 +4,8 @@ from onnx import helper
 
 from ast_tools import ops
 
+pytestmark = pytest.mark.quick
+
 X, W = np.zeros((2, 6, 5, 5), "f4"), np.zeros((4, 6, 3, 3), "f4")
 BYTES = {"x": X.astype("u1"), "w": W.astype("i1")}
 

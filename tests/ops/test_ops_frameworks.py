@@ -62,6 +62,7 @@ def test_torch_conv_transpose():
     same(got, reference.conv_transpose(x, w, stride, cropped, dilation, groups))
 
 
+@pytest.mark.quick
 def test_torch_max_pool():
     x = np.float32([[[-1, -5, np.nan, -2, -3]]])
     # A fourth window would start in the padding on the right.
@@ -143,6 +144,7 @@ def test_stablehlo_batch_groups():
     same(got, np.concatenate(list(map(reference.conv, np.split(x, 2), np.split(w, 2))), 1))
 
 
+@pytest.mark.quick
 def test_stablehlo_window_reversal():
     x, w = whole((1, 1, 6)), whole((1, 1, 3))
     want = [x[0, 0, at : at + 3][::-1] @ w[0, 0] for at in range(4)]

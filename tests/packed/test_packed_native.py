@@ -100,6 +100,7 @@ def test_arithmetic_and_masks():
     check(mixed, 2, sample(21, 2, np.uint8))
 
 
+@pytest.mark.quick
 def test_creation():
     @njit
     def create(encoding, values, buffer):

@@ -16,6 +16,8 @@ from hypothesis.extra import numpy as npst
 from ast_tools import Packed, PackedArray, bitcast, pack
 from ast_tools.packed import encoding
 
+pytestmark = pytest.mark.quick
+
 KINDS = [(bits, dtype) for bits in (1, 2, 4) for dtype in (np.bool_, np.uint8, np.int8)]
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 

@@ -30,6 +30,8 @@ from ast_tools.passes import (
     remove_asserts,
 )
 
+pytestmark = pytest.mark.quick
+
 
 class Replace(Pass):
     """Replaces text, and adds names."""

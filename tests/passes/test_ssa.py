@@ -161,6 +161,7 @@ def seen(function, *arguments):
         return repr(error)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
 def test_constructs(define, body):
     plain = define(body)

@@ -25,6 +25,8 @@ from ast_tools.transformers.symbol_replacer import replace_symbols
 from ast_tools.utils import BiMap
 from ast_tools.visitors.node_finder import NodeFinder
 
+pytestmark = pytest.mark.quick
+
 parse, expression = cst.parse_module, cst.parse_expression
 LEVEL = "global"
 

@@ -54,6 +54,7 @@ def assert_right(function, name):
     assert_identical(outcome(function, make()), outcome(TODAY[name].py_func, make()))
 
 
+@pytest.mark.quick
 @each_release
 def test_packed_bytes_and_pickles_open(release):
     lines = (HERE / release / "stored" / "packed_bytes.txt").read_text().split()
@@ -194,6 +195,7 @@ def accepts(new, old):
 
 @each_release
 def test_public_names_resolve_and_take_the_arguments_they_took(release):
-    names = public_names(release)
+    removed = ("begin_rewrite", "end_rewrite")  # CHANGELOG.md gives the upgrade step.
+    names = {n: old for n, old in public_names(release).items() if not any(x in n for x in removed)}
     found = {name: parameters(pkgutil.resolve_name(name)) for name in names}
     assert {n: found[n] for n, old in names.items() if old and not accepts(found[n], old)} == {}

@@ -58,6 +58,7 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("line", "text"),
     [
@@ -124,12 +125,12 @@ def test_the_module_runs():
 
 BRIEF_DEMO = """
 import sys
-from ast_tools.report.measure import comparing
+from ast_tools.report.measure import benchmark
 from ast_tools.report.measure import timing
 sys.path.insert(0, sys.argv[1])
 import demo
 
-timing.SECONDS_EACH, comparing.INTERPRETER_SECONDS = 0.01, 0
+timing.SECONDS_EACH, benchmark.INTERPRETER_SECONDS = 0.01, 0
 calls = demo.everyday_calls()[-1:]  # `make installs` runs them all.
 demo.everyday_calls = lambda: calls
 sys.exit(demo.main(sys.argv[2]))

@@ -20,7 +20,7 @@ from ast_tools import (
     tile_map,
     unroll_by,
 )
-from ast_tools.report.measure import comparing, timing
+from ast_tools.report.measure import benchmark, timing
 from ast_tools.report.measure.comparison import Comparison, Row, format_duration
 from ast_tools.report.measure.differences import find_differences
 from ast_tools.report.views.copies import Copies
@@ -52,6 +52,7 @@ def answers(comparison):
     return {row.name: row.answer for row in comparison.rows}
 
 
+@pytest.mark.quick
 def test_the_table():
     found = compare(dot, X, X)
     assert answers(found) == {"CPython": "identical", "njit": "reference", "dot": "regrouped"}
@@ -114,15 +115,15 @@ def test_overlapping_arguments_stay_so_and_the_guard_is_reported():
 
 
 def test_a_rewrite_that_regroups_nothing_is_held_to_every_bit(monkeypatch):
-    monkeypatch.setattr(comparing._Trial, "may_regroup", lambda *_: False)
+    monkeypatch.setattr(benchmark._Trial, "may_regroup", lambda *_: False)
     found = compare(dot, X, X)
     assert found["dot"].answer == "different" and not found.agrees
 
 
 def test_cpython_is_skipped_or_stopped_when_slow(monkeypatch):
-    monkeypatch.setattr(comparing, "INTERPRETER_SECONDS", 0.0)
+    monkeypatch.setattr(benchmark, "INTERPRETER_SECONDS", 0.0)
     assert "CPython: one call would take too long" in str(compare(dot, X, X))
-    monkeypatch.setattr(comparing, "_INTERPRETER_FACTOR", 0)
+    monkeypatch.setattr(benchmark, "_INTERPRETER_FACTOR", 0)
     tracer = sys.gettrace()
     assert compare(dot, X, X)["CPython"].answer == "skipped"
     assert sys.gettrace() is tracer

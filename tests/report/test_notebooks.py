@@ -12,9 +12,9 @@ ROOT = Path(__file__).parents[2]
 BRIEFLY = f"""
 import sys
 sys.path.insert(0, {str(ROOT)!r})
-from ast_tools.report.measure import comparing
+from ast_tools.report.measure import benchmark
 from ast_tools.report.measure import timing
-timing.SECONDS_EACH = comparing.INTERPRETER_SECONDS = 0.01
+timing.SECONDS_EACH = benchmark.INTERPRETER_SECONDS = 0.01
 """
 
 NOTEBOOKS = {path.stem: path for path in sorted(ROOT.glob("notebooks/*.ipynb"))}

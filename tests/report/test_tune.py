@@ -9,7 +9,7 @@ from ast_tools import jit, njit, optimize, tile, tune
 from ast_tools.backend import cache
 from ast_tools.compiler.schedule.alternatives import Alternatives
 from ast_tools.compiler.schedule.optimize import Optimize
-from ast_tools.report.measure import tuning
+from ast_tools.report.measure import autotuner
 
 
 def column_sums(a, out):
@@ -43,7 +43,7 @@ def test_the_winner_is_printed_returned_and_remembered(monkeypatch, tmp_path, ca
         self.end = 0
         return 2.0
 
-    monkeypatch.setattr(tuning._Tuner, "gain", first_wins)
+    monkeypatch.setattr(autotuner._Tuner, "gain", first_wins)
     a, out = floats(70, 130), floats(130)
     before, want = out.copy(), out.copy()
     kernel = tune(column_sums, a, out=out, seconds=1000)
@@ -56,10 +56,10 @@ def test_the_winner_is_printed_returned_and_remembered(monkeypatch, tmp_path, ca
 
     timed.clear()
     assert tune(column_sums, a, out=out)._steps == kernel._steps and not timed
-    name = tuning._Tuner(jit(column_sums), (a,), {"out": out}, 0).cache_key()
+    name = autotuner._Tuner(jit(column_sums), (a,), {"out": out}, 0).cache_key()
     for damaged in b"[('Tile', ((('nowhere', 4),),))]", b"\xff[(", b"[('Unheard', ())]", b"7":
         cache.write(name, damaged)
-        assert tuning._Tuner(jit(column_sums), (a,), {"out": out}, 0).load(name) is None
+        assert autotuner._Tuner(jit(column_sums), (a,), {"out": out}, 0).load(name) is None
 
 
 def test_an_exception_is_passed_on_and_the_arguments_are_untouched():
@@ -101,6 +101,7 @@ def test_a_regrouped_sum_has_no_alternatives():
     assert others and not any("reassociate" in str(step) for step in others)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("decorator", [jit, njit, optimize])
 def test_loops_are_measured_on_the_arguments(decorator):
     j, i = decorator(column_sums).loops(np.asfortranarray(floats(5, 7)), floats(7))

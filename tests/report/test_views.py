@@ -11,6 +11,8 @@ from rich.console import Console
 
 from ast_tools import jit, optimize, tile_map, unroll_by, vectorize
 
+pytestmark = pytest.mark.quick
+
 ESCAPE = re.compile(r"\x1b\[[\d;]*m")
 MARKUP = "<script>alert(1)</script> [bold red]x[/] &amp;"
 

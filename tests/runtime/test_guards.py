@@ -124,6 +124,7 @@ def test_optional_arrays():
     assert both(maybe, a, False) == (False, False)
 
 
+@pytest.mark.quick
 @reflected_lists
 def test_same_view():
     m = np.zeros((4, 4))

@@ -145,6 +145,7 @@ def test_an_exception_from_object_mode_arrives():
         assert traceback.extract_tb(caught.tb)[-1].name == "refuse"
 
 
+@pytest.mark.quick
 def test_fork_results_of_any_type():
     array, pair = body(lambda n, m: np.arange(n + m)), body(lambda n: (6 / n, True))
     maybe, nothing = body(lambda n: n if n > 2 else None), body(lambda: None)

@@ -177,6 +177,7 @@ def test_only_active_lanes_raise():
             function(-5, -9)
 
 
+@pytest.mark.quick
 def test_folds_and_last_lanes():
     def reduce(x, limit):
         j = lanes(0, 7)

@@ -47,7 +47,9 @@ def constants_inside(statement: ir.Statement, known: Constants) -> Constants:
 def constants_after(statement: ir.Statement, known: Constants) -> Constants:
     rest = kill(known, flow.assigned([statement])) if known else {}
     if isinstance(statement, ir.Simple) and isinstance(node := statement.node, ast.Assign):
-        targets = [part for target in node.targets for part, _ in syntax.pairs(target, node.value)]
+        targets = [
+            part for target in node.targets for part, _ in syntax.pair_targets(target, node.value)
+        ]
         if all(isinstance(part, ast.Name) for part in targets) and _is_constant(node.value, rest):
             return {**rest, **dict.fromkeys(syntax.assigned_names(node), statement)}
     return rest
@@ -94,5 +96,10 @@ def _is_foldable(call: ast.Call) -> bool:
     callee = syntax.bound_to(call.func)
     converts = isinstance(callee, type) and issubclass(callee, np.number | int | float)
     in_math = getattr(math, getattr(callee, "__name__", ""), None) is callee
-    pure = converts or in_math or isinstance(callee, np.ufunc) or syntax.calls(call, min, max, abs)
+    pure = (
+        converts
+        or in_math
+        or isinstance(callee, np.ufunc)
+        or syntax.is_call_to(call, min, max, abs)
+    )
     return pure and not call.keywords

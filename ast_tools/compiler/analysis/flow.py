@@ -54,7 +54,7 @@ def upward_exposed(block: Sequence[ir.Statement]) -> set[str]:
 def loop_carried(loop: ir.For | ir.While) -> set[str]:
     """Return the variables through which a value may pass to a later iteration."""
     targets = (
-        set(syntax.assigned_names(loop.target)) if isinstance(loop, ir.Loop | ir.Each) else set()
+        set(syntax.assigned_names(loop.target)) if isinstance(loop, ir.Loop | ir.ForEach) else set()
     )
     return (upward_exposed(loop.body) - targets) & assigned(loop.body)
 
@@ -136,7 +136,7 @@ def is_shape(node: ast.expr) -> bool:
     if not isinstance(node, ast.Attribute) or node.attr != "shape":
         return False
     owner = syntax.type_of(node.value)
-    return owner.kind == "array" if owner else not syntax.info(node).written
+    return owner.kind == "array" if owner else not syntax.info(node).source
 
 
 def is_invariant(node: ast.expr, changed: Collection[str]) -> bool:
@@ -154,10 +154,10 @@ def is_invariant(node: ast.expr, changed: Collection[str]) -> bool:
         fixed = is_shape(node.value) or owner and owner.kind == "tuple"
         constant = syntax.integer_of(node.slice) is not None
         return bool(fixed) and constant and is_invariant(node.value, changed)
-    if isinstance(node, ast.Call) and syntax.calls(node, len):
+    if isinstance(node, ast.Call) and syntax.is_call_to(node, len):
         kind = getattr(syntax.type_of(node.args[0]), "kind", "")
         return kind in ("array", "tuple") and is_invariant(node.args[0], changed)
-    if isinstance(node, ast.Call) and syntax.calls(node, min, max, abs, int, np.int64):
+    if isinstance(node, ast.Call) and syntax.is_call_to(node, min, max, abs, int, np.int64):
         parts = node.args
     elif isinstance(node, ast.UnaryOp):
         parts = [node.operand]
@@ -233,7 +233,7 @@ def _live_at_header(loop: ir.For | ir.While, exits: _Exits) -> frozenset[str]:
         if isinstance(loop.test, ast.Constant) and loop.test.value:
             return inside
         return (live | inside) - set(_must_assign(loop.test)) | syntax.names_read(loop.test)
-    assert isinstance(loop, ir.Loop | ir.Each)
+    assert isinstance(loop, ir.Loop | ir.ForEach)
     if isinstance(loop, ir.Loop) and loop.mapped:
         live |= {name for partial in loop.mapped.partials for name, _ in partial.results}
         live |= syntax.names_read(*loop.bounds)

@@ -54,7 +54,7 @@ def _is_tested(function: ir.Function, statement: ir.Statement, divisor: ast.expr
 
 
 def _rules_out_zero(test: ast.expr, divisor: ast.expr) -> bool:
-    if not isinstance(test, ast.Compare) or not syntax.same(test.left, divisor):
+    if not isinstance(test, ast.Compare) or not syntax.is_same(test.left, divisor):
         return False
     operator, bound = test.ops[0], syntax.value_of(test.comparators[0])
     if not isinstance(bound, int | float):
@@ -83,11 +83,11 @@ class _LowerBounds:
             return self.of_operation(node.left, node.op, node.right)
         if not isinstance(node, ast.Call) or not node.args:
             return _UNKNOWN
-        if syntax.calls(node, math.sqrt, np.sqrt):
+        if syntax.is_call_to(node, math.sqrt, np.sqrt):
             return math.sqrt(max(self.of(node.args[0]), 0))
-        if syntax.calls(node, max) and len(node.args) > 1:
+        if syntax.is_call_to(node, max) and len(node.args) > 1:
             return max(map(self.of, node.args))
-        return 0 if syntax.calls(node, abs, math.exp, np.exp, np.abs, math.fabs) else _UNKNOWN
+        return 0 if syntax.is_call_to(node, abs, math.exp, np.exp, np.abs, math.fabs) else _UNKNOWN
 
     def of_operation(self, left: ast.expr, operator: ast.operator, right: ast.expr) -> float:
         if isinstance(operator, ast.Add):
@@ -134,7 +134,7 @@ class _LowerBounds:
 
 def _is_same_value(one: ast.expr, other: ast.expr) -> bool:
     has_calls = any(isinstance(part, ast.Call) for part in ast.walk(one))
-    return syntax.same(one, other) and not has_calls
+    return syntax.is_same(one, other) and not has_calls
 
 
 def _clamp_product(product: float) -> float:

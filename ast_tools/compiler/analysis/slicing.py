@@ -54,7 +54,7 @@ def extract(block: ir.Block, kept: Collection[ir.Statement], bare: bool = True) 
         if isinstance(new, ir.Loop) and bare:
             new = replace(new, labels=(), aliases=(), unrolled=None, vectorized=None, staged=())
         if isinstance(new, ir.If) and not new.body:
-            new = replace(new, test=syntax.negation(new.test), body=new.orelse, orelse=())
+            new = replace(new, test=syntax.negate(new.test), body=new.orelse, orelse=())
         return replace(new, comments=(), trailing="") if bare else new
 
     return tuple(prune(statement) for statement in block if statement in kept)

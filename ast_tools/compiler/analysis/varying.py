@@ -19,9 +19,9 @@ class VectorCode(syntax.Mark):
     NODE = ast.stmt
 
 
-def variables(loop: ir.Loop) -> set[str]:
+def find_variables(loop: ir.Loop) -> set[str]:
     """Return the variables that can differ between the loop's lanes."""
-    return within(loop.body, {loop.variable, *flow.loop_carried(loop)})
+    return propagate(loop.body, {loop.variable, *flow.loop_carried(loop)})
 
 
 def _has_varying_load(node: ast.AST, varying: set[str]) -> bool:
@@ -29,13 +29,13 @@ def _has_varying_load(node: ast.AST, varying: set[str]) -> bool:
     return any(syntax.names_read(load) & varying for load in loads)
 
 
-def follows_index(index: ast.expr, body: ir.Block, varying: set[str]) -> bool:
+def is_almost_consecutive(index: ast.expr, body: ir.Block, varying: set[str]) -> bool:
     """Return whether this is the loop's index wrapped or clamped: consecutive except at an edge."""
     used = syntax.names_read(index) & varying
     if not used or _has_varying_load(index, varying):
         return False
     loading = [s for s in ir.walk(body) if any(_has_varying_load(x, varying) for x in s.leaves)]
-    if used & within(body, flow.assigned(loading)):
+    if used & propagate(body, flow.assigned(loading)):
         return False
     parts: list[ast.AST] = [index]
     for statement in reversed(list(ir.walk(body))):
@@ -45,11 +45,11 @@ def follows_index(index: ast.expr, body: ir.Block, varying: set[str]) -> bool:
     nodes = [node for part in parts for node in ast.walk(part)]
     nodes = [node for node in nodes if syntax.names_read(node) & varying]
     operators = {type(node.op) for node in nodes if isinstance(node, ast.BinOp)}
-    is_clamped = any(isinstance(n, ast.Compare) or syntax.calls(n, min, max) for n in nodes)
+    is_clamped = any(isinstance(n, ast.Compare) or syntax.is_call_to(n, min, max) for n in nodes)
     return (is_clamped or ast.Mod in operators) and operators <= {ast.Add, ast.Sub, ast.Mod}
 
 
-def within(body: ir.Block, seeds: Iterable[str]) -> set[str]:
+def propagate(body: ir.Block, seeds: Iterable[str]) -> set[str]:
     """Return the seeds, and each variable that depends on them through data or control."""
     found = set(seeds)
     while True:

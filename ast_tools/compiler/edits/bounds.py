@@ -69,7 +69,7 @@ def permute_nest(
     prover: Prover, old: Sequence[ir.Loop], new: Sequence[ir.Loop], body: ir.Block, summary: str
 ) -> ir.Loop:
     """Nest `new`, a permutation of `old`, around `body`, with the same iteration space."""
-    known = tuple(fact for loop in old for fact in loop.known)
+    known = tuple(fact for loop in old for fact in loop.facts)
     headers = list(new)
     missing: list[Condition] = []
     stranded = [x for at, x in enumerate(new) if syntax.names_read(*x.bounds) & _indices(new[at:])]
@@ -77,8 +77,8 @@ def permute_nest(
         if (found := _new_headers(prover, old, new)) is None:
             raise bands.irregular_range_error(stranded[0], summary)
         headers, missing = found
-    headers = [replace(header, known=()) for header in headers]
-    headers[-1] = replace(headers[-1], known=() if missing else known)
+    headers = [replace(header, facts=()) for header in headers]
+    headers[-1] = replace(headers[-1], facts=() if missing else known)
     return bands.build_nest(headers, wrap_in_if(missing, body))
 
 

@@ -88,7 +88,9 @@ def _substitute_in_macros(body: ir.Block, values: Mapping[str, ast.expr]) -> ir.
     def change(node: ast.AST) -> ast.AST | None:
         if isinstance(node, (*syntax.FUNCTIONS, ast.ClassDef)):
             return node
-        marker = syntax.calls(node, markers.unroll, markers.inline) or syntax.info(node).inlined
+        marker = (
+            syntax.is_call_to(node, markers.unroll, markers.inline) or syntax.info(node).inlined
+        )
         return syntax.substitute(node, values) if marker else None
 
     def substitute_in_header(statement: ir.Statement) -> ir.Block:
@@ -128,7 +130,7 @@ def has_break(block: Sequence[ir.Statement]) -> bool:
 
 
 def is_inlined(branch: ir.If) -> bool:
-    return syntax.info(branch.test).inlined or syntax.calls(branch.test, markers.inline)
+    return syntax.info(branch.test).inlined or syntax.is_call_to(branch.test, markers.inline)
 
 
 def _has_continue(block: Sequence[ir.Statement]) -> bool:
@@ -158,7 +160,7 @@ def eliminate_continue(block: ir.Block) -> ir.Block | None:
             return None
         if not body and orelse and not is_inlined(statement):
             statement, body, orelse = (
-                replace(statement, test=syntax.negation(statement.test)),
+                replace(statement, test=syntax.negate(statement.test)),
                 orelse,
                 (),
             )
@@ -209,7 +211,7 @@ def trip_count(loop: ir.Loop) -> ast.expr:
 def is_nonnegative(node: ast.expr) -> bool:
     """Whether the value is a length, or is otherwise known not to be negative."""
     shape = isinstance(node, ast.Subscript) and flow.is_shape(node.value)
-    return shape or syntax.calls(node, len) or syntax.info(node).nonnegative
+    return shape or syntax.is_call_to(node, len) or syntax.info(node).nonnegative
 
 
 def split_remainder(

@@ -260,7 +260,7 @@ class _Distribution:
                     ends[1] = apply_op("max" if sign > 0 else "min", [level.start, level.stop])
                 start = ends[-1].node() if -1 in sides else loop.start
                 stop = (ends[1] + sign).node() if 1 in sides else ends[1].node()
-                loop = replace(loop, start=start, stop=stop, known=())
+                loop = replace(loop, start=start, stop=stop, facts=())
             for at, piece in enumerate(pieces):
                 extra = piece.depth <= depth
                 tests[at] &= equal(level.index, ends[piece.side]) if extra else level.domain

@@ -67,21 +67,21 @@ def element_index(node: ast.AST, array: str, changed: Collection[str]) -> Index 
     return tuple(integers.evaluate(part, changed) for part in parts)
 
 
-def at(index: Index, loop: ir.Loop, value: Affine) -> Index:
+def index_at(index: Index, loop: ir.Loop, value: Affine) -> Index:
     """Return the index in the iteration where the loop's variable has this value."""
     own = next(integers.evaluate(loop.index).symbols())
     return tuple(part.substitute(lambda s: value if s == own else s) for part in index)
 
 
-def previous(index: Index, loop: ir.Loop) -> Index:
-    return at(index, loop, integers.evaluate(loop.index) - (loop.stride or 0))
+def previous_index(index: Index, loop: ir.Loop) -> Index:
+    return index_at(index, loop, integers.evaluate(loop.index) - (loop.stride or 0))
 
 
 def element(array: ast.expr, index: Index) -> ast.expr:
-    return syntax.element(syntax.loaded(syntax.clone(array)), *(part.node() for part in index))
+    return syntax.element(syntax.as_load(syntax.clone(array)), *(part.node() for part in index))
 
 
-def exists(array: ast.expr, index: Index) -> Condition:
+def in_bounds(array: ast.expr, index: Index) -> Condition:
     lengths = (integers.extent(array, axis) for axis in range(len(index)))
     return every(
         (TRUE if part.value is not None and part.value >= 0 else at_most(-n, part)) & less(part, n)
@@ -89,25 +89,25 @@ def exists(array: ast.expr, index: Index) -> Condition:
     )
 
 
-def preloaded(variable: ast.Name, array: ast.expr, index: Index) -> ir.Statement:
+def preload(variable: ast.Name, array: ast.expr, index: Index) -> ir.Statement:
     """Load an element before the loop, or zero if it does not exist: the loop may never read it."""
     type_ = syntax.type_of(variable)
     assert type_ is not None
-    test, zero = exists(array, index).node(), syntax.typed_literal(0, type_)
-    return ir.assign(variable, syntax.typed(ast.IfExp(test, element(array, index), zero)))
+    test, zero = in_bounds(array, index).node(), syntax.typed_literal(0, type_)
+    return ir.assign(variable, syntax.with_type(ast.IfExp(test, element(array, index), zero)))
 
 
-def measures(block: ir.Block) -> set[ast.AST]:
+def shape_uses(block: ir.Block) -> set[ast.AST]:
     """Return the mentions of arrays that read only their shape or dtype."""
     nodes = list(ir.nodes(block))
     found: set[ast.AST] = {
-        n.args[0] for n in nodes if isinstance(n, ast.Call) and syntax.calls(n, len)
+        n.args[0] for n in nodes if isinstance(n, ast.Call) and syntax.is_call_to(n, len)
     }
     sizes = ("shape", "size", "dtype")
     return found | {n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr in sizes}
 
 
-def streams(loop: ir.Loop, changed: Collection[str]) -> Iterator[Stream]:
+def find_streams(loop: ir.Loop, changed: Collection[str]) -> Iterator[Stream]:
     """Yield the loop's streams. `changed` holds the variables the nest assigns, indices aside."""
     stores = [
         node
@@ -117,12 +117,12 @@ def streams(loop: ir.Loop, changed: Collection[str]) -> Iterator[Stream]:
     arrays = {n.value.id: n.value for n in stores if type(n.value) is ast.Name}
     own = next(integers.evaluate(loop.index).symbols())
     for name, array in arrays.items():
-        places = {element_index(n, name, changed) for n in stores if syntax.same(n.value, array)}
+        places = {element_index(n, name, changed) for n in stores if syntax.is_same(n.value, array)}
         index = places.pop()
         if places or index is None or any(part.is_opaque for part in index):
             continue
         slopes = [part.slope(own) for part in index]
-        seen = measures(loop.body) | {
+        seen = shape_uses(loop.body) | {
             node.value
             for node in ir.nodes(loop.body)
             if isinstance(node, ast.Subscript) and element_index(node, name, changed)
@@ -133,7 +133,7 @@ def streams(loop: ir.Loop, changed: Collection[str]) -> Iterator[Stream]:
                 yield Stream(array, index, frozenset(changed))
 
 
-class Unfit(Exception):
+class CannotForward(Exception):
     """The stores are not of a form that can be forwarded."""
 
 
@@ -141,22 +141,22 @@ class Forwarder:
     """This class rewrites a loop's body so that `last` holds the stream's latest element."""
 
     def __init__(self, stream: Stream, loop: ir.Loop, names: Names) -> None:
-        self.stream, self.behind = stream, previous(stream.index, loop)
+        self.stream, self.previous_index = stream, previous_index(stream.index, loop)
         self.last, self.before = (
             syntax.name(names.new(f"{stream.array.id}_{role}"), stream.type)
             for role in ("last", "before")
         )
-        self.looks_back = False  # the body reads the previous iteration's element
-        self.looks_back_late = False  # the body does so after storing its own element
+        self.reads_previous = False  # the body reads the previous iteration's element
+        self.reads_previous_late = False  # the body does so after storing its own element
         self.reads_own = False  # the body reads back what it has just stored
-        self.skips = False  # some iterations store nothing
+        self.skips_stores = False  # some iterations store nothing
 
     def body(self, block: ir.Block) -> ir.Block:
         plain = copies.eliminate_continue(block)
         if plain is None:
-            raise Unfit
+            raise CannotForward
         new = self.rewrite_block(plain, False)[0]
-        return (ir.assign(self.before, self.last), *new) if self.looks_back_late else new
+        return (ir.assign(self.before, self.last), *new) if self.reads_previous_late else new
 
     def rewrite_block(self, block: ir.Block, stored: bool) -> tuple[ir.Block, bool]:
         """Rewrite a block. `stored` tracks whether this iteration has stored its element yet."""
@@ -181,7 +181,7 @@ class Forwarder:
         for arm in branch.blocks:
             new, done = self.rewrite_block(arm, stored)
             if not done and not flow.always_exits(arm):
-                self.skips = True
+                self.skips_stores = True
                 new += (ir.assign(self.last, element(self.stream.array, self.stream.index)),)
             arms.append(new)
         test = self.read(branch.test, stored)
@@ -191,22 +191,24 @@ class Forwarder:
         node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
         pairs = updates.assignments((statement,)) or []
         if isinstance(node, ast.AugAssign) and (operand := syntax.type_of(node.value)):
-            old = syntax.noted(syntax.loaded(node.target), type=self.stream.type)
+            old = syntax.copy_with(syntax.as_load(node.target), type=self.stream.type)
             type_ = operator_type(node.op, self.stream.type, operand)
-            pairs = [(node.target, syntax.noted(ast.BinOp(old, node.op, node.value), type=type_))]
+            pairs = [
+                (node.target, syntax.copy_with(ast.BinOp(old, node.op, node.value), type=type_))
+            ]
         if len(pairs) != 1 or not self.is_store(pairs[0][0]) or not syntax.type_of(pairs[0][1]):
-            raise Unfit
+            raise CannotForward
         value = _convert_arms(self.read(pairs[0][1], stored), self.stream.type)
-        keep = () if syntax.same(value, self.last) else (ir.assign(self.last, value),)
+        keep = () if syntax.is_same(value, self.last) else (ir.assign(self.last, value),)
         store = ir.assign(syntax.clone(pairs[0][0]), syntax.clone(self.last))
         return (*keep, replace(store, trailing=statement.trailing))
 
     def read(self, leaf: ast.expr, stored: bool) -> ast.expr:
         def change(node: ast.AST) -> ast.AST | None:
             index = self.stream.index_of(node)
-            if index == self.behind:
-                self.looks_back = True
-                self.looks_back_late |= stored
+            if index == self.previous_index:
+                self.reads_previous = True
+                self.reads_previous_late |= stored
                 return syntax.clone(self.before if stored else self.last)
             if index == self.stream.index and stored:
                 self.reads_own = True
@@ -222,11 +224,11 @@ def _convert_arms(value: ast.expr, type_: Type) -> ast.expr:
     if isinstance(value, ast.IfExp) and whole and whole.is_number:
         exact = whole.kind == "int" and type_.is_integer
         first, second = (
-            _convert_arms(arm if exact else syntax.converted(arm, whole), type_)
+            _convert_arms(arm if exact else syntax.convert(arm, whole), type_)
             for arm in (value.body, value.orelse)
         )
-        return syntax.noted(value, body=first, orelse=second, type=type_)
-    return syntax.converted(value, type_)
+        return syntax.copy_with(value, body=first, orelse=second, type=type_)
+    return syntax.convert(value, type_)
 
 
 def forward_stores(
@@ -240,21 +242,26 @@ def forward_stores(
     if function.options.boundscheck or any(isinstance(s, ir.Guarded) for s in ir.walk(loop.body)):
         return None
     names, body, forwarders = Names.at(function, loop), loop.body, dict[str, Forwarder]()
-    for stream in streams(loop, flow.assigned(loop.body)):
+    for stream in find_streams(loop, flow.assigned(loop.body)):
         forwarder = Forwarder(stream, loop, names)
         try:
             new = forwarder.body(body)
-        except Unfit:
+        except CannotForward:
             continue
-        if forwarder.looks_back or within and forwarder.reads_own and not forwarder.skips:
+        if (
+            forwarder.reads_previous
+            or within
+            and forwarder.reads_own
+            and not forwarder.skips_stores
+        ):
             body, forwarders[stream.array.id] = new, forwarder
     if not forwarders or (guards := _find_guards(Nest(function, [loop]), forwarders)) is None:
         return None
     start = integers.evaluate(loop.start)
     loads = [
-        preloaded(x.last, x.stream.array, at(x.behind, loop, start))
+        preload(x.last, x.stream.array, index_at(x.previous_index, loop, start))
         for x in forwarders.values()
-        if x.looks_back
+        if x.reads_previous
     ]
     placed = ir.clone(ir.inherit_comments(loop, [*loads, replace(loop, body=body)]))
     assert isinstance(placed[-1], ir.Loop)
@@ -277,9 +284,9 @@ def _find_guards(nest: Nest, forwarders: dict[str, Forwarder]) -> list[ir.Guard]
             continue
         for access in accesses:
             fails = FALSE
-            if access.writes and forwarder.skips:
+            if access.writes and forwarder.skips_stores:
                 fails = nest.out_of_bounds(access, access.levels[0].domain)
-            for axis in range(base.rank) if forwarder.looks_back_late else ():
+            for axis in range(base.rank) if forwarder.reads_previous_late else ():
                 fails |= nest.negative_index(access, axis)
             if fails == TRUE:
                 return None

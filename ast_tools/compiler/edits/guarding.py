@@ -52,7 +52,7 @@ def _place_guard(
         if guard and _reads_memory(guard) and not _wraps_only(parent, covered):
             break
         if isinstance(parent, ir.Guarded):
-            if parent.is_sealed:
+            if parent.is_array_code:
                 break
             return function.replace_statements(
                 [parent], [replace(parent, guards=_merge_guards(parent.guards + guards))]
@@ -64,7 +64,7 @@ def _place_guard(
 
 def _reads_memory(guard: ir.Guard) -> bool:
     """Whether the guard reads the contents of an array, or a field of an object."""
-    return guard.inspects or any(
+    return guard.reads_arrays or any(
         objects.is_class_instance(syntax.type_of(x)) for x in ast.walk(guard.fails)
     )
 
@@ -83,7 +83,7 @@ def _merge_guards(guards: Sequence[ir.Guard]) -> tuple[ir.Guard, ...]:
 
     kept = (guard for guard in by_text.values() if not is_implied(guard.fails))
     # Inspectors are costly, so go last.
-    return tuple(sorted(kept, key=lambda guard: guard.inspects))
+    return tuple(sorted(kept, key=lambda guard: guard.reads_arrays))
 
 
 def unwrap(block: ir.Block) -> Iterator[ir.Statement]:
@@ -128,7 +128,7 @@ def copy_untransformed(block: ir.Block) -> ir.Block:
     """Return a copy of the block with guarded code replaced by its fallback, and marks removed."""
 
     def original(statement: ir.Statement) -> ir.Block:
-        if isinstance(statement, ir.Guarded) and not statement.is_sealed:
+        if isinstance(statement, ir.Guarded) and not statement.is_array_code:
             return statement.original
         if isinstance(statement, ir.Loop):
             return (replace(statement, unrolled=None, vectorized=None, staged=()),)
@@ -151,13 +151,15 @@ def remove_shortcuts(function: ir.Function) -> ir.Function:
     def change(site: ir.Statement) -> ir.Block:
         if not isinstance(site, ir.Guarded):
             return (site,)
-        return (replace(site, guards=tuple(guard for guard in site.guards if not guard.shortcut)),)
+        return (
+            replace(site, guards=tuple(guard for guard in site.guards if not guard.is_cost_check)),
+        )
 
     return replace(function, body=ir.transform(function.body, change))
 
 
 def _any_fails(guards: Sequence[ir.Guard]) -> ast.expr:
-    return syntax.joined(ast.Or(), [guard.fails for guard in guards])
+    return syntax.bool_op(ast.Or(), [guard.fails for guard in guards])
 
 
 def _format_names(names: Iterable[str]) -> str:
@@ -204,23 +206,23 @@ def _build_warning(function: ir.Function, guards: list[ir.Guard], flag: list[str
     reported = [guard for guard in guards if not guard.silent]
     if not reported or not function.warns:
         return ()
-    races = [guard for guard in reported if guard.inspects]
+    races = [guard for guard in reported if guard.reads_arrays]
     if function.options.honours_prange and races:
-        others = [guard for guard in guards if not guard.inspects]
+        others = [guard for guard in guards if not guard.reads_arrays]
         text = f"A prange loop in `{function.node.name}` ran in order, on one thread"
         raced = _call_warner("race_found", f"{text}: {' or '.join(_reasons(races))}", flag)
         if not others:
             return (raced,)
-        only_cause = syntax.negation(_any_fails(others))
+        only_cause = syntax.negate(_any_fails(others))
         return (ir.If(only_cause, (raced,), _build_warning(function, others, flag)),)
     reasons = " or ".join(_reasons(reported))
     warn = _call_warner("guard_failed", f"{function.node.name} ran untransformed: {reasons}", flag)
     if reported == guards:
         return (warn,)
-    tests = [guard.fails for guard in reported if not guard.inspects]
+    tests = [guard.fails for guard in reported if not guard.reads_arrays]
     if len(tests) < len(reported):  # An inspector is never run for the sake of a warning.
-        tests.append(syntax.negation(_any_fails([guard for guard in guards if guard.silent])))
-    return (ir.If(syntax.joined(ast.Or(), tests), (warn,)),)
+        tests.append(syntax.negate(_any_fails([guard for guard in guards if guard.silent])))
+    return (ir.If(syntax.bool_op(ast.Or(), tests), (warn,)),)
 
 
 def _call_warner(warner: str, message: str, flag: list[str]) -> ir.Statement:
@@ -233,7 +235,9 @@ def _call_warner(warner: str, message: str, flag: list[str]) -> ir.Statement:
 def expand_guards(function: ir.Function) -> ir.Function:
     """Turn each `ir.Guarded` into an `if`, and arrange for at most one warning in a call."""
     sites = [s for s in ir.walk(function.body) if isinstance(s, ir.Guarded)]
-    warned = [s for s in sites if function.warns and not s.is_sealed and _should_warn(function, s)]
+    warned = [
+        s for s in sites if function.warns and not s.is_array_code and _should_warn(function, s)
+    ]
     looping = any(isinstance(a, ir.For | ir.While) for s in warned for a in function.ancestors(s))
     flag = [Names.anywhere(function).new("warned")] if len(warned) > 1 or looping else []
     for site in sites:
@@ -248,7 +252,7 @@ def expand_guards(function: ir.Function) -> ir.Function:
             isinstance(s, ir.Loop) and s.mapped and s.mapped.run == "must"
             for s in ir.walk(site.body)
         )
-        fatal = [guard for guard in site.guards if guard.fatal or must and not guard.shortcut]
+        fatal = [guard for guard in site.guards if guard.fatal or must and not guard.is_cost_check]
         mild = [guard for guard in site.guards if not (guard.fatal or must)]
         result = site.body
         if mild:
@@ -260,7 +264,7 @@ def expand_guards(function: ir.Function) -> ir.Function:
                 f'{function.node.name} cannot run under run="must": {guard.reason}'
             )
             error = ir.from_template(
-                "raise kind(text)", kind=syntax.refer(GuardError, "GuardError"), text=text
+                "raise kind(text)", kind=syntax.global_name(GuardError, "GuardError"), text=text
             )
             result = (ir.If(guard.fails, (error,), line=site.line), *result)
         return result

@@ -83,7 +83,7 @@ class Interior:
         node = self.simplify_node(statement.node)
         found = {}
         for target in node.targets if isinstance(node, ast.Assign) else ():
-            for name, value in syntax.pairs(target, node.value):
+            for name, value in syntax.pair_targets(target, node.value):
                 if isinstance(name, ast.Name) and type_of(value) == INT64:
                     found[name.id] = self.resolve(value)
         self.forget(statement)
@@ -175,11 +175,11 @@ class Interior:
 
     def simplify_index(self, node: ast.expr, parts: list[ast.expr]) -> ast.expr | None:
         """Return what a clamp, a reflection or a wrap equals in the interior, or None."""
-        if syntax.calls(node, min, max) and len(parts) == 2:
-            sign = 1 if syntax.calls(node, max) else -1
+        if syntax.is_call_to(node, min, max) and len(parts) == 2:
+            sign = 1 if syntax.is_call_to(node, max) else -1
             gap = (self.resolve(parts[0]) - self.resolve(parts[1])) * sign
             return parts[0] if self.try_narrow(gap) else parts[1] if self.try_narrow(-gap) else None
-        if syntax.calls(node, abs):
+        if syntax.is_call_to(node, abs):
             return parts[0] if self.try_narrow(self.resolve(parts[0])) else None
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
             value, modulus = map(self.resolve, parts)
@@ -202,12 +202,12 @@ class Interior:
             truth = next(decided, None)
             if truth is None:
                 link = ast.Compare(sides[at], [operator], [sides[at + 1]])
-                left.append(syntax.noted(link, type=BOOL))
+                left.append(syntax.copy_with(link, type=BOOL))
             elif not truth:
                 return simplify.decided_constant(False)
         if len(left) == len(node.ops):
             return node
-        return syntax.joined(ast.And(), left) if left else simplify.decided_constant(True)
+        return syntax.bool_op(ast.And(), left) if left else simplify.decided_constant(True)
 
 
 def _as_operand(node: ast.expr) -> ast.expr:
@@ -222,5 +222,5 @@ def _unify_arms(node: Any) -> Any:
         return node
     if not type_ or not type_.is_number:
         return node
-    body, orelse = (syntax.converted(arm, type_) for arm in (node.body, node.orelse))
-    return syntax.noted(node, body=body, orelse=orelse)
+    body, orelse = (syntax.convert(arm, type_) for arm in (node.body, node.orelse))
+    return syntax.copy_with(node, body=body, orelse=orelse)

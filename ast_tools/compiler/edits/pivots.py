@@ -26,7 +26,7 @@ from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64
 
 
-def pivot_of(function: ir.Function, loop: ir.For) -> Affine | None:
+def find_pivot(function: ir.Function, loop: ir.For) -> Affine | None:
     """Return the one iteration whose write hits an element that every iteration reads, if any."""
     if not isinstance(loop, ir.Loop) or loop.stride != 1:
         return None
@@ -47,7 +47,7 @@ def split_at_pivot(
     function: ir.Function, old: ir.For, summary: str
 ) -> tuple[ir.Function, ir.Loop] | None:
     """Return the new function and its loop over one side, or None if there is no pivot."""
-    point = pivot_of(function, old)
+    point = find_pivot(function, old)
     if point is None or old.orelse:
         return None
     function = guarding.add_guards(function, [old])
@@ -68,7 +68,7 @@ def split_at_pivot(
         loop,
         start=apply_op("max", [start, evaluate(low)]).node(),
         stop=apply_op("min", [stop, evaluate(high)]).node(),
-        known=(*loop.known, expression("i != k", i=loop.index, k=point.node())),
+        facts=(*loop.facts, expression("i != k", i=loop.index, k=point.node())),
         comments=(),
     )
     first, end = apply_op("max", [start, point]), apply_op("min", [stop, after])

@@ -23,7 +23,7 @@ from ast_tools.errors import UnsupportedError
 def require_counted(loop: ir.For, summary: str) -> ir.Loop:
     if isinstance(loop, ir.Loop):
         return loop
-    assert isinstance(loop, ir.Each)
+    assert isinstance(loop, ir.ForEach)
     raise UnsupportedError(
         summary,
         syntax.span_of(loop.iterable),
@@ -75,9 +75,9 @@ def canonicalize(loop: ir.Loop, names: Names, own_index: bool = False) -> tuple[
     type_ = syntax.type_of(loop.target) or INT64
     if own_index or type_ != INT64 or loop.variable in flow.assigned(loop.body):
         counter = ir.index_target(names.new(f"{loop.variable}_index"))
-        value: ast.expr = syntax.loaded(counter)
+        value: ast.expr = syntax.as_load(counter)
         if type_ != INT64:
-            value = syntax.noted(syntax.cast(value, type_), lossless=True)
+            value = syntax.copy_with(syntax.cast(value, type_), lossless=True)
         new = replace(new, target=counter, body=(ir.assign(loop.target, value), *loop.body))
     elif new.bounds == loop.bounds:
         return (), loop
@@ -133,16 +133,16 @@ def insert_casts(
         type_ = syntax.type_of(node)
         assert type_ is not None
         if type_.is_number:
-            return syntax.cast(syntax.loaded(node), type_)
+            return syntax.cast(syntax.as_load(node), type_)
         items = (syntax.cast(syntax.element(node, at), item) for at, item in enumerate(type_.items))
-        return syntax.noted(syntax.tuple_of(*items), type=type_)
+        return syntax.copy_with(syntax.tuple_of(*items), type=type_)
 
     def change(node: ast.AST) -> ast.AST | None:
         if isinstance(node, ast.AugAssign) and needs_cast(node.target):
             value = ast.BinOp(convert(node.target), node.op, syntax.rewrite(node.value, change))
             type_ = syntax.type_of(node)
             return ir.assign(
-                syntax.noted(node.target, type=type_), syntax.noted(value, type=type_)
+                syntax.copy_with(node.target, type=type_), syntax.copy_with(value, type=type_)
             ).node
         if needs_cast(node) and isinstance(node.ctx, ast.Load):  # type: ignore[attr-defined]
             return convert(node)  # type: ignore[arg-type]

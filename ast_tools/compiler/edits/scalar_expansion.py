@@ -59,13 +59,13 @@ def expand_into_array(
         sizes.append(copies.trip_count(replace(loop, start=start, stop=stop)))
         offset = syntax.subtract(loop.index, start)
         divided = syntax.expression("a // b", a=offset, b=loop.step)
-        index.append(offset if loop.stride == 1 else syntax.noted(divided, type=syntax.INT64))
+        index.append(offset if loop.stride == 1 else syntax.copy_with(divided, type=syntax.INT64))
     kind = Type("array", f"array({type_.name})", len(loops), "C", (type_,))
     array = syntax.name(names.new(f"{name}_all"), kind)
     allocation = syntax.expression(
         "np.empty(shape, dtype)", shape=syntax.group(*sizes), dtype=syntax.number_class(type_)
     )
-    return ir.assign(array, syntax.noted(allocation, type=kind)), syntax.element(array, *index)
+    return ir.assign(array, syntax.copy_with(allocation, type=kind)), syntax.element(array, *index)
 
 
 def expand_into_output(
@@ -95,5 +95,5 @@ def expand_into_output(
     def involved(first: Access, second: Access) -> Condition:
         return TRUE if store.base in (first.base, second.base) else FALSE
 
-    element = syntax.noted(syntax.loaded(target), type=type_)
+    element = syntax.copy_with(syntax.as_load(target), type=type_)
     return element, nest.alias_guards(involved, apart=[store.base])

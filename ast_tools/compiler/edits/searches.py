@@ -34,7 +34,7 @@ from ast_tools.errors import UnsupportedError
 _KEEP_ORDER = "Record the outcome in a variable, or use unroll_by, which keeps the order."
 
 
-def exits(loop: ir.For) -> list[ir.Statement]:
+def find_exits(loop: ir.For) -> list[ir.Statement]:
     """Return the `break` and `return` statements that leave the loop."""
     jumps = slicing.jump_statements(loop.body)
     return [s for s in jumps if isinstance(s.leaves[0], ast.Break | ast.Return)]
@@ -93,7 +93,7 @@ class _Splitter:
         nest.require_no_sync(summary)
         self.nest, self.loop, self.found = nest, loop, found
         self.names, self.summary = names, summary
-        self.options, self.exits = nest.function.options, exits(loop)
+        self.options, self.exits = nest.function.options, find_exits(loop)
         self.jumps = {statement.leaves[0] for statement in self.exits}
         self.slice = self.slice_exit_tests()
         self.leaving = syntax.name(names.new("leaving"), BOOL)
@@ -178,7 +178,7 @@ class _Splitter:
             tests = [test for leaf in statement.leaves for test in self.failure_tests(leaf)]
             if isinstance(statement, ir.Loop) and not statement.stride:
                 tests.append(expression("step == 0", step=statement.step))
-            if tests and not _has_tested(result, test := syntax.joined(ast.Or(), tests)):
+            if tests and not _has_tested(result, test := syntax.bool_op(ast.Or(), tests)):
                 result.append(ir.If(test, self.stop(inside)))
             if any(map(self.needs_try, (n for x in statement.leaves for n in ast.walk(x)))):
                 tried, rest = self.wrap_in_try(statement)
@@ -203,22 +203,22 @@ class _Splitter:
             tests = self.failure_tests(operand)
             if not tests or not conditions:
                 return tests
-            return [syntax.joined(ast.And(), [*conditions, syntax.joined(ast.Or(), tests)])]
+            return [syntax.bool_op(ast.And(), [*conditions, syntax.bool_op(ast.Or(), tests)])]
 
         found: list[ast.expr] = []
         if isinstance(node, ast.BoolOp):
-            passed = [v if type(node.op) is ast.And else syntax.negation(v) for v in node.values]
+            passed = [v if type(node.op) is ast.And else syntax.negate(v) for v in node.values]
             found = [t for at, value in enumerate(node.values) for t in given(passed[:at], value)]
         elif isinstance(node, ast.IfExp):
             found = self.failure_tests(node.test) + given([node.test], node.body)
-            found += given([syntax.negation(node.test)], node.orelse)
+            found += given([syntax.negate(node.test)], node.orelse)
         else:
             found = [test for x in ast.iter_child_nodes(node) for test in self.failure_tests(x)]
         if isinstance(node, ast.Subscript) and _is_element(node):
             if node in self.unchecked or self.options.boundscheck:
                 for axis, part in enumerate(syntax.indices(node)):
                     length = integers.extent(node.value, axis).node()
-                    at = syntax.converted(part, INT64)
+                    at = syntax.convert(part, INT64)
                     found.append(expression("(at < -n) | (at >= n)", at=at, n=length))
         elif (divisor := _real_divisor(node)) and may_raise_itself(node, self.options):
             found.append(expression("divisor == 0", divisor=divisor))
@@ -239,7 +239,9 @@ class _Splitter:
             rest = replace(statement, test=passed)
             statement = ir.assign(passed, expression("bool(test)", test=statement.test))
         node = statement.leaves[0]
-        pairs = syntax.pairs(node.targets[0], node.value) if isinstance(node, ast.Assign) else []
+        pairs = (
+            syntax.pair_targets(node.targets[0], node.value) if isinstance(node, ast.Assign) else []
+        )
         blanks = [
             ir.assign(target, syntax.typed_literal(0, type_))
             for target, value in pairs
@@ -298,7 +300,7 @@ def _has_tested(block: list[ir.Statement], test: ast.expr) -> bool:
     """Whether the block already ends by exiting when this test holds."""
     last = block[-1] if block else None
     leaves = isinstance(last, ir.If) and flow.always_exits(last.body) and not last.orelse
-    return leaves and syntax.same(block[-1].leaves[0], test)
+    return leaves and syntax.is_same(block[-1].leaves[0], test)
 
 
 def _is_element(node: ast.AST) -> bool:

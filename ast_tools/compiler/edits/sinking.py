@@ -78,12 +78,12 @@ def _sink_branch(
         raise refusal
     test, arm, other = branch.test, branch.body, branch.orelse
     if inner not in arm:
-        test, arm, other = syntax.negation(test), other, arm
+        test, arm, other = syntax.negate(test), other, arm
     at, seen = arm.index(inner), flow.live_after(function, branch) | flow.upward_exposed(other)
     head: ir.Block = ()
     if not isinstance(test, ast.Name) or test.id in flow.assigned([branch]):
         flag = syntax.name(names.new("wanted"), BOOL)
-        truth = syntax.noted(syntax.expression("bool(test)", test=test), type=BOOL)
+        truth = syntax.copy_with(syntax.expression("bool(test)", test=test), type=BOOL)
         head, test = (ir.assign(flag, test if syntax.type_of(test) == BOOL else truth),), flag
     before, after = arm[:at], arm[at + 1 :]
     while before and (always := _speculate(function, before[0], test, seen)):
@@ -95,7 +95,7 @@ def _sink_branch(
     ):
         raise refusal
     if before or other:
-        head += (ir.If(test, before, other) if before else ir.If(syntax.negation(test), other),)
+        head += (ir.If(test, before, other) if before else ir.If(syntax.negate(test), other),)
     tail = (ir.If(test, after),) if after else ()
     return head, replace(inner, body=(ir.If(test, inner.body),)), tail
 
@@ -111,7 +111,9 @@ def _speculate(
     if flow.is_invariant(value, flow.assigned(function.body)):
         return statement
     zero = syntax.typed_literal(0, type_)
-    either = syntax.noted(syntax.expression("a if b else c", a=value, b=test, c=zero), type=type_)
+    either = syntax.copy_with(
+        syntax.expression("a if b else c", a=value, b=test, c=zero), type=type_
+    )
     return ir.inherit_comments(statement, [ir.assign(min(targets), either)])[0]
 
 
@@ -178,7 +180,7 @@ def hoist_bounds(function: ir.Function, chain: list[ir.Loop]) -> tuple[ir.Functi
                 continue
             if reached != TRUE:
                 value = syntax.expression("a if b else 0", a=value, b=reached.node())
-            first = ir.assign(min(targets), syntax.noted(value, type=INT64))
+            first = ir.assign(min(targets), syntax.copy_with(value, type=INT64))
             function = guarding.add_guards(function, chain[:1], guards)
             (root,) = ir.replace_statements((chain[0],), [statement], ())
             function = function.replace_statements(
@@ -243,7 +245,7 @@ def _is_cheap(value: ast.expr, function: ir.Function) -> bool:
     def is_costly(call: ast.Call) -> bool:
         kind = syntax.bound_to(call.func)
         converts = isinstance(kind, type) and issubclass(kind, np.generic | int | float)
-        return not (converts or syntax.calls(call, len, min, max, abs))
+        return not (converts or syntax.is_call_to(call, len, min, max, abs))
 
     calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
     unchecked = replace(function.options, boundscheck=False)
@@ -294,7 +296,7 @@ def _inline_in_bound(statement: ir.Statement, bound: ast.expr) -> ast.expr:
         index = value.args[0]
 
         def change(node: ast.AST) -> ast.AST | None:
-            widened = isinstance(node, ast.Call) and syntax.calls(node, np.int64)
+            widened = isinstance(node, ast.Call) and syntax.is_call_to(node, np.int64)
             inner = node.args[0] if isinstance(node, ast.Call) and widened else node
             return index if syntax.is_local(inner) and syntax.key(inner) == name else None
 

@@ -100,7 +100,7 @@ def resolve_names(block: ir.Block, name_for: Callable[[object, str], str]) -> ir
 
     def named(node: ast.AST) -> ast.AST | None:
         if isinstance(node, ast.Name) and syntax.info(node).generated:
-            return syntax.noted(node, id=name_for(syntax.bound_to(node), node.id))
+            return syntax.copy_with(node, id=name_for(syntax.bound_to(node), node.id))
         return None
 
     return ir.rewrite(ir.transform(block, _expand_range), named)
@@ -109,8 +109,8 @@ def resolve_names(block: ir.Block, name_for: Callable[[object, str], str]) -> ir
 def _expand_range(statement: ir.Statement) -> list[ir.Statement]:
     if not isinstance(statement, ir.Loop):
         return [statement]
-    iterable = syntax.call(syntax.expression("range"), *statement.written_bounds)
-    each = ir.Each(statement.target, iterable, body=statement.body, orelse=statement.orelse)
+    iterable = syntax.call(syntax.expression("range"), *statement.range_arguments)
+    each = ir.ForEach(statement.target, iterable, body=statement.body, orelse=statement.orelse)
     return [
         replace(each, line=statement.line, comments=statement.comments, trailing=statement.trailing)
     ]
@@ -137,7 +137,7 @@ class Writer:
     def write_statement(self, statement: ir.Statement, margin: str, keyword: str = "if") -> Lines:
         if isinstance(statement, ir.Simple):
             text = printer.format_node(statement.node)
-        elif isinstance(statement, ir.Each):
+        elif isinstance(statement, ir.ForEach):
             iterable = printer.format_node(statement.iterable, printer.TEST)
             text = f"for {printer.format_node(statement.target)} in {iterable}:"
         else:
@@ -146,7 +146,7 @@ class Writer:
             context = printer.YIELD if isinstance(statement.test, ast.NamedExpr) else printer.TEST
             text = f"{keyword} {printer.format_node(statement.test, context)}:"
         # Only the user's own statement has one row for each of its lines in the file.
-        written = syntax.info(statement.leaves[-1]).written
+        written = syntax.info(statement.leaves[-1]).source
         last = written.node.end_lineno if written else 0
         yield from self.write_rows(text, margin, statement.line, last, statement.trailing)
         if isinstance(statement, ir.Simple):

@@ -38,7 +38,7 @@ def format_node(node: ast.AST, context: int = YIELD) -> str:
 
 def _hanging_indent(node: ast.AST) -> str:
     """Return the indent, relative to its statement, of an expression that starts a line."""
-    written = syntax.info(node).written
+    written = syntax.info(node).source
     if not written:
         return ""
     lead = written.lines[written.node.lineno - 1][: written.node.col_offset]
@@ -65,7 +65,7 @@ def _precedence(node: ast.AST) -> int:
 
 
 def _has_brackets(node: ast.Tuple) -> bool:
-    written = syntax.info(node).written
+    written = syntax.info(node).source
     if not written or not _has_same_shape(node, written.node):
         return False
     source = _between(written, _start(written.node), _end(written.node))
@@ -139,7 +139,7 @@ def _unparse(node: ast.AST) -> str:
 
         return syntax.map_children(parent, to_text)
 
-    source = ast.unparse(syntax.noted(flatten(node), lineno=0))
+    source = ast.unparse(syntax.copy_with(flatten(node), lineno=0))
     return source[1:-1] if _precedence(node) == YIELD else source  # `unparse` brackets these
 
 
@@ -171,7 +171,7 @@ def _is_same_slot(new: Any, old: Any) -> bool:
 
 def _splice(node: ast.AST) -> str | None:
     """Return the user's text with changed children spliced in, or None if it cannot be reused."""
-    written = syntax.info(node).written
+    written = syntax.info(node).source
     if not written or not _has_same_shape(node, written.node):
         return None
     old = written.node
@@ -192,12 +192,12 @@ def _splice(node: ast.AST) -> str | None:
             inner = format_node(child)
         elif isinstance(child, ast.stmt):
             indent = written.lines[child.lineno - 1][
-                written.margin : (syntax.info(child).written or written).margin
+                written.margin : (syntax.info(child).source or written).margin
             ]
             inner = inner.replace("\n", "\n" + indent)
         needed = _needed_precedence(parent, field)
         loose = _precedence(child) < needed <= _precedence(before)
-        moved = "\n" in inner and getattr(syntax.info(child).written, "node", None) is not before
+        moved = "\n" in inner and getattr(syntax.info(child).source, "node", None) is not before
         parts += [_between(written, at, _start(before)), f"({inner})" if loose or moved else inner]
         at = _end(before)
     source = "".join([*parts, _between(written, at, _end(old))])
@@ -225,7 +225,7 @@ def _end(node: Any) -> tuple[int, int]:
 
 
 def _between(
-    written: syntax.Written, start: tuple[int, int], end: tuple[int, int], dedent: bool = True
+    written: syntax.SourceText, start: tuple[int, int], end: tuple[int, int], dedent: bool = True
 ) -> str:
     raw = [line.encode() for line in written.lines[start[0] - 1 : end[0]]]
     raw[-1] = raw[-1][: end[1]]

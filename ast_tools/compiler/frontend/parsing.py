@@ -33,7 +33,7 @@ def attach_locations(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
             line = text[node.lineno - 1]
             margin = len(line) - len(line.lstrip())
         if getattr(node, "end_lineno", None):
-            syntax.annotate(node, written=syntax.Written(node, file, text, margin))
+            syntax.annotate(node, source=syntax.SourceText(node, file, text, margin))
         pending += [(child, margin) for child in ast.iter_child_nodes(node)]
 
 
@@ -45,10 +45,10 @@ def check_depth(tree: ast.AST, file: str, lines: Sequence[str]) -> None:
         node, depth = pending.pop()
         depth = 0 if isinstance(node, ast.stmt) else depth
         if depth > most and isinstance(node, ast.expr):
-            written = syntax.Written(node, file, tuple(lines), 0)
+            written = syntax.SourceText(node, file, tuple(lines), 0)
             raise UnsupportedError(
                 "this expression is too deeply nested to rewrite",
-                syntax.span_of(syntax.noted(node, written=written)),
+                syntax.span_of(syntax.copy_with(node, source=written)),
                 f"The limit is {most} levels, and each term of a sum is one.",
                 "Split it over several statements.",
             )
@@ -143,7 +143,9 @@ class _Parser:
         """Convert a statement, expanding `with parallel_chunksize(n):` so its loops can be seen."""
         if not isinstance(node, ast.With) or (size := _chunk_size(node)) is None:
             return (self.statement(node),)
-        setter = syntax.refer(sys.modules["numba"].set_parallel_chunksize, "set_parallel_chunksize")
+        setter = syntax.global_name(
+            sys.modules["numba"].set_parallel_chunksize, "set_parallel_chunksize"
+        )
         old = f"chunk_size_before_{node.lineno}"
         comments, self.done = self.take_comments(node.lineno - 1), size.end_lineno or node.lineno
         enter = replace(
@@ -177,7 +179,7 @@ class _Parser:
         if isinstance(node, ast.While):
             return ir.While(node.test, body, orelse)
         return with_iterable(
-            ir.Each(node.target, node.iter, body=body, orelse=orelse, span=span), node.iter
+            ir.ForEach(node.target, node.iter, body=body, orelse=orelse, span=span), node.iter
         )
 
     def loop_body(self, body: Sequence[ast.stmt], span: Span | None) -> ir.Block:
@@ -199,7 +201,11 @@ def _chunk_size(node: ast.With) -> ast.expr | None:
     wanted = getattr(sys.modules.get("numba"), "parallel_chunksize", None)
     if len(node.items) > 1 or node.items[0].optional_vars or not isinstance(call, ast.Call):
         return None
-    if not syntax.calls(call, wanted) or len(call.args) != 1 or any(flow.jumps([ir.Simple(node)])):
+    if (
+        not syntax.is_call_to(call, wanted)
+        or len(call.args) != 1
+        or any(flow.jumps([ir.Simple(node)]))
+    ):
         return None
     return call.args[0]
 
@@ -216,7 +222,7 @@ def _header(node: ast.stmt) -> ast.stmt | ast.expr:
     if isinstance(node, ast.For):
         return node.iter
     if isinstance(node, ast.With) and len(node.items) == 1 and not node.items[0].optional_vars:
-        if syntax.calls(node.items[0].context_expr, markers.section):
+        if syntax.is_call_to(node.items[0].context_expr, markers.section):
             return node.items[0].context_expr
     return node
 

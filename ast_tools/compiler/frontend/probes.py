@@ -39,10 +39,10 @@ def annotate_types(
     body = ir.map_leaves(function.body, _clone_unannotated)
     prober = _Prober(type_of)
     try:
-        found = infer(syntax.noted(function.node, body=prober.block(body) or [ast.Pass()]))
+        found = infer(syntax.copy_with(function.node, body=prober.block(body) or [ast.Pass()]))
     except Exception:
         # Type the plain function, so that the error is reported without probes in its text.
-        infer(syntax.noted(function.node, body=_TreeBuilder().block(body)))
+        infer(syntax.copy_with(function.node, body=_TreeBuilder().block(body)))
         raise
     for name, node in prober.nodes.items():
         syntax.annotate(node, fused=name in found.fused)
@@ -61,12 +61,12 @@ def annotate_types(
 
 def _strip_reversed(node: ast.expr) -> ast.expr:
     """Drop `reversed`, which Numba lacks. The item types are the same, and a pass removes it."""
-    if not isinstance(node, ast.Call) or not syntax.calls(node, reversed, enumerate, zip):
+    if not isinstance(node, ast.Call) or not syntax.is_call_to(node, reversed, enumerate, zip):
         return node
-    if syntax.calls(node, reversed):
+    if syntax.is_call_to(node, reversed):
         return _strip_reversed(node.args[0])
     parts = [_strip_reversed(argument) for argument in node.args]
-    return node if parts == node.args else syntax.noted(node, args=parts)
+    return node if parts == node.args else syntax.copy_with(node, args=parts)
 
 
 def _is_unprobed(node: ast.AST) -> bool:
@@ -80,7 +80,7 @@ def _clone_unannotated(node: Any) -> Any:
     if isinstance(node, ast.AnnAssign):  # Numba ignores the annotation.
         if node.value is None:
             return ast.Pass()
-        node = syntax.noted(ast.Assign([node.target], node.value), lineno=0)
+        node = syntax.copy_with(ast.Assign([node.target], node.value), lineno=0)
     return syntax.clone(node)
 
 
@@ -126,13 +126,13 @@ class _TreeBuilder:
             return self.simple(statement.node)
         if isinstance(statement, ir.Section):
             return self.block(statement.body)
-        assert isinstance(statement, ir.If | ir.While | ir.Loop | ir.Each)
+        assert isinstance(statement, ir.If | ir.While | ir.Loop | ir.ForEach)
         body, orelse = self.block(statement.body) or [ast.Pass()], self.block(statement.orelse)
         if isinstance(statement, ir.If | ir.While):
             kind = ast.If if isinstance(statement, ir.If) else ast.While
             return [kind(self.test(statement.test), body, orelse)]
         if isinstance(statement, ir.Loop):
-            bounds = map(self.value, statement.written_bounds)
+            bounds = map(self.value, statement.range_arguments)
             iterable: ast.expr = syntax.call(syntax.expression("range"), *bounds)
         else:
             iterable = self.value(_strip_reversed(statement.iterable))
@@ -211,16 +211,16 @@ class _Prober(_TreeBuilder):
 
     def simple(self, node: ast.stmt) -> list[ast.stmt]:
         if isinstance(node, ast.Assert):
-            return [syntax.noted(node, test=self.test(node.test))]
+            return [syntax.copy_with(node, test=self.test(node.test))]
         if isinstance(node, ast.AugAssign):
-            updated = syntax.noted(node, value=self.value(node.value))
+            updated = syntax.copy_with(node, value=self.value(node.value))
             if not isinstance(node.target, ast.Name):
-                read, probe = self.parts(syntax.loaded(node.target)), self.probe(node.target)
+                read, probe = self.parts(syntax.as_load(node.target)), self.probe(node.target)
                 result = f"{probe.id}_updated"
                 return [
                     ast.Assign([probe], read),
                     ast.Assign([ast.Name(result, ast.Store())], ast.Name(probe.id, ast.Load())),
-                    syntax.noted(updated, target=ast.Name(result, ast.Store())),
+                    syntax.copy_with(updated, target=ast.Name(result, ast.Store())),
                     self.record(node, result),
                     ast.Assign([node.target], ast.Name(result, ast.Load())),
                 ]
@@ -245,13 +245,15 @@ class _Prober(_TreeBuilder):
             if syntax.bound_to(callee) is markers.fork:
                 return syntax.tuple_of(*rest.args)
             if isinstance(callee, ast.Attribute) and not syntax.is_bound(callee):
-                return syntax.noted(rest, func=self.parts(callee))
+                return syntax.copy_with(rest, func=self.parts(callee))
             return rest
         if isinstance(node, ast.IfExp):
             body, orelse = self.value(node.body), self.value(node.orelse)
-            return syntax.noted(node, test=self.test(node.test), body=body, orelse=orelse)
+            return syntax.copy_with(node, test=self.test(node.test), body=body, orelse=orelse)
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple):
-            return syntax.noted(node, value=self.value(node.value), slice=self.parts(node.slice))
+            return syntax.copy_with(
+                node, value=self.value(node.value), slice=self.parts(node.slice)
+            )
         return syntax.map_children(node, self.value)
 
     def value(self, node: Any) -> Any:

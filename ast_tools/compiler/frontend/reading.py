@@ -109,7 +109,7 @@ class Reader:
                     value = syntax.bound_to(node)
                     name = f"generated__{id(value)}"
                     values[name] = value.load() if isinstance(value, syntax.Import) else value
-                    return syntax.noted(node, id=name)
+                    return syntax.copy_with(node, id=name)
                 return None
 
             tree = syntax.rewrite(tree, rename)
@@ -151,7 +151,7 @@ class Reader:
             return None
 
     def parse_nested(self, definition: ast.FunctionDef) -> ir.Block:
-        body, written = definition.body, syntax.info(definition).written
+        body, written = definition.body, syntax.info(definition).source
         assert written is not None
         if len(body) > 1 and ast.get_docstring(definition) is not None:
             body = body[1:]
@@ -189,7 +189,7 @@ def _depends_on_layout(
                 harmless.add(node.value)
         elif isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "ndim", "dtype"):
             harmless.add(node.value)
-        elif isinstance(node, ast.Call) and syntax.calls(node, len):
+        elif isinstance(node, ast.Call) and syntax.is_call_to(node, len):
             harmless.add(node.args[0])
     uses = (node for node in ir.nodes(helper.body) if getattr(node, "id", None) in hidden)
     return not harmless.issuperset(uses)

@@ -42,8 +42,8 @@ from ast_tools.compiler.ir.stages import run_stage, variable_types
 from ast_tools.compiler.ir.statements import (
     Block,
     Definition,
-    Each,
     For,
+    ForEach,
     Guard,
     Guarded,
     If,

@@ -123,7 +123,7 @@ def map_own_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statem
     if isinstance(statement, Guarded):
         new["guards"] = tuple(replace(g, fails=change(g.fails)) for g in statement.guards)
     if isinstance(statement, Loop):
-        new["known"] = tuple(map(change, statement.known))
+        new["facts"] = tuple(map(change, statement.facts))
         if (mark := statement.vectorized) and mark.origin:
             new["vectorized"] = replace(mark, origin=change(mark.origin))
         if statement.mapped:

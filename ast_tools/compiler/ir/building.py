@@ -11,10 +11,10 @@ from ast_tools.compiler.ir.types import INT64
 
 
 def assign(target: syntax.Piece, value: syntax.Piece) -> Simple:
-    place, node = syntax.node_of(target), syntax.node_of(value)
+    place, node = syntax.to_node(target), syntax.to_node(value)
     if isinstance(place, ast.Name) and not syntax.type_of(place):
-        place = syntax.noted(place, type=syntax.type_of(node))
-    return Simple(syntax.noted(ast.Assign([syntax.stored(place)], node), lineno=0))
+        place = syntax.copy_with(place, type=syntax.type_of(node))
+    return Simple(syntax.copy_with(ast.Assign([syntax.as_store(place)], node), lineno=0))
 
 
 def from_template(template: str, **pieces: syntax.Piece) -> Simple:
@@ -26,10 +26,10 @@ def range_loop(
 ) -> Loop:
     """Build `for variable in range(start, stop): body`."""
     bounds = (
-        syntax.name(x, INT64) if isinstance(x, str) else syntax.node_of(x) for x in (start, stop, 1)
+        syntax.name(x, INT64) if isinstance(x, str) else syntax.to_node(x) for x in (start, stop, 1)
     )
     return Loop(index_target(variable), *bounds, body=tuple(body))  # type: ignore[arg-type,misc]
 
 
 def index_target(variable: str) -> ast.Name:
-    return syntax.noted(syntax.name(variable, INT64), ctx=ast.Store())
+    return syntax.copy_with(syntax.name(variable, INT64), ctx=ast.Store())

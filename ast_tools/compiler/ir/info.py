@@ -18,7 +18,7 @@ UNBOUND: Any = object()  # means "no value" where None is a possible value
 
 
 @dataclass(frozen=True)
-class Written:
+class SourceText:
     """The position and text of a node in the user's file."""
 
     node: Any  # the node that the parser produced, before any rewrite
@@ -40,7 +40,7 @@ class Info(NamedTuple):
     type: Type | None = None
     bound: Any = UNBOUND  # the object that a global name or a dotted path stands for
     constant: Any = UNBOUND  # the only value that this read of a local can give
-    written: Written | None = None  # None if a rewrite generated the node
+    source: SourceText | None = None  # None if a rewrite generated the node
     generated: bool = False  # a global that a rewrite refers to, which the emitter may rename
     nonnegative: bool = False  # an integer that is never negative, or an element at such indices
     lossless: bool = False  # an integer conversion that keeps the value
@@ -77,7 +77,7 @@ def annotate(node: ast.AST, **facts: Any) -> None:
     vars(node)["info"] = info(node)._replace(**facts)
 
 
-def noted(node: Node, **changes: Any) -> Node:
+def copy_with(node: Node, **changes: Any) -> Node:
     """Return a shallow copy of `node`, with the given fields of it or of its `Info` changed."""
     facts = {name: changes.pop(name) for name in Info._fields if name in changes}
     copy = _with_fields(node, changes)
@@ -96,7 +96,7 @@ def mark_of(node: ast.AST, kind: type[MarkType]) -> MarkType | None:
 def with_mark(node: Node, mark: Mark) -> Node:
     """Return a shallow copy of `node` that has the mark, in place of any other of its class."""
     others = (old for old in info(node).marks if type(old) is not type(mark))
-    return noted(node, marks=(*others, mark))
+    return copy_with(node, marks=(*others, mark))
 
 
 def _with_fields(node: Node, fields: dict[str, Any]) -> Node:

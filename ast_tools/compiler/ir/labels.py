@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.blocks import map_blocks
-from ast_tools.compiler.ir.statements import Block, Each, Loop, Statement
+from ast_tools.compiler.ir.statements import Block, ForEach, Loop, Statement
 
 
 def label_loops(block: Iterable[Statement]) -> Block:
@@ -16,7 +16,7 @@ def label_loops(block: Iterable[Statement]) -> Block:
     seen: Counter[str] = Counter()
 
     def label(statement: Statement) -> Statement:
-        if isinstance(statement, Loop | Each):
+        if isinstance(statement, Loop | ForEach):
             variables = list(dict.fromkeys(syntax.assigned_names(statement.target)))
             seen.update(variables)
             labels = tuple(name for v in variables for name in (v, f"{v}#{seen[v]}"))

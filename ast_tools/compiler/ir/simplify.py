@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
 from ast_tools.compiler.ir.constants import literal_integer
-from ast_tools.compiler.ir.info import Node, bound_to, info, noted, type_of
+from ast_tools.compiler.ir.info import Node, bound_to, copy_with, info, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 
 Term = tuple[ast.expr, int]  # an expression and its coefficient
@@ -30,7 +30,7 @@ def fold_node(node: Node) -> Node:
     elif isinstance(node, ast.Call) and (extreme := _min_or_max(node)):
         nested = [x for x in node.args if isinstance(x, ast.Call) and _min_or_max(x) is extreme]
         flat = [part for x in node.args for part in (x.args if x in nested else [x])]  # type: ignore[attr-defined]
-        new = noted(node, args=flat) if nested else node
+        new = copy_with(node, args=flat) if nested else node
     elif isinstance(node, ast.BoolOp) and _is_boolean(node):
         new = _fold_connective(node)
     elif isinstance(node, ast.IfExp) and (truth := decided_value(node.test)) is not None:
@@ -43,8 +43,8 @@ def fold_node(node: Node) -> Node:
 
 
 def _literal(value: int) -> ast.expr:
-    number = noted(ast.Constant(abs(value)), type=INT64)
-    return number if value >= 0 else noted(ast.UnaryOp(ast.USub(), number), type=INT64)
+    number = copy_with(ast.Constant(abs(value)), type=INT64)
+    return number if value >= 0 else copy_with(ast.UnaryOp(ast.USub(), number), type=INT64)
 
 
 def build_sum(terms: Sequence[Term], constant: int = 0) -> ast.expr:
@@ -62,7 +62,7 @@ def build_sum(terms: Sequence[Term], constant: int = 0) -> ast.expr:
         if result is not None:
             result = _binary(result, ast.Add() if sign > 0 else ast.Sub(), part)
         else:
-            result = part if sign > 0 else noted(ast.UnaryOp(ast.USub(), part), type=INT64)
+            result = part if sign > 0 else copy_with(ast.UnaryOp(ast.USub(), part), type=INT64)
     assert result is not None
     return result
 
@@ -72,7 +72,7 @@ def _scale(term: ast.expr, coefficient: int) -> ast.expr:
 
 
 def _binary(left: ast.expr, op: ast.operator, right: ast.expr) -> ast.expr:
-    return noted(ast.BinOp(left, op, right), type=INT64)
+    return copy_with(ast.BinOp(left, op, right), type=INT64)
 
 
 def _is_linear(node: ast.expr, in_int64_sum: bool = False) -> bool:
@@ -185,7 +185,7 @@ def _is_aggregate(node: ast.expr) -> bool:
 
 def decided_constant(truth: bool) -> ast.expr:
     """Build the constant for a test whose outcome a rewrite has proved."""
-    return noted(ast.Constant(truth), type=BOOL, decided=True)
+    return copy_with(ast.Constant(truth), type=BOOL, decided=True)
 
 
 def decided_value(node: ast.expr) -> bool | None:
@@ -208,4 +208,4 @@ def _fold_connective(node: ast.BoolOp) -> ast.expr:
         return node
     if len(kept) < 2:
         return kept[0] if kept else decided_constant(not absorbing)
-    return noted(ast.BoolOp(node.op, kept), type=BOOL)
+    return copy_with(ast.BoolOp(node.op, kept), type=BOOL)

@@ -29,10 +29,12 @@ def run_stage(stage: Callable[..., Function], function: Function, *arguments: An
         refusal.span = refusal.span or function.span  # Generated code has no span of its own.
         raise
     if result.body is not function.body or result.definitions is not function.definitions:
-        old = set(walk(verify.every_block(function)))
+        old = set(walk(verify.top_level_statements(function)))
         result = _clone_shared_nodes(result, old)
         if result.types is not None:
-            _infer_types(result, [s for s in walk(verify.every_block(result)) if s not in old])
+            _infer_types(
+                result, [s for s in walk(verify.top_level_statements(result)) if s not in old]
+            )
     if VERIFYING:
         verify.verify(result, getattr(stage, "__self__", None) or getattr(stage, "__name__", ""))
     return result
@@ -41,7 +43,9 @@ def run_stage(stage: Callable[..., Function], function: Function, *arguments: An
 def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
     seen: set[ast.AST] = set()
     repeating: set[Statement] = set()
-    for statement in sorted(walk(verify.every_block(function)), key=lambda s: s not in old):
+    for statement in sorted(
+        walk(verify.top_level_statements(function)), key=lambda s: s not in old
+    ):
         own = verify.own_nodes(statement)
         if statement not in old and (not seen.isdisjoint(own) or len({*own}) < len(own)):
             repeating.add(statement)
@@ -50,10 +54,12 @@ def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
     if not repeating:
         return function
     # A statement gets a new identity when one inside it changes, but keeps its nodes.
-    roots = {leaf for statement in repeating for leaf in (*statement.leaves, *statement.marks)}
+    roots = {
+        leaf for statement in repeating for leaf in (*statement.leaves, *statement.mark_leaves)
+    }
 
     def unshare(statement: Statement) -> Block:
-        repeats = not roots.isdisjoint((*statement.leaves, *statement.marks))
+        repeats = not roots.isdisjoint((*statement.leaves, *statement.mark_leaves))
         return (
             map_own_leaves(statement, syntax.clone)
             if repeats and statement not in old
@@ -66,21 +72,21 @@ def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
 
 def _infer_types(function: Function, new: list[Statement]) -> None:
     """Give each untyped name the latest type of its variable, and propagate types upwards."""
-    pending = {statement for statement in new if any(verify.untyped(statement))}
+    pending = {statement for statement in new if any(verify.find_untyped(statement))}
     fresh = set(pending)
     if not pending:
         return
     known = {name: type_ for name, (type_, *more) in (function.types or {}).items() if not more}
     for _ in range(2):  # A loop may read a variable above its assignment.
-        for statement in walk(verify.every_block(function)):
+        for statement in walk(verify.top_level_statements(function)):
             if statement in pending:
-                for leaf in (*statement.leaves, *statement.marks):
+                for leaf in (*statement.leaves, *statement.mark_leaves):
                     _infer_in_node(leaf, known)
             known.update((_own_types if statement in fresh else _cached_own_types)(statement))
             if isinstance(statement, Partial):
                 own = variable_types(statement.setup) | known
                 known.update({new: own[old] for old, new in statement.results if old in own})
-        pending = {statement for statement in pending if any(verify.untyped(statement))}
+        pending = {statement for statement in pending if any(verify.find_untyped(statement))}
         if not pending:
             break
 
@@ -89,7 +95,9 @@ def _infer_in_node(node: ast.AST, known: dict[str, Type]) -> None:
     for child in ast.iter_child_nodes(node):
         _infer_in_node(child, known)
     if isinstance(node, ast.Assign):
-        for target, value in (x for whole in node.targets for x in syntax.pairs(whole, node.value)):
+        for target, value in (
+            x for whole in node.targets for x in syntax.pair_targets(whole, node.value)
+        ):
             if isinstance(target, ast.Name) and not syntax.type_of(target):
                 syntax.annotate(target, type=syntax.type_of(value))
     elif isinstance(node, ast.expr) and not syntax.type_of(node):

@@ -40,7 +40,7 @@ class Statement:
         return [getattr(self, name) for name in self.BLOCKS]
 
     @property
-    def marks(self) -> list[ast.expr]:
+    def mark_leaves(self) -> list[ast.expr]:
         """The expressions in the statement's marks and facts, which are not evaluated here."""
         return []
 
@@ -103,9 +103,13 @@ class Vectorized:
     reassociate: bool = False
     scalar_tail: bool = False  # leftover iterations run in a scalar loop, and not under a mask
     origin: ast.expr | None = None  # vectors start at this index plus a multiple of `lanes`
-    copying: bool = False  # the loop fills a private buffer, so it needs no legality check
-    lagging: bool = False  # in the inner loop, each lane runs one iteration behind the one before
-    resume: str = ""  # in a search, the variable that gets the start of the first matching vector
+    is_buffer_fill: bool = False  # the loop fills a private buffer, so it needs no legality check
+    is_wavefront: bool = (
+        False  # in the inner loop, each lane runs one iteration behind the one before
+    )
+    resume_variable: str = (
+        ""  # in a search, the variable that gets the start of the first matching vector
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +137,7 @@ class Mapped:
     parts: str  # the variable that holds the number of parts
     tiles: str  # the variable that holds the number of tiles
     work: ast.expr  # the estimated operations, which decide whether threads are worth starting
-    tiny: bool  # tiles are too short to check for Ctrl-C in every one
+    has_tiny_tiles: bool  # tiles are too short to check for Ctrl-C in every one
     partials: tuple[Partial, ...]
     combinators: Mapping[str, Combinator]  # for each variable that the loop writes
     regroups: bool = False  # whether merging the parts reassociates a float reduction
@@ -163,7 +167,7 @@ class For(Statement):
 
 
 @dataclass(frozen=True, eq=False)
-class Each(For):
+class ForEach(For):
     """A `for` over anything but a range."""
 
     target: ast.expr
@@ -180,17 +184,17 @@ class Loop(For):
     stop: ast.expr
     step: ast.expr
     prange: bool = False  # the user wrote `prange`, which matters only to `njit(parallel=True)`
-    known: tuple[ast.expr, ...] = ()  # conditions that hold in the body, beyond the bounds
+    facts: tuple[ast.expr, ...] = ()  # conditions that hold in the body, beyond the bounds
     vectorized: Vectorized | None = None
     staged: tuple[str, ...] = ()  # the mark of `stage`: arrays to keep in registers or a buffer
     mapped: Mapped | None = None
-    masked: bool = False  # the vectorized body masks off lanes outside the loop's range
+    is_masked: bool = False  # the vectorized body masks off lanes outside the loop's range
     LEAVES = ("target", "start", "stop", "step")
 
     @property
-    def marks(self) -> list[ast.expr]:
+    def mark_leaves(self) -> list[ast.expr]:
         origin = self.vectorized.origin if self.vectorized else None
-        return [*self.known, *filter(None, (origin, self.mapped.work if self.mapped else None))]
+        return [*self.facts, *filter(None, (origin, self.mapped.work if self.mapped else None))]
 
     @property
     def partials(self) -> tuple[Partial, ...]:
@@ -209,14 +213,14 @@ class Loop(For):
         return self.start, self.stop, self.step
 
     @property
-    def written_bounds(self) -> list[ast.expr]:
+    def range_arguments(self) -> list[ast.expr]:
         """The arguments of `range`, without implicit defaults. Their types decide the index's."""
         bounds = list(self.bounds)
         for at, default in ((2, 1), (0, 0)):
             bound = bounds[at]
             if not isinstance(bound, ast.Constant) or bound.value != default:
                 break
-            if syntax.info(bound).written:
+            if syntax.info(bound).source:
                 break
             del bounds[at]
         return bounds
@@ -235,8 +239,8 @@ class Guard:
     reason: str  # completes "the call ran the untransformed loop because ..."
     fatal: bool = False  # failing raises, because there is no serial fallback
     silent: bool = False  # failing gives no warning
-    shortcut: bool = False  # the rewritten code would be correct, only slower
-    inspects: bool = False  # the test reads the contents of arrays, which takes time
+    is_cost_check: bool = False  # the rewritten code would be correct, only slower
+    reads_arrays: bool = False  # the test reads the contents of arrays, which takes time
     arrays: tuple[str, ...] = ()  # the one or two arrays tested for overlap, a written one first
 
 
@@ -248,7 +252,7 @@ class Guarded(Statement):
     original: Block
     guards: tuple[Guard, ...] = ()
     # The body is array code turned into loops. Steps put their guards inside, to fall back on it.
-    is_sealed: bool = False
+    is_array_code: bool = False
     BLOCKS = ("body", "original")
 
     @property

@@ -23,15 +23,15 @@ from ast_tools.compiler.ir.constants import value_of as value_of
 from ast_tools.compiler.ir.info import UNBOUND as UNBOUND
 from ast_tools.compiler.ir.info import Mark as Mark
 from ast_tools.compiler.ir.info import Node
-from ast_tools.compiler.ir.info import Written as Written
+from ast_tools.compiler.ir.info import SourceText as SourceText
 from ast_tools.compiler.ir.info import annotate as annotate
 from ast_tools.compiler.ir.info import bound_to as bound_to
 from ast_tools.compiler.ir.info import clone as clone
+from ast_tools.compiler.ir.info import copy_with as copy_with
 from ast_tools.compiler.ir.info import info as info
 from ast_tools.compiler.ir.info import is_bound as is_bound
 from ast_tools.compiler.ir.info import map_children as map_children
 from ast_tools.compiler.ir.info import mark_of as mark_of
-from ast_tools.compiler.ir.info import noted as noted
 from ast_tools.compiler.ir.info import rewrite as rewrite
 from ast_tools.compiler.ir.info import type_of as type_of
 from ast_tools.compiler.ir.info import with_mark as with_mark
@@ -62,7 +62,7 @@ class Import:
         return getattr(module, self.name) if self.name else module
 
 
-def calls(node: ast.AST, *functions: object) -> bool:
+def is_call_to(node: ast.AST, *functions: object) -> bool:
     """Whether the node calls one of these objects, with plain positional arguments only."""
     return (
         isinstance(node, ast.Call)
@@ -81,7 +81,7 @@ def calls_runtime(node: ast.AST | None, *names: str) -> bool:
 def span_of(node: ast.AST) -> Span | None:
     """Return the node's place in the user's file, or else that of its first part that has one."""
     for part in ast.walk(node):
-        if written := info(part).written:
+        if written := info(part).source:
             at = written.node
             text = written.lines[at.lineno - 1]
             raw = text.encode()
@@ -91,7 +91,7 @@ def span_of(node: ast.AST) -> Span | None:
     return None
 
 
-def same(first: ast.AST, second: ast.AST) -> bool:
+def is_same(first: ast.AST, second: ast.AST) -> bool:
     return key(first) == key(second)
 
 
@@ -103,71 +103,71 @@ def indices(node: ast.Subscript) -> list[ast.expr]:
     return list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]
 
 
-def pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+def pair_targets(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
     """Pair each target of an assignment with its value, splitting `a, b = x, y` in two."""
     if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
         if len(target.elts) == len(value.elts):
-            return [pair for both in map(pairs, target.elts, value.elts) for pair in both]
+            return [pair for both in map(pair_targets, target.elts, value.elts) for pair in both]
     return [(target, value)]
 
 
 # Building
 
 
-def typed(node: Node) -> Node:
+def with_type(node: Node) -> Node:
     """Return the node with the type that follows from its operands, unless it has one already."""
     if isinstance(node, ast.expr) and not type_of(node) and (type_ := infer_type(node)):
-        return noted(node, type=type_)
+        return copy_with(node, type=type_)
     return node
 
 
 def name(identifier: str, type_: Type | None = None) -> ast.Name:
-    return noted(ast.Name(identifier, ast.Load()), type=type_)
+    return copy_with(ast.Name(identifier, ast.Load()), type=type_)
 
 
-def refer(value: object, preferred: str) -> ast.Name:
+def global_name(value: object, preferred: str) -> ast.Name:
     """Build a global name for `value`. The emitter renames it if the user has taken the name."""
-    node = noted(ast.Name(preferred, ast.Load()), bound=value, generated=True)
-    return noted(node, type=FUNCTION) if isinstance(value, Import) else typed(node)
+    node = copy_with(ast.Name(preferred, ast.Load()), bound=value, generated=True)
+    return copy_with(node, type=FUNCTION) if isinstance(value, Import) else with_type(node)
 
 
 def runtime(path: str) -> ast.Name:
     """Build the name of a function in `ast_tools.runtime`, such as "threads.run_may"."""
     module, _, function = path.partition(".")
-    return refer(Import(f"ast_tools.runtime.{module}", function), function)
+    return global_name(Import(f"ast_tools.runtime.{module}", function), function)
 
 
 def literal(value: Any) -> ast.expr:
     if isinstance(value, float) and not math.isfinite(value):
         text = "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
-        return noted(expression(text), type=FLOAT64)
+        return copy_with(expression(text), type=FLOAT64)
     type_ = {bool: BOOL, int: INT64, float: FLOAT64}.get(type(value))
     if type_ in (INT64, FLOAT64) and math.copysign(1, value) < 0:
-        return noted(ast.UnaryOp(ast.USub(), literal(-value)), type=type_)
-    return typed(ast.Constant(value))
+        return copy_with(ast.UnaryOp(ast.USub(), literal(-value)), type=type_)
+    return with_type(ast.Constant(value))
 
 
-def node_of(piece: Piece) -> ast.expr:
+def to_node(piece: Piece) -> ast.expr:
     if isinstance(piece, ast.expr):
         return piece
     return name(piece) if isinstance(piece, str) else literal(piece)
 
 
 def call(function: ast.expr, *arguments: Piece, type: Type | None = None) -> ast.Call:
-    return typed(noted(ast.Call(function, list(map(node_of, arguments)), []), type=type))
+    return with_type(copy_with(ast.Call(function, list(map(to_node, arguments)), []), type=type))
 
 
 def group(*items: Piece) -> ast.expr:
     """Return a single item as it is, and several as a tuple."""
-    return node_of(items[0]) if len(items) == 1 else tuple_of(*items)
+    return to_node(items[0]) if len(items) == 1 else tuple_of(*items)
 
 
 def tuple_of(*items: Piece) -> ast.Tuple:
-    return typed(ast.Tuple([node_of(item) for item in items], ast.Load()))
+    return with_type(ast.Tuple([to_node(item) for item in items], ast.Load()))
 
 
 def element(array: ast.expr, *index: Piece) -> ast.Subscript:
-    return typed(ast.Subscript(array, group(*index), ast.Load()))
+    return with_type(ast.Subscript(array, group(*index), ast.Load()))
 
 
 def number_class(type_: Type) -> ast.expr:
@@ -178,7 +178,7 @@ def cast(node: ast.expr, type_: Type) -> ast.expr:
     return call(number_class(type_), node, type=type_)
 
 
-def converted(node: ast.expr, type_: Type) -> ast.expr:
+def convert(node: ast.expr, type_: Type) -> ast.expr:
     """Cast the node to the type, unless it has that type already."""
     if type_ == FLOAT64 and (whole := literal_integer(node)) is not None:
         return literal(float(whole))
@@ -194,18 +194,18 @@ def typed_literal(value: Any, type_: Type) -> ast.expr:
         return cast(call(expression("complex"), *parts), type_)
     plain = literal({"bool": bool, "float": float}.get(type_.kind, int)(value))
     if type_ == INT64 and value == -(2**63):  # the literal 2**63 would be unsigned
-        return noted(ast.BinOp(literal(value + 1), ast.Sub(), literal(1)), type=type_)
+        return copy_with(ast.BinOp(literal(value + 1), ast.Sub(), literal(1)), type=type_)
     return plain if type_ in (BOOL, INT64, FLOAT64) else cast(plain, type_)
 
 
-def stored(target: ast.expr) -> ast.expr:
+def as_store(target: ast.expr) -> ast.expr:
     if isinstance(target, ast.Tuple):
-        return noted(target, elts=[stored(item) for item in target.elts], ctx=ast.Store())
-    return noted(target, ctx=ast.Store())
+        return copy_with(target, elts=[as_store(item) for item in target.elts], ctx=ast.Store())
+    return copy_with(target, ctx=ast.Store())
 
 
-def loaded(target: ast.expr) -> ast.expr:
-    return noted(target, ctx=ast.Load())
+def as_load(target: ast.expr) -> ast.expr:
+    return copy_with(target, ctx=ast.Load())
 
 
 def plus(node: ast.expr, amount: int) -> ast.expr:
@@ -223,22 +223,22 @@ def subtract(first: ast.expr, second: ast.expr) -> ast.expr:
 
 
 def times(first: Piece, second: Piece) -> ast.expr:
-    return _arithmetic(node_of(first), ast.Mult(), node_of(second))
+    return _arithmetic(to_node(first), ast.Mult(), to_node(second))
 
 
 def _arithmetic(first: ast.expr, operator: ast.operator, second: ast.expr) -> ast.expr:
     """Build an int64 operation on two integers, and fold its constants."""
-    return simplify.fold_node(noted(ast.BinOp(first, operator, second), type=INT64))
+    return simplify.fold_node(copy_with(ast.BinOp(first, operator, second), type=INT64))
 
 
-def negation(test: ast.expr) -> ast.expr:
+def negate(test: ast.expr) -> ast.expr:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return test.operand
-    return noted(ast.UnaryOp(ast.Not(), test), type=BOOL)
+    return copy_with(ast.UnaryOp(ast.Not(), test), type=BOOL)
 
 
-def joined(operator: ast.boolop, tests: list[ast.expr]) -> ast.expr:
-    return tests[0] if len(tests) == 1 else noted(ast.BoolOp(operator, tests), type=BOOL)
+def bool_op(operator: ast.boolop, tests: list[ast.expr]) -> ast.expr:
+    return tests[0] if len(tests) == 1 else copy_with(ast.BoolOp(operator, tests), type=BOOL)
 
 
 def expression(template: str, **pieces: Piece) -> ast.expr:
@@ -252,18 +252,20 @@ def statement(template: str, **pieces: Piece) -> ast.stmt:
     def fill(node: ast.AST) -> ast.AST:
         if isinstance(node, ast.Name):
             if node.id in pieces:
-                piece = node_of(pieces[node.id])
-                return stored(piece) if isinstance(node.ctx, ast.Store) else piece
+                piece = to_node(pieces[node.id])
+                return as_store(piece) if isinstance(node.ctx, ast.Store) else piece
             module = {"np": "numpy", "operator": "operator"}.get(node.id)
-            return refer(__import__(module) if module else getattr(builtins, node.id), node.id)
+            return global_name(
+                __import__(module) if module else getattr(builtins, node.id), node.id
+            )
         node = map_children(node, fill)
         if (
             isinstance(node, ast.Attribute)
             and info(node.value).generated
             and isinstance(bound_to(node.value), ModuleType)
         ):
-            node = noted(node, bound=getattr(bound_to(node.value), node.attr))
-        return simplify.fold_node(typed(node))
+            node = copy_with(node, bound=getattr(bound_to(node.value), node.attr))
+        return simplify.fold_node(with_type(node))
 
     return fill(_parse_template(template))  # type: ignore[return-value]
 
@@ -282,14 +284,14 @@ def substitute(node: Node, values: Mapping[str, ast.expr]) -> Node:
         if not is_local(node) or node.id not in values:
             return node
         value = values[node.id]
-        return noted(clone(value), ctx=node.ctx, type=type_of(node) or type_of(value))  # type: ignore[return-value]
+        return copy_with(clone(value), ctx=node.ctx, type=type_of(node) or type_of(value))  # type: ignore[return-value]
     if isinstance(node, COMPREHENSIONS + FUNCTIONS):
         return _substitute_in_scope(node, values)  # type: ignore[return-value]
     new = map_children(node, lambda child: substitute(child, values))
     # In code without types, only an operand that a rewrite put in is known to be an integer.
     if isinstance(new, ast.BinOp) and new is not node and not type_of(new):
         if type_of(new.left) == INT64 and type(value_of(new.right)) is int:
-            new = noted(new, type=INT64) if isinstance(new.op, ast.Add | ast.Sub) else new
+            new = copy_with(new, type=INT64) if isinstance(new.op, ast.Add | ast.Sub) else new
     return new if new is node else simplify.fold_node(new)
 
 

@@ -10,7 +10,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.blocks import cache_per_statement, nodes, walk
 from ast_tools.compiler.ir.function import Function
 from ast_tools.compiler.ir.info import is_token
-from ast_tools.compiler.ir.statements import Block, Each, If, Loop, Partial, Statement, While
+from ast_tools.compiler.ir.statements import Block, ForEach, If, Loop, Partial, Statement, While
 
 # No analysis looks inside these nodes, or asks for their types.
 _OPAQUE = (
@@ -28,14 +28,14 @@ class InvalidIR(AssertionError):
 def verify(function: Function, stage: object = "") -> None:
     """Raise `InvalidIR` if a statement or node occurs twice, is malformed, or lacks a type."""
     seen: set[object] = set()
-    for statement in walk(every_block(function)):
+    for statement in walk(top_level_statements(function)):
         own = [statement, *own_nodes(statement)]
         if not seen.isdisjoint(own) or len({*own}) < len(own):
             _fail(stage, statement, "occurs in two places, in whole or in part")
         seen.update(own)
         if statement not in _VERIFIED:
             _check_shape(stage, statement)
-            for node in untyped(statement) if function.types is not None else ():
+            for node in find_untyped(statement) if function.types is not None else ():
                 _fail(stage, statement, f"has no type for `{syntax.key(node)}`")
             if function.types is not None:
                 _VERIFIED.add(statement)
@@ -52,22 +52,22 @@ def verify_elements(block: Iterable[Statement]) -> None:
         seen.add(node)
 
 
-def every_block(function: Function) -> Block:
+def top_level_statements(function: Function) -> Block:
     return (*function.body, *(s for definition in function.definitions for s in definition.body))
 
 
 @cache_per_statement
 def own_nodes(statement: Statement) -> list[ast.AST]:
-    roots = [*statement.leaves, *statement.marks]
+    roots = [*statement.leaves, *statement.mark_leaves]
     return [node for root in roots for node in ast.walk(root) if not is_token(node)]
 
 
-def untyped(statement: Statement) -> Iterator[ast.expr]:
+def find_untyped(statement: Statement) -> Iterator[ast.expr]:
     """Yield the expressions in a statement's own nodes that lack a type, operands first."""
-    for root in (*statement.leaves, *statement.marks):
+    for root in (*statement.leaves, *statement.mark_leaves):
         is_test = isinstance(statement, If | While)
         # Numba types the items of `reversed` and the like, and not the iterator.
-        if not (isinstance(statement, Each) and root is statement.iterable):
+        if not (isinstance(statement, ForEach) and root is statement.iterable):
             yield from (node for node in _typed_parts(root, is_test) if not syntax.type_of(node))
 
 

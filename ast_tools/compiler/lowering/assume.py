@@ -61,7 +61,7 @@ def _prove_facts(function: ir.Function, loop: ir.Loop) -> list[ast.expr]:
     index = next(integers.evaluate(loop.index).symbols())
     bounds = (integers.evaluate(bound, changed | {loop.variable}) for bound in loop.bounds)
     level = integers.Level(loop, index, *bounds)
-    domain = every([level.domain, *(integers.evaluate_test(fact).true for fact in loop.known)])
+    domain = every([level.domain, *(integers.evaluate_test(fact).true for fact in loop.facts)])
     # Among indices that differ by a constant, a fact about the lowest covers the others.
     lowest: dict[Affine, Affine] = {}
     for node in ir.nodes(loop.body):

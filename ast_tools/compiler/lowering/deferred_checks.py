@@ -30,7 +30,7 @@ _SCALAR_RUNTIME = ("threads", "scalars")  # runtime modules that neither raise n
 
 def defer_checks(function: ir.Function, body: ir.Block) -> ir.Block:
     """Rewrite an outlined body, if it runs a map's part and only its divisions can raise."""
-    tiles = next((s for s in body if isinstance(s, ir.Each) and _is_tile_loop(s)), None)
+    tiles = next((s for s in body if isinstance(s, ir.ForEach) and _is_tile_loop(s)), None)
     raising = [node for node in ir.nodes(body) if _may_raise(node, function)]
     if tiles is None or not raising:
         return body
@@ -45,7 +45,7 @@ def defer_checks(function: ir.Function, body: ir.Block) -> ir.Block:
         new = syntax.map_children(node, unchecked)
         if node not in raising:
             return new
-        return syntax.noted(new, op=syntax.noted(ast.Div(), error_model="numpy"))
+        return syntax.copy_with(new, op=syntax.copy_with(ast.Div(), error_model="numpy"))
 
     def record_zeros(statement: ir.Statement) -> ir.Block:
         own = (node for node in _deferrable_divisions(statement) if node in raising)
@@ -62,14 +62,14 @@ def defer_checks(function: ir.Function, body: ir.Block) -> ir.Block:
     )
 
 
-def _is_tile_loop(loop: ir.Each) -> bool:
+def _is_tile_loop(loop: ir.ForEach) -> bool:
     return any(syntax.calls_runtime(node, "checkpoint") for node in ir.nodes(loop.body[:1]))
 
 
 def _may_raise(node: ast.AST, function: ir.Function) -> bool:
     if isinstance(node, ast.Call) and isinstance(x := syntax.bound_to(node.func), syntax.Import):
         return x.module.rpartition(".")[2] not in _SCALAR_RUNTIME or x.name == "finish_part"
-    if isinstance(node, ast.Call) and syntax.is_bound(node.func) and not syntax.info(node).written:
+    if isinstance(node, ast.Call) and syntax.is_bound(node.func) and not syntax.info(node).source:
         return False  # This is a generated NumPy call, such as the one that copies an array.
     return may_raise_itself(node, function.options)
 

@@ -49,7 +49,7 @@ def rewrite_and_run(target: Target, function: ir.Function, loops: list[ir.For]) 
 
     If no rewrite helps, the refusal is that of the loops as the user wrote them.
     """
-    if len(loops) == 1 and searches.exits(loops[0]):
+    if len(loops) == 1 and searches.find_exits(loops[0]):
         search = searches.split_search(function, loops[0], target.summary, target.SEARCH_SUFFIX)
         return target.run_search(search)
     try:
@@ -81,7 +81,7 @@ def _try_wavefront(
     target: Target, function: ir.Function, loops: list[ir.For]
 ) -> ir.Function | None:
     rows, *inner = loops
-    if inner and inner != [nests.cells_of(rows)]:
+    if inner and inner != [nests.find_column_loop(rows)]:
         return None
     found = nests.make_wavefront(function, rows, target.summary)
     return target.run_wavefront(*found) if found else None

@@ -109,6 +109,6 @@ def _convert_to_calls(node: ast.AST) -> ast.AST:
     calls = (part for part in ast.walk(node.target) if isinstance(part, ast.Call))
     if not all(is_arithmetic(syntax.bound_to(call.func)) for call in calls):
         return node  # The target's index must be evaluated only once.
-    before = syntax.loaded(syntax.clone(node.target))
+    before = syntax.as_load(syntax.clone(node.target))
     after = syntax.call(function, before, node.value, type=syntax.type_of(node))
     return ir.assign(node.target, after).node

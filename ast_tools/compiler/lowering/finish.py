@@ -14,12 +14,12 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.lowering import outline
 from ast_tools.compiler.lowering.assume import insert_assumptions, remove_redundant_assumptions
+from ast_tools.compiler.lowering.bits import word_loops
+from ast_tools.compiler.lowering.buffers import storage
 from ast_tools.compiler.lowering.error_models import apply_error_models
-from ast_tools.compiler.lowering.lanes import forms, lane_loops
 from ast_tools.compiler.lowering.sections import fork_join, marks
-from ast_tools.compiler.lowering.staging import holders
 from ast_tools.compiler.lowering.unrolling import expansion, jam
-from ast_tools.compiler.lowering.words import word_loops
+from ast_tools.compiler.lowering.vectors import legalize, vectorizer
 from ast_tools.compiler.normalize.expand import erase_fork
 
 LoopTest = Callable[[ir.Loop], object]
@@ -27,30 +27,30 @@ Action = Callable[[ir.Function, ir.Loop], ir.Function]
 Found = TypeVar("Found", bound=ir.Statement)
 
 
-def checked(function: ir.Function) -> ir.Function:
+def check_marks(function: ir.Function) -> ir.Function:
     """Stage arrays, and then refuse or guard each loop that is jammed or vectorized."""
     function = _expand_all(
-        function, lambda x: x.staged, holders.stage_first_array, inner_first=False
+        function, lambda x: x.staged, storage.stage_first_array, inner_first=False
     )
-    for has_mark, check in ((_is_jammed, jam.check), (lambda x: x.vectorized, forms.check)):
+    for has_mark, check in ((_is_jammed, jam.check), (lambda x: x.vectorized, legalize.check)):
         for at in range(len(_find_loops(function, has_mark))):
             function = ir.run_stage(check, function, _find_loops(function, has_mark)[at])
     return function
 
 
-def finished(function: ir.Function) -> ir.Function:
+def lower_function(function: ir.Function) -> ir.Function:
     """Lower the function to plain loops, branches and statements, ready to be emitted."""
-    function = ir.run_stage(apply_error_models, lowered(function))
+    function = ir.run_stage(apply_error_models, expand_marks(function))
     definitions = tuple(replace(d, body=_clean_up(d.body)) for d in function.definitions)
     return replace(function, body=_clean_up(function.body), definitions=definitions)
 
 
-def lowered(function: ir.Function) -> ir.Function:
+def expand_marks(function: ir.Function) -> ir.Function:
     """Expand every mark. This raises the same refusals as `lower_function`, at less cost."""
     if function.types is not None:
-        function = checked(ir.run_stage(word_loops.in_words, function))
+        function = check_marks(ir.run_stage(word_loops.bit_slice_loops, function))
         function = guarding.remove_empty_guards(ir.run_stage(insert_assumptions, function))
-        function = _expand_all(function, lambda loop: loop.vectorized, lane_loops.expanded)
+        function = _expand_all(function, lambda loop: loop.vectorized, vectorizer.vectorize_loop)
         function = ir.run_stage(fork_join.prepare, function)
         function = ir.run_stage(guarding.expand_guards, function)
     function = ir.run_stage(expansion.unroll_iterators, function)

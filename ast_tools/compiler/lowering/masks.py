@@ -43,7 +43,7 @@ _BRANCH_COST = 32  # This many operations cost more than a mispredicted branch.
 
 
 def _binary(left: ast.expr, operator: ast.operator, right: ast.expr) -> ast.expr:
-    return syntax.noted(ast.BinOp(left, operator, right), type=syntax.type_of(left))
+    return syntax.copy_with(ast.BinOp(left, operator, right), type=syntax.type_of(left))
 
 
 def invert(mask: ast.expr) -> ast.expr:
@@ -51,7 +51,7 @@ def invert(mask: ast.expr) -> ast.expr:
         return NONE if mask is ALL else ALL
     if isinstance(mask, ast.UnaryOp):
         return mask.operand
-    return syntax.noted(ast.UnaryOp(ast.Invert(), mask), type=syntax.type_of(mask))
+    return syntax.copy_with(ast.UnaryOp(ast.Invert(), mask), type=syntax.type_of(mask))
 
 
 def and_(left: Mask, right: ast.expr) -> ast.expr:
@@ -75,15 +75,15 @@ def xor(left: ast.expr, right: ast.expr) -> ast.expr:
 
 def expand_update(node: ast.AugAssign) -> ast.expr:
     """Return `a + b` for `a += b`."""
-    value = ast.BinOp(syntax.loaded(node.target), node.op, node.value)
-    return syntax.noted(value, type=syntax.type_of(node))
+    value = ast.BinOp(syntax.as_load(node.target), node.op, node.value)
+    return syntax.copy_with(value, type=syntax.type_of(node))
 
 
 def is_slow(node: ast.AST) -> bool:
     """Return whether this node, apart from its operands, calls a library or a helper."""
     if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
         return syntax.integer_of(node.right if type(node) is ast.BinOp else node.value) is None  # type: ignore[union-attr]
-    if not isinstance(node, ast.Call) or syntax.calls(node, *ONE_INSTRUCTION):
+    if not isinstance(node, ast.Call) or syntax.is_call_to(node, *ONE_INSTRUCTION):
         return False
     return not is_conversion(syntax.bound_to(node.func))
 
@@ -162,7 +162,7 @@ class IfConverter(ABC):
             return invert(self.to_mask(node.operand))
         if isinstance(node, ast.Compare) and len(node.ops) > 1:
             links = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
-            tests = [syntax.noted(ast.Compare(a, [op], [b]), type=BOOL) for a, op, b in links]
+            tests = [syntax.copy_with(ast.Compare(a, [op], [b]), type=BOOL) for a, op, b in links]
             node = ast.BoolOp(ast.And(), [*tests])
         if not isinstance(node, ast.BoolOp):
             return self.simple_to_mask(node)

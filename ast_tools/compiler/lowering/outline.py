@@ -22,7 +22,7 @@ from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import FUNCTION, INT64, NONE, RANGE
 
 
-def defined(
+def outline_block(
     function: ir.Function,
     role: str,
     leading: Sequence[str],
@@ -71,7 +71,7 @@ def outline_map(function: ir.Function, loop: ir.Loop) -> ir.Function:
     setup = [statement for partial in mark.partials for statement in partial.setup]
     closing = [statement for partial in mark.partials for statement in partial.closing]
     body = (*setup, _build_tile_loop(loop, mark, names.new("tile")), *closing, *returns)
-    function, part, free = defined(function, "part", [mark.part], body, loop)
+    function, part, free = outline_block(function, "part", [mark.part], body, loop)
     arguments: list[syntax.Piece] = [part, mark.parts, syntax.tuple_of(*free)]
     if mark.run == "may":
         arguments.append(mark.work)
@@ -83,7 +83,7 @@ def outline_map(function: ir.Function, loop: ir.Loop) -> ir.Function:
         )
         merge: ir.Block = (*unpack, *(s for partial in mark.partials for s in partial.merge))
         merge += ir.clone(returns)
-        function, merger, _ = defined(function, "merge", [left, right], merge, loop)
+        function, merger, _ = outline_block(function, "merge", [left, right], merge, loop)
         arguments.append(merger)
     launch = syntax.call(syntax.runtime(f"threads.run_{mark.run}"), *arguments, type=returned)
     finish = [statement for partial in mark.partials for statement in partial.finish]
@@ -106,9 +106,9 @@ def _build_tile_loop(loop: ir.Loop, mark: ir.Mapped, tile: str) -> ir.Statement:
         indices.insert(0, ir.assign(inner.target, index))
     checkpoint = syntax.call(syntax.runtime("threads.checkpoint"), type=NONE)
     check: ir.Statement = ir.Simple(ast.Expr(checkpoint))
-    if mark.tiny:
+    if mark.has_tiny_tiles:
         check = ir.If(expression("tile % 256 == 0", tile=syntax.name(tile, INT64)), (check,))
     counts = (syntax.name(name, INT64) for name in (mark.part, mark.parts, mark.tiles))
     tiles = syntax.call(syntax.runtime("threads.share"), *counts, type=RANGE)
     body = (check, *indices, *band[-1].body)
-    return ir.Each(ir.index_target(tile), tiles, body=body, line=loop.line)
+    return ir.ForEach(ir.index_target(tile), tiles, body=body, line=loop.line)

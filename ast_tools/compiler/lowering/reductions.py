@@ -21,7 +21,7 @@ from ast_tools.compiler.ir.types import INT64, Type
 from ast_tools.errors import UnsupportedError
 
 
-def carried_by(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
+def find_reductions(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
     """Return the numeric variables that the loop reduces into, with their operators."""
     found = {}
     for name in sorted(flow.loop_carried(loop)):
@@ -32,16 +32,16 @@ def carried_by(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
     return found
 
 
-def regrouped_by(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
+def find_regrouped(function: ir.Function, loop: ir.For) -> dict[str, Fold]:
     """Return the reductions whose result depends on the grouping, such as float sums."""
-    return {name: fold for name, fold in carried_by(function, loop).items() if fold.regroups}
+    return {name: fold for name, fold in find_reductions(function, loop).items() if fold.regroups}
 
 
-def start(fold: Fold) -> ast.expr:
+def neutral_of(fold: Fold) -> ast.expr:
     return syntax.typed_literal(fold.neutral, fold.type)
 
 
-def total(name: str, fold: Fold, *partials: ast.expr) -> ir.Statement:
+def merge_partials(name: str, fold: Fold, *partials: ast.expr) -> ir.Statement:
     """Merge partial results into the variable, in order."""
     value = reduce(fold.combine, [syntax.name(name, fold.type), *partials])
     return ir.assign(name, syntax.cast(value, fold.type) if _changes_type(fold) else value)
@@ -72,17 +72,19 @@ def _build_constant(value: Any, type_: Type, name: str) -> ast.expr:
     if type_.kind == "tuple":
         items = [_build_constant(*pair, name) for pair in zip(value, type_.items, strict=True)]
         if (kind := getattr(type_.native, "instance_class", None)) is not None:
-            return syntax.call(syntax.refer(kind, kind.__name__), *items, type=type_)
+            return syntax.call(syntax.global_name(kind, kind.__name__), *items, type=type_)
         return syntax.tuple_of(*items)
     if type_.kind == "array":
         array = np.array(value, type_.element.name)
         if array.ndim != type_.ndim:
             raise ValueError
-        return expression("a.copy()", a=syntax.noted(syntax.refer(array, name), type=type_))
+        return expression(
+            "a.copy()", a=syntax.copy_with(syntax.global_name(array, name), type=type_)
+        )
     if not type_.is_number:
         if isinstance(value, str | None):
             return syntax.literal(value)
-        return syntax.noted(syntax.refer(value, name), type=type_)
+        return syntax.copy_with(syntax.global_name(value, name), type=type_)
     if isinstance(value, str) or type_.is_integer and int(value) != value:
         raise ValueError
     return syntax.typed_literal(value, type_)
@@ -107,10 +109,10 @@ def reset_array(node: ast.expr, type_: Type, neutral: Any, may_reshape: bool = F
     return (ir.from_template("a = np.full_like(a, v)", a=array, v=value),)
 
 
-def merged(fold: Fold, target: ast.expr, later: ast.expr) -> ir.Statement:
+def merge_into(fold: Fold, target: ast.expr, later: ast.expr) -> ir.Statement:
     """Merge a later partial result into the target. An element needs no cast: a store narrows."""
     if isinstance(target, ast.Name) and _changes_type(fold):
-        return total(target.id, fold, later)
+        return merge_partials(target.id, fold, later)
     if len(fold.operator) == 1:
         return ir.from_template(f"a {fold.operator}= b", a=target, b=later)
     return ir.assign(target, fold.combine(target, later))

@@ -86,7 +86,7 @@ def _expand(function: ir.Function, site: CallSite, names: Names) -> ir.Block:
     item = syntax.substitute(items.elt, {target.id: index})
     store = ir.assign(syntax.element(result, position), item)
     loop = ir.Loop(
-        syntax.noted(index, ctx=ast.Store()),
+        syntax.copy_with(index, ctx=ast.Store()),
         start,
         stop,
         step,

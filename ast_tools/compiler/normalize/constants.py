@@ -47,7 +47,7 @@ def _annotate_reads(statement: ir.Statement, known: constants.Constants) -> ir.S
         if isinstance(node, syntax.COMPREHENSIONS + syntax.FUNCTIONS) or "body" in node._fields:
             return None if isinstance(node, ast.IfExp) else node
         if isinstance(node, ast.Name) and syntax.is_local(node) and isinstance(node.ctx, ast.Load):
-            return syntax.noted(node, constant=values[node.id]) if node.id in values else None
+            return syntax.copy_with(node, constant=values[node.id]) if node.id in values else None
         return None
 
     return ir.map_own_leaves(statement, lambda leaf: syntax.rewrite(leaf, mark))
@@ -56,7 +56,7 @@ def _annotate_reads(statement: ir.Statement, known: constants.Constants) -> ir.S
 def _assigned_value(name: str, assignment: ir.Simple) -> Any:
     node = assignment.node
     assert isinstance(node, ast.Assign)
-    pairs = (pair for target in node.targets for pair in syntax.pairs(target, node.value))
+    pairs = (pair for target in node.targets for pair in syntax.pair_targets(target, node.value))
     *_, value = (value for target, value in pairs if syntax.key(target) == name)
     if syntax.type_of(value) == INT64 and (number := integers.evaluate(value).value) is not None:
         return number

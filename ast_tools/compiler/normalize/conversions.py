@@ -26,14 +26,14 @@ def cast_to_signature(
     """Cast numeric arguments from the `given` types to the `wanted` ones, and cast the result."""
     triples = zip(function.parameters, given, wanted, strict=False)
     entry = [
-        ir.assign(name, syntax.converted(syntax.name(name, old), new))
+        ir.assign(name, syntax.convert(syntax.name(name, old), new))
         for name, old, new in triples
         if old != new and new.is_number and old.is_number
     ]
 
     def cast_return(node: ast.AST) -> ast.AST | None:
         if isinstance(node, ast.Return) and node.value and result and result.is_number:
-            return syntax.noted(node, value=syntax.converted(node.value, result))
+            return syntax.copy_with(node, value=syntax.convert(node.value, result))
         return node
 
     at = function.first_statement
@@ -50,16 +50,14 @@ def cast_declared_locals(function: ir.Function, types: Mapping[str, Type]) -> ir
 
     def cast_walrus(node: ast.AST) -> ast.AST | None:
         if isinstance(node, ast.NamedExpr) and node.target.id in numbers:
-            value = syntax.converted(
-                syntax.rewrite(node.value, cast_walrus), numbers[node.target.id]
-            )
-            return syntax.noted(node, value=value)
+            value = syntax.convert(syntax.rewrite(node.value, cast_walrus), numbers[node.target.id])
+            return syntax.copy_with(node, value=value)
         return None
 
     def change(statement: ir.Statement) -> ir.Block:
         if isinstance(statement, ir.Loop) and statement.variable in numbers:
             return (_separate_counter(statement, numbers[statement.variable], names),)
-        if isinstance(statement, ir.Each):
+        if isinstance(statement, ir.ForEach):
             again = _casts_after(statement.target, None, numbers)
             return (replace(statement, body=(*again, *statement.body)),)
         if not isinstance(statement, ir.Simple) or not flow.assigned([statement]) & {*numbers}:
@@ -71,8 +69,8 @@ def cast_declared_locals(function: ir.Function, types: Mapping[str, Type]) -> ir
             return (statement,)
         if [type(target) for target in node.targets] == [ast.Name]:
             wanted = numbers.get(syntax.key(node.targets[0]))
-            value = syntax.converted(node.value, wanted) if wanted else node.value
-            return (replace(statement, node=syntax.noted(node, value=value)),)
+            value = syntax.convert(node.value, wanted) if wanted else node.value
+            return (replace(statement, node=syntax.copy_with(node, value=value)),)
         given = type_of(node.value)
         return (
             statement,
@@ -90,9 +88,9 @@ def _cast_update(node: ast.AugAssign, wanted: Type | None) -> ast.stmt:
     result = typing.operator_type(node.op, wanted, operand)
     if result == wanted:
         return node
-    value = ast.BinOp(syntax.loaded(node.target), node.op, node.value)
+    value = ast.BinOp(syntax.as_load(node.target), node.op, node.value)
     result = result or typing.unify([wanted, operand])
-    return ir.assign(node.target, syntax.cast(syntax.noted(value, type=result), wanted)).node
+    return ir.assign(node.target, syntax.cast(syntax.copy_with(value, type=result), wanted)).node
 
 
 def _casts_after(
@@ -111,8 +109,8 @@ def _separate_counter(loop: ir.Loop, wanted: Type, names: Names) -> ir.Loop:
     if all(type_of(part) == INT64 for part in loop.leaves):
         return loop
     counter = ir.index_target(names.new(f"{loop.variable}_index"))
-    start, stop, step = (syntax.converted(bound, INT64) for bound in loop.bounds)
-    index = ir.assign(loop.target, syntax.converted(syntax.loaded(counter), wanted))
+    start, stop, step = (syntax.convert(bound, INT64) for bound in loop.bounds)
+    index = ir.assign(loop.target, syntax.convert(syntax.as_load(counter), wanted))
     return replace(
         loop, target=counter, start=start, stop=stop, step=step, body=(index, *loop.body)
     )
@@ -123,8 +121,8 @@ def cast_list_literals(function: ir.Function) -> ir.Function:
 
     def cast_items(value: ast.expr, element: Type) -> ast.expr:
         old = value.elts if isinstance(value, ast.List) else []
-        new = [syntax.converted(item, element) if type_of(item) else item for item in old]
-        return value if new == old else syntax.noted(value, elts=new)
+        new = [syntax.convert(item, element) if type_of(item) else item for item in old]
+        return value if new == old else syntax.copy_with(value, elts=new)
 
     def change(statement: ir.Statement) -> ir.Block:
         node = statement.node if isinstance(statement, ir.Simple) else None
@@ -132,7 +130,7 @@ def cast_list_literals(function: ir.Function) -> ir.Function:
             return (statement,)
         new = {
             value: cast_items(value, type_.element)
-            for target, value in syntax.pairs(node.targets[0], node.value)
+            for target, value in syntax.pair_targets(node.targets[0], node.value)
             if (type_ := type_of(target)) and type_.kind == "list" and type_.element.is_number
         }
         if all(old is value for old, value in new.items()):
@@ -167,7 +165,7 @@ def repeat_initializers(function: ir.Function, retype: ir.Retype) -> ir.Function
     def replace_probe(statement: ir.Statement) -> ir.Block:
         node = statement.node if isinstance(statement, ir.Simple) else None
         read = node.value if isinstance(node, ast.Expr) else None
-        if not isinstance(read, ast.Name) or syntax.info(read).written:
+        if not isinstance(read, ast.Name) or syntax.info(read).source:
             return (statement,)
         if (type_ := type_of(read)) and type_.is_number:
             return (ir.assign(read.id, syntax.typed_literal(0, type_)),)

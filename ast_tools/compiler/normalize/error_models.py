@@ -40,6 +40,6 @@ def _pin(block: ir.Block, model: Literal["python", "numpy"]) -> ir.Block:
     def pin(node: ast.AST) -> ast.AST:
         node = syntax.map_children(node, pin)
         is_unpinned = isinstance(node, _SENSITIVE) and not syntax.info(node).error_model
-        return syntax.noted(node, error_model=model) if is_unpinned else node
+        return syntax.copy_with(node, error_model=model) if is_unpinned else node
 
     return ir.map_leaves(block, pin)

@@ -46,9 +46,9 @@ def erase_macros(function: ir.Function, keep: bool = False) -> ir.Function:
                 return select_arm(statement, given[0])
             # The test may read an unrolled loop's index. The mark needs a node that survives
             # the substitution of that index, so it goes on a call of `bool`.
-            test = syntax.noted(syntax.expression("bool(test)", test=given[0]), inlined=True)
+            test = syntax.copy_with(syntax.expression("bool(test)", test=given[0]), inlined=True)
             return (replace(statement, test=test if keep else given[0]),)
-        if isinstance(statement, ir.Each):
+        if isinstance(statement, ir.ForEach):
             loop = mark_unrolling(statement)
             return (loop if keep or loop is statement else replace(loop, unrolled=None),)
         return (statement,)
@@ -84,7 +84,7 @@ def arguments_of(node: ast.expr, macro: object) -> list[ast.expr]:
     return given
 
 
-def mark_unrolling(loop: ir.Each) -> ir.For:
+def mark_unrolling(loop: ir.ForEach) -> ir.For:
     """Return the loop with a mark in place of its macro, if it has one."""
     if given := arguments_of(loop.iterable, markers.unroll):
         return replace(ir.with_iterable(loop, given[0]), unrolled=copies.FULLY_UNROLLED)
@@ -93,9 +93,9 @@ def mark_unrolling(loop: ir.Each) -> ir.For:
     return loop
 
 
-def literal_loops(function: ir.Function) -> list[ir.Each]:
+def literal_loops(function: ir.Function) -> list[ir.ForEach]:
     """Return the loops over Numba's `literal_unroll`, whose bodies are typed for each item."""
-    every = (loop for loop in ir.loops(function.body) if isinstance(loop, ir.Each))
+    every = (loop for loop in ir.loops(function.body) if isinstance(loop, ir.ForEach))
     return [loop for loop in every if ir.calls_numba(loop.iterable, "literal_unroll")]
 
 
@@ -127,7 +127,7 @@ def select_arm(branch: ir.If, condition: ast.expr) -> ir.Block:
 
 
 def unroll_fully(
-    loop: ir.Loop | ir.Each,
+    loop: ir.Loop | ir.ForEach,
     live: set[str],
     names: Names,
     members: values.Members = lambda node: None,
@@ -191,7 +191,7 @@ class _Expander:
         if isinstance(statement, ir.If):
             assert isinstance(statement.test, ast.Call)
             return self.block(select_arm(statement, statement.test.args[0]))
-        assert isinstance(statement, ir.Loop | ir.Each)
+        assert isinstance(statement, ir.Loop | ir.ForEach)
         live, size = self.live[statement.line, statement.labels], 0
         new, count = unroll_fully(statement, live, self.names, self.members)
         text = f"unrolled fully, into {count} cop{'y' if count == 1 else 'ies'}"

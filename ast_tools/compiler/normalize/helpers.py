@@ -145,6 +145,6 @@ def _is_prange_helper(call: ir.Call, callee: ir.Function) -> bool:
 
 
 def _is_prange(statement: ir.Statement) -> bool:
-    if isinstance(statement, ir.Each):
+    if isinstance(statement, ir.ForEach):
         return ir.calls_numba(statement.iterable, "pndindex")
     return isinstance(statement, ir.Loop) and statement.prange

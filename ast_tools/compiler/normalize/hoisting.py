@@ -84,7 +84,7 @@ def call_sites(function: ir.Function) -> Iterator[CallSite]:
         if isinstance(statement, ir.If):
             yield from _sites_in(statement, statement.test, ())
         elif isinstance(node, _STATEMENTS) and node.value is not None:
-            read = (syntax.loaded(node.target),) if isinstance(node, ast.AugAssign) else ()
+            read = (syntax.as_load(node.target),) if isinstance(node, ast.AugAssign) else ()
             yield from _sites_in(statement, node.value, read)
 
 
@@ -128,7 +128,7 @@ def expand_calls(
     while True:
         for site in call_sites(function):
             # The copies that `unroll` makes of a call share its place, so one refusal covers all.
-            written = syntax.info(site.call).written
+            written = syntax.info(site.call).source
             place = site.statement.line, written.node if written else syntax.key(site.call)
             if place in offered:
                 continue

@@ -64,7 +64,7 @@ def may_fix_exponent(call: ir.Call, body: Iterable[ir.Statement]) -> bool:
 def _has_variable_exponent(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
         return bool(syntax.names_read(node.right if isinstance(node, ast.BinOp) else node.value))
-    is_power = syntax.calls(node, pow, math.pow, np.power, np.float_power)
+    is_power = syntax.is_call_to(node, pow, math.pow, np.power, np.float_power)
     return is_power and bool(syntax.names_read(*getattr(node, "args", [])[1:]))
 
 
@@ -73,7 +73,7 @@ def export_globals(block: ir.Block) -> ir.Block:
 
     def mark(node: ast.AST) -> ast.AST | None:
         is_global = isinstance(node, ast.Name) and syntax.is_bound(node)
-        return syntax.noted(node, generated=True) if is_global else None
+        return syntax.copy_with(node, generated=True) if is_global else None
 
     return ir.rewrite(block, mark)
 
@@ -303,7 +303,7 @@ class _LoopWalker:
 
     def relocate(self, statement: ir.Statement) -> ir.Block:
         """Move a statement to the line of the call, and label a loop with its new variable."""
-        if isinstance(statement, ir.Loop | ir.Each):
+        if isinstance(statement, ir.Loop | ir.ForEach):
             name = next(syntax.assigned_names(statement.target), "_")
             statement = replace(statement, labels=(name, f"{name}#1"), origins=(name,))
         return (replace(statement, line=self.line),)
@@ -319,9 +319,9 @@ def _merge_array_result(
     result = node.value
     if not isinstance(result, ast.Name) or not getattr(type_of(result), "ndim", 0):
         return None
-    if syntax.info(result).written or [syntax.key(x) for x in last.targets] != [result.id]:
+    if syntax.info(result).source or [syntax.key(x) for x in last.targets] != [result.id]:
         return None
-    return [*hoisted[:-1], replace(hoisted[-1], node=syntax.noted(node, value=last.value))]  # type: ignore[call-arg]
+    return [*hoisted[:-1], replace(hoisted[-1], node=syntax.copy_with(node, value=last.value))]  # type: ignore[call-arg]
 
 
 def _is_invariant(argument: ast.expr) -> bool:
@@ -345,14 +345,14 @@ def _returned_expression(block: ir.Block, type_: Type | None) -> ast.expr | None
         return None
     body = _returned_expression(first.body, type_)
     orelse = _returned_expression((*first.orelse, *rest), type_)
-    return body and orelse and syntax.noted(ast.IfExp(first.test, body, orelse), type=type_)
+    return body and orelse and syntax.copy_with(ast.IfExp(first.test, body, orelse), type=type_)
 
 
 def _convert_result(value: ast.expr, type_: Type | None) -> ast.expr | None:
     """Convert a value as `return` does, or return None if no cast can express that."""
     if type_ is None or type_of(value) == type_:
         return value
-    return syntax.converted(value, type_) if type_.is_number else None
+    return syntax.convert(value, type_) if type_.is_number else None
 
 
 def _assign_returns(body: ir.Block, result: ast.Name) -> ir.Block | None:

@@ -40,7 +40,9 @@ def convert_to_ranges(function: ir.Function) -> ir.Function:
     names = Names.anywhere(function)
     kept = 0  # the number of leading loops that could not be converted
     # The loops are listed anew each time, since a rewrite may copy those that stand inside it.
-    while waiting := [loop for loop in ir.loops(function.body) if isinstance(loop, ir.Each)][kept:]:
+    while waiting := [loop for loop in ir.loops(function.body) if isinstance(loop, ir.ForEach)][
+        kept:
+    ]:
         each = waiting[0]
         builder = _RangeBuilder(function, each, names)
         if loop := builder.convert_grid() or builder.convert_sequence():
@@ -64,7 +66,7 @@ def _as_range(node: ast.expr) -> range | None:
 
 
 class _RangeBuilder:
-    def __init__(self, function: ir.Function, each: ir.Each, names: Names) -> None:
+    def __init__(self, function: ir.Function, each: ir.ForEach, names: Names) -> None:
         self.function, self.each, self.names = function, each, names
         self.before: list[ir.Statement] = []
         self.changed = flow.assigned([each])
@@ -93,7 +95,7 @@ class _RangeBuilder:
             return None
         numbered = isinstance(iterable, ast.Call) and len(iterable.args) == 1
         first = target.elts[0] if isinstance(target, ast.Tuple) else None
-        if numbered and syntax.calls(iterable, enumerate) and isinstance(first, ast.Name):
+        if numbered and syntax.is_call_to(iterable, enumerate) and isinstance(first, ast.Name):
             variable = first.id
         else:
             variable = self.names.new(f"{self.stem}_index")
@@ -105,7 +107,7 @@ class _RangeBuilder:
         if isinstance(node, ast.Call):
             if ir.is_range(node):
                 return self.range_sequence(node)
-            if syntax.calls(node, enumerate, zip, reversed):
+            if syntax.is_call_to(node, enumerate, zip, reversed):
                 return self.wrapper_sequence(node)
         type_ = type_of(node)
         if type_ is None or not self.has_fixed_length(node, type_):
@@ -116,8 +118,8 @@ class _RangeBuilder:
             one = replace(
                 type_, ndim=type_.ndim - 1, layout=type_.layout.replace("F", "A"), native=None
             )
-        length = syntax.noted(expression("len(items)", items=items), type=INT64)
-        return _Sequence(length, lambda at: syntax.noted(syntax.element(items, at), type=one))
+        length = syntax.copy_with(expression("len(items)", items=items), type=INT64)
+        return _Sequence(length, lambda at: syntax.copy_with(syntax.element(items, at), type=one))
 
     def has_fixed_length(self, node: ast.expr, type_: Type) -> bool:
         if type_.kind == "list":
@@ -128,7 +130,7 @@ class _RangeBuilder:
 
     def may_resize(self, part: ast.AST, items: ast.expr, type_: Type) -> bool:
         """Whether `part` may resize the list `items`, which any list of its type could alias."""
-        if syntax.calls(part, len):
+        if syntax.is_call_to(part, len):
             return False
         if isinstance(part, ast.Subscript):
             moves = isinstance(part.ctx, ast.Del) or isinstance(part.slice, ast.Slice)
@@ -152,17 +154,17 @@ class _RangeBuilder:
         return _Sequence(length, lambda at: syntax.add(start, syntax.times(at, step)))
 
     def wrapper_sequence(self, node: ast.Call) -> _Sequence | None:
-        given = node.args if syntax.calls(node, zip) else node.args[:1]
+        given = node.args if syntax.is_call_to(node, zip) else node.args[:1]
         found = [self.sequence(argument) for argument in given]
         parts = [part for part in found if part]
         if not parts or len(parts) < len(found):
             return None
         inner = parts[0]
-        if syntax.calls(node, zip):
+        if syntax.is_call_to(node, zip):
             shortest = syntax.call(expression("min"), *(part.length for part in parts), type=INT64)
             length = shortest if len(parts) > 1 else inner.length
             return _Sequence(length, lambda at: syntax.tuple_of(*(p.item(at) for p in parts)))
-        if syntax.calls(node, reversed):
+        if syntax.is_call_to(node, reversed):
             last = syntax.plus(inner.length, -1)
             return _Sequence(inner.length, lambda at: inner.item(syntax.subtract(last, at)))
         first = self.capture(node.args[1], "start") if node.args[1:] else syntax.literal(0)
@@ -175,7 +177,7 @@ class _RangeBuilder:
         each, node = self.each, self.each.iterable
         callee = ast.Call(node.func, [], []) if isinstance(node, ast.Call) else node
         is_parallel = ir.calls_numba(callee, "pndindex")
-        if not (is_parallel or syntax.calls(callee, np.ndindex) or _iterated_array(node)):
+        if not (is_parallel or syntax.is_call_to(callee, np.ndindex) or _iterated_array(node)):
             return None
         if each.orelse or any(isinstance(jump, ast.Break) for jump in flow.jumps(each.body)):
             return None
@@ -185,7 +187,7 @@ class _RangeBuilder:
             array, type_ = self.capture(iterated, "items"), type_of(iterated)
             assert type_ is not None
             lengths = (expression("a.shape[n]", a=array, n=axis) for axis in range(type_.ndim))
-            sizes = [syntax.noted(length, type=INT64) for length in lengths]
+            sizes = [syntax.copy_with(length, type=INT64) for length in lengths]
             target, item = _index_and_item(each.target, isinstance(node, ast.Call))
         else:
             given = [size for part in getattr(node, "args", ()) for size in self.sizes(part)]
@@ -238,7 +240,9 @@ class _RangeBuilder:
         found: list[ast.expr] = [value]
         if type_ and type_.kind == "tuple":
             parts = [syntax.element(value, axis) for axis in range(len(type_.items))]
-            found = [syntax.noted(p, type=item) for p, item in zip(parts, type_.items, strict=True)]
+            found = [
+                syntax.copy_with(p, type=item) for p, item in zip(parts, type_.items, strict=True)
+            ]
         return [size if type_of(size) == INT64 else syntax.cast(size, INT64) for size in found]
 
 
@@ -258,7 +262,7 @@ def _substitute_indices(body: ir.Block, variable: str, index: ast.Tuple) -> ir.B
             return syntax.clone(index.elts[at])
         if is_tuple(node.slice) and owner and owner.kind == "array":
             places = syntax.group(*map(syntax.clone, index.elts))
-            return syntax.noted(node, value=syntax.rewrite(node.value, change), slice=places)
+            return syntax.copy_with(node, value=syntax.rewrite(node.value, change), slice=places)
         return None
 
     def split_unpacking(statement: ir.Statement) -> ir.Block:
@@ -273,7 +277,7 @@ def _substitute_indices(body: ir.Block, variable: str, index: ast.Tuple) -> ir.B
 def _iterated_array(node: ast.expr) -> ast.expr | None:
     """Return the array in `np.ndenumerate(array)` or `array.flat`, and None for any other node."""
     array = None
-    if isinstance(node, ast.Call) and syntax.calls(node, np.ndenumerate):
+    if isinstance(node, ast.Call) and syntax.is_call_to(node, np.ndenumerate):
         array = node.args[0]
     elif isinstance(node, ast.Attribute) and node.attr == "flat":
         array = node.value
@@ -295,4 +299,4 @@ def _unpack(target: ast.expr, value: ast.expr) -> list[ir.Statement]:
         if len(target.elts) == len(value.elts) and not starred:
             pairs = zip(target.elts, value.elts, strict=True)
             return [statement for pair in pairs for statement in _unpack(*pair)]
-    return [] if syntax.same(target, value) else [ir.assign(target, value)]
+    return [] if syntax.is_same(target, value) else [ir.assign(target, value)]

@@ -129,7 +129,7 @@ def _definition_point(function: ir.Function, owner: str, root: ir.Statement) -> 
 
 def _uses(node: ast.AST) -> Iterator[ast.expr]:
     """Yield each mention of a variable that holds memory, with its longest constant member path."""
-    inner = node.args[0] if isinstance(node, ast.Call) and syntax.calls(node, len) else None
+    inner = node.args[0] if isinstance(node, ast.Call) and syntax.is_call_to(node, len) else None
     if isinstance(node, ast.Attribute) and node.attr in _SHAPE_ATTRIBUTES:
         inner = node.value
     if isinstance(inner, ast.Name) and not objects.is_class_instance(type_of(inner)):
@@ -151,7 +151,7 @@ def _uses(node: ast.AST) -> Iterator[ast.expr]:
 
 def _is_indexed(flat: ast.AST, parent: ast.AST) -> bool:
     """Whether `.flat` is indexed or iterated at once. In a variable, it has a position too."""
-    return isinstance(parent, ast.Subscript) or syntax.calls(parent, enumerate, zip)
+    return isinstance(parent, ast.Subscript) or syntax.is_call_to(parent, enumerate, zip)
 
 
 def _is_stored_field(node: ast.expr) -> bool:
@@ -204,4 +204,4 @@ def _value(member: ast.expr) -> ast.expr:
     assert type_ is not None
     native = type_.native.copy(ndim=1)
     flat = replace(type_, name=str(native), ndim=1, native=native)
-    return syntax.noted(syntax.expression("a.ravel()", a=array), type=flat)
+    return syntax.copy_with(syntax.expression("a.ravel()", a=array), type=flat)

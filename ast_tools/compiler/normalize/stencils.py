@@ -107,7 +107,7 @@ def _local_stencil(function: ir.Function, node: ast.Call) -> _Stencil:
     creation, holders = definitions.get(syntax.key(node.func), node.func), [node.func]
     if isinstance(creation, ast.FunctionDef) and len(creation.decorator_list) == 1:
         (decorator,) = creation.decorator_list
-        target: ast.AST = syntax.noted(creation, decorator_list=[])
+        target: ast.AST = syntax.copy_with(creation, decorator_list=[])
         keywords: list[ast.keyword] = []
     elif isinstance(creation, ast.Call) and len(creation.args) == 1:
         decorator, keywords = creation.func, creation.keywords
@@ -244,7 +244,7 @@ class _Nest:
 
     def _size_checks(self, first: ast.expr, relative: Sequence[ast.expr]) -> list[ir.Statement]:
         """Numba compares shapes only where the kernel indexes several arrays relatively."""
-        others = {syntax.key(x): x for x in relative if not syntax.same(x, first)}
+        others = {syntax.key(x): x for x in relative if not syntax.is_same(x, first)}
         if len(relative) < 2 or not others:
             return []
         tests = [
@@ -253,7 +253,7 @@ class _Nest:
             for axis in range(self.ndim)
         ]
         error = ir.from_template("raise ValueError(text)", text=syntax.literal(_TOO_SMALL))
-        return [ir.If(syntax.joined(ast.Or(), tests), (error,))]
+        return [ir.If(syntax.bool_op(ast.Or(), tests), (error,))]
 
     # What the loops write
 
@@ -400,7 +400,7 @@ def _may_have_dead_code(block: ir.Block) -> bool:
 
 
 def _tests_floats(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Compare) and not syntax.calls(node, *_TESTS_OF_FLOATS):
+    if not isinstance(node, ast.Compare) and not syntax.is_call_to(node, *_TESTS_OF_FLOATS):
         return False
     types = (type_of(part) for operand in integers.operands(node) for part in ast.walk(operand))
     return any(type_ and type_.kind in ("float", "complex") for type_ in types)

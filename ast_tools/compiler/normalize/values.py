@@ -52,14 +52,14 @@ def refuse_on_error(summary: str, node: ast.expr) -> Iterator[None]:
 
 
 def loop_values(
-    loop: ir.Loop | ir.Each, members: Members, names: Names, limit: int
+    loop: ir.Loop | ir.ForEach, members: Members, names: Names, limit: int
 ) -> tuple[list[ir.Statement], list[ast.expr]]:
     """Return the statements that must precede a loop's copies, and up to `limit` target values.
 
     `members` gives the types in a tuple whose length is known and whose contents are not.
     """
     if isinstance(loop, ir.Loop):
-        iterable: ast.expr = syntax.call(syntax.expression("range"), *loop.written_bounds)
+        iterable: ast.expr = syntax.call(syntax.expression("range"), *loop.range_arguments)
     else:
         iterable = loop.iterable
     tuples = _Tuples(loop, members, names)
@@ -92,10 +92,12 @@ class _Tuples:
             return node
         if (items := self.types_in(node)) is not None:
             owner = self.capture(node)
-            parts = (syntax.noted(syntax.element(owner, at), type=t) for at, t in enumerate(items))
-            stand_in = syntax.refer(tuple(map(_Member, parts)), "members")
-            return syntax.noted(stand_in, written=syntax.info(node).written)
-        if syntax.calls(node, len, range, enumerate, zip, reversed) or isinstance(
+            parts = (
+                syntax.copy_with(syntax.element(owner, at), type=t) for at, t in enumerate(items)
+            )
+            stand_in = syntax.global_name(tuple(map(_Member, parts)), "members")
+            return syntax.copy_with(stand_in, source=syntax.info(node).source)
+        if syntax.is_call_to(node, len, range, enumerate, zip, reversed) or isinstance(
             node, ast.BinOp | ast.Subscript | ast.Slice
         ):
             return syntax.map_children(node, self.substitute)
@@ -132,12 +134,14 @@ def _to_node(value: Any, target: ast.expr | None, type_: Type | None, stem: str)
     if type(value) is tuple:
         types = type_.items if type_ and len(type_.items) == len(value) else [None] * len(value)
         members = (_to_node(item, None, own, stem) for item, own in zip(value, types, strict=True))
-        return syntax.noted(syntax.tuple_of(*members), type=type_)
+        return syntax.copy_with(syntax.tuple_of(*members), type=type_)
     if type_ and type_.is_number:
         return syntax.typed_literal(value, type_)
     if value is None or type(value) in (bool, int, float, str, bytes):
-        return syntax.noted(syntax.literal(value), type=type_)
-    return syntax.noted(syntax.refer(value, f"{stem.lstrip('_') or 'item'}_value"), type=type_)
+        return syntax.copy_with(syntax.literal(value), type=type_)
+    return syntax.copy_with(
+        syntax.global_name(value, f"{stem.lstrip('_') or 'item'}_value"), type=type_
+    )
 
 
 def prevent_folding(node: Any) -> Any:
@@ -146,14 +150,14 @@ def prevent_folding(node: Any) -> Any:
     With `i = -1`, `2**i` is 0 in compiled code, but the text `2**-1` is folded to 0.5.
     """
     node = syntax.map_children(node, prevent_folding)
-    written = syntax.info(node).written
+    written = syntax.info(node).source
     if not isinstance(node, ast.BinOp | ast.UnaryOp) or not written or not _is_literal(node):
         return node
     if _is_literal(written.node) or _folds_alike(node):
         return node
     field = "left" if isinstance(node, ast.BinOp) else "operand"
     type_ = syntax.type_of(operand := getattr(node, field))
-    return syntax.noted(node, **{field: syntax.cast(operand, type_)}) if type_ else node
+    return syntax.copy_with(node, **{field: syntax.cast(operand, type_)}) if type_ else node
 
 
 def _is_literal(node: ast.AST) -> bool:

@@ -136,13 +136,13 @@ class _Slicer:
     def conditional_tests(self, node: ast.IfExp | ast.BoolOp) -> Iterator[ast.expr]:
         if isinstance(node, ast.IfExp):
             parts = [(node.test, []), (node.body, [node.test])]
-            parts.append((node.orelse, [syntax.negation(node.test)]))
+            parts.append((node.orelse, [syntax.negate(node.test)]))
         else:
-            going = [x if type(node.op) is ast.And else syntax.negation(x) for x in node.values]
+            going = [x if type(node.op) is ast.And else syntax.negate(x) for x in node.values]
             parts = [(value, going[:at]) for at, value in enumerate(node.values)]
         for part, reached in parts:
             if (test := self.failure_test(part)) is not None:
-                yield syntax.joined(ast.And(), [*reached, test])
+                yield syntax.bool_op(ast.And(), [*reached, test])
 
     def slice_block(
         self, block: ir.Block, kept: set[ir.Statement], tests: Mapping[ir.Statement, ast.expr]
@@ -169,7 +169,7 @@ def _own_test(node: ast.AST) -> ast.expr | None:
     if (divisor := divisor_of(node)) is not None:
         return expression("a == 0", a=divisor)
     if isinstance(node, ast.Assert):
-        return syntax.negation(node.test)
+        return syntax.negate(node.test)
     if not isinstance(node, ast.Subscript) or not (owner := syntax.type_of(node.value)):
         return None
     places = [(x, syntax.type_of(x)) for x in syntax.indices(node)]
@@ -185,7 +185,7 @@ def _own_test(node: ast.AST) -> ast.expr | None:
 
 def _any(tests: list[ast.expr]) -> ast.expr | None:
     if len(tests) > 1:
-        return syntax.noted(syntax.joined(ast.Or(), tests), type=BOOL)
+        return syntax.copy_with(syntax.bool_op(ast.Or(), tests), type=BOOL)
     return next(iter(tests), None)
 
 

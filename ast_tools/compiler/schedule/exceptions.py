@@ -25,7 +25,7 @@ from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, Type
-from ast_tools.compiler.lowering.outline import defined
+from ast_tools.compiler.lowering.outline import outline_block
 from ast_tools.compiler.schedule.dry_run import CannotPredict, build_dry_run
 
 
@@ -46,10 +46,14 @@ class Precheck:
         (loop,) = (x for x in _derived_loops(function, self.loop) if x.labels == self.loop.labels)
         guards = [replace(guard, fails=syntax.clone(guard.fails)) for guard in self.guards]
         if self.dry_run:
-            function, name, free = defined(function, "fails", [], ir.clone(self.dry_run), loop)
+            function, name, free = outline_block(
+                function, "fails", [], ir.clone(self.dry_run), loop
+            )
             known = ir.variable_types([loop])
             call = syntax.call(name, *(syntax.name(x, known.get(x)) for x in free), type=BOOL)
-            guards.append(ir.Guard(call, "a dry run finds a failure", silent=True, inspects=True))
+            guards.append(
+                ir.Guard(call, "a dry run finds a failure", silent=True, reads_arrays=True)
+            )
         return guarding.add_guards(function, [loop], guards)
 
 

@@ -48,7 +48,9 @@ def optimize_helpers(
             continue
         taken = frozenset(Names.anywhere(function).taken | helper.names)
         name = Names(taken).new(f"{helper.node.name.strip('<>')}_optimized")
-        copy = replace(helper, node=syntax.noted(helper.node, name=name), names=taken, warns=False)
+        copy = replace(
+            helper, node=syntax.copy_with(helper.node, name=name), names=taken, warns=False
+        )
         if optimized := _optimize(copy, use, step, apply, (*active, target)):
             function = _add_definitions(function, optimized, use.line, helper.node.name)
             redirected.update({call.node: _redirect(call, name) for call in use.calls})
@@ -154,7 +156,7 @@ def _optimize(
 def _has_cutoffs(function: ir.Function) -> bool:
     mapped = ir.maps(function.body)
     sites = ([s for s in function.ancestors(x) if isinstance(s, ir.Guarded)] for x in mapped)
-    return all(any(guard.shortcut for site in own for guard in site.guards) for own in sites)
+    return all(any(guard.is_cost_check for site in own for guard in site.guards) for own in sites)
 
 
 def _add_definitions(
@@ -194,6 +196,6 @@ def _redirect(call: ir.Call, name: str) -> ast.AST:
     assert isinstance(call.node, ast.Call)
     defaults = [ast.keyword(key, syntax.literal(value)) for key, value in call.defaults.items()]
     keywords = [*call.node.keywords, *defaults]
-    return syntax.noted(
-        call.node, func=syntax.name(name, FUNCTION), keywords=keywords, written=None
+    return syntax.copy_with(
+        call.node, func=syntax.name(name, FUNCTION), keywords=keywords, source=None
     )

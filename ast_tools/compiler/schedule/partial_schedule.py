@@ -9,7 +9,7 @@ from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.names import has_name, split_label
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir.decisions import Skipped
-from ast_tools.compiler.lowering.finish import lowered
+from ast_tools.compiler.lowering.finish import expand_marks
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
 from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.tile import Tile
@@ -46,7 +46,7 @@ class PartialSchedule:
             if self.exception_order and steps and (why := self.exception_order.objection(function)):
                 return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {why}"), False
             if whole:
-                lowered(function)
+                expand_marks(function)
         except (TransformError, LimitExceeded) as error:
             cause = getattr(error, "cause", "") or getattr(error, "summary", "too hard to decide")
             return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {cause}"), False

@@ -175,7 +175,7 @@ class _Planner:
         short = [root for root in threads.roots(schedule.function) if root.role == "short"]
         short = [root for root in short if root not in ir.loops(self.empty.function.body)]
         if schedule.threads:
-            schedule = threads.threaded(schedule, short, self.options.reassociate)
+            schedule = threads.map_to_threads(schedule, short, self.options.reassociate)
         schedule, done = schedule.attempt(self.root, *steps)
         return schedule if done else None
 
@@ -190,7 +190,9 @@ def _replace_cutoff(
     def replace_in(site: ir.Statement) -> ir.Block:
         if not isinstance(site, ir.Guarded):
             return (site,)
-        groups = (new if syntax.same(guard.fails, old.fails) else [guard] for guard in site.guards)
+        groups = (
+            new if syntax.is_same(guard.fails, old.fails) else [guard] for guard in site.guards
+        )
         return (replace(site, guards=tuple(guard for group in groups for guard in group)),)
 
     def replace_guards(function: ir.Function) -> ir.Function:

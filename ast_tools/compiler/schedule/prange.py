@@ -29,7 +29,7 @@ def _is_prange(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Loop) and statement.prange
 
 
-def threaded(function: ir.Function) -> ir.Function:
+def schedule_pranges(function: ir.Function) -> ir.Function:
     """Schedule the function. A `prange` loop that threads would get wrong runs in order."""
     independent: set[_Key] = set()  # the loops that any schedule may move
     while waiting := [x for x in _unmapped_pranges(function.body) if _key(x) not in independent]:
@@ -134,7 +134,7 @@ def _optimize(function: ir.Function) -> ir.Function:
         """Drop cutoffs, whose fallback is serial. A launch has a cost threshold of its own."""
         if not isinstance(guarded, ir.Guarded) or not any(map(_is_prange, ir.loops(guarded.body))):
             return (guarded,)
-        return (replace(guarded, guards=tuple(g for g in guarded.guards if not g.shortcut)),)
+        return (replace(guarded, guards=tuple(g for g in guarded.guards if not g.is_cost_check)),)
 
     lines = {outer.line for loop in existing for outer in (loop, *function.ancestors(loop))}
     skipped = decisions.select(result.decisions[len(function.decisions) :], decisions.Skipped)

@@ -21,9 +21,9 @@ from ast_tools.compiler.analysis.cost.work import (
 from ast_tools.compiler.edits import pivots, searches
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering import reductions
-from ast_tools.compiler.lowering.lanes import prefixes
 from ast_tools.compiler.lowering.masks import is_slow
-from ast_tools.compiler.lowering.wavefronts.nests import cells_of
+from ast_tools.compiler.lowering.vectors import prefixes
+from ast_tools.compiler.lowering.wavefronts.nests import find_column_loop
 from ast_tools.compiler.schedule.candidates import CandidateContext, Candidates
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop, Stride
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule, outer
@@ -40,7 +40,7 @@ _MAX_ROWS = 8  # A wavefront over more rows of a table could crowd one cache set
 _MAX_SCATTERED = 4  # the most tables in which each lane of a wavefront accesses its own row
 
 
-def in_lanes(
+def vectorize_recurrences(
     schedule: PartialSchedule, loops: Sequence[ir.For], reassociate: bool
 ) -> PartialSchedule:
     """Apply the first legal pattern to each innermost loop."""
@@ -72,7 +72,7 @@ def _may_match(function: ir.Function, leaf: ir.Loop) -> bool:
     written = {syntax.key(node.value) for node in elements if isinstance(node.ctx, ast.Store)}
     places = {(syntax.key(n.value), syntax.key(n.slice)) for n in elements}
     twice = sum(array in written for array, _ in places) > len(written)
-    return bool(twice or written and flow.loop_carried(leaf) or searches.exits(leaf))
+    return bool(twice or written and flow.loop_carried(leaf) or searches.find_exits(leaf))
 
 
 def _strides(context: CandidateContext, loop: ir.Loop) -> list[Stride]:
@@ -90,11 +90,13 @@ def _propose_search(context: CandidateContext) -> Candidates:
     """Vectorize a loop that exits early, several registers wide so that tests are few."""
     loop, function = context.leaf, context.hot.function
     around = next(iter(context.hot.outer[-1:]), None)
-    if around and searches.exits(around) and _has_break(loop):
+    if around and searches.find_exits(around) and _has_break(loop):
         loop = around  # The inner loop only tries one position, and soon gives up.
     elif _has_break(loop) and is_entered_often(function, loop):
         return  # The search probably ends within a few iterations, so vectors would only add work.
-    if searches.exits(loop) and all(stride <= Stride.UNIT for stride in _strides(context, loop)):
+    if searches.find_exits(loop) and all(
+        stride <= Stride.UNIT for stride in _strides(context, loop)
+    ):
         yield [Vectorize(context.name(loop), _lane_count(context, 4))]
 
 
@@ -107,10 +109,12 @@ def _propose_compaction(context: CandidateContext) -> Candidates:
     hot, leaf = context.hot, context.leaf
     reads = [hot.stride(access, leaf) for access in hot.accesses if not access.writes]
     names = [name for name in sorted(flow.loop_carried(leaf)) if counters.increments(leaf, name)]
-    cursors = [name for name in names if prefixes.compressed(hot.function, leaf, leaf.body, name)]
+    cursors = [
+        name for name in names if prefixes.mark_compaction(hot.function, leaf, leaf.body, name)
+    ]
     stores = any(syntax.names_read(a.node) & {*cursors} for a in hot.accesses if a.writes)
     branches = any(isinstance(statement, ir.If) for statement in leaf.body)
-    if stores and branches and Stride.INDIRECT not in reads and not searches.exits(leaf):
+    if stores and branches and Stride.INDIRECT not in reads and not searches.find_exits(leaf):
         yield [Vectorize(context.name(leaf), _FILTER_LANES)]
 
 
@@ -118,7 +122,7 @@ def _propose_wavefront(context: CandidateContext) -> Candidates:
     """Vectorize a wavefront, a row to a lane, if an element reads only its three neighbours."""
     hot, leaf = context.hot, context.leaf
     rows = next(iter(hot.function.ancestors(leaf)[-1:]), None)
-    if not isinstance(rows, ir.Loop) or cells_of(rows) is not leaf:
+    if not isinstance(rows, ir.Loop) or find_column_loop(rows) is not leaf:
         return
     along = hot.nest.effects.levels[leaf].symbol
     writes = {access.base: access for access in hot.accesses if access.writes}
@@ -146,7 +150,7 @@ def _propose_pivot(context: CandidateContext) -> Candidates:
     wide = all(a.base.type and a.base.type.element.itemsize >= 4 for a in hot.accesses)
     if dense and wide and not flow.loop_carried(leaf):
         for loop in reversed(hot.loops[-2:]):
-            if pivots.pivot_of(hot.function, loop) is not None and not hot.is_independent(loop):
+            if pivots.find_pivot(hot.function, loop) is not None and not hot.is_independent(loop):
                 yield [Vectorize(context.name(leaf), _lane_count(context, 2))]
 
 
@@ -155,7 +159,7 @@ def _propose_pairs(context: CandidateContext) -> Candidates:
     hot, leaf = context.hot, context.leaf
     moved = {a.base for a in hot.accesses if a.writes and a.fold and hot.stride(a, leaf)}
     folds = [access.fold for access in hot.accumulated(leaf) if access.base in moved]
-    folds += reductions.regrouped_by(hot.function, leaf).values() if moved else ()
+    folds += reductions.find_regrouped(hot.function, leaf).values() if moved else ()
     triangular = any(x.variable in syntax.names_read(*leaf.bounds) for x in hot.outer[-1:])
     if not folds or not triangular or Stride.INDIRECT in _strides(context, leaf):
         return
@@ -189,7 +193,7 @@ def is_scan_profitable(function: ir.Function, maps: Sequence[ir.Loop]) -> bool:
         return True
     # Otherwise the first pass must be a plain reduction, which is vectorized.
     *others, loop = ir.loops(passes[0].body)
-    folds = reductions.carried_by(function, loop)
+    folds = reductions.find_reductions(function, loop)
     plain = folds.keys() >= flow.assigned(loop.body) & flow.live_after(function, loop)
     indices = (n.slice for n in ir.nodes(loop.body) if isinstance(n, ast.Subscript))
     gathers = any(isinstance(part, ast.Subscript) for index in indices for part in ast.walk(index))

@@ -40,7 +40,7 @@ def propose_vectorize(context: CandidateContext) -> Candidates:
     folds = folds_over(context.hot, leaf)
     if leaf not in context.long or not _can_vectorize(context, leaf):
         return
-    if context.hot.has_recurrence(leaf) or searches.exits(leaf):
+    if context.hot.has_recurrence(leaf) or searches.find_exits(leaf):
         return  # Vectorizing would first rewrite the loop into a form that the model cannot price.
     if not folds:
         yield [Vectorize(name, context.lanes(leaf, 2))]
@@ -85,7 +85,7 @@ def propose_register_tiles(context: CandidateContext) -> Candidates:
             continue
         if not _can_vectorize(context, across):
             continue
-        differing = varying.within(across.body, {across.variable})
+        differing = varying.propagate(across.body, {across.variable})
         if not hot.has_known_range(serial) and differing & syntax.names_read(*serial.bounds):
             continue  # Each lane would have its own trip count, and would gather what it reads.
         block = _RegisterTile(context, serial, across)

@@ -91,7 +91,9 @@ class Search:
             self.schedule = time_tiling.tile_time_loop(self.schedule, self.root) or self.schedule
         self.plain = self.summarize()
         reassociate = self.options.reassociate
-        self.schedule = recurrences.in_lanes(self.schedule, self.nest_loops(), reassociate)
+        self.schedule = recurrences.vectorize_recurrences(
+            self.schedule, self.nest_loops(), reassociate
+        )
         names = [self.schedule.name(x) for x in self.nest_loops() if self.is_unscheduled(x)]
         self.schedule = window_filters.normalize_filters(self.schedule, names)
         self.schedule = vector_math.vectorize_calls(self.schedule, self.nest_loops(), reassociate)
@@ -106,7 +108,7 @@ class Search:
         if self.schedule.is_split or not self.schedule.threads:
             return self.schedule
         roots = [loop for loop in threads.roots(self.schedule.function) if loop not in self.others]
-        plan = threads.threaded(self.schedule, roots, reassociate)
+        plan = threads.map_to_threads(self.schedule, roots, reassociate)
         self.summaries = [s.after(plan.steps[len(self.schedule.steps) :]) for s in self.summaries]
         return plan
 

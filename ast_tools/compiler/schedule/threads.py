@@ -20,21 +20,23 @@ from ast_tools.compiler.transforms.tile_map import TileMap
 _ENOUGH_TILES = 32
 
 
-def threaded(schedule: PartialSchedule, roots: list[ir.For], reassociate: bool) -> PartialSchedule:
+def map_to_threads(
+    schedule: PartialSchedule, roots: list[ir.For], reassociate: bool
+) -> PartialSchedule:
     """Map the outermost loops that need no partial arrays or, failing that, those that do."""
     for root in roots:
         if ir.maps([root]):
             continue
         before = schedule
         schedule = _map_outermost(schedule, root, reassociate, Overhead.LOW)
-        deep = len(schedule.steps) > len(before.steps) and not repeats(root)
+        deep = len(schedule.steps) > len(before.steps) and not is_time_loop(root)
         if schedule.steps == before.steps or deep and _is_shallow_choice(schedule, root):
             other = _map_outermost(before, root, reassociate, Overhead.PARTIAL_ARRAYS)
             schedule = other if other.steps != before.steps else schedule
     return schedule
 
 
-def repeats(loop: ir.For) -> bool:
+def is_time_loop(loop: ir.For) -> bool:
     """Whether the loop is a time loop, whose body does not depend on its index."""
     return isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
 
@@ -55,10 +57,10 @@ def _map_outermost(
     name = schedule.name(loop)
     serial = decisions.select(schedule.function.decisions, decisions.KeptSerial)
     kept_serial = any(decision.place.line == loop.line for decision in serial)
-    is_short_search = searches.exits(loop) and (
+    is_short_search = searches.find_exits(loop) and (
         schedule.is_helper or recurrences.is_entered_often(schedule.function, loop)
     )
-    counts_time = repeats(loop) and loop.role != "tiles" and ir.loops(loop.body)
+    counts_time = is_time_loop(loop) and loop.role != "tiles" and ir.loops(loop.body)
     stays_serial = kept_serial or is_short_search or counts_time
     if isinstance(loop, ir.Loop) and schedule.loop(name) and not (stays_serial or _is_short(loop)):
         for sizes in _tile_sizes(schedule, loop):

@@ -72,7 +72,7 @@ def _collapse(function: ir.Function, old: ir.For, last: ir.For, summary: str) ->
             f"Use them only as in `a[..., {outer.variable} + 1, {inner.variable}]`.",
         )
     start, stop = (integers.product(evaluate(x), count).node() for x in (outer.start, outer.stop))
-    new = replace(outer, start=start, stop=stop, body=body, known=())
+    new = replace(outer, start=start, stop=stop, body=body, facts=())
     reason = "the inner loop does not cover an array's last axis"
     tests = [syntax.expression("a.shape[-1] != n", a=a, n=inner.stop) for a in views.arrays]
     guards = [ir.Guard(test, reason, silent=True) for test in tests]
@@ -161,7 +161,7 @@ class _Views:
             return None
         offset = integers.product(shift, evaluate(self.inner.stop))
         flat = (evaluate(self.outer.index) + offset).node()
-        return syntax.noted(
+        return syntax.copy_with(
             node, value=self.view(node.value, type_), slice=syntax.group(*leading, flat)
         )
 
@@ -179,18 +179,18 @@ class _Views:
         flat = syntax.add(
             syntax.times(index[-2], integers.extent(node.value, len(index) - 1).node()), index[-1]
         )
-        return syntax.noted(node, value=view, slice=syntax.group(*index[:-2], flat))
+        return syntax.copy_with(node, value=view, slice=syntax.group(*index[:-2], flat))
 
     def view(self, array: ast.expr, type_: Type) -> ast.Name:
         if (name := syntax.key(array)) not in self.by_name:
             kind = replace(type_, ndim=type_.ndim - 1)
             view = self.by_name[name] = syntax.name(self.names.new(f"{name}_flat"), kind)
             *sizes, across, colours = (
-                syntax.noted(syntax.expression("a.shape[n]", a=array, n=axis), type=INT64)
+                syntax.copy_with(syntax.expression("a.shape[n]", a=array, n=axis), type=INT64)
                 for axis in range(type_.ndim)
             )
             shape = syntax.group(*sizes, syntax.times(across, colours))
             reshaped = syntax.expression("a.reshape(shape)", a=array, shape=shape)
             self.arrays.append(array)
-            self.assignments.append(ir.assign(view, syntax.noted(reshaped, type=kind)))
+            self.assignments.append(ir.assign(view, syntax.copy_with(reshaped, type=kind)))
         return self.by_name[name]

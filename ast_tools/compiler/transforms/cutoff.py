@@ -52,7 +52,7 @@ class Cutoff:
         guards = []
 
         def add(fails: ast.expr, reason: str, kind: type[ir.Guard] = ir.Guard) -> None:
-            guards.append(kind(fails, reason, silent=True, shortcut=True))
+            guards.append(kind(fails, reason, silent=True, is_cost_check=True))
 
         if self.work > 1:  # A threshold of 1 means no test of the work.
             work = _estimate_work(function, loop, summary)

@@ -152,7 +152,7 @@ class Fuse:
             for x in loops
         )
         target = ir.index_target(names.new(first.variable)) if clash else first.target
-        index = evaluate(syntax.loaded(target))
+        index = evaluate(syntax.as_load(target))
         starts = [evaluate(x.start) + delay for x, delay in zip(loops, delays, strict=True)]
         stops = [evaluate(x.stop) + delay for x, delay in zip(loops, delays, strict=True)]
         start, stop = (
@@ -173,7 +173,7 @@ class Fuse:
             body=body,
             aliases=aliases,
             origins=tuple(name for loop in loops for name in loop.origins),
-            known=(),
+            facts=(),
             unrolled=next((loop.unrolled for loop in loops if loop.unrolled), None),
             vectorized=next((loop.vectorized for loop in loops if loop.vectorized), None),
             staged=tuple(dict.fromkeys(array for loop in loops for array in loop.staged)),

@@ -47,8 +47,8 @@ class Skew:
         start, stop = ((evaluate(bound) + shift).node() for bound in (loop.start, loop.stop))
         index = (evaluate(loop.index) - shift).node()
         body = ir.substitute(loop.body, {loop.variable: index})
-        known = tuple(syntax.substitute(fact, {loop.variable: index}) for fact in loop.known)
-        new = replace(loop, start=start, stop=stop, body=body, known=known)
+        known = tuple(syntax.substitute(fact, {loop.variable: index}) for fact in loop.facts)
+        new = replace(loop, start=start, stop=stop, body=body, facts=known)
         function = function.replace_statements([old], [*before, new])
         return function.record(
             decisions.Transformed(old.place, f"skewed by {syntax.key(shift.node())}")

@@ -72,4 +72,4 @@ def _exempt_version(guard: ir.Guard, taken: ast.expr) -> ir.Guard:
     """Narrow a cutoff for short loops, so that it passes the cases of the second version."""
     if not isinstance(guard, ShortLoopGuard):
         return guard
-    return replace(guard, fails=syntax.joined(ast.And(), [guard.fails, syntax.negation(taken)]))
+    return replace(guard, fails=syntax.bool_op(ast.And(), [guard.fails, syntax.negate(taken)]))

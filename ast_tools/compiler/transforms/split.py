@@ -85,11 +85,11 @@ def _tighten(function: ir.Function, part: ir.Statement) -> ir.Function:
 def _is_generated(test: ast.expr) -> bool:
     """Whether a step wrote the test. The user's branches stay, as they may decide a type."""
     comparisons = [node for node in ast.walk(test) if isinstance(node, ast.Compare)]
-    return bool(comparisons) and not any(syntax.info(node).written for node in comparisons)
+    return bool(comparisons) and not any(syntax.info(node).source for node in comparisons)
 
 
 def _prune(prover: Prover, function: str, bound: ast.expr) -> ast.expr:
     value = evaluate(bound)
-    if syntax.info(bound).written or value.is_opaque or not alternatives(value, function)[1:]:
+    if syntax.info(bound).source or value.is_opaque or not alternatives(value, function)[1:]:
         return bound
     return prover.extreme(function, value).node()

@@ -6,7 +6,7 @@ for j in range(n):                  for j in range(n):
                                             c_j += a[k, j]
                                         c[j] = c_j
 
-The step only marks the loop. `lowering/staging` rewrites it.
+The step only marks the loop. `lowering/buffers` rewrites it.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import find_loops
-from ast_tools.compiler.lowering.staging.holders import summary_of
+from ast_tools.compiler.lowering.buffers.storage import format_summary
 from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
@@ -44,7 +44,7 @@ class Stage:
             )
         for found in using:
             function = guarding.add_guards(function, [found])
-            loop = prepare.require_counted(found, summary_of(self.array, found))
+            loop = prepare.require_counted(found, format_summary(self.array, found))
             marked = replace(loop, staged=tuple(dict.fromkeys((*loop.staged, self.array))))
             function = function.replace_statements([loop], [marked])
         return function

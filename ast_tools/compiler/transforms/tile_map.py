@@ -200,7 +200,7 @@ class _Threads:
         return replace(self.step, combine=combine).map_as_written(function, [loop], self.summary)
 
     def run_wavefront(self, function: ir.Function, rows: ir.Loop) -> ir.Function:
-        return tiles.mapped(function, rows, self.step.size_of, self.step.run)
+        return tiles.build_map(function, rows, self.step.size_of, self.step.run)
 
 
 def _is_time_loop(function: ir.Function, loop: ir.For) -> bool:

@@ -75,7 +75,7 @@ class Unswap:
         body = tuple(statement for phase in (phases[0], *later) for statement in phase.blocks[0])
         new = [
             *before,
-            ir.assign(cycles, syntax.noted(count, type=syntax.INT64)),
+            ir.assign(cycles, syntax.copy_with(count, type=syntax.INT64)),
             replace(whole, body=body, labels=old.labels, origins=old.origins, span=old.span),
             copy_subrange(
                 loop, "rest", start=(evaluate(loop.start) + evaluate(cycles) * period).node()
@@ -125,6 +125,6 @@ def _moves(statement: ir.Statement) -> dict[str, ast.Name]:
     node = statement.node if isinstance(statement, ir.Simple) else None
     if not isinstance(node, ast.Assign) or len(node.targets) > 1:
         return {}
-    pairs = syntax.pairs(node.targets[0], node.value)
+    pairs = syntax.pair_targets(node.targets[0], node.value)
     moves = {syntax.key(target): value for target, value in pairs if isinstance(value, ast.Name)}
     return moves if all(syntax.is_local(side) for pair in pairs for side in pair) else {}

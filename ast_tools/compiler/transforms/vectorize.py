@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import find_loops
-from ast_tools.compiler.lowering.lanes.lane_loops import summary_of
+from ast_tools.compiler.lowering.vectors.vectorizer import format_summary
 from ast_tools.compiler.transforms.formatting import format_step
 
 
@@ -33,7 +33,7 @@ class Vectorize:
 
     def apply(self, function: ir.Function) -> ir.Function:
         for found in find_loops(function, self.loop, self):
-            summary = summary_of(found)
+            summary = format_summary(found)
             prepare.require_movable(function, found, summary)
             function = guarding.add_guards(function, [found])
             function, loop = prepare.canonicalize_in(function, found, summary)

@@ -93,7 +93,7 @@ class Values:
             if isinstance(part, ast.Name) and part.id not in inner:
                 scope[part.id] = self._look_up(part, at)
         try:
-            exec(ast.unparse(ast.fix_missing_locations(syntax.noted(node, lineno=0))), scope)
+            exec(ast.unparse(ast.fix_missing_locations(syntax.copy_with(node, lineno=0))), scope)
         except Exception as error:
             raise Unknown(syntax.key(node.value)) from error
         return scope

@@ -48,7 +48,7 @@ class Loop:
     independent: bool  # its iterations can run in any order, with the same bits
 
 
-def described(chosen: Specialisation, args: Args, kwargs: Kwargs) -> tuple[Loop, ...]:
+def describe_loops(chosen: Specialisation, args: Args, kwargs: Kwargs) -> tuple[Loop, ...]:
     return loops_of(chosen.build_ir(), bind_copies(chosen, args, kwargs))
 
 

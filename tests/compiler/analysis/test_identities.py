@@ -6,6 +6,7 @@ from collections import namedtuple
 
 import numba
 import numpy as np
+import pytest
 from support import check, floats, refusal
 
 from ast_tools import fuse, jit, tile_map, unroll_by
@@ -48,6 +49,7 @@ def test_a_field_called_shape_may_be_negative():
         agrees(step, count, *(lambda n=n: (Box((n,), 0), np.zeros(9)) for n in (-3, 7)))
 
 
+@pytest.mark.quick
 def test_a_module_whose_name_starts_with_random(load_module):
     walks = load_module(
         """

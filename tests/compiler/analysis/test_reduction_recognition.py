@@ -59,14 +59,14 @@ def test_statements_that_are_not_updates(statement):
 def test_reductions_and_scans_of_x(body, is_reduction, is_scan):
     function, loop = loop_with(body)
     assert bool(scalars.match_reduction(function, loop.body, "x")) == is_reduction
-    assert bool(scans.scanned(Nest(function, [loop]), loop, "x")) == is_scan
+    assert bool(scans.match_scan(Nest(function, [loop]), loop, "x")) == is_scan
 
 
 @pytest.mark.parametrize(("store", "is_legal"), [("a[i]", True), ("a[i + 1]", False)])
 def test_the_first_pass_of_a_scan_must_not_read_what_the_loop_stores(store, is_legal):
     function, loop = loop_with(f"x += a[i]; {store} = x")
     nest = Nest(function, [loop])
-    reversal = scans.run_first(loop.body, scans.scanned(nest, loop, "x").statements)
+    reversal = scans.prefix_pass_reversal(loop.body, scans.match_scan(nest, loop, "x").statements)
     assert (nest.check(reversal).conflict is None) == is_legal
 
 
@@ -95,5 +95,5 @@ def test_argmax_and_whether_the_last_of_equals_wins(body, expected):
     ],
 )
 def test_the_steps_of_a_counter(body, expected):
-    steps = counters.steps(loop_with(body)[1], "m")
+    steps = counters.increments(loop_with(body)[1], "m")
     assert (steps and [step.value for step in steps.values()]) == expected

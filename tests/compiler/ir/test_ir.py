@@ -91,7 +91,7 @@ def test_derived_types_are_numbas(op):
 
 def integers(parts):
     def binary(left, op, right):
-        return syntax.noted(ast.BinOp(left, op(), right), type=INT64)
+        return syntax.copy_with(ast.BinOp(left, op(), right), type=INT64)
 
     return st.builds(binary, parts, st.sampled_from([ast.Add, ast.Sub, ast.Mult]), parts)
 

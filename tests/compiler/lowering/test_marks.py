@@ -10,8 +10,8 @@ from ast_tools.compiler.frontend.reading import read
 from ast_tools.compiler.frontend.source.capture import capture
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.verify import InvalidIR, verify
-from ast_tools.compiler.lowering.lanes.marks import CompressedStore
-from ast_tools.compiler.lowering.staging.marks import Padded
+from ast_tools.compiler.lowering.buffers.marks import Padded
+from ast_tools.compiler.lowering.vectors.marks import CompressedStore
 from ast_tools.compiler.options import Options
 
 

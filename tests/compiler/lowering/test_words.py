@@ -363,6 +363,7 @@ def test_rows():
     check(edges, *(functools.partial(make, *shape) for shape in shapes))
 
 
+@pytest.mark.quick
 def test_a_kernel_with_no_packed_argument():
     @jit
     def positive(x):

@@ -171,6 +171,7 @@ def smooth(a, i):
     return (left + a[i] + right) / SCALE
 
 
+@pytest.mark.quick
 def test_helpers_are_put_in_line_where_a_step_rewrites_the_loop():
     @optimize
     def blur(x, out):

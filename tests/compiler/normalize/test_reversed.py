@@ -1,8 +1,11 @@
 """Numba has no `reversed`, so every form of a kernel has to spell it as a range."""
 
 import numpy as np
+import pytest
 
 from ast_tools import compare, jit, unroll_by
+
+pytestmark = pytest.mark.quick
 
 
 def digits(x):

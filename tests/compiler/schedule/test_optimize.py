@@ -23,6 +23,7 @@ def shrunk(name, size):
     )
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", sampled(KERNELS, 7, always=("scaled_product_ikj", "lu")))
 def test_textbook_kernels_keep_their_bits(name):
     kernel = optimize(KERNELS[name][0])
@@ -48,6 +49,7 @@ def test_matmul_for_any_size_and_layout(dtype, layout):
     check(optimize(workloads.matmul), *(matrices(*shape, dtype, layout) for shape in shapes))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("name", "make"),
     [

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from loop_cases import agrees, headers
 from support import check, chose, ints, refusal
 
@@ -88,6 +89,7 @@ def test_it_follows_peel_through_a_clamped_index():
     assert "run_may(" in optimize(blur).source(*images(2, 9, 3)())
 
 
+@pytest.mark.quick
 def test_its_guard_is_no_shortcut_that_threads_may_skip():
     kernel = tile_map({"y": Blocks(2)}, run="must")(collapse("x", "c")(three))
     assert "last axis" in refusal(kernel, *images(4, 5, 4)(), kind=GuardError)

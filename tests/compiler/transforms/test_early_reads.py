@@ -93,6 +93,7 @@ def any_of_the_first(y, n):
     return found
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("step", [tile_map(4), vectorize("i", 4)], ids=["tiles", "lanes"])
 def test_an_affine_index_is_guarded(step):
     agrees(step, any_of_the_first, lambda: (-np.ones(30), 30), lambda: (floats(30), 21))

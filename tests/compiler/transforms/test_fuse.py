@@ -5,6 +5,8 @@ from support import check, floats, ints, refusal
 
 from ast_tools import DependenceError, fuse, tile, tile_map, unroll_by, vectorize
 
+pytestmark = pytest.mark.quick
+
 
 def chain(a, b, c):
     for i in range(len(a)):

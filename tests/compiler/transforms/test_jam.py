@@ -40,6 +40,7 @@ def test_two_loops_at_once(function):
     agrees(stacked(function, jam(2, "i"), jam(3, "j")), *products())
 
 
+@pytest.mark.quick
 def test_the_copies_share_one_inner_loop():
     kernel = jam(4, "i")(transpose)
     check(kernel, *TRANSPOSES)

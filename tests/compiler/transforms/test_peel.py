@@ -49,6 +49,7 @@ def mean(image, out):
             out[y, x] = total // count
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("function", [smooth, wrapped, branching])
 def test_the_middle_is_plain_for_any_length(function):
     kernel = peel("i")(function)

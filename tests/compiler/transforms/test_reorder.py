@@ -115,6 +115,7 @@ def test_every_sibling_loop_moves():
         assert order(kernel, *makers[0]()) == expected
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "function, makers, loops",
     [

@@ -49,11 +49,13 @@ def wavefront_of_tiles(factor):
     )
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("factor", [1, 2, 3])
 def test_a_wavefront_of_tiles(factor):
     agrees(wavefront_of_tiles(factor), *RODS)
 
 
+@pytest.mark.quick
 def test_a_wavefront_of_tiles_on_threads():
     kernel = wavefront_of_tiles(2)
     check(kernel, *RODS, lambda: (floats(3001), floats(3001, seed=1), 203))

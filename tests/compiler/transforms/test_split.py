@@ -33,6 +33,7 @@ def scale_then_update(a, x):
                 a[i, j] = a[i, j] - a[i, k] * a[k, j]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("offset", [0, 3, -2, 100])
 def test_alone_it_keeps_the_order(offset):
     agrees(split("j", "i", offset)(eliminate), *SYSTEMS[:4])

@@ -6,6 +6,7 @@ from support import check, floats, ints, refusal
 from ast_tools import reorder, stage, tile, tile_map, unroll_by, vectorize
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("array", "abc")
 @pytest.mark.parametrize("at", ["i_outer", "k_outer", "j"])
 def test_any_array_at_any_level(array, at):

@@ -25,6 +25,7 @@ from support import check, floats, refusal
 from ast_tools import DependenceError, reorder, tile, tile_map, unroll_by
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("sizes", [{"i": 2, "j": 3, "k": 4}, {"k": 3, "i": 1}, {"j": 10**30}])
 @pytest.mark.parametrize("function", [matmul, matmul_by_total, gemm])
 def test_products(function, sizes):

@@ -33,6 +33,7 @@ def wave(u, v, w, steps):
     return v
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("function", [heat, through_a_third_name, wave])
 @pytest.mark.parametrize("least_bytes", [0, 1000])
 def test_any_number_of_steps(function, least_bytes):

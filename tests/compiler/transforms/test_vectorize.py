@@ -33,6 +33,7 @@ def test_any_number_of_lanes(lanes):
     agrees(vectorize("i", lanes)(axpy), *PAIRS)
 
 
+@pytest.mark.quick
 def test_tails_strides_and_guards():
     kernel = vectorize("i", 8)(axpy)
     check(kernel, *PAIRS, lambda: twice(21))

@@ -117,6 +117,7 @@ def rotated(angle, x, y):
             y[i] = np.exp(x[i]) * np.cos(angle[i]) - np.sin(angle[i])
 
 
+@pytest.mark.quick
 def test_source_keeps_the_names_and_runs_alone(load_module):
     kernel = vectorize("i", 8)(jit(math="vector")(rotated))
     source = str(kernel.source(X, X, X))

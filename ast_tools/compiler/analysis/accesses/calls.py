@@ -62,13 +62,15 @@ class Caller(Evaluator):
         values = {place: self.value(argument) for place, argument in nodes.items()}
         if function := objects.method_of(owner, method):
             return self.call_helper(node, function, nodes, values)
-        if syntax.calls(node, len) and (type(values[0]) is Items or _is_array(nodes[0])):
+        if syntax.is_call_to(node, len) and (type(values[0]) is Items or _is_array(nodes[0])):
             return Affine.of(len(values[0].items)) if isinstance(values[0], Items) else None
-        if syntax.calls(node, len) and _is_list(nodes[0]) and not _is_flat(type_of(nodes[0])):
+        if syntax.is_call_to(node, len) and _is_list(nodes[0]) and not _is_flat(type_of(nodes[0])):
             lists = views_in(values[0])
             self.touch(Views(tuple(_references(v, type_of(nodes[0])) for v in lists)), nodes[0])
             return None
-        if syntax.calls(node, len) and (size := objects.method_of(type_of(nodes[0]), "__len__")):
+        if syntax.is_call_to(node, len) and (
+            size := objects.method_of(type_of(nodes[0]), "__len__")
+        ):
             return self.call_helper(node, size, nodes, values)
         if constructor := objects.constructor_of(callee):
             return self.construct(node, constructor, nodes, values)
@@ -83,7 +85,7 @@ class Caller(Evaluator):
         if numbers and len(numbers) == len(values):
             if (result := integers.apply_affine(node, numbers)) is not None:
                 return result
-            if syntax.calls(node, divmod) and integers.reads_as_signed(node, numbers):
+            if syntax.is_call_to(node, divmod) and integers.reads_as_signed(node, numbers):
                 return Items(tuple(integers.divide(*numbers)))
             if len(numbers) == 1 and self.survives_cast(node, numbers[0]):
                 return numbers[0]
@@ -112,7 +114,7 @@ class Caller(Evaluator):
         room = np.iinfo(kind)
         fails = less(low, room.min) | (less(room.max, high) if type_.itemsize < 8 else FALSE)
         if fails != FALSE:
-            if fails == TRUE or type_.itemsize < 4 and syntax.info(node).written:
+            if fails == TRUE or type_.itemsize < 4 and syntax.info(node).source:
                 return False
             reason = f"an index does not fit in {type_.name}"
             self.effects.assumptions.append((fails, reason))
@@ -166,7 +168,7 @@ class Caller(Evaluator):
         fresh = (
             effect.fresh
             or _is_flat(type_)
-            and (method == "copy" or syntax.calls(node, list, sorted))
+            and (method == "copy" or syntax.is_call_to(node, list, sorted))
         )
         shared = inside(*(v for place, v in values.items() if not fresh or place in written))
         new = self.allocate(node)

@@ -22,7 +22,7 @@ def upper_bound(loop: ir.While) -> tuple[str, ast.expr] | None:
         return None
     if integers.is_uint64(stop):  # The bound may have wrapped, and would then read as negative.
         return None
-    calls = any(isinstance(x, ast.Call) and not syntax.calls(x, len) for x in ast.walk(stop))
+    calls = any(isinstance(x, ast.Call) and not syntax.is_call_to(x, len) for x in ast.walk(stop))
     is_invariant = not calls and not syntax.names_read(stop) & flow.assigned([loop])
     return (counter.id, stop) if is_invariant and induction_step(loop, counter.id) == 1 else None
 
@@ -32,7 +32,7 @@ def filling_store(loop: ir.For | ir.While, counter: str) -> ast.Subscript | None
     changed = flow.assigned([loop])
     stores = list(_stores_before_steps((loop,), counter))
     first = stores[0] if stores else None
-    if first is None or not all(store and syntax.same(store, first) for store in stores):
+    if first is None or not all(store and syntax.is_same(store, first) for store in stores):
         return None
     *leading, last = syntax.indices(first)
     is_fixed = all(isinstance(x, ast.Name) and x.id not in changed for x in (first.value, *leading))

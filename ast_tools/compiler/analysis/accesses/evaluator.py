@@ -79,23 +79,25 @@ class Evaluator(Recorder):
         if type_ is None or type_.is_integer:
             return integers.evaluate(node) if integers.is_integer(node) else None
         if type_.kind == "tuple":
-            names, owner = objects.namedtuple_fields(type_), syntax.loaded(node)
+            names, owner = objects.namedtuple_fields(type_), syntax.as_load(node)
             parts = [
                 ast.Attribute(owner, names[at], ast.Load()) if names else syntax.element(owner, at)
                 for at in range(len(type_.items))
             ]
             pairs = zip(parts, type_.items, strict=True)
-            return Items(tuple(self.input_value(syntax.noted(x, type=item)) for x, item in pairs))
+            return Items(
+                tuple(self.input_value(syntax.copy_with(x, type=item)) for x, item in pairs)
+            )
         if (function := objects.dispatcher_of(type_)) is not None:
             return Callee(function)
         if type_.is_immutable or type_.kind == "sync":
             return None
         source_text = self.function.members.get(name := syntax.key(node), "")
-        whole = Views((View.of(Base(name, syntax.loaded(node), type_, source_text=source_text)),))
+        whole = Views((View.of(Base(name, syntax.as_load(node), type_, source_text=source_text)),))
         if not (names := objects.jitclass_fields(type_)):
             return whole
         fields = (
-            syntax.noted(ast.Attribute(syntax.loaded(node), field, ast.Load()), type=item)
+            syntax.copy_with(ast.Attribute(syntax.as_load(node), field, ast.Load()), type=item)
             for field, item in zip(names, type_.items, strict=True)
         )
         values = (
@@ -115,7 +117,7 @@ class Evaluator(Recorder):
             while id(value) not in self.globals and name in {*self.names, *self.globals.values()}:
                 name += "_"
             self.globals[id(value)] = name
-            node = syntax.noted(syntax.refer(value, name), type=type_of(node))
+            node = syntax.copy_with(syntax.global_name(value, name), type=type_of(node))
         return self.input_value(node)
 
     def integer(self, node: ast.expr) -> Affine:
@@ -279,7 +281,7 @@ class Evaluator(Recorder):
             if node.attr == "shape" and type_ and len(found) == 1:
                 return Items(tuple(found[0].extent(axis) for axis in range(type_.ndim)))
             if node.attr == "size" and len(found) == 1 and _is_whole(found[0]):
-                size = syntax.noted(node, value=found[0].base.node, written=None)
+                size = syntax.copy_with(node, value=found[0].base.node, source=None)
                 return integers.parameter(size)
             return None
         if type_ and node.attr in objects.jitclass_fields(type_):

@@ -61,9 +61,9 @@ class Base:
         if not self.is_optional:
             return length
         size = syntax.expression("a.shape[n]" if axis else "len(a)", a=self.node, n=axis)
-        size = syntax.noted(size, type=INT64)
-        present = syntax.noted(syntax.expression("a is not None", a=self.node), type=BOOL)
-        node = syntax.noted(ast.IfExp(present, size, syntax.literal(0)), type=INT64)
+        size = syntax.copy_with(size, type=INT64)
+        present = syntax.copy_with(syntax.expression("a is not None", a=self.node), type=BOOL)
+        node = syntax.copy_with(ast.IfExp(present, size, syntax.literal(0)), type=INT64)
         return Affine.of(replace(next(length.symbols()), node=node))
 
 

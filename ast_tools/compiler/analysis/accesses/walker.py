@@ -141,7 +141,7 @@ class Walker(Caller):
         item: Value = None
         if isinstance(loop, ir.Loop):
             bounds = [self.integer(bound) for bound in loop.bounds]
-        elif isinstance(loop, ir.Each):
+        elif isinstance(loop, ir.ForEach):
             item = self.item_of(loop.iterable)
         counter = None
         if isinstance(loop, ir.While) and (counted := upper_bound(loop)):
@@ -158,9 +158,9 @@ class Walker(Caller):
             if isinstance(loop, ir.While):
                 self.reached &= integers.evaluate_test(loop.test, self.operand).true
             else:
-                assert isinstance(loop, ir.Loop | ir.Each)
+                assert isinstance(loop, ir.Loop | ir.ForEach)
                 self.assign(loop.target, level.index if isinstance(loop, ir.Loop) else item)
-            for fact in loop.known if isinstance(loop, ir.Loop) else ():
+            for fact in loop.facts if isinstance(loop, ir.Loop) else ():
                 if isinstance(fact, ast.Compare) and isinstance(fact.ops[0], ast.NotEq):
                     self.reached &= integers.evaluate_test(
                         fact, self.operand
@@ -293,8 +293,10 @@ class Walker(Caller):
     def augment(self, node: ast.AugAssign) -> None:
         target = node.target
         if isinstance(target, ast.Name) and not flow.is_in_place(node):
-            result = ast.BinOp(syntax.loaded(target), node.op, node.value)
-            self.variables[target.id] = self.value(syntax.noted(result, type=syntax.type_of(node)))
+            result = ast.BinOp(syntax.as_load(target), node.op, node.value)
+            self.variables[target.id] = self.value(
+                syntax.copy_with(result, type=syntax.type_of(node))
+            )
             return
         if isinstance(target, ast.Attribute):
             self.assigned_fields.add(target.attr)

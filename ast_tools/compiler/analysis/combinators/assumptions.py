@@ -103,7 +103,7 @@ def has_only_known_uses(nest: Nest, base: Base, accesses: list[Access]) -> bool:
     for node in ir.nodes(nest.block):
         if isinstance(node, ast.Attribute) and node.attr in ("shape", "size"):
             seen.add(id(node.value))
-        elif isinstance(node, ast.Call) and syntax.calls(node, len):
+        elif isinstance(node, ast.Call) and syntax.is_call_to(node, len):
             seen.add(id(node.args[0]))
     return all(id(node) in seen for node in scalars.mentions(nest.block, base.name))
 
@@ -180,6 +180,8 @@ def _is_reduction_update(node: ast.stmt, name: str) -> bool:
             break
         value = value.left
     operands = [value.left, value.right] if isinstance(value, ast.BinOp) else []
-    if isinstance(value, ast.Call) and (syntax.calls(value, min) or syntax.calls(value, max)):
+    if isinstance(value, ast.Call) and (
+        syntax.is_call_to(value, min) or syntax.is_call_to(value, max)
+    ):
         operands = value.args
     return len(uses) == 1 and uses[0] in operands

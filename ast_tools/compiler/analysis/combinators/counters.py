@@ -30,7 +30,7 @@ def increments(loop: ir.Loop, name: str) -> dict[ir.Statement, Affine] | None:
         assert isinstance(node, ast.Assign | ast.AugAssign)
         value = node.value
         if isinstance(node, ast.AugAssign):
-            value = ast.BinOp(syntax.loaded(node.target), node.op, value)
+            value = ast.BinOp(syntax.as_load(node.target), node.op, value)
         found[statement] = integers.evaluate(value, changed) - _value_of(name)
     setters = [
         s for s in ir.walk(loop.body) if any(name in flow.rebound_names(x) for x in s.leaves)

@@ -99,7 +99,7 @@ def match_selection(function: ir.Function, block: ir.Block, name: str) -> Select
 
 def build_selection(function: ir.Function, branch: ir.If, update: Update) -> Selection | None:
     pairs = [p for p in updates.assignments(branch.body) or () if p[0] is not update.target]
-    if any(syntax.same(place, update.target) for place, _ in pairs):
+    if any(syntax.is_same(place, update.target) for place, _ in pairs):
         return None
     # A part takes the branch more often than the plain loop, not knowing what came before it.
     extra = [*update.skipped[:-1], *(value for _, value in pairs)]

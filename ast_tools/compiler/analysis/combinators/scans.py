@@ -89,14 +89,14 @@ def extract_slice(
         if len(pairs) != 1 or (name := syntax.key(pairs[0][0])) not in names:
             return (statement,)
         target, value = pairs[0]
-        if syntax.same(target, value):
+        if syntax.is_same(target, value):
             return ()
         if not isinstance(value, ast.IfExp) or name in syntax.names_read(value.test):
             return (statement,)
         type_ = syntax.type_of(value)
         assert type_ is not None
         arms = (
-            syntax.converted(arm, type_) if type_.is_number else arm
+            syntax.convert(arm, type_) if type_.is_number else arm
             for arm in (value.body, value.orelse)
         )
         first, second = (as_branch(ir.assign(syntax.clone(target), arm)) for arm in arms)

@@ -68,7 +68,7 @@ def match_elements(nest: Nest, body: ir.Block, name: str) -> Selection | None:
         own = {*update.running_nodes, *found.places}
         accesses = [a for a in nest.effects.accesses if a.base.name in found.names]
         alike = isinstance(target, ast.Subscript) and all(
-            isinstance(place, ast.Subscript) and syntax.same(place.slice, target.slice)
+            isinstance(place, ast.Subscript) and syntax.is_same(place.slice, target.slice)
             for place in found.places
         )
         if alike and len(accesses) == len(own) == len(found.names) + 1:
@@ -91,7 +91,7 @@ def _match_score(nest: Nest, branch: ir.If, name: str) -> tuple[Update, ast.expr
     found, type_ = updates.match_comparison(test, new, old), syntax.type_of(new)
     if not (found and own and type_ and type_.is_number and type_ == syntax.type_of(old)):
         return None
-    if not syntax.same(syntax.substitute(old, {name: value}), new):
+    if not syntax.is_same(syntax.substitute(old, {name: value}), new):
         return None
     # The score of a candidate must be the same in whichever iteration it is computed.
     written = {access.base for access in nest.effects.accesses if access.writes}

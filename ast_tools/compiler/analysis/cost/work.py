@@ -128,7 +128,7 @@ class WorkEstimator:
         whole = isinstance(node, ast.BinOp | ast.Call | ast.Slice | ast.AugAssign) and (
             isinstance(node, ast.Slice) or type_ is not None and not type_.is_immutable
         )
-        if isinstance(node, ast.Call) and not syntax.calls(node, len):
+        if isinstance(node, ast.Call) and not syntax.is_call_to(node, len):
             owner = [node.func.value] if isinstance(node.func, ast.Attribute) else []
             types = map(syntax.type_of, [*owner, *node.args])
             whole = whole or any(f is not None and f.kind == "array" for f in types)
@@ -167,7 +167,7 @@ def _drop_small_constant(total: Affine) -> Affine:
 def scalar_operations(node: ast.AST) -> int:
     """Return the cost of one node on numbers, without its operands."""
     if isinstance(node, ast.Call):
-        return 1 if syntax.calls(node, len, min, max, abs, int, float) else CALL_OPERATIONS
+        return 1 if syntax.is_call_to(node, len, min, max, abs, int, float) else CALL_OPERATIONS
     return 1 if isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.Subscript) else 0
 
 

@@ -149,7 +149,7 @@ class _Origins:
             for leaf in (leaf for leaf in statement.leaves if leaf not in fillers):
                 self.note_assignments(leaf)
                 self.note_escapes(leaf)
-            if isinstance(statement, ir.Each):
+            if isinstance(statement, ir.ForEach):
                 self.assigned_from[_STORED] |= self.sources(statement.iterable)
 
     def lists_of_new_arrays(self, function: ir.Function) -> tuple[set[str], set[ast.AST]]:
@@ -164,7 +164,7 @@ class _Origins:
                 fillers[node] = owner
             elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
                 harmless.update([] if isinstance(node.slice, ast.Slice) else [node.value])
-            elif isinstance(node, ast.Call) and syntax.calls(node, len):
+            elif isinstance(node, ast.Call) and syntax.is_call_to(node, len):
                 harmless.update(node.args)
             elif isinstance(node, ast.Return) and node.value:
                 harmless.update(getattr(node.value, "elts", [node.value]))
@@ -222,7 +222,9 @@ class _Origins:
     def note_assignments(self, leaf: ast.AST) -> None:
         followed: list[str] = []
         if isinstance(leaf, ast.Assign):
-            pairs = [pair for target in leaf.targets for pair in syntax.pairs(target, leaf.value)]
+            pairs = [
+                pair for target in leaf.targets for pair in syntax.pair_targets(target, leaf.value)
+            ]
             sides = [
                 [x.id for x in side if isinstance(x, ast.Name)] for side in zip(*pairs, strict=True)
             ]
@@ -256,7 +258,7 @@ class _Origins:
             elif isinstance(node, ast.Call):
                 parts = _operands(node)
                 keeps = syntax.is_local(node.func) or any(map(_may_be_container, [node, *parts]))
-                if keeps and not syntax.calls(node, len):
+                if keeps and not syntax.is_call_to(node, len):
                     self.assigned_from[_STORED] |= self.sources_of_all(parts)
             elif isinstance(node, ast.Assign | ast.AugAssign):
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]

@@ -55,14 +55,14 @@ class Fold:
         pair = (later, earlier) if self.resets or self.flipped else (earlier, later)
         if self.function is not None:
             name = getattr(self.function, "__name__", "")
-            callee = syntax.refer(self.function, name if name.isidentifier() else "combine")
+            callee = syntax.global_name(self.function, name if name.isidentifier() else "combine")
             return syntax.call(callee, *pair, type=self.type)
         template = (
             f"a {self.operator} b" if len(self.operator) == 1 else f"{self.function_name}(a, b)"
         )
         if self.operator in ("max", "min") and self.later_wins != self.resets:
             template = f"b if b {'>=' if self.operator == 'max' else '<='} a else a"
-        return syntax.noted(syntax.expression(template, a=pair[0], b=pair[1]), type=self.type)
+        return syntax.copy_with(syntax.expression(template, a=pair[0], b=pair[1]), type=self.type)
 
     def replacement_test(self, later: ast.expr, earlier: ast.expr) -> ast.expr:
         """Build the test by which a max or min replaces the earlier value with the later."""

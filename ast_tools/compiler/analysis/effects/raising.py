@@ -69,7 +69,9 @@ def may_raise_itself(node: ast.AST, options: Options) -> bool:
     if isinstance(node, ast.UnaryOp):
         return not _are_immutable(node.operand)
     if isinstance(node, ast.Assign):
-        pairs = [pair for target in node.targets for pair in syntax.pairs(target, node.value)]
+        pairs = [
+            pair for target in node.targets for pair in syntax.pair_targets(target, node.value)
+        ]
         return not all(_is_safe_store(*pair) for pair in pairs)
     return isinstance(node, (ast.Assert, ast.Raise, ast.NamedExpr, *syntax.COMPREHENSIONS))
 

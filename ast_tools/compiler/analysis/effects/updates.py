@@ -16,7 +16,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.effects.folds import Fold
 from ast_tools.compiler.analysis.effects.raising import is_arithmetic
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import same, type_of
+from ast_tools.compiler.ir.syntax import is_same, type_of
 from ast_tools.compiler.ir.types import BOOL, Type
 
 _OPERATORS = {
@@ -95,7 +95,7 @@ def match(statement: ir.Statement) -> Update | None:
         target, result = node.target, type_of(node)
         if not isinstance(target, ast.Name) or result is None or result.kind == "array":
             result = result_kind(type_of(target), type_of(node.value))
-        value: ast.expr = syntax.noted(ast.BinOp(target, node.op, node.value), type=result)
+        value: ast.expr = syntax.copy_with(ast.BinOp(target, node.op, node.value), type=result)
     elif isinstance(node, ast.Assign) and len(node.targets) == 1:
         target, value = node.targets[0], node.value
     elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
@@ -104,7 +104,7 @@ def match(statement: ir.Statement) -> Update | None:
             return None
         *operands, target = call.args  # as in `np.maximum(high, row, high)`
         types = [type_of(operand) for operand in operands]
-        value = syntax.noted(call, args=operands, type=types[0] if _is_uniform(types) else None)
+        value = syntax.copy_with(call, args=operands, type=types[0] if _is_uniform(types) else None)
     else:
         return None
     if not isinstance(target, ast.Name | ast.Subscript):
@@ -185,8 +185,8 @@ def is_trailing_view(node: ast.AST, name: str) -> bool:
 
 def _is_same_place(one: ast.AST, other: ast.AST) -> bool:
     if isinstance(one, ast.Subscript) and isinstance(other, ast.Subscript):
-        return _is_same_place(one.value, other.value) and same(one.slice, other.slice)
-    return type(one) is type(other) and same(one, other)
+        return _is_same_place(one.value, other.value) and is_same(one.slice, other.slice)
+    return type(one) is type(other) and is_same(one, other)
 
 
 def _is_repeatable(target: ast.expr) -> bool:
@@ -214,7 +214,7 @@ def _quotient_in_prange(node: ast.expr) -> list[ast.expr]:
     """Return the operands of a division in a `prange` loop, where `/=` reduces as a product."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
         return [node.left, node.right] if syntax.info(node.op).error_model == "numpy" else []
-    if isinstance(node, ast.Call) and syntax.calls(node, np.divide) and len(node.args) == 2:
+    if isinstance(node, ast.Call) and syntax.is_call_to(node, np.divide) and len(node.args) == 2:
         return node.args if syntax.info(node).error_model == "numpy" else []
     return []
 
@@ -234,7 +234,7 @@ class _FoldMatcher:
             return self.match_choice(node)
         result = type_of(node)
         if isinstance(node, ast.Call) and len(node.args) == 1 and result == self.type:
-            rounding = syntax.calls(node, np.dtype(self.type.name).type)
+            rounding = syntax.is_call_to(node, np.dtype(self.type.name).type)
             inner = self.match(node.args[0]) if rounding else None
             return inner if inner and len(inner.operator) == 1 else None
         if operands := _quotient_in_prange(node):
@@ -302,9 +302,9 @@ def match_comparison(test: ast.expr, winner: ast.expr, loser: ast.expr) -> tuple
     if not isinstance(sign, ast.Gt | ast.GtE | ast.Lt | ast.LtE):
         return None
     greater = isinstance(sign, ast.Gt | ast.GtE)
-    if same(left, loser) and same(right, winner):
+    if is_same(left, loser) and is_same(right, winner):
         greater = not greater
-    elif not (same(left, winner) and same(right, loser)):
+    elif not (is_same(left, winner) and is_same(right, loser)):
         return None
     return "max" if greater else "min", isinstance(sign, ast.GtE | ast.LtE)
 
@@ -342,7 +342,7 @@ def match_argmax(branch: ir.If) -> Update | None:
         for at, test in enumerate(tests):
             if not (found := match_comparison(test, value, target)) or not _is_repeatable(target):
                 continue
-            running = next(n for n in ast.iter_child_nodes(test) if same(n, target))
+            running = next(n for n in ast.iter_child_nodes(test) if is_same(n, target))
             type_ = type_of(running)
             if type_ and type_.is_number and _is_lossless(type_of(value), type_):
                 fold = Fold(found[0], type_, later_wins=found[1])

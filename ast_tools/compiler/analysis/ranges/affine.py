@@ -179,7 +179,7 @@ def _node_of(atom: Atom) -> ast.expr:
     if atom.function in ("min", "max"):
         return syntax.call(syntax.expression(atom.function), *parts, type=INT64)
     division = syntax.expression(f"a {atom.function} b", a=parts[0], b=parts[1])
-    return syntax.noted(division, type=INT64)
+    return syntax.copy_with(division, type=INT64)
 
 
 def primed(symbol: Symbol) -> Symbol:
@@ -260,7 +260,7 @@ class Condition:
             if not self.parts:
                 return syntax.literal(self.kind == "and")
             word = ast.And() if self.kind == "and" else ast.Or()
-            return syntax.joined(word, [part.node() for part in self.parts])
+            return syntax.bool_op(word, [part.node() for part in self.parts])
         left = Affine(tuple(term for term in self.value.terms if term[1] > 0))
         right = left - self.value
         sign = self.kind
@@ -272,7 +272,7 @@ class Condition:
         if sign == "<=" and right.constant < 0:
             sign, right = "<", right + 1
         test = syntax.expression(f"a {sign} b", a=left.node(), b=right.node())
-        return syntax.noted(test, type=BOOL)
+        return syntax.copy_with(test, type=BOOL)
 
 
 TRUE, FALSE = Condition("and"), Condition("or")

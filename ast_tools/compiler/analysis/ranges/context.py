@@ -39,7 +39,7 @@ def facts_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
             index = next(evaluate(owner.index).symbols())
             level = Level(owner, index, *(evaluate(bound, changed) for bound in owner.bounds))
             facts += _clauses(
-                every([level.domain, *(integers.evaluate_test(k).true for k in owner.known)])
+                every([level.domain, *(integers.evaluate_test(k).true for k in owner.facts)])
             )
     if function not in _NONLOCALS:
         _NONLOCALS[function] = constants.nonlocal_names(function)

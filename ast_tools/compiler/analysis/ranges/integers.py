@@ -93,14 +93,16 @@ def fresh_index(node: ast.expr | None = None) -> Symbol:
 def parameter(node: ast.expr) -> Affine:
     type_ = type_of(node)
     # The cast lets emitted arithmetic on an unsigned parameter go below zero.
-    value = syntax.loaded(node) if type_ == INT64 else syntax.cast(syntax.loaded(node), INT64)
+    value = syntax.as_load(node) if type_ == INT64 else syntax.cast(syntax.as_load(node), INT64)
     return Affine.of(Symbol(syntax.key(node), False, value, nonnegative=_is_narrow_unsigned(type_)))
 
 
 def extent(array: ast.expr, axis: int) -> Affine:
     type_ = type_of(array)
     template = "len(a)" if type_ and (type_.ndim == 1 or type_.kind == "list") else "a.shape[axis]"
-    node = syntax.noted(syntax.expression(template, a=syntax.loaded(array), axis=axis), type=INT64)
+    node = syntax.copy_with(
+        syntax.expression(template, a=syntax.as_load(array), axis=axis), type=INT64
+    )
     return Affine.of(Symbol(f"{syntax.key(array)}.shape[{axis}]", False, node, nonnegative=True))
 
 
@@ -213,7 +215,7 @@ def _without_overflow(node: ast.expr, parts: list[Affine]) -> Affine | None:
     if type_of(node) and not is_integer(node):  # The `min` of an int64 and a uint64 is a float.
         return None
     if len(parts) == 1 and (
-        syntax.calls(node, int, np.int64, np.uint64) or syntax.info(node).lossless
+        syntax.is_call_to(node, int, np.int64, np.uint64) or syntax.info(node).lossless
     ):
         return parts[0]
     if not reads_as_signed(node, parts):
@@ -236,8 +238,8 @@ def _without_overflow(node: ast.expr, parts: list[Affine]) -> Affine | None:
             return left % (amount + 1)
         if isinstance(node.op, ast.LShift | ast.RShift) and 0 < amount < 31:
             return left * 2**amount if isinstance(node.op, ast.LShift) else left // 2**amount
-    if syntax.calls(node, min, max) and len(parts) > 1:
-        return apply_op("min" if syntax.calls(node, min) else "max", parts)
+    if syntax.is_call_to(node, min, max) and len(parts) > 1:
+        return apply_op("min" if syntax.is_call_to(node, min) else "max", parts)
     return None
 
 
@@ -250,7 +252,7 @@ def operands(node: ast.AST) -> list[ast.expr]:
 def match_extent(node: ast.expr) -> tuple[ast.expr, int] | None:
     """Return the array and axis, if this is `len(a)`, `a.shape[axis]` or a 1-D `a.size`."""
     array, axis = None, 0
-    if isinstance(node, ast.Call) and syntax.calls(node, len):
+    if isinstance(node, ast.Call) and syntax.is_call_to(node, len):
         array = node.args[0]
     elif isinstance(node, ast.Attribute) and node.attr == "size":
         array = node.value if (type_ := type_of(node.value)) and type_.ndim == 1 else None

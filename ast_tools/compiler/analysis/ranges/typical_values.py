@@ -78,5 +78,5 @@ class TypicalValues:
 
 def is_extent(symbol: Symbol) -> bool:
     # An unsigned field that is called `shape` has such a key too, and is converted to int64.
-    converted = symbol.node is not None and syntax.calls(symbol.node, np.int64)
+    converted = symbol.node is not None and syntax.is_call_to(symbol.node, np.int64)
     return symbol.nonnegative and ".shape[" in symbol.key and not converted

@@ -55,7 +55,7 @@ def _outline_sections(function: ir.Function, fork: Fork) -> ir.Function:
     live = flow.live_after(function, fork)
     # The step checked this too, but staging may since have turned array elements into variables.
     labels = [f"the section on line {section.line}" for section in fork.body]
-    independence.require_own_names(blocks, labels, live, last_wins=True)
+    independence.require_no_shared_variables(blocks, labels, live, last_wins=True)
     unused = Names.anywhere(function).new("_") if "_" in function.names else "_"
     outliner, bodies, targets = _Outliner(function, fork), [], []
     for at, block in enumerate(blocks):
@@ -94,7 +94,7 @@ class _Outliner:
         arguments: list[ast.expr] = []
         for body, line in zip(bodies, lines, strict=True):
             count = sum("_section" in d.name for d in self.function.definitions)
-            function, name, free = outline.defined(
+            function, name, free = outline.outline_block(
                 self.function, f"section{count + 1}", (), body, self.statement, line
             )
             # A variable with no value yet and no placeholder is not passed, and so starts unbound.
@@ -142,22 +142,22 @@ def _type_empty_lists(statement: ir.Statement) -> ir.Block:
     def with_type(target: ast.expr, value: ast.expr) -> ast.expr:
         if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
             if len(target.elts) == len(value.elts):
-                return syntax.noted(value, elts=list(map(with_type, target.elts, value.elts)))
+                return syntax.copy_with(value, elts=list(map(with_type, target.elts, value.elts)))
         type_ = syntax.type_of(target)
         item = _empty_value(type_.element) if type_ and type_.kind == "list" else None
         if item is None:
             return value
-        empty = syntax.noted(syntax.expression("[item] * 0", item=item), type=type_)
+        empty = syntax.copy_with(syntax.expression("[item] * 0", item=item), type=type_)
         if isinstance(value, ast.Call) and not value.args and not value.keywords:
             is_typed_list = objects.is_container_class(syntax.bound_to(value.func))
-            return syntax.noted(value, args=[empty]) if is_typed_list else value
+            return syntax.copy_with(value, args=[empty]) if is_typed_list else value
         return empty if isinstance(value, ast.List) and not value.elts else value
 
     if not isinstance(statement, ir.Simple) or not isinstance(node := statement.node, ast.Assign):
         return (statement,)
     new = with_type(node.targets[0], node.value)
-    same = syntax.same(new, node.value)
-    return (statement if same else replace(statement, node=syntax.noted(node, value=new)),)
+    same = syntax.is_same(new, node.value)
+    return (statement if same else replace(statement, node=syntax.copy_with(node, value=new)),)
 
 
 def _empty_value(type_: Type) -> ast.expr | None:
@@ -173,10 +173,10 @@ def _empty_value(type_: Type) -> ast.expr | None:
     if type_.kind == "tuple" and not objects.has_numba_class(type_, "BaseNamedTuple"):
         return syntax.tuple_of(*members)
     if type_.kind == "list" and not objects.has_numba_class(type_, "ListType"):
-        return syntax.noted(syntax.expression("[item] * 0", item=members[0]), type=type_)
+        return syntax.copy_with(syntax.expression("[item] * 0", item=members[0]), type=type_)
     if type_.kind == "array" and not type_.packed and type_.element.is_number:
         shape, kind = syntax.tuple_of(*[0] * type_.ndim), syntax.number_class(type_.element)
         view = {"C": "", "F": ".T", "A": "[::2]"}[type_.layout]
         empty = syntax.expression(f"np.empty(shape, kind){view}", shape=shape, kind=kind)
-        return syntax.noted(empty, type=type_)
+        return syntax.copy_with(empty, type=type_)
     return None

@@ -19,7 +19,7 @@ from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.lowering.sections import survey
+from ast_tools.compiler.lowering.sections import summary
 from ast_tools.errors import DependenceError, Span, UnsupportedError
 
 SUMMARY = "parallel_sections cannot run these side by side"
@@ -35,7 +35,7 @@ def require_no_jumps(block: ir.Block) -> None:
         )
 
 
-def require_own_names(
+def require_no_shared_variables(
     blocks: Sequence[ir.Block], labels: Sequence[str], live: Collection[str], last_wins: bool
 ) -> None:
     """Refuse if a value passes from one block to another through a variable.
@@ -68,7 +68,7 @@ def _span_of_mention(block: ir.Block, name: str, reading: bool) -> Span | None:
     return next(filter(None, map(syntax.span_of, found)), None)
 
 
-class Sharing:
+class SharedAccesses:
     """The memory accesses of blocks that start together, in place of the statement `at`."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Sharing:
         on_entry: bool = True,
     ) -> None:
         """Pass `on_entry=False` if variables may change between reaching `at` and the launch."""
-        copies = [survey.copy_for_analysis(function, block) for block in blocks]
+        copies = [summary.copy_for_analysis(function, block) for block in blocks]
         self.owners = {s: number for number, block in enumerate(copies) for s in ir.walk(block)}
         self.nest = Nest(function, [s for block in copies for s in block], at)
         if not on_entry:

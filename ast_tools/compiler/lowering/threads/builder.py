@@ -27,12 +27,12 @@ from ast_tools.compiler.edits import bands, copies, guarding
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import NONE, STRING
-from ast_tools.compiler.lowering.lanes import lane_loops
 from ast_tools.compiler.lowering.threads import inspector, splitting
 from ast_tools.compiler.lowering.threads.partials import Partials
 from ast_tools.compiler.lowering.threads.prefixes import PrefixPasses
 from ast_tools.compiler.lowering.threads.sizing import Sizer
 from ast_tools.compiler.lowering.threads.tiles import build_tile
+from ast_tools.compiler.lowering.vectors import vectorizer
 from ast_tools.limits import MIN_WORK
 
 Size = int | Blocks | None  # of a tile, where None asks for the default
@@ -85,7 +85,7 @@ class _Builder:
         for text in self.plan.assumptions:
             self.record(decisions.AssumedIndependent(root.place, text))
         for placed in ir.maps(new):
-            self.function = lane_loops.sums_in_tiles(self.function, placed, self.regrouped)
+            self.function = vectorizer.vectorize_tile_sums(self.function, placed, self.regrouped)
         return self.function
 
     def record(self, decision: decisions.Decision) -> None:
@@ -183,7 +183,7 @@ class _Builder:
             names = noalias.assumed_by_numba(self.nest)
         else:
             names = noalias.proved_by_guards(self.nest, self.plan.guards)
-        texts = (syntax.noted(ast.Constant(name), type=STRING) for name in names)
+        texts = (syntax.copy_with(ast.Constant(name), type=STRING) for name in names)
         return ir.Simple(ast.Expr(syntax.call(syntax.runtime("threads.hot"), *texts, type=NONE)))
 
     def add_serial_version(self, block: ir.Block, work: ast.expr) -> ir.Block:

@@ -47,7 +47,7 @@ def lower_carried_value(partials: Partials, item: kinds.CarriedValue) -> ir.Part
         ir.assign(is_set, TRUE),
     )
     for reader in _first_readers(partials.body, item.name):
-        partials.insert_before(reader, ir.If(syntax.negation(is_set), wait))
+        partials.insert_before(reader, ir.If(syntax.negate(is_set), wait))
     publish = syntax.call(syntax.runtime("threads.finish_part"), states, part, is_set, type=NONE)
     closing = (
         ir.assign(syntax.element(values, part), variable),

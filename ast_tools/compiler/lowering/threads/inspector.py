@@ -26,7 +26,7 @@ from ast_tools.compiler.edits import copies
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, INT64, RANGE, array_type, number_type
-from ast_tools.compiler.lowering.outline import defined
+from ast_tools.compiler.lowering.outline import outline_block
 from ast_tools.errors import DependenceError
 from ast_tools.limits import MIN_WORK
 
@@ -70,11 +70,11 @@ def add_inspector(
         reason = f"{tables} may lead two iterations to one element of `{base.label}`"
         sparse = syntax.expression("a // b > c", a=size, b=_BITS_CLEARED_PER_OPERATION, c=work)
         why = f"there is too little work to repay a check of `{base.label}`"
-        guards.append(ir.Guard(sparse, why, silent=True, shortcut=True))
-    function, name, free = defined(function, "collides", [], ir.clone(body), loop)
+        guards.append(ir.Guard(sparse, why, silent=True, is_cost_check=True))
+    function, name, free = outline_block(function, "collides", [], ir.clone(body), loop)
     known = ir.variable_types(body)
     call = syntax.call(name, *(syntax.name(x, known[x]) for x in free), type=BOOL)
-    return function, [*guards, ir.Guard(call, reason, inspects=True)]
+    return function, [*guards, ir.Guard(call, reason, reads_arrays=True)]
 
 
 def _add_claiming_function(
@@ -97,7 +97,7 @@ def _add_claiming_function(
         *before, nest = _build_loops(inspection, claim, collided, claimed)
         body += [*before, _restrict_to_part(nest, part, parts, turn)]
     body.append(ir.from_template("return a", a=claimed))
-    function, name, free = defined(function, "claims", [part.id], ir.clone(tuple(body)), loop)
+    function, name, free = outline_block(function, "claims", [part.id], ir.clone(tuple(body)), loop)
     known = ir.variable_types(body)
     arguments = syntax.tuple_of(*(syntax.name(variable, known[variable]) for variable in free))
     count = syntax.expression(
@@ -129,8 +129,8 @@ def _restrict_to_part(
     share = syntax.call(syntax.runtime("threads.share"), part, parts, count, type=RANGE)
     index = syntax.add(nest.start, syntax.times(turn, nest.step))
     if index is turn:
-        return ir.Each(nest.target, share, body=nest.body)
-    return ir.Each(
+        return ir.ForEach(nest.target, share, body=nest.body)
+    return ir.ForEach(
         ir.index_target(turn.id), share, body=(ir.assign(nest.target, index), *nest.body)
     )
 
@@ -156,7 +156,7 @@ def _build_loops(
         block = fail_if(some([less(low, 0), less(stop, low)]).node())
         needs -= {low, stop}
     else:
-        block = fail_if(syntax.negation(_claim_call(inspection, claim, claimed)))
+        block = fail_if(syntax.negate(_claim_call(inspection, claim, claimed)))
     for at in range(len(claim.levels), -1, -1):
         negative = [less(need, 0) for need in needs if depth([need]) == at]
         tests = [x for x in claim.tests if depth([*map(Affine.of, x.symbols())]) == at]

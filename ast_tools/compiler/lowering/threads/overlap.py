@@ -23,7 +23,7 @@ from ast_tools.compiler.edits import bands, guarding
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64, RANGE, Type
-from ast_tools.compiler.lowering.reductions import merged, typed_neutral
+from ast_tools.compiler.lowering.reductions import merge_into, typed_neutral
 from ast_tools.compiler.lowering.threads.partials import Partials
 
 
@@ -125,7 +125,7 @@ class _Boundary:
         )
 
     def offset(self, place: ast.expr) -> ast.expr:
-        return syntax.subtract(syntax.converted(place, INT64), self.start)
+        return syntax.subtract(syntax.convert(place, INT64), self.start)
 
     def divert(self, statement: ir.Statement, update: updates.Update) -> ir.Statement:
         """Return a branch that makes the update in the edges if it falls in the boundary."""
@@ -144,7 +144,7 @@ class _Boundary:
 
         def change(node: ast.AST) -> ast.AST | None:
             if isinstance(node, ast.Subscript) and node in update.running_nodes:
-                return syntax.noted(edge, ctx=node.ctx, type=syntax.type_of(node))
+                return syntax.copy_with(edge, ctx=node.ctx, type=syntax.type_of(node))
             return None
 
         near = expression("at < width", at=offset, width=self.width)
@@ -165,7 +165,7 @@ class _Boundary:
         edge = syntax.element(self.edges, self.partials.part, *index)
         inside = expression("0 <= at < a.shape[n]", at=place[self.axis], a=item.node, n=self.axis)
         result: ir.Statement = ir.If(
-            inside, (merged(item.fold, syntax.element(item.node, *place), edge),)
+            inside, (merge_into(item.fold, syntax.element(item.node, *place), edge),)
         )
         for variable, length in reversed(list(zip(index, self.shape, strict=True))):
             result = ir.range_loop(variable.id, 0, length, [result])

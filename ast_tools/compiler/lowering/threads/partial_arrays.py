@@ -21,7 +21,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.combinators import Combinator
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64, NONE, Type
-from ast_tools.compiler.lowering.reductions import merged, reset_array
+from ast_tools.compiler.lowering.reductions import merge_into, reset_array
 from ast_tools.compiler.lowering.threads.partials import TRUE, Pair, Partials
 from ast_tools.errors import UnsupportedError
 
@@ -34,19 +34,21 @@ def lower_reduction(partials: Partials, item: kinds.ArrayReduction) -> ir.Partia
     reset = reset_array(item.node, item.type, item.neutral)
     setup = ir.If(partials.part, _free_on_error(partials, reset))
     if not fold.resets:
-        merge = _for_each(partials, item, lambda at: merged(fold, at(own), at(other)), fold.rank)
+        merge = _for_each(
+            partials, item, lambda at: merge_into(fold, at(own), at(other)), fold.rank
+        )
         return ir.Partial((setup,), (pair,), (merge,))
     # In `max(value, best[k])` a NaN wipes out all that came before it, in earlier parts too.
     seen, wiped = _Flags(partials, item, "seen"), _Flags(partials, item, "wiped")
     for access in item.accesses:
         if access.writes and isinstance(access.node, ast.Subscript):
-            is_nan = expression("a != a", a=syntax.loaded(access.node))
+            is_nan = expression("a != a", a=syntax.as_load(access.node))
             on_nan = ir.If(is_nan, (wiped.set_at(access.node),))
             partials.insert_after([access.statement], seen.set_at(access.node), on_nan)
 
     def join(at: At) -> ir.Statement:
         take = ir.assign(at(own), at(other)), ir.assign(at(wiped.own), TRUE)
-        choose = ir.If(at(wiped.other), take, (merged(fold, at(own), at(other)),))
+        choose = ir.If(at(wiped.other), take, (merge_into(fold, at(own), at(other)),))
         return ir.If(at(seen.other), (choose, ir.assign(at(seen.own), TRUE)))
 
     merge = _for_each(partials, item, join)

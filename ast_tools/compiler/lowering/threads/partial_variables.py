@@ -32,7 +32,7 @@ def lower_reduction(partials: Partials, item: kinds.VariableReduction) -> ir.Par
         reset = reductions.reset_array(item.node, type_, item.neutral, may_reshape=True)
         return ir.Partial((ir.If(partials.part, reset),), (pair,), (merge,), (ir.assign(*pair),))
     setup = ir.assign(own, reductions.typed_neutral(item.node, item.neutral, type_))
-    merge = reductions.merged(fold, running, syntax.name(other))
+    merge = reductions.merge_into(fold, running, syntax.name(other))
     is_widened = type_.is_number and len((partials.function.types or {}).get(own, ())) > 1
     finish = (ir.assign(own, syntax.cast(running, type_)), merge) if is_widened else (merge,)
     plain = ir.Partial((setup,), (pair,), (merge,), finish)

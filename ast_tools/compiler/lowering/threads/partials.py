@@ -63,7 +63,7 @@ class Partials:
 
         def redirect(node: ast.AST) -> ast.AST | None:
             array = self.redirected.get(node)
-            return syntax.noted(node, value=syntax.clone(array)) if array else None
+            return syntax.copy_with(node, value=syntax.clone(array)) if array else None
 
         body = (*self._followers.get(self.innermost, []), *visit(self.body))
         return ir.rewrite(body, redirect) if self.redirected else body
@@ -88,7 +88,7 @@ class Partials:
             type_, text = Type("list", f"list({item.name})", items=(item,)), "[v] * n"
         table = self.new_private(wanted, type_)
         filled = syntax.expression(text, n=self.parts, v=first)
-        return table, ir.assign(table, syntax.noted(filled, type=type_))
+        return table, ir.assign(table, syntax.copy_with(filled, type=type_))
 
     def record_combinator(self, item: Combinator) -> None:
         place = self.root.place

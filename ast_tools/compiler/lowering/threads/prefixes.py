@@ -20,7 +20,7 @@ from ast_tools.compiler.analysis.combinators.scans import ScanVariable
 from ast_tools.compiler.edits.names import split_labels
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL
-from ast_tools.compiler.lowering import summaries
+from ast_tools.compiler.lowering import partial_scans
 from ast_tools.compiler.lowering.threads.partials import Partials
 
 
@@ -45,7 +45,7 @@ class PrefixPasses:
 
     def build_pass(self, group: list[ScanVariable], mark: ir.Mapped) -> ir.Block:
         partials, part = self.partials, self.partials.part
-        body, found = summaries.prefix_pass(partials.body, group, partials.names)
+        body, found = partial_scans.build_prefix_pass(partials.body, group, partials.names)
         setup = [*ir.clone(tuple(self.starts[x] for x in sorted(flow.read(body) & {*self.starts})))]
         allocate, store, advance = (list[ir.Statement]() for _ in range(3))
         for summary in found:
@@ -60,7 +60,7 @@ class PrefixPasses:
                 slots.append(syntax.element(table, part))
                 store.append(ir.assign(slots[-1], value))
                 advance.append(ir.assign(value, slots[-1]))
-            advance += [ir.assign(slots[0], variable), *summary.applied()]
+            advance += [ir.assign(slots[0], variable), *summary.build_advance()]
             self.starts[scan.name] = ir.assign(variable, slots[0])
             if scan.fold and scan.fold.regroups:
                 self.regrouped.add(summary.value.id)

@@ -52,7 +52,7 @@ def map_search(
     def keep_earliest(statement: ir.Statement) -> ir.Block:
         """Assign `found` as a reduction, so that a part's later tiles do not overwrite it."""
         node = statement.leaves[0] if isinstance(statement, ir.Simple) else None
-        if isinstance(node, ast.Assign) and syntax.same(node.targets[0], found):
+        if isinstance(node, ast.Assign) and syntax.is_same(node.targets[0], found):
             return (ir.assign(found, fold.combine(found, loop.index)),)
         return (statement,)
 

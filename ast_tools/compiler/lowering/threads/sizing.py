@@ -24,9 +24,9 @@ from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.edits import copies
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression
-from ast_tools.compiler.lowering.lanes import lane_loops
+from ast_tools.compiler.lowering.bits import word_loops
 from ast_tools.compiler.lowering.threads.splitting import Prelude, numba_block_count
-from ast_tools.compiler.lowering.words import word_loops
+from ast_tools.compiler.lowering.vectors import vectorizer
 from ast_tools.limits import MIN_WORK
 from ast_tools.numba_api import threads
 
@@ -66,7 +66,9 @@ class Sizer:
             isinstance(loop, ir.Loop) and loop.prange for loop in nested
         )
         self.weight = PRANGE_WEIGHT if self.is_prange else 1
-        self.bit_parallel = {loop for loop in nested if word_loops.fits(self.function, loop)}
+        self.bit_parallel = {
+            loop for loop in nested if word_loops.can_bit_slice(self.function, loop)
+        }
 
     def iteration_cost(self, depth: int, unknown: int) -> tuple[Affine, bool]:
         """Return the cost of an iteration of the loop at this depth, and whether it is no guess."""
@@ -118,7 +120,7 @@ class Sizer:
             size = self.prange_tile_size(loop, size if is_known else None)
         # A tile holds whole vectors and whole jammed batches.
         batch = loop.unrolled.factor if loop.unrolled and loop.unrolled.jam else 1
-        batch *= lane_loops.lanes_of(loop) if loop.vectorized else 1
+        batch *= vectorizer.lane_count(loop) if loop.vectorized else 1
         if batch == 1:
             return size
         if (constant := syntax.integer_of(size)) is not None:

@@ -44,7 +44,7 @@ def split_into_tiles(
     size = prelude.hoist(f"{loop.name}_size", size)
     outer, inner = bands.strip_mine(loop, size, around, prelude.names, summary)
     if loop.stride and syntax.integer_of(size) is None:
-        outer = replace(outer, known=(expression("size > 0", size=size),))
+        outer = replace(outer, facts=(expression("size > 0", size=size),))
     return outer, inner
 
 
@@ -58,7 +58,7 @@ def split_into_blocks(
     outer = _outer_loop(loop, count, prelude.names)
 
     def bound(block: ast.expr, own: ast.expr, rising: str, falling: str) -> ast.expr:
-        done = syntax.noted(expression("a * b // c", a=block, b=trips, c=count), type=INT64)
+        done = syntax.copy_with(expression("a * b // c", a=block, b=trips, c=count), type=INT64)
         index = syntax.add(start, syntax.times(done, loop.step))
         clamp = expression(rising if (loop.stride or 0) > 0 else falling)
         return index if own in (start, stop) else syntax.call(clamp, index, own, type=INT64)
@@ -103,4 +103,4 @@ def _inner_loop(loop: ir.Loop, start: ast.expr, stop: ast.expr) -> ir.Loop:
         return inner
     text = "a <= i < b" if loop.stride > 0 else "a >= i > b"
     inside = expression(text, a=loop.start, i=loop.index, b=loop.stop)
-    return replace(inner, known=(*loop.known, inside))
+    return replace(inner, facts=(*loop.facts, inside))

@@ -14,16 +14,18 @@ from ast_tools.compiler.ir.types import INT64
 _SMALL_LIMIT = 2**40  # Sums and small multiples of numbers below this cannot overflow.
 
 
-def offsets(loop: ir.Loop, factor: int) -> list[ast.expr]:
+def copy_indices(loop: ir.Loop, factor: int) -> list[ast.expr]:
     """Return the index of each copy in a batch: `i`, `i + step`, and so on."""
     return [syntax.add(loop.index, syntax.times(at, loop.step)) for at in range(factor)]
 
 
-def counted(loop: ir.Loop, factor: int, batch: ir.Block, names: Names) -> tuple[ir.Block, bool]:
+def build_range_loops(
+    loop: ir.Loop, factor: int, batch: ir.Block, names: Names
+) -> tuple[ir.Block, bool]:
     """Return the loop over batches and the remainder loop, and whether a remainder can run."""
     first, whole, remainder = copies.split_remainder(loop, factor, names)
     whole = replace(whole, body=batch)
-    if remainder and syntax.same(whole.start, whole.stop):
+    if remainder and syntax.is_same(whole.start, whole.stop):
         return (replace(loop, unrolled=None, comments=()),), True
     rest = (remainder,) if remainder else loop.orelse
     loops = (replace(whole, orelse=rest),) if copies.has_break(batch) else (whole, *rest)
@@ -53,14 +55,14 @@ def normalize_loop(loop: ir.Loop, names: Names, stem: str) -> tuple[ir.Block, ir
         loop,
         target=ir.index_target(trip.id),
         start=syntax.literal(0),
-        stop=syntax.noted(trips, nonnegative=True),
+        stop=syntax.copy_with(trips, nonnegative=True),
         step=syntax.literal(1),
         body=(index, *loop.body),
     )
     return (ir.assign(trips, copies.trip_count(loop)),), new
 
 
-def drawn(loop: ir.Each, factor: int, iterator: ast.expr, names: Names) -> ir.Block:
+def unroll_iterator(loop: ir.ForEach, factor: int, iterator: ast.expr, names: Names) -> ir.Block:
     """Unroll a loop over an iterator, which must stay exhausted. No item is fetched early.
 
     for x in items:             for x in x_items:
@@ -77,7 +79,7 @@ def drawn(loop: ir.Each, factor: int, iterator: ast.expr, names: Names) -> ir.Bl
     for at, copy in enumerate(others):
         stop, again = ir.Simple(ast.Break()), ir.Simple(ast.Continue())
         remark = "" if at else "# the next item, if there is one"
-        fetch = ir.Each(loop.target, items, body=(stop,), orelse=(again,), trailing=remark)
+        fetch = ir.ForEach(loop.target, items, body=(stop,), orelse=(again,), trailing=remark)
         body += [replace(fetch, line=loop.line), *copy]
     batches = replace(loop, iterable=items, body=tuple(body), unrolled=None, comments=())
     return ir.assign(items, iterator), batches

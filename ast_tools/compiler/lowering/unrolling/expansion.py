@@ -30,14 +30,14 @@ def unroll_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     copies.check_size(loop, mark.factor, summary)
     names, live = Names.at(function, loop), flow.live_after(function, loop)
     regroups = mark.reassociate and not (mark.jam or loop.orelse)
-    sums = reductions.regrouped_by(function, loop) if regroups else {}
+    sums = reductions.find_regrouped(function, loop) if regroups else {}
     body = prepare.insert_casts(function, loop.body, flow.loop_carried(loop))
     assign = copies.needs_assignment(loop, loop.target, live)
     before, plain = prepare.canonicalize(replace(loop, body=body), names, own_index=assign)
     if not mark.jam and batches.may_overflow(plain):
         counting, plain = batches.normalize_loop(plain, names, loop.name)
         before += counting
-    offsets = batches.offsets(plain, mark.factor)
+    offsets = batches.copy_indices(plain, mark.factor)
     opening: ir.Block = ()
     closing: ir.Block = ()
     if mark.jam:
@@ -46,11 +46,11 @@ def unroll_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
         bodies = copies.copy_body(plain.body, plain.target, offsets, names, assign=False)
         for name, fold in sums.items():
             own = [syntax.name(names.new(f"{name}_{n}"), fold.type) for n in range(1, len(bodies))]
-            opening += tuple(ir.assign(partial, reductions.start(fold)) for partial in own)
+            opening += tuple(ir.assign(partial, reductions.neutral_of(fold)) for partial in own)
             bodies[1:] = (ir.substitute(b, {name: x}) for b, x in zip(bodies[1:], own, strict=True))
-            closing += (reductions.total(name, fold, *own),)
+            closing += (reductions.merge_partials(name, fold, *own),)
         body = tuple(statement for copy in bodies for statement in copy)
-    loops, has_remainder = batches.counted(plain, mark.factor, body, names)
+    loops, has_remainder = batches.build_range_loops(plain, mark.factor, body, names)
     new = ir.inherit_comments(loop, [*before, *opening, *loops, *closing])
     text = f"unrolled by {mark.factor}"
     if mark.jam:
@@ -73,12 +73,12 @@ def unroll_iterators(function: ir.Function) -> ir.Function:
         copies.check_size(loop, factor, f"unroll_by cannot unroll loop `{loop.name}`")
         body = prepare.insert_casts(function, loop.body, flow.loop_carried(loop))
         iterator = syntax.expression("iter(items)", items=loop.iterable)
-        new = batches.drawn(replace(loop, body=body), factor, iterator, names)
+        new = batches.unroll_iterator(replace(loop, body=body), factor, iterator, names)
         decision = decisions.Transformed(loop.place, f"unrolled by {factor}", "unrolled")
         function = function.replace_statements([loop], ir.inherit_comments(loop, new))
         function = function.record(decision)
     return function
 
 
-def _marked_iterator_loops(function: ir.Function) -> list[ir.Each]:
-    return [x for x in ir.loops(function.body) if isinstance(x, ir.Each) and x.unrolled]
+def _marked_iterator_loops(function: ir.Function) -> list[ir.ForEach]:
+    return [x for x in ir.loops(function.body) if isinstance(x, ir.ForEach) and x.unrolled]

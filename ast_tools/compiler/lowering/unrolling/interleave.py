@@ -41,7 +41,7 @@ def jam_copies(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block
     if len(loop.body) == 1 and isinstance(loop.body[0], ir.Loop):
         stop = syntax.add(loop.index, syntax.times(len(offsets), loop.step))
         row = ir.index_target(names.new(f"{loop.variable}_row"))
-        body = ir.substitute(loop.body, {loop.variable: syntax.loaded(row)})
+        body = ir.substitute(loop.body, {loop.variable: syntax.as_load(row)})
         jammer.rolled[versions[0][0]] = ir.Loop(row, loop.index, stop, loop.step, body=body)
     body = jammer.merge(versions)
     if not jammer.has_fused and any(map(has_loops, loop.body)):
@@ -92,7 +92,9 @@ def _is_uniform(node: ast.AST, differing: set[str]) -> bool:
     if isinstance(node, ast.expr) and flow.is_invariant(node, differing):
         return True
     if isinstance(node, ast.Call):
-        pure = calls_runtime(node, "lanes", "splat") or syntax.calls(node, len, range, min, max)
+        pure = calls_runtime(node, "lanes", "splat") or syntax.is_call_to(
+            node, len, range, min, max
+        )
         scalar = all(type_.is_number for type_ in filter(None, map(syntax.type_of, node.args)))
         return pure and scalar and all(_is_uniform(part, differing) for part in node.args)
     if isinstance(node, ast.Assign):
@@ -135,7 +137,7 @@ class _Jammer:
         nodes = list(ir.nodes(block))
         stores = any(isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store) for n in nodes)
         calls = [n for n in nodes if type(n) is ast.Call and not calls_runtime(n, "load", "lanes")]
-        unknown = [n for n in calls if calls_runtime(n, "store") or syntax.info(n.func).written]
+        unknown = [n for n in calls if calls_runtime(n, "store") or syntax.info(n.func).source]
         if stores or unknown or not all(isinstance(statement, ir.Simple) for statement in block):
             return block
         changing = self.differing | flow.assigned(block)
@@ -154,7 +156,7 @@ class _Jammer:
         """Fuse the copies of a statement that contains loops, or else leave them in sequence."""
         first = peers[0]
         same_header = all(
-            syntax.same(mine, theirs) and _is_uniform(mine, self.differing)
+            syntax.is_same(mine, theirs) and _is_uniform(mine, self.differing)
             for peer in peers
             for mine, theirs in zip(first.leaves, peer.leaves, strict=True)
         )
@@ -164,7 +166,7 @@ class _Jammer:
         loops = [peer for peer in peers if isinstance(peer, ir.Loop)]
         if not loops or loops[0].variable not in self.shared or loops[0].orelse:
             return tuple(peers)
-        same_step = all(syntax.same(loop.step, loops[0].step) for loop in loops)
+        same_step = all(syntax.is_same(loop.step, loops[0].step) for loop in loops)
         if any(flow.jumps(loops[0].body)) or not same_step:
             return tuple(peers)
         if same_header:
@@ -189,9 +191,9 @@ class _Jammer:
             return apply_op(function, map(integers.evaluate, bounds)).node()
 
         starts, stops = [loop.start for loop in loops], [loop.stop for loop in loops]
-        if first.masked:
+        if first.is_masked:
             return (self.fuse(loops, start=extreme(early, starts), stop=extreme(late, stops)),)
-        aligned = all(syntax.same(start, first.start) for start in starts)
+        aligned = all(syntax.is_same(start, first.start) for start in starts)
         if not aligned and abs(first.stride or 0) != 1:
             return tuple(loops)
         opening, closing = (self.names.new(f"{first.variable}_{end}") for end in ("from", "to"))

@@ -32,7 +32,7 @@ def check(function: ir.Function, loop: ir.Loop) -> ir.Function:
     prepare.require_movable(function, loop, summary)
     scalars.forbid_jumps(loop, summary)
     runs = _number_runs(loop.body)
-    differing = varying.variables(loop)
+    differing = varying.find_variables(loop)
 
     def overtakes(first: Access, second: Access) -> bool:
         return runs[second.statement] < runs[first.statement]

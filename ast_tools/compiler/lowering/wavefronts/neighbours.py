@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import forwarding
-from ast_tools.compiler.edits.forwarding import Forwarder, Stream, Unfit
+from ast_tools.compiler.edits.forwarding import CannotForward, Forwarder, Stream
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL
@@ -44,8 +44,8 @@ class NeighbourForwarder(Forwarder):
         self.corner = syntax.name(names.new(f"{stream.array.id}_corner"), stream.type)
         row = next(evaluate(rows.index).symbols())
         known = all(part.slope(row) is not None for part in stream.index)
-        self.up = forwarding.previous(stream.index, rows) if known else None
-        self.diagonal = self.up and forwarding.previous(self.up, columns)
+        self.up = forwarding.previous_index(stream.index, rows) if known else None
+        self.diagonal = self.up and forwarding.previous_index(self.up, columns)
         self.used: set[ast.Name] = set()
 
     def read(self, leaf: ast.expr, stored: bool) -> ast.expr:
@@ -61,7 +61,9 @@ class NeighbourForwarder(Forwarder):
     def is_preloaded(self, node: ast.AST) -> bool:
         """Return whether this is the left or diagonal neighbour, which `preloads` loads first."""
         corner = self.stream.index_of(node, self.source.id)
-        return self.stream.index_of(node) == self.behind or bool(corner and corner == self.diagonal)
+        return self.stream.index_of(node) == self.previous_index or bool(
+            corner and corner == self.diagonal
+        )
 
     def rewrite(self, body: ir.Block, line: ast.Name | None) -> ir.Block:
         """Return the forwarded body. If given, the array `line` replaces both rolling rows."""
@@ -69,10 +71,10 @@ class NeighbourForwarder(Forwarder):
         if line:
             elements = (n for n in ir.nodes(body) if isinstance(n, ast.Subscript))
             stores = {n.value for n in elements if self.is_store(n)}
-            seen = stores | forwarding.measures(body)
+            seen = stores | forwarding.shape_uses(body)
             uses = (scalars.mentions(body, x.id) for x in (self.source, self.stream.array))
-            if self.skips or any(use not in seen for found in uses for use in found):
-                raise Unfit
+            if self.skips_stores or any(use not in seen for found in uses for use in found):
+                raise CannotForward
             body = ir.rewrite(body, lambda node: syntax.clone(line) if node in stores else None)
         if not (self.used and self.up):
             return body
@@ -83,11 +85,11 @@ class NeighbourForwarder(Forwarder):
     def preloads(self) -> list[ir.Statement]:
         """Return the loads that give a row's first cell its neighbours in the column before."""
         start = evaluate(self.columns.start)
-        first = forwarding.at(self.behind, self.columns, start)
-        loads = [forwarding.preloaded(self.last, self.stream.array, first)]
+        first = forwarding.index_at(self.previous_index, self.columns, start)
+        loads = [forwarding.preload(self.last, self.stream.array, first)]
         if self.corner in self.used and self.diagonal:
-            first = forwarding.at(self.diagonal, self.columns, start)
-            loads.append(forwarding.preloaded(self.corner, self.source, first))
+            first = forwarding.index_at(self.diagonal, self.columns, start)
+            loads.append(forwarding.preload(self.corner, self.source, first))
         return loads
 
 
@@ -102,18 +104,18 @@ def privatize_by_row(
     selection = scalars.match_selection(function, body, name)
     fold = fold or (selection.fold if selection else None)
     if fold is None or fold.regroups or fold.resets or fold.operator == "own":
-        raise Unfit
+        raise CannotForward
     variables = selection.names if selection and selection.companions else (name,)
     types = [fold.type, *(syntax.type_of(scalars.mentions(body, x)[0]) for x in variables[1:])]
     own = {x: syntax.name(names.new(f"{x}_row"), t) for x, t in zip(variables, types, strict=True)}
-    prologue = [ir.assign(own[name], reductions.start(fold))]
+    prologue = [ir.assign(own[name], reductions.neutral_of(fold))]
     best = syntax.name(name, fold.type)
     if not (selection and selection.companions):
-        merge = reductions.merged(fold, best, own[name])
+        merge = reductions.merge_into(fold, best, own[name])
         return tuple(prologue), ir.substitute(body, own), (merge,), variables
     for other, type_ in zip(variables[1:], types[1:], strict=True):
         if not type_ or not type_.is_number or other in flow.upward_exposed(body):
-            raise Unfit
+            raise CannotForward
         prologue.append(ir.assign(own[other], syntax.typed_literal(0, type_)))
     flag, branch = syntax.name(names.new(f"{name}_set"), BOOL), selection.branch
     flagged = replace(branch, body=(*branch.body, ir.assign(flag, syntax.literal(True))))

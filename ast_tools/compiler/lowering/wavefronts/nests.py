@@ -29,7 +29,7 @@ from ast_tools.compiler.analysis.dependences.nest import Nest, Reversal, runs_be
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, equal, less, some
 from ast_tools.compiler.analysis.ranges.integers import evaluate, extent
 from ast_tools.compiler.edits import forwarding, guarding, prepare
-from ast_tools.compiler.edits.forwarding import Unfit
+from ast_tools.compiler.edits.forwarding import CannotForward
 from ast_tools.compiler.edits.index_sets import copy_subrange
 from ast_tools.compiler.edits.names import Names, split_labels
 from ast_tools.compiler.ir import decisions, syntax
@@ -42,7 +42,7 @@ BAND = 8192  # the number of rows whose variables are saved at a time
 _REMEDY = "A cell may need only cells that lie above it, to its left, or both."
 
 
-def cells_of(rows: ir.Statement) -> ir.Loop | None:
+def find_column_loop(rows: ir.Statement) -> ir.Loop | None:
     """Return the inner loop of `rows` that is a recurrence, with the same range in every row."""
     if not isinstance(rows, ir.Loop) or rows.stride not in (1, -1) or rows.staged:
         return None
@@ -52,8 +52,8 @@ def cells_of(rows: ir.Statement) -> ir.Loop | None:
         plain = not (loop.orelse or loop.vectorized or loop.staged or loop.mapped)
         if not (is_fixed and plain) or loop.variable in flow.assigned(loop.body):
             continue
-        for stream in forwarding.streams(loop, changed - {rows.variable, loop.variable}):
-            behind = forwarding.previous(stream.index, loop)
+        for stream in forwarding.find_streams(loop, changed - {rows.variable, loop.variable}):
+            behind = forwarding.previous_index(stream.index, loop)
             if flow.loop_carried(loop) or behind in map(stream.index_of, ir.nodes(loop.body)):
                 return loop
     return None
@@ -79,12 +79,12 @@ def make_wavefront(
     function: ir.Function, old: ir.For, summary: str
 ) -> tuple[ir.Function, ir.Loop] | None:
     """Return the new function and the wavefront's loop over rows, or None for any other nest."""
-    if not cells_of(old) or old.role == "wave" or old.unrolled:
+    if not find_column_loop(old) or old.role == "wave" or old.unrolled:
         return None
     prepare.require_movable(function, old, summary)
     scalars.forbid_jumps(old, summary)
     function, written = prepare.canonicalize_in(guarding.add_guards(function, [old]), old, summary)
-    if function.options.boundscheck or not (columns := cells_of(written)):
+    if function.options.boundscheck or not (columns := find_column_loop(written)):
         return None
     scalars.forbid_jumps(columns, summary, (ast.Continue,))
     at = written.body.index(columns)
@@ -92,7 +92,7 @@ def make_wavefront(
     rows = _make_rising(replace(written, body=body))
     try:
         return _Builder(function, written, rows, at, summary).build()
-    except Unfit:
+    except CannotForward:
         return None
 
 
@@ -101,7 +101,7 @@ def _make_rising(loop: ir.Loop) -> ir.Loop:
         return loop
     start, stop, index = ((-evaluate(x)).node() for x in (loop.start, loop.stop, loop.index))
     body = ir.substitute(loop.body, {loop.variable: index})
-    return replace(loop, start=start, stop=stop, step=syntax.literal(1), body=body, known=())
+    return replace(loop, start=start, stop=stop, step=syntax.literal(1), body=body, facts=())
 
 
 class _Builder:
@@ -115,10 +115,10 @@ class _Builder:
         self.summary, self.names = summary, Names.at(function, written)
         self.head, self.tail, self.cell = rows.body[:at], rows.body[at + 1 :], columns.body
         changed = flow.assigned([rows]) - {rows.variable, columns.variable}
-        self.streams = list(forwarding.streams(columns, changed))
+        self.streams = list(forwarding.find_streams(columns, changed))
         pairs = rolling.find_pairs(rows, self.head, columns, self.tail, self.streams)
         if pairs is None:
-            raise Unfit
+            raise CannotForward
         self.pairs = {pair.row.array.id: pair for pair in pairs}
         self.rolled = {name for pair in pairs for name in pair.names}
         # Rolling rows are moved along with the heads, so then the whole tail runs before the cells.
@@ -145,7 +145,7 @@ class _Builder:
         live_out = (self.live & flow.assigned([self.rows])) - reduced
         sure = flow.assigned_first((*self.head, *self.columns.body, *self.tail))
         if (live_out & flow.assigned(self.columns.body)) - sure:
-            raise Unfit
+            raise CannotForward
         peeled = 2 if self.pairs else int(bool(live_out))
         bands = self.build_bands(syntax.plus(self.rows.stop, -peeled))
         start = syntax.plus(self.written.stop, -peeled * (self.written.stride or 1))
@@ -164,7 +164,7 @@ class _Builder:
 
     def guard(self, fails: Condition, reason: str) -> None:
         if fails == TRUE:
-            raise Unfit
+            raise CannotForward
         if fails != FALSE:
             self.guards.append(ir.Guard(fails.node(), reason, silent=True))
 
@@ -179,7 +179,7 @@ class _Builder:
         edges, carried = (*self.head, *self.tail), flow.loop_carried(self.rows)
         for name in sorted(carried & flow.assigned(self.late)):
             if scalars.mentions((*self.head, self.columns), name):
-                raise Unfit
+                raise CannotForward
         for name in sorted(carried & flow.assigned([self.columns])):
             early = scalars.skipped_reads(self.function, self.columns.body, [name])
             self.guards += self.nest.speculation_guards(early, self.summary)
@@ -187,7 +187,7 @@ class _Builder:
                 self.function, self.cell, name, self.names
             )
             if any(scalars.mentions(edges, other) for other in names):
-                raise Unfit
+                raise CannotForward
             self.head, self.late = self.head + prologue, epilogue + self.late
             reduced.update(names)
         return reduced
@@ -206,7 +206,7 @@ class _Builder:
                 self.after.append(copy)
                 short = less(extent(pair.latest, 0), pair.high)
                 self.guard(pair.fails | short, f"an edge of `{source.id}` lies among its cells")
-            if pair or found.looks_back or found.used:
+            if pair or found.reads_previous or found.used:
                 self.cell, self.head = cell, (*self.head, *found.preloads())
                 self.neighbours.append(found)
                 self.guard_indices(found)
@@ -221,11 +221,14 @@ class _Builder:
             for axis in range(access.base.rank)
         )
         down, along = (nest.effects.levels[loop] for loop in (self.unmoved, self.columns))
-        loaded = (found.up if found.used else None, found.stream.index if found.skips else None)
+        loaded = (
+            found.up if found.used else None,
+            found.stream.index if found.skips_stores else None,
+        )
         for index in filter(None, loaded if array.id not in self.pairs else ()):
-            index = forwarding.at(index, self.rows, down.index)
-            index = forwarding.at(index, self.columns, along.index)
-            missing = ~forwarding.exists(array, index)
+            index = forwarding.index_at(index, self.rows, down.index)
+            index = forwarding.index_at(index, self.columns, along.index)
+            missing = ~forwarding.in_bounds(array, index)
             fails |= nest.parameters_for(down.domain & along.domain & missing)
         self.guard(fails, f"an index of `{array.id}` wraps round or is too large")
 
@@ -267,14 +270,14 @@ class _Builder:
         for name in sorted(needed & set_here - self.rolled):
             type_ = scans.incoming_type((*cell, *late), name)
             if type_ is None or not type_.is_number or name == self.columns.variable:
-                raise Unfit
+                raise CannotForward
             table = self.new_array(f"{name}_rows", type_)
             count = expression("min(a - b, most)", a=rows.stop, b=rows.start, most=BAND)
             kind = syntax.number_class(type_)
             self.before.append(ir.from_template("a = np.empty(n, t)", a=table, n=count, t=kind))
             places[name] = syntax.element(table, syntax.subtract(rows.index, band))
         if self.rolled & flow.read(cell):
-            raise Unfit
+            raise CannotForward
 
         def transfer(names: set[str], move: Callable[[str, ast.expr], ir.Statement]) -> ir.Block:
             return tuple(move(name, place) for name, place in places.items() if name in names)
@@ -290,7 +293,7 @@ class _Builder:
         outlive = (self.live | flow.loop_carried(rows)) & ({*places} | flow.assigned([row]))
         own = {name: syntax.name(self.names.new(f"{name}_cell")) for name in sorted(outlive)}
         end = expression("min(a + most, stop)", a=band, most=BAND, stop=stop)
-        header = replace(rows, start=band, stop=end, orelse=(), comments=(), known=())
+        header = replace(rows, start=band, stop=end, orelse=(), comments=(), facts=())
         heads = (*self.head, *transfer({*places}, save), *self.early)
         passes = [
             copy_subrange(replace(header, body=heads), "edge"),

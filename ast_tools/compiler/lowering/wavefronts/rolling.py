@@ -182,7 +182,7 @@ def _match_pair(
     if (names - {*pair}) & (flow.upward_exposed(rows.body) | flow.read([*edges, columns])):
         return None
     ends = (evaluate(columns.start), evaluate(columns.stop) - 1)
-    low, high = [forwarding.at(row.index, columns, end)[0] for end in ends][:: slope or 1]
+    low, high = [forwarding.index_at(row.index, columns, end)[0] for end in ends][:: slope or 1]
     fails = less(low, 0)
     for place in _indices_used(tuple(edges), pair, flow.assigned([rows])):
         if place is None:
@@ -201,7 +201,7 @@ def _indices_used(
     block: ir.Block, arrays: Sequence[str], changed: set[str]
 ) -> Iterator[Affine | None]:
     """Yield the index of each use of these arrays, or None for a use that is no fixed element."""
-    measured = forwarding.measures(block)
+    measured = forwarding.shape_uses(block)
     elements = {node.value: node for node in ir.nodes(block) if isinstance(node, ast.Subscript)}
     for name in arrays:
         for use in (use for use in scalars.mentions(block, name) if use not in measured):

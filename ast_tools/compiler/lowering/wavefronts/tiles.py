@@ -26,7 +26,7 @@ from ast_tools.compiler.ir.types import INT64
 HEIGHT, WIDTH = 128, 512  # the default size of a tile
 
 
-def mapped(
+def build_map(
     function: ir.Function, rows: ir.Loop, size_of: Callable[[ir.For], object], run: str
 ) -> ir.Function:
     """Tile the wavefront `rows`, as `nests.make_wavefront` returns it, and map each diagonal."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import converted, expression
+from ast_tools.compiler.ir.syntax import convert, expression
 from ast_tools.compiler.ir.types import BOOL, INT64, Type, number_type
 from ast_tools.compiler.ir.typing import operator_type
 from ast_tools.compiler.normalize.arrays.values import Body, Unconvertible
@@ -54,7 +54,7 @@ def build_operator(
     result = operator_type(op, left, right)
     if result is None:
         raise Unconvertible
-    plain = syntax.noted(ast.BinOp(a, op, b), type=result)
+    plain = syntax.copy_with(ast.BinOp(a, op, b), type=result)
     if not isinstance(op, _DIVISIONS) or constant(b):
         return plain
     if result.kind == "complex" or options.error_model == "numpy":
@@ -68,7 +68,7 @@ def build_operator(
         by_zero = syntax.typed_literal(0, result)
     else:
         by_zero = _call_in_type(np.fmod if isinstance(op, ast.Mod) else np.divide, [a, b], result)
-    usual = syntax.noted(ast.BinOp(a, op, b), type=result)
+    usual = syntax.copy_with(ast.BinOp(a, op, b), type=result)
     return expression("usual if b != 0 else by_zero", usual=usual, b=b, by_zero=by_zero)
 
 
@@ -102,13 +102,13 @@ def _build_power(a: ast.expr, b: ast.expr, options: Options) -> ast.expr:
     if keeps and right not in (INT64, number_type("int32")):
         raise Unconvertible
     result = left if keeps else operator_type(ast.Add(), left, right)
-    return syntax.noted(ast.BinOp(a, ast.Pow(), b), type=result)
+    return syntax.copy_with(ast.BinOp(a, ast.Pow(), b), type=result)
 
 
 def _call_in_type(ufunc: np.ufunc, operands: Sequence[ast.expr], type_: Type) -> ast.expr:
     """Call the ufunc's loop for this type, converting the operands if they would select another."""
     if ufunc_loop(ufunc, [type_of(x) for x in operands])[0] != [type_] * len(operands):
-        operands = [converted(operand, type_) for operand in operands]
+        operands = [convert(operand, type_) for operand in operands]
     return call_ufunc(ufunc, operands)
 
 
@@ -158,9 +158,9 @@ def apply_ufunc(
         wraps = result.is_integer and out.is_integer and out.itemsize <= result.itemsize
         found = operator_type(op, type_of(a), type_of(b))
         if found != result and not (wraps and found and found.is_integer):
-            a, b = map(converted, operands, inputs)
-        value = syntax.typed(ast.BinOp(a, op, b))
-        return value if wraps else converted(value, result)
+            a, b = map(convert, operands, inputs)
+        value = syntax.with_type(ast.BinOp(a, op, b))
+        return value if wraps else convert(value, result)
     if ufunc_loop(ufunc, [type_of(operand) for operand in operands]) != (inputs, result):
-        operands = list(map(converted, operands, inputs))
+        operands = list(map(convert, operands, inputs))
     return call_ufunc(ufunc, operands)

@@ -337,10 +337,10 @@ class Converter:
             strict, guards = guards, needs.build_guards(second.needs)
             shared = {syntax.key(guard.fails) for guard in guards}
             if tests := [guard.fails for guard in strict if syntax.key(guard.fails) not in shared]:
-                usual = syntax.joined(ast.And(), list(map(_negate, tests)))
+                usual = syntax.bool_op(ast.And(), list(map(_negate, tests)))
                 body = (ir.If(usual, body, second.new, line=line),)
         original = ir.clone_uncommented(written or piece.old)
-        return (ir.Guarded(body, original, guards, line=line, is_sealed=True),)
+        return (ir.Guarded(body, original, guards, line=line, is_array_code=True),)
 
     def build_broadcasting_version(self, piece: Piece) -> Piece | None:
         """Convert the piece again, as loops that allow for axes of length one."""
@@ -404,8 +404,8 @@ def _join(pieces: list[Piece]) -> Piece | None:
 
 def _negate(fails: ast.expr) -> ast.expr:
     if isinstance(fails, ast.Compare) and isinstance(fails.ops[0], ast.NotEq):
-        return syntax.noted(fails, ops=[ast.Eq()])
-    return syntax.negation(fails)
+        return syntax.copy_with(fails, ops=[ast.Eq()])
+    return syntax.negate(fails)
 
 
 def _is_covered(piece: Piece, last: Piece) -> bool:
@@ -415,7 +415,7 @@ def _is_covered(piece: Piece, last: Piece) -> bool:
 
 def _can_guard(scope: Scope, written: ast.expr, read: ast.expr) -> bool:
     plain = is_array(written) and flow.is_invariant(written, ())
-    return plain and not syntax.same(written, read) and not scope.are_related(written, read)
+    return plain and not syntax.is_same(written, read) and not scope.are_related(written, read)
 
 
 def _evaluate_test(test: ast.expr) -> integers.BranchFacts:

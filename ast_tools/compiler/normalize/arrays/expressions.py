@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis.effects import library, objects
 from ast_tools.compiler.analysis.effects.raising import is_arithmetic, may_raise
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import converted, expression
+from ast_tools.compiler.ir.syntax import convert, expression
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.arrays import arithmetic, broadcasting, fusion, indexing
 from ast_tools.compiler.normalize.arrays.scope import Binding
@@ -173,9 +173,9 @@ def _fused(site: Site, node: ast.expr) -> Value:
         if isinstance(node, ast.UnaryOp):
             if arithmetic.type_of(items[0]) == BOOL and not isinstance(node.op, ast.Invert):
                 raise Unconvertible
-            return syntax.typed(ast.UnaryOp(node.op, items[0]))
+            return syntax.with_type(ast.UnaryOp(node.op, items[0]))
         if isinstance(node, ast.Compare):
-            return syntax.typed(ast.Compare(items[0], node.ops, items[1:]))
+            return syntax.with_type(ast.Compare(items[0], node.ops, items[1:]))
         assert isinstance(node, ast.Call)
         callee = syntax.bound_to(node.func)
         if objects.is_dufunc(callee):
@@ -241,8 +241,8 @@ def _evaluate_arguments(site: Site, nodes: Sequence[ast.expr]) -> list[Value]:
 
 def _where(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
     def combine(items: list[ast.expr], body: Body) -> ast.expr:
-        a, b = (converted(item, type_.element) for item in items[1:])
-        return syntax.typed(ast.IfExp(items[0], a, b))
+        a, b = (convert(item, type_.element) for item in items[1:])
+        return syntax.with_type(ast.IfExp(items[0], a, b))
 
     if len(arguments) != 3:
         raise Unconvertible
@@ -288,7 +288,7 @@ def _complex_part(site: Site, node: ast.Attribute, type_: Type) -> Value:
 
     def at(index: Index, body: Body) -> ast.expr:
         part = ast.Attribute(source.item(index, body), node.attr, ast.Load())
-        return syntax.noted(part, type=type_.element)
+        return syntax.copy_with(part, type=type_.element)
 
     return replace(source, dtype=type_.element, at=at, base=None)
 
@@ -355,9 +355,9 @@ def _linspace(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type
     site.require(count - 2, "`linspace` has fewer than two points")
 
     def at(index: Index, body: Body) -> ast.expr:
-        start, stop = (converted(end.at((), body), FLOAT64) for end in ends)
+        start, stop = (convert(end.at((), body), FLOAT64) for end in ends)
         i, last = index[0].node(), (count - 1).node()
-        span = syntax.typed(ast.BinOp(stop, ast.Sub(), start))
+        span = syntax.with_type(ast.BinOp(stop, ast.Sub(), start))
         step = arithmetic.call_ufunc(np.divide, [span, last])
         inner = expression("start + i * step", start=start, i=i, step=step)
         choice = expression("stop if i == last else inner", stop=stop, i=i, last=last, inner=inner)

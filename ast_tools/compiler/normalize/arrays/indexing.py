@@ -30,7 +30,7 @@ AxisMap = Callable[[Index, Body], Affine]  # from a result's index to a position
 
 
 def whole_array(site: Site, array: ast.expr) -> Value:
-    type_, base = syntax.type_of(array), syntax.loaded(array)
+    type_, base = syntax.type_of(array), syntax.as_load(array)
     assert type_ is not None
 
     def at(index: Index, body: Body) -> ast.expr:

@@ -128,7 +128,9 @@ def _swaps(loop: ir.Statement) -> dict[str, list[dict[str, str]]]:
     found: dict[str, list[dict[str, str]]] = {}
     others: set[str] = set()
     for leaf in (leaf for statement in ir.walk([loop]) for leaf in statement.leaves):
-        pairs = syntax.pairs(leaf.targets[0], leaf.value) if isinstance(leaf, ast.Assign) else []
+        pairs = (
+            syntax.pair_targets(leaf.targets[0], leaf.value) if isinstance(leaf, ast.Assign) else []
+        )
         swap = {syntax.key(a): syntax.key(b) for a, b in pairs if syntax.is_local(b)}
         if (
             swap
@@ -156,7 +158,7 @@ def build_guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
         fails = (~gap.condition).node()
         if gaps.pop(-gap.value, None):
             equal = Condition("==", gap.value).node()
-            fails = syntax.noted(equal, ops=[ast.NotEq()])
+            fails = syntax.copy_with(equal, ops=[ast.NotEq()])
         found.append(ir.Guard(fails, gap.reason, silent=True))
     for need in (need for need in unique if isinstance(need, Broadcasts)):
         fails = syntax.expression(

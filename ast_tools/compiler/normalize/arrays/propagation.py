@@ -55,7 +55,7 @@ def _sources(scope: Scope, value: ast.expr) -> set[str]:
 def _pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.Name, ast.expr]]:
     if isinstance(target, ast.Tuple) and flow.is_shape(value):
         value = syntax.tuple_of(*(syntax.element(value, at) for at in range(len(target.elts))))
-    return [(a, b) for a, b in syntax.pairs(target, value) if isinstance(a, ast.Name)]
+    return [(a, b) for a, b in syntax.pair_targets(target, value) if isinstance(a, ast.Name)]
 
 
 def _shape(scope: Scope, node: ast.expr) -> Shape | None:

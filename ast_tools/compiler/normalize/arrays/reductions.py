@@ -16,7 +16,7 @@ import numpy as np
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import converted, expression, typed_literal
+from ast_tools.compiler.ir.syntax import convert, expression, typed_literal
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.arrays import arithmetic, expressions, indexing, stores
 from ast_tools.compiler.normalize.arrays.site import Nest, Site, memory_order
@@ -101,7 +101,7 @@ def _reduce_axis(
         nest = Nest(site, replace(value, starts=(None,) * len(order)), order)
 
         def add(body: Body) -> ir.Statement:
-            item = converted(value.item(nest.index, body), dtype)
+            item = convert(value.item(nest.index, body), dtype)
             return aug_assign(out.at(tuple(nest.index[x] for x in kept), body), ast.Add(), item)
 
         return (allocation, *nest.wrap(nest.body(add))), shape
@@ -136,7 +136,7 @@ class _Reducer:
         self.is_sum = name in ("sum", "prod", "mean", "var", "std")
         value = _REDUCERS[name](self)
         if value is not self.result:
-            self.block.append(ir.assign(self.result, converted(value, self.type)))
+            self.block.append(ir.assign(self.result, convert(value, self.type)))
         return tuple(self.block)
 
     def add_variable(self, wanted: str | None, first: ast.expr) -> ast.Name:
@@ -156,7 +156,7 @@ class _Reducer:
                 return step(item, body)
             item, inner = body.let("item", item), body.inner()
             block = inner.finish(step(item, inner))
-            return ir.If(syntax.negation(_is_nan(item)), block)
+            return ir.If(syntax.negate(_is_nan(item)), block)
 
         body = loops.body(lambda body: stores.apply_mask(self.value, loops, body, visit))
         block = loops.wrap(body, after=after)
@@ -183,7 +183,7 @@ class _Reducer:
 
     def fold(self, op: ast.operator, type_: Type, wanted: str | None = None) -> ast.Name:
         total = self.add_variable(wanted, typed_literal(int(isinstance(op, ast.Mult)), type_))
-        self.add_loops(lambda item, body: aug_assign(total, op, converted(item, type_)))
+        self.add_loops(lambda item, body: aug_assign(total, op, convert(item, type_)))
         return total
 
     def sum_and_count(
@@ -194,7 +194,7 @@ class _Reducer:
         count = self.add_variable("count", syntax.literal(0))
         self.add_loops(
             lambda item, body: (
-                aug_assign(total, ast.Add(), converted(term(item, body), type_)),
+                aug_assign(total, ast.Add(), convert(term(item, body), type_)),
                 aug_assign(count, ast.Add(), syntax.literal(1)),
             )
         )
@@ -208,9 +208,7 @@ class _Reducer:
 
     def count_nonzero(self) -> ast.expr:
         count = self.add_variable(None, typed_literal(0, self.type))
-        self.add_loops(
-            lambda x, body: aug_assign(count, ast.Add(), converted(_truth(x), self.type))
-        )
+        self.add_loops(lambda x, body: aug_assign(count, ast.Add(), convert(_truth(x), self.type)))
         return count
 
     def mean(self) -> ast.expr:
@@ -219,18 +217,18 @@ class _Reducer:
             return _quotient(*self.sum_and_count(FLOAT64, lambda item, body: item))
         if not self.value.mask:
             size = self.size()
-            return converted(_quotient(self.fold(ast.Add(), dtype, "total"), size), dtype)
+            return convert(_quotient(self.fold(ast.Add(), dtype, "total"), size), dtype)
         total, count = self.sum_and_count(dtype, lambda item, body: item)
         nothing = syntax.call(expression("np.empty"), 0, syntax.number_class(self.value.dtype))
         empty = syntax.call(expression("np.mean"), nothing, type=self.type)
-        mean = converted(_quotient(total, count), self.type)
+        mean = convert(_quotient(total, count), self.type)
         return expression("mean if count else empty", mean=mean, count=count, empty=empty)
 
     def var(self) -> ast.expr:
         mean = self.add_variable("mean", self.mean())
 
         def square(item: ast.expr, body: Body) -> ast.expr:
-            gap = body.let("deviation", syntax.typed(ast.BinOp(item, ast.Sub(), mean)))
+            gap = body.let("deviation", syntax.with_type(ast.BinOp(item, ast.Sub(), mean)))
             return expression("a * a", a=gap)
 
         if self.skips_nan:
@@ -239,19 +237,19 @@ class _Reducer:
             return expression("a if count else b", a=usual, count=count, b=nan)
         total = self.add_variable("squares", syntax.literal(0.0))
         self.add_loops(
-            lambda x, body: aug_assign(total, ast.Add(), converted(square(x, body), FLOAT64))
+            lambda x, body: aug_assign(total, ast.Add(), convert(square(x, body), FLOAT64))
         )
         return _quotient(total, self.size())
 
     def std(self) -> ast.expr:
-        return syntax.noted(ast.BinOp(self.var(), ast.Pow(), syntax.literal(0.5)), type=FLOAT64)
+        return syntax.copy_with(ast.BinOp(self.var(), ast.Pow(), syntax.literal(0.5)), type=FLOAT64)
 
     def norm(self) -> ast.expr:
         # In doubles, so that the squares of float32 values cannot overflow.
         total = self.add_variable("squares", syntax.literal(0.0))
 
         def add(item: ast.expr, body: Body) -> ir.Statement:
-            wide = body.let("item", converted(item, FLOAT64))
+            wide = body.let("item", convert(item, FLOAT64))
             return aug_assign(total, ast.Add(), expression("a * a", a=wide))
 
         self.add_loops(add)
@@ -271,7 +269,7 @@ class _Reducer:
 
     def extreme(self, sign: str) -> ast.expr:
         """Build `min` or `max`. A NaN wins. Ties go to the first, or the last if skipping NaN."""
-        best = self.add_variable(None, converted(self.first(), self.type))
+        best = self.add_variable(None, convert(self.first(), self.type))
         builtin = expression("min" if sign == "<" else "max")
         if self.value.dtype.kind != "float":
             self.add_loops(lambda item, body: ir.assign(best, syntax.call(builtin, best, item)))
@@ -328,10 +326,10 @@ class _Reducer:
         leave = (ir.Simple(ast.Break()),) if nest.variables else ()
 
         def step(item: ast.expr, body: Body) -> ir.Statement:
-            test = _truth(item) if wanted else syntax.negation(_truth(item))
+            test = _truth(item) if wanted else syntax.negate(_truth(item))
             return ir.If(test, (ir.assign(result, syntax.literal(wanted)), *leave))
 
-        self.add_loops(step, (ir.If(result if wanted else syntax.negation(result), leave),), nest)
+        self.add_loops(step, (ir.If(result if wanted else syntax.negate(result), leave),), nest)
         return result
 
 
@@ -345,7 +343,7 @@ def _is_nan(item: ast.expr) -> ast.expr:
 
 def _quotient(total: ast.expr, count: ast.expr) -> ast.expr:
     assert syntax.type_of(count) == INT64
-    return arithmetic.call_ufunc(np.divide, [converted(total, FLOAT64), count])
+    return arithmetic.call_ufunc(np.divide, [convert(total, FLOAT64), count])
 
 
 _PLAIN: dict[str, Callable[[_Reducer], ast.expr]] = {

@@ -98,7 +98,7 @@ class Site:
             value = ast.Attribute(allocation, "T", ast.Load())
         elif layout == "F":  # With one axis this copies nothing, and gives Numba's type.
             value = syntax.call(syntax.expression("np.asfortranarray"), allocation)
-        return array, ir.assign(array, syntax.noted(value, type=syntax.type_of(array)))
+        return array, ir.assign(array, syntax.copy_with(value, type=syntax.type_of(array)))
 
 
 class Nest:

@@ -130,7 +130,7 @@ def _convert_augmented(site: Site, node: ast.AugAssign, defer: bool) -> Result:
             raise Unconvertible
         target = expressions.subscript_value(site, place)
     else:
-        target = value_of(site, syntax.loaded(place))
+        target = value_of(site, syntax.as_load(place))
     operands = [target, value_of(site, node.value)]
     if isinstance(place, ast.Name) and not target.is_view:  # The target is a deferred array.
         operands = broadcasting.expand_axes(site, operands, target)
@@ -139,7 +139,7 @@ def _convert_augmented(site: Site, node: ast.AugAssign, defer: bool) -> Result:
             site.require_equal(pair)
         if len(value.shape) != len(target.shape):
             raise Unconvertible
-        name = syntax.loaded(place)
+        name = syntax.as_load(place)
         assert isinstance(name, ast.Name)
         return Result((), name, value=value) if defer else _materialize(site, name, value)
     order = _ufunc_order([place, node.value], len(target.shape))

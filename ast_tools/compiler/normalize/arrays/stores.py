@@ -116,24 +116,24 @@ def _loops(nest: Nest, target: Value, source: Value) -> ir.Block:
     def store(body: Body) -> ir.Statement:
         value = source.at(broadcast(source, nest.index), body)
         narrows = target.dtype == source.dtype and _is_converted_by_store(value, source.dtype)
-        value = value if narrows else syntax.converted(value, source.dtype)
+        value = value if narrows else syntax.convert(value, source.dtype)
         place = target.at(nest.index, body)
         if (
             isinstance(value, ast.BinOp)
             and type(value.op) is not ast.Pow
-            and syntax.same(value.left, place)
+            and syntax.is_same(value.left, place)
         ):
             return aug_assign(place, value.op, value.right)
-        return ir.assign(syntax.noted(place, type=None), value)
+        return ir.assign(syntax.copy_with(place, type=None), value)
 
     return nest.wrap(nest.body(lambda body: apply_mask(target, nest, body, store)))
 
 
 def aug_assign(target: ast.expr, op: ast.operator, value: ast.expr) -> ir.Statement:
-    place = syntax.stored(target)
+    place = syntax.as_store(target)
     assert isinstance(place, ast.Name | ast.Subscript)
     result = operator_type(op, arithmetic.type_of(target), arithmetic.type_of(value))
-    return ir.Simple(syntax.noted(ast.AugAssign(place, op, value), type=result, lineno=0))
+    return ir.Simple(syntax.copy_with(ast.AugAssign(place, op, value), type=result, lineno=0))
 
 
 def _is_converted_by_store(value: ast.expr, dtype: Type) -> bool:
@@ -174,7 +174,7 @@ def _has_dependence(
     inside = every(at_most(0, x) & less(x, n) for x, n in zip(early + late, sizes, strict=True))
     needs = []
     for read in {syntax.key(read): read for read in elements_in(evaluated)}.values():
-        if syntax.same(read.value, base):
+        if syntax.is_same(read.value, base):
             pairs = zip(_positions(site, written), _positions(site, read), strict=False)
             meeting = every(equal(a, b) for a, b in pairs if a and b)
             depends = scope.allows(inside & later & meeting)
@@ -187,11 +187,11 @@ def _has_dependence(
             needs.append(Disjoint.of(base, read.value))
         if depends:
             for scalar in site.scalars:
-                if any(syntax.same(part, read) for part in elements_in([scalar])):
+                if any(syntax.is_same(part, read) for part in elements_in([scalar])):
                     raise MustHoist(scalar)
             for binding in site.used:  # The array may exist to keep the old values.
                 operands = elements_in(binding.value.sample())
-                if any(syntax.same(x.value, read.value) for x in operands):
+                if any(syntax.is_same(x.value, read.value) for x in operands):
                     raise MustMaterialize(binding)
             return True
     site.needs += needs

@@ -73,7 +73,7 @@ class Value:
 
     def item(self, index: Index, body: Body) -> ast.expr:
         """Return the element converted to `dtype`, as a real array would hold it."""
-        return syntax.converted(self.at(index, body), self.dtype)
+        return syntax.convert(self.at(index, body), self.dtype)
 
     def sample(self) -> list[ast.expr]:
         """Return the expressions that an arbitrary element evaluates, its mask included."""

@@ -181,7 +181,7 @@ def _strides(access: Access, loop: ir.Loop) -> list[Stride]:
         if slope:
             near = axis == dense and abs(slope) == 1
             strides.append(Stride.UNIT if near else Stride.LONG)
-        elif access.direct and varying.follows_index(parts[axis], loop.body, differing):
+        elif access.direct and varying.is_almost_consecutive(parts[axis], loop.body, differing):
             strides.append(Stride.WRAPPED if axis == dense else Stride.LONG)
         elif slope is None or place.value.is_opaque and moves and access.direct:
             strides.append(Stride.INDIRECT if place.value.is_opaque else Stride.LONG)
@@ -193,4 +193,4 @@ def _strides(access: Access, loop: ir.Loop) -> list[Stride]:
 @ir.cache_per_statement
 def _varying_variables(loop: ir.Statement) -> set[str]:
     assert isinstance(loop, ir.Loop)
-    return varying.within(loop.body, {loop.variable})
+    return varying.propagate(loop.body, {loop.variable})

@@ -25,8 +25,12 @@ from ast_tools.compiler.analysis.effects import raising
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering.sections import independence
-from ast_tools.compiler.lowering.sections.independence import SUMMARY, Sharing
-from ast_tools.compiler.lowering.sections.survey import Survey, container_made_by, evaluating
+from ast_tools.compiler.lowering.sections.independence import SUMMARY, SharedAccesses
+from ast_tools.compiler.lowering.sections.summary import (
+    SectionSummary,
+    empty_container_name,
+    wrap_expression,
+)
 from ast_tools.errors import Span, TransformError, UnsupportedError
 
 
@@ -58,7 +62,7 @@ class SectionSearch:
     def __init__(self, function: ir.Function) -> None:
         self.function = function
         self.refusals: list[TransformError] = []
-        self.survey = cache(lambda *block: Survey(function, block))
+        self.survey = cache(lambda *block: SectionSummary(function, block))
 
     def groups(self, block: ir.Block) -> Iterator[Group]:
         costly = [statement for statement in block if self.survey(statement).is_costly]
@@ -88,7 +92,7 @@ class SectionSearch:
         for statement in reversed(cheap):
             names = self.survey(statement).assigns
             own = self.is_movable(statement) and names <= self.survey(costly).assigns
-            own = own or container_made_by(statement) in self.survey(costly).reads
+            own = own or empty_container_name(statement) in self.survey(costly).reads
             if own and self.can_commute(statement, others):
                 setup = (statement, *setup)
             else:
@@ -102,7 +106,7 @@ class SectionSearch:
         before, rest = [*group.before], list[ir.Statement]()
         for maker in group.before:
             passed = [s for s in (*group.statements, *between) if s is not maker]
-            is_read = container_made_by(maker) in self.survey(costly).reads
+            is_read = empty_container_name(maker) in self.survey(costly).reads
             if is_read and self.can_commute(maker, passed):
                 before.remove(maker)
                 setup = (maker, *setup)
@@ -136,10 +140,10 @@ class SectionSearch:
         for section in sections:
             independence.require_no_jumps(section)
         live = flow.live_after(self.function, statements[-1])
-        independence.require_own_names(sections, labels, live, last_wins=True)
-        checks = any(self.survey(*section).checks for section in sections[:-1])
-        relied_on = checks and self.survey(*sections[-1]).trusts_its_data
-        if relied_on or any(self.survey(statement).checks for statement in cheap):
+        independence.require_no_shared_variables(sections, labels, live, last_wins=True)
+        checks = any(self.survey(*section).has_checks for section in sections[:-1])
+        relied_on = checks and self.survey(*sections[-1]).needs_valid_data
+        if relied_on or any(self.survey(statement).has_checks for statement in cheap):
             raise UnsupportedError(
                 SUMMARY,
                 _span(sections[-1][-1]),
@@ -148,16 +152,16 @@ class SectionSearch:
             )
         arranged = (*before, *(statement for section in sections for statement in section))
         function = self.function.replace_statements(statements, arranged)
-        return Sharing(function, sections, sections[0][0]).guards(labels, may_wait=False)
+        return SharedAccesses(function, sections, sections[0][0]).guards(labels, may_wait=False)
 
     def is_movable(self, statement: ir.Statement) -> bool:
         """Whether the statement only assigns variables from other variables, and cannot fail."""
         if not isinstance(statement, ir.Simple) or not isinstance(statement.node, ast.Assign):
             return False
-        if container_made_by(statement):
+        if empty_container_name(statement):
             return True
         survey = self.survey(statement)
-        effects = survey.tally.effects
+        effects = survey.walker.effects
         silent = not (effects.accesses or effects.obstacles or effects.waits or effects.signals)
         simple = all(isinstance(target, ast.Name) for target in statement.node.targets)
         simple = simple or isinstance(statement.node.value, ast.Tuple)
@@ -197,22 +201,24 @@ def insert_forks(function: ir.Function, statement: ir.Simple) -> ir.Block | None
         return None
     if any(isinstance(part, ast.Starred) for part in parts):
         return None
-    surveys = [Survey(function, evaluating(part)) for part in parts]
+    surveys = [SectionSummary(function, wrap_expression(part)) for part in parts]
     if sum(survey.is_costly for survey in surveys) < 2:
         return None
-    if any(s.checks for s in surveys[:-1]) and any(s.trusts_its_data for s in surveys[1:]):
+    if any(s.has_checks for s in surveys[:-1]) and any(s.needs_valid_data for s in surveys[1:]):
         return None
     call = syntax.call(
-        syntax.refer(markers.fork, "fork"), *parts, type=syntax.type_of(syntax.tuple_of(*parts))
+        syntax.global_name(markers.fork, "fork"),
+        *parts,
+        type=syntax.type_of(syntax.tuple_of(*parts)),
     )
     if isinstance(value, ast.Tuple):
-        return (replace(statement, node=syntax.noted(node, value=call)),)
+        return (replace(statement, node=syntax.copy_with(node, value=call)),)
     names = Names.anywhere(function)
     left, right = (
         syntax.name(names.new(side), syntax.type_of(part))
         for side, part in zip(("left", "right"), parts, strict=True)
     )
-    rest = syntax.noted(node, value=syntax.noted(value, left=left, right=right))
+    rest = syntax.copy_with(node, value=syntax.copy_with(value, left=left, right=right))
     return ir.inherit_comments(
         statement, [ir.assign(syntax.tuple_of(left, right), call), replace(statement, node=rest)]
     )

@@ -17,13 +17,13 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering.sections import independence, marks
-from ast_tools.compiler.lowering.sections.independence import SUMMARY, Sharing
+from ast_tools.compiler.lowering.sections.independence import SUMMARY, SharedAccesses
 from ast_tools.compiler.lowering.sections.marks import Fork, Launch
-from ast_tools.compiler.lowering.sections.survey import (
-    Survey,
-    container_made_by,
-    evaluating,
+from ast_tools.compiler.lowering.sections.summary import (
+    SectionSummary,
+    empty_container_name,
     launch_work,
+    wrap_expression,
 )
 from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.compiler.transforms.sections import discovery
@@ -75,8 +75,8 @@ class ParallelSections:
         blocks = [section.body for section in sections]
         labels = [f"the section on line {section.line}" for section in sections]
         live = flow.live_after(function, sections[-1])
-        independence.require_own_names(blocks, labels, live, last_wins=False)
-        sharing = Sharing(function, blocks, sections[0])
+        independence.require_no_shared_variables(blocks, labels, live, last_wins=False)
+        sharing = SharedAccesses(function, blocks, sections[0])
         guards = sharing.guards(labels, may_wait=self.run == "must")
         if sharing.waits:
             text = "their waits, and not the analysis, answer for the array elements they share"
@@ -110,7 +110,7 @@ class ParallelSections:
             raise UnsupportedError(SUMMARY, span, cause, 'Use fewer, or run="may".')
         work = None
         if self.run == "may":
-            work = launch_work([Survey(function, block) for block in blocks])
+            work = launch_work([SectionSummary(function, block) for block in blocks])
         where = "each on its own thread" if self.run == "must" else "on Numba's threads"
         if work:
             where += f", if their work ({syntax.key(work)} operations) repays a launch"
@@ -126,10 +126,10 @@ class ParallelSections:
         for call in marks.forks_in(statement):
             if len(call.args) < 2:
                 continue
-            blocks = [evaluating(part, statement.line) for part in call.args]
+            blocks = [wrap_expression(part, statement.line) for part in call.args]
             labels = [f"`{syntax.key(part)}`" for part in call.args]
             changed = _assigned_midway(statement)
-            sharing = Sharing(function, blocks, statement, on_entry=not changed)
+            sharing = SharedAccesses(function, blocks, statement, on_entry=not changed)
             own = sharing.guards(labels, may_wait=self.run == "must")
             span = syntax.span_of(call)
             for name in sorted(syntax.names_read(*(guard.fails for guard in own)) & changed):
@@ -201,7 +201,7 @@ def _sink_containers(
     block = ir.path_to(function.body, sections[0])[-1][1]
     earlier, kept, moved = block[: block.index(sections[0])], list[ir.Statement](), [*sections]
     for statement in reversed(earlier):
-        name = container_made_by(statement)
+        name = empty_container_name(statement)
         users = [at for at, s in enumerate(moved) if name in flow.upward_exposed(s.body)]
         mentioned = flow.read(kept) | flow.assigned([*kept, *moved]) if users else ()
         if len(users) == 1 and name not in mentioned and not any(flow.jumps(kept)):

@@ -115,6 +115,7 @@ def hashes(text, out):
     return line
 
 
+@pytest.mark.quick
 def test_a_stated_scan_need_not_commute():
     kernel = tile_map(8, combine={"line": Scan(compose, (1, 0))})(hashes)
     check(kernel, *(lambda n=n: (ints(n), filled(n)) for n in SIZES), reference=hashes)
@@ -147,6 +148,7 @@ def test_a_float_scan_gives_way_to_an_exact_loop_inside_it():
     check(kernel, lambda: (floats(37), floats(5), floats(37, 5)), reference=frames)
 
 
+@pytest.mark.quick
 def test_a_search_that_matches_early_looks_at_little():
     case = CASES["first_above"]
     kernel = jit(backend="python")(tile_map(case.function))

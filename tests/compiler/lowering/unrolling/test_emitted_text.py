@@ -15,6 +15,8 @@ from ast_tools.compiler.frontend.source.capture import capture
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.options import Options
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     "rows",

@@ -42,6 +42,7 @@ GOLDEN = {
 }
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", GOLDEN)
 def test_emitted_code(name):
     assert_golden(name, re.sub(r"# line \d+", "# line N", text_of(*GOLDEN[name])))

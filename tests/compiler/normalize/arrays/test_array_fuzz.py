@@ -61,6 +61,7 @@ def _unsigned(value):
     return value if isinstance(value, str) else np.asarray(value) + 0.0
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("scheduled", [False, True])
 def test_random_array_code_in_cpython(scheduled, tmp_path):
     count = (FUZZ // 16 or 2) if scheduled else (FUZZ // 2 or 25)

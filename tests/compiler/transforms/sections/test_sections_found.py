@@ -37,6 +37,7 @@ def sum_and_double(x, y, doubled):
     return total, n
 
 
+@pytest.mark.quick
 def test_independent_loops():
     kernel = parallel_sections(sum_and_double)
     check(kernel, *(lambda n=n: (floats(n), ints(n), ints(n)) for n in (0, LARGE)))

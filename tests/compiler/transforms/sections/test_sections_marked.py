@@ -62,6 +62,7 @@ def describe(x, y):
     return low, high, mean, spread, a, b
 
 
+@pytest.mark.quick
 def test_sections_and_forks():
     agrees(describe, *(lambda n=n: (floats(n), floats(n + 1)) for n in (1, LARGE)))
     assert_golden("sections_describe", describe.source().partition("@native")[2])

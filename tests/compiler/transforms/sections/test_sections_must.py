@@ -49,6 +49,7 @@ def stream(source, out):
             read.set(j + 1)
 
 
+@pytest.mark.quick
 @every_form
 def test_ring_buffer(form):
     source, out = floats(3001), np.zeros(3001)
@@ -60,6 +61,7 @@ def test_compare_gives_every_form_its_threads():
     assert compare(stream, floats(200), np.zeros(200)).agrees is True
 
 
+@pytest.mark.quick
 def test_ring_buffer_source():
     assert_golden("sections_ring", stream.source(floats(1), floats(1)).partition("@native")[2])
 

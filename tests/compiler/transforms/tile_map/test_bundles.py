@@ -43,6 +43,7 @@ def binned(state, x):
         state.counts[x[i] % 4] += 1
 
 
+@pytest.mark.quick
 def test_a_member_is_reduced_like_any_array():
     kernel = agrees(binned, lambda: (State(ints(23), ints(4)), ints(23)))
     assert_golden("maps/members", str(kernel.source()))

@@ -55,6 +55,7 @@ def rows_by_lengths(starts, values):
             values[starts[row] + k] = 2 * values[starts[row] + k] + k + row
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "function", [rows, rows_by_slices, rows_with_a_recurrence, rows_by_while, rows_by_lengths]
 )

@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ast_tools.compiler.analysis.accesses.views import WHOLE, Coordinate
+from ast_tools.compiler.analysis.accesses.views import WHOLE, Coordinate, Slice
 from ast_tools.compiler.analysis.ranges import integers, solver
 from ast_tools.compiler.analysis.ranges.affine import Affine, apply_op, at_most, equal, every, less
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import INT64
+
+pytestmark = pytest.mark.quick
 
 i = Affine.of(integers.fresh_index(syntax.name("i", INT64)))
 n = integers.parameter(syntax.name("n", INT64))
@@ -57,7 +59,7 @@ def test_a_quotient_and_a_remainder_tell_iterations_apart():
 
 
 def test_an_index_into_a_slice_stays_inside_it():
-    place = WHOLE.sliced(i, i + 4, 1, n).at(n, signed=True)
+    place = WHOLE.slice(Slice(i, i + 4, 1), n).at(n, signed=True)
     assert isinstance(place, Coordinate) and place.value == i + n
     assert solver.implies(place.within, less(n, 4))
     assert not solver.implies(place.within, less(n, 3))

@@ -223,6 +223,7 @@ def faulty(n):
     return x, np.ones(n, np.int64)
 
 
+@pytest.mark.quick
 @runs(faulty, lambda n: (np.ones(n), np.arange(n) - n + 5), native=True)
 @tile_map(16)
 def test_the_earliest_exception_arrives(x, divisors):

@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mapcases import refused, runs, zeros
@@ -43,6 +44,7 @@ def test_histograms_and_sums_of_rows(labels, points, counts, sums, pairs, totals
         totals[station, :] += points[i]
 
 
+@pytest.mark.quick
 @runs(
     lambda n: (floats(n), floats(n, dtype=np.float32), floats(8, dtype=np.float32)),
     native=True,
@@ -248,6 +250,7 @@ def test_an_ordered_window_over_a_split_nest(x, out):
 SPREADS = [jit(backend="python")(tile_map(split)(spread)) for split in (1, 3, Blocks(4))]
 
 
+@pytest.mark.quick
 @settings(max_examples=60)
 @given(st.sampled_from(SPREADS), st.integers(0, 150), st.integers(0, 20))
 def test_windows_of_any_size(kernel, n, width):

@@ -8,6 +8,8 @@ from support import check, ints
 
 from ast_tools import tile_map
 
+pytestmark = pytest.mark.quick
+
 
 def mixed(x, y, out):
     for i in range(len(out)):

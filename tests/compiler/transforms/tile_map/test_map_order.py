@@ -2,6 +2,7 @@
 
 import numba
 import numpy as np
+import pytest
 from mapcases import refused, runs, zeros
 from numba.typed import Dict, List
 from support import floats, ints
@@ -44,6 +45,7 @@ def test_appending_arrays_and_looping_over_a_list(rows):
     return copies, doubled
 
 
+@pytest.mark.quick
 @runs(lambda n: (ints(n), ints(n + 1, 2)), native=True)
 @tile_map(16)
 def test_values_after_the_loop(x, rows):

@@ -7,6 +7,7 @@ import operator
 from collections import namedtuple
 
 import numpy as np
+import pytest
 from mapcases import refused, runs, zeros
 from numba.extending import register_jitable
 from support import check, floats, ints
@@ -46,6 +47,7 @@ def test_integer_operators_start_from_their_values(x, count):
     return count, parity, seen, common, product, left, high, last
 
 
+@pytest.mark.quick
 @runs(lambda n: (floats(n), floats(n, dtype=np.float32)), native=True, close=True)
 @tile_map
 def test_float_sums_have_the_same_bits_on_any_threads(x, y):
@@ -141,6 +143,7 @@ def test_every_spelling_of_min_and_max_is_exact(x, start):
     return a, b, c, d, e, f, g, h, k, m
 
 
+@pytest.mark.quick
 @runs(lambda n: (awkward(n),), lambda n: (ints(n) // 50 * 1.0,), native=True)
 @tile_map(4)
 def test_arg_selection_breaks_ties_as_the_loop_does(x):

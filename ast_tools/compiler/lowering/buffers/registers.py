@@ -29,7 +29,7 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import INT64
-from ast_tools.compiler.lowering.staging.array_packing import replace_accesses, when_touched
+from ast_tools.compiler.lowering.buffers.array_packing import replace_accesses, when_touched
 from ast_tools.errors import UnsupportedError
 
 
@@ -78,7 +78,7 @@ class Registers:
     def promote(self, base: Base, index: tuple[Affine, ...], accesses: list[Access]) -> ast.Name:
         """Return a new variable for one element, and record its load and its store."""
         element = syntax.element(self.array, *(value.node() for value in index))
-        place = syntax.noted(element, type=self.type)
+        place = syntax.copy_with(element, type=self.type)
         suffix = "".join(sorted(syntax.names_read(place.slice), key=syntax.key(place.slice).find))
         variable = syntax.name(self.names.new(f"{base.name}_{suffix or 'item'}"), self.type)
         load, store = ir.assign(variable, place), ir.assign(place, variable)
@@ -98,7 +98,7 @@ class Registers:
             for access in writes:
                 # `|=` makes the flag a reduction, which vectors and tiles can combine.
                 set_flag = syntax.statement("flag |= True", flag=syntax.name(flag, syntax.BOOL))
-                set_flag = syntax.noted(set_flag, type=syntax.BOOL, value=syntax.literal(True))
+                set_flag = syntax.copy_with(set_flag, type=syntax.BOOL, value=syntax.literal(True))
                 self.flags.setdefault(access.statement, []).append(ir.Simple(set_flag))
             self.stores.append(ir.If(syntax.name(flag, syntax.BOOL), (store,)))
         elif written != FALSE:
@@ -118,9 +118,9 @@ class Registers:
             operand = type_of(node.value)
             stays_int64 = self.type == INT64 and not isinstance(node.op, ast.Div)
             if operand == self.type and (stays_int64 or self.type.kind in ("float", "complex")):
-                return replace(simple, node=syntax.noted(node, type=self.type))
-            value: ast.expr = ast.BinOp(syntax.loaded(node.target), node.op, node.value)
-            value = syntax.noted(value, type=updates.result_kind(self.type, operand))
+                return replace(simple, node=syntax.copy_with(node, type=self.type))
+            value: ast.expr = ast.BinOp(syntax.as_load(node.target), node.op, node.value)
+            value = syntax.copy_with(value, type=updates.result_kind(self.type, operand))
             return replace(simple, node=ir.assign(node.target, syntax.cast(value, self.type)).node)
         pairs = updates.assignments((statement,))
         if pairs is None or any(isinstance(target, ast.Tuple) for target, _ in pairs):
@@ -128,7 +128,7 @@ class Registers:
             span = syntax.span_of(statement.leaves[0])
             raise UnsupportedError(self.summary, span, cause, "Assign it alone.")
         values = [
-            syntax.converted(value, self.type) if syntax.key(target) in promoted else value
+            syntax.convert(value, self.type) if syntax.key(target) in promoted else value
             for target, value in pairs
         ]
         new = ir.assign(syntax.group(*(target for target, _ in pairs)), syntax.group(*values))

@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis.ranges.integers import is_integer
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
-from ast_tools.compiler.lowering.lanes.marks import CompressedStore
+from ast_tools.compiler.lowering.vectors.marks import CompressedStore
 
 
 def sink_stores(block: ir.Block, names: Names) -> ir.Block:
@@ -38,7 +38,7 @@ def _last_store(block: ir.Block) -> ast.Subscript | None:
     last = block[-1] if block else None
     if isinstance(last, ir.If):
         one, other = map(_last_store, last.blocks)
-        return one if one and other and syntax.same(one, other) else None
+        return one if one and other and syntax.is_same(one, other) else None
     if isinstance(last, ir.Simple) and isinstance(last.node, ast.Assign):
         target, *more = last.node.targets
         return target if isinstance(target, ast.Subscript) and not more else None

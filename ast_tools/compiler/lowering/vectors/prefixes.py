@@ -29,9 +29,9 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE
 from ast_tools.compiler.edits import copies, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.lowering import summaries
-from ast_tools.compiler.lowering.lanes.calls import as_vector_code, is_real, vector
-from ast_tools.compiler.lowering.lanes.marks import CompressedStore
+from ast_tools.compiler.lowering import partial_scans
+from ast_tools.compiler.lowering.vectors.calls import as_vector_code, is_real, vector
+from ast_tools.compiler.lowering.vectors.marks import CompressedStore
 
 
 def find_scans(function: ir.Function, loop: ir.Loop) -> tuple[Nest, list[ScanVariable]] | None:
@@ -75,7 +75,9 @@ def _reads_come_first(name: str, accesses: Sequence[Access]) -> bool:
     return all(read.order < write.order for read in reads for write in writes)
 
 
-def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) -> ir.Block | None:
+def mark_compaction(
+    function: ir.Function, loop: ir.Loop, body: ir.Block, name: str
+) -> ir.Block | None:
     """Return the body with its stores marked `CompressedStore`, or None if this is no compaction.
 
     The counter `name` must move in one arm of a branch, and be used only to index those stores.
@@ -92,7 +94,7 @@ def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) 
         return None
     if any(flow.jumps(arm)) or not all(isinstance(owner, ir.If) for owner, _ in path[1:]):
         return None
-    divergent, counter = varying.variables(loop) - {name}, syntax.name(name, syntax.INT64)
+    divergent, counter = varying.find_variables(loop) - {name}, syntax.name(name, syntax.INT64)
     claimed = find_claimed_arrays(Nest(function, [loop]), loop, [name])
     new: list[ir.Statement] = []
     offset = 0
@@ -115,7 +117,7 @@ def compressed(function: ir.Function, loop: ir.Loop, body: ir.Block, name: str) 
     if len(scalars.mentions(arm, name)) < len(scalars.mentions(plain, name)):
         return None
     increment = ir.from_template("k += n", k=counter, n=total).node
-    step = ir.Simple(syntax.noted(increment, type=syntax.INT64))
+    step = ir.Simple(syntax.copy_with(increment, type=syntax.INT64))
     return ir.replace_statements(plain, arm, (*new, as_vector_code(step, gives_vector=False)))
 
 
@@ -130,7 +132,7 @@ def _find_counter_stores(
                 yield from _find_counter_stores(inner, name, divergent)
     elif isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Assign):
         counter = integers.evaluate(syntax.name(name, syntax.INT64))
-        for target, _ in syntax.pairs(statement.node.targets[0], statement.node.value):
+        for target, _ in syntax.pair_targets(statement.node.targets[0], statement.node.value):
             if not isinstance(target, ast.Subscript) or syntax.names_read(target) & divergent:
                 continue
             parts = [part for part in syntax.indices(target) if name in syntax.names_read(part)]
@@ -153,7 +155,7 @@ def build_passes(
     starts: list[ir.Statement] = []
     groups = scans.group_by_pass(found)
     for group in groups:
-        block, partials = summaries.prefix_pass(body, group, names)
+        block, partials = partial_scans.build_prefix_pass(body, group, names)
         block = prepare.insert_casts(function, block, flow.assigned(block))
         if (plain := copies.eliminate_continue(ir.substitute(block, renamed))) is None:
             return None

@@ -19,12 +19,12 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition
 from ast_tools.compiler.edits import guarding, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
-from ast_tools.compiler.lowering.staging.array_packing import Buffer, vectorized_levels
-from ast_tools.compiler.lowering.staging.registers import Registers
+from ast_tools.compiler.lowering.buffers.array_packing import Buffer, vectorized_levels
+from ast_tools.compiler.lowering.buffers.registers import Registers
 from ast_tools.errors import UnsupportedError
 
 
-def summary_of(array: str, loop: ir.For) -> str:
+def format_summary(array: str, loop: ir.For) -> str:
     return f"stage cannot hold `{array}` for an iteration of loop `{loop.name}`"
 
 
@@ -35,19 +35,19 @@ def stage_first_array(function: ir.Function, loop: ir.Loop) -> ir.Function:
     mapped = [s for s in [*function.ancestors(rest), rest] if isinstance(s, ir.Loop) and s.mapped]
     if any(x.mapped and rest in ir.loops([x])[: x.mapped.depth - 1] for x in mapped):
         raise UnsupportedError(
-            summary_of(loop.staged[0], loop),
+            format_summary(loop.staged[0], loop),
             loop.span,
             "tile_map deals the iterations of the loop inside it out to threads.",
             "Stage at the innermost of the loops that count tiles.",
         )
-    return staged(function, loop.body, loop.staged[0], rest)
+    return stage_array(function, loop.body, loop.staged[0], rest)
 
 
-def staged(
+def stage_array(
     function: ir.Function, block: Sequence[ir.Statement], array: str, loop: ir.Loop
 ) -> ir.Function:
     """Stage an array for the duration of some adjacent statements."""
-    summary, nest = summary_of(array, loop), Nest(function, block)
+    summary, nest = format_summary(array, loop), Nest(function, block)
     nest.require_known_effects(summary)
     nest.require_no_sync(summary)
     base, accesses = _select_accesses(nest, array, loop, summary)

@@ -33,7 +33,7 @@ def as_vector_code(statement: ir.Simple, gives_vector: bool = True) -> ir.Statem
 
 def vector(function: str, *arguments: syntax.Piece, type: Type | None = None) -> ast.Call:
     """Return a call of `runtime.vectors.<function>`. A vector is typed as one of its lanes."""
-    nodes = list(map(syntax.node_of, arguments))
+    nodes = list(map(syntax.to_node, arguments))
     types = [type_ for node in nodes if (type_ := syntax.type_of(node))]
     if type is None and len(types) == len(nodes):
         if function in ("splat", "small", "last_lane", "load", "load_run"):

@@ -59,5 +59,5 @@ def _match_term(update: ir.Statement, name: str, type_: Type) -> ast.expr | None
     own, other = sides if subtracts or syntax.key(sides[0]) == name else sides[::-1]
     if syntax.key(own) != name or syntax.type_of(own) != type_:
         return None
-    value = syntax.converted(other, type_)
+    value = syntax.convert(other, type_)
     return syntax.expression("-v", v=value) if subtracts else value

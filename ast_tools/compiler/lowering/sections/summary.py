@@ -39,28 +39,28 @@ def copy_for_analysis(function: ir.Function, block: ir.Block) -> ir.Block:
     return ir.clone(ir.transform(guarding.copy_untransformed(block), expand_map))
 
 
-def evaluating(node: ast.expr, line: int = 0) -> ir.Block:
+def wrap_expression(node: ast.expr, line: int = 0) -> ir.Block:
     """Wrap an expression in an assignment, which reads no elements if the value is an array."""
     return (replace(ir.assign("<result>", node), line=line),)
 
 
-def container_made_by(statement: ir.Statement) -> str | None:
+def empty_container_name(statement: ir.Statement) -> str | None:
     """Return the name in `seen = {}`. Numba types it by its use, so both go in one section."""
     node = statement.node if isinstance(statement, ir.Simple) else None
     if not isinstance(node, ast.Assign) or not isinstance(target := node.targets[0], ast.Name):
         return None
-    is_set = syntax.calls(node.value, set) and syntax.key(node.value).endswith("()")
+    is_set = syntax.is_call_to(node.value, set) and syntax.key(node.value).endswith("()")
     is_empty = is_set or syntax.key(node.value) in ("{}", "[]")
     return target.id if is_empty and len(node.targets) == 1 else None
 
 
-class Survey:
+class SectionSummary:
     def __init__(self, function: ir.Function, block: Sequence[ir.Statement]) -> None:
         self.function, self.block = function, tuple(block)
         self.reads, self.assigns = flow.upward_exposed(self.block), flow.assigned(self.block)
 
     @cached_property
-    def tally(self) -> WorkWalker:
+    def walker(self) -> WorkWalker:
         tally = WorkWalker(self.function)
         tally.block(copy_for_analysis(self.function, self.block))
         return tally
@@ -70,28 +70,28 @@ class Survey:
         """An estimate of the block's operations, if one can be computed before it starts."""
         loops = ir.loops(guarding.copy_untransformed(self.block))
         has_map = any(isinstance(loop, ir.Loop) and loop.mapped for loop in loops)
-        return None if has_map else self.tally.work
+        return None if has_map else self.walker.work
 
     @property
     def is_costly(self) -> bool:
         """Whether the block loops, here or in a helper, or goes through a whole array."""
-        return self.tally.repeats
+        return self.walker.repeats
 
     @property
-    def checks(self) -> bool:
+    def has_checks(self) -> bool:
         """Whether the block has a `raise` or an `assert`, on which later statements may rely."""
-        simple = (s.node for s in self.tally.seen if isinstance(s, ir.Simple))
+        simple = (s.node for s in self.walker.seen if isinstance(s, ir.Simple))
         return any(isinstance(node, ast.Raise | ast.Assert) for node in simple)
 
     @property
-    def trusts_its_data(self) -> bool:
+    def needs_valid_data(self) -> bool:
         """Whether unchecked values could make the block index out of bounds, or never end."""
-        places = (place for access in self.tally.effects.accesses for place in access.index)
-        endless = any(isinstance(statement, ir.While) for statement in self.tally.seen)
+        places = (place for access in self.walker.effects.accesses for place in access.index)
+        endless = any(isinstance(statement, ir.While) for statement in self.walker.seen)
         return endless or any(place.value.is_opaque for place in places)
 
 
-def launch_work(surveys: Sequence[Survey]) -> ast.expr | None:
+def launch_work(surveys: Sequence[SectionSummary]) -> ast.expr | None:
     """Return the work that a launch can divide among threads, or None if unknown, and so large.
 
     Beside one section of unknown cost, a launch saves at most the work of the others.

@@ -24,10 +24,10 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64, Type
 from ast_tools.compiler.lowering import reductions
-from ast_tools.compiler.lowering.lanes import ordered_sums, prefixes, skewing
-from ast_tools.compiler.lowering.lanes.calls import vector
-from ast_tools.compiler.lowering.lanes.marks import AllLanes
-from ast_tools.compiler.lowering.lanes.store_sinking import sink_stores
+from ast_tools.compiler.lowering.vectors import ordered_sums, prefixes, skewing
+from ast_tools.compiler.lowering.vectors.calls import vector
+from ast_tools.compiler.lowering.vectors.marks import AllLanes
+from ast_tools.compiler.lowering.vectors.store_sinking import sink_stores
 from ast_tools.errors import UnsupportedError, UntriedRemedy
 
 _NOWHERE = 2**63 - 1  # beyond every index
@@ -50,8 +50,8 @@ class PreparedBody:
         self.terms: dict[str, list[ast.expr]] = {}  # the terms of each ordered sum
         self.counters: set[str] = set()  # the counters of stream compaction, which stay scalars
         assert loop.vectorized is not None
-        resume, folds = loop.vectorized.resume, reductions.carried_by(function, loop)
-        if loop.vectorized.lagging:
+        resume, folds = loop.vectorized.resume_variable, reductions.find_reductions(function, loop)
+        if loop.vectorized.is_wavefront:
             self.body = skewing.skew_rows(loop, self.first, lanes, names)
         scanned = self.expand_scans(placed)
         scan_names = {scan.name for scan in scanned}
@@ -88,7 +88,7 @@ class PreparedBody:
                 self.live_in.update(syntax.assigned_names(node))
         self.body = self.remove_jumps(plain, plain)
         seeds = {self.index, *self.live_in, *self.live_out.values()}
-        self.varying = varying.within(self.body, seeds)
+        self.varying = varying.propagate(self.body, seeds)
 
     def expand_scans(self, placed: ir.Loop) -> list[ScanVariable]:
         """Expand and return the loop's scans, except the counters of stream compaction."""
@@ -96,7 +96,9 @@ class PreparedBody:
         found = None if is_jammed(function, self.loop) else prefixes.find_scans(function, self.loop)
         scans = []
         for scan in found[1] if found else ():
-            if (body := prefixes.compressed(function, self.loop, self.body, scan.name)) is not None:
+            if (
+                body := prefixes.mark_compaction(function, self.loop, self.body, scan.name)
+            ) is not None:
                 self.body = body
                 self.counters.add(scan.name)
                 continue
@@ -131,9 +133,9 @@ class PreparedBody:
         mark = self.loop.vectorized
         assert mark is not None
         if fold and (fold.is_exact or fold.regroups and mark.reassociate):
-            own = self.expand(name, fold.type, reductions.start(fold))
+            own = self.expand(name, fold.type, reductions.neutral_of(fold))
             across_lanes = vector("fold", expression(fold.function_name), own)
-            self.epilogue.append(reductions.total(name, fold, across_lanes))
+            self.epilogue.append(reductions.merge_partials(name, fold, across_lanes))
             if fold.regroups:
                 self.regrouped.append(name)
             return True
@@ -160,7 +162,11 @@ class PreparedBody:
             old = syntax.name(self.names.new(f"{name}_before"), fold.type)
             new = syntax.name(name, fold.type)
             better = expression("a > b" if fold.operator == "max" else "a < b", a=new, b=old)
-            tracked = ir.assign(old, new), update, ir.If(syntax.noted(better, type=BOOL), (record,))
+            tracked = (
+                ir.assign(old, new),
+                update,
+                ir.If(syntax.copy_with(better, type=BOOL), (record,)),
+            )
             self.body = ir.replace_statements(self.body, [update], tracked)
         self.prologue.append(ir.assign(where, vector("splat", -_NOWHERE, self.lanes)))
         best = self.expand(name, fold.type, syntax.cast(syntax.name(name), fold.type))
@@ -211,16 +217,16 @@ class PreparedBody:
             raise UnsupportedError(self.summary, self.loop.span, cause, "Use a flag and `if`.")
         before: ir.Block = (ir.assign(going, syntax.literal(True)),) if going else ()
         if isinstance(loop, ir.While):
-            test = syntax.joined(ast.And(), [going, loop.test]) if going else loop.test
+            test = syntax.bool_op(ast.And(), [going, loop.test]) if going else loop.test
             return (*before, replace(loop, test=test, body=body))
-        divergent = varying.within(whole, {self.index, *self.live_in})
+        divergent = varying.propagate(whole, {self.index, *self.live_in})
         if syntax.names_read(*loop.bounds) & divergent:
             return (*before, *self.convert_to_while(replace(loop, body=body), going))
         own = loop.variable in live | divergent
         hoisted, loop = prepare.canonicalize(replace(loop, body=body), self.names, own_index=own)
         if going:
             # Only this `break` is left, and it is taken when no lane is going any more.
-            all_done = syntax.with_mark(syntax.negation(going), AllLanes())
+            all_done = syntax.with_mark(syntax.negate(going), AllLanes())
             stop = ir.If(all_done, (ir.Simple(ast.Break()),))
             loop = replace(loop, body=(ir.If(going, loop.body), stop))
         return (*before, *hoisted, loop)
@@ -232,15 +238,15 @@ class PreparedBody:
             raise UnsupportedError(self.summary, loop.span, cause, "Give it a constant step.")
         at = syntax.name(self.names.new(f"{loop.variable}_next"), INT64)
         end = syntax.name(self.names.new(f"{loop.variable}_stop"), INT64)
-        start, stop = (syntax.converted(b, INT64) for b in (loop.start, loop.stop))
+        start, stop = (syntax.convert(b, INT64) for b in (loop.start, loop.stop))
         type_ = type_of(loop.target) or INT64
         test = expression("a < b" if loop.stride > 0 else "a > b", a=at, b=end)
-        test = syntax.noted(test, type=BOOL)
+        test = syntax.copy_with(test, type=BOOL)
         advance = (
             ir.assign(loop.target, at if type_ == INT64 else syntax.cast(at, type_)),
             ir.assign(at, syntax.plus(at, loop.stride)),
         )
-        test = syntax.joined(ast.And(), [going, test]) if going else test
+        test = syntax.bool_op(ast.And(), [going, test]) if going else test
         repeat = ir.While(test, (*advance, *loop.body))
         return ir.inherit_comments(loop, [ir.assign(at, start), ir.assign(end, stop), repeat])
 

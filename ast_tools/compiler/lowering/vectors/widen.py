@@ -20,12 +20,12 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.varying import VectorCode
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
-from ast_tools.compiler.lowering.lanes import ordered_sums
-from ast_tools.compiler.lowering.lanes.calls import is_real, vector
-from ast_tools.compiler.lowering.lanes.marks import AllLanes
-from ast_tools.compiler.lowering.lanes.preparation import PreparedBody
-from ast_tools.compiler.lowering.lanes.widen_values import ValueWidener
 from ast_tools.compiler.lowering.masks import Mask, and_, expand_update, invert, is_costly
+from ast_tools.compiler.lowering.vectors import ordered_sums
+from ast_tools.compiler.lowering.vectors.calls import is_real, vector
+from ast_tools.compiler.lowering.vectors.marks import AllLanes
+from ast_tools.compiler.lowering.vectors.preparation import PreparedBody
+from ast_tools.compiler.lowering.vectors.widen_values import ValueWidener
 
 
 class Widener(ValueWidener):
@@ -103,8 +103,8 @@ class Widener(ValueWidener):
     def widen_branch(self, branch: ir.If) -> None:
         mask, all_lanes = self.mask, syntax.mark_of(branch.test, AllLanes)
         if all_lanes and self.varies(branch.test):
-            going = vector("any_lane", and_(mask, syntax.negation(branch.test)))
-            self.emitted.append(replace(branch, test=syntax.negation(going)))
+            going = vector("any_lane", and_(mask, syntax.negate(branch.test)))
+            self.emitted.append(replace(branch, test=syntax.negate(going)))
         elif all_lanes:  # This test's `break` ends an inner loop, not a search.
             self.emitted.append(branch)
         elif not self.varies(branch.test):
@@ -151,24 +151,29 @@ class Widener(ValueWidener):
                 self.emitted.append(statement)
         elif isinstance(node, ast.Assert) and not (node.msg and self.varies(node.msg)):
             fails = vector("any_lane", and_(mask, invert(self.to_mask(node.test))))
-            self.emitted.append(ir.Simple(syntax.noted(node, test=syntax.negation(fails))))
+            self.emitted.append(ir.Simple(syntax.copy_with(node, test=syntax.negate(fails))))
         elif isinstance(node, ast.Raise) and not self.varies(node):
             self.emitted.append(ir.If(self.any_active(mask), (statement,)) if mask else statement)
         elif isinstance(node, ast.Break):  # A search goes back to the start of this vector.
             assert self.scalar.loop.vectorized is not None
             first = syntax.name(self.scalar.first, syntax.INT64)
             with self.skip_if_empty():
-                self.emitted += [ir.assign(self.scalar.loop.vectorized.resume, first), statement]
+                self.emitted += [
+                    ir.assign(self.scalar.loop.vectorized.resume_variable, first),
+                    statement,
+                ]
         elif syntax.mark_of(node, VectorCode) and isinstance(node, ast.AugAssign):
             count = vector("count_lanes", mask) if mask else self.scalar.lanes
             amount = syntax.times(node.value, count)
-            self.emitted.append(ir.Simple(syntax.noted(node, value=amount)))
+            self.emitted.append(ir.Simple(syntax.copy_with(node, value=amount)))
         elif syntax.mark_of(node, VectorCode):
             self.emitted.append(statement)
         elif isinstance(node, ast.AugAssign) and _updates_value(node):
             self.assign([(node.target, expand_update(node))], statement)
         elif isinstance(node, ast.Assign):
-            pairs = [pair for target in node.targets for pair in syntax.pairs(target, node.value)]
+            pairs = [
+                pair for target in node.targets for pair in syntax.pair_targets(target, node.value)
+            ]
             self.assign(pairs, statement)
         else:
             raise self.refuse(node)
@@ -179,7 +184,7 @@ class Widener(ValueWidener):
             blended = [self.blend(t, v, new) for (t, v), new in zip(pairs, values, strict=True)]
             node = statement.node
             if isinstance(node, ast.AugAssign) and isinstance(blended[0], ast.BinOp):
-                update = syntax.noted(node, value=blended[0].right)
+                update = syntax.copy_with(node, value=blended[0].right)
                 self.emitted.append(replace(statement, node=update))
             else:
                 targets = syntax.group(*(target for target, _ in pairs))
@@ -211,7 +216,7 @@ class Widener(ValueWidener):
         if type_of(value) != array.element:
             value = vector("splat", value, self.scalar.lanes)
             value = vector("apply", syntax.number_class(array.element), value, type=array.element)
-        old = self.widen_access("load", syntax.loaded(target), self.loaded[key])  # type: ignore[arg-type]
+        old = self.widen_access("load", syntax.as_load(target), self.loaded[key])  # type: ignore[arg-type]
         blended = vector("where", self.mask, value, old, type=array.element)
         return self.widen_access("store", target, self.loaded[key], blended)
 
@@ -237,7 +242,7 @@ class Widener(ValueWidener):
         if mask and (is_partial or name in self.scalar.live_in):
             if _is_rounded_by_blending(self.scalar.body, name):
                 raise self.refuse(target, f"`{name}` has several types; give it one.")
-            return vector("where", mask, value, syntax.loaded(target), type=type_)
+            return vector("where", mask, value, syntax.as_load(target), type=type_)
         return value if self.varies(written) else vector("splat", value, self.scalar.lanes)
 
 

@@ -41,7 +41,7 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64, Type
-from ast_tools.compiler.lowering.staging.marks import Padded, PanelLane, PanelNumber
+from ast_tools.compiler.lowering.buffers.marks import Padded, PanelLane, PanelNumber
 from ast_tools.errors import UnsupportedError
 
 Box = list[tuple[Affine, Affine]]  # the first index and one past the last, along each axis
@@ -66,7 +66,9 @@ def replace_accesses(block: ir.Block, values: Mapping[ast.AST, ast.expr]) -> ir.
     """Replace each node that is a key of `values`, keeping its load or store context."""
 
     def change(node: Any) -> ast.AST | None:
-        return syntax.noted(syntax.clone(values[node]), ctx=node.ctx) if node in values else None
+        return (
+            syntax.copy_with(syntax.clone(values[node]), ctx=node.ctx) if node in values else None
+        )
 
     return ir.rewrite(block, change)
 
@@ -146,7 +148,7 @@ class Buffer:
         mark = level.loop.vectorized  # type: ignore[attr-defined]
         others = [c.value for a in self.accesses for at, c in enumerate(a.index) if at != axis]
         plain = all(level in a.levels and a.index[axis].value == level.index for a in self.accesses)
-        fits = mark.origin is None or syntax.same(mark.origin, self.box[axis][0].node())
+        fits = mark.origin is None or syntax.is_same(mark.origin, self.box[axis][0].node())
         moves_others = any(value.depends_on(level.symbol) for value in others)
         return level if plain and fits and mark.lanes and not moves_others else None
 
@@ -172,14 +174,14 @@ class Buffer:
     def element(self, index: Sequence[ast.expr]) -> ast.expr:
         offsets = [syntax.subtract(index[axis], self.box[axis][0].node()) for axis in self.axes]
         if not self.panels:
-            return syntax.noted(syntax.element(self.buffer, *offsets), nonnegative=True)
+            return syntax.copy_with(syntax.element(self.buffer, *offsets), nonnegative=True)
         number, lane = (
-            syntax.noted(expression(f"a {sign} b", a=offsets[-1], b=self.lanes), type=INT64)
+            syntax.copy_with(expression(f"a {sign} b", a=offsets[-1], b=self.lanes), type=INT64)
             for sign in ("//", "%")
         )
         number, lane = syntax.with_mark(number, PanelNumber()), syntax.with_mark(lane, PanelLane())
         element = syntax.element(self.buffer, number, *offsets[:-1], lane)
-        return syntax.with_mark(syntax.noted(element, nonnegative=True), Padded())
+        return syntax.with_mark(syntax.copy_with(element, nonnegative=True), Padded())
 
     def align_to_panels(self, block: ir.Block) -> ir.Block:
         """Align the vectorized loop, so that each vector is exactly one panel."""
@@ -203,7 +205,7 @@ class Buffer:
             stop = self.prune(apply_op("min", [high, self.base.extent(axis)]), "min")
             result = ir.range_loop(counters[axis].id, start.node(), stop.node(), [result])
             if self.panels and axis == self.axes[-1]:
-                mark = ir.Vectorized(self.lanes, origin=low.node(), copying=True)
+                mark = ir.Vectorized(self.lanes, origin=low.node(), is_buffer_fill=True)
                 result = replace(result, vectorized=mark)
         return result
 

@@ -18,11 +18,11 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL
-from ast_tools.compiler.lowering.lanes.calls import is_real, vector
-from ast_tools.compiler.lowering.lanes.marks import CompressedStore
-from ast_tools.compiler.lowering.lanes.preparation import PreparedBody
+from ast_tools.compiler.lowering.buffers.marks import Padded, PanelLane, PanelNumber
 from ast_tools.compiler.lowering.masks import IfConverter, Mask, and_, is_slow
-from ast_tools.compiler.lowering.staging.marks import Padded, PanelLane, PanelNumber
+from ast_tools.compiler.lowering.vectors.calls import is_real, vector
+from ast_tools.compiler.lowering.vectors.marks import CompressedStore
+from ast_tools.compiler.lowering.vectors.preparation import PreparedBody
 from ast_tools.errors import UnsupportedError
 
 _MAY_RAISE = {ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow"}
@@ -86,11 +86,14 @@ class ValueWidener(IfConverter):
             mask = None
         operands = (node.value, syntax.group(*places), *value, *([mask] if mask else []))
         if kind == "load" and not syntax.mark_of(node, Padded):
-            if any(varying.follows_index(x, self.scalar.body, self.scalar.varying) for x in index):
+            if any(
+                varying.is_almost_consecutive(x, self.scalar.body, self.scalar.varying)
+                for x in index
+            ):
                 return vector("load_run", *operands, type=owner.element)
         call = vector(kind, *operands, type=None if value else owner.element)
         wrap = [] if syntax.info(node).nonnegative else [ast.keyword("wrap", syntax.literal(True))]
-        return syntax.noted(call, keywords=wrap)
+        return syntax.copy_with(call, keywords=wrap)
 
     def widen_index(self, index: ast.expr) -> ast.expr:
         """Widen an index. `stage` marks those of a buffer laid out in panels a vector wide."""
@@ -128,7 +131,7 @@ class ValueWidener(IfConverter):
                 raise self.refuse(node)
             node = node if type_ == type_of(node) else expression("bool(v)", v=node)
             zero = syntax.typed_literal(0, type_)
-            return syntax.typed(ast.IfExp(vector("any_lane", mask), node, zero))
+            return syntax.with_type(ast.IfExp(vector("any_lane", mask), node, zero))
         if type_ and not is_real(type_):
             raise self.refuse(node, "This differs between lanes, and is not a real number.")
         if isinstance(node, ast.Name):
@@ -150,7 +153,7 @@ class ValueWidener(IfConverter):
             operator = expression(f"operator.{_MAY_RAISE[type(node.op)]}")
             operands = self.widen(node.left), self.widen(node.right)
             masked = vector("apply_where", mask, operator, *operands, type=type_)
-            return syntax.noted(masked, error_model=syntax.info(node.op).error_model)
+            return syntax.copy_with(masked, error_model=syntax.info(node.op).error_model)
         ordering = isinstance(node, ast.Compare) and not isinstance(node.ops[0], _NO_VECTOR_FORM)
         if ordering or isinstance(node, ast.BinOp | ast.UnaryOp):
             return syntax.map_children(

@@ -11,8 +11,8 @@ from ast_tools.compiler.edits import copies
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import INT64
+from ast_tools.compiler.lowering.bits.values import Unfit, is_integral, is_one_bit
 from ast_tools.compiler.lowering.masks import expand_update
-from ast_tools.compiler.lowering.words.values import Unfit, is_integral, is_one_bit
 
 
 def simplify_body(body: ir.Block) -> ir.Block:
@@ -26,7 +26,7 @@ def simplify_body(body: ir.Block) -> ir.Block:
 def _simplify_statement(statement: ir.Statement) -> ir.Statement:
     leave = (ir.Simple(ast.Break()),)
     if isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Assert):
-        return ir.If(syntax.negation(statement.node.test), leave, line=statement.line)
+        return ir.If(syntax.negate(statement.node.test), leave, line=statement.line)
     if not isinstance(statement, ir.If):
         return statement
     body, orelse = (
@@ -42,8 +42,8 @@ def _simplify_statement(statement: ir.Statement) -> ir.Statement:
             type_ = INT64
         updates = any(isinstance(node, ast.AugAssign) for node in ir.nodes(body + orelse))
         own = isinstance(target, ast.Name) and target.id in syntax.names_read(first, second)
-        if type_ and syntax.same(target, other) and not (updates or own):
-            value = syntax.noted(ast.IfExp(statement.test, first, second), type=type_)
+        if type_ and syntax.is_same(target, other) and not (updates or own):
+            value = syntax.copy_with(ast.IfExp(statement.test, first, second), type=type_)
             return replace(ir.assign(target, value), line=statement.line)
     return replace(statement, body=body, orelse=orelse)
 

@@ -29,11 +29,11 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.compiler.lowering.bits.logic import WIDTH, bits
+from ast_tools.compiler.lowering.bits.preparation import count_exits, find_flags, simplify_body
+from ast_tools.compiler.lowering.bits.statements import BodySlicer
+from ast_tools.compiler.lowering.bits.values import Chunk, Unfit, is_one_bit
 from ast_tools.compiler.lowering.masks import ALL, WORD
-from ast_tools.compiler.lowering.words.logic import WIDTH, bits
-from ast_tools.compiler.lowering.words.preparation import count_exits, find_flags, simplify_body
-from ast_tools.compiler.lowering.words.statements import BodySlicer
-from ast_tools.compiler.lowering.words.values import Chunk, Unfit, is_one_bit
 from ast_tools.errors import TransformError
 
 
@@ -49,7 +49,7 @@ def may_apply(function: ir.Function, arguments: Sequence[Type]) -> bool:
     )
 
 
-def fits(function: ir.Function, loop: ir.For) -> bool:
+def can_bit_slice(function: ir.Function, loop: ir.For) -> bool:
     """Return whether the loop will be bit-sliced, unless a later step marks a loop around it."""
     if not _is_candidate(loop):
         return False
@@ -60,7 +60,7 @@ def fits(function: ir.Function, loop: ir.For) -> bool:
     return True
 
 
-def in_words(function: ir.Function) -> ir.Function:
+def bit_slice_loops(function: ir.Function) -> ir.Function:
     """Bit-slice each loop that allows it. The effect analysis cannot read the result."""
     for loop in filter(_is_candidate, ir.loops(function.body)):
         try:
@@ -154,7 +154,7 @@ class _Builder:
         number, active = self.new_variable("word"), self.new_variable("active", WORD)
         stop = syntax.plus(loop.stop, -1 if self.peels_last else 0)
         prologue = [ir.assign(first, loop.start)]
-        if syntax.calls(loop.stop, min, max):
+        if syntax.is_call_to(loop.stop, min, max):
             prologue.append(ir.assign(end := self.new_variable(f"{stem}_end"), stop))
             stop = end
         chunk = Chunk(first, number, syntax.literal(WIDTH), ALL)

@@ -17,11 +17,11 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
+from ast_tools.compiler.lowering.bits import values
+from ast_tools.compiler.lowering.bits.logic import bits, select
+from ast_tools.compiler.lowering.bits.preparation import assignments, count_exits
+from ast_tools.compiler.lowering.bits.values import Chunk, Unfit, is_integral, word_of
 from ast_tools.compiler.lowering.masks import ALL, NONE, WORD, and_, invert
-from ast_tools.compiler.lowering.words import values
-from ast_tools.compiler.lowering.words.logic import bits, select
-from ast_tools.compiler.lowering.words.preparation import assignments, count_exits
-from ast_tools.compiler.lowering.words.values import Chunk, Unfit, is_integral, word_of
 
 _Update = tuple[str, ir.Block]  # the operation (one for each result), and the code
 
@@ -54,7 +54,7 @@ class BodySlicer(values.ValueSlicer):
                 return None
             value = self.definitions.get(part.id)
             if value is not None and word_of(value) and is_integral(part):
-                return syntax.noted(value, type=type_of(part))
+                return syntax.copy_with(value, type=type_of(part))
             if value is None or type_of(value) != type_of(part):
                 raise Unfit(f"`{part.id}` has to be followed from one element to the next")
             return value
@@ -109,7 +109,7 @@ class BodySlicer(values.ValueSlicer):
 
     def bind_variable(self, variable: ast.expr, word: ast.expr) -> ast.expr:
         word = self.bind(word, f"{syntax.key(variable)}_bits")
-        return syntax.with_mark(syntax.loaded(variable), values.BitSliced(word))
+        return syntax.with_mark(syntax.as_load(variable), values.BitSliced(word))
 
     def assign(self, pairs: list[tuple[ast.expr, ast.expr]]) -> None:
         definitions, stores = {}, []
@@ -220,7 +220,7 @@ class BodySlicer(values.ValueSlicer):
             return None
         # After `found or`, nothing is evaluated once the flag is set.
         speculative, self.speculative = self.speculative, self.speculative or bool(update.skipped)
-        rest = syntax.joined(ast.Or() if operator == "|" else ast.And(), operands)
+        rest = syntax.bool_op(ast.Or() if operator == "|" else ast.And(), operands)
         word = self.to_mask(self.resolve(rest))
         self.speculative = speculative
         if operator == "^":

@@ -23,8 +23,8 @@ from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.edits import guarding, searches
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering import enabling
-from ast_tools.compiler.lowering.lanes import lane_loops, prefixes
-from ast_tools.compiler.lowering.lanes.preparation import is_jammed
+from ast_tools.compiler.lowering.vectors import prefixes, vectorizer
+from ast_tools.compiler.lowering.vectors.preparation import is_jammed
 from ast_tools.compiler.lowering.wavefronts import nests
 from ast_tools.errors import UnsupportedError
 
@@ -33,9 +33,9 @@ def check(function: ir.Function, loop: ir.Loop) -> ir.Function:
     """Refuse the loop, or guard it. The result has exactly one vectorized loop in its place."""
     mark = loop.vectorized
     assert mark is not None
-    if mark.origin or mark.copying or is_jammed(function, loop) or loop.unrolled:
-        return lane_loops.check_loop(function, loop)
-    target = _Vectors(loop, lane_loops.summary_of(loop))
+    if mark.origin or mark.is_buffer_fill or is_jammed(function, loop) or loop.unrolled:
+        return vectorizer.check_loop(function, loop)
+    target = _Vectors(loop, vectorizer.format_summary(loop))
     if loop.role == "wave":
         return target.check_existing_wavefront(function)
     return enabling.rewrite_and_run(target, function, [loop])
@@ -53,7 +53,7 @@ class _Vectors:
 
     def run_loops(self, function: ir.Function, loops: list[ir.For]) -> ir.Function:
         assert isinstance(loops[0], ir.Loop)
-        return lane_loops.check_loop(function, loops[0])
+        return vectorizer.check_loop(function, loops[0])
 
     def run_search(self, search: searches.Search) -> ir.Function:
         """Run whole vectors until one has a lane that would exit, and the original from there."""
@@ -62,8 +62,8 @@ class _Vectors:
             cause = "Its `continue` is nested too deeply."
             raise UnsupportedError(self.summary, loop.span, cause, "Use `if`.")
         assert loop.vectorized is not None
-        count = lane_loops.lanes_of(self.loop)
-        mark = replace(loop.vectorized, lanes=count, resume=rest.id)
+        count = vectorizer.lane_count(self.loop)
+        mark = replace(loop.vectorized, lanes=count, resume_variable=rest.id)
         end = syntax.name(search.names.new(f"{loop.variable}_split"), syntax.INT64)
         earlier = "min" if (loop.stride or 1) > 0 else "max"
         stop = syntax.expression(f"{earlier}(a, b)", a=end, b=loop.stop)
@@ -76,19 +76,19 @@ class _Vectors:
         ]
         placed = ir.clone(ir.inherit_comments(loop, new))
         assert isinstance(placed[2], ir.Loop)
-        return lane_loops.check_loop(search.function.replace_statements([loop], placed), placed[2])
+        return vectorizer.check_loop(search.function.replace_statements([loop], placed), placed[2])
 
     def run_scan(
         self, function: ir.Function, loop: ir.Loop, variables: dict[str, str]
     ) -> ir.Function | None:
         found = prefixes.find_scans(function, loop)
         if found and {*variables.values()} <= {scan.name for scan in found[1]}:
-            return lane_loops.check_loop(function, loop)
+            return vectorizer.check_loop(function, loop)
         return None
 
     def run_wavefront(self, function: ir.Function, rows: ir.Loop) -> ir.Function:
         assert rows.vectorized is not None
-        mark = replace(rows.vectorized, lagging=True, scalar_tail=True)
+        mark = replace(rows.vectorized, is_wavefront=True, scalar_tail=True)
         return function.replace_statements([rows], [replace(rows, vectorized=mark)])
 
     def check_existing_wavefront(self, function: ir.Function) -> ir.Function:
@@ -102,7 +102,7 @@ class _Vectors:
             or columns.vectorized
             or rows.variable in syntax.names_read(*columns.bounds)
         ):
-            return lane_loops.check_loop(function, rows)
+            return vectorizer.check_loop(function, rows)
         nest, after = Nest(function, [rows]), rows.body[rows.body.index(columns) + 1 :]
         reversal = nests.wavefront_reversal(nest, rows, columns, after)
         guards = nest.require_legal(reversal, self.summary, "", atomic=False)

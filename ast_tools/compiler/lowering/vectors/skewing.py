@@ -22,7 +22,7 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
-from ast_tools.compiler.lowering.lanes.calls import as_vector_code, vector
+from ast_tools.compiler.lowering.vectors.calls import as_vector_code, vector
 from ast_tools.compiler.lowering.wavefronts.neighbours import FromRowAbove
 
 
@@ -43,11 +43,13 @@ def skew_rows(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
         else:
             cell.append(statement)
     # The index is not simplified, so that it stays the difference of a scalar and a ramp.
-    lane = syntax.noted(ast.BinOp(rows.index, ast.Sub(), top), type=INT64)
-    index = ir.assign(columns.target, syntax.noted(ast.BinOp(front, ast.Sub(), lane), type=INT64))
+    lane = syntax.copy_with(ast.BinOp(rows.index, ast.Sub(), top), type=INT64)
+    index = ir.assign(
+        columns.target, syntax.copy_with(ast.BinOp(front, ast.Sub(), lane), type=INT64)
+    )
 
     def in_range(start: ast.expr, j: ast.expr) -> ast.expr:
-        return syntax.noted(expression("a <= j < b", a=start, j=j, b=columns.stop), type=BOOL)
+        return syntax.copy_with(expression("a <= j < b", a=start, j=j, b=columns.stop), type=BOOL)
 
     steady = in_range(syntax.plus(columns.start, lanes - 1), front)
     edge = ir.If(in_range(columns.start, columns.index), ir.clone_uncommented(tuple(cell)))
@@ -55,7 +57,7 @@ def skew_rows(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
         fits = syntax.name(names.new("narrow"), BOOL)
         test = ir.assign(fits, vector("are_small", *small))
         shifts.append(as_vector_code(test, gives_vector=False))
-        steady = syntax.joined(ast.And(), [steady, fits])
+        steady = syntax.bool_op(ast.And(), [steady, fits])
         uniform = [x for x in small if x.id not in flow.assigned(rows.body)]
         own = {x.id: syntax.name(names.new(f"{x.id}_lanes"), type_of(x)) for x in uniform}
         narrow = [ir.assign(own.get(x.id, x), vector("small", x, lanes)) for x in small]
@@ -65,7 +67,7 @@ def skew_rows(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
         target=ir.index_target(front.id),
         stop=syntax.plus(columns.stop, lanes - 1),
         body=(index, *shifts, ir.If(steady, tuple(cell), (edge,))),
-        known=(),
+        facts=(),
     )
     return ir.clone(ir.replace_statements(rows.body, [columns], (steps,)))
 

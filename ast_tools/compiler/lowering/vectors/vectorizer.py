@@ -30,11 +30,11 @@ from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 from ast_tools.compiler.lowering import reductions
-from ast_tools.compiler.lowering.lanes import prefixes
-from ast_tools.compiler.lowering.lanes.calls import vector
-from ast_tools.compiler.lowering.lanes.preparation import PreparedBody, is_jammed
-from ast_tools.compiler.lowering.lanes.widen import Widener
-from ast_tools.compiler.lowering.staging import holders
+from ast_tools.compiler.lowering.buffers import storage
+from ast_tools.compiler.lowering.vectors import prefixes
+from ast_tools.compiler.lowering.vectors.calls import vector
+from ast_tools.compiler.lowering.vectors.preparation import PreparedBody, is_jammed
+from ast_tools.compiler.lowering.vectors.widen import Widener
 from ast_tools.errors import TransformError, UnsupportedError, UntriedRemedy
 from ast_tools.host.target import host
 
@@ -42,14 +42,16 @@ SUM_LANES = 32  # This fixes how floats are grouped, so it must not depend on th
 LONG_ROW = 32  # In longer rows, gathers cost more than vectorizing `exp` and the like saves.
 
 
-def summary_of(loop: ir.For) -> str:
+def format_summary(loop: ir.For) -> str:
     return f"vectorize cannot run loop `{loop.name}` in lanes"
 
 
-def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[str]) -> ir.Function:
+def vectorize_tile_sums(
+    function: ir.Function, mapped: ir.Statement, regrouped: set[str]
+) -> ir.Function:
     """Vectorize the `regrouped` float sums of a mapped loop, which LLVM would add one by one."""
     for loop in ir.loops([mapped])[::-1]:
-        sums = set(reductions.regrouped_by(function, loop))
+        sums = set(reductions.find_regrouped(function, loop))
         if not isinstance(loop, ir.Loop) or not sums or sums - regrouped or loop.mapped:
             continue
         if not ir.path_to(function.body, loop):
@@ -67,18 +69,18 @@ def sums_in_tiles(function: ir.Function, mapped: ir.Statement, regrouped: set[st
         if others or len({type(n.op) for n in raising}) > 1 or ir.loops(loop.body) or taken:  # type: ignore[attr-defined]
             continue
         try:
-            trial, plain = prepare.canonicalize_in(function, loop, summary_of(loop))
+            trial, plain = prepare.canonicalize_in(function, loop, format_summary(loop))
             marked = replace(plain, vectorized=ir.Vectorized(SUM_LANES, True, scalar_tail=True))
             trial = trial.replace_statements([plain], [marked])
             check_loop(trial, marked)
-            expanded(trial, marked)
+            vectorize_loop(trial, marked)
         except TransformError:
             continue
         function = trial
     return function
 
 
-def lanes_of(loop: ir.Loop) -> int:
+def lane_count(loop: ir.Loop) -> int:
     assert loop.vectorized is not None
     if loop.vectorized.lanes:
         return loop.vectorized.lanes
@@ -87,17 +89,17 @@ def lanes_of(loop: ir.Loop) -> int:
     elements = [n for n in ir.nodes(loop.body) if isinstance(n, ast.Subscript)]
     types = [type_of(n) for n in elements if loop.variable in syntax.names_read(n)]
     sizes = [type_.itemsize for type_ in types if type_ and type_.is_number]
-    vectors = 4 if loop.vectorized.lagging else 1  # A wavefront is bound by latency.
+    vectors = 4 if loop.vectorized.is_wavefront else 1  # A wavefront is bound by latency.
     return max(vectors * host().vector_bytes // max(sizes, default=8), 2)
 
 
 def check_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     """Refuse to vectorize the loop, or put it under the guards that make that legal."""
-    if loop.vectorized and loop.vectorized.copying:
+    if loop.vectorized and loop.vectorized.is_buffer_fill:
         return function
-    summary = summary_of(loop)
+    summary = format_summary(loop)
     prepare.require_movable(function, loop, summary)
-    is_search = loop.vectorized and loop.vectorized.resume
+    is_search = loop.vectorized and loop.vectorized.resume_variable
     scalars.forbid_jumps(loop, summary, (ast.Continue, ast.Break) if is_search else (ast.Continue,))
     nested = [x for x in ir.loops(loop.body) if isinstance(x, ir.Loop) and x.vectorized]
     if nested or not loop.stride:
@@ -107,7 +109,7 @@ def check_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
         remedy = "Vectorise one loop, with a constant step."
         raise UnsupportedError(summary, loop.span, cause, remedy)
     function, loop = _promote_reductions(function, loop)
-    divergent = varying.variables(loop)
+    divergent = varying.find_variables(loop)
 
     def is_aligned(level: Level) -> bool:
         inner = level.loop
@@ -116,7 +118,7 @@ def check_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     def overtakes(first: Access, second: Access) -> bool:
         return second.order < first.order
 
-    nest, reversal = lockstep_reversal(function, loop, lanes_of(loop), overtakes, is_aligned)
+    nest, reversal = lockstep_reversal(function, loop, lane_count(loop), overtakes, is_aligned)
     for access in nest.effects.accesses:
         if access.writes and any(x.loop is loop for x in access.levels[: access.base.depth]):
             raise UnsupportedError(
@@ -150,21 +152,21 @@ def _promote_reductions(function: ir.Function, loop: ir.Loop) -> tuple[ir.Functi
     for base, accesses in Nest(function, [loop]).by_base.items():
         # In a jammed loop, a moving access of the next copy could reach the element.
         if not is_jammed(function, loop):
-            accesses = list(filter(holders.is_fixed, accesses))
-        fixed = all(map(holders.is_fixed, accesses)) and any(a.writes for a in accesses)
+            accesses = list(filter(storage.is_fixed, accesses))
+        fixed = all(map(storage.is_fixed, accesses)) and any(a.writes for a in accesses)
         allowed = loop.vectorized is not None and loop.vectorized.reassociate
         free = all(a.fold and (a.fold.is_exact or a.fold.regroups and allowed) for a in accesses)
         if fixed and free and base.node is not None:
-            function = holders.staged(function, [loop], base.name, loop)
+            function = storage.stage_array(function, [loop], base.name, loop)
             loop = ir.loops(function.body)[at]  # type: ignore[assignment]
     return function, loop
 
 
-def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
+def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     """Replace a loop that `check_loop` has passed by vector code."""
-    mark, summary = loop.vectorized, summary_of(loop)
+    mark, summary = loop.vectorized, format_summary(loop)
     assert mark is not None and loop.stride
-    count, nest = lanes_of(loop), Nest(function, [loop])
+    count, nest = lane_count(loop), Nest(function, [loop])
     prepared = PreparedBody(nest, loop, _mark_nonnegative(nest, loop), count, summary)
     names = prepared.names
     first = ir.index_target(prepared.first)
@@ -179,24 +181,24 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
         return (*head, *Widener(prepared).widen_body(mask))
 
     active = names.new("active")
-    plain = replace(loop, vectorized=None, orelse=(), known=(), target=first)
+    plain = replace(loop, vectorized=None, orelse=(), facts=(), target=first)
     tail: ir.Block = ()
     if mark.origin is not None or ir.loops(loop.body) and is_jammed(function, loop):
-        masked = replace(plain, body=build_body(syntax.loaded(first), True))
+        masked = replace(plain, body=build_body(syntax.as_load(first), True))
         loops = _build_masked_loop(nest, loop, masked, prepared)
-    elif mark.resume:  # A search ends after a whole vector, so it has no remainder.
+    elif mark.resume_variable:  # A search ends after a whole vector, so it has no remainder.
         step = syntax.times(count, loop.step)
-        body = build_body(syntax.loaded(first), False)
+        body = build_body(syntax.as_load(first), False)
         loops = (replace(plain, step=step, comments=(), body=body),)
     else:
         before, batches, rest = copies.split_remainder(replace(loop, orelse=()), count, names)
-        if mark.lagging and before:  # In narrow tables, lanes would never all be busy.
+        if mark.is_wavefront and before:  # In narrow tables, lanes would never all be busy.
             columns = next(inner for inner in loop.body if isinstance(inner, ir.Loop))
             width, end = syntax.subtract(columns.stop, columns.start), copies.batch_end(loop, count)
             end = expression("a if n >= m else b", a=end, n=width, m=2 * count, b=loop.start)
             before = (ir.assign(batches.stop, end),)
         whole = replace(plain, stop=batches.stop, step=batches.step, comments=())
-        loops = (*before, replace(whole, body=build_body(syntax.loaded(first), False)))
+        loops = (*before, replace(whole, body=build_body(syntax.as_load(first), False)))
         if rest and mark.scalar_tail:
             tail = (rest,)
         elif rest:
@@ -209,7 +211,7 @@ def expanded(function: ir.Function, loop: ir.Loop) -> ir.Function:
         versioned = ir.If(short, scalar, (replace(new[0], comments=()), *new[1:]))
         new = ir.inherit_comments(loop, [versioned])
     function = function.replace_statements([loop], new)
-    if not mark.copying:
+    if not mark.is_buffer_fill:
         function = function.record(decisions.Vectorized(loop.place, f"runs in {count} lanes"))
     for name in prepared.regrouped:
         function = function.record(decisions.Regrouped(loop.place, name, "lanes", count))
@@ -229,7 +231,9 @@ def _scalar_version_test(nest: Nest, loop: ir.Loop, prepared: PreparedBody) -> a
         return wide
     repeated = costly and any(isinstance(s, ir.For) for s in function.ancestors(loop))
     is_outer = ir.loops(loop.body) and not prepared.regrouped
-    if loop.vectorized.lagging or loop.vectorized.resume:  # These end in a scalar loop anyway.
+    if (
+        loop.vectorized.is_wavefront or loop.vectorized.resume_variable
+    ):  # These end in a scalar loop anyway.
         return None
     if jammed or loop.vectorized.origin or not (is_outer or repeated):
         return None
@@ -263,7 +267,7 @@ def _long_rows_test(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
 
 def _mark_nonnegative(nest: Nest, loop: ir.Loop) -> ir.Block:
     """Return the body with `nonnegative` set on the accesses that need no test for wrap-round."""
-    divergent = varying.variables(loop)
+    divergent = varying.find_variables(loop)
 
     def is_nonnegative(access: Access) -> bool:
         """Ignore uniform indices, which are scalars and wrap as usual."""
@@ -283,7 +287,7 @@ def _mark_nonnegative(nest: Nest, loop: ir.Loop) -> ir.Block:
         if node not in nonnegative:
             return None
         node = syntax.map_children(node, lambda child: syntax.rewrite(child, mark))
-        return syntax.noted(node, nonnegative=True)
+        return syntax.copy_with(node, nonnegative=True)
 
     return ir.rewrite(loop.body, mark)
 
@@ -294,7 +298,7 @@ def _range_mask(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.ex
     low, high = (">=", "<") if (loop.stride or 1) > 0 else ("<=", ">")
     jammed = {s.variable for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled}
     origin = loop.vectorized.origin
-    early = origin is not None and not syntax.same(origin, loop.start)
+    early = origin is not None and not syntax.is_same(origin, loop.start)
     if early or syntax.names_read(loop.start) & jammed:
         return expression(f"(i {low} a) & (i {high} b)", i=index, a=loop.start, b=loop.stop)
     return expression(f"i {high} b", i=index, b=loop.stop)
@@ -312,7 +316,7 @@ def _build_masked_loop(
     may_be_empty = nest.is_possible(less((evaluate(loop.stop) - start) * loop.stride, 1))
     # Jammed copies can share a range wider than their own, if each has some iteration to run.
     sharing = not may_be_empty and not prepared.live_out and loop.stride == 1
-    new = replace(plain, step=syntax.times(count, loop.step), comments=(), masked=sharing)
+    new = replace(plain, step=syntax.times(count, loop.step), comments=(), is_masked=sharing)
     if aligned == start:
         return (new,)
     new = replace(new, start=aligned.node())

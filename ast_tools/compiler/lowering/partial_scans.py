@@ -45,10 +45,10 @@ class PartialScan:
         flags = [(self.fresh, syntax.literal(False))] if self.fresh else []
         return [(self.value, start), *flags]
 
-    def applied(self) -> ir.Block:
+    def build_advance(self) -> ir.Block:
         """Return the statements that advance the scan's variable past the range."""
         variable, fold = syntax.name(self.scan.name, self.scan.type), self.scan.fold
-        step: ir.Block = (reductions.merged(fold, variable, self.value),) if fold else ()
+        step: ir.Block = (reductions.merge_into(fold, variable, self.value),) if fold else ()
         if fold and fold.resets:
             step = (ir.If(syntax.expression("a == a", a=self.value), step),)
         if self.fresh:
@@ -56,7 +56,7 @@ class PartialScan:
         return step
 
 
-def prefix_pass(
+def build_prefix_pass(
     body: ir.Block, found: Sequence[ScanVariable], names: Names
 ) -> tuple[ir.Block, list[PartialScan]]:
     """Return one iteration of the prefix pass for these scans, and the partial result of each."""

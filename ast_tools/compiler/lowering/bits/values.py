@@ -21,8 +21,8 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import BOOL, INT64, Type
 from ast_tools.compiler.lowering import masks
+from ast_tools.compiler.lowering.bits.logic import WIDTH, bits, compare, select
 from ast_tools.compiler.lowering.masks import ALL, NONE, WORD, and_, invert, or_, xor
-from ast_tools.compiler.lowering.words.logic import WIDTH, bits, compare, select
 
 _BITWISE = {ast.BitAnd: and_, ast.BitOr: or_, ast.BitXor: xor}
 _LOWEST_BIT = {**_BITWISE, ast.Mult: and_, ast.Add: xor, ast.Sub: xor}
@@ -165,7 +165,7 @@ class ValueSlicer(masks.IfConverter):
             return left and right and isinstance(node.op, ast.BitOr | ast.BitXor | ast.Mult)
         if isinstance(node, ast.IfExp):
             return self.is_bit(node.body) and self.is_bit(node.orelse)
-        if isinstance(node, ast.BoolOp) or syntax.calls(node, *_CASTS):
+        if isinstance(node, ast.BoolOp) or syntax.is_call_to(node, *_CASTS):
             return all(map(self.is_bit, integers.operands(node)))
         return is_one_bit(node) and type_of(node) == Type("uint", "uint8")
 
@@ -209,7 +209,7 @@ class ValueSlicer(masks.IfConverter):
         if isinstance(node, ast.UnaryOp):
             word = self.low_bit(node.operand)
             return invert(word) if isinstance(node.op, ast.Invert) else word
-        return self.low_bit(*operands) if syntax.calls(node, *_CASTS) else None
+        return self.low_bit(*operands) if syntax.is_call_to(node, *_CASTS) else None
 
     def slice_choice(self, node: ast.IfExp, translate: Callable[[ast.expr], ast.expr]) -> ast.expr:
         test = self.bind(self.to_mask(node.test), "chosen")
@@ -225,11 +225,11 @@ class ValueSlicer(masks.IfConverter):
         return self.gather(node)
 
     def slice_call(self, node: ast.Call) -> ast.expr:
-        if syntax.calls(node, bool, np.bool_):
+        if syntax.is_call_to(node, bool, np.bool_):
             return self.to_mask(*node.args)
-        if syntax.calls(node, np.logical_not):
+        if syntax.is_call_to(node, np.logical_not):
             return invert(self.to_mask(*node.args))
-        if syntax.calls(node, *_LOGICAL):
+        if syntax.is_call_to(node, *_LOGICAL):
             return _LOGICAL[syntax.bound_to(node.func)](*map(self.to_mask, node.args))
         return self.gather(node)
 
@@ -268,5 +268,5 @@ class ValueSlicer(masks.IfConverter):
         inside = syntax.expression("a <= i < b", a=loop.start, i=loop.index, b=loop.stop)
         self.emit(ir.assign(word, NONE))
         with self.skip_if_empty(costly):
-            self.emit(replace(gather, known=(inside, *self.loop.known)))
+            self.emit(replace(gather, facts=(inside, *self.loop.facts)))
         return word

@@ -47,3 +47,11 @@ def test_links_lead_to_files(page):
     for file, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#([^)]+)", prose):
         headings = re.findall(r"^#+ (.*)", (page.parent / (file or page)).read_text("utf-8"), re.M)
         assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+
+
+@pytest.mark.quick
+def test_the_files_that_the_architecture_names_exist():
+    paths = re.findall(r"`([\w/]+(?:/|\.pyi?|\.ll))`", (ROOT / "docs/architecture.md").read_text())
+    bases = ROOT / "ast_tools/compiler", ROOT / "ast_tools", ROOT
+    assert len(paths) > 100
+    assert [path for path in paths if not any((base / path).exists() for base in bases)] == []

@@ -15,7 +15,8 @@ PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 .PHONY: fuzz fuzz-steps fuzz-programs fuzz-numba
 
 test: lint
-	$(PYTEST) --dist worksteal
+	NUMBA_OPT=0 $(PYTEST) --dist worksteal -m unoptimized
+	$(PYTEST) --dist worksteal -m "not unoptimized"
 
 quick: $(INSTALLED)
 	$(PYTEST) --dist worksteal -m quick

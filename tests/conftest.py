@@ -27,6 +27,20 @@ gc.set_threshold(100_000, 20, 100)
 ROOT = Path(__file__).parent.parent
 _serial = itertools.count()
 
+# These tests check what rewritten code means, which does not depend on LLVM's optimizations.
+_MEANING = """
+    compiler/frontend compiler/lowering compiler/normalize compiler/transforms distributed ops passes
+    released report/test_notebooks.py test_docs.py
+""".split()
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_listed = any(item.path.is_relative_to(ROOT / "tests" / path) for path in _MEANING)
+        if is_listed and not item.get_closest_marker("optimized"):
+            item.add_marker("unoptimized")
+
 
 def pytest_ignore_collect(collection_path, config):
     """Some files take seconds to import, so a quick run opens only those that have quick tests."""

@@ -22,7 +22,7 @@ _LEAST_BUDGET = 1 << 14  # bytes; smaller pieces would cost more in bookkeeping 
 
 @dataclass(frozen=True)
 class Problem:
-    """A checked call, in the user's labels. Every layout has a `g` (see `Layout.grouped`)."""
+    """A checked call, in the user's labels. Every layout has a `g` (see `Layout.with_group`)."""
 
     kind: str
     input: str

@@ -10,6 +10,8 @@ from support import assert_golden, check, floats, ints
 
 from ast_tools import jit, optimize, parallel_sections, section, tile_map, unroll, vectorize
 
+pytestmark = pytest.mark.optimized
+
 N = 50_003
 
 

@@ -9,6 +9,8 @@ from support import check, floats, ints, refusal
 
 from ast_tools import fuse, jit, optimize, reorder, tile, tile_map, unroll_by, vectorize
 
+pytestmark = pytest.mark.optimized
+
 WILD = 10**12
 
 

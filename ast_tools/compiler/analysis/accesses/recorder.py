@@ -65,7 +65,7 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
             and len(found) == 1
         )
         for view in found:
-            spelt = (
+            is_explicit = (
                 isinstance(node, ast.Subscript)
                 and not (self.stack or view.base.is_optional)
                 and syntax.key(node.value) == view.base.name
@@ -81,14 +81,14 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
                 len(self.effects.accesses),
                 node,
                 self.statement,
-                direct=spelt
+                direct=is_explicit
                 and view.axes == ()
                 and len(index) == view.base.rank
                 and all(map(integers.is_integer, index)),
                 fold=self.update.fold if own and self.update else None,
                 skipped=self.update.skipped_reads if own and self.update else (),
                 appends=appends,
-                is_explicit=spelt,
+                is_explicit=is_explicit,
                 field=view.field,
                 tests=self.tests,
             )

@@ -10,6 +10,8 @@ from support import assert_identical, check, floats, plain_njit, sampled
 
 from ast_tools import njit
 
+pytestmark = pytest.mark.optimized
+
 HISTORY = []
 
 

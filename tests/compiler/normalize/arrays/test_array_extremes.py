@@ -17,6 +17,8 @@ from support import FUZZ
 from ast_tools.compiler.normalize.arrays import needs
 from ast_tools.numba_api.inference import variable_types
 
+pytestmark = pytest.mark.optimized
+
 # `w` is `y` without -1, on which Numba's own remainder ufunc traps. `n` holds small counts, since
 # a longer shift is undefined, as is anything that is computed from a signed overflow. `s` is a
 # number of the type of `y`, and `z` starts as a copy of `x`.

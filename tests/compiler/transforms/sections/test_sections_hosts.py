@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.optimized
+
 HOST = Path(__file__).with_name("kernels_host.py")
 CHECKS = tuple(re.findall(r"^def check_(\w+)", HOST.read_text(), re.MULTILINE))
 # pip puts TBB's library where the loader does not look.

@@ -20,6 +20,8 @@ from ast_tools import (
     unroll,
 )
 
+pytestmark = pytest.mark.optimized
+
 must = parallel_sections(run="must")
 interpreted = jit(backend="python")
 every_form = pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from support import check, floats, ints, refusal
 
 from ast_tools import optimize, tile_map
 
+pytestmark = pytest.mark.optimized
+
 
 def test_a_value_after_the_loop_has_the_type_of_its_last_store():
     def rounded(x, out):

@@ -8,7 +8,7 @@ from support import check, ints
 
 from ast_tools import tile_map
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.optimized]
 
 
 def mixed(x, y, out):

@@ -29,8 +29,8 @@ _serial = itertools.count()
 
 # These tests check what rewritten code means, which does not depend on LLVM's optimizations.
 _MEANING = """
-    compiler/frontend compiler/lowering compiler/normalize compiler/transforms distributed ops passes
-    released report/test_notebooks.py test_docs.py
+    compiler/frontend compiler/lowering compiler/normalize compiler/transforms distributed ops
+    passes released report/test_notebooks.py test_docs.py
 """.split()
 
 

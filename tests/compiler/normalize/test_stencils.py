@@ -169,6 +169,7 @@ def test_the_loops_do_what_the_call_does(function):
         assert not any(call in line for line in code)
 
 
+@pytest.mark.optimized
 def test_the_loops_get_threads_and_vectors():
     kernel, volume = optimize(eroded), ints(40, 40, 200, low=0, dtype=np.uint16)
     check(kernel, lambda: (volume,))

@@ -6,7 +6,11 @@ fingerprint, this misses changes to other files, but it can cache any function t
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import re
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ast_tools.backend import cache, fingerprint
@@ -14,16 +18,17 @@ from ast_tools.numba_api.dispatchers import CacheRules
 
 
 class SourceFileEntry(cache.Entry):
-    """The entry for one signature. `variant` holds the options that Numba's key leaves out."""
+    """The entry for one signature. `variant` describes what Numba's key leaves out."""
 
     def __init__(self, rules: CacheRules, signature: Any, variant: str) -> None:
         # Types have no exact text, so the name only tells entries apart, and `==` confirms a hit.
         text = " ".join(map(str, (signature.return_type, *signature.args)))
         key = fingerprint.cache_key(f"{variant} {rules.key(text)}", False, ())
+        revision = hashlib.sha256(repr(rules.source_stamp).encode()).hexdigest()
+        self._prefix = f"{rules.stem}.{revision[:8]}"
         # The suffix is Numba's, so that the usual ways to clear its cache remove these files too.
-        super().__init__(rules.folder / f"{rules.stem}.{key[:16]}.nbc")
+        super().__init__(rules.folder / f"{self._prefix}{key[:16]}.nbc")
         self._rules = rules
-        # An edit changes only the dependencies, so the new code replaces the old file.
         self._dependencies = rules.source_stamp, key, signature.return_type, signature.args
 
     def load(self) -> tuple[Any, Any] | None:
@@ -35,13 +40,27 @@ class SourceFileEntry(cache.Entry):
         if self._rules.check_cacheable(result):
             self._store(result, metadata, self._dependencies)
             self._rules.log("saved to", self._path)
+            # Nothing else would remove the entries for earlier revisions of the source file.
+            with contextlib.suppress(OSError):
+                for path in list_entries(self._rules):
+                    if not path.name.startswith(self._prefix):
+                        path.unlink(missing_ok=True)
 
     def _are_current(self, dependencies: Any) -> bool:
         return dependencies == self._dependencies
 
 
-def remove_entries(rules: CacheRules) -> None:
-    """Remove the entries of every signature of one function."""
-    for path in rules.folder.glob("*.nbc"):
-        if re.fullmatch(rf"{re.escape(rules.stem)}\.[0-9a-f]{{16}}\.nbc", path.name):
-            path.unlink(missing_ok=True)
+def list_entries(rules: CacheRules) -> list[Path]:
+    """Return the entries of every signature of one function."""
+    name = re.compile(rf"{re.escape(rules.stem)}\.[0-9a-f]{{24}}\.nbc")
+    return [path for path in rules.folder.glob("*.nbc") if name.fullmatch(path.name)]
+
+
+def format_options(options: Mapping[str, Any]) -> str:
+    """Return a text for a dispatcher's options that is the same in every process."""
+    parts = []
+    for name, given in sorted(options.items()):
+        value = getattr(given, "flags", given)  # `fastmath` may be one of Numba's flag objects.
+        if name != "inline":  # This concerns only callers, and may be a function.
+            parts.append((name, sorted(value) if isinstance(value, set) else value))
+    return repr(parts)

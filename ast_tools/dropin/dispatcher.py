@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ast_tools.backend.dispatch import Dispatcher, effective_options
 from ast_tools.backend.settings import Recipe, Settings
-from ast_tools.compiler.frontend.source import texts
+from ast_tools.compiler.frontend.source import bytecode, texts
 from ast_tools.compiler.options import implied_math
-from ast_tools.dropin.cache import SourceFileEntry, remove_entries
+from ast_tools.dropin.cache import SourceFileEntry, format_options, list_entries
 from ast_tools.errors import Declined, RaceWarning, TransformError
 from ast_tools.host import environment
 from ast_tools.kernel import Kernel
@@ -108,7 +108,8 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
 
     def recompile(self) -> None:
         if self._cache_rules:
-            remove_entries(self._cache_rules)
+            for path in list_entries(self._cache_rules):
+                path.unlink(missing_ok=True)
         super().recompile()
 
     def parallel_diagnostics(self, signature: Any = None, level: int = 1) -> None:
@@ -144,8 +145,10 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
     def _cache_entry(self, signature: Any) -> SourceFileEntry | None:
         if self._cache_rules is None:
             return None
-        variant = f"{self._is_parallel} {self._own_options}"
-        return SourceFileEntry(self._cache_rules, signature, variant)
+        # Numba's key has no options or constants, so it can confuse two lambdas on one line.
+        options = format_options({**self.targetoptions, **self._own_options})
+        code = bytecode.structural_key(self.py_func.__code__)
+        return SourceFileEntry(self._cache_rules, signature, f"{options} {self.locals} {code}")
 
     def _compile_new(self, sig: Any, arguments: Arguments) -> _Outcome | None:
         HookedDispatcher.compile(self, sig)  # This is Numba's `compile`, which calls `_on_typed`.
@@ -234,9 +237,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
             skips_large_callees=True,
         )
         internals.load_extensions()
-        texts.record_source(
-            self.py_func
-        )  # The views show this text, even after the file is edited.
+        texts.record_source(self.py_func)  # The views show this text, even after an edit.
         return Specialisation(Recipe(self.py_func, (step,), settings), options, typed.arguments)
 
     def _find_obstacle(self) -> str:

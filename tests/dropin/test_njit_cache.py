@@ -70,6 +70,39 @@ def test_an_edited_or_damaged_entry_is_replaced(load_module):
     assert second(1) == third(1) == 30 and (was_loaded(second), was_loaded(third)) == (False, True)
 
 
+def test_an_edit_removes_the_entries_of_the_earlier_text(load_module):
+    function = load_module(MODULE.format(factor=2), "edited").make()
+    assert (function(1), function(1.5), len(entries(function))) == (2, 3, 2)
+    function = load_module(MODULE.format(factor="x * x"), "edited").make()
+    assert (function(2), len(entries(function))) == (8, 1)
+
+
+def test_options_and_constants_keep_entries_apart(load_module):
+    module = load_module(MODULE.format(factor="1 / x"))
+    assert np.isnan(module.make(error_model="numpy")(0.0))
+    with pytest.raises(ZeroDivisionError):
+        module.make()(0.0)
+    pair = load_module("pair = lambda x: x + 1, lambda x: x + 2", "lambdas").pair
+    assert [njit(cache=True)(function)(1) for function in pair] == [2, 3]
+
+
+def test_a_gufuncs_core_is_not_loaded_for_a_call_from_python(run_script):
+    """The core has no wrapper for Python callers, so such a call would crash."""
+    script = """
+        import numpy as np
+        from ast_tools import guvectorize, njit
+
+        def core(a, out):
+            out[0] = a[0] + 1
+
+        guvectorize(["f8[:], f8[:]"], "(n)->(n)", cache=True)(core)
+        strided = np.ones(4)[::2]
+        njit(cache=True)(core)(strided, strided)
+        print(strided[0])
+    """
+    assert run_script(script) == "2.0"
+
+
 def test_recompile_drops_the_entries_of_every_signature(load_module):
     module = load_module(MODULE.format(factor="FACTOR"))
     module.FACTOR = 2

@@ -3,8 +3,12 @@
 The modules here are the Python implementation, and need only NumPy. `native` extends Numba.
 """
 
-from ast_tools.numba_api.support import numba_problem
 from ast_tools.packed.array import Packed, PackedArray, bitcast, pack
+
+# isort: split
+# Numba is slow to load, so it comes second. Otherwise another thread could start to import `array`
+# in the meantime, and each thread would wait for the other's module.
+from ast_tools.numba_api.support import numba_problem
 
 __all__ = ["Packed", "PackedArray", "bitcast", "pack"]
 

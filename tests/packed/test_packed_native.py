@@ -212,6 +212,22 @@ def test_packed_arrays_may_be_imported_after_numba_has_compiled(run_script):
     assert run_script(script) == "PackedArray"
 
 
+def test_the_python_half_is_complete_before_numba_loads(run_script):
+    """A thread that imports `array` while Numba loads would otherwise get half a module."""
+    script = """
+        import sys
+
+        class Watcher:
+            def find_spec(self, name, path, target=None):
+                if name == "numba":
+                    print(hasattr(sys.modules.get("ast_tools.packed.array"), "bitcast"))
+
+        sys.meta_path.insert(0, Watcher())
+        from ast_tools import pack
+    """
+    assert run_script(script) == "True"
+
+
 @pytest.mark.parametrize("home", ["ast_tools.packed.native", "ast_tools.runtime.packed"])
 def test_the_types_open_first_thing_under_each_released_path(run_script, home):
     script = f"""

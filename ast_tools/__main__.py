@@ -29,7 +29,7 @@ _COMMANDS = {
 
 
 class _UsageError(Exception):
-    """An error in the command or in the user's file, which is reported in one line."""
+    """A one-line error: a mistake in the command, or an exception from the user's code."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,7 +65,7 @@ def _build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. Return 1 for a refusal or a wrong answer, 2 for a usage error, or else 0."""
+    """Run a command. Return 0 on success, 1 for a refusal or a wrong answer, and 2 otherwise."""
     try:
         options = _build_parser().parse_args(argv)
         status = _run_cache(options.action) if options.command == "cache" else _report(options)
@@ -120,7 +120,6 @@ def _report(options: argparse.Namespace) -> int:
 
 
 def _show(report: object) -> None:
-    """Print a report: in colour on a terminal, and as plain text anywhere else."""
     if sys.stdout.isatty():
         Console().print(report, soft_wrap=True)
     else:

@@ -68,7 +68,7 @@ def is_free_prefix(tree: cst.CSTNode, env: Mapping[str, Any], prefix: str) -> bo
 
 
 def gen_free_name(tree: cst.CSTNode, env: Mapping[str, Any], prefix: str | None = None) -> str:
-    """Return the first free name of `prefix`, `prefix0`, `prefix1` and so on."""
+    """Return the first of `prefix`, `prefix0`, `prefix1` and so on that is a free name."""
     taken = {*env, *used_names(tree)}
     return first_free(prefix or "_auto_name_", taken.__contains__, bare=bool(prefix))
 

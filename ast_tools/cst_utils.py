@@ -35,7 +35,7 @@ def make_assign(lhs: cst.BaseAssignTargetExpression, rhs: cst.BaseExpression) ->
 class DeepNode:
     """A node that is hashed and compared by structure, whatever its spacing, comments or brackets.
 
-    `normal_node` is the tree without that layout. Do not print it: without brackets it may regroup.
+    `normal_node` is the tree without that layout. Do not print it: it has lost needed brackets too.
     """
 
     def __init__(self, node: cst.CSTNode) -> None:
@@ -69,7 +69,7 @@ def _strip_layout(node: Any) -> Any:
 class InsertStatementsVisitor(ContextAwareTransformer):
     """A transformer that can add statements around the one that it is visiting.
 
-    The comments above that statement stay above them all. An `if` or `for` left empty is dropped.
+    A statement's leading comments move above those inserted. An emptied `if` or `for` is dropped.
     """
 
     def __init__(self, context: CodemodContext) -> None:

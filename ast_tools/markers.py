@@ -1,4 +1,4 @@
-"""This module defines the macros, below the compiler's layer. `ast_tools.macros` publishes them."""
+"""The macros are defined here so that the compiler can import them. Users import `macros`."""
 
 from __future__ import annotations
 

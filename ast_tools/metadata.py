@@ -71,7 +71,7 @@ class ConditionProvider(_Conditions):
 
 
 class IncrementalConditionProvider(_Conditions):
-    """Provide the tests of `ConditionProvider`, but do not negate a branch that always returns."""
+    """Like `ConditionProvider`, but an `else` omits the test if the `if`'s body always returns."""
 
     METADATA_DEPENDENCIES = (AlwaysReturnsProvider,)
 

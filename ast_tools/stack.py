@@ -38,7 +38,7 @@ def copy_frame_locals(frame: FrameType) -> dict[str, Any]:
     """Copy a frame's variables, without leaving the frame extra references to their values.
 
     Before Python 3.13, reading a function's `f_locals` fills a dictionary that the frame keeps, so
-    a value outlives `del`. Python refills that on demand, so we empty it unless it is in use.
+    a value outlives `del`. Python refills the dictionary on demand, so we empty it if unused.
     """
     code, snapshot = frame.f_code, frame.f_locals
     found = dict(snapshot)
@@ -53,7 +53,7 @@ def copy_frame_locals(frame: FrameType) -> dict[str, Any]:
 def get_symbol_table(decorators: _Functions = None, copy_locals: bool = False) -> SymbolTable:
     """Return the names of every frame on the stack except those of `decorators`. Inner frames win.
 
-    With `copy_locals`, locals keep the values that they have now. Added names reach no frame.
+    With `copy_locals`, locals keep their present values. Writing to the table changes no frame.
     """
     skipped = {function.__code__ for function in (get_symbol_table, *(decorators or ()))}
     locals_: list[dict[str, Any]] = []
@@ -83,7 +83,7 @@ def inspect_symbol_table(
 def inspect_enclosing_env(
     fn: Callable[..., T], *, decorators: _Functions = None, st: Mapping[str, Any] | None = None
 ) -> Callable[..., T]:
-    """Wrap `fn` to receive one dictionary: the caller's globals, then locals, then `st` on top."""
+    """Wrap `fn` to get a dict of the caller's names first. `st` overrides locals and globals."""
 
     @functools.wraps(fn)
     def with_names(table: SymbolTable, /, *args: Any, **kwargs: Any) -> T:

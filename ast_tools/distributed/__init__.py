@@ -5,7 +5,7 @@
 2. The client runs the kernel's own entry function natively (`entry`). Each map (`maps`), and each
    array access outside the maps, calls back into Python (`hooks`).
 3. `launch` divides a map's parts among tasks (`partitioning`), and sends each task only the boxes
-   of each array that it can touch (`footprints`, `operands`, `blocks`).
+   (rectangular slices) of each array that it can touch (`footprints`, `operands`, `blocks`).
 4. Workers compile the kernel's own part function (`code`), run it, and merge results (`tasks`).
 5. The writes are applied to the caller's NumPy, Dask or Zarr arrays (`remote`, `stores`).
 """
@@ -25,9 +25,9 @@ __all__ = ["distribute"]
 def distribute(kernel: Kernel[..., Any], client: Any = None) -> Callable[..., Any]:
     """Return a Python callable that runs the kernel's `run="may"` maps on a Dask cluster.
 
-    It takes the kernel's arguments, and gives the kernel's bits. An array may be a NumPy, packed,
-    Dask or Zarr array. With no `client`, a call uses the current one, or else starts a
-    `LocalCluster` on loopback and closes it afterwards.
+    It takes the kernel's arguments, and gives the kernel's results, bit for bit. An array may be a
+    NumPy, packed, Dask or Zarr array. With no `client`, a call uses the current one, or else
+    starts a `LocalCluster` on loopback and closes it afterwards.
     """
     try:
         importlib.import_module("dask.array")

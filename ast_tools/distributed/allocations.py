@@ -9,7 +9,7 @@ import numpy as np
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import syntax
 
-# Each allocator, with its fill value. None stands for its second argument.
+# Each allocator is paired with its fill value, or with None if its second argument gives the value.
 _BY_SHAPE = ((np.empty, 0), (np.zeros, 0), (np.ones, 1), (np.full, None))
 _LIKE = ((np.empty_like, 0), (np.zeros_like, 0), (np.ones_like, 1), (np.full_like, None))
 

@@ -25,7 +25,7 @@ class TaskOutput:
     key: Hashable
     whole: Box | None = None
     part: Box = ()
-    uncut: TaskOutput | None = None  # the same values, straight from the chunk that `key` cuts
+    uncut: TaskOutput | None = None  # if `key` is a `cut` task, the same block in its input chunk
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Changes:
 
     @staticmethod
     def between(old: Array, new: Array) -> Changes:
-        """Return the elements whose bits differ: `-0.0` is not `0.0`, and a NaN is itself."""
+        """Return the elements whose bits differ: `-0.0` differs from `0.0`, but a NaN can match."""
         size = new.dtype.itemsize
         raw = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
         after = np.asarray(new)
@@ -124,7 +124,7 @@ def keys_of(patches: Iterable[Patch]) -> list[Hashable]:
 
 
 def bypass_cut(patch: Patch, keys: Container[Hashable]) -> Patch:
-    """Read the patch straight from its chunk, if the task receives that chunk anyway."""
+    """Skip the patch's `cut` task if its whole chunk is among `keys`, which are sent anyway."""
     uncut = patch.block.uncut if isinstance(patch.block, TaskOutput) else None
     return Patch(patch.box, uncut) if uncut and uncut.key in keys else patch
 

@@ -35,7 +35,7 @@ class ClientStatement:
 class Call:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.kept: list[object] = []  # results that compiled code refers to without owning them
+        self.kept: list[object] = []  # keeps launches' results alive for the compiled entry
         self._remotes: list[RemoteArray] = []
         self._arguments: list[Array] = []
         self._fetched: list[tuple[RemoteArray, Patch]] = []
@@ -134,7 +134,7 @@ class Call:
         self._fetched.clear()
 
     def back_up(self, array: Array, written: Sequence[Box]) -> None:
-        """Back up these boxes of a caller's array, in case a task fails after they are written."""
+        """Save boxes of an argument before they are written, so that a failure can restore them."""
         if written and any(overlap(array, argument) for argument in self._arguments):
             for box in written:
                 self._backups.append((array, Patch(box, array[boxes.index(box)].copy())))

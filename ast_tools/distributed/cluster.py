@@ -81,7 +81,7 @@ class Cluster(contextlib.ExitStack):
         return list(self.client.gather(self.submit(graph, keys))) if keys else []
 
     def persist(self, array: Any) -> Any:
-        """Persist a Dask array, and wait until the workers have it and need its sources no more."""
+        """Persist a Dask array, and wait until it is computed, so that its sources may change."""
         persisted = self.client.persist(array)
         futures = distributed.futures_of(persisted)
         for future in distributed.as_completed(futures, loop=self.client.loop):

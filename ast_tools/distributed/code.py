@@ -44,7 +44,7 @@ class Module:
     def compile(self, name: str, arguments: Sequence[Any], returns: Any = None) -> Any:
         """Compile `name` to a function that converts its arguments to exactly these types.
 
-        A dispatcher would take a `float32` that has been through Python for a `float64`.
+        Boxing turns a `float32` into a Python float, which a dispatcher would type as `float64`.
         """
         with internals.compiling():
             internals.load_extensions()
@@ -80,7 +80,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def dumps(value: object, number: Callable[[Array], int] | None = None) -> bytes:
-    """Pickle any value of compiled code. With `number`, each array is replaced by its number."""
+    """Pickle a value, even a typed container. With `number`, store `number(a)` for an array `a`."""
     stream = io.BytesIO()
     pickler = _Pickler(stream)
     pickler.number = number

@@ -122,7 +122,7 @@ class Entry:
             return ir.rewrite((statement,), self.hook_launch)
         parts = {found.mark.part for found in self.maps.values()}
         if isinstance(statement, ir.Loop) and statement.variable in parts:
-            # Fetch an Overlap's seams one by one: each is small, but their hull is the whole array.
+            # This loop merges an `Overlap`'s boundaries. Fetch each alone: their hull is the array.
             return (replace(statement, body=self.rewrite_block(statement.body)),)
         if isinstance(statement, ir.Simple) and isinstance(node := statement.node, ast.Assign):
             if len(node.targets) == 1:
@@ -144,7 +144,7 @@ class Entry:
         return (*fetches, ir.map_blocks(branch, self.rewrite_block))
 
     def fetch_for_inspector(self, branch: ir.If) -> ir.Block:
-        """Return hooks that fetch what a guard's inspector reads. It uses its caller's names."""
+        """Return hooks that fetch what an inspector reads. Its arrays have the kernel's names."""
         called = syntax.names_read(branch.test)
         bodies = (each.body for each in self.function.definitions if each.name in called)
         wholes = (ir.If(syntax.literal(True), body, line=branch.line) for body in bodies)
@@ -170,7 +170,7 @@ class Entry:
             if base.node and maps.holds_arrays(base.type)
         ]
         forks = _find_calls([statement], "fork_may", "fork_must")
-        if effects.obstacles or forks:
+        if effects.obstacles or forks:  # The accesses are unknown, so fetch every array whole.
             names = sorted(flow.upward_exposed([statement]))
             arrays = (name for name in names if any(map(maps.holds_arrays, known.get(name, ()))))
             uses = [ArrayUse(syntax.name(name)) for name in arrays]

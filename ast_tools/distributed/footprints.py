@@ -28,7 +28,7 @@ _ANY: Interval = (-inf, inf)
 
 @dataclass(frozen=True)
 class ArrayUse:
-    """A variable that holds arrays, and the accesses to it. With none, any access is assumed."""
+    """A variable that holds arrays. If `accesses` is empty, any element may be read or written."""
 
     node: ast.expr
     accesses: tuple[Access, ...] = ()
@@ -58,7 +58,7 @@ def outer_accesses(effects: Effects) -> dict[Base, tuple[Access, ...]]:
 
 
 def parameters(uses: Iterable[ArrayUse]) -> dict[Symbol, ast.expr]:
-    """Return the integers that the footprints depend on, each with the code that computes it."""
+    """Return the invariant symbols in the indices and bounds, each with the code for its value."""
     values: list[Affine] = []
     for access in (access for use in uses for access in use.accesses):
         values += [bound for at in access.levels for bound in (at.start, at.stop, at.step)]

@@ -25,7 +25,7 @@ def hook(
 ) -> ast.Call:
     """Build code that calls `action(*values)`. Only `returns` sees the extra argument `typed`.
 
-    Unlike `objmode`, this compiles nothing more, and the result's type may depend on the others.
+    Unlike `objmode`, a hook compiles no second function, and its type may depend on its arguments'.
     """
 
     def typer(typing_context: Any, given: Any, extra: Any) -> Any:
@@ -33,7 +33,7 @@ def hook(
         result = returns(typing_context, given, extra)
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            # Inference may try several types. Call `returns` again, so it sees the final ones last.
+            # `Map.returns` records the types it last saw, and inference may have tried others.
             final = returns(typing_context, given, extra)
             return _emit_call(context, builder, action, given, arguments[0], final)
 
@@ -59,7 +59,7 @@ def _emit_call(context: Any, builder: Any, action: Any, kind: Any, value: Any, r
             python.gil_release(state)
             context.call_conv.return_exc(builder)  # Python's own exception is set, and stays.
 
-    context.nrt.incref(builder, kind, value)  # Boxing takes a reference.
+    context.nrt.incref(builder, kind, value)  # Boxing consumes a reference.
     boxed = python.from_native_value(kind, value, environment)
     raise_if(cgutils.is_null(builder, boxed))
     # The address stays good: the intrinsic holds `action`, and this code is never saved to disk.

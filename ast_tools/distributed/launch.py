@@ -22,15 +22,15 @@ from ast_tools.runtime.threads import share
 _Outputs = dict[Operand, list[Patch]]  # what the tasks wrote to each array
 
 _TASKS_A_THREAD = 4
-_TASK_BYTES = 2**26  # the most of the partitioned arrays for one task, if there are enough parts
-_SMALL_BYTES = 2**20  # A smaller chunk is not worth a task, nor a smaller job a key of its own.
+_TASK_BYTES = 2**26  # the limit on one task's share of the arrays, if there are enough parts
+_SMALL_BYTES = 2**20  # A smaller chunk gets no task of its own. A smaller `Job` goes in each task.
 _ALIGNED_BYTES = 2**22  # Copying a smaller chunk costs less than the tasks that would avoid it.
-_PARTS_A_CHUNK = 64  # if we may choose. One of these parts straddles the edge, and is copied.
+_PARTS_A_CHUNK = 64  # More parts shrink the one that straddles two chunks, whose data is copied.
 _FAN_IN = 8  # a power of two, so that each merge is a subtree of `merge_tree`
 
 
 def launch(call: Call, map_: Map, is_last: bool, *values: Any) -> Any:
-    """Run a map on the cluster, with the result and the writes of `run_may` on one machine."""
+    """Run a map on the cluster, as `run_may` would. The last map's writes need no backup."""
     call.flush_writes()
     result = _Launch(call, map_, *values).run(is_last)
     call.kept.append(result)
@@ -46,7 +46,7 @@ class _Launch:
         arguments: Sequence[Any],
         used: Sequence[Any],
         parameters: Sequence[int],
-        band: Sequence[tuple[int, int, int]],
+        band: Sequence[tuple[int, int, int]],  # each tile loop's start, step and trip count
     ) -> None:
         self.call, self.map, self.band, self.graph = call, map_, band, Graph()
         self.known = point_intervals(map_.parameters, parameters)
@@ -58,9 +58,9 @@ class _Launch:
         self.check_operands()
         even = self.partition_evenly()
         aligned = self.partition_by_chunks(even)
-        self.tasks = aligned or [[run] for run in even]  # each task's runs of parts
-        # If set, a run merges all its parts, and the tasks' results are merged in groups.
-        self.merges_early = not aligned or map_.is_regroupable
+        self.tasks = aligned or [[run] for run in even]  # each task's runs (ranges) of parts
+        # If false, runs are cut into subtrees of `merge_tree` and merged last, to keep the bits.
+        self.merges_early = not aligned or map_.is_split_invariant
         named = zip(map_.names, arguments, strict=True)
         values = tuple(self.parts if name == map_.mark.parts else value for name, value in named)
         self.arguments = code.dumps(values, self.operand_index)
@@ -103,7 +103,7 @@ class _Launch:
         return known
 
     def partition_evenly(self) -> list[range]:
-        """Return one run for each task. Its length is a power of two, to suit the merge tree."""
+        """Return a run of 2**k parts for each task, to suit `merge_tree`. It may reset `parts`."""
         ends = [self.bounds(range(at, at + 1)) for at in (0, self.parts - 1)]
         everything = self.bounds(range(self.parts))
         wanted, size = min(_TASKS_A_THREAD * self.call.cluster.threads, self.parts), 0
@@ -113,7 +113,7 @@ class _Launch:
                 size += (own := operand.footprint_bytes(everything))
                 wanted = max(wanted, round(own / max(operand.chunk_bytes, _SMALL_BYTES)))
         wanted = max(wanted, math.ceil(size / _TASK_BYTES))
-        if self.map.is_regroupable:
+        if self.map.is_split_invariant:
             self.parts = max(min(wanted, self.tiles), 1)
         length = 1 << max(self.parts // wanted, 1).bit_length() - 1
         return [range(self.parts)[at : at + length] for at in range(0, self.parts, length)]
@@ -121,7 +121,7 @@ class _Launch:
     def partition_by_chunks(self, even: list[range]) -> list[list[range]] | None:
         """Return runs that stay inside the largest array's chunks, or None to keep the even ones.
 
-        A task that needs a halo, or writes in place, copies its chunk however it is aligned.
+        This may reset `parts`. A task with a halo or an in-place write copies its chunk regardless.
         """
         operands = self.operands.values()
         if len(self.band) > 1 or any(o.is_written and o.kind in IN_PLACE for o in operands):
@@ -133,7 +133,7 @@ class _Launch:
         if starts.issuperset(edges):
             return None
         parts = self.parts
-        if self.map.is_regroupable:
+        if self.map.is_split_invariant:
             # Each part clears and merges a partial array, which must be a small share of its work.
             partial_bytes = sum(o.spec.nbytes for o in operands if o.kind not in IN_PLACE)
             each = min(large[0].chunk_bytes // max(16 * partial_bytes, 1), _PARTS_A_CHUNK)
@@ -146,7 +146,7 @@ class _Launch:
         return found
 
     def edges(self, operand: Operand) -> list[Fraction]:
-        """Return where the operand's chunks start, in tiles, if tiles touch successive ranges."""
+        """Return the chunk boundaries, counted in tiles, or [] unless tiles step along an axis."""
         found = [operand.footprint(self.tile_bounds(at, at, range(self.parts))) for at in (1, 2)]
         if self.tiles < 4 or any(len(boxes) != 1 for boxes in found):
             return []

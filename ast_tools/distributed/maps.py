@@ -70,7 +70,7 @@ def find_mapped_loops(function: ir.Function) -> list[ir.Loop]:
 
 
 class Map:
-    """A mapped loop, with the `run_may` call that it became in the finished function."""
+    """A mapped loop, with the `run_may` call that it became in the lowered function."""
 
     def __init__(
         self, function: ir.Function, loop: ir.Loop, call: ast.Call, builder: ModuleBuilder
@@ -96,7 +96,7 @@ class Map:
                 self._add_use(ArrayUse(base.node, accesses), base.type)
         known = footprints.parameters(self.uses)
         self.parameters = {symbol: node for symbol, node in known.items() if self._is_passed(node)}
-        # A guard compares addresses, which mean nothing outside the box of a shifted view.
+        # A guard compares addresses, but most of those in an `ArraySpec.embed` view are invalid.
         self.may_shift = not any(isinstance(s, ir.Guarded) and s.guards for s in ir.walk([loop]))
         self._types: tuple[Any, Any] = (None, None)
 
@@ -105,7 +105,7 @@ class Map:
         return type(item) if item else kinds.DisjointWrites
 
     @property
-    def is_regroupable(self) -> bool:
+    def is_split_invariant(self) -> bool:
         """Whether the result has the same bits for any number of parts."""
         return not any(
             isinstance(item, kinds.WindowReduction) or item.regroups or item.fold.operator == "own"
@@ -150,7 +150,7 @@ class Map:
         ]
 
     def _snapshot(self, argument: ast.expr) -> ast.expr:
-        """Copy a reflected list or set, which Python would see without the kernel's changes."""
+        """Copy a reflected list or set: boxing the original would omit the kernel's changes."""
         types = (self.function.types or {}).get(syntax.key(argument), ())
         is_reflected = any(type_.name.startswith("reflected") for type_ in types)
         return syntax.expression("a.copy()", a=argument) if is_reflected else argument
@@ -187,7 +187,7 @@ class ModuleBuilder:
         return code.Module(rewritten, function.options, rewritten.remaining_locals(self.declared))
 
     def for_workers(self, part: ast.expr, merge: ast.expr | None) -> code.Module:
-        """Build an entry that runs `count` parts from `first` serially. Dask has the threads."""
+        """Build an entry that runs `count` parts from `first` serially, on Dask's thread."""
         function, names = self.finished, Names.anywhere(self.finished)
         shifted, index, first, count, values = map(
             names.new, ("shifted_part", "index", "first", "count", "values")

@@ -1,4 +1,4 @@
-"""These arrays have their full shape, but memory behind only a part of it.
+"""An `ArraySpec` builds arrays that have their full shape, but memory behind only a part of it.
 
 Compiled code therefore sees the lengths and the indices that it would see on one machine.
 """

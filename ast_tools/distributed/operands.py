@@ -31,7 +31,7 @@ class Operand:
         self._sparse = self._is_read = False
 
     def add(self, use: ArrayUse, is_own: bool) -> None:
-        """Add a use. `is_own` says that it is of this array, and not of a container of it."""
+        """Add a use. `is_own` is false if the variable is a container that holds this array."""
         name, kind = syntax.key(use.node), self.map.kind(use)
         if use.writes or not self.is_written:
             self.name, self.kind, self.is_written = name, kind, use.writes
@@ -101,7 +101,7 @@ class Operand:
         ]
 
     def _axes_to_widen(self, given: list[Box]) -> list[int]:
-        """Return the inner axes of which every task touches the same range, of at least 3/4.
+        """Return the inner axes on which all tasks touch one range, at least 3/4 of the axis.
 
         These are widened to the whole axis, because whole rows need no copy.
         """
@@ -133,7 +133,6 @@ class Operand:
         return boxes.shift(box, (side.start for side in self._place or ()))
 
     def add_layer(self, patches: Sequence[Patch], futures: Mapping[Hashable, Any]) -> None:
-        """Add what the tasks wrote to the remote array, as a new layer."""
         assert self.remote is not None
         if patches:
             placed = [Patch(self._to_remote_box(patch.box), patch.block) for patch in patches]

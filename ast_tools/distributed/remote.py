@@ -59,7 +59,7 @@ class RemoteArray:
         self.spec, self.layers, self.source = ArraySpec(shape, np.dtype(dtype)), [layer], source
         self.proxy: np.ndarray = self.spec.reserve()
         self.store: Store | None = None  # if the source is a Zarr array
-        self.is_store_read = False  # by a task, which Dask may run again at any time
+        self.is_store_read = False  # A task reads the store, and Dask may rerun it at any time.
 
     @staticmethod
     def from_block(shape: Shape, dtype: Any, block: Any, source: Any = None) -> RemoteArray:
@@ -82,7 +82,7 @@ class RemoteArray:
         (array,) = dask.optimize(source)
         grid = boxes.grid(array.chunks)
         patches = [Patch(box, TaskOutput((array.name, *at))) for at, box in grid]
-        # Optimising leaves out the futures of a persisted array.
+        # `dask.optimize` drops the futures of a persisted array, so take them from the source.
         tasks = {future.key: future for future in distributed.futures_of(source)}
         tasks.update(array.__dask_graph__())
         return RemoteArray(shape, source.dtype, Layer(patches, tasks), source)
@@ -110,7 +110,7 @@ class RemoteArray:
         return box if boxes.intersect(box, boxes.whole(own.shape)) == box else None
 
     def bounding_box(self, view: np.ndarray) -> Box:
-        """Return a box that contains any non-empty view of the proxy."""
+        """Return a box that contains this non-empty view of the proxy, whatever its strides."""
         spans = [(size - 1) * step for size, step in zip(view.shape, view.strides, strict=True)]
         first = self._position(view.ctypes.data + sum(min(span, 0) for span in spans))
         last = view.ctypes.data + sum(max(span, 0) for span in spans) + view.itemsize - 1
@@ -128,14 +128,13 @@ class RemoteArray:
 
     @property
     def largest_chunk(self) -> int:
-        """The elements in the largest chunk. Tasks of about this size need not join chunks."""
+        """The largest chunk's element count. Tasks of about this size need not join chunks."""
         return max(map(boxes.volume, self._chunks()), default=math.prod(self.spec.shape))
 
     def edges(self, axis: int) -> list[int]:
         return sorted({box[axis].start for box in self._chunks()})
 
     def add_tasks_to(self, graph: Graph) -> None:
-        """Add the tasks that compute this array's patches to the graph."""
         for layer in self.layers:
             graph.tasks.update(layer.tasks)
 

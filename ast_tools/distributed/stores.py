@@ -94,7 +94,7 @@ class Store:
         self.array, self._cluster = array, cluster
 
     def resolve(self, patch: Patch) -> Patch:
-        """Prepare a patch for a task: a checked read by the worker, or else the values."""
+        """Return the patch as a `_CheckedRead` for a worker to do, or with its values read here."""
         if not isinstance(patch.block, Stored):
             return patch
         box = patch.block.box
@@ -166,7 +166,7 @@ class Store:
     ) -> set[Box]:
         """Have the workers write the boxes, and return those whose receipts the client can see.
 
-        A worker writes only if it sees a fresh key from the client, and adds its own as a receipt.
+        A worker writes only if it sees a marker that the client stores, then stores a receipt.
         """
         if (pickled := self._pickled) is None or not self._is_found:
             return set()
@@ -181,7 +181,7 @@ class Store:
             receipts = self._cluster.compute(graph, tasks)
             seen = {name for name in {*receipts} if name and keys.get(name) is not None}
         finally:
-            # What is left is one small folder, which Zarr ignores: no reason to fail the call.
+            # A failed deletion only leaves a small folder that Zarr ignores, so the call goes on.
             with contextlib.suppress(Exception):
                 keys.delete_folder(pickled.folder)
         return {box for box, name in zip(wanted, receipts, strict=True) if name in seen}
@@ -225,7 +225,7 @@ class _CheckedRead:
     pickled: PickledArray
     box: Box
     version: bytes
-    is_by_files: bool  # The version is a digest of the files' stamps, and not of their values.
+    is_by_files: bool  # `version` hashes the files' stamps (`_Keys.stamps`), not their values.
 
     def __getitem__(self, index: Any) -> Any:
         array = pickle.loads(self.pickled.data)

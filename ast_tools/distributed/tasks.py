@@ -27,7 +27,7 @@ class Program:
     module: code.Module  # Its entry takes the first part, a count of parts and their arguments.
     arguments: Any
     merge: str | None
-    partial: Any
+    partial: Any  # the Numba type of a part's result
     helpers: dict[str, bytes]  # digests of the helpers and constants on the client
 
     @cached_property
@@ -128,7 +128,7 @@ def run_parts(job: Job | Hashable, segments: Sequence[Segment], inputs: Inputs) 
         values = code.loads(arguments, arrays)
         try:
             results += [(parts.start, run(parts.start, len(parts), values)) for parts in runs]
-        except Exception as error:  # It travels as a value, so that the earliest part's wins.
+        except Exception as error:  # Return it, so that the merge can pick the earliest error.
             unwritten = (None for _, own in segments for slice_ in own for _ in slice_.written)
             return Report(error=code.dumps(error)), *unwritten
     pickled = [(first, code.dumps(result)) for first, result in results]
@@ -163,7 +163,7 @@ def merge_subtrees(join: Callable[[Any, Any], Any], results: Sequence[tuple[int,
     """Finish `merge_tree`, given the results of its subtrees, each with its first part."""
     if len(results) == 1:
         return results[0][1]
-    # The last join is at the first part whose number has the most factors of two.
+    # The root splits the tree at the subtree whose first part has the most factors of two.
     middle = max(range(1, len(results)), key=lambda at: results[at][0] & -results[at][0])
     return join(merge_subtrees(join, results[:middle]), merge_subtrees(join, results[middle:]))
 

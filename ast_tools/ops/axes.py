@@ -80,7 +80,7 @@ def _per_axis(given: Any, name: str, rank: int) -> tuple[int, ...]:
 def make_axes(sizes: Sequence[int], options: Mapping[str, Any], padding: Any) -> list[Axis]:
     """Check the options, and return an axis for each spatial label, in the order of the labels.
 
-    `options` has the values of the fields of `Axis` from `window` on, under their names in errors.
+    `options` holds `Axis`'s fields in order, from `window` on. Its keys name them in errors.
     """
     axes = list(map(Axis, sizes, *(_per_axis(x, name, len(sizes)) for name, x in options.items())))
     if isinstance(padding, str):

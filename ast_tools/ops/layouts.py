@@ -26,7 +26,7 @@ class Layout:
     @classmethod
     def parse(cls, given: object, role: str, channels: str, optional: str) -> Layout:
         """Parse and check a user's layout, which must have every label in `channels`."""
-        if isinstance(given, str):
+        if isinstance(given, str):  # A suffix, as in "gi" or "0o", is allowed and ignored.
             given = re.findall(r"[g012][io]?|.", given, re.DOTALL)
         if not isinstance(given, Sequence) or not all(isinstance(part, str) for part in given):
             raise TypeError(f"the {role} layout must be a string or a list of labels: {given!r}")
@@ -76,7 +76,7 @@ class Layout:
             raise ValueError(f"{has} has label {label!r}, and {lacks} does not")
 
     def with_group(self, channel: str) -> str:
-        """Return the labels with a `g`. If they have none, it is the major part of `channel`."""
+        """Return the labels with a `g`. If it is absent, split `channel` into `g` and `channel`."""
         return self.labels if "g" in self.labels else self.labels.replace(channel, "g" + channel)
 
 
@@ -119,7 +119,7 @@ def empty_aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 def to_key(option: Any, name: str) -> Any:
-    """Convert an option to a key for the cache of plans, where `1.0` must not pass for `1`."""
+    """Make an option hashable. Reject floats, since `1.0` would find the plan cached for `1`."""
     if option is None or type(option) in (int, str):
         return option
     if isinstance(option, np.ndarray | np.generic):

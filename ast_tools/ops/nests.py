@@ -48,19 +48,19 @@ class Slide:
 
 @dataclass(frozen=True)
 class Nest:
-    """Everything that a compiled nest depends on, except dtypes. No image size is included."""
+    """What the text of a generated loop nest depends on. This is not the compiler's `Nest`."""
 
     kind: str  # "conv", "quantized conv", "max", "min" or "sum"
     input: str
     filter: str  # empty for a pooling
     output: str
     slides: tuple[Slide, ...]
-    constants: tuple[tuple[str, int], ...] = ()  # trip counts, by the label that is reduced over
+    constants: tuple[tuple[str, int], ...] = ()  # literal trip counts of reduction loops, by label
     accumulator: str = "float32"
 
     @property
     def channels(self) -> str:
-        """The labels of a bias."""
+        """The output's channel labels, which also index the bias."""
         return "".join(label for label in "gk" if label in self.output)
 
     @property

@@ -34,7 +34,11 @@ def _copy_rows(
     fill: np.generic,
     copy: np.ndarray,
 ) -> None:
-    """Copy and pad. `depths` and `rows` hold each row's source, or -1. Pixels are `width` long."""
+    """Copy and pad. `depths` and `rows` give each row's source, or -1 for padding.
+
+    A pixel has `width` elements. Each row of `runs` is a number of pixels to copy, their start and
+    step in `copy`, and their start and step in `x`.
+    """
     for plane in range(copy.shape[0]):
         for depth in range(copy.shape[2]):
             for block in range(0, copy.shape[3], _BLOCK):

@@ -35,7 +35,7 @@ class Problem:
     output_dtype: np.dtype
 
 
-class _Piece(NamedTuple):
+class _Piece(NamedTuple):  # one box of the output, which is computed by one call of the kernel
     batch: slice
     copier: Copier | None
     place: tuple[slice, ...]
@@ -98,9 +98,9 @@ class Plan:
         return View.between(labels, "".join(parts), sizes), shape
 
     def _budget(self) -> int:
-        """Return the bytes that a piece may take: 7/8 of the input, filter and output.
+        """Return the bytes that one piece may take: 7/8 of the input, filter and output together.
 
-        With the output and a reordered input and filter, a call stays under twice its arrays.
+        Counting the output and any reordered copies, a call then allocates under twice that total.
         """
         elements = math.prod(self.input_shape) + math.prod(self.filter_shape)
         output = math.prod(self.output_shape) * self.problem.output_dtype.itemsize
@@ -125,7 +125,7 @@ class Plan:
             return None
         parts = self._axis_reads(box)
         lengths = [part.length if self.is_copied else part.axis.size for part in parts]
-        # Joined rows compute extra outputs, whose memory only pieces keep within the budget.
+        # Joined rows need a buffer, and only copied pieces are budgeted. Depth 0 prevents joining.
         depth = self.depth if self.is_copied else 0
         return build_tables(parts, lengths, [*map(len, box[1:])], depth)
 

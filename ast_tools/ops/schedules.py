@@ -20,10 +20,10 @@ from ast_tools.ops.layouts import SPATIAL
 from ast_tools.ops.nests import Nest, Slide, loop_of
 from ast_tools.steps import Request
 
-_CHANNELS_WORTH_TUNING = 32  # with fewer, all windows share one nest that is quick to compile
+_CHANNELS_WORTH_TUNING = 32  # If g * c * k is less, all window sizes share one cheap nest.
 _CHANNELS_WORTH_VECTORIZING = 8
 _SIDES = {1: 3072, 2: 40, 3: 28}  # each side of a typical output, by its number of axes
-_JOINED_ROWS = {"0": 2, "1": 768}  # trip counts where rows may be joined (see `tables`)
+_JOINED_ROWS = {"0": 2, "1": 768}  # typical trip counts if rows may be joined (`Tables.steps`)
 _LONGEST_CONSTANT_LOOP = 9
 _WIDEST_PLAIN_DILATION = 4  # beyond it, the border of a padded copy can dwarf the image
 

@@ -22,14 +22,14 @@ class Tables(NamedTuple):
     rows: np.ndarray
     taps: np.ndarray
     length: int  # of a row of outputs
-    # If all rows are joined into one, the strides of the wanted outputs in it, by axis.
+    # Short rows may run as one long row, gaps included. These are then the outputs' strides in it.
     steps: tuple[int, ...] = ()
 
 
 def build_tables(
     reads: Sequence[AxisReads], lengths: Sequence[int], outputs: Sequence[int], depth: int
 ) -> Tables:
-    """`lengths` holds the stored length of each axis's rows. An output sums `depth` products."""
+    """Build tables for rows stored with these `lengths`. Each output sums `depth` products."""
     taps, steps, pitch = list[np.ndarray](), list[int](), 1
     for at in reversed(range(len(reads))):
         part, is_last = reads[at], at == len(reads) - 1

@@ -31,7 +31,6 @@ class Application:
         return cls(given, definition)
 
     def initial_state(self, added: SymbolTable | None, debug: bool) -> tuple[SymbolTable, Metadata]:
-        """Return the symbol table and the metadata for the first pass."""
         source, env = self.definition.source, self.definition.symbol_table()
         if added is not None:
             env.locals.update(added.locals)

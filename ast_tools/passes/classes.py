@@ -100,7 +100,7 @@ class _ModuleAlias(ModuleType):
 def register_source(cls: type, builder: Builder, text: str) -> None:
     """Make `inspect.getsource(cls)` return the rewritten text."""
     scope = builder.definition.globals
-    # Pickles work because importing "user.rewritten_..." first imports "user", which runs this.
+    # Unpickling finds the alias: it first imports the user's module, which runs this function.
     module_name = str(scope.get("__name__")).replace("__mp_main__", "__main__")
     name = f"{module_name}.rewritten_{files.digest(cls.__qualname__, text)}"
     alias = sys.modules[name] = _ModuleAlias(name, builder.filename, scope)

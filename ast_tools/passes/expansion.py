@@ -39,7 +39,7 @@ class _Use:
     call: ast.expr
     variables: Variables
     enclosing: frozenset[str]  # the targets of the enclosing loops
-    ended_block: Sequence[ast.stmt]  # the block whose last statement this is, or else empty
+    ended_block: Sequence[ast.stmt]  # the block that `statement` ends, or () if it is not last
 
 
 def expand_macros(tree: Any, env: SymbolTable, wanted: Sequence[object]) -> Any:
@@ -114,7 +114,7 @@ class _Round:
         return None
 
     def resolve_macro(self, node: ast.AST, variables: Variables) -> object:
-        """Return the macro that a header calls, or None. Other callees stay unresolved."""
+        """Return the macro that a header calls, or None. Bind the callee's name only to a macro."""
         call = node.iter if isinstance(node, ast.For) else None
         call = node.test if isinstance(node, ast.If) else call
         if not isinstance(call, ast.Call):
@@ -212,7 +212,7 @@ def _batch_items(loop: ir.ForEach, factor: int, names: Names) -> ir.Block:
     if any(isinstance(node, ast.NamedExpr) for node in ast.walk(items)):
         temporary = syntax.name(names.new(f"{loop.name}_source"))
         before, items = (ir.assign(temporary, items),), temporary
-    # Unlike some iterators, a generator stays exhausted, and can be looped over again.
+    # Wrap the items in a generator, which unlike some iterators has `__iter__` and stays exhausted.
     item = syntax.name("item")
     source = ast.GeneratorExp(item, [ast.comprehension(syntax.as_store(item), items, [], 0)])
     setup, loops = batches.unroll_iterator(loop, factor, source, names)

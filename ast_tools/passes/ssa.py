@@ -23,7 +23,7 @@ from ast_tools.passes.ssa_runtime import HELPERS, UPDATES
 from ast_tools.passes.ssa_scopes import Place, ScopeAnalysis, target_parts
 from ast_tools.stack import SymbolTable
 
-Guard = tuple[tuple[str, bool], ...]  # a path's condition variables, each with its required value
+Guard = tuple[tuple[str, bool], ...]  # a path predicate: condition variables and required values
 _Renames = dict[cst.CSTNode, cst.Name]
 
 _MAX_SELECT_CHAIN = 16  # LibCST and Python's parser recurse, so a longer chain takes several lines.
@@ -92,9 +92,9 @@ class _Flattener:
         self.comments: list[cst.EmptyLine] = []  # waiting to go above the next line
         self.exits: list[tuple[_Path, cst.BaseExpression | None]] = []
         self.loaded: dict[Place, str] = {}  # variables that equal an attribute's stored value
-        self.latest: dict[str, str] = {}  # for the objects in places, which have only one version
-        self.table: dict[int, dict[str, str]] = {}
-        self.unbound = ""
+        self.latest: dict[str, str] = {}  # the last version of each name; a place's owner has one
+        self.table: dict[int, dict[str, str]] = {}  # the versions in force, by source line
+        self.unbound = ""  # the message for the latest read of an unassigned variable
 
     def flatten(self) -> cst.FunctionDef:
         function = self.analysis.function
@@ -176,7 +176,7 @@ class _Flattener:
         test = self.rename(node.test, self.rename_reads(node.test, path))
         is_negation = isinstance(getattr(node.test, "operator", None), cst.Not)
         if not (isinstance(node.test, cst.Comparison) or is_negation):
-            # The condition is tested again later, when a container may have changed or be absent.
+            # Phis test the condition later, when a container may have changed or been skipped.
             if self.effects.may_mutate or self.add_guard(test, node.test, path) is not test:
                 test = self.call("freeze", test)
         condition = self.define("_cond", self.add_guard(test, node.test, path))
@@ -297,7 +297,7 @@ class _Flattener:
 
     def emit_flag(self, helper: str, *arguments: str) -> str:
         """Emit a path flag, computed by `helper`. The line is dropped later if nothing reads it."""
-        comments, self.comments = self.comments, []  # Save them for a line that is never dropped.
+        comments, self.comments = self.comments, []  # A dropped line would lose its comments.
         name = self.define(REACHED, self.call(helper, *map(cst.Name, arguments)))
         self.flag_lines.add(self.lines[-1])
         self.comments = comments

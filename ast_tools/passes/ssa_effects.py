@@ -100,8 +100,8 @@ class Effects:
         if isinstance(callee, FunctionType):  # A function of plain arithmetic is harmless.
             operations = dis.get_instructions(callee)
             return not all(
-                step.opname.startswith(_PLAIN_OPERATIONS) or step.argrepr in ("+", "-", "*")
-                for step in operations
+                op.opname.startswith(_PLAIN_OPERATIONS) or op.argrepr in ("+", "-", "*")
+                for op in operations
             )
         if callee is min or callee is max:  # Given one argument, they may drain an iterator.
             return len(node.args) < 2
@@ -124,7 +124,7 @@ class Effects:
         return False
 
     def is_type_test(self, test: cst.CSTNode) -> bool:
-        """Return whether a test may keep values of another type, like `None`, out of a branch."""
+        """Return whether a test checks a type or `None`, so that its branch may fail without it."""
         return any(
             isinstance(node, cst.Is | cst.IsNot)
             or isinstance(node, cst.Call)

@@ -41,7 +41,7 @@ def _is_array(type_: Any) -> bool:
 
 
 def _is_undecided(reached: Any) -> bool:
-    """Return whether a path flag is undecided: a float after a test on an array, not a boolean."""
+    """Return whether a path flag is undecided. Flags are booleans, but floats after array tests."""
     return isinstance(reached, types.Float)
 
 
@@ -77,8 +77,6 @@ def _overload_update(name: str) -> Callable[..., Any]:
 
 @functools.cache
 def type_of(name: str) -> Any:
-    """Return Numba's type for the helper of this name."""
-
     def stub(*values: Any) -> None:
         pass
 

@@ -56,7 +56,7 @@ class SkippedObject:
 
 
 def _truth(test: Any) -> bool | None:
-    """Return the truth value of `test`, or None if it stands for many values."""
+    """Return the truth value of `test`, or None if it has none, as with an array or a wire."""
     if isinstance(test, np.ndarray) and test.size != 1:
         return None
     has_operators = any(hasattr(type(test), name) for name in ("__invert__", "__and__", "__add__"))
@@ -88,7 +88,7 @@ class Freeze(_Helper):
         if isinstance(test, np.ndarray):
             return test.copy() if test.size == 1 else test
         if hasattr(type(test), "__invert__") or not _has_own_truth(test):
-            return test  # A `phi` may need the bit type itself.
+            return test  # A hardware bit or the like stays as it is, since a `phi` may need it.
         return test if (truth := _truth(test)) is None else truth
 
 

@@ -141,7 +141,7 @@ class ScopeAnalysis:
         return callee in self.names and getattr(callee, "value", None) == name
 
     def may_alias(self, node: cst.CSTNode, place: Place) -> bool:
-        """Return whether `node` could reach the attribute other than by writing `name.attr`."""
+        """Return whether `node` could reach the attribute by any spelling but `name.attr`."""
         if isinstance(node, cst.Attribute):
             return node.attr.value == place[1] and self.place_of(node) != place
         if node not in self.names or getattr(node, "value", None) not in (place[0], "super"):

@@ -29,7 +29,7 @@ class apply_passes:
 
     `env` adds to the names that the definition can see. The new text is kept in memory, and in the
     folder `path` if that is given, as `file_name`. `metadata_attr` names an attribute of the result
-    that receives the metadata. `debug` records the original file and lines there.
+    that receives the metadata. `debug` records the original file and lines in the metadata.
 
     A subclass may override any method. After a call, `i_tree` and `f_tree` are the trees before and
     after the passes, and `metadata` is what they left.
@@ -47,9 +47,9 @@ class apply_passes:
         if not isinstance(passes, Iterable):
             raise TypeError("apply_passes needs a list first, as in apply_passes([loop_unroll()])")
         self.passes = list(passes)
-        for step in self.passes:
-            if isinstance(step, type) or not (hasattr(step, "rewrite") or callable(step)):
-                raise TypeError(f"a pass is an instance of Pass, such as if_inline(), not {step!r}")
+        for each in self.passes:
+            if isinstance(each, type) or not (hasattr(each, "rewrite") or callable(each)):
+                raise TypeError(f"a pass is an instance of Pass, such as if_inline(), not {each!r}")
         if env is not None and not isinstance(env, SymbolTable):
             raise TypeError(f"env must be a SymbolTable(locals, globals), not {type(env).__name__}")
         self.env = SymbolTable({}, {}) if env is None else env
@@ -68,11 +68,11 @@ class apply_passes:
     def do_passes(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:
         """Run the list of passes."""
         state = tree, env, metadata
-        for step in self.passes:
-            rewrite = getattr(step, "rewrite", None)
-            only_rewrites = rewrite and not isinstance(step, Pass)
-            result = step.rewrite(*state) if only_rewrites else step(state)
-            state = _check_result(result, rewrite or step)
+        for each in self.passes:
+            rewrite = getattr(each, "rewrite", None)
+            only_rewrites = rewrite and not isinstance(each, Pass)
+            result = each.rewrite(*state) if only_rewrites else each(state)
+            state = _check_result(result, rewrite or each)
         return state
 
     def epilogue(self, tree: Any, env: SymbolTable, metadata: Metadata) -> PASS_ARGS_T:

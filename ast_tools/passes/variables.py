@@ -45,7 +45,7 @@ def identifiers(tree: ast.AST) -> tuple[set[str], set[str]]:
 
 
 def first_free(prefix: str, is_taken: Callable[[str], bool], bare: bool = True) -> str:
-    """Return the first free name of `prefix` (only if `bare`), `prefix0`, `prefix1` and so on."""
+    """Return the first of `prefix` (only if `bare`), `prefix0`, `prefix1`, ... that is free."""
     counted = (f"{prefix}{count}" for count in itertools.count())
     return next(itertools.filterfalse(is_taken, itertools.chain([prefix] if bare else [], counted)))
 

@@ -43,7 +43,7 @@ def functions_in(given: Any) -> Iterator[FunctionType]:
 
 
 def is_method_of(function: FunctionType, owner: str) -> bool:
-    """Return whether the function was written in class `owner`, and is not just named after it."""
+    """Return whether the function is a method of `owner`, and not a wrapper with a copied name."""
     path = function.__qualname__.split(".")
     return path[-2:] == [owner, function.__code__.co_name]
 

@@ -13,9 +13,9 @@ from ast_tools.stack import SymbolTable
 
 
 class Expander(cst.CSTTransformer):
-    """A transformer that runs the pass `step` over the whole tree that it visits."""
+    """A transformer that runs `macro_pass` over the whole tree that it visits."""
 
-    step: Pass
+    macro_pass: Pass
 
     def __init__(self, env: Mapping[str, Any]) -> None:
         self.env = env
@@ -25,7 +25,7 @@ class Expander(cst.CSTTransformer):
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         env = self.env if isinstance(self.env, SymbolTable) else SymbolTable({}, dict(self.env))
-        tree, env, _ = self.step.rewrite(updated_node, env, {})
+        tree, env, _ = self.macro_pass.rewrite(updated_node, env, {})
         if env is not self.env and env.locals:
             raise UnsupportedError(
                 f"{next(iter(env.locals.values()))!r} cannot be written as a constant",

@@ -16,7 +16,7 @@ __all__ = ["Inliner", "inline_ifs"]
 class Inliner(Expander):
     """A transformer that keeps the chosen branch of `if inline(condition)`, evaluated in `env`."""
 
-    step = if_inline()
+    macro_pass = if_inline()
 
 
 def inline_ifs(tree: cst.CSTNode, env: Mapping[str, Any]) -> Any:

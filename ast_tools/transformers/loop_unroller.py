@@ -16,7 +16,7 @@ __all__ = ["Unroller", "unroll_for_loops"]
 class Unroller(Expander):
     """A transformer that expands `for i in unroll(iterable)`, evaluated in `env`."""
 
-    step = loop_unroll()
+    macro_pass = loop_unroll()
 
 
 def unroll_for_loops(tree: cst.CSTNode, env: Mapping[str, Any]) -> Any:

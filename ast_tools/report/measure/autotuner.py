@@ -44,8 +44,8 @@ def tune(
 ) -> Kernel[P, R]:
     """Time schedules on copies of these arguments, and return the fastest as a kernel.
 
-    It has the bits of `optimize`, and its decorators are printed to paste. No candidate is started
-    that would not end within `seconds`. The cache remembers the choice for these shapes.
+    Its results equal `optimize`'s bit for bit, and its decorators are printed for you to paste. No
+    candidate starts unless it should end within `seconds`. The choice is cached for these shapes.
     """
     if isinstance(seconds, bool) or not isinstance(seconds, Real):
         raise TypeError(f"seconds must be a number, not {seconds!r}")

@@ -26,7 +26,7 @@ from ast_tools.runtime.native import pool
 Function = Callable[..., Any]
 
 INTERPRETER_SECONDS = 3.0  # the limit on one call in CPython, which tracing slows further
-_INTERPRETER_FACTOR = 100  # CPython seldom runs a loop less than this many times slower.
+_INTERPRETER_FACTOR = 100  # CPython is usually at least this many times slower than `njit`.
 
 
 def compare(
@@ -146,13 +146,13 @@ class _Trial:
 
     def find_differences(self, got: _Outcome, typed: bool) -> list[Difference]:
         pairs = [(name, value, self.want.arguments[name]) for name, value in got.arguments.items()]
-        if typed or self.want.result is not None:  # NumPy's functions return their `out`.
+        if typed or self.want.result is not None:  # NumPy's `out=` returns it; a kernel, None.
             pairs.insert(0, ("result", got.result, self.want.result))
         return [d for name, a, b in pairs for d in find_differences(a, b, name, typed)]
 
     def classify(self, name: str, function: Function, got: _Outcome) -> Row:
-        """Classify an answer. A rewrite must be exact unless it may regroup; others, close."""
-        self.to_time[name] = function
+        """Classify an answer. A rewrite that cannot regroup must be exact. Others must be close."""
+        self.to_time[name] = function  # Any contender that gave an answer gets timed.
         if not self.is_repeatable:
             return Row(name, "unchecked")
         is_rewrite = isinstance(function, Kernel) and function.py_func is self.kernel.py_func
@@ -179,7 +179,7 @@ class _Trial:
         row = self.classify(name, function, got)
         if isinstance(function, Kernel):
             seconds, cached = function._dispatcher.compile_time(self.args, self.kwargs)
-            if seconds is not None:  # The result of `njit` is timed as Numba's dispatchers are.
+            if seconds is not None:  # Our `njit` records no time, so it is measured below.
                 return replace(row, compile_seconds=seconds, cached=cached)
         if len(getattr(function, "signatures", ())) > compiled:
             seconds = got.seconds - self.run(function).seconds

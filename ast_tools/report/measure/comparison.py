@@ -39,7 +39,7 @@ class Row:
     spread: float | None = None  # half the interquartile range, over the median
     speedup: float | None = None  # over `njit`
     compile_seconds: float | None = None
-    cached: bool = False  # `compile_seconds` is the time to load it from the disk cache
+    cached: bool = False  # If set, `compile_seconds` is the time to load from the disk cache.
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +72,7 @@ class Comparison:
         return {**dataclasses.asdict(self), **plain}
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
-        """Draw each contender's speed over that of `njit`, and the kernel's on fewer threads."""
+        """Draw each contender's speed-up over `njit`, and also the kernel's on fewer threads."""
         return _plot_speeds(self, ax)
 
     def _table(self) -> list[tuple[str, ...]]:

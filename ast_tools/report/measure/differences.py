@@ -18,7 +18,7 @@ _SEQUENCES = (tuple, list, List)
 
 @dataclass(frozen=True)
 class Difference:
-    """`error` is relative to the largest magnitude, and is given for floats that are close."""
+    """One mismatch. `error` is set only for close floats, and is relative to the largest value."""
 
     text: str
     error: float | None = None

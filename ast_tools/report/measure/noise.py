@@ -10,7 +10,7 @@ from pathlib import Path
 
 PATIENCE_SECONDS = 1.0  # Intel's and LLVM's OpenMP spin for 0.2 s, and OpenBLAS for about 0.1 s.
 _POLL_SECONDS = 0.02  # A running thread's CPU time may be counted only every 10 ms.
-_IDLE = 0.1  # of one core
+_IDLE = 0.1  # Other threads count as idle while they use less than this share of a core.
 _CROWDED = 0.1  # the seconds that threads may wait for a core, in each second of timing
 
 
@@ -63,5 +63,4 @@ def _run_queue_seconds() -> dict[str, float]:
 
 
 def _is_loaded() -> bool:
-    """Return whether the load average exceeds the number of cores."""
     return os.getloadavg()[0] > (os.cpu_count() or 1) + 0.5

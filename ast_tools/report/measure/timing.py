@@ -18,8 +18,8 @@ from ast_tools.backend import origins
 from ast_tools.report.measure import noise
 from ast_tools.report.views.copies import Copies
 
-SECONDS_EACH = 0.25  # spent on timing one contender, unless the fewest samples take longer
-_TURNS = 4  # for each contender, unless fewer have used up its time
+SECONDS_EACH = 0.25  # the time for one contender, unless `_FEWEST_TURNS` take longer
+_TURNS = 4  # A contender gets this many turns, or fewer if they use up its time.
 _FEWEST_TURNS = 3
 _STEADY = 1.25  # A steady contender's median turn takes at most this many times its best.
 _SAMPLE_SECONDS = 0.005  # Quicker calls are timed in batches.
@@ -32,7 +32,7 @@ class Runner:
 
     function: Callable[..., Any]
     threads: int
-    turns: list[list[float]] = field(default_factory=list)  # each turn's seconds for a call
+    turns: list[list[float]] = field(default_factory=list)  # each turn's samples, in seconds a call
     calls: int = 1  # the number of calls in one sample
     spent: float = 0.0
 
@@ -107,7 +107,7 @@ class Timer:
 
 @contextlib.contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function that draws a bar. A drawing thread would disturb the samples."""
+    """Yield a function that redraws a bar. It uses no thread, as one would disturb the timing."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -129,7 +129,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
 
 
 class TooSlow(BaseException):
-    """Raised by `time_limit`. It is no `Exception`, which the interrupted code might catch."""
+    """Raised by `time_limit`. The interrupted code's `except Exception` must not catch it."""
 
 
 @contextlib.contextmanager

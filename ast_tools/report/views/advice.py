@@ -1,6 +1,6 @@
 """`suggest` finds the one change that would help most, which is the last line of `explain()`.
 
-A change that would give a loop threads is tried first, so a suggestion is known to apply.
+Before it suggests threads for a loop, it applies `tile_map` to check that they are legal.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ def suggest(chosen: Specialisation, scalar_math: Sequence[NeedsVectorMath]) -> s
 
 
 def _suggest_threads(chosen: Specialisation) -> Iterator[Suggestion]:
-    """Yield a suggestion for each nest that has no threads, the deepest nest first."""
+    """Yield a suggestion for each nest that has no threads, those with most loops first."""
     threaded = [x.place for x in select(chosen.rewritten.decisions, Parallelized)]
     if any(place.kind == "sections" for place in threaded):
         return

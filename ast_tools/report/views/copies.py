@@ -39,7 +39,7 @@ class Copies:
 
     def __init__(self, args: Args, kwargs: Kwargs) -> None:
         self._given = tuple(args), dict(kwargs)
-        self.has_objects = False  # mutable ones, other than arrays
+        self.has_objects = False  # whether any argument holds a mutable object other than an array
         arrays: list[np.ndarray] = []
 
         def collect(array: np.ndarray) -> np.ndarray:
@@ -52,7 +52,7 @@ class Copies:
         self.renew()
 
     def renew(self) -> None:
-        """Copy the lists, signals and other objects again, round the same copies of the arrays."""
+        """Copy the lists, signals and other objects afresh, but reuse the copies of the arrays."""
         self.args, self.kwargs = self._copy_arguments(lambda array: self._views[_identity(array)])
 
     def changed(self) -> set[int]:

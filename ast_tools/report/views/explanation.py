@@ -47,7 +47,7 @@ _PLAIN = ("", "inherit")
 @dataclass(frozen=True)
 class _Group:
     heading: str
-    rows: list[tuple[str, str]]  # a topic or a place, and a sentence
+    rows: list[tuple[str, str]]  # a label (a topic, or a loop and its line), and a sentence
 
 
 class Explanation(View):

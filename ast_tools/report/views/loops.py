@@ -42,8 +42,8 @@ class Loop:
     parent: str | None
     depth: int
     bounds: tuple[str, ...]  # the start, stop and step, or what it iterates over, as source
-    trips: int | None  # at most, with these arguments, or None if data decides
-    accesses: tuple[Walk, ...]  # those of the loops inside it too
+    trips: int | None  # the most iterations with these arguments, or None if that depends on data
+    accesses: tuple[Walk, ...]  # including the accesses in inner loops
     carries: Mapping[str, str | None]  # each loop-carried variable, and its reduction operator
     independent: bool  # its iterations can run in any order, with the same bits
 
@@ -53,7 +53,7 @@ def describe_loops(chosen: Specialisation, args: Args, kwargs: Kwargs) -> tuple[
 
 
 def bind_copies(chosen: Specialisation, args: Args, kwargs: Kwargs) -> dict[str, Any]:
-    """Bind copies of the arguments by name. Evaluating a loop bound runs the user's code."""
+    """Bind copies of the arguments by name, since evaluating a loop bound may write to them."""
     copies = Copies(args, kwargs)
     signature = inspect.signature(chosen.captured.function, follow_wrapped=False)
     call = signature.bind(*copies.args, **copies.kwargs)
@@ -63,11 +63,11 @@ def bind_copies(chosen: Specialisation, args: Args, kwargs: Kwargs) -> dict[str,
 
 def loops_of(function: ir.Function, arguments: Mapping[str, Any]) -> tuple[Loop, ...]:
     """Describe the function's loops, in source order."""
-    nests = (_Nest(function, root, arguments) for root in threads.roots(function))
+    nests = (_NestReport(function, root, arguments) for root in threads.roots(function))
     return tuple(nest.describe(loop) for nest in nests for loop in ir.loops([nest.root]))
 
 
-class _Nest:
+class _NestReport:
     def __init__(self, function: ir.Function, root: ir.For, arguments: Mapping[str, Any]) -> None:
         self.function, self.root, self.name = function, root, PartialSchedule(function).name
         self.values, self.effects = Values(function, root, arguments), effects_of(function, [root])

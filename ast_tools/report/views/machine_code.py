@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _METADATA = re.compile(r"^!(\d+) = (?:distinct )?!(DILocation|DISubprogram|DIFile)\((.*)\)$", re.M)
 _INSTRUCTION = re.compile(r"^  (?:%\S+ = )?(?:tail )?(\w+) (.*), !dbg !(\d+)", re.M)
 _VECTOR = re.compile(r"<(?:vscale x )?(\d+) x (\w+)>")
-# Other opcodes only rearrange lanes, and are often hoisted out of the loop that they came from.
+# Only these opcodes count as vector work. Others, such as shuffles, are often hoisted out of loops.
 _MEMORY = ("load", "store")
 _ARITHMETIC = "add sub mul and or xor shl lshr ashr icmp fadd fsub fmul fdiv fneg fcmp call".split()
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
@@ -35,7 +35,7 @@ class _Instruction:
 
 
 def inspect_loops(chosen: Specialisation) -> list[Compiled]:
-    """Describe the machine code of each source loop that is innermost or has its own vectors."""
+    """Describe the machine code of each source loop that is innermost or holds vector code."""
     if chosen.arguments is None or chosen.is_interpreted or not chosen.rewritten.decorator:
         return []
     owners, innermost = _map_lines_to_loops(chosen)
@@ -89,7 +89,7 @@ def _parse_instructions(llvm: str, filename: str) -> Iterator[_Instruction]:
 
     def is_ours(location: dict[str, str]) -> bool:
         file = nodes.get(nodes.get(location["scope"], {}).get("file", ""), {})
-        # LLVM escapes what is not ASCII, and every rewritten module's name starts alike.
+        # Compare only the prefix that all rewritten modules share: LLVM escapes non-ASCII names.
         return file.get("filename", "")[1:].startswith(filename.partition(" ")[0])
 
     for opcode, text, number in _INSTRUCTION.findall(llvm):

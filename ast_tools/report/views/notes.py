@@ -24,7 +24,7 @@ class Note:
     line: int
     topic: Topic
     text: str
-    brief: str = ""  # a few words for the opening lines, such as "on threads"
+    brief: str = ""  # a summary in a few words, such as "on threads"
 
 
 @dataclass(frozen=True)

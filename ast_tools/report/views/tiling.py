@@ -41,7 +41,7 @@ class Tiling:
     name: str
     axes: tuple[str, ...]  # the loops: rows then columns, or only columns
     tiles: list[Outline]
-    arrows: list[tuple[int, int]]  # pairs of indices in `tiles`, without the implied arrows
+    arrows: list[tuple[int, int]]  # dependences, as indices in `tiles`, less the transitive ones
     is_split: bool
     is_cropped: bool
     remarks: list[str]
@@ -71,7 +71,7 @@ def _axis_name(loop: ir.For) -> str:
 
 
 def _find_chain(function: ir.Function, name: str | None) -> list[ir.Loop]:
-    """Return the nested loops from the outermost down to the second that is no tile loop."""
+    """Return the loops to draw, outermost first: the tile loops, and up to two other loops."""
     every_loop = ir.loops(function.body)
     if name is None:
         root = next(filter(_is_tile_loop, every_loop), next(iter(every_loop), None))
@@ -107,7 +107,7 @@ class _IterationSpace:
         self.axes = {_axis_name(loop): level for loop, level in pairs if not _is_tile_loop(loop)}
         # If tiles are nested, the largest are drawn.
         outer = {_axis_name(x): level for x, level in reversed(pairs) if _is_tile_loop(x)}
-        self.keys = [outer[stem] for stem in self.axes if stem in outer]
+        self.keys = [outer[stem] for stem in self.axes if stem in outer]  # These identify a tile.
         self.is_split, self.is_cropped = bool(self.keys), False
         self.keys = self.keys or list(self.axes.values())
         self.remarks: list[str] = []
@@ -143,7 +143,7 @@ class _IterationSpace:
         level = levels[0]
         bounds = level.start, level.stop, level.step
         indices = range(*(int(evaluate_affine(x, known)) for x in bounds))
-        chosen: Sequence[int] = indices[:1]  # tiles of a loop that is not drawn
+        chosen: Sequence[int] = indices[:1]  # A loop that is not drawn stays at its first index.
         if level in self.keys:
             chosen = indices[: _MOST_TILES[len(self.keys)]]
             self.is_cropped |= len(chosen) < len(indices)
@@ -225,7 +225,7 @@ class _IterationSpace:
 
 
 def _drop_implied(waits: np.ndarray) -> list[tuple[int, int]]:
-    """Return the transitive reduction, or every edge if inner tiles wait for each other."""
+    """Return the transitive reduction, or every edge if the dependences form a cycle."""
     reach = waits.copy()
     for middle in range(len(reach)):
         reach |= reach[:, middle, None] & reach[middle]

@@ -13,7 +13,6 @@ import os
 import pickle
 import re
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -125,14 +124,12 @@ def _read_file(path: Path) -> bytes | None:
 def _write_file(path: Path, data: bytes) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, temporary = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
+        temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
         try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(_checksum(path, data) + data)
-            os.chmod(temporary, 0o644)  # The folder's own mode decides who shares it.
-            os.replace(temporary, path)
+            temporary.write_bytes(_checksum(path, data) + data)
+            temporary.replace(path)
         finally:
-            Path(temporary).unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
         if _OURS.fullmatch(path.name):
             _evict()
 

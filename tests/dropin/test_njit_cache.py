@@ -1,5 +1,6 @@
 """`cache=True` keeps entries where Numba would, and renews them when Numba would."""
 
+import os
 import pickle
 from pathlib import Path
 
@@ -180,3 +181,13 @@ def test_new_pickles_name_only_what_released_ones_do(load_module):
     data = pickle.dumps([njit(math="vector")(function), jit(function)])
     assert b"ast_tools.jitted" in data and b"ast_tools.dropin" not in data
     assert b"honours_prange" not in data and isinstance(pickle.loads(data)[0], ast_tools.Kernel)
+
+
+def test_an_entry_is_as_private_as_the_umask_asks(load_module):
+    function = load_module(MODULE.format(factor=2)).make()
+    usual = os.umask(0o077)
+    try:
+        assert function(3) == 6
+    finally:
+        os.umask(usual)
+    assert [path.stat().st_mode & 0o777 for path in entries(function)] == [0o600]

@@ -63,7 +63,7 @@ def find_tiling(chosen: Specialisation, args: Args, kwargs: Kwargs, loop: str | 
 
 
 def _is_tile_loop(loop: ir.For) -> bool:
-    return loop.span is not None and "_outer" in loop.name and loop.name not in loop.span.text
+    return loop.role == "tiles"
 
 
 def _axis_name(loop: ir.For) -> str:

@@ -13,11 +13,7 @@ from collections.abc import Sequence
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import counters
-from ast_tools.compiler.analysis.cost.work import (
-    CALL_OPERATIONS,
-    count_operations,
-    scalar_operations,
-)
+from ast_tools.compiler.analysis.cost.work import CALL_OPERATIONS, scalar_operations
 from ast_tools.compiler.edits import pivots, searches
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering import reductions
@@ -36,6 +32,7 @@ from ast_tools.numba_api.threads import capacity
 _FILTER_LANES = 32  # All the lanes share one test of how many elements are kept.
 _PAIR_LANES = 8  # This fixes how floats are grouped, so it must not depend on the machine.
 _PAIR_ROWS = 64
+_INNER_REPEATS = 8  # A loop inside a scan is assumed to run its body this many more times.
 _MAX_ROWS = 8  # A wavefront over more rows of a table could crowd one cache set.
 _MAX_SCATTERED = 4  # the most tables in which each lane of a wavefront accesses its own row
 
@@ -197,12 +194,17 @@ def is_scan_profitable(function: ir.Function, maps: Sequence[ir.Loop]) -> bool:
     plain = folds.keys() >= flow.assigned(loop.body) & flow.live_after(function, loop)
     indices = (n.slice for n in ir.nodes(loop.body) if isinstance(n, ast.Subscript))
     gathers = any(isinstance(part, ast.Subscript) for index in indices for part in ast.walk(index))
-    priced = [node for node in ir.nodes(loop.body) if scalar_operations(node)]
-    is_short = len(priced) < CALL_OPERATIONS and not any(map(is_slow, priced))
-    light = is_short and not (others or gathers or passes[1:])
+    light = not (others or gathers or passes[1:]) and _count_operations(loop) < CALL_OPERATIONS
     return plain and light and all(fold.is_exact or fold.regroups for fold in folds.values())
 
 
 def _count_operations(loop: ir.For) -> int:
-    """Count the operations in one iteration of the loop inside a tile."""
-    return count_operations(next(x for x in ir.loops([loop]) if x.role != "tiles").body)
+    """Count the operations in one iteration of the loop inside a tile.
+
+    A cast or a `sqrt` counts as one operation, and not as a call. The count decides whether a float
+    scan is regrouped, so a change to these prices changes results.
+    """
+    body = next(x for x in ir.loops([loop]) if x.role != "tiles").body
+    repeated = [node for inner in ir.loops(body) for node in ir.nodes(inner.body)]
+    priced = filter(scalar_operations, [*ir.nodes(body), *repeated * _INNER_REPEATS])
+    return sum(CALL_OPERATIONS if is_slow(node) else 1 for node in priced)

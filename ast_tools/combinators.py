@@ -65,7 +65,7 @@ class Reduce(_Folding):
 
 @dataclass(frozen=True, repr=False)
 class Overlap(_Folding):
-    """Like `Reduce`, but tiles write their middle in place and only boundaries are merged."""
+    """Like `Reduce`, but each part updates its interior in place, and merges only boundaries."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _WRITES = "_ast_tools_writes"
-_MAX_ARGUMENTS = 256
+_MAX_ARGUMENTS = 256  # A written `*args` stands for every position up to this.
 
 
 def effects(writes: Iterable[str | int] = ()) -> Callable[[T], T]:
-    """Declare that a helper writes these parameters and nothing else, if analysis cannot read it.
+    """Declare that a helper, which analysis cannot read, writes these parameters and nothing else.
 
     The helper may read any argument, and may run on several threads at once. `writes` holds names,
-    or positions for a function without names, as one from `ctypes`. Nothing checks the claim.
+    or positions where parameters have no names, as under `ctypes`. Nothing checks the claim.
     """
     given = (writes,) if isinstance(writes, str) else writes
     if not isinstance(given, Iterable):
@@ -31,7 +31,7 @@ def effects(writes: Iterable[str | int] = ()) -> Callable[[T], T]:
         if not can_declare(helper):
             raise TypeError(f"effects goes on a function of your own, not on {helper!r}")
         for place in wanted:
-            _slots(helper, place)
+            _slots(helper, place)  # This raises if the helper has no such parameter.
         vars(helper)[_WRITES] = wanted  # Decorators above this one copy it.
         return helper
 

@@ -68,7 +68,7 @@ def _split_first_argument(first: Any, declared: Any) -> tuple[Any, dict[str, Any
 
 
 def _is_signature(value: object) -> bool:
-    """Accept one signature or a list. A loop's name or a list of sizes is a misplaced argument."""
+    """Whether this is a signature or a list of them, and not a loop's name or a list of sizes."""
     if isinstance(value, str):
         return "(" in value or "," in value
     if isinstance(value, list) and value:
@@ -172,14 +172,14 @@ def unroll_by(  # type: ignore[misc]  # The macro's factor arrives as `loop`.
     """Run a loop in batches of `factor` iterations, then the remainder.
 
     As a decorator, `@unroll_by(4)` unrolls every innermost loop, or those named `loop`. `jam` makes
-    the copies of an outer loop share its inner loops. `reassociate` gives each copy its own part of
-    a float sum. As a macro, `for i in unroll_by(range(n), 4)` marks that one loop.
+    the copies of an outer loop share its inner loops. `reassociate` gives each copy its own partial
+    float sum. As a macro, `for i in unroll_by(range(n), 4)` marks that one loop.
     """
     if isinstance(first, Iterable) and not isinstance(first, str):
         if (loop is not None and factor is not None) or jam or reassociate:
             raise TypeError("the macro is written unroll_by(iterable, factor)")
         positive_integer(loop if factor is None else factor, "the factor")
-        return first
+        return first  # Called in plain Python, the macro only checks its factor.
     if _is_function(first) or factor is not None:
         raise TypeError("unroll_by needs its factor first, as in @unroll_by(4)")
     count = positive_integer(first, "the factor")
@@ -215,10 +215,10 @@ def tile_map(
     """Split a loop into tiles, run them on threads, and combine what they write.
 
     `split` is a size, `Blocks(count)`, or either for each named loop: `{"i": 64, "j": 128}`. With
-    no loop named, each nest's outermost separable loop is taken. `run` is "may" (on Numba's
-    threads), "serial", or "must" (a thread for each of the `Blocks`, which may then wait).
+    no loop named, it takes each nest's outermost loop that can run on threads. `run` is "may" (on
+    Numba's threads), "serial", or "must" (a thread for each tile, so tiles can wait for others).
     `combine` states a variable's combinator where it cannot be inferred, and `independent` names
-    arrays of which iterations touch different elements. `exact` refuses to regroup floats.
+    arrays in which no two iterations share an element. `exact` refuses to regroup floats.
     """
     first = None
     if _is_function(split) or _is_signature(split):
@@ -323,14 +323,17 @@ def split(loop: str, at: str, offset: int = 0) -> Decorator:
 
 
 def unswap(loop: str, *, least_bytes: int = 0) -> Decorator:
-    """Unroll a loop that ends in `u, v = v, u`, so that other steps can tell the two apart."""
+    """Unroll a loop that ends in `u, v = v, u`, if the buffers total `least_bytes` or more.
+
+    Each buffer then keeps one name, so that other steps can tell the two apart.
+    """
     if not 0 <= _check_integer(least_bytes, "least_bytes") < 2**62:
         raise ValueError(f"least_bytes must be a size in bytes, not {least_bytes}")
     return _add_step("Unswap", _check_name(loop), operator.index(least_bytes))
 
 
 def collapse(outer: str, inner: str) -> Decorator:
-    """Make one loop of the two that walk the arrays' last two axes, such as pixels and colours."""
+    """Merge the two loops over the arrays' last two axes, such as pixels and colours, into one."""
     return _add_step("Collapse", *_check_names((outer, inner), 2, "collapse"))
 
 
@@ -357,14 +360,14 @@ def cutoff(
 def specialize(loop: str, most: Mapping[str, int]) -> Decorator:
     """Version a nest: a copy runs when no loop is longer than its length in `most`.
 
-    The copy's loops are named as in `"i_short"`, and the compiler unrolls those that are bounded.
+    In the copy, loop `"i"` is named `"i_short"`, and LLVM can unroll the loops that `most` bounds.
     """
     name = _check_name(loop)
     return _add_step("Specialize", name, _check_by_loop(most, _check_length, "specialize"))
 
 
 def stage(array: str, at: str) -> Decorator:
-    """Keep what an iteration of loop `at` touches of `array` in a packed buffer or registers."""
+    """Hold the elements of `array` that an iteration of loop `at` uses in a buffer or registers."""
     return _add_step("Stage", _check_name(array, "the array's name"), _check_name(at))
 
 
@@ -384,7 +387,7 @@ def optimize(
 ) -> Any:
     """Choose steps from the access patterns and this machine. `explain()` prints the choice.
 
-    It keeps every bit unless `reassociate` lets it regroup float sums, and it never refuses.
+    Results are bit-identical unless `reassociate` lets it regroup float sums. It never refuses.
     `threads=False` keeps to the calling thread.
     """
     fields = _check_flag(reassociate, "reassociate"), _check_flag(threads, "threads")

@@ -54,7 +54,7 @@ class UntriedRemedy(str):
 
 
 class PasteableRemedy(str):
-    """A remedy that is a small piece of code to paste, and so is worth a suggestion of its own."""
+    """A remedy that is a small piece of code to paste, and so is worth showing as a suggestion."""
 
 
 class DependenceError(TransformError):

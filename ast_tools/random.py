@@ -61,8 +61,8 @@ class _CompiledMath:
         return Real(self.trace, self.trace.intrinsic(name, x.llvm))
 
 
-# A draw takes `(ops, seed, index, draw)`, where `ops` is `_PythonMath` or a `_CompiledMath`.
-Draw = Callable[..., Any]
+# A sampler takes `(ops, seed, index, draw)`, where `ops` is `_PythonMath` or a `_CompiledMath`.
+Sampler = Callable[..., Any]
 
 
 def _bits(ops: Any, *arguments: Any) -> Any:
@@ -91,22 +91,22 @@ def _box_muller(ops: Any, radius: Any, angle: Any) -> Any:
     return size * ops.cos(math.tau * ops.fraction(angle))
 
 
-def _draw_in_python(draw: Draw, *arguments: int) -> Any:
+def _draw_in_python(sample: Sampler, *arguments: int) -> Any:
     words = list(map(operator.index, arguments))
     for word in words:
         if not -(2**63) <= word <= philox.MASK:
             raise OverflowError(f"{word} does not fit in 64 bits")
-    return draw(_PythonMath, *(word & philox.MASK for word in words))
+    return sample(_PythonMath, *(word & philox.MASK for word in words))
 
 
 def _compiles_as_draw(
-    draw: Draw, returns: Any, is_wide: bool = True
+    sample: Sampler, returns: Any, is_wide: bool = True
 ) -> Callable[[Function], Function]:
     """Give a public function its scalar and vector forms. `is_wide` means Philox4x64."""
 
     def emit_draw(context: Any, builder: ir.IRBuilder, lanes: int, words: Sequence[Any]) -> Any:
         ops = _CompiledMath(context, builder, lanes)
-        return draw(ops, *(Integer(ops.trace, word) for word in words)).llvm
+        return sample(ops, *(Integer(ops.trace, word) for word in words)).llvm
 
     def emit_scalar(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         return emit_draw(context, builder, 0, cast_to_int64(context, builder, signature, values))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import _imp
 import importlib
-import logging  # noqa: F401  (Numba logs as it compiles, so logging's hook must run after ours)
+import logging  # noqa: F401  (a compiling thread logs, so logging's fork hook must run after ours)
 import os
 import threading
 import time
@@ -77,8 +77,7 @@ def _register_hooks(**hooks: Callable[[], None]) -> None:
 def _acquire_all() -> None:
     """Acquire every registered lock, and note as stuck those that cannot be had.
 
-    This blocks only while it holds no other lock, so the order of the locks cannot cause a
-    deadlock.
+    This blocks only while it holds no other lock, so the order of the locks cannot deadlock.
     """
     acquired: list[Any] = []
     stuck: list[Any] = []
@@ -119,7 +118,7 @@ def _release_all() -> None:
 
 def _release_in_child() -> None:
     _release_all()
-    # The owners of stuck locks were idle, so the child can go on as if one of them had called it.
+    # The owners of stuck locks were idle or overdue, and are gone in the child, so reset the locks.
     for lock in getattr(_forking, "stuck", []):
         lock._at_fork_reinit()
 

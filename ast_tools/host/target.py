@@ -15,7 +15,7 @@ from llvmlite import binding
 _SYSFS = Path("/sys/devices/system/cpu/cpu0/cache")
 _DEFAULT_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
 _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
-# Numba turns AVX off on these unless told otherwise.
+# Numba turns AVX off on these CPUs unless `NUMBA_ENABLE_AVX` is set.
 _POOR_AVX = ("corei7-avx", "core-avx-i", "sandybridge", "ivybridge", "nocona")
 _PROBE = """
 define void @probe(<16 x float>* %place) {
@@ -121,7 +121,7 @@ def _darwin_caches() -> dict[int, int]:
         return {}
     entries = (line.partition(": ") for line in listing.splitlines())
     numbers = {key: int(value) for key, _, value in entries if value.isdigit()}
-    # On Apple silicon the plain keys describe the efficiency cores.
+    # On Apple silicon, the keys without `perflevel0` describe the efficiency cores.
     return {
         level: numbers.get(f"hw.perflevel0.{key}") or numbers.get(f"hw.{key}", 0)
         for level, key in enumerate(("l1dcachesize", "l2cachesize", "l3cachesize"), 1)

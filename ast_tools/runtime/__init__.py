@@ -6,6 +6,6 @@ is plain Python with a compiled form beside it, so emitted code runs in CPython 
 
 
 def prepare() -> None:
-    """Register every symbol that cached kernels link against. Starts no thread, and may repeat."""
+    """Register the symbols that cached kernels link to. This is idempotent and starts no thread."""
     # Importing the engine compiles the `.ll` files, which a kernel without threads never needs.
     from ast_tools.runtime.native import engine  # noqa: F401

@@ -34,8 +34,6 @@ _IMMUTABLE = (
 
 
 class Operand(NamedTuple):
-    """A value and its Numba type."""
-
     kind: Any
     value: ir.Value
 

@@ -38,7 +38,7 @@ def _plan_nonnegative(typer: Any, index: Any, claim: Any, mask: Any, packs: Any)
 def _has_negative(emit: VectorBuilder, ramp: Value, mask: Any, packs: bool) -> Any:
     """Emit a test of whether a ramp is negative in an active lane.
 
-    The least index is in the first active lane of a rising ramp, and in the last otherwise.
+    The least index is in the first active lane of a rising ramp, and in the last of a falling one.
     """
     builder, step = emit.builder, ramp.type.step
     lane = I64(0 if step >= 0 else emit.count - 1)

@@ -1,8 +1,8 @@
 """A footprint is the memory that an array covers. This module emits the guards' tests on them.
 
-Everything is counted in bits, so that packed arrays can take part. Such a class defines
-`_ast_tools_footprint()`, and its Numba type `footprint(context, builder, value)`. Each returns the
-fields of a `Footprint`: the first as integers, and the second as 64-bit LLVM values.
+Everything is counted in bits, so that packed arrays can take part. A packed array gives the fields
+of its `Footprint` as integers from `_ast_tools_footprint()`. Its Numba type gives them as 64-bit
+LLVM values from `footprint(context, builder, value)`.
 """
 
 from __future__ import annotations
@@ -35,7 +35,6 @@ def has_footprint(kind: Any) -> bool:
 
 
 def footprint(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> Footprint:
-    """Emit the footprint of a value."""
     if hasattr(kind, "footprint"):
         return Footprint(*kind.footprint(context, builder, value))
 
@@ -87,8 +86,7 @@ def _bounds(builder: ir.IRBuilder, view: Footprint) -> tuple[ir.Value, ir.Value]
 def emit_overlap(context: Any, builder: ir.IRBuilder, a: Footprint, b: Footprint) -> ir.Value:
     """Emit a test of whether two footprints share a bit.
 
-    The bounds are compared inline. Only if they cross does the code call the search in
-    `overlap.ll`.
+    The bounds are compared inline. Only if they cross does the code call `overlap.ll`.
     """
     (a_low, a_high), (b_low, b_high) = _bounds(builder, a), _bounds(builder, b)
     crossing = [builder.icmp_signed("<=", a_low, b_high), builder.icmp_signed("<=", b_low, a_high)]
@@ -117,7 +115,7 @@ def emit_same_view(builder: ir.IRBuilder, a: Footprint, b: Footprint) -> ir.Valu
 
 
 def emit_self_overlap(builder: ir.IRBuilder, view: Footprint) -> ir.Value:
-    """Emit a test of whether some stride is shorter than the extent of the smaller strides."""
+    """Emit a test of whether some stride is less than the span of the axes with smaller strides."""
     axes = _axes(builder, view)
     answer = cgutils.false_bit
     for place, (stride, steps) in enumerate(axes):

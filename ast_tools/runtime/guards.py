@@ -1,4 +1,4 @@
-"""Guards test at the call whether arguments share memory, and warn when one fails.
+"""These functions test at run time whether arguments share memory, and warn when a guard fails.
 
 Each function works in CPython, and has a compiled form that its `_type_...` function emits.
 """
@@ -90,7 +90,7 @@ def _type_identity(typing_context: Any, container: Any) -> tuple[Any, Emit]:
 def identity(container: Any) -> int:
     """Return an `id` that sees through Numba's wrappers of typed lists and dicts.
 
-    Numba makes a new wrapper each time that it returns one container.
+    Numba makes a new wrapper each time that it returns the same container.
     """
     owner = getattr(container, "_opaque", None)
     return id(container) if owner is None else owner.data
@@ -108,7 +108,7 @@ def _type_overlap(typing_context: Any, a: Any, b: Any) -> tuple[Any, Emit]:
 def overlap(a: Any, b: Any) -> bool:
     """Whether a write through one may show through the other. A `False` is always right.
 
-    Arrays overlap if they share a byte. A container overlaps itself, and whatever a member does.
+    Arrays overlap if they share a byte. A container overlaps itself, and what its members overlap.
     """
     if _is_immutable(a) or _is_immutable(b):
         return False
@@ -247,7 +247,7 @@ def _test_and_set(flag: int | None) -> bool:
 
 @compiles_as(partial(_type_warning, "guard_failed"))
 def guard_failed(message: str, flag: int | None = None) -> None:
-    """Issue a `GuardWarning` against the kernel's caller, at most once for each `flag`."""
+    """Issue a `GuardWarning` at the kernel's call site, at most once for each `flag`."""
     if _test_and_set(flag):
         warning.warn(message, threading.get_ident())
 

@@ -79,7 +79,7 @@ def compiles_as(typer: Typer, base: Any = AbstractTemplate) -> Callable[[Functio
                 return type_call(self, typer, declared, args, kws)
 
             def get_impl_key(self, call: Any) -> Any:
-                return typer  # An operator has other lowerings, which ours must not replace.
+                return typer  # Keyed by an operator, our lowering would replace Numba's own.
 
         @lower_builtin(typer, types.VarArg(types.Any))
         def lower(context: Any, builder: ir.IRBuilder, call: Any, values: Any) -> Any:
@@ -162,7 +162,7 @@ class Callee:
         if not isinstance(function, types.Dispatcher):
             raise TypingError(f"expected a jitted function, not {function}")
         self.arguments = tuple(arguments)
-        # Numba would keep the failure, and through its traceback the first call's arguments.
+        # Numba would store a failed compilation, whose traceback keeps the call's arguments alive.
         if not all(argument.is_precise() for argument in arguments):
             raise TypingError(f"the types {self.arguments} are not known yet")
         plain = tuple(types.unliteral(argument) for argument in arguments)

@@ -26,7 +26,7 @@ def _fill_bounds(arrays: Sequence[np.ndarray], lows: np.ndarray, highs: np.ndarr
 
 @register_jitable
 def members_overlap(arrays: Sequence[np.ndarray]) -> bool:
-    """Whether any two elements of these arrays share a byte."""
+    """Whether any two elements, of one array or of different ones, share a byte."""
     for array in arrays:
         if self_overlap(array):
             return True

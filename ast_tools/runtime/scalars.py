@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 _ALIGNMENT = 64
-_STACK_BYTES = 2048  # Filling a larger array takes long enough to hide its allocation.
+_STACK_BYTES = 2048  # A larger array goes on the heap, since filling it outweighs allocating it.
 
 
 def _plan_assume(typer: Any, condition: Any, claim: Any) -> Plan:

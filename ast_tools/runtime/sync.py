@@ -47,7 +47,7 @@ _NO_PARTIES = "a Barrier needs at least one party"
 class SyncType(types.Type):
     """The Numba type of a `Signal` or a `Barrier`."""
 
-    is_sync = True
+    is_sync = True  # The compiler and the alias guards test this without importing the class.
 
 
 _SIGNAL, _BARRIER = SyncType("Signal"), SyncType("Barrier")

@@ -4,7 +4,7 @@ Every function works in CPython and in compiled code. An array is a packed one o
 element, or a plain `bool` one. An index is an integer or a tuple, with one member for each axis,
 and a run of elements goes from it along the last axis. Element `k` of a run is bit `k` of a word.
 
-`load_word` and `store_word` are right for any run. LLVM vectorizes the other two forms:
+`load_word` and `store_word` take any run. On contiguous bits, LLVM can vectorize this form:
 
     count = min(n // 64, whole_words(a, i), aligned_words(out, i))
     target = words(out, i, count)

@@ -234,6 +234,6 @@ def _words(array: Any, index: Any, count: Any) -> Any:
     return of_bits if is_packed(array) else of_bytes
 
 
-# Numba looks `words(...)` up by the function's module, and `bits.words(...)` by the one named.
+# Numba's alias analysis finds `words(...)` by its defining module, `bits.words(...)` by `bits`.
 register_view_function(python.__name__, "words")
 register_view_function("ast_tools.runtime.bits", "words")

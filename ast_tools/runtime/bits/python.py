@@ -16,12 +16,11 @@ NO_WORDS = "words needs an aligned run that lies inside its row"
 
 
 def low_bits(count: int) -> np.uint64:
-    """Return a word with its lowest `count` bits set: none below 1, and all from 64."""
+    """Return a word with its lowest `count` bits set, where `count` is clamped to 0 to 64."""
     return np.uint64((1 << min(max(int(count), 0), 64)) - 1)
 
 
 def popcount(word: Any) -> np.int64:
-    """Count the set bits of a word."""
     return np.int64((int(word) & _ALL).bit_count())
 
 
@@ -69,7 +68,7 @@ def whole_words(array: Any, index: Index) -> int:
 
 
 def head_length(array: Any, index: Index) -> int:
-    """Count the elements, 0 to 7, before a contiguous run reaches a byte boundary, else 0."""
+    """Count a run's elements before a byte boundary: 0 to 7, and 0 if it is not contiguous."""
     row, start = _split_index(array, index)
     return -(row._view.offset + start) % 8 if _is_contiguous(row, start) else 0
 
@@ -80,7 +79,7 @@ def aligned_words(array: Any, index: Index) -> int:
 
 
 def word_at(array: Any, index: Index, number: int) -> np.uint64:
-    """Return the 64 elements from `64 * number` of a contiguous run, at any alignment.
+    """Return 64 elements of a contiguous run, from element `64 * number` on, at any alignment.
 
     Compiled code checks nothing: all 64 must lie inside the row.
     """

@@ -45,7 +45,7 @@ def emit(context: Any, builder: Any, name: str, *operands: Any) -> Any:
 
 
 def replacement(function: Any, signature: Any) -> Any:
-    """Return our lowering of a call to `numba_api.replacing`, or None to keep Numba's."""
+    """Return our lowering of a call, or None to keep Numba's. `numba_api.replacing` calls this."""
     name = name_of(function, signature.args, signature.return_type)
     if name is None:
         return None

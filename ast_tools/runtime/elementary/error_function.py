@@ -25,7 +25,7 @@ def erf(x: Real) -> Real:
     a = abs(x)
 
     def large() -> Real:
-        """Compute `erf` from 1 on, where the logarithm of `erfc` is nearly a polynomial."""
+        """Compute `erf(a)` for `a > 1`, where the logarithm of `erfc` is nearly a polynomial."""
         beyond = at_most(a, x.pick(fitted.ERF_IS_ONE)) - 1.0
         r, shifted = reduce_argument(polynomial(beyond, x.pick(fitted.LOG_ERFC)))
         power = times_power_of_two(x.like(1.0), shifted)
@@ -57,7 +57,7 @@ def _tail(a: Real) -> Real:
     high, low = a.pick(fitted.LOG_2)
     small = small_expm1(mul_add(k, -high, exponent) + mul_add(k, -low, error))
     both = mul_add(small, excess, small + excess)
-    # One refinement of the quotient cancels the rounding errors of both sums with 1.
+    # One refinement of the quotient cancels the rounding errors of `1 + both` and `1 + 2 * a`.
     inverse = 1.0 / mul_add(a, 2.0, 1.0)
     guess = mul_add(both, inverse, inverse)
     quotient = mul_add((residual(1.0, guess, a + a) - guess) + both, inverse, guess)

@@ -69,7 +69,7 @@ def exp2(x: Real) -> Real:
 
 
 def _ordinary_expm1(x: Real) -> tuple[Real, Real, Real]:
-    """Return `e**x - 1`, `e**r - 1` and the shifted `k`, where `2**k` is a normal number."""
+    """Return `e**x - 1`, `e**r - 1` and `shifted`. The first needs `2**k` to be a normal float."""
     r, shifted = reduce_argument(x)
     small, power = small_expm1(r), times_power_of_two(x.like(1.0), shifted)
     return mul_add(power, small, power - 1.0), small, shifted
@@ -129,7 +129,7 @@ def complex_exp(x: Real, y: Real) -> tuple[Real, Real]:
     size = times_power_of_two(near_one, shifted)
 
     def part(factor: Real) -> Real:
-        # The size may overflow where its product with a small sine does not.
+        # `e**x` may overflow where its product with `factor` does not, so apply `2**k` in thirds.
         k = at_most(at_least(shifted - x.format.shifter, -2.0 * x.format.bias), 2.9 * x.format.bias)
         third, _ = nearest_integer(k, 1 / 3)
         step = power_of_two(third)

@@ -24,7 +24,7 @@ def _split_normal(x: Real) -> tuple[Real, Real]:
 
 
 def _split_any(x: Real) -> tuple[Real, Real]:
-    """Return `k` and `f` for any number. Where the logarithm is not finite, `k` equals it."""
+    """Return `k` and `f` for any number. An infinite or NaN logarithm is returned as `k`."""
     subnormal, digits = x < x.format.least_normal, x.format.fraction_bits
     k, f = _split_normal(where(subnormal, x * 2.0**digits, x))
     k = where(x < math.inf, where(subnormal, k - digits, k), x)

@@ -34,12 +34,12 @@ from ast_tools.runtime.elementary.values import (
 
 
 def power(x: Real, y: Real) -> Real:
-    """Return `x ** y`. For a constant `y` such as 2.0 or 0.5, LLVM folds away the call."""
+    """Return `x ** y`. For a constant `y` such as 2.0 or 0.5, LLVM drops the call of `_pow`."""
     return where(is_constant(y) & _is_simple(y), _simple_power(x, y), _pow(x, y))
 
 
 def _is_simple(y: Real) -> Mask:
-    """Whether `y` is one of -2, -1.5, ..., 4. The nearest of those would be `y` itself."""
+    """Whether `y` is a multiple of 0.5 from -2 to 4, which `_simple_power` handles."""
     twice, _ = nearest_integer(at_most(at_least(y, -2.0), 4.0), 2.0)
     return twice.equals(y + y)
 
@@ -107,7 +107,7 @@ def _double_power(x: Real, y: Real) -> Real:
         mul_add(k, -log_2_low, mul_add(y, low, error)),
     )
     r = r_high + r_low
-    # Rounding once, at the end, makes a power that is a float come out exactly.
+    # Rounding once, at the end, gives the exact power whenever a double can hold it.
     head, tail = exact_sum(1.0, r_high)
     near_one = head + (tail + mul_add(r * r, polynomial(r, fitted.EXPM1[64]), r_low))
     usual, far = times_power_of_two(near_one, shifted), ~(abs(exponent) < 700.0)
@@ -115,7 +115,7 @@ def _double_power(x: Real, y: Real) -> Real:
 
 
 def _long_logarithm(x: Real) -> tuple[Real, Real]:
-    """Return `log(x)` as a sum of two doubles, as `pow` magnifies its error up to 745 times."""
+    """Return `log(x)` as a sum of two doubles, since `pow` magnifies its error up to 745 times."""
     k, f = split(x)
     inverse = 1.0 / (f + 2.0)
     s = f * inverse

@@ -46,10 +46,9 @@ def entry(definition: Definition, kind: Any, arity: int, machine: Host) -> Entry
 
 
 def routine(definition: Definition) -> Definition:
-    """Compile a definition as a function of its own, which takes one or two vector registers.
+    """Compile a definition as a function of its own, on scalars or on one or two vector registers.
 
-    Two registers share the cost of the call and of loading constants, and hide each other's
-    latency.
+    Two registers share the cost of the call and of the constants, and hide each other's latency.
     """
 
     @functools.wraps(definition)
@@ -103,7 +102,7 @@ def _define(
     module: Any, name: str, definition: Definition, kinds: Sequence[Any], machine: Host
 ) -> Any:
     """Trace the definition into a pure function, of which the linker keeps one copy."""
-    # The result's type is known only afterwards.
+    # The return type is a placeholder, which is corrected below if tracing gives a tuple.
     function = ir.Function(module, ir.FunctionType(kinds[0], kinds), name)
     function.linkage = "linkonce_odr"
     _add_attributes(function, *_PURE)
@@ -126,10 +125,12 @@ def _add_attributes(function: Any, *attributes: str) -> None:
 
 
 def _emit_call(
-    definition: Definition, arguments: Sequence[Real], describe: Callable[[], str] | None = None
+    definition: Definition,
+    arguments: Sequence[Real],
+    make_attribute: Callable[[], str] | None = None,
 ) -> Any:
     trace, values = arguments[0].trace, [argument.llvm for argument in arguments]
-    function = _get_or_define(trace, definition, [value.type for value in values], describe)
+    function = _get_or_define(trace, definition, [value.type for value in values], make_attribute)
     result = trace.builder.call(function, values)
     if not isinstance(result.type, ir.LiteralStructType):
         return Real(trace, result)
@@ -141,12 +142,12 @@ def _get_or_define(
     trace: Trace,
     definition: Definition,
     kinds: Sequence[Any],
-    describe: Callable[[], str] | None = None,
+    make_attribute: Callable[[], str] | None = None,
 ) -> Any:
     module, name = trace.builder.module, _symbol(definition, kinds[0])
     if name not in module.globals:
         function = _define(module, name, definition, kinds, trace.machine)
-        _add_attributes(function, "noinline", *([describe()] if describe else []))
+        _add_attributes(function, "noinline", *([make_attribute()] if make_attribute else []))
     return module.globals[name]
 
 
@@ -160,7 +161,7 @@ def _define_vector_forms(definition: Definition, arguments: Sequence[Real]) -> s
     module, bits = trace.builder.module, 8 * min(trace.machine.vector_bytes, _VECTORIZER_BYTES)
     lanes = bits // arguments[0].width
     forms = [_get_or_define(trace, definition, [ir.VectorType(element, lanes)] * arity)]
-    if arguments[0].width == 32:  # In a loop that also holds doubles, it gets half the lanes.
+    if arguments[0].width == 32:  # A loop that also has doubles gives a float32 half the lanes.
         kind = ir.VectorType(element, lanes // 2)
         name = f"{_symbol(definition, kind)}.padded"
         forms.append(

@@ -28,7 +28,7 @@ from ast_tools.runtime.elementary.values import (
     where_rare,
 )
 
-_WINDOW = 192  # bits of 2 / pi that matter to one angle
+_WINDOW = 192  # Reducing any one angle needs only this many consecutive bits of 2 / pi.
 
 
 def _reduce_angle(a: Real) -> tuple[Real, Real]:
@@ -57,9 +57,9 @@ def _reduce_huge(a: Real) -> tuple[Real, Real]:
 
     The bits above that part give multiples of a whole turn, and those below it are too small.
     """
-    bits = at_least(a, 1.0).bits  # Other lanes come here too, and must stay inside the table.
+    bits = at_least(a, 1.0).bits  # Small lanes come here too, and must not overrun the table.
     significand = (bits & (1 << 52) - 1) | 1 << 52
-    # With its lowest bit here, the window leaves two bits of the product before the point.
+    # Take the bits of 2 / pi from here up, so that the product has two bits before the point.
     position = fitted.TWO_OVER_PI_BITS - (_WINDOW - 2) + 1075 - (bits >> 52)
     size = fitted.TWO_OVER_PI_BITS // 8 + 16
     factor = load_constant_bits("two_over_pi", fitted.TWO_OVER_PI, size, position, _WINDOW)

@@ -150,7 +150,7 @@ class Integer(Value):
 
 
 class Real(Value):
-    """A traced float. Comparisons are false for NaN."""
+    """A traced float. Comparisons are false for NaN, so `~(x < limit)` also selects a NaN."""
 
     __add__, __radd__ = _binary("fadd"), _binary("fadd", reflected=True)
     __sub__, __rsub__ = _binary("fsub"), _binary("fsub", reflected=True)
@@ -262,7 +262,7 @@ def as_tuple(result: Any) -> Sequence[Any]:
 
 
 def is_constant(x: Real) -> Mask:
-    """Whether LLVM knows `x`. Code that depends on this must give the same bits either way."""
+    """Whether LLVM sees that `x` is constant. The caller must give the same bits either way."""
     trace = x.trace
     known = trace.intrinsic("is.constant", x.llvm, returns=ir.IntType(1))
     if trace.lanes:

@@ -14,7 +14,7 @@ from ast_tools.runtime.native import layout
 
 def preprocess(*files: str) -> str:
     """Join the files, fill in each `$CONSTANT`, and expand `%record->field` to an address."""
-    offsets = {
+    offsets = {  # A field is found by its name alone, so no two records may share a field name.
         field[0]: getattr(record, field[0]).offset
         for record in layout.RECORDS
         for field in record._fields_

@@ -61,7 +61,7 @@ def _compile() -> binding.ExecutionEngine:
 
 _engine = _compile()
 _pickles: list[bytes] = []
-# A daemon thread may still be in this code while the interpreter shuts down.
+# Never free these: a daemon thread may still run this code while the interpreter shuts down.
 ctypes.pythonapi.Py_IncRef(ctypes.py_object((_engine, _pickles)))
 
 

@@ -1,5 +1,4 @@
-; This file carries exceptions between threads, polls for Ctrl-C, issues warnings, and handles the
-; GIL.
+; This file carries exceptions between threads, polls for Ctrl-C, warns, and handles the GIL.
 
 @main_thread = global i64 0
 @coarse_clock = global i64 0
@@ -78,7 +77,7 @@ done:
 }
 
 ; Free an exception that will not be raised. An exception with run-time arguments owns them, and the
-; only way to release them is to box them.
+; only way to release them is to box them into Python objects and drop those.
 define internal void @discard(i64 %code, ptr %info) {
 entry:
   %object = icmp eq i64 %code, $PYTHON_ERROR
@@ -110,8 +109,8 @@ done:
   ret void
 }
 
-; Record a failure, and keep the one that a serial loop would have met first: that of the lowest
-; rank, which is its index. A cancellation ranks last.
+; Record a failure, and keep the one of lowest rank, which a serial loop would have met first. The
+; rank is the index that failed. A cancellation ranks last, and a negative index ranks first.
 define void @fail(ptr %frame, i64 %index, i32 %status, ptr %info) {
 entry:
   %code = sext i32 %status to i64
@@ -269,6 +268,7 @@ no:
   ret i1 false
 }
 
+; Raise if the current task is cancelled, or if a signal handler raises.
 define i32 @checkpoint(ptr %error) {
   %task = call ptr @current_task()
   %is_cancelled = call i1 @is_cancelled(ptr %task, i1 false)

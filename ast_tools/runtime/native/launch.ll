@@ -1,4 +1,4 @@
-; This file is the scheduler: `launch` runs a body for every index, on this thread or on several.
+; This file is the launcher: `launch` runs a body for every index, on this thread or on several.
 ; The indices are cut into one range for each thread, and a thread that finishes its own steals from
 ; the others. A party is one thread of a `must` launch, which has a thread for each index.
 ;
@@ -53,8 +53,8 @@ found:
   ret ptr %frame
 }
 
-; Initialize a zeroed frame. Deadlock detection counts the parties of nested `must` launches in the
-; outermost one, their team, where the launching thread is counted already.
+; Initialize a zeroed frame. For deadlock detection, nested `must` launches count their parties in
+; the outermost `must` frame, called their team. A nested launch's own thread is counted already.
 define void @open(ptr %frame, i64 %count, i64 %mode) {
 entry:
   %outer = call ptr @current_task()
@@ -91,7 +91,7 @@ done:
   ret void
 }
 
-; End `count` parties of a `must` launch. The last leaves its place to the launching thread.
+; End `count` parties of a `must` launch. The last stays counted, for the launching thread.
 define void @retire(ptr %frame, i64 %count) {
   %before = atomicrmw sub ptr %frame->unfinished, i64 %count seq_cst
   %last = icmp eq i64 %before, %count
@@ -213,7 +213,8 @@ raised:
   store ptr null, ptr %error
   %alone = icmp eq i64 %ranges, 1
   %cancelled = icmp eq i32 %status, $CANCELLED
-  %spent = or i1 %alone, %cancelled  ; The thread that really failed runs the lower indices.
+  ; Other ranges may hold lower indices. The thread that failed runs them, not a cancelled one.
+  %spent = or i1 %alone, %cancelled
   br i1 %spent, label %done, label %claim
 done:
   ret void
@@ -269,7 +270,8 @@ leave:
 poll:  ; The main thread would miss Ctrl-C inside a join, so it waits here.
   %entered = load atomic i64, ptr %frame->entered seq_cst, align 8
   %count = load i64, ptr %frame->count
-  %expected = select i1 %must, i64 %count, i64 %entered  ; Only a party has work if it comes late.
+  ; In a `may` launch, a thread that has not entered yet will find no work, so it is not awaited.
+  %expected = select i1 %must, i64 %count, i64 %entered
   call void @wait_polling_signals(ptr %frame->left, i64 %expected)
   br label %done
 done:
@@ -468,7 +470,7 @@ here:
 }
 
 ; Poll for Ctrl-C before a launch, or a loop of short ones could not be interrupted. Only one small
-; launch in 64 polls, since even reading the clock is costly to them.
+; launch in 64 polls, since even reading the clock is costly next to its work.
 define internal i32 @before_launch(ptr %error, i64 %mode) {
 entry:
   %is_main = call i1 @on_main_thread()

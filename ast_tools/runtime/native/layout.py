@@ -13,8 +13,7 @@ PREFIX = "ast_tools_"  # Starts the name of each symbol that kernels link agains
 # for Ctrl-C. `PINNED` lets Numba's pool choose which thread runs each index.
 SMALL, SERIAL, MAY, MUST, PINNED = range(5)
 
-# These bits say what a body needs of its threads: a Python thread state, or a place in Numba's
-# pool.
+# These bits say that a body needs a Python thread state, or a thread of Numba's pool.
 NEEDS_PYTHON, NEEDS_POOL = 1, 2
 
 # A finished part records whether it assigned a variable that later parts read. Until then it is 0.
@@ -26,7 +25,7 @@ PYTHON_ERROR, RAISED, CANCELLED = -1, 1, 2
 MAX_RANGES = 16  # A launch cuts its indices into one range for each thread, up to this many.
 NO_FAILURE = 2**63 - 1
 POLL_NS = 100_000_000
-MIN_STALL_NS, MAX_STALL_NS = 300_000, 8_000_000  # A thread that was only asleep wakes sooner.
+MIN_STALL_NS, MAX_STALL_NS = 300_000, 8_000_000  # A sleeping thread wakes within the minimum.
 
 
 class Cancelled(BaseException):
@@ -63,11 +62,11 @@ class Frame(ctypes.Structure):
         *_words("team"),  # The outermost `must` frame, which alone uses `parties` and `asleep`.
         *_words("rank code info"),  # The lowest failure so far: its index, status and exception.
         *_words("unfinished parties asleep"),  # A party is one thread of a `must` launch.
-        *_words("thread_budget"),  # How many threads a nested launch may use. Zero: the pool.
+        *_words("thread_budget"),  # The threads for a nested launch, or 0 if the pool is free.
         *_words("deadline alone_since"),  # See `oversubscription.ll`.
-        # These change often, and so have a cache line of their own. They count the ranges, the
-        # threads other than the owner, and the threads that entered and left. `left` starts a
-        # Counter.
+        # These count the ranges, the threads other than the owner, and the threads that entered and
+        # left. The thread counts change often, so they lie outside the cache lines of `thunk` and
+        # `rank`. `left` and `left_watched` together are used as a `Counter`.
         *_words("ranges workers entered left left_watched"),
         # `taken` points to the number of claimed indices in each range. In a serial launch, which
         # has one range, it points to `taken_alone`.
@@ -82,7 +81,7 @@ class Task(ctypes.Structure):
 
 
 class Gauge(ctypes.Structure):
-    """What `progress` shows: how far the latest launch by `thread` has come, and their count."""
+    """What `progress` shows: the count of launches by `thread`, and how far the latest has come."""
 
     _fields_ = _words("thread shown launches finished total")
 

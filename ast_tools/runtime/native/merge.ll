@@ -27,7 +27,7 @@ done:
 }
 
 ; Like `launch`, with a slot of `size` bytes for each index. `release(slots, error, index)` drops
-; what a slot holds, and ignores one that is still or again zero.
+; what a slot holds, and ignores a slot of zeros, which is unfilled or already merged.
 define i32 @launch_and_merge(ptr %error, ptr %thunk, ptr %args, ptr %result, i64 %count, i64 %mode,
                              i64 %needs, ptr %merge, ptr %release, i64 %size) {
 entry:

@@ -13,7 +13,8 @@ done:
 }
 
 ; Search the axes whose stride is less than `below`, the longest stride first, with equal strides
-; taken as one. In slices of one array, that leaves one or two choices at each level.
+; taken as one. In slices of one array, that leaves one or two choices at each level. %top is that
+; longest stride, %most its number of steps, and %reach the span of all these axes plus the slack.
 define internal i1 @search(ptr %axes, i64 %count, i64 %below, i64 %target, i64 %slack, ptr %budget) {
 entry:
   br label %scan

@@ -1,5 +1,5 @@
-; This file keeps launches off a pool whose threads cannot get a core, as when those of BLAS spin on
-; them all. The pool's join waits for every thread, so a short launch would then stall for a whole
+; This file keeps launches off a pool whose threads cannot get a core, as when BLAS threads spin on
+; every core. The pool's join waits for every thread, so a short launch would then stall for a whole
 ; time slice.
 ;
 ; After two stalls in a row, launches get a head start for a while: the launching thread works alone

@@ -31,10 +31,10 @@ _starting = forks.register_lock(threading.RLock())
 def _launch_threads() -> None:
     import multiprocessing
 
-    # Numba asks for the start method, which would leave the program unable to choose one.
+    # Starting Numba's pool fixes the start method, which the program could then no longer choose.
     undecided = multiprocessing.get_start_method(allow_none=True) is None
     try:
-        numba.get_num_threads()
+        numba.get_num_threads()  # This starts the pool.
     finally:
         if undecided:
             multiprocessing.set_start_method(None, force=True)
@@ -44,7 +44,7 @@ def start() -> Pool:
     """Start the pool if need be, and return its entry points."""
     if threads.capacity() == 1:
         return Pool()
-    # Without the lock, a second thread could take Numba's start method for the program's own.
+    # Without the lock, a second thread could mistake Numba's start method for the program's choice.
     with _starting:
         if not threads.is_started():
             _launch_threads()

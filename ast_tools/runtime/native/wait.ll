@@ -61,7 +61,7 @@ define internal void @sleep_once(ptr %counter, i64 %target) {
   %reached = call i1 @has_reached(ptr %counter, i64 %target)
   br i1 %reached, label %done, label %sleep
 sleep:
-  %now = call i64 @nanoseconds(i32 0)
+  %now = call i64 @nanoseconds(i32 0)  ; CLOCK_REALTIME, which the timed wait uses.
   %deadline = add i64 %now, $POLL_NS
   %seconds = udiv i64 %deadline, 1000000000
   %fraction = urem i64 %deadline, 1000000000
@@ -212,7 +212,7 @@ find_team:
   br i1 %together, label %share, label %alone
 share:
   %parties = load atomic i64, ptr %team->parties monotonic, align 8
-  %divisor = or i64 %parties, 1
+  %divisor = or i64 %parties, 1  ; This avoids a division by zero.
   %yields = udiv i64 3000, %divisor
   ret i64 %yields
 alone:

@@ -1,4 +1,4 @@
-"""This module issues a warning against the user's line that called the kernel."""
+"""This module issues a warning at the user's line that called the kernel."""
 
 from __future__ import annotations
 

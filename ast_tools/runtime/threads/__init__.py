@@ -125,34 +125,34 @@ def _type_pool_shares(typing_context: Any, iterations: Any) -> tuple[Any, Emit]:
 
 @compiles_as(_type_pool_shares)
 def pool_shares(iterations: int) -> int:
-    """Return the number of shares that Numba cuts such a `prange` into. In CPython it is one.
+    """Return the number of shares that Numba cuts a `prange` of this length into.
 
-    Compiled code has one for each thread, or more under `set_parallel_chunksize`.
+    That is one for each thread, or more under `set_parallel_chunksize`. In CPython it is one.
     """
     return 1
 
 
-def _bind_sections(parts: tuple[Any, ...]) -> list[Callable[[], Any]]:
-    if len(parts) % 2:
+def _bind_sections(items: tuple[Any, ...]) -> list[Callable[[], Any]]:
+    if len(items) % 2:
         raise TypeError("a fork takes a tuple of arguments after each function")
-    return [partial(parts[i], *parts[i + 1]) for i in range(0, len(parts), 2)]
+    return [partial(items[i], *items[i + 1]) for i in range(0, len(items), 2)]
 
 
 @compiles_as(partial(type_fork, layout.MAY))
-def fork_may(*parts: Any) -> tuple[Any, ...]:
+def fork_may(*items: Any) -> tuple[Any, ...]:
     """`fork_may(f, f_args, g, g_args)` is `(f(*f_args), g(*g_args))`, perhaps side by side.
 
-    A number at the end is their work. Under `MIN_WORK`, they stay on the calling thread.
+    An optional last argument counts their operations. Below `MIN_WORK`, they use no other thread.
     """
-    if parts and isinstance(parts[-1], Real):
-        parts = parts[:-1]
-    return tuple([section() for section in _bind_sections(parts)])
+    if items and isinstance(items[-1], Real):
+        items = items[:-1]
+    return tuple([section() for section in _bind_sections(items)])
 
 
 @compiles_as(partial(type_fork, layout.MUST))
-def fork_must(*parts: Any) -> tuple[Any, ...]:
+def fork_must(*items: Any) -> tuple[Any, ...]:
     """Like `fork_may`, but with a thread for each function."""
-    sections = _bind_sections(parts)
+    sections = _bind_sections(items)
     return tuple(run_on_python_threads(lambda index: sections[index](), len(sections)))
 
 
@@ -181,7 +181,7 @@ def _type_share(typing_context: Any, index: Any, count: Any, total: Any) -> tupl
 
 @compiles_as(_type_share)
 def share(index: int, count: int, total: int) -> range:
-    """Return which of `total` tiles part `index` of `count` takes. Longer parts come first.
+    """Cut `total` tiles into `count` parts, longer ones first, and return part number `index`.
 
     >>> [share(index, 3, 8) for index in range(3)]
     [range(0, 3), range(3, 6), range(6, 8)]

@@ -145,16 +145,16 @@ def type_run(
     return partial if merge else types.none, emit
 
 
-def type_fork(mode: int, typing_context: Any, *parts: Any) -> tuple[Any, Emit]:
+def type_fork(mode: int, typing_context: Any, *items: Any) -> tuple[Any, Emit]:
     """Type `fork(f, f_args, g, g_args, ...[, work])`, where only `may` takes `work`."""
     work = None
-    if mode == layout.MAY and parts and isinstance(parts[-1], types.Integer | types.Float):
-        work, parts = parts[-1], parts[:-1]
-    if len(parts) % 2:
+    if mode == layout.MAY and items and isinstance(items[-1], types.Integer | types.Float):
+        work, items = items[-1], items[:-1]
+    if len(items) % 2:
         raise TypingError("a fork takes a tuple of arguments after each function")
     sections = [
         Callee(typing_context, function, _argument_types(arguments))
-        for function, arguments in zip(parts[::2], parts[1::2], strict=True)
+        for function, arguments in zip(items[::2], items[1::2], strict=True)
     ]
     returns = types.Tuple([section.returns for section in sections])
 
@@ -175,7 +175,7 @@ def type_fork(mode: int, typing_context: Any, *parts: Any) -> tuple[Any, Emit]:
 
         def clean_up() -> None:
             context.nrt.decref(outer, returns, outer.load(results))  # Ignores unfilled slots.
-            outer.store(value_type(None), results)  # Inside a try block, execution goes on.
+            outer.store(value_type(None), results)  # A `try` may catch the error and carry on.
             release_variables(outer)
 
         needs = functools.reduce(operator.or_, (section.needs for section in sections), 0)

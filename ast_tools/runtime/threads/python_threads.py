@@ -1,8 +1,7 @@
 """This module runs `must` launches whose bodies run in CPython.
 
 Each body gets a Python thread, so that debuggers and tracers see it. The threads register with the
-native runtime like any others, which gives their waits the same cancellation and deadlock
-detection.
+native runtime, which gives their waits the same cancellation and deadlock detection.
 """
 
 from __future__ import annotations

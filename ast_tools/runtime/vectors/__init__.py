@@ -73,7 +73,7 @@ def splat(value: Any, n: int) -> Any:
 
 @lowered_by(lanewise.are_small)
 def are_small(*values: Any) -> bool:
-    """Whether every lane of these integers, or each that is a scalar, is within 2**28 of zero."""
+    """Whether every integer in these vectors and scalars lies in `range(-2**28, 2**28)`."""
     lanes = (int(lane) for value in values for lane in array_of(value).flat)
     return all(-lanewise.SMALL <= lane < lanewise.SMALL for lane in lanes)
 
@@ -133,9 +133,9 @@ def scan(
 ) -> Any:
     """Return the exclusive prefix scan of `steps` by `function`, from `first` and in its type.
 
-    A step that is `fresh` replaces the value so far, as in a segmented scan. With no function, the
-    other steps leave the value as it is. Steps are combined in rounds that double their reach, and
-    `first` is combined with them last.
+    A lane that is active in the mask `fresh` replaces the value so far, as in a segmented scan.
+    With no function, the other lanes leave the value as it is. Lanes are combined in rounds that
+    double their reach, and `first` is combined with them last.
     """
     count, kind = count_of(steps, fresh), array_of(first).dtype
     flags = np.array(active_lanes(False if fresh is None else fresh, count))

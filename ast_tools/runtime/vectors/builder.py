@@ -95,7 +95,7 @@ class VectorBuilder:
         return (builder.sext if signed else builder.zext)(lanes, kind)
 
     def _truncate(self, floats: Any, element: Any, kind: Any) -> Any:
-        # Out of range, the scalar instructions wrap where the vector ones would saturate.
+        # Go through a wider integer: out of range, scalar code wraps, but vector code may saturate.
         builder = self.builder
         if element.bitwidth < 32:
             return builder.trunc(builder.fptosi(floats, self.vector_of(I32)), kind)

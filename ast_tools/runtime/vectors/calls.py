@@ -38,7 +38,7 @@ ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor".spl
 COMPARISONS = "lt le gt ge eq ne".split()
 UNARY = "neg pos invert".split()
 
-_SCALAR_COST = 5  # A scalar call of a function such as `exp` takes as long as this many lanes.
+_SCALAR_COST = 5  # A scalar call of a function such as `exp` costs this many vector lanes.
 _OPERATOR_SIGNATURES: dict[tuple[Any, ...], Any] = {}
 
 
@@ -88,7 +88,7 @@ def emit_call(
 
 
 def _emit_elementary(name: str, function: Any, call: Call) -> Any:
-    """Call a function of `math="vector"`. A sparse mask uses the scalar form, with equal bits."""
+    """Call a function of `math="vector"`. Under a sparse mask, call its identical scalar form."""
     emit, builder = call.emit, call.builder
 
     def whole() -> Any:

@@ -93,7 +93,7 @@ def _floor_divide(remainder: bool, call: Call) -> Any:
     is_constant = isinstance(call.arguments[1].type, types.Literal)
     if not remainder or is_constant or call.result.bitwidth < 64:
         return _divide_fast(remainder, call, x, y)
-    # Division has no vector instruction, and `(j + 1) % n` seldom needs one.
+    # Integer division has no vector instruction, and `(j + 1) % n` seldom has to divide.
     small = builder.and_(builder.icmp_signed(">=", x, zero(x)), builder.icmp_signed("<", x, y))
     if not call.result.signed:
         small = builder.icmp_unsigned("<", x, y)
@@ -114,11 +114,11 @@ def _divide_fast(remainder: bool, call: Call, x: Any, y: Any) -> Any:
     def fast_path() -> Any:
         halves = emit.vector_of(ir.IntType(32))
         top, bottom = builder.trunc(x, halves), builder.trunc(y, halves)
-        if isinstance(call.arguments[1].type, types.Literal):  # LLVM multiplies instead
+        if isinstance(call.arguments[1].type, types.Literal):  # LLVM makes this a multiplication.
             quotient = builder.udiv(top, bottom)
         else:
             doubles = emit.vector_of(ir.DoubleType())
-            # The half keeps the floor right when `fastmath` loosens the division.
+            # Adding 0.5 keeps the floor right when `fastmath` loosens the division.
             dividend = builder.sitofp(top, doubles)
             dividend = builder.fadd(dividend, emit.constant(dividend, 0.5))
             ratio = builder.fdiv(dividend, builder.sitofp(bottom, doubles))
@@ -136,7 +136,7 @@ def _divide_integers(remainder: bool, call: Call, x: Any, y: Any) -> Any:
         lowest = builder.icmp_signed("==", x, emit.constant(x, call.result.minval))
         overflows = builder.and_(lowest, builder.icmp_signed("==", y, emit.constant(y, -1)))
         undefined = builder.or_(undefined, overflows)
-    # Numba gives zero where the instruction would trap, as does 0 divided by 1.
+    # Numba gives zero where the instruction would trap, so those lanes divide 0 by 1 instead.
     x, y = builder.select(undefined, zero(x), x), builder.select(undefined, emit.constant(y, 1), y)
     if not call.result.signed:
         return (builder.urem if remainder else builder.udiv)(x, y)
@@ -178,7 +178,7 @@ def _compare(relation: str, call: Call) -> Any:
 
 
 def _compare_ramps(relation: str, call: Call) -> Any:
-    """Compare small constant offsets with the gap between the first lanes, in 32 bits."""
+    """Compare ramps or scalars in 32 bits: lane offsets against the gap between first lanes."""
     emit, builder = call.emit, call.builder
     if any(isinstance(value.type, Vector) for value in call.arguments):
         return None
@@ -201,7 +201,7 @@ def _compare_ramps(relation: str, call: Call) -> Any:
 def _emit_prefix_mask(emit: VectorBuilder, relation: str, step: int, gap: Any) -> Any:
     """Emit the mask of the lanes where `lane * step` has the relation to `gap`, by a shift.
 
-    LLVM repeats a vector comparison inside every loop that uses it, at a cost in registers.
+    LLVM would repeat a vector comparison inside every loop that uses it, at a cost in registers.
     """
     builder, word = emit.builder, ir.IntType(64 if emit.count < 64 else 128)
     leading = relation.startswith("<") == (step > 0)

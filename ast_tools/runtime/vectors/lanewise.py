@@ -23,7 +23,7 @@ from ast_tools.runtime.vectors.model import (
     require_mask,
 )
 
-SMALL = 2**28  # A sum of eight such integers fits in 32 bits.
+SMALL = 2**28  # A sum of eight integers in `range(-SMALL, SMALL)` fits in 32 bits.
 
 
 def _literal_count(count: Any) -> int:
@@ -45,7 +45,7 @@ def lanes(typer: Any, first: Any, count: Any, step: Any) -> Plan:
 
 def splat(typer: Any, scalar: Any, count: Any) -> Plan:
     vector = Vector(require_element(scalar), _literal_count(count), interval_of(scalar))
-    common_count((scalar, vector))
+    common_count((scalar, vector))  # This raises if `scalar` is a vector of another length.
     return vector, _cast_to(vector)
 
 

@@ -30,7 +30,7 @@ from ast_tools.runtime.vectors.model import (
 )
 from ast_tools.runtime.vectors.transfers import Reader, Writer
 
-_WIDEST_SHUFFLED_STEP = 4  # Up to it, loading the gaps too beats loading lane by lane.
+_WIDEST_SHUFFLED_STEP = 4  # Up to this step, loading the gaps too beats loading lane by lane.
 _CHANNELS = 3  # Reading one channel of an RGB image has a shuffle of its own.
 _MOST_UNROLLED_LANES = 64
 
@@ -204,7 +204,7 @@ class _Access:
             return self._emit_scattered(*self._offsets(indices, wrap), mask, None)
         if not wrap:
             return self._emit_strided(indices, mask)
-        signs = I64(0)
+        signs = I64(0)  # This becomes negative if the least lane of any ramp is.
         for ramp in ramps:
             reach = wrap_int64(min(ramp.type.step, 0) * (emit.count - 1))
             signs = builder.or_(signs, builder.add(ramp.llvm, I64(reach)))

@@ -27,15 +27,15 @@ class Value(NamedTuple):
     llvm: Any
 
 
-# A planner returns the result type, and `generate(context, builder, *values)`, which emits the
-# call.
+# A planner takes `(typer, *argument_types)`, where `typer` is Numba's typing context. It returns
+# the result type, and `generate(context, builder, *values)`, which emits the call.
 Plan = tuple[Any, Callable[..., Any]]
 
 
 class Lanes(types.Type):
     """The base class of the vector types: `count` values of type `element`."""
 
-    # This is not called `dtype`, since Numba's own overloads take any type with one for an array.
+    # This is not called `dtype`, since Numba's overloads treat any type with a `dtype` as an array.
     element: Any
     count: int
 
@@ -158,7 +158,7 @@ class _Template(AbstractTemplate):
 
 
 def lowered_by(planner: Callable[..., Plan | None]) -> Callable[[Function], Function]:
-    """Like `compiles_as`, for a planner: it sees literal types, and its code gets `Value`s."""
+    """Like `compiles_as`, for a planner, which sees literal types and generates from `Value`s."""
 
     def typer(typing_context: Any, *kinds: Any) -> tuple[Any, Emit] | None:
         if (plan := planner(typing_context, *kinds)) is None:

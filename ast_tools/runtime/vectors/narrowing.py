@@ -50,7 +50,7 @@ _RULES: dict[Any, Callable[..., Interval | None]] = {
     operator.or_: _bitwise_rule,
     operator.xor: _bitwise_rule,
     **dict.fromkeys(_RELATIONS, _comparison_rule),
-    # A lane of 8 bits cannot be shifted further.
+    # The narrowest lane has 8 bits, and cannot be shifted by more than 7.
     **{f: _constant_rule(_monotonic_rule(f), 7) for f in (operator.lshift, operator.rshift)},
     operator.floordiv: _constant_rule(_monotonic_rule(operator.floordiv), 2**31),
     operator.mod: _constant_rule(lambda a, b: (0, b[0] - 1), 2**31),

@@ -49,6 +49,7 @@ def array_of(value: Any) -> np.ndarray:
 
 
 def count_of(*values: Any) -> int:
+    """Return the lane count that the vectors share, or raise. Some callers want only the check."""
     counts = {len(value.values) for value in values if isinstance(value, PythonVector)}
     if not counts:
         raise TypeError("at least one operand must be a vector")
@@ -85,7 +86,7 @@ def apply_operator(operation: Any, *operands: Any) -> PythonVector:
     chosen = operator_signature(_typer(), operation, [numba.from_dtype(a.dtype) for a in arrays])
     result = as_dtype(chosen.return_type)
     arrays = [cast(a, as_dtype(kind)) for a, kind in zip(arrays, chosen.args, strict=True)]
-    # A lone integer is negated or inverted before it is widened.
+    # Numba widens operands first, except that `-` and `~` act on an integer before it is widened.
     if result != np.bool_ and (len(arrays) == 2 or arrays[0].dtype == np.bool_):
         arrays = [cast(array, result) for array in arrays]
     if operation in (operator.lshift, operator.rshift):

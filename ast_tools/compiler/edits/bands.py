@@ -25,9 +25,9 @@ from ast_tools.errors import UnsupportedError, UntriedRemedy
 
 
 def find_chains(block: Sequence[ir.Statement], names: Sequence[str]) -> list[list[ir.For]]:
-    """Return each chain from an outermost named loop to a named loop with no other inside it.
+    """Return each chain from an outermost named loop to an innermost named loop.
 
-    The chains with the most named loops, and then those that end in the deepest nests, come first.
+    The chains with the most named loops, and then the most loops inside their last, come first.
     """
     named = [loop for loop in ir.loops(block) if any(has_name(loop, name) for name in names)]
     found = []
@@ -46,7 +46,7 @@ def find_chain_per_nest(
 ) -> list[list[ir.For]]:
     """Return the best chain of each nest, in source order. Refuse a name that matches no loop."""
     for name in names:
-        find_loops(function, name, step)
+        find_loops(function, name, step)  # This raises the refusal.
     kept: dict[ir.For, list[ir.For]] = {}
     for chain in find_chains(function.body, names):
         kept.setdefault(chain[0], chain)
@@ -63,7 +63,7 @@ def find_enclosing(function: ir.Function, loop: ir.For, name: str) -> ir.For | N
 
 def positions_inside(function: ir.Function, inner: str, outer: str, step: object) -> list[int]:
     """Return the positions, among the loops called `inner`, of those inside one called `outer`."""
-    find_loops(function, outer, step)
+    find_loops(function, outer, step)  # This refuses a name that matches no loop.
     named = find_loops(function, inner, step)
     places = [at for at, loop in enumerate(named) if find_enclosing(function, loop, outer)]
     if not places:
@@ -85,7 +85,6 @@ def select_by_name(loop: ir.For, sizes: Sequence[tuple[str, object]]) -> object 
 
 
 def build_nest(headers: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
-    """Nest the loops `headers`, outermost first, around `body`."""
     for header in reversed(headers):
         body = (replace(header, body=body),)
     assert isinstance(body[0], ir.Loop)
@@ -93,7 +92,7 @@ def build_nest(headers: Sequence[ir.Loop], body: ir.Block) -> ir.Loop:
 
 
 def level_of(loop: ir.Loop) -> Level:
-    """Describe a loop with invariant bounds to the solver. The index symbol has its name."""
+    """Describe a loop with invariant bounds to the solver. Its variable is the index symbol."""
     return Level(loop, next(evaluate(loop.index).symbols()), *map(evaluate, loop.bounds))
 
 
@@ -133,7 +132,7 @@ def irregular_range_error(loop: ir.For, summary: str) -> UnsupportedError:
 def strip_mine(
     loop: ir.Loop, size: ast.expr, around: Sequence[ir.Loop], names: Names, summary: str
 ) -> tuple[ir.Loop, ir.Loop]:
-    """Return a loop over tiles of `size` iterations, valid outside `around`, and one in a tile."""
+    """Return the loop over tiles, which can stand outside `around`, and the loop within a tile."""
     start, stop = covering_range(loop, around, summary, aligned=False)
     step = syntax.times(size, loop.step)
     outer = ir.Loop(

@@ -50,8 +50,8 @@ class Prover:
     def possible(self, condition: Condition) -> bool:
         return solver.is_satisfiable(condition & context.relevant_facts(self.facts, condition))
 
-    def extreme(self, function: str, *values: Affine) -> Affine:
-        return extremes.prune_choices(function, values, self.possible)
+    def extreme(self, op: str, *values: Affine) -> Affine:
+        return extremes.prune_choices(op, values, self.possible)
 
     def unproved(self, known: Condition, wanted: Condition) -> list[Condition]:
         """Return the parts of `wanted` that have no quick proof, and need a test at run time."""
@@ -194,7 +194,6 @@ def _new_header(
 
 
 def _round_down(value: Affine, anchor: Affine, stride: int) -> Affine:
-    """Round `value` down to a whole number of strides from the anchor."""
     return anchor + (value - anchor) // stride * stride
 
 

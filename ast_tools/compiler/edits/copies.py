@@ -66,7 +66,6 @@ def copy_body(
 
 
 def repeat_body(body: ir.Block, count: int, names: Names) -> list[ir.Block]:
-    """Return `count` identical copies of the body."""
     return copy_body(body, syntax.tuple_of(), [syntax.tuple_of()] * count, names, assign=False)
 
 
@@ -111,7 +110,7 @@ def _rebound_variables(body: ir.Block) -> set[str]:
 
 
 def _needs_variables(node: ast.AST) -> bool:
-    """Whether the node reads its variables later, or has syntax in which no literal can stand."""
+    """Whether the node reads its variables later, as a closure does, or cannot take a literal."""
     if isinstance(node, ast.Compare):
         return any(isinstance(operator, ast.Is | ast.IsNot) for operator in node.ops)
     kinds = (*syntax.FUNCTIONS, ast.GeneratorExp, ast.ClassDef, ast.JoinedStr, ast.pattern)

@@ -117,8 +117,7 @@ class _Distribution:
         self.place = {s: at for at, piece in enumerate(pieces) for s in ir.walk(piece.body)}
         self.guards: list[ir.Guard] = []
         self.arrays: list[ir.Statement] = []
-        # The array element that replaces each expanded variable.
-        self.elements: dict[str, ast.expr] = {}
+        self.elements: dict[str, ast.expr] = {}  # the element that replaces each expanded variable
         self.users: dict[str, list[_Piece]] = {}  # the pieces that share each expanded variable
         self.dropped: set[ir.Statement] = set()
 

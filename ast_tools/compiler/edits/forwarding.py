@@ -1,6 +1,6 @@
 """Store-to-load forwarding carries a value between iterations in a variable, and not an array.
 
-for i in range(1, n):                   out_last = out[0]
+for i in range(1, n):                   out_last = out[0] if len(out) > 0 else 0.0
     out[i] = out[i - 1] + x[i]    ->    for i in range(1, n):
                                             out_last = out_last + x[i]
                                             out[i] = out_last
@@ -90,7 +90,7 @@ def in_bounds(array: ast.expr, index: Index) -> Condition:
 
 
 def preload(variable: ast.Name, array: ast.expr, index: Index) -> ir.Statement:
-    """Load an element before the loop, or zero if it does not exist: the loop may never read it."""
+    """Load an element before the loop, or zero if it does not exist: the loop might not read it."""
     type_ = syntax.type_of(variable)
     assert type_ is not None
     test, zero = in_bounds(array, index).node(), syntax.typed_literal(0, type_)
@@ -270,7 +270,7 @@ def forward_stores(
 
 
 def _find_guards(nest: Nest, forwarders: dict[str, Forwarder]) -> list[ir.Guard] | None:
-    """Return guards that nothing else writes a forwarded element, or None if none can ensure it."""
+    """Return the guards under which nothing else writes a forwarded element, or else None."""
 
     def disturbs(first: Access, second: Access) -> Condition:
         both_write = first.writes and second.writes

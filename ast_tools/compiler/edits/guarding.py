@@ -74,7 +74,7 @@ def _wraps_only(parent: ir.Statement, statements: ir.Block) -> bool:
 
 
 def _merge_guards(guards: Sequence[ir.Guard]) -> tuple[ir.Guard, ...]:
-    """Drop repeated guards, and a guard `a and b` beside a guard `a`."""
+    """Drop repeated guards, and one that fails on `a and b` if another fails on `a`."""
     by_text = {syntax.key(guard.fails): guard for guard in guards}
 
     def is_implied(test: ast.expr) -> bool:
@@ -82,7 +82,7 @@ def _merge_guards(guards: Sequence[ir.Guard]) -> tuple[ir.Guard, ...]:
         return any(syntax.key(part) in by_text for part in parts)
 
     kept = (guard for guard in by_text.values() if not is_implied(guard.fails))
-    # Inspectors are costly, so go last.
+    # Guards that scan arrays (inspectors and dry runs) are costly, so they go last.
     return tuple(sorted(kept, key=lambda guard: guard.reads_arrays))
 
 
@@ -220,7 +220,7 @@ def _build_warning(function: ir.Function, guards: list[ir.Guard], flag: list[str
     if reported == guards:
         return (warn,)
     tests = [guard.fails for guard in reported if not guard.reads_arrays]
-    if len(tests) < len(reported):  # An inspector is never run for the sake of a warning.
+    if len(tests) < len(reported):  # Do not scan the arrays again just for a warning.
         tests.append(syntax.negate(_any_fails([guard for guard in guards if guard.silent])))
     return (ir.If(syntax.bool_op(ast.Or(), tests), (warn,)),)
 

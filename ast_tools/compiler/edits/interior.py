@@ -133,7 +133,7 @@ class Interior:
         return evaluate(node).substitute(substitute)
 
     def try_narrow(self, *gaps: Affine) -> bool:
-        """Shrink the interior so that no gap is negative, if that cuts off only short edges."""
+        """Shrink the interior to where each `gap >= 0`. Return False unless the edges are short."""
         lows, highs = [], []
         for gap in gaps:
             least = extremes.extreme(gap, self.levels, highest=False)

@@ -18,7 +18,6 @@ class Names:
 
     @classmethod
     def anywhere(cls, function: ir.Function) -> Names:
-        """Return a supply of names that are free throughout the function."""
         defined = (definition.name for definition in function.definitions)
         return cls({*function.names, *function.private, *defined, *_names_in_block(function.body)})
 

@@ -71,7 +71,7 @@ def expand_into_array(
 def expand_into_output(
     nest: Nest, name: str, type_: Type, loops: Sequence[ir.Loop]
 ) -> tuple[ast.expr, tuple[ir.Guard, ...]] | None:
-    """If each iteration ends in `out[i, j] = name`, return that element to hold it, and guards."""
+    """If each iteration ends in `out[i, j] = name`, return that element as storage, and guards."""
     last = loops[-1].body[-1]
     node = last.node if isinstance(last, ir.Simple) else None
     if not isinstance(node, ast.Assign) or syntax.key(node.value) != name or len(node.targets) > 1:

@@ -53,7 +53,7 @@ class Search:
         """Return the user's loop from this index on."""
         rest = copy_subrange(self.loop, "rest", start=start)
         assert isinstance(rest, ir.Loop)
-        # One iteration may be long, so its inner loops stay vectorized.
+        # `copy_subrange` drops marks, but an iteration may be long, so inner loops keep theirs.
         body = ir.clone_uncommented(self.loop.body) if ir.loops(rest.body) else rest.body
         return (replace(rest, body=body, orelse=self.loop.orelse),)
 

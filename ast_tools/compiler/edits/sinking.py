@@ -212,7 +212,7 @@ def _assigned_value(statement: ir.Statement) -> ast.expr | None:
 def _is_local(
     function: ir.Function, root: ir.Loop, outer: ir.Loop, statement: ir.Statement
 ) -> bool:
-    """Whether this is the nest's only assignment to a variable, read only later in its loop."""
+    """Whether the nest assigns the variable only here, and every read follows it in `outer`."""
     rivals = flow.assigned(ir.replace_statements((root,), [statement], ()))
     seen = flow.live_after(function, outer) | flow.upward_exposed(outer.body)
     return not flow.assigned([statement]) & (rivals | seen)
@@ -275,7 +275,7 @@ def _no_write_guards(
 
 
 def _insert_before_uses(moved: list[ir.Statement], block: ir.Block) -> ir.Block:
-    """Insert a copy of each moved assignment that the block lacks before its first use there."""
+    """Copy each moved assignment to just before its first use in the block, unless it is there."""
     for statement in reversed(moved):
         targets = flow.assigned([statement])
         uses = [at for at, user in enumerate(block) if targets & flow.read([user])]

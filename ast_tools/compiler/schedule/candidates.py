@@ -2,7 +2,7 @@
 
 A generator takes a `CandidateContext` and yields lists of steps, which need not be legal.
 Generators call the loop that accumulates `serial`, the vectorized one `across`, and the jammed one
-`rows`.
+`rows` or `down`.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from ast_tools.host.target import Host
 
 Candidates = Iterator[list[ir.Step]]
 CHAINS = 4  # how many independent additions hide the latency of one
-MAX_ROWS = 6  # of accumulators in a register tile
+MAX_ROWS = 6  # the most rows of accumulators in a register tile
 _NARROW_LANES = 32
 _NEAREST = 7  # Only this many long loops, from the innermost outward, take a role.
 

@@ -95,7 +95,7 @@ class ExceptionOrder:
         return tuple(check for check in found if check and (check.guards or check.dry_run))
 
     def _is_unordered(self, loop: ir.For) -> bool:
-        """Whether the loop is a `prange`, which gives up its order, but not which `raise` wins."""
+        """Whether the loop is a `prange` in which no `raise` races with a different exception."""
         if not self.function.options.honours_prange or not getattr(loop, "prange", False):
             return False
         statements = set(ir.walk([loop]))
@@ -204,7 +204,6 @@ def _is_unchecked(access: Access) -> bool:
 
 
 def _derived_loops(function: ir.Function, loop: ir.For) -> list[ir.For]:
-    """Return the loops that a schedule has derived from this one."""
     return [x for x in ir.loops(function.body) if (x.line, x.origins) == (loop.line, loop.origins)]
 
 

@@ -24,7 +24,7 @@ Apply = Callable[[ir.Function], Result]  # raises if the steps are refused
 
 
 def wants_inlining(step: ir.Step) -> bool:
-    """A step that finds its own loops, or knows an operator by name, takes the code as written."""
+    """Return False for a step that finds its own loops, or whose `combine` may name a helper."""
     if isinstance(step, TileMap):
         return isinstance(step.split, tuple) and not step.combine
     if isinstance(step, UnrollBy):
@@ -36,7 +36,7 @@ def apply_to_best(
     function: ir.Function, steps: Sequence[ir.Step], apply: Apply, last: Apply
 ) -> Result:
     """Try each form with `apply`. The final attempt, whose refusal the user sees, uses `last`."""
-    # A failed guard would be fatal under `run="must"`.
+    # Scalarization adds guards, and a failed guard would be fatal under `run="must"`.
     if not steps or any(getattr(step, "run", "") == "must" for step in steps):
         forms = [function]
     elif all(map(wants_inlining, steps)):
@@ -48,7 +48,7 @@ def apply_to_best(
     if function.original_nests:
         forms.append(helpers.restore_calls(function))
     if (_labels(forms[0]) - _labels(function)) & _named_loops(steps):
-        return last(forms[0])  # No other form has that loop.
+        return last(forms[0])  # A step names a loop that only scalarization creates.
     *others, written = dict.fromkeys(forms)
     for form in others:
         with suppress(TransformError, LimitExceeded, Declined):

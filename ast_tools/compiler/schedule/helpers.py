@@ -22,7 +22,7 @@ from ast_tools.compiler.normalize import inlining
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.errors import TransformError
 
-# Returns a function after the steps, and after lowering. It also takes the helpers in progress.
+# (function, steps, helpers being optimized) -> the function after the steps, and after lowering
 Apply = Callable[[ir.Function, list[ir.Step], tuple[object, ...]], tuple[ir.Function, ir.Function]]
 _UNMOVABLE = (ast.Yield, ast.YieldFrom, ast.With, ast.Try, *syntax.FUNCTIONS)
 

@@ -9,7 +9,7 @@ from ast_tools.compiler.ir import syntax
 
 
 def find_oversized(before: ir.Function, after: ir.Function) -> str | None:
-    """Return the name of a new array that spans more whole loops than any of the user's does."""
+    """Name a new array that spans several untiled loops, if no array of the user's spans them."""
     added = after.private - before.private
     loops = [loop for loop in ir.loops(after.body) if isinstance(loop, ir.Loop)]
     tiles = {loop.variable for loop in loops if loop.role == "tiles"}

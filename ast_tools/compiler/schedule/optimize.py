@@ -69,7 +69,7 @@ class Optimize:
 def _combine_plans(
     function: ir.Function, plans: Mapping[ir.For, PartialSchedule]
 ) -> PartialSchedule:
-    """Apply every nest's steps to one function. Lower each separately only if the whole fails."""
+    """Apply all the plans. If the result does not lower, redo it without the plans that fail."""
     for whole in (False, True):
         total = PartialSchedule(function)
         for root, plan in plans.items():

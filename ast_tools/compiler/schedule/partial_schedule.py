@@ -24,7 +24,7 @@ class PartialSchedule:
     skipped: tuple[Skipped, ...] = ()
     threads: bool = True  # If false, a `tile_map` only tiles.
     is_helper: bool = False  # Compiled code calls the function, perhaps for each element.
-    max_trips: TripCounts = ()  # trip counts above which the steps lose
+    max_trips: TripCounts = ()  # trip counts above which the plain loop is faster
     lengths: TripCounts = ()  # the trip counts that the caller expects, where known
     exception_order: ExceptionOrder | None = None  # set if the nest that is being planned may raise
     checks: tuple[Precheck, ...] = ()  # applied before the steps, and not shown as decorators
@@ -34,8 +34,8 @@ class PartialSchedule:
     ) -> tuple[PartialSchedule, bool]:
         """Try to add all of `steps`. Return the new schedule and whether they were legal.
 
-        A refusal is recorded as a `Skipped` for `subject`. With `whole`, the result is also
-        lowered, which checks the steps that only mark a loop.
+        A refusal is recorded as a `Skipped` for `subject`. With `whole`, the result is lowered too,
+        which checks the steps that only mark a loop. A call with no steps makes just that check.
         """
         function = self.function
         if not self.threads:

@@ -24,7 +24,7 @@ from ast_tools.compiler.transforms.specialize import Specialize
 from ast_tools.errors import TransformError
 from ast_tools.host.target import Host, host
 
-# How floats are grouped must not depend on the machine, so a plan that regroups targets this one.
+# A plan that regroups floats targets this imaginary host, so that results are the same everywhere.
 _ANY_HOST = Host(32, 16, 32 << 10, 512 << 10, 32 << 20, has_masks=False)
 _MAX_SLOWDOWN = 1.03  # the slowdown above which the plain loop is used
 _TINY_GAIN = 0.7  # the fraction of the plain loop's time that unrolling tiny loops leaves
@@ -34,7 +34,7 @@ _FEW_CORES = 1.4  # the speed-up that threads are sure to give
 def plan_nest(
     empty: PartialSchedule, root: ir.For, reassociate: bool, skip_best: int
 ) -> PartialSchedule:
-    """Plan the nest `root`. The other nests stay as written, so that checking steps is quick."""
+    """Extend `empty` with steps for `root`. Other nests stay as written, to keep checks quick."""
     if any(map(_is_scheduled, ir.loops([root]))):
         return empty.record_skipped(root, "it has a schedule already")
     try:
@@ -121,7 +121,7 @@ class _Planner:
         return self.verify(_replace_cutoff(plan, cutoff, root, empty.function), (cutoff, *steps))
 
     def verify(self, plan: PartialSchedule, steps: tuple[ir.Step, ...]) -> PartialSchedule:
-        """Check that the plan lowers, since threads were added to it without that check."""
+        """Return the plan if it lowers, or else retry its steps. Its maps were added unchecked."""
         if plan.attempt(self.root)[1]:
             return plan
         return replace(self.empty, skipped=plan.skipped).attempt(self.root, *steps)[0]

@@ -69,7 +69,7 @@ def _keep_serial(loop: ir.Loop, refusal: Exception) -> decisions.KeptSerial:
 def _initialize_unassigned(function: ir.Function, loop: ir.Loop) -> ir.Function:
     """Assign the zero that Numba gives a variable which an iteration may read unassigned.
 
-    An example is `label` in `if distance < best: label = k`, where no distance may be the best.
+    An example is `label` in `if distance < best: label = k`, if that test might never hold.
     """
     unset = flow.loop_carried(loop) & flow.upward_exposed(function.body) - {*function.parameters}
     starts = []
@@ -111,7 +111,7 @@ def _is_proved_independent(mapped: ir.Function, loop: ir.Loop, costly: bool) -> 
 
 
 def _key(loop: ir.For) -> _Key:
-    """Identify a loop across steps. A line is not enough, since array code puts several on one."""
+    """Identify a loop across steps. Array code puts several on a line, so add the 2 of "i#2"."""
     return loop.line, loop.origins, loop.labels[-1].partition("#")[2] if loop.labels else ""
 
 
@@ -143,5 +143,5 @@ def _optimize(function: ir.Function) -> ir.Function:
         result,
         body=ir.transform(result.body, remove_cutoff),
         decisions=tuple(decision for decision in result.decisions if decision not in moot),
-        schedule=() if existing else result.schedule,  # No decorator can assume independence.
+        schedule=() if existing else result.schedule,  # No decorator can spell a `prange` map.
     )

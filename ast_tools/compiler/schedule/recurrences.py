@@ -29,7 +29,7 @@ from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.host.target import host
 from ast_tools.numba_api.threads import capacity
 
-_FILTER_LANES = 32  # All the lanes share one test of how many elements are kept.
+_COMPACTION_LANES = 32  # All the lanes share one test of how many elements are kept.
 _PAIR_LANES = 8  # This fixes how floats are grouped, so it must not depend on the machine.
 _PAIR_ROWS = 64
 _INNER_REPEATS = 8  # A loop inside a scan is assumed to run its body this many more times.
@@ -88,7 +88,7 @@ def _propose_search(context: CandidateContext) -> Candidates:
     loop, function = context.leaf, context.hot.function
     around = next(iter(context.hot.outer[-1:]), None)
     if around and searches.find_exits(around) and _has_break(loop):
-        loop = around  # The inner loop only tries one position, and soon gives up.
+        loop = around  # As in a substring search, the inner loop tests one position, and soon ends.
     elif _has_break(loop) and is_entered_often(function, loop):
         return  # The search probably ends within a few iterations, so vectors would only add work.
     if searches.find_exits(loop) and all(
@@ -112,7 +112,7 @@ def _propose_compaction(context: CandidateContext) -> Candidates:
     stores = any(syntax.names_read(a.node) & {*cursors} for a in hot.accesses if a.writes)
     branches = any(isinstance(statement, ir.If) for statement in leaf.body)
     if stores and branches and Stride.INDIRECT not in reads and not searches.find_exits(leaf):
-        yield [Vectorize(context.name(leaf), _FILTER_LANES)]
+        yield [Vectorize(context.name(leaf), _COMPACTION_LANES)]
 
 
 def _propose_wavefront(context: CandidateContext) -> Candidates:
@@ -152,7 +152,7 @@ def _propose_pivot(context: CandidateContext) -> Candidates:
 
 
 def _propose_pairs(context: CandidateContext) -> Candidates:
-    """Vectorize a triangular loop that updates both `f[i]` and `f[j]`, with `f[i]` in lanes."""
+    """Vectorize a triangular loop that updates `f[i]` and `f[j]`. Each lane sums its own `f[i]`."""
     hot, leaf = context.hot, context.leaf
     moved = {a.base for a in hot.accesses if a.writes and a.fold and hot.stride(a, leaf)}
     folds = [access.fold for access in hot.accumulated(leaf) if access.base in moved]
@@ -182,7 +182,7 @@ def is_scan_profitable(function: ir.Function, maps: Sequence[ir.Loop]) -> bool:
     """Return whether threads gain on a scan. `maps` are its prefix passes and then its own loop."""
     *passes, main = maps
     regroups = main.mapped is not None and main.mapped.regroups
-    # How floats are grouped must not depend on the machine.
+    # A scan that regroups floats ignores the number of threads, which must not change results.
     if not passes or is_entered_often(function, main) or capacity() < 2 and not regroups:
         return False
     has_spare_cores = capacity() >= 2 * (len(passes) + 1) and not regroups

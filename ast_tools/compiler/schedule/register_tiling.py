@@ -28,14 +28,13 @@ from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.compiler.transforms.vectorize import Vectorize
 
 ROWS_IN_A_TILE = 480  # enough rows to make packing a block for them profitable
-PANEL_VECTORS = 12  # in a row of a packed block
-MAX_DEPTH = 384  # rows in a packed block
-_WHOLE_PANEL_BYTES = 512  # in a row of a packed block whose depth cannot be tiled
+PANEL_VECTORS = 12  # vectors in one row of a panel, which is a packed block of the loaded operand
+MAX_DEPTH = 384  # the most rows in a panel
+_WHOLE_PANEL_BYTES = 512  # bytes in one row of a panel, when the accumulating loop is not tiled
 _SMALL_BODY = 120  # nodes; a larger body hides its own latency, and its copies compile slowly
 
 
 def propose_vectorize(context: CandidateContext) -> Candidates:
-    """Propose to vectorize the innermost loop."""
     leaf, name = context.leaf, context.name(context.leaf)
     folds = folds_over(context.hot, leaf)
     if leaf not in context.long or not _can_vectorize(context, leaf):
@@ -71,8 +70,8 @@ def propose_jam(context: CandidateContext) -> Candidates:
         jam = UnrollBy(2 * CHAINS // min(context.count_sums(leaf), 2), context.name(rows), jam=True)
         yield [*staging, jam]
         yield [jam]
-        if hot.has_recurrence(leaf) and rows is hot.outer[-1]:  # Each row lags behind the last.
-            for lag in (1, 2):
+        if hot.has_recurrence(leaf) and rows is hot.outer[-1]:
+            for lag in (1, 2):  # The skew runs each row this far behind the row that it reads.
                 yield [Skew(context.name(leaf), context.name(rows), lag), jam]
 
 
@@ -98,7 +97,7 @@ def propose_register_tiles(context: CandidateContext) -> Candidates:
 
 
 def _can_vectorize(context: CandidateContext, loop: ir.Loop) -> bool:
-    """Whether vectors along the loop would need no gather and no scalar call."""
+    """Whether vectors along the loop would need no indirect access and no scalar call."""
     strides = (context.hot.stride(access, loop) for access in context.hot.accesses)
     return context.has_vector_forms(loop) and Stride.INDIRECT not in strides
 
@@ -202,12 +201,12 @@ class _RegisterTile:
         micro, last = self.kernel(inner(across), lanes, rows), list(sizes)[-1]
         if hot.is_independent(rows):  # Rows are tiled too, which leaves more tiles for threads.
             steps = [*reorder, Tile(((down, ROWS_IN_A_TILE), *sizes.items()))]
-            # In a triangle, only the outermost loop's tiles are all known beforehand.
+            # In a triangle, only the outermost loop over tiles has a range that is known up front.
             if rows.variable in syntax.names_read(self.across.start):
                 steps.append(Reorder((outer(across), outer(down))))
                 last = last if len(sizes) > 1 else down
             yield [*steps, *micro, UnrollBy(height, inner(down), jam=True), *self.packing(last)]
-        else:  # Each panel serves every row.
+        else:  # Dependent rows are not tiled, so each panel serves every row.
             steps = [*reorder, Tile(tuple(sizes.items())), Reorder((*map(outer, sizes), down))]
             yield [*steps, *micro, UnrollBy(height, down, jam=True), *self.packing(last)]
         panels: list[ir.Step] = [Tile(((across, lanes),)), Reorder((outer(across), down))]
@@ -216,7 +215,7 @@ class _RegisterTile:
             yield [*reorder, *self.kernel(across, lanes, rows), UnrollBy(copies, down, jam=True)]
 
     def propose_panels(self, rows: ir.Loop) -> Candidates:
-        """In a deep nest, propose to reuse each packed panel in all loops that do not move it."""
+        """In a deep nest, propose to reuse each packed panel in all the loops that share it."""
         context, hot = self.context, self.hot
         free = list(itertools.takewhile(hot.is_independent, hot.loops))
         if len(free) < 3 or not {rows, self.across} <= {*free}:

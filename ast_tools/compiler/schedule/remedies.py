@@ -1,4 +1,4 @@
-"""This module finds a remedy for a refused step, and tries it first, so that the advice works."""
+"""This module finds a remedy for a refused step, and checks that it works before offering it."""
 
 from __future__ import annotations
 

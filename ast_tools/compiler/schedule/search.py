@@ -55,8 +55,8 @@ class Search:
         self.schedule, self.root, self.options = schedule, root, options
         self.others = {*ir.loops(schedule.function.body)} - {*ir.loops([root])}
         self.known: dict[ir.Loop, InnerLoop] = {}
-        self.plain: list[NestSummary] = []  # of the innermost loops, before any candidate
-        self.summaries: list[NestSummary] = []  # of the same loops, under the schedule so far
+        self.plain: list[NestSummary] = []  # the innermost loops, before any candidate
+        self.summaries: list[NestSummary] = []  # the same loops, under the schedule so far
 
     def nest_loops(self) -> list[ir.For]:
         """Return the loops that now make up this nest, except for peeled edges."""
@@ -102,7 +102,7 @@ class Search:
         depths = {self.schedule.name(x): len(function.ancestors(x)) for x in self.leaves()}
         for name, depth in depths.items():
             if self.schedule.is_split and depth < max(depths.values()):
-                break  # The rest of a factorization does too little work to be worth compiling.
+                break  # In a factorization, the shallower loops are not worth the compile time.
             if isinstance(leaf := self.schedule.loop(name), ir.Loop) and self.is_unscheduled(leaf):
                 self.improve(self.inner_loop(leaf))
         if self.schedule.is_split or not self.schedule.threads:

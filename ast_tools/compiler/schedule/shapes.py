@@ -9,7 +9,7 @@ from itertools import combinations, takewhile
 from ast_tools.compiler.schedule.cost.sizes import Sizes
 
 TINY = 4  # the largest bound on a trip count at which LLVM still unrolls the loop fully
-_SHORT = (2, 3, 5, 7, 11, 15, 23, 31, 47)  # None is a whole number of vectors.
+_SHORT = (2, 3, 5, 7, 11, 15, 23, 31, 47)  # trip counts to try, which all leave a partial vector
 _MEDIUM, _LONG = (95, 191), (511, 2047)
 _MAX_LENGTHS = 4  # how many lengths are tried in every combination, the innermost first
 _MAX_CASES = 6
@@ -18,8 +18,9 @@ _MAX_CASES = 6
 def find_losing_shapes(
     loses: Callable[[Sizes], bool], sizes: Sizes, lengths: list[str]
 ) -> list[dict[str, int]]:
-    """Return each minimal set of lengths that lose when all are short, with a limit for each.
+    """Return each minimal set of `lengths` on which, if all are short, the schedule loses.
 
+    A length is a symbol in the loops' bounds. Each is returned with the largest value that loses.
     At least one length stays long, since the cutoff on the work covers the case in which none does.
     """
     lengths, found = lengths[:_MAX_LENGTHS], list[dict[str, int]]()

@@ -23,7 +23,7 @@ _ENOUGH_TILES = 32
 def map_to_threads(
     schedule: PartialSchedule, roots: list[ir.For], reassociate: bool
 ) -> PartialSchedule:
-    """Map the outermost loops that need no partial arrays or, failing that, those that do."""
+    """Map the outermost loops. Allow partial arrays only if no outer loop maps without them."""
     for root in roots:
         if ir.maps([root]):
             continue
@@ -90,7 +90,7 @@ def _tile_sizes(
     schedule: PartialSchedule, loop: ir.Loop
 ) -> Iterator[tuple[tuple[str, int | None], ...]]:
     """Yield the tile sizes to try, as `TileMap` takes them. None asks for the default size."""
-    if len(chain := _collapse_chain(schedule, loop)) > 1:
+    if len(chain := _loops_to_map(schedule, loop)) > 1:
         yield tuple((schedule.name(x), _batch_size(x)) for x in chain)
     if loop.role != "tiles":
         yield ((schedule.name(loop), None),)
@@ -101,7 +101,7 @@ def _tile_sizes(
     yield ((schedule.name(loop), 1),)
 
 
-def _collapse_chain(schedule: PartialSchedule, loop: ir.Loop) -> list[ir.Loop]:
+def _loops_to_map(schedule: PartialSchedule, loop: ir.Loop) -> list[ir.Loop]:
     """Return the loop and, if it is expected to be short, enough inner loops to fill threads."""
     lengths, chain, tiles = dict(schedule.lengths), [loop], 1.0
     while True:

@@ -32,7 +32,7 @@ _MAX_CORES = 8  # A diagonal has few tiles, so more cores than this do better on
 def tile_time_loop(schedule: PartialSchedule, time: ir.Loop) -> PartialSchedule | None:
     if not find_swap(schedule.function, time)[1]:
         return _skew_and_tile(schedule, time)
-    # Arrays that fit in cache do better on whole sweeps, which the remainder loop runs.
+    # Arrays that fit in cache do better on whole sweeps, so `unswap` leaves them to its remainder.
     name, room = schedule.name(time), min(host().l3_bytes, MAX_L3_BYTES) * 3 // 4
     stored = (syntax.type_of(node) for node in ir.nodes([time]) if isinstance(node, ast.Subscript))
     if not any(type_ and type_.kind == "float" for type_ in stored):
@@ -50,24 +50,24 @@ def _skew_and_tile(schedule: PartialSchedule, time: ir.Loop) -> PartialSchedule 
     radius = _stencil_radius(schedule.function, time, sweeps)
     if not radius or len(sweeps) > 1 and (os.cpu_count() or 1) > _MAX_CORES:
         return None
-    steps, rows = schedule.name(time), schedule.name(sweeps[0])
+    time_name, rows = schedule.name(time), schedule.name(sweeps[0])
     depth = max(len(schedule.function.ancestors(x)) for x in ir.loops([time]))
     height = 32 if depth - len(schedule.function.ancestors(time)) == 2 else 8
     fused = [Fuse(tuple(map(schedule.name, sweeps)), radius)] if len(sweeps) > 1 else []
     schedule, _ = schedule.attempt(
         time,
         *fused,
-        Skew(rows, steps, radius * len(sweeps)),
-        Tile(((steps, STEPS_IN_A_TILE), (rows, height))),
-        Skew(outer(rows), outer(steps), height),
-        Reorder((outer(rows), outer(steps))),
-        TileMap(((outer(steps), 1),), exact=True),
+        Skew(rows, time_name, radius * len(sweeps)),
+        Tile(((time_name, STEPS_IN_A_TILE), (rows, height))),
+        Skew(outer(rows), outer(time_name), height),
+        Reorder((outer(rows), outer(time_name))),
+        TileMap(((outer(time_name), 1),), exact=True),
     )
     return schedule
 
 
 def _stencil_radius(function: ir.Function, time: ir.Loop, sweeps: list[ir.Loop]) -> int | None:
-    """Return the stencil's radius in rows, if it is small and every time step accesses the same."""
+    """Return the radius in rows, if it is small and all time steps write the same elements."""
     if flow.loop_carried(time) or not all(
         ir.loops(sweep.body) and sweep.stride == 1 for sweep in sweeps
     ):

@@ -47,8 +47,8 @@ def vectorize_calls(
 def keeps_rows_whole(schedule: PartialSchedule, leaf: ir.Loop, steps: Sequence[ir.Step]) -> bool:
     """Whether `steps` may be applied to `leaf`, given any vector-math loop beside it.
 
-    Such a neighbour, like the maximum in a softmax, may only be vectorized itself. Any other step
-    would distribute the two loops, and lose both the cached row and the threads around them.
+    If there is one, as beside the loop for a softmax's maximum, `leaf` may only be vectorized. Any
+    other step would distribute the two loops, and lose the cached row and the threads around them.
     """
     function = schedule.function
     around = [s for s in function.ancestors(leaf) if isinstance(s, ir.For)]
@@ -147,7 +147,7 @@ def _has_float_sum(hot: InnerLoop, loop: ir.Loop) -> bool:
 
 
 def _choose_lanes(calls: Sequence[ast.AST], across: ir.Loop) -> int:
-    """Return the lanes of two registers, which one call takes, or of four for a lone draw."""
+    """Return lanes for two registers, as one vector math call takes, or four for a lone draw."""
     if len(calls) == 1 and elementary.is_random_draw(calls[0]) and not ir.loops(across.body):
         return 4 * host().vector_bytes // 8
     sizes = [type_.itemsize for call in calls if (type_ := syntax.type_of(call))]

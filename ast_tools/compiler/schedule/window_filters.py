@@ -1,9 +1,10 @@
 """These patterns normalize window filters and stencils, so that their rows can be vectorized.
 
-They run before the ranked candidates, in this order. A scatter into a window becomes a gather
-(`skew`, `reorder`), which can sum in a register. Clamps and wraps at the borders are peeled
-(`peel`), which leaves unit strides. A window is counted from its centre (`skew`), so that all lanes
-share its range. Pixels and colours become one loop (`collapse`), long enough to fill vectors.
+A window is the inner loop over an element's neighbours, such as the taps of a filter. The patterns
+run before the ranked candidates, in this order. A scatter into a window becomes a gather (`skew`,
+`reorder`), which can sum in a register. Clamps and wraps at the borders are peeled (`peel`), which
+leaves unit strides. A window is counted from its centre (`skew`), so that all lanes share its
+range. Pixels and colours become one loop (`collapse`), long enough to fill vectors.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from ast_tools.compiler.transforms.peel import Peel
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.skew import Skew
 
-_MAX_WINDOW = 48  # LLVM vectorizes a wider window as a scatter, and its edges would be long.
+_MAX_WINDOW = 48  # LLVM vectorizes a wider window as written, and its gather would have long edges.
 
 
 def normalize_filters(schedule: PartialSchedule, names: list[str]) -> PartialSchedule:
@@ -57,7 +58,7 @@ def _scatter_to_gather(schedule: PartialSchedule, names: list[str]) -> PartialSc
                 pairs.append([level.loop for level in levels])
         moved = [loop for loop in hot.loops if any(loop in pair for pair in pairs)]
         plain = all(loop.stride == 1 and not loop.aliases for loop in moved)
-        # A read that moves with both loops would then walk a diagonal.
+        # After the skew, a read that moves with both loops of a pair would walk a diagonal.
         reads = [access for access in hot.accesses if access.base != writes[0].base]
         plain &= not any(all(hot.stride(a, x) for x in pair) for a in reads for pair in pairs)  # type: ignore[arg-type]
         plain &= (hot.trips(leaf) or 0) <= _MAX_WINDOW

@@ -82,7 +82,10 @@ def _collapse(function: ir.Function, old: ir.For, last: ir.For, summary: str) ->
 
 
 def _place_views(function: ir.Function, loop: ir.Loop, views: _Views) -> ir.Function:
-    """Hoist the flat views out of loops that need only them, so later steps see plain arrays."""
+    """Assign the views before the outermost loop in which they can replace their arrays.
+
+    Later steps on those loops then see ordinary arrays, and no `reshape`.
+    """
     around, arrays = function.ancestors(loop), syntax.names_read(*views.arrays)
     in_tiles = any(isinstance(s, ir.Loop) and s.mapped for s in around)
     old: ir.Statement = loop
@@ -111,7 +114,7 @@ def _counters(nest: ir.Loop) -> set[str]:
 
 
 def _forward_substitute(function: ir.Function, block: ir.Block, index: str) -> ir.Block:
-    """Forward-substitute assignments that use the index, such as `xx = x + dx`."""
+    """Replace each variable that is computed from the index, as in `xx = x + dx`, by its value."""
     result: list[ir.Statement] = []
     values: dict[str, ast.expr] = {}
     for at, statement in enumerate(block):

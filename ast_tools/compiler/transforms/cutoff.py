@@ -1,6 +1,6 @@
 """The `cutoff` step does loop versioning on size: a small nest runs as it was written.
 
-for i in range(n):              if 4 * n < 8192:
+for i in range(n):              if 3 * n < 8192:
     y[i] = 2 * x[i]      ->         for i in range(n): ...
                                 else:
                                     ...  # as the other steps rewrite it
@@ -72,7 +72,7 @@ def _estimate_work(function: ir.Function, loop: ir.For, summary: str) -> ast.exp
     effects = effects_of(function, [loop])
     cost = WorkEstimator(effects, UNKNOWN_TRIPS)
     is_time_loop = isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
-    # Count one iteration of a time loop: repeating a small nest does not suit it to threads.
+    # Count one iteration of a time loop, since threads gain nothing on a small, repeated nest.
     if is_time_loop and ir.loops(loop.body):
         work = cost.count(loop.body, (effects.levels[loop],))
         if not cost.is_known:  # If buffers are swapped, the first iteration stands for all.

@@ -122,7 +122,7 @@ class Fuse:
     def check_variables(
         self, function: ir.Function, loops: list[ir.Loop], summary: str
     ) -> list[ast.AST]:
-        """Refuse a variable that the loops share, unless it is an exact reduction.
+        """Refuse a live variable that several of the loops use, unless it is an exact reduction.
 
         Return the reads that may then run in iterations where the original code skipped them.
         """
@@ -181,7 +181,6 @@ class Fuse:
 
 
 def _statements_spanning(function: ir.Function, loops: Sequence[ir.Statement]) -> ir.Block:
-    """Return the statements from the first of the loops to the last."""
     block = ir.path_to(function.body, loops[0])[-1][1]
     return block[block.index(loops[0]) : block.index(loops[-1]) + 1]
 

@@ -33,7 +33,7 @@ class Reorder:
 
     def apply(self, function: ir.Function) -> ir.Function:
         for name in self.loops:
-            find_loops(function, name, self)
+            find_loops(function, name, self)  # This refuses a name that matches no loop.
         if not (chains := self.chains(function)):
             raise UnsupportedError(
                 f"{self} names loops that are not inside one another",

@@ -25,7 +25,7 @@ from ast_tools.errors import UnsupportedError
 
 @dataclass(frozen=True)
 class Specialize:
-    """Give the nest `loop` a second version, for when the loops in `most` are that short."""
+    """Give the nest `loop` a second version, for when no loop exceeds its trip count in `most`."""
 
     loop: str
     most: TripCounts
@@ -69,7 +69,7 @@ class Specialize:
 
 
 def _exempt_version(guard: ir.Guard, taken: ast.expr) -> ir.Guard:
-    """Narrow a cutoff for short loops, so that it passes the cases of the second version."""
+    """Keep a cutoff for short loops from failing when `taken` selects the second version."""
     if not isinstance(guard, ShortLoopGuard):
         return guard
     return replace(guard, fails=syntax.bool_op(ast.And(), [guard.fails, syntax.negate(taken)]))

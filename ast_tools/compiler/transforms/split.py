@@ -62,7 +62,7 @@ class Split:
 
 
 def _tighten(function: ir.Function, part: ir.Statement) -> ir.Function:
-    """Remove the bounds and tests that earlier steps added, where this subrange decides them."""
+    """Remove the bounds and tests that earlier steps added and that this subrange makes moot."""
 
     def visit(old: ir.Statement) -> ir.Block:
         if not isinstance(old, ir.If | ir.Loop):
@@ -88,8 +88,8 @@ def _is_generated(test: ast.expr) -> bool:
     return bool(comparisons) and not any(syntax.info(node).source for node in comparisons)
 
 
-def _prune(prover: Prover, function: str, bound: ast.expr) -> ast.expr:
+def _prune(prover: Prover, op: str, bound: ast.expr) -> ast.expr:
     value = evaluate(bound)
-    if syntax.info(bound).source or value.is_opaque or not alternatives(value, function)[1:]:
+    if syntax.info(bound).source or value.is_opaque or not alternatives(value, op)[1:]:
         return bound
-    return prover.extreme(function, value).node()
+    return prover.extreme(op, value).node()

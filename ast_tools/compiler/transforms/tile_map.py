@@ -77,7 +77,7 @@ class TileMap:
         return function
 
     def map_outermost(self, function: ir.Function, block: ir.Block) -> ir.Function:
-        """Map, in each nest of the block, the outermost loop that can be separated."""
+        """Map, in each nest of the block, the outermost loop that can run in parallel."""
         refusals: list[TransformError] = []
         done: set[ir.For] = set()
         for loop in ir.loops(block):
@@ -119,7 +119,7 @@ class TileMap:
         return result
 
     def size_of(self, loop: ir.For) -> Size | bool:
-        """Return the size of the loop's tiles, or False if it is not split."""
+        """Return the size of the loop's tiles, None for the default, or False if it has none."""
         if not isinstance(self.split, tuple):
             return self.split
         found = bands.select_by_name(loop, [(name, [size]) for name, size in self.split])
@@ -195,7 +195,7 @@ class _Threads:
         self, function: ir.Function, loop: ir.Loop, variables: dict[str, str]
     ) -> ir.Function | None:
         if variables.keys() & {*self.step.independent}:
-            return None  # The user's promise is false, and the refusal should say so.
+            return None  # The user wrongly named this array `independent`, so let the step refuse.
         combine = tuple((variables.get(name, name), how) for name, how in self.step.combine)
         return replace(self.step, combine=combine).map_as_written(function, [loop], self.summary)
 

@@ -31,7 +31,10 @@ _MAX_PERIOD = 6
 
 @dataclass(frozen=True)
 class Unswap:
-    """Unroll a loop by the period of its swap, if the buffers total at least `least_bytes`."""
+    """Unroll a loop by the period of its swap.
+
+    A call whose buffers total less than `least_bytes` runs every iteration in the remainder loop.
+    """
 
     loop: str
     least_bytes: int = 0

@@ -27,7 +27,7 @@ _ROOT = 8.0
 _VECTOR_CALL = 16.0
 _CALL = 40.0  # for each number, even in vector code
 _INTEGER_DIVISION = 12.0  # for each number, even in vector code
-_WHILE_TRIPS = 20
+_WHILE_TRIPS = 20  # the iterations that a `while` is assumed to run
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _elements(hot: InnerLoop, accesses: list[Access]) -> Iterator[Element]:
         strides = {loop: hot.stride(first, loop) for loop in hot.loops}
         order = -1 if first.base.type.layout == "F" else 1
         moving = [hot.loops_moving(first, axis) for axis in range(len(first.index))][::order]
-        # A diagonal covers no box, so each loop counts along one axis only.
+        # Each loop counts along one axis only, since `a[i, i]` touches n elements, and not n * n.
         axes = tuple(loops.difference(*moving[:at]) for at, loops in enumerate(moving))
         size = first.base.type.element.itemsize if first.base.type.element.is_number else 8
         rare = all(_is_under_rare_branch(hot, access.statement) for access in (first, *others))
@@ -182,7 +182,7 @@ def is_scalar_call(node: ast.AST) -> bool:
 
 
 def folds_over(hot: InnerLoop, loop: ir.Loop) -> list[Fold | None]:
-    """Return the reductions that the innermost body carries along `loop`. None is no reduction."""
+    """Return, for each value that the innermost body carries along `loop`, its `Fold` or None."""
     carried = flow.loop_carried(loop) & flow.assigned(hot.leaf.body)
     folds = [scalars.match_reduction(hot.function, loop.body, name) for name in sorted(carried)]
     return folds + list({(a.base, a.index): a.fold for a in hot.accumulated(loop)}.values())

@@ -33,7 +33,7 @@ def _swaps_arrays(loop: ir.Loop) -> bool:
 
 
 def is_independent(function: ir.Function, loop: ir.Loop) -> bool:
-    """Whether the loop's iterations share nothing but exact reductions."""
+    """Whether the loop's iterations share nothing but exact reductions, min, max and arg-max."""
     for name in flow.loop_carried(loop):
         fold = scalars.match_reduction(function, loop.body, name)
         exact = fold is not None and (fold.is_exact or fold.operator in ("min", "max"))
@@ -115,7 +115,7 @@ class InnerLoop:
         return min((bound for bound in bounds if bound is not None), default=None)
 
     def can_unroll(self, loop: ir.Loop, exactly: bool = False) -> bool:
-        """Whether LLVM can unroll the loop fully. `exactly` allows no test between copies."""
+        """Whether LLVM can unroll the loop fully. With `exactly`, its trip count is constant."""
         count, most = self.count(loop), self.trips(loop)
         return count is not None and count.value is not None or not exactly and (most or 9) <= 8
 

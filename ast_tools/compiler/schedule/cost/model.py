@@ -27,19 +27,19 @@ _LOAD, _STORE, _GATHER = 0.5, 1.0, 2.0  # cycles for one instruction, or one lan
 _LATENCY = 3.5  # of one floating-point operation
 _WINDOW = 12  # iterations that the CPU looks ahead, so that the chains of short loops overlap
 _BRANCH = 0.7  # cycles for one branch
-_TAKEN = 0.05  # how often a rare branch is taken: the worst case for vector code, which runs it all
+_TAKEN = 0.05  # how often a rare branch is taken; a low rate is the worst case for vector code
 _ENTERED = 0.01  # how often a rare branch that contains loops is taken
 # Cycles to enter a loop. One that LLVM vectorizes first tests its arrays for overlap.
 _ENTRY, _ENTRY_VECTOR, _ENTRY_AUTO_VECTOR = 3.0, 14.0, 16.0
 _MASKED = 24.0  # cycles to load and store part of a register, without mask registers
-_ALLOCATION, _FRESH_BYTE = 400.0, 0.5  # A large buffer comes in pages that have yet to be mapped.
+_ALLOCATION, _FRESH_BYTE = 400.0, 0.5  # cycles per buffer, and per byte of a large one's new pages
 _LAUNCH, _LAUNCH_ON_ONE_THREAD = 15000.0, 400.0
 _CYCLES_PER_BYTE = (1 / 32, 1 / 16, 1 / 6)  # to fill L1, L2 and L3
 MAX_L3_BYTES = 32 << 20  # A larger L3 is shared with other cores, and slow.
 _UNPREFETCHED = 3.0  # how much more a cache line costs when each access is to a different line
 _CONFLICTS = 3.0  # how much more room such lines take, since they crowd into few cache sets
 _STREAMS = 8  # rows that the hardware prefetcher follows at once
-_UNROLLED = 9  # iterations that LLVM unrolls fully, and so can vectorize the enclosing loop
+_UNROLLED = 9  # LLVM fully unrolls this many iterations, and can then vectorize the loop outside.
 _MAX_POINTERS = 16  # pointers that fit in registers
 
 
@@ -151,7 +151,7 @@ class _Estimate:
         return trips / (math.ceil(trips / lanes) * lanes)
 
     def frequency(self, element: Element) -> float:
-        """Return the fraction of iterations that touch it. Vector code and packing skip none."""
+        """Return the fraction of iterations that touch the element: 1 if vectorized or packed."""
         skips = element.is_rare and not self.lanes and not self.is_packed(element)
         return _TAKEN if skips and not self.auto_vectorizes else 1.0
 
@@ -384,7 +384,7 @@ class _Estimate:
         for at, axis in enumerate(self.axes):
             if self.hot.is_independent(axis.loop):
                 below = self.axes[at + 1 : at + 2] if axis.step > 1 else ()
-                # This loop is too short for threads alone.
+                # Pass over a loop that has too few iterations to fill the threads.
                 if self.trips[at] <= 2 and not axis.staged:
                     continue
                 both = any(x.step > 1 and self.hot.is_independent(x.loop) for x in below)

@@ -8,7 +8,7 @@ for i in range(len(y)):      ->             total += x[i]
                                         for i in range(len(y)):
                                             out[i] = 2 * y[i]
 
-Statements that can raise or that touch memory keep their order, so the first exception is the same.
+Grouping never moves a statement that can raise or touch memory, so the first exception is the same.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class Group:
 
 
 def line_of(block: ir.Block) -> int:
-    """Return the line of the block's costly last statement, or of the nearest that has a line."""
+    """Return the line of the block's last statement or, if it has none, of the nearest that has."""
     return next((s.line for top in reversed(block) for s in ir.walk([top]) if s.line), 0)
 
 
@@ -155,7 +155,7 @@ class SectionSearch:
         return SharedAccesses(function, sections, sections[0][0]).guards(labels, may_wait=False)
 
     def is_movable(self, statement: ir.Statement) -> bool:
-        """Whether the statement only assigns variables from other variables, and cannot fail."""
+        """Whether the statement is a cheap assignment that reads no memory and cannot raise."""
         if not isinstance(statement, ir.Simple) or not isinstance(statement.node, ast.Assign):
             return False
         if empty_container_name(statement):

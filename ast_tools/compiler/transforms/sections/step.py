@@ -38,7 +38,7 @@ class ParallelSections:
         low = x.min()                   low = x.min()
     with section():         ->          return low
         mean = y.mean()             ...
-                                    low, mean = fork_may(f_section1, (x,), f_section2, (y,))
+                                    low, mean = fork_may(f_section1, (x,), f_section2, (y,), work)
     """
 
     run: str = "may"
@@ -155,7 +155,7 @@ class ParallelSections:
         return function.replace_statements([statement], [replace(statement, **leaves)])  # type: ignore[arg-type]
 
     def discover(self, function: ir.Function) -> ir.Function:
-        """Find and mark independent statements and calls, or refuse with the first obstacle."""
+        """Find and mark independent statements and calls. If there are none, refuse and say why."""
         search = discovery.SectionSearch(function)
         for group in list(search.groups(function.body)):
             old = [statement for section in group.sections for statement in section]

@@ -152,7 +152,7 @@ class Kernel(Recipe, Generic[P, R]):
         return self._dispatcher.latest()
 
     def _reference(self, backend: str = "numba") -> Callable[P, R]:
-        """Return the untransformed function, with markers erased, for "numba" or "python"."""
+        """Return the untransformed function, with macros erased, as run by this backend."""
         return {"numba": self._native_reference, "python": self._python_reference}[backend].caller()
 
     @lazy

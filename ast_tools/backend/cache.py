@@ -1,7 +1,7 @@
 """The disk cache stores each entry as one checksummed file, which is renamed into place.
 
-It therefore needs no index and no lock. A failure here never reaches the caller: the function is
-compiled again, and stays in memory.
+It therefore needs no index and no lock. A failure to read or write an entry never reaches the
+caller: the function is compiled again, and stays in memory.
 """
 
 from __future__ import annotations
@@ -18,16 +18,17 @@ from pathlib import Path
 from typing import Any
 
 LIMIT = 256 << 20
-# The folder may hold other files too, so only those that are named like ours are ever removed.
+# Only files with such a name are evicted or cleared, since the folder may hold others too. The
+# entries of `njit(cache=True)` are named and placed as Numba's are, so they do not match.
 _OURS = re.compile(r"[0-9a-f]{64}\.kernel(\.\w+)?")
 
 
 class Entry(abc.ABC):
     """The file that holds the machine code for one signature of one function.
 
-    The file's name covers what is known before compiling. The dependencies that are stored inside
-    it cover the rest, and are checked on each load. A subclass decides what goes in each. Metadata
-    is whatever a dispatcher needs in order to behave after a load as it does after compiling.
+    The file's name is a hash of what is known before compiling. Whatever else the code depends on
+    is stored inside, and checked on each load. A subclass decides what goes where. Metadata is
+    whatever a dispatcher needs in order to behave after a load as it does after compiling.
     """
 
     def __init__(self, path: Path) -> None:
@@ -42,7 +43,7 @@ class Entry(abc.ABC):
 
     def load(self) -> tuple[Any, Any] | None:
         """Return the compile result and its metadata, or None if they are missing or stale."""
-        from ast_tools.numba_api import dispatchers  # The command line needs no Numba.
+        from ast_tools.numba_api import dispatchers  # The command line must not import Numba.
 
         if (data := _read_file(self._path)) is None:
             return None

@@ -2,7 +2,7 @@
 
 Numba freezes the outer values that a function reads, and the contents of those that are arrays. We
 therefore take a snapshot of them after each compilation. The analysis reads a callee in the scope
-that it was compiled in, and inlines it only if that scope is confirmed.
+that it was compiled in, and inlines it only if that scope's contents are known to be unchanged.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from ast_tools.numba_api.callees import Flags
 from ast_tools.numba_api.dispatchers import fixed_signatures
 
 LARGEST_FROZEN_ARRAY = 10**6
-"""Numba copies a global array of up to this many bytes, and refers to a larger one by address."""
+"""Numba copies a contiguous global array of up to this many bytes, and points to any other."""
 
 _SNAPSHOT = "ast_tools_snapshot"  # a key in the metadata of Numba's compile result
 
@@ -46,7 +46,7 @@ def frozen_state(function: Any, results: Sequence[Any]) -> FrozenState:
         if snapshot := (result.metadata or {}).get(_SNAPSHOT):
             scope, contents = snapshot
             is_stale |= not _is_same(contents, _mutable_contents(function, scope))
-        else:  # The result predates this package's import, or came from a disk cache.
+        else:  # It was compiled before this module was imported, or came from a disk cache.
             kept = callees.frozen_globals(result)
             scope = {name: kept.get(name, value) for name, value in current.items()}
             is_confirmed &= result.metadata is not None and not _mutable_contents(function, scope)
@@ -69,11 +69,11 @@ def can_rebuild(dispatcher: Any) -> bool:
 
 
 def _mutable_contents(function: FunctionType, scope: Mapping[str, object]) -> dict[str, object]:
-    """Return, by path, a digest of each frozen array and each attribute read of a user's module."""
+    """Return, by path, a hash of each frozen array, and each value read from a user's module."""
     names = {name for code in bytecode.walk_code(function.__code__) for name in code.co_names}
     contents: dict[str, object] = {}
     for path, value in walk(scope, names):
-        if "." in path:
+        if "." in path:  # The value was reached through a module's attribute.
             contents[path] = value
         if isinstance(value, np.ndarray | np.void) and value.nbytes <= LARGEST_FROZEN_ARRAY:
             contents[f"{path}[...]"] = hashlib.sha256(value.tobytes()).hexdigest()

@@ -45,7 +45,7 @@ def insert_checks(module: ast.Module) -> ast.Module:
                 *copy.deepcopy(call.args[_MASK_POSITIONS[callee] :]),
             ]
             if callee == "compress":
-                given.append(ast.Constant(True))
+                given.append(ast.Constant(True))  # the `packs` argument of `nonnegative`
             call.args[1] = ast.Call(ast.Name(_CHECK, ast.Load()), given, [])
     if _MASK_POSITIONS.keys() & imported.values():
         check = ast.alias("nonnegative", _CHECK)

@@ -83,7 +83,7 @@ class Dispatcher(internals.CPUDispatcher):
         return self.specialise(self.types_of(args, kwargs))
 
     def compile_time(self, args: Any, kwargs: Any) -> tuple[float | None, bool]:
-        """Return the seconds that a call's code took, if recorded, and whether it was loaded."""
+        """Return the seconds to compile or load a call's code, if known, and True for a load."""
         return None, False
 
     def types_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
@@ -130,8 +130,8 @@ class KernelDispatcher(Dispatcher):
         options = effective_options(self._settings)
         self._options = dataclasses.replace(options, backend=reference or options.backend)
         self.is_interpreted = self._options.backend == "python" or internals.is_jit_disabled()
-        # Outer values freeze when a signature is compiled or first run. This holds the kernel's
-        # fingerprint at that moment, or None if no fingerprint describes the code.
+        # Globals and closure values freeze when a signature is compiled or first interpreted. This
+        # holds the kernel's fingerprint at that moment, or None if none describes the code.
         self.frozen: dict[Arguments, str | None] = {}
         self._rewrites: dict[Arguments, tuple[Specialisation, str | None]] = {}
         self._times: dict[Arguments, tuple[float, bool]] = {}
@@ -197,7 +197,7 @@ class KernelDispatcher(Dispatcher):
 
     def _compile_new(self, sig: Any, arguments: Arguments) -> str | None:
         state, rewrite = try_fingerprint(self._kernel), self.specialise(arguments)
-        start = time.perf_counter() - rewrite.seconds  # A view may have made the rewrite earlier.
+        start = time.perf_counter() - rewrite.seconds  # Count the rewrite, whenever it was made.
         with self._working_on(arguments):
             dispatchers.add_result(self, rewrite.result())
         self._freeze(arguments, state)
@@ -210,7 +210,7 @@ class KernelDispatcher(Dispatcher):
 
     def _freeze(self, arguments: Arguments, state: str | None) -> None:
         if self.frozen.setdefault(arguments, state) != state:
-            self.frozen[arguments] = None  # Its runs in CPython and Numba froze different values.
+            self.frozen[arguments] = None  # CPython and Numba have frozen different values.
         self._latest = arguments
 
     def _rewrite(self, arguments: Arguments | None) -> Specialisation:
@@ -274,8 +274,8 @@ class KernelDispatcher(Dispatcher):
         )
 
     def _reduce_class(self) -> type:
-        # A cached function that took the kernel as an argument has this dispatcher in its key.
-        # Another process must be able to unpickle that key, though it never matches there.
+        # Numba pickles this dispatcher into the cache index of a function that takes the kernel as
+        # an argument. Another process must be able to unpickle it, though it never matches there.
         return internals.CPUDispatcher
 
 
@@ -286,7 +286,7 @@ def effective_options(settings: Settings) -> Options:
 
 
 def _without_attributes(function: Any) -> FunctionType:
-    """Copy a function without its `__wrapped__`, which would lend it another's signature."""
+    """Copy a function without its `__wrapped__`, which `inspect.signature` would follow."""
     bare = FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )

@@ -1,4 +1,4 @@
-"""A kernel's fingerprint is a hash of all that its machine code depends on: its key in the cache.
+"""A kernel's fingerprint hashes its code, steps, options and outer values, for its cache key.
 
 It is computed from bytecode and values, without reading any source. A value is hashed completely or
 not at all: one of an unknown kind raises `Unstable`, and the kernel is then not cached.
@@ -49,7 +49,7 @@ class Unstable(Exception):
 
 
 def fingerprint(kernel: Recipe) -> str:
-    """Hash a kernel's code, steps and options, and every outer value that it can reach."""
+    """Hash a kernel, with every global and closure value that it can reach through any callee."""
     return _Digest(kernel).of(kernel)
 
 
@@ -61,7 +61,7 @@ def try_fingerprint(kernel: Recipe) -> str | None:
 
 
 def cache_key(state: str, is_reference: bool, arguments: internals.Arguments) -> str:
-    """Hash a fingerprint with the argument types, the target and the installation."""
+    """Hash the fingerprint `state` with the argument types, the target and the installation."""
     return _Digest().of((state, is_reference, arguments, internals.target(), installation()))
 
 
@@ -80,13 +80,13 @@ class FingerprintEntry(cache.Entry):
         self._kernel, self._state = kernel, state
 
     def save(self, result: Any, metadata: object) -> None:
-        # `lifted` holds `objmode` blocks. An outer value may also have changed while compiling.
+        # Do not cache `objmode` blocks (`lifted`), or code whose globals changed while it compiled.
         if not result.lifted and try_fingerprint(self._kernel) == self._state:
             with contextlib.suppress(Unstable):
                 self._store(result._replace(type_annotation=""), metadata, _list_extensions(result))
 
     def _are_current(self, dependencies: list[_Extension]) -> bool:
-        """Each file must be unchanged, and each overload that was used registered and unchanged."""
+        """Return whether each file is unchanged, and each used overload is registered as it was."""
         present = callees.overloads_by_module()
         for module, used, path, stamp in dependencies:
             if module in sys.modules:
@@ -99,7 +99,7 @@ class FingerprintEntry(cache.Entry):
         return True
 
 
-# A module, a digest of each overload in it that was used (by position), its file, and the stamp.
+# A module's name, a digest of each used overload by position, its file, and that file's `_stamp`.
 _Extension = tuple[str, dict[int, str], str | None, tuple[int, int] | None]
 
 
@@ -137,7 +137,7 @@ class _Digest:
         self._hash = hashlib.sha256()
         self._seen: dict[int, tuple[int, object]] = {}  # Keeping each value keeps its id unique.
         self._modules: list[ModuleType] = []
-        self._names: set[str] = set()
+        self._names: set[str] = set()  # every global or attribute name in the code hashed so far
 
     def of(self, value: object) -> str:
         try:
@@ -153,7 +153,7 @@ class _Digest:
         self._hash.update(ascii(parts).encode())
 
     def _add_attributes(self) -> None:
-        """Hash each module attribute that any code names, since a module may be passed around."""
+        """Look up all of `_names` in each user's module, which could be passed to any function."""
         done: set[tuple[int, str]] = set()
         while pending := [
             (index, name)
@@ -171,7 +171,7 @@ class _Digest:
                     raise Unstable from None
                 path = f"{self._modules[index].__name__}.{name}"
                 if isinstance(value, ModuleType) and value.__name__ == path:
-                    # A package has its submodules only once something has imported them.
+                    # Its name is not hashed, since a submodule is absent until it is imported.
                     if value not in self._modules:
                         self._modules.append(value)
                 else:

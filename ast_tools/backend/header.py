@@ -29,7 +29,7 @@ def format_header(
     """Return text that binds `bindings` and `decorator`, and no other name that is in `taken`.
 
     A value with no literal and no import is fetched by `captured(...)`, which works for as long as
-    the caller keeps the list `keep_alive`.
+    the caller keeps both the value and the list `keep_alive`.
     """
     imports = _Imports({*taken, *bindings, decorator})
     others = {name: value for name, value in bindings.items() if not imports.bind(name, value)}
@@ -114,7 +114,7 @@ def _format_literal(value: object, imports: _Imports) -> str | None:
 class _Imports:
     def __init__(self, taken: set[str]) -> None:
         self._taken = taken
-        self._aliases: dict[tuple[str, str], list[str]] = {}  # by module, and member or ""
+        self._aliases: dict[tuple[str, str], list[str]] = {}  # by (module, member or "")
 
     def bind(self, alias: str, value: object) -> bool:
         """Import a value as `alias`, and return whether that was possible."""

@@ -72,7 +72,7 @@ class SelfReference:
 
 
 class Helpers:
-    """The helper copies of one specialisation. `kernel` is the value by which it calls itself."""
+    """The helper copies of one specialisation. Any call of `kernel` is treated as recursion."""
 
     def __init__(self, options: Options, kernel: object = None) -> None:
         self.flags = _numba_flags(options)
@@ -80,7 +80,7 @@ class Helpers:
         self.is_recursive = False
         self._kernel, self._is_interpreted = kernel, options.backend == "python"
         self._has_vector_math = options.math == "vector"
-        # Numba passes `fastmath` on to a shared helper, but not a `math` that the user stated.
+        # A helper that is not copied inherits `fastmath` but not `math`, so the two must agree.
         self._shares = options.shares_callees and options.math == implied_math(options.fastmath)
         self._copies: dict[tuple[object, str], Any] = {}
         self._dispatchers: list[Any] = []
@@ -133,7 +133,7 @@ class Helpers:
         if value is self._kernel and value is not None:
             self.allow_recursion()
             return self.self_reference
-        if value is breakpoint and self._is_interpreted:  # Numba only has to give it a type.
+        if value is breakpoint and self._is_interpreted:  # Numba only types it, so a stub will do.
             return self.make_dispatcher(_nothing.__code__, {}, flags, {})
         if self.is_shared(value):
             return value
@@ -150,7 +150,7 @@ class Helpers:
         return self._copies[key]
 
     def is_shared(self, value: Any) -> bool:
-        """Return whether compiled code calls this function itself, and not a private copy."""
+        """Return whether compiled code calls the user's own function, and not a private copy."""
         if self._shares or not isinstance(value, internals.CPUDispatcher):
             return self._shares
         if not _needs_copy(value) or not callees.can_rebuild(value):
@@ -162,7 +162,7 @@ class Helpers:
         return compiled != semantic_flags(inherited_flags(value, self.flags))
 
     def allow_recursion(self) -> None:
-        """Give all functions the same options, without which Numba cannot link a recursive call."""
+        """Give every function its wrappers: Numba links a recursive call only if options match."""
         self.is_recursive = True
         for dispatcher in self._dispatchers:
             dispatcher.targetoptions.update(no_cpython_wrapper=False, no_cfunc_wrapper=False)
@@ -204,7 +204,7 @@ def _needs_copy(value: Any) -> bool:
         return False
     if isinstance(value, internals.CPUDispatcher):
         if isinstance(value, Recipe) and value.targetoptions.get("parallel"):
-            return False  # A copy of our `njit(parallel=True)` would get Numba's, with its races.
+            return False  # A copy of our `njit` would run on Numba's threads, and could race.
         return not (origins.is_library(value.__module__) or value.targetoptions.get("forceobj"))
     return (
         isinstance(value, FunctionType)

@@ -47,7 +47,8 @@ class Linker:
             function.__qualname__ = self._qualname
         else:
             flags["no_cfunc_wrapper"] = not helpers.is_recursive
-        # Numba never frees a dispatcher that its own globals hold, so each gets only what it reads.
+        # Each function gets only the globals that it reads. With the module's whole namespace, its
+        # dispatcher would refer to itself, and would never be freed.
         code, scope = function.__code__, dict[str, Any]()
         dispatcher = helpers.make_dispatcher(code, scope, flags, self._declared, function, kind)
         helpers.fill_scope(dispatcher, lambda name: lookup(function, name))
@@ -72,7 +73,7 @@ def wrap_for_cpython(function: FunctionType, options: Options) -> Callable[..., 
 
 
 def make_decorator(options: Options) -> Callable[[Any], Any]:
-    """Return the decorator of `backend.compiler`, which defers to a kernel's `LINKER` if any."""
+    """Return the decorator of `backend.compiler`. It defers to the module's `LINKER`, if any."""
     own = Linker(Helpers(options))
 
     def decorate(function: FunctionType) -> Any:

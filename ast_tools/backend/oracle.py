@@ -35,7 +35,7 @@ _CONSTANTS = (
 class NumbaOracle:
     """The `frontend.oracle.Oracle` for one specialisation of a kernel.
 
-    `kernel` is the value by which the function calls itself. `declared` is Numba's `locals` option.
+    Any call of `kernel` is treated as recursion. `declared` is Numba's `locals` option.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class NumbaOracle:
         self._helpers = Helpers(self._options, kernel)
 
     def helpers(self) -> Helpers:
-        """Return the helper copies so far, or new ones if those call back into a typing probe."""
+        """Return the helper copies. Recursive ones call an old probe, so they are replaced."""
         if self._helpers.is_recursive:
             self._helpers = Helpers(self._options, self._kernel)
         return self._helpers
@@ -80,7 +80,7 @@ class NumbaOracle:
         variables = {*code.co_varnames, *code.co_cellvars}
         merged: dict[str, dict[Type, None]] = {}
         for version, native in inferred.types.items():
-            name = version.partition(".")[0]
+            name = version.partition(".")[0]  # `x.1` is an SSA version of `x`.
             if name in variables and not version.startswith("arg."):
                 merged.setdefault(name, {})[plain_type(native)] = None
         return Inferred({name: tuple(found) for name, found in merged.items()}, inferred.fused)
@@ -92,7 +92,7 @@ class NumbaOracle:
         if isinstance(callee, Recipe) and not isinstance(callee, internals.CPUDispatcher):
             declared, signatures = dict(callee._settings.declared), callee._settings.signatures
             options = callee._settings.options()
-            stated = Declarations(options=options, has_own_options=True)  # A kernel has steps too.
+            stated = Declarations(options=options, has_own_options=True)  # Its steps must apply.
         elif isinstance(callee, internals.CPUDispatcher):
             if callee.targetoptions.get("inline") == "always":
                 return Declarations()  # Numba inlines it, and ignores its other options.
@@ -110,7 +110,7 @@ class NumbaOracle:
         if isinstance(callee, internals.CPUDispatcher):
             stated = self._compiled_declarations(callee, parameters or arguments)
         differs = stated.has_own_options
-        # In CPython, NumPy refuses the conversions that wrap round in the compiled helper.
+        # Inlined in CPython, a cast to a declared type raises where compiled code wraps round.
         differs |= bool(signatures or declared) and self._options.backend == "python"
         differs |= result is not None and not result.is_number and result != NONE
         return replace(

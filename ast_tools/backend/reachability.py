@@ -30,7 +30,7 @@ def walk(
     attributes: Iterable[str],
     callee_of: Callable[[Any], FunctionType | None] = lambda value: None,
 ) -> Iterator[tuple[str, Any]]:
-    """Yield each value that can be reached from `scope`, after a path such as `settings.taps[0]`.
+    """Yield a path, such as `settings.taps[0]`, and a value for all that `scope` can reach.
 
     The walk enters tuples, and the `attributes` of the user's modules. Where `callee_of` returns a
     function for a value, it enters that function's defaults and outer values too.

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-# Weak references, by function and variable. No index is reused, so old text gets no wrong value.
+# Weak references, by function and variable. No index is reused, so an old module's call of
+# `captured` can fail, but cannot get another value.
 _VALUES: dict[tuple[str, str], list[Callable[[], object]]] = {}
 
 
@@ -19,7 +20,7 @@ class _Box:
 
 
 def register(function: str, name: str, value: object, keep_alive: list[object]) -> int:
-    """Make a value available to `captured` while the list `keep_alive` lives. Return its index."""
+    """Offer a value to `captured` while both it and `keep_alive` live. Return its index."""
     known = _VALUES.setdefault((function, name), [])
     for index, reference in enumerate(known):
         if _unbox(found := reference()) is value:

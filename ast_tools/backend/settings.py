@@ -85,5 +85,5 @@ class Recipe:
     def __init__(
         self, function: Any, steps: Sequence[Any] = (), settings: Settings | None = None
     ) -> None:
-        self.py_func: Any = function  # With its real type, type checkers take it for a method.
+        self.py_func: Any = function  # Typed as a function, it would be checked as a method.
         self._steps, self._settings = tuple(steps), settings or Settings()

@@ -37,8 +37,8 @@ class Specialisation:
     """The constructor rewrites the function. Only `result` and `traced_llvm` compile it.
 
     `arguments` are Numba's types, and `types` are the same as plain data. Without them, the rewrite
-    goes as far as it can. With `is_reference`, the steps are left out. `on_recursion` is asked for
-    the compile result of a recursive call with other types, and returns None to compile this text.
+    goes as far as it can. `is_reference` leaves out every step that lacks `run="must"`. For a
+    recursive call with other types, `on_recursion` gives a compile result, or None to use `source`.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Specialisation:
         return captured, self._rename_shadowing_entry(rewritten)
 
     def _rename_shadowing_entry(self, rewritten: Rewritten) -> Rewritten:
-        """Rename the entry if its name means something else in its body, as a method's can."""
+        """Rename the entry if its body reads a global of the same name, as a method's may."""
         outer = outer_values(self._recipe.py_func).get(rewritten.entry, self._recipe)
         if outer is self._recipe:
             return rewritten

@@ -21,7 +21,7 @@ class SourceFileEntry(cache.Entry):
     """The entry for one signature. `variant` describes what Numba's key leaves out."""
 
     def __init__(self, rules: CacheRules, signature: Any, variant: str) -> None:
-        # Types have no exact text, so the name only tells entries apart, and `==` confirms a hit.
+        # Different types can print alike, so `_are_current` confirms a hit by comparing the types.
         text = " ".join(map(str, (signature.return_type, *signature.args)))
         key = fingerprint.cache_key(f"{variant} {rules.key(text)}", False, ())
         revision = hashlib.sha256(repr(rules.source_stamp).encode()).hexdigest()

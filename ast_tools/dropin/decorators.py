@@ -1,4 +1,4 @@
-"""These decorators take what Numba's take. Under an unsupported Numba, they are Numba's own."""
+"""These decorators take Numba's arguments. Where kernels cannot compile, they call Numba's."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def guvectorize(*args: Any, **options: Any) -> Callable[[Any], Any]:
     signatures = listed[0] if listed else ()
     if isinstance(signatures, str):
         signatures = [signatures]
-    # Numba's loop round the core is never cached, since it would outlive the core that it calls.
+    # Only the core function is cached. A cached outer loop could outlive the core that it calls.
     outer = {**options, "cache": False}
     if not listed:
         outer["is_dynamic"] = True

@@ -29,7 +29,7 @@ from ast_tools.steps import Request
 if TYPE_CHECKING:
     from ast_tools.backend.specialisation import Specialisation
 
-_PICKLED_MODULE = "ast_tools.jitted"
+_PICKLED_MODULE = "ast_tools.jitted"  # where stored pickles look for the classes below
 _LITERAL = "it is compiled for the value of an argument"
 _ONLY_PARALLEL = "Numba cannot compile it in any other way"
 _OBJECT_MODE = "it has an `objmode` block"
@@ -45,11 +45,11 @@ class _Outcome(NamedTuple):
 
     reason: str = ""  # why the rewrite was declined, if it was
     races: tuple[tuple[int, str], ...] = ()  # the line and text of each `RaceWarning`
-    was_analysed: bool = True  # Otherwise the code has Numba's own `parallel=True`.
+    was_analysed: bool = True  # If not, Numba itself handled any `parallel=True`.
 
 
 class _Options(dict[str, Any]):
-    """Numba's options, with those that only we know (`math`) in `ours`, so that both pickle."""
+    """A dispatcher's `targetoptions`. `ours` holds `math`, so that Numba pickles that too."""
 
     __module__ = _PICKLED_MODULE
     ours: dict[str, Any]
@@ -71,14 +71,14 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         options: dict[str, Any],
         pipeline: Any = None,
     ) -> None:
-        self._is_parallel = bool(options.get("parallel"))  # Numba's constructor calls `repr`.
+        self._is_parallel = bool(options.get("parallel"))  # Numba's constructor needs our `repr`.
         HookedDispatcher.__init__(self, function, declared, options, pipeline)
-        self._steps = (Request("Optimize", (False, self._is_parallel)),)
+        self._steps = (Request("Optimize", (False, self._is_parallel)),)  # reassociate, threads
         self._outcomes: dict[Arguments, _Outcome] = {}
         self._rewrites: dict[Arguments, Specialisation | Declined] = {}
         self._warned_lines: set[int] = set()
         self._cache_rules: dispatchers.CacheRules | None = None
-        self._is_eager = False  # A function that is compiled before any call may be a helper.
+        self._is_eager = False  # True if it has signatures, so compiles before any caller does.
         if self._is_parallel:  # If its source were lost, it would get Numba's threads and races.
             texts.record_source(function)
 
@@ -123,7 +123,8 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
                 super().parallel_diagnostics(arguments, level)
 
     def __repr__(self) -> str:
-        # Numba names symbols after this text, so it must differ between closures of one name.
+        # Numba puts this text in the symbol of any function that takes this one as an argument, so
+        # it must differ between closures of one name.
         how = "njit(parallel=True)" if self._is_parallel else "njit"
         return f"<Kernel {self.__qualname__}: {how}, at {id(self):#x}>"
 
@@ -197,7 +198,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
                 rewrite = self._rewrite(typed)
                 if compiles:
                     rewrite.result()
-        except Declined as declined:  # The copy does not keep the traceback's frames alive.
+        except Declined as declined:  # A copy has no traceback, which would keep frames alive.
             return Declined(declined.reason, declined.decisions, declined.was_analysed)
         except TransformError as error:
             return Declined(f"{error.summary}. {error.cause}".strip())
@@ -304,7 +305,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         return getattr(self.targetoptions, "ours", {})
 
     def _with_step(self, step: Any) -> Kernel[..., Any]:
-        return Kernel(self.py_func, (step,), self._settings)
+        return Kernel(self.py_func, (step,), self._settings)  # The step replaces `njit`'s own.
 
     def _with_options(self, **options: Any) -> Kernel[..., Any]:
         """Apply `jit` above `njit`. Only a change of backend gives an ordinary kernel."""

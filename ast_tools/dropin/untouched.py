@@ -33,7 +33,7 @@ class Untouched(Specialisation):
         left = LeftToNumba(place, declined.reason, parallel and not declined.was_analysed)
         self._decisions = (left, *declined.decisions)
         super().__init__(Recipe(function), Options(), arguments)
-        self.types = None  # The views analyse no function that lacks types.
+        self.types = None  # This stops the views from analysing the function.
 
     def _rewrite(self) -> tuple[Captured, Rewritten]:
         function = self._recipe.py_func

@@ -83,7 +83,7 @@ def definition_of(value: Any) -> tuple[Any, ...] | None:
     """Return all that defines an `@intrinsic` or `@vectorize` function, or None for any other."""
     if isinstance(value, _Intrinsic):
         return value._defn, value._prefer_literal, value._ctor_kwargs
-    # Without signatures, the loop that a call gets depends on which were compiled before it.
+    # Without stated signatures (`_frozen`), the ufunc loop that runs depends on earlier calls.
     if DUFunc in type(value).__mro__ and value._frozen:
         return value._dispatcher.py_func, value._dispatcher.targetoptions, value.types
     return None
@@ -106,6 +106,7 @@ def overloads_of(function: object) -> list[tuple[Any, Any]]:
 
 def is_jitable(function: object) -> bool:
     """Return whether Numba knows a function through `register_jitable`, and in no other way."""
+    # `register_jitable` adds an overload that returns the function itself, for any arguments.
     found = [implementation for implementation, _ in overloads_of(function)]
     return bool(found) and all(
         each.__module__ == "numba.core.extending" and each(None) is function for each in found

@@ -46,7 +46,7 @@ class TypedFunction:
     is_callee: bool  # Numba is compiling the function for a call in another function.
     calls_literally: bool
     has_nrt: bool  # Numba's runtime, which allocates arrays and counts references, is enabled.
-    parallel_lines: frozenset[int]  # of each `prange`, `pndindex` or stencil; 0 in another file
+    parallel_lines: frozenset[int]  # each `prange`, `pndindex` or stencil; 0 if in another file
     # This compiles without `parallel=True`, or returns None if Numba cannot, as for some stencils.
     compile_serially: Callable[[], Any]
 
@@ -59,7 +59,7 @@ class HookedDispatcher(CPUDispatcher):
     ) -> None:
         """`pipeline` is None, or else the user's `pipeline_class`, which runs without the hook."""
         self._was_reentered, self._own_pipeline = False, pipeline
-        itself = weakref.proxy(self)  # Numba's dispatchers are freed without the cycle collector.
+        itself = weakref.proxy(self)  # A reference cycle would delay freeing the dispatcher.
 
         def hooked_pipeline(*given: Any) -> Any:
             return itself._make_pipeline(itself._on_typed, *given)
@@ -95,13 +95,13 @@ class HookedDispatcher(CPUDispatcher):
         return pipeline
 
     def _callback_add_timer(self, duration: float, result: Any, lock_name: str) -> None:
-        """Overwrite the timer, where Numba would raise: the hook's result has been timed before."""
+        """Overwrite the time that a result from the hook already has. Numba would raise here."""
         if result.metadata is not None:
             result.metadata.setdefault("timers", {})[lock_name] = duration
 
     @property
     def is_compiling(self) -> Any:
-        # Numba reads this whenever it meets the function as a global, which reveals any recursion.
+        # Numba reads this when it types a use of the function. Mid-compile, that means recursion.
         self._was_reentered |= bool(self._compiling_counter)
         return self._compiling_counter
 
@@ -124,14 +124,14 @@ class HookedDispatcher(CPUDispatcher):
 
 
 def make_gufunc(function: Any, layout: str, options: Mapping[str, Any], core: Any) -> Any:
-    """Return the builder that `numba.guvectorize` uses, with the dispatcher `core` compiling."""
+    """Return the builder that `numba.guvectorize` uses, made to compile with dispatcher `core`."""
     builder: Any = GUVectorize(function, layout, **options)
     getattr(builder, "gufunc_builder", builder).nb_func.cache = _CoreAsCache(core)
     return builder
 
 
 class _CoreAsCache:
-    """A ufunc asks its cache for code before it compiles, so a cache that never misses hooks it."""
+    """A ufunc asks its cache before it compiles. This fake cache always returns the core's code."""
 
     def __init__(self, core: Any) -> None:
         self._core = core
@@ -160,7 +160,7 @@ class _RunHook(AnalysisPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        # Only the cycle collector frees a pipeline, so it must drop the hook and its dispatcher.
+        # Pop the hook, or the pipeline would keep its dispatcher alive until a garbage collection.
         if (result := vars(state.pipeline).pop("hook")(state)) is not None:
             raise compiler._EarlyPipelineCompletion(result)
         return False

@@ -61,8 +61,8 @@ __all__ = [
     "slicing",
 ]
 
-# These versions suit code with type annotations. Numba's strict check on an overload compares the
-# annotations of two functions, and its type for an intrinsic counts the context as an argument.
+# These versions suit annotated code. A strict overload needs its implementation to have the same
+# annotations, and Numba's type hint for an intrinsic counts the typing context as an argument.
 _numba: Any = extending
 intrinsic = _numba.intrinsic
 tuple_setitem: Any = unsafe_tuple.tuple_setitem
@@ -97,7 +97,7 @@ def refresh_if_compiling() -> None:
 
 
 def register_view_function(module: str, name: str) -> None:
-    """Tell Numba that a function aliases its first argument, or it drops stores to the result."""
+    """Declare that a result aliases the first argument. Otherwise Numba drops stores to it."""
 
     def alias(result: str, args: Any, aliases: Any, argument_aliases: Any) -> None:
         if args:
@@ -107,7 +107,7 @@ def register_view_function(module: str, name: str) -> None:
 
 
 def call_before_loading(context: Any, function: Callable[[], None]) -> None:
-    """Have Numba call `function` before it loads the code being generated from a cache."""
+    """If the code being generated is cached, have Numba call `function` before loading it."""
     context.active_code_library._reload_init.add(function)
 
 
@@ -126,12 +126,12 @@ def mark_unaliased(builder: Any, parameters: Sequence[str]) -> None:
 
 
 def inline_eagerly(builder: Any) -> None:
-    """Always inline the function being built, and give its later calls LLVM's hot inline threshold.
+    """Always inline the function being built, and raise the inline threshold of its later calls.
 
     The function is optimized a second time only if it is inlined: otherwise its first copy is the
-    one that is linked. LLVM never finds a call in Numba's loops hot, since each seems to raise one
-    time in a hundred. The loop that Numba puts round the body of a `prange` ignores exceptions, so
-    the calls there are hot, and this threshold matches that.
+    one that is linked. LLVM inlines larger callees at a hot call, but finds none in Numba's loops,
+    whose branch weights say that a call raises one time in a hundred. Numba's loop round the body
+    of a `prange` ignores exceptions, so the calls there are hot, and our threshold matches that.
     """
     if "noinline" in builder.function.attributes:  # Numba sets this under `debug=True`.
         return

@@ -19,7 +19,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 
 from ast_tools.host import forks
-from ast_tools.numba_api import threads  # noqa: F401  (it must see whether the pool has started)
+from ast_tools.numba_api import threads  # noqa: F401  (its import adds a fork handler)
 
 __all__ = ["CPUDispatcher", "Pickler"]
 
@@ -42,7 +42,6 @@ _CODE_SETTINGS = """
 
 
 def versions() -> tuple[str, str]:
-    """Return the versions of Numba and llvmlite."""
     return numba.__version__, llvmlite.__version__
 
 

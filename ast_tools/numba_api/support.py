@@ -19,7 +19,7 @@ def unsupported() -> str | None:
 
 @functools.cache
 def numba_problem() -> str | None:
-    """Return why this Numba is unusable, or None. An untested newer one needs only our names."""
+    """Return why this Numba is unusable, or None. A newer one must have all that `names` lists."""
     version = tuple(map(int, re.findall(r"\d+", numba.__version__)[:2]))
     if OLDEST <= version <= NEWEST_TESTED:
         return None

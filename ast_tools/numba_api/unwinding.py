@@ -50,7 +50,7 @@ def release_arguments_on_error(context: Any) -> None:
 
 
 def free_on_error(context: Any, builder: Any, kind: Any, array: Any) -> None:
-    """Free this array at each later exit of the function by an exception, whatever its count.
+    """Free this array, whatever its reference count, wherever the function goes on to raise.
 
     The function must have allocated it, and let nothing else keep it. A reference is held until
     the function returns, since Numba drops the array itself on some paths to an exception.
@@ -101,7 +101,7 @@ class _ReleasingCallConv(callconv.CPUCallConv):
                 for meminfo in self._meminfos(builder, kinds, values):
                     with builder.if_then(cgutils.is_not_null(builder, meminfo)):
                         count = builder.bitcast(meminfo, cgutils.intp_t.as_pointer())
-                        builder.store(cgutils.intp_t(1), count)
+                        builder.store(cgutils.intp_t(1), count)  # A meminfo starts with its count.
         return status, result
 
     def _meminfos(self, builder: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Iterator[Any]:
@@ -139,7 +139,7 @@ def _gives_arrays_to_python(library: Any) -> bool:
                 if not all(name.startswith(_PLAIN_VALUE_FUNCTIONS) for name in callees):
                     return True
             elif takes_gil and not function.name.startswith(("_ZN7cpython", "cfunc.")):
-                if _TAKE_GIL in str(function):
+                if _TAKE_GIL in str(function):  # Outside the two wrappers, this may be `objmode`.
                     return True
     return False
 

@@ -12,7 +12,7 @@ from ast_tools.numba_api.support import numba_problem
 
 __all__ = ["Packed", "PackedArray", "bitcast", "pack"]
 
-# Stored pickles name only these permanent homes, so the modules above are free to move.
+# Pickles then say `ast_tools.bitcast`, for example, so the modules above are free to move.
 for _name in __all__:
     globals()[_name].__module__ = "ast_tools"
 

@@ -23,9 +23,8 @@ _write_lock = forks.register_lock(threading.RLock())
 # elements is then quicker than unpacking the whole span.
 _SPARSE = 32
 
-# For each width: a dtype that reads the codes of one packed byte as one integer, a mask for them, a
-# factor that lines them up in the top byte of the product, and the shift that brings that byte
-# down.
+# For each width: a dtype that reads the codes for one packed byte as one integer, a mask for them,
+# a factor that gathers them in the product's top byte, and the shift that brings that byte down.
 _GROUPS = {2: ("<u4", 0x03030303, 0x01041040, 24), 4: ("<u2", 0x0F0F, 0x0110, 8)}
 
 
@@ -175,7 +174,7 @@ def write(storage: np.ndarray, bits: int, view: View, codes: np.ndarray) -> None
         as_strided(start, view.shape, view.strides)[...] = content
     data, mask = encode(spread[0], bits), encode(spread[1], bits)
     with _write_lock:
-        # Bytes between the view's rows may be taking another thread's whole-byte stores.
+        # Skip the bytes outside the view, since another thread may write them without the lock.
         np.copyto(target, target & ~mask | data, where=mask != 0)
 
 
@@ -183,7 +182,7 @@ def scatter(storage: np.ndarray, bits: int, positions: np.ndarray, codes: np.nda
     """Store one code at each position. Where a position repeats, the last wins."""
     at, codes = positions.ravel() * bits, codes.ravel()
     shifts = (at & 7).astype(np.uint8)
-    # One pass for each place in a byte, since two updates of a byte in one pass would keep one.
+    # Each place in a byte gets its own pass, since NumPy keeps only the last store to a byte.
     for shift in range(0, 8, bits):
         chosen = shifts == shift
         places, keep = at[chosen] >> 3, 255 ^ ((1 << bits) - 1) << shift

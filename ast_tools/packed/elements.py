@@ -194,6 +194,7 @@ class Elements(NDArrayOperatorsMixin):
         return np.array2string(np.asarray(self[np.ix_(*shown)]), threshold=0, **options)
 
     def _ast_tools_footprint(self) -> Any:
+        """Return the fields of a `runtime.footprints.Footprint`, for the overlap guards."""
         (offset, shape, strides), bits = self._view, self._bits
         start = 8 * self._storage.ctypes.data + offset * bits
         return start, shape, tuple(stride * bits for stride in strides), bits
@@ -216,7 +217,7 @@ class Elements(NDArrayOperatorsMixin):
         return codec.read_bytes(self._storage, self._bits, self._view)
 
     def _has_same_encoding(self, other: object, shape: Shape) -> bool:
-        """Whether `other` has this shape, width and dtype, and can be combined bit by bit."""
+        """Whether `other` has `shape`, and our width and dtype, and can be combined bit by bit."""
         return (
             isinstance(other, Elements)
             and (other._bits, other._dtype, other.shape) == (self._bits, self._dtype, shape)
@@ -227,8 +228,7 @@ class Elements(NDArrayOperatorsMixin):
         defaults = all(v is None and k in ("axis", "dtype", "out") for k, v in kwargs.items())
         return self._bits == 1 and not args and defaults
 
-    def _count_ones(self) -> int:
-        """Count the set bits of a 1-bit array."""
+    def _count_ones(self) -> int:  # The array must have one bit for each element.
         if not (self.size and self._view.is_contiguous() and hasattr(np, "bitwise_count")):
             return int(np.count_nonzero(self.unpack()))
         data, (start, stop) = self.storage, self._view.span()

@@ -10,7 +10,7 @@ DTYPES = (np.dtype(np.bool_), np.dtype(np.uint8), np.dtype(np.int8))
 
 
 def element_dtype(bits: int, dtype: Any = None, source: np.dtype | None = None) -> np.dtype:
-    """Return the dtype asked for, else that of the `source` values if valid, else the default."""
+    """Return `dtype`, else `source` if it is valid, else `bool` for one bit or `uint8` for more."""
     if dtype is None:
         return source if source is not None and source in DTYPES else DTYPES[bits > 1]
     if np.dtype(dtype) not in DTYPES:
@@ -26,5 +26,5 @@ def limits(bits: int, dtype: np.dtype) -> tuple[int, int]:
 
 
 def is_bitwise(bits: int, dtype: np.dtype) -> bool:
-    """Whether `& | ^` can work on the stored bits. They cannot for a bool of several bits."""
+    """Whether `& | ^` can work on the stored bits. In a wider bool, any nonzero code is True."""
     return bits == 1 or dtype.kind != "b"

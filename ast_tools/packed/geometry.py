@@ -107,7 +107,6 @@ def wrap_index(index: int, size: int, axis: int) -> int:
 
 
 def c_strides(shape: Shape) -> Shape:
-    """Return the strides of a C-contiguous array."""
     strides, stride = [], 1
     for size in reversed(shape):
         strides.append(stride)

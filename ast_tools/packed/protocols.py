@@ -33,7 +33,7 @@ def apply_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[s
     )
     result = getattr(ufunc, method)(*values, **options)
     if method == "at" and isinstance(inputs[0], Elements):
-        inputs[0][values[1]] = values[0][values[1]]
+        inputs[0][values[1]] = values[0][values[1]]  # `ufunc.at` changed only the unpacked copy.
     if not outputs:
         return result
     results = list(result) if isinstance(result, tuple) else [result]
@@ -95,7 +95,7 @@ def _count_nonzero(array: Elements) -> int:
     return array._count_ones() if array._bits == 1 else int(np.count_nonzero(array.unpack()))
 
 
-# These functions are called directly when a packed array is their only argument.
+# Our own version of each NumPy function, which runs if a packed array is the only argument.
 _DIRECT: dict[Any, Callable[[Elements], Any]] = {
     np.all: Elements.all,
     np.any: Elements.any,

@@ -1,11 +1,11 @@
 """Importing this package registers packed arrays with Numba, for use in nopython code.
 
-Each overload of a NumPy function names the CPU as its target. Numba then tries it before its own
-generic ones, some of which would take a packed array for a scalar, whichever was registered first.
+Each overload of a NumPy function names the CPU as its target, so Numba tries it first, whatever the
+order of registration. Some of Numba's own generic overloads would take a packed array for a scalar.
 """
 
 from ast_tools.numba_api.extending import refresh_if_compiling
 from ast_tools.packed.native import access, bulk, constructors, operators  # noqa: F401
 
-# `ast_tools.pack` in a function that is being typed imports this after Numba read its registries.
+# This import may happen mid-compilation, when Numba types a function that uses `ast_tools.pack`.
 refresh_if_compiling()

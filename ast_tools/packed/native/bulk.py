@@ -37,7 +37,7 @@ def has_same_encoding(left: Any, right: Any) -> bool:
 
 @register_jitable
 def allocate(like: Any, bits: int, shape: Any) -> Any:
-    """Return a new array of zeros, with the width and dtype of the packed type `like`."""
+    """Return new zeros with the dtype and width of the packed type `like`. `bits` is that width."""
     return view_storage(like, np.zeros(bytes_needed(shape, bits), np.uint8), 0, shape)
 
 
@@ -159,7 +159,7 @@ def _reshape(array: Any, *shape: Any) -> Any:
             if size < 0 and free < 0:
                 free = axis
             else:
-                known *= max(size, 0)  # as a float, which cannot wrap round to the right size
+                known *= max(size, 0)  # It is a float, so an overflow cannot match the size.
         if free >= 0 and known:
             sizes = tuple_setitem(sizes, free, int(array.size // known))
             known *= sizes[free]

@@ -14,7 +14,7 @@ from ast_tools.numba_api.extending import intrinsic
 BYTE, WORD = ir.IntType(8), ir.IntType(64)
 ONES = np.uint64(2**64 - 1)
 
-# The functions below allocate nothing, and threads would contend for a reference count.
+# The functions below allocate nothing, so they skip reference counts, which threads contend for.
 jit_without_refcounts = register_jitable(_nrt=False)
 
 
@@ -105,7 +105,7 @@ def read_word(storage: Any, bit: int, number: Any) -> Any:
     """Read word `number` of the run that starts at `bit`. LLVM can vectorize a loop of these."""
     byte, shift = (bit >> 3) + 8 * number, bit & 7
     low = load64(storage, byte)
-    if not shift:  # The ninth byte may not exist.
+    if not shift:  # An aligned word needs no ninth byte, which may not exist.
         return low
     return low >> np.uint64(shift) | load64(storage, byte + 1) << np.uint64(8 - shift)
 
@@ -129,7 +129,7 @@ def write_bits(storage: Any, bit: int, word: Any, mask: Any) -> None:
     if mask == ONES and not shift:
         _store64(storage, byte, word)
         return
-    below = byte - (_address(storage, byte) & 7)
+    below = byte - (_address(storage, byte) & 7)  # the start of the aligned word that holds `byte`
     if below >= 0 and below + 16 <= len(storage):  # two atomic updates at most, in place of nine
         place = np.uint64(bit - 8 * below)
         _merge_word(storage, below, word << place, mask << place)

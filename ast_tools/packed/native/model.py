@@ -105,16 +105,14 @@ class EncodingType(types.Dummy):
         super().__init__(f"Packed({bits})")
 
 
-# The caches also keep the types alive, which Numba's dispatch by type code relies on.
+# These two caches also keep the types alive, which Numba's dispatch by type code relies on.
 @functools.cache
 def array_type(bits: int, dtype: np.dtype, ndim: int, layout: str, mutable: bool) -> Any:
-    """Return the Numba type of a packed array with these properties."""
     return PackedArrayType(bits, from_dtype(dtype), ndim, layout, mutable)
 
 
 @functools.cache
 def encoding_type(bits: int) -> EncodingType:
-    """Return the Numba type of `Packed(bits)`."""
     return EncodingType(bits)
 
 
@@ -220,7 +218,7 @@ def _array_constant(context: Any, builder: Any, kind: PackedArrayType, value: Pa
 
 @typeof_impl.register(PackedArray)
 def _typeof_array(value: Any, c: Any) -> PackedArrayType:
-    # A global is frozen into the code, so like a plain one it cannot be written.
+    # A global packed array is frozen into the code, so it is read-only, as a NumPy array is.
     kind = value._numba_type_
     return kind.copy(mutable=False) if c.purpose == Purpose.constant else kind
 

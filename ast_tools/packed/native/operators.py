@@ -33,7 +33,7 @@ _COMPARISONS = "eq ne lt le gt ge".split()
 def _set_name(function: Any, name: str) -> Any:
     """Rename an implementation, so that cached code cannot confuse it with another operator's.
 
-    Numba derives a symbol from the function's name and argument types alone.
+    A symbol has only the name, the argument types, and a counter that another process may repeat.
     """
     function.__name__ = function.__qualname__ = f"packed_{name}"
     return function
@@ -120,7 +120,7 @@ def _invert(array: Any) -> Any:
         return None
     like, bits = array.contiguous_type, array.packed_bits
     if array.dtype == types.uint8:
-        return lambda array: ~array.unpack()
+        return lambda array: ~array.unpack()  # NumPy's result sets the high bits, so cannot fit.
     if not has_same_encoding(array, array):
         return lambda array: encode(~array.unpack(), like, bits)
 

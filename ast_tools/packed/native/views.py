@@ -236,7 +236,7 @@ def broadcast_shapes(typing: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def broadcast(typing: Any, array: Any, shape: Any) -> Any:
-    """Return a read-only view in this shape. As in assignment, leading axes of size 1 may go."""
+    """Return a read-only view in this shape. Like assignment, drop extra leading axes of size 1."""
     kind = array.copy(ndim=len(shape), layout="A", mutable=False)
     ndim = max(array.ndim, kind.ndim)
 

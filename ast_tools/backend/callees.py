@@ -21,11 +21,13 @@ from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.numba_api import callees
 from ast_tools.numba_api.callees import Flags
 from ast_tools.numba_api.dispatchers import fixed_signatures
+from ast_tools.numba_api.internals import CPUDispatcher
 
 LARGEST_FROZEN_ARRAY = 10**6
 """Numba copies a contiguous global array of up to this many bytes, and points to any other."""
 
 _SNAPSHOT = "ast_tools_snapshot"  # a key in the metadata of Numba's compile result
+_FLAGS = "ast_tools_flags"  # the key for the flags of a result that came from a disk cache
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,11 @@ def frozen_state(function: Any, results: Sequence[Any]) -> FrozenState:
             is_confirmed &= result.metadata is not None and not _mutable_contents(function, scope)
         scopes.append(scope)
     is_stale |= not all(_is_same(scope, scopes[0]) for scope in scopes)
-    flags = {callees.flags_of(result) for result in results}
+    flags = {_flags_of(result) for result in results}
     shared = flags.pop() if len(flags) == 1 else None
+    # A cached result holds its own copies of its callees, which this process may compile otherwise.
+    if any(_FLAGS in (result.metadata or {}) for result in results):
+        is_confirmed &= callees_have_flags(function, shared)
     scope = scopes[0] if scopes else current
     return FrozenState(scope, shared, is_confirmed and not is_stale, is_stale)
 
@@ -66,6 +71,28 @@ def can_rebuild(dispatcher: Any) -> bool:
     if state.is_stale or not _is_same(state.scope, outer_values(dispatcher.py_func)):
         return False
     return state.is_confirmed or not fixed_signatures(dispatcher)
+
+
+def callees_have_flags(function: FunctionType, flags: Flags | None) -> bool:
+    """Return whether all compiled code that a function can reach has exactly these flags."""
+
+    def callee_of(value: Any) -> Any:
+        return value.py_func if isinstance(value, CPUDispatcher) else None
+
+    reached = walk(outer_values(function), bytecode.attribute_reads(function.__code__), callee_of)
+    results = (x for _, value in reached if callee_of(value) for x in value.overloads.values())
+    return all(_flags_of(result) == flags for result in results)
+
+
+def restore_snapshot(function: FunctionType, result: Any, flags: Flags) -> Any:
+    """Return a cached result, marked as compiled with these flags and the current outer values."""
+    scope = outer_values(function)
+    snapshot = scope, _mutable_contents(function, scope)
+    return result._replace(metadata={_SNAPSHOT: snapshot, _FLAGS: flags})
+
+
+def _flags_of(result: Any) -> Flags | None:
+    return (result.metadata or {}).get(_FLAGS) or callees.flags_of(result)
 
 
 def _mutable_contents(function: FunctionType, scope: Mapping[str, object]) -> dict[str, object]:

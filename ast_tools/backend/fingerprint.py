@@ -48,12 +48,12 @@ class Unstable(Exception):
     """A value cannot be hashed in a way that shows whether another process has the same value."""
 
 
-def fingerprint(kernel: Recipe) -> str:
+def fingerprint(kernel: Recipe | FunctionType) -> str:
     """Hash a kernel, with every global and closure value that it can reach through any callee."""
     return _Digest(kernel).of(kernel)
 
 
-def try_fingerprint(kernel: Recipe) -> str | None:
+def try_fingerprint(kernel: Recipe | FunctionType) -> str | None:
     try:
         return fingerprint(kernel)
     except Unstable:

@@ -13,14 +13,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ast_tools.backend import cache, fingerprint
+from ast_tools.backend import cache, callees, fingerprint
+from ast_tools.numba_api.callees import flags_of
 from ast_tools.numba_api.dispatchers import CacheRules
 
 
 class SourceFileEntry(cache.Entry):
     """The entry for one signature. `variant` describes what Numba's key leaves out."""
 
-    def __init__(self, rules: CacheRules, signature: Any, variant: str) -> None:
+    def __init__(self, function: Any, rules: CacheRules, signature: Any, variant: str) -> None:
         # Different types can print alike, so `_are_current` confirms a hit by comparing the types.
         text = " ".join(map(str, (signature.return_type, *signature.args)))
         key = fingerprint.cache_key(f"{variant} {rules.key(text)}", False, ())
@@ -28,17 +29,26 @@ class SourceFileEntry(cache.Entry):
         self._prefix = f"{rules.stem}.{revision[:8]}"
         # The suffix is Numba's, so that the usual ways to clear its cache remove these files too.
         super().__init__(rules.folder / f"{self._prefix}{key[:16]}.nbc")
-        self._rules = rules
+        self._function, self._rules = function, rules
         self._dependencies = rules.source_stamp, key, signature.return_type, signature.args
 
     def load(self) -> tuple[Any, Any] | None:
-        if loaded := super().load():
-            self._rules.log("loaded from", self._path)
-        return loaded
+        if (loaded := super().load()) is None:
+            return None
+        self._rules.log("loaded from", self._path)
+        result, (metadata, flags, state) = loaded
+        if state is not None and state == fingerprint.try_fingerprint(self._function):
+            result = callees.restore_snapshot(self._function, result, flags)
+        return result, metadata
 
     def save(self, result: Any, metadata: object) -> None:
         if self._rules.check_cacheable(result):
-            self._store(result, metadata, self._dependencies)
+            # The flags and the fingerprint let a later process inline this function as this one
+            # does. Otherwise its callers would get other tiles, and so other bits in float sums.
+            flags, state = flags_of(result), None
+            if flags and callees.callees_have_flags(self._function, flags):
+                state = fingerprint.try_fingerprint(self._function)
+            self._store(result, (metadata, flags, state), self._dependencies)
             self._rules.log("saved to", self._path)
             # Nothing else would remove the entries for earlier revisions of the source file.
             with contextlib.suppress(OSError):

@@ -149,7 +149,9 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         # Numba's key has no options or constants, so it can confuse two lambdas on one line.
         options = format_options({**self.targetoptions, **self._own_options})
         code = bytecode.structural_key(self.py_func.__code__)
-        return SourceFileEntry(self._cache_rules, signature, f"{options} {self.locals} {code}")
+        return SourceFileEntry(
+            self.py_func, self._cache_rules, signature, f"{options} {self.locals} {code}"
+        )
 
     def _compile_new(self, sig: Any, arguments: Arguments) -> _Outcome | None:
         HookedDispatcher.compile(self, sig)  # This is Numba's `compile`, which calls `_on_typed`.

@@ -191,3 +191,78 @@ def test_an_entry_is_as_private_as_the_umask_asks(load_module):
     finally:
         os.umask(usual)
     assert [path.stat().st_mode & 0o777 for path in entries(function)] == [0o600]
+
+
+CACHED_HELPERS = """
+    import os
+    import numpy as np
+    from ast_tools import njit, prange
+
+    GAIN = float(os.environ["GAIN"])
+    TABLE = np.arange(1.0, 4.0)
+
+    @njit("f8(f8)", cache=True)
+    def square(v):
+        return v * v
+
+    @njit(cache=True)
+    def weighted(v):
+        return GAIN * TABLE[1] * square(v)
+
+    @njit(parallel=True)
+    def total(x):
+        s = 0.0
+        for i in prange(len(x)):
+            s += weighted(x[i])
+        return s
+
+    x = np.random.default_rng(0).random(1000)
+    print(total(x).hex(), "weighted(" in total.source(x), len(weighted.stats.cache_hits))
+"""
+
+
+def test_a_loaded_helper_is_inlined_as_a_compiled_one_unless_its_globals_differ(run_script):
+    cold, warm, other = (run_script(CACHED_HELPERS, GAIN=gain).split() for gain in "223")
+    assert cold[1:] == ["False", "0"] and warm == [cold[0], "False", "1"]
+    # As under Numba, the loaded code keeps the gain that it was compiled with.
+    assert other[1:] == ["True", "1"]
+    assert float.fromhex(other[0]) == pytest.approx(float.fromhex(cold[0]), rel=1e-12)
+
+
+INHERITED = """
+    import sys
+    import numpy as np
+    from ast_tools import njit
+
+    @njit
+    def inverse(v):
+        return 1.0 / v
+
+    @njit(error_model="numpy")
+    def quiet(v):
+        return inverse(v)
+
+    @njit(cache=True)
+    def twice(v):
+        return 2 * inverse(v)
+
+    @njit
+    def fill(x):
+        for i in range(len(x)):
+            x[i] = twice(x[i])
+        return x[0]
+
+    if sys.argv[1] == "quiet":
+        quiet(1.0)  # Now `inverse` has inherited NumPy's error model.
+    try:
+        print(fill(np.zeros(100_000)))
+    except ZeroDivisionError:
+        print("raised")
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "want"), [("quiet", "", "inf"), ("", "quiet", "raised")]
+)
+def test_a_loaded_helper_keeps_the_flags_of_its_own_callees(run_script, first, second, want):
+    assert [run_script(INHERITED, mode) for mode in (first, second)] == [want, want]

@@ -87,6 +87,7 @@ class Scope:
     def name_for(self, value: object, preferred: str) -> str:
         if isinstance(value, syntax.Import):
             value = value.load()
+        # A global with this value is reused, also under a name like `np_` from `fresh_name`.
         for name, known in self.globals.items():
             if known is value and name not in self.locals and (name == preferred or "_" in name):
                 return name
@@ -128,7 +129,7 @@ class Writer:
             yield margin + "pass", 0
         for at, statement in enumerate(block):
             blank = at == 0
-            for comment in statement.comments:
+            for comment in statement.comments:  # An empty comment stands for a blank line.
                 if comment or not blank:
                     yield (margin + comment if comment else ""), statement.line
                 blank = not comment
@@ -145,7 +146,7 @@ class Writer:
             keyword = keyword if isinstance(statement, ir.If) else "while"
             context = printer.YIELD if isinstance(statement.test, ast.NamedExpr) else printer.TEST
             text = f"{keyword} {printer.format_node(statement.test, context)}:"
-        # Only the user's own statement has one row for each of its lines in the file.
+        # A user's statement maps row by row to its lines. A generated one maps to a single line.
         written = syntax.info(statement.leaves[-1]).source
         last = written.node.end_lineno if written else 0
         yield from self.write_rows(text, margin, statement.line, last, statement.trailing)

@@ -11,7 +11,7 @@ from ast_tools.compiler.ir import syntax
 # This character stands for a line break inside a string literal, which must not be indented.
 STRING_BREAK = "\0"
 
-# Python's levels of precedence, loosest first.
+# Python's levels of precedence, loosest first. NUMBER is an int, which `(1).real` must bracket.
 (YIELD, TUPLE, TEST, OR, AND, NOT, COMPARE, BIT_OR, XOR, BIT_AND) = range(10)
 (SHIFT, SUM, PRODUCT, SIGN, POWER, AWAIT, NUMBER, ATOM) = range(10, 18)
 _OPERATORS = {
@@ -71,7 +71,7 @@ def _has_brackets(node: ast.Tuple) -> bool:
     source = _between(written, _start(written.node), _end(written.node))
     if not source.startswith("("):
         return False
-    # `(a), (b)` also starts and ends with brackets, but then cannot take a trailing attribute.
+    # `(a), (b)` starts with a bracket too, but with `.x` appended it still parses as a tuple.
     try:
         parsed = ast.parse(f"({source}.x)", mode="eval").body
     except SyntaxError:
@@ -102,7 +102,7 @@ def _needed_precedence(parent: ast.AST, field: str) -> int:
         return YIELD
     if field == "func":
         return NUMBER
-    if isinstance(parent, ast.Dict) and None in parent.keys:  # `**` binds like `*`
+    if isinstance(parent, ast.Dict) and None in parent.keys:  # A key of None stands for `**items`.
         return BIT_OR
     return TUPLE if isinstance(parent, ast.Assign | ast.AugAssign | ast.Return) else TEST
 
@@ -201,7 +201,7 @@ def _splice(node: ast.AST) -> str | None:
         parts += [_between(written, at, _start(before)), f"({inner})" if loose or moved else inner]
         at = _end(before)
     source = "".join([*parts, _between(written, at, _end(old))])
-    if isinstance(node, ast.Attribute) and not source.endswith(node.attr):  # a mangled name
+    if isinstance(node, ast.Attribute) and not source.endswith(node.attr):  # `__x` was mangled.
         return None
     return source
 

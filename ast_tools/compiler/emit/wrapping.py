@@ -38,7 +38,7 @@ def wrap_line(line: str, width: int, indent: str) -> list[str]:
     """Split a one-line statement or header into rows. `indent` is one level of indentation."""
     if len(line) <= width:
         return [line]
-    # A row may start with any operator, and `*(` there would read as unpacking.
+    # Put spaces around binary operators, since `*(` at the start of a row looks like unpacking.
     for item in sorted(_binary_operators(_tokenize(line)), key=lambda item: -item.start):
         line = f"{line[: item.start].rstrip()} {item.text} {line[item.end :].lstrip()}"
     return _Wrapper(line, width, indent).wrap_statement()

@@ -36,7 +36,7 @@ def insert_assumptions(function: ir.Function) -> ir.Function:
 
 
 def _is_hot(loop: ir.Loop) -> bool:
-    """Whether the loop is innermost, or just outside one whose overlap tests LLVM can hoist."""
+    """Whether the loop is innermost, or is a tile's loop that LLVM can hoist alias checks into."""
     if _llvm_unrolls(loop) and ir.loops(loop.body):
         return False  # LLVM hoists its tests anyway, and an `assume` could stop vectorization.
     inside = [x for x in ir.loops(loop.body) if not _llvm_unrolls(x)]
@@ -53,7 +53,7 @@ def _llvm_unrolls(loop: ir.For) -> bool:
 
 
 def _prove_facts(function: ir.Function, loop: ir.Loop) -> list[ast.expr]:
-    """Return a test such as `j >= 1` for each moving index that is provably not negative."""
+    """Return a test such as `j >= 1` for each varying index that is provably not negative."""
     changed = flow.assigned(loop.body)
     if loop.variable in changed or syntax.type_of(loop.target) != INT64 or loop.vectorized:
         return []

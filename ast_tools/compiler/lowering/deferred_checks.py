@@ -75,7 +75,7 @@ def _may_raise(node: ast.AST, function: ir.Function) -> bool:
 
 
 def _deferrable_divisions(statement: ir.Statement) -> Iterator[ast.AST]:
-    """Yield the statement's real divisions, if they always run and may be evaluated twice."""
+    """Yield the statement's non-complex divisions, if they always run and are safe to repeat."""
     if not isinstance(statement, ir.Simple | ir.If):
         return
     nodes = list(ast.walk(statement.leaves[0]))
@@ -116,6 +116,5 @@ def _affects_control_or_index(loop: ir.For, divisions: set[ast.AST]) -> bool:
 
 
 def _element_type(node: ast.AST) -> object:
-    """Return the array's element type, if the node indexes an array."""
     owner = syntax.type_of(node.value) if isinstance(node, ast.Subscript) else None
     return owner.element if owner and owner.kind == "array" else None

@@ -78,7 +78,7 @@ def _may_divide_by_zero(node: ast.BinOp | ast.AugAssign) -> bool:
 
 
 def _quiet_form(call: ast.Call) -> tuple[ast.expr, str] | None:
-    """Return the callee (of a vector call, the scalar one) and its non-raising version's name."""
+    """Find the `pow` in `pow(a, b)` or `apply(pow, a, b)`, and its name in `runtime.quiet`."""
     is_runtime = isinstance(syntax.bound_to(call.func), syntax.Import)
     for part in call.args[:2] if is_runtime else [call.func]:
         for function, name in _QUIET_FUNCTIONS:

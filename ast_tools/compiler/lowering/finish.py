@@ -1,7 +1,7 @@
 """This module runs the lowerings, which check and expand the marks that steps left.
 
 The order is fixed: bits, buffers, the legality of jams and vectors, `assume`, vectors, guards, and
-then unrolling and outlining, from the inside out.
+then unrolling and outlining, from the inside out. Error models come last.
 """
 
 from __future__ import annotations

@@ -32,8 +32,8 @@ def outline_block(
 ) -> tuple[ir.Function, ast.expr, list[str]]:
     """Outline `body` as a new function, to be called from the statement `at`.
 
-    Return the kernel, the new function's name, and the free variables that follow `leading` among
-    its parameters. `role` ends the name, as in `scale_part`.
+    Return the updated `function`, the new one's name, and the free variables that follow `leading`
+    among its parameters. `role` ends the name, as in `scale_part`.
     """
     stem = function.node.name if function.node.name.isidentifier() else "anonymous"
     name = Names.anywhere(function).new(f"{stem}_{role}")

@@ -48,12 +48,12 @@ class PartialScan:
     def build_advance(self) -> ir.Block:
         """Return the statements that advance the scan's variable past the range."""
         variable, fold = syntax.name(self.scan.name, self.scan.type), self.scan.fold
-        step: ir.Block = (reductions.merge_into(fold, variable, self.value),) if fold else ()
+        merge: ir.Block = (reductions.merge_into(fold, variable, self.value),) if fold else ()
         if fold and fold.resets:
-            step = (ir.If(syntax.expression("a == a", a=self.value), step),)
+            merge = (ir.If(syntax.expression("a == a", a=self.value), merge),)
         if self.fresh:
-            return (ir.If(self.fresh, (ir.assign(variable, self.value),), step),)
-        return step
+            return (ir.If(self.fresh, (ir.assign(variable, self.value),), merge),)
+        return merge
 
 
 def build_prefix_pass(

@@ -1,4 +1,4 @@
-"""This module builds the code for reductions, which threads, vectors and unrolled copies share.
+"""This module builds the reduction code that is common to threads, vectors and unrolling.
 
 Each keeps partial results, which start from the operator's neutral value and are merged in the end.
 """
@@ -113,6 +113,6 @@ def merge_into(fold: Fold, target: ast.expr, later: ast.expr) -> ir.Statement:
     """Merge a later partial result into the target. An element needs no cast: a store narrows."""
     if isinstance(target, ast.Name) and _changes_type(fold):
         return merge_partials(target.id, fold, later)
-    if len(fold.operator) == 1:
+    if len(fold.operator) == 1:  # one of + * & | ^
         return ir.from_template(f"a {fold.operator}= b", a=target, b=later)
     return ir.assign(target, fold.combine(target, later))

@@ -35,7 +35,7 @@ def _simplify_statement(statement: ir.Statement) -> ir.Statement:
     )
     arms = [assignments(arm[0]) if len(arm) == 1 else [] for arm in (body, orelse)]
     if len(arms[0]) == len(arms[1]) == 1:
-        # A store that every iteration makes needs no mask, and so nothing atomic.
+        # Merge the arms into `a = x if test else y`. A store with no mask need not be atomic.
         (target, first), (other, second) = arms[0][0], arms[1][0]
         type_ = type_of(first) if type_of(first) == type_of(second) else None
         if not type_ and is_one_bit(target) and is_integral(first) and is_integral(second):

@@ -23,7 +23,7 @@ from ast_tools.compiler.lowering.bits.preparation import assignments, count_exit
 from ast_tools.compiler.lowering.bits.values import Chunk, Unfit, is_integral, word_of
 from ast_tools.compiler.lowering.masks import ALL, NONE, WORD, and_, invert
 
-_Update = tuple[str, ir.Block]  # the operation (one for each result), and the code
+_Update = tuple[str, ir.Block]  # an operation, such as "+", and its code; a result has only one
 
 
 class BodySlicer(values.ValueSlicer):
@@ -87,8 +87,8 @@ class BodySlicer(values.ValueSlicer):
     def slice_branch(self, branch: ir.If) -> None:
         test = self.to_mask(self.resolve(branch.test))
         # A test that is needed twice is saved, since a store between could change it.
-        steps = sum(len(assignments(statement)) or 1 for statement in branch.body)
-        several = branch.orelse or steps > 1 or any(s.blocks for s in branch.body)
+        count = sum(len(assignments(statement)) or 1 for statement in branch.body)
+        several = branch.orelse or count > 1 or any(s.blocks for s in branch.body)
         if several or flow.assigned(branch.body) & self.temporaries:
             test = self.bind(test, "chosen")
         before, after = self.definitions, []
@@ -184,7 +184,7 @@ class BodySlicer(values.ValueSlicer):
         if update is None or not update.fold.is_exact:
             return None
         fold, operands = update.fold, list(update.operands(value))
-        if fold.type == BOOL and len(fold.operator) == 1:
+        if fold.type == BOOL and len(fold.operator) == 1:  # one of + * & | ^
             return self.slice_flag(update, place, [node for node, _ in operands])
         if fold.operator != "+" or not _is_wide(value):
             return None

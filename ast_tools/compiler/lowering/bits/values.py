@@ -69,7 +69,6 @@ def is_integral(node: ast.AST) -> bool:
 
 
 def array_of(node: ast.AST) -> Type | None:
-    """Return the type of the array that this node indexes, if it indexes one."""
     type_ = type_of(node.value) if isinstance(node, ast.Subscript) else None
     return type_ if type_ and type_.kind == "array" else None
 
@@ -259,12 +258,12 @@ class ValueSlicer(masks.IfConverter):
 
         word = syntax.name(self.names.new("passed"), WORD)
         one = bits("placed", syntax.rewrite(node, from_word), position)
-        step: ir.Statement = ir.from_template("word |= one", word=word, one=one)
+        put: ir.Statement = ir.from_template("word |= one", word=word, one=one)
         costly = masks.is_costly(ast.walk(node))
         if self.mask and (costly or reads_memory(node)):
-            step = ir.If(bits("bit_at", self.any_active(self.mask), position, type=BOOL), (step,))
+            put = ir.If(bits("bit_at", self.any_active(self.mask), position, type=BOOL), (put,))
         loop, stop = self.loop, syntax.add(start, self.chunk.length)
-        gather = ir.range_loop(loop.variable, start, stop, [step])
+        gather = ir.range_loop(loop.variable, start, stop, [put])
         inside = syntax.expression("a <= i < b", a=loop.start, i=loop.index, b=loop.stop)
         self.emit(ir.assign(word, NONE))
         with self.skip_if_empty(costly):

@@ -61,7 +61,7 @@ def can_bit_slice(function: ir.Function, loop: ir.For) -> bool:
 
 
 def bit_slice_loops(function: ir.Function) -> ir.Function:
-    """Bit-slice each loop that allows it. The effect analysis cannot read the result."""
+    """Bit-slice each loop that allows it. Its accesses cannot be analysed afterwards."""
     for loop in filter(_is_candidate, ir.loops(function.body)):
         try:
             function = _bit_slice(function, loop)
@@ -92,7 +92,7 @@ def _bit_slice(function: ir.Function, found: ir.For) -> ir.Function:
     new = _Builder(function, loop, plain).build()
     guards = _legality_guards(function.replace_statements([loop], [plain]), plain)
     if guards and any(outer.mapped and outer.mapped.run == "must" for outer in around):
-        # Further out a failure would be fatal, though only the words need these guards.
+        # Guard this loop alone. Outside the `run="must"` map, a failed guard would have to raise.
         site = ir.Guarded((loop,), guarding.copy_untransformed((loop,)), guards, line=loop.line)
         function, guards = function.replace_statements([loop], [site]), ()
     function = guarding.add_guards(function, [loop], guards).replace_statements([loop], new)
@@ -116,7 +116,7 @@ def _alignment_test(body: BodySlicer) -> ast.expr | None:
     """Return the test that every load starts on a byte, if that deserves its own loop version.
 
     `word_at` branches on alignment, and LLVM does not unswitch a loop that is nested so deeply.
-    The branches matter only where LLVM vectorizes, and shifted neighbours could not pass the test.
+    That matters only where LLVM can vectorize. `a[i]` and `a[i + 1]` could never both pass.
     """
     accesses = body.loaded.values()
     places = {syntax.key(i.elts[-1] if isinstance(i, ast.Tuple) else i) for _, i in accesses}

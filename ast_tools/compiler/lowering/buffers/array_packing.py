@@ -140,7 +140,7 @@ class Buffer:
         return max((at for at, _ in moving), default=-1)
 
     def find_panel_level(self) -> Level | None:
-        """Return the vectorized loop to lay panels out for: an outer one, along the last axis."""
+        """Return the vectorized outer loop along the buffer's last axis, if panels can serve it."""
         first, axis = self.accesses[0], self.axes[-1]
         level = next(iter(vectorized_levels(first)), None)
         if not level or level is first.levels[-1] or level.step.value != 1 or len(self.axes) < 2:
@@ -162,7 +162,7 @@ class Buffer:
         for axis in self.axes:
             length = self.box[axis][1] - self.box[axis][0]
             bounds = [part.value for part in alternatives(length, "min") if part.value is not None]
-            if bounds and min(bounds) <= 4096:  # A constant row length makes addresses cheap.
+            if bounds and min(bounds) <= 4096:  # A constant length, even too long, indexes faster.
                 lengths.append(Affine.of(max(min(bounds), 0)))
             else:
                 lengths.append(apply_op("max", [length, Affine()]))

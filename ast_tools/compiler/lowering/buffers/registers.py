@@ -83,7 +83,7 @@ class Registers:
         variable = syntax.name(self.names.new(f"{base.name}_{suffix or 'item'}"), self.type)
         load, store = ir.assign(variable, place), ir.assign(place, variable)
         touched = when_touched(self.nest, accesses)
-        if touched is None:  # The block may never touch the element, so it need not exist.
+        if touched is None:  # The block may never touch the element, so test that it exists.
             sizes = map(base.extent, range(base.rank))
             touched = every(
                 at_most(-n, at) & less(at, n) for at, n in zip(index, sizes, strict=True)

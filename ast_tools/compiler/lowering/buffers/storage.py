@@ -87,8 +87,8 @@ def _select_accesses(
 ) -> tuple[Base, list[Access]]:
     """Return the array and the accesses to stage, or refuse.
 
-    Fixed elements are staged alone if one is written. Among reads, those that the vectorized loop
-    moves are preferred (or the fixed ones, if that loop is `loop`). Otherwise all are staged.
+    If a fixed element is written, only fixed ones are staged. If nothing is written, reads that
+    vary by lane are preferred, or fixed ones if `loop` itself is vectorized. Otherwise all are.
     """
     base = next((base for base in nest.by_base if base.name == array), None)
     type_ = base.type if base and array not in flow.assigned(nest.block) else None

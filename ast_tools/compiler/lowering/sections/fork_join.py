@@ -68,8 +68,8 @@ def _outline_sections(function: ir.Function, fork: Fork) -> ir.Function:
     call = outliner.build_launch(fork.launch, bodies, [section.line for section in fork.body])
     is_void = all(syntax.key(target) == unused for target in targets)
     join = ir.Simple(ast.Expr(call)) if is_void else ir.assign(syntax.tuple_of(*targets), call)
-    gap = ("",) if any("" in statement.comments for statement in blocks[0][:1]) else ()
-    return outliner.replace_with([replace(join, line=fork.line, comments=gap)])
+    blank_line = ("",) if any("" in statement.comments for statement in blocks[0][:1]) else ()
+    return outliner.replace_with([replace(join, line=fork.line, comments=blank_line)])
 
 
 class _Outliner:
@@ -127,7 +127,6 @@ class _Outliner:
         return _empty_value(*types) if len(types) == 1 else None
 
     def replace_with(self, new: list[ir.Statement]) -> ir.Function:
-        """Put `new` in place of the statement, and return the function."""
         function = self.function.replace_statements([self.statement], new)
         # An argument needs a value, even where the function would never have read the variable.
         unset = self.passed & flow.upward_exposed(function.body) - {*function.parameters}

@@ -19,7 +19,7 @@ def copy_for_analysis(function: ir.Function, block: ir.Block) -> ir.Block:
     """Return a copy of the block with the same effects, and no maps to hide any of them."""
 
     def expand_map(statement: ir.Statement) -> ir.Block:
-        # A map is left only if its original is in an outer loop's guard, outside the block.
+        # `copy_untransformed` leaves a map only if its guard, with the plain loop, is further out.
         if not isinstance(statement, ir.Loop) or not (mark := statement.mapped):
             return (statement,)
         setup = [s for partial in mark.partials for s in partial.setup]
@@ -27,7 +27,7 @@ def copy_for_analysis(function: ir.Function, block: ir.Block) -> ir.Block:
         known = ir.variable_types([statement])
         pairs = (pair for partial in mark.partials for pair in partial.results)
         merged = [ir.assign(other, syntax.name(own, known.get(own))) for own, other in pairs]
-        combined = [
+        combined = [  # These stand for the merge, which reads and writes a whole array or list.
             ir.from_template("whole += whole", whole=syntax.name(name, type_))
             for name in sorted(flow.read(setup + finish) & {*mark.combinators})
             for type_ in (function.types or {}).get(name, ())
@@ -40,7 +40,7 @@ def copy_for_analysis(function: ir.Function, block: ir.Block) -> ir.Block:
 
 
 def wrap_expression(node: ast.expr, line: int = 0) -> ir.Block:
-    """Wrap an expression in an assignment, which reads no elements if the value is an array."""
+    """Return a block that assigns the value, so that an array's elements do not count as read."""
     return (replace(ir.assign("<result>", node), line=line),)
 
 
@@ -61,9 +61,9 @@ class SectionSummary:
 
     @cached_property
     def walker(self) -> WorkWalker:
-        tally = WorkWalker(self.function)
-        tally.block(copy_for_analysis(self.function, self.block))
-        return tally
+        walker = WorkWalker(self.function)
+        walker.block(copy_for_analysis(self.function, self.block))
+        return walker
 
     @property
     def work(self) -> Affine | None:
@@ -91,13 +91,13 @@ class SectionSummary:
         return endless or any(place.value.is_opaque for place in places)
 
 
-def launch_work(surveys: Sequence[SectionSummary]) -> ast.expr | None:
-    """Return the work that a launch can divide among threads, or None if unknown, and so large.
+def launch_work(summaries: Sequence[SectionSummary]) -> ast.expr | None:
+    """Return the work that threads can share, or None if it is unknown, which counts as large.
 
     Beside one section of unknown cost, a launch saves at most the work of the others.
     """
-    known = [work for survey in surveys if (work := survey.work) is not None]
-    if len(surveys) - len(known) > 1:
+    known = [work for summary in summaries if (work := summary.work) is not None]
+    if len(summaries) - len(known) > 1:
         return None
     total = sum(known, Affine())
     if total.terms and total.constant < 1000:

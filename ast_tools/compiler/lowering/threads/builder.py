@@ -140,7 +140,7 @@ class _Builder:
         """Return the mark and the body of one tile. What they need goes into the prelude."""
         plan, sizer, before = self.plan, self.sizer, self.prelude.statements
         partials = Partials(self.nest, self.prelude.names, self.loops)
-        # A window's boundary lies along one axis, so a part then takes whole rows of tiles.
+        # Overlap-add handles sharing along one axis only, so its parts take whole rows of tiles.
         distributed = outers[:1] if plan.windows else outers
         tiles = reduce(syntax.times, map(copies.trip_count, distributed))
         before.append(ir.assign(partials.tiles.id, tiles))
@@ -187,7 +187,7 @@ class _Builder:
         return ir.Simple(ast.Expr(syntax.call(syntax.runtime("threads.hot"), *texts, type=NONE)))
 
     def add_serial_version(self, block: ir.Block, work: ast.expr) -> ir.Block:
-        """Version an innermost loop that is entered often: when short, it cannot afford a call."""
+        """Keep a plain copy of a nested innermost loop, for runs too short to repay a launch."""
         root = self.root
         is_nested = any(isinstance(s, ir.For | ir.While) for s in self.function.ancestors(root))
         if not is_nested or ir.loops(root.body) or self.plan.regroups or self.run != "may":

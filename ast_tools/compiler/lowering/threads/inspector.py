@@ -7,7 +7,8 @@ for i in range(n):              def scatter_claims(piece, order, out, n, pieces)
                                             return claimed[:0]
                                     return claimed
 
-The pieces run on threads, and their bit sets are then joined. An empty result means a collision.
+Each part (`piece`) sets a bit for each of its elements. The parts run on threads, and their bit
+sets are then joined. An empty result means a collision.
 """
 
 from __future__ import annotations
@@ -57,7 +58,6 @@ def require_profitable(nest: Nest, inspections: Sequence[Inspection], summary: s
 def add_inspector(
     function: ir.Function, inspection: Inspection, work: ast.expr, loop: ir.Loop, run: str
 ) -> tuple[ir.Function, list[ir.Guard]]:
-    """Add the inspector to the function, and return the guards that call it."""
     base, guards = inspection.base, []
     tables = " and ".join(f"`{table.label}`" for table in inspection.index_arrays)
     if inspection.consecutive:
@@ -94,8 +94,8 @@ def _add_claiming_function(
         ir.assign(claimed, syntax.call(syntax.runtime("claims.unclaimed"), size, type=_BITS))
     ]
     for claim in inspection.claims:
-        *before, nest = _build_loops(inspection, claim, collided, claimed)
-        body += [*before, _restrict_to_part(nest, part, parts, turn)]
+        *before, outer = _build_loops(inspection, claim, collided, claimed)
+        body += [*before, _restrict_to_part(outer, part, parts, turn)]
     body.append(ir.from_template("return a", a=claimed))
     function, name, free = outline_block(function, "claims", [part.id], ir.clone(tuple(body)), loop)
     known = ir.variable_types(body)
@@ -117,28 +117,28 @@ def _add_claiming_function(
 
 
 def _restrict_to_part(
-    nest: ir.Statement, part: ast.expr, parts: ast.expr, turn: ast.Name
+    outer: ir.Statement, part: ast.expr, parts: ast.expr, turn: ast.Name
 ) -> ir.Statement:
     """Restrict the outermost loop, which may stand under a test, to one part's share."""
-    if isinstance(nest, ir.If):
+    if isinstance(outer, ir.If):
         return replace(
-            nest, body=(*nest.body[:-1], _restrict_to_part(nest.body[-1], part, parts, turn))
+            outer, body=(*outer.body[:-1], _restrict_to_part(outer.body[-1], part, parts, turn))
         )
-    assert isinstance(nest, ir.Loop)
-    count = copies.trip_count(nest)
+    assert isinstance(outer, ir.Loop)
+    count = copies.trip_count(outer)
     share = syntax.call(syntax.runtime("threads.share"), part, parts, count, type=RANGE)
-    index = syntax.add(nest.start, syntax.times(turn, nest.step))
+    index = syntax.add(outer.start, syntax.times(turn, outer.step))
     if index is turn:
-        return ir.ForEach(nest.target, share, body=nest.body)
+        return ir.ForEach(outer.target, share, body=outer.body)
     return ir.ForEach(
-        ir.index_target(turn.id), share, body=(ir.assign(nest.target, index), *nest.body)
+        ir.index_target(turn.id), share, body=(ir.assign(outer.target, index), *outer.body)
     )
 
 
 def _build_loops(
     inspection: Inspection, claim: Claim, collided: ir.Statement, claimed: ast.expr | None = None
 ) -> ir.Block:
-    """Return the loops that make a claim. Without `claimed`, they only check that ranges rise.
+    """Return the loops that make a claim. Without `claimed`, they check only 0 <= start <= stop.
 
     Each test and precondition is hoisted to the outermost loop in which it can be computed.
     """

@@ -1,7 +1,8 @@
 """This lowering is overlap-add: a part writes in place, except where earlier parts reach too.
 
-Only a part's first iterations can touch that boundary. They are peeled into a loop that diverts
-such updates to the part's row of an array of edges. After the join, the rows are merged in order.
+An iteration updates a window of elements, which slides forwards. Only a part's first iterations can
+touch its boundary: the elements that earlier parts reach. They are peeled into a loop that diverts
+such updates to the part's row of `out_edges`. After the join, the rows are merged in order.
 
 out[i + k] += v     ->      if i + k - i_first < width:  # in the peeled loop
                                 out_edges[part, i + k - i_first] += v
@@ -73,7 +74,6 @@ def lower_windows(
 
 
 def _first_index(partials: Partials, outer: ir.Loop, inner: ir.Loop) -> ast.expr:
-    """Return the index of the current part's first iteration."""
     counts = partials.part, partials.parts, partials.tiles
     share = syntax.call(syntax.runtime("threads.share"), *counts, type=RANGE)
     offset = syntax.times(expression("tiles.start", tiles=share), outer.step)
@@ -100,8 +100,8 @@ class _Boundary:
         if window.advance.value:
             self.iterations = _at_least((span - 1) // window.advance.value, 0)
         else:
-            steps = {"a": _at_least(span - 1, 0), "b": _at_least(window.advance, 1)}
-            self.iterations = expression("a // b", **steps)
+            operands = {"a": _at_least(span - 1, 0), "b": _at_least(window.advance, 1)}
+            self.iterations = expression("a // b", **operands)
         self.start = syntax.add(syntax.times(window.slope.node(), first), window.low.node())
         # A slice that starts in the boundary is diverted whole.
         stored = syntax.add(self.width, _at_least(span, 0)) if window.sliced else self.width
@@ -149,7 +149,7 @@ class _Boundary:
 
         near = expression("at < width", at=offset, width=self.width)
         if self.partials.function.options.boundscheck and not isinstance(place, ast.Slice):
-            text = "near and at < a.shape[n]"  # Else the plain update raises.
+            text = "near and at < a.shape[n]"  # Past the end, the original update must raise.
             near = expression(text, near=near, at=place, a=self.item.node, n=self.axis)
         return ir.If(near, ir.rewrite((statement,), change), (statement,), line=statement.line)
 

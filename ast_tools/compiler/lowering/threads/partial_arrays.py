@@ -92,7 +92,7 @@ def lower_scatter(partials: Partials, item: kinds.Scatter) -> ir.Partial:
 
 
 def lower_privatized(partials: Partials, item: kinds.PrivatizedArray) -> ir.Partial:
-    """The last part has the user's array, and so leaves it as the plain loop would."""
+    """Give each part a scratch copy. The last uses the original, to end as the plain loop does."""
     text = f"each running part but the last has a scratch copy of `{item.name}`"
     partials.record_allocation(text)
     not_last = expression("part < parts - 1", part=partials.part, parts=partials.parts)
@@ -135,7 +135,7 @@ def _allocate_like(array: str) -> ir.Statement:
 
 
 def _free_on_error(partials: Partials, allocations: ir.Block) -> ir.Block:
-    """Register the new arrays, which Numba would leak if the part raised or were interrupted."""
+    """Have the new arrays freed if the part raises or is interrupted. Numba would leak them."""
     if _may_arrays_escape(partials.effects):
         return allocations
     free = syntax.runtime("threads.free_on_error")

@@ -81,7 +81,7 @@ def track_last_assignment(partials: Partials, name: str) -> ir.Partial:
 
 
 def lower_selection(partials: Partials, item: kinds.VariableArgSelection) -> ir.Partial:
-    """Each part starts from the initial best value, which does no harm by competing many times."""
+    """Lower an arg-max or arg-min. Each part may start from the initial best: max(a, a) is a."""
     selection, on_win = item.selection, item.selection.branch.body[-1:]
     deferred = {syntax.key(target) for target, _ in selection.deferred}
     pairs = [partials.pair(name) for name in selection.names if name not in deferred]
@@ -110,9 +110,9 @@ def lower_selection(partials: Partials, item: kinds.VariableArgSelection) -> ir.
 def _defer_lookups(
     partials: Partials, selection: scalars.Selection, pairs: list[Pair], setup: list[ir.Statement]
 ) -> ir.Block:
-    """Take the deferred assignments out of the branch, and return them to run after the merge.
+    """Move the lookups in `selection.deferred` out of the branch, to run once after the merge.
 
-    The winner's values of the variables that they read are added to `pairs` and `setup`.
+    Return them. The winning iteration saves the variables that they read, in `pairs` and `setup`.
     """
     changed, merged_as = flow.assigned([partials.root]), {}
     for use in (use for _, value in selection.deferred for use in syntax.reads(value)):
@@ -142,7 +142,7 @@ def lower_append(partials: Partials, item: kinds.ListAppend) -> ir.Partial:
     join = ir.from_template("a.extend(b)", a=own, b=other)
     empty = expression("a[:0]", a=own)
     if any(syntax.key(access.node) == own for access in item.accesses):
-        # A list that starts empty has no type until it is appended to, so cannot be passed.
+        # An empty list has no type until an append, so a part cannot take it, and makes its own.
         values = (v for s in ir.walk(partials.function.body) for v in _assigned_values(s, own))
         empty = next(filter(_is_untyped_list, values), empty)
     return ir.Partial((ir.assign(own, empty),), (pair,), (join,), (join,))
@@ -163,7 +163,7 @@ def _is_untyped_list(node: ast.expr) -> bool:
 def _placeholder(partials: Partials, name: str) -> ir.Block:
     """Return the code that gives a part a value to return, should it never assign the variable.
 
-    If the type has no blank value, the part takes the variable's value from before the loop.
+    If the type has no `blank_value`, the part takes the variable's value from before the loop.
     """
     function, root = partials.function, partials.root
     type_ = _final_type(function, partials.innermost, name)

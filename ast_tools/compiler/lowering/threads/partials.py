@@ -18,7 +18,7 @@ TRUE, FALSE = syntax.literal(True), syntax.literal(False)
 
 
 class Partials:
-    """The lowerings of a map's combinators add to this, and ask it for edits of the loop's body."""
+    """The code that the lowerings of a map's combinators add, and their edits to its body."""
 
     def __init__(self, nest: Nest, names: Names, loops: list[ir.Loop]) -> None:
         self.function, self.effects, self.names = nest.function, nest.effects, names

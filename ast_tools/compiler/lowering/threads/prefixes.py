@@ -81,7 +81,7 @@ class PrefixPasses:
 
 
 def _relabel(loop: ir.Loop) -> ir.Loop:
-    """Return a copy without the loop's names and marks, which steps on that loop will not find."""
+    """Return a copy with a new name and no marks, so that steps on the loop leave it alone."""
     labels = split_labels(loop, "prefix")
     return replace(
         loop, labels=labels, aliases=(), unrolled=None, vectorized=None, staged=(), comments=()

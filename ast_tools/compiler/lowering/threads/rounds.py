@@ -1,6 +1,6 @@
 """A search runs on threads speculatively, in rounds that grow, so that an early match costs little.
 
-`edits.searches` has split the loop's body into a probe and the work. They become:
+`edits.searches` has split the body into the probe, which decides whether to stop, and the work:
 
 i_rest = 0
 while i_rest < i_last:
@@ -33,7 +33,7 @@ from ast_tools.compiler.ir.types import INT64
 from ast_tools.compiler.lowering.masks import is_slow
 from ast_tools.compiler.lowering.threads.builder import Size, build_map
 
-FIRST_ROUND = 64  # iterations, unless one alone may take long
+FIRST_ROUND = 64  # iterations in the first round, which has just one if the probe is slow
 
 
 def map_search(

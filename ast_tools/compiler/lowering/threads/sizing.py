@@ -30,15 +30,15 @@ from ast_tools.compiler.lowering.vectors import vectorizer
 from ast_tools.limits import MIN_WORK
 from ast_tools.numba_api import threads
 
-# These fix how floats are grouped, so they must not depend on the machine.
+# These six affect how a float sum is grouped, so they must not depend on the machine.
 TILE_WORK = 32768  # operations in a tile of the default size
 MAX_PARTS = 256
 MAX_PARTS_WITH_ARRAYS = 32
 MAX_PARTIAL_ELEMENTS = 2**19  # in all partial arrays together, once there are more than two parts
-WORK_PER_PARTIAL_ELEMENT = 16
-PRANGE_WEIGHT = 8  # A `prange` loop starts threads at this many times less work than another.
-TILES_PER_THREAD = 16  # in a `prange` loop
+WORK_PER_PARTIAL_ELEMENT = 16  # operations that pay for merging one element of a partial array
+PRANGE_WEIGHT = 8  # A `prange` loop's work counts this many times, so it gets threads sooner.
 
+TILES_PER_THREAD = 16  # the aim in a `prange` loop that regroups nothing
 WORK_PER_APPEND = 24  # operations that pay for copying an item from one part's list to another's
 
 
@@ -71,7 +71,7 @@ class Sizer:
         }
 
     def iteration_cost(self, depth: int, unknown: int) -> tuple[Affine, bool]:
-        """Return the cost of an iteration of the loop at this depth, and whether it is no guess."""
+        """Return the cost of one iteration at this depth, and False if the cost is a guess."""
         cost = WorkEstimator(self.effects, unknown, self.bit_parallel)
         levels = tuple(self.effects.levels[loop] for loop in self.loops[: depth + 1])
         each = cost.count(self.loops[depth].body, levels)
@@ -114,7 +114,7 @@ class Sizer:
         else:
             speedup = wordwise_speedup(loop) if loop in self.bit_parallel else 1
             size = syntax.literal(1 << max(TILE_WORK * speedup // each.value, 1).bit_length() - 1)
-        if self.plan.regroups:  # The size must not depend on the machine, as what follows does.
+        if self.plan.regroups:  # Skip the machine-specific tuning below, which would alter sums.
             return size
         if self.is_prange:
             size = self.prange_tile_size(loop, size if is_known else None)
@@ -128,7 +128,7 @@ class Sizer:
         return expression("(size // batch + 1) * batch", size=syntax.plus(size, -1), batch=batch)
 
     def prange_tile_size(self, loop: ir.Loop, usual: ast.expr | None) -> ast.expr:
-        """Aim at a few tiles for each thread, whatever the trip count, but stay near `usual`."""
+        """Return a size that gives each thread a few tiles, but is near the default, `usual`."""
         tiles = TILES_PER_THREAD * threads.capacity()
         share = expression("trips // tiles", trips=copies.trip_count(loop), tiles=tiles)
         if usual is None:
@@ -140,10 +140,12 @@ class Sizer:
     def part_count(
         self, run: str, tiles: ast.expr, array_sizes: list[ast.expr], has_default_tiles: bool
     ) -> ast.expr:
-        """`array_sizes` are those of the arrays that each part keeps until the merge."""
+        """Return the number of parts. Each keeps arrays of `array_sizes` until the merge."""
         if run == "must":
             return tiles
-        if run == "pinned":  # A small chunk size must not multiply the copies.
+        if run == "pinned":
+            # Arrays and scans get one part for each thread, even under `set_parallel_chunksize`,
+            # whose many small tiles would otherwise each need their own partial results.
             return numba_block_count(0) if array_sizes or self.plan.scans else tiles
         if array_sizes:
             return self.part_count_with_arrays(tiles, reduce(syntax.add, array_sizes))

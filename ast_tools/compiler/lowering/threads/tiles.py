@@ -25,8 +25,8 @@ _LOWERINGS: dict[type[Combinator], Callable[[Partials, Any], ir.Partial | None] 
     kinds.PrivatizedArray: partial_arrays.lower_privatized,
     kinds.InPlaceCompaction: partial_arrays.lower_compaction,
     kinds.DisjointWrites: None,  # It needs no code.
-    kinds.WindowReduction: None,  # `overlap` lowers all of a map's windows together.
-    kinds.PrefixScan: None,  # `prefixes` lowers all of its scans together.
+    kinds.WindowReduction: None,  # `overlap.py` lowers all of these in a map together.
+    kinds.PrefixScan: None,  # `prefixes.py` lowers both kinds of scan, all together.
     kinds.CounterScan: None,
 }
 
@@ -39,6 +39,6 @@ def build_tile(partials: Partials, plan: Plan, outer: ir.Loop, inners: list[ir.L
             partials.code.append(code)
     if plan.windows:
         return overlap.lower_windows(partials, plan.windows, outer, inners)
-    if not inners:  # The mapped loops count tiles already, and only write disjoint elements.
+    if not inners:  # The loops came from `tile`, and their disjoint writes need no edits.
         return partials.body
     return (bands.build_nest(inners, partials.instrument_body()),)

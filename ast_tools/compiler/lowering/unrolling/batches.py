@@ -63,7 +63,7 @@ def normalize_loop(loop: ir.Loop, names: Names, stem: str) -> tuple[ir.Block, ir
 
 
 def unroll_iterator(loop: ir.ForEach, factor: int, iterator: ast.expr, names: Names) -> ir.Block:
-    """Unroll a loop over an iterator, which must stay exhausted. No item is fetched early.
+    """Unroll a loop over an iterator that, once exhausted, stays so. No item is fetched early.
 
     for x in items:             for x in x_items:
         use(x)          ->          use(x)

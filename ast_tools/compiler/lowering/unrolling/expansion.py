@@ -30,7 +30,7 @@ def unroll_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     copies.check_size(loop, mark.factor, summary)
     names, live = Names.at(function, loop), flow.live_after(function, loop)
     regroups = mark.reassociate and not (mark.jam or loop.orelse)
-    sums = reductions.find_regrouped(function, loop) if regroups else {}
+    regrouped = reductions.find_regrouped(function, loop) if regroups else {}
     body = prepare.insert_casts(function, loop.body, flow.loop_carried(loop))
     assign = copies.needs_assignment(loop, loop.target, live)
     before, plain = prepare.canonicalize(replace(loop, body=body), names, own_index=assign)
@@ -44,7 +44,7 @@ def unroll_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
         body = interleave.jam_copies(plain, offsets, names)
     else:
         bodies = copies.copy_body(plain.body, plain.target, offsets, names, assign=False)
-        for name, fold in sums.items():
+        for name, fold in regrouped.items():
             own = [syntax.name(names.new(f"{name}_{n}"), fold.type) for n in range(1, len(bodies))]
             opening += tuple(ir.assign(partial, reductions.neutral_of(fold)) for partial in own)
             bodies[1:] = (ir.substitute(b, {name: x}) for b, x in zip(bodies[1:], own, strict=True))
@@ -58,7 +58,7 @@ def unroll_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     if not has_remainder:
         text += "; it has no remainder"
     function = function.record(decisions.Transformed(loop.place, text, "unrolled"))
-    for name in sums:
+    for name in regrouped:
         function = function.record(decisions.Regrouped(loop.place, name, "parts", mark.factor))
     return function.replace_statements([loop], new)
 

@@ -113,7 +113,7 @@ class _Jammer:
     def __init__(self, shared: set[str], changed: set[str], names: Names) -> None:
         self.shared, self.differing, self.names = shared, changed - shared, names
         self.has_fused = False
-        # If the body is one loop, its unfused ends run in a loop over the copies, to save code.
+        # If the body is one loop, its unfused iterations run in a loop over the copies: less code.
         self.rolled: dict[ir.Statement, ir.Loop] = {}
 
     def merge(self, versions: Sequence[ir.Block]) -> ir.Block:

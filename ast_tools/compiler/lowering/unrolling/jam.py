@@ -38,7 +38,7 @@ def check(function: ir.Function, loop: ir.Loop) -> ir.Function:
         return runs[second.statement] < runs[first.statement]
 
     def is_aligned(level: Level) -> bool:
-        """Whether the copies' inner loops stay in step. Batches cut at different indices do not."""
+        """Whether the copies' inner loops stay in step. Unrolled or vector ones need one range."""
         inner = level.loop
         if not isinstance(inner, ir.Loop) or not syntax.names_read(*inner.bounds) & differing:
             return True

@@ -27,7 +27,7 @@ def is_real(type_: Type) -> bool:
 
 
 def as_vector_code(statement: ir.Simple, gives_vector: bool = True) -> ir.Statement:
-    """Mark vector code that stands in a scalar body. A `+=` counts once for each active lane."""
+    """Mark a statement as vector code already. A marked `k += n` adds `n` for each active lane."""
     return ir.Simple(syntax.with_mark(statement.node, VectorCode(gives_vector)))
 
 

@@ -49,7 +49,7 @@ class _Vectors:
     summary: str
 
     SEARCH_SUFFIX: ClassVar[str] = "rest"
-    PREFERS_WAVEFRONT: ClassVar[bool] = False  # Each step of a wavefront waits for the last.
+    PREFERS_WAVEFRONT: ClassVar[bool] = False  # In a wavefront, each vector waits for the last.
 
     def run_loops(self, function: ir.Function, loops: list[ir.For]) -> ir.Function:
         assert isinstance(loops[0], ir.Loop)

@@ -3,7 +3,7 @@
 total += np.exp(x[i])   ->   total_term = apply(np.exp, load(x, i))
                              total = add_in_order(total, total_term)
 
-The additions take as long as ever, so this is only for terms that cost more than they do.
+The additions get no faster, so this pays only if a term costs more to compute than to add.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def neutral_term(type_: Type) -> ast.expr:
 def extract_terms(
     body: ir.Block, name: str, type_: Type, names: Names
 ) -> tuple[ir.Block, list[ast.expr]] | None:
-    """Replace each addition to `name` by a new variable. Return the body and those variables."""
+    """Turn each `name += x` into `term = x`. Return the new body and the `term` variables."""
     inner_loops = [s for s in ir.walk(body) if isinstance(s, ir.For | ir.While)]
     updates = [statement for statement, _ in scalars.updates_of(body, name)]
     if scalars.mentions(tuple(inner_loops), name) or type_.kind != "float":

@@ -117,8 +117,8 @@ def mark_compaction(
     if len(scalars.mentions(arm, name)) < len(scalars.mentions(plain, name)):
         return None
     increment = ir.from_template("k += n", k=counter, n=total).node
-    step = ir.Simple(syntax.copy_with(increment, type=syntax.INT64))
-    return ir.replace_statements(plain, arm, (*new, as_vector_code(step, gives_vector=False)))
+    advance = ir.Simple(syntax.copy_with(increment, type=syntax.INT64))
+    return ir.replace_statements(plain, arm, (*new, as_vector_code(advance, gives_vector=False)))
 
 
 def _find_counter_stores(

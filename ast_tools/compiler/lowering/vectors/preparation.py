@@ -37,7 +37,7 @@ class PreparedBody:
     """A loop's `body` as scalar code in which each lane has its own copy of every variable."""
 
     def __init__(self, nest: Nest, placed: ir.Loop, body: ir.Block, lanes: int, summary: str):
-        """`placed` is the loop as it stands in the function, and `body` is its annotated body."""
+        """`placed` is the loop as it stands in the function, and `body` is the body to prepare."""
         function, loop = nest.function, replace(placed, body=body)
         names = Names.at(function, placed)
         self.function, self.lanes, self.names, self.summary = function, lanes, names, summary
@@ -78,7 +78,7 @@ class PreparedBody:
         if plain is None or passes is None:
             cause = "Its `continue` is nested too deeply."
             raise UnsupportedError(summary, loop.span, cause, "Use `if`.")
-        # Where a search stops, `Widener` notes the vector's first index in place of the lane's.
+        # Drop a search's assignments to `resume`. `Widener` gives it the vector's first index.
         plain = ir.transform(
             passes + sink_stores(plain, names),
             lambda s: [] if not s.blocks and flow.assigned([s]) == {resume} else [s],
@@ -151,7 +151,7 @@ class PreparedBody:
         return self.expand_selection(name, fold, None)
 
     def expand_selection(self, name: str, fold: Fold, selection: scalars.Selection | None) -> bool:
-        """Expand a min, max or argmax. Lanes record where they improved, to break ties in order."""
+        """Expand a min, max or argmax. Each lane keeps the index of its best, to break ties."""
         where = syntax.name(self.names.new(f"{name}_place"), INT64)
         index, rises = self.loop.index, (self.loop.stride or 1) > 0
         record = ir.assign(where, index if rises else expression("-i", i=index))
@@ -263,7 +263,7 @@ def _live_after_other_loops(function: ir.Function, placed: ir.Loop) -> set[str]:
 
 
 def is_jammed(function: ir.Function, loop: ir.Loop) -> bool:
-    """Return whether a loop around this one is to be unrolled."""
+    """Return whether a loop around this one is to be unrolled, with or without `jam=True`."""
     return any(isinstance(s, ir.For) and s.unrolled for s in function.ancestors(loop))
 
 

@@ -62,18 +62,18 @@ def skew_rows(rows: ir.Loop, first: str, lanes: int, names: Names) -> ir.Block:
         own = {x.id: syntax.name(names.new(f"{x.id}_lanes"), type_of(x)) for x in uniform}
         narrow = [ir.assign(own.get(x.id, x), vector("small", x, lanes)) for x in small]
         cell = [*map(as_vector_code, narrow), *ir.substitute(tuple(cell), own)]
-    steps = replace(
+    fronts = replace(
         columns,
         target=ir.index_target(front.id),
         stop=syntax.plus(columns.stop, lanes - 1),
         body=(index, *shifts, ir.If(steady, tuple(cell), (edge,))),
         facts=(),
     )
-    return ir.clone(ir.replace_statements(rows.body, [columns], (steps,)))
+    return ir.clone(ir.replace_statements(rows.body, [columns], (fronts,)))
 
 
 def _find_narrowable(rows: ir.Loop, columns: ir.Loop, cell: ir.Block) -> list[ast.Name]:
-    """Return the integer inputs of an int32 cell. Numba adds in 64 bits unless they are `small`."""
+    """Return the integers that a cell reads, if one is int32. `small` avoids 64-bit additions."""
     indices = [node.slice for node in ir.nodes(cell) if isinstance(node, ast.Subscript)]
     entering = flow.upward_exposed(cell) - syntax.names_read(rows.index, columns.index, *indices)
     types = {name: scans.incoming_type(cell, name) for name in sorted(entering)}

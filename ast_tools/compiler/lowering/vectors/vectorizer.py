@@ -49,7 +49,7 @@ def format_summary(loop: ir.For) -> str:
 def vectorize_tile_sums(
     function: ir.Function, mapped: ir.Statement, regrouped: set[str]
 ) -> ir.Function:
-    """Vectorize the `regrouped` float sums of a mapped loop, which LLVM would add one by one."""
+    """Vectorize a map's `regrouped` float sums and products, which LLVM would leave scalar."""
     for loop in ir.loops([mapped])[::-1]:
         sums = set(reductions.find_regrouped(function, loop))
         if not isinstance(loop, ir.Loop) or not sums or sums - regrouped or loop.mapped:
@@ -150,13 +150,13 @@ def _promote_reductions(function: ir.Function, loop: ir.Loop) -> tuple[ir.Functi
     """Promote to a variable each array element that every iteration reduces into."""
     at = ir.loops(function.body).index(loop)
     for base, accesses in Nest(function, [loop]).by_base.items():
-        # In a jammed loop, a moving access of the next copy could reach the element.
+        # Under a jam, all accesses must be fixed, or another copy's could reach the element.
         if not is_jammed(function, loop):
             accesses = list(filter(storage.is_fixed, accesses))
         fixed = all(map(storage.is_fixed, accesses)) and any(a.writes for a in accesses)
         allowed = loop.vectorized is not None and loop.vectorized.reassociate
-        free = all(a.fold and (a.fold.is_exact or a.fold.regroups and allowed) for a in accesses)
-        if fixed and free and base.node is not None:
+        reduces = all(a.fold and (a.fold.is_exact or a.fold.regroups and allowed) for a in accesses)
+        if fixed and reduces and base.node is not None:
             function = storage.stage_array(function, [loop], base.name, loop)
             loop = ir.loops(function.body)[at]  # type: ignore[assignment]
     return function, loop
@@ -219,9 +219,9 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
 
 
 def _scalar_version_test(nest: Nest, loop: ir.Loop, prepared: PreparedBody) -> ast.expr | None:
-    """Return when a heavy loop should stay scalar: it is short, like a pixel's channels.
+    """Return a run-time test that the scalar loop would be faster, or None if none is needed.
 
-    A loop that gathers from long rows stays scalar too. None means that no test is needed.
+    A loop with inner loops or costly calls may be too short, or may gather from long rows.
     """
     assert loop.vectorized is not None
     function, count = nest.function, prepared.lanes
@@ -231,10 +231,8 @@ def _scalar_version_test(nest: Nest, loop: ir.Loop, prepared: PreparedBody) -> a
         return wide
     repeated = costly and any(isinstance(s, ir.For) for s in function.ancestors(loop))
     is_outer = ir.loops(loop.body) and not prepared.regrouped
-    if (
-        loop.vectorized.is_wavefront or loop.vectorized.resume_variable
-    ):  # These end in a scalar loop anyway.
-        return None
+    if loop.vectorized.is_wavefront or loop.vectorized.resume_variable:
+        return None  # Wavefronts and searches end in a scalar loop anyway.
     if jammed or loop.vectorized.origin or not (is_outer or repeated):
         return None
     length = evaluate(loop.stop) - evaluate(loop.start)
@@ -244,7 +242,7 @@ def _scalar_version_test(nest: Nest, loop: ir.Loop, prepared: PreparedBody) -> a
 
 
 def _long_rows_test(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
-    """Return a test that lanes gather from long rows, which LLVM sums faster under `fastmath`."""
+    """Return a test that each lane reads a long row. Under `fastmath`, LLVM sums a row faster."""
 
     def gathers(node: ast.AST, inner: ir.Loop) -> bool:
         if not isinstance(node, ast.Subscript) or loop.variable not in syntax.names_read(node):
@@ -279,7 +277,8 @@ def _mark_nonnegative(nest: Nest, loop: ir.Loop) -> ir.Block:
         )
 
     direct = [access for access in nest.effects.accesses if access.direct]
-    # An element that a test has read is read again under the test's mask, which has more lanes.
+    # A branch loads an element that its test read under the test's mask, which has more lanes.
+    # So an access is marked only if all those with the same text can be.
     doubtful = {syntax.key(access.node) for access in direct if not is_nonnegative(access)}
     nonnegative = {access.node for access in direct if syntax.key(access.node) not in doubtful}
 

@@ -89,7 +89,7 @@ class Widener(ValueWidener):
         return flow.live_after(body, statement) | {*self.scalar.live_out.values()}
 
     def widen_arm(self, block: ir.Block, mask: ast.expr) -> None:
-        """Widen one arm. One `any_lane` test skips it, if it is costly or unsafe when empty."""
+        """Widen one arm. If it is costly, or unsafe with no lane active, `any_lane` guards it."""
         operations = (n for n in ir.nodes(block) if isinstance(n, ast.Subscript | ast.BinOp))
         needed = any(not self.varies(node) and self.is_risky(node) for node in operations)
         skippable = all(
@@ -105,7 +105,7 @@ class Widener(ValueWidener):
         if all_lanes and self.varies(branch.test):
             going = vector("any_lane", and_(mask, syntax.negate(branch.test)))
             self.emitted.append(replace(branch, test=syntax.negate(going)))
-        elif all_lanes:  # This test's `break` ends an inner loop, not a search.
+        elif all_lanes:  # Its `break` ends an inner loop, and `widen_simple` expects a search's.
             self.emitted.append(branch)
         elif not self.varies(branch.test):
             test, before = self.widen(branch.test), set(self.defined)
@@ -209,7 +209,7 @@ class Widener(ValueWidener):
                 self.emitted.append(ir.assign(target, value))
 
     def store(self, target: ast.Subscript, value: ast.expr) -> ast.expr:
-        """Widen a store. In `if new < a[j]: a[j] = new`, lanes that fail store the old value."""
+        """Widen a store. In `if new < a[j]: a[j] = new`, the other lanes rewrite the old value."""
         key, array = syntax.key(target), type_of(target.value)
         if key not in self.relaxed or self.mask is None or not array or array.packed:
             return self.widen_access("store", target, self.mask, value)

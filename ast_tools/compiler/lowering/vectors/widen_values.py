@@ -96,7 +96,7 @@ class ValueWidener(IfConverter):
         return syntax.copy_with(call, keywords=wrap)
 
     def widen_index(self, index: ast.expr) -> ast.expr:
-        """Widen an index. `stage` marks those of a buffer laid out in panels a vector wide."""
+        """Widen an index. `buffers/marks.py` explains the marks on a staged buffer's indices."""
         if syntax.mark_of(index, PanelLane):
             return vector("lanes", 0, self.scalar.lanes)
         if syntax.mark_of(index, PanelNumber):
@@ -154,8 +154,8 @@ class ValueWidener(IfConverter):
             operands = self.widen(node.left), self.widen(node.right)
             masked = vector("apply_where", mask, operator, *operands, type=type_)
             return syntax.copy_with(masked, error_model=syntax.info(node.op).error_model)
-        ordering = isinstance(node, ast.Compare) and not isinstance(node.ops[0], _NO_VECTOR_FORM)
-        if ordering or isinstance(node, ast.BinOp | ast.UnaryOp):
+        compares = isinstance(node, ast.Compare) and not isinstance(node.ops[0], _NO_VECTOR_FORM)
+        if compares or isinstance(node, ast.BinOp | ast.UnaryOp):
             return syntax.map_children(
                 node, lambda c: self.widen(c) if isinstance(c, ast.expr) else c
             )

@@ -29,7 +29,7 @@ from ast_tools.compiler.lowering import reductions
 class FromRowAbove(syntax.Mark):
     """A load of the cell above, which a vectorized wavefront takes from the neighbouring lane."""
 
-    variable: str  # holds the value in the row above, when that row is at the same column
+    variable: str  # holds a row's latest cell, which the lane of the row below needs next
 
 
 class NeighbourForwarder(Forwarder):
@@ -66,7 +66,7 @@ class NeighbourForwarder(Forwarder):
         )
 
     def rewrite(self, body: ir.Block, line: ast.Name | None) -> ir.Block:
-        """Return the forwarded body. If given, the array `line` replaces both rolling rows."""
+        """Return the forwarded body. Any `line` replaces both rolling rows; see `rolling.py`."""
         body, array = self.body(body), line or self.stream.array
         if line:
             elements = (n for n in ir.nodes(body) if isinstance(n, ast.Subscript))

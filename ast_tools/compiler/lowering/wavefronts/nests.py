@@ -62,7 +62,7 @@ def find_column_loop(rows: ir.Statement) -> ir.Loop | None:
 def wavefront_reversal(
     nest: Nest, rows: ir.Loop, columns: ir.Loop, late: Collection[ir.Statement]
 ) -> Reversal:
-    """Return the reversal caused by running all heads, then the wavefront, then all of `late`."""
+    """Return the reversal caused by running all heads, then all cells, then all tails (`late`)."""
     down, along = (nest.effects.levels[loop] for loop in (rows, columns))
     phase = dict.fromkeys(ir.walk([columns]), 1) | dict.fromkeys(ir.walk(late), 2)
 
@@ -92,7 +92,7 @@ def make_wavefront(
     rows = _make_rising(replace(written, body=body))
     try:
         return _Builder(function, written, rows, at, summary).build()
-    except CannotForward:
+    except CannotForward:  # `_Builder` raises this for any nest that it cannot handle.
         return None
 
 
@@ -121,7 +121,7 @@ class _Builder:
             raise CannotForward
         self.pairs = {pair.row.array.id: pair for pair in pairs}
         self.rolled = {name for pair in pairs for name in pair.names}
-        # Rolling rows are moved along with the heads, so then the whole tail runs before the cells.
+        # With rolling rows, the tail runs with the heads, before the cells. Otherwise it follows.
         self.early: ir.Block = self.tail if pairs else ()
         self.late: ir.Block = () if pairs else self.tail
         moves = {move for pair in pairs for move in pair.moves}
@@ -253,7 +253,7 @@ class _Builder:
         guards = [*nest.require_legal(reversal, self.summary, _REMEDY, atomic=False)]
         guards += nest.alias_guards(lambda first, second: TRUE, apart=nest.by_base)
         arrays = [x for x in nest.by_base if x.node and x.type and x.type.kind == "array"]
-        for above in (x for x in arrays if x.name in self.rolled):  # Each rolling row gets written.
+        for above in (x for x in arrays if x.name in self.rolled):  # Both rows count as written.
             others = (x for x in arrays if x != above and may_overlap(self.function, above, x))
             guards += [overlap_guard(above, other, False) for other in others]
         allocated = self.rolled - flow.upward_exposed(self.rows.body)
@@ -289,7 +289,7 @@ class _Builder:
         row = replace(self.columns, body=cell)
         wave = (*transfer(used, ir.assign), row, *transfer(flow.assigned(cell), save))
         ending = (*transfer(flow.upward_exposed(late), ir.assign), *late)
-        # What the heads carry on, or the caller reads, must not be overwritten by a later pass.
+        # Cells and tails get their own copy of a variable that a later head or later code reads.
         outlive = (self.live | flow.loop_carried(rows)) & ({*places} | flow.assigned([row]))
         own = {name: syntax.name(self.names.new(f"{name}_cell")) for name in sorted(outlive)}
         end = expression("min(a + most, stop)", a=band, most=BAND, stop=stop)

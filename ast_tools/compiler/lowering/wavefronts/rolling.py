@@ -34,7 +34,7 @@ _ALLOCATORS = (np.empty, np.zeros, np.ones, np.full, np.empty_like, np.zeros_lik
 
 @dataclass(frozen=True)
 class Move:
-    """`bind` gives a name a buffer, `new` gives it a new one, and `fill` overwrites its own."""
+    """A "bind" is `a = b`, a "new" is `a = b.copy()` or an allocation, a "fill" is `a[:] = b`."""
 
     kind: Literal["bind", "new", "fill"]
     target: str
@@ -45,7 +45,7 @@ class Move:
 class RollingPair:
     above: ast.Name
     row: Stream
-    latest: ast.Name  # whichever of the two holds the last row when an iteration starts
+    latest: ast.Name  # whichever of the two holds the newest row when an iteration starts
     low: Affine  # The cells write the elements in range(low, high).
     high: Affine
     moves: frozenset[ir.Statement]

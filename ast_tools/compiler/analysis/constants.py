@@ -33,7 +33,7 @@ def constants_at(function: ir.Function, statement: ir.Statement) -> Constants:
 def nonlocal_names(function: ir.Function) -> set[str]:
     """Return the variables that an inner function may assign whenever it is called."""
     statements = (s for s in ir.walk(function.body) if isinstance(s, ir.Simple))
-    closures = [s for s in statements if "body" in s.node._fields]
+    closures = [s for s in statements if "body" in s.node._fields]  # such as a `def`
     return {name for n in ir.nodes(closures) if isinstance(n, ast.Nonlocal) for name in n.names}
 
 

@@ -17,7 +17,7 @@ from ast_tools.compiler.analysis.effects.raising import may_raise_itself
 from ast_tools.compiler.ir import syntax
 
 _DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
-_LIKE_ANOTHER = (np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.copy)
+_ALLOCATE_LIKE = (np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.copy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Failure:
 
     @property
     def kind(self) -> object:
-        """Failures of equal kind raise the same exception and arguments. None means unknown."""
+        """A key that is equal for failures with the same exception and arguments, or None."""
         if self.divisor is not None:
             assert isinstance(self.node, ast.BinOp | ast.AugAssign)
             kinds = {
@@ -59,7 +59,7 @@ def divisor_of(node: ast.AST) -> ast.expr | None:
 
 
 def find_failures(function: ir.Function, block: Sequence[ir.Statement]) -> list[Failure]:
-    """Return what may raise in the block, counting unreadable calls but not a lack of memory."""
+    """Return what may raise in the block. A call of unknown code counts; a MemoryError does not."""
     if not any(any(_own_failures(statement, function)) for statement in ir.walk(block)):
         return []
     finder = _Finder(function)
@@ -82,7 +82,7 @@ class _Finder(Walker):
 
     def follow(self, helper: ir.Function, node: ast.expr, arguments: Arguments) -> Value:
         self.followed.add(node)
-        self.pure_helpers.clear()  # Each call of a helper is another place to fail.
+        self.pure_helpers.clear()  # Walk the helper again, since each call of it may fail.
         return super().follow(helper, node, arguments)
 
 
@@ -102,9 +102,9 @@ def _may_fail(node: ast.AST, function: ir.Function) -> bool:
     if not isinstance(node, ast.Call):
         return True
     callee = syntax.bound_to(node.func)
-    if isinstance(callee, syntax.Import) and callee.name.startswith("local_"):
+    if isinstance(callee, syntax.Import) and callee.name.startswith("local_"):  # a stack allocation
         return not _is_nonnegative_size(node.args[0])
-    if isinstance(callee, syntax.Import) or any(callee is like for like in _LIKE_ANOTHER):
+    if isinstance(callee, syntax.Import) or any(callee is like for like in _ALLOCATE_LIKE):
         return False
     if isinstance(callee, type) and issubclass(callee, BaseException | tuple):
         return False  # The enclosing `raise` is reported instead.

@@ -47,7 +47,7 @@ def read(block: Iterable[ir.Statement]) -> set[str]:
 
 
 def upward_exposed(block: Sequence[ir.Statement]) -> set[str]:
-    """Return the upward-exposed variables, which the block may read before it assigns them."""
+    """Return the variables that the block may read before it assigns them."""
     return set(_live_in(block, _Exits()))
 
 
@@ -68,7 +68,10 @@ def assigned_first(block: Sequence[ir.Statement]) -> set[str]:
 def descend(
     function: ir.Function, statement: ir.Statement
 ) -> Iterator[tuple[ir.Block, ir.Statement, ir.Block]]:
-    """Yield each block around a statement, its member on the way there, and the next block."""
+    """Yield `(block, owner, inner)` for each block around a statement, outermost first.
+
+    `owner` is the member of `block` that is or holds the statement, in its own block `inner`.
+    """
     path = ir.path_to(function.body, statement)
     for (_, block), (owner, inner) in zip(path, [*path[1:], (statement, ())], strict=True):
         assert owner is not None
@@ -132,7 +135,7 @@ def always_exits(block: Sequence[ir.Statement]) -> bool:
 
 
 def is_shape(node: ast.expr) -> bool:
-    """Return whether this is an array's `shape`, and not a field of that name."""
+    """Return whether this is an array's `shape`, not a field. If untyped, it must be generated."""
     if not isinstance(node, ast.Attribute) or node.attr != "shape":
         return False
     owner = syntax.type_of(node.value)
@@ -252,7 +255,7 @@ def _live_after_simple(node: ast.stmt, exits: _Exits) -> frozenset[str]:
         return frozenset()
     if isinstance(node, ast.Break | ast.Continue):
         return exits.broken if isinstance(node, ast.Break) else exits.continued
-    if "body" in node._fields or "cases" in node._fields:
+    if "body" in node._fields or "cases" in node._fields:  # A `with` or `match` may hold jumps.
         return exits.ended | exits.broken | exits.continued
     return exits.ended
 

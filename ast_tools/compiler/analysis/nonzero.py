@@ -25,8 +25,8 @@ def zero_tests(
 ) -> list[ast.expr] | None:
     """Return tests of which one is true whenever the divisor may be zero, or None on failure.
 
-    The tests run before `loop`. An empty list means that the divisor is never zero, and without a
-    loop that is the only success.
+    The tests run before `loop`. An empty list means that the divisor is never zero. If `loop` is
+    None, the result is either that or None.
     """
     if loop and flow.is_invariant(divisor, flow.assigned([loop])):
         return [syntax.expression("a == 0", a=divisor)]
@@ -112,10 +112,9 @@ class _LowerBounds:
         return _ASSUMED
 
     def of_variable(self, name: str) -> float:
-        """Return the least value assigned to a variable. A `+=` of squares cannot lower it."""
-        if self.loop and name in flow.upward_exposed(
-            [self.loop]
-        ):  # No guard covers earlier assignments.
+        """Bound all values assigned to a variable. A `+=` of a nonnegative term is ignored."""
+        # The guard is at the loop, so values assigned before it must be bounded without one.
+        if self.loop and name in flow.upward_exposed([self.loop]):
             return _LowerBounds(self.function, None).of_variable(name)
         if name not in self.known:
             self.known[name] = _UNKNOWN

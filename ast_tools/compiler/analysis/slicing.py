@@ -29,7 +29,7 @@ def backward_slice(
             s for s in every if any(needed & set(flow.rebound_names(leaf)) for leaf in s.leaves)
         }
         more |= {s for s in every if any(inner in kept for block in s.blocks for inner in block)}
-        # A jump matters to what follows it, and to all of an inner loop that it ends.
+        # Keep each jump that precedes a kept statement, and every jump out of a kept inner loop.
         last = max((at for at, statement in enumerate(every) if statement in kept), default=0)
         more |= {*jump_statements(body)} & {*every[:last]}
         for loop in kept:

@@ -30,7 +30,7 @@ def _has_varying_load(node: ast.AST, varying: set[str]) -> bool:
 
 
 def is_almost_consecutive(index: ast.expr, body: ir.Block, varying: set[str]) -> bool:
-    """Return whether this is the loop's index wrapped or clamped: consecutive except at an edge."""
+    """Return whether lanes have consecutive indices except at an edge, as in `(i + 1) % n`."""
     used = syntax.names_read(index) & varying
     if not used or _has_varying_load(index, varying):
         return False

@@ -39,7 +39,7 @@ class Caller(Evaluator):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
         self.recursions: dict[ir.Function, list[Arguments]] = {}
-        self.pure_helpers: set[ir.Function] = set()  # these touch nothing if given only numbers
+        self.pure_helpers: set[ir.Function] = set()  # these access no memory if given only numbers
         self.helper_runs = 0
 
     @abstractmethod
@@ -79,7 +79,7 @@ class Caller(Evaluator):
         if owner and owner.kind == "sync":
             (self.effects.waits if method == "wait" else self.effects.signals).append(node)
             return None
-        if getattr(callee, "_ast_tools_sync", False):
+        if getattr(callee, "_ast_tools_sync", False):  # It constructs a Signal or a Barrier.
             return None
         numbers = [value for value in values.values() if isinstance(value, Affine)]
         if numbers and len(numbers) == len(values):
@@ -179,7 +179,7 @@ class Caller(Evaluator):
         return result
 
     def call_declared(self, node: ast.Call, callee: Any, nodes: dict[Place, ast.expr]) -> Value:
-        """Handle a helper with `@effects`. Its body is more exact, if all of it can be read."""
+        """Analyse the body of a helper with `@effects`. If that fails, use its declaration."""
         arrays = {place: _without_pointer(argument) for place, argument in nodes.items()}
         values = {place: self.value(argument) for place, argument in arrays.items()}
         effects = self.effects
@@ -207,7 +207,7 @@ class Caller(Evaluator):
             return inside(*values.values())
         if elementwise:
             assert isinstance(node, ast.Call)
-            self.follow(helper, node, dict.fromkeys(call.parameters))
+            self.follow(helper, node, dict.fromkeys(call.parameters))  # This records its effects.
             return self.library_call(node, library.FRESH, nodes, values)
         by_node = {nodes[place]: value for place, value in values.items()}
         arguments = {
@@ -264,7 +264,7 @@ class Caller(Evaluator):
         result = self.run_helper(helper, arguments)
         deeper: Arguments | None = None
         while calls := self.recursions.pop(helper, []):
-            # One run stands for all the deeper calls: any integers, and any part of their arrays.
+            # One run stands for all deeper calls, so it takes any integers and any array parts.
             self.effects.looping_calls.add(node)
             calls.append(deeper or arguments)
             widened = {
@@ -284,7 +284,7 @@ class Caller(Evaluator):
     def widen(self, options: list[Value], first_new: int) -> Value:
         if isinstance(options[0], Callee) and len(set(options)) == 1:
             return options[0]
-        own = self.allocations[first_new:]  # what one call allocates, no other iteration sees
+        own = self.allocations[first_new:]  # No other iteration sees what this call allocates.
         views = inside(*reversed(options)).views
         return Views(tuple(view for view in views if view.base not in own))
 
@@ -315,7 +315,7 @@ def _without_pointer(node: ast.expr) -> ast.expr:
 
 
 def _references(view: View, type_: Type | None) -> View:
-    """Select the references in a list of arrays. Its length depends on none of their elements."""
+    """Narrow a list of arrays to its references, since `len` reads no array's elements."""
     return replace(view, field=REFERENCE) if view.base.type == type_ else view
 
 
@@ -328,7 +328,7 @@ def _is_list(node: ast.expr) -> bool:
 
 
 def _is_flat(type_: Type | None) -> bool:
-    """Whether it is a list of values that hold no memory."""
+    """Whether it is a list of immutable values, such as numbers."""
     return type_ is not None and type_.kind == "list" and type_.element.is_immutable
 
 

@@ -30,7 +30,7 @@ def upper_bound(loop: ir.While) -> tuple[str, ast.expr] | None:
 def filling_store(loop: ir.For | ir.While, counter: str) -> ast.Subscript | None:
     """Return the element in `buffer[n] = value`, if each `n += 1` directly follows that store."""
     changed = flow.assigned([loop])
-    stores = list(_stores_before_steps((loop,), counter))
+    stores = list(_stores_before_increments((loop,), counter))
     first = stores[0] if stores else None
     if first is None or not all(store and syntax.is_same(store, first) for store in stores):
         return None
@@ -39,18 +39,18 @@ def filling_store(loop: ir.For | ir.While, counter: str) -> ast.Subscript | None
     return first if is_fixed and syntax.key(last) == counter else None
 
 
-def _stores_before_steps(block: ir.Block, counter: str) -> Iterator[ast.Subscript | None]:
-    """Yield the store before each assignment of the counter, or None unless it is such a `+= 1`."""
+def _stores_before_increments(block: ir.Block, counter: str) -> Iterator[ast.Subscript | None]:
+    """Yield `a[k]` for each `k += 1` after `a[k] = v`, and None for any other write of `k`."""
     for before, statement in zip((None, *block), block, strict=False):
         if any(counter in flow.rebound_names(leaf) for leaf in statement.leaves):
-            node = before.node if isinstance(before, ir.Simple) and _is_step(statement) else None
+            node = before.node if isinstance(before, ir.Simple) and _adds_one(statement) else None
             target = node.targets[0] if isinstance(node, ast.Assign) else None
             yield target if isinstance(target, ast.Subscript) else None
         for inner in statement.blocks:
-            yield from _stores_before_steps(inner, counter)
+            yield from _stores_before_increments(inner, counter)
 
 
-def _is_step(statement: ir.Statement) -> bool:
+def _adds_one(statement: ir.Statement) -> bool:
     node = statement.leaves[0]
     adds = isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add)
     return (

@@ -57,7 +57,7 @@ class Evaluator(Recorder):
 
     @abstractmethod
     def call_special(self, node: ast.expr, method: object, operands: list[ast.expr]) -> Value:
-        """Run the property or the operator of an object that `node` stands for."""
+        """Run `method`, the `jitclass` getter or `__getitem__` that `node` implicitly calls."""
 
     @abstractmethod
     def comprehension(self, node: ast.expr) -> Value: ...
@@ -112,7 +112,7 @@ class Evaluator(Recorder):
         if (plain := _integer_constant(value)) is not None or type_of(node) is None:
             return plain
         if self.stack and not isinstance(node, ast.Constant):
-            # A helper's global may have the name of one of the kernel's variables.
+            # Rename a helper's global if a variable of the kernel, or another global, has its name.
             name = self.globals.get(id(value)) or syntax.key(node).rpartition(".")[2]
             while id(value) not in self.globals and name in {*self.names, *self.globals.values()}:
                 name += "_"

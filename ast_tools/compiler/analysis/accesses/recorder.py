@@ -29,12 +29,12 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
         self.stack: list[ir.Function] = []  # the helpers that are running
         self.variables: dict[str, Value] = {}
         self.levels: tuple[Level, ...] = ()
-        self.reached, self.certain = TRUE, True
+        self.reached, self.certain = TRUE, True  # see `Access.reached` and `Access.unconditional`
         self.tests: tuple[Condition, ...] = ()
         self.statement = ir.Statement()
-        self.update: Update | None = None
+        self.update: Update | None = None  # the reduction statement that is running
         self.allocations: list[Base] = []
-        # An array that outlives its iteration joins a pool that iterations share.
+        # A pool is one `Base` for all new arrays that a variable carries to a later iteration.
         self.pools: dict[str, Base] = {}
         self.names = function.names
         self.entry_types: dict[str, Type] = {}  # the kernel's variables, as they were on entry
@@ -97,7 +97,7 @@ class Recorder(ABC):  # noqa: B024 (its subclasses have the abstract methods)
             raise LimitExceeded
 
     def check_escape(self, holder: Type | None, value: Value, node: ast.AST) -> None:
-        """Add an obstacle if storing `value` in a list or an object would create an alias."""
+        """Record an `Obstacle` if storing `value` in a list or an object would create an alias."""
         if holder and (holder.kind == "array" or objects.is_record(holder)):
             return
         if any(view.base.node or view.base.depth < len(self.levels) for view in views_in(value)):

@@ -1,4 +1,4 @@
-"""`Effects` lists each read and write of shared memory by some statements and their helpers."""
+"""`Effects` lists each read and write of memory by some statements and their helpers."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ class Access:
     levels: tuple[Level, ...]  # the loops around it, outermost first
     reached: Condition  # holds whenever it runs
     unconditional: bool  # it touches every element of `index` whenever `reached` holds
-    order: int  # its place in the text, in the order of evaluation
+    order: int  # its number in the walk, which visits each statement in the order of evaluation
     node: ast.AST
     statement: ir.Statement  # the kernel's own statement, even if a helper makes the access
     direct: bool = False  # it is written `base[...]` in the kernel, with one integer for each axis
     fold: Fold | None = None  # it is part of `base[...] += value` or the like
-    skipped: tuple[ast.AST, ...] = ()  # reads that the update may skip, depending on its value
-    appends: bool = False
+    skipped: tuple[ast.AST, ...] = ()  # reads that the update skips for some running values
+    appends: bool = False  # it only adds items to the end of a list
     is_explicit: bool = False  # it is written `base[...]` in the kernel, with any index
     field: ByteRange | None = None  # the part of each element that it touches, if not all
     tests: tuple[Condition, ...] = ()  # conditions on array contents that hold whenever it runs
@@ -80,7 +80,7 @@ class Effects:
     assumptions: list[tuple[Condition, str]] = field(default_factory=list)
     looping_calls: set[ast.AST] = field(default_factory=set)  # calls of helpers that loop
     fills: list[Fill] = field(default_factory=list)
-    lookups: dict[Symbol, Access] = field(default_factory=dict)  # where each integer was read
+    lookups: dict[Symbol, Access] = field(default_factory=dict)  # the load behind each symbol
 
     @property
     def visible_writes(self) -> set[Base]:

@@ -30,7 +30,7 @@ class Base:
     node: ast.expr | None = field(default=None, compare=False)  # None if the statements allocate it
     type: Type | None = field(default=None, compare=False)
     depth: int = 0  # the number of loops around its allocation; each iteration has its own
-    site: int = 0
+    site: int = 0  # a number that tells apart allocations with the same text
     source_text: str = field(default="", compare=False)  # `a.x`, if `name` is a hoisted member
 
     @property
@@ -43,7 +43,7 @@ class Base:
 
     @property
     def rank(self) -> int:
-        """A list of arrays has an axis for its items, and then theirs."""
+        """The number of axes. A list of arrays has one more than its arrays do."""
         type_ = self.type
         if type_ and type_.kind == "list":
             return 1 + type_.element.ndim
@@ -51,7 +51,6 @@ class Base:
 
     @property
     def is_optional(self) -> bool:
-        """Whether it might be None."""
         return self.node is not None and objects.has_numba_class(type_of(self.node), "Optional")
 
     def extent(self, axis: int) -> Affine:
@@ -82,7 +81,7 @@ class Coordinate:
     needs: tuple[Affine, ...] = ()  # if one of these is negative, the position could be any
     within: Condition = TRUE  # for a slice, the range of `value`
     ends: tuple[Affine, Affine] | None = None  # a slice's first and last position, if known
-    inside: tuple[Affine, Affine] | None = None  # a slice's bounds, if they come from data
+    inside: tuple[Affine, Affine] | None = None  # a slice's bounds, if loaded from an array
 
 
 @dataclass(frozen=True)
@@ -92,8 +91,8 @@ class AxisRange:
     start: Affine | None = None
     stop: Affine | None = None
     step: int = 0  # 0 if the positions within the range are not known
-    needs: tuple[Affine, ...] = ()
-    inside: tuple[Affine, Affine] | None = None  # the bounds as written, if they come from data
+    needs: tuple[Affine, ...] = ()  # values that must be nonnegative, as in `Coordinate`
+    inside: tuple[Affine, Affine] | None = None  # the bounds as written, if loaded from an array
 
     def at(self, index: Affine, signed: bool) -> Coordinate | AxisRange:
         if self is WHOLE:
@@ -139,7 +138,7 @@ WHOLE = AxisRange(Affine.of(0), None, 1)
 class View:
     base: Base
     parts: tuple[Coordinate | AxisRange, ...]  # one for each axis of the base
-    axes: tuple[int, ...] | None  # the base's axis behind each of its own; None if not known
+    axes: tuple[int, ...] | None  # the base's axis for each axis of the view; None if not known
     field: ByteRange | None = None  # the part of each element, if it is not all
 
     @staticmethod

@@ -38,7 +38,7 @@ def effects_of(function: ir.Function, block: Sequence[ir.Statement]) -> Effects:
         walker = Walker(function)
         walker.assigned_fields = assigned
         walker.block(tuple(block))
-        if not walker.constant_fields & assigned:  # else a field was read before its assignment
+        if not walker.constant_fields & assigned:  # Walk again if a "constant" field was assigned.
             return walker.effects
 
 
@@ -68,7 +68,7 @@ class Walker(Caller):
         if update.branches and any(
             a.writes and a.node not in update.running_nodes for a in accesses[first:]
         ):
-            # How often that other write happens depends on the running value.
+            # The running value decides how often another write happens, so this is no reduction.
             accesses[first:] = [replace(access, fold=None) for access in accesses[first:]]
 
     def run(self, statement: ir.Statement) -> None:
@@ -128,7 +128,7 @@ class Walker(Caller):
         if len(ends) == 1:
             self.variables, self.reached, self.certain, self.tests = ends[0]
             if not statement.blocks[1] and not any(flow.jumps([statement])):
-                self.certain = before[2]  # `if bad: raise` is an `assert`, and skips nothing.
+                self.certain = before[2]  # An `if bad: raise` is treated like an `assert`.
             return
         self.variables, self.reached, self.tests = dict(before[0]), before[1], tests
         self.certain = before[2] and not any(flow.jumps([statement]))
@@ -149,7 +149,7 @@ class Walker(Caller):
                 counter, bounds[:2] = counted[0], (first, self.integer(counted[1]))
         index = loop.index if isinstance(loop, ir.Loop) and not self.stack else None
         level = self.effects.levels[loop] = Level(loop, integers.fresh_index(index), *bounds)
-        inductions, filling = self.induction_variables(loop, level), self.fill_counters(loop)
+        inductions, filling = self.induction_variables(loop, level), self.find_fill_counters(loop)
         with self.inside_loop(loop, level):
             for name, (first, step) in inductions.items():
                 self.variables[name] = first + (level.index - level.start) * step
@@ -161,10 +161,9 @@ class Walker(Caller):
                 assert isinstance(loop, ir.Loop | ir.ForEach)
                 self.assign(loop.target, level.index if isinstance(loop, ir.Loop) else item)
             for fact in loop.facts if isinstance(loop, ir.Loop) else ():
+                # A fact such as `i != k` is added, because the loop's bounds cannot express it.
                 if isinstance(fact, ast.Compare) and isinstance(fact.ops[0], ast.NotEq):
-                    self.reached &= integers.evaluate_test(
-                        fact, self.operand
-                    ).true  # No bound shows it.
+                    self.reached &= integers.evaluate_test(fact, self.operand).true
             self.block(loop.body)
         for name, (first, step) in inductions.items():
             self.variables[name] = (
@@ -186,7 +185,7 @@ class Walker(Caller):
         self.touch(items, iterable)
         return inside(items)
 
-    def fill_counters(self, loop: ir.For | ir.While) -> dict[str, View]:
+    def find_fill_counters(self, loop: ir.For | ir.While) -> dict[str, View]:
         """Return the counters with which the loop fills buffers, each with its first element."""
         found = {}
         for name in flow.loop_carried(loop):
@@ -204,7 +203,7 @@ class Walker(Caller):
         """Return each variable that grows by a constant, with its first value and its step."""
         if not isinstance(loop, ir.Loop) or level.step.value != 1:
             return {}
-        # Only a variable that these statements initialize has a formula free of its own name.
+        # The walked statements must set the first value, or its formula would be the name itself.
         known = {name: self.variables.get(name) for name in flow.loop_carried(loop)}
         return {
             name: (first, step)
@@ -304,7 +303,7 @@ class Walker(Caller):
         operand = self.value(node.value)
         self.touch(operand, node.value)
         type_ = syntax.type_of(target)
-        if type_ and type_.kind == "list":  # `+=` extends it, and `*=` reads it too
+        if type_ and type_.kind == "list":  # `+=` only appends; `*=` also reads the list.
             place = inside(place)
             self.check_escape(type_, None if type_.element.is_immutable else operand, node)
             if isinstance(node.op, ast.Add) and isinstance(target, ast.Name):
@@ -335,7 +334,7 @@ class Walker(Caller):
             if isinstance(target, ast.Attribute):
                 self.assign_field(target, place)
             sliced = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
-            if owner and owner.kind == "list" and sliced:  # which may move every later item
+            if owner and owner.kind == "list" and sliced:  # This store may move every later item.
                 place = Views(tuple(replace(View.of(v.base), axes=None) for v in views_in(place)))
             self.touch(place, target, writes=True)
         else:
@@ -366,7 +365,7 @@ class Walker(Caller):
             else:
                 self.assign(part.target, self.item_of(part.iter))
             for test in part.ifs:
-                self.operand(test)
+                self.operand(test)  # This records the test's accesses.
         found = [self.operand(element) for element in integers.operands(node)]
         assigned = {name: self.variables[name] for name in syntax.assigned_names(node)}
         self.variables, self.reached, self.certain = saved

@@ -59,7 +59,7 @@ class _Classifier:
         self.disjoint = kinds.DisjointWrites(base.node) if base.node else None
 
     def classify(self) -> Combinator | None:
-        """Return None for state that has no name, or whose independence is only assumed."""
+        """Return the combinator, or None if no variable holds the object or `prange` is trusted."""
         context, base, accesses = self.context, self.base, self.accesses
         is_variable = base.node and syntax.is_local(base.node) and not base.is_optional
         if base.node and is_variable and all(access.appends for access in accesses):
@@ -77,8 +77,8 @@ class _Classifier:
             return self.disjoint
         if item := self.match_counter(can_copy=privatizer is not None):
             return item
-        # A check that offsets rise nearly always passes, so it comes before copies. Other indices
-        # often repeat, as in a histogram.
+        # Inspecting consecutive ranges, such as a sparse matrix's rows, nearly always succeeds, so
+        # it is preferred to copies. Other indices often repeat, as in a histogram.
         inspection = self.find_inspection()
         if inspection and inspection.consecutive:
             return self.inspect(inspection)
@@ -124,7 +124,7 @@ class _Classifier:
         return self.nest.check_pairs(self.context.reversal, pairs, is_promised)
 
     def is_promised(self) -> bool:
-        """Return whether the user said that iterations touch different elements, and they can."""
+        """Return whether the user declared this array, or this list's items, independent."""
         base, context = self.base, self.context
         is_stated = isinstance(context.stated.get(base.name), Concatenate)
         if not base.type or not (is_stated or any(map(base.is_in, context.options.independent))):

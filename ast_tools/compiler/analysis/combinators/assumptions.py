@@ -118,9 +118,9 @@ def is_certain(conflict: Conflict) -> bool:
 
 
 def neighbouring_pairs(nest: Nest, base: Base) -> list[tuple[Access, Access]]:
-    """Return pairs such as `x[i]` and `x[i - 1]`, ignoring any test on data round them.
+    """Return pairs such as `x[i]` and `x[i - 1]`, as if no test on array contents guarded them.
 
-    Such a test seldom keeps neighbours apart, whereas it often picks the owner of one element.
+    A test seldom prevents a race between neighbours, though it often picks one element's writer.
     """
 
     def are_neighbours(first: Access, second: Access) -> bool:
@@ -142,7 +142,7 @@ def is_numbas_reduction(loop: ir.Loop, base: Base) -> bool:
 
 
 def is_recurrence(loop: ir.Loop, name: str) -> bool:
-    """Return whether an iteration surely uses what another left in the variable, not to reduce it.
+    """Return whether an iteration surely reads an earlier one's value, other than in a reduction.
 
     A variable that is set and read only under tests may never pass from one to the next.
     """

@@ -48,7 +48,7 @@ def claim_failure(
 ) -> Condition | None:
     """Return the condition to guard against, or None if the counter does not separate the accesses.
 
-    The loop may compact in place, reading at its own index, if the counter never overtakes that.
+    The loop may compact in place, reading at its own index, if the counter never passes that index.
     """
     inputs = input_reads(name, accesses)
     claimed = [access for access in accesses if access not in inputs]
@@ -88,7 +88,7 @@ def _allowed_lead(
         return None
     copied = [_copied_from(write) for write in writes]
     if all(source in leads for source in copied):
-        # A copy of an element onto itself changes nothing, so the counter may be level with it.
+        # Copying an element onto itself changes nothing, so the counter may equal a source's index.
         return min(min(known) + 1, *(leads[source] or 0 for source in copied if source))
     last = max(read.order for read in reads)
     after = all(write.order > last and write.levels[-1].loop is loop for write in writes)

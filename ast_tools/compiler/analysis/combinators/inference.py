@@ -101,7 +101,7 @@ def _forbid_escaping_views(context: Context, copied: Base) -> None:
 
 
 def _speculative_reads(context: Context) -> Iterator[ast.AST]:
-    """Yield the reads that the result so far may skip. A part lacks that result, so makes them."""
+    """Yield reads that the plain loop may skip. A part lacks earlier results, so it runs them."""
     for item in context.plan.combinators:
         match item:
             case kinds.ArgSelection():

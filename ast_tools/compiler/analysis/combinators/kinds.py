@@ -43,7 +43,7 @@ class Reduction(Combinator):
 
 @dataclass(frozen=True, eq=False)
 class ArgSelection(Combinator):
-    """The base of arg-min and arg-max: a branch keeps the best value, and others beside it."""
+    """The base of arg-min and arg-max: a branch keeps the best value and, say, its index."""
 
     selection: Selection
 
@@ -68,9 +68,9 @@ class LastValue(Combinator):
 
 @dataclass(frozen=True, eq=False)
 class CarriedValue(Combinator):
-    """A variable of a `prange` loop that an iteration may, now and then, read before it assigns."""
+    """A variable of a `prange` loop that only some paths may read before assigning it."""
 
-    incoming_type: Type  # of the value that an iteration takes over
+    incoming_type: Type  # the type of the value that an earlier iteration leaves
 
     EXPLANATION = "Overwrite: a part that reads it before assigning it waits for the part before"
     OVERHEAD = Overhead.ORDERING

@@ -1,4 +1,4 @@
-"""A `Plan` says what a nest needs in order to run on threads. `Context` is one in the making."""
+"""A `Plan` says what a nest needs in order to run on threads. A `Context` builds one."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ class Context:
         self.nest, self.function, self.loops = nest, nest.function, loops
         self.root, self.body = loops[0], loops[-1].body
         self.options, self.summary = options, summary
-        self.stated = dict(options.combine)
+        self.stated = dict(options.combine)  # the combinators that the user gave, by name
         members = self.function.members.items()
         self.stated |= {name: self.stated[text] for name, text in members if text in self.stated}
         self.levels = [nest.effects.levels[loop] for loop in loops]

@@ -41,7 +41,7 @@ def make_privatizer(context: Context, base: Base, accesses: list[Access]) -> Pri
 
 @dataclass(frozen=True)
 class Privatizer:
-    """A `match_` method that finds its combinator also adds the guards for it to the plan."""
+    """Matches combinators that copy one array. A successful match adds its guards to the plan."""
 
     context: Context
     base: Base
@@ -88,11 +88,12 @@ class Privatizer:
         context = self.context
         if isinstance(context.stated.get(self.base.name), Reduce) or fold.resets or fold.rank:
             return None
-        # A window needs whole rows of tiles in a part, and run="must" makes each tile a part.
+        # In a nest, a window needs parts of whole rows of tiles, but run="must" gives single tiles.
         if self.type.packed or len(context.levels) > 1 and context.options.run == "must":
             return None
         window = windows.find_window(context.nest, self.accesses, context.levels[0])
-        # A slice that starts in a boundary is diverted whole, so its end is updated out of order.
+        # A slice that starts among the elements that two parts share goes whole to a buffer that is
+        # merged later, so the rest of that slice would be updated out of order.
         if window and window.sliced and not (fold.is_exact or fold.regroups):
             return None
         return window
@@ -139,14 +140,14 @@ class Privatizer:
         return kinds.Scatter(self.node, tuple(self.accesses))
 
     def can_scatter(self, writes: list[Access]) -> bool:
-        """Writes must be plain stores, and a bare `out[index[i]] = ...` needs `Overwrite` too."""
+        """Require plain stores. If `out[index[i]]` is never read, require a stated `Overwrite`."""
         if not all(access.is_explicit and _is_store(access.node) for access in writes):
             return False
         is_stated = isinstance(self.context.stated.get(self.base.name), Overwrite)
         return is_stated or len(writes) < len(self.accesses) or not _is_indexed_by_data(writes)
 
     def is_dead(self, stale: Condition) -> bool:
-        """Return whether nothing reads what the loop leaves in the array, not even its next run."""
+        """Return whether the array's contents are dead after the loop, even if it runs again."""
         context, live = self.context, self.context.live_after()
         name = self.base.name
         if stale == FALSE and name not in flow.live_outside(context.function, context.root):

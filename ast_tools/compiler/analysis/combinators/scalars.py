@@ -29,8 +29,8 @@ class Selection:
     branch: ir.If
     fold: Fold
     places: tuple[ast.expr, ...]  # the variables or elements that it assigns, the best first
-    score: ast.expr | None = None  # in `if x[i] > x[at]: at = i`, which keeps no best: `x[i]`
-    skipped_reads: tuple[ast.AST, ...] = ()  # reads that run or not by the best value so far
+    score: ast.expr | None = None  # `x[i]`, if the branch is `if x[i] > x[at]: at = i`
+    skipped_reads: tuple[ast.AST, ...] = ()  # reads that run only for some best values so far
     deferred: tuple[tuple[ast.expr, ast.expr], ...] = ()  # companions to look up after the loop
 
     @property
@@ -101,7 +101,7 @@ def build_selection(function: ir.Function, branch: ir.If, update: Update) -> Sel
     pairs = [p for p in updates.assignments(branch.body) or () if p[0] is not update.target]
     if any(syntax.is_same(place, update.target) for place, _ in pairs):
         return None
-    # A part takes the branch more often than the plain loop, not knowing what came before it.
+    # A part does not know the best of earlier parts, so it takes the branch more than a plain loop.
     extra = [*update.skipped[:-1], *(value for _, value in pairs)]
     if any(may_raise(node, function.options) for node in extra):
         return None

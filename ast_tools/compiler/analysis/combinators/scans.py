@@ -68,7 +68,7 @@ def match_scan(
 
 
 def incoming_type(body: ir.Block, name: str) -> Type | None:
-    """Return the type of the value that an iteration takes over in this variable."""
+    """Return the type that this variable has at the start of an iteration, if it is known."""
     targets = {n.target for n in ir.nodes(body) if isinstance(n, ast.AugAssign)}
     uses = [n for n in scalars.mentions(body, name) if type(n.ctx) is ast.Load or n in targets]
     types = [type_ for use in uses if (type_ := syntax.type_of(use))]
@@ -139,14 +139,14 @@ def _can_run_first(nest: Nest, loop: ir.Loop, kept: set[ir.Statement]) -> bool:
 
 
 def overrun_condition(nest: Nest, access: Access) -> Condition:
-    """Return when this read is out of bounds, if a check outside the slice may protect it."""
+    """Return when this read is out of bounds, or FALSE if no check in the loop can prevent it."""
     lookups = (node for node in ir.nodes(nest.block) if isinstance(node, ast.Subscript))
     is_checked = (
         getattr(syntax.type_of(x.value), "kind", "") in ("list", "other") for x in lookups
     )
     if not nest.effects.checks and not any(is_checked):
         return FALSE
-    # Only its loops' ranges count, since `access.reached` may rely on that check.
+    # Use only the loops' ranges, as `access.reached` may rely on a check that a prefix pass omits.
     return nest.out_of_bounds(access, every(level.domain for level in access.levels))
 
 

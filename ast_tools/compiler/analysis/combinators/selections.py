@@ -36,8 +36,8 @@ def match_variable(nest: Nest, body: ir.Block, name: str) -> Selection | None:
 def defer_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
     """Defer a companion like `name = names[at[i]]` until after the loop. Also return what it reads.
 
-    A part has winners that the plain loop never has, and their indices may be out of bounds. The
-    overall winner is safe, since the plain loop looks it up too.
+    A part takes the branch in iterations where the plain loop does not, and there the lookup may be
+    out of bounds. That of the overall best iteration is safe, since the plain loop makes it too.
     """
     written = {access.base for access in nest.effects.accesses if access.writes}
     changed, bases = flow.assigned(nest.block), set[Base]()

@@ -38,7 +38,7 @@ class Window:
 
     axis: int
     slope: Affine
-    advance: Affine  # how far it moves from one iteration to the next
+    advance: Affine  # how far the window moves from one iteration to the next
     low: Affine
     high: Affine
     sliced: bool  # some update is of a slice along that axis

@@ -14,7 +14,7 @@ from ast_tools.compiler.analysis.ranges import extremes, integers
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.ir import syntax
 
-_PER_ELEMENT = 8  # operations, for anything done to a whole array: between a copy and a sort
+_PER_ELEMENT = 8  # the operations per element of any whole-array access: between a copy and a sort
 
 
 class WorkWalker(Walker):
@@ -24,7 +24,7 @@ class WorkWalker(Walker):
         super().__init__(function)
         self.seen: list[ir.Statement] = []
         self.work: Affine | None = Affine()
-        self.repeats = False
+        self.repeats = False  # whether the block may loop, or go through a whole array
         self.prices = WorkEstimator(self.effects, unknown=1)
 
     def add_work(self, *factors: Affine) -> None:

@@ -19,7 +19,7 @@ from ast_tools.compiler.analysis.ranges.typical_values import is_extent
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.blocks import rewritable_blocks
 
-UNKNOWN_TRIPS = 64
+UNKNOWN_TRIPS = 64  # the usual guess for a trip count that is not known
 CALL_OPERATIONS = 16  # the operations that a call of a library function counts as
 _DIVISION = 4  # operations
 _SHORT_TRIPS = 16
@@ -31,8 +31,8 @@ _ONE_PASS = (np.dot, np.vdot, np.sum, np.mean, np.min, np.max, np.abs, np.sqrt, 
 def loop_work(count: Affine, each: Affine, level: Level | None) -> Affine:
     """Return the work of `count` iterations. `level` is None if the count is a guess.
 
-    Work that is really done cannot overflow. A count that is only a bound may be any number, as
-    `sys.maxsize` is for a loop that breaks, so the estimate then saturates.
+    A true trip count is too small to overflow the result. A mere bound, such as `sys.maxsize` in a
+    loop that breaks, is not, so the estimate then saturates.
     """
     if level is not None and _is_only_a_bound(count, level):
         total = integers.product(apply_op("min", [count, Affine.of(_SATURATION)]), each)
@@ -63,7 +63,7 @@ def _clamp(coefficient: int) -> int:
 
 
 def wordwise_speedup(loop: ir.Statement) -> int:
-    """Return how many times cheaper a loop is on words of bits. Unpacked arrays limit that."""
+    """Return how many times faster a loop is on words of bits: less if an array is unpacked."""
     arrays = [syntax.type_of(n.value) for n in ir.nodes([loop]) if isinstance(n, ast.Subscript)]
     has_unpacked = any(type_ and type_.kind == "array" and not type_.packed for type_ in arrays)
     return 4 if has_unpacked else 512
@@ -73,7 +73,7 @@ class WorkEstimator:
     """An estimator of the operations in a block. It never depends on the machine."""
 
     def __init__(self, effects: Effects, unknown: int, wordwise: Collection[object] = ()) -> None:
-        """`unknown` is the trip count to assume for a loop whose own is not known beforehand.
+        """`unknown` is the guess for a trip count that is not known. Using it clears `is_known`.
 
         The `wordwise` loops will process packed bits 64 at a time.
         """
@@ -102,7 +102,7 @@ class WorkEstimator:
         return apply_op("max", [total, Affine.of(1)]) if total.value is not None else total
 
     def count_row_pass(self, statement: ir.Statement, around: tuple[Level, ...]) -> Affine | None:
-        """Count one pass over parts of rows, such as a dot product, as their total length."""
+        """Count a statement such as `np.dot(a[i], b[:n])` as the total length of its 1-D slices."""
         nodes = list(ir.nodes([statement])) if isinstance(statement, ir.Simple) else []
         calls = (node for node in nodes if isinstance(node, ast.Call))
         types = filter(None, map(syntax.type_of, (n for n in nodes if type(n) is ast.Subscript)))

@@ -47,7 +47,7 @@ def _is_comparable(member: Type) -> bool:
 
 
 def _is_plain_field(node: ast.AST) -> bool:
-    """Return whether this is a number that an object stores, and not a property or an array."""
+    """Return whether this is an object's immutable field, and not a property or an array."""
     if not isinstance(node, ast.Attribute) or not (owner := syntax.type_of(node.value)):
         return False
     type_ = syntax.type_of(node)
@@ -55,7 +55,7 @@ def _is_plain_field(node: ast.AST) -> bool:
 
 
 def changes_members(base: Base, accesses: Sequence[Access]) -> bool:
-    """Return whether a list's members are mutated, which matters as one may be in it twice."""
+    """Return whether a list's members are mutated. If so, two items must not be one object."""
     if base.type is None or base.type.kind != "list" or base.type.element.is_immutable:
         return False
 

@@ -37,8 +37,8 @@ class Collision:
     """The conditions for two accesses to touch one element. The second's symbols are primed."""
 
     as_written: Condition  # the indices are equal, as written
-    with_wrapping: Condition  # also if an index wraps or leaves its row, which a guard can rule out
-    guardable: bool  # the answer depends on a row's width or number, which the call knows
+    with_wrapping: Condition  # also if an index wraps or leaves its row; FALSE if none can
+    guardable: bool  # `as_written` depends on a row's width or number, which a guard can test
 
 
 def are_plainly_disjoint(first: Access, second: Access) -> bool:
@@ -90,7 +90,7 @@ def _preconditions(place: Coordinate) -> list[Affine]:
     while pending:
         for symbol in pending.pop().symbols():
             if symbol.division:
-                needs.append(symbol.division.divisor - 1)  # The axioms need a positive divisor.
+                needs.append(symbol.division.divisor - 1)  # The solver needs `divisor >= 1`.
                 pending.append(symbol.division.dividend)
     return needs
 
@@ -131,7 +131,7 @@ def _split_index(
             rest = integers.product_symbol(tuple((own - Counter(factors)).elements()))
             row += rest * (coefficient // scale)
             column -= Affine.of(atom) * coefficient
-    for shift in (0, -1, 1, -2, 2):
+    for shift in (0, -1, 1, -2, 2):  # A column such as `j - n` belongs to a neighbouring row.
         moved = column - width * shift
         if can_guarantee(access, at_most(0, moved) & less(moved, width)):
             row, column = row + shift, moved

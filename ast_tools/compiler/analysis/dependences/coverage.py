@@ -31,7 +31,7 @@ def read_before_written(
 ) -> Condition | None:
     """Return the parameters for which an iteration reads an element that it has not yet written.
 
-    The result is None if no arguments avoid that.
+    The result is None if that happens for all arguments, so that no guard can exclude it.
     """
 
     def precedes(read: Access, write: Access) -> Condition:
@@ -56,7 +56,7 @@ def read_before_written(
 
 
 def _is_filled(nest: Nest, read: Access, fill: Fill) -> bool:
-    """Return whether a read is within a fill. Only a later read can know the fill's stop."""
+    """Return whether a read is within a `Fill`. Only a later read can be bounded by its `stop`."""
     if read.base != fill.base or read.index[:-1] != fill.index[:-1] or read.field:
         return False
     place, start = read.index[-1], fill.index[-1].value
@@ -70,7 +70,7 @@ def _is_filled(nest: Nest, read: Access, fill: Fill) -> bool:
 def not_always_written(
     nest: Nest, writes: Sequence[Access], band: Sequence[Level]
 ) -> Condition | None:
-    """Return the parameters for which iterations write different elements, or None for all."""
+    """Return the parameters for which iterations write different elements. None means always."""
 
     def is_invariant(access: Access) -> bool:
         inner = every(level.domain for level in access.levels[len(band) :])

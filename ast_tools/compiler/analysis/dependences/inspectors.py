@@ -50,9 +50,7 @@ class Inspection:
     axes: tuple[int, ...]
     claims: tuple[Claim, ...]
     lookups: Lookups
-    checked_levels: frozenset[
-        Level
-    ]  # the nest's loops whose iterations the check proves independent
+    checked_levels: frozenset[Level]  # the loops whose iterations the check proves independent
     consecutive: bool  # each range starts where the one before it stops, so the ends need only rise
 
     @property
@@ -112,7 +110,7 @@ def _span(lookups: Lookups, access: Access, axis: int) -> _Span:
             break
         low, high = _extreme(low, level, False), _extreme(high, level, True)
         needs = [_extreme(need, level, False) for need in needs]
-    lookups.levels_of([low, high, *needs])
+    lookups.levels_of([low, high, *needs])  # This raises if an inspector cannot compute them.
     is_indirect = low.varies and high.varies and any(map(lookups.has_lookup, (low, high)))
     return _Span(low, high, tuple(needs), is_indirect)
 
@@ -143,7 +141,7 @@ def _plan_along(nest: Nest, base: Base, spans: dict[int, list[_Span]]) -> Inspec
             )
         )
     claims = _merge_claims(nest, claims)
-    # An element that is only read, as `x[parent[i]]` is, is almost surely claimed twice.
+    # A claim that only reads, such as `x[parent[i]]`, would almost surely fail the check.
     if not all(claim.writes and claim.levels for claim in claims):
         return None
     apart = frozenset(set.intersection(*covered))

@@ -43,7 +43,7 @@ class Lookups:
 
     def __init__(self, nest: Nest) -> None:
         self.nest = nest
-        self.index_arrays: dict[Base, None] = {}  # the index arrays
+        self.index_arrays: dict[Base, None] = {}  # an ordered set
         self._loops: dict[Symbol, tuple[Level, int]] = {}  # each with its depth
         self._slices: set[Level] = set()
         self._levels: dict[object, Level] = {}
@@ -71,7 +71,7 @@ class Lookups:
             else:
                 continue
             found.update({x: self._loops[x.symbol][1] for x in self.levels_of(inputs)})
-        if len({*found.values()}) < len(found):  # Two slices would pass for one loop.
+        if len({*found.values()}) < len(found):  # Two slices of one depth could be confused.
             raise NotComputable
         return sorted(found, key=found.__getitem__)
 
@@ -149,6 +149,7 @@ class Lookups:
         assert base.node is not None and base.type is not None
         self.index_arrays[base] = None
         parts = [place.node() for place in index]
+        # An inspector may read what the loop skips, so `claims.entry` gives 0 out of bounds.
         node: ast.expr = syntax.call(syntax.runtime("claims.entry"), base.node, *parts, type=INT64)
         if self.is_in_bounds(base, index):
             node = syntax.element(base.node, *parts)

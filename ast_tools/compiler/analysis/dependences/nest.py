@@ -137,7 +137,7 @@ class Nest:
         both = first.domain & second.domain.primed
         for level in first.shared_levels(second):
             if self.is_possible(longer := both & ~level.within(3)):
-                both = longer
+                both = longer  # The loop must run at least four times, if it ever can.
         try:
             return not solver.implies(both & self.relevant_facts(both & unsafe), unsafe)
         except solver.LimitExceeded:
@@ -166,7 +166,7 @@ class Nest:
     def check_pairs(
         self, reversal: Reversal, pairs: list[tuple[Access, Access]], promised: bool = False
     ) -> Verdict:
-        """Test pairs of accesses. If independence is `promised`, only sure conflicts count."""
+        """Test pairs of accesses. If the user `promised` independence, skip uncertain accesses."""
         failing: list[Condition] = []
         asked: set[object] = set()
         for first, second in sorted(pairs, key=lambda pair: (not pair[0].writes, pair[1].writes)):
@@ -211,7 +211,7 @@ class Nest:
         return bool(offsets) and not self.is_possible(collides & usual)
 
     def alias_guards(self, reversal: Reversal, apart: Iterable[Base] = ()) -> tuple[ir.Guard, ...]:
-        """Return the guards against aliasing, and for what the access analysis assumed.
+        """Return the guards against aliasing, and those that check `Effects.assumptions`.
 
         Two arrays outside `apart` may be the very same view, if that reverses no dependence.
         """
@@ -270,7 +270,7 @@ class Nest:
             for access in accesses
             for read in access.skipped
         ]
-        # Updates commute within one array, but not across two views of different types.
+        # Aliased arrays may differ in type, so `alias_guards` never lets their updates commute.
         return verdict.guards + self.alias_guards(harmful) + self.speculation_guards(early, summary)
 
     def speculation_guards(self, reads: Iterable[ast.AST], summary: str) -> tuple[ir.Guard, ...]:

@@ -13,7 +13,8 @@ from ast_tools.compiler.ir import syntax
 
 
 def proved_by_guards(nest: Nest, guards: Sequence[ir.Guard]) -> list[str]:
-    """Return the arrays that the overlap guards make exclusive. Some guards allow equal views."""
+    """Return the arrays for which the overlap guards justify `noalias`."""
+    # A guard of the form `overlap(a, b) and not same_view(a, b)` lets `a` and `b` be one view.
     lenient = [g.arrays for g in guards if g.arrays and isinstance(g.fails, ast.BoolOp)]
     shared = {name for pair in lenient if not _is_elementwise(nest, pair) for name in pair}
     return sorted(

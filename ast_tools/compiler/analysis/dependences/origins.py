@@ -228,6 +228,7 @@ class _Origins:
             sides = [
                 [x.id for x in side if isinstance(x, ast.Name)] for side in zip(*pairs, strict=True)
             ]
+            # A swap, such as `u, v = v, u`, has the same distinct names on both sides.
             if len(pairs) == len({*sides[0]}) == len(sides[1]) and {*sides[0]} == {*sides[1]}:
                 self.swaps.append({*sides[0]})
                 return
@@ -308,7 +309,7 @@ class _Origins:
 
 
 def _starts_as_none(function: ir.Function, name: str) -> bool:
-    """Whether the variable can be None although nothing assigns it None, so it is on entry."""
+    """Whether the variable is None on entry: its type allows None, but nothing assigns it None."""
     if NONE not in (function.types or {}).get(name, ()):
         return False
     named = (x for x in ir.nodes(function.body) if isinstance(x, ast.Name) and x.id == name)
@@ -342,7 +343,7 @@ def _is_container(type_: Type) -> bool:
 
 def _may_be_container(node: ast.AST) -> bool:
     type_ = syntax.type_of(node)
-    if type_ is None:  # a display, which `note_escapes` sees for itself, or what was not typed
+    if type_ is None:  # An untyped literal such as `[a]` is left to `note_escapes`.
         plain = isinstance(node, ast.Constant | ast.List | ast.ListComp | ast.Tuple)
         return not (plain or syntax.is_bound(node))
     return _is_container(type_)

@@ -55,7 +55,7 @@ class Conflict:
         return error
 
     def describe(self, actors: tuple[str, str] | None = None) -> str:
-        """Describe a witness in a sentence. `actors` names the parties, if not iterations."""
+        """Describe a witness in a sentence. `actors` replaces the names of the two iterations."""
         first, second = self.first, self.second
         places = [fresh_index() for _ in first.index]
         located = every(
@@ -89,19 +89,20 @@ class Conflict:
 
 
 def _format_position(index: Affine, values: dict[Symbol, int], place: Symbol) -> str:
-    """Format an index as a number, or for `i * n + j`, with numbers for the loop indices."""
+    """Format an index as a number, but one with a product, `i * n + j`, as `2 * n + 1`."""
     if any(symbol.factors for symbol in index.symbols()) and not index.is_opaque:
         known = {
             syntax.key(s.node): syntax.literal(v)
             for s, v in values.items()
-            if s.node and _is_index(s)
+            if s.node and _is_first_index(s)
         }
         if all(symbol.node for symbol in index.symbols()):
             return syntax.key(syntax.substitute(index.node(), known))
     return str(values.get(place, 0))
 
 
-def _is_index(symbol: Symbol) -> bool:
+def _is_first_index(symbol: Symbol) -> bool:
+    # `fresh_index` starts a key with "#", and `primed` adds "'" to it for the second iteration.
     return symbol.key.startswith("#") and "'" not in symbol.key
 
 

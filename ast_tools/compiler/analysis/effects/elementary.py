@@ -26,7 +26,7 @@ def vector_math_name(node: ast.AST) -> str | None:
     result, last = syntax.type_of(node), syntax.type_of(operands[-1])
     if not (isinstance(function, Hashable) and result and result.kind == "float"):
         return None
-    if is_random_draw(node):
+    if is_random_draw(node):  # A normal draw takes a logarithm.
         return "log" if getattr(function, "__name__", "").endswith("normal") else None
     name = NAMES.get(function)
     multiplied_out = not isinstance(function, np.ufunc) and not (last and last.kind == "float")

@@ -17,15 +17,14 @@ from ast_tools.compiler.ir.types import Type
 class Fold:
     """The associative operator of a reduction or scan, on values of one type."""
 
-    operator: (
-        str  # + * & | ^ max min maximum minimum, or "own" for any other, which needs declaring
-    )
+    # "own" stands for any other operator, which the user must declare in `combine=`.
+    operator: str  # one of + * & | ^ max min maximum minimum own
     type: Type
     later_wins: bool = False  # a max or min keeps the later of two equal floats, as 0.0 and -0.0
     resets: bool = False  # a NaN replaces the value so far, and the next value replaces the NaN
     function: object = None  # the function that an "own" update calls, if it is only a call
-    flipped: bool = False  # that function takes the running value second
-    rank: int = 0  # the dimensions of the arrays that an "own" update takes whole
+    flipped: bool = False  # that function, `maximum` or `minimum` takes the running value second
+    rank: int = 0  # the `ndim` of the running value, if an "own" update combines whole arrays
     rounds: bool = False  # each update stores a float in an integer, so it is no reduction
 
     @property

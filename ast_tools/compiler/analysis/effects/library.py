@@ -22,8 +22,8 @@ class Effect:
     writes: tuple[int | str, ...] = ()
     fresh: bool = False  # its result shares no memory with an argument
     fresh_items: tuple[int, ...] = ()  # the members of a tuple result that are new
-    overwrites: bool = False  # it fills what it writes, without reading that
-    state: Literal["", "random", "output"] = ""
+    overwrites: bool = False  # it sets every element of the arguments in `writes`, and reads none
+    state: Literal["", "random", "output"] = ""  # the global state that it changes
 
 
 PURE, FRESH = Effect(), Effect(fresh=True)
@@ -54,7 +54,7 @@ _NUMPY = {
         "copyto put putmask place fill_diagonal put_along_axis".split(), _CHANGES_FIRST
     ),
     "nan_to_num": _CHANGES_FIRST,
-    "histogram": Effect(fresh_items=(0,)),  # Its edges are the very array that gave the bins.
+    "histogram": Effect(fresh_items=(0,)),  # The edges that it returns may be `bins` itself.
 }
 _OPAQUE_NUMPY = ("as_strided", "nditer", "frombuffer")
 _NOT_IN_PLACE = ("index", "indexOf", "invert", "inv", "is_", "is_not")
@@ -108,7 +108,7 @@ def of_runtime(function: syntax.Import) -> Effect:
 
 def _refine(call: ast.Call, function: Any, effect: Effect) -> Effect:
     """Sharpen an effect with the types and constants of one call."""
-    if objects.is_record(syntax.type_of(call)):  # as from `take`: a record is a place in its array
+    if objects.is_record(syntax.type_of(call)):  # A record, as from `take`, is a view of its array.
         return replace(effect, fresh=False)
     if any(isinstance(a, ast.Starred) for a in call.args) or not call.args:
         return effect
@@ -130,7 +130,7 @@ def _argument(call: ast.Call, position: int, name: str) -> ast.expr | None:
 
 
 def _general_effect(function: Any) -> Effect | None:
-    if getattr(function, "_ast_tools_pure", False):
+    if getattr(function, "_ast_tools_pure", False):  # a function of `ast_tools.random`
         return FRESH
     if isinstance(function, syntax.Import) and function.name in ("local_empty", "local_zeros"):
         return _READS_SHAPE
@@ -185,7 +185,7 @@ def _outputs(function: Any) -> tuple[int | str, ...]:
         return ()
     try:
         names = list(inspect.signature(function).parameters)
-    except (TypeError, ValueError):  # the compiled ones, whose `out` comes third or later
+    except (TypeError, ValueError):  # A C function has no signature. Its `out` is third or fourth.
         shaped = function.__name__ in ("empty", "zeros", "array", "where", "arange")
         return () if shaped else (2, 3, "out")
     return (names.index("out"), "out") if "out" in names else ()

@@ -95,7 +95,6 @@ def is_class_instance(type_: Type | None) -> bool:
 
 
 def strip_optional(type_: Type) -> Type:
-    """Return the type that an optional wraps. Return any other type as it is."""
     return type_.items[0] if has_numba_class(type_, "Optional") else type_
 
 

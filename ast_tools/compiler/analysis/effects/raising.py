@@ -81,7 +81,7 @@ def _type(node: ast.expr) -> Type:
 
 
 def _are_immutable(*nodes: ast.expr) -> bool:
-    """Test the types of values. An `and` that is only tested has none, so its operands count."""
+    """Check each node's type. An `and` or `or` in a test has no type, so check its operands."""
     return all(
         _are_immutable(*node.values) if isinstance(node, ast.BoolOp) else _type(node).is_immutable
         for node in nodes

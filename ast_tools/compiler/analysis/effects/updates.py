@@ -46,7 +46,7 @@ class Update:
     fold: Fold
     running_nodes: tuple[ast.AST, ...]  # the nodes that read or write the running value
     skipped: tuple[ast.expr, ...] = ()  # operands that are evaluated only for some running values
-    branches: bool = False  # the update compares a value, and then evaluates it again
+    branches: bool = False  # the update has an `if`, an `and` or an `or`
     compared: ast.expr | None = None  # the value that a branch compares with the running one
 
     @property
@@ -67,7 +67,7 @@ class Update:
             yield value, sign
 
     def reads_in(self, nodes: Iterable[ast.expr]) -> tuple[ast.AST, ...]:
-        """Return the elements and fields that these may read, except those just compared."""
+        """Return the elements and fields in `nodes`, except those that `compared` always reads."""
         found = [part for node in nodes for part in ast.walk(node) if isinstance(part, _PLACES)]
         seen = {*map(syntax.key, _certain_reads(self.compared))} if found and self.compared else ()
         return tuple(part for part in found if syntax.key(part) not in seen)
@@ -86,7 +86,7 @@ def operator_of(function: object) -> str | None:
 
 
 def match(statement: ir.Statement) -> Update | None:
-    """Return the update that a statement is, or None. An unknown operator is "own"."""
+    """Match a statement as an update, or return None. An unknown operator is called "own"."""
     if isinstance(statement, ir.If):
         return _match_branch(statement)
     node = statement.node if isinstance(statement, ir.Simple) else None
@@ -295,7 +295,7 @@ class _FoldMatcher:
 
 
 def match_comparison(test: ast.expr, winner: ast.expr, loser: ast.expr) -> tuple[str, bool] | None:
-    """If `test` compares the two, return "max" or "min", and whether it is true on a tie."""
+    """If `test` picks `winner` over `loser`, return "max" or "min", and whether a tie passes."""
     if not isinstance(test, ast.Compare) or len(test.ops) != 1:
         return None
     left, sign, right = test.left, test.ops[0], test.comparators[0]
@@ -356,4 +356,4 @@ def _match_branch(branch: ir.If) -> Update | None:
     if found is None or len(assignments(branch.body) or ()) != 1:
         return None
     fold = replace(found.fold, later_wins=found.fold.later_wins and not found.fold.is_exact)
-    return replace(found, fold=fold, skipped=found.skipped[:-1])
+    return replace(found, fold=fold, skipped=found.skipped[:-1])  # The last is the compared value.

@@ -21,7 +21,7 @@ class Symbol:
     key: str
     varies: bool = False
     node: ast.expr | None = field(default=None, compare=False)  # code that computes it, if any can
-    factors: tuple[Affine, ...] = field(default=(), compare=False)  # if it is a product
+    factors: tuple[Affine, ...] = field(default=(), compare=False)  # `i` and `n`, if it is `i * n`
     opaque: bool = field(default=False, compare=False)  # no formula is known, as for loaded data
     nonnegative: bool = field(default=False, compare=False)
     division: Division | None = field(default=None, compare=False)  # if it is a `//` or a `%`
@@ -121,6 +121,7 @@ class Affine:
 
     @property
     def value(self) -> int | None:
+        """The number that this equals, or None if it is not a constant."""
         return None if self.terms else self.constant
 
     @property
@@ -163,11 +164,9 @@ class Affine:
 
     @cached_property
     def primed(self) -> Affine:
-        """The same expression in a second iteration."""
         return self.substitute(primed)
 
     def node(self) -> ast.expr:
-        """Build the Python expression for this value."""
         return simplify.build_sum([(_node_of(atom), f) for atom, f in self.terms], self.constant)
 
 
@@ -218,7 +217,7 @@ def alternatives(value: Affine, function: str) -> list[Affine]:
 
 @dataclass(frozen=True)
 class Condition:
-    """A formula: `value >= 0`, `value == 0`, or the "and" or "or" of other conditions."""
+    """`value >= 0`, `value == 0`, or the "and" or "or" of `parts`. `kind` is that operator."""
 
     kind: str
     value: Affine = Affine()
@@ -275,7 +274,7 @@ class Condition:
         return syntax.copy_with(test, type=BOOL)
 
 
-TRUE, FALSE = Condition("and"), Condition("or")
+TRUE, FALSE = Condition("and"), Condition("or")  # An empty "and" is true; an empty "or" is false.
 
 
 def _join(kind: str, conditions: Iterable[Condition], absorbing: Condition) -> Condition:

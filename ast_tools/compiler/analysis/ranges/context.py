@@ -16,7 +16,7 @@ from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, Symbol,
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
 from ast_tools.compiler.ir import syntax
 
-_MAX_DISJUNCTIONS = 2  # each "or" doubles the solver's work
+_MAX_DISJUNCTIONS = 2  # Only this many "or" facts are kept, as each doubles the solver's work.
 _NONLOCALS: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
 
 
@@ -60,8 +60,8 @@ def relevant_facts(facts: list[Condition], condition: Condition) -> Condition:
         chosen += linked
         rest = [fact for fact in rest if fact not in linked]
         wanted = wanted.union(*map(_symbols_in, linked))
-    branching = [fact for fact in chosen if fact.kind == "or"][:-_MAX_DISJUNCTIONS]
-    return every(fact for fact in chosen if fact not in branching)
+    dropped = [fact for fact in chosen if fact.kind == "or"][:-_MAX_DISJUNCTIONS]
+    return every(fact for fact in chosen if fact not in dropped)
 
 
 def _symbols_in(condition: Condition) -> set[Symbol]:

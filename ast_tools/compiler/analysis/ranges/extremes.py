@@ -26,7 +26,7 @@ def extreme(value: Affine, levels: Sequence[Level], highest: bool) -> Affine | N
 
 
 def extreme_over(value: Affine, level: Level, highest: bool) -> Affine | None:
-    """Bound `value` over one loop. The result is opaque if it needs a loop bound that is."""
+    """Bound `value` over one loop. An opaque loop bound may make the result opaque."""
     result = Affine.of(value.constant)
     for atom, coefficient in value.terms:
         term: Affine | None = Affine.of(atom)
@@ -82,7 +82,7 @@ def max_trips(level: Level, around: Sequence[Level]) -> Affine | None:
     spans = alternatives((level.stop - level.start) * (1 if stride > 0 else -1), "min")
     bounds = [extreme(span, around, highest=True) for span in spans]
     known = [bound for bound in bounds if bound is not None and is_computable(bound)]
-    # A loop inside a tile has many bounds. The tile's size and the whole length are enough.
+    # A tiled loop has many bounds. Keep the constants (tile sizes) and the simplest of the rest.
     fixed = [bound for bound in known if bound.value is not None]
     plain = [b for b in known if b.terms and all(isinstance(atom, Symbol) for atom, _ in b.terms)]
     chosen = fixed + sorted(plain, key=lambda bound: len(bound.terms))[:1] or known[:1]

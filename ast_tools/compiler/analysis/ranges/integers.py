@@ -41,7 +41,7 @@ from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import INT64, Type
 
 _serial = itertools.count()
-_LONGEST_KEY = 1000  # A formula can double in size with each statement.
+_LONGEST_KEY = 1000  # characters; a longer formula is dropped, as each statement may double it
 _COMPARISONS: dict[type, Callable[[Affine, Affine], Condition]] = {
     ast.Lt: less,
     ast.LtE: at_most,
@@ -86,7 +86,7 @@ def unknown() -> Affine:
 
 
 def fresh_index(node: ast.expr | None = None) -> Symbol:
-    """Return a new symbol for a loop's index, or for a position in a slice."""
+    """Return a new symbol for a loop's index or a position in a slice. Its key starts with "#"."""
     return Symbol(f"#{next(_serial)}", True, node)
 
 
@@ -181,7 +181,7 @@ def apply_operator(node: ast.BinOp | ast.UnaryOp, parts: list[Affine]) -> Affine
     if (value := apply_affine(node, parts)) is not None:
         return value
     if not reads_as_signed(node, parts):
-        # The same operator on the same operands has another value if they are signed.
+        # A symbol's key omits the types, so it would equal that of the signed operation.
         return unknown()
     return _nonlinear_symbol(node.op, parts)
 
@@ -203,7 +203,7 @@ def reads_as_signed(node: ast.expr, parts: list[Affine]) -> bool:
 
 def apply_affine(node: ast.expr, parts: list[Affine]) -> Affine | None:
     """Apply an operator or call to its operands' values, or return None if that is not affine."""
-    value = _without_overflow(node, parts)
+    value = _apply_ignoring_overflow(node, parts)
     if value is None or value.value is not None:
         return value if value is None or -(2**63) <= value.constant < 2**63 else None
     # With huge coefficients, as in a hash, an int64 wraps around where the formula would not.
@@ -211,7 +211,7 @@ def apply_affine(node: ast.expr, parts: list[Affine]) -> Affine | None:
     return value if small and len(key_of(value)) <= _LONGEST_KEY else None
 
 
-def _without_overflow(node: ast.expr, parts: list[Affine]) -> Affine | None:
+def _apply_ignoring_overflow(node: ast.expr, parts: list[Affine]) -> Affine | None:
     if type_of(node) and not is_integer(node):  # The `min` of an int64 and a uint64 is a float.
         return None
     if len(parts) == 1 and (
@@ -297,7 +297,7 @@ def _conjoin(tests: list[BranchFacts]) -> BranchFacts:
 
 
 def evaluate_test(node: ast.expr, value: Callable[[ast.expr], object] = evaluate) -> BranchFacts:
-    """Translate a test. `value` is called once for each operand, in order."""
+    """Translate a test to conditions. `value` translates each operand, once and in order."""
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         return ~evaluate_test(node.operand, value)
     if isinstance(node, ast.BoolOp):
@@ -369,7 +369,7 @@ class Level:
         return equal(self.index, self.index.primed)
 
     def precedes(self, sign: int = 1) -> Condition:
-        """Return when the second iteration is later than the first, or with -1, earlier."""
+        """Return the condition that the primed iteration runs later, or with `sign=-1`, earlier."""
         gap = (self.index.primed - self.index) * sign
         if self.step.value:
             return less(0, gap * self.step.value)

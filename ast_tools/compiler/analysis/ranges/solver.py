@@ -65,7 +65,7 @@ def _with_step_limit(query: Callable[P, R]) -> Callable[P, R]:
 
 
 def prove_quickly(query: Callable[[], bool]) -> bool:
-    """Run a query with 1% of the step limit, giving False if it runs out. Use it to tidy code."""
+    """Run an optional proof with 1% of the solver's step limit. Return False if that runs out."""
     context = _isl()[1]
     with _LOCK:
         context.set_max_operations(limits.MAX_SOLVER_STEPS // 100)
@@ -93,7 +93,7 @@ def _has_points(text: str) -> bool:
 
 @_with_step_limit
 def implies(known: Condition, wanted: Condition) -> bool:
-    # isl's parser would multiply out the negation of a union.
+    # Test for a subset, because isl's parser would multiply out `known & ~wanted`.
     space = _Space([known, wanted])
     return bool(space.set(known).is_subset(space.set(wanted)))
 
@@ -113,7 +113,7 @@ def _find_solution(condition: Condition, lows: tuple[int, ...]) -> dict[Symbol, 
     space = _Space([condition])
     varying = sorted(space.symbols, key=lambda symbol: not symbol.varies)
     found = space.set(condition, varying)
-    for low in lows:
+    for low in lows:  # Prefer the least solution in which no symbol is below `low`.
         box = every(at_most(low, Affine.of(symbol)) for symbol in varying)
         if not (small := found & space.set(box, varying)).is_empty():
             found = small.lexmin()
@@ -257,7 +257,7 @@ def _axioms(symbols: Iterable[Symbol]) -> Condition:
             continue
         negative = some(less(factor, 0) for factor in symbol.factors)
         axioms.append(negative | ~negative & at_most(0, value))
-        if divides and not symbol.varies:  # A loop to `n * m` may then divide by `m`.
+        if divides and not symbol.varies:  # This proves `m != 0` inside `range(n * m)`.
             axioms.append(equal(value, 0) | every(~equal(factor, 0) for factor in symbol.factors))
         if symbol.varies and len(symbol.factors) == 2 and primed(symbol) in present:
             count, size = sorted(symbol.factors, key=lambda factor: not factor.varies)

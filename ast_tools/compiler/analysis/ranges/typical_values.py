@@ -19,8 +19,7 @@ class TypicalValues:
     """Typical values for the symbols in a loop's bounds.
 
     Array sizes are large, and the indices of outer loops are half as large. Other numbers are
-    small. So is the size of a window, such as a filter's weights, which only an inner loop counts
-    to.
+    small, and so are `windows`: lengths that bound only an inner loop, such as `len(weights)`.
     """
 
     def __init__(self, function: ir.Function, place: ir.Statement, loop: ir.Loop) -> None:
@@ -37,11 +36,11 @@ class TypicalValues:
         }
         inner = [evaluate(x.stop) for x in ir.loops(loop.body) if isinstance(x, ir.Loop)]
         self.windows = {atom for end in inner for atom, _ in self.expand(end).terms}
-        # The length in a stop such as `min(i + len(weights) // 2, n)` is a window's too.
+        # In an inner stop such as `min(i + len(weights) // 2, n)`, `len(weights)` is a window too.
         index = next(evaluate(loop.index).symbols())
         reaches = (end for stop_ in inner for end in alternatives(self.expand(stop_), "min"))
         self.windows |= {s for end in reaches if end.slope(index) == 1 for s in end.symbols()}
-        # So is a length subtracted in an inner loop's start, even if it adds to this loop's stop.
+        # A length that an inner start subtracts is a window, even if this loop's stop adds it.
         starts = (evaluate(x.start) for x in ir.loops(loop.body) if isinstance(x, ir.Loop))
         reaches = (part for start in starts for part in alternatives(self.expand(start), "max"))
         back = {atom for part in reaches for atom, coefficient in part.terms if coefficient < 0}
@@ -77,6 +76,6 @@ class TypicalValues:
 
 
 def is_extent(symbol: Symbol) -> bool:
-    # An unsigned field that is called `shape` has such a key too, and is converted to int64.
+    # An unsigned `x.shape[0]` of a non-array has ".shape[" in its key too, but is cast to int64.
     converted = symbol.node is not None and syntax.is_call_to(symbol.node, np.int64)
     return symbol.nonnegative and ".shape[" in symbol.key and not converted

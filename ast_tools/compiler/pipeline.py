@@ -124,7 +124,7 @@ def _apply_to_best_form(
 def _apply_and_lower(
     function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
 ) -> forms.Result:
-    """Apply the steps to one form, and lower it. `active` holds the helpers being optimized."""
+    """Apply the steps, then lower. `active` holds the helpers that are being optimized now."""
     unchanged = {*function.body, *function.original_nests.values()}
     for step in steps:
         function = ir.run_stage(step.apply, function)
@@ -150,7 +150,7 @@ def reference(
     """
     needed = [at for at, r in enumerate(requests) if getattr(step_of(r), "run", "") == "must"]
     if needed and oracle is not None and arguments is not None:
-        with suppress(TransformError):  # They may name a loop that an earlier step creates.
+        with suppress(TransformError):  # If they need an earlier step's loop, keep those steps.
             return rewrite(captured, [requests[at] for at in needed], options, oracle, arguments)
         return rewrite(captured, requests[: needed[-1] + 1], options, oracle, arguments)
     with _refuse_if_too_large(captured):

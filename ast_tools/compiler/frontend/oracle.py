@@ -15,12 +15,12 @@ from ast_tools.compiler.normalize.passes import Declarations
 class Undeclarable(Exception):
     """A callee's source does not describe what its compiled code does.
 
-    Its signature may convert what no cast can express, or an array that it froze has changed.
+    No cast can express its signature's conversions, or a global array changed after it compiled.
     """
 
 
 class Inferred(dict[str, Sequence[Type]]):
-    """The types of each variable, and the targets of `:=` that hold fused array operands."""
+    """Each variable's types. `fused` names the probes (`probes.py`) of arrays that Numba fuses."""
 
     def __init__(self, types: Mapping[str, Sequence[Type]], fused: frozenset[str]) -> None:
         super().__init__(types)

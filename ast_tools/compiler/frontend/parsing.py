@@ -119,7 +119,7 @@ class _Parser:
         self, body: Sequence[ast.stmt], lines: Sequence[str], after: int, literal_loops: bool
     ) -> None:
         self.literal_loops = literal_loops
-        self.lines, self.done, self.depth = lines, after, 0
+        self.lines, self.done, self.depth = lines, after, 0  # `done` is the last line consumed
         self.comments = _comments(lines, after, last_line(body[-1], lines, body[-1].col_offset))
 
     def block(self, body: Sequence[ast.stmt]) -> ir.Block:

@@ -34,7 +34,7 @@ def annotate_types(
     """Annotate each expression with its type, and remove the branches that Numba prunes.
 
     An assigned name gets the type of what is stored. The target of `+=` gets the type that is read,
-    and the statement that of the result. Array operands are marked where Numba fuses them.
+    and its statement gets the result's type. Array operands are marked where Numba fuses them.
     """
     body = ir.map_leaves(function.body, _clone_unannotated)
     prober = _Prober(type_of)
@@ -47,7 +47,7 @@ def annotate_types(
     for name, node in prober.nodes.items():
         syntax.annotate(node, fused=name in found.fused)
         if options := found.get(name):
-            # Only the test of a `while`, which Python compiles twice, has several.
+            # Only the test of a `while`, which Python compiles twice, has several types.
             syntax.annotate(node, type=min(reversed(options), key=lambda option: option.is_integer))
         elif not syntax.type_of(node):
             syntax.annotate(node, type=NEVER)
@@ -60,7 +60,7 @@ def annotate_types(
 
 
 def _strip_reversed(node: ast.expr) -> ast.expr:
-    """Drop `reversed`, which Numba lacks. The item types are the same, and a pass removes it."""
+    """Drop `reversed`, which Numba lacks, from the copy that is typed. Items keep their types."""
     if not isinstance(node, ast.Call) or not syntax.is_call_to(node, reversed, enumerate, zip):
         return node
     if syntax.is_call_to(node, reversed):
@@ -70,7 +70,7 @@ def _strip_reversed(node: ast.expr) -> ast.expr:
 
 
 def _is_unprobed(node: ast.AST) -> bool:
-    """A probe of a tuple would keep an empty list in it from learning its type."""
+    """Whether the node gets no probe. One on a tuple would stop Numba from typing a `[]` in it."""
     if isinstance(node, ast.Tuple):
         return any(_is_unprobed(item) for item in node.elts if not isinstance(item, ast.Starred))
     return isinstance(node, _UNPROBED)
@@ -152,7 +152,7 @@ class _TreeBuilder:
 
 
 class _Prober(_TreeBuilder):
-    """Builds the tree with probes: one for each expression, and one to show a statement is live."""
+    """Builds the tree with a probe for each expression, and one per statement to find dead code."""
 
     def __init__(self, type_of: Callable[[object], Type]) -> None:
         self.type_of = type_of
@@ -160,7 +160,7 @@ class _Prober(_TreeBuilder):
         self.statements: dict[str, ir.Statement] = {}
         self.shadows: list[ast.stmt] = []  # loops from `shadow`, to precede the current statement
         self.renamed: dict[str, str] = {}  # the variables of the enclosing comprehensions
-        self.has_walrus = False  # then a shadow could read a variable before it is assigned
+        self.has_walrus = False  # If so, a shadow loop could read the `:=` target too early.
 
     def probe(self, subject: object) -> ast.Name:
         name = f"{_PREFIX}{len(self.nodes) + len(self.statements)}"
@@ -188,7 +188,7 @@ class _Prober(_TreeBuilder):
         return [mark, *shadows, *nodes]
 
     def shadow(self, node: ast.ListComp) -> ast.stmt:
-        """Return a loop that types the parts of a comprehension, which cannot hold probes."""
+        """Return a "shadow": a probed loop that mirrors a comprehension, which holds no probes."""
         waiting, outer, self.shadows = self.shadows, self.renamed, []
         headers = []
         for part in node.generators:
@@ -271,7 +271,7 @@ class _Prober(_TreeBuilder):
             if not callable(constant):
                 syntax.annotate(node, type=self.type_of(constant))
             elif inspect.isfunction(ir.python_function(constant)):
-                return ast.NamedExpr(self.probe(node), node)  # a helper that is passed on
+                return ast.NamedExpr(self.probe(node), node)  # a helper passed as an argument
             else:
                 known = self.type_of(constant)  # A helper may be given `np.float32` or `np.sin`.
                 syntax.annotate(node, type=known if known.native else FUNCTION)

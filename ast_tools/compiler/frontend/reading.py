@@ -123,7 +123,7 @@ class Reader:
         function = ir.python_function(target)
         if not self.oracle.runs_source(function):
             return None
-        if self.options.skips_large_callees and _is_large(target, function):
+        if self.options.skips_large_callees and _is_large_or_parallel(target, function):
             return None
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         types = tuple(
@@ -195,8 +195,8 @@ def _depends_on_layout(
     return not harmless.issuperset(uses)
 
 
-def _is_large(callee: object, function: FunctionType) -> bool:
-    """Whether reading the callee costs far more than it could gain, in a library of many such."""
+def _is_large_or_parallel(callee: object, function: FunctionType) -> bool:
+    """Whether to skip a callee. In a large library, reading these costs far more than it gains."""
     lines = {line for *_, line in function.__code__.co_lines()}
     has_threads = bool(getattr(callee, "targetoptions", {}).get("parallel"))
     return has_threads or len(lines) > limits.MAX_HELPER_LINES

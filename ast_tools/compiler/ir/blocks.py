@@ -70,7 +70,7 @@ def loops(block: Iterable[Statement]) -> list[For]:
 
 
 def maps(block: Iterable[Statement]) -> dict[Loop, Mapped]:
-    """Return each loop whose tiles run as a map, with its mark, outermost first."""
+    """Return each mapped loop with its `Mapped` mark, outermost first."""
     return {x: x.mapped for x in loops(block) if isinstance(x, Loop) and x.mapped}
 
 

@@ -24,7 +24,6 @@ def from_template(template: str, **pieces: syntax.Piece) -> Simple:
 def range_loop(
     variable: str, start: syntax.Piece, stop: syntax.Piece, body: Iterable[Statement]
 ) -> Loop:
-    """Build `for variable in range(start, stop): body`."""
     bounds = (
         syntax.name(x, INT64) if isinstance(x, str) else syntax.to_node(x) for x in (start, stop, 1)
     )

@@ -58,5 +58,5 @@ class Combinator:
 
     @property
     def last_values(self) -> tuple[str, ...]:
-        """The variables that leave the loop with the very value that some part assigned."""
+        """The variables whose value after the loop is taken from one part, and is not merged."""
         return ()

@@ -45,20 +45,20 @@ class Function:
     span: Span
     body: Block
     options: Options
-    names: frozenset[str]  # every name in the user's source
+    names: frozenset[str]  # every name in the user's source, and the keys of `members`
     types: Mapping[str, frozenset[Type]] | None = None  # by variable; None until it is typed
     helpers: Helpers | None = None
     private: frozenset[str] = frozenset()  # arrays that rewrites allocated, which overlap nothing
     declared: frozenset[str] = frozenset()  # the variables that `locals=` gives a type
     converted: frozenset[str] = frozenset()  # the declared variables whose casts are explicit
     is_inlinable: bool = False  # it is a helper whose statements would mean the same in the kernel
-    warns: bool = True  # a failed guard warns; not so in a helper, which may be called often
+    warns: bool = True  # whether a failed guard warns; False in a helper, as it may run often
     # Maps each top-level nest in which helpers were inlined to the nest with its calls.
     original_nests: Mapping[Statement, Statement] = field(default_factory=dict)
     members: Mapping[str, str] = field(default_factory=dict)  # the `a.x` behind a variable `a_x`
     definitions: tuple[Definition, ...] = ()
     decisions: tuple[Decision, ...] = ()
-    schedule: tuple[str, ...] = ()
+    schedule: tuple[str, ...] = ()  # the steps that the scheduler chose, as decorator text
 
     @property
     def parameters(self) -> list[str]:

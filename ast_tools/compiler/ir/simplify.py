@@ -76,7 +76,7 @@ def _binary(left: ast.expr, op: ast.operator, right: ast.expr) -> ast.expr:
 
 
 def _is_linear(node: ast.expr, in_int64_sum: bool = False) -> bool:
-    """Return whether this is an int64 `+`, `-` or scaling. In such a sum, untyped nodes count."""
+    """Whether this is an int64 `+`, `-` or scaling. With `in_int64_sum`, it may be untyped."""
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
         operands = [node.operand]
     elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):

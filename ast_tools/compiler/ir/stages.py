@@ -53,7 +53,7 @@ def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
             seen.update(own)
     if not repeating:
         return function
-    # A statement gets a new identity when one inside it changes, but keeps its nodes.
+    # Find them again by their leaves, since `transform` copies a statement whose children change.
     roots = {
         leaf for statement in repeating for leaf in (*statement.leaves, *statement.mark_leaves)
     }

@@ -26,7 +26,7 @@ from ast_tools.errors import Span
 class Statement:
     line: int = 0  # in the user's file; 0 means the previous statement's line
     comments: tuple[str, ...] = ()  # the comment lines above the statement; "" is a blank line
-    trailing: str = ""  # the comment at the end of its line
+    trailing: str = ""  # the comment at the end of its line, then any that close its block
 
     LEAVES: ClassVar[tuple[str, ...]] = ()  # the fields that hold `ast` nodes
     BLOCKS: ClassVar[tuple[str, ...]] = ()  # the fields that hold statements
@@ -104,12 +104,9 @@ class Vectorized:
     scalar_tail: bool = False  # leftover iterations run in a scalar loop, and not under a mask
     origin: ast.expr | None = None  # vectors start at this index plus a multiple of `lanes`
     is_buffer_fill: bool = False  # the loop fills a private buffer, so it needs no legality check
-    is_wavefront: bool = (
-        False  # in the inner loop, each lane runs one iteration behind the one before
-    )
-    resume_variable: str = (
-        ""  # in a search, the variable that gets the start of the first matching vector
-    )
+    is_wavefront: bool = False  # each lane lags the previous one by an iteration of the inner loop
+    # In a loop with a `break`, this variable gets the first index of the vector that breaks.
+    resume_variable: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +128,7 @@ class Mapped:
     The tiles are divided into parts, and each part is one task for a thread.
     """
 
-    run: str  # how the parts are launched: "may", "must", "pinned" or "serial"
+    run: str  # "may", "must" or "serial" as in `tile_map`, or "pinned": a part per Numba thread
     depth: int
     part: str  # the variable that holds a part's number
     parts: str  # the variable that holds the number of parts
@@ -150,7 +147,7 @@ class For(Statement):
     body: Block
     orelse: Block = ()
     labels: tuple[str, ...] = ()  # the names by which steps find the loop, such as ("i", "i#2")
-    aliases: tuple[str, ...] = ()  # the labels that the loop had before it was split
+    aliases: tuple[str, ...] = ()  # its labels from before it was strip-mined or fused
     origins: tuple[str, ...] = ()  # the variables of the user's loops that this one came from
     role: Role = ""
     span: Span | None = None
@@ -214,7 +211,7 @@ class Loop(For):
 
     @property
     def range_arguments(self) -> list[ast.expr]:
-        """The arguments of `range`, without implicit defaults. Their types decide the index's."""
+        """The arguments of `range`, without implicit defaults. They decide the index's type."""
         bounds = list(self.bounds)
         for at, default in ((2, 1), (0, 0)):
             bound = bounds[at]
@@ -251,7 +248,7 @@ class Guarded(Statement):
     body: Block
     original: Block
     guards: tuple[Guard, ...] = ()
-    # The body is array code turned into loops. Steps put their guards inside, to fall back on it.
+    # The body is scalarized array code. Steps put their guards inside, to fall back on its loops.
     is_array_code: bool = False
     BLOCKS = ("body", "original")
 

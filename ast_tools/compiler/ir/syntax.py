@@ -1,6 +1,6 @@
 """This module reads, builds and rewrites the `ast` nodes that are the IR's leaves.
 
-No function here mutates a node, and a new node gets a type wherever its operands imply one.
+Only `annotate` mutates a node, and a new node gets a type wherever its operands imply one.
 `expression("max(n, 0) // m", n=count, m=8)` is the usual way to build anything but a single node.
 """
 
@@ -96,6 +96,7 @@ def is_same(first: ast.AST, second: ast.AST) -> bool:
 
 
 def key(node: ast.AST) -> str:
+    """Return the node's text, by which equal expressions are compared and looked up."""
     return ast.unparse(node)
 
 

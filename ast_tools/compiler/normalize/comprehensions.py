@@ -99,7 +99,7 @@ def _expand(function: ir.Function, site: CallSite, names: Names) -> ir.Block:
     new = ir.clone(site.replace_call(ir.label_loops([ir.assign(result, empty), loop]), result))
     if context.is_plainly_nonnegative(function, site.statement, length):
         return new
-    # For a range that ends before it starts, Numba raises in some statements and not in others.
+    # A range that ends before it starts keeps the original, as Numba raises only in some contexts.
     is_backwards = syntax.expression("n < 0", n=length.node())
     plain, new = ir.clone_uncommented((site.statement,)), (replace(new[0], comments=()), *new[1:])
     return ir.inherit_comments(site.statement, [ir.If(is_backwards, plain, new)])

@@ -117,7 +117,7 @@ def _separate_counter(loop: ir.Loop, wanted: Type, names: Names) -> ir.Loop:
 
 
 def cast_list_literals(function: ir.Function) -> ir.Function:
-    """Cast a list's first items. Numba types it by every append, which outlined code may lack."""
+    """Cast a list literal's items, as outlined code may lack the appends that decide its type."""
 
     def cast_items(value: ast.expr, element: Type) -> ast.expr:
         old = value.elts if isinstance(value, ast.List) else []
@@ -143,8 +143,8 @@ def cast_list_literals(function: ir.Function) -> ir.Function:
 def repeat_initializers(function: ir.Function, retype: ir.Retype) -> ir.Function:
     """Repeat, before an inner loop that is never empty, the initializers that it overwrites.
 
-    No run reads `s = 0` here, so the analysis takes `s` to be private to an iteration. But Numba
-    allows for an empty loop, and `s` is a float64 below it:
+    The first 0 below is never read, so the analysis takes `s` to be private to an iteration. But
+    Numba allows for an empty `k` loop, so the int64 and the float32 merge into a float64 `s`:
 
     s = 0                               s = 0
     for i in range(n):                  for i in range(n):
@@ -176,7 +176,7 @@ def repeat_initializers(function: ir.Function, retype: ir.Retype) -> ir.Function
 
 
 def _overwritten(function: ir.Function, loop: ir.Loop) -> set[str]:
-    """Return the variables whose type after the loop partly comes from outside its block."""
+    """Return the live variables that an inner loop overwrites, if set only outside its block."""
     around = [s for s in function.ancestors(loop) if not isinstance(s, ir.If)]
     if not around:
         return set()

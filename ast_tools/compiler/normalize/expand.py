@@ -119,7 +119,6 @@ def _factor(node: ast.expr) -> int:
 
 
 def select_arm(branch: ir.If, condition: ast.expr) -> ir.Block:
-    """Return the arm of the branch that a compile-time condition selects."""
     value = values.evaluate(condition, "inline")
     with values.refuse_on_error("inline cannot tell whether this is true", condition):
         arm = branch.body if value else branch.orelse

@@ -73,7 +73,7 @@ def inline_closures(function: ir.Function, retype: ir.Retype) -> ir.Function:
     """Numba inlines every nested function too, so the result only has to be typed again."""
     definitions = ir.sole_definitions(function)
     closures = [name for name, node in definitions.items() if ir.is_nested_function(node)]
-    # One closure may call another, and only types show where that call ends an array expression.
+    # A closure may call another. Each round is typed again, to learn which operands Numba fuses.
     for _ in closures:
         result = inlining.inline_in_loops(function, _is_inlinable_closure, _closure_effects)
         if result is function:
@@ -95,9 +95,7 @@ def _closure_effects(call: ir.Call) -> SideEffects:
 
 def _may_write(node: ast.AST, body: ir.Block) -> bool:
     """Whether a node of an untyped body could change memory."""
-    if isinstance(
-        node, ast.AugAssign
-    ):  # The target may be an array, unless it starts as a literal.
+    if isinstance(node, ast.AugAssign):  # A target that is not set to a literal may be an array.
         starts = [n for n in ir.nodes(body) if isinstance(n, ast.Assign)]
         starts = [n for n in starts if syntax.key(node.target) in syntax.assigned_names(n)]
         return not starts or not all(isinstance(start.value, ast.Constant) for start in starts)

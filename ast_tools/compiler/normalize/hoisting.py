@@ -127,7 +127,7 @@ def expand_calls(
     offered: set[tuple[int, object]] = set()
     while True:
         for site in call_sites(function):
-            # The copies that `unroll` makes of a call share its place, so one refusal covers all.
+            # The copies that `unroll` makes of a call share its place, so None for one covers all.
             written = syntax.info(site.call).source
             place = site.statement.line, written.node if written else syntax.key(site.call)
             if place in offered:

@@ -54,7 +54,7 @@ def can_inline(call: ir.Call, callee: ir.Function) -> bool:
 def may_fix_exponent(call: ir.Call, body: Iterable[ir.Statement]) -> bool:
     """Whether a constant argument could become the exponent of a power in the callee's body.
 
-    That changes the last bit of the power, and LLVM decides whether it happens across a call.
+    LLVM rounds a power differently if it knows the exponent, which across a call it may not.
     """
     arguments = (call.arguments or {}).values()
     has_constant = any(syntax.value_of(argument) is not syntax.UNBOUND for argument in arguments)
@@ -241,7 +241,7 @@ class _LoopWalker:
         if isinstance(old, (*syntax.COMPREHENSIONS, ast.Lambda, ast.Dict, ast.JoinedStr)):
             self.is_blocked = True
             return old
-        state = self.has_read, self.is_blocked
+        state = self.has_read, self.is_blocked  # Taken now, as a call's arguments move with it.
         new = self.visit_children(old)
         if isinstance(new, ast.Call) and (value := self.try_inline(new, *state)):
             self.has_inlined = True
@@ -277,7 +277,7 @@ class _LoopWalker:
         )
 
     def try_inline(self, node: ast.Call, had_read: bool, was_blocked: bool) -> ast.expr | None:
-        """Return the call's replacement. The flags predate its arguments, which move with it."""
+        """Return the call's replacement. The flags describe the code before its arguments."""
         call = ir.resolve_call(self.function, node)
         if call is None or not self.should_inline(call):
             return None
@@ -325,7 +325,7 @@ def _merge_array_result(
 
 
 def _is_invariant(argument: ast.expr) -> bool:
-    """A literal does not count, as CPython would fold arithmetic on it by its own rules."""
+    """Whether it is invariant and not a literal, which CPython would fold by its own rules."""
     return bool(syntax.names_read(argument)) and flow.is_invariant(argument, ())
 
 

@@ -175,6 +175,7 @@ class _RangeBuilder:
     def convert_grid(self) -> ir.Loop | None:
         """Convert `np.ndindex`, `pndindex`, `np.ndenumerate` or `.flat` to a loop per axis."""
         each, node = self.each, self.each.iterable
+        # The arguments are dropped, because `is_call_to` would reject `ndindex(*shape)`.
         callee = ast.Call(node.func, [], []) if isinstance(node, ast.Call) else node
         is_parallel = ir.calls_numba(callee, "pndindex")
         if not (is_parallel or syntax.is_call_to(callee, np.ndindex) or _iterated_array(node)):
@@ -212,6 +213,7 @@ class _RangeBuilder:
                 value = syntax.tuple_of(syntax.tuple_of(*map(syntax.clone, place)), value)
             loads += _unpack(item, value)
         body = (*loads, *body)
+        # Each variable has two labels, such as `i` and `i#1`, which go to the loop of its axis.
         labels = (
             each.labels[: 2 * len({*syntax.assigned_names(target)})] if target else each.labels[:2]
         )
@@ -286,7 +288,7 @@ def _iterated_array(node: ast.expr) -> ast.expr | None:
 
 
 def _index_and_item(target: ast.expr, is_pair: bool) -> tuple[ast.expr | None, ast.expr]:
-    """Split a target into those for the index and the element. The first is None if it is whole."""
+    """Split the target `index, item` in two. For any other target, return None and the target."""
     parts = target.elts if isinstance(target, ast.Tuple) and is_pair else []
     if len(parts) == 2 and not any(isinstance(part, ast.Starred) for part in parts):
         return parts[0], parts[1]

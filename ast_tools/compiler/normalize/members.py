@@ -75,8 +75,9 @@ def _hoist_from_nest(
     uses = [use for statement in ir.walk([root]) for x in statement.leaves for use in _uses(x)]
     whole = flow.assigned([root]) | {_owner(use).id for use in uses if not _is_member(use)}
     members = {syntax.key(use): use for use in uses if _owner(use).id not in whole}
-    if function.options.boundscheck:  # `.flat` checks nothing.
+    if function.options.boundscheck:  # `.flat` is never checked, and `ravel()` would be.
         members = {text: use for text, use in members.items() if not _is_flat(use)}
+    # Code that the analysis cannot follow, such as `obj.array = ...`, may rebind a jitclass field.
     if any(map(_may_change, members.values())) and effects_of(function, [root]).obstacles:
         members = {text: use for text, use in members.items() if not _may_change(use)}
     if not members:
@@ -150,12 +151,12 @@ def _uses(node: ast.AST) -> Iterator[ast.expr]:
 
 
 def _is_indexed(flat: ast.AST, parent: ast.AST) -> bool:
-    """Whether `.flat` is indexed or iterated at once. In a variable, it has a position too."""
+    """Whether `.flat` is used at once. If kept, it remembers its progress, unlike `ravel()`."""
     return isinstance(parent, ast.Subscript) or syntax.is_call_to(parent, enumerate, zip)
 
 
 def _is_stored_field(node: ast.expr) -> bool:
-    """Whether it is a store to a numeric field. A store to any other field is an obstacle."""
+    """Whether it is the target of `obj.field = ...`, which has no type, unlike a target of `+=`."""
     return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and not type_of(node)
 
 

@@ -60,7 +60,7 @@ def normalize(
     function = ir.run_stage(iteration.convert_to_ranges, function)
     function = ir.run_stage(helpers.inline_closures, function, retype)
     function = ir.run_stage(members.hoist_members, function)
-    function = ir.run_stage(iteration.convert_to_ranges, function)
+    function = ir.run_stage(iteration.convert_to_ranges, function)  # for loops that those exposed
     function = ir.run_stage(constants.propagate_constants, function)
     function = ir.run_stage(conversions.repeat_initializers, function, retype)
     function = ir.run_stage(conversions.cast_declared_locals, function, declarations.variables)

@@ -7,7 +7,8 @@ def central(a):                         for i in range(1, len(x) - 1):
 slope = central(x)
 
 The loops do what the call does under serial `numba.njit`. The call stays wherever that is in doubt,
-and wherever Numba would refuse to compile it, so that the error is Numba's own.
+and wherever Numba would refuse to compile it, so that the error is Numba's own. In this module,
+"kernel" has Numba's meaning: the function that `stencil` decorates.
 """
 
 from __future__ import annotations
@@ -79,10 +80,10 @@ def _expand(retype: ir.Retype, function: ir.Function, site: CallSite) -> ir.Func
     find = _global_stencil if syntax.is_bound(site.call.func) else _local_stencil
     try:
         stencil = find(function, site.call)
-        nest = _Nest(function, site, stencil)
-        result = function.replace_statements([site.statement], nest.statements())
+        expansion = _Expansion(function, site, stencil)
+        result = function.replace_statements([site.statement], expansion.statements())
         result = retype(hoisting.remove_unused(result, stencil.variables))
-        nest.check_types(result)
+        expansion.check_types(result)
     except _StaysACall:
         return None
     text = f"the stencil `{stencil.call.name}` runs as loops (line {site.statement.line})"
@@ -128,7 +129,7 @@ def _local_stencil(function: ir.Function, node: ast.Call) -> _Stencil:
     return _Stencil(call, call.untyped_callee, {}, neighborhood, variables)
 
 
-class _Nest:
+class _Expansion:
     """Builds the statements for one call. Each method raises `_StaysACall` if it cannot."""
 
     def __init__(self, function: ir.Function, site: CallSite, stencil: _Stencil) -> None:
@@ -200,7 +201,7 @@ class _Nest:
                     _require(isinstance(node.ctx, ast.Load))
                     reads += [] if name in standard else [node]
                 elif (type_ := type_of(self.arguments[name])) is None or not type_.is_number:
-                    # Under another name, Numba might or might not index it relatively.
+                    # If the array got a second name, Numba might or might not index it relatively.
                     is_operand = type(node) in (ast.Attribute, ast.Call, ast.BinOp, ast.Compare)
                     _require(is_operand and (type_ is None or type_.kind != "slice"))
         for read in reads:
@@ -210,7 +211,7 @@ class _Nest:
 
     def _margins(self) -> Margins:
         if self.stencil.neighborhood is not None:
-            # Without `out`, Numba cannot compile the fill of a border that variables give.
+            # Without `out`, Numba cannot compile the fill of a border of variable width.
             _require(self.out)
             return [
                 (expression("max(n, 0)", n=_negate(low)), expression("max(high, 0)", high=high))
@@ -236,7 +237,7 @@ class _Nest:
         reach = [getattr(ends, "elts", []) for ends in getattr(neighborhood, "elts", [])]
         _require([*map(len, reach)] == [2] * self.ndim)
         _require(all(flow.is_invariant(end, ()) for ends in reach for end in ends))
-        # Nodes inside the called expression are untyped, so look up the variables.
+        # The expression that creates the stencil has no types, so look up its variables.
         known = self.function.types or {}
         kinds = {type_.kind for name in syntax.names_read(neighborhood) for type_ in known[name]}
         _require(kinds <= {"int", "array"})
@@ -279,7 +280,7 @@ class _Nest:
         result = syntax.name(target or self.names.new(f"{name}_result"))
         if self.type.layout == "C":
             return result, syntax.clone(result)
-        return result, expression("array[::1]", array=syntax.clone(result))  # of any layout
+        return result, expression("array[::1]", array=syntax.clone(result))  # typed with layout "A"
 
     def _cval(self) -> ast.expr:
         """Return the border's value. Numba formats it as text, so `np.float32(0.1)` becomes 0.1."""
@@ -347,7 +348,7 @@ class _Nest:
             _require(not any(map(_tests_floats, nodes)))
         _require(not inlining.may_fix_exponent(self.stencil.call, innermost.body))
         if not self.site.is_first:
-            # The loops now run before some operands, which must not be able to tell.
+            # The loops overtake earlier operands, so they may neither raise nor write to `out`.
             _require(self.out is None and len(self.relative) < 2)
             _require(not any(may_raise_itself(node, raising) for node in nodes))
             _require(all(loop.stride for loop in ir.loops([innermost]) if type(loop) is ir.Loop))

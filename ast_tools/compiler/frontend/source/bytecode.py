@@ -46,7 +46,7 @@ def structural_key(value: object, with_lines: bool = True) -> object:
 
     With `with_lines`, their names and line numbers must match too.
     """
-    if isinstance(value, CodeType):
+    if isinstance(value, CodeType):  # The flags in 0xF include those for `*args` and `**kwargs`.
         return (
             (value.co_name, value.co_firstlineno, tuple(value.co_lines())) if with_lines else (),
             (value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount),

@@ -213,7 +213,7 @@ def _contains(module: CodeType, code: CodeType) -> bool:
 def _compilations(
     text: str, code: CodeType, scope: Mapping[str, Any], rivals: set[ast.AST]
 ) -> Iterator[CodeType]:
-    """Yield the text compiled in each way that gives different bytecode for the same function."""
+    """Yield the text compiled as Python, pytest or IPython would. No lambda in `rivals` matches."""
     flags = code.co_flags & __future__.annotations.compiler_flag
     asserts = bytecode.has_rewritten_asserts(code)
     if not rivals and not asserts:
@@ -221,7 +221,7 @@ def _compilations(
     original = _parse(text)
     module = _copy(original)
     for old, new in zip(ast.walk(original), ast.walk(module), strict=True):
-        if old in rivals and isinstance(new, ast.Lambda):  # Move it, so that it cannot match.
+        if old in rivals and isinstance(new, ast.Lambda):  # Its line number must differ.
             new.lineno, new.end_lineno = len(text) + 1, len(text) + 2
     if asserts and (rewriter := sys.modules.get("_pytest.assertion.rewrite")):
         config = getattr(scope.get("__loader__"), "config", None)

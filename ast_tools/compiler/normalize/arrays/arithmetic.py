@@ -55,7 +55,7 @@ def build_operator(
     if result is None:
         raise Unconvertible
     plain = syntax.copy_with(ast.BinOp(a, op, b), type=result)
-    if not isinstance(op, _DIVISIONS) or constant(b):
+    if not isinstance(op, _DIVISIONS) or constant(b):  # A nonzero constant divisor cannot raise.
         return plain
     if result.kind == "complex" or options.error_model == "numpy":
         return plain
@@ -97,11 +97,11 @@ def _build_power(a: ast.expr, b: ast.expr, options: Options) -> ast.expr:
     if "complex" in (left.kind, right.kind) and not (left.name == "complex128" and is_natural):
         raise Unconvertible
     if exponent is not None and not syntax.is_bound(b) and constant(a) is not None:
-        raise Unconvertible  # CPython would fold it.
-    keeps = left.kind == "float" and right.is_integer
-    if keeps and right not in (INT64, number_type("int32")):
+        raise Unconvertible  # CPython would fold a power of constants by its own rules.
+    keeps_type = left.kind == "float" and right.is_integer
+    if keeps_type and right not in (INT64, number_type("int32")):
         raise Unconvertible
-    result = left if keeps else operator_type(ast.Add(), left, right)
+    result = left if keeps_type else operator_type(ast.Add(), left, right)
     return syntax.copy_with(ast.BinOp(a, ast.Pow(), b), type=result)
 
 
@@ -150,8 +150,8 @@ def apply_ufunc(
     """Return the value that the ufunc stores in an array of `out`, before the final conversion."""
     inputs, result = ufunc_loop(ufunc, [type_of(operand) for operand in operands], out)
     op = next((kind() for kind, known in UFUNCS.items() if known is ufunc), None)
-    quiet = op and (constant(operands[1]) or options.error_model == "numpy")
-    divides = isinstance(op, ast.Div) and quiet and result.kind == "float"
+    cannot_raise = op and (constant(operands[1]) or options.error_model == "numpy")
+    divides = isinstance(op, ast.Div) and cannot_raise and result.kind == "float"
     if op and (divides or isinstance(op, _SAME_AS_UFUNC) and result != BOOL):
         a, b = operands
         # Integers wrap round alike in any width.

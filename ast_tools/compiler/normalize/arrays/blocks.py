@@ -2,7 +2,8 @@
 
 An array that is assigned to a variable is deferred: it is not allocated, and the loops that read it
 compute its elements instead. If that proves wrong or too costly, `MustMaterialize` is raised, and
-the walk starts again with that array allocated. Guards are hoisted as far out as they stay valid.
+the walk starts again with that array allocated. The loops' preconditions, or "needs" (`needs.py`),
+are hoisted as far out as they stay valid, and become guards there.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ class Piece:
     needs: list[Need] = field(default_factory=list)
     used: set[ArrayId] = field(default_factory=set)  # the deferred arrays that they read
     deferred: set[ArrayId] = field(default_factory=set)  # the arrays that they defer
-    scope: Scope | None = None  # before the first statement
+    scope: Scope | None = None  # what is known before the first statement
     may_broadcast: bool = False  # a need fails if an axis has length one at run time
 
     @property
@@ -69,7 +70,7 @@ class Converter:
         self.function, self.reassociate, self.threaded = function, reassociate, threaded
         self.materialize = materialize
         self.options = function.options
-        if self.options.honours_prange:  # A later pass may still add checks to the divisions.
+        if self.options.honours_prange:  # A later pass may add zero checks, so avoid a bare `/`.
             self.options = replace(self.options, error_model="python")
         self.min_depth = 0 if outside_loops else 1
         self.names = Names.anywhere(function)
@@ -77,11 +78,11 @@ class Converter:
         self.has_closures = any(isinstance(n, syntax.FUNCTIONS) for n in ir.nodes(function.body))
         self.broadcasts = False  # build the version for axes that have length one at run time
         self.needed: set[str] = set()  # variables that must be assigned, though nothing reads them
-        self.lines: set[int] = set()
+        self.lines: set[int] = set()  # the lines of the converted statements
         # Assignments of views that the loops index directly, and each `pass` that holds comments.
         self.removable: set[ast.AST] = set()
-        self.readers: Counter[ArrayId] = Counter()
-        self.known: dict[ArrayId, Binding] = {}
+        self.readers: Counter[ArrayId] = Counter()  # how many loops read each deferred array
+        self.known: dict[ArrayId, Binding] = {}  # every array that has been deferred so far
         self.live: set[str] = set()  # the variables that are live after the current block
         self.rest: list[ir.Statement] = []  # the remaining statements of the current block
 
@@ -185,19 +186,19 @@ class Converter:
         self.lines.add(old.line)
         self.check_recomputation(site, result)
         changed = flow.assigned([old, *result.block]) | ({name.id} if name else set())
-        gaps = tuple(dict.fromkeys(need for need in site.needs if isinstance(need, Inequality)))
+        bounds = tuple(dict.fromkeys(need for need in site.needs if isinstance(need, Inequality)))
         scope.forget(changed)
         if name and value:
             place = old.line, name.id
-            variables = frozenset(value.variables.union(*(gap.variables for gap in gaps)))
-            binding = self.known[place] = Binding(value, variables, gaps, place)
+            variables = frozenset(value.variables.union(*(bound.variables for bound in bounds)))
+            binding = self.known[place] = Binding(value, variables, bounds, place)
             if name.id in binding.variables or _count_nodes(value) > _MAX_NODES:
                 raise MustMaterialize(binding)
             scope.bindings[name.id] = binding
             piece.deferred.add(place)
         elif name:
             scope.record_array(name.id, is_new=True)
-            scope.record_shape(name, Shape(result.shape, gaps), changed)
+            scope.record_shape(name, Shape(result.shape, bounds), changed)
         return piece
 
     def check_recomputation(self, site: Site, result: statements.Result) -> None:
@@ -328,6 +329,7 @@ class Converter:
         return groups
 
     def add_guards(self, piece: Piece, written: ir.Block = ()) -> ir.Block:
+        """Guard the new statements. The fallback is `written` if given, and else the old ones."""
         if not piece.needs and not written:
             return piece.new
         for place in sorted(piece.used - piece.deferred) if piece.needs else ():

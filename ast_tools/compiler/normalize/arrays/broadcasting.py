@@ -21,7 +21,7 @@ from ast_tools.compiler.options import Options
 
 
 def is_wanted(options: Options) -> bool:
-    """The second version takes time to compile, so it is built only to keep requested threads."""
+    """Whether the second version is worth its compile time: only if the user asked for threads."""
     return options.honours_prange
 
 
@@ -50,7 +50,7 @@ def expand_axes(site: Site, operands: Sequence[Value], target: Value | None = No
 
 
 def _may_be_one(site: Site, value: Value, axis: int) -> bool:
-    """Whether the axis is unsliced and of unknown length. A slice that broadcasts is evident."""
+    """Whether the axis is unsliced and of unknown length. A slice shows its length, as in `:1`."""
     if len(value.shape) < -axis or value.starts[axis] is not None:
         return False
     return site.scope.resolve(value.shape[axis]).value is None
@@ -61,8 +61,8 @@ def _expand_axis(site: Site, value: Value, axis: int, full: Affine) -> Value:
     if resolved(length) == resolved(full):
         return value
     # These two needs make `full` the result's length even where Numba's own code computes it.
-    site.require(length - 1, "an array is empty")
-    site.require(full - length, "lengths differ")
+    site.require_nonnegative(length - 1, "an array is empty")
+    site.require_nonnegative(full - length, "lengths differ")
     site.needs.append(Broadcasts(resolved(length), resolved(full)))
     step = apply_op("min", [length - 1, ONE])
 

@@ -179,7 +179,7 @@ def _fused(site: Site, node: ast.expr) -> Value:
         assert isinstance(node, ast.Call)
         callee = syntax.bound_to(node.func)
         if objects.is_dufunc(callee):
-            # For these very types of operand, Numba has shown which of its kernels runs.
+            # The result type that Numba inferred holds only for exactly these operand types.
             if list(map(syntax.type_of, items)) != [operand.dtype for operand in operands]:
                 raise Unconvertible
             return syntax.call(syntax.clone(node.func), *items, type=value_type)
@@ -352,7 +352,7 @@ def _linspace(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type
         raise Unconvertible
     ends = [value_of(site, argument) for argument in arguments[:2]]
     count = site.integer(arguments[2]) if arguments[2:] else Affine.of(50)
-    site.require(count - 2, "`linspace` has fewer than two points")
+    site.require_nonnegative(count - 2, "`linspace` has fewer than two points")
 
     def at(index: Index, body: Body) -> ast.expr:
         start, stop = (convert(end.at((), body), FLOAT64) for end in ends)

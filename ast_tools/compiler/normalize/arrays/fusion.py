@@ -38,7 +38,6 @@ def operands(node: ast.AST) -> list[ast.expr]:
 
 
 def is_fused(node: ast.AST) -> bool:
-    """Whether Numba computes this array inside the operator or ufunc that takes it."""
     return syntax.info(node).fused
 
 

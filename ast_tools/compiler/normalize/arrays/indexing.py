@@ -129,7 +129,7 @@ def _position(site: Site, part: ast.expr, value: Value, axis: int) -> Affine:
     if (place.value or 0) < 0:
         return place + value.shape[axis]
     if value.starts[axis] is not None:  # On an unsliced axis, a negative index still wraps.
-        site.require(place, "an index counts from the end of a slice")
+        site.require_nonnegative(place, "an index counts from the end of a slice")
     return place
 
 
@@ -152,12 +152,12 @@ def _slice_bounds(
         place = site.integer(end)
         from_end = _counts_from_end(site, place)
         ends[at] = place + size if from_end else place
-        site.require(-place - 1 if from_end else place, _OUTSIDE)
+        site.require_nonnegative(-place - 1 if from_end else place, _OUTSIDE)
         # A bound past the opposite end only makes the slice empty, and the length shows that.
         if (at == 0) == (step > 0):
-            site.require(ends[at] - low if from_end else ZERO, _OUTSIDE)
+            site.require_nonnegative(ends[at] - low if from_end else ZERO, _OUTSIDE)
         else:
-            site.require(ZERO if from_end else high - ends[at], _OUTSIDE)
+            site.require_nonnegative(ZERO if from_end else high - ends[at], _OUTSIDE)
     span = (ends[1] - ends[0]) * (1 if step > 0 else -1)
     return ends[0], (span + abs(step) - 1) // abs(step), step
 

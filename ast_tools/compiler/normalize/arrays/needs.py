@@ -108,19 +108,19 @@ def hoist(loop: ir.Statement, level: integers.Level | None, need: Need) -> list[
     return found
 
 
-def _is_likely(gap: Affine) -> bool:
-    """Whether `gap >= 0` would hold in a program that means its slices to fit.
+def _is_likely(margin: Affine) -> bool:
+    """Whether `margin >= 0` is likely to hold, so that it is worth testing once before the loop.
 
-    A program that lets the last chunk or window run past the end gives `1 - width`, or the like.
+    A loop whose last slice may run past the array's end gives a `margin` such as `1 - width`.
     That is better tested in each iteration, where it fails only at the edge.
     """
-    if gap.value is not None:
-        return gap.value >= 0
-    adding = sum(factor > 0 for _, factor in gap.terms)
-    taking = [atom for atom, factor in gap.terms if factor < 0]
+    if margin.value is not None:
+        return margin.value >= 0
+    adding = sum(factor > 0 for _, factor in margin.terms)
+    taking = [atom for atom, factor in margin.terms if factor < 0]
     if not all(isinstance(atom, Symbol) for atom in taking):
         return False
-    return adding >= len(taking) and (gap.constant >= 0 or not taking)
+    return adding >= len(taking) and (margin.constant >= 0 or not taking)
 
 
 def _swaps(loop: ir.Statement) -> dict[str, list[dict[str, str]]]:
@@ -148,18 +148,18 @@ def build_guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
     """Build the guards. `n - 1 >= 0` makes `n >= 0` redundant, and opposite bounds give `==`."""
     unique = list(dict.fromkeys(needs))
     least: dict[Affine, Inequality] = {}
-    for gap in (need for need in unique if isinstance(need, Inequality)):
-        kind = gap.value - gap.value.constant
-        if kind not in least or gap.value.constant < least[kind].value.constant:
-            least[kind] = gap
-    gaps, found = {gap.value: gap for gap in least.values()}, []
-    while gaps:
-        gap = gaps.pop(next(iter(gaps)))
-        fails = (~gap.condition).node()
-        if gaps.pop(-gap.value, None):
-            equal = Condition("==", gap.value).node()
+    for bound in (need for need in unique if isinstance(need, Inequality)):
+        kind = bound.value - bound.value.constant
+        if kind not in least or bound.value.constant < least[kind].value.constant:
+            least[kind] = bound
+    bounds, found = {bound.value: bound for bound in least.values()}, []
+    while bounds:
+        bound = bounds.pop(next(iter(bounds)))
+        fails = (~bound.condition).node()
+        if bounds.pop(-bound.value, None):
+            equal = Condition("==", bound.value).node()
             fails = syntax.copy_with(equal, ops=[ast.NotEq()])
-        found.append(ir.Guard(fails, gap.reason, silent=True))
+        found.append(ir.Guard(fails, bound.reason, silent=True))
     for need in (need for need in unique if isinstance(need, Broadcasts)):
         fails = syntax.expression(
             "n != 1 and n != full", n=need.length.node(), full=need.full.node()

@@ -88,8 +88,8 @@ def _reshape(scope: Scope, wanted: Shape, old: Shape | None) -> Shape:
         # The call only adds axes, or else it has raised.
         return Shape(tuple(size if size == ONE else old.lengths[0] for size in sizes), old.needs)
     sizes = [integers.unknown() if (scope.resolve(x).value or 0) < 0 else x for x in sizes]
-    gaps = [Inequality(scope.resolve(x), "a length is negative") for x in sizes if not x.is_opaque]
-    return Shape(tuple(sizes), tuple(gap for gap in gaps if not scope.implies(gap.condition)))
+    needs = [Inequality(scope.resolve(x), "a length is negative") for x in sizes if not x.is_opaque]
+    return Shape(tuple(sizes), tuple(need for need in needs if not scope.implies(need.condition)))
 
 
 def _operand_shape(scope: Scope, node: ast.expr) -> Shape | None:
@@ -98,11 +98,11 @@ def _operand_shape(scope: Scope, node: ast.expr) -> Shape | None:
         return shape and Shape(shape.lengths[::-1], shape.needs)
     if binding := scope.bindings.get(getattr(node, "id", "")):
         lengths = binding.value.shape
-        gaps = [
+        needs = [
             Inequality(scope.resolve(size), "a slice ends before it starts") for size in lengths
         ]
-        given = [x for x in (*binding.needs, *gaps) if isinstance(x, Inequality)]
-        given = [gap for gap in given if not scope.implies(gap.condition)]
+        given = [x for x in (*binding.needs, *needs) if isinstance(x, Inequality)]
+        given = [need for need in given if not scope.implies(need.condition)]
         return None if binding.value.mask or binding.is_stale else Shape(lengths, tuple(given))
     return scope.shape(node) if is_array(node) and flow.is_invariant(node, ()) else None
 

@@ -1,4 +1,4 @@
-"""Array reductions become loops that use Numba's own order and accumulator type.
+"""Reductions become loops. All but `dot` and `norm` keep Numba's order and accumulator type.
 
 s = np.sum(x[i] * y)     ->     s = 0.0
                                 for j in range(len(y)):
@@ -19,7 +19,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import convert, expression, typed_literal
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.arrays import arithmetic, expressions, indexing, stores
-from ast_tools.compiler.normalize.arrays.site import Nest, Site, memory_order
+from ast_tools.compiler.normalize.arrays.site import Grid, Site, memory_order
 from ast_tools.compiler.normalize.arrays.stores import aug_assign
 from ast_tools.compiler.normalize.arrays.values import (
     ZERO,
@@ -31,8 +31,8 @@ from ast_tools.compiler.normalize.arrays.values import (
     is_numeric_array,
 )
 
-Step = Callable[[ast.expr, Body], ir.Statement | ir.Block]
-_ALONG_AXES = ("sum", "count_nonzero", "argmin", "argmax")
+Update = Callable[[ast.expr, Body], ir.Statement | ir.Block]  # the code for one element
+_ALONG_AXES = ("sum", "count_nonzero", "argmin", "argmax")  # These are converted with an `axis`.
 _OF_MASKED = ("sum", "prod", "mean", "any", "all", "count_nonzero", "nansum", "nanprod", "nanmean")
 _OF_COMPLEX = ("sum", "prod", "dot")
 _BY_BLAS = ("dot", "norm")
@@ -70,7 +70,7 @@ def match_reduction(node: ast.AST, reassociate: bool) -> Reduction | None:
 def build_reduction(
     site: Site, call: Reduction, target: ast.Name, type_: Type
 ) -> tuple[ir.Block, Index]:
-    """Return the statements that compute `target`, and its shape. They ignore its old value."""
+    """Return the statements that compute `target`, and its shape. No operand may read `target`."""
     values = [expressions.value_of(site, operand) for operand in call.operands]
     value = values[0]
     if value.dtype.kind == "complex" and call.name not in _OF_COMPLEX:
@@ -98,28 +98,28 @@ def _reduce_axis(
     array, allocation = site.allocate(target.id, shape, type_, "zeros" if by_rows else "empty")
     out = replace(indexing.whole_array(site, array), shape=shape)
     if by_rows:
-        nest = Nest(site, replace(value, starts=(None,) * len(order)), order)
+        grid = Grid(site, replace(value, starts=(None,) * len(order)), order)
 
         def add(body: Body) -> ir.Statement:
-            item = convert(value.item(nest.index, body), dtype)
-            return aug_assign(out.at(tuple(nest.index[x] for x in kept), body), ast.Add(), item)
+            item = convert(value.item(grid.index, body), dtype)
+            return aug_assign(out.at(tuple(grid.index[x] for x in kept), body), ast.Add(), item)
 
-        return (allocation, *nest.wrap(nest.body(add))), shape
+        return (allocation, *grid.wrap(grid.body(add))), shape
     for length in shape if call.name.startswith("arg") else ():
-        site.require(length - 1, "an array is empty")
-    nest = Nest(site, out, [kept.index(other) for other in order if other != axis])
+        site.require_nonnegative(length - 1, "an array is empty")
+    grid = Grid(site, out, [kept.index(other) for other in order if other != axis])
 
     def at(index: Index, body: Body) -> ast.expr:
-        return value.at((*nest.index[:axis], *index, *nest.index[axis:]), body)
+        return value.at((*grid.index[:axis], *index, *grid.index[axis:]), body)
 
     row = Value(value.shape[axis : axis + 1], value.dtype, at, value.starts[axis : axis + 1])
     inner = replace(
-        site, scope=replace(site.scope, indices=(*site.scope.indices, *nest.variables.values()))
+        site, scope=replace(site.scope, indices=(*site.scope.indices, *grid.variables.values()))
     )
     name = site.names.new(NAMES.get(call.name, call.name))
     block = _Reducer(inner, row, [0], name, dtype).run(call.name)
-    store = ir.assign(out.at(nest.index, Body()), syntax.name(name, dtype))
-    return (allocation, *nest.wrap((*block, store))), shape
+    store = ir.assign(out.at(grid.index, Body()), syntax.name(name, dtype))
+    return (allocation, *grid.wrap((*block, store))), shape
 
 
 class _Reducer:
@@ -129,11 +129,11 @@ class _Reducer:
         self.site, self.value, self.order, self.type = site, value, order, type_
         self.result = syntax.name(name, type_)
         self.block: list[ir.Statement] = []
-        self.skips_nan = self.is_sum = False
+        self.skips_nan = self.is_parallel_in_numba = False
 
     def run(self, name: str) -> ir.Block:
         self.skips_nan = name.startswith("nan")
-        self.is_sum = name in ("sum", "prod", "mean", "var", "std")
+        self.is_parallel_in_numba = name in ("sum", "prod", "mean", "var", "std")
         value = _REDUCERS[name](self)
         if value is not self.result:
             self.block.append(ir.assign(self.result, convert(value, self.type)))
@@ -147,35 +147,35 @@ class _Reducer:
         self.block.append(ir.assign(name, first))
         return name
 
-    def add_loops(self, step: Step, after: ir.Block = (), nest: Nest | None = None) -> None:
-        loops = nest or Nest(self.site, self.value, self.order)
+    def add_loops(self, update: Update, after: ir.Block = (), grid: Grid | None = None) -> None:
+        loops = grid or Grid(self.site, self.value, self.order)
 
         def visit(body: Body) -> ir.Statement | ir.Block:
             item = self.value.item(loops.index, body)
             if not self.skips_nan or self.value.dtype.kind != "float":
-                return step(item, body)
+                return update(item, body)
             item, inner = body.let("item", item), body.inner()
-            block = inner.finish(step(item, inner))
+            block = inner.finish(update(item, inner))
             return ir.If(syntax.negate(_is_nan(item)), block)
 
         body = loops.body(lambda body: stores.apply_mask(self.value, loops, body, visit))
         block = loops.wrap(body, after=after)
-        # Under `parallel=True` Numba regroups a sum of its own accord, to run it on threads.
+        # Under `parallel=True` Numba itself regroups these reductions, to run them on threads.
         outermost = not (self.site.scope.depth or self.site.scope.indices or after)
-        if outermost and self.is_sum and self.site.options.honours_prange:
+        if outermost and self.is_parallel_in_numba and self.site.options.honours_prange:
             block = tuple(replace(x, prange=True) if type(x) is ir.Loop else x for x in block)
         self.block += block
 
-    def size(self) -> ast.expr:
+    def nonempty_size(self) -> ast.expr:
         """Return the number of elements, and require that there is at least one."""
         result: ast.expr = syntax.literal(1)
         for length in self.value.shape:
-            self.site.require(length - 1, "an array is empty")
+            self.site.require_nonnegative(length - 1, "an array is empty")
             result = syntax.times(length.node(), result)
         return result
 
     def first(self) -> ast.expr:
-        self.size()
+        self.nonempty_size()  # Only its check is wanted: an empty array has no first element.
         body = Body(self.site.names)
         item = self.value.item((ZERO,) * len(self.order), body)
         self.block += body.statements
@@ -216,7 +216,7 @@ class _Reducer:
         if self.skips_nan:
             return _quotient(*self.sum_and_count(FLOAT64, lambda item, body: item))
         if not self.value.mask:
-            size = self.size()
+            size = self.nonempty_size()
             return convert(_quotient(self.fold(ast.Add(), dtype, "total"), size), dtype)
         total, count = self.sum_and_count(dtype, lambda item, body: item)
         nothing = syntax.call(expression("np.empty"), 0, syntax.number_class(self.value.dtype))
@@ -228,8 +228,8 @@ class _Reducer:
         mean = self.add_variable("mean", self.mean())
 
         def square(item: ast.expr, body: Body) -> ast.expr:
-            gap = body.let("deviation", syntax.with_type(ast.BinOp(item, ast.Sub(), mean)))
-            return expression("a * a", a=gap)
+            offset = body.let("deviation", syntax.with_type(ast.BinOp(item, ast.Sub(), mean)))
+            return expression("a * a", a=offset)
 
         if self.skips_nan:
             total, count = self.sum_and_count(FLOAT64, square)
@@ -239,13 +239,13 @@ class _Reducer:
         self.add_loops(
             lambda x, body: aug_assign(total, ast.Add(), convert(square(x, body), FLOAT64))
         )
-        return _quotient(total, self.size())
+        return _quotient(total, self.nonempty_size())
 
     def std(self) -> ast.expr:
         return syntax.copy_with(ast.BinOp(self.var(), ast.Pow(), syntax.literal(0.5)), type=FLOAT64)
 
     def norm(self) -> ast.expr:
-        # In doubles, so that the squares of float32 values cannot overflow.
+        # The sum is a float64, so that the squares of float32 values cannot overflow.
         total = self.add_variable("squares", syntax.literal(0.0))
 
         def add(item: ast.expr, body: Body) -> ir.Statement:
@@ -256,7 +256,7 @@ class _Reducer:
         root = arithmetic.call_ufunc(np.sqrt, [total])
         if self.value.dtype != FLOAT64:
             return root
-        # BLAS scales the elements. Where plain squares leave the range of doubles, start again.
+        # BLAS scales to avoid overflow and underflow. If the sum nears either, redo it by `hypot`.
         result = self.add_variable(None, root)
         usual, self.block = self.block, []
         self.add_variable(None, syntax.literal(0.0))
@@ -285,30 +285,30 @@ class _Reducer:
         # A separate flag keeps the NaN test off the critical path of the min or max.
         has_nan = self.add_variable("has_nan", syntax.literal(False))
 
-        def step(item: ast.expr, body: Body) -> ir.Block:
+        def update(item: ast.expr, body: Body) -> ir.Block:
             item = body.let("item", item)
             better = ir.assign(best, syntax.call(builtin, best, item))
             return better, aug_assign(has_nan, ast.BitOr(), _is_nan(item))
 
-        self.add_loops(step)
+        self.add_loops(update)
         nan = typed_literal(np.nan, self.type)
         return expression("nan if has_nan else best", nan=nan, has_nan=has_nan, best=best)
 
     def arg_extreme(self, sign: str) -> ast.expr:
         best = self.add_variable("best", self.first())
         found = self.add_variable(None, syntax.literal(0))
-        nest = Nest(self.site, self.value, self.order)
+        grid = Grid(self.site, self.value, self.order)
         flat: ast.expr = Affine().node()
-        for place, length in zip(nest.index, self.value.shape, strict=True):
+        for place, length in zip(grid.index, self.value.shape, strict=True):
             if syntax.integer_of(flat) == 0:
                 flat = place.node()
             else:
                 flat = syntax.add(syntax.times(flat, length.node()), place.node())
 
-        floats = self.value.dtype.kind == "float" and nest.variables
+        floats = self.value.dtype.kind == "float" and grid.variables
         leave = ir.Simple(ast.Break())
 
-        def step(item: ast.expr, body: Body) -> ir.Block:
+        def update(item: ast.expr, body: Body) -> ir.Block:
             item = body.let("item", item)
             taken = (ir.assign(best, item), ir.assign(found, flat))
             better = ir.If(expression(f"item {sign} best", item=item, best=best), taken)
@@ -316,20 +316,20 @@ class _Reducer:
                 return (better,)
             return ir.If(_is_nan(item), (*ir.clone(taken), leave)), better  # A NaN ends the search.
 
-        self.add_loops(step, (ir.If(_is_nan(best), (leave,)),) if floats else (), nest)
+        self.add_loops(update, (ir.If(_is_nan(best), (leave,)),) if floats else (), grid)
         return found
 
     def search(self, wanted: bool) -> ast.expr:
         """Build `any` or `all`: stop at the first element whose truth value is `wanted`."""
         result = self.add_variable(None, syntax.literal(not wanted))
-        nest = Nest(self.site, self.value, self.order)
-        leave = (ir.Simple(ast.Break()),) if nest.variables else ()
+        grid = Grid(self.site, self.value, self.order)
+        leave = (ir.Simple(ast.Break()),) if grid.variables else ()
 
-        def step(item: ast.expr, body: Body) -> ir.Statement:
+        def update(item: ast.expr, body: Body) -> ir.Statement:
             test = _truth(item) if wanted else syntax.negate(_truth(item))
             return ir.If(test, (ir.assign(result, syntax.literal(wanted)), *leave))
 
-        self.add_loops(step, (ir.If(result if wanted else syntax.negate(result), leave),), nest)
+        self.add_loops(update, (ir.If(result if wanted else syntax.negate(result), leave),), grid)
         return result
 
 

@@ -24,7 +24,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.normalize.arrays.needs import Inequality, Need
 from ast_tools.compiler.normalize.arrays.values import ONE, Index, Value, is_array
 
-_ORDER = itertools.count(1)
+_CLOCK = itertools.count(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Shape:
     @property
     def variables(self) -> set[str]:
         own = syntax.names_read(*(length.node() for length in self.lengths))
-        return own.union(*(gap.variables for gap in self.needs))
+        return own.union(*(bound.variables for bound in self.needs))
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ class Assignment:
 
 @dataclass
 class Scope:
-    integers: dict[str, Affine] = field(default_factory=dict)  # by the key of their symbols
+    integers: dict[str, Affine] = field(default_factory=dict)  # by text, such as "a.shape[0]"
     shapes: dict[str, Shape] = field(default_factory=dict)
     bindings: dict[str, Binding] = field(default_factory=dict)
     assignments: dict[str, Assignment] = field(default_factory=dict)
-    facts: list[Condition] = field(default_factory=list)  # in resolved terms
+    facts: list[Condition] = field(default_factory=list)  # stated in `resolve`'s terms
     indices: tuple[str, ...] = ()  # the variables of the enclosing loops
     depth: int = 0
 
@@ -84,9 +84,9 @@ class Scope:
     def implies(self, wanted: Condition) -> bool:
         return wanted == TRUE or not self.allows(~wanted)
 
-    def allows(self, doubt: Condition) -> bool:
-        return doubt != FALSE and solver.is_satisfiable(
-            doubt & context.relevant_facts(self.facts, doubt)
+    def allows(self, test: Condition) -> bool:
+        return test != FALSE and solver.is_satisfiable(
+            test & context.relevant_facts(self.facts, test)
         )
 
     def assume(self, condition: Condition) -> None:
@@ -115,14 +115,14 @@ class Scope:
                 del self.bindings[name]
             elif binding.variables & names:
                 self.bindings[name] = replace(binding, is_stale=True)
-        self.assignments.update({name: Assignment(next(_ORDER)) for name in names})
+        self.assignments.update({name: Assignment(next(_CLOCK)) for name in names})
 
     def forget_assigned(self, statement: ir.Statement) -> None:
         self.forget(flow.assigned([statement]))
 
     def record_shape(self, array: ast.Name, shape: Shape, changed: set[str]) -> None:
         """Record the shape that an array got from a statement that assigns `changed`."""
-        if any(gap.variables & changed for gap in shape.needs):
+        if any(bound.variables & changed for bound in shape.needs):
             return
         lengths = []
         for axis, size in enumerate(shape.lengths):
@@ -135,16 +135,16 @@ class Scope:
         self.shapes[array.id] = Shape(tuple(lengths), shape.needs)
 
     def record_array(self, name: str, is_new: bool, sources: Iterable[str] = ()) -> None:
-        self.assignments[name] = Assignment(next(_ORDER), is_new, frozenset(sources))
+        self.assignments[name] = Assignment(next(_CLOCK), is_new, frozenset(sources))
 
     def sources(self, node: ast.AST) -> set[str]:
         names = syntax.names_read(node)
         return names.union(*(self.assignments.get(name, Assignment()).sources for name in names))
 
     def are_disjoint(self, one: ast.expr, other: ast.expr) -> bool:
-        """Whether one of the arrays was allocated after a variable got the other.
+        """Whether they cannot overlap, as one was allocated after the other was assigned.
 
-        Only variables count: even an old object or list may have been given the new array since.
+        Only variables count, since the new array may have been stored in an older object or list.
         """
         if not all(is_array(array) and flow.is_invariant(array, ()) for array in (one, other)):
             return False

@@ -1,4 +1,4 @@
-"""A `Site` collects the needs of a statement that is being scalarized. `Nest` builds its loops."""
+"""A `Site` collects the needs of a statement being scalarized. A `Grid` builds its loops."""
 
 from __future__ import annotations
 
@@ -52,25 +52,25 @@ class Site:
     sliced: list[Binding] = field(default_factory=list)  # the deferred arrays that it subscripts
     scalars: list[ast.expr] = field(default_factory=list)  # array reads that each iteration repeats
 
-    def require(self, gap: Affine, reason: str) -> None:
-        """Add the need `gap >= 0`, unless it is known to hold."""
-        need = Inequality(self.scope.resolve(gap), reason)
+    def require_nonnegative(self, value: Affine, reason: str) -> None:
+        """Add the need `value >= 0`, unless it is known to hold."""
+        need = Inequality(self.scope.resolve(value), reason)
         if need.condition == FALSE:
             raise Unconvertible
         if not self.scope.implies(need.condition):
             self.needs.append(need)
 
     def require_equal(self, sizes: Sequence[Affine]) -> Affine:
-        """Require equal lengths, and return one. Statements on the same arrays get the same one."""
+        """Require equal lengths. Return one, chosen so that statements on the same arrays agree."""
         chosen = min(sizes, key=lambda size: (len(size.terms), syntax.key(size.node())))
         for size in dict.fromkeys(sizes):
-            for gap in (size - chosen, chosen - size):
-                self.require(gap, "lengths differ")
+            for value in (size - chosen, chosen - size):
+                self.require_nonnegative(value, "lengths differ")
         return chosen
 
     def require_size(self, length: Affine) -> Affine:
         """Require that a length is not negative, because it is used as more than a loop bound."""
-        self.require(length, "a slice ends before it starts")
+        self.require_nonnegative(length, "a slice ends before it starts")
         return length
 
     def integer(self, node: ast.expr) -> Affine:
@@ -96,12 +96,12 @@ class Site:
         value: ast.expr = allocation
         if is_transposed:
             value = ast.Attribute(allocation, "T", ast.Load())
-        elif layout == "F":  # With one axis this copies nothing, and gives Numba's type.
+        elif layout == "F":  # With one axis this copies nothing, and only sets the type's layout.
             value = syntax.call(syntax.expression("np.asfortranarray"), allocation)
         return array, ir.assign(array, syntax.copy_with(value, type=syntax.type_of(array)))
 
 
-class Nest:
+class Grid:
     """Builds loops over the axes of a value. `order` lists the axes, outermost first."""
 
     def __init__(self, site: Site, value: Value, order: Sequence[int]) -> None:
@@ -121,7 +121,7 @@ class Nest:
         self.index = tuple(index)
 
     def _start(self, start: Affine, length: Affine) -> Affine:
-        """Return the loop's first index: the slice's start, or zero for a sliding window."""
+        """Return the first index: the slice's start, or zero if outer loops only slide it along."""
         moving = {*self.site.scope.indices}
 
         def moves(value: Affine) -> bool:

@@ -22,12 +22,12 @@ from ast_tools.compiler.normalize.arrays.values import is_array
 from ast_tools.compiler.options import Options
 
 _PLAIN = (ast.Assign, ast.AugAssign, ast.Expr, ast.Return)
-_HIDING = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Lambda, ast.Starred)
+_FIXED = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Lambda, ast.Starred)  # never reordered
 
 
 def is_rearrangeable(function: ir.Function, leaf: ast.AST) -> bool:
     """Whether the statement's operands may be reordered, as none changes what another reads."""
-    if not isinstance(leaf, (*_PLAIN, ast.expr)) or any(type(x) in _HIDING for x in ast.walk(leaf)):
+    if not isinstance(leaf, (*_PLAIN, ast.expr)) or any(type(x) in _FIXED for x in ast.walk(leaf)):
         return False
     last = getattr(leaf, "value", None) if isinstance(leaf, ast.Expr) else None
     random_calls = 0
@@ -48,7 +48,7 @@ def is_rearrangeable(function: ir.Function, leaf: ast.AST) -> bool:
 
 
 def find_array_work(leaf: ast.AST, reassociate: bool) -> ast.expr | None:
-    """Return the first unnamed reduction or elementwise array that is always evaluated."""
+    """Return the first reduction or elementwise array that is an operand and always evaluated."""
     plain = isinstance(leaf, ast.Assign) and [type(x) for x in leaf.targets] == [ast.Name]
     assigned = leaf.value if plain or isinstance(leaf, ast.Expr) else None  # type: ignore[attr-defined]
 

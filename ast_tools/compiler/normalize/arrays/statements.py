@@ -70,7 +70,7 @@ def _selects_many(target: ast.Subscript) -> bool:
 
 def _convert_assignment(site: Site, target: ast.Name, node: ast.expr, defer: bool) -> Result:
     type_ = syntax.type_of(node)
-    # BLAS is the better for a long product, and one outside every loop is likely to be long.
+    # A `dot` or `norm` outside every loop is likely to be long, so BLAS is left to do it faster.
     call = reductions.match_reduction(node, site.reassociate and site.scope.depth > 0)
     if type_ is None or not (call or is_array(node)) or isinstance(node, ast.Name):
         raise Unconvertible

@@ -30,7 +30,7 @@ from ast_tools.compiler.ir.typing import operator_type
 from ast_tools.compiler.normalize.arrays import arithmetic, broadcasting, indexing
 from ast_tools.compiler.normalize.arrays.expressions import broadcast, common_mask, elementwise
 from ast_tools.compiler.normalize.arrays.needs import Disjoint
-from ast_tools.compiler.normalize.arrays.site import Fill, MustMaterialize, Nest, Site, memory_order
+from ast_tools.compiler.normalize.arrays.site import Fill, Grid, MustMaterialize, Site, memory_order
 from ast_tools.compiler.normalize.arrays.values import (
     ONE,
     Body,
@@ -48,8 +48,8 @@ def materialize(site: Site, name: str, value: Value, type_: Type) -> tuple[Value
         raise Unconvertible
     array, allocation = site.allocate(name, value.shape, type_)
     target = replace(indexing.whole_array(site, array), shape=value.shape)
-    nest = Nest(site, target, memory_order(type_, len(value.shape)))
-    return target, (allocation, *_loops(nest, target, value))
+    grid = Grid(site, target, memory_order(type_, len(value.shape)))
+    return target, (allocation, *_loops(grid, target, value))
 
 
 def _fit_target(site: Site, target: Value, source: Value) -> Value:
@@ -71,12 +71,12 @@ def store_value(site: Site, target: Value, source: Value) -> ir.Block:
     [source] = broadcasting.expand_axes(site, [source], target)
     target = _fit_target(site, target, source)
     if not _has_dependence(site, target, source):
-        return _loops(Nest(site, target, _order(target)), target, source)
+        return _loops(Grid(site, target, _order(target)), target, source)
     type_ = array_type(source.dtype, len(source.shape))
     copy, block = materialize(site, site.names.new("values"), source, type_)
     if _has_dependence(site, target, replace(copy, at=lambda index, body: syntax.literal(0))):
         raise Unconvertible  # The store changes its own mask or its own indices.
-    return (*block, *_loops(Nest(site, target, _order(target)), target, copy))
+    return (*block, *_loops(Grid(site, target, _order(target)), target, copy))
 
 
 def ufunc_value(site: Site, ufunc: np.ufunc, operands: list[Value], dtype: Type) -> Value:
@@ -103,7 +103,7 @@ def update(
             operands[at], block = materialize(site, site.names.new("values"), operand, type_)
             before += block
     source = ufunc_value(site, ufunc, operands, target.dtype)
-    return (*before, *_loops(Nest(site, target, order), target, source))
+    return (*before, *_loops(Grid(site, target, order), target, source))
 
 
 def _order(target: Value) -> list[int]:
@@ -112,12 +112,12 @@ def _order(target: Value) -> list[int]:
     return memory_order(None if target.mask else base, len(target.shape))
 
 
-def _loops(nest: Nest, target: Value, source: Value) -> ir.Block:
+def _loops(grid: Grid, target: Value, source: Value) -> ir.Block:
     def store(body: Body) -> ir.Statement:
-        value = source.at(broadcast(source, nest.index), body)
+        value = source.at(broadcast(source, grid.index), body)
         narrows = target.dtype == source.dtype and _is_converted_by_store(value, source.dtype)
         value = value if narrows else syntax.convert(value, source.dtype)
-        place = target.at(nest.index, body)
+        place = target.at(grid.index, body)
         if (
             isinstance(value, ast.BinOp)
             and type(value.op) is not ast.Pow
@@ -126,7 +126,7 @@ def _loops(nest: Nest, target: Value, source: Value) -> ir.Block:
             return aug_assign(place, value.op, value.right)
         return ir.assign(syntax.copy_with(place, type=None), value)
 
-    return nest.wrap(nest.body(lambda body: apply_mask(target, nest, body, store)))
+    return grid.wrap(grid.body(lambda body: apply_mask(target, grid, body, store)))
 
 
 def aug_assign(target: ast.expr, op: ast.operator, value: ast.expr) -> ir.Statement:
@@ -142,11 +142,11 @@ def _is_converted_by_store(value: ast.expr, dtype: Type) -> bool:
     return type_.kind == dtype.kind or type_.is_integer and dtype.is_integer
 
 
-def apply_mask(value: Value, nest: Nest, body: Body, fill: Fill) -> ir.Statement | ir.Block:
+def apply_mask(value: Value, grid: Grid, body: Body, fill: Fill) -> ir.Statement | ir.Block:
     """Return the statements of `fill`, under an `if` on the value's mask if it has one."""
     if value.mask is None:
         return fill(body)
-    test, inner = value.mask(nest.index, body), body.inner()
+    test, inner = value.mask(grid.index, body), body.inner()
     return ir.If(test, inner.finish(fill(inner)))
 
 
@@ -204,10 +204,11 @@ def _positions(site: Site, element: ast.Subscript) -> Iterator[Affine | None]:
         if not integers.is_integer(part):  # a tuple, which stands for several axes
             return
         place = site.scope.resolve(integers.evaluate(part))
-        moves = any(map(_is_sampled, place.symbols()))
+        moves = any(map(_is_placeholder, place.symbols()))
         known = not place.is_opaque and (moves or site.scope.implies(at_most(0, place)))
         yield place if known else None
 
 
-def _is_sampled(symbol: Symbol) -> bool:
+def _is_placeholder(symbol: Symbol) -> bool:
+    """Whether it is one of the loop indices, such as `<late0>`, that `_has_dependence` invents."""
     return symbol.key.startswith("<")

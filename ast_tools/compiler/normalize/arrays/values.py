@@ -17,7 +17,7 @@ from ast_tools.compiler.ir.types import INT64, Type
 
 Index = tuple[Affine, ...]
 ZERO, ONE = Affine.of(0), Affine.of(1)
-CHEAP = 4  # Up to this cost, an element is recomputed rather than kept in memory.
+CHEAP = 4  # Up to this `Value.cost`, an element is recomputed rather than kept in memory.
 
 
 class MustHoist(Exception):
@@ -33,7 +33,7 @@ class Unconvertible(Exception):
 
 @dataclass
 class Body:
-    """The statements of an innermost loop. Without `names` it stays empty, for analysis only."""
+    """The statements of an innermost loop. Analyses omit `names`, so that `let` adds nothing."""
 
     names: Names | None = None
     statements: list[ir.Statement] = field(default_factory=list)
@@ -64,7 +64,7 @@ class Value:
 
     shape: Index
     dtype: Type
-    # Within one expression Numba computes on scalars, so this may be wider than `dtype`.
+    # This builds an element. It may be wider than `dtype`, as in Numba's fused expressions.
     at: Element
     starts: tuple[Affine | None, ...]  # where each axis starts in its array; None if it is unsliced
     base: ast.expr | None = None  # the array whose elements these are, if they can be stored to

@@ -133,7 +133,7 @@ class _Round:
         for inner in walk_scope(node):
             self.resolve_macro(inner, variables)
         parsing.resolve(use.call, variables.shadowing, self.lookup)
-        block = ir.label_loops(parsing.lower([node], lines, node.lineno))
+        block = ir.label_loops(parsing.parse_block([node], lines, node.lineno))
         # `global` and `nonlocal` apply to the whole function and must precede each use: hoist them.
         declared = [n for n in walk_scope(node) if isinstance(n, ast.Global | ast.Nonlocal)]
         if declared:

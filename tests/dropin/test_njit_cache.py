@@ -232,7 +232,7 @@ def test_a_loaded_helper_is_inlined_as_a_compiled_one_unless_its_globals_differ(
 INHERITED = """
     import sys
     import numpy as np
-    from ast_tools import njit
+    from ast_tools import njit, prange
 
     @njit
     def inverse(v):
@@ -246,9 +246,9 @@ INHERITED = """
     def twice(v):
         return 2 * inverse(v)
 
-    @njit
+    @njit(parallel=True)
     def fill(x):
-        for i in range(len(x)):
+        for i in prange(len(x)):
             x[i] = twice(x[i])
         return x[0]
 

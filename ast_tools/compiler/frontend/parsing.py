@@ -72,7 +72,7 @@ def resolve(node: ast.AST, hidden: frozenset[str], lookup: Lookup) -> None:
             syntax.annotate(node, bound=markers.resolve_marker(getattr(owner, node.attr)))
 
 
-def lower(
+def parse_block(
     body: Sequence[ast.stmt], lines: Sequence[str], after: int, literal_loops: bool = True
 ) -> ir.Block:
     """Convert statements that have source locations to IR, with the comments after line `after`.

@@ -31,7 +31,9 @@ def read(captured: Captured, options: Options, literal_loops: bool = True) -> ir
     own = frozenset(syntax.scope_names(tree))
     for statement in tree.body:
         parsing.resolve(statement, own, captured.lookup)
-    body = ir.label_loops(parsing.lower(tree.body, captured.lines, tree.lineno, literal_loops))
+    body = ir.label_loops(
+        parsing.parse_block(tree.body, captured.lines, tree.lineno, literal_loops)
+    )
     text = captured.lines[tree.lineno - 1]
     at = max(text.find(tree.name), 0)
     span = Span(captured.filename, tree.lineno, text, at, at + len(tree.name))
@@ -155,7 +157,7 @@ class Reader:
         assert written is not None
         if len(body) > 1 and ast.get_docstring(definition) is not None:
             body = body[1:]
-        return ir.clone(parsing.lower(body, written.lines, body[0].lineno - 1))
+        return ir.clone(parsing.parse_block(body, written.lines, body[0].lineno - 1))
 
     def resolve_overload(
         self, target: object, positional: Sequence[Type], named: Mapping[str, Type]

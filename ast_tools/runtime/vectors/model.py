@@ -12,7 +12,6 @@ from numba.extending import models, register_model
 from ast_tools.numba_api.extending import AbstractTemplate, Conversion
 from ast_tools.runtime.lowering import Emit, Function, compiles_as
 
-MAX_LANES = 256
 ELEMENTS = frozenset({types.boolean, *types.integer_domain, types.float32, types.float64})
 
 _NARROW = (types.uint8, types.int8, types.int16, types.uint16, types.int32, types.uint32)

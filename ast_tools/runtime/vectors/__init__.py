@@ -17,9 +17,10 @@ from typing import Any
 
 import numpy as np
 
+from ast_tools.limits import MAX_LANES
 from ast_tools.numba_api.extending import refresh_if_compiling
 from ast_tools.runtime.vectors import calls, cross_lane, lanewise, memory
-from ast_tools.runtime.vectors.model import MAX_LANES, lowered_by, wrap_int64
+from ast_tools.runtime.vectors.model import lowered_by, wrap_int64
 from ast_tools.runtime.vectors.python import (
     PythonVector,
     active_lanes,

@@ -6,10 +6,10 @@ from typing import Any
 
 from numba import TypingError, types
 
+from ast_tools.limits import MAX_LANES
 from ast_tools.runtime.elementary.values import mangle
 from ast_tools.runtime.vectors.builder import I1, I64, VectorBuilder, call_intrinsic, zero
 from ast_tools.runtime.vectors.model import (
-    MAX_LANES,
     Plan,
     Ramp,
     Value,

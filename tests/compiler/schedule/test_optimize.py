@@ -5,7 +5,7 @@ from support import check, chose, floats, ints, sampled, schedule_of
 
 import ast_tools
 from ast_tools import UnsupportedError, cutoff, jit, optimize, tile_map, unroll_by
-from benchmarks import workloads
+from benchmarks import arrays_kernels, workloads
 from benchmarks.textbook_kernels import KERNELS
 
 
@@ -184,3 +184,9 @@ def test_threads_that_may_not_repay_are_explained():
 def test_a_small_window_leaves_the_compiler_its_lanes():
     kernel = optimize(KERNELS["life_on_a_torus"][0])
     assert "machine code: vectorised" in kernel.explain(*shrunk("life_on_a_torus", 7))
+
+
+def test_elimination_by_outer_products_is_blocked_like_its_loops():
+    kernel = optimize(arrays_kernels.lu)
+    check(kernel, *(lambda n=n: (floats(n, n) + n * np.eye(n),) for n in (3, 77)))
+    assert chose("split", kernel, floats(77, 77)) and chose("vectorize", kernel, floats(77, 77))

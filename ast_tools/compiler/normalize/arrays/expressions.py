@@ -324,9 +324,13 @@ def _outer(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -
     if [getattr(syntax.type_of(argument), "ndim", 0) for argument in arguments] != [1, 1]:
         raise Unconvertible
     sides = [_slice(site, node, *pair) for pair in zip(arguments, (":, None", ":"), strict=True)]
-    return elementwise(
-        site, sides, type_.element, lambda items, body: arithmetic.call_ufunc(np.multiply, items)
-    )
+
+    def multiply(items: list[ast.expr], body: Body) -> ast.expr:
+        # This gives the ufunc's result as a `*`, which the scheduler can vectorize and price.
+        product = arithmetic.apply_ufunc(np.multiply, items, type_.element, site.options)
+        return syntax.convert(product, type_.element)
+
+    return elementwise(site, sides, type_.element, multiply)
 
 
 def _diff(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:

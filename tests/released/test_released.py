@@ -197,5 +197,7 @@ def accepts(new, old):
 def test_public_names_resolve_and_take_the_arguments_they_took(release):
     removed = ("begin_rewrite", "end_rewrite")  # CHANGELOG.md gives the upgrade step.
     names = {n: old for n, old in public_names(release).items() if not any(x in n for x in removed)}
+    if sys.version_info[:2] != (3, 11):  # This module mirrors the running Python's `ast` classes.
+        names = {n: old for n, old in names.items() if not n.startswith("ast_tools.immutable_ast:")}
     found = {name: parameters(pkgutil.resolve_name(name)) for name in names}
     assert {n: found[n] for n, old in names.items() if old and not accepts(found[n], old)} == {}

@@ -36,29 +36,28 @@ def test_a_vector_access_that_should_count_from_the_end_raises_and_is_named(monk
 
 def test_only_active_lanes_are_checked():
     @numba.njit
-    def passes(first, low, high):
+    def check_one(which, first, low, high):
         lane = lanes(0, 4)
         active = (lane >= low) & (lane < high)
-        results = [True, True, True]
-        try:
+        if which == 0:
             nonnegative((-1, lanes(first, 4)), "rising", active)
-        except Exception:
-            results[0] = False
-        try:
+        elif which == 1:
             nonnegative(lanes(first, 4, -1), "falling", active)
-        except Exception:
-            results[1] = False
-        try:
+        else:
             nonnegative(lanes(first, 4), "packed", active, True)
-        except Exception:
-            results[2] = False
-        return results
+
+    def passes(*arguments):
+        try:
+            check_one(*arguments)
+        except AssertionError:
+            return False
+        return True
 
     for first in range(-4, 5):
         for low, high in (0, 4), (1, 3), (3, 4), (2, 2):
             active = range(low, high)
             signs = [all(first + step * lane >= 0 for lane in active) for step in (1, -1, 0)]
-            assert passes(first, low, high) == signs
+            assert [passes(which, first, low, high) for which in range(3)] == signs
 
 
 def test_an_assumption_written_by_hand_is_checked():

@@ -14,8 +14,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from rich.console import Console
-
 import ast_tools
 from ast_tools.errors import TransformError
 
@@ -121,6 +119,8 @@ def _report(options: argparse.Namespace) -> int:
 
 def _show(report: object) -> None:
     if sys.stdout.isatty():
+        from rich.console import Console
+
         Console().print(report, soft_wrap=True)
     else:
         print(report)

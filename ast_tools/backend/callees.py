@@ -86,9 +86,12 @@ def callees_have_flags(function: FunctionType, flags: Flags | None) -> bool:
 
 def restore_snapshot(function: FunctionType, result: Any, flags: Flags) -> Any:
     """Return a cached result, marked as compiled with these flags and the current outer values."""
+    return result._replace(metadata={_SNAPSHOT: _snapshot(function), _FLAGS: flags})
+
+
+def _snapshot(function: FunctionType) -> tuple[dict[str, Any], dict[str, object]]:
     scope = outer_values(function)
-    snapshot = scope, _mutable_contents(function, scope)
-    return result._replace(metadata={_SNAPSHOT: snapshot, _FLAGS: flags})
+    return scope, _mutable_contents(function, scope)
 
 
 def _flags_of(result: Any) -> Flags | None:
@@ -121,8 +124,7 @@ def _take_snapshot(dispatcher: Any, result: Any) -> None:
     if result.metadata is None or callees.has_own_pipeline(dispatcher):
         return
     if isinstance(function, FunctionType) and not origins.is_library(function.__module__):
-        scope = outer_values(function)
-        result.metadata[_SNAPSHOT] = scope, _mutable_contents(function, scope)
+        result.metadata[_SNAPSHOT] = _snapshot(function)
 
 
 callees.after_each_compilation(_take_snapshot)

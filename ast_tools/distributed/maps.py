@@ -43,14 +43,13 @@ def holds_arrays(type_: Type | None) -> bool:
 
 def find_mapped_loops(function: ir.Function) -> list[ir.Loop]:
     """Return the mapped loops in source order. Refuse any that cannot run on a cluster."""
-    loops = [x for x in ir.loops(function.body) if isinstance(x, ir.Loop) and x.mapped]
-    for loop in loops:
-        assert loop.mapped is not None
-        if loop.mapped.run != "may":
-            why = "wait for each other" if loop.mapped.run == "must" else "are to run on one thread"
-            cause = f'Under run="{loop.mapped.run}", tiles {why}.'
+    maps = ir.maps(function.body)
+    for loop, mark in maps.items():
+        if mark.run != "may":
+            why = "wait for each other" if mark.run == "must" else "are to run on one thread"
+            cause = f'Under run="{mark.run}", tiles {why}.'
             raise refusal(function, loop.span, cause, 'Use run="may".')
-        for name, item in loop.mapped.combinators.items():
+        for name, item in mark.combinators.items():
             if isinstance(item, kinds.PrefixScan):
                 cause = f"`{name}` is a Scan, or a filter's counter, which needs one machine."
                 raise refusal(function, loop.span, cause, "Write one element an iteration.")
@@ -63,10 +62,10 @@ def find_mapped_loops(function: ir.Function) -> list[ir.Loop]:
                     "the whole cluster.",
                     "Write that loop in Python, and distribute the kernel for one step.",
                 )
-    if not loops:
+    if not maps:
         cause = "It has no mapped loop of its own, outside any section."
         raise refusal(function, None, cause, "Apply tile_map to the function that holds the loop.")
-    return loops
+    return list(maps)
 
 
 class Map:

@@ -197,8 +197,7 @@ def _reasons(guards: Sequence[ir.Guard]) -> list[str]:
 
 def _should_warn(function: ir.Function, site: ir.Guarded) -> bool:
     """Whether a failed guard warns. `njit` falls back silently, unless a `prange` loses threads."""
-    has_prange = any(isinstance(loop, ir.Loop) and loop.prange for loop in ir.loops(site.original))
-    return not function.options.quiet_guards or function.options.honours_prange and has_prange
+    return not function.options.quiet_guards or function.requests_threads(site.original)
 
 
 def _build_warning(function: ir.Function, guards: list[ir.Guard], flag: list[str]) -> ir.Block:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from ast_tools.compiler.ir.blocks import path_to, replace_statements
+from ast_tools.compiler.ir.blocks import loops, path_to, replace_statements
 from ast_tools.compiler.ir.decisions import Decision, Place
-from ast_tools.compiler.ir.statements import Block, Definition, Statement
+from ast_tools.compiler.ir.statements import Block, Definition, Loop, Statement
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.options import Options
 from ast_tools.errors import Span
@@ -75,6 +75,11 @@ class Function:
     @property
     def place(self) -> Place:
         return Place("function", self.span.line)
+
+    def requests_threads(self, block: Iterable[Statement]) -> bool:
+        """Whether the block has a `prange` loop, and this function's options honour `prange`."""
+        has_prange = any(isinstance(loop, Loop) and loop.prange for loop in loops(block))
+        return has_prange and self.options.honours_prange
 
     def record(self, *decisions: Decision) -> Function:
         """Return the function with these decisions added, leaving out any that it has already."""

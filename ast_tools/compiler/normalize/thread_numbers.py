@@ -36,8 +36,7 @@ def hoist_thread_queries(
     every_call = (node for node in ir.nodes(chain[:1]) if isinstance(node, ast.Call))
     calls = {name: call for call in every_call if (name := _variable_for(call))}
     # The author of a `prange` means the number of whichever thread runs the iteration.
-    has_prange = any(isinstance(loop, ir.Loop) and loop.prange for loop in ir.loops(chain[:1]))
-    if not calls or has_prange and function.options.honours_prange:
+    if not calls or function.requests_threads(chain[:1]):
         return function, chain
     names = Names.anywhere(function)
     variables = {x: syntax.name(names.new(x), syntax.type_of(call)) for x, call in calls.items()}

@@ -42,8 +42,10 @@ class Optimize:
         return replace(total.function.record(*skipped), schedule=steps)
 
     def for_helpers(self) -> Optimize:
-        """Return the step for the helpers that stay calls."""
-        return Optimize(self.reassociate, self.threads, self.lengths, self.passed_over, True)
+        """Return the step for the helpers that stay calls: a plain `Optimize`, never a subclass."""
+        return Optimize(
+            self.reassociate, self.threads, self.lengths, self.passed_over, is_helper=True
+        )
 
     def suggest_threads(self, regroups: bool) -> str:
         """Say what to change so that a loop gets threads, or return "" if nothing would."""

@@ -21,8 +21,8 @@ from ast_tools.compiler.ir.blocks import rewritable_blocks
 
 UNKNOWN_TRIPS = 64  # the usual guess for a trip count that is not known
 CALL_OPERATIONS = 16  # the operations that a call of a library function counts as
-_DIVISION = 4  # operations
-_SHORT_TRIPS = 16
+_DIVISION = 4  # the operations that `count_operations` takes a division for
+_SHORT_TRIPS = 16  # the trip count that `count_operations` assumes for every loop
 _SATURATION = 2**24  # more operations than any decision needs, and far from overflowing an int64
 _MAX_COEFFICIENT = 2**40
 _ONE_PASS = (np.dot, np.vdot, np.sum, np.mean, np.min, np.max, np.abs, np.sqrt, np.linalg.norm)

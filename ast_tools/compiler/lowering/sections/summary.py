@@ -68,9 +68,7 @@ class SectionSummary:
     @property
     def work(self) -> Affine | None:
         """An estimate of the block's operations, if one can be computed before it starts."""
-        loops = ir.loops(guarding.copy_untransformed(self.block))
-        has_map = any(isinstance(loop, ir.Loop) and loop.mapped for loop in loops)
-        return None if has_map else self.walker.work
+        return None if ir.maps(guarding.copy_untransformed(self.block)) else self.walker.work
 
     @property
     def is_costly(self) -> bool:

@@ -62,9 +62,7 @@ class Sizer:
         self.function, self.effects = nest.function, nest.effects
         self.loops, self.plan, self.prelude = loops, plan, prelude
         nested = ir.loops(loops[:1])
-        self.is_prange = self.function.options.honours_prange and any(
-            isinstance(loop, ir.Loop) and loop.prange for loop in nested
-        )
+        self.is_prange = self.function.requests_threads(loops[:1])
         self.weight = PRANGE_WEIGHT if self.is_prange else 1
         self.bit_parallel = {
             loop for loop in nested if word_loops.can_bit_slice(self.function, loop)

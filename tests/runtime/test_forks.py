@@ -23,7 +23,10 @@ SCRIPT = """
         return (out == 9).all() and bits.sum() == 1
 
     def fork_during(name, work, begun, after=lambda: None):
-        thread = threading.Thread(target=work)
+        # The thread outlives the fork. As it ends, GNU OpenMP's workers lock libgcc's table of
+        # stack frames, and a child that is forked at that instant can load no machine code.
+        over = threading.Event()
+        thread = threading.Thread(target=lambda: (work(), over.wait()))
         thread.start()
         while not begun():
             time.sleep(0.001)
@@ -31,6 +34,7 @@ SCRIPT = """
             faulthandler.dump_traceback_later(60, exit=True)
             os._exit(0 if use(np.int16) else 2)
         after()
+        over.set()
         thread.join()
         print(name, os.waitpid(pid, 0)[1], flush=True)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import collections
+import functools
 import importlib.machinery
 import importlib.util
 import json
@@ -83,13 +85,25 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run_cache(action: str) -> int:
     from ast_tools.backend import cache
 
-    if action == "clear":
-        removed = _attempt(f"cannot empty {cache.folder()}", cache.clear)
-        print(f"removed {removed} {'entry' if removed == 1 else 'entries'} from {cache.folder()}")
-    else:
-        info = cache.info()
+    folders = dict.fromkeys([cache.folder(), cache.folder_in(os.environ.get("NUMBA_CACHE_DIR"))])
+    for folder in folders:
+        if action == "clear":
+            removed = _attempt(f"cannot empty {folder}", functools.partial(cache.clear, folder))
+            print(f"removed {removed} {'entry' if removed == 1 else 'entries'} from {folder}")
+            continue
+        info = cache.info(folder)
         print(f"folder:  {info.folder}\nentries: {info.entries}")
         print(f"size:    {info.size / 2**20:.1f} MiB of at most {info.limit / 2**20:.0f} MiB")
+        by_file: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        for title in cache.list_titles(folder):
+            file, _, function = title.rpartition("\t")
+            by_file[file][function] += 1
+        for file, functions in by_file.items():
+            print(f"\n{file.encode(errors='replace').decode()}")
+            for function, count in sorted(functions.items()):
+                print(f"  {function}" + (f", in {count} versions" if count > 1 else ""))
+    if not cache.is_enabled():
+        print("AST_TOOLS_CACHE is 0, so the cache is not in use")
     return 0
 
 

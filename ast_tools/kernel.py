@@ -89,9 +89,10 @@ class Kernel(Recipe, Generic[P, R]):
         """Describe what each step did, and why it is safe. Arguments are as for `source`."""
         from ast_tools.report.views.explanation import Explanation
 
-        return Explanation(
-            self._select_rewrite(args, kwargs), (args, kwargs) if args or kwargs else None
-        )
+        chosen = self._select_rewrite(args, kwargs)
+        is_compiled = chosen.arguments is not None and not chosen.is_interpreted
+        uncached = self._dispatcher.why_not_cached(chosen.arguments or ()) if is_compiled else ""
+        return Explanation(chosen, (args, kwargs) if args or kwargs else None, uncached)
 
     def loops(self, /, *args: Any, **kwargs: Any) -> tuple[Loop, ...]:
         """Return the loops as data, from which to write a schedule in place of `optimize`'s.

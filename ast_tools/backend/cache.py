@@ -1,76 +1,39 @@
-"""The disk cache stores each entry as one checksummed file, which is renamed into place.
+"""The disk cache stores each item as one checksummed file, which is renamed into place.
 
-It therefore needs no index and no lock. A failure to read or write an entry never reaches the
-caller: the function is compiled again, and stays in memory.
+It therefore needs no index and no lock. A missing or damaged file reads as absent, and what it held
+is then compiled again.
 """
 
 from __future__ import annotations
 
-import abc
 import contextlib
 import hashlib
 import os
-import pickle
 import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 LIMIT = 256 << 20
-# Only files with such a name are evicted or cleared, since the folder may hold others too. The
-# entries of `njit(cache=True)` are named and placed as Numba's are, so they do not match.
-_OURS = re.compile(r"[0-9a-f]{64}\.kernel(\.\w+)?")
+# Only files with such a name are evicted or cleared, since the folder may hold others too. An entry
+# ends in `.kernel` and an image of machine code in `.image`. A further suffix marks a partial file.
+_OURS = re.compile(r"[0-9a-f]{64}\.(kernel|image)(\.\w+)?")
 
-
-class Entry(abc.ABC):
-    """The file that holds the machine code for one signature of one function.
-
-    The file's name is a hash of what is known before compiling. Whatever else the code depends on
-    is stored inside, and checked on each load. A subclass decides what goes where. Metadata is
-    whatever a dispatcher needs in order to behave after a load as it does after compiling.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    @abc.abstractmethod
-    def save(self, result: Any, metadata: object) -> None:
-        """Call `_store`, unless this compile result must not be cached."""
-
-    @abc.abstractmethod
-    def _are_current(self, dependencies: Any) -> bool: ...
-
-    def load(self) -> tuple[Any, Any] | None:
-        """Return the compile result and its metadata, or None if they are missing or stale."""
-        from ast_tools.numba_api import dispatchers  # The command line must not import Numba.
-
-        if (data := _read_file(self._path)) is None:
-            return None
-        # Unpickling can raise anything, when a class that the entry names has changed.
-        with contextlib.suppress(Exception):
-            dependencies, metadata, code = pickle.loads(data)
-            if self._are_current(dependencies):
-                return dispatchers.load_result(code), metadata
-        return None
-
-    def _store(self, result: Any, metadata: object, dependencies: object) -> None:
-        from ast_tools.numba_api import dispatchers
-
-        if dispatchers.is_relocatable(result):
-            with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError, ValueError):
-                code = dispatchers.dump_result(result)
-                _write_file(self._path, dispatchers.dumps((dependencies, metadata, code)))
+_written: dict[Path, int] = {}  # the bytes added to each folder since it was last trimmed
 
 
 @dataclass(frozen=True)
 class Info:
-    """The state of the cache folder. Sizes are in bytes."""
+    """The state of a cache folder. Sizes are in bytes."""
 
     folder: Path
     entries: int
     size: int
     limit: int
+
+
+def is_enabled() -> bool:
+    return os.environ.get("AST_TOOLS_CACHE") != "0"
 
 
 def folder() -> Path:
@@ -81,31 +44,70 @@ def folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual), "ast_tools")
 
 
-def path_of(key: str) -> Path:
-    return folder() / f"{key}.kernel"
+def folder_in(numbas: str | None) -> Path:
+    """Return the folder for `cache=True`, given the value of `NUMBA_CACHE_DIR`."""
+    return Path(numbas, "ast_tools") if numbas else folder()
 
 
-def info() -> Info:
-    sizes = [size for _, size, _ in _list_files()]
-    return Info(folder(), len(sizes), sum(sizes), LIMIT)
+def info(place: Path | None = None) -> Info:
+    place = place or folder()
+    files = _list_files(place)
+    return Info(place, _count_entries(files), sum(size for _, size, _ in files), LIMIT)
 
 
-def clear() -> int:
-    """Remove every entry in the folder and return their number. Raise `OSError` if one stays."""
-    files = _list_files()
+def list_titles(place: Path) -> list[str]:
+    """Return the title of each entry, the most recently used first."""
+    titles = []
+    for _, _, path in sorted(_list_files(place), reverse=True):
+        if path.suffix == ".kernel" and (content := _read_file(path)) is not None:
+            titles.append(os.fsdecode(content.partition(b"\0")[0]))
+    return titles
+
+
+def clear(place: Path | None = None) -> int:
+    """Empty a folder, and return its number of entries. Raise `OSError` if a file stays."""
+    files = _list_files(place or folder())
     for _, _, path in files:
         path.unlink(missing_ok=True)
-    return len(files)
+    return _count_entries(files)
 
 
-def read(key: str) -> bytes | None:
+def read(key: str, place: Path | None = None) -> bytes | None:
     """Return the data that is stored under a key, or None if it is missing or damaged."""
-    return _read_file(path_of(key))
+    content = _use_file((place or folder()) / f"{key}.kernel")
+    return None if content is None else content.partition(b"\0")[2]
 
 
-def write(key: str, data: bytes) -> None:
-    """Store data under a key, if the folder can be written."""
-    _write_file(path_of(key), data)
+def write(key: str, data: bytes, place: Path | None = None, title: str = "") -> None:
+    """Store data under a key, or raise `OSError`. `cache info` shows the title."""
+    _write_file((place or folder()) / f"{key}.kernel", os.fsencode(title) + b"\0" + data)
+
+
+def read_image(name: str, place: Path) -> bytes | None:
+    return _use_file(place / f"{name}.image")
+
+
+def write_image(name: str, data: bytes, place: Path) -> None:
+    _write_file(place / f"{name}.image", data)
+
+
+def touch_image(name: str, place: Path) -> bool:
+    """Mark an image as used, and return whether that was possible."""
+    return _touch(place / f"{name}.image")
+
+
+def _touch(path: Path) -> bool:
+    try:
+        os.utime(path)  # Eviction reads this as the time of last use.
+    except OSError:
+        return False
+    return True
+
+
+def _use_file(path: Path) -> bytes | None:
+    if (data := _read_file(path)) is not None:
+        _touch(path)
+    return data
 
 
 def _read_file(path: Path) -> bytes | None:
@@ -114,31 +116,29 @@ def _read_file(path: Path) -> bytes | None:
     except OSError:
         return None
     checksum, data = content[:32], content[32:]
-    if checksum != _checksum(path, data):
-        return None
-    if _OURS.fullmatch(path.name):
-        with contextlib.suppress(OSError):
-            os.utime(path)  # Eviction reads this as the time of last use.
-    return data
+    return data if checksum == _checksum(path, data) else None
 
 
 def _write_file(path: Path, data: bytes) -> None:
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
-        try:
-            temporary.write_bytes(_checksum(path, data) + data)
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
-        if _OURS.fullmatch(path.name):
-            _evict()
+    place = path.parent
+    place.mkdir(mode=0o700, parents=True, exist_ok=True)
+    temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+    try:
+        temporary.write_bytes(_checksum(path, data) + data)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    # Listing a full folder takes a while, so that is done at a process's first write, and seldom.
+    _written[place] = _written.get(place, LIMIT) + len(data)
+    if _written[place] > LIMIT // 64:
+        _written[place] = 0
+        _evict(place)
 
 
-def _evict() -> None:
-    """Remove the least recently used entries, until the rest fit in the limit."""
+def _evict(place: Path) -> None:
+    """Remove the least recently used files, until the rest fit in the limit."""
     total = 0
-    for _, size, path in sorted(_list_files(), reverse=True):
+    for _, size, path in sorted(_list_files(place), reverse=True):
         total += size
         if total > LIMIT:
             path.unlink(missing_ok=True)
@@ -148,10 +148,14 @@ def _checksum(path: Path, data: bytes) -> bytes:
     return hashlib.sha256(os.fsencode(path.name) + data).digest()
 
 
-def _list_files() -> list[tuple[int, int, Path]]:
-    """Return the time of last use, the size and the path of each entry in the folder."""
+def _count_entries(files: list[tuple[int, int, Path]]) -> int:
+    return sum(path.suffix == ".kernel" for _, _, path in files)
+
+
+def _list_files(place: Path) -> list[tuple[int, int, Path]]:
+    """Return the time of last use, the size and the path of each of our files in a folder."""
     found = []
-    with contextlib.suppress(OSError), os.scandir(folder()) as entries:
+    with contextlib.suppress(OSError), os.scandir(place) as entries:
         for entry in entries:
             if _OURS.fullmatch(entry.name):
                 with contextlib.suppress(OSError):  # Another process may have just removed it.

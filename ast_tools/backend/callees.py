@@ -13,21 +13,15 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-import numpy as np
-
 from ast_tools.backend import origins
+from ast_tools.backend.freezing import is_copied
 from ast_tools.backend.reachability import outer_values, walk
 from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.numba_api import callees
 from ast_tools.numba_api.callees import Flags
 from ast_tools.numba_api.dispatchers import fixed_signatures
-from ast_tools.numba_api.internals import CPUDispatcher
-
-LARGEST_FROZEN_ARRAY = 10**6
-"""Numba copies a contiguous global array of up to this many bytes, and points to any other."""
 
 _SNAPSHOT = "ast_tools_snapshot"  # a key in the metadata of Numba's compile result
-_FLAGS = "ast_tools_flags"  # the key for the flags of a result that came from a disk cache
 
 
 @dataclass(frozen=True)
@@ -47,18 +41,15 @@ def frozen_state(function: Any, results: Sequence[Any]) -> FrozenState:
     for result in results:
         if snapshot := (result.metadata or {}).get(_SNAPSHOT):
             scope, contents = snapshot
-            is_stale |= not _is_same(contents, _mutable_contents(function, scope))
-        else:  # It was compiled before this module was imported, or came from a disk cache.
+            is_stale |= not is_same_scope(contents, _mutable_contents(function, scope))
+        else:  # It was compiled before this module was imported, or came from Numba's cache.
             kept = callees.frozen_globals(result)
             scope = {name: kept.get(name, value) for name, value in current.items()}
             is_confirmed &= result.metadata is not None and not _mutable_contents(function, scope)
         scopes.append(scope)
-    is_stale |= not all(_is_same(scope, scopes[0]) for scope in scopes)
-    flags = {_flags_of(result) for result in results}
+    is_stale |= not all(is_same_scope(scope, scopes[0]) for scope in scopes)
+    flags = {callees.flags_of(result) for result in results}
     shared = flags.pop() if len(flags) == 1 else None
-    # A cached result holds its own copies of its callees, which this process may compile otherwise.
-    if any(_FLAGS in (result.metadata or {}) for result in results):
-        is_confirmed &= callees_have_flags(function, shared)
     scope = scopes[0] if scopes else current
     return FrozenState(scope, shared, is_confirmed and not is_stale, is_stale)
 
@@ -68,34 +59,20 @@ def can_rebuild(dispatcher: Any) -> bool:
     if callees.has_own_pipeline(dispatcher):
         return False
     state = frozen_state(dispatcher.py_func, list(dispatcher.overloads.values()))
-    if state.is_stale or not _is_same(state.scope, outer_values(dispatcher.py_func)):
+    if state.is_stale or not is_same_scope(state.scope, outer_values(dispatcher.py_func)):
         return False
     return state.is_confirmed or not fixed_signatures(dispatcher)
 
 
-def callees_have_flags(function: FunctionType, flags: Flags | None) -> bool:
-    """Return whether all compiled code that a function can reach has exactly these flags."""
-
-    def callee_of(value: Any) -> Any:
-        return value.py_func if isinstance(value, CPUDispatcher) else None
-
-    reached = walk(outer_values(function), bytecode.attribute_reads(function.__code__), callee_of)
-    results = (x for _, value in reached if callee_of(value) for x in value.overloads.values())
-    return all(_flags_of(result) == flags for result in results)
-
-
-def restore_snapshot(function: FunctionType, result: Any, flags: Flags) -> Any:
-    """Return a cached result, marked as compiled with these flags and the current outer values."""
-    return result._replace(metadata={_SNAPSHOT: _snapshot(function), _FLAGS: flags})
+def is_unchanged(function: Any, results: Sequence[Any]) -> bool:
+    """Return whether compile results are known to have frozen the current outer values."""
+    state = frozen_state(function, results)
+    return state.is_confirmed and is_same_scope(state.scope, outer_values(function))
 
 
 def _snapshot(function: FunctionType) -> tuple[dict[str, Any], dict[str, object]]:
     scope = outer_values(function)
     return scope, _mutable_contents(function, scope)
-
-
-def _flags_of(result: Any) -> Flags | None:
-    return (result.metadata or {}).get(_FLAGS) or callees.flags_of(result)
 
 
 def _mutable_contents(function: FunctionType, scope: Mapping[str, object]) -> dict[str, object]:
@@ -105,12 +82,12 @@ def _mutable_contents(function: FunctionType, scope: Mapping[str, object]) -> di
     for path, value in walk(scope, names):
         if "." in path:  # The value was reached through a module's attribute.
             contents[path] = value
-        if isinstance(value, np.ndarray | np.void) and value.nbytes <= LARGEST_FROZEN_ARRAY:
+        if is_copied(value):
             contents[f"{path}[...]"] = hashlib.sha256(value.tobytes()).hexdigest()
     return contents
 
 
-def _is_same(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
+def is_same_scope(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
     def equal(a: object, b: object) -> bool:
         is_plain = type(a) is type(b) and type(a) in (int, float, complex, str)
         return a is b or (is_plain and repr(a) == repr(b))
@@ -118,7 +95,7 @@ def _is_same(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
     return one.keys() == other.keys() and all(equal(one[name], other[name]) for name in one)
 
 
-def _take_snapshot(dispatcher: Any, result: Any) -> None:
+def take_snapshot(dispatcher: Any, result: Any) -> None:
     function = dispatcher.py_func
     # A function with its own pipeline, as all emitted ones have, is never inlined or rebuilt.
     if result.metadata is None or callees.has_own_pipeline(dispatcher):
@@ -127,4 +104,4 @@ def _take_snapshot(dispatcher: Any, result: Any) -> None:
         result.metadata[_SNAPSHOT] = _snapshot(function)
 
 
-callees.after_each_compilation(_take_snapshot)
+callees.after_each_compilation(take_snapshot)

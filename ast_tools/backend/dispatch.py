@@ -13,17 +13,20 @@ import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from numba import NumbaError, types
 
-from ast_tools import runtime
-from ast_tools.backend import cache
-from ast_tools.backend.fingerprint import FingerprintEntry, Unstable, try_fingerprint
+from ast_tools.backend import cache, callees, entries, provenance
+from ast_tools.backend.fingerprint import try_fingerprint
 from ast_tools.backend.lazy import lazy
+from ast_tools.backend.provenance import Provenance
 from ast_tools.errors import Span, UnsupportedError
-from ast_tools.numba_api import dispatchers, internals
+from ast_tools.numba_api import dispatchers, internals, sessions
+from ast_tools.numba_api.deferred import DeferredResult, DeferringDispatcher
 from ast_tools.numba_api.internals import Arguments
 
 if TYPE_CHECKING:
@@ -32,7 +35,7 @@ if TYPE_CHECKING:
     from ast_tools.compiler.options import Options
 
 
-class Dispatcher(internals.CPUDispatcher):
+class Dispatcher(DeferringDispatcher):
     """One of Numba's dispatchers, with our disk cache and a `Specialisation` for each signature.
 
     A call of code that is ready runs only Numba's C code. All else holds Numba's compiler lock.
@@ -40,35 +43,95 @@ class Dispatcher(internals.CPUDispatcher):
 
     is_interpreted = False  # Calls run the rewritten source in CPython.
     _settings: Settings
+    _cache_option: bool | None = None  # None if the user did not say
 
     def compile(self, sig: Any) -> Any:
-        signature = dispatchers.parse_signature(sig)
         with internals.lock:
-            if signature.args in self.overloads or dispatchers.fixed_signatures(self):
-                return super().compile(sig)  # This returns the code, or raises Numba's error.
-            start = time.perf_counter()
-            entry = self._cache_entry(signature)
-            if entry and (loaded := entry.load()):
-                result, metadata = loaded
-                self._on_loaded(signature.args, metadata, time.perf_counter() - start)
-                dispatchers.add_result(self, result)
-                self.stats.cache_hits[sig] += 1
-            else:
-                metadata = self._compile_new(sig, signature.args)
-                if entry:
-                    entry.save(self.overloads[signature.args], metadata)
-            return self.get_overload(sig)
+            return provenance.request(self, sig, partial(super().compile, sig))
 
-    def _cache_entry(self, signature: Any) -> cache.Entry | None:
-        """Return the place of this signature in the disk cache, or None to leave it uncached."""
+    def _add_signature(self, sig: Any) -> Any:
+        signature = dispatchers.parse_signature(sig)
+        if signature.args in self.overloads or dispatchers.fixed_signatures(self):
+            return super()._add_signature(sig)  # This returns the code, or raises Numba's error.
+        record, folder = self._new_provenance(signature), self._cache_folder()
+        if folder and not record.obstacle and self._load(folder, record):
+            self.stats.cache_hits[sig] += 1
+        elif signature.args not in self.overloads:  # A callee that was edited may have added it.
+            with record.recording():
+                self._compile_new(sig, record)
+                result = self.overloads[signature.args]
+                if result.lifted:
+                    record.refuse("it has an `objmode` block")
+                record.seal(result)
+            self._watch(result, record)
+            _save_with(record, folder)
+            record.on_change()
+        return self.get_overload(sig)
+
+    def _load(self, folder: Path, record: Provenance) -> bool:
+        if record.key in self._loading:
+            return False
+        self._loading.add(record.key)
+        try:
+            loaded = entries.load(folder, record)
+        finally:
+            self._loading.remove(record.key)
+        if loaded is None or record.signature.args in self.overloads:
+            return False
+        for each in loaded:
+            owner: Any = each.provenance.owner()
+            each.provenance.attach(each.result)
+            owner.add_overload(each.result)
+            callees.take_snapshot(owner, each.result)
+            owner._watch(each.result, each.provenance)
+        _save_with(record, folder)
+        for each in loaded:
+            for warning in each.provenance.warnings:
+                warning.issue()
+            owner = each.provenance.owner()
+            owner._on_loaded(each.result.signature.args, each.metadata)
+        return True
+
+    @lazy
+    def _loading(self) -> set[str]:
+        return set()
+
+    def _watch(self, result: Any, record: Provenance) -> None:
+        """Have the record follow the stages of a result that are still to come."""
+        if isinstance(result, DeferredResult):
+            result.generating, result.on_progress = record.recording, lambda: record.on_change()
+        else:
+            record.unsaved = "it is a generator, or has a pipeline_class of its own"
+
+    def _cache_folder(self) -> Path | None:
+        if self._cache_option is False or not cache.is_enabled():
+            return None
+        return cache.folder_in(internals.setting("CACHE_DIR") if self._cache_option else None)
+
+    def why_not_cached(self, arguments: Arguments) -> str:
+        """Return the reason that this signature has no entry in the disk cache, or ""."""
+        if self._cache_option is False:
+            return "it has `cache=False`"
+        with internals.lock:
+            result = self.overloads.get(arguments)
+            record = provenance.provenance_of(self, result) if result else None
+            record = record or self._new_provenance(dispatchers.parse_signature(arguments))
+            return record.obstacle or record.unsaved
+
+    def _new_provenance(self, signature: Any) -> Provenance:
+        """Start the record of a signature that is about to be compiled or loaded."""
         raise NotImplementedError
 
-    def _compile_new(self, sig: Any, arguments: Arguments) -> object:
-        """Compile a signature, add it to `overloads`, and return the metadata to cache with it."""
+    def _compile_new(self, sig: Any, record: Provenance) -> None:
+        """Type a signature, and add it to `overloads`."""
         raise NotImplementedError
 
-    def _on_loaded(self, arguments: Arguments, metadata: Any, seconds: float) -> None:
-        """Repeat the side effects of `_compile_new`, for code that came from the disk cache."""
+    def _metadata(self, arguments: Arguments) -> object:
+        """Return what `_on_loaded` needs, for the cache to keep."""
+        raise NotImplementedError
+
+    def _on_loaded(self, arguments: Arguments, metadata: Any) -> None:
+        """Repeat the side effects of compiling, for code that came from the disk cache."""
         raise NotImplementedError
 
     def specialise(self, arguments: Arguments) -> Specialisation:
@@ -116,6 +179,14 @@ class Dispatcher(internals.CPUDispatcher):
         return inspect.signature(_without_attributes(self.py_func))
 
 
+def _save_with(record: Provenance, folder: Path | None) -> None:
+    """Have the entry written at the end of each session in which any of its functions changes."""
+    if folder and record.identity and not record.unsaved:
+        save = partial(entries.save, folder, record)
+        for member in record.members():
+            member.on_change = partial(sessions.at_end, save)
+
+
 class KernelDispatcher(Dispatcher):
     """The dispatcher behind a `Kernel`.
 
@@ -126,7 +197,7 @@ class KernelDispatcher(Dispatcher):
         # The pipeline is None, since only the dispatchers of a rewritten module compile anything.
         super().__init__(_without_attributes(kernel.py_func), {}, {"nopython": True}, None)  # type: ignore[arg-type]
         self._kernel, self._settings = kernel, kernel._settings
-        self._is_reference = reference is not None
+        self._is_reference, self._cache_option = reference is not None, self._settings.cache
         options = effective_options(self._settings)
         self._options = dataclasses.replace(options, backend=reference or options.backend)
         self.is_interpreted = self._options.backend == "python" or internals.is_jit_disabled()
@@ -161,9 +232,14 @@ class KernelDispatcher(Dispatcher):
 
     def compile(self, sig: Any) -> Any:
         with internals.compiling():
-            internals.load_extensions()
-            runtime.prepare()
-            return super().compile(sig)
+            arguments, start = dispatchers.parse_signature(sig).args, time.perf_counter()
+            if arguments in self.overloads:
+                return super().compile(sig)
+            if earlier := self._rewrites.get(arguments):
+                start -= earlier[0].seconds  # A view has asked for the rewrite already.
+            entry = super().compile(sig)
+            self._times[arguments] = time.perf_counter() - start, sig in self.stats.cache_hits
+            return entry
 
     def specialise(self, arguments: Arguments) -> Specialisation:
         with internals.compiling():
@@ -188,25 +264,25 @@ class KernelDispatcher(Dispatcher):
     def compile_time(self, args: Any, kwargs: Any) -> tuple[float | None, bool]:
         return self._times.get(self.types_of(args, kwargs), (None, False))
 
-    def _cache_entry(self, signature: Any) -> cache.Entry | None:
-        state = try_fingerprint(self._kernel) if self._options.cache else None
-        if state and self.frozen.get(signature.args, state) == state:
-            with contextlib.suppress(Unstable):
-                return FingerprintEntry(self._kernel, state, self._is_reference, signature.args)
-        return None
+    def _new_provenance(self, signature: Any) -> Provenance:
+        record = Provenance(self, signature, (self._kernel, self._is_reference), self._kernel)
+        if signature.args in self.frozen:  # CPython has run it, with the outer values of that time.
+            if self.frozen[signature.args] != try_fingerprint(self._kernel):
+                record.refuse("its globals have changed since its first call")
+        return record
 
-    def _compile_new(self, sig: Any, arguments: Arguments) -> str | None:
-        state, rewrite = try_fingerprint(self._kernel), self.specialise(arguments)
-        start = time.perf_counter() - rewrite.seconds  # Count the rewrite, whenever it was made.
+    def _compile_new(self, sig: Any, record: Provenance) -> None:
+        arguments = record.signature.args
+        rewrite = self.specialise(arguments)
         with self._working_on(arguments):
-            dispatchers.add_result(self, rewrite.result())
-        self._freeze(arguments, state)
-        self._times[arguments] = time.perf_counter() - start, False
-        return state
+            self.adopt(rewrite.result())
+        self._freeze(arguments, self._rewrites[arguments][1])
 
-    def _on_loaded(self, arguments: Arguments, metadata: str, seconds: float) -> None:
+    def _metadata(self, arguments: Arguments) -> str | None:
+        return self.frozen.get(arguments)
+
+    def _on_loaded(self, arguments: Arguments, metadata: str) -> None:
         self._freeze(arguments, metadata)
-        self._times[arguments] = seconds, True
 
     def _freeze(self, arguments: Arguments, state: str | None) -> None:
         if self.frozen.setdefault(arguments, state) != state:

@@ -15,6 +15,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ast_tools.backend import callees, origins
+from ast_tools.backend.freezing import Freezer, ModuleProxy, is_copied
 from ast_tools.backend.settings import Recipe
 from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.compiler.frontend.source.capture import capture, lookup
@@ -22,7 +23,7 @@ from ast_tools.compiler.options import Options, implied_math
 from ast_tools.numba_api import internals, replacing
 from ast_tools.numba_api.callees import fastmath_of, is_jitable, overloads_of
 from ast_tools.numba_api.dispatchers import fixed_signatures
-from ast_tools.numba_api.pipelines import Emitted, InnerFunction
+from ast_tools.numba_api.pipelines import Emitted
 from ast_tools.runtime.elementary.calls import replacement
 
 Flags = Mapping[str, Any]
@@ -83,7 +84,7 @@ class Helpers:
         # A helper that is not copied inherits `fastmath` but not `math`, so the two must agree.
         self._shares = options.shares_callees and options.math == implied_math(options.fastmath)
         self._copies: dict[tuple[object, str], Any] = {}
-        self._dispatchers: list[Any] = []
+        self.freezer = Freezer()  # Code may be generated long after it was typed.
         self._pending: list[tuple[Any, tuple[Any, ...]]] = []  # copies, with signatures to compile
         self._depth = 0
 
@@ -94,7 +95,7 @@ class Helpers:
         flags: Flags,
         declared: Mapping[str, Any],
         like: FunctionType | None = None,
-        kind: Any = InnerFunction,
+        kind: Any = Emitted,
     ) -> Any:
         """Wrap `code`, with the globals `scope`, an empty closure and the defaults of `like`."""
         # Numba imports the named module. Profilers show it, and `objmode` finds its globals there.
@@ -104,9 +105,7 @@ class Helpers:
         function = FunctionType(code, scope, None, like and like.__defaults__, cells)
         function.__kwdefaults__ = like.__kwdefaults__ if like else None
         function.__qualname__ = like.__qualname__ if like else code.co_name
-        options = {**flags, "no_cpython_wrapper": kind is InnerFunction and not self.is_recursive}
-        dispatcher = kind(function, dict(declared), options)
-        self._dispatchers.append(dispatcher)
+        dispatcher = kind(function, dict(declared), dict(flags))
         if self._has_vector_math:
             replacing.compile_with(dispatcher, replacement)
         return dispatcher
@@ -131,10 +130,12 @@ class Helpers:
     def resolve(self, value: Any, flags: Flags) -> Any:
         """Return what compiled code should see in place of an outer value: a copy, or itself."""
         if value is self._kernel and value is not None:
-            self.allow_recursion()
+            self.is_recursive = True
             return self.self_reference
         if value is breakpoint and self._is_interpreted:  # Numba only types it, so a stub will do.
             return self.make_dispatcher(_nothing.__code__, {}, flags, {})
+        if is_copied(value):
+            return self.freezer.copy_array(value)
         if self.is_shared(value):
             return value
         if type(value) is tuple:
@@ -144,7 +145,7 @@ class Helpers:
         key = (value, repr(flags))
         if key not in self._copies:
             if isinstance(value, ModuleType):
-                self._copies[key] = _ModuleProxy(value, lambda member: self.resolve(member, flags))
+                self._copies[key] = ModuleProxy(value, lambda member: self.resolve(member, flags))
             else:
                 self._copy(key, value, flags)
         return self._copies[key]
@@ -160,12 +161,6 @@ class Helpers:
         # A function with signatures was compiled at its definition, and so inherited no flags.
         compiled = callees.frozen_state(value.py_func, list(value.overloads.values())).flags
         return compiled != semantic_flags(inherited_flags(value, self.flags))
-
-    def allow_recursion(self) -> None:
-        """Give every function its wrappers: Numba links a recursive call only if options match."""
-        self.is_recursive = True
-        for dispatcher in self._dispatchers:
-            dispatcher.targetoptions.update(no_cpython_wrapper=False, no_cfunc_wrapper=False)
 
     def _copy(self, key: tuple[object, str], helper: Any, flags: Flags) -> None:
         function, declared, signatures = helper, {}, ()
@@ -199,7 +194,7 @@ def _nothing() -> None:
 
 def _needs_copy(value: Any) -> bool:
     if isinstance(value, ModuleType):
-        return not origins.is_library(value.__name__) and not isinstance(value, _ModuleProxy)
+        return not origins.is_library(value.__name__) and not isinstance(value, ModuleProxy)
     if isinstance(value, Emitted):
         return False
     if isinstance(value, internals.CPUDispatcher):
@@ -217,14 +212,3 @@ def _is_users_jitable(value: Any) -> bool:
     """Numba gives a `register_jitable` function its caller's flags, but not our vector math."""
     is_users = isinstance(value, FunctionType) and not origins.is_library(value.__module__)
     return is_users and is_jitable(value)
-
-
-class _ModuleProxy(ModuleType):
-    """A proxy for a user's module, through which `module.helper` resolves to a copy too."""
-
-    def __init__(self, module: ModuleType, resolve: Callable[[object], object]) -> None:
-        super().__init__(module.__name__)
-        self.__find = lambda name: resolve(getattr(module, name))
-
-    def __getattr__(self, name: str) -> object:
-        return self.__find(name)

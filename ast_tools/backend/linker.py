@@ -15,6 +15,7 @@ from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.compiler.frontend.source.capture import lookup
 from ast_tools.compiler.options import Options
 from ast_tools.numba_api import internals, pipelines
+from ast_tools.numba_api.fallbacks import FallbackFunction
 
 # A kernel that executes its own module puts its linker in the namespace, under this name.
 LINKER = "__linker__"
@@ -40,18 +41,22 @@ class Linker:
 
     def __call__(self, function: FunctionType) -> Any:
         helpers, name = self._helpers, function.__name__
-        flags = dict(helpers.flags)
-        kind: Any = pipelines.InnerFunction
+        is_fallback = getattr(function, "is_on_demand", False) and not helpers.is_recursive
+        kind: Any = pipelines.Emitted
         if name == self._entry:
             kind = pipelines.EntryFunction
             function.__qualname__ = self._qualname
-        else:
-            flags["no_cfunc_wrapper"] = not helpers.is_recursive
+        elif is_fallback:
+            kind = FallbackFunction
         # Each function gets only the globals that it reads. With the module's whole namespace, its
         # dispatcher would refer to itself, and would never be freed.
         code, scope = function.__code__, dict[str, Any]()
-        dispatcher = helpers.make_dispatcher(code, scope, flags, self._declared, function, kind)
+        given = code, scope, helpers.flags, self._declared, function, kind
+        dispatcher = helpers.make_dispatcher(*given)
         helpers.fill_scope(dispatcher, lambda name: lookup(function, name))
+        if is_fallback:  # It is compiled later, and must not see what has changed by then.
+            attributes = bytecode.attribute_reads(code)
+            scope.update({name: helpers.freezer.copy(x, attributes) for name, x in scope.items()})
         self._scopes.append((bytecode.global_reads(code), scope))
         for names, earlier in self._scopes:
             if name in names:

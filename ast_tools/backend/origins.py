@@ -7,7 +7,10 @@ from types import ModuleType
 
 # Numba, or this package, implements these, and they do not change between runs of one version.
 _LIBRARIES = frozenset(
-    "ast_tools numba llvmlite numpy builtins math cmath operator _operator heapq _heapq".split()
+    """
+    ast_tools numba llvmlite numpy builtins math cmath operator _operator heapq _heapq
+    random _random
+    """.split()
 )
 
 

@@ -188,7 +188,7 @@ class Specialisation:
         helpers, entry = self._oracle.helpers(), self.rewritten.entry
         original = self.captured.function
         if outer_values(original).get(entry) is self._recipe:
-            helpers.allow_recursion()
+            helpers.is_recursive = True
         linker = Linker(
             helpers, entry, self.rewritten.remaining_locals(self._declared), original.__qualname__
         )

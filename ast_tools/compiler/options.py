@@ -12,7 +12,6 @@ class Options:
     fastmath: bool | frozenset[str] = False
     boundscheck: bool = False
     error_model: str = "python"
-    cache: bool = True
     backend: str = "numba"
     nogil: bool = True
     math: str = "libm"

@@ -18,6 +18,7 @@ from ast_tools.compiler.frontend.source.capture import Captured
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.lowering.bits import word_loops
+from ast_tools.compiler.lowering.fallbacks import outline_fallbacks
 from ast_tools.compiler.lowering.finish import lower_function
 from ast_tools.compiler.normalize import expand, helpers, members
 from ast_tools.compiler.normalize.iteration import convert_to_ranges
@@ -71,7 +72,8 @@ def rewrite(
 ) -> Rewritten:
     """Return the rewritten source. Without `arguments`, only steps that need no types run."""
     with _refuse_if_too_large(captured):
-        return emit(_rewrite_ir(captured, requests, options, oracle, arguments)[1])
+        lowered = _rewrite_ir(captured, requests, options, oracle, arguments)[1]
+        return emit(ir.run_stage(outline_fallbacks, lowered))
 
 
 def apply_steps(

@@ -20,6 +20,7 @@ from ast_tools.compiler.options import Options
 from ast_tools.distributed import imports
 from ast_tools.distributed.memory import Array
 from ast_tools.numba_api import internals
+from ast_tools.numba_api.pipelines import Emitted
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,7 @@ class Module:
             internals.load_extensions()
             runtime.prepare()
             inner = self._namespace[name]
-            flags = {**inner.targetoptions, "no_cpython_wrapper": False}
-            outer = internals.CPUDispatcher(inner.py_func, inner.locals, flags)
+            outer = Emitted(inner.py_func, inner.locals, inner.targetoptions)
             entry = outer.compile(tuple(arguments) if returns is None else returns(*arguments))
         return lambda *values, owner=outer: entry(*values)  # `owner` keeps the machine code alive.
 

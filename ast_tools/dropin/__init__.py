@@ -1,7 +1,7 @@
 """This package replaces Numba's own decorators, so that a program changes only its import.
 
 `decorators` handles their call forms, and `dispatcher` is what `njit` returns. `step` is its
-rewrite, `cache` its `cache=True`, and `untouched` what the views show when there is no rewrite.
+rewrite, and `untouched` what the views show when there is no rewrite.
 """
 
 from ast_tools.dropin.decorators import guvectorize, njit, numba_jit, prange

@@ -44,7 +44,7 @@ def _replace_decorator(original: Any, args: tuple[Any, ...], options: dict[str, 
 
     Settings(math=math)  # This validates the one option that is not Numba's.
     given = inspect.signature(numba.jit).bind(*args, **options).arguments
-    first, cache = given.pop("signature_or_function", None), given.pop("cache", False)
+    first, cache = given.pop("signature_or_function", None), given.pop("cache", None)
     is_function = first is not None and not is_signature(first)
     signatures = None if is_function or first is None else first
     if signatures is not None and not isinstance(signatures, list):
@@ -56,10 +56,10 @@ def _replace_decorator(original: Any, args: tuple[Any, ...], options: dict[str, 
         plain = lazy_decorator(function)  # Numba checks the function, and normalizes the options.
         if not Jitted.can_replace(plain):
             rest = {k: v for k, v in options.items() if k not in ("signature_or_function", "cache")}
-            return original(signatures, cache=cache, **rest)(function)
+            return original(signatures, cache=bool(cache), **rest)(function)
         jitted: Any = Jitted(function, plain.locals, plain.targetoptions, pipeline)
         jitted = jitted if math is None else jitted._with_options(math=math)
-        return jitted._configure(cache, signatures)
+        return jitted._configure(None if cache is None else bool(cache), signatures)
 
     return decorate(first) if is_function else decorate
 
@@ -89,10 +89,8 @@ def guvectorize(*args: Any, **options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         if not inspect.isfunction(function):
             return original(function)
-        core = Jitted(function, {}, inner)
+        core = Jitted(function, {}, inner)._configure(options.get("cache"), None)
         builder = make_gufunc(function, layout, outer, core)
-        if options.get("cache"):
-            core.enable_caching()
         for signature in signatures:
             builder.add(signature)
         if len(signatures):

@@ -13,17 +13,22 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ast_tools.backend import provenance
 from ast_tools.backend.dispatch import Dispatcher, effective_options
+from ast_tools.backend.fingerprint import definition_of
+from ast_tools.backend.freezing import Freezer
+from ast_tools.backend.provenance import Provenance
 from ast_tools.backend.settings import Recipe, Settings
-from ast_tools.compiler.frontend.source import bytecode, texts
+from ast_tools.compiler.frontend.source import texts
 from ast_tools.compiler.options import implied_math
-from ast_tools.dropin.cache import SourceFileEntry, format_options, list_entries
 from ast_tools.errors import Declined, RaceWarning, TransformError
 from ast_tools.host import environment
 from ast_tools.kernel import Kernel
 from ast_tools.numba_api import dispatchers, internals
 from ast_tools.numba_api.compile_hook import ForceLiteralArg, HookedDispatcher, TypedFunction
+from ast_tools.numba_api.deferred import Code, DeferredResult
 from ast_tools.numba_api.internals import Arguments
+from ast_tools.numba_api.requests import CallerFlags
 from ast_tools.steps import Request
 
 if TYPE_CHECKING:
@@ -77,7 +82,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         self._outcomes: dict[Arguments, _Outcome] = {}
         self._rewrites: dict[Arguments, Specialisation | Declined] = {}
         self._warned_lines: set[int] = set()
-        self._cache_rules: dispatchers.CacheRules | None = None
+        self._is_helper: dict[Arguments, bool] = {}  # Compiled code was the first to call it.
         self._is_eager = False  # True if it has signatures, so compiles before any caller does.
         if self._is_parallel:  # If its source were lost, it would get Numba's threads and races.
             texts.record_source(function)
@@ -87,10 +92,9 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         """Return False under `NUMBA_DISABLE_JIT`, in object mode, and for another target."""
         return type(dispatcher) is internals.CPUDispatcher and dispatcher.targetoptions["nopython"]
 
-    def _configure(self, cache: bool, signatures: list[Any] | None) -> Jitted:
-        """Enable the cache and compile the stated signatures, as Numba's decorator does."""
-        if cache:
-            self.enable_caching()
+    def _configure(self, cache: bool | None, signatures: list[Any] | None) -> Jitted:
+        """Set the cache option and type the stated signatures, as Numba's decorator does."""
+        self._cache_option = cache
         if signatures is not None:
             self._is_eager = True
             self._compile_only(signatures)
@@ -99,27 +103,25 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
     # Numba's interface
 
     def enable_caching(self) -> None:
-        self._cache_rules = dispatchers.CacheRules(self.py_func)
+        self._cache_option = True
 
     @property
     def stats(self) -> Any:
-        folder = str(self._cache_rules.folder) if self._cache_rules else None
-        return super().stats._replace(cache_path=folder)
-
-    def recompile(self) -> None:
-        if self._cache_rules:
-            for path in list_entries(self._cache_rules):
-                path.unlink(missing_ok=True)
-        super().recompile()
+        folder = self._cache_folder()
+        return super().stats._replace(cache_path=str(folder) if folder else None)
 
     def parallel_diagnostics(self, signature: Any = None, level: int = 1) -> None:
         """Print `explain()`, or Numba's report for a signature that has Numba's own threads."""
         from ast_tools.report.views.explanation import Explanation
 
         for arguments in self.signatures if signature is None else [signature]:
+            if isinstance(result := self.overloads[arguments], DeferredResult):
+                result.generate()
             if arguments in self._outcomes and self._outcomes[arguments].was_analysed:
                 print(Explanation(self.specialise(arguments), None))
             else:
+                if isinstance(result, DeferredResult):
+                    result.metadata.update(result.annotated().metadata)
                 super().parallel_diagnostics(arguments, level)
 
     def __repr__(self) -> str:
@@ -143,35 +145,46 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
 
     # Compiling
 
-    def _cache_entry(self, signature: Any) -> SourceFileEntry | None:
-        if self._cache_rules is None:
-            return None
-        # Numba's key has no options or constants, so it can confuse two lambdas on one line.
-        options = format_options({**self.targetoptions, **self._own_options})
-        code = bytecode.structural_key(self.py_func.__code__)
-        return SourceFileEntry(
-            self.py_func, self._cache_rules, signature, f"{options} {self.locals} {code}"
-        )
+    def _new_provenance(self, signature: Any) -> Provenance:
+        is_helper = self._is_helper[signature.args] = self._is_eager or provenance.is_called()
+        inherited = CallerFlags.current().inherited_by(self.targetoptions)
+        record = Provenance(self, signature, (definition_of(self), inherited, is_helper))
+        if self._own_pipeline:
+            record.refuse("it has a pipeline_class of its own")
+        return record
 
-    def _compile_new(self, sig: Any, arguments: Arguments) -> _Outcome | None:
-        HookedDispatcher.compile(self, sig)  # This is Numba's `compile`, which calls `_on_typed`.
+    def _compile_new(self, sig: Any, record: Provenance) -> None:
+        self._rewrites.pop(record.signature.args, None)
+        self._outcomes.pop(record.signature.args, None)
+        HookedDispatcher._add_signature(self, sig)  # This is Numba's `compile`.
+
+    def _watch(self, result: Any, record: Provenance) -> None:
+        super()._watch(result, record)
+        if isinstance(result, DeferredResult):
+            freezer, function, retype = Freezer(), self.py_func, self._retyper(result)
+            frozen = freezer.copy_function(function)
+            result.can_resume = freezer.is_current
+            result.retype = lambda: retype(function if freezer.is_current() else frozen)
+
+    def _metadata(self, arguments: Arguments) -> _Outcome | None:
         return self._outcomes.get(arguments)
 
-    def _on_loaded(self, arguments: Arguments, metadata: _Outcome | None, seconds: float) -> None:
+    def _on_loaded(self, arguments: Arguments, metadata: _Outcome | None) -> None:
+        self._rewrites.pop(arguments, None)
         if metadata is not None:
             self._record(arguments, metadata)
 
-    def _on_typed(self, typed: TypedFunction) -> Any:
-        rewrite, result = self._try_rewrite(typed, compiles=True), None
+    def _generate(self, typed: TypedFunction) -> Code | None:
+        rewrite, code = self._try_rewrite(typed, compiles=True), None
         if isinstance(rewrite, Declined) and rewrite.was_analysed and self._is_parallel:
-            if (result := typed.compile_serially()) is None:
+            if (code := typed.compile_serially()) is None:
                 rewrite = Declined(_ONLY_PARALLEL)
         self._rewrites[typed.arguments] = rewrite
         if isinstance(rewrite, Declined):
             self._record(typed.arguments, _Outcome(rewrite.reason, (), rewrite.was_analysed))
-            return result
+            return code
         self._record(typed.arguments, _Outcome(races=_list_races(rewrite)))
-        return rewrite.result()
+        return rewrite.result().generate()
 
     def _replacements(self, fastmath: frozenset[str]) -> Any:
         from ast_tools.runtime.elementary.calls import replacement
@@ -199,7 +212,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
             with internals.suppress_warnings(), internals.compiling():
                 rewrite = self._rewrite(typed)
                 if compiles:
-                    rewrite.result()
+                    rewrite.result().library.image()
         except Declined as declined:  # A copy has no traceback, which would keep frames alive.
             return Declined(declined.reason, declined.decisions, declined.was_analysed)
         except TransformError as error:
@@ -219,7 +232,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
 
         step = Njit(
             threads=self._is_parallel,
-            is_helper=typed.is_callee or self._is_eager,
+            is_helper=self._is_helper.get(typed.arguments, self._is_eager),
             prange_lines=tuple(sorted(typed.parallel_lines)) if self._is_parallel else (),
         )
         settings = Settings(
@@ -241,7 +254,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         )
         internals.load_extensions()
         texts.record_source(self.py_func)  # The views show this text, even after an edit.
-        return Specialisation(Recipe(self.py_func, (step,), settings), options, typed.arguments)
+        return Specialisation(Recipe(typed.function, (step,), settings), options, typed.arguments)
 
     def _find_obstacle(self) -> str:
         """Return the reason that no signature can be rewritten, or ""."""
@@ -279,10 +292,9 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         if reason := self._find_obstacle():
             return Declined(reason)
         internals.load_extensions()
-        known = self.overloads.get(arguments)
         try:
             with internals.suppress_warnings():
-                typed = self._dry_run(arguments, known.signature.return_type if known else None)
+                typed = self._dry_run(arguments)
         except ForceLiteralArg:
             return Declined(_LITERAL)
         return self._try_rewrite(typed, compiles=False) if typed else Declined(_OBJECT_MODE)
@@ -314,7 +326,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         stated = {name: value for name, value in options.items() if value is not None}
         if stated.pop("backend", "numba") != "numba":
             return Kernel(self.py_func, self._steps, self._settings)._with_options(**options)
-        cache = stated.pop("cache", self._cache_rules is not None)
+        cache = stated.pop("cache", self._cache_option)
         signatures = stated.pop("signatures", dispatchers.fixed_signatures(self))
         declared = dict(stated.pop("declared", self.locals))
         for_numba = {name: stated.pop(name) for name in _SUPPORTED_OPTIONS & {*stated}}

@@ -7,6 +7,8 @@ of its first caller. Every later caller links to that code. A call may also run 
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -15,10 +17,10 @@ from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
 from numba.core import compiler, event, ir, types
+from numba.core.ccallback import CFunc
 from numba.core.cpu_options import FastMathOptions
 from numba.core.extending import _Intrinsic
 from numba.core.registry import CPUDispatcher
-from numba.core.typing.templates import builtin_registry
 from numba.np.ufunc.dufunc import DUFunc
 from numba.stencils.stencil import StencilFunc
 
@@ -80,13 +82,45 @@ def _outer_reads(blocks: Mapping[int, Any]) -> list[Any]:
 
 
 def definition_of(value: Any) -> tuple[Any, ...] | None:
-    """Return all that defines an `@intrinsic` or `@vectorize` function, or None for any other."""
+    """Return all that defines an `@intrinsic`, `@vectorize`, `@stencil` or `@cfunc`, or None."""
     if isinstance(value, _Intrinsic):
         return value._defn, value._prefer_literal, value._ctor_kwargs
+    if isinstance(value, CFunc):  # Compiled code calls it by address.
+        return (vars(value)["_sig"],)
     # Without stated signatures (`_frozen`), the ufunc loop that runs depends on earlier calls.
     if DUFunc in type(value).__mro__ and value._frozen:
-        return value._dispatcher.py_func, value._dispatcher.targetoptions, value.types
-    return None
+        core = value._dispatcher
+        stored = [*map(hash_of_code, core.overloads.values())] if core.cache.cache_path else None
+        return core.py_func, core.targetoptions, value.types, stored
+    return stencil_definition(value)
+
+
+def compiled_parts(value: Any) -> list[tuple[Any, list[Any]]]:
+    """Return the function and compile results of a `@vectorize`, if `definition_of` lacks them."""
+    if DUFunc not in type(value).__mro__ or value._dispatcher.cache.cache_path:
+        return []
+    return [(value._dispatcher.py_func, list(value._dispatcher.overloads.values()))]
+
+
+def code_addresses(value: object) -> list[int]:
+    return [value.address or 0] if isinstance(value, CFunc) else []
+
+
+def parts_of_class(kind: Any) -> tuple[Any, ...] | None:
+    """Return all that defines the type of a jitclass, or None for any other type."""
+    if isinstance(kind, types.DeferredType):
+        return (kind.get(),)
+    if not isinstance(kind, types.ClassType):
+        return None
+    members = kind.struct, kind.jit_methods, kind.jit_props, kind.jit_static_methods
+    return kind.class_name, *map(dict, members)
+
+
+def hash_of_code(result: Any) -> str:
+    """Hash the LLVM of a compile result, which is the same after Numba's cache has stored it."""
+    module = result.library._get_module_for_linking()
+    text = "".join(sorted(map(str, (*module.functions, *module.global_variables))))
+    return hashlib.sha256(re.sub(r"; preds = .*", "", text).encode()).hexdigest()
 
 
 def has_own_pipeline(dispatcher: Any) -> bool:
@@ -142,31 +176,6 @@ def overload_for(function: object, arguments: Sequence[Any], keywords: dict[str,
 
 def _templates(function: object) -> Sequence[Any]:
     return getattr(constant_type(function), "templates", ())
-
-
-def overloads_by_module(result: Any = None) -> dict[str, list[tuple[Any, bool]]]:
-    """Return every registered overload, by module, with whether its code may be in `result`."""
-    linked = _linked_libraries(result.library) if result else set()
-    found: dict[str, list[tuple[Any, bool]]] = {}
-    for template in (*builtin_registry.functions, *builtin_registry.attributes):
-        function = getattr(template, "_overload_func", None)
-        cached = getattr(template, "_impl_cache", {}).values() if function else ()
-        dispatchers = [each[0] for each in cached if each[0]]
-        # An overload that Numba inlines leaves no library behind.
-        may_inline = not getattr(getattr(template, "_inline", None), "is_never_inline", False)
-        libraries = (code.library for each in dispatchers for code in each.overloads.values())
-        is_used = bool(dispatchers) and (may_inline or not linked.isdisjoint(libraries))
-        found.setdefault((function or template).__module__ or "", []).append((function, is_used))
-    return found
-
-
-def _linked_libraries(library: Any) -> set[Any]:
-    found, waiting = set(), [library]
-    while waiting:
-        if (library := waiting.pop()) not in found:
-            found.add(library)
-            waiting += getattr(library, "_linking_libraries", ())
-    return found
 
 
 def after_each_compilation(action: Callable[[Any, Any], None]) -> None:

@@ -38,6 +38,8 @@ from numba.cpython import slicing
 from numba.cpython.unsafe import tuple as unsafe_tuple
 from numba.np.numpy_support import as_dtype
 
+from ast_tools.numba_api.libraries import imports_symbol
+
 __all__ = [
     "AbstractTemplate",
     "AttributeTemplate",
@@ -170,8 +172,4 @@ def boxes_arrays(compiled: Any) -> bool:
 
 
 def _links_to(compiled: Any, symbol: str) -> bool:
-    try:
-        compiled.library._get_module_for_linking().get_function(symbol)
-    except NameError:
-        return False
-    return True
+    return imports_symbol(compiled.library, symbol)

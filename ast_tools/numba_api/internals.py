@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -34,11 +36,13 @@ _typing: Any = cpu_target.target_context.typing_context
 for _wrapper in (lock, _typing.callstack, ffi.lib._lock):
     forks.register_lock(_wrapper._lock)
 
-_CODE_SETTINGS = """
-    OPT LOOP_VECTORIZE SLP_VECTORIZE ENABLE_AVX CPU_NAME CPU_FEATURES BOUNDSCHECK USING_SVML
-    DEBUGINFO_DEFAULT EXTEND_VARIABLE_LIFETIMES DEBUG_NRT DEBUG_JIT ENABLE_PROFILING
-    LLVM_REFPRUNE_PASS LLVM_REFPRUNE_FLAGS
-""".split()
+# These settings of Numba's have no effect on what is compiled.
+_IRRELEVANT = re.compile(r"_|.*(CACHE|CUDA|THREAD|DISABLE_JIT)")
+# These ask for reports, which only a compilation can give.
+_REPORTS = re.compile(
+    r"DUMP_|DEBUG(_PRINT|_ARRAY|_FRONT|_TYPE|_INLINE|$)|ANNOTATE|HTML|PARALLEL_DIAG|JIT_COVERAGE"
+    r"|LLVM_PASS_TIMINGS"
+)
 
 
 def versions() -> tuple[str, str]:
@@ -52,8 +56,20 @@ def setting(name: str) -> Any:
 
 def target() -> tuple[object, ...]:
     """Describe the CPU that Numba compiles for, and each setting that changes the machine code."""
+    config.reload_config()
     cpu = cpu_target.target_context.codegen().magic_tuple()
-    return (*cpu, *(repr(setting(name)) for name in _CODE_SETTINGS))
+    return (*cpu, *(f"{name}={setting(name)!r}" for name in _settings()))
+
+
+def requested_report() -> str:
+    """Return the name of a setting under which Numba reports on each compilation, or ""."""
+    asked = (x for x in _settings() if _REPORTS.match(x) and setting(x) not in (None, 0, "none"))
+    return next(asked, "")
+
+
+@functools.cache
+def _settings() -> list[str]:
+    return sorted(name for name in vars(config) if name.isupper() and not _IRRELEVANT.match(name))
 
 
 def load_extensions() -> None:

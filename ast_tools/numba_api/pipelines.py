@@ -1,24 +1,33 @@
-"""These compiler pipelines and dispatchers compile the functions that we emit or copy."""
+"""Our pipelines are Numba's, cut in two after type inference. The second half runs on demand."""
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Callable
 from typing import Any
 
 from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
-from numba.core import compiler
-from numba.core.registry import CPUDispatcher
+from numba.core import compiler, typing
+from numba.core.compiler_machinery import AnalysisPass, PassManager, register_pass
 from numba.core.targetconfig import ConfigStack
-from numba.core.typed_passes import NativeLowering
+from numba.core.typed_passes import (
+    NativeLowering,
+    NativeParforLowering,
+    NoPythonSupportedFeatureValidation,
+    NopythonTypeInference,
+)
 
-from ast_tools.numba_api.dispatchers import add_result, parse_signature
-from ast_tools.numba_api.internals import Arguments, lock
-from ast_tools.numba_api.unwinding import Lowering, release_arguments_on_error
+from ast_tools.numba_api import replacing
+from ast_tools.numba_api.deferred import Code, DeferredResult, DeferringDispatcher
+from ast_tools.numba_api.dispatchers import fixed_signatures, parse_signature
+from ast_tools.numba_api.internals import Arguments
+from ast_tools.numba_api.libraries import Library
+from ast_tools.numba_api.resolutions import Resolutions
+from ast_tools.numba_api.unwinding import TrackingLower, release_arguments_on_error
 
 _UNINHERITED_FLAGS = "no_cpython_wrapper no_cfunc_wrapper release_gil auto_parallel inline".split()
+_IS_DEFERRED = "ast_tools_is_deferred"  # a key in the metadata of a compilation
 
 
 def share_overloads() -> None:
@@ -30,35 +39,93 @@ def share_overloads() -> None:
     flags = ConfigStack().top()
     for name in _UNINHERITED_FLAGS:
         flags.discard(name)
-    flags.boundscheck = bool(flags.boundscheck)
+    flags.boundscheck, flags.fastmath = bool(flags.boundscheck), flags.fastmath
 
 
 class Pipeline(compiler.Compiler):
-    """Numba's pipeline, changed to share overloads and to free array arguments on an exception."""
+    """A pipeline that returns a `DeferredResult`, unless the function must be compiled at once.
 
-    def define_pipelines(self) -> list[Any]:
-        share_overloads()
-        release_arguments_on_error(self.state.targetctx)
-        return super().define_pipelines()
-
-
-class _EmittedPipeline(Pipeline):
-    """The pipeline for emitted code, which uses our lowering and numbers its symbol at random.
-
-    Numba numbers symbols with a counter, which a process that loads our cache would repeat.
+    That holds for a generator, whose wrappers Numba builds with it, and for the code round an
+    `objmode` block, for which Numba starts a new pipeline on IR.
     """
 
     def define_pipelines(self) -> list[Any]:
-        self.state.func_id.unique_id = secrets.randbits(63)
+        state = self.state
+        share_overloads()
+        release_arguments_on_error(state.targetctx)
         (manager,) = super().define_pipelines()
-        manager.passes = [
-            (Lowering if kind is NativeLowering else kind, text) for kind, text in manager.passes
-        ]
+        passes = [(_LOWERINGS.get(kind, kind), text) for kind, text in manager.passes]
+        if state.func_ir is None and not state.func_id.is_generator:
+            at = [kind for kind, _ in passes].index(NopythonTypeInference) + 1
+            # Numba's last errors and warnings about the user's code must not wait for lowering.
+            checks = [x for x in passes if x[0] is NoPythonSupportedFeatureValidation]
+            self._later = manager.pipeline_name, [x for x in passes[at:] if x not in checks]
+            passes = [*passes[:at], *checks, (_Defer, "defer the lowering")]
+        manager.passes = passes
         manager.finalize()
         return [manager]
 
+    def defer(self) -> Any:
+        """Return the result of the pipeline, now that the function has its types."""
+        state, flags, manager = self.state, ConfigStack().top(), PassManager(self._later[0])
+        manager.passes, resolutions = self._later[1], Resolutions()
 
-class _LineTablePipeline(_EmittedPipeline):
+        def finish() -> Code:
+            state.metadata[_IS_DEFERRED], state.pipeline = True, self
+            state.library = Library(state.targetctx.codegen(), state.func_id.func_qualname)
+            manager.exec_times = state.metadata["pipeline_times"][manager.pipeline_name]
+            manager.finalize()
+            resolutions.restore()
+            with ConfigStack().enter(flags):
+                manager.run(state)
+            state.targetctx.remove_user_function(state.cr.entry_point)
+            state.pipeline = None
+            return state.cr
+
+        signature = typing.signature(state.return_type, *state.args)
+        return DeferredResult(signature, state.flags, finish, state.metadata)
+
+
+@register_pass(mutates_CFG=False, analysis_only=True)
+class _Defer(AnalysisPass):
+    _name = "ast_tools_defer"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        raise compiler._EarlyPipelineCompletion(state.pipeline.defer())
+
+
+def _without_wrappers(stage: Any, base: Any) -> Any:
+    """Return a lowering pass like `stage` that builds no wrappers for a deferred function."""
+
+    class Lower(base):
+        def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+            if not self.metadata.get(_IS_DEFERRED):
+                super().create_cpython_wrapper(release_gil)
+
+        def create_cfunc_wrapper(self) -> None:
+            if not self.metadata.get(_IS_DEFERRED):
+                super().create_cfunc_wrapper()
+
+    @register_pass(mutates_CFG=True, analysis_only=False)
+    class Lowering(stage):
+        _name = f"ast_tools_{stage._name}"
+        lowering_class = Lower
+
+    return Lowering
+
+
+_LOWERINGS = {
+    NativeLowering: _without_wrappers(NativeLowering, TrackingLower),
+    NativeParforLowering: _without_wrappers(
+        NativeParforLowering, NativeParforLowering().lowering_class
+    ),
+}
+
+
+class _LineTablePipeline(Pipeline):
     def __init__(self, *arguments: Any) -> None:
         *before, flags, declared = arguments
         flags = flags.copy()
@@ -74,11 +141,29 @@ def enable_line_tables(dispatcher: Any) -> None:
     dispatcher._compiler.pipeline_class = _LineTablePipeline
 
 
-class Emitted(CPUDispatcher):
+class Emitted(DeferringDispatcher):
     """A function of a rewritten module, or a private copy of a helper."""
 
     def __init__(self, function: Any, declared: Any, options: dict[str, Any]) -> None:
-        super().__init__(function, declared, options, _EmittedPipeline)
+        super().__init__(function, declared, options, Pipeline)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the function by value, for the disk cache to keep with a fallback."""
+        replacements = replacing.replacements_for(self)
+        state = self.locals, self.targetoptions, fixed_signatures(self), replacements
+        return _rebuild, (type(self), self.py_func, *state)
+
+
+def _rebuild(
+    kind: Any, function: Any, declared: Any, options: Any, signatures: Any, replacements: Any
+) -> Emitted:
+    dispatcher = kind(function, declared, options)
+    if replacements:
+        replacing.compile_with(dispatcher, replacements)
+    for signature in signatures:
+        dispatcher.compile(signature)
+    dispatcher._can_compile = not signatures
+    return dispatcher
 
 
 class EntryFunction(Emitted):
@@ -90,21 +175,8 @@ class EntryFunction(Emitted):
 
     redirect: Callable[[Arguments], Any]
 
-    def compile(self, sig: Any) -> Any:
+    def _add_signature(self, sig: Any) -> Any:
         arguments = parse_signature(sig).args
-        with lock:
-            if arguments not in self.overloads and (result := self.redirect(arguments)):
-                add_result(self, result)
-            return super().compile(sig)
-
-
-class InnerFunction(Emitted):
-    """A function that is compiled without the wrapper for Python callers, to save compile time."""
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Numba would jump to the missing wrapper, so a call from Python compiles a second copy.
-        if "_wrapped" not in vars(self):
-            options = {**self.targetoptions, "no_cpython_wrapper": False}
-            self._wrapped = CPUDispatcher(self.py_func, self.locals, options)
-            vars(self._wrapped)["_compiler"].targetdescr = vars(self)["_compiler"].targetdescr
-        return self._wrapped(*args, **kwargs)
+        if arguments not in self.overloads and (result := self.redirect(arguments)):
+            self.adopt(result)
+        return super()._add_signature(sig)

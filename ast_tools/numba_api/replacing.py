@@ -25,6 +25,11 @@ def compile_with(dispatcher: Any, replacements: Replacements) -> None:
     dispatcher._compiler.targetdescr = _Target(replacements)
 
 
+def replacements_for(dispatcher: Any) -> Replacements | None:
+    """Return what `compile_with` gave a dispatcher, if anything."""
+    return getattr(dispatcher._compiler.targetdescr, "_replacements", None)
+
+
 def context_with(context: Any, replacements: Replacements) -> Any:
     """Return a copy of a target context that uses the replacements."""
     context = _copy_as(_Context, context)

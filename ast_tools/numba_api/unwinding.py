@@ -24,9 +24,9 @@ from ast_tools.numba_api import checked  # noqa: F401
 # isort: split
 from llvmlite import ir
 from numba.core import callconv, cgutils, lowering, types
-from numba.core.compiler_machinery import register_pass
 from numba.core.cpu import CPUContext
-from numba.core.typed_passes import NativeLowering
+
+from ast_tools.numba_api.libraries import linked_modules
 
 _TAKE_GIL, _BOX_EXCEPTION = "numba_gil_ensure", "__excinfo_unwrap_args"
 _PLAIN_VALUE_FUNCTIONS = tuple(
@@ -129,8 +129,7 @@ def _may_hold_array(context: Any, kind: Any, is_stored: bool = False) -> bool:
 
 def _gives_arrays_to_python(library: Any) -> bool:
     """Return whether an exception may hold more than numbers and strings, or `objmode` may run."""
-    linked = (other._get_module_for_linking() for other in set(library._linking_libraries))
-    for module in (library._final_module, *linked):
+    for module in linked_modules(library):
         functions = list(module.functions)
         takes_gil = any(function.name == _TAKE_GIL for function in functions)
         for function in (x for x in functions if not x.is_declaration):
@@ -150,7 +149,7 @@ def release_variables(builder: Any) -> None:
         lowerer().release_variables()
 
 
-class _Lower(lowering.Lower):
+class TrackingLower(lowering.Lower):
     """Numba's lowering, extended to track which variables hold a reference at each point."""
 
     def pre_block(self, block: Any) -> None:
@@ -174,14 +173,3 @@ class _Lower(lowering.Lower):
             self.decref(self.typeof(name), value)
         for name, slot in self.varmap.items():  # The slot of a deleted variable holds zeros.
             self.decref(self.typeof(name), self.builder.load(slot))
-
-
-@register_pass(mutates_CFG=True, analysis_only=False)
-class Lowering(NativeLowering):
-    """The lowering pass that a function needs for `release_variables` to work in it."""
-
-    _name = "ast_tools_lowering"
-
-    @property
-    def lowering_class(self) -> Any:
-        return _Lower

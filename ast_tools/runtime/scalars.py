@@ -31,6 +31,7 @@ __all__ = [
     "convert",
     "local_empty",
     "local_zeros",
+    "on_demand",
     "prefetch",
 ]
 
@@ -208,3 +209,9 @@ def local_empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
 def local_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Like `local_empty`, and filled with zeros."""
     return np.zeros(shape, dtype)
+
+
+def on_demand(function: Any) -> Any:
+    """Mark a guard's fallback, so that it is compiled when it is first called, and not before."""
+    function.is_on_demand = True
+    return function

@@ -39,7 +39,7 @@ def test_least_recently_used_goes_first(folder, monkeypatch):
 def test_clear_leaves_other_files(folder):
     cache.write(A, b"data")
     (folder / "notes.kernel").write_text("mine")
-    assert (cache.info().entries, cache.info().size, cache.info().folder) == (1, 36, folder)
+    assert (cache.info().entries, cache.info().size, cache.info().folder) == (1, 37, folder)
     assert cache.clear() == 1
     assert [path.name for path in folder.iterdir()] == ["notes.kernel"]
 
@@ -56,7 +56,7 @@ def test_concurrent_writers_leave_a_whole_entry():
 
 def test_a_damaged_entry_is_replaced(folder):
     assert reading(1)() == 1
-    (path,) = folder.iterdir()
+    (path,) = folder.glob("*.kernel")
     content = path.read_bytes()
     path.write_bytes(content[:-200] + bytes(200))
     second, third = reading(1), reading(1)
@@ -118,15 +118,16 @@ def test_argument_types_and_numba_settings_are_in_the_key(monkeypatch):
 
 
 def test_what_cannot_be_fingerprinted_is_not_cached():
-    class LocalError(Exception):
+    class Local:
         pass
 
-    for value in (object(), os.environ, LocalError, open):
+    for value in (object(), os.environ, Local, open):
         with pytest.raises(Unstable):
             fingerprint(reading(value))
-    large = np.ones(200_000)
-    assert jit(lambda: large[5])() == 1
-    assert cache.info().entries == 0
+    doubled = numba.vectorize(lambda v: 2 * v)
+    kernel = jit(lambda: doubled(2))
+    assert kernel() == 4 and cache.info().entries == 0
+    assert "compiled again in each process, because `doubled` holds a `DUFunc`" in kernel.explain()
 
 
 def test_values_frozen_earlier_do_not_poison_the_cache(load_module):

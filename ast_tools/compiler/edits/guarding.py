@@ -257,7 +257,9 @@ def expand_guards(function: ir.Function) -> ir.Function:
         if mild:
             warning = _build_warning(function, mild, flag) if _should_warn(function, site) else ()
             original = (*warning, *ir.clone_uncommented(site.original))
-            result = (ir.If(_any_fails(mild), original, site.body, line=site.line),)
+            is_rare = site.is_array_code or not any(guard.is_cost_check for guard in mild)
+            kind = ir.FailedGuard if is_rare else ir.If
+            result = (kind(_any_fails(mild), original, site.body, line=site.line),)
         for guard in fatal:
             text = syntax.literal(
                 f'{function.node.name} cannot run under run="must": {guard.reason}'

@@ -23,10 +23,14 @@ def emit(function: ir.Function) -> Rewritten:
     headers = [(d.name, ", ".join(d.parameters), d.line) for d in function.definitions]
     headers.append((_entry_name(function), _signature(function.node.args), function.span.line))
     lines: list[tuple[str, int]] = []
+    on_demand = {definition.name for definition in function.definitions if definition.is_on_demand}
     for (name, parameters, line), block in zip(headers, blocks, strict=True):
         if lines:
             lines += [("", line), ("", line)]
         lines.append((f"@{decorator}", line))
+        if name in on_demand:
+            marker = syntax.bound_to(syntax.runtime("scalars.on_demand"))
+            lines.append((f"@{scope.name_for(marker, 'on_demand')}", line))
         lines += writer.write_rows(f"def {name}({parameters}):", "", line)
         lines += writer.block(resolve_names(block, scope.name_for), writer.indent)
     origins: list[int] = []

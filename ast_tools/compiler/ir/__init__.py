@@ -42,6 +42,7 @@ from ast_tools.compiler.ir.stages import run_stage, variable_types
 from ast_tools.compiler.ir.statements import (
     Block,
     Definition,
+    FailedGuard,
     For,
     ForEach,
     Guard,

@@ -79,6 +79,11 @@ class Versions(If):
 
 
 @dataclass(frozen=True, eq=False)
+class FailedGuard(If):
+    """An `if` whose body is a fallback that ordinary calls never take."""
+
+
+@dataclass(frozen=True, eq=False)
 class While(Statement):
     test: ast.expr
     body: Block
@@ -274,3 +279,4 @@ class Definition:
     parameters: tuple[str, ...]
     body: Block
     line: int
+    is_on_demand: bool = False  # It is compiled when it is first called.

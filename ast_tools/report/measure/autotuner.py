@@ -60,7 +60,9 @@ def tune(
         kernel, how = tuner.search()
         if name:
             chosen = [(step.kind, step.fields) for step in kernel._steps[len(tuner.base._steps) :]]
-            cache.write(name, repr(chosen).encode())
+            with contextlib.suppress(OSError):
+                title = f"{kernel.py_func.__code__.co_filename}\t{kernel.__qualname__}, as tuned"
+                cache.write(name, repr(chosen).encode(), title=title)
     decorators = [f"@{step}" for step in pipeline.format_steps(kernel._steps)[::-1]] or ["@jit"]
     print(f"# {kernel.__name__}: {how}", *decorators, sep="\n")
     return kernel
@@ -88,10 +90,12 @@ class _Tuner:
     def cache_key(self) -> str | None:
         values = (*self.args, *(self.kwargs[name] for name in sorted(self.kwargs)))
         shapes = [v if type(v) is int else getattr(v, "shape", None) for v in values]
+        if not cache.is_enabled():
+            return None
         with contextlib.suppress(fingerprint.Unstable):
             state = f"tuned {fingerprint.fingerprint(self.default)} {shapes} {self.threads()}"
             arguments = self.base._dispatcher.types_of(self.args, self.kwargs)
-            return fingerprint.cache_key(state, False, arguments)
+            return fingerprint.cache_key(state, arguments)
         return None
 
     def threads(self) -> int:

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ast_tools.compiler.ir.decisions import AwaitsTypes, Decision, NeedsVectorMath, select
+from ast_tools.compiler.ir.decisions import AwaitsTypes, Decision, NeedsVectorMath, Place, select
 from ast_tools.report.views import advice, display
 from ast_tools.report.views.display import View
 from ast_tools.report.views.machine_code import inspect_loops
-from ast_tools.report.views.notes import Note, render
+from ast_tools.report.views.notes import NotCached, Note, render
 from ast_tools.report.views.overview import overview
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ _TOPICS = {
     "memory": ("blue", "#0969da"),
     "vector": ("cyan", "#1b7c83"),
     "machine code": ("cyan", "#1b7c83"),
+    "not cached": ("yellow", "#9a6700"),
     "passed over": ("dim", "#656d76"),
 }
 _CHOSEN = "optimize chose these, which you can paste in its place:"
@@ -61,7 +62,8 @@ class Explanation(View):
     _groups: list[_Group]
     _awaits_types: bool
 
-    def __new__(cls, chosen: Specialisation, call: Call | None) -> Explanation:
+    def __new__(cls, chosen: Specialisation, call: Call | None, uncached: str = "") -> Explanation:
+        """`uncached` is the reason, if any, that the code has no entry in the disk cache."""
         scalar = advice.find_scalar_math(chosen)
         lines = {decision.place.line for decision in scalar}
         own = (
@@ -70,6 +72,9 @@ class Explanation(View):
             if not (isinstance(decision, NeedsVectorMath) and decision.place.line in lines)
         )
         decisions, schedule = (*own, *scalar, *inspect_loops(chosen)), chosen.rewritten.schedule
+        if uncached:
+            line = chosen.captured.function.__code__.co_firstlineno
+            decisions += (NotCached(Place("function", line), uncached),)
         notes = tuple(map(render, decisions))
         groups = [*_summarize(chosen, decisions), *_group_notes(chosen, notes)]
         suggestion = advice.suggest(chosen, scalar)

@@ -121,6 +121,8 @@ def _map_lines_to_loops(chosen: Specialisation) -> tuple[dict[int, int], set[int
     def visit(node: ast.AST, loop: ast.For | None) -> None:
         if isinstance(node, ast.If) and is_fallback(node.body[0]):
             children: list[ast.AST] = list(node.orelse)
+        elif isinstance(node, ast.FunctionDef) and len(node.decorator_list) > 1:  # `@on_demand`
+            children = []
         else:
             children = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.For):

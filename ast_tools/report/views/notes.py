@@ -10,7 +10,7 @@ from ast_tools.compiler.ir.decisions import Decision, Place
 
 Topic = Literal[
     "step", "combinator", "floats", "guard", "memory", "vector", "machine code", "passed over",
-    "race", "trusted", "arrays", "in order", "untouched",
+    "race", "trusted", "arrays", "in order", "untouched", "not cached",
 ]  # fmt: skip
 ON_THREADS = "on threads"
 _OVERRULE = "To have threads regardless, decorate this one function with numba.njit(parallel=True)."
@@ -33,6 +33,13 @@ class Compiled(Decision):
 
     description: str
     is_vectorized: bool
+
+
+@dataclass(frozen=True)
+class NotCached(Decision):
+    """The function's code has no entry in the disk cache."""
+
+    reason: str
 
 
 def render(decision: Decision) -> Note:
@@ -89,6 +96,8 @@ def _describe(decision: Decision) -> tuple[Topic, str]:
         case decisions.LeftToNumba(reason=reason, parallel=parallel):
             how = "with parallel=True" if parallel else "as it is written"
             return "untouched", f"Numba compiles it {how}: {reason.rstrip('.')}."
+        case NotCached(reason=reason):
+            return "not cached", f"It is compiled again in each process, because {reason}."
         case Compiled(description=text):
             return "machine code", text
     raise NotImplementedError(f"no sentence is defined for {decision!r}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 from collections.abc import Iterator
 from types import CodeType
 
@@ -25,15 +26,19 @@ def attribute_reads(code: CodeType) -> list[str]:
     return _operands(code, ("LOAD_ATTR", "LOAD_METHOD"))
 
 
+def imported_modules(code: CodeType) -> list[str]:
+    """Return the names of the modules that the code imports, sorted."""
+    return _operands(code, ("IMPORT_NAME",))
+
+
 def _operands(code: CodeType, operations: tuple[str, ...]) -> list[str]:
-    return sorted(
-        {
-            instruction.argval
-            for part in walk_code(code)
-            for instruction in dis.get_instructions(part)
-            if instruction.opname in operations
-        }
-    )
+    return sorted({name for operation, name in _named_operands(code) if operation in operations})
+
+
+@functools.lru_cache(maxsize=512)
+def _named_operands(code: CodeType) -> frozenset[tuple[str, str]]:
+    instructions = (each for part in walk_code(code) for each in dis.get_instructions(part))
+    return frozenset((x.opname, x.argval) for x in instructions if x.opcode in dis.hasname)
 
 
 def has_rewritten_asserts(code: CodeType) -> bool:

@@ -1,0 +1,206 @@
+"""An entry holds one signature of one function, with the requests that must be replayed to load it.
+
+The machine code is in separate files, one for each image, which many entries may share. Functions
+that call each other have one entry, under the key of the first.
+"""
+
+from __future__ import annotations
+
+import pickle
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ast_tools.backend import cache
+from ast_tools.backend.fingerprint import Unstable
+from ast_tools.backend.provenance import Provenance, Use, dispatcher_of, provenance_of, replaying
+from ast_tools.backend.references import Mismatch, References
+from ast_tools.numba_api import images, serializing
+from ast_tools.numba_api.deferred import DeferredResult
+from ast_tools.numba_api.fallbacks import Fallback
+from ast_tools.numba_api.images import Image
+from ast_tools.numba_api.libraries import Address
+from ast_tools.numba_api.serializing import StoredResult
+
+# The images in each folder that this process has read or written, and whether with machine code.
+_on_disk: dict[tuple[Path, str], bool] = {}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """One function of an entry. `metadata` is what its dispatcher asked to have kept."""
+
+    provenance: Provenance
+    result: DeferredResult
+    metadata: Any
+
+
+def save(folder: Path, provenance: Provenance) -> None:
+    """Write the entry of a function that is sealed, or else give its provenance an obstacle."""
+    try:
+        for member in provenance.members():
+            if reason := member.obstacle or member.check_uses():
+                raise Unstable(reason)
+        _save(folder, provenance)
+    except Unstable as error:
+        provenance.unsaved = str(error)
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        provenance.unsaved = f"part of it cannot be pickled: {error}"
+    except OSError as error:
+        provenance.unsaved = f"the cache folder cannot be written: {error.strerror}"
+    else:
+        provenance.unsaved = ""
+
+
+def _save(folder: Path, provenance: Provenance) -> None:
+    references = References()
+    steps = list(_dump_uses(provenance, references))
+    functions = []
+    for member in provenance.members():
+        dispatcher, arguments = member.owner(), member.signature.args
+        if dispatcher is None or arguments not in dispatcher.overloads:
+            return
+        stored = StoredResult.of(dispatcher.overloads[arguments])
+        kept = member.identity, member.warnings, dispatcher._metadata(arguments)
+        functions.append((stored, *kept))
+    found, fallbacks = _gather([image for stored, *_ in functions for _, image in stored.images])
+    _watch(fallbacks, provenance)
+    compiled = [(x, x.code[0].image(), x.code[1]) for x in fallbacks if x.code]
+    exports = {symbol for image in found for symbol in image.exports}
+    if any(image.recursive_calls - exports for image in found):
+        raise Unstable("it is in a cycle of calls with a function of Numba's own")
+    classes = [x for x in references.objects if isinstance(x, type)]
+    tokens = [(token, cls) for cls in classes for token in serializing.class_tokens(cls)]
+    links = [(image, image.requires, image.slots) for image in found]
+    body = references.dumps((functions, links, compiled, tokens))
+    for image in found:
+        _write_image(folder, image)
+    data = pickle.dumps((steps, [image.id for image in found], body))
+    cache.write(provenance.key, data, folder, _describe(provenance))
+
+
+def _gather(roots: list[Image]) -> tuple[list[Image], list[Fallback]]:
+    """Return all the code that some images can reach, and their fallbacks, compiled or not."""
+    while True:
+        found = images.closure(roots)
+        slots = dict.fromkeys(slot for image in found for slot in image.slots.values())
+        fallbacks = [slot for slot in slots if isinstance(slot, Fallback)]
+        roots = [*found, *(image for x in fallbacks if x.code for image in x.code[0].closure())]
+        if len(set(roots)) == len(found):
+            return found, fallbacks
+
+
+def _watch(fallbacks: list[Fallback], provenance: Provenance) -> None:
+    """Have the entry written again if one of its fallbacks is ever compiled."""
+    for fallback in fallbacks:
+        fallback.watchers.add(provenance)
+
+
+def _dump_uses(provenance: Provenance, references: References) -> Iterator[Any]:
+    """Yield each use, with the uses of each member of the cycle nested in its own."""
+    references.add_own(provenance)
+    for at, use in enumerate(provenance.uses):
+        assert use.provenance is not None
+        request = references.dumps((use.callee(), use.signature, use.flags))
+        is_typing = at < provenance.typing_uses
+        if use.is_member:
+            yield request, is_typing, use.provenance.key, [*_dump_uses(use.provenance, references)]
+        else:
+            references.add_callee(use.provenance)
+            yield request, is_typing, use.provenance.identity, None
+
+
+def _describe(provenance: Provenance) -> str:
+    function = provenance.owner().py_func  # type: ignore[union-attr]
+    arguments = ", ".join(map(str, provenance.signature.args))
+    return f"{function.__code__.co_filename}\t{function.__qualname__}({arguments})"
+
+
+def _write_image(folder: Path, image: Image) -> None:
+    has_code = image.object_code is not None
+    if _on_disk.get((folder, image.id)) != has_code or not cache.touch_image(image.id, folder):
+        fields: dict[str, Any] = {**vars(image), "requires": [], "slots": {}, "_interface": None}
+        cache.write_image(image.id, pickle.dumps(fields), folder)
+        _on_disk[folder, image.id] = has_code
+
+
+def load(folder: Path, provenance: Provenance) -> list[Loaded] | None:
+    """Return the functions of an entry, or None if it is missing, damaged or out of date.
+
+    This compiles or loads the callees, in the order in which compiling the function would.
+    """
+    if (data := cache.read(provenance.key, folder)) is None:
+        return None
+    try:
+        steps, ids, body = pickle.loads(data)
+        references = References()
+        with replaying():
+            _replay(provenance, steps, references)
+        return _load_code(folder, provenance, ids, body, references)
+    except Warning:  # A filter has turned a callee's warning into an error.
+        raise
+    except Exception:  # A callee may now fail to compile, and unpickling can raise anything.
+        provenance.uses.clear()
+        provenance.typing_uses = 0
+        return None
+
+
+def _replay(provenance: Provenance, steps: list[Any], references: References) -> None:
+    references.add_own(provenance)
+    for request, is_typing, expected, inner in steps:
+        callee, signature, flags = references.loads(request)
+        dispatcher = dispatcher_of(callee)
+        if inner is not None:
+            if signature.args in dispatcher.overloads or dispatcher._compiling_counter:
+                raise Mismatch
+            with flags.calling():
+                found = dispatcher._new_provenance(signature)
+            if found.key != expected:
+                raise Mismatch
+            _replay(found, inner, references)
+        else:
+            if flags is not None and signature.args not in dispatcher.overloads:
+                with flags.calling():
+                    dispatcher.compile(signature)
+            found = provenance_of(dispatcher, dispatcher.overloads[signature.args])
+            if found is None or found.identity != expected:
+                raise Mismatch
+            references.add_callee(found)
+        provenance.uses.append(Use(weakref.ref(callee), signature, flags, found, inner is not None))
+        provenance.typing_uses += is_typing
+
+
+def _load_code(
+    folder: Path, provenance: Provenance, ids: list[str], body: bytes, references: References
+) -> list[Loaded]:
+    references.images = {name: _read_image(folder, name) for name in ids}
+    functions, links, compiled, tokens = references.loads(body)
+    for image, requires, slots in links:
+        # Two closures may share an entry, but not its code, if each points to its own array.
+        if any(isinstance(x, Address) and image.slots.get(at, x) != x for at, x in slots.items()):
+            raise Mismatch
+        image.requires += [other for other in requires if other not in image.requires]
+        image.slots = {**slots, **image.slots}
+    if not all(serializing.claim_class_token(*pair) for pair in tokens):
+        raise Mismatch
+    if not serializing.can_link(x for x in references.images.values() if not x.is_loaded):
+        raise Mismatch
+    for fallback, image, symbol in compiled:
+        fallback.code = fallback.code or (serializing.library_of(image, symbol), symbol)
+    _watch(_gather(list(references.images.values()))[1], provenance)
+    loaded = []
+    for member, (stored, *kept) in zip(provenance.members(), functions, strict=True):
+        member.identity, member.warnings[:], metadata = kept
+        loaded.append(Loaded(member, stored.restore(), metadata))
+    return loaded
+
+
+def _read_image(folder: Path, name: str) -> Image:
+    if (image := images.by_id.get(name)) is None:
+        if (data := cache.read_image(name, folder)) is None:
+            raise Mismatch
+        image = Image(**pickle.loads(data))
+        _on_disk[folder, name] = image.object_code is not None
+    return image

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
+import tempfile
 
 from benchmarks.harness import Row
 
 TOPICS = (
     "maps",
     "startup",
+    "compiling",
     "sections",
     "tuned",
     "textbook",
@@ -44,6 +47,8 @@ def main() -> None:
     topics = parser.parse_args().topics or TOPICS
     if unknown := [topic for topic in topics if topic not in TOPICS]:
         parser.error(f"no topic {unknown[0]!r}: choose from {', '.join(TOPICS)}")
+    cache = tempfile.TemporaryDirectory()  # An earlier run must not shorten a compile time.
+    os.environ["AST_TOOLS_CACHE_DIR"] = cache.name
     for topic in topics:
         print(
             f"\n## {topic}\n\n| Work | Against | Ratio | Target | Detail |\n|---|---|---|---|---|"

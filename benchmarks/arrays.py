@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import subprocess
-import sys
 import tracemalloc
 import warnings
 from collections.abc import Iterator
@@ -15,7 +13,7 @@ import numba
 import ast_tools
 from benchmarks import arrays_kernels as kernels
 from benchmarks.harness import Row, milliseconds
-from benchmarks.peers import Function, Maker, compile_seconds, timed
+from benchmarks.peers import Function, Maker, timed
 
 _BETTER = "the better peer"
 
@@ -39,10 +37,6 @@ def rows() -> Iterator[Row]:
         "PolyBench with slices, geometric mean", _BETTER, statistics.geometric_mean(ratios), 3
     )
     yield _memory()
-    for function, *_ in kernels.EVERYDAY[:6]:
-        ours, plain = (_in_new_process(function.__name__, how) for how in ("optimize", "njit"))
-        detail = f"{ours:.1f} s against {plain:.1f} s"
-        yield Row(f"First call of {function.__name__}", "`njit`", ours / plain, 2, True, detail)
 
 
 def _with_numba(function: Function, parallel: bool = False) -> Function:
@@ -72,16 +66,3 @@ def _memory() -> Row:
         tracemalloc.stop()
     detail = f"`njit` takes {peaks[1]:.1f}x"
     return Row("Peak memory of a chain of operations", "its result", peaks[0], 1.01, True, detail)
-
-
-def _in_new_process(name: str, how: str) -> float:
-    """Numba compiles each of NumPy's functions once in a process, whoever asks first."""
-    code = f"from benchmarks.arrays import first_call; print(first_call({name!r}, {how!r}))"
-    return float(subprocess.check_output([sys.executable, "-c", code], text=True))
-
-
-def first_call(name: str, how: str) -> float:
-    function, _, make = next(entry for entry in kernels.EVERYDAY if entry[0].__name__ == name)
-    uncached = ast_tools.jit(cache=False)
-    compiled = numba.njit(function) if how == "njit" else uncached(ast_tools.optimize(function))
-    return compile_seconds(compiled, make)

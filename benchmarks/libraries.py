@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import os
 import pickle
 import re
@@ -45,13 +46,15 @@ def install(folder: Path, *packages: str) -> None:
 
 
 def measured(library: str, folders: list[Path], cache: Path) -> dict[str, Any]:
-    """What `library_work.py` finds in a new process, which starts with nothing compiled."""
+    """What `library_work.py` finds in a new process, with both sides' caches in `cache`."""
     root = Path(__file__).parent.parent
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(map(str, (*folders, root))),
         "NUMBA_CACHE_DIR": str(cache),
+        "AST_TOOLS_CACHE_DIR": str(cache),
     }
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, "-m", "benchmarks.library_work", library, f"{cache}.pickle"]
     subprocess.run(command, env=environment, check=True)
     return pickle.loads(Path(f"{cache}.pickle").read_bytes())
@@ -64,11 +67,11 @@ def compared(library: str, ours: dict[str, Any], theirs: dict[str, Any]) -> Iter
         yield Row(
             f"{library}: {work}", "Numba", peer / seconds, 0.9, detail=milliseconds(seconds, peer)
         )
+
+
+def start_row(work: str, ours: dict[str, Any], theirs: dict[str, Any], target: float) -> Row:
     first, peer = ours["first"], theirs["first"]
-    detail = f"{first:.1f} s against {peer:.1f} s"
-    yield Row(
-        f"{library}: time of the import and first calls", "Numba", first / peer, 2.5, True, detail
-    )
+    return Row(work, "Numba", peer / first, target, detail=f"{first:.1f} s against {peer:.1f} s")
 
 
 def rows() -> Iterator[Row]:
@@ -78,9 +81,12 @@ def rows() -> Iterator[Row]:
         install(needed, "--no-deps", *NEEDED)
         install(needed, "requests")
         copy_moved(original, copy)
+        compileall.compile_dir(copy, quiet=2)  # as pip has done for the original
         for library in LIBRARIES:
-            ours, theirs = (
-                measured(library, [folder, needed], Path(f"{folder}_{library}"))
-                for folder in (copy, original)
-            )
+            for start, target in (("first", 0.9), ("second", 3)):
+                ours, theirs = (
+                    measured(library, [folder, needed], Path(f"{folder}_{library}"))
+                    for folder in (copy, original)
+                )
+                yield start_row(f"{library}: {start} start", ours, theirs, target)
             yield from compared(library, ours, theirs)

@@ -162,8 +162,10 @@ def _replay(provenance: Provenance, steps: list[Any], references: References) ->
             _replay(found, inner, references)
         else:
             if flags is not None and signature.args not in dispatcher.overloads:
-                with flags.calling():
-                    dispatcher.compile(signature)
+                with flags.calling():  # Numba's own cache tells a signature from a plain tuple.
+                    dispatcher.compile(
+                        signature.args if signature.return_type is None else signature
+                    )
             found = provenance_of(dispatcher, dispatcher.overloads[signature.args])
             if found is None or found.identity != expected:
                 raise Mismatch

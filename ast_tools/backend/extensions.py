@@ -23,7 +23,8 @@ _BUILT_IN = (np.ndarray, int, float, complex, str, list, dict, set)
 
 
 def _is_users(registration: Registration) -> bool:
-    module = getattr(registration.definition, "__module__", None)
+    definition = getattr(registration.definition, "func", registration.definition)  # a `partial`
+    module = getattr(definition, "__module__", None)
     if module == "numba.core.extending":  # This is the overload that `register_jitable` makes.
         module = getattr(registration.target, "__module__", module)
     return isinstance(module, str) and not origins.is_library(module)
@@ -69,4 +70,6 @@ def is_current(registration: Registration) -> bool:
     if not compiled:
         _scopes[registration] = scope
     is_same = is_same_scope(_scopes.setdefault(registration, scope), scope)
-    return is_same and all(map(can_rebuild, compiled))
+    # Code from Numba's own cache has no metadata, and may be older than any of its source.
+    is_fresh = all(x.metadata is not None for each in compiled for x in each.overloads.values())
+    return is_same and is_fresh and all(map(can_rebuild, compiled))

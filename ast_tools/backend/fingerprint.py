@@ -198,7 +198,7 @@ class Digest:
     def _add_registration(self, registration: Registration) -> None:
         self._name = getattr(registration.definition, "__name__", "")
         if not extensions.is_current(registration):
-            raise Unstable("an overload that it may use was compiled with other globals")
+            raise Unstable("an overload that it may use was compiled with other globals, or cached")
         with self._indirectly():
             self._add((registration.definition, registration.details))
 

@@ -121,4 +121,5 @@ class Freezer:
 
 
 def _are_identical(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    return one.keys() == other.keys() and all(one[name] is other[name] for name in one)
+    """Return whether each name of `one` has the same object in `other`."""
+    return all(name in other and one[name] is other[name] for name in one)

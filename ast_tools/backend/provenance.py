@@ -177,7 +177,8 @@ def replaying() -> Iterator[None]:
     """Keep the requests that load an entry out of the record of any caller."""
     _active.append(None)
     try:
-        yield
+        with internals.suppress_warnings():  # Numba gave these to the caller, which has kept them.
+            yield
     finally:
         _active.pop()
 

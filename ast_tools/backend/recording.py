@@ -12,7 +12,8 @@ from numba import NumbaWarning
 
 from ast_tools.errors import GuardWarning, RaceWarning
 
-_OWNED = "_ast_tools_is_recorded"  # marks a warning that belongs to a callee's record
+# This marks a warning that only a callee's record keeps. Numba moves its own to the caller's line.
+_OWNED = "_ast_tools_is_recorded"
 
 
 class Recorded(NamedTuple):
@@ -26,7 +27,7 @@ class Recorded(NamedTuple):
 
 
 def _issue(warning: Any, place: Recorded) -> None:
-    setattr(warning, _OWNED, True)
+    setattr(warning, _OWNED, not issubclass(place.category, NumbaWarning))
     modules = list(sys.modules.items())
     names = (x for x, m in modules if getattr(m, "__dict__", {}).get("__file__") == place.filename)
     module = next(names, place.filename.removesuffix(".py"))
@@ -45,7 +46,7 @@ def record_warnings(record: list[Recorded]) -> Iterator[None]:
         for each in caught:
             found = Recorded(each.category, str(each.message), each.filename, each.lineno)
             is_passing = issubclass(each.category, RaceWarning | GuardWarning | ResourceWarning)
-            if not is_passing and not hasattr(each.message, _OWNED):
+            if not is_passing and not getattr(each.message, _OWNED, False):
                 if found in known:
                     continue
                 record.append(found)

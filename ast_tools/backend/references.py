@@ -15,6 +15,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 
@@ -23,7 +24,7 @@ from ast_tools.backend.fingerprint import Unstable
 from ast_tools.backend.freezing import InlinedCopy
 from ast_tools.backend.provenance import Provenance
 from ast_tools.backend.settings import Recipe
-from ast_tools.numba_api import callees, fallbacks, internals, serializing
+from ast_tools.numba_api import callees, fallbacks, internals, serializing, threads
 from ast_tools.numba_api.fallbacks import Fallback
 from ast_tools.numba_api.images import Image
 from ast_tools.numba_api.libraries import Address
@@ -78,9 +79,12 @@ class References:
         if isinstance(value, Image):
             return "image", value.id
         if isinstance(value, Address):
-            if value.address not in self._positions:
-                raise Unstable("its code holds an address that only this process has")
-            return "address", self._positions[value.address]
+            if value.address in self._positions:
+                return "address", self._positions[value.address]
+            for name, address in threads.pool_functions().items():
+                if address == value.address:
+                    return "pool", name
+            raise Unstable("its code holds an address that only this process has")
         if isinstance(value, Fallback):
             return "fallback", value.pointer, *self._pack(value)
         if (position := self._position(value)) is not None:
@@ -102,6 +106,9 @@ class References:
             return self.images[first]
         if kind == "address":
             return Address(self._addresses[first])
+        if kind == "pool":
+            numba.get_num_threads()  # This starts the pool, as compiling the call would.
+            return Address(threads.pool_functions()[first])
         if kind == "fallback":
             data, positions = others
             return _unpack(first, data, [self.objects[at] for at in positions])

@@ -71,13 +71,13 @@ def guvectorize(*args: Any, **options: Any) -> Callable[[Any], Any]:
     if not (is_ours and {*options} <= _GUFUNC_OPTIONS and _is_supported()):
         return original
     from ast_tools.dropin.dispatcher import Jitted
-    from ast_tools.numba_api.compile_hook import make_gufunc
+    from ast_tools.numba_api.gufuncs import make_gufunc
 
     *listed, layout = args
     signatures = listed[0] if listed else ()
     if isinstance(signatures, str):
         signatures = [signatures]
-    # Only the core function is cached. A cached outer loop could outlive the core that it calls.
+    # Numba must not cache the outer loop, which could then outlive the core that it calls.
     outer = {**options, "cache": False}
     if not listed:
         outer["is_dynamic"] = True

@@ -1,15 +1,15 @@
-"""A compile hook lets `njit` substitute its own code once Numba has inferred a function's types.
+"""A compile hook lets `njit` substitute its own code for a function that Numba has typed.
 
-Because Numba types the function first, it raises its own errors, and compiles each callee with the
-flags that the callee would have had without us. If the hook returns no code, Numba's pipeline
-carries on from type inference, and repeats no work.
+Because Numba types the function first, it raises its own errors, and gives each callee the flags
+that the callee would have had without us. The hook runs when the code is needed. If it returns
+none, Numba's pipeline carries on from type inference, and repeats no work.
 """
 
 from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,13 +21,11 @@ import numba
 from numba.core import ir, typeinfer, types
 from numba.core.cpu_options import ParallelOptions
 from numba.core.errors import ForceLiteralArg as ForceLiteralArg
-from numba.np.ufunc.decorators import GUVectorize
 
 from ast_tools.numba_api import sessions
 from ast_tools.numba_api.callees import fastmath_of
 from ast_tools.numba_api.deferred import Code, DeferredResult, DeferringDispatcher
-from ast_tools.numba_api.dispatchers import parse_signature
-from ast_tools.numba_api.internals import Arguments, load_extensions, suppress_warnings
+from ast_tools.numba_api.internals import Arguments, suppress_warnings
 from ast_tools.numba_api.pipelines import Pipeline
 from ast_tools.numba_api.replacing import Replacements, context_with
 
@@ -103,38 +101,13 @@ class HookedDispatcher(DeferringDispatcher):
 
     def _dry_run(self, arguments: Arguments) -> TypedFunction | None:
         """Infer types and return what `_generate` would be given, or None if it would not run."""
-        with sessions.session(), self._compiling_counter:
+        with sessions.session():
             if isinstance(known := self.overloads.get(arguments), DeferredResult) and known.retype:
                 result = known.retype()
             else:
-                result = self._compiler.compile(arguments, None)
+                with self._compiling_counter:
+                    result = self._compiler.compile(arguments, None)
         return result.metadata.get(_TYPED)
-
-
-def make_gufunc(function: Any, layout: str, options: Mapping[str, Any], core: Any) -> Any:
-    """Return the builder that `numba.guvectorize` uses, made to compile with dispatcher `core`."""
-    builder: Any = GUVectorize(function, layout, **options)
-    inner = getattr(builder, "gufunc_builder", builder)
-    inner.nb_func.cache, build = _CoreAsCache(core), inner.build
-
-    def build_loop(result: Any) -> Any:
-        with sessions.session():  # The outer loop then links to the core, and does not copy it.
-            load_extensions()
-            return build(result)
-
-    inner.build = build_loop
-    return builder
-
-
-class _CoreAsCache:
-    """A ufunc asks its cache before it compiles. This fake cache always returns the core's code."""
-
-    def __init__(self, core: Any) -> None:
-        self._core = core
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        self._core.compile(signature)
-        return self._core.overloads[parse_signature(signature).args]
 
 
 class _HookedPipeline(Pipeline):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import secrets
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -18,7 +19,7 @@ from typing import Any
 from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
-from numba.core import compiler, imputils, types
+from numba.core import compiler, imputils, typeinfer, types
 from numba.core.environment import Environment
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
@@ -180,11 +181,15 @@ class DeferringDispatcher(CPUDispatcher):
     _compiler: Any
     _insert: Callable[..., None]
     _is_recursive = False
+    _is_in_cycle = False  # Another function, or another signature, calls back into it.
 
     @property
     def is_compiling(self) -> Any:
         # Numba reads this when it types a use of the function. Mid-compile, that means recursion.
-        self._is_recursive |= bool(self._compiling_counter)
+        if depth := self._compiling_counter.counter:
+            callers = self.typingctx.callstack
+            self._is_recursive = True
+            self._is_in_cycle |= depth > 1 or not callers or callers[0].func_id.func != self.py_func
         return self._compiling_counter
 
     def compile(self, sig: Any) -> Any:
@@ -194,8 +199,8 @@ class DeferringDispatcher(CPUDispatcher):
             with sessions.session():
                 try:
                     entry = self._add_signature(sig)
-                    # A recursive call names its callee's symbol, and never asks for the code.
-                    if self._is_recursive and isinstance(entry, DeferredResult):
+                    # A call back into a function names its symbol, and never asks for the code.
+                    if self._is_in_cycle and isinstance(entry, DeferredResult):
                         entry.generate()
                     if is_outermost:
                         self._connect(entry)
@@ -235,15 +240,21 @@ class DeferringDispatcher(CPUDispatcher):
 
     def _retyper(self, result: DeferredResult) -> Callable[[Any], DeferredResult]:
         """Return a callable that types a function with the arguments and flags of a result."""
-        owner, signature, flags = self._compiler, result.signature, result.flags
+        reference, signature, flags = weakref.ref(self), result.signature, result.flags
 
         def retype(function: Any) -> DeferredResult:
-            target = owner.targetdescr
-            return compiler.compile_extra(
-                *(target.typing_context, target.target_context, function),
-                *(signature.args, signature.return_type, flags, owner.locals),
-                pipeline_class=owner.pipeline_class,
-            )
+            owner: Any = reference()
+            target, original = owner._compiler.targetdescr, owner.py_func
+            owner.py_func = function  # Numba recognises a recursive call by this, and the counter.
+            try:
+                with owner._compiling_counter, typeinfer.register_dispatcher(owner):
+                    return compiler.compile_extra(
+                        *(target.typing_context, target.target_context, function),
+                        *(signature.args, signature.return_type, flags, owner.locals),
+                        pipeline_class=owner._compiler.pipeline_class,
+                    )
+            finally:
+                owner.py_func = original
 
         return retype
 

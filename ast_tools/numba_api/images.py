@@ -88,11 +88,15 @@ class Image:
         return self.id in _loaded
 
 
+def is_exported(function: Any) -> bool:
+    return not function.is_declaration and function.linkage.name in ("external", "weak_odr")
+
+
 def export_large_functions(module: Any) -> None:
     """Give each large function of an optimized module a symbol that no other module has."""
     for name in _find_large(str(module)):
         function = module.get_function(name)
-        if function.linkage != binding.Linkage.external:
+        if not is_exported(function):
             function.name = f"{name}.{secrets.token_hex(8)}"
             function.linkage = "external"
 
@@ -113,7 +117,7 @@ def _declare(text: str, names: set[str]) -> str:
     def declare(found: re.Match[str]) -> str:
         if _name_in(found) not in names:
             return found[0]
-        header = re.sub(r"^(linkonce_odr |dso_local )*| (!|personality ).*", "", found[1])
+        header = re.sub(r"^(linkonce_odr |weak_odr |dso_local )*| (!|personality ).*", "", found[1])
         return f"declare {header}"
 
     return _DEFINITION.sub(declare, text)

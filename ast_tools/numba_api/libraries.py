@@ -99,6 +99,10 @@ class Library(JITCodeLibrary):
         self._sources.append(module)
         self._symbols.update(x.name for x in module.functions if not x.is_declaration)
 
+    def _set_compiled_object(self, code: bytes) -> None:
+        self._become_eager([])  # Numba is loading it from its own cache.
+        self._set_compiled_object(code)
+
     def _become_eager(self, modules: list[Any]) -> None:
         eager: Any = JITCodeLibrary(self._codegen, self.name)
         self.__class__ = JITCodeLibrary  # type: ignore[assignment]
@@ -214,7 +218,7 @@ class Library(JITCodeLibrary):
         for function in module.functions:
             if function.is_declaration:
                 declared.add(function.name)
-            elif function.linkage == binding.Linkage.external:
+            elif images.is_exported(function):
                 exports.add(function.name)
         known = {name: slot for image in callees for name, slot in image.slots.items()} | self.slots
         slots, recursive_calls = {}, set()
@@ -262,9 +266,8 @@ class Library(JITCodeLibrary):
     def _get_module_for_linking(self) -> Any:
         if self._shared_module is None:
             self._shared_module = module = self._standalone_module()
-            for function in module.functions:
-                if not function.is_declaration and function.linkage == binding.Linkage.external:
-                    function.linkage = "linkonce_odr"
+            for function in filter(images.is_exported, module.functions):
+                function.linkage = "linkonce_odr"
         return self._shared_module
 
     def _standalone_module(self) -> Any:

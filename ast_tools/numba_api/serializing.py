@@ -108,7 +108,6 @@ def _find_missing(symbols: set[str]) -> set[str]:
 
 def claim_class_token(token: str, cls: type) -> bool:
     """Make stored code use this class, and not a copy. Return False if it uses another already."""
-    cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS.setdefault(cls, token)
     return cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.setdefault(token, cls) is cls
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from numba.np.ufunc import parallel
 from ast_tools.host import forks
 
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
+_CFUNCTION = vars(ctypes)["_CFuncPtr"]
 _LIBRARIES = {"omp": "omppool", "tbb": "tbbpool", "workqueue": "workqueue"}
 
 
@@ -56,6 +58,12 @@ forks.run_in_child(_after_fork)
 def library() -> Any:
     """Return the threading layer's extension module, whose attributes are C function addresses."""
     return importlib.import_module(f"numba.np.ufunc.{_LIBRARIES[numba.threading_layer()]}")
+
+
+def pool_functions() -> dict[str, int]:
+    """Return the addresses by which compiled code calls `get_num_threads` and the like."""
+    found = {x: f for x, f in vars(parallel).items() if isinstance(f, _CFUNCTION)}
+    return {name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in found.items()}
 
 
 def nrt_free_address() -> int:

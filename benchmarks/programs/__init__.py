@@ -34,10 +34,10 @@ def program_rows(path: Path) -> list[Row]:
     )
     mine, peer = map(min, zip(*turns, strict=True))
     rows = [Row(path.stem, "Numba", peer / mine, 0.9, detail=milliseconds(mine, peer))]
-    for work, process in (("first call", ours), ("second start", again)):
-        detail = f"{process.first_call:.1f} s against {theirs.first_call:.1f} s"
+    for work, process, target in (("first call", ours, 0.5), ("second start", again, 1.5)):
+        detail = f"{process.first_call:.2g} s against {theirs.first_call:.1f} s"
         ratio = theirs.first_call / process.first_call
-        rows.append(Row(f"{path.stem}: {work}", "Numba", ratio, detail=detail))
+        rows.append(Row(f"{path.stem}: {work}", "Numba", ratio, target, detail=detail))
     return rows
 
 
@@ -46,7 +46,9 @@ def rows() -> Iterator[Row]:
     for path in PROGRAMS:
         table.append(program_rows(path))
         yield from table[-1]
-    works = ("steady speeds", "first calls", "second starts")
-    for work, column in zip(works, zip(*table, strict=True), strict=True):
+    targets = {"steady speeds": None, "first calls": 1, "second starts": 3}
+    for (work, target), column in zip(targets.items(), zip(*table, strict=True), strict=True):
         mean = geometric_mean(row.ratio for row in column)
-        yield Row(f"geometric mean of the {work}", "Numba", mean, detail="every answer agrees")
+        yield Row(
+            f"geometric mean of the {work}", "Numba", mean, target, detail="every answer agrees"
+        )

@@ -3,9 +3,14 @@
 | Module | Purpose |
 |---|---|
 | `internals` | The compiler lock, the `NUMBA_*` settings, and the types of globals |
-| `dispatchers` | Signatures, adding code to a dispatcher, and serializing compiled code |
-| `pipelines` | The compiler pipelines and dispatchers for emitted code |
-| `compile_hook` | A hook after type inference, through which `njit` substitutes its rewrite |
+| `dispatchers` | Signatures |
+| `deferred`, `pipelines` | Functions that are typed at once, and lowered only on demand |
+| `libraries`, `images` | LLVM modules that are optimized once, and emitted only if they run |
+| `fallbacks` | Functions that are compiled when machine code first calls them |
+| `sessions`, `resolutions` | What we change in Numba while we compile, and put back afterwards |
+| `serializing` | Compiled code as plain data, for the disk cache |
+| `requests`, `registrations` | The callees and the extensions that typing may use |
+| `compile_hook`, `gufuncs` | The hooks through which our decorators substitute a rewrite |
 | `inference` | A pipeline that stops after type inference |
 | `callees` | The flags, frozen globals and overloads of the functions that compiled code calls |
 | `extending` | The names that our typing and lowering code is written with |

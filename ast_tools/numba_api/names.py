@@ -10,26 +10,32 @@ from typing import Any
 USED = {
     "llvmlite.binding.ffi": "lib._lock._lock",
     "numba.cloudpickle": "Pickler",
-    "numba.core.bytecode": "ByteCode FunctionIdentity.from_function",
-    "numba.core.caching": """
-        CompileResultCacheImpl.check_cachable FunctionCache._index_key _cache_log
-    """,
+    "numba.cloudpickle.cloudpickle": "_DYNAMIC_CLASS_TRACKER_BY_ID",
+    "numba.core.bytecode": "ByteCode FunctionIdentity.from_function FunctionIdentity._unique_ids",
     "numba.core.callconv": """
         CPUCallConv._get_return_status CPUCallConv.call_function RETCODE_NONE RETCODE_OK
         create_error_model excinfo_ptr_t
     """,
+    "numba.core.ccallback": "CFunc",
     "numba.core.cgutils": """
         alloca_once alloca_once_value as_bool_bit do_boundscheck false_bit for_range gep_inbounds
         get_item_pointer get_or_insert_function increment_index intp_t is_neg_int is_not_null
+        if_unlikely normalize_ir_text
         is_null make_anonymous_struct memset pack_array raw_memcpy true_bit unpack_tuple voidptr_t
     """,
-    "numba.core.codegen": "CPUCodeLibrary._ensure_finalized CPUCodeLibrary._get_module_for_linking",
+    "numba.core.codegen": """
+        CodeLibrary._set_compiled_object JITCodeLibrary._ensure_finalized
+        JITCodeLibrary._get_module_for_linking JITCodeLibrary._optimize_final_module
+        JITCPUCodegen._check_llvm_bugs JITCPUCodegen._function_pass_manager
+        JITCPUCodegen._library_class RuntimeLinker.resolve RuntimeLinker.scan_unresolved_symbols
+        dump
+    """,
     "numba.core.compiler": """
-        CompileResult._rebuild CompileResult._reduce Compiler CompilerBase
+        CompileResult Compiler CompilerBase _make_subtarget compile_extra compile_result
         DefaultPassBuilder.define_untyped_pipeline Flags _EarlyPipelineCompletion
     """,
     "numba.core.compiler_lock": "global_compiler_lock._lock global_compiler_lock.is_locked",
-    "numba.core.compiler_machinery": "AnalysisPass FunctionPass register_pass",
+    "numba.core.compiler_machinery": "AnalysisPass FunctionPass PassManager register_pass",
     "numba.core.config": "reload_config",
     "numba.core.cpu": """
         CPUContext.compile_subroutine CPUContext.get_function CPUContext.get_ufunc_info
@@ -39,10 +45,12 @@ USED = {
     "numba.core.event": "Listener register",
     "numba.core.dispatcher": "OmittedArg",
     "numba.core.entrypoints": "init_all",
+    "numba.core.environment": "Environment._memo Environment.from_fndesc lookup_environment",
     "numba.core.errors": "ForceLiteralArg NumbaWarning",
     "numba.core.extending": "_Intrinsic",
     "numba.core.imputils": """
         RefType force_error_model impl_ret_borrowed iternext_impl lower_constant
+        builtin_registry fix_returning_optional user_function
     """,
     "numba.core.interpreter": "Interpreter._remove_unused_temporaries",
     "numba.core.ir": "Assign Expr FreeVar Global Print Var",
@@ -51,25 +59,28 @@ USED = {
     """,
     "numba.core.registry": """
         CPUDispatcher._callback_add_timer CPUDispatcher.is_compiling CPUDispatcher._rebuild
-        CPUDispatcher._reduce_class CPUDispatcher._reduce_states
+        CPUDispatcher._reduce_class CPUDispatcher._reduce_states CPUDispatcher._insert
+        CPUDispatcher._search_new_conversions cpu_target.target_context._defns
+        cpu_target.target_context.cached_internal_func cpu_target.typing_context._globals
         cpu_target.typing_context.callstack._lock
         cpu_target.typing_context._lookup_global
     """,
     "numba.core.runtime._nrt_python": "c_helpers",
-    "numba.core.serialize": "dumps",
+    "numba.core.runtime": "rtsys.initialize",
     "numba.core.sigutils": "is_signature normalize_signature",
     "numba.core.targetconfig": "ConfigStack.top",
     "numba.core.typeconv": "Conversion",
     "numba.core.typed_passes": """
         InlineOverloads NativeLowering.lowering_class NopythonRewrites NopythonTypeInference
-        PreLowerStripPhis
+        NativeParforLowering NoPythonSupportedFeatureValidation PreLowerStripPhis
     """,
     "numba.core.lowering": "Lower.delvar Lower.pre_block Lower.storevar",
     "numba.core.typeinfer": "register_dispatcher",
     "numba.core.types": """
         Array BaseTuple DictType List ListType RecursiveCall Set SliceType undefined unicode_type
-        unliteral
+        ClassInstanceType ClassType DeferredType Dispatcher Generator Omitted Optional unliteral
     """,
+    "numba.core.typing": "signature",
     "numba.core.typing.arraydecl": "get_array_index_type",
     "numba.core.typing.npydecl": "parse_dtype",
     "numba.core.typing.templates": """
@@ -83,10 +94,14 @@ USED = {
     "numba.np.ufunc.parallel": "NUM_THREADS _is_initialized",
     "numba.np.ufunc.decorators": "GUVectorize",
     "numba.np.ufunc.dufunc": "DUFunc",
+    "numba.np.ufunc.wrappers": "build_gufunc_wrapper",
     "numba.stencils.stencil": "StencilFunc",
 }
 # Attributes that only an instance has.
 _DISPATCHER_ATTRIBUTES = "_can_compile _compiler.pipeline_class _compiling_counter _numba_type_"
+_CODEGEN_ATTRIBUTES = """
+    _data_layout _engine._defined_symbols _engine._ee _rtlinker._defined _rtlinker._unresolved _tm
+"""
 _LIBRARY_ATTRIBUTES = "_final_module _get_module_for_linking _linking_libraries _reload_init"
 
 
@@ -105,13 +120,18 @@ def find_missing() -> list[str]:
 def _find_missing_attributes() -> list[str]:
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import CPUDispatcher
+    from numba.core.targetconfig import ConfigStack
 
     try:
         with global_compiler_lock:
             dispatcher: Any = CPUDispatcher(lambda: None, {}, {"nopython": True})
             operator.attrgetter(*_DISPATCHER_ATTRIBUTES.split())(dispatcher)
-            library = dispatcher.targetctx.codegen().create_library("probe")
-            operator.attrgetter(*_LIBRARY_ATTRIBUTES.split())(library)
+            dispatcher.typingctx.refresh()
+            codegen = dispatcher.targetctx.codegen()
+            operator.attrgetter(*_CODEGEN_ATTRIBUTES.split())(codegen)
+            operator.attrgetter(*_LIBRARY_ATTRIBUTES.split())(codegen.create_library("probe"))
+            operator.attrgetter("_stk._stack")(ConfigStack())
+            operator.attrgetter("_impl_keys")(dispatcher.typingctx.resolve_value_type(len))
     except (AttributeError, TypeError) as error:
         return [f"what a dispatcher had ({error})"]
     return []

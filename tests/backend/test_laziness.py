@@ -151,7 +151,9 @@ def test_a_large_callee_is_emitted_once_and_has_no_wrapper():
     assert not only(inner).library.wrappers and not only(middle).library.wrappers
     own, *large = only(outer).library.closure()
     assert large and {*large} <= {*only(inner).library.closure()}
-    assert 2 * len(own.emit()) < sum(len(image.emit()) for image in large)
+    defined = {x.name for x in own.linkable().functions if not x.is_declaration}
+    declared = {x.name for x in own.linkable().functions} - defined
+    assert all(image.exports & declared for image in own.requires)
     assert only(middle).library.image().object_code is None
     assert inner(np.arange(3.0)) == 1 and only(inner).library.wrappers
 

@@ -128,7 +128,7 @@ def test_source_keeps_the_names_and_runs_alone(load_module):
         saved(X, X + shift, results[0])
         scalar(X, X + shift, results[1])
         assert_identical(*results)
-    llvm = saved._wrapped.inspect_llvm(saved._wrapped.signatures[0])
+    llvm = saved.inspect_llvm(saved.signatures[0])
     entry = next(part for part in llvm.split("\ndefine ")[1:] if "rotated" in part.split("\n")[0])
     # The loop and its tail have 8 lanes each, for `sin` and `cos` together. LLVM may add its own.
     assert 16 <= sum(map(int, re.findall(r"call .*@ast_tools.sin_and_cos.v(\d+)f64", entry))) < 32

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -44,6 +45,7 @@ from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.errors import Span, TransformError, UnsupportedError
 from ast_tools.steps import Request
 
+_OBJECTS_PER_COLLECTION = 200_000
 _STEPS: dict[str, Callable[..., ir.Step]] = {
     step.__name__: step
     for step in (
@@ -70,7 +72,7 @@ def rewrite(
     arguments: Sequence[Type] | None,
 ) -> Rewritten:
     """Return the rewritten source. Without `arguments`, only steps that need no types run."""
-    with _refuse_if_too_large(captured):
+    with _refuse_if_too_large(captured), _collect_garbage_seldom():
         return emit(_rewrite_ir(captured, requests, options, oracle, arguments)[1])
 
 
@@ -125,16 +127,25 @@ def _apply_and_lower(
     function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
 ) -> forms.Result:
     """Apply the steps, then lower. `active` holds the helpers that are being optimized now."""
+    optimize = next((step for step in steps if isinstance(step, Optimize)), None)
+    if optimize is None:
+        return _run_stages(function, steps)
+    try:
+        stepped, lowered = _run_stages(replace(function, defers_lowering=True), steps)
+    except (TransformError, LimitExceeded):
+        # The refusal may be of a candidate that passed its checks. Lowering each one finds it.
+        stepped, lowered = _run_stages(function, steps)
+    step = optimize.for_helpers()
+    lowered = ir.run_stage(optimize_helpers, lowered, step, _apply_to_best_form, active)
+    return replace(stepped, defers_lowering=False), lowered
+
+
+def _run_stages(function: ir.Function, steps: Sequence[ir.Step]) -> forms.Result:
     unchanged = {*function.body, *function.original_nests.values()}
     for step in steps:
         function = ir.run_stage(step.apply, function)
     function = members.restore_members(helpers.restore_calls(function), unchanged)
-    result = lower_function(function)
-    if optimize := next((step for step in steps if isinstance(step, Optimize)), None):
-        result = ir.run_stage(
-            optimize_helpers, result, optimize.for_helpers(), _apply_to_best_form, active
-        )
-    return function, result
+    return function, lower_function(function)
 
 
 def reference(
@@ -181,6 +192,19 @@ def _apply_untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Functi
             return function.record(decisions.AwaitsTypes(function.place, pending))
         function = ir.run_stage(step.apply, function)
     return function
+
+
+@contextmanager
+def _collect_garbage_seldom() -> Iterator[None]:
+    """A rewrite creates many objects, and each full collection would scan all of Numba's too."""
+    usual = gc.get_threshold()
+    raised = (usual[0] and max(usual[0], _OBJECTS_PER_COLLECTION), *usual[1:])  # 0 means never.
+    gc.set_threshold(*raised)
+    try:
+        yield
+    finally:
+        if gc.get_threshold() == raised:  # Otherwise another thread has set its own since.
+            gc.set_threshold(*usual)
 
 
 @contextmanager

@@ -88,7 +88,7 @@ def _is_constant(node: ast.expr, known: Constants) -> bool:
         return node.id in known
     if isinstance(node, ast.Call):
         return _is_foldable(node) and all(_is_constant(part, known) for part in node.args)
-    parts = (part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
+    parts = (part for part in syntax.children(node) if isinstance(part, ast.expr))
     return isinstance(node, _FOLDABLE) and all(_is_constant(part, known) for part in parts)
 
 

@@ -39,9 +39,7 @@ class Failure:
         """A key that is equal for failures with the same exception and arguments, or None."""
         if self.divisor is not None:
             assert isinstance(self.node, ast.BinOp | ast.AugAssign)
-            kinds = {
-                type_.kind for x in ast.iter_child_nodes(self.node) if (type_ := syntax.type_of(x))
-            }
+            kinds = {type_.kind for x in syntax.children(self.node) if (type_ := syntax.type_of(x))}
             is_true = isinstance(self.node.op, ast.Div)
             return type(self.node.op), "complex" in kinds, is_true or "float" in kinds
         if isinstance(self.node, ast.Assert):
@@ -88,7 +86,7 @@ class _Finder(Walker):
 
 def _own_failures(statement: ir.Statement, function: ir.Function) -> Iterator[ast.AST]:
     if not isinstance(statement, ir.Guarded):
-        nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
+        nodes = (node for leaf in statement.leaves for node in syntax.walk(leaf))
         yield from (node for node in nodes if _may_fail(node, function))
     if isinstance(statement, ir.Loop) and not statement.stride:
         yield ast.Expr(statement.step)  # A step of zero raises.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
 
 Jump = ast.Break | ast.Continue | ast.Return | ast.Yield | ast.YieldFrom
+_JUMPS = frozenset(Jump.__args__)
 
 
 def is_in_place(node: ast.AST) -> bool:
@@ -37,13 +38,18 @@ def assigned(block: Iterable[ir.Statement]) -> set[str]:
 
 @ir.cache_per_statement
 def _assigned(statement: ir.Statement) -> frozenset[str]:
-    return frozenset(
-        name for s in ir.walk([statement]) for leaf in s.leaves for name in rebound_names(leaf)
-    )
+    own = frozenset(name for leaf in statement.leaves for name in rebound_names(leaf))
+    return own.union(*map(_assigned, statement.children))
 
 
 def read(block: Iterable[ir.Statement]) -> set[str]:
-    return syntax.names_read(*(leaf for statement in ir.walk(block) for leaf in statement.leaves))
+    return set().union(*map(_read, block))
+
+
+@ir.cache_per_statement
+def _read(statement: ir.Statement) -> set[str]:
+    own = syntax.names_read(*statement.leaves)
+    return own.union(*map(_read, statement.children))
 
 
 def upward_exposed(block: Sequence[ir.Statement]) -> set[str]:
@@ -104,13 +110,20 @@ def live_outside(function: ir.Function, loop: ir.For) -> set[str]:
 
 
 def jumps(block: Iterable[ir.Statement], outermost: bool = True) -> Iterator[Jump]:
-    """Yield the jumps out of a loop's body. An inner loop's `break` or `continue` is not one."""
-    for statement in block:
-        for leaf in statement.leaves:
-            yield from _jumps_in(leaf, outermost)
+    """Return the jumps out of a loop's body. An inner loop's `break` or `continue` is not one."""
+    found = (jump for statement in block for jump in _jumps_from(statement))
+    return found if outermost else (x for x in found if not isinstance(x, ast.Break | ast.Continue))
+
+
+@ir.cache_per_statement
+def _jumps_from(statement: ir.Statement) -> list[Jump]:
+    found: list[Jump] = []
+    if not _JUMPS.isdisjoint(map(type, ir.nodes([statement]))):
+        found += (jump for leaf in statement.leaves for jump in _jumps_in(leaf, True))
         for inner in statement.blocks:
             nested = isinstance(statement, ir.For | ir.While) and inner is statement.body
-            yield from jumps(inner, outermost and not nested)
+            found += jumps(inner, not nested)
+    return found
 
 
 def _jumps_in(node: ast.AST, outermost: bool) -> Iterator[Jump]:
@@ -121,7 +134,7 @@ def _jumps_in(node: ast.AST, outermost: bool) -> Iterator[Jump]:
             yield node
     elif not isinstance(node, (*syntax.FUNCTIONS, ast.ClassDef)):
         looping = node.body if isinstance(node, ast.For | ast.AsyncFor | ast.While) else []
-        for child in ast.iter_child_nodes(node):
+        for child in syntax.children(node):
             yield from _jumps_in(child, outermost and child not in looping)
 
 
@@ -176,8 +189,7 @@ def is_invariant(node: ast.expr, changed: Collection[str]) -> bool:
     return are_numbers and all(is_invariant(part, changed) for part in parts)
 
 
-@dataclass(frozen=True)
-class _Exits:
+class _Exits(NamedTuple):
     """The variables that are live where a block ends, breaks or continues."""
 
     ended: frozenset[str] = frozenset()
@@ -211,7 +223,7 @@ def _live_before(statement: ir.Statement, exits: _Exits) -> frozenset[str]:
     else:
         live = frozenset().union(*(_live_in(inner, exits) for inner in statement.blocks))
     if isinstance(statement, ir.Simple | ir.If):
-        live -= set(_must_assign(statement.leaves[0]))
+        live -= _always_assigned(statement.leaves[0])
     if isinstance(statement, ir.Loop) and (mark := statement.mapped):
         partials = [partial.setup + partial.closing + partial.finish for partial in mark.partials]
         needed = {mark.parts, mark.tiles, *syntax.names_read(mark.work), *read(sum(partials, ()))}
@@ -235,7 +247,7 @@ def _live_at_header(loop: ir.For | ir.While, exits: _Exits) -> frozenset[str]:
     if isinstance(loop, ir.While):
         if isinstance(loop.test, ast.Constant) and loop.test.value:
             return inside
-        return (live | inside) - set(_must_assign(loop.test)) | syntax.names_read(loop.test)
+        return (live | inside) - _always_assigned(loop.test) | syntax.names_read(loop.test)
     assert isinstance(loop, ir.Loop | ir.ForEach)
     if isinstance(loop, ir.Loop) and loop.mapped:
         live |= {name for partial in loop.mapped.partials for name, _ in partial.results}
@@ -260,6 +272,11 @@ def _live_after_simple(node: ast.stmt, exits: _Exits) -> frozenset[str]:
     return exits.ended
 
 
+@syntax.cache_per_tree
+def _always_assigned(node: ast.AST) -> frozenset[str]:
+    return frozenset(_must_assign(node))
+
+
 def _must_assign(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Name):
         if isinstance(node.ctx, ast.Store):
@@ -269,5 +286,5 @@ def _must_assign(node: ast.AST) -> Iterator[str]:
     elif isinstance(node, ast.IfExp):
         yield from _must_assign(node.test)
     elif not {"body", "cases", "generators", "annotation"} & set(node._fields):
-        for child in ast.iter_child_nodes(node):
+        for child in syntax.children(node):
             yield from _must_assign(child)

@@ -132,7 +132,7 @@ class _LowerBounds:
 
 
 def _is_same_value(one: ast.expr, other: ast.expr) -> bool:
-    has_calls = any(isinstance(part, ast.Call) for part in ast.walk(one))
+    has_calls = any(isinstance(part, ast.Call) for part in syntax.walk(one))
     return syntax.is_same(one, other) and not has_calls
 
 

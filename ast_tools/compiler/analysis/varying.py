@@ -25,7 +25,7 @@ def find_variables(loop: ir.Loop) -> set[str]:
 
 
 def _has_varying_load(node: ast.AST, varying: set[str]) -> bool:
-    loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
+    loads = (part for part in syntax.walk(node) if isinstance(part, ast.Subscript))
     return any(syntax.names_read(load) & varying for load in loads)
 
 
@@ -42,7 +42,7 @@ def is_almost_consecutive(index: ast.expr, body: ir.Block, varying: set[str]) ->
         if flow.assigned([statement]) & used:
             parts += statement.leaves
             used |= syntax.names_read(*statement.leaves) & varying
-    nodes = [node for part in parts for node in ast.walk(part)]
+    nodes = [node for part in parts for node in syntax.walk(part)]
     nodes = [node for node in nodes if syntax.names_read(node) & varying]
     operators = {type(node.op) for node in nodes if isinstance(node, ast.BinOp)}
     is_clamped = any(isinstance(n, ast.Compare) or syntax.is_call_to(n, min, max) for n in nodes)

@@ -64,7 +64,7 @@ class Interior:
         return tuple(result)
 
     def visit(self, statement: ir.Statement) -> ir.Block:
-        nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
+        nodes = (node for leaf in statement.leaves for node in syntax.walk(leaf))
         if not any(isinstance(node, ast.NamedExpr) for node in nodes):
             if isinstance(statement, ir.Simple) and isinstance(statement.node, _PLAIN):
                 return (self.visit_simple(statement),)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.ir import syntax
 from ast_tools.errors import UnsupportedError
 
 
@@ -25,7 +26,7 @@ class Names:
     def at(cls, function: ir.Function, *statements: ir.Statement) -> Names:
         """Return a supply for code that replaces `statements`. Other nests' names may be reused."""
         around = function.ancestors(statements[0])
-        nodes = (node for s in around for leaf in s.leaves for node in ast.walk(leaf))
+        nodes = (node for s in around for leaf in s.leaves for node in syntax.walk(leaf))
         headers = {node.id for node in nodes if isinstance(node, ast.Name)}
         marks = [s.mapped for s in around if isinstance(s, ir.Loop) and s.mapped]
         headers |= {name for mark in marks for name in (mark.part, mark.parts, mark.tiles)}

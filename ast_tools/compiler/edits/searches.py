@@ -125,7 +125,7 @@ class _Splitter:
             raise self.refusal("What decides it also changes something.")
         levels = [x for a in nest.effects.accesses if a.statement in tests for x in a.levels]
         calls = any(
-            n in nest.effects.looping_calls for s in tests for x in s.leaves for n in ast.walk(x)
+            n in nest.effects.looping_calls for s in tests for x in s.leaves for n in syntax.walk(x)
         )
         loops = [*tests, *(x.loop for x in levels), *(nest.effects.levels if calls else ())]
         if any(isinstance(statement, ir.While) for statement in loops):
@@ -148,7 +148,7 @@ class _Splitter:
             # The access's domain may rely on a `raise` or an `assert` that the probe leaves out.
             loops = every(level.domain for level in access.levels)
             fails = nest.out_of_bounds(access, loops if nest.effects.checks else access.domain)
-            own = any(access.node in ast.walk(leaf) for leaf in access.statement.leaves)
+            own = any(access.node in syntax.walk(leaf) for leaf in access.statement.leaves)
             if fails == TRUE and own and _is_element(access.node):
                 self.unchecked.add(access.node)
             elif fails == TRUE:
@@ -180,7 +180,7 @@ class _Splitter:
                 tests.append(expression("step == 0", step=statement.step))
             if tests and not _has_tested(result, test := syntax.bool_op(ast.Or(), tests)):
                 result.append(ir.If(test, self.stop(inside)))
-            if any(map(self.needs_try, (n for x in statement.leaves for n in ast.walk(x)))):
+            if any(map(self.needs_try, (n for x in statement.leaves for n in syntax.walk(x)))):
                 tried, rest = self.wrap_in_try(statement)
                 result += [*tried, ir.If(self.leaving, self.stop(inside))]
                 if rest is None:
@@ -213,7 +213,7 @@ class _Splitter:
             found = self.failure_tests(node.test) + given([node.test], node.body)
             found += given([syntax.negate(node.test)], node.orelse)
         else:
-            found = [test for x in ast.iter_child_nodes(node) for test in self.failure_tests(x)]
+            found = [test for x in syntax.children(node) for test in self.failure_tests(x)]
         if isinstance(node, ast.Subscript) and _is_element(node):
             if node in self.unchecked or self.options.boundscheck:
                 for axis, part in enumerate(syntax.indices(node)):
@@ -222,7 +222,7 @@ class _Splitter:
                     found.append(expression("(at < -n) | (at >= n)", at=at, n=length))
         elif (divisor := _real_divisor(node)) and may_raise_itself(node, self.options):
             found.append(expression("divisor == 0", divisor=divisor))
-        if any(self.needs_try(part) for test in found for part in ast.walk(test)):
+        if any(self.needs_try(part) for test in found for part in syntax.walk(test)):
             raise self.refusal("This could raise in a later iteration.", node)
         return [syntax.clone(test) for test in found]
 
@@ -311,5 +311,5 @@ def _is_element(node: ast.AST) -> bool:
 
 def _real_divisor(node: ast.AST) -> ast.expr | None:
     """Return the divisor, if the node divides real numbers."""
-    types = filter(None, map(type_of, ast.iter_child_nodes(node)))
+    types = filter(None, map(type_of, syntax.children(node)))
     return None if any(type_.kind == "complex" for type_ in types) else divisor_of(node)

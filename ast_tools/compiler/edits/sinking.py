@@ -247,7 +247,7 @@ def _is_cheap(value: ast.expr, function: ir.Function) -> bool:
         converts = isinstance(kind, type) and issubclass(kind, np.generic | int | float)
         return not (converts or syntax.is_call_to(call, len, min, max, abs))
 
-    calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
+    calls = (node for node in syntax.walk(value) if isinstance(node, ast.Call))
     unchecked = replace(function.options, boundscheck=False)
     return not any(map(is_costly, calls)) and not raising.may_raise(value, unchecked)
 
@@ -290,7 +290,7 @@ def _inline_in_bound(statement: ir.Statement, bound: ast.expr) -> ast.expr:
     assert value is not None
     if syntax.info(value).lossless and isinstance(value, ast.Call):
         # The variable is a narrowed index. Arithmetic on it is in int64, unless it is unsigned.
-        types = [syntax.type_of(node) for node in ast.walk(bound) if isinstance(node, ast.BinOp)]
+        types = [syntax.type_of(node) for node in syntax.walk(bound) if isinstance(node, ast.BinOp)]
         if any(type_ and type_.kind == "uint" for type_ in types):
             return bound
         index = value.args[0]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import wraps
+from functools import cache, wraps
 from itertools import chain
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.statements import Block, For, Guarded, Loop, Mapped, Statement
@@ -17,41 +17,48 @@ T = TypeVar("T")
 
 
 def cache_per_statement(query: Callable[[Statement], T]) -> Callable[[Statement], T]:
-    """Cache a query for each statement, since most statements survive a stage unchanged.
-
-    The result must not refer to the statement itself, which could then never be freed.
-    """
-    results: WeakKeyDictionary[Statement, T] = WeakKeyDictionary()
+    """Cache a query in each statement, since most statements survive a stage unchanged."""
+    name = f"{query.__module__}.{query.__name__}"
 
     @wraps(query)
     def cached(statement: Statement) -> T:
-        try:
-            return results[statement]
-        except KeyError:
-            return results.setdefault(statement, query(statement))
+        state = statement.__dict__
+        if name not in state:
+            state[name] = query(statement)
+        return state[name]
 
     return cached
 
 
+def clear_cache(statement: Statement) -> None:
+    """Discard the statement's cached queries, because its nodes have been given types."""
+    for name in statement.__dict__.keys() - _field_names(type(statement)):
+        del statement.__dict__[name]
+
+
 def walk(block: Iterable[Statement]) -> Iterator[Statement]:
-    """Yield every statement at any depth, parents first."""
+    """Return every statement at any depth, parents first."""
+    found = []
     for statement in block:
-        yield statement
+        found.append(statement)
         if statement.BLOCKS:
-            yield from _descendants(statement)
+            found += _descendants(statement)
+    return iter(found)
 
 
 @cache_per_statement
 def _descendants(statement: Statement) -> list[Statement]:
-    return list(walk([*chain.from_iterable(statement.blocks), *statement.partials]))
+    return list(walk(statement.children))
 
 
 def walk_rewritable(block: Iterable[Statement]) -> Iterator[Statement]:
     """Walk a block, skipping the fallbacks of guards and the code of partial results."""
+    found = []
     for statement in block:
-        yield statement
+        found.append(statement)
         if statement.BLOCKS:
-            yield from _rewritable_descendants(statement)
+            found += _rewritable_descendants(statement)
+    return iter(found)
 
 
 @cache_per_statement
@@ -66,7 +73,18 @@ def rewritable_blocks(statement: Statement) -> list[Block]:
 
 def loops(block: Iterable[Statement]) -> list[For]:
     """Return the loops that steps may rewrite, outermost first."""
-    return [found for found in walk_rewritable(block) if isinstance(found, For)]
+    found: list[For] = []
+    for statement in block:
+        if isinstance(statement, For):
+            found.append(statement)
+        if statement.BLOCKS:
+            found += _inner_loops(statement)
+    return found
+
+
+@cache_per_statement
+def _inner_loops(statement: Statement) -> list[For]:
+    return loops(chain.from_iterable(rewritable_blocks(statement)))
 
 
 def maps(block: Iterable[Statement]) -> dict[Loop, Mapped]:
@@ -80,7 +98,7 @@ def nodes(block: Iterable[Statement]) -> Iterator[ast.AST]:
 
 @cache_per_statement
 def _own_nodes(statement: Statement) -> list[ast.AST]:
-    return [node for leaf in statement.leaves for node in ast.walk(leaf)]
+    return [node for leaf in statement.leaves for node in syntax.walk(leaf)]
 
 
 def path_to(block: Block, wanted: Statement) -> list[tuple[Statement | None, Block]]:
@@ -95,10 +113,22 @@ def path_to(block: Block, wanted: Statement) -> list[tuple[Statement | None, Blo
     return []
 
 
+def _with_fields(statement: Statement, fields: dict[str, Any]) -> Statement:
+    """Return what `dataclasses.replace` would, in a quarter of its time."""
+    copy, state = object.__new__(type(statement)), statement.__dict__
+    copy.__dict__.update({name: state[name] for name in _field_names(type(statement))}, **fields)
+    return copy
+
+
+@cache
+def _field_names(kind: type[Statement]) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
     new = {name: change(getattr(statement, name)) for name in statement.BLOCKS}
     unchanged = all(block == getattr(statement, name) for name, block in new.items())
-    return statement if unchanged else replace(statement, **new)  # type: ignore[arg-type]
+    return statement if unchanged else _with_fields(statement, new)
 
 
 def transform(block: Block, change: Callable[[Statement], Iterable[Statement]]) -> Block:
@@ -128,7 +158,7 @@ def map_own_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statem
             new["vectorized"] = replace(mark, origin=change(mark.origin))
         if statement.mapped:
             new["mapped"] = replace(statement.mapped, work=change(statement.mapped.work))
-    return replace(statement, **new)
+    return _with_fields(statement, new)
 
 
 def map_leaves(block: Block, change: Callable[[ast.AST], ast.AST]) -> Block:

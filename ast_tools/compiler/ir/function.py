@@ -53,6 +53,8 @@ class Function:
     converted: frozenset[str] = frozenset()  # the declared variables whose casts are explicit
     is_inlinable: bool = False  # it is a helper whose statements would mean the same in the kernel
     warns: bool = True  # whether a failed guard warns; False in a helper, as it may run often
+    # The scheduler only checks its candidates. The caller lowers the result, and handles a refusal.
+    defers_lowering: bool = False
     # Maps each top-level nest in which helpers were inlined to the nest with its calls.
     original_nests: Mapping[Statement, Statement] = field(default_factory=dict)
     members: Mapping[str, str] = field(default_factory=dict)  # the `a.x` behind a variable `a_x`

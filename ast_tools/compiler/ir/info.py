@@ -2,6 +2,8 @@
 
 A fact that several stages use is a field of `Info`. One that serves a single lowering is a subclass
 of `Mark`, which that lowering declares.
+
+A node's children never change, so a node also holds the answers to queries about it.
 """
 
 from __future__ import annotations
@@ -9,11 +11,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from ast_tools.compiler.ir.types import Type
 
 Node = TypeVar("Node", bound=ast.AST)
+T = TypeVar("T")
 UNBOUND: Any = object()  # means "no value" where None is a possible value
 
 
@@ -53,6 +57,9 @@ class Info(NamedTuple):
 
 
 _NOTHING = Info()
+_FACTS = {name: at for at, name in enumerate(Info._fields)}
+# The attributes that this module adds to a node. `answers` is shared with the node's clones.
+ATTRIBUTES = frozenset(("info", "answers", "descendants"))
 
 
 def info(node: ast.AST) -> Info:
@@ -74,16 +81,35 @@ def is_bound(node: ast.AST) -> bool:
 
 def annotate(node: ast.AST, **facts: Any) -> None:
     """Change a node's `Info` in place. Only the code that created the node may do this."""
-    vars(node)["info"] = info(node)._replace(**facts)
+    values = list(getattr(node, "info", _NOTHING))
+    for name, value in facts.items():
+        values[_FACTS[name]] = value
+    vars(node)["info"] = Info._make(values)
+    if "bound" in facts:  # This decides whether a name is a local variable.
+        vars(node).pop("answers", None)
 
 
 def copy_with(node: Node, **changes: Any) -> Node:
     """Return a shallow copy of `node`, with the given fields of it or of its `Info` changed."""
-    facts = {name: changes.pop(name) for name in Info._fields if name in changes}
+    facts = {name: changes.pop(name) for name in changes.keys() & _FACTS.keys()}
     copy = _with_fields(node, changes)
     if facts:
         annotate(copy, **facts)
     return copy
+
+
+def cache_per_tree(query: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Cache a query for a node and its clones. The result must hold no node, and no type."""
+    name = f"{query.__module__}.{query.__name__}"
+
+    @wraps(query)
+    def cached(node: Any) -> T:
+        answers = node.__dict__.setdefault("answers", {})
+        if name not in answers:
+            answers[name] = query(node)
+        return answers[name]
+
+    return cached
 
 
 def mark_of(node: ast.AST, kind: type[MarkType]) -> MarkType | None:
@@ -100,21 +126,63 @@ def with_mark(node: Node, mark: Mark) -> Node:
 
 
 def _with_fields(node: Node, fields: dict[str, Any]) -> Node:
-    copy = type(node).__new__(type(node))
-    vars(copy).update(vars(node), **fields)
+    copy = ast.AST.__new__(type(node))
+    state = copy.__dict__ = node.__dict__ | fields
+    if fields:
+        state.pop("answers", None)
+        state.pop("descendants", None)
     return copy
 
 
+class _ChildFields(dict[type[ast.AST], tuple[str, ...]]):
+    """The fields of each class of node that may hold other nodes."""
+
+    def __missing__(self, kind: type[ast.AST]) -> tuple[str, ...]:
+        fields = () if kind is ast.Constant else kind._fields
+        self[kind] = tuple(name for name in fields if name not in ("id", "attr", "type_comment"))
+        return self[kind]
+
+
+_CHILD_FIELDS = _ChildFields()
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    """Return what `ast.iter_child_nodes` yields, in a fraction of its time."""
+    found = []
+    for field in _CHILD_FIELDS[type(node)]:
+        value = getattr(node, field, None)
+        if isinstance(value, ast.AST):
+            found.append(value)
+        elif type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+    return found
+
+
+def walk(node: ast.AST) -> list[ast.AST]:
+    """Return what `ast.walk` yields. Only the first call for a node visits its tree."""
+    found = node.__dict__.get("descendants")
+    if found is None:
+        found = node.__dict__["descendants"] = children(node)
+        for inner in found:
+            if _CHILD_FIELDS[type(inner)]:
+                found += children(inner)
+    return [node, *found]
+
+
 def map_children(node: Node, change: Callable[[Any], Any]) -> Node:
-    """Apply `change` to each child. Return `node` itself if no child changed, and else a copy."""
+    """Apply `change` to each child but `ctx`. Return `node` if none changed, and else a copy."""
     changes: dict[str, object] = {}
-    for field, old in ast.iter_fields(node):
-        if isinstance(old, list):
+    for field in _CHILD_FIELDS[type(node)]:
+        if field == "ctx":
+            continue
+        old = getattr(node, field, None)
+        if isinstance(old, ast.AST):
+            if (child := change(old)) is not old:
+                changes[field] = child
+        elif type(old) is list:
             new = [change(item) if isinstance(item, ast.AST) else item for item in old]
-            if any(after is not before for after, before in zip(new, old, strict=True)):
+            if new != old:
                 changes[field] = new
-        elif isinstance(old, ast.AST) and (child := change(old)) is not old:
-            changes[field] = child
     return _with_fields(node, changes) if changes else node
 
 
@@ -135,5 +203,8 @@ def clone(node: Node) -> Node:
     """Return an equal tree that shares no node with this one."""
     if is_token(node):
         return node
+    answers = node.__dict__.setdefault("answers", {})
     copy = map_children(node, clone)
-    return _with_fields(node, {}) if copy is node else copy
+    copy = _with_fields(node, {}) if copy is node else copy
+    copy.__dict__["answers"] = answers
+    return copy

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import sys
 from dataclasses import replace
 
@@ -30,7 +31,7 @@ def range_bounds(node: ast.Call) -> tuple[ast.expr, ast.expr, ast.expr]:
 def with_iterable(loop: ForEach, iterable: ast.expr) -> For:
     """Return the loop with another iterable, as a `Loop` if that is a range."""
     if isinstance(loop.target, ast.Name) and isinstance(iterable, ast.Call) and is_range(iterable):
-        fields = {name: value for name, value in vars(loop).items() if name not in loop.LEAVES}
+        fields = {field.name: getattr(loop, field.name) for field in dataclasses.fields(For)}
         prange = not syntax.is_call_to(iterable, range)
         return Loop(loop.target, *range_bounds(iterable), prange=prange, **fields)
     return replace(loop, iterable=iterable)

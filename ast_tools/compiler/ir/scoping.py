@@ -5,16 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from ast_tools.compiler.ir.info import is_bound
+from ast_tools.compiler.ir.info import cache_per_tree, children, is_bound, walk
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 FUNCTIONS = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef)
-
-# The results are cached because every analysis asks about the same nodes.
-_BINDINGS: WeakKeyDictionary[ast.AST, tuple[str, ...]] = WeakKeyDictionary()
-_READS: WeakKeyDictionary[ast.AST, frozenset[str]] = WeakKeyDictionary()
 
 
 def is_local(node: ast.AST) -> bool:
@@ -24,17 +19,17 @@ def is_local(node: ast.AST) -> bool:
 def scope_names(scope: Any) -> set[str]:
     """Return the variables that are local to a comprehension or a function."""
     if isinstance(scope, COMPREHENSIONS):
-        targets = [node for part in scope.generators for node in ast.walk(part.target)]
+        targets = [node for part in scope.generators for node in walk(part.target)]
         return {node.id for node in targets if isinstance(node, ast.Name)}
     body = scope.body if isinstance(scope.body, list) else [scope.body]
     declared = {
         variable
         for part in body
-        for node in ast.walk(part)
+        for node in walk(part)
         if isinstance(node, ast.Nonlocal | ast.Global)
         for variable in node.names
     }
-    parameters = {node.arg for node in ast.walk(scope.args) if isinstance(node, ast.arg)}
+    parameters = {node.arg for node in walk(scope.args) if isinstance(node, ast.arg)}
     return (
         parameters | {variable for part in body for variable in assigned_names(part)}
     ) - declared
@@ -50,9 +45,12 @@ def outer_parts(scope: Any) -> list[ast.expr]:
 
 def assigned_names(node: ast.AST) -> Iterator[str]:
     """Yield the variables that `node` may assign or delete in its own scope."""
-    if (found := _BINDINGS.get(node)) is None:
-        found = _BINDINGS[node] = tuple(_binds(node))
-    return iter(found)
+    return iter(_bindings(node))
+
+
+@cache_per_tree
+def _bindings(node: ast.AST) -> tuple[str, ...]:
+    return tuple(_binds(node))
 
 
 def _binds(node: ast.AST) -> Iterator[str]:
@@ -62,7 +60,7 @@ def _binds(node: ast.AST) -> Iterator[str]:
     elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         yield node.name
     elif isinstance(node, COMPREHENSIONS):
-        for part in ast.walk(node):
+        for part in walk(node):
             if isinstance(part, ast.NamedExpr):
                 yield part.target.id
     elif isinstance(node, ast.alias):
@@ -71,7 +69,7 @@ def _binds(node: ast.AST) -> Iterator[str]:
         for field in ("name", "rest"):  # `except ... as`, and patterns
             if isinstance(identifier := getattr(node, field, None), str):
                 yield identifier
-        for child in ast.iter_child_nodes(node):
+        for child in children(node):
             yield from _binds(child)
 
 
@@ -84,20 +82,20 @@ def reads(node: ast.AST) -> Iterator[ast.Name]:
         hidden = scope_names(node)
         for part in outer_parts(node):
             yield from (read for read in reads(part) if read.id in hidden)
-        for child in ast.iter_child_nodes(node):
+        for child in children(node):
             yield from (read for read in reads(child) if read.id not in hidden)
     else:
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             yield node.target
-        for child in ast.iter_child_nodes(node):
+        for child in children(node):
             yield from reads(child)
 
 
 def names_read(*nodes: ast.AST) -> set[str]:
     """Return the local variables that these nodes read."""
-    found: set[str] = set()
-    for node in nodes:
-        if (own := _READS.get(node)) is None:
-            own = _READS[node] = frozenset(read.id for read in reads(node))
-        found |= own
-    return found
+    return set().union(*map(_names_read, nodes))
+
+
+@cache_per_tree
+def _names_read(node: ast.AST) -> frozenset[str]:
+    return frozenset(read.id for read in reads(node))

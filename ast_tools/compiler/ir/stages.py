@@ -8,7 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from ast_tools.compiler.ir import syntax, verify
-from ast_tools.compiler.ir.blocks import cache_per_statement, map_own_leaves, nodes, transform, walk
+from ast_tools.compiler.ir.blocks import (
+    cache_per_statement,
+    clear_cache,
+    map_own_leaves,
+    nodes,
+    transform,
+    walk,
+)
 from ast_tools.compiler.ir.function import Function
 from ast_tools.compiler.ir.statements import Block, Partial, Statement
 from ast_tools.compiler.ir.types import Type
@@ -29,30 +36,56 @@ def run_stage(stage: Callable[..., Function], function: Function, *arguments: An
         refusal.span = refusal.span or function.span  # Generated code has no span of its own.
         raise
     if result.body is not function.body or result.definitions is not function.definitions:
-        old = set(walk(verify.top_level_statements(function)))
+        old = _old_statements(function, result)
         result = _clone_shared_nodes(result, old)
         if result.types is not None:
-            _infer_types(
-                result, [s for s in walk(verify.top_level_statements(result)) if s not in old]
-            )
+            _infer_types(result, _split_by_age(result, old)[0])
     if VERIFYING:
         verify.verify(result, getattr(stage, "__self__", None) or getattr(stage, "__name__", ""))
     return result
 
 
+def _old_statements(before: Function, after: Function) -> set[Statement]:
+    """Return the statements of `before`, but not those inside a top-level one that `after` kept."""
+    old = set(verify.top_level_statements(before))
+    old.update(walk(old.difference(verify.top_level_statements(after))))
+    return old
+
+
+def _split_by_age(
+    function: Function, old: set[Statement]
+) -> tuple[list[Statement], list[Statement]]:
+    """Return the new statements, parents first, and the outermost of the old ones."""
+    new, kept = [], []
+    pending = list(reversed(verify.top_level_statements(function)))
+    while pending:
+        if (statement := pending.pop()) in old:
+            kept.append(statement)
+        else:
+            new.append(statement)
+            pending += reversed(statement.children)
+    return new, kept
+
+
+@cache_per_statement
+def _all_nodes(statement: Statement) -> set[ast.AST]:
+    return set(verify.own_nodes(statement)).union(*map(_all_nodes, statement.children))
+
+
 def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
-    seen: set[ast.AST] = set()
+    new, kept = _split_by_age(function, old)
+    used = set().union(*map(verify.own_nodes, new))
+    seen = set().union(*map(used.intersection, map(_all_nodes, kept)))
     repeating: set[Statement] = set()
-    for statement in sorted(
-        walk(verify.top_level_statements(function)), key=lambda s: s not in old
-    ):
+    for statement in new:
         own = verify.own_nodes(statement)
-        if statement not in old and (not seen.isdisjoint(own) or len({*own}) < len(own)):
+        if not seen.isdisjoint(own) or len({*own}) < len(own):
             repeating.add(statement)
         else:
             seen.update(own)
     if not repeating:
         return function
+    old = set(walk(kept))
     # Find them again by their leaves, since `transform` copies a statement whose children change.
     roots = {
         leaf for statement in repeating for leaf in (*statement.leaves, *statement.mark_leaves)
@@ -72,27 +105,36 @@ def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
 
 def _infer_types(function: Function, new: list[Statement]) -> None:
     """Give each untyped name the latest type of its variable, and propagate types upwards."""
-    pending = {statement for statement in new if any(verify.find_untyped(statement))}
-    fresh = set(pending)
+    pending = {statement for statement in new if verify.find_untyped(statement)}
     if not pending:
         return
+    changing = {statement for statement in new if not pending.isdisjoint(walk([statement]))}
     known = {name: type_ for name, (type_, *more) in (function.types or {}).items() if not more}
-    for _ in range(2):  # A loop may read a variable above its assignment.
-        for statement in walk(verify.top_level_statements(function)):
+
+    def visit(block: Iterable[Statement]) -> None:
+        for statement in block:
+            if statement not in changing and (types := _final_types(statement)) is not None:
+                known.update(types)
+                continue
             if statement in pending:
                 for leaf in (*statement.leaves, *statement.mark_leaves):
                     _infer_in_node(leaf, known)
-            known.update((_own_types if statement in fresh else _cached_own_types)(statement))
+            known.update(_types_among(verify.own_nodes(statement)))
             if isinstance(statement, Partial):
                 own = variable_types(statement.setup) | known
                 known.update({new: own[old] for old, new in statement.results if old in own})
-        pending = {statement for statement in pending if any(verify.find_untyped(statement))}
-        if not pending:
+            visit(statement.children)
+
+    for _ in range(2):  # A loop may read a variable above its assignment.
+        visit(verify.top_level_statements(function))
+        if not (pending := {statement for statement in pending if verify.find_untyped(statement)}):
             break
+    for statement in changing:
+        clear_cache(statement)
 
 
 def _infer_in_node(node: ast.AST, known: dict[str, Type]) -> None:
-    for child in ast.iter_child_nodes(node):
+    for child in syntax.children(node):
         _infer_in_node(child, known)
     if isinstance(node, ast.Assign):
         for target, value in (
@@ -107,11 +149,17 @@ def _infer_in_node(node: ast.AST, known: dict[str, Type]) -> None:
             syntax.annotate(node, type=known.get(node.id))
 
 
-def _own_types(statement: Statement) -> dict[str, Type]:
-    return _types_among(verify.own_nodes(statement))
-
-
-_cached_own_types = cache_per_statement(_own_types)
+@cache_per_statement
+def _final_types(statement: Statement) -> dict[str, Type] | None:
+    """Return each variable's last type, or None if a partial result takes its type from outside."""
+    if isinstance(statement, Partial):
+        return None
+    found = _types_among(verify.own_nodes(statement))
+    for inner in statement.children:
+        if (types := _final_types(inner)) is None:
+            return None
+        found.update(types)
+    return found
 
 
 def variable_types(block: Iterable[Statement]) -> dict[str, Type]:

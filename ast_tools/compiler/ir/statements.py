@@ -13,6 +13,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar, Literal
 
 from ast_tools.compiler.ir import syntax
@@ -47,6 +48,11 @@ class Statement:
     @property
     def partials(self) -> tuple[Partial, ...]:
         return ()
+
+    @property
+    def children(self) -> list[Statement]:
+        """The statements directly inside this one, those of its partial results included."""
+        return [*chain.from_iterable(self.blocks), *self.partials] if self.BLOCKS else []
 
 
 Block = tuple[Statement, ...]

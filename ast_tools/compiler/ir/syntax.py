@@ -26,6 +26,8 @@ from ast_tools.compiler.ir.info import Node
 from ast_tools.compiler.ir.info import SourceText as SourceText
 from ast_tools.compiler.ir.info import annotate as annotate
 from ast_tools.compiler.ir.info import bound_to as bound_to
+from ast_tools.compiler.ir.info import cache_per_tree as cache_per_tree
+from ast_tools.compiler.ir.info import children as children
 from ast_tools.compiler.ir.info import clone as clone
 from ast_tools.compiler.ir.info import copy_with as copy_with
 from ast_tools.compiler.ir.info import info as info
@@ -34,6 +36,7 @@ from ast_tools.compiler.ir.info import map_children as map_children
 from ast_tools.compiler.ir.info import mark_of as mark_of
 from ast_tools.compiler.ir.info import rewrite as rewrite
 from ast_tools.compiler.ir.info import type_of as type_of
+from ast_tools.compiler.ir.info import walk as walk
 from ast_tools.compiler.ir.info import with_mark as with_mark
 from ast_tools.compiler.ir.scoping import COMPREHENSIONS as COMPREHENSIONS
 from ast_tools.compiler.ir.scoping import FUNCTIONS as FUNCTIONS
@@ -64,12 +67,10 @@ class Import:
 
 def is_call_to(node: ast.AST, *functions: object) -> bool:
     """Whether the node calls one of these objects, with plain positional arguments only."""
-    return (
-        isinstance(node, ast.Call)
-        and not node.keywords
-        and not any(isinstance(argument, ast.Starred) for argument in node.args)
-        and any(bound_to(node.func) is function for function in functions)
-    )
+    if not isinstance(node, ast.Call) or node.keywords:
+        return False
+    is_listed = id(bound_to(node.func)) in map(id, functions)
+    return is_listed and ast.Starred not in map(type, node.args)
 
 
 def calls_runtime(node: ast.AST | None, *names: str) -> bool:
@@ -80,7 +81,7 @@ def calls_runtime(node: ast.AST | None, *names: str) -> bool:
 
 def span_of(node: ast.AST) -> Span | None:
     """Return the node's place in the user's file, or else that of its first part that has one."""
-    for part in ast.walk(node):
+    for part in walk(node):
         if written := info(part).source:
             at = written.node
             text = written.lines[at.lineno - 1]
@@ -97,7 +98,10 @@ def is_same(first: ast.AST, second: ast.AST) -> bool:
 
 def key(node: ast.AST) -> str:
     """Return the node's text, by which equal expressions are compared and looked up."""
-    return ast.unparse(node)
+    return node.id if type(node) is ast.Name else _unparse(node)
+
+
+_unparse = cache_per_tree(ast.unparse)
 
 
 def indices(node: ast.Subscript) -> list[ast.expr]:

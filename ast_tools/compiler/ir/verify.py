@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from weakref import WeakSet
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.blocks import cache_per_statement, nodes, walk
 from ast_tools.compiler.ir.function import Function
-from ast_tools.compiler.ir.info import is_token
+from ast_tools.compiler.ir.info import ATTRIBUTES, is_token
 from ast_tools.compiler.ir.statements import Block, ForEach, If, Loop, Partial, Statement, While
 
 # No analysis looks inside these nodes, or asks for their types.
-_OPAQUE = (
+_OPAQUE = {
     *syntax.COMPREHENSIONS, *syntax.FUNCTIONS, ast.JoinedStr, ast.Yield, ast.YieldFrom, ast.Await,
     ast.ClassDef, ast.Try, ast.With, ast.Match, ast.For, ast.While, ast.If, ast.Raise, ast.Delete,
-)  # fmt: skip
+}  # fmt: skip
 _NO_VALUE = (ast.Slice, ast.Starred, ast.List, ast.Dict, ast.Set)
+_POSITIONS = ast.expr._attributes
 _VERIFIED: WeakSet[Statement] = WeakSet()  # statements are frozen, so one check is enough
 
 
@@ -59,44 +60,50 @@ def top_level_statements(function: Function) -> Block:
 @cache_per_statement
 def own_nodes(statement: Statement) -> list[ast.AST]:
     roots = [*statement.leaves, *statement.mark_leaves]
-    return [node for root in roots for node in ast.walk(root) if not is_token(node)]
+    return [
+        node for root in roots for node in syntax.walk(root) if node._fields or node._attributes
+    ]
 
 
-def find_untyped(statement: Statement) -> Iterator[ast.expr]:
-    """Yield the expressions in a statement's own nodes that lack a type, operands first."""
+def find_untyped(statement: Statement) -> list[ast.expr]:
+    """Return the expressions in a statement's own nodes that lack a type, operands first."""
+    found: list[ast.expr] = []
     for root in (*statement.leaves, *statement.mark_leaves):
-        is_test = isinstance(statement, If | While)
         # Numba types the items of `reversed` and the like, and not the iterator.
         if not (isinstance(statement, ForEach) and root is statement.iterable):
-            yield from (node for node in _typed_parts(root, is_test) if not syntax.type_of(node))
+            _collect_untyped(root, isinstance(statement, If | While), found)
+    return found
 
 
-def _typed_parts(node: ast.AST, is_test: bool = False) -> Iterator[ast.expr]:
-    """Yield the expressions that need a type, operands first. `a and b` as a test needs none."""
-    if isinstance(node, _OPAQUE):
+def _collect_untyped(node: ast.AST, is_test: bool, found: list[ast.expr]) -> None:
+    """Add the expressions that need a type and have none. `a and b` as a test needs none."""
+    facts, kind = syntax.info(node), type(node)
+    if kind in _OPAQUE or facts.type and kind in (ast.Name, ast.Constant):
         return
     if isinstance(node, ast.Expr):  # Nothing reads its value.
-        yield from (part for part in _typed_parts(node.value) if part is not node.value)
+        _collect_untyped(node.value, False, found)
+        if found and found[-1] is node.value:
+            found.pop()
         return
-    only_truth = is_test and isinstance(node, ast.BoolOp)
-    is_not = isinstance(getattr(node, "op", None), ast.Not)
-    for child in () if syntax.is_bound(node) else ast.iter_child_nodes(node):
+    only_truth = is_test and kind is ast.BoolOp
+    is_not = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
+    for child in syntax.children(node) if facts.bound is syntax.UNBOUND else ():
         if isinstance(node, ast.Call) and child is node.func:
             if isinstance(child, ast.Attribute) and not syntax.is_bound(child):
-                yield from _typed_parts(child.value)
-        elif child is not getattr(node, "msg", None) and not is_token(child):
+                _collect_untyped(child.value, False, found)
+        elif not is_token(child) and child is not getattr(node, "msg", None):
             is_condition = only_truth or is_not or child is getattr(node, "test", None)
-            yield from _typed_parts(child, is_condition)
-    stored = isinstance(getattr(node, "ctx", None), ast.Store)
-    holds_no_value = isinstance(node, ast.Tuple) and not all(map(syntax.type_of, node.elts))
-    if isinstance(node, ast.expr) and not isinstance(node, _NO_VALUE):
+            _collect_untyped(child, is_condition, found)
+    if not facts.type and isinstance(node, ast.expr) and not isinstance(node, _NO_VALUE):
+        stored = isinstance(getattr(node, "ctx", None), ast.Store)
+        holds_no_value = isinstance(node, ast.Tuple) and not all(map(syntax.type_of, node.elts))
         if not (stored or only_truth or holds_no_value):
-            yield node
+            found.append(node)
 
 
 def _check_shape(stage: object, statement: Statement) -> None:
     for node in own_nodes(statement):
-        if loose := vars(node).keys() - {"info", "ctx", *node._fields, *ast.expr._attributes}:
+        if loose := vars(node).keys() - {*ATTRIBUTES, "ctx", *node._fields, *_POSITIONS}:
             _fail(stage, statement, f"has the undeclared attribute `{min(loose)}`")
         for mark in syntax.info(node).marks:
             if not isinstance(mark, syntax.Mark) or not isinstance(node, mark.NODE):

@@ -38,6 +38,22 @@ def check_marks(function: ir.Function) -> ir.Function:
     return function
 
 
+def check_new_marks(function: ir.Function, before: ir.Function) -> None:
+    """Raise the likely refusals of `expand_marks` for the loops that have changed since `before`.
+
+    This leaves out the lowerings that seldom refuse, and all other loops.
+    """
+    old = set(ir.loops(before.body))
+
+    if any(_needs_check(loop) for loop in ir.loops(function.body) if loop not in old):
+        function = check_marks(ir.run_stage(word_loops.bit_slice_loops, function))
+        _expand_all(function, lambda loop: loop.vectorized, vectorizer.vectorize_loop)
+
+
+def _needs_check(loop: ir.For) -> bool:
+    return isinstance(loop, ir.Loop) and bool(loop.vectorized or loop.staged or _is_jammed(loop))
+
+
 def lower_function(function: ir.Function) -> ir.Function:
     """Lower the function to plain loops, branches and statements, ready to be emitted."""
     function = ir.run_stage(apply_error_models, expand_marks(function))

@@ -56,7 +56,7 @@ def _is_prange_array(call: ast.Call) -> bool:
         isinstance(target, ast.Name)
         and len(iterable.args) < 3
         and all(integers.is_integer(x) and flow.is_invariant(x, ()) for x in iterable.args)
-        and not any(isinstance(node, SCOPE_NODES) for node in ast.walk(items))
+        and not any(isinstance(node, SCOPE_NODES) for node in syntax.walk(items))
     )
 
 
@@ -74,7 +74,7 @@ def _expand(function: ir.Function, site: CallSite, names: Names) -> ir.Block:
     start, stop, step = ir.range_bounds(iterable)
     length = integers.evaluate(stop) - integers.evaluate(start)
     # The comprehension's variable keeps its name, unless the function has one of that name.
-    inside = set(ast.walk(items))
+    inside = set(syntax.walk(items))
     is_free = target.id not in {*function.parameters, *flow.assigned(function.body)}
     is_free &= not any(
         isinstance(node, ast.Name) and node.id == target.id and node not in inside

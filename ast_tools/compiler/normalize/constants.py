@@ -39,7 +39,7 @@ def _annotate_reads(statement: ir.Statement, known: constants.Constants) -> ir.S
     wanted = syntax.names_read(*statement.leaves) & known.keys()
     values = {name: _assigned_value(name, known[name]) for name in wanted}
     if not values or any(
-        isinstance(n, ast.NamedExpr) for x in statement.leaves for n in ast.walk(x)
+        isinstance(n, ast.NamedExpr) for x in statement.leaves for n in syntax.walk(x)
     ):
         return statement
 

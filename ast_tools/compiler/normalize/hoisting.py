@@ -43,7 +43,7 @@ class CallSite:
     @property
     def follows_only_reads(self) -> bool:
         """Whether everything that is evaluated earlier is free of side effects."""
-        return all(_only_reads(part) for node in self.earlier for part in ast.walk(node))
+        return all(_only_reads(part) for node in self.earlier for part in syntax.walk(node))
 
     @property
     def is_discarded(self) -> bool:
@@ -79,7 +79,9 @@ def call_sites(function: ir.Function) -> Iterator[CallSite]:
     """Yield the call sites in source order, and within a statement in order of evaluation."""
     for statement in ir.walk(function.body):
         node = statement.leaves[0] if isinstance(statement, ir.Simple | ir.If) else None
-        if node is None or any(isinstance(x, ast.NamedExpr | ast.Starred) for x in ast.walk(node)):
+        if node is None or any(
+            isinstance(x, ast.NamedExpr | ast.Starred) for x in syntax.walk(node)
+        ):
             continue
         if isinstance(statement, ir.If):
             yield from _sites_in(statement, statement.test, ())
@@ -94,7 +96,7 @@ def _sites_in(
     if not isinstance(node, _EAGER) and not (isinstance(node, ast.Compare) and len(node.ops) == 1):
         return
     before = earlier
-    for child in ast.iter_child_nodes(node):
+    for child in syntax.children(node):
         yield from _sites_in(statement, child, before)
         is_method = child is getattr(node, "func", None) and not syntax.is_bound(child)
         if isinstance(child, ast.keyword) or isinstance(child, ast.Attribute) and is_method:

@@ -222,7 +222,7 @@ class _LoopWalker:
         if in_loop and isinstance(old, ir.Simple | ir.If | ir.While):
             self.hoisted, self.line, self.has_read = hoisted, old.line, False
             self.is_blocked = is_blocked or isinstance(old, ir.While)
-            self.is_blocked |= any(isinstance(n, ast.NamedExpr) for n in ast.walk(old.leaves[0]))
+            self.is_blocked |= any(isinstance(n, ast.NamedExpr) for n in syntax.walk(old.leaves[0]))
             if (leaf := self.visit_node(old.leaves[0])) is not old.leaves[0]:
                 new = replace(old, **{old.LEAVES[0]: leaf})  # type: ignore[arg-type]
         in_loop |= isinstance(old, ir.For | ir.While)
@@ -250,7 +250,7 @@ class _LoopWalker:
         return new
 
     def visit_children(self, old: Any) -> Any:
-        parts = [x for x in ast.iter_child_nodes(old) if isinstance(x, ast.expr | ast.keyword)]
+        parts = [x for x in syntax.children(old) if isinstance(x, ast.expr | ast.keyword)]
         if isinstance(old, ast.Assign):
             parts = [parts[-1], *parts[:-1]]
         always_evaluated = len(parts)
@@ -272,7 +272,7 @@ class _LoopWalker:
         self.is_blocked |= may_raise_itself(node, self.function.options)
         self.has_read |= not isinstance(node, ast.Name | ast.Constant) and any(
             not (type_ := type_of(part)) or not type_.is_immutable
-            for part in ast.iter_child_nodes(node)
+            for part in syntax.children(node)
             if isinstance(part, ast.expr)
         )
 
@@ -286,7 +286,7 @@ class _LoopWalker:
             return None
         inliner, is_pure = Inliner(call, callee, self.names, self.types), effects == "none"
         if is_pure and (value := inliner.build_expression()):
-            for part in ast.walk(value):
+            for part in syntax.walk(value):
                 self.note_evaluation(part)
             return value
         if was_blocked or had_read and not is_pure:

@@ -136,7 +136,7 @@ class _RangeBuilder:
             moves = isinstance(part.ctx, ast.Del) or isinstance(part.slice, ast.Slice)
             if isinstance(part.ctx, ast.Load) or not moves:
                 return False
-        for child in ast.iter_child_nodes(part):
+        for child in syntax.children(part):
             found = type_of(child)
             if found and (type_.name in found.name or objects.is_class_instance(found)):
                 if not origins.are_distinct(self.function, child, items):

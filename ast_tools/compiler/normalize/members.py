@@ -140,10 +140,10 @@ def _uses(node: ast.AST) -> Iterator[ast.expr]:
             yield node
     elif isinstance(node, syntax.COMPREHENSIONS) and syntax.scope_names(node):
         hidden = syntax.scope_names(node)
-        for use in (use for child in ast.iter_child_nodes(node) for use in _uses(child)):
+        for use in (use for child in syntax.children(node) for use in _uses(child)):
             yield _owner(use) if _owner(use).id in hidden else use
     else:
-        for child in ast.iter_child_nodes(node):
+        for child in syntax.children(node):
             if _is_flat(child) and not _is_indexed(child, node):
                 yield _owner(child)
             else:
@@ -190,7 +190,7 @@ def _is_member(node: ast.AST) -> bool:
 
 
 def _may_change(member: ast.expr) -> bool:
-    return any(objects.is_class_instance(type_of(part)) for part in ast.walk(member))
+    return any(objects.is_class_instance(type_of(part)) for part in syntax.walk(member))
 
 
 def _owner(path: ast.AST) -> ast.Name:

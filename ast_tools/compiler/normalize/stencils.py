@@ -193,7 +193,7 @@ class _Expansion:
         reads = []
         for node in ir.nodes(block):
             _require(syntax.bound_to(node) is not slice)
-            for child in ast.iter_child_nodes(node):
+            for child in syntax.children(node):
                 name = syntax.key(child) if syntax.is_local(child) else ""
                 if name not in parameters:
                     continue
@@ -394,7 +394,7 @@ def _may_have_dead_code(block: ir.Block) -> bool:
             return True
         tests += [node.test] if isinstance(node, ast.IfExp | ast.Assert) else []
         tests += node.values if isinstance(node, ast.BoolOp) else []
-    names = (any(isinstance(node, ast.Name) for node in ast.walk(test)) for test in tests)
+    names = (any(isinstance(node, ast.Name) for node in syntax.walk(test)) for test in tests)
     blocks = [block, *(inner for statement in statements for inner in statement.blocks)]
     ended = (flow.always_exits(inner[:at]) for inner in blocks for at in range(len(inner)))
     return not all(names) or any(ended)
@@ -403,5 +403,5 @@ def _may_have_dead_code(block: ir.Block) -> bool:
 def _tests_floats(node: ast.AST) -> bool:
     if not isinstance(node, ast.Compare) and not syntax.is_call_to(node, *_TESTS_OF_FLOATS):
         return False
-    types = (type_of(part) for operand in integers.operands(node) for part in ast.walk(operand))
+    types = (type_of(part) for operand in integers.operands(node) for part in syntax.walk(operand))
     return any(type_ and type_.kind in ("float", "complex") for type_ in types)

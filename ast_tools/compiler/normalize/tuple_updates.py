@@ -28,7 +28,7 @@ def _split(statement: ir.Statement) -> ir.Block:
             isinstance(part, ast.Starred | ast.NamedExpr)
             or isinstance(part, ast.Call)
             and syntax.is_local(part.func)
-            for part in ast.walk(value)
+            for part in syntax.walk(value)
         )
         if hidden or syntax.names_read(value) & {*names} != {name}:
             return (statement,)

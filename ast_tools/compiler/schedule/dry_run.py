@@ -77,8 +77,8 @@ class _Slicer:
         while True:
             tests = {s: test for s in every if (test := self.test_of(s)) is not None}
             kept = self.find_needed(every, tests)
-            run = {node for s in kept for leaf in s.leaves for node in ast.walk(leaf)}
-            run |= {node for test in tests.values() for node in ast.walk(test)}
+            run = {node for s in kept for leaf in s.leaves for node in syntax.walk(leaf)}
+            run |= {node for test in tests.values() for node in syntax.walk(test)}
             if run & self.raising <= self.watched:
                 break
             self.watched |= run & self.raising
@@ -120,14 +120,14 @@ class _Slicer:
     def failure_test(self, node: ast.AST) -> ast.expr | None:
         """Return a test for the node. Operands are tested first, and only if they are evaluated."""
         if isinstance(node, ast.Raise) and node in self.watched:
-            self.tested.update(ast.walk(node))
+            self.tested.update(syntax.walk(node))
             return syntax.literal(True)
         if isinstance(node, ast.IfExp | ast.BoolOp):
             return _any(list(self.conditional_tests(node)))
         is_chain = isinstance(node, ast.Compare) and len(node.ops) > 1
         if is_chain or isinstance(node, syntax.COMPREHENSIONS + syntax.FUNCTIONS):
             return None
-        tests = list(filter(None, map(self.failure_test, ast.iter_child_nodes(node))))
+        tests = list(filter(None, map(self.failure_test, syntax.children(node))))
         if node in self.watched and (own := _own_test(node)) is not None:
             self.tested.add(node)
             tests.append(own)

@@ -90,9 +90,9 @@ def _find_uses(function: ir.Function) -> list[_Use]:
 
 
 def _helper_calls(function: ir.Function, leaf: ast.AST) -> Iterator[ir.Call]:
-    if any(isinstance(node, syntax.COMPREHENSIONS + _UNMOVABLE) for node in ast.walk(leaf)):
+    if any(isinstance(node, syntax.COMPREHENSIONS + _UNMOVABLE) for node in syntax.walk(leaf)):
         return
-    for node in ast.walk(leaf):
+    for node in syntax.walk(leaf):
         if isinstance(node, ast.Call) and _is_user_function(syntax.bound_to(node.func)):
             if (call := ir.resolve_call(function, node)) and not call.options.get("parallel"):
                 yield call

@@ -9,7 +9,7 @@ from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.names import has_name, split_label
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir.decisions import Skipped
-from ast_tools.compiler.lowering.finish import expand_marks
+from ast_tools.compiler.lowering.finish import check_new_marks, expand_marks
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
 from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.tile import Tile
@@ -34,8 +34,8 @@ class PartialSchedule:
     ) -> tuple[PartialSchedule, bool]:
         """Try to add all of `steps`. Return the new schedule and whether they were legal.
 
-        A refusal is recorded as a `Skipped` for `subject`. With `whole`, the result is lowered too,
-        which checks the steps that only mark a loop. A call with no steps makes just that check.
+        A refusal is recorded as a `Skipped` for `subject`. With `whole`, the marks that steps
+        leave on loops are checked too. A call with no steps makes just that check.
         """
         function = self.function
         if not self.threads:
@@ -45,7 +45,9 @@ class PartialSchedule:
                 function = ir.run_stage(step.apply, function)
             if self.exception_order and steps and (why := self.exception_order.objection(function)):
                 return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {why}"), False
-            if whole:
+            if whole and function.defers_lowering:
+                check_new_marks(function, self.function)
+            elif whole:
                 expand_marks(function)
         except (TransformError, LimitExceeded) as error:
             cause = getattr(error, "cause", "") or getattr(error, "summary", "too hard to decide")

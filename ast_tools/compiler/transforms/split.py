@@ -84,7 +84,7 @@ def _tighten(function: ir.Function, part: ir.Statement) -> ir.Function:
 
 def _is_generated(test: ast.expr) -> bool:
     """Whether a step wrote the test. The user's branches stay, as they may decide a type."""
-    comparisons = [node for node in ast.walk(test) if isinstance(node, ast.Compare)]
+    comparisons = [node for node in syntax.walk(test) if isinstance(node, ast.Compare)]
     return bool(comparisons) and not any(syntax.info(node).source for node in comparisons)
 
 

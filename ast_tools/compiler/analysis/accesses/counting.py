@@ -22,7 +22,9 @@ def upper_bound(loop: ir.While) -> tuple[str, ast.expr] | None:
         return None
     if integers.is_uint64(stop):  # The bound may have wrapped, and would then read as negative.
         return None
-    calls = any(isinstance(x, ast.Call) and not syntax.is_call_to(x, len) for x in ast.walk(stop))
+    calls = any(
+        isinstance(x, ast.Call) and not syntax.is_call_to(x, len) for x in syntax.walk(stop)
+    )
     is_invariant = not calls and not syntax.names_read(stop) & flow.assigned([loop])
     return (counter.id, stop) if is_invariant and induction_step(loop, counter.id) == 1 else None
 

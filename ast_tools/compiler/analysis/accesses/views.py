@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.analysis.effects.objects import ByteRange
@@ -49,7 +50,7 @@ class Base:
             return 1 + type_.element.ndim
         return type_.ndim if type_ else 0
 
-    @property
+    @cached_property
     def is_optional(self) -> bool:
         return self.node is not None and objects.has_numba_class(type_of(self.node), "Optional")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -30,7 +31,27 @@ _MUTABLE: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
 
 
 def effects_of(function: ir.Function, block: Sequence[ir.Statement]) -> Effects:
-    """Return the block's effects, in terms of the variables that it reads before assigning them."""
+    """Return the block's effects, in terms of the variables that it reads before assigning them.
+
+    The result is cached, so a caller must not change it.
+    """
+    if not block:
+        return Effects()
+    # The walk reads only these parts of the function, and they outlast most stages.
+    context = function.types, function.members, function.names, function.options, function.helpers
+    known, rest = _known_effects(block[0]), tuple(block[1:])
+    if rest not in known or not all(map(operator.is_, known[rest][0], context)):
+        known[rest] = context, _collect_effects(function, block)
+    return known[rest][1]
+
+
+@ir.cache_per_statement
+def _known_effects(first: ir.Statement) -> dict[ir.Block, tuple[tuple[object, ...], Effects]]:
+    """Return the table of blocks that start with this statement, by their other statements."""
+    return {}
+
+
+def _collect_effects(function: ir.Function, block: Sequence[ir.Statement]) -> Effects:
     if VERIFYING:
         verify.verify_elements(block)
     assigned: set[str] = set()
@@ -392,7 +413,7 @@ class Walker(Caller):
 
 def _compared_by_identity(test: ast.expr) -> Iterator[ast.expr]:
     """Yield the variables in tests such as `a is None`, which read no element."""
-    for node in ast.walk(test):
+    for node in syntax.walk(test):
         if is_identity_test(node):
             sides = integers.operands(node)
             yield from (side for side in sides if flow.is_invariant(side, ()))
@@ -411,11 +432,16 @@ def _mutable_names(function: ir.Function) -> set[str]:
     if function not in _MUTABLE:
         known = function.types or {}
         names = {name for name, types in known.items() if not all(t.is_immutable for t in types)}
-        for node in ir.nodes(function.body):
-            if isinstance(node, ast.Name) and (type_ := syntax.type_of(node)):
-                names.update([] if type_.is_immutable else [node.id])
-        _MUTABLE[function] = names
+        _MUTABLE[function] = names.union(*map(_mutable_in, function.body))
     return _MUTABLE[function]
+
+
+@ir.cache_per_statement
+def _mutable_in(statement: ir.Statement) -> set[str]:
+    nodes = (node for leaf in statement.leaves for node in syntax.walk(leaf))
+    names = (node for node in nodes if isinstance(node, ast.Name))
+    own = {x.id for x in names if (type_ := syntax.type_of(x)) and not type_.is_immutable}
+    return own.union(*map(_mutable_in, statement.children))
 
 
 def _aliased_names(node: ast.AST) -> Iterator[ast.Name]:
@@ -425,5 +451,5 @@ def _aliased_names(node: ast.AST) -> Iterator[ast.Name]:
         return
     if isinstance(node, ast.Name):
         yield node
-    for child in ast.iter_child_nodes(node):
+    for child in syntax.children(node):
         yield from _aliased_names(child)

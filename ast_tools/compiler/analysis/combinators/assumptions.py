@@ -171,7 +171,7 @@ def _is_reduction_update(node: ast.stmt, name: str) -> bool:
     value = getattr(node, "value", None)
     if value is None:
         return False
-    uses = [part for part in ast.walk(value) if isinstance(part, ast.Name) and part.id == name]
+    uses = [part for part in syntax.walk(value) if isinstance(part, ast.Name) and part.id == name]
     if isinstance(node, ast.AugAssign):
         return not uses
     while isinstance(value, ast.BinOp) and isinstance(value.left, ast.BinOp):

@@ -72,7 +72,7 @@ def _suggest_reduce(name: str, statement: ir.Statement, update: updates.Update) 
     if isinstance(value, ast.BinOp) and isinstance(value.op, ast.Mod):
         product = isinstance(getattr(value.left, "op", None), ast.Mult)
         product = product and any(
-            side in update.running_nodes for side in ast.iter_child_nodes(value.left)
+            side in update.running_nodes for side in syntax.children(value.left)
         )
         modulus = (
             value.right if not syntax.names_read(value.right) else syntax.value_of(value.right)

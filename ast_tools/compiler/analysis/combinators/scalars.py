@@ -118,7 +118,7 @@ def is_self_contained(block: ir.Block, found: Selection, update: Update) -> bool
 
 
 def is_pure(function: ir.Function, node: ast.expr) -> bool:
-    if not any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node)):
+    if not any(isinstance(part, ast.Call | ast.NamedExpr) for part in syntax.walk(node)):
         return True
     effects = effects_of(function, [ir.Simple(ast.Expr(node))])
     is_quiet = not (

@@ -44,10 +44,10 @@ def defer_lookups(nest: Nest, found: Selection) -> tuple[Selection, set[Base]]:
     pairs = updates.assignments(found.branch.body) or []
     targets = [syntax.key(target) for target, _ in pairs]
     for target, value in pairs:
-        own = [read for read in found.skipped_reads if read in set(ast.walk(value))]
+        own = [read for read in found.skipped_reads if read in set(syntax.walk(value))]
         if all(nest.unsafe_to_speculate(access) == FALSE for access in nest.accesses_at(own)):
             continue
-        read = {access.base for access in nest.accesses_at(ast.walk(value))}
+        read = {access.base for access in nest.accesses_at(syntax.walk(value))}
         kept = [syntax.type_of(use) for use in syntax.reads(value) if use.id in changed]
         once = targets.count(syntax.key(target)) == 1 and target is not found.places[0]
         if once and not read & written and all(type_ and type_.is_number for type_ in kept):

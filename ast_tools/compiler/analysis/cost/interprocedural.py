@@ -42,7 +42,7 @@ class WorkWalker(Walker):
 
     def run(self, statement: ir.Statement) -> None:
         self.seen.append(statement)
-        nodes = [node for leaf in statement.leaves for node in ast.walk(leaf)]
+        nodes = [node for leaf in statement.leaves for node in syntax.walk(leaf)]
         self.repeats |= isinstance(statement, ir.For | ir.While)
         self.add_work(Affine.of(max(sum(map(self.prices.count_node, nodes)), 1)))
         obstacles = len(self.effects.obstacles)

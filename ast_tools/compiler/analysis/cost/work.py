@@ -83,7 +83,7 @@ class WorkEstimator:
     def count(self, block: ir.Block, around: tuple[Level, ...]) -> Affine:
         total = Affine()
         for statement in block:
-            nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
+            nodes = (node for leaf in statement.leaves for node in syntax.walk(leaf))
             total += self.count_row_pass(statement, around) or sum(map(self.count_node, nodes))
             level = self.effects.levels.get(statement)
             if level is None:
@@ -182,7 +182,7 @@ def count_operations(block: ir.Block) -> int:
     total = 0
     for statement in block:
         if not isinstance(statement, ir.Guarded) and not flow.always_exits([statement]):
-            total += sum(price(node) for leaf in statement.leaves for node in ast.walk(leaf))
+            total += sum(price(node) for leaf in statement.leaves for node in syntax.walk(leaf))
         repeats = _SHORT_TRIPS if isinstance(statement, ir.For | ir.While) else 1
         total += repeats * sum(map(count_operations, rewritable_blocks(statement)))
     return total

@@ -101,10 +101,10 @@ def _exposed_by(node: ast.AST, returning: bool) -> Iterator[ast.AST]:
     elif isinstance(node, ast.Assert):
         yield from filter(None, [node.msg])
     elif isinstance(node, ast.Raise) or isinstance(node, ast.stmt) and "body" in node._fields:
-        yield from (part for part in ast.walk(node) if isinstance(part, ast.Name))
+        yield from (part for part in syntax.walk(node) if isinstance(part, ast.Name))
     elif isinstance(node, ast.BinOp | ast.Compare | ast.Subscript | ast.AugAssign):
         # The operators of an object may run any code.
-        parts = list(ast.iter_child_nodes(node))
+        parts = list(syntax.children(node))
         if any((type_ := syntax.type_of(x)) and type_.kind == "other" for x in parts):
             yield from parts
 
@@ -195,7 +195,7 @@ class _Origins:
         if not (isinstance(owner, ast.Name) and type_ and type_.kind == "list") or items is None:
             return None
         allocations = all(isinstance(item, ast.Call) and not self.sources(item) for item in items)
-        parts = (part for item in ast.iter_child_nodes(value or node) for part in ast.walk(item))
+        parts = (part for item in syntax.children(value or node) for part in syntax.walk(item))
         plain = not any(isinstance(part, ast.NamedExpr) or _may_keep(part) for part in parts)
         return owner if type_.element.kind == "array" and allocations and plain else None
 
@@ -246,14 +246,14 @@ class _Origins:
         for name in unfollowed:
             self.assigned_from[name].add(_STORED)
         if unfollowed:
-            self.assigned_from[_STORED] |= self.sources_of_all(ast.iter_child_nodes(leaf))
+            self.assigned_from[_STORED] |= self.sources_of_all(syntax.children(leaf))
             self.assigned_from[_STORED].update(syntax.assigned_names(leaf))
 
     def note_escapes(self, leaf: ast.AST) -> None:
-        for node in ast.walk(leaf):
-            parts = list(ast.iter_child_nodes(node))
+        for node in syntax.walk(leaf):
+            parts = list(syntax.children(node))
             if isinstance(node, syntax.FUNCTIONS):
-                for name in (part.id for part in ast.walk(node) if isinstance(part, ast.Name)):
+                for name in (part.id for part in syntax.walk(node) if isinstance(part, ast.Name)):
                     self.assigned_from[_STORED].add(name)
                     self.assigned_from[name].add(_STORED)
             elif isinstance(node, ast.Call):
@@ -293,7 +293,7 @@ class _Origins:
             return self.sources(node.value) | stored
         if isinstance(node, ast.IfExp):
             return self.sources_of_all([node.body, node.orelse])
-        return self.sources_of_all(ast.iter_child_nodes(node)) | stored
+        return self.sources_of_all(syntax.children(node)) | stored
 
     def result_sources(self, call: ast.Call) -> set[str]:
         operands = _operands(call)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -180,6 +181,7 @@ def _is_numpy(function: Any) -> bool:
     return home.partition(".")[0] == "numpy" and objects.is_exported_by(function, home, "numpy")
 
 
+@cache
 def _outputs(function: Any) -> tuple[int | str, ...]:
     if isinstance(function, type):
         return ()

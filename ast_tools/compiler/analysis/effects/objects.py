@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import sys
+from functools import cache
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
@@ -32,9 +33,14 @@ def is_dufunc(value: object) -> bool:
 
 def is_numba_instance(numba_type: object, *classes: str) -> bool:
     """Whether `numba_type` is an instance of one of these classes of `numba.types`."""
+    return numba_type is not None and _is_numba_subclass(type(numba_type), classes)
+
+
+@cache
+def _is_numba_subclass(kind: type, classes: tuple[str, ...]) -> bool:
     types = getattr(sys.modules.get("numba"), "types", None)
     # An older Numba lacks some classes, such as `SetType`.
-    return isinstance(numba_type, tuple(getattr(types, c) for c in classes if hasattr(types, c)))
+    return issubclass(kind, tuple(getattr(types, c) for c in classes if hasattr(types, c)))
 
 
 def has_numba_class(type_: Type | None, *classes: str) -> bool:

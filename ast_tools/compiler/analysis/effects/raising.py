@@ -46,7 +46,7 @@ NEVER_RAISE: dict[object, tuple[str, ...]] = {
 
 def may_raise(node: ast.AST, options: Options) -> bool:
     """Return whether any part of `node` may raise, or do anything other than give a value."""
-    return any(may_raise_itself(part, options) for part in ast.walk(node))
+    return any(may_raise_itself(part, options) for part in syntax.walk(node))
 
 
 def may_raise_itself(node: ast.AST, options: Options) -> bool:

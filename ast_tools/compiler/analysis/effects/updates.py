@@ -55,7 +55,7 @@ class Update:
 
     def operands(self, value: ast.expr, sign: int = 1) -> Iterator[tuple[ast.expr, int]]:
         """Yield the operands that are combined in, each with -1 if subtracted and else 1."""
-        if not any(part in self.running_nodes for part in ast.walk(value)):
+        if not any(part in self.running_nodes for part in syntax.walk(value)):
             yield value, sign
         elif isinstance(value, ast.BinOp):
             yield from self.operands(value.left, sign)
@@ -68,7 +68,7 @@ class Update:
 
     def reads_in(self, nodes: Iterable[ast.expr]) -> tuple[ast.AST, ...]:
         """Return the elements and fields in `nodes`, except those that `compared` always reads."""
-        found = [part for node in nodes for part in ast.walk(node) if isinstance(part, _PLACES)]
+        found = [part for node in nodes for part in syntax.walk(node) if isinstance(part, _PLACES)]
         seen = {*map(syntax.key, _certain_reads(self.compared))} if found and self.compared else ()
         return tuple(part for part in found if syntax.key(part) not in seen)
 
@@ -77,7 +77,7 @@ def _certain_reads(node: ast.AST) -> Iterator[ast.AST]:
     if isinstance(node, _PLACES):
         yield node
     if not isinstance(node, ast.BoolOp | ast.IfExp | ast.Compare):
-        for child in ast.iter_child_nodes(node):
+        for child in syntax.children(node):
             yield from _certain_reads(child)
 
 
@@ -85,6 +85,7 @@ def operator_of(function: object) -> str | None:
     return next((sign for known, sign in _FUNCTIONS if known is function), None)
 
 
+@ir.cache_per_statement
 def match(statement: ir.Statement) -> Update | None:
     """Match a statement as an update, or return None. An unknown operator is called "own"."""
     if isinstance(statement, ir.If):
@@ -133,7 +134,7 @@ def match(statement: ir.Statement) -> Update | None:
             callee = syntax.bound_to(value.func)
             if len(own) == 1 and callee is not syntax.UNBOUND and _is_hashable(callee):
                 fold = replace(fold, function=callee, flipped=own[0] is value.args[1])
-    branches = any(isinstance(part, ast.IfExp | ast.BoolOp) for part in ast.walk(value))
+    branches = any(isinstance(part, ast.IfExp | ast.BoolOp) for part in syntax.walk(value))
     return Update(target, fold, (target, *own), tuple(matcher.skipped), branches)
 
 
@@ -152,7 +153,7 @@ def _occurrences(node: ast.AST, target: ast.expr) -> Iterator[ast.AST]:
     ):
         yield node
     else:
-        for child in ast.iter_child_nodes(node):
+        for child in syntax.children(node):
             yield from _occurrences(child, target)
 
 
@@ -191,7 +192,7 @@ def _is_same_place(one: ast.AST, other: ast.AST) -> bool:
 
 def _is_repeatable(target: ast.expr) -> bool:
     """Return whether a target names the same element when it is read and when it is written."""
-    calls = [part for part in ast.walk(target) if isinstance(part, ast.Call)]
+    calls = [part for part in syntax.walk(target) if isinstance(part, ast.Call)]
     return all(is_arithmetic(syntax.bound_to(call.func)) for call in calls)
 
 
@@ -225,7 +226,7 @@ class _FoldMatcher:
         self.skipped: list[ast.expr] = []
 
     def is_dependent(self, node: ast.AST) -> bool:
-        return any(part in self.own for part in ast.walk(node))
+        return any(part in self.own for part in syntax.walk(node))
 
     def match(self, node: ast.expr) -> Fold | None:
         """Return the one operator through which `node` depends on the running value, if any."""
@@ -342,7 +343,7 @@ def match_argmax(branch: ir.If) -> Update | None:
         for at, test in enumerate(tests):
             if not (found := match_comparison(test, value, target)) or not _is_repeatable(target):
                 continue
-            running = next(n for n in ast.iter_child_nodes(test) if is_same(n, target))
+            running = next(n for n in syntax.children(test) if is_same(n, target))
             type_ = type_of(running)
             if type_ and type_.is_number and _is_lossless(type_of(value), type_):
                 fold = Fold(found[0], type_, later_wins=found[1])

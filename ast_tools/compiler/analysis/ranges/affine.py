@@ -26,9 +26,18 @@ class Symbol:
     nonnegative: bool = field(default=False, compare=False)
     division: Division | None = field(default=None, compare=False)  # if it is a `//` or a `%`
 
+    def __hash__(self) -> int:
+        return hash(self.key)
+
     @property
     def operands(self) -> tuple[Affine, ...]:
         return (self.division.dividend, self.division.divisor) if self.division else self.factors
+
+    @cached_property
+    def _primed(self) -> Symbol:
+        factors = tuple(factor.primed for factor in self.factors)
+        division = self.division and self.division.primed
+        return replace(self, key=self.key + "'", factors=factors, division=division)
 
 
 @dataclass(frozen=True)
@@ -62,12 +71,20 @@ class Apply:
 Atom = Symbol | Apply
 
 
-@dataclass(frozen=True, eq=False)
 class Affine:
-    """A constant plus a sum of terms, each an atom with its integer coefficient."""
+    """A constant plus a sum of terms, each an atom with its integer coefficient.
 
-    terms: tuple[tuple[Atom, int], ...] = ()
-    constant: int = 0
+    This class and `Condition` are immutable. They are not frozen dataclasses, which are several
+    times slower to create, because one function's analysis creates them by the hundred thousand.
+    """
+
+    __slots__ = ("_hash", "_primed", "_symbols", "constant", "terms")
+
+    def __init__(self, terms: tuple[tuple[Atom, int], ...] = (), constant: int = 0) -> None:
+        self.terms, self.constant = terms, constant
+        self._hash = 0
+        self._primed: Affine | None = None
+        self._symbols: tuple[Symbol, ...] | None = None
 
     @staticmethod
     def of(value: Atom | int | Affine) -> Affine:
@@ -75,33 +92,49 @@ class Affine:
             return value
         return Affine((), value) if isinstance(value, int) else Affine(((value, 1),))
 
+    def __repr__(self) -> str:
+        return f"Affine({self.terms}, {self.constant})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Affine, (self.terms, self.constant)  # Another process has other hashes.
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Affine):
             return NotImplemented
-        return self._identity == other._identity
+        if self.constant != other.constant or len(self.terms) != len(other.terms):
+            return False
+        return self.terms == other.terms or {*self.terms} == {*other.terms}
 
     def __hash__(self) -> int:
-        return hash(self._identity)
-
-    @cached_property
-    def _identity(self) -> tuple[frozenset[tuple[Atom, int]], int]:
-        return frozenset(self.terms), self.constant
+        if not self._hash:
+            self._hash = hash((frozenset(self.terms), self.constant))
+        return self._hash
 
     def __add__(self, other: Affine | int) -> Affine:
-        other, sums = Affine.of(other), dict(self.terms)
-        for atom, coefficient in other.terms:
-            sums[atom] = sums.get(atom, 0) + coefficient
-        return Affine(tuple(t for t in sums.items() if t[1]), self.constant + other.constant)
+        return self._add_multiple(other, 1)
+
+    def __sub__(self, other: Affine | int) -> Affine:
+        return self._add_multiple(other, -1)
+
+    def _add_multiple(self, other: Affine | int, factor: int) -> Affine:
+        if not isinstance(other, Affine):
+            return Affine(self.terms, self.constant + factor * other)
+        terms = self.terms
+        if other.terms:
+            sums = dict(terms)
+            for atom, coefficient in other.terms:
+                sums[atom] = sums.get(atom, 0) + factor * coefficient
+            terms = tuple([term for term in sums.items() if term[1]])
+        return Affine(terms, self.constant + factor * other.constant)
 
     def __mul__(self, coefficient: int) -> Affine:
-        terms = tuple((atom, own * coefficient) for atom, own in self.terms if coefficient)
+        if coefficient == 1:
+            return self
+        terms = tuple([(atom, own * coefficient) for atom, own in self.terms if coefficient])
         return Affine(terms, self.constant * coefficient)
 
     def __neg__(self) -> Affine:
         return self * -1
-
-    def __sub__(self, other: Affine | int) -> Affine:
-        return self + -Affine.of(other)
 
     def __floordiv__(self, divisor: int) -> Affine:
         if self._has_divisible_terms(divisor):
@@ -133,16 +166,23 @@ class Affine:
         return any(symbol.opaque for symbol in self.symbols())
 
     def symbols(self) -> Iterator[Symbol]:
-        for atom, _ in self.terms:
-            if isinstance(atom, Symbol):
-                yield atom
-            else:
-                yield from (symbol for part in atom.arguments for symbol in part.symbols())
+        if self._symbols is None:
+            found: list[Symbol] = []
+            for atom, _ in self.terms:
+                if isinstance(atom, Symbol):
+                    found.append(atom)
+                else:
+                    found += (symbol for part in atom.arguments for symbol in part.symbols())
+            self._symbols = tuple(found)
+        return iter(self._symbols)
 
     def depends_on(self, wanted: Symbol) -> bool:
-        return any(
-            s == wanted or any(f.depends_on(wanted) for f in s.factors) for s in self.symbols()
-        )
+        for symbol in self.symbols():
+            if symbol.key == wanted.key and symbol.varies == wanted.varies:
+                return True
+            if symbol.factors and any(factor.depends_on(wanted) for factor in symbol.factors):
+                return True
+        return False
 
     def coefficient_of(self, atom: Atom) -> int:
         return dict(self.terms).get(atom, 0)
@@ -156,15 +196,17 @@ class Affine:
         result = Affine.of(self.constant)
         for atom, coefficient in self.terms:
             if isinstance(atom, Symbol):
-                result += Affine.of(change(atom)) * coefficient
+                result = result._add_multiple(Affine.of(change(atom)), coefficient)
             else:
                 parts = [argument.substitute(change) for argument in atom.arguments]
                 result += apply_op(atom.function, parts) * coefficient
         return result
 
-    @cached_property
+    @property
     def primed(self) -> Affine:
-        return self.substitute(primed)
+        if self._primed is None:
+            self._primed = self.substitute(primed)
+        return self._primed
 
     def node(self) -> ast.expr:
         return simplify.build_sum([(_node_of(atom), f) for atom, f in self.terms], self.constant)
@@ -182,11 +224,7 @@ def _node_of(atom: Atom) -> ast.expr:
 
 
 def primed(symbol: Symbol) -> Symbol:
-    if not symbol.varies:
-        return symbol
-    factors = tuple(factor.primed for factor in symbol.factors)
-    division = symbol.division and symbol.division.primed
-    return replace(symbol, key=symbol.key + "'", factors=factors, division=division)
+    return symbol._primed if symbol.varies else symbol
 
 
 def apply_op(function: str, arguments: Iterable[Affine]) -> Affine:
@@ -215,20 +253,35 @@ def alternatives(value: Affine, function: str) -> list[Affine]:
     return [value]
 
 
-@dataclass(frozen=True)
+_ZERO = Affine()
+
+
 class Condition:
     """`value >= 0`, `value == 0`, or the "and" or "or" of `parts`. `kind` is that operator."""
 
-    kind: str
-    value: Affine = Affine()
-    parts: tuple[Condition, ...] = ()
+    __slots__ = ("_hash", "_primed", "_symbols", "kind", "parts", "value")
+
+    def __init__(self, kind: str, value: Affine = _ZERO, parts: tuple[Condition, ...] = ()) -> None:
+        self.kind, self.value, self.parts = kind, value, parts
+        self._hash = hash((kind, value, parts))
+        self._primed: Condition | None = None
+        self._symbols: tuple[Symbol, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"Condition({self.kind!r}, {self.value}, {self.parts})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Condition, (self.kind, self.value, self.parts)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Condition):
+            return NotImplemented
+        if self._hash != other._hash:
+            return False
+        return (self.kind, self.value, self.parts) == (other.kind, other.value, other.parts)
 
     def __hash__(self) -> int:
         return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.kind, self.value, self.parts))
 
     def __and__(self, other: Condition) -> Condition:
         return every([self, other])
@@ -246,13 +299,20 @@ class Condition:
         parts = tuple(part.substitute(change) for part in self.parts)
         return Condition(self.kind, self.value.substitute(change), parts)
 
-    @cached_property
+    @property
     def primed(self) -> Condition:
-        return self.substitute(primed)
+        if self._primed is None:
+            parts = tuple([part.primed for part in self.parts])
+            self._primed = Condition(self.kind, self.value.primed, parts)
+        return self._primed
 
     def symbols(self) -> Iterator[Symbol]:
-        yield from self.value.symbols()
-        yield from (symbol for part in self.parts for symbol in part.symbols())
+        if self._symbols is None:
+            found = list(self.value.symbols())
+            for part in self.parts:
+                found += part.symbols()
+            self._symbols = tuple(found)
+        return iter(self._symbols)
 
     def node(self) -> ast.expr:
         if self.kind in ("and", "or"):
@@ -278,10 +338,15 @@ TRUE, FALSE = Condition("and"), Condition("or")  # An empty "and" is true; an em
 
 
 def _join(kind: str, conditions: Iterable[Condition], absorbing: Condition) -> Condition:
-    parts = dict.fromkeys(p for c in conditions for p in (c.parts if c.kind == kind else (c,)))
+    found: list[Condition] = []
+    for condition in conditions:
+        found += condition.parts if condition.kind == kind else (condition,)
+    if len(found) == 1:
+        return found[0]
+    parts = dict.fromkeys(found)
     if absorbing in parts:
         return absorbing
-    return next(iter(parts)) if len(parts) == 1 else Condition(kind, parts=tuple(parts))
+    return found[0] if len(parts) == 1 else Condition(kind, _ZERO, tuple(parts))
 
 
 def every(conditions: Iterable[Condition]) -> Condition:
@@ -293,17 +358,20 @@ def some(conditions: Iterable[Condition]) -> Condition:
 
 
 def at_most(low: Affine | int, high: Affine | int) -> Condition:
-    gap = Affine.of(high) - low
-    if gap.value is not None:
-        return TRUE if gap.value >= 0 else FALSE
-    for function, join in (("min", every), ("max", some)):
-        if len(parts := alternatives(gap, function)) > 1:
-            return join(at_most(0, part) for part in parts)
-    return Condition(">=", gap)
+    return _is_nonnegative(Affine.of(high) - low)
 
 
 def less(low: Affine | int, high: Affine | int) -> Condition:
-    return at_most(Affine.of(low) + 1, high)
+    return _is_nonnegative(Affine.of(high) - low - 1)
+
+
+def _is_nonnegative(gap: Affine) -> Condition:
+    if not gap.terms:
+        return TRUE if gap.constant >= 0 else FALSE
+    for function, join in (("min", every), ("max", some)):
+        if len(parts := alternatives(gap, function)) > 1:
+            return join(map(_is_nonnegative, parts))
+    return Condition(">=", gap)
 
 
 def equal(first: Affine | int, second: Affine | int) -> Condition:

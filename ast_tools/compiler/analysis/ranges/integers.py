@@ -16,6 +16,7 @@ import ast
 import itertools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -41,6 +42,7 @@ from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import INT64, Type
 
 _serial = itertools.count()
+_LEN = syntax.expression("len")
 _LONGEST_KEY = 1000  # characters; a longer formula is dropped, as each statement may double it
 _COMPARISONS: dict[type, Callable[[Affine, Affine], Condition]] = {
     ast.Lt: less,
@@ -99,10 +101,13 @@ def parameter(node: ast.expr) -> Affine:
 
 def extent(array: ast.expr, axis: int) -> Affine:
     type_ = type_of(array)
-    template = "len(a)" if type_ and (type_.ndim == 1 or type_.kind == "list") else "a.shape[axis]"
-    node = syntax.copy_with(
-        syntax.expression(template, a=syntax.as_load(array), axis=axis), type=INT64
-    )
+    loaded = syntax.as_load(array)
+    if type_ and (type_.ndim == 1 or type_.kind == "list"):
+        node: ast.expr = ast.Call(syntax.clone(_LEN), [loaded], [])
+    else:
+        shape = syntax.with_type(ast.Attribute(loaded, "shape", ast.Load()))
+        node = ast.Subscript(shape, syntax.literal(axis), ast.Load())
+    syntax.annotate(node, type=INT64)
     return Affine.of(Symbol(f"{syntax.key(array)}.shape[{axis}]", False, node, nonnegative=True))
 
 
@@ -246,7 +251,7 @@ def _apply_ignoring_overflow(node: ast.expr, parts: list[Affine]) -> Affine | No
 def operands(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.Call):
         return node.args
-    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+    return [child for child in syntax.children(node) if isinstance(child, ast.expr)]
 
 
 def match_extent(node: ast.expr) -> tuple[ast.expr, int] | None:
@@ -330,6 +335,8 @@ def _compare(
 ) -> Condition:
     """Compare two operands, of which a wrapped one is greater than any that is not wrapped."""
     compare, zero, one = _COMPARISONS[operator], Affine.of(0), Affine.of(1)
+    if left_wrapped == right_wrapped == FALSE:
+        return compare(left, right)
     alike = ~left_wrapped & ~right_wrapped | left_wrapped & right_wrapped
     return (
         alike & compare(left, right)
@@ -348,11 +355,11 @@ class Level:
     stop: Affine
     step: Affine
 
-    @property
+    @cached_property
     def index(self) -> Affine:
         return Affine.of(self.symbol)
 
-    @property
+    @cached_property
     def domain(self) -> Condition:
         index, stride = self.index, self.step.value
         rising = at_most(self.start, index) & less(index, self.stop)
@@ -360,12 +367,16 @@ class Level:
         domain = less(0, self.step) & rising | less(self.step, 0) & falling
         return domain & equal((index - self.start) % abs(stride), 0) if stride else domain
 
-    @property
+    @cached_property
     def is_exact(self) -> bool:
         return bool(self.step.value) and not (self.start.is_opaque or self.stop.is_opaque)
 
     def same(self) -> Condition:
         """Return the condition that two iterations have the same index in this loop."""
+        return self._same
+
+    @cached_property
+    def _same(self) -> Condition:
         return equal(self.index, self.index.primed)
 
     def precedes(self, sign: int = 1) -> Condition:

@@ -27,6 +27,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
     primed,
     some,
 )
+from ast_tools.compiler.analysis.ranges.elimination import is_refuted
 from ast_tools.host import forks, platforms
 
 P = ParamSpec("P")
@@ -77,14 +78,15 @@ def prove_quickly(query: Callable[[], bool]) -> bool:
             context.set_max_operations(limits.MAX_SOLVER_STEPS)
 
 
-@_with_step_limit
 def is_satisfiable(condition: Condition) -> bool:
     if condition in (TRUE, FALSE):
         return condition == TRUE
-    return _has_points(_Space([condition]).format_set(condition))
+    space = _Space([condition])
+    return not is_refuted(condition & space.axioms) and _has_points(space.format_set(condition))
 
 
 @lru_cache(maxsize=4096)
+@_with_step_limit
 def _has_points(text: str) -> bool:
     """Test a set for points. Its text numbers the symbols, so equal queries share a result."""
     isl, context = _isl()

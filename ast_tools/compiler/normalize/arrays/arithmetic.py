@@ -77,7 +77,7 @@ def can_fail(elements: Sequence[ast.expr]) -> bool:
 
     Those are a complex division by zero, and a power whose exponent is the least integer.
     """
-    for node in (part for root in elements for part in ast.walk(root)):
+    for node in (part for root in elements for part in syntax.walk(root)):
         if isinstance(node, ast.BinOp) and not constant(node.right):
             if isinstance(node.op, ast.Div) and type_of(node).kind == "complex":
                 return True

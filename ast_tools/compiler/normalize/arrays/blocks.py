@@ -114,7 +114,7 @@ class Converter:
     def convert_statement(self, old: ir.Statement, scope: Scope) -> list[Piece]:
         before = scope.copy()
         simple = isinstance(old, ir.Simple | ir.If) and scope.depth >= self.min_depth
-        if simple and any(map(is_array, ast.walk(old.leaves[0]))):
+        if simple and any(map(is_array, syntax.walk(old.leaves[0]))):
             if splitting.is_rearrangeable(self.function, old.leaves[0]):
                 if (pieces := self.convert_simple(old, scope)) is not None:
                     return pieces
@@ -437,7 +437,7 @@ def _level(loop: ir.Statement, scope: Scope) -> integers.Level | None:
 
 
 def _count_nodes(value: Value) -> int:
-    return sum(1 for root in value.sample() for _ in ast.walk(root))
+    return sum(1 for root in value.sample() for _ in syntax.walk(root))
 
 
 def _quote_source(old: ir.Statement, block: Iterable[ir.Statement]) -> ir.Block:

@@ -97,7 +97,7 @@ def unmasked_value(site: Site, node: ast.expr) -> Value:
 
 def _scalar(site: Site, node: ast.expr, type_: Type) -> Value:
     """Evaluate a number. It is hoisted unless each iteration can cheaply and safely repeat it."""
-    calls = [part for part in ast.walk(node) if isinstance(part, ast.Call)]
+    calls = [part for part in syntax.walk(node) if isinstance(part, ast.Call)]
     cheap = all(
         is_arithmetic(callee := syntax.bound_to(call.func))
         and (callee is len or isinstance(callee, type))
@@ -109,12 +109,12 @@ def _scalar(site: Site, node: ast.expr, type_: Type) -> Value:
     )
     others = any(
         isinstance(part, ast.Attribute) and not flow.is_invariant(part, ())
-        for part in ast.walk(node)
+        for part in syntax.walk(node)
     )
     # Stores to arrays are tracked, and changes to a list or any other container are not.
     others |= any(
         not (part_type.is_immutable or part_type.kind in ("array", "tuple"))
-        for part in ast.walk(node)
+        for part in syntax.walk(node)
         if (part_type := syntax.type_of(part))
     )
     if not cheap or not direct or others or may_raise(node, site.options):

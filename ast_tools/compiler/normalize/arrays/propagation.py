@@ -48,7 +48,7 @@ def propagate(scope: Scope, statement: ir.Statement) -> None:
 
 
 def _sources(scope: Scope, value: ast.expr) -> set[str]:
-    arrays = (part for part in ast.walk(value) if isinstance(part, ast.Name) and is_array(part))
+    arrays = (part for part in syntax.walk(value) if isinstance(part, ast.Name) and is_array(part))
     return set().union(*map(scope.sources, arrays))
 
 

@@ -27,11 +27,13 @@ _FIXED = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Lambda, ast.Starred)  # n
 
 def is_rearrangeable(function: ir.Function, leaf: ast.AST) -> bool:
     """Whether the statement's operands may be reordered, as none changes what another reads."""
-    if not isinstance(leaf, (*_PLAIN, ast.expr)) or any(type(x) in _FIXED for x in ast.walk(leaf)):
+    if not isinstance(leaf, (*_PLAIN, ast.expr)) or any(
+        type(x) in _FIXED for x in syntax.walk(leaf)
+    ):
         return False
     last = getattr(leaf, "value", None) if isinstance(leaf, ast.Expr) else None
     random_calls = 0
-    for call in ast.walk(leaf):
+    for call in syntax.walk(leaf):
         if not isinstance(call, ast.Call) or call is last:
             continue
         callee = syntax.bound_to(call.func)
@@ -73,7 +75,7 @@ def _always_evaluated(node: ast.AST) -> list[ast.AST]:
         single = len(node.targets) == 1 and isinstance(node.targets[0], ast.Subscript)
         return [node.value, *(node.targets if single else [])]
     hidden = isinstance(node, (*syntax.COMPREHENSIONS, ast.JoinedStr))
-    return [] if hidden else list(ast.iter_child_nodes(node))
+    return [] if hidden else list(syntax.children(node))
 
 
 def split(
@@ -88,7 +90,7 @@ def split(
     whole = isinstance(leaf, ast.Assign) and isinstance(leaf.targets[0], ast.Name)
     if whole and node is leaf.value or isinstance(node, ast.Name):  # type: ignore[attr-defined]
         return None
-    if isinstance(getattr(node, "ctx", None), ast.Store) or node not in ast.walk(leaf):
+    if isinstance(getattr(node, "ctx", None), ast.Store) or node not in syntax.walk(leaf):
         return None
     node = next((x for x in _evaluated_before(leaf, node) if may_raise(x, options)), node)
     if syntax.type_of(node) is None or isinstance(getattr(node, "ctx", None), ast.Store):
@@ -102,11 +104,11 @@ def split(
 
 def _evaluated_before(parent: ast.AST, node: ast.expr) -> Iterator[ast.expr]:
     """Yield the largest expressions that are evaluated before `node`, in order."""
-    children = list(ast.iter_child_nodes(parent))
+    children = list(syntax.children(parent))
     if isinstance(parent, ast.Assign):
         children = [parent.value, *parent.targets]
     for child in children:
-        if node in ast.walk(child):
+        if node in syntax.walk(child):
             yield from () if child is node else _evaluated_before(child, node)
             return
         yield from _values_in(child)
@@ -122,7 +124,7 @@ def _values_in(node: ast.AST) -> Iterator[ast.expr]:
     if is_whole and isinstance(node, ast.expr):
         yield node
     else:
-        for child in ast.iter_child_nodes(node):
+        for child in syntax.children(node):
             yield from _values_in(child)
 
 

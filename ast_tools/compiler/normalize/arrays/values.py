@@ -83,7 +83,7 @@ class Value:
     @property
     def cost(self) -> int:
         """The rough cost of computing one element, in additions."""
-        nodes = [node for root in self.sample() for node in ast.walk(root)]
+        nodes = [node for root in self.sample() for node in syntax.walk(root)]
         floats = [n for n in nodes if getattr(syntax.type_of(n), "kind", "int") != "int"]
         quick = sum(isinstance(node, ast.BinOp | ast.IfExp | ast.Compare) for node in floats)
         return quick + (CHEAP + 1) * sum(map(_is_slow, nodes))
@@ -118,7 +118,7 @@ def is_numeric_array(type_: Type | None) -> bool:
 
 def elements_in(nodes: Iterable[ast.AST]) -> Iterator[ast.Subscript]:
     """Yield each subscript of an array in these nodes."""
-    for node in (part for root in nodes for part in ast.walk(root)):
+    for node in (part for root in nodes for part in syntax.walk(root)):
         if isinstance(node, ast.Subscript) and is_array(node.value):
             yield node
 

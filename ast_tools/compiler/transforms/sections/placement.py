@@ -24,7 +24,7 @@ def require_well_placed(function: ir.Function) -> None:
         for call in marks.forks_in(statement):
             _require_plain(call)
     for node in ir.nodes(function.body):
-        inside = ast.walk(node) if isinstance(node, _SCOPES) else ()
+        inside = syntax.walk(node) if isinstance(node, _SCOPES) else ()
         hidden = next(filter(marks.is_fork, inside), None)
         if hidden or syntax.bound_to(node) is markers.section:
             raise UnsupportedError(

@@ -234,6 +234,6 @@ def _unforked_statements(block: ir.Block) -> Iterator[ir.Simple]:
 
 def _assigned_midway(statement: ir.Statement) -> set[str]:
     """Return the variables that may change between reaching a statement and a `fork` in it."""
-    named = (n for leaf in statement.leaves for n in ast.walk(leaf) if type(n) is ast.NamedExpr)
+    named = (n for leaf in statement.leaves for n in syntax.walk(leaf) if type(n) is ast.NamedExpr)
     repeated = flow.assigned([statement]) if isinstance(statement, ir.While) else set()
     return repeated | {node.target.id for node in named}

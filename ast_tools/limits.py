@@ -21,6 +21,12 @@ MAX_NESTING = 12
 MAX_HELPER_LINES = 80
 """The longest helper that `njit` reads. A longer one is a call whose effects are not known."""
 
+MAX_CALL_DEPTH = 12
+"""The most levels of helpers that `njit` reads below a function."""
+
+MAX_CALL_TREE_LINES = 1000
+"""The most lines that `njit` reads for one call, counting a helper again at each call of it."""
+
 MAX_LANES = 256
 """The most SIMD lanes in one vector."""
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numba
 import numpy as np
@@ -17,6 +18,7 @@ from ast_tools.backend.helpers import Helpers, compile_definition, inherited_fla
 from ast_tools.backend.settings import Recipe
 from ast_tools.compiler.frontend.oracle import Inferred, Undeclarable
 from ast_tools.compiler.frontend.source.capture import Captured
+from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import NONE, Kind, Type
 from ast_tools.compiler.normalize.passes import Declarations
 from ast_tools.compiler.options import Options, implied_math
@@ -30,6 +32,10 @@ _CONSTANTS = (
     types.NamedTupleClass, types.EnumClass, types.EnumMember, types.NPDatetime, types.NPTimedelta,
     types.EllipsisType,
 )  # fmt: skip
+
+# The types in each compiled callee, by the library of its machine code. That code has frozen its
+# globals and its own callees, so the types hold for every caller, for as long as the code lives.
+_CALLEE_TYPES: WeakKeyDictionary[object, dict[object, Inferred]] = WeakKeyDictionary()
 
 
 class NumbaOracle:
@@ -46,6 +52,8 @@ class NumbaOracle:
     ) -> None:
         self._options, self._kernel, self._declared = options or Options(), kernel, declared or {}
         self._helpers = Helpers(self._options, kernel)
+        self._compiled: dict[tuple[object, tuple[Type, ...]], object] = {}  # a callee's library
+        self._literal_types: dict[tuple[type, object], Type] = {}
 
     def helpers(self) -> Helpers:
         """Return the helper copies. Recursive ones call an old probe, so they are replaced."""
@@ -61,7 +69,23 @@ class NumbaOracle:
         declared: Mapping[str, Type] | None = None,
     ) -> Inferred:
         code = compile_definition(tree, captured.filename)
-        named = {node.target.id for node in ast.walk(tree) if isinstance(node, ast.NamedExpr)}
+        natives = tuple(map(native_type, arguments))
+        compiled = self._compiled.get((captured.function, tuple(arguments)))
+        known = {} if compiled is None else _CALLEE_TYPES.setdefault(compiled, {})
+        key = code, natives, semantic_flags(self._helpers.flags)
+        if key not in known:
+            known[key] = self._infer(tree, code, captured, arguments, declared)
+        return known[key]
+
+    def _infer(
+        self,
+        tree: ast.FunctionDef,
+        code: CodeType,
+        captured: Captured,
+        arguments: Sequence[Type],
+        declared: Mapping[str, Type] | None,
+    ) -> Inferred:
+        named = {node.target.id for node in syntax.walk(tree) if isinstance(node, ast.NamedExpr)}
         is_kernel = captured.function is getattr(self._kernel, "py_func", None)
         with internals.compiling():
             internals.load_extensions()
@@ -156,6 +180,8 @@ class NumbaOracle:
             found = callees.frozen_state(callee.py_func, compilations)
             if found.is_stale or numba_callees.has_own_pipeline(callee):
                 raise Undeclarable
+            if found.is_confirmed and self._options.shares_callees:
+                self._compiled[callee.py_func, tuple(parameters)] = compilations[0].library
             flags, scope = found.flags or ours._replace(error_model="python"), found.scope
             differs |= found.flags is None or not found.is_confirmed
             differs |= implied_math(flags.fastmath) != self._options.math and not (
@@ -164,12 +190,24 @@ class NumbaOracle:
         options = replace(self._options, **flags._asdict())
         return Declarations(scope=scope, options=options, has_own_options=differs or flags != ours)
 
+    def is_optimized(self, callee: object) -> bool:
+        is_ours = isinstance(callee, Recipe) and isinstance(callee, internals.CPUDispatcher)
+        return is_ours and self._helpers.is_shared(callee)
+
     def stencil(self, value: object) -> tuple[FunctionType, dict[str, Any], dict[str, Any]] | None:
         return numba_callees.stencil_definition(value)
 
     def type_of(self, value: object) -> Type:
         if isinstance(value, FunctionType) or (value is self._kernel and value is not None):
             return Type("constant", "function")
+        if type(value) not in (int, float, bool):
+            return self._constant_type(value)
+        key = type(value), value if type(value) is int else 0  # A large integer is unsigned.
+        if key not in self._literal_types:
+            self._literal_types[key] = self._constant_type(value)
+        return self._literal_types[key]
+
+    def _constant_type(self, value: object) -> Type:
         with internals.compiling():
             internals.load_extensions()
             native = internals.constant_type(value)

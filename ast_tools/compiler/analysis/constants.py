@@ -32,9 +32,15 @@ def constants_at(function: ir.Function, statement: ir.Statement) -> Constants:
 
 def nonlocal_names(function: ir.Function) -> set[str]:
     """Return the variables that an inner function may assign whenever it is called."""
-    statements = (s for s in ir.walk(function.body) if isinstance(s, ir.Simple))
-    closures = [s for s in statements if "body" in s.node._fields]  # such as a `def`
-    return {name for n in ir.nodes(closures) if isinstance(n, ast.Nonlocal) for name in n.names}
+    return set().union(*map(_nonlocal_names, function.body))
+
+
+@ir.cache_per_statement
+def _nonlocal_names(statement: ir.Statement) -> set[str]:
+    if not isinstance(statement, ir.Simple):
+        return set().union(*map(_nonlocal_names, statement.children))
+    nodes = syntax.walk(statement.node) if "body" in statement.node._fields else []  # as in a `def`
+    return {name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names}
 
 
 def constants_inside(statement: ir.Statement, known: Constants) -> Constants:
@@ -57,15 +63,20 @@ def constants_after(statement: ir.Statement, known: Constants) -> Constants:
 
 def kill(known: Constants, changed: set[str]) -> Constants:
     """Remove the changed variables, and any constant whose assignment mentions a removed one."""
+    if not changed:
+        return known
     lost, kept = set(changed), {}
     for name, statement in known.items():
-        if lost.isdisjoint(
-            [*syntax.assigned_names(statement.node), *syntax.names_read(statement.node)]
-        ):
+        if lost.isdisjoint(_mentioned(statement)):
             kept[name] = statement
         else:
             lost.add(name)
     return kept
+
+
+@ir.cache_per_statement
+def _mentioned(statement: ir.Statement) -> set[str]:
+    return {*syntax.assigned_names(statement.leaves[0]), *syntax.names_read(*statement.leaves)}
 
 
 def clone_definitions(known: Constants, names: set[str]) -> ir.Block:

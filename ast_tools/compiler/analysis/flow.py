@@ -99,7 +99,9 @@ def live_after(function: ir.Function, statement: ir.Statement) -> set[str]:
 
 @ir.cache_per_statement
 def _captured(statement: ir.Statement) -> set[str]:
-    return syntax.names_read(*(n for n in ir.nodes([statement]) if isinstance(n, syntax.FUNCTIONS)))
+    nodes = (node for leaf in statement.leaves for node in syntax.walk(leaf))
+    own = syntax.names_read(*(node for node in nodes if type(node) in syntax.FUNCTIONS))
+    return own.union(*map(_captured, statement.children))
 
 
 def live_outside(function: ir.Function, loop: ir.For) -> set[str]:

@@ -49,7 +49,12 @@ def _names_in_block(block: Iterable[ir.Statement]) -> set[str]:
 
 @ir.cache_per_statement
 def _names_in(statement: ir.Statement) -> set[str]:
-    return {node.id for node in ir.nodes([statement]) if isinstance(node, ast.Name)}
+    return set().union(*map(_identifiers, statement.leaves), *map(_names_in, statement.children))
+
+
+@syntax.cache_per_tree
+def _identifiers(leaf: ast.AST) -> set[str]:
+    return {node.id for node in syntax.walk(leaf) if isinstance(node, ast.Name)}
 
 
 def has_name(loop: ir.Statement, name: str) -> bool:

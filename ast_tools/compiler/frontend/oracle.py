@@ -49,6 +49,9 @@ class Oracle(Protocol):
     def runs_source(self, function: object) -> bool:
         """Whether compiled code runs this Python function's own body, and not an overload."""
 
+    def is_optimized(self, callee: object) -> bool:
+        """Whether a call runs code that the scheduler has seen, as with our `njit` functions."""
+
     def implementation(
         self, function: object, positional: Sequence[Type], named: Mapping[str, Type]
     ) -> FunctionType | None:

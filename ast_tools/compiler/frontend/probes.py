@@ -3,12 +3,17 @@
 Each expression of a copy of the function is assigned to a probe variable, and the copy is typed:
 
 y = a[i] + 1     ->     y = (probe__1 := (probe__2 := (probe__3 := a)[(probe__4 := i)]) + 1)
+
+Numba's time grows with the probes. So a variable that is likely to have one type gets none, unless
+it turns out to have several.
 """
 
 from __future__ import annotations
 
 import ast
 import inspect
+import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -36,14 +41,23 @@ def annotate_types(
     An assigned name gets the type of what is stored. The target of `+=` gets the type that is read,
     and its statement gets the result's type. Array operands are marked where Numba fuses them.
     """
-    body = ir.map_leaves(function.body, _clone_unannotated)
-    prober = _Prober(type_of)
-    try:
-        found = infer(syntax.copy_with(function.node, body=prober.block(body) or [ast.Pass()]))
-    except Exception:
-        # Type the plain function, so that the error is reported without probes in its text.
-        infer(syntax.copy_with(function.node, body=_TreeBuilder().block(body)))
-        raise
+    unprobed = _likely_monomorphic(function)
+    while True:
+        body = ir.map_leaves(function.body, _clone_unannotated)
+        prober = _Prober(type_of, unprobed)
+        try:
+            found = infer(syntax.copy_with(function.node, body=prober.block(body) or [ast.Pass()]))
+        except Exception:
+            # Type the plain function, so that the error is reported without probes in its text.
+            infer(syntax.copy_with(function.node, body=_TreeBuilder().block(body)))
+            raise
+        dead = {statement for statement, name in prober.marks.items() if name not in found}
+        names = [node for node, statement in prober.skipped.items() if statement not in dead]
+        if not (unsettled := {node.id for node in names if len(found.get(node.id, ())) != 1}):
+            break
+        unprobed -= unsettled
+    for variable in names:
+        syntax.annotate(variable, type=found[variable.id][0], fused=False)
     for name, node in prober.nodes.items():
         syntax.annotate(node, fused=name in found.fused)
         if options := found.get(name):
@@ -54,9 +68,35 @@ def annotate_types(
     for node in reversed(list(ir.nodes(body))):
         if isinstance(node, ast.Tuple | ast.UnaryOp | ast.BoolOp) and not syntax.type_of(node):
             syntax.annotate(node, type=infer_type(node))
-    dead = {statement for name, statement in prober.statements.items() if name not in found}
     types = {name: frozenset(found[name]) for name in found if not name.startswith(_PREFIX)}
     return replace(function, body=fusion.pin_boundaries(_prune(body, dead)), types=types)
+
+
+def _likely_monomorphic(function: ir.Function) -> set[str]:
+    """Return the variables that are bound once, where all loops over ranges count as one."""
+    if any(isinstance(node, syntax.FUNCTIONS) for node in ir.nodes(function.body)):
+        return set()  # Numba renames and deletes variables when it inlines a closure.
+    statements = list(ir.walk(function.body))
+    bindings = Counter(function.parameters)
+    bindings.update({s.variable for s in statements if isinstance(s, ir.Loop)})
+    for leaf in (leaf for s in statements if not isinstance(s, ir.Loop) for leaf in s.leaves):
+        bindings.update(syntax.assigned_names(leaf))
+    return {name for name, count in bindings.items() if count == 1}
+
+
+def _is_conditional(node: ast.AST) -> bool:
+    """Whether the node may skip an operand, which Numba could then prune."""
+    if isinstance(node, ast.Compare):
+        return len(node.ops) > 1
+    return isinstance(node, (ast.IfExp, ast.BoolOp, *syntax.COMPREHENSIONS))
+
+
+def _always_continues(statement: ir.Statement) -> bool:
+    """Whether Numba reaches the next statement if it reaches this one."""
+    node = statement.node if isinstance(statement, ir.Simple) else None
+    if not isinstance(node, ast.Assign | ast.AugAssign):
+        return False
+    return not any(isinstance(part, ast.Call) for part in syntax.walk(node))  # It may be inlined.
 
 
 def _strip_reversed(node: ast.expr) -> ast.expr:
@@ -106,20 +146,21 @@ def _is_decided(branch: ir.If, block: ir.Block, dead: set[ir.Statement]) -> bool
     return branch.body[0] in dead or bool(otherwise) and otherwise[0] in dead
 
 
+def _locate(root: ast.stmt, line: int) -> ast.stmt:
+    """Put the nodes that have no position on this line."""
+    pending: list[ast.AST] = [root]
+    for node in pending:
+        if node._attributes and not getattr(node, "lineno", 0):
+            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+        pending += syntax.children(node)
+    return root
+
+
 class _TreeBuilder:
     """Converts IR statements back to `ast` statements, with the markers erased."""
 
     def block(self, block: ir.Block) -> list[ast.stmt]:
-        nodes = []
-        for statement in block:
-            for node in self.statement(statement):
-                for part in ast.walk(node):
-                    if "lineno" in part._attributes and not getattr(part, "lineno", 0):
-                        line = statement.line or 1
-                        vars(part).update(lineno=line, end_lineno=line)
-                        vars(part).update(col_offset=0, end_col_offset=0)
-                nodes.append(node)
-        return nodes
+        return [_locate(node, s.line or 1) for s in block for node in self.statement(s)]
 
     def statement(self, statement: ir.Statement) -> list[ast.stmt]:
         if isinstance(statement, ir.Simple):
@@ -152,21 +193,31 @@ class _TreeBuilder:
 
 
 class _Prober(_TreeBuilder):
-    """Builds the tree with a probe for each expression, and one per statement to find dead code."""
+    """Builds the tree with probes for expressions, and for statements, to find dead code."""
 
-    def __init__(self, type_of: Callable[[object], Type]) -> None:
-        self.type_of = type_of
+    def __init__(self, type_of: Callable[[object], Type], unprobed: set[str]) -> None:
+        self.type_of, self.unprobed = type_of, unprobed
         self.nodes: dict[str, ast.AST] = {}
-        self.statements: dict[str, ir.Statement] = {}
+        self.marks: dict[ir.Statement, str] = {}  # the probe that is typed if the statement is live
+        self.skipped: dict[ast.Name, ir.Statement] = {}  # the names that got no probe
         self.shadows: list[ast.stmt] = []  # loops from `shadow`, to precede the current statement
         self.renamed: dict[str, str] = {}  # the variables of the enclosing comprehensions
         self.has_walrus = False  # If so, a shadow loop could read the `:=` target too early.
+        self.plain: ir.Statement | None = None  # the current statement, if it skips no operand
+        self.mark = ""  # the mark that the next statement may share with the previous one
+        self.serial = itertools.count()
 
-    def probe(self, subject: object) -> ast.Name:
-        name = f"{_PREFIX}{len(self.nodes) + len(self.statements)}"
-        table: dict[str, Any] = self.nodes if isinstance(subject, ast.AST) else self.statements
-        table[name] = subject
+    def probe(self, node: ast.AST | None) -> ast.Name:
+        name = f"{_PREFIX}{next(self.serial)}"
+        if node:
+            self.nodes[name] = node
         return ast.Name(name, ast.Store())
+
+    def skip(self, node: ast.AST) -> bool:
+        """Leave the node without a probe, and return True, if its variable's type will do."""
+        if self.plain and isinstance(node, ast.Name) and node.id in self.unprobed:
+            self.skipped[node] = self.plain
+        return node in self.skipped
 
     def record(self, node: ast.AST, variable: str) -> ast.stmt:
         return ast.Assign([self.probe(node)], ast.Name(variable, ast.Load()))
@@ -174,18 +225,26 @@ class _Prober(_TreeBuilder):
     def stores(self, target: ast.expr) -> list[ast.stmt]:
         return [
             self.record(node, node.id)
-            for node in ast.walk(target)
+            for node in syntax.walk(target)
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+            if not self.skip(node)
         ]
 
+    def block(self, block: ir.Block) -> list[ast.stmt]:
+        self.mark = ""
+        return super().block(block)
+
     def statement(self, statement: ir.Statement) -> list[ast.stmt]:
-        mark = ast.Assign([self.probe(statement)], ast.Constant(0))
-        waiting, self.shadows = (self.shadows, self.has_walrus), []
-        parts = (part for leaf in statement.leaves for part in ast.walk(leaf))
-        self.has_walrus = any(isinstance(part, ast.NamedExpr) for part in parts)
+        mark = None if self.mark else self.probe(None)
+        self.marks[statement] = mark.id if mark else self.mark
+        waiting, self.shadows = (self.shadows, self.has_walrus, self.plain), []
+        parts = [part for leaf in statement.leaves for part in syntax.walk(leaf)]
+        self.has_walrus = ast.NamedExpr in map(type, parts)
+        self.plain = None if any(map(_is_conditional, parts)) else statement
         nodes = super().statement(statement)
-        shadows, (self.shadows, self.has_walrus) = self.shadows, waiting
-        return [mark, *shadows, *nodes]
+        shadows, (self.shadows, self.has_walrus, self.plain) = self.shadows, waiting
+        self.mark = self.marks[statement] if _always_continues(statement) else ""
+        return [*([ast.Assign([mark], ast.Constant(0))] if mark else []), *shadows, *nodes]
 
     def shadow(self, node: ast.ListComp) -> ast.stmt:
         """Return a "shadow": a probed loop that mirrors a comprehension, which holds no probes."""
@@ -195,7 +254,8 @@ class _Prober(_TreeBuilder):
             iterable = self.value(part.iter)
             before, self.shadows = self.shadows, []
             fresh = {
-                name: f"{_PREFIX}{name}_{id(part)}" for name in syntax.assigned_names(part.target)
+                name: f"{_PREFIX}{name}_{next(self.serial)}"
+                for name in syntax.assigned_names(part.target)
             }
             self.renamed = {**self.renamed, **fresh}
             tests = [ast.If(self.test(test), [ast.Pass()], []) for test in part.ifs]
@@ -278,4 +338,4 @@ class _Prober(_TreeBuilder):
             return node
         if _is_unprobed(node) or isinstance(getattr(node, "ctx", None), ast.Store):
             return self.parts(node)
-        return ast.NamedExpr(self.probe(node), self.parts(node))
+        return node if self.skip(node) else ast.NamedExpr(self.probe(node), self.parts(node))

@@ -11,9 +11,9 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from ast_tools import limits, markers
+from ast_tools import markers
 from ast_tools.compiler import ir
-from ast_tools.compiler.frontend import parsing, probes
+from ast_tools.compiler.frontend import call_graph, parsing, probes
 from ast_tools.compiler.frontend.oracle import Inferred, Oracle, Undeclarable
 from ast_tools.compiler.frontend.source.capture import Captured, capture
 from ast_tools.compiler.ir import syntax
@@ -48,6 +48,7 @@ class Reader:
         """With `inline`, normalization inlines helpers and expands stencils."""
         self.oracle, self.options, self.inline = oracle, options, inline
         self.callees: dict[tuple[object, tuple[Type, ...]], ir.Function | None] = {}
+        self.is_readable: dict[object, bool] = {}
         self.in_progress: set[object] = set()
         self.overloads: dict[object, FunctionType] = {}
 
@@ -123,9 +124,11 @@ class Reader:
 
     def read_typed(self, target: object, arguments: Sequence[Type | None]) -> ir.Function | None:
         function = ir.python_function(target)
-        if not self.oracle.runs_source(function):
-            return None
-        if self.options.skips_large_callees and _is_large_or_parallel(target, function):
+        if target not in self.is_readable:
+            self.is_readable[target] = self.oracle.runs_source(function) and not (
+                self.options.skips_large_callees and call_graph.is_large_or_parallel(target)
+            )
+        if not self.is_readable[target]:
             return None
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         types = tuple(
@@ -151,6 +154,9 @@ class Reader:
             return read(capture(function).with_scope(scope or {}), Options(), literal_loops=False)
         except (SourceError, UnsupportedError):
             return None
+
+    def is_optimized(self, target: object) -> bool:
+        return self.oracle.is_optimized(target)
 
     def parse_nested(self, definition: ast.FunctionDef) -> ir.Block:
         body, written = definition.body, syntax.info(definition).source
@@ -195,10 +201,3 @@ def _depends_on_layout(
             harmless.add(node.args[0])
     uses = (node for node in ir.nodes(helper.body) if getattr(node, "id", None) in hidden)
     return not harmless.issuperset(uses)
-
-
-def _is_large_or_parallel(callee: object, function: FunctionType) -> bool:
-    """Whether to skip a callee. In a large library, reading these costs far more than it gains."""
-    lines = {line for *_, line in function.__code__.co_lines()}
-    has_threads = bool(getattr(callee, "targetoptions", {}).get("parallel"))
-    return has_threads or len(lines) > limits.MAX_HELPER_LINES

@@ -27,6 +27,9 @@ class Helpers(Protocol):
     def read_untyped(self, function: Any, scope: Mapping[str, Any] = ...) -> Function | None:
         """Return a Python function's IR as written, or None. `scope` overrides its globals."""
 
+    def is_optimized(self, target: object) -> bool:
+        """Whether a call of the target runs code that has its own schedule for one thread."""
+
     def parse_nested(self, definition: ast.FunctionDef) -> Block:
         """Return the untyped body of a nested function, without its docstring."""
 

@@ -1,7 +1,8 @@
 """Interprocedural `optimize`: each helper that stays a call, and has loops, is scheduled too.
 
 The rewritten helper becomes a function of the kernel's module, and the calls are redirected to it.
-It starts no threads if its caller already runs on them.
+It starts no threads if its caller already runs on them. An `njit` helper has its own schedule for
+one thread, so it is scheduled again only if it could get threads.
 """
 
 from __future__ import annotations
@@ -44,6 +45,9 @@ def optimize_helpers(
     redirected: dict[ast.AST, ast.AST] = {}
     for use in _find_uses(function):
         target = use.calls[0].target
+        assert function.helpers is not None
+        if function.helpers.is_optimized(target) and (use.on_threads or not step.threads):
+            continue
         if target in active or not (helper := _read_movable(function, use)):
             continue
         taken = frozenset(Names.anywhere(function).taken | helper.names)

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import filterfalse
 from weakref import WeakKeyDictionary
 
 from ast_tools.compiler import ir
@@ -21,6 +22,7 @@ from ast_tools.compiler.ir.types import NONE, Type
 _FOREIGN = "<foreign>"  # memory that the function did not allocate, or a view that is not followed
 _STORED = "<held>"  # whatever has been put into any list, dictionary, object or closure
 _RESHAPING = ("ravel", "reshape", "transpose")
+_HOLDERS = (ast.List, ast.Set, ast.Dict, ast.Yield, *syntax.COMPREHENSIONS)
 _CACHE: WeakKeyDictionary[ir.Function, _Origins] = WeakKeyDictionary()
 
 
@@ -130,27 +132,62 @@ def _may_retain(
 
 def _origins(function: ir.Function) -> _Origins:
     if function not in _CACHE:
-        _CACHE[function] = _Origins(function)
+        graph = _Origins()
+        graph.note_function(function)
+        _CACHE[function] = graph
     return _CACHE[function]
+
+
+@ir.cache_per_statement
+def _mentions_list(statement: ir.Statement) -> bool:
+    types = (syntax.type_of(node) for leaf in statement.leaves for node in syntax.walk(leaf))
+    return any(x and x.kind == "list" for x in types) or any(
+        map(_mentions_list, statement.children)
+    )
+
+
+@ir.cache_per_statement
+def _own_graph(statement: ir.Statement) -> _Origins:
+    """Return a statement's part of the graph, if it mentions no list that could be fresh."""
+    graph = _Origins()
+    graph.note_statement(statement)
+    graph.merge(map(_own_graph, statement.children))
+    return graph
 
 
 class _Origins:
     """A flow-insensitive graph from each variable to those whose memory it may be assigned."""
 
-    def __init__(self, function: ir.Function) -> None:
-        self.assigned_from: dict[str, set[str]] = defaultdict(set, {_STORED: {_FOREIGN}})
+    def __init__(self) -> None:
+        self.assigned_from: dict[str, set[str]] = defaultdict(set)
         self.swaps: list[set[str]] = []
         self.fresh_lists: set[str] = set()  # the lists in which each member is a new array
-        self.fresh_lists, fillers = self.lists_of_new_arrays(function)
+
+    def note_function(self, function: ir.Function) -> None:
+        self.assigned_from[_STORED].add(_FOREIGN)
         for name in flow.upward_exposed(function.body):
             if not _starts_as_none(function, name):
                 self.assigned_from[name].add(_FOREIGN)
-        for statement in ir.walk(function.body):
-            for leaf in (leaf for leaf in statement.leaves if leaf not in fillers):
-                self.note_assignments(leaf)
-                self.note_escapes(leaf)
-            if isinstance(statement, ir.ForEach):
-                self.assigned_from[_STORED] |= self.sources(statement.iterable)
+        with_lists = list(filter(_mentions_list, function.body))
+        self.merge(map(_own_graph, filterfalse(_mentions_list, function.body)))
+        if with_lists:
+            self.fresh_lists, fillers = self.lists_of_new_arrays(function)
+            for statement in ir.walk(with_lists):
+                self.note_statement(statement, fillers)
+
+    def note_statement(self, statement: ir.Statement, skipped: Collection[ast.AST] = ()) -> None:
+        for leaf in (leaf for leaf in statement.leaves if leaf not in skipped):
+            self.note_assignments(leaf)
+            self.note_escapes(leaf)
+        if isinstance(statement, ir.ForEach):
+            self.assigned_from[_STORED] |= self.sources(statement.iterable)
+
+    def merge(self, parts: Iterable[_Origins]) -> None:
+        for part in parts:
+            self.swaps += part.swaps
+            for name, sources in part.assigned_from.items():
+                if sources:
+                    self.assigned_from[name] |= sources
 
     def lists_of_new_arrays(self, function: ir.Function) -> tuple[set[str], set[ast.AST]]:
         """Return the lists that are only filled, indexed, measured or returned.
@@ -251,7 +288,6 @@ class _Origins:
 
     def note_escapes(self, leaf: ast.AST) -> None:
         for node in syntax.walk(leaf):
-            parts = list(syntax.children(node))
             if isinstance(node, syntax.FUNCTIONS):
                 for name in (part.id for part in syntax.walk(node) if isinstance(part, ast.Name)):
                     self.assigned_from[_STORED].add(name)
@@ -266,8 +302,8 @@ class _Origins:
                 if any(map(_stores_reference, targets)) or _may_be_container(node.value):
                     self.assigned_from[_STORED] |= self.sources(node.value)
                     self.assigned_from[_STORED].update(*map(syntax.assigned_names, targets))
-            elif isinstance(node, (ast.List, ast.Set, ast.Dict, ast.Yield, *syntax.COMPREHENSIONS)):
-                self.assigned_from[_STORED] |= self.sources_of_all(parts)
+            elif isinstance(node, _HOLDERS):
+                self.assigned_from[_STORED] |= self.sources_of_all(syntax.children(node))
             elif isinstance(node, ast.Attribute) and node.attr in ("ctypes", "data"):
                 self.assigned_from[_STORED] |= self.sources(node.value)
 

@@ -78,13 +78,14 @@ class Affine:
     times slower to create, because one function's analysis creates them by the hundred thousand.
     """
 
-    __slots__ = ("_hash", "_primed", "_symbols", "constant", "terms")
+    __slots__ = ("_hash", "_primed", "_symbols", "_variables", "constant", "terms")
 
     def __init__(self, terms: tuple[tuple[Atom, int], ...] = (), constant: int = 0) -> None:
         self.terms, self.constant = terms, constant
         self._hash = 0
         self._primed: Affine | None = None
         self._symbols: tuple[Symbol, ...] | None = None
+        self._variables: frozenset[str] | None = None
 
     @staticmethod
     def of(value: Atom | int | Affine) -> Affine:
@@ -176,6 +177,14 @@ class Affine:
             self._symbols = tuple(found)
         return iter(self._symbols)
 
+    @property
+    def variables(self) -> frozenset[str]:
+        """The local variables that the code of its symbols reads."""
+        if self._variables is None:
+            nodes = (symbol.node for symbol in self.symbols() if symbol.node)
+            self._variables = frozenset(syntax.names_read(*nodes))
+        return self._variables
+
     def depends_on(self, wanted: Symbol) -> bool:
         for symbol in self.symbols():
             if symbol.key == wanted.key and symbol.varies == wanted.varies:
@@ -259,8 +268,6 @@ _ZERO = Affine()
 class Condition:
     """`value >= 0`, `value == 0`, or the "and" or "or" of `parts`. `kind` is that operator."""
 
-    __slots__ = ("_hash", "_primed", "_symbols", "kind", "parts", "value")
-
     def __init__(self, kind: str, value: Affine = _ZERO, parts: tuple[Condition, ...] = ()) -> None:
         self.kind, self.value, self.parts = kind, value, parts
         self._hash = hash((kind, value, parts))
@@ -313,6 +320,17 @@ class Condition:
                 found += part.symbols()
             self._symbols = tuple(found)
         return iter(self._symbols)
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        return self.value.variables.union(*(part.variables for part in self.parts))
+
+    @cached_property
+    def linked_keys(self) -> frozenset[tuple[str, bool]]:
+        """The keys of its symbols, and of those in the operands of their products and divisions."""
+        own = list(self.symbols())
+        inner = [s for symbol in own for operand in symbol.operands for s in operand.symbols()]
+        return frozenset([(symbol.key, symbol.varies) for symbol in own + inner])
 
     def node(self) -> ast.expr:
         if self.kind in ("and", "or"):

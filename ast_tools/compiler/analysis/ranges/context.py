@@ -7,25 +7,21 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import constants, flow
 from ast_tools.compiler.analysis.ranges import integers
-from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, Symbol, equal, every
+from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, equal, every
 from ast_tools.compiler.analysis.ranges.integers import Level, evaluate
 from ast_tools.compiler.ir import syntax
 
 _MAX_DISJUNCTIONS = 2  # Only this many "or" facts are kept, as each doubles the solver's work.
-_NONLOCALS: WeakKeyDictionary[ir.Function, set[str]] = WeakKeyDictionary()
 
 
 def facts_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
     facts: list[Condition] = []
     for block, owner, inner in flow.descend(function, statement):
-        for earlier in block[: block.index(owner)]:
-            facts = _kill([*facts, *_facts_from_exit(earlier)], flow.assigned([earlier]))
-            facts += _facts_from_assignment(earlier)
+        facts = _facts_after(block[: block.index(owner)], facts)
         if owner is statement:
             break
         if isinstance(owner, ir.For | ir.While):
@@ -41,9 +37,26 @@ def facts_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
             facts += _clauses(
                 every([level.domain, *(integers.evaluate_test(k).true for k in owner.facts)])
             )
-    if function not in _NONLOCALS:
-        _NONLOCALS[function] = constants.nonlocal_names(function)
-    return _kill(facts, _NONLOCALS[function])
+    return _kill(facts, constants.nonlocal_names(function))
+
+
+def _facts_after(block: ir.Block, facts: list[Condition]) -> list[Condition]:
+    """Return the facts that the block leaves, in order. One backward pass finds all that last."""
+    changed: set[str] = set()
+    groups = []
+    for own, assigned in map(_own_facts, reversed(block)):
+        if own:
+            groups.append(_kill(own, changed))
+        changed |= assigned
+    return [fact for group in (_kill(facts, changed), *reversed(groups)) for fact in group]
+
+
+@ir.cache_per_statement
+def _own_facts(statement: ir.Statement) -> tuple[list[Condition], set[str]]:
+    """Return the facts that hold after a statement, and the variables that it assigns."""
+    assigned = flow.assigned([statement])
+    facts = _kill(_facts_from_exit(statement), assigned) + _facts_from_assignment(statement)
+    return facts, assigned
 
 
 def is_plainly_nonnegative(function: ir.Function, statement: ir.Statement, value: Affine) -> bool:
@@ -55,18 +68,13 @@ def is_plainly_nonnegative(function: ir.Function, statement: ir.Statement, value
 
 def relevant_facts(facts: list[Condition], condition: Condition) -> Condition:
     """Return the conjunction of the facts that are linked to the condition by shared symbols."""
-    wanted, chosen, rest = _symbols_in(condition), [], list(facts)
-    while linked := [fact for fact in rest if wanted & _symbols_in(fact)]:
+    wanted, chosen, rest = condition.linked_keys, [], facts
+    while linked := [fact for fact in rest if not wanted.isdisjoint(fact.linked_keys)]:
         chosen += linked
-        rest = [fact for fact in rest if fact not in linked]
-        wanted = wanted.union(*map(_symbols_in, linked))
+        rest = [fact for fact in rest if wanted.isdisjoint(fact.linked_keys)]
+        wanted = wanted.union(*(fact.linked_keys for fact in linked))
     dropped = [fact for fact in chosen if fact.kind == "or"][:-_MAX_DISJUNCTIONS]
     return every(fact for fact in chosen if fact not in dropped)
-
-
-def _symbols_in(condition: Condition) -> set[Symbol]:
-    symbols = set(condition.symbols())
-    return symbols | {s for symbol in symbols for x in symbol.operands for s in x.symbols()}
 
 
 def _clauses(condition: Condition) -> list[Condition]:
@@ -75,10 +83,7 @@ def _clauses(condition: Condition) -> list[Condition]:
 
 
 def _kill(facts: list[Condition], changed: set[str]) -> list[Condition]:
-    def mentioned(fact: Condition) -> set[str]:
-        return syntax.names_read(*(symbol.node for symbol in fact.symbols() if symbol.node))
-
-    return [fact for fact in facts if not mentioned(fact) & changed] if changed else facts
+    return [fact for fact in facts if changed.isdisjoint(fact.variables)] if changed else facts
 
 
 def _facts_from_exit(statement: ir.Statement) -> list[Condition]:

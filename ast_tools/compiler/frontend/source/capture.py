@@ -9,7 +9,6 @@ import __future__
 
 import ast
 import contextlib
-import copy
 import functools
 import inspect
 import sys
@@ -176,12 +175,12 @@ def _split_lines(text: str) -> tuple[str, ...]:
 
 def _find(text: str, code: CodeType, scope: Mapping[str, Any], name: str = "") -> Located | None:
     """Return the definition in `text` that compiles to `code`, or None."""
-    module = _parse(text)
-    found = [(node, owner) for node, owner in _walk(module, "") if _is_start_of(node, code)]
+    module, line = _parse(text), code.co_firstlineno
+    found = [(node, owner) for node, owner in _walk(module, "", line) if _is_start_of(node, code)]
     # Several lambdas can share a line. Inner ones go first, since an outer one contains them.
     for node, owner in reversed(found):
         assert isinstance(node, _Definition)
-        rivals = {other for other, _ in found} - set(ast.walk(node))
+        rivals = {other for other, _ in found} - set(ast.walk(node)) if found[1:] else set()
         if any(_contains(compiled, code) for compiled in _compilations(text, code, scope, rivals)):
             return Located(node, owner, _split_lines(text))
         # A text from `apply_passes` is one definition, without its original enclosing scopes.
@@ -250,11 +249,18 @@ def _parse(text: str) -> ast.Module:
     return _compile(text, ast.PyCF_ONLY_AST)
 
 
-def _walk(root: ast.AST, owner: str) -> Iterator[tuple[ast.AST, str]]:
-    """Yield each node in preorder, with the name of the nearest class whose body it is in."""
+def _walk(root: ast.AST, owner: str, line: int = 0) -> Iterator[tuple[ast.AST, str]]:
+    """Yield each node in preorder, with the name of the nearest class whose body it is in.
+
+    With a `line`, the statements that do not span it are skipped.
+    """
     pending = [(root, owner)]
     while pending:
         node, owner = pending.pop()
+        if line and isinstance(node, ast.stmt):
+            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+            if not first <= line <= (node.end_lineno or line):
+                continue
         yield node, owner
         for child in ast.iter_child_nodes(node):
             if isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt):
@@ -293,7 +299,8 @@ def _copy(root: _Node) -> _Node:
         if isinstance(value, list):
             return [shallow(member) for member in value]
         if isinstance(value, ast.AST):
-            value = copy.copy(value)
+            state, value = vars(value), type(value).__new__(type(value))
+            vars(value).update(state)
             pending.append(value)
         return value
 

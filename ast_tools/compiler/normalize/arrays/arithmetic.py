@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -126,6 +127,14 @@ def ufunc_loop(
 
     If any operand is a float, an integer fits a float of any width.
     """
+    inputs, result = _select_loop(ufunc, tuple(operands), out)
+    return list(inputs), result
+
+
+@lru_cache(maxsize=512)
+def _select_loop(
+    ufunc: np.ufunc, operands: tuple[Type, ...], out: Type | None
+) -> tuple[list[Type], Type]:
     kinds = {operand.kind for operand in operands}
     mixed = bool(kinds & {"int", "uint"} and kinds & {"float", "complex"})
 

@@ -2,7 +2,7 @@
 
 An array that is assigned to a variable is deferred: it is not allocated, and the loops that read it
 compute its elements instead. If that proves wrong or too costly, `MustMaterialize` is raised, and
-the walk starts again with that array allocated. The loops' preconditions, or "needs" (`needs.py`),
+the walk goes back to allocate that array. The loops' preconditions, or "needs" (`needs.py`),
 are hoisted as far out as they stay valid, and become guards there.
 """
 
@@ -57,7 +57,22 @@ class Piece:
         return self.new != self.old
 
 
+class _Checkpoint:
+    """All that converting a statement may change in a converter and its scope."""
+
+    def __init__(self, converter: Converter, scope: Scope) -> None:
+        self.names, self.known = Names(converter.names.taken), dict(converter.known)
+        self.tables = {name: getattr(converter, name).copy() for name in converter.TABLES}
+        self.scope = scope.copy()
+
+    def restore(self, converter: Converter, scope: Scope) -> None:
+        vars(converter).update(self.tables, names=self.names, known=self.known)
+        vars(scope).update(vars(self.scope))
+
+
 class Converter:
+    TABLES = ("labels", "lines", "removable", "readers", "live")  # see `_Checkpoint`
+
     def __init__(
         self,
         function: ir.Function,
@@ -90,12 +105,27 @@ class Converter:
         saved = self.live, self.rest
         self.live = self.live_out(block) if any(map(is_array, ir.nodes(block))) else set()
         self.live |= self.needed
-        pieces = []
-        for at, statement in enumerate(block):
-            self.rest = list(block[at + 1 :])
-            pieces += self.convert_statement(statement, scope)
+        steps: list[tuple[_Checkpoint, list[Piece]]] = []
+        while True:
+            try:
+                for at in range(len(steps), len(block)):
+                    self.rest = list(block[at + 1 :])
+                    steps.append((_Checkpoint(self, scope), []))
+                    steps[-1][1].extend(self.convert_statement(block[at], scope))
+                groups = self.group_pieces([piece for _, pieces in steps for piece in pieces])
+                break
+            except MustMaterialize as wanted:
+                # Go back to the statement that deferred the array, if that is in this block.
+                if (array_id := wanted.array_id) in self.materialize or array_id not in self.known:
+                    raise
+                while steps and array_id in steps[-1][0].known:
+                    steps.pop()
+                if not steps:
+                    raise
+                self.materialize.add(array_id)
+                steps.pop()[0].restore(self, scope)
         self.live, self.rest = saved
-        return self.group_pieces(pieces)
+        return groups
 
     def live_out(self, block: ir.Block) -> set[str]:
         """Return the variables that may be read after the block ends, or is left early."""

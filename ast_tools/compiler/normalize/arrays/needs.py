@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -30,13 +31,13 @@ class Inequality:
     value: Affine
     reason: str
 
-    @property
+    @cached_property
     def condition(self) -> Condition:
         return at_most(0, self.value)
 
     @property
-    def variables(self) -> set[str]:
-        return syntax.names_read(self.value.node())
+    def variables(self) -> frozenset[str]:
+        return self.value.variables
 
     def rename(self, names: Mapping[str, str]) -> Inequality:
         return replace(self, value=integers.evaluate(_rename(self.value.node(), names)))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 import itertools
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -43,10 +42,9 @@ class Shape:
     lengths: Index
     needs: tuple[Inequality, ...] = ()  # The lengths are valid only if these hold.
 
-    @property
-    def variables(self) -> set[str]:
-        own = syntax.names_read(*(length.node() for length in self.lengths))
-        return own.union(*(bound.variables for bound in self.needs))
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        return frozenset().union(*(part.variables for part in (*self.lengths, *self.needs)))
 
 
 @dataclass(frozen=True)
@@ -102,14 +100,16 @@ class Scope:
 
     def forget(self, names: set[str]) -> None:
         """Drop all that depends on these variables, which are being assigned."""
-
-        def lasts(name: str, values: Iterable[Affine | Condition]) -> bool:
-            nodes = [symbol.node for value in values for symbol in value.symbols() if symbol.node]
-            return re.split(r"[.[]", name)[0] not in names and not syntax.names_read(*nodes) & names
-
-        self.integers = {key: x for key, x in self.integers.items() if lasts(key, [x])}
-        self.shapes = {k: x for k, x in self.shapes.items() if not ({k} | x.variables) & names}
-        self.facts = [fact for fact in self.facts if lasts("", [fact])]
+        lasts = names.isdisjoint
+        self.integers = {
+            key: value
+            for key, value in self.integers.items()
+            if lasts(value.variables) and key.partition(".")[0].partition("[")[0] not in names
+        }
+        self.shapes = {
+            k: x for k, x in self.shapes.items() if k not in names and lasts(x.variables)
+        }
+        self.facts = [fact for fact in self.facts if lasts(fact.variables)]
         for name, binding in list(self.bindings.items()):
             if name in names or binding.variables & names and not binding.array_id:
                 del self.bindings[name]
@@ -126,7 +126,7 @@ class Scope:
             return
         lengths = []
         for axis, size in enumerate(shape.lengths):
-            if size.is_opaque or syntax.names_read(size.node()) & changed:
+            if size.is_opaque or size.variables & changed:
                 size = integers.extent(array, axis)
             elif not shape.needs:
                 self.integers[f"{array.id}.shape[{axis}]"] = self.resolve(size)

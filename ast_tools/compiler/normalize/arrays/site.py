@@ -31,7 +31,7 @@ INDEX_LETTERS = "ijkpqr"
 
 
 class MustMaterialize(Exception):
-    """A deferred array has to be allocated after all, so the conversion must start again."""
+    """A deferred array has to be allocated after all, so the conversion must go back."""
 
     def __init__(self, binding: Binding) -> None:
         self.array_id = binding.array_id
@@ -62,6 +62,8 @@ class Site:
 
     def require_equal(self, sizes: Sequence[Affine]) -> Affine:
         """Require equal lengths. Return one, chosen so that statements on the same arrays agree."""
+        if all((x.terms, x.constant) == (sizes[0].terms, sizes[0].constant) for x in sizes):
+            return sizes[0]
         chosen = min(sizes, key=lambda size: (len(size.terms), syntax.key(size.node())))
         for size in dict.fromkeys(sizes):
             for value in (size - chosen, chosen - size):
@@ -125,7 +127,7 @@ class Grid:
         moving = {*self.site.scope.indices}
 
         def moves(value: Affine) -> bool:
-            return bool(syntax.names_read(self.site.scope.resolve(value).node()) & moving)
+            return bool(self.site.scope.resolve(value).variables & moving)
 
         return ZERO if moves(start) and not moves(length) else start
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -77,6 +78,10 @@ class Value:
 
     def sample(self) -> list[ast.expr]:
         """Return the expressions that an arbitrary element evaluates, its mask included."""
+        return self._sample
+
+    @cached_property
+    def _sample(self) -> list[ast.expr]:
         index = tuple(position(f"<{axis}>") for axis in range(len(self.shape)))
         return [part(index, Body()) for part in (self.mask, self.at) if part]
 
@@ -95,8 +100,8 @@ class Value:
 
     @property
     def variables(self) -> set[str]:
-        sizes = [size.node() for size in (*self.shape, *filter(None, self.starts))]
-        return syntax.names_read(*self.sample(), *sizes)
+        sizes = (*self.shape, *filter(None, self.starts))
+        return syntax.names_read(*self.sample()).union(*(size.variables for size in sizes))
 
 
 def position(variable: str) -> Affine:

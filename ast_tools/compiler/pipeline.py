@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -43,9 +42,9 @@ from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.compiler.transforms.unswap import Unswap
 from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.errors import Span, TransformError, UnsupportedError
+from ast_tools.host.collector import collect_seldom
 from ast_tools.steps import Request
 
-_OBJECTS_PER_COLLECTION = 200_000
 _STEPS: dict[str, Callable[..., ir.Step]] = {
     step.__name__: step
     for step in (
@@ -72,7 +71,7 @@ def rewrite(
     arguments: Sequence[Type] | None,
 ) -> Rewritten:
     """Return the rewritten source. Without `arguments`, only steps that need no types run."""
-    with _refuse_if_too_large(captured), _collect_garbage_seldom():
+    with _refuse_if_too_large(captured), collect_seldom():
         return emit(_rewrite_ir(captured, requests, options, oracle, arguments)[1])
 
 
@@ -96,15 +95,17 @@ def _rewrite_ir(
 ) -> forms.Result:
     """Return the IR after the steps, and after lowering."""
     steps = _order_steps([step_of(request) for request in requests])
-    function = read(captured, options)
     if any(isinstance(step, ParallelSections) for step in steps):
-        require_well_placed(function)
+        require_well_placed(read(captured, options))
     if oracle is None or arguments is None:
-        return _apply_and_lower(_apply_untyped(function, steps), ())
-    expands = expand.uses(function, markers.unroll, markers.unroll_by, markers.inline, reversed)
-    if steps or expands or word_loops.may_apply(function, arguments):
-        inline = bool(steps) and all(map(forms.wants_inlining, steps))
-        function = Reader(oracle, options, inline).read_normalized(captured, arguments)
+        return _apply_and_lower(_apply_untyped(read(captured, options), steps), ())
+    if not steps:
+        function = read(captured, options)
+        macros = markers.unroll, markers.unroll_by, markers.inline, reversed
+        if not (expand.uses(function, *macros) or word_loops.may_apply(function, arguments)):
+            return _apply_and_lower(function, ())
+    inline = bool(steps) and all(map(forms.wants_inlining, steps))
+    function = Reader(oracle, options, inline).read_normalized(captured, arguments)
     return _apply_to_best_form(function, steps)
 
 
@@ -192,19 +193,6 @@ def _apply_untyped(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Functi
             return function.record(decisions.AwaitsTypes(function.place, pending))
         function = ir.run_stage(step.apply, function)
     return function
-
-
-@contextmanager
-def _collect_garbage_seldom() -> Iterator[None]:
-    """A rewrite creates many objects, and each full collection would scan all of Numba's too."""
-    usual = gc.get_threshold()
-    raised = (usual[0] and max(usual[0], _OBJECTS_PER_COLLECTION), *usual[1:])  # 0 means never.
-    gc.set_threshold(*raised)
-    try:
-        yield
-    finally:
-        if gc.get_threshold() == raised:  # Otherwise another thread has set its own since.
-            gc.set_threshold(*usual)
 
 
 @contextmanager

@@ -101,10 +101,44 @@ class _InferencePipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         share_overloads()
         passes = compiler.DefaultPassBuilder.define_untyped_pipeline(self.state, "nopython")
-        passes.add_pass(NopythonTypeInference, "nopython frontend")
+        passes.add_pass(_InferTypes, "nopython frontend")
         passes.add_pass(_CollectTypes, "collect the types")
         passes.finalize()
         return [passes]
+
+
+class _CachingContext:
+    """A typing context that resolves a library function once for each list of argument types.
+
+    Inference visits every operation until nothing changes, and tries many templates at each visit.
+    """
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._signatures: dict[object, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        if keywords or type(function) is not types.Function:
+            return self._context.resolve_function_type(function, arguments, keywords)
+        key = function, tuple(arguments)
+        if self._signatures.get(key) is None:
+            self._signatures[key] = self._context.resolve_function_type(*key, keywords)
+        return self._signatures[key]
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _InferTypes(NopythonTypeInference):
+    _name = "ast_tools_infer_types"
+
+    def run_pass(self, state: Any) -> bool:
+        context, state.typingctx = state.typingctx, _CachingContext(state.typingctx)
+        try:
+            return super().run_pass(state)
+        finally:
+            state.typingctx = context
 
 
 @register_pass(mutates_CFG=False, analysis_only=True)

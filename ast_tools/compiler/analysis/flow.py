@@ -276,7 +276,7 @@ def _live_after_simple(node: ast.stmt, exits: _Exits) -> frozenset[str]:
 
 @syntax.cache_per_tree
 def _always_assigned(node: ast.AST) -> frozenset[str]:
-    return frozenset(_must_assign(node))
+    return frozenset(_must_assign(node) if any(syntax.assigned_names(node)) else ())
 
 
 def _must_assign(node: ast.AST) -> Iterator[str]:

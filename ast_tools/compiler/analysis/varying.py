@@ -34,11 +34,8 @@ def is_almost_consecutive(index: ast.expr, body: ir.Block, varying: set[str]) ->
     used = syntax.names_read(index) & varying
     if not used or _has_varying_load(index, varying):
         return False
-    loading = [s for s in ir.walk(body) if any(_has_varying_load(x, varying) for x in s.leaves)]
-    if used & propagate(body, flow.assigned(loading)):
-        return False
     parts: list[ast.AST] = [index]
-    for statement in reversed(list(ir.walk(body))):
+    for statement in reversed(list(ir.walk(body))) if used & flow.assigned(body) else ():
         if flow.assigned([statement]) & used:
             parts += statement.leaves
             used |= syntax.names_read(*statement.leaves) & varying
@@ -46,7 +43,10 @@ def is_almost_consecutive(index: ast.expr, body: ir.Block, varying: set[str]) ->
     nodes = [node for node in nodes if syntax.names_read(node) & varying]
     operators = {type(node.op) for node in nodes if isinstance(node, ast.BinOp)}
     is_clamped = any(isinstance(n, ast.Compare) or syntax.is_call_to(n, min, max) for n in nodes)
-    return (is_clamped or ast.Mod in operators) and operators <= {ast.Add, ast.Sub, ast.Mod}
+    if not (is_clamped or ast.Mod in operators) or operators - {ast.Add, ast.Sub, ast.Mod}:
+        return False
+    loading = [s for s in ir.walk(body) if any(_has_varying_load(x, varying) for x in s.leaves)]
+    return not syntax.names_read(index) & varying & propagate(body, flow.assigned(loading))
 
 
 def propagate(body: ir.Block, seeds: Iterable[str]) -> set[str]:

@@ -42,7 +42,7 @@ class Prover:
         # What was known of these variables before the loops does not hold for the new indices.
         indices = {loop.variable for loop in loops}
         known = context.facts_at(function, place)
-        self.facts = [fact for fact in known if not _variables(fact) & indices]
+        self.facts = [fact for fact in known if not fact.variables & indices]
 
     def implies(self, known: Condition, wanted: Condition) -> bool:
         return not self.possible(known & ~wanted)
@@ -119,12 +119,8 @@ def _indices(loops: Iterable[ir.Loop]) -> set[str]:
     return {loop.variable for loop in loops}
 
 
-def _variables(value: Affine | Condition) -> set[str]:
-    return syntax.names_read(*(symbol.node for symbol in value.symbols() if symbol.node))
-
-
 def _mentions(value: Affine | Atom, level: Level) -> bool:
-    return level.symbol.key in _variables(Affine.of(value))
+    return level.symbol.key in Affine.of(value).variables
 
 
 def _eliminate(ordered: Sequence[Level], old: Sequence[Level]) -> dict[Level, list[Affine]]:

@@ -19,6 +19,7 @@ _OPERATORS = {
     ast.LShift: SHIFT, ast.RShift: SHIFT, ast.Add: SUM, ast.Sub: SUM, ast.Pow: POWER,
     ast.USub: SIGN, ast.UAdd: SIGN, ast.Invert: SIGN,
 }  # fmt: skip
+_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp)
 _FORMS = {
     ast.NamedExpr: YIELD, ast.Yield: YIELD, ast.YieldFrom: YIELD, ast.Tuple: TUPLE,
     ast.IfExp: TEST, ast.Lambda: TEST, ast.Compare: COMPARE, ast.Await: AWAIT,
@@ -27,6 +28,8 @@ _FORMS = {
 
 def format_node(node: ast.AST, context: int = YIELD) -> str:
     """Return a node's source, in brackets if its precedence is below `context`."""
+    if type(node) is ast.Name:
+        return node.id
     result = _splice(node)
     if result is None:
         result = _unparse(node)
@@ -55,7 +58,7 @@ def _is_bracketed(node: ast.expr) -> bool:
 
 
 def _precedence(node: ast.AST) -> int:
-    if isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp):
+    if isinstance(node, _OPERATIONS):
         return _OPERATORS.get(type(node.op), PRODUCT)
     if isinstance(node, ast.Constant) and type(node.value) is int:
         return NUMBER
@@ -135,7 +138,7 @@ def _unparse(node: ast.AST) -> str:
             if isinstance(child, ast.expr):
                 needed = _needed_precedence(parent, fields[id(child)])
                 return ast.Name(format_node(child, needed), ast.Load())
-            return flatten(child)
+            return flatten(child) if child._fields else child
 
         return syntax.map_children(parent, to_text)
 

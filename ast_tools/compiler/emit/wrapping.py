@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 _OPERATORS = (
     "for", "if else", "or", "and", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // % @",
 )  # fmt: skip
+_ANY_OPERATOR = frozenset(" ".join(_OPERATORS).split())
 _ASSIGNMENTS = frozenset("= += -= *= /= //= %= @= **= <<= >>= &= |= ^=".split())
 _BEFORE_A_VALUE = frozenset(("return", "if", "elif", "while"))
 
@@ -39,15 +40,17 @@ def wrap_line(line: str, width: int, indent: str) -> list[str]:
     if len(line) <= width:
         return [line]
     # Put spaces around binary operators, since `*(` at the start of a row looks like unpacking.
-    for item in sorted(_binary_operators(_tokenize(line)), key=lambda item: -item.start):
-        line = f"{line[: item.start].rstrip()} {item.text} {line[item.end :].lstrip()}"
-    return _Wrapper(line, width, indent).wrap_statement()
+    items, spaced = _tokenize(line), line
+    for item in sorted(_binary_operators(items), key=lambda item: -item.start):
+        spaced = f"{spaced[: item.start].rstrip()} {item.text} {spaced[item.end :].lstrip()}"
+    items = items if spaced == line else _tokenize(spaced)
+    return _Wrapper(spaced, width, indent).wrap_statement(items)
 
 
 def _binary_operators(items: Sequence[_Item]) -> Iterator[_Item]:
     for at, item in enumerate(items):
         yield from _binary_operators(item.inner)
-        if at and items[at - 1].is_operand and any(item.text in x.split() for x in _OPERATORS):
+        if at and items[at - 1].is_operand and item.text in _ANY_OPERATOR:
             yield item
 
 
@@ -94,8 +97,7 @@ class _Wrapper:
     def fits(self, row: str) -> bool:
         return len(row.expandtabs(4)) <= self.width
 
-    def wrap_statement(self) -> list[str]:
-        items = _tokenize(self.line)
+    def wrap_statement(self, items: list[_Item]) -> list[str]:
         words = [item.text for item in items]
         end = len(items) - 1 if words[-1] == ":" else len(items)
         if words[0] in _BEFORE_A_VALUE:

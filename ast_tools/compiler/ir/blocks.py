@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, wraps
 from itertools import chain
@@ -126,25 +126,39 @@ def _field_names(kind: type[Statement]) -> tuple[str, ...]:
 
 
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
-    new = {name: change(getattr(statement, name)) for name in statement.BLOCKS}
-    unchanged = all(block == getattr(statement, name) for name, block in new.items())
-    return statement if unchanged else _with_fields(statement, new)
+    new = {}
+    for name in statement.BLOCKS:
+        old = getattr(statement, name)
+        if (block := change(old)) != old:
+            new[name] = block
+    return _with_fields(statement, new) if new else statement
 
 
-def transform(block: Block, change: Callable[[Statement], Iterable[Statement]]) -> Block:
-    """Replace each statement by the statements that `change` returns for it, children first."""
+def transform(
+    block: Block,
+    change: Callable[[Statement], Iterable[Statement]],
+    skipped: Container[Statement] = (),
+) -> Block:
+    """Replace each statement by the statements that `change` returns for it, children first.
+
+    A statement in `skipped` stays as it is, with all that it holds.
+    """
 
     def transform_children(statement: Statement) -> Statement:
-        if not statement.BLOCKS:
-            return statement
-        new = map_blocks(statement, lambda inner: transform(inner, change))
+        new = map_blocks(statement, lambda inner: transform(inner, change, skipped))
         if isinstance(new, Loop) and new.mapped and new.partials:
             partials = tuple(map(transform_children, new.partials))
             if partials != new.partials:
                 return replace(new, mapped=replace(new.mapped, partials=partials))  # type: ignore[arg-type]
         return new
 
-    return tuple(new for statement in block for new in change(transform_children(statement)))
+    result: list[Statement] = []
+    for statement in block:
+        if statement in skipped:
+            result.append(statement)
+        else:
+            result += change(transform_children(statement) if statement.BLOCKS else statement)
+    return tuple(result)
 
 
 def map_own_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statement:

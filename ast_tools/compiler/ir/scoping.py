@@ -10,6 +10,9 @@ from ast_tools.compiler.ir.info import cache_per_tree, children, is_bound, walk
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 FUNCTIONS = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef)
+# Without these nodes, the reads are just the local names that are not stored to.
+_IRREGULAR = frozenset((*COMPREHENSIONS, *FUNCTIONS, ast.AugAssign))
+_OPERATIONS = (ast.BinOp, ast.Call, ast.Compare, ast.Subscript)  # These bind only through `:=`.
 
 
 def is_local(node: ast.AST) -> bool:
@@ -57,6 +60,8 @@ def _binds(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Name):
         if not isinstance(node.ctx, ast.Load):
             yield node.id
+    elif isinstance(node, _OPERATIONS) and ast.NamedExpr not in map(type, walk(node)):
+        return
     elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         yield node.name
     elif isinstance(node, COMPREHENSIONS):
@@ -98,4 +103,8 @@ def names_read(*nodes: ast.AST) -> set[str]:
 
 @cache_per_tree
 def _names_read(node: ast.AST) -> frozenset[str]:
-    return frozenset(read.id for read in reads(node))
+    nodes = walk(node)
+    if not _IRREGULAR.isdisjoint(map(type, nodes)):
+        return frozenset(read.id for read in reads(node))
+    names = [x for x in nodes if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Store)]
+    return frozenset([name.id for name in names if not is_bound(name)])

@@ -85,7 +85,6 @@ def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
             seen.update(own)
     if not repeating:
         return function
-    old = set(walk(kept))
     # Find them again by their leaves, since `transform` copies a statement whose children change.
     roots = {
         leaf for statement in repeating for leaf in (*statement.leaves, *statement.mark_leaves)
@@ -93,14 +92,11 @@ def _clone_shared_nodes(function: Function, old: set[Statement]) -> Function:
 
     def unshare(statement: Statement) -> Block:
         repeats = not roots.isdisjoint((*statement.leaves, *statement.mark_leaves))
-        return (
-            map_own_leaves(statement, syntax.clone)
-            if repeats and statement not in old
-            else statement,
-        )
+        return (map_own_leaves(statement, syntax.clone) if repeats else statement,)
 
-    definitions = tuple(replace(d, body=transform(d.body, unshare)) for d in function.definitions)
-    return replace(function, body=transform(function.body, unshare), definitions=definitions)
+    definitions = (replace(d, body=transform(d.body, unshare, old)) for d in function.definitions)
+    body = transform(function.body, unshare, old)
+    return replace(function, body=body, definitions=tuple(definitions))
 
 
 def _infer_types(function: Function, new: list[Statement]) -> None:

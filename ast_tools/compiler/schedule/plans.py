@@ -186,6 +186,7 @@ def _replace_cutoff(
     """Replace the provisional cutoff that the plan starts with by `cutoff`."""
     assert isinstance(plan.steps[0], Cutoff)
     (old,), new = (step.guards(original, root) for step in (plan.steps[0], cutoff))
+    others = set(ir.walk(original.body))
 
     def replace_in(site: ir.Statement) -> ir.Block:
         if not isinstance(site, ir.Guarded):
@@ -196,7 +197,7 @@ def _replace_cutoff(
         return (replace(site, guards=tuple(guard for group in groups for guard in group)),)
 
     def replace_guards(function: ir.Function) -> ir.Function:
-        return replace(function, body=ir.transform(function.body, replace_in))
+        return replace(function, body=ir.transform(function.body, replace_in, others))
 
     return replace(
         plan, function=ir.run_stage(replace_guards, plan.function), steps=(cutoff, *plan.steps[1:])

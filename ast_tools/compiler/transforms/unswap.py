@@ -107,14 +107,13 @@ def find_swap(function: ir.Function, loop: ir.For) -> tuple[ir.Block, list[dict[
     swapped = {node.id: node for node in sources.values()}
     spare = sources.keys() - swapped.keys()  # as in `t = u; u = v; v = t`
     kinds = {kind for name in sources for kind in (function.types or {}).get(name, ())}
-    closures = any(isinstance(node, syntax.FUNCTIONS) for node in ir.nodes(function.body))
     if (
         [kind.kind for kind in kinds] != ["array"]
         or {sources[name].id for name in swapped if name in sources} != swapped.keys()
         or sources.keys() & flow.assigned(body)
         or spare
         & (flow.read(body) | flow.live_after(function, loop) | flow.upward_exposed(loop.orelse))
-        or closures
+        or any(isinstance(node, syntax.FUNCTIONS) for node in ir.nodes(function.body))
     ):
         return body, []
     phases: list[dict[str, ast.expr]] = [dict(sorted(swapped.items()))]

@@ -297,6 +297,10 @@ class Condition:
         return some([self, other])
 
     def __invert__(self) -> Condition:
+        return self._negation
+
+    @cached_property
+    def _negation(self) -> Condition:
         if self.kind in ("and", "or"):
             return (some if self.kind == "and" else every)(~part for part in self.parts)
         negative = less(self.value, 0)

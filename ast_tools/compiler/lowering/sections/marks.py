@@ -34,7 +34,7 @@ def is_fork(node: ast.AST) -> bool:
 def forks_in(statement: ir.Statement) -> Iterator[ast.Call]:
     """Yield the `fork(...)` calls in a statement's own expressions, outermost first."""
     for leaf in statement.leaves:
-        yield from (n for n in ast.walk(leaf) if isinstance(n, ast.Call) and is_fork(n))
+        yield from (n for n in syntax.walk(leaf) if isinstance(n, ast.Call) and is_fork(n))
 
 
 def launch_of(call: ast.AST) -> Launch | None:

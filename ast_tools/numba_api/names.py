@@ -67,8 +67,8 @@ USED = {
     "numba.core.lowering": "Lower.delvar Lower.pre_block Lower.storevar",
     "numba.core.typeinfer": "register_dispatcher",
     "numba.core.types": """
-        Array BaseTuple DictType List ListType RecursiveCall Set SliceType undefined unicode_type
-        unliteral
+        Array BaseTuple DictType Function List ListType RecursiveCall Set SliceType undefined
+        unicode_type unliteral
     """,
     "numba.core.typing.arraydecl": "get_array_index_type",
     "numba.core.typing.npydecl": "parse_dtype",

@@ -36,6 +36,11 @@ def assigned(block: Iterable[ir.Statement]) -> set[str]:
     return set().union(*map(_assigned, block))
 
 
+def assigning(block: ir.Block, name: str) -> list[ir.Statement]:
+    """Return the members of the block that may assign the variable, at any depth."""
+    return [s for s, names in zip(block, map(_assigned, block), strict=True) if name in names]
+
+
 @ir.cache_per_statement
 def _assigned(statement: ir.Statement) -> frozenset[str]:
     own = frozenset(name for leaf in statement.leaves for name in rebound_names(leaf))

@@ -29,7 +29,8 @@ def find_chains(block: Sequence[ir.Statement], names: Sequence[str]) -> list[lis
 
     The chains with the most named loops, and then the most loops inside their last, come first.
     """
-    named = [loop for loop in ir.loops(block) if any(has_name(loop, name) for name in names)]
+    wanted = set(names)
+    named = [x for x in ir.loops(block) if not wanted.isdisjoint(x.labels + x.aliases)]
     found = []
     for loop in named:
         if not any(inner in named for inner in ir.loops([loop])[1:]):

@@ -61,11 +61,15 @@ def has_name(loop: ir.Statement, name: str) -> bool:
     return isinstance(loop, ir.For) and name in loop.labels + loop.aliases
 
 
+def loops_named(function: ir.Function, name: str) -> list[ir.For]:
+    return [x for x in ir.loops(function.body) if name in x.labels or name in x.aliases]
+
+
 def find_loops(function: ir.Function, name: str, step: object) -> list[ir.For]:
     """Return every loop called `name`, outermost first. Refuse `step` if there is none."""
-    every = ir.loops(function.body)
-    if found := [loop for loop in every if has_name(loop, name)]:
+    if found := loops_named(function, name):
         return found
+    every = ir.loops(function.body)
     shown = ", ".join(
         f"`{name}`" for name in dict.fromkeys(unique_name(function, x) for x in every)
     )

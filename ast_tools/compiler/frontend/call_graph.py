@@ -21,13 +21,13 @@ def is_large_or_parallel(callee: object) -> bool:
     """Whether the callee is long, has threads of its own, or has too much below it."""
     if _is_opaque(callee):
         return True
-    lines, pending = 0, [(ir.python_function(callee),)]
+    lines, pending = 0, [[ir.python_function(callee)]]
     while pending:
         path = pending.pop()
         lines += _count_lines(path[-1].__code__)
         if lines > limits.MAX_CALL_TREE_LINES or len(path) > limits.MAX_CALL_DEPTH:
             return True
-        pending += [(*path, inner) for inner in _callees(path[-1]) if inner not in path]
+        pending += [[*path, inner] for inner in _callees(path[-1]) if inner not in path]
     return False
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
+import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, wraps
-from itertools import chain
+from itertools import chain, compress, repeat
 from typing import Any, TypeVar
 
 from ast_tools.compiler.ir import syntax
@@ -16,23 +15,31 @@ from ast_tools.compiler.ir.statements import Block, For, Guarded, Loop, Mapped, 
 T = TypeVar("T")
 
 
+class _CachedQuery:
+    """An attribute of statements that is computed at its first use, as by `cached_property`."""
+
+    def __init__(self, name: str, query: Callable[[Statement], object]) -> None:
+        self.name, self.query = name, query
+
+    def __get__(self, statement: Statement | None, owner: type) -> object:
+        if statement is None:
+            return self
+        return statement.__dict__.setdefault(self.name, self.query(statement))
+
+
 def cache_per_statement(query: Callable[[Statement], T]) -> Callable[[Statement], T]:
-    """Cache a query in each statement, since most statements survive a stage unchanged."""
-    name = f"{query.__module__}.{query.__name__}"
+    """Cache a query in each statement, since most statements survive a stage unchanged.
 
-    @wraps(query)
-    def cached(statement: Statement) -> T:
-        state = statement.__dict__
-        if name not in state:
-            state[name] = query(statement)
-        return state[name]
-
-    return cached
+    The answer is an attribute, so mapping the query over a long block runs no Python code.
+    """
+    name = f"{query.__module__}.{query.__name__}".replace(".", "_")
+    setattr(Statement, name, _CachedQuery(name, query))
+    return operator.attrgetter(name)
 
 
 def clear_cache(statement: Statement) -> None:
     """Discard the statement's cached queries, because its nodes have been given types."""
-    for name in statement.__dict__.keys() - _field_names(type(statement)):
+    for name in statement.__dict__.keys() - statement.__dataclass_fields__.keys():
         del statement.__dict__[name]
 
 
@@ -73,18 +80,13 @@ def rewritable_blocks(statement: Statement) -> list[Block]:
 
 def loops(block: Iterable[Statement]) -> list[For]:
     """Return the loops that steps may rewrite, outermost first."""
-    found: list[For] = []
-    for statement in block:
-        if isinstance(statement, For):
-            found.append(statement)
-        if statement.BLOCKS:
-            found += _inner_loops(statement)
-    return found
+    return list(chain.from_iterable(map(_loops, block)))
 
 
 @cache_per_statement
-def _inner_loops(statement: Statement) -> list[For]:
-    return loops(chain.from_iterable(rewritable_blocks(statement)))
+def _loops(statement: Statement) -> list[For]:
+    inner = loops(chain.from_iterable(rewritable_blocks(statement)))
+    return [statement, *inner] if isinstance(statement, For) else inner
 
 
 def maps(block: Iterable[Statement]) -> dict[Loop, Mapped]:
@@ -105,24 +107,26 @@ def path_to(block: Block, wanted: Statement) -> list[tuple[Statement | None, Blo
     """Return each block around a statement with its owner, outermost first, or [] if absent."""
     if wanted in block:
         return [(None, block)]
-    for statement in block:
-        if statement.BLOCKS and wanted in _descendants(statement):
-            for inner in statement.blocks:
-                if rest := path_to(inner, wanted):
-                    return [(None, block), (statement, inner), *rest[1:]]
+    if holder := _find_holder(block, wanted):
+        for inner in holder.blocks:
+            if rest := path_to(inner, wanted):
+                return [(None, block), (holder, inner), *rest[1:]]
     return []
+
+
+def _find_holder(block: Block, wanted: Statement) -> Statement | None:
+    """Return the member of the block that has the wanted statement inside it."""
+    holds = map(operator.contains, map(_descendants, block), repeat(wanted))
+    return next(compress(block, holds), None)
 
 
 def _with_fields(statement: Statement, fields: dict[str, Any]) -> Statement:
     """Return what `dataclasses.replace` would, in a quarter of its time."""
     copy, state = object.__new__(type(statement)), statement.__dict__
-    copy.__dict__.update({name: state[name] for name in _field_names(type(statement))}, **fields)
+    copy.__dict__.update(
+        {name: state[name] for name in statement.__dataclass_fields__ if name in state}, **fields
+    )
     return copy
-
-
-@cache
-def _field_names(kind: type[Statement]) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind))
 
 
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
@@ -199,12 +203,10 @@ def replace_statements(block: Block, old: Sequence[Statement], new: Block) -> Bl
     if old[0] in block:
         at = block.index(old[0])
         return block[:at] + new + block[at + len(old) :]
-    return tuple(
-        map_blocks(item, lambda inner: replace_statements(inner, old, new))
-        if item.BLOCKS and old[0] in _descendants(item)
-        else item
-        for item in block
-    )
+    if (holder := _find_holder(block, old[0])) is None:
+        return block
+    changed = map_blocks(holder, lambda inner: replace_statements(inner, old, new))
+    return replace_statements(block, [holder], (changed,))
 
 
 def clone_uncommented(block: Block) -> Block:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
-from ast_tools.compiler.edits.names import has_name, split_label
+from ast_tools.compiler.edits.names import loops_named, split_label
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir.decisions import Skipped
 from ast_tools.compiler.lowering.finish import check_new_marks, expand_marks
@@ -72,9 +72,15 @@ class PartialSchedule:
 
     def name(self, loop: ir.For) -> str:
         """Return the loop's name for a step, numbered if the source has several of that name."""
-        copies = (x for x in ir.loops(self.function.body) if {*x.origins} & {*loop.origins})
-        numbers = {label.partition("#")[2] for x in copies for label in x.labels + x.aliases} - {""}
-        return loop.labels[1] if len(numbers) > 1 and loop.labels[1:] else loop.name
+        if not loop.labels[1:]:
+            return loop.name
+        origins, numbers = {*loop.origins}, set[str]()
+        for copy in ir.loops(self.function.body):
+            if not origins.isdisjoint(copy.origins):
+                numbers |= {x.partition("#")[2] for x in copy.labels + copy.aliases if "#" in x}
+                if len(numbers) > 1:
+                    return loop.labels[1]
+        return loop.name
 
     @property
     def is_split(self) -> bool:
@@ -82,7 +88,7 @@ class PartialSchedule:
 
     def loop(self, name: str) -> ir.For | None:
         """Return the loop of that name, if there is exactly one."""
-        found = [loop for loop in ir.loops(self.function.body) if has_name(loop, name)]
+        found = loops_named(self.function, name)
         return found[0] if len(found) == 1 else None
 
 

@@ -44,14 +44,21 @@ class Selection:
 
 
 def mentions(block: ir.Block, name: str) -> list[ast.Name]:
-    every = (node for node in ir.nodes(block) if isinstance(node, ast.Name))
-    return [node for node in every if node.id == name and syntax.is_local(node)]
+    return [node for by_name in map(_mentions, block) for node in by_name.get(name, ())]
+
+
+@ir.cache_per_statement
+def _mentions(statement: ir.Statement) -> dict[str, list[ast.Name]]:
+    found: dict[str, list[ast.Name]] = {}
+    for node in ir.nodes([statement]):
+        if isinstance(node, ast.Name) and syntax.is_local(node):
+            found.setdefault(node.id, []).append(node)
+    return found
 
 
 def updates_of(block: ir.Block, name: str) -> Iterator[tuple[ir.Statement, Update]]:
-    for statement in block:
-        update = updates.match(statement)
-        if update and syntax.key(update.target) == name and name in flow.assigned([statement]):
+    for statement in flow.assigning(block, name):
+        if (update := updates.match(statement)) and syntax.key(update.target) == name:
             yield statement, update
         else:
             for inner in statement.blocks:

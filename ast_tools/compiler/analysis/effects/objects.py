@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import sys
 from functools import cache
+from typing import Any
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
@@ -33,7 +34,8 @@ def is_dufunc(value: object) -> bool:
 
 def is_numba_instance(numba_type: object, *classes: str) -> bool:
     """Whether `numba_type` is an instance of one of these classes of `numba.types`."""
-    return numba_type is not None and _is_numba_subclass(type(numba_type), classes)
+    kind: Any = type(numba_type)
+    return numba_type is not None and _is_numba_subclass(kind, classes)
 
 
 @cache

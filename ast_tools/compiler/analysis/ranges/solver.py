@@ -79,6 +79,7 @@ def prove_quickly(query: Callable[[], bool]) -> bool:
 
 
 def is_satisfiable(condition: Condition) -> bool:
+    _isl()  # A missing isl is reported for every function, and not only for the harder ones.
     if condition in (TRUE, FALSE):
         return condition == TRUE
     space = _Space([condition])

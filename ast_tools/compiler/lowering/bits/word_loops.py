@@ -71,7 +71,9 @@ def bit_slice_loops(function: ir.Function) -> ir.Function:
     return function
 
 
-def _is_candidate(loop: ir.For) -> bool:
+@ir.cache_per_statement
+def _is_candidate(loop: ir.Statement) -> bool:
+    assert isinstance(loop, ir.For)
     return not ir.loops(loop.body) and any(map(is_one_bit, ir.nodes(loop.body)))
 
 

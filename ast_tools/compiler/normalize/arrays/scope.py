@@ -44,7 +44,8 @@ class Shape:
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        return frozenset().union(*(part.variables for part in (*self.lengths, *self.needs)))
+        values = (*self.lengths, *(need.value for need in self.needs))
+        return frozenset().union(*(value.variables for value in values))
 
 
 @dataclass(frozen=True)

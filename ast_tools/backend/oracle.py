@@ -191,8 +191,14 @@ class NumbaOracle:
         return Declarations(scope=scope, options=options, has_own_options=differs or flags != ours)
 
     def is_optimized(self, callee: object) -> bool:
-        is_ours = isinstance(callee, Recipe) and isinstance(callee, internals.CPUDispatcher)
-        return is_ours and self._helpers.is_shared(callee)
+        if not (isinstance(callee, Recipe) and isinstance(callee, internals.CPUDispatcher)):
+            return False
+        # A function that asks to be inlined has no rewrite in its callers. One with signatures may
+        # have been rewritten for any layout, where a caller knows that its arrays are contiguous.
+        options = callee.targetoptions
+        is_inlined = options.get("inline", "never") != "never" or options.get("forceinline")
+        is_usual = not (is_inlined or dispatchers.fixed_signatures(callee))
+        return is_usual and self._helpers.is_shared(callee)
 
     def stencil(self, value: object) -> tuple[FunctionType, dict[str, Any], dict[str, Any]] | None:
         return numba_callees.stencil_definition(value)

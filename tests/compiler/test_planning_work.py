@@ -220,3 +220,26 @@ def test_planning_keeps_no_function_alive_and_restores_the_collector():
     for _ in range(3):
         gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("options", "is_scheduled_again"),
+    [("", False), ("inline='always'", True), ("'void(f8[:, :], f8[:])'", True)],
+)
+def test_a_caller_schedules_only_a_callee_that_gains(options, is_scheduled_again, load_module):
+    module = load_module(f"""
+        from ast_tools import njit
+
+        @njit({options})
+        def column_sums(table, sums):
+            for j in range(table.shape[1]):
+                for i in range(table.shape[0]):
+                    sums[j] += table[i, j]
+
+        @njit
+        def caller(table, sums):
+            table[:] = 2 * sums
+            column_sums(table, sums)
+    """)
+    source = module.caller.source(MATRIX, VECTOR)
+    assert ("column_sums_optimized" in source) == is_scheduled_again

@@ -130,20 +130,21 @@ def _unparse(node: ast.AST) -> str:
     if isinstance(node, ast.Tuple) and node.elts:
         items = [format_node(item, TEST) for item in node.elts]
         return f"{items[0]}," if len(items) == 1 else ", ".join(items)
-
-    def flatten(parent: ast.AST) -> ast.AST:
-        fields = {id(child): field for owner, field, child in _children(parent) if owner is parent}
-
-        def to_text(child: ast.AST) -> ast.AST:
-            if isinstance(child, ast.expr):
-                needed = _needed_precedence(parent, fields[id(child)])
-                return ast.Name(format_node(child, needed), ast.Load())
-            return flatten(child) if child._fields else child
-
-        return syntax.map_children(parent, to_text)
-
-    source = ast.unparse(syntax.copy_with(flatten(node), lineno=0))
+    source = ast.unparse(syntax.copy_with(_flatten(node), lineno=0))
     return source[1:-1] if _precedence(node) == YIELD else source  # `unparse` brackets these
+
+
+def _flatten(parent: ast.AST) -> ast.AST:
+    """Replace each operand by a name that holds its text."""
+    fields = {id(child): field for owner, field, child in _children(parent) if owner is parent}
+
+    def to_text(child: ast.AST) -> ast.AST:
+        if isinstance(child, ast.expr):
+            needed = _needed_precedence(parent, fields[id(child)])
+            return ast.Name(format_node(child, needed), ast.Load())
+        return _flatten(child) if child._fields else child
+
+    return syntax.map_children(parent, to_text)
 
 
 def _quote(value: str | bytes) -> str:

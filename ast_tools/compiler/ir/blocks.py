@@ -147,22 +147,24 @@ def transform(
 
     A statement in `skipped` stays as it is, with all that it holds.
     """
-
-    def transform_children(statement: Statement) -> Statement:
-        new = map_blocks(statement, lambda inner: transform(inner, change, skipped))
-        if isinstance(new, Loop) and new.mapped and new.partials:
-            partials = tuple(map(transform_children, new.partials))
-            if partials != new.partials:
-                return replace(new, mapped=replace(new.mapped, partials=partials))  # type: ignore[arg-type]
-        return new
-
     result: list[Statement] = []
     for statement in block:
         if statement in skipped:
             result.append(statement)
-        else:
-            result += change(transform_children(statement) if statement.BLOCKS else statement)
+            continue
+        if statement.BLOCKS:
+            statement = _transform_children(statement, lambda x: transform(x, change, skipped))
+        result += change(statement)
     return tuple(result)
+
+
+def _transform_children(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    new = map_blocks(statement, change)
+    if isinstance(new, Loop) and new.mapped and new.partials:
+        partials = tuple(map_blocks(partial, change) for partial in new.partials)
+        if partials != new.partials:
+            return replace(new, mapped=replace(new.mapped, partials=partials))  # type: ignore[arg-type]
+    return new
 
 
 def map_own_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statement:

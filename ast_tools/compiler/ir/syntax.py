@@ -254,25 +254,24 @@ def expression(template: str, **pieces: Piece) -> ast.expr:
 
 
 def statement(template: str, **pieces: Piece) -> ast.stmt:
-    def fill(node: ast.AST) -> ast.AST:
-        if isinstance(node, ast.Name):
-            if node.id in pieces:
-                piece = to_node(pieces[node.id])
-                return as_store(piece) if isinstance(node.ctx, ast.Store) else piece
-            module = {"np": "numpy", "operator": "operator"}.get(node.id)
-            return global_name(
-                __import__(module) if module else getattr(builtins, node.id), node.id
-            )
-        node = map_children(node, fill)
-        if (
-            isinstance(node, ast.Attribute)
-            and info(node.value).generated
-            and isinstance(bound_to(node.value), ModuleType)
-        ):
-            node = copy_with(node, bound=getattr(bound_to(node.value), node.attr))
-        return simplify.fold_node(with_type(node))
+    return _fill(_parse_template(template), pieces)  # type: ignore[return-value]
 
-    return fill(_parse_template(template))  # type: ignore[return-value]
+
+def _fill(node: ast.AST, pieces: Mapping[str, Piece]) -> ast.AST:
+    if isinstance(node, ast.Name):
+        if node.id in pieces:
+            piece = to_node(pieces[node.id])
+            return as_store(piece) if isinstance(node.ctx, ast.Store) else piece
+        module = {"np": "numpy", "operator": "operator"}.get(node.id)
+        return global_name(__import__(module) if module else getattr(builtins, node.id), node.id)
+    node = map_children(node, lambda child: _fill(child, pieces))
+    if (
+        isinstance(node, ast.Attribute)
+        and info(node.value).generated
+        and isinstance(bound_to(node.value), ModuleType)
+    ):
+        node = copy_with(node, bound=getattr(bound_to(node.value), node.attr))
+    return simplify.fold_node(with_type(node))
 
 
 @cache

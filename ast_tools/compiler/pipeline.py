@@ -43,6 +43,7 @@ from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.compiler.transforms.unswap import Unswap
 from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.errors import Span, TransformError, UnsupportedError
+from ast_tools.host.collector import collect_seldom
 from ast_tools.steps import Request
 
 _STEPS: dict[str, Callable[..., ir.Step]] = {
@@ -71,7 +72,7 @@ def rewrite(
     arguments: Sequence[Type] | None,
 ) -> Rewritten:
     """Return the rewritten source. Without `arguments`, only steps that need no types run."""
-    with _refuse_if_too_large(captured):
+    with _refuse_if_too_large(captured), collect_seldom():
         lowered = _rewrite_ir(captured, requests, options, oracle, arguments)[1]
         return emit(ir.run_stage(outline_fallbacks, lowered))
 
@@ -96,15 +97,17 @@ def _rewrite_ir(
 ) -> forms.Result:
     """Return the IR after the steps, and after lowering."""
     steps = _order_steps([step_of(request) for request in requests])
-    function = read(captured, options)
     if any(isinstance(step, ParallelSections) for step in steps):
-        require_well_placed(function)
+        require_well_placed(read(captured, options))
     if oracle is None or arguments is None:
-        return _apply_and_lower(_apply_untyped(function, steps), ())
-    expands = expand.uses(function, markers.unroll, markers.unroll_by, markers.inline, reversed)
-    if steps or expands or word_loops.may_apply(function, arguments):
-        inline = bool(steps) and all(map(forms.wants_inlining, steps))
-        function = Reader(oracle, options, inline).read_normalized(captured, arguments)
+        return _apply_and_lower(_apply_untyped(read(captured, options), steps), ())
+    if not steps:
+        function = read(captured, options)
+        macros = markers.unroll, markers.unroll_by, markers.inline, reversed
+        if not (expand.uses(function, *macros) or word_loops.may_apply(function, arguments)):
+            return _apply_and_lower(function, ())
+    inline = bool(steps) and all(map(forms.wants_inlining, steps))
+    function = Reader(oracle, options, inline).read_normalized(captured, arguments)
     return _apply_to_best_form(function, steps)
 
 
@@ -127,16 +130,25 @@ def _apply_and_lower(
     function: ir.Function, steps: Sequence[ir.Step], active: tuple[object, ...] = ()
 ) -> forms.Result:
     """Apply the steps, then lower. `active` holds the helpers that are being optimized now."""
+    optimize = next((step for step in steps if isinstance(step, Optimize)), None)
+    if optimize is None:
+        return _run_stages(function, steps)
+    try:
+        stepped, lowered = _run_stages(replace(function, defers_lowering=True), steps)
+    except (TransformError, LimitExceeded):
+        # The refusal may be of a candidate that passed its checks. Lowering each one finds it.
+        stepped, lowered = _run_stages(function, steps)
+    step = optimize.for_helpers()
+    lowered = ir.run_stage(optimize_helpers, lowered, step, _apply_to_best_form, active)
+    return replace(stepped, defers_lowering=False), lowered
+
+
+def _run_stages(function: ir.Function, steps: Sequence[ir.Step]) -> forms.Result:
     unchanged = {*function.body, *function.original_nests.values()}
     for step in steps:
         function = ir.run_stage(step.apply, function)
     function = members.restore_members(helpers.restore_calls(function), unchanged)
-    result = lower_function(function)
-    if optimize := next((step for step in steps if isinstance(step, Optimize)), None):
-        result = ir.run_stage(
-            optimize_helpers, result, optimize.for_helpers(), _apply_to_best_form, active
-        )
-    return function, result
+    return function, lower_function(function)
 
 
 def reference(

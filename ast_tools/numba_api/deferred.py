@@ -126,6 +126,11 @@ class DeferredResult:
         return self._python_function
 
 
+def code_identity(result: Any) -> object:
+    """Return an object that lives as long as a compile result, and can be weakly referred to."""
+    return result if isinstance(result, DeferredResult) else result.library
+
+
 def _can_have_c_wrapper(signature: Any) -> bool:
     if any(isinstance(kind, types.Omitted | types.Generator) for kind in signature.args):
         return False

@@ -77,8 +77,9 @@ USED = {
     "numba.core.lowering": "Lower.delvar Lower.pre_block Lower.storevar",
     "numba.core.typeinfer": "register_dispatcher",
     "numba.core.types": """
-        Array BaseTuple DictType List ListType RecursiveCall Set SliceType undefined unicode_type
-        ClassInstanceType ClassType DeferredType Dispatcher Generator Omitted Optional unliteral
+        Array BaseTuple ClassInstanceType ClassType DeferredType DictType Dispatcher Function
+        Generator List ListType Omitted Optional RecursiveCall Set SliceType undefined unicode_type
+        unliteral
     """,
     "numba.core.typing": "signature",
     "numba.core.typing.arraydecl": "get_array_index_type",

@@ -7,7 +7,6 @@ collector runs less often. Outside a session, Numba works as it does without us.
 from __future__ import annotations
 
 import contextlib
-import gc
 import itertools
 import secrets
 import sys
@@ -22,12 +21,11 @@ from numba.core.runtime import rtsys
 from numba.core.targetconfig import ConfigStack
 
 from ast_tools.host import forks
+from ast_tools.host.collector import collect_seldom
 from ast_tools.numba_api import resolutions
 from ast_tools.numba_api.internals import lock
 from ast_tools.numba_api.libraries import Library
 
-# Nearly all that a compiler allocates lives on, so the usual collections would free little.
-_COLLECT_AFTER = 200_000
 _FRAMES = 60  # more than the Python frames that we add to Numba's for each level of a call chain
 
 _depth = 0
@@ -50,6 +48,7 @@ def session() -> Iterator[None]:
     global _depth
     with lock, contextlib.ExitStack() as stack:
         if not _depth:
+            stack.enter_context(collect_seldom())
             stack.enter_context(_prepare())
         sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES)
         _depth += 1
@@ -64,9 +63,6 @@ def session() -> Iterator[None]:
 def _prepare() -> Iterator[None]:
     context = cpu_target.target_context
     codegen, subroutines = context.codegen(), context.cached_internal_func
-    thresholds = gc.get_threshold()
-    if 0 < thresholds[0] < _COLLECT_AFTER:
-        gc.set_threshold(_COLLECT_AFTER, *thresholds[1:])
     try:
         rtsys.initialize(context)  # Numba needs the machine code of its runtime at once.
         codegen._library_class, context.cached_internal_func = Library, resolutions.subroutines
@@ -78,7 +74,6 @@ def _prepare() -> Iterator[None]:
         finally:
             vars(codegen).pop("_library_class", None)
             context.cached_internal_func = subroutines
-            gc.set_threshold(*thresholds)
 
 
 def _renumber() -> None:

@@ -25,7 +25,7 @@ def find_variables(loop: ir.Loop) -> set[str]:
 
 
 def _has_varying_load(node: ast.AST, varying: set[str]) -> bool:
-    loads = (part for part in ast.walk(node) if isinstance(part, ast.Subscript))
+    loads = (part for part in syntax.walk(node) if isinstance(part, ast.Subscript))
     return any(syntax.names_read(load) & varying for load in loads)
 
 
@@ -34,19 +34,19 @@ def is_almost_consecutive(index: ast.expr, body: ir.Block, varying: set[str]) ->
     used = syntax.names_read(index) & varying
     if not used or _has_varying_load(index, varying):
         return False
-    loading = [s for s in ir.walk(body) if any(_has_varying_load(x, varying) for x in s.leaves)]
-    if used & propagate(body, flow.assigned(loading)):
-        return False
     parts: list[ast.AST] = [index]
-    for statement in reversed(list(ir.walk(body))):
+    for statement in reversed(list(ir.walk(body))) if used & flow.assigned(body) else ():
         if flow.assigned([statement]) & used:
             parts += statement.leaves
             used |= syntax.names_read(*statement.leaves) & varying
-    nodes = [node for part in parts for node in ast.walk(part)]
+    nodes = [node for part in parts for node in syntax.walk(part)]
     nodes = [node for node in nodes if syntax.names_read(node) & varying]
     operators = {type(node.op) for node in nodes if isinstance(node, ast.BinOp)}
     is_clamped = any(isinstance(n, ast.Compare) or syntax.is_call_to(n, min, max) for n in nodes)
-    return (is_clamped or ast.Mod in operators) and operators <= {ast.Add, ast.Sub, ast.Mod}
+    if not (is_clamped or ast.Mod in operators) or operators - {ast.Add, ast.Sub, ast.Mod}:
+        return False
+    loading = [s for s in ir.walk(body) if any(_has_varying_load(x, varying) for x in s.leaves)]
+    return not syntax.names_read(index) & varying & propagate(body, flow.assigned(loading))
 
 
 def propagate(body: ir.Block, seeds: Iterable[str]) -> set[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.ir import syntax
 from ast_tools.errors import UnsupportedError
 
 
@@ -25,7 +26,7 @@ class Names:
     def at(cls, function: ir.Function, *statements: ir.Statement) -> Names:
         """Return a supply for code that replaces `statements`. Other nests' names may be reused."""
         around = function.ancestors(statements[0])
-        nodes = (node for s in around for leaf in s.leaves for node in ast.walk(leaf))
+        nodes = (node for s in around for leaf in s.leaves for node in syntax.walk(leaf))
         headers = {node.id for node in nodes if isinstance(node, ast.Name)}
         marks = [s.mapped for s in around if isinstance(s, ir.Loop) and s.mapped]
         headers |= {name for mark in marks for name in (mark.part, mark.parts, mark.tiles)}
@@ -48,18 +49,27 @@ def _names_in_block(block: Iterable[ir.Statement]) -> set[str]:
 
 @ir.cache_per_statement
 def _names_in(statement: ir.Statement) -> set[str]:
-    return {node.id for node in ir.nodes([statement]) if isinstance(node, ast.Name)}
+    return set().union(*map(_identifiers, statement.leaves), *map(_names_in, statement.children))
+
+
+@syntax.cache_per_tree
+def _identifiers(leaf: ast.AST) -> set[str]:
+    return {node.id for node in syntax.walk(leaf) if isinstance(node, ast.Name)}
 
 
 def has_name(loop: ir.Statement, name: str) -> bool:
     return isinstance(loop, ir.For) and name in loop.labels + loop.aliases
 
 
+def loops_named(function: ir.Function, name: str) -> list[ir.For]:
+    return [x for x in ir.loops(function.body) if name in x.labels or name in x.aliases]
+
+
 def find_loops(function: ir.Function, name: str, step: object) -> list[ir.For]:
     """Return every loop called `name`, outermost first. Refuse `step` if there is none."""
-    every = ir.loops(function.body)
-    if found := [loop for loop in every if has_name(loop, name)]:
+    if found := loops_named(function, name):
         return found
+    every = ir.loops(function.body)
     shown = ", ".join(
         f"`{name}`" for name in dict.fromkeys(unique_name(function, x) for x in every)
     )

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import wraps
-from itertools import chain
+from itertools import chain, compress, repeat
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.statements import Block, For, Guarded, Loop, Mapped, Statement
@@ -16,42 +15,57 @@ from ast_tools.compiler.ir.statements import Block, For, Guarded, Loop, Mapped, 
 T = TypeVar("T")
 
 
+class _CachedQuery:
+    """An attribute of statements that is computed at its first use, as by `cached_property`."""
+
+    def __init__(self, name: str, query: Callable[[Statement], object]) -> None:
+        self.name, self.query = name, query
+
+    def __get__(self, statement: Statement | None, owner: type) -> object:
+        if statement is None:
+            return self
+        return statement.__dict__.setdefault(self.name, self.query(statement))
+
+
 def cache_per_statement(query: Callable[[Statement], T]) -> Callable[[Statement], T]:
-    """Cache a query for each statement, since most statements survive a stage unchanged.
+    """Cache a query in each statement, since most statements survive a stage unchanged.
 
-    The result must not refer to the statement itself, which could then never be freed.
+    The answer is an attribute, so mapping the query over a long block runs no Python code.
     """
-    results: WeakKeyDictionary[Statement, T] = WeakKeyDictionary()
+    name = f"{query.__module__}.{query.__name__}".replace(".", "_")
+    setattr(Statement, name, _CachedQuery(name, query))
+    return operator.attrgetter(name)
 
-    @wraps(query)
-    def cached(statement: Statement) -> T:
-        try:
-            return results[statement]
-        except KeyError:
-            return results.setdefault(statement, query(statement))
 
-    return cached
+def clear_cache(statement: Statement) -> None:
+    """Discard the statement's cached queries, because its nodes have been given types."""
+    for name in statement.__dict__.keys() - statement.__dataclass_fields__.keys():
+        del statement.__dict__[name]
 
 
 def walk(block: Iterable[Statement]) -> Iterator[Statement]:
-    """Yield every statement at any depth, parents first."""
+    """Return every statement at any depth, parents first."""
+    found = []
     for statement in block:
-        yield statement
+        found.append(statement)
         if statement.BLOCKS:
-            yield from _descendants(statement)
+            found += _descendants(statement)
+    return iter(found)
 
 
 @cache_per_statement
 def _descendants(statement: Statement) -> list[Statement]:
-    return list(walk([*chain.from_iterable(statement.blocks), *statement.partials]))
+    return list(walk(statement.children))
 
 
 def walk_rewritable(block: Iterable[Statement]) -> Iterator[Statement]:
     """Walk a block, skipping the fallbacks of guards and the code of partial results."""
+    found = []
     for statement in block:
-        yield statement
+        found.append(statement)
         if statement.BLOCKS:
-            yield from _rewritable_descendants(statement)
+            found += _rewritable_descendants(statement)
+    return iter(found)
 
 
 @cache_per_statement
@@ -66,7 +80,13 @@ def rewritable_blocks(statement: Statement) -> list[Block]:
 
 def loops(block: Iterable[Statement]) -> list[For]:
     """Return the loops that steps may rewrite, outermost first."""
-    return [found for found in walk_rewritable(block) if isinstance(found, For)]
+    return list(chain.from_iterable(map(_loops, block)))
+
+
+@cache_per_statement
+def _loops(statement: Statement) -> list[For]:
+    inner = loops(chain.from_iterable(rewritable_blocks(statement)))
+    return [statement, *inner] if isinstance(statement, For) else inner
 
 
 def maps(block: Iterable[Statement]) -> dict[Loop, Mapped]:
@@ -80,41 +100,71 @@ def nodes(block: Iterable[Statement]) -> Iterator[ast.AST]:
 
 @cache_per_statement
 def _own_nodes(statement: Statement) -> list[ast.AST]:
-    return [node for leaf in statement.leaves for node in ast.walk(leaf)]
+    return [node for leaf in statement.leaves for node in syntax.walk(leaf)]
 
 
 def path_to(block: Block, wanted: Statement) -> list[tuple[Statement | None, Block]]:
     """Return each block around a statement with its owner, outermost first, or [] if absent."""
     if wanted in block:
         return [(None, block)]
-    for statement in block:
-        if statement.BLOCKS and wanted in _descendants(statement):
-            for inner in statement.blocks:
-                if rest := path_to(inner, wanted):
-                    return [(None, block), (statement, inner), *rest[1:]]
+    if holder := _find_holder(block, wanted):
+        for inner in holder.blocks:
+            if rest := path_to(inner, wanted):
+                return [(None, block), (holder, inner), *rest[1:]]
     return []
 
 
+def _find_holder(block: Block, wanted: Statement) -> Statement | None:
+    """Return the member of the block that has the wanted statement inside it."""
+    holds = map(operator.contains, map(_descendants, block), repeat(wanted))
+    return next(compress(block, holds), None)
+
+
+def _with_fields(statement: Statement, fields: dict[str, Any]) -> Statement:
+    """Return what `dataclasses.replace` would, in a quarter of its time."""
+    copy, state = object.__new__(type(statement)), statement.__dict__
+    copy.__dict__.update(
+        {name: state[name] for name in statement.__dataclass_fields__ if name in state}, **fields
+    )
+    return copy
+
+
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
-    new = {name: change(getattr(statement, name)) for name in statement.BLOCKS}
-    unchanged = all(block == getattr(statement, name) for name, block in new.items())
-    return statement if unchanged else replace(statement, **new)  # type: ignore[arg-type]
+    new = {}
+    for name in statement.BLOCKS:
+        old = getattr(statement, name)
+        if (block := change(old)) != old:
+            new[name] = block
+    return _with_fields(statement, new) if new else statement
 
 
-def transform(block: Block, change: Callable[[Statement], Iterable[Statement]]) -> Block:
-    """Replace each statement by the statements that `change` returns for it, children first."""
+def transform(
+    block: Block,
+    change: Callable[[Statement], Iterable[Statement]],
+    skipped: Container[Statement] = (),
+) -> Block:
+    """Replace each statement by the statements that `change` returns for it, children first.
 
-    def transform_children(statement: Statement) -> Statement:
-        if not statement.BLOCKS:
-            return statement
-        new = map_blocks(statement, lambda inner: transform(inner, change))
-        if isinstance(new, Loop) and new.mapped and new.partials:
-            partials = tuple(map(transform_children, new.partials))
-            if partials != new.partials:
-                return replace(new, mapped=replace(new.mapped, partials=partials))  # type: ignore[arg-type]
-        return new
+    A statement in `skipped` stays as it is, with all that it holds.
+    """
+    result: list[Statement] = []
+    for statement in block:
+        if statement in skipped:
+            result.append(statement)
+            continue
+        if statement.BLOCKS:
+            statement = _transform_children(statement, lambda x: transform(x, change, skipped))
+        result += change(statement)
+    return tuple(result)
 
-    return tuple(new for statement in block for new in change(transform_children(statement)))
+
+def _transform_children(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    new = map_blocks(statement, change)
+    if isinstance(new, Loop) and new.mapped and new.partials:
+        partials = tuple(map_blocks(partial, change) for partial in new.partials)
+        if partials != new.partials:
+            return replace(new, mapped=replace(new.mapped, partials=partials))  # type: ignore[arg-type]
+    return new
 
 
 def map_own_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statement:
@@ -128,7 +178,7 @@ def map_own_leaves(statement: Statement, change: Callable[[Any], Any]) -> Statem
             new["vectorized"] = replace(mark, origin=change(mark.origin))
         if statement.mapped:
             new["mapped"] = replace(statement.mapped, work=change(statement.mapped.work))
-    return replace(statement, **new)
+    return _with_fields(statement, new)
 
 
 def map_leaves(block: Block, change: Callable[[ast.AST], ast.AST]) -> Block:
@@ -155,12 +205,10 @@ def replace_statements(block: Block, old: Sequence[Statement], new: Block) -> Bl
     if old[0] in block:
         at = block.index(old[0])
         return block[:at] + new + block[at + len(old) :]
-    return tuple(
-        map_blocks(item, lambda inner: replace_statements(inner, old, new))
-        if item.BLOCKS and old[0] in _descendants(item)
-        else item
-        for item in block
-    )
+    if (holder := _find_holder(block, old[0])) is None:
+        return block
+    changed = map_blocks(holder, lambda inner: replace_statements(inner, old, new))
+    return replace_statements(block, [holder], (changed,))
 
 
 def clone_uncommented(block: Block) -> Block:

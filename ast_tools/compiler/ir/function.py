@@ -27,6 +27,9 @@ class Helpers(Protocol):
     def read_untyped(self, function: Any, scope: Mapping[str, Any] = ...) -> Function | None:
         """Return a Python function's IR as written, or None. `scope` overrides its globals."""
 
+    def is_optimized(self, target: object) -> bool:
+        """Whether a call of the target runs code that has its own schedule for one thread."""
+
     def parse_nested(self, definition: ast.FunctionDef) -> Block:
         """Return the untyped body of a nested function, without its docstring."""
 
@@ -53,6 +56,8 @@ class Function:
     converted: frozenset[str] = frozenset()  # the declared variables whose casts are explicit
     is_inlinable: bool = False  # it is a helper whose statements would mean the same in the kernel
     warns: bool = True  # whether a failed guard warns; False in a helper, as it may run often
+    # The scheduler only checks its candidates. The caller lowers the result, and handles a refusal.
+    defers_lowering: bool = False
     # Maps each top-level nest in which helpers were inlined to the nest with its calls.
     original_nests: Mapping[Statement, Statement] = field(default_factory=dict)
     members: Mapping[str, str] = field(default_factory=dict)  # the `a.x` behind a variable `a_x`

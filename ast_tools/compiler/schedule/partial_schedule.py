@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
-from ast_tools.compiler.edits.names import has_name, split_label
+from ast_tools.compiler.edits.names import loops_named, split_label
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir.decisions import Skipped
-from ast_tools.compiler.lowering.finish import expand_marks
+from ast_tools.compiler.lowering.finish import check_new_marks, expand_marks
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
 from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.tile import Tile
@@ -34,8 +34,8 @@ class PartialSchedule:
     ) -> tuple[PartialSchedule, bool]:
         """Try to add all of `steps`. Return the new schedule and whether they were legal.
 
-        A refusal is recorded as a `Skipped` for `subject`. With `whole`, the result is lowered too,
-        which checks the steps that only mark a loop. A call with no steps makes just that check.
+        A refusal is recorded as a `Skipped` for `subject`. With `whole`, the marks that steps
+        leave on loops are checked too. A call with no steps makes just that check.
         """
         function = self.function
         if not self.threads:
@@ -45,7 +45,9 @@ class PartialSchedule:
                 function = ir.run_stage(step.apply, function)
             if self.exception_order and steps and (why := self.exception_order.objection(function)):
                 return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {why}"), False
-            if whole:
+            if whole and function.defers_lowering:
+                check_new_marks(function, self.function)
+            elif whole:
                 expand_marks(function)
         except (TransformError, LimitExceeded) as error:
             cause = getattr(error, "cause", "") or getattr(error, "summary", "too hard to decide")
@@ -70,9 +72,15 @@ class PartialSchedule:
 
     def name(self, loop: ir.For) -> str:
         """Return the loop's name for a step, numbered if the source has several of that name."""
-        copies = (x for x in ir.loops(self.function.body) if {*x.origins} & {*loop.origins})
-        numbers = {label.partition("#")[2] for x in copies for label in x.labels + x.aliases} - {""}
-        return loop.labels[1] if len(numbers) > 1 and loop.labels[1:] else loop.name
+        if not loop.labels[1:]:
+            return loop.name
+        origins, numbers = {*loop.origins}, set[str]()
+        for copy in ir.loops(self.function.body):
+            if not origins.isdisjoint(copy.origins):
+                numbers |= {x.partition("#")[2] for x in copy.labels + copy.aliases if "#" in x}
+                if len(numbers) > 1:
+                    return loop.labels[1]
+        return loop.name
 
     @property
     def is_split(self) -> bool:
@@ -80,7 +88,7 @@ class PartialSchedule:
 
     def loop(self, name: str) -> ir.For | None:
         """Return the loop of that name, if there is exactly one."""
-        found = [loop for loop in ir.loops(self.function.body) if has_name(loop, name)]
+        found = loops_named(self.function, name)
         return found[0] if len(found) == 1 else None
 
 

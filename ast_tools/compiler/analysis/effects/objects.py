@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import ast
 import sys
+from functools import cache
+from typing import Any
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
@@ -32,9 +34,15 @@ def is_dufunc(value: object) -> bool:
 
 def is_numba_instance(numba_type: object, *classes: str) -> bool:
     """Whether `numba_type` is an instance of one of these classes of `numba.types`."""
+    kind: Any = type(numba_type)
+    return numba_type is not None and _is_numba_subclass(kind, classes)
+
+
+@cache
+def _is_numba_subclass(kind: type, classes: tuple[str, ...]) -> bool:
     types = getattr(sys.modules.get("numba"), "types", None)
     # An older Numba lacks some classes, such as `SetType`.
-    return isinstance(numba_type, tuple(getattr(types, c) for c in classes if hasattr(types, c)))
+    return issubclass(kind, tuple(getattr(types, c) for c in classes if hasattr(types, c)))
 
 
 def has_numba_class(type_: Type | None, *classes: str) -> bool:

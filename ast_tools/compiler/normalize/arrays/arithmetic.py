@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ def can_fail(elements: Sequence[ast.expr]) -> bool:
 
     Those are a complex division by zero, and a power whose exponent is the least integer.
     """
-    for node in (part for root in elements for part in ast.walk(root)):
+    for node in (part for root in elements for part in syntax.walk(root)):
         if isinstance(node, ast.BinOp) and not constant(node.right):
             if isinstance(node.op, ast.Div) and type_of(node).kind == "complex":
                 return True
@@ -126,6 +127,14 @@ def ufunc_loop(
 
     If any operand is a float, an integer fits a float of any width.
     """
+    inputs, result = _select_loop(ufunc, tuple(operands), out)
+    return list(inputs), result
+
+
+@lru_cache(maxsize=512)
+def _select_loop(
+    ufunc: np.ufunc, operands: tuple[Type, ...], out: Type | None
+) -> tuple[list[Type], Type]:
     kinds = {operand.kind for operand in operands}
     mixed = bool(kinds & {"int", "uint"} and kinds & {"float", "complex"})
 

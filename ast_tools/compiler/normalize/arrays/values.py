@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -77,13 +78,17 @@ class Value:
 
     def sample(self) -> list[ast.expr]:
         """Return the expressions that an arbitrary element evaluates, its mask included."""
+        return self._sample
+
+    @cached_property
+    def _sample(self) -> list[ast.expr]:
         index = tuple(position(f"<{axis}>") for axis in range(len(self.shape)))
         return [part(index, Body()) for part in (self.mask, self.at) if part]
 
     @property
     def cost(self) -> int:
         """The rough cost of computing one element, in additions."""
-        nodes = [node for root in self.sample() for node in ast.walk(root)]
+        nodes = [node for root in self.sample() for node in syntax.walk(root)]
         floats = [n for n in nodes if getattr(syntax.type_of(n), "kind", "int") != "int"]
         quick = sum(isinstance(node, ast.BinOp | ast.IfExp | ast.Compare) for node in floats)
         return quick + (CHEAP + 1) * sum(map(_is_slow, nodes))
@@ -95,8 +100,8 @@ class Value:
 
     @property
     def variables(self) -> set[str]:
-        sizes = [size.node() for size in (*self.shape, *filter(None, self.starts))]
-        return syntax.names_read(*self.sample(), *sizes)
+        sizes = (*self.shape, *filter(None, self.starts))
+        return syntax.names_read(*self.sample()).union(*(size.variables for size in sizes))
 
 
 def position(variable: str) -> Affine:
@@ -118,7 +123,7 @@ def is_numeric_array(type_: Type | None) -> bool:
 
 def elements_in(nodes: Iterable[ast.AST]) -> Iterator[ast.Subscript]:
     """Yield each subscript of an array in these nodes."""
-    for node in (part for root in nodes for part in ast.walk(root)):
+    for node in (part for root in nodes for part in syntax.walk(root)):
         if isinstance(node, ast.Subscript) and is_array(node.value):
             yield node
 

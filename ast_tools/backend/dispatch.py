@@ -18,6 +18,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numba import NumbaError, types
 
 from ast_tools.backend import cache, callees, entries, provenance
@@ -25,7 +26,7 @@ from ast_tools.backend.fingerprint import try_fingerprint
 from ast_tools.backend.lazy import lazy
 from ast_tools.backend.provenance import Provenance
 from ast_tools.errors import Span, UnsupportedError
-from ast_tools.numba_api import dispatchers, internals, sessions
+from ast_tools.numba_api import dispatchers, fallbacks, internals, sessions
 from ast_tools.numba_api.deferred import DeferredResult, DeferringDispatcher
 from ast_tools.numba_api.internals import Arguments
 
@@ -48,6 +49,12 @@ class Dispatcher(DeferringDispatcher):
     def compile(self, sig: Any) -> Any:
         with internals.lock:
             return provenance.request(self, sig, partial(super().compile, sig))
+
+    def _compile_for_args(self, *args: Any, **kws: Any) -> Any:
+        entry = super()._compile_for_args(*args, **kws)  # type: ignore[misc]
+        if isinstance(entry, DeferredResult) and _may_broadcast_later(args):
+            fallbacks.compile_all(entry.library)
+        return entry
 
     def _add_signature(self, sig: Any) -> Any:
         signature = dispatchers.parse_signature(sig)
@@ -177,6 +184,17 @@ class Dispatcher(DeferringDispatcher):
     @lazy
     def _python_signature(self) -> inspect.Signature:
         return inspect.signature(_without_attributes(self.py_func))
+
+
+def _may_broadcast_later(args: Sequence[Any]) -> bool:
+    """Return whether two arguments are both one long in some axis, as in a warm-up with one row.
+
+    Such a call passes the guards, but a later one may have many rows in only one of the arguments.
+    That call is as ordinary as the first, and should not stop to compile a fallback.
+    """
+    shapes = [x.shape for x in args if isinstance(x, np.ndarray) and x.ndim > 1]
+    axes = [axis for shape in shapes for axis, n in enumerate(reversed(shape)) if n == 1]
+    return len(axes) > len(set(axes))
 
 
 def _save_with(record: Provenance, folder: Path | None) -> None:

@@ -71,6 +71,15 @@ class Fallback:
             return _FAILED
 
 
+def compile_all(library: Any) -> None:
+    """Compile and load every fallback that a library's code can call."""
+    with sessions.session():
+        slots = [slot for image in library.closure() for slot in image.slots.values()]
+        for fallback in {slot for slot in slots if isinstance(slot, Fallback)}:
+            compiled, symbol = fallback.generate()
+            compiled.get_pointer_to_function(symbol)
+
+
 class FallbackFunction(Emitted):
     """A function of a rewritten module that is typed with its caller, and compiled on demand."""
 

@@ -40,6 +40,13 @@ def test_a_fallback_is_compiled_when_its_guard_first_fails(decorate):
     assert fallbacks(kernel) == [True]
 
 
+def test_a_warm_up_with_one_row_prepares_for_broadcasting():
+    kernel = njit(lambda x, bias: x * 2 + bias)
+    check(kernel, lambda: (floats(1, 4), floats(1, 4)))
+    assert fallbacks(kernel) == [True]
+    check(kernel, lambda: (floats(50, 4), floats(1, 4)))
+
+
 def test_a_fallback_is_compiled_under_a_launch():
     def shift_rows(a, offsets):
         for i in prange(len(a)):

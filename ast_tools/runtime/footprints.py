@@ -16,7 +16,7 @@ from numba import types
 
 from ast_tools.numba_api.extending import cgutils
 from ast_tools.numba_api.replacing import link
-from ast_tools.runtime.lowering import I32, I64, call_by_name
+from ast_tools.runtime.lowering import I32, I64, call_by_name, field_reader
 from ast_tools.runtime.native import assembly
 
 
@@ -43,12 +43,12 @@ def footprint(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -
 
     if isinstance(kind, types.Record):
         return Footprint(bits(builder.ptrtoint(value, I64)), (), (), I64(8 * kind.size))
-    array = context.make_array(kind)(context, builder, value)
+    field = field_reader(context, builder, kind, value)
     return Footprint(
-        bits(builder.ptrtoint(array.data, I64)),
-        cgutils.unpack_tuple(builder, array.shape, kind.ndim),
-        [bits(stride) for stride in cgutils.unpack_tuple(builder, array.strides, kind.ndim)],
-        bits(array.itemsize),
+        bits(builder.ptrtoint(field("data"), I64)),
+        cgutils.unpack_tuple(builder, field("shape"), kind.ndim),
+        [bits(stride) for stride in cgutils.unpack_tuple(builder, field("strides"), kind.ndim)],
+        bits(field("itemsize")),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from llvmlite import ir
@@ -97,6 +98,17 @@ def compiles_as(typer: Typer, base: Any = AbstractTemplate) -> Callable[[Functio
 def cast_to_int64(context: Any, builder: ir.IRBuilder, call: Any, values: Any) -> list[ir.Value]:
     pairs = zip(values, call.args, strict=True)
     return [context.cast(builder, value, kind, types.int64) for value, kind in pairs]
+
+
+def field_reader(
+    context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value
+) -> Callable[[str], ir.Value]:
+    """Return a function that emits a read of one field, by name, of an array or other structure.
+
+    Numba's `make_array` defines a class and copies the array to the stack at each use, which takes
+    longer to compile than all the rest of a vector access.
+    """
+    return partial(context.data_model_manager[kind].get, builder, value)
 
 
 def tuple_members(kind: Any) -> tuple[Any, ...] | None:

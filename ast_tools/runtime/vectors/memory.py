@@ -15,6 +15,7 @@ from numba import TypingError, types
 
 from ast_tools.host.target import host
 from ast_tools.numba_api.extending import cgutils
+from ast_tools.runtime.lowering import field_reader
 from ast_tools.runtime.vectors.builder import I8, I32, I64, VectorBuilder, zero
 from ast_tools.runtime.vectors.model import (
     Lanes,
@@ -177,13 +178,13 @@ class _Access:
         self.emit, self.builder, self.layout = emit, builder, array.type.layout
         self.transfer, self.item = transfer, transfer.item
         self.size = context.get_abi_sizeof(self.item)
-        fields = context.make_array(array.type)(context, builder, array.llvm)
-        self.data, self.shape = fields.data, cgutils.unpack_tuple(builder, fields.shape)
-        self.items = fields.nitems
+        self.field = field_reader(context, builder, array.type, array.llvm)
+        self.data = self.field("data")
+        self.shape = cgutils.unpack_tuple(builder, self.field("shape"))
         axes = range(array.type.ndim)
         self.dense_axis = {"C": axes[-1], "F": 0}.get(self.layout)
         if self.dense_axis is None:
-            self.strides = cgutils.unpack_tuple(builder, fields.strides)
+            self.strides = cgutils.unpack_tuple(builder, self.field("strides"))
         else:
             # Compute the strides from the shape, so that LLVM sees the unit stride.
             self.strides, stride = [None for _ in axes], I64(1)
@@ -353,7 +354,8 @@ class _Access:
                 emit.all(mask), lambda: self.transfer.contiguous(block, step), partial
             )
         offset = builder.sub(builder.ptrtoint(block, I64), builder.ptrtoint(self.data, I64))
-        spare = builder.mul(builder.sub(self.items, I64(block.type.pointee.count)), I64(self.size))
+        last = builder.sub(self.field("nitems"), I64(block.type.pointee.count))
+        spare = builder.mul(last, I64(self.size))
         inside = builder.and_(
             builder.icmp_signed(">=", offset, I64(0)), builder.icmp_signed("<=", offset, spare)
         )
@@ -366,7 +368,7 @@ class _Access:
 
     def _block_pointer(self, first: Any, step: int, length: int) -> Any:
         """Point to the `length` items that start at `first` and run in the direction of `step`."""
-        lowest = self.builder.gep(first, [I64(1 - length if step < 0 else 0)])
+        lowest = self.builder.gep(first, [I64(1 - length)]) if step < 0 else first
         return self.builder.bitcast(lowest, ir.VectorType(self.item, length).as_pointer())
 
     def _emit_shuffled(self, first: Any, step: int, mask: Any) -> Any:

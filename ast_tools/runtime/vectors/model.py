@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from ast_tools.runtime.lowering import Emit, Function, compiles_as
 ELEMENTS = frozenset({types.boolean, *types.integer_domain, types.float32, types.float64})
 
 _NARROW = (types.uint8, types.int8, types.int16, types.uint16, types.int32, types.uint32)
+_CACHED_PLANS = 256  # for each function or operator
 
 Interval = tuple[int, int]  # The least and the greatest value that an integer may have.
 
@@ -159,8 +161,12 @@ class _Template(AbstractTemplate):
 def lowered_by(planner: Callable[..., Plan | None]) -> Callable[[Function], Function]:
     """Like `compiles_as`, for a planner, which sees literal types and generates from `Value`s."""
 
+    # Each round of type inference asks again, and so does lowering.
+    cached = functools.lru_cache(_CACHED_PLANS)(planner)
+
     def typer(typing_context: Any, *kinds: Any) -> tuple[Any, Emit] | None:
-        if (plan := planner(typing_context, *kinds)) is None:
+        may_change = any(isinstance(kind, types.Dispatcher) for kind in kinds)
+        if (plan := (planner if may_change else cached)(typing_context, *kinds)) is None:
             return None
 
         def emit(context: Any, builder: Any, _: Any, arguments: Sequence[Any]) -> Any:

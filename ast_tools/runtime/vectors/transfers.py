@@ -27,6 +27,8 @@ def _memory_order(emit: VectorBuilder, lanes: Any, step: int) -> Any:
 def _pad_for_mask(emit: VectorBuilder, block: Any, *vectors: Any) -> list[Any]:
     """Extend with zeros to a power of two: LLVM masks any other count one lane at a time."""
     count = emit.count
+    if count.bit_count() == 1:
+        return [block, *vectors]
     places = [min(lane, count) for lane in range(1 << (count - 1).bit_length())]
     wide = [emit.shuffle(places, vector, zero(vector)) for vector in vectors]
     kind = ir.VectorType(block.type.pointee.element, len(places))

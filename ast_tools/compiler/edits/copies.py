@@ -13,6 +13,7 @@ from dataclasses import replace
 from ast_tools import limits, markers
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.errors import Span, UnsupportedError
@@ -188,12 +189,16 @@ def join_copies(loop: ir.For, bodies: Sequence[ir.Block], names: Names) -> ir.Bl
     return (replace(ir.range_loop(names.new("once"), 0, 1, flat), orelse=loop.orelse),)
 
 
+def constant_trips(loop: ir.Loop) -> int | None:
+    """Return the trip count if it is a constant, as that of `range(i, i + 8)` is."""
+    length = (evaluate(loop.stop) - evaluate(loop.start)).value
+    return None if length is None or not loop.stride else max(-(-length // loop.stride), 0)
+
+
 def batch_end(loop: ir.Loop, factor: int) -> ast.expr:
     """Return the index at which the whole batches of `factor` iterations end."""
-    start, stop = syntax.integer_of(loop.start), syntax.integer_of(loop.stop)
-    if start is not None and stop is not None and loop.stride:
-        trips = max(-((start - stop) // loop.stride), 0)
-        return syntax.literal(start + trips // factor * factor * loop.stride)
+    if (trips := constant_trips(loop)) is not None and loop.stride:
+        return syntax.plus(loop.start, trips // factor * factor * loop.stride)
     batches = syntax.expression("trips // factor", trips=trip_count(loop), factor=factor)
     return syntax.add(loop.start, syntax.times(batches, syntax.times(factor, loop.step)))
 
@@ -219,13 +224,12 @@ def split_remainder(
     """Return setup statements, a loop over whole batches, and the remainder loop if any can run."""
     end = batch_end(loop, factor)
     before: ir.Block = ()
-    if (constant := syntax.integer_of(end)) is None:
+    if (trips := constant_trips(loop)) is None:
         variable = names.new(f"{loop.variable}_split")
         before, end = (ir.assign(variable, end),), syntax.name(variable, syntax.INT64)
     bare = replace(loop, unrolled=None, vectorized=None, comments=())
     batches = replace(bare, stop=end, step=syntax.times(factor, loop.step), orelse=())
-    stop = syntax.integer_of(loop.stop)
-    if constant is not None and stop is not None and (stop - constant) * (loop.stride or 1) <= 0:
+    if trips is not None and trips % factor == 0:
         return before, batches, None
     return (
         before,

@@ -8,7 +8,7 @@ Generators call the loop that accumulates `serial`, the vectorized one `across`,
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ast_tools.compiler import ir
@@ -18,6 +18,7 @@ from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.schedule.cost.body import folds_over, is_scalar_call
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
 from ast_tools.compiler.transforms.stage import Stage
+from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.host.target import Host
 
 Candidates = Iterator[list[ir.Step]]
@@ -25,6 +26,20 @@ CHAINS = 4  # how many independent additions hide the latency of one
 MAX_ROWS = 6  # the most rows of accumulators in a register tile
 _NARROW_LANES = 32
 _NEAREST = 7  # Only this many long loops, from the innermost outward, take a role.
+_OPTIONAL_JAM_NODES = 300  # A candidate that adds more nodes than this is also tried without a jam.
+# The model tells factors apart poorly, so it is offered a smaller one only for this many nodes.
+_SMALLER_JAM_NODES = 700
+
+
+def unroll_less(steps: tuple[ir.Step, ...], growth: float) -> Iterator[tuple[ir.Step, ...]]:
+    """Yield variants with less code of a candidate that adds `growth` nodes."""
+    if growth > _OPTIONAL_JAM_NODES:
+        yield tuple(step for step in steps if not isinstance(step, UnrollBy))
+    if growth > _SMALLER_JAM_NODES:
+        yield tuple(
+            replace(s, factor=max(s.factor // 2, 2)) if isinstance(s, UnrollBy) else s
+            for s in steps
+        )
 
 
 @dataclass(frozen=True)

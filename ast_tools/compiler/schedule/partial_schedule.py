@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
@@ -10,6 +11,7 @@ from ast_tools.compiler.edits.names import has_name, split_label
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir.decisions import Skipped
 from ast_tools.compiler.lowering.finish import expand_marks
+from ast_tools.compiler.schedule.cost.code_size import code_size
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
 from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.tile import Tile
@@ -28,6 +30,7 @@ class PartialSchedule:
     lengths: TripCounts = ()  # the trip counts that the caller expects, where known
     exception_order: ExceptionOrder | None = None  # set if the nest that is being planned may raise
     checks: tuple[Precheck, ...] = ()  # applied before the steps, and not shown as decorators
+    max_size: float = math.inf  # the `code_size` to which steps may take the function
 
     def attempt(
         self, subject: ir.For, *steps: ir.Step, whole: bool = True
@@ -43,6 +46,9 @@ class PartialSchedule:
         try:
             for step in steps:
                 function = ir.run_stage(step.apply, function)
+            if self.is_too_large(function, steps):
+                why = "It would make too much code to compile quickly; try it yourself."
+                return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {why}"), False
             if self.exception_order and steps and (why := self.exception_order.objection(function)):
                 return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {why}"), False
             if whole:
@@ -62,6 +68,12 @@ class PartialSchedule:
             if done:
                 break
         return schedule, done
+
+    def is_too_large(self, function: ir.Function, steps: tuple[ir.Step, ...]) -> bool:
+        """Whether the steps took the function past `max_size`. Threads are always allowed."""
+        if math.isinf(self.max_size) or all(isinstance(step, TileMap) for step in steps):
+            return False
+        return code_size(function.body) > self.max_size
 
     def record_skipped(
         self, subject: ir.For, why: str, kind: type[Skipped] = Skipped

@@ -14,6 +14,7 @@ from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule import shapes, threads
 from ast_tools.compiler.schedule.cost import sizes
+from ast_tools.compiler.schedule.cost.code_size import code_size, max_growth
 from ast_tools.compiler.schedule.cost.model import CORES, Model
 from ast_tools.compiler.schedule.cutoffs import work_threshold
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder
@@ -100,6 +101,10 @@ class _Planner:
         empty, root = self.empty, self.root
         provisional = Cutoff(self.name, work_threshold(root, ()))
         start, is_work_known = empty.attempt(root, provisional, whole=False)
+        # The size of the code must not decide between plans that group floats differently.
+        if self.options.model.host is not _ANY_HOST:
+            room = max_growth(empty.function, root)
+            start = replace(start, max_size=code_size(start.function.body) + room)
         search = Search(start, root, self.options)
         plan = search.run()
         steps = plan.steps[len(start.steps) :]

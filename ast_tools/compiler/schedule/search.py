@@ -18,7 +18,8 @@ from ast_tools.compiler.schedule import (
     vector_math,
     window_filters,
 )
-from ast_tools.compiler.schedule.candidates import CandidateContext
+from ast_tools.compiler.schedule.candidates import CandidateContext, unroll_less
+from ast_tools.compiler.schedule.cost.code_size import code_size, growth_penalty
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
 from ast_tools.compiler.schedule.cost.model import Model
 from ast_tools.compiler.schedule.cost.sizes import Sizes
@@ -132,9 +133,32 @@ class Search:
         own = self.cycles([s for s in affected if s.hot.leaf is hot.leaf])
         least_gain = own * (1 - 1 / _MIN_GAIN)
         bar = math.inf if self.options.skip_best else self.cycles(affected) - least_gain
-        costs = {steps: self.cycles(affected, steps) for steps in allowed}
+        costs = self.price(hot, affected, allowed)
         better = (steps for steps, cost in costs.items() if cost < bar)
         return sorted(better, key=lambda steps: costs[steps] * _PER_STEP ** len(steps))
+
+    def price(
+        self, hot: InnerLoop, affected: list[NestSummary], candidates: list[tuple[ir.Step, ...]]
+    ) -> dict[tuple[ir.Step, ...], float]:
+        """Return the cycles of each candidate that is not too large, plus a charge for its code.
+
+        A large candidate brings in variants of itself that are unrolled less.
+        """
+        if math.isinf(self.schedule.max_size):
+            return {steps: self.cycles(affected, steps) for steps in candidates}
+        function, costs = self.schedule.function, {}
+        room, size = self.schedule.max_size - code_size(function.body), code_size(hot.loops[:1])
+        waiting = list(candidates)
+        for steps in waiting:
+            after = [summary.after(steps) for summary in affected]
+            marks = {old: new for x in after for old, new in x.predict_marks().items()}
+            growth = code_size(hot.loops[:1], marks) - size
+            waiting += [x for x in unroll_less(steps, growth) if x and x not in waiting]
+            if growth <= room:
+                own = self.cycles([x for x in after if x.hot.leaf is hot.leaf])
+                others = self.cycles([x for x in after if x.hot.leaf is not hot.leaf])
+                costs[steps] = others + own * (1 + growth_penalty(growth))
+        return costs
 
     def improve(self, hot: InnerLoop) -> None:
         """Apply the best candidate for this innermost loop that turns out to be legal."""

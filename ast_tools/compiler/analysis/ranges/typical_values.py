@@ -36,6 +36,7 @@ class TypicalValues:
         }
         inner = [evaluate(x.stop) for x in ir.loops(loop.body) if isinstance(x, ir.Loop)]
         self.windows = {atom for end in inner for atom, _ in self.expand(end).terms}
+        self.windows |= {s for end in inner for s in self.expand(end).symbols()}
         # In an inner stop such as `min(i + len(weights) // 2, n)`, `len(weights)` is a window too.
         index = next(evaluate(loop.index).symbols())
         reaches = (end for stop_ in inner for end in alternatives(self.expand(stop_), "min"))

@@ -71,7 +71,7 @@ class Registers:
         body = ir.transform(
             replace_accesses(body, values), lambda s: [self.insert_casts(s, variables)]
         )
-        self.statements = (*self.loads, *body, *self.stores)
+        self.statements = (*_merge_branches(self.loads), *body, *_merge_branches(self.stores))
         plural = "s" if len(groups) > 1 else ""
         self.description = f"`{base.name}` is held in {len(groups)} register{plural}"
 
@@ -133,3 +133,15 @@ class Registers:
         ]
         new = ir.assign(syntax.group(*(target for target, _ in pairs)), syntax.group(*values))
         return replace(simple, node=new.node)
+
+
+def _merge_branches(statements: list[ir.Statement]) -> list[ir.Statement]:
+    """Merge adjacent branches that have the same test, which none of them can change."""
+    merged: list[ir.Statement] = []
+    for new in statements:
+        old = merged[-1] if merged else None
+        if isinstance(old, ir.If) and isinstance(new, ir.If) and syntax.is_same(old.test, new.test):
+            merged[-1] = replace(old, body=old.body + new.body, orelse=old.orelse + new.orelse)
+        else:
+            merged.append(new)
+    return merged

@@ -41,7 +41,7 @@ def unroll_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     opening: ir.Block = ()
     closing: ir.Block = ()
     if mark.jam:
-        body = interleave.jam_copies(plain, offsets, names)
+        body = interleave.jam_copies(plain, offsets, names, live)
     else:
         bodies = copies.copy_body(plain.body, plain.target, offsets, names, assign=False)
         for name, fold in regrouped.items():

@@ -19,6 +19,7 @@ from ast_tools.compiler.edits import copies
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import calls_runtime
+from ast_tools.compiler.lowering.vectors.marks import Remainder
 from ast_tools.errors import UnsupportedError
 
 
@@ -26,8 +27,11 @@ def has_loops(statement: ir.Statement) -> bool:
     return any(isinstance(inner, ir.For | ir.While) for inner in ir.walk([statement]))
 
 
-def jam_copies(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block:
-    """Return the body of one batch, with a copy for each index in `offsets`."""
+def jam_copies(loop: ir.Loop, offsets: list[ast.expr], names: Names, live: set[str]) -> ir.Block:
+    """Return the body of one batch, with a copy for each index in `offsets`.
+
+    `live` holds the variables that are read after the loop.
+    """
     private = flow.assigned(loop.body) - flow.loop_carried(loop)
     shared = _uniform_variables(loop, private)
     versions = []
@@ -38,11 +42,14 @@ def jam_copies(loop: ir.Loop, offsets: list[ast.expr], names: Names) -> ir.Block
         copy = ir.substitute(loop.body, {loop.variable: offset, **renamed})
         versions.append(ir.clone_uncommented(copy) if at else copy)
     jammer = _Jammer(shared, flow.assigned([s for copy in versions for s in copy]), names)
-    if len(loop.body) == 1 and isinstance(loop.body[0], ir.Loop):
-        stop = syntax.add(loop.index, syntax.times(len(offsets), loop.step))
-        row = ir.index_target(names.new(f"{loop.variable}_row"))
-        body = ir.substitute(loop.body, {loop.variable: syntax.as_load(row)})
-        jammer.rolled[versions[0][0]] = ir.Loop(row, loop.index, stop, loop.step, body=body)
+    stop = syntax.add(loop.index, syntax.times(len(offsets), loop.step))
+    row = ir.index_target(names.new(f"{loop.variable}_row"))
+    for at, statement in enumerate(loop.body):
+        later = live | flow.upward_exposed(loop.orelse) | flow.upward_exposed(loop.body[at + 1 :])
+        passed = flow.upward_exposed([statement]) | flow.assigned([statement]) & later
+        if statement.blocks and not passed & (private - shared):
+            body = ir.substitute((statement,), {loop.variable: syntax.as_load(row)})
+            jammer.rolled[versions[0][at]] = ir.Loop(row, loop.index, stop, loop.step, body=body)
     body = jammer.merge(versions)
     if not jammer.has_fused and any(map(has_loops, loop.body)):
         raise UnsupportedError(
@@ -113,7 +120,8 @@ class _Jammer:
     def __init__(self, shared: set[str], changed: set[str], names: Names) -> None:
         self.shared, self.differing, self.names = shared, changed - shared, names
         self.has_fused = False
-        # If the body is one loop, its unfused iterations run in a loop over the copies: less code.
+        # A statement that neither takes nor leaves a variable of one copy can run in a loop over
+        # the copies, which is less code. That serves a remainder, and iterations that do not fuse.
         self.rolled: dict[ir.Statement, ir.Loop] = {}
 
     def merge(self, versions: Sequence[ir.Block]) -> ir.Block:
@@ -121,8 +129,8 @@ class _Jammer:
         result: list[ir.Statement] = []
         pending: list[list[ir.Statement]] = [[] for _ in versions]
         for peers in zip(*versions, strict=True):
-            if has_loops(peers[0]):
-                result += [*self.concatenate(pending), *self.fuse_nests(peers)]
+            if fused := self.fuse_nests(peers) if has_loops(peers[0]) else self.roll(peers):
+                result += [*self.concatenate(pending), *fused]
                 pending = [[] for _ in versions]
                 continue
             assigned = flow.assigned([peers[0]]) if isinstance(peers[0], ir.Simple) else None
@@ -130,6 +138,15 @@ class _Jammer:
             for run, peer in zip(pending, needed, strict=False):
                 run.append(peer)
         return (*result, *self.concatenate(pending))
+
+    def roll(self, peers: Sequence[ir.Statement]) -> ir.Block:
+        """Return one remainder for all the copies of a vectorized loop, or else nothing."""
+        first, rolled = peers[0], self.rolled.get(peers[0])
+        if not (rolled and isinstance(first, ir.If) and syntax.mark_of(first.test, Remainder)):
+            return ()
+        if not all(syntax.is_same(first.test, peer.leaves[0]) for peer in peers):
+            return (rolled,)
+        return (replace(first, body=(replace(rolled, body=rolled.body[0].blocks[0]),)),)
 
     def concatenate(self, runs: list[list[ir.Statement]]) -> ir.Block:
         """Concatenate the copies' loop-free statements, loading each common vector only once."""

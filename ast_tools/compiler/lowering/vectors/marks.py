@@ -1,4 +1,4 @@
-"""The vectorizer marks a loop's scalar body with these, to direct the widening that follows.
+"""The vectorizer marks a loop's code with these, to direct the passes that follow.
 
 `varying.VectorCode` is another of its marks. It is declared with the analysis that must skip it.
 """
@@ -11,6 +11,10 @@ from ast_tools.compiler.ir import syntax
 
 class AllLanes(syntax.Mark):
     """A test whose branch is taken only when it holds in every active lane."""
+
+
+class Remainder(syntax.Mark):
+    """The test of whether a vectorized loop has iterations left over, to run under a mask."""
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,21 @@ for i in range(n):          i_split = n // 8 * 8
                                 i = lanes(i_split, 8)
                                 active = i < n
                                 store(y, i, load(x, i, active), active)
+
+Where the mask costs next to nothing, one masked loop takes the place of both copies of the body.
 """
 
 from __future__ import annotations
 
 import ast
+import math
 from dataclasses import replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars, scans
+from ast_tools.compiler.analysis.cost.work import scalar_operations
 from ast_tools.compiler.analysis.dependences.lockstep import lockstep_reversal
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import elementary
@@ -33,6 +37,7 @@ from ast_tools.compiler.lowering import reductions
 from ast_tools.compiler.lowering.buffers import storage
 from ast_tools.compiler.lowering.vectors import prefixes
 from ast_tools.compiler.lowering.vectors.calls import vector
+from ast_tools.compiler.lowering.vectors.marks import Remainder
 from ast_tools.compiler.lowering.vectors.preparation import PreparedBody, is_jammed
 from ast_tools.compiler.lowering.vectors.widen import Widener
 from ast_tools.errors import TransformError, UnsupportedError, UntriedRemedy
@@ -40,6 +45,8 @@ from ast_tools.host.target import host
 
 SUM_LANES = 32  # This fixes how floats are grouped, so it must not depend on the machine.
 LONG_ROW = 32  # In longer rows, gathers cost more than vectorizing `exp` and the like saves.
+_OPERATIONS_PER_MASK = 16  # Among this many operations, the cost of one more mask does not show.
+_INNER_TRIPS = 8  # how many times an inner loop is assumed to run its body
 
 
 def format_summary(loop: ir.For) -> str:
@@ -183,7 +190,7 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     active = names.new("active")
     plain = replace(loop, vectorized=None, orelse=(), facts=(), target=first)
     tail: ir.Block = ()
-    if mark.origin is not None or ir.loops(loop.body) and is_jammed(function, loop):
+    if masks_every_vector(loop, is_jammed(function, loop)):
         masked = replace(plain, body=build_body(syntax.as_load(first), True))
         loops = _build_masked_loop(nest, loop, masked, prepared)
     elif mark.resume_variable:  # A search ends after a whole vector, so it has no remainder.
@@ -203,6 +210,7 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
             tail = (rest,)
         elif rest:
             some = expression("a < b" if loop.stride > 0 else "a > b", a=rest.start, b=rest.stop)
+            some = syntax.with_mark(some, Remainder())
             loops += (ir.If(some, ir.clone_uncommented(build_body(rest.start, True))),)
     block = [*prepared.prologue, *loops, *prepared.epilogue, *tail, *loop.orelse]
     new = ir.inherit_comments(loop, block)
@@ -216,6 +224,46 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     for name in prepared.regrouped:
         function = function.record(decisions.Regrouped(loop.place, name, "lanes", count))
     return function
+
+
+def masks_every_vector(loop: ir.Loop, jammed: bool) -> bool:
+    """Whether one masked loop serves the whole range, so that no remainder repeats the body."""
+    mark = loop.vectorized or ir.Vectorized(None)
+    if mark.origin is not None or jammed and ir.loops(loop.body):
+        return True
+    if mark.scalar_tail or mark.is_wavefront or mark.resume_variable:
+        return False
+    trips = copies.constant_trips(loop)
+    if trips is not None and loop.vectorized and trips % lane_count(loop) == 0:
+        return False
+    divergent, carried = varying.find_variables(loop), flow.loop_carried(loop)
+    masked, operations = _count_masked(loop.body, divergent, carried)
+    return masked * _OPERATIONS_PER_MASK <= operations
+
+
+def _count_masked(block: ir.Block, divergent: set[str], carried: set[str]) -> tuple[float, int]:
+    """Count the accesses and updates that a range's mask would slow, and all the operations.
+
+    What is under a test that differs between lanes has a mask already. A new mask in an inner loop
+    counts as infinitely many, since it can halve the speed of that loop however long its body is.
+    """
+    masked, operations, has_mask = 0.0, 0, False
+    for statement in block:
+        nodes = [node for leaf in statement.leaves for node in ast.walk(leaf)]
+        elements = (node for node in nodes if isinstance(node, ast.Subscript))
+        own: float = sum(bool(syntax.names_read(node) & divergent) for node in elements)
+        own += not statement.blocks and bool(flow.assigned([statement]) & carried)
+        operations += sum(bool(scalar_operations(node)) for node in nodes)
+        diverges = bool(syntax.names_read(*statement.leaves) & divergent)
+        is_loop = isinstance(statement, ir.For | ir.While)
+        for inner in ir.rewritable_blocks(statement):
+            inner_masked, inner_operations = _count_masked(inner, divergent, carried)
+            operations += inner_operations * (_INNER_TRIPS if is_loop else 1)
+            if inner_masked and not diverges:
+                own += math.inf if is_loop else inner_masked
+        masked += 0 if has_mask else own
+        has_mask |= diverges and any(flow.jumps([statement]))
+    return masked, operations
 
 
 def _scalar_version_test(nest: Nest, loop: ir.Loop, prepared: PreparedBody) -> ast.expr | None:

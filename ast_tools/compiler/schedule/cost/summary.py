@@ -61,6 +61,20 @@ class NestSummary:
             axes = _apply_step(axes, step)
         return replace(self, axes=tuple(axes))
 
+    def predict_marks(self) -> dict[ir.Loop, ir.Loop]:
+        """Return a stand-in for each loop, with the vectors and jams of the axes that it became."""
+        found: dict[ir.Loop, ir.Loop] = {}
+        for axis in self.axes:
+            loop = found.get(axis.loop, axis.loop)
+            if axis.lanes > 1 and not loop.vectorized:
+                # A loop that has moved innermost no longer has the others in its body.
+                body = self.hot.leaf.body if axis is self.axes[-1] else loop.body
+                loop = replace(loop, vectorized=ir.Vectorized(axis.lanes), body=body)
+            if axis.jam > 1:
+                loop = replace(loop, unrolled=ir.Unrolled(axis.jam, jam=True))
+            found[axis.loop] = loop
+        return found
+
 
 def _axis(loop: ir.Loop) -> Axis:
     lanes, copies = loop.vectorized, loop.unrolled

@@ -23,7 +23,7 @@ from ast_tools.runtime import footprints
 from ast_tools.runtime.aliasing import Operand, emit_any_overlap
 from ast_tools.runtime.footprints import Footprint
 from ast_tools.runtime.lowering import I64, POINTER, Emit, call_native, compiles_as
-from ast_tools.runtime.native import engine, warning
+from ast_tools.runtime.native import warning
 
 __all__ = [
     "guard_failed",
@@ -66,6 +66,9 @@ def _views_overlap(a: Footprint, b: Footprint) -> bool:
     (a_low, a_high), (b_low, b_high) = _bounds(a), _bounds(b)
     if a_low > b_high or b_low > a_high or 0 in (*a.shape, *b.shape, a.itemsize, b.itemsize):
         return False
+    # Importing the engine compiles the `.ll` files, which the compiled form of this never needs.
+    from ast_tools.runtime.native import engine
+
     axes = np.array(_axes(a) + _axes(b), np.int64)
     slack = a.itemsize + b.itemsize - 2
     return bool(engine.call("can_reach", axes.ctypes.data, len(axes), b_high - a_low, slack))

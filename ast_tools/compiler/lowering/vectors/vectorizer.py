@@ -15,14 +15,14 @@ Where the mask costs next to nothing, one masked loop takes the place of both co
 from __future__ import annotations
 
 import ast
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars, scans
-from ast_tools.compiler.analysis.cost.work import scalar_operations
+from ast_tools.compiler.analysis.cost.work import count_operations
 from ast_tools.compiler.analysis.dependences.lockstep import lockstep_reversal
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import elementary
@@ -45,8 +45,8 @@ from ast_tools.host.target import host
 
 SUM_LANES = 32  # This fixes how floats are grouped, so it must not depend on the machine.
 LONG_ROW = 32  # In longer rows, gathers cost more than vectorizing `exp` and the like saves.
-_OPERATIONS_PER_MASK = 16  # Among this many operations, the cost of one more mask does not show.
-_INNER_TRIPS = 8  # how many times an inner loop is assumed to run its body
+_OPERATIONS_PER_MASK = 64  # Among this many operations, the cost of one more mask does not show.
+_INNER_TRIPS = 20  # how many times an inner loop is assumed to run its body
 
 
 def format_summary(loop: ir.For) -> str:
@@ -236,34 +236,33 @@ def masks_every_vector(loop: ir.Loop, jammed: bool) -> bool:
     trips = copies.constant_trips(loop)
     if trips is not None and loop.vectorized and trips % lane_count(loop) == 0:
         return False
+    # A mask slows even a long body, unless inner loops take the time and need no new mask.
     divergent, carried = varying.find_variables(loop), flow.loop_carried(loop)
-    masked, operations = _count_masked(loop.body, divergent, carried)
-    return masked * _OPERATIONS_PER_MASK <= operations
+    inner = [s for s in ir.walk_rewritable(loop.body) if isinstance(s, ir.Loop | ir.While)]
+    if not inner or any(_count_unmasked([s], divergent, carried) for s in inner):
+        return False
+    operations = max(_guess_trips(s) * count_operations(s.body) for s in inner)
+    return _count_unmasked(loop.body, divergent, carried) * _OPERATIONS_PER_MASK <= operations
 
 
-def _count_masked(block: ir.Block, divergent: set[str], carried: set[str]) -> tuple[float, int]:
-    """Count the accesses and updates that a range's mask would slow, and all the operations.
+def _guess_trips(loop: ir.Loop | ir.While) -> int:
+    trips = copies.constant_trips(loop) if isinstance(loop, ir.Loop) else None
+    return _INNER_TRIPS if trips is None else trips
 
-    What is under a test that differs between lanes has a mask already. A new mask in an inner loop
-    counts as infinitely many, since it can halve the speed of that loop however long its body is.
-    """
-    masked, operations, has_mask = 0.0, 0, False
+
+def _count_unmasked(block: Sequence[ir.Statement], divergent: set[str], carried: set[str]) -> int:
+    """Count the vector accesses and reductions that are under no test which differs by lane."""
+    count = 0
     for statement in block:
-        nodes = [node for leaf in statement.leaves for node in ast.walk(leaf)]
+        nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
         elements = (node for node in nodes if isinstance(node, ast.Subscript))
-        own: float = sum(bool(syntax.names_read(node) & divergent) for node in elements)
-        own += not statement.blocks and bool(flow.assigned([statement]) & carried)
-        operations += sum(bool(scalar_operations(node)) for node in nodes)
-        diverges = bool(syntax.names_read(*statement.leaves) & divergent)
-        is_loop = isinstance(statement, ir.For | ir.While)
-        for inner in ir.rewritable_blocks(statement):
-            inner_masked, inner_operations = _count_masked(inner, divergent, carried)
-            operations += inner_operations * (_INNER_TRIPS if is_loop else 1)
-            if inner_masked and not diverges:
-                own += math.inf if is_loop else inner_masked
-        masked += 0 if has_mask else own
-        has_mask |= diverges and any(flow.jumps([statement]))
-    return masked, operations
+        count += sum(bool(syntax.names_read(node) & divergent) for node in elements)
+        if not statement.blocks:
+            count += bool(flow.assigned([statement]) & carried)
+        elif not syntax.names_read(*statement.leaves) & divergent:
+            blocks = ir.rewritable_blocks(statement)
+            count += sum(_count_unmasked(inner, divergent, carried) for inner in blocks)
+    return count
 
 
 def _scalar_version_test(nest: Nest, loop: ir.Loop, prepared: PreparedBody) -> ast.expr | None:
@@ -343,7 +342,9 @@ def _range_mask(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.ex
     """Return the mask of the lanes whose index is inside the loop's range."""
     assert loop.vectorized is not None
     low, high = (">=", "<") if (loop.stride or 1) > 0 else ("<=", ">")
-    jammed = {s.variable for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled}
+    around = (s for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled)
+    # Jammed copies share one range, so a start that differs between them has to be masked too.
+    jammed = {name for outer in around for name in varying.find_variables(outer)}
     origin = loop.vectorized.origin
     early = origin is not None and not syntax.is_same(origin, loop.start)
     if early or syntax.names_read(loop.start) & jammed:
@@ -363,6 +364,7 @@ def _build_masked_loop(
     may_be_empty = nest.is_possible(less((evaluate(loop.stop) - start) * loop.stride, 1))
     # Jammed copies can share a range wider than their own, if each has some iteration to run.
     sharing = not may_be_empty and not prepared.live_out and loop.stride == 1
+    sharing &= origin is not None or bool(ir.loops(loop.body))  # `jam.check` assumes so.
     new = replace(plain, step=syntax.times(count, loop.step), comments=(), is_masked=sharing)
     if aligned == start:
         return (new,)

@@ -192,7 +192,9 @@ class Widener(ValueWidener):
                 self.emitted.append(replace(new, trailing=statement.trailing))
             return
         if len(pairs) > 1:  # Every value is computed before any is stored.
-            values = [self.bind(value, "value") for value in values]
+            distinct = dict(zip((written for _, written in pairs), values, strict=True))
+            names = {written: self.bind(value, "value") for written, value in distinct.items()}
+            values = [names[written] for _, written in pairs]
         for (target, written), value in zip(pairs, values, strict=True):
             if isinstance(target, ast.Name):
                 self.emitted.append(ir.assign(target, self.blend(target, written, value)))

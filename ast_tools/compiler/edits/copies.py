@@ -222,17 +222,22 @@ def split_remainder(
     loop: ir.Loop, factor: int, names: Names
 ) -> tuple[ir.Block, ir.Loop, ir.Loop | None]:
     """Return setup statements, a loop over whole batches, and the remainder loop if any can run."""
-    end = batch_end(loop, factor)
-    before: ir.Block = ()
-    if (trips := constant_trips(loop)) is None:
-        variable = names.new(f"{loop.variable}_split")
-        before, end = (ir.assign(variable, end),), syntax.name(variable, syntax.INT64)
+    before: list[ir.Statement] = []
+
+    def hoist(role: str, value: ast.expr) -> ast.expr:
+        before.append(ir.assign(variable := names.new(f"{loop.variable}_{role}"), value))
+        return syntax.name(variable, syntax.INT64)
+
+    trips = constant_trips(loop)
+    if trips is None and syntax.is_call_to(loop.stop, min) and not syntax.info(loop.stop).source:
+        loop = replace(loop, stop=hoist("stop", loop.stop))  # This is the end of a tile.
+    end = hoist("split", batch_end(loop, factor)) if trips is None else batch_end(loop, factor)
     bare = replace(loop, unrolled=None, vectorized=None, comments=())
     batches = replace(bare, stop=end, step=syntax.times(factor, loop.step), orelse=())
     if trips is not None and trips % factor == 0:
-        return before, batches, None
+        return tuple(before), batches, None
     return (
-        before,
+        tuple(before),
         batches,
         replace(bare, start=end, body=ir.clone_uncommented(loop.body), trailing=""),
     )

@@ -75,7 +75,7 @@ def test_a_nest_stops_growing_at_the_limit_and_keeps_its_threads(monkeypatch):
     kernel = optimize(shift)
     check(kernel, make)
     assert chose("tile_map", kernel, *make()) and not chose("peel", kernel, *make())
-    assert any("too much code" in str(note) for note in notes_of(kernel, *make()))
+    assert any("too much code" in note.text for note in notes_of(kernel, *make()))
 
 
 def running_sums(a, state, out):

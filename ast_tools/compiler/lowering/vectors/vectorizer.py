@@ -179,23 +179,24 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     first = ir.index_target(prepared.first)
     index = syntax.name(prepared.index, INT64)
 
-    def build_body(start: ast.expr, masked: bool) -> ir.Block:
+    def build_body(start: ast.expr, stop: ast.expr | None = None) -> ir.Block:
+        """Build the body for one vector, with a mask for the lanes before `stop`, if given."""
         ramp = vector("lanes", start, count, *([loop.step] if loop.stride != 1 else []))
         head, mask = [ir.assign(index, ramp)], None
-        if masked:
+        if stop:
             mask = syntax.name(active, BOOL)
-            head.append(ir.assign(mask, _range_mask(function, loop, index)))
+            head.append(ir.assign(mask, _range_mask(function, loop, stop, index)))
         return (*head, *Widener(prepared).widen_body(mask))
 
     active = names.new("active")
     plain = replace(loop, vectorized=None, orelse=(), facts=(), target=first)
     tail: ir.Block = ()
     if masks_every_vector(loop, is_jammed(function, loop)):
-        masked = replace(plain, body=build_body(syntax.as_load(first), True))
+        masked = replace(plain, body=build_body(syntax.as_load(first), loop.stop))
         loops = _build_masked_loop(nest, loop, masked, prepared)
     elif mark.resume_variable:  # A search ends after a whole vector, so it has no remainder.
         step = syntax.times(count, loop.step)
-        body = build_body(syntax.as_load(first), False)
+        body = build_body(syntax.as_load(first))
         loops = (replace(plain, step=step, comments=(), body=body),)
     else:
         before, batches, rest = copies.split_remainder(replace(loop, orelse=()), count, names)
@@ -203,15 +204,15 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
             columns = next(inner for inner in loop.body if isinstance(inner, ir.Loop))
             width, end = syntax.subtract(columns.stop, columns.start), copies.batch_end(loop, count)
             end = expression("a if n >= m else b", a=end, n=width, m=2 * count, b=loop.start)
-            before = (ir.assign(batches.stop, end),)
+            before = (*before[:-1], ir.assign(batches.stop, end))
         whole = replace(plain, stop=batches.stop, step=batches.step, comments=())
-        loops = (*before, replace(whole, body=build_body(syntax.as_load(first), False)))
+        loops = (*before, replace(whole, body=build_body(syntax.as_load(first))))
         if rest and mark.scalar_tail:
             tail = (rest,)
         elif rest:
             some = expression("a < b" if loop.stride > 0 else "a > b", a=rest.start, b=rest.stop)
             some = syntax.with_mark(some, Remainder())
-            loops += (ir.If(some, ir.clone_uncommented(build_body(rest.start, True))),)
+            loops += (ir.If(some, ir.clone_uncommented(build_body(rest.start, rest.stop))),)
     block = [*prepared.prologue, *loops, *prepared.epilogue, *tail, *loop.orelse]
     new = ir.inherit_comments(loop, block)
     if short := _scalar_version_test(nest, loop, prepared):
@@ -338,8 +339,8 @@ def _mark_nonnegative(nest: Nest, loop: ir.Loop) -> ir.Block:
     return ir.rewrite(loop.body, mark)
 
 
-def _range_mask(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.expr:
-    """Return the mask of the lanes whose index is inside the loop's range."""
+def _range_mask(function: ir.Function, loop: ir.Loop, stop: ast.expr, index: ast.expr) -> ast.expr:
+    """Return the mask of the lanes whose index is between the loop's start and `stop`."""
     assert loop.vectorized is not None
     low, high = (">=", "<") if (loop.stride or 1) > 0 else ("<=", ">")
     around = (s for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled)
@@ -348,8 +349,8 @@ def _range_mask(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.ex
     origin = loop.vectorized.origin
     early = origin is not None and not syntax.is_same(origin, loop.start)
     if early or syntax.names_read(loop.start) & jammed:
-        return expression(f"(i {low} a) & (i {high} b)", i=index, a=loop.start, b=loop.stop)
-    return expression(f"i {high} b", i=index, b=loop.stop)
+        return expression(f"(i {low} a) & (i {high} b)", i=index, a=loop.start, b=stop)
+    return expression(f"i {high} b", i=index, b=stop)
 
 
 def _build_masked_loop(

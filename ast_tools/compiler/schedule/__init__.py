@@ -6,8 +6,8 @@ extends a `PartialSchedule`, which accepts a step only if applying it succeeds:
 1. Patterns are applied wherever they match, unranked: `time_tiling`, `recurrences`,
    `window_filters` and `vector_math`.
 2. For each innermost loop, the generators in `triangular`, `register_tiling` and `locality` propose
-   lists of steps. `cost/` ranks these without applying them, by their cycles and the size of
-   their code, and the best legal one wins.
+   lists of steps. `cost/` ranks these without applying them, `code_size` charges the large
+   ones for their compile time, and the best legal one wins.
 3. `threads` maps the outermost loops that it can to threads.
 
 `plans.py` then guards the schedule against the sizes (`cutoffs`) and `shapes` on which it would

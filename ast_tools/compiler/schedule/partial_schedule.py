@@ -11,7 +11,7 @@ from ast_tools.compiler.edits.names import has_name, split_label
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir.decisions import Skipped
 from ast_tools.compiler.lowering.finish import expand_marks
-from ast_tools.compiler.schedule.cost.code_size import code_size
+from ast_tools.compiler.schedule.code_size import code_size
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
 from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.tile import Tile

@@ -13,8 +13,8 @@ from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule import shapes, threads
+from ast_tools.compiler.schedule.code_size import code_size, max_growth
 from ast_tools.compiler.schedule.cost import sizes
-from ast_tools.compiler.schedule.cost.code_size import code_size, max_growth
 from ast_tools.compiler.schedule.cost.model import CORES, Model
 from ast_tools.compiler.schedule.cutoffs import work_threshold
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder

@@ -19,7 +19,7 @@ from ast_tools.compiler.schedule import (
     window_filters,
 )
 from ast_tools.compiler.schedule.candidates import CandidateContext, unroll_less
-from ast_tools.compiler.schedule.cost.code_size import code_size, growth_penalty
+from ast_tools.compiler.schedule.code_size import code_size, growth_penalty
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
 from ast_tools.compiler.schedule.cost.model import Model
 from ast_tools.compiler.schedule.cost.sizes import Sizes
@@ -40,6 +40,7 @@ GENERATORS = (
 MAX_INNER_LOOPS = 12  # how many loops of one nest are scheduled, the deepest first
 _MAX_TRIES = 6  # how many candidates are applied to one loop, in search of a legal one
 _MIN_GAIN = 1.12  # the speed-up that the model must predict over the loop as it stands
+_LARGE_GAIN = 10  # A candidate that is this many times faster is not charged for its code.
 _PER_STEP = 1.01  # a penalty, since each step takes time to compile and to read
 
 
@@ -148,16 +149,19 @@ class Search:
             return {steps: self.cycles(affected, steps) for steps in candidates}
         function, costs = self.schedule.function, {}
         room, size = self.schedule.max_size - code_size(function.body), code_size(hot.loops[:1])
+        before = self.cycles([x for x in affected if x.hot.leaf is hot.leaf])
         waiting = list(candidates)
         for steps in waiting:
             after = [summary.after(steps) for summary in affected]
             marks = {old: new for x in after for old, new in x.predict_marks().items()}
             growth = code_size(hot.loops[:1], marks) - size
-            waiting += [x for x in unroll_less(steps, growth) if x and x not in waiting]
+            own = self.cycles([x for x in after if x.hot.leaf is hot.leaf])
+            is_charged = own * _LARGE_GAIN > before
+            if is_charged or growth > room:
+                waiting += [x for x in unroll_less(steps, growth) if x and x not in waiting]
             if growth <= room:
-                own = self.cycles([x for x in after if x.hot.leaf is hot.leaf])
                 others = self.cycles([x for x in after if x.hot.leaf is not hot.leaf])
-                costs[steps] = others + own * (1 + growth_penalty(growth))
+                costs[steps] = others + own + (own * growth_penalty(growth) if is_charged else 0)
         return costs
 
     def improve(self, hot: InnerLoop) -> None:

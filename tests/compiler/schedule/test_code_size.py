@@ -5,7 +5,7 @@ import pytest
 from support import check, chose, floats, ints, notes_of, schedule_of
 
 from ast_tools import optimize, skew, stage, unroll_by, vectorize
-from ast_tools.compiler.schedule.cost import code_size
+from ast_tools.compiler.schedule import code_size
 from benchmarks import workloads
 
 

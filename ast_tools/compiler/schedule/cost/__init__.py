@@ -3,6 +3,5 @@
 The operation count in `analysis/cost` ignores both the machine and the schedule, and gives an
 expression that guards evaluate at run time. This model gives a number at compile time, from guessed
 trip counts (`sizes`), vector widths and cache sizes. `inner_loop` and `body` describe a nest,
-`summary` predicts what steps would make of it, and `model` prices the result. `code_size` gives
-the other cost of a schedule, which is the code that Numba has to compile.
+`summary` predicts what steps would make of it, and `model` prices the result.
 """

@@ -4,8 +4,8 @@ The size is a count of expression nodes, in which a loop's body counts once for 
 loop's marks will make of it. So it is known without lowering. Numba compiles roughly a thousand
 nodes in a second.
 
-The search charges a candidate for the code that it adds (`growth_penalty`), and refuses any step
-that would make its nest grow past a limit (`max_growth`).
+The search charges a candidate of modest gain for the code that it adds (`growth_penalty`), and
+refuses any step that would make its nest grow past a limit (`max_growth`).
 """
 
 from __future__ import annotations

@@ -18,7 +18,8 @@ from ast_tools.compiler.schedule import (
     vector_math,
     window_filters,
 )
-from ast_tools.compiler.schedule.candidates import CandidateContext
+from ast_tools.compiler.schedule.candidates import CandidateContext, unroll_less
+from ast_tools.compiler.schedule.code_size import code_size, growth_penalty
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
 from ast_tools.compiler.schedule.cost.model import Model
 from ast_tools.compiler.schedule.cost.sizes import Sizes
@@ -39,6 +40,7 @@ GENERATORS = (
 MAX_INNER_LOOPS = 12  # how many loops of one nest are scheduled, the deepest first
 _MAX_TRIES = 6  # how many candidates are applied to one loop, in search of a legal one
 _MIN_GAIN = 1.12  # the speed-up that the model must predict over the loop as it stands
+_LARGE_GAIN = 10  # A candidate that is this many times faster is not charged for its code.
 _PER_STEP = 1.01  # a penalty, since each step takes time to compile and to read
 
 
@@ -132,9 +134,35 @@ class Search:
         own = self.cycles([s for s in affected if s.hot.leaf is hot.leaf])
         least_gain = own * (1 - 1 / _MIN_GAIN)
         bar = math.inf if self.options.skip_best else self.cycles(affected) - least_gain
-        costs = {steps: self.cycles(affected, steps) for steps in allowed}
+        costs = self.price(hot, affected, allowed)
         better = (steps for steps, cost in costs.items() if cost < bar)
         return sorted(better, key=lambda steps: costs[steps] * _PER_STEP ** len(steps))
+
+    def price(
+        self, hot: InnerLoop, affected: list[NestSummary], candidates: list[tuple[ir.Step, ...]]
+    ) -> dict[tuple[ir.Step, ...], float]:
+        """Return the cycles of each candidate that is not too large, plus a charge for its code.
+
+        A large candidate brings in variants of itself that are unrolled less.
+        """
+        if math.isinf(self.schedule.max_size):
+            return {steps: self.cycles(affected, steps) for steps in candidates}
+        function, costs = self.schedule.function, {}
+        room, size = self.schedule.max_size - code_size(function.body), code_size(hot.loops[:1])
+        before = self.cycles([x for x in affected if x.hot.leaf is hot.leaf])
+        waiting = list(candidates)
+        for steps in waiting:
+            after = [summary.after(steps) for summary in affected]
+            marks = {old: new for x in after for old, new in x.predict_marks().items()}
+            growth = code_size(hot.loops[:1], marks) - size
+            own = self.cycles([x for x in after if x.hot.leaf is hot.leaf])
+            is_charged = own * _LARGE_GAIN > before
+            if is_charged or growth > room:
+                waiting += [x for x in unroll_less(steps, growth) if x and x not in waiting]
+            if growth <= room:
+                others = self.cycles([x for x in after if x.hot.leaf is not hot.leaf])
+                costs[steps] = others + own + (own * growth_penalty(growth) if is_charged else 0)
+        return costs
 
     def improve(self, hot: InnerLoop) -> None:
         """Apply the best candidate for this innermost loop that turns out to be legal."""

@@ -8,17 +8,21 @@ for i in range(n):          i_split = n // 8 * 8
                                 i = lanes(i_split, 8)
                                 active = i < n
                                 store(y, i, load(x, i, active), active)
+
+Where the mask costs next to nothing, one masked loop takes the place of both copies of the body.
 """
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars, scans
+from ast_tools.compiler.analysis.cost.work import count_operations
 from ast_tools.compiler.analysis.dependences.lockstep import lockstep_reversal
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import elementary
@@ -33,6 +37,7 @@ from ast_tools.compiler.lowering import reductions
 from ast_tools.compiler.lowering.buffers import storage
 from ast_tools.compiler.lowering.vectors import prefixes
 from ast_tools.compiler.lowering.vectors.calls import vector
+from ast_tools.compiler.lowering.vectors.marks import Remainder
 from ast_tools.compiler.lowering.vectors.preparation import PreparedBody, is_jammed
 from ast_tools.compiler.lowering.vectors.widen import Widener
 from ast_tools.errors import TransformError, UnsupportedError, UntriedRemedy
@@ -40,6 +45,8 @@ from ast_tools.host.target import host
 
 SUM_LANES = 32  # This fixes how floats are grouped, so it must not depend on the machine.
 LONG_ROW = 32  # In longer rows, gathers cost more than vectorizing `exp` and the like saves.
+_OPERATIONS_PER_MASK = 64  # Among this many operations, the cost of one more mask does not show.
+_INNER_TRIPS = 20  # how many times an inner loop is assumed to run its body
 
 
 def format_summary(loop: ir.For) -> str:
@@ -172,23 +179,24 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     first = ir.index_target(prepared.first)
     index = syntax.name(prepared.index, INT64)
 
-    def build_body(start: ast.expr, masked: bool) -> ir.Block:
+    def build_body(start: ast.expr, stop: ast.expr | None = None) -> ir.Block:
+        """Build the body for one vector, with a mask for the lanes before `stop`, if given."""
         ramp = vector("lanes", start, count, *([loop.step] if loop.stride != 1 else []))
         head, mask = [ir.assign(index, ramp)], None
-        if masked:
+        if stop:
             mask = syntax.name(active, BOOL)
-            head.append(ir.assign(mask, _range_mask(function, loop, index)))
+            head.append(ir.assign(mask, _range_mask(function, loop, stop, index)))
         return (*head, *Widener(prepared).widen_body(mask))
 
     active = names.new("active")
     plain = replace(loop, vectorized=None, orelse=(), facts=(), target=first)
     tail: ir.Block = ()
-    if mark.origin is not None or ir.loops(loop.body) and is_jammed(function, loop):
-        masked = replace(plain, body=build_body(syntax.as_load(first), True))
+    if masks_every_vector(loop, is_jammed(function, loop)):
+        masked = replace(plain, body=build_body(syntax.as_load(first), loop.stop))
         loops = _build_masked_loop(nest, loop, masked, prepared)
     elif mark.resume_variable:  # A search ends after a whole vector, so it has no remainder.
         step = syntax.times(count, loop.step)
-        body = build_body(syntax.as_load(first), False)
+        body = build_body(syntax.as_load(first))
         loops = (replace(plain, step=step, comments=(), body=body),)
     else:
         before, batches, rest = copies.split_remainder(replace(loop, orelse=()), count, names)
@@ -196,14 +204,15 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
             columns = next(inner for inner in loop.body if isinstance(inner, ir.Loop))
             width, end = syntax.subtract(columns.stop, columns.start), copies.batch_end(loop, count)
             end = expression("a if n >= m else b", a=end, n=width, m=2 * count, b=loop.start)
-            before = (ir.assign(batches.stop, end),)
+            before = (*before[:-1], ir.assign(batches.stop, end))
         whole = replace(plain, stop=batches.stop, step=batches.step, comments=())
-        loops = (*before, replace(whole, body=build_body(syntax.as_load(first), False)))
+        loops = (*before, replace(whole, body=build_body(syntax.as_load(first))))
         if rest and mark.scalar_tail:
             tail = (rest,)
         elif rest:
             some = expression("a < b" if loop.stride > 0 else "a > b", a=rest.start, b=rest.stop)
-            loops += (ir.If(some, ir.clone_uncommented(build_body(rest.start, True))),)
+            some = syntax.with_mark(some, Remainder())
+            loops += (ir.If(some, ir.clone_uncommented(build_body(rest.start, rest.stop))),)
     block = [*prepared.prologue, *loops, *prepared.epilogue, *tail, *loop.orelse]
     new = ir.inherit_comments(loop, block)
     if short := _scalar_version_test(nest, loop, prepared):
@@ -216,6 +225,45 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     for name in prepared.regrouped:
         function = function.record(decisions.Regrouped(loop.place, name, "lanes", count))
     return function
+
+
+def masks_every_vector(loop: ir.Loop, jammed: bool) -> bool:
+    """Whether one masked loop serves the whole range, so that no remainder repeats the body."""
+    mark = loop.vectorized or ir.Vectorized(None)
+    if mark.origin is not None or jammed and ir.loops(loop.body):
+        return True
+    if mark.scalar_tail or mark.is_wavefront or mark.resume_variable:
+        return False
+    trips = copies.constant_trips(loop)
+    if trips is not None and loop.vectorized and trips % lane_count(loop) == 0:
+        return False
+    # A mask slows even a long body, unless inner loops take the time and need no new mask.
+    divergent, carried = varying.find_variables(loop), flow.loop_carried(loop)
+    inner = [s for s in ir.walk_rewritable(loop.body) if isinstance(s, ir.Loop | ir.While)]
+    if not inner or any(_count_unmasked([s], divergent, carried) for s in inner):
+        return False
+    operations = max(_guess_trips(s) * count_operations(s.body) for s in inner)
+    return _count_unmasked(loop.body, divergent, carried) * _OPERATIONS_PER_MASK <= operations
+
+
+def _guess_trips(loop: ir.Loop | ir.While) -> int:
+    trips = copies.constant_trips(loop) if isinstance(loop, ir.Loop) else None
+    return _INNER_TRIPS if trips is None else trips
+
+
+def _count_unmasked(block: Sequence[ir.Statement], divergent: set[str], carried: set[str]) -> int:
+    """Count the vector accesses and reductions that are under no test which differs by lane."""
+    count = 0
+    for statement in block:
+        nodes = (node for leaf in statement.leaves for node in ast.walk(leaf))
+        elements = (node for node in nodes if isinstance(node, ast.Subscript))
+        count += sum(bool(syntax.names_read(node) & divergent) for node in elements)
+        if not statement.blocks:
+            count += bool(flow.assigned([statement]) & carried)
+        elif not syntax.names_read(*statement.leaves) & divergent:
+            blocks = ir.rewritable_blocks(statement)
+            count += sum(_count_unmasked(inner, divergent, carried) for inner in blocks)
+    return count
 
 
 def _scalar_version_test(nest: Nest, loop: ir.Loop, prepared: PreparedBody) -> ast.expr | None:
@@ -291,16 +339,18 @@ def _mark_nonnegative(nest: Nest, loop: ir.Loop) -> ir.Block:
     return ir.rewrite(loop.body, mark)
 
 
-def _range_mask(function: ir.Function, loop: ir.Loop, index: ast.expr) -> ast.expr:
-    """Return the mask of the lanes whose index is inside the loop's range."""
+def _range_mask(function: ir.Function, loop: ir.Loop, stop: ast.expr, index: ast.expr) -> ast.expr:
+    """Return the mask of the lanes whose index is between the loop's start and `stop`."""
     assert loop.vectorized is not None
     low, high = (">=", "<") if (loop.stride or 1) > 0 else ("<=", ">")
-    jammed = {s.variable for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled}
+    around = (s for s in function.ancestors(loop) if isinstance(s, ir.Loop) and s.unrolled)
+    # Jammed copies share one range, so a start that differs between them has to be masked too.
+    jammed = {name for outer in around for name in varying.find_variables(outer)}
     origin = loop.vectorized.origin
     early = origin is not None and not syntax.is_same(origin, loop.start)
     if early or syntax.names_read(loop.start) & jammed:
-        return expression(f"(i {low} a) & (i {high} b)", i=index, a=loop.start, b=loop.stop)
-    return expression(f"i {high} b", i=index, b=loop.stop)
+        return expression(f"(i {low} a) & (i {high} b)", i=index, a=loop.start, b=stop)
+    return expression(f"i {high} b", i=index, b=stop)
 
 
 def _build_masked_loop(
@@ -315,6 +365,7 @@ def _build_masked_loop(
     may_be_empty = nest.is_possible(less((evaluate(loop.stop) - start) * loop.stride, 1))
     # Jammed copies can share a range wider than their own, if each has some iteration to run.
     sharing = not may_be_empty and not prepared.live_out and loop.stride == 1
+    sharing &= origin is not None or bool(ir.loops(loop.body))  # `jam.check` assumes so.
     new = replace(plain, step=syntax.times(count, loop.step), comments=(), is_masked=sharing)
     if aligned == start:
         return (new,)

@@ -72,6 +72,11 @@ class Dispatcher(DeferringDispatcher):
                 record.seal(result)
             self._watch(result, record)
             _save_with(record, folder)
+            # An extension reads its globals as code is generated, so that cannot be left for later.
+            if record.uses_extensions and isinstance(result, DeferredResult):
+                result.generate()
+                if record.extensions_read_data:
+                    fallbacks.compile_all(result.library)
             record.on_change()
         return self.get_overload(sig)
 

@@ -10,6 +10,7 @@ import pickle
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,15 @@ from ast_tools.backend import cache
 from ast_tools.backend.fingerprint import Unstable
 from ast_tools.backend.provenance import Provenance, Use, dispatcher_of, provenance_of, replaying
 from ast_tools.backend.references import Mismatch, References
-from ast_tools.numba_api import images, serializing
+from ast_tools.numba_api import dispatchers, images, serializing
 from ast_tools.numba_api.deferred import DeferredResult
 from ast_tools.numba_api.fallbacks import Fallback
 from ast_tools.numba_api.images import Image
-from ast_tools.numba_api.libraries import Address
-from ast_tools.numba_api.serializing import StoredResult
+from ast_tools.numba_api.serializing import StoredResult, claim_class_token
 
 # The images in each folder that this process has read or written, and whether with machine code.
 _on_disk: dict[tuple[Path, str], bool] = {}
+_classes: dict[str, dict[tuple[str, str], weakref.ref[type]]] = {}  # by image, and then by name
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Loaded:
 
 
 def save(folder: Path, provenance: Provenance) -> None:
-    """Write the entry of a function that is sealed, or else give its provenance an obstacle."""
+    """Write the entry of a function that is sealed, or else note the reason in `unsaved`."""
     try:
         for member in provenance.members():
             if reason := member.obstacle or member.check_uses():
@@ -46,10 +47,10 @@ def save(folder: Path, provenance: Provenance) -> None:
         _save(folder, provenance)
     except Unstable as error:
         provenance.unsaved = str(error)
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError) as error:
-        provenance.unsaved = f"part of it cannot be pickled: {error}"
     except OSError as error:
         provenance.unsaved = f"the cache folder cannot be written: {error.strerror}"
+    except Exception as error:  # Pickling can raise anything.
+        provenance.unsaved = f"part of it cannot be pickled: {error}"
     else:
         provenance.unsaved = ""
 
@@ -75,6 +76,7 @@ def _save(folder: Path, provenance: Provenance) -> None:
     tokens = [(token, cls) for cls in classes for token in serializing.class_tokens(cls)]
     links = [(image, image.requires, image.slots) for image in found]
     body = references.dumps((functions, links, compiled, tokens))
+    _claim_classes([image.id for image in found], references)
     for image in found:
         _write_image(folder, image)
     data = pickle.dumps((steps, [image.id for image in found], body))
@@ -94,8 +96,9 @@ def _gather(roots: list[Image]) -> tuple[list[Image], list[Fallback]]:
 
 def _watch(fallbacks: list[Fallback], provenance: Provenance) -> None:
     """Have the entry written again if one of its fallbacks is ever compiled."""
-    for fallback in fallbacks:
-        fallback.watchers.add(provenance)
+    if not provenance.uses_extensions:  # An extension may by then differ from what the key says.
+        for fallback in fallbacks:
+            fallback.watchers.add(provenance)
 
 
 def _dump_uses(provenance: Provenance, references: References) -> Iterator[Any]:
@@ -122,6 +125,7 @@ def _write_image(folder: Path, image: Image) -> None:
     has_code = image.object_code is not None
     if _on_disk.get((folder, image.id)) != has_code or not cache.touch_image(image.id, folder):
         fields: dict[str, Any] = {**vars(image), "requires": [], "slots": {}, "_interface": None}
+        fields["is_loaded"] = False
         cache.write_image(image.id, pickle.dumps(fields), folder)
         _on_disk[folder, image.id] = has_code
 
@@ -152,6 +156,7 @@ def _replay(provenance: Provenance, steps: list[Any], references: References) ->
     for request, is_typing, expected, inner in steps:
         callee, signature, flags = references.loads(request)
         dispatcher = dispatcher_of(callee)
+        signature = dispatchers.with_own_defaults(dispatcher, signature)
         if inner is not None:
             if signature.args in dispatcher.overloads or dispatcher._compiling_counter:
                 raise Mismatch
@@ -180,12 +185,13 @@ def _load_code(
     references.images = {name: _read_image(folder, name) for name in ids}
     functions, links, compiled, tokens = references.loads(body)
     for image, requires, slots in links:
+        live = {name: images.slots_in_use.setdefault(name, x) for name, x in slots.items()}
         # Two closures may share an entry, but not its code, if each points to its own array.
-        if any(isinstance(x, Address) and image.slots.get(at, x) != x for at, x in slots.items()):
+        if any(live[name].address != slot.address for name, slot in slots.items()):
             raise Mismatch
         image.requires += [other for other in requires if other not in image.requires]
-        image.slots = {**slots, **image.slots}
-    if not all(serializing.claim_class_token(*pair) for pair in tokens):
+        image.slots = live
+    if not _claim_classes(ids, references) or not all(starmap(claim_class_token, tokens)):
         raise Mismatch
     if not serializing.can_link(x for x in references.images.values() if not x.is_loaded):
         raise Mismatch
@@ -195,8 +201,20 @@ def _load_code(
     loaded = []
     for member, (stored, *kept) in zip(provenance.members(), functions, strict=True):
         member.identity, member.warnings[:], metadata = kept
-        loaded.append(Loaded(member, stored.restore(), metadata))
+        loaded.append(Loaded(member, stored.restore(member.signature.args), metadata))
     return loaded
+
+
+def _claim_classes(ids: list[str], references: References) -> bool:
+    """Return whether these images have only ever been used with the classes that are now current.
+
+    Code looks a class up once, so it would keep the old one after its module is reloaded.
+    """
+    classes = {(x.__module__, x.__qualname__): x for x in references.objects if isinstance(x, type)}
+    for known in (_classes.setdefault(image, {}) for image in ids if classes):
+        if any(known.setdefault(x, weakref.ref(cls))() is not cls for x, cls in classes.items()):
+            return False
+    return True
 
 
 def _read_image(folder: Path, name: str) -> Image:

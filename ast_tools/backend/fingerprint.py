@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir as llvm
-from numba import types
+from numba import set_num_threads, types
 
 from ast_tools.backend import extensions, origins
 from ast_tools.backend.callees import can_rebuild, is_unchanged
@@ -116,6 +116,8 @@ class Digest:
         self._modules: list[ModuleType] = []
         # Each global or attribute name in the code so far, with whether indirect code has it.
         self._names: dict[str, bool] = {}
+        self.has_data = False  # Some indirect code reads an outer value that is not a function.
+        self._strings: set[str] = set()
         self._is_indirect = False
         self._name = ""  # the outer name whose value is being hashed
 
@@ -128,6 +130,9 @@ class Digest:
             raise Unstable("its callees or values are nested too deeply") from None
         if linking := _LINKING & self._names.keys():
             raise Unstable(f"it uses code that calls `{min(linking)}`")
+        # Numba compiles the size of its pool into this one function.
+        if "set_num_threads" in self._names or id(set_num_threads) in self._positions:
+            self._write(internals.setting("NUMBA_NUM_THREADS"))
         return self._hash.hexdigest()
 
     def _refuse(self, what: str) -> Unstable:
@@ -149,6 +154,10 @@ class Digest:
             return
         done: set[object] = set()
         while True:
+            if self._names.keys() & {"getattr", "hasattr"}:
+                self._names = (
+                    dict.fromkeys(filter(str.isidentifier, self._strings), True) | self._names
+                )
             # A module could be passed to any function, so every name is looked up in every one.
             names, count = sorted(self._names.items()), len(done)
             for module in list(self._modules):
@@ -166,6 +175,8 @@ class Digest:
 
     def _add_attribute(self, module: ModuleType, name: str) -> None:
         is_library, path = origins.is_library(module.__name__), f"{module.__name__}.{name}"
+        if module.__name__ == "ast_tools":  # It gains its attributes as they are first read.
+            return
         try:  # A library's `__getattr__` may import, or warn.
             value = vars(module)[name] if is_library else getattr(module, name)
         except (AttributeError, KeyError):
@@ -181,9 +192,7 @@ class Digest:
                 raise Unstable(f"it calls `{path}`")
             self._write(path, getattr(value, "__name__", ""))
         else:
-            self._write(path)
-            self._name = path
-            self._add(value)
+            self._add_outer(path, value)
 
     def _add_implicit_registration(self, registration: Registration) -> None:
         if registration.overload and not extensions.has_been_used(registration):
@@ -207,6 +216,8 @@ class Digest:
         self._write(kind.__module__, kind.__qualname__)
         if value is None or value is ... or kind in (bool, str, bytes, range):
             self._write(value)
+            if kind is str:
+                self._strings.add(value)
         elif kind is int:
             self._write(hex(value))
         elif kind in (float, complex):
@@ -327,18 +338,22 @@ class Digest:
         self._write(bytecode.structural_key(code))
         self._add((function.__defaults__, function.__kwdefaults__))
         for part in bytecode.walk_code(code):
-            strings = [constant for constant in part.co_consts if isinstance(constant, str)]
-            for name in (*part.co_names, *(strings if "getattr" in part.co_names else ())):
+            self._strings.update(constant for constant in part.co_consts if type(constant) is str)
+            for name in part.co_names:
                 self._names[name] = self._is_indirect or self._names.get(name, False)
         for name in bytecode.imported_modules(code):
             if not origins.is_library(name):
                 raise Unstable(f"`{code.co_name}` imports `{name}` as it runs")
         for name, value in outer_values(function).items():
             if name.isidentifier():  # pytest adds globals such as `@pytest_ar` to assertions.
-                self._write(name)
-                self._name = name
-                self._add(value)
+                self._add_outer(name, value)
         self._name = ""
+
+    def _add_outer(self, name: str, value: object) -> None:
+        self._write(name)
+        self._name = name
+        self.has_data |= self._is_indirect and isinstance(value, _DATA)
+        self._add(value)
 
     def _add_class(self, cls: Any) -> None:
         self._write(cls.__module__, cls.__qualname__)
@@ -390,7 +405,9 @@ class Digest:
             self._add(native.pymod)
         elif isinstance(native, types.FunctionType):
             self._add(native.signature)
-        elif isinstance(native, types.Function):
+        elif isinstance(native, types.ExternalFunction):
+            self._add((native.symbol, native.sig))
+        elif type(native) is types.Function:
             self._add(native.typing_key)
         elif isinstance(native, types.Dispatcher):
             self._add(getattr(native.dispatcher, "_kernel", native.dispatcher))

@@ -61,13 +61,19 @@ class Provenance:
         self._inputs: Any = definition, kernel  # None once the function is typed
         self._callees: dict[int, tuple[weakref.ref[Any], bool]] = {}  # and whether it is indirect
         self._failed: set[int] = set()
-        self._head: Provenance | None = None  # a caller, still being typed, that this one calls
+        # In a cycle of calls, this is the function that was entered first, until that is typed.
+        self._head: Provenance | None = None
+        # It or a callee reaches an overload or an intrinsic, and that reads more than functions.
+        self.uses_extensions = self.extensions_read_data = False
         if not cache.is_enabled():
             self.refuse("AST_TOOLS_CACHE is 0")
         elif report := internals.requested_report():
             self.refuse(f"NUMBA_{report} asks for a report on its compilation")
-        elif found := self._hash():
+        if not (found := self._hash()):  # Nothing is known of what it may read.
+            self.uses_extensions = True
+        else:
             self.key, digest = found
+            self.uses_extensions, self.extensions_read_data = bool(digest.indirect), digest.has_data
             self.objects = [weakref.ref(x) for x in digest.objects if type(x).__weakrefoffset__]
             for callee in filter(_is_callee, digest.objects):
                 self._callees[id(callee)] = weakref.ref(callee), id(callee) in digest.indirect
@@ -104,26 +110,33 @@ class Provenance:
         callee = getattr(dispatcher, "_kernel", dispatcher)
         return callee if id(callee) in self._callees else None
 
-    def _require_existing(self, every: bool) -> None:
-        """Add the code that was used without a request: that of fixed signatures and overloads."""
-        known = {(id(use.callee()), use.signature.args) for use in self.uses}
+    def _require_existing(self) -> None:
+        """Add the compiled callees that may have been used without a request.
+
+        That happens to one with fixed signatures, and to one that is reached through an overload or
+        passed as a value, where Numba may reuse code that it compiled for an earlier caller.
+        """
+        requested = {(id(use.callee()), use.signature.args) for use in self.uses}
+        called = {callee for callee, _ in requested}
         for callee, is_indirect in self.callees():
             dispatcher = dispatcher_of(callee)
-            if dispatcher is self.owner():
+            is_known = id(callee) in called and not dispatchers.fixed_signatures(dispatcher)
+            if dispatcher is self.owner() or (is_known and not is_indirect):
                 continue
-            if every or is_indirect or dispatchers.fixed_signatures(dispatcher):
-                for arguments, result in dispatcher.overloads.items():
-                    found = provenance_of(dispatcher, result)
-                    if found and found._head and not every:
-                        self._head = found._head
-                    elif (id(callee), arguments) not in known:
-                        signature = dispatchers.parse_signature(arguments)
-                        self.uses.append(Use(weakref.ref(callee), signature, None, found))
+            for arguments, result in dispatcher.overloads.items():
+                found = provenance_of(dispatcher, result)
+                if (id(callee), arguments) in requested:
+                    continue
+                if found and found._head:
+                    self._head = found._head
+                else:
+                    signature = dispatchers.parse_signature(arguments)
+                    self.uses.append(Use(weakref.ref(callee), signature, None, found))
 
     def seal(self, result: Any) -> None:
         """Give the typed function its identity, or leave that to the cycle that it is part of."""
         if self.key:
-            self._require_existing(every=False)
+            self._require_existing()
             if (found := self._hash()) and found[0] != self.key:
                 self.refuse("its globals changed while it was being compiled")
         self.typing_uses = len(self.uses)
@@ -138,8 +151,14 @@ class Provenance:
         self._identify()
 
     def attach(self, result: Any) -> None:
-        self._inputs = None
+        self._finish_typing()
         result.metadata[_KEY] = self
+
+    def _finish_typing(self) -> None:
+        self._inputs = None
+        for callee in (use.provenance for use in self.uses if use.provenance):
+            self.uses_extensions |= callee.uses_extensions
+            self.extensions_read_data |= callee.extensions_read_data
 
     def members(self) -> list[Provenance]:
         """Return this provenance, and those of the other functions of its cycle."""
@@ -239,11 +258,13 @@ def _watch_numba(dispatcher: Any, result: Any) -> Provenance | None:
         found.refuse("it has a pipeline_class of its own")
     if result.objectmode or result.lifted:
         found.refuse("it uses object mode")
-    if any(x is not dispatcher and dispatcher_of(x)._compiling_counter for x, _ in found.callees()):
-        found.refuse("it is part of a cycle of calls")
     if not compiled:
-        found._require_existing(every=True)
-    found._inputs, found.typing_uses = None, len(found.uses)
+        found._require_existing()
+    others = (dispatcher_of(callee) for callee, _ in found.callees() if callee is not dispatcher)
+    if found._head or any(other._compiling_counter for other in others):
+        found.refuse("it is part of a cycle of calls")
+    found._finish_typing()
+    found.typing_uses = len(found.uses)
     found._identify()
     return found
 

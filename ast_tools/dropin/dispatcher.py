@@ -10,6 +10,7 @@ import importlib
 import inspect
 import os
 import warnings
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,13 +19,14 @@ from ast_tools.backend.dispatch import Dispatcher, effective_options
 from ast_tools.backend.fingerprint import definition_of
 from ast_tools.backend.freezing import Freezer
 from ast_tools.backend.provenance import Provenance
+from ast_tools.backend.reachability import outer_values, walk
 from ast_tools.backend.settings import Recipe, Settings
-from ast_tools.compiler.frontend.source import texts
+from ast_tools.compiler.frontend.source import bytecode, texts
 from ast_tools.compiler.options import implied_math
 from ast_tools.errors import Declined, RaceWarning, TransformError
 from ast_tools.host import environment
 from ast_tools.kernel import Kernel
-from ast_tools.numba_api import dispatchers, internals
+from ast_tools.numba_api import dispatchers, fallbacks, internals
 from ast_tools.numba_api.compile_hook import ForceLiteralArg, HookedDispatcher, TypedFunction
 from ast_tools.numba_api.deferred import Code, DeferredResult
 from ast_tools.numba_api.internals import Arguments
@@ -43,6 +45,9 @@ _SUPPORTED_OPTIONS = {
     *"nopython boundscheck fastmath error_model nogil parallel inline looplift".split(),
     *"no_cpython_wrapper no_cfunc_wrapper".split(),
 }
+
+
+_instances: weakref.WeakSet[Jitted] = weakref.WeakSet()
 
 
 class _Outcome(NamedTuple):
@@ -84,6 +89,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         self._warned_lines: set[int] = set()
         self._is_helper: dict[Arguments, bool] = {}  # Compiled code was the first to call it.
         self._is_eager = False  # True if it has signatures, so compiles before any caller does.
+        _instances.add(self)
         if self._is_parallel:  # If its source were lost, it would get Numba's threads and races.
             texts.record_source(function)
 
@@ -109,6 +115,18 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
     def stats(self) -> Any:
         folder = self._cache_folder()
         return super().stats._replace(cache_path=str(folder) if folder else None)
+
+    def recompile(self) -> None:
+        """Finish the callers that have only been typed, since they must keep the old code."""
+        with internals.lock:
+            for caller in list(_instances):
+                names = bytecode.attribute_reads(caller.py_func.__code__)
+                reached = walk(outer_values(caller.py_func), names, _function_of)
+                if caller is not self and any(value is self for _, value in reached):
+                    for result in list(caller.overloads.values()):
+                        if isinstance(result, DeferredResult):
+                            fallbacks.compile_all(result.library)
+            super().recompile()
 
     def parallel_diagnostics(self, signature: Any = None, level: int = 1) -> None:
         """Print `explain()`, or Numba's report for a signature that has Numba's own threads."""
@@ -136,12 +154,15 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         file = self.py_func.__code__.co_filename
         can_reread = os.path.isfile(file) and not self._is_parallel
         sources = [] if can_reread else list(texts.candidates(file, self.py_func.__globals__))
-        return {**super()._reduce_states(), "sources": sources}  # type: ignore[misc]
+        cache = {} if self._cache_option is None else {"cache": self._cache_option}
+        return {**super()._reduce_states(), "sources": sources, **cache}  # type: ignore[misc]
 
     @classmethod
-    def _rebuild(cls, sources: Sequence[str] = (), **states: Any) -> Any:
+    def _rebuild(cls, sources: Sequence[str] = (), cache: bool | None = None, **states: Any) -> Any:
         texts.add(states["py_func"].__code__.co_filename, reversed(sources))
-        return super()._rebuild(**states)  # type: ignore[misc]
+        rebuilt = super()._rebuild(**states)  # type: ignore[misc]
+        rebuilt._cache_option = cache
+        return rebuilt
 
     # Compiling
 
@@ -336,6 +357,10 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         merged.ours = {**self._own_options, **stated}
         jitted = Jitted(self.py_func, declared, merged, self._own_pipeline)
         return jitted._configure(cache, list(signatures) or None)
+
+
+def _function_of(value: object) -> Any:
+    return value.py_func if isinstance(value, internals.CPUDispatcher) else None
 
 
 def _find_typed_obstacle(typed: TypedFunction) -> str:

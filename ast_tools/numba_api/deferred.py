@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 import secrets
 import weakref
 from collections.abc import Callable
@@ -263,32 +264,27 @@ class DeferringDispatcher(CPUDispatcher):
 
         return retype
 
-    def _connect(self, result: Any) -> None:
-        if not isinstance(result, DeferredResult) or result.is_connected:
-            return
+    def _connect(self, *results: Any) -> None:
+        """Give the dispatcher's C code these overloads, all at one instant."""
+        new = [x for x in results if isinstance(x, DeferredResult) and not x.is_connected]
         if not self.targetoptions.get("no_cpython_wrapper"):
-            codes = [kind._code for kind in result.signature.args]
-            self._insert(codes, result.python_function(), False)
-            result.is_connected = True
-
-    def _connect_all(self) -> bool:
-        """Connect every overload, and return whether any was not connected before."""
-        with lock:
-            pending = [x for x in self.overloads.values() if not getattr(x, "is_connected", True)]
-            for result in pending:
-                self._connect(result)
-            return any(result.is_connected for result in pending)
+            rows = [([a._code for a in x.signature.args], x.python_function(), False) for x in new]
+            # No thread can run in this C loop, and convert its call to the only signature so far.
+            list(itertools.starmap(self._insert, rows))
+            for result in new:
+                result.is_connected = True
 
     def disable_compile(self, val: bool = True) -> None:
         # A call now converts its arguments to the nearest signature, so it must see all or none.
         if val and any(getattr(x, "is_connected", True) for x in self.overloads.values()):
-            self._connect_all()
+            with lock:
+                self._connect(*self.overloads.values())
         super().disable_compile(val)
 
     def _search_new_conversions(self, *args: Any, **kws: Any) -> bool:
         """Numba calls this when no fixed signature matches, and tries again on True."""
         with lock:
-            self._connect_all()
+            self._connect(*self.overloads.values())
             super()._search_new_conversions(*args, **kws)  # type: ignore[misc]
         return True
 

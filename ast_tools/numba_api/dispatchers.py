@@ -8,7 +8,7 @@ from typing import Any
 from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
-from numba.core import sigutils
+from numba.core import sigutils, types
 from numba.core.dispatcher import OmittedArg
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import Signature
@@ -37,3 +37,13 @@ def fixed_signatures(dispatcher: Any) -> tuple[Any, ...]:
 def best_signature(signatures: Sequence[Any], arguments: Arguments) -> Any:
     """Return the signature that Numba would choose for a call with these types, or None."""
     return cpu_target.typing_context.resolve_overload("", signatures, arguments, {})
+
+
+def with_own_defaults(dispatcher: Any, signature: Any) -> Any:
+    """Give each omitted argument the function's own default. A copy of a NaN would not equal it."""
+    parameters = dispatcher._compiler.pysig.parameters.values()
+    arguments = tuple(
+        types.Omitted(parameter.default) if isinstance(kind, types.Omitted) else kind
+        for kind, parameter in zip(signature.args, parameters, strict=True)
+    )
+    return signature.replace(args=arguments)

@@ -32,6 +32,8 @@ RECURSION_PREFIX = ".numba.unresolved$"  # Numba's pointer to a function that wa
 
 _loaded: set[str] = set()  # Numba's engine never unloads code.
 by_id: weakref.WeakValueDictionary[str, Image] = weakref.WeakValueDictionary()
+# All the code that names a slot shares one variable, so a name can have one value at a time.
+slots_in_use: weakref.WeakValueDictionary[str, Slot] = weakref.WeakValueDictionary()
 
 
 class Slot(Protocol):
@@ -52,10 +54,12 @@ class Image:
     set_up: frozenset[Callable[[], None]]  # what a process must call before it loads the code
     object_code: bytes | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(32))
+    is_loaded: bool = False  # Its code is in the engine, and its slots are filled.
     _interface: Any = None
 
     def __post_init__(self) -> None:
         by_id[self.id] = self
+        slots_in_use.update(self.slots)
 
     def interface(self) -> Any:
         """Return the module for a caller to link, which only declares the large functions."""
@@ -82,10 +86,6 @@ class Image:
                     function.linkage = "internal"
             self.object_code = _codegen()._tm.emit_object(module)
         return self.object_code
-
-    @property
-    def is_loaded(self) -> bool:
-        return self.id in _loaded
 
 
 def is_exported(function: Any) -> bool:
@@ -151,7 +151,7 @@ def load(images: Iterable[Image]) -> None:
     pointers = {name for image in new for name in image.recursive_calls}
     lines = (f'@"{RECURSION_PREFIX}{name}" = external global ptr' for name in pointers)
     codegen._rtlinker.scan_unresolved_symbols(binding.parse_assembly("\n".join(lines)), engine)
-    for image in new:
+    for image in (image for image in new if image.id not in _loaded):
         engine._ee.add_object_file(binding.ObjectFileRef.from_data(image.emit()))
         engine._defined_symbols.update(image.exports)
         codegen._rtlinker._defined.update(image.exports)
@@ -160,7 +160,15 @@ def load(images: Iterable[Image]) -> None:
     codegen._rtlinker.resolve(engine)
     for image in new:
         for name, slot in image.slots.items():
-            ctypes.c_void_p.from_address(engine.get_global_value_address(name)).value = slot.address
+            _store(name, slot.address)
+            if pointer := getattr(slot, "pointer", None):  # It may lead to code with empty slots.
+                _store(pointer, 0)
+        image.is_loaded = True
+
+
+def _store(variable: str, value: int) -> None:
+    address = _codegen()._engine.get_global_value_address(variable)
+    ctypes.c_void_p.from_address(address).value = value
 
 
 def address_of(symbol: str) -> int:

@@ -44,15 +44,17 @@ class StoredResult:
         images = tuple((symbol, library.closure()[0]) for symbol, library in libraries.items())
         return cls(result.signature, result.flags, description, images)
 
-    def restore(self) -> DeferredResult:
-        result = DeferredResult(self.signature, self.flags, None)
+    def restore(self, arguments: tuple[Any, ...]) -> DeferredResult:
+        """Return the result for these live types, which their own pickles may not equal."""
+        signature = self.signature.replace(args=arguments)
+        result = DeferredResult(signature, self.flags, None)
         if self.images:
             name = self.description.qualname
             libraries = {symbol: library_of(image, name) for symbol, image in self.images}
             library = libraries.pop("")
             library.wrappers.update(libraries)
             code = compiler.compile_result(
-                signature=self.signature,
+                signature=signature,
                 fndesc=self.description,
                 library=library,
                 environment=rebuild_environment(self.description.env_name, "", []),

@@ -184,6 +184,31 @@ def test_code_that_is_generated_late_has_the_overloads_of_its_own_flags(load_mod
         module.quiet(-1.0)
 
 
+def test_a_typed_caller_keeps_the_code_of_a_callee_that_is_recompiled(load_module):
+    module = load_module(
+        """
+        from ast_tools import njit
+
+        VALUE = 1
+        callee = njit(lambda: VALUE)
+        caller = njit("i8()")(lambda: callee())
+        """
+    )
+    module.VALUE = 50
+    module.callee.recompile()
+    assert (module.caller(), module.callee()) == (1, 50)
+
+
+def test_no_thread_sees_only_some_of_the_signatures():
+    twice = njit(["i8(i8)", "f8(f8)"])(lambda v: v + v)
+    with ThreadPoolExecutor(64) as pool:
+        first, later = pool.submit(twice, 1), []
+        while not (first.done() and later):
+            later.append(pool.submit(twice, 1.25))
+            time.sleep(0.01)
+    assert {each.result() for each in later} == {2.5}
+
+
 def test_numba_is_left_as_it_was():
     context = numba.core.registry.cpu_target.target_context
     before = context.cached_internal_func, context.codegen()._library_class

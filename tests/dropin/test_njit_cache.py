@@ -1,6 +1,7 @@
 """`njit` and `guvectorize` use the disk cache by default. `test_njit_cache_key` tests the key."""
 
 import errno
+import gc
 import os
 import pickle
 import subprocess
@@ -117,6 +118,43 @@ def test_closures_and_types_of_one_name_are_kept_apart(load_module):
     readers = [module.reading(np.full(200_000, value)) for value in (1.0, 2.0)]
     assert [read(7) for read in (*readers, *readers)] == [1, 2, 1, 2]
     assert all(type(make()) is cls for cls, make in [module.making(), module.making()])
+
+
+def test_code_is_loaded_again_after_its_function_was_freed():
+    table = np.arange(9.0).reshape(3, 3)
+
+    def make(column):
+        return njit(lambda: np.full(2, column[0]))
+
+    for at in (0, 1, 2, 2):
+        function = make(table[:, at])
+        assert function().tolist() == [at, at]
+        del function
+        for _ in range(3):
+            gc.collect()
+
+
+def test_a_reloaded_module_gets_its_own_classes(load_module):
+    text = """
+        from ast_tools import njit
+
+        class Failure(Exception):
+            pass
+
+        @njit
+        def fail():
+            raise Failure("bad")
+    """
+    for _ in range(2):
+        module = load_module(text, "reloaded")
+        with pytest.raises(module.Failure):
+            module.fail()
+
+
+def test_a_pickle_keeps_the_cache_off(module):
+    data = pickle.dumps(module.make(cache=False))
+    type(module.make())._memo.clear()
+    assert pickle.loads(data).stats.cache_path is None
 
 
 def test_a_gufunc_is_loaded_whole_and_its_core_never_serves_python(run_script):

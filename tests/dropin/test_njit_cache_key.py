@@ -93,6 +93,31 @@ PROGRAM = """
     passed = njit(lambda: -K)
     show("function passed on", njit(lambda: apply(passed)))
 
+    key = njit(lambda v: v if K == 1 else -v)
+    through = register_jitable(lambda function, v: function(v))
+    for name in ("first", "second"):  # The second finds the overload compiled, and asks for nothing.
+        show(f"{name} user of an overload", njit(lambda: through(key, 1) + len(name)))
+    real = types.float64(types.float64)
+    takes = njit(types.float64(types.FunctionType(real)))(lambda function: function(1.0))
+    scaled = njit(lambda v: v * K)
+    scaled(1.0)
+    show("first-class function", njit(lambda: takes(scaled)))
+    NAME = "SETTING"
+    show("getattr", njit(lambda: getattr(other, NAME)))
+    labs = types.ExternalFunction("labs", (types.int64 if K == 1 else types.int8)(types.int64))
+    show("external function", njit(lambda: labs(-1000)))
+    show("size of the pool", njit(lambda: numba.set_num_threads(2)))
+
+    LATE = 1
+
+    @intrinsic
+    def late(context):
+        return types.int64(), lambda context, *_: context.get_constant(types.int64, LATE)
+
+    stated = njit("i8()")(lambda: late())
+    LATE = 50 * K
+    show("same: changed before the first call", stated)
+
     @njit
     def fibonacci(n):
         return K if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
@@ -148,6 +173,9 @@ PROGRAM = """
         raise Failure("bad", v)
 
     show("same: exception", fail, 1)
+    filled = njit(lambda x, fill=np.nan: x + fill)
+    show("same: default that equals no copy", filled, 1.0)
+    show("same: callee with that default", njit(lambda: filled(2)))
     show("same: threads", njit(lambda: numba.get_num_threads() > 0))
     show("same: strings", njit(lambda s: {s: 1}["a"] + random.randrange(1)), "a")
 """

@@ -1,5 +1,8 @@
 """Each thing is compiled once, and only if it runs."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numba
 import numpy as np
 import pytest
@@ -38,6 +41,23 @@ def test_a_fallback_is_compiled_when_its_guard_first_fails(decorate):
     check(kernel, lambda: (floats(9),) * 2)
     assert outcome(kernel, (floats(9), np.zeros(5)))[0] is ValueError
     assert fallbacks(kernel) == [True]
+
+
+def test_a_short_last_chunk_compiles_nothing():
+    def chunks(x, out):
+        for at in range(len(out)):
+            start = 4 * at
+            out[at] = x[start : start + 4].sum()
+
+    def windows(x, out):
+        for at in range(0, len(x), 4):
+            out[at // 4] = x[at : at + 4].sum()
+
+    for kernel in map(njit, (chunks, windows)):
+        check(kernel, lambda: (floats(8), np.zeros(2)))
+        before = fallbacks(kernel)
+        check(kernel, lambda: (floats(1001), np.zeros(251)))
+        assert "total" in kernel.source() and fallbacks(kernel) == before
 
 
 def test_a_warm_up_with_one_row_prepares_for_broadcasting():

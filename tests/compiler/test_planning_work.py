@@ -155,9 +155,10 @@ def test_a_callee_is_typed_once_for_all_its_callers_and_scheduled_once(load_modu
     typed, planned = spy(oracle, "variable_types"), spy(scheduler, "plan_nest")
     assert load_module(HEADER + chain(5)).level5(np.ones(2)) == 32
     names = [dispatcher.py_func.__name__ for dispatcher, *_ in typed]
-    assert max(map(names.count, names)) == 2  # for its own rewrite, and for its callers
+    assert sorted(names) == [f"level{k}" for k in range(6)]
     owners = {(schedule.function.node.name, root.line) for schedule, root, *_ in planned}
-    assert len(owners) == 5 and len(planned) <= 2 * 5  # with helpers in line, and as written
+    # Every callee is inlined, and so never needs a schedule of its own.
+    assert {name for name, _ in owners} == {"level5"} and len(planned) <= 2
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ PROGRAM = """
 
     key = njit(lambda v: v if K == 1 else -v)
     through = register_jitable(lambda function, v: function(v))
-    for name in ("first", "second"):  # The second finds the overload compiled, and asks for nothing.
+    for name in ("first", "second"):  # The second finds the overload compiled already.
         show(f"{name} user of an overload", njit(lambda: through(key, 1) + len(name)))
     real = types.float64(types.float64)
     takes = njit(types.float64(types.FunctionType(real)))(lambda function: function(1.0))

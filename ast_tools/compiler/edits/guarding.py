@@ -231,6 +231,25 @@ def _call_warner(warner: str, message: str, flag: list[str]) -> ir.Statement:
     return ir.Simple(ast.Expr(call))
 
 
+def _find_edge_guards(function: ir.Function, site: ir.Guarded) -> list[ir.Guard]:
+    """Return the guards that can fail at the edge of an array, as for a short last chunk.
+
+    Whether one fails depends on the exact length of an array, so ordinary calls make it fail.
+    """
+    loops = [s for s in function.ancestors(site) if isinstance(s, ir.Loop)]
+    positions = {loop.variable for loop in loops}
+    for leaf in (leaf for statement in ir.walk(loops[:1]) for leaf in statement.leaves):
+        if isinstance(leaf, ast.Assign) and _reads_outside_indices(leaf.value, positions):
+            positions.update(syntax.assigned_names(leaf))
+    return [x for x in site.guards if x.is_at_edge or _reads_outside_indices(x.fails, positions)]
+
+
+def _reads_outside_indices(node: ast.AST, names: set[str]) -> bool:
+    if isinstance(node, ast.Name | ast.Subscript):
+        return isinstance(node, ast.Name) and node.id in names
+    return any(_reads_outside_indices(child, names) for child in ast.iter_child_nodes(node))
+
+
 def expand_guards(function: ir.Function) -> ir.Function:
     """Turn each `ir.Guarded` into an `if`, and arrange for at most one warning in a call."""
     sites = [s for s in ir.walk(function.body) if isinstance(s, ir.Guarded)]
@@ -243,6 +262,8 @@ def expand_guards(function: ir.Function) -> ir.Function:
         for text in _describe_guards(site.guards):
             loop = next(iter(ir.loops(site.original)), None)
             function = function.record(decisions.Guarded((loop or function).place, text))
+
+    at_edges = [guard for site in sites for guard in _find_edge_guards(function, site)]
 
     def expand(site: ir.Statement) -> ir.Block:
         if not isinstance(site, ir.Guarded):
@@ -257,8 +278,8 @@ def expand_guards(function: ir.Function) -> ir.Function:
         if mild:
             warning = _build_warning(function, mild, flag) if _should_warn(function, site) else ()
             original = (*warning, *ir.clone_uncommented(site.original))
-            is_rare = site.is_array_code or not any(guard.is_cost_check for guard in mild)
-            kind = ir.FailedGuard if is_rare else ir.If
+            is_ordinary = any(guard.is_cost_check or guard in at_edges for guard in mild)
+            kind = ir.If if is_ordinary else ir.FailedGuard
             result = (kind(_any_fails(mild), original, site.body, line=site.line),)
         for guard in fatal:
             text = syntax.literal(

@@ -248,6 +248,7 @@ class Guard:
     fatal: bool = False  # failing raises, because there is no serial fallback
     silent: bool = False  # failing gives no warning
     is_cost_check: bool = False  # the rewritten code would be correct, only slower
+    is_at_edge: bool = False  # failing depends on a length's remainder, as for a short last chunk
     reads_arrays: bool = False  # the test reads the contents of arrays, which takes time
     arrays: tuple[str, ...] = ()  # the one or two arrays tested for overlap, a written one first
 

@@ -157,10 +157,12 @@ def build_guards(needs: Iterable[Need]) -> tuple[ir.Guard, ...]:
     while bounds:
         bound = bounds.pop(next(iter(bounds)))
         fails = (~bound.condition).node()
+        at_edge = any(abs(factor) > 1 for _, factor in bound.value.terms)
         if bounds.pop(-bound.value, None):
+            at_edge = False
             equal = Condition("==", bound.value).node()
             fails = syntax.copy_with(equal, ops=[ast.NotEq()])
-        found.append(ir.Guard(fails, bound.reason, silent=True))
+        found.append(ir.Guard(fails, bound.reason, silent=True, is_at_edge=at_edge))
     for need in (need for need in unique if isinstance(need, Broadcasts)):
         fails = syntax.expression(
             "n != 1 and n != full", n=need.length.node(), full=need.full.node()

@@ -15,6 +15,7 @@ from ast_tools.backend import origins
 from ast_tools.backend.lazy import lazy
 from ast_tools.backend.settings import Recipe, Settings
 from ast_tools.compiler.frontend.source import texts
+from ast_tools.host.collector import collect_seldom
 
 if TYPE_CHECKING:
     from ast_tools.backend.dispatch import KernelDispatcher
@@ -178,7 +179,8 @@ class Kernel(Recipe, Generic[P, R]):
 
 
 def _make_dispatcher(kernel: Kernel[..., Any], reference: str | None = None) -> KernelDispatcher:
-    from ast_tools.backend.dispatch import KernelDispatcher  # Decorating does not import Numba.
+    with collect_seldom():
+        from ast_tools.backend.dispatch import KernelDispatcher  # Decorating does not import Numba.
 
     return KernelDispatcher(kernel, reference)
 

@@ -12,6 +12,7 @@ import numba
 from numba import prange
 
 from ast_tools import numba_api
+from ast_tools.host.collector import collect_seldom
 
 __all__ = ["guvectorize", "njit", "prange"]
 
@@ -38,9 +39,10 @@ def _replace_decorator(original: Any, args: tuple[Any, ...], options: dict[str, 
     math = options.pop("math", None)
     if not _is_supported():
         return original(*args, **options)
-    from ast_tools.backend.settings import Settings
-    from ast_tools.dropin.dispatcher import Jitted
-    from ast_tools.numba_api.dispatchers import is_signature
+    with collect_seldom():
+        from ast_tools.backend.settings import Settings
+        from ast_tools.dropin.dispatcher import Jitted
+        from ast_tools.numba_api.dispatchers import is_signature
 
     Settings(math=math)  # This validates the one option that is not Numba's.
     given = inspect.signature(numba.jit).bind(*args, **options).arguments

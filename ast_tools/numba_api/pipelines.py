@@ -141,6 +141,12 @@ def enable_line_tables(dispatcher: Any) -> None:
     dispatcher._compiler.pipeline_class = _LineTablePipeline
 
 
+def defer_lowering(dispatcher: Any) -> Any:
+    """Make one of Numba's dispatchers, which has compiled nothing yet, defer as ours do."""
+    dispatcher.__class__, dispatcher._compiler.pipeline_class = DeferringDispatcher, Pipeline
+    return dispatcher
+
+
 class Emitted(DeferringDispatcher):
     """A function of a rewritten module, or a private copy of a helper."""
 

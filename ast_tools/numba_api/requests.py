@@ -16,8 +16,10 @@ from numba.core import compiler
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.targetconfig import ConfigStack
 
+from ast_tools.numba_api import sessions
 from ast_tools.numba_api.callees import fastmath_of
 from ast_tools.numba_api.internals import lock
+from ast_tools.numba_api.pipelines import defer_lowering
 
 
 class CallerFlags(NamedTuple):
@@ -54,11 +56,19 @@ def is_typing() -> bool:
     return len(cpu_target.typing_context.callstack) > 0
 
 
+def _is_numbas_overload(dispatcher: Any) -> bool:
+    """Return whether Numba has just made this dispatcher for one of its own implementations."""
+    is_numbas = str(dispatcher.py_func.__module__).startswith("numba.")
+    is_private = dispatcher.targetoptions.get("no_cpython_wrapper") and not dispatcher.overloads
+    return bool(is_numbas and is_private and not dispatcher.stats.cache_path)
+
+
 @contextlib.contextmanager
 def intercept(handle: Callable[[Any, Any, Callable[[], Any]], Any]) -> Iterator[None]:
     """Route each request to one of Numba's dispatchers through `handle(it, signature, compile)`.
 
-    Numba has no event for a request that finds its callee compiled already.
+    Numba has no event for a request that finds its callee compiled already. Its own implementations
+    of NumPy's functions are only typed, since a rewrite often replaces their calls by loops.
     """
     if "compile" in vars(CPUDispatcher):
         yield
@@ -69,6 +79,8 @@ def intercept(handle: Callable[[Any, Any, Callable[[], Any]], Any]) -> Iterator[
         if type(self) is not CPUDispatcher:
             return original(self, sig)
         with lock:  # Another thread waits here, and then finds nothing being compiled.
+            if _is_numbas_overload(self) and not sessions.is_outermost():
+                return defer_lowering(self).compile(sig)
             return handle(self, sig, lambda: original(self, sig))
 
     CPUDispatcher.compile = compile  # type: ignore[method-assign]

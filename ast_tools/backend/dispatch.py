@@ -77,6 +77,8 @@ class Dispatcher(DeferringDispatcher):
                 result.generate()
                 if record.extensions_read_data:
                     fallbacks.compile_all(result.library)
+            if internals.requested_report() and isinstance(result, DeferredResult):
+                result.library.image()
             record.on_change()
         return self.get_overload(sig)
 

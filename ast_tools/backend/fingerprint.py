@@ -280,6 +280,8 @@ class Digest:
             self._add_definition(value)
 
     def _add_callee(self, callee: Any) -> None:
+        if not self._is_deep:
+            self._write(_label(callee.py_func))
         if not isinstance(callee, internals.CPUDispatcher):
             if self._is_deep:
                 self._add_kernel(callee)
@@ -418,6 +420,16 @@ class Digest:
         elif self._visit(native):  # A jitclass may contain itself.
             with self._indirectly():
                 self._add(parts)
+
+
+def _label(function: Any, depth: int = 16) -> object:
+    """Return what tells a callee from most others, so that their callers get separate entries."""
+    code = function.__code__
+    closed = [value for name, value in outer_values(function).items() if name in code.co_freevars]
+    data = [value for value in closed if type(value) in (bool, int, float, str)]
+    inner = next((x.py_func for x in closed if isinstance(x, internals.CPUDispatcher)), function)
+    nested = _label(inner, depth - 1) if depth and inner is not function else None
+    return code.co_filename, bytecode.structural_key(code), data, nested
 
 
 def definition_of(dispatcher: Any) -> tuple[Any, ...]:

@@ -15,7 +15,8 @@ _LIBRARIES = frozenset(
 
 
 def is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
+    package, _, inner = (module or "").partition(".")
+    return package in _LIBRARIES and not inner.startswith("tests")  # Its tests are programs.
 
 
 def import_path(value: object) -> tuple[str, str] | None:

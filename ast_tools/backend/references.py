@@ -19,7 +19,6 @@ import numba
 import numpy as np
 from numba import types
 
-from ast_tools.backend import origins
 from ast_tools.backend.fingerprint import Unstable
 from ast_tools.backend.freezing import InlinedCopy
 from ast_tools.backend.provenance import Provenance
@@ -93,8 +92,6 @@ class References:
 
     def _position(self, value: object) -> int | None:
         if value is None or isinstance(value, ModuleType):
-            return None
-        if isinstance(value, internals.CPUDispatcher) and origins.is_library(value.__module__):
             return None
         if id(value) not in self._object_at and _must_be_shared(value):
             raise Unstable(f"its code refers to {value!r}, which another process could not find")

@@ -62,7 +62,7 @@ class HookedDispatcher(DeferringDispatcher):
         itself = weakref.proxy(self)  # A reference cycle would delay freeing the dispatcher.
 
         def hooked_pipeline(*given: Any) -> Any:
-            return itself._make_pipeline(itself, *given)
+            return itself._make_pipeline(*given)
 
         pipeline = pipeline or hooked_pipeline
         super().__init__(function, declared, options, pipeline)
@@ -75,7 +75,7 @@ class HookedDispatcher(DeferringDispatcher):
         """Return the lowerings to use in place of Numba's, should Numba compile the function."""
         raise NotImplementedError
 
-    def _make_pipeline(self, owner: Any, typer: Any, context: Any, *others: Any) -> Any:
+    def _make_pipeline(self, typer: Any, context: Any, *others: Any) -> Any:
         *before, flags, declared = others
         if replacements := self._replacements(frozenset(flags.fastmath.flags)):
             context = context_with(context, replacements)
@@ -89,7 +89,7 @@ class HookedDispatcher(DeferringDispatcher):
             return None
 
         pipeline = _HookedPipeline(typer, context, *others)
-        pipeline.owner, pipeline.compile_serially = owner, compile_serially
+        pipeline.owner, pipeline.compile_serially = self._handle(), compile_serially
         return pipeline
 
     def _compile_only(self, signatures: list[Any]) -> None:
@@ -113,15 +113,15 @@ class HookedDispatcher(DeferringDispatcher):
 class _HookedPipeline(Pipeline):
     """Numba makes further instances round an `objmode` block, which never defer."""
 
-    owner: Any
+    owner: Callable[[], HookedDispatcher]
     compile_serially: Callable[[Any], Code | None]
 
     def defer(self) -> Any:
         result, owner = super().defer(), self.owner
         serially = partial(self.compile_serially, self.state.func_id.func)
-        typed = result.metadata[_TYPED] = _summarize(self.state, owner._is_recursive, serially)
+        typed = result.metadata[_TYPED] = _summarize(self.state, owner()._is_recursive, serially)
         finish = result.resume
-        result.resume = lambda: owner._generate(typed) or finish()
+        result.resume = lambda: owner()._generate(typed) or finish()
         return result
 
 

@@ -227,6 +227,7 @@ class DeferringDispatcher(CPUDispatcher):
             return
         if result.retype is None:
             result.retype = partial(self._retyper(result), self.py_func)
+        result.__module__ = self.py_func.__module__  # Profilers read this from an entry point.
         lower = self._call_lowering(result)
         self.targetctx._defns[result].append(lower, result.signature.args)
         self.overloads[result.signature.args] = result
@@ -244,9 +245,18 @@ class DeferringDispatcher(CPUDispatcher):
     def _call_lowering(self, result: DeferredResult) -> Callable[..., Any]:
         return partial(lower_call, result)
 
+    def _handle(self) -> Callable[[], Any]:
+        """Return a callable that gives this dispatcher or, once it is freed, an equivalent one.
+
+        Numba keeps a result until its dispatcher is freed, so a result must not keep that alive.
+        """
+        reference = weakref.ref(self)
+        remake = partial(type(self), self.py_func, self.locals, self.targetoptions)
+        return lambda: reference() or remake()
+
     def _retyper(self, result: DeferredResult) -> Callable[[Any], DeferredResult]:
         """Return a callable that types a function with the arguments and flags of a result."""
-        reference, signature, flags = weakref.ref(self), result.signature, result.flags
+        reference, signature, flags = self._handle(), result.signature, result.flags
 
         def retype(function: Any) -> DeferredResult:
             owner: Any = reference()

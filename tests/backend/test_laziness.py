@@ -1,5 +1,6 @@
 """Each thing is compiled once, and only if it runs."""
 
+import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -217,6 +218,13 @@ def test_a_typed_caller_keeps_the_code_of_a_callee_that_is_recompiled(load_modul
     module.VALUE = 50
     module.callee.recompile()
     assert (module.caller(), module.callee()) == (1, 50)
+
+
+def test_a_result_outlives_its_dispatcher():
+    for _ in ("compiled", "loaded"):
+        result = only(njit("f8(f8[:])")(lambda x: (x * 2).sum()))
+        gc.collect()
+    assert result.entry_point(np.ones(3)) == 6
 
 
 def test_no_thread_sees_only_some_of_the_signatures():

@@ -120,6 +120,17 @@ def test_closures_and_types_of_one_name_are_kept_apart(load_module):
     assert all(type(make()) is cls for cls, make in [module.making(), module.making()])
 
 
+def test_a_function_has_an_entry_for_each_function_that_it_is_given():
+    def solver(k):
+        inner = njit(lambda: k)
+        return njit(lambda: inner())
+
+    for is_warm in (False, True):
+        given = njit(lambda: 1), njit(lambda: 2), solver(3), solver(4)
+        apply = njit(lambda function: function())
+        assert [*map(apply, given)] == [1, 2, 3, 4] and was_loaded(apply) == is_warm
+
+
 def test_code_is_loaded_again_after_its_function_was_freed():
     table = np.arange(9.0).reshape(3, 3)
 

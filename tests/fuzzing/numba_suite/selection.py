@@ -50,5 +50,11 @@ EXCLUDED = {
     "test_comprehension.TestArrayComprehension.test_comp_nest_with_array_3": (
         "It looks for Numba's scheduler in the LLVM code."
     ),
+    "test_exceptions.TestRaising.test_dynamic_raise_bad_args": (
+        "It expects an error of code generation where the function is defined, and not at its call."
+    ),
+    "test_closure.TestClosure.test_jit_inner_function_npm": (
+        "It counts references to a callee across the first call, which generates the code."
+    ),
     "test_nrt_refct.TestNrtRefCt.test_no_return": "It counts allocations that move to the stack.",
 }

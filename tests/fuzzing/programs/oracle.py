@@ -63,7 +63,7 @@ def check(program, on_reference_done=lambda: None):
         on_reference_done()
         run = _run_in_new_process if program.new_process else _run
         outcomes, tally = run(program.source, calls, folder)
-    for call, got, want in zip(calls, outcomes, expected, strict=True):
+    for call, got, want in zip(2 * calls, outcomes, 2 * expected, strict=True):
         _compare_outcomes(got, want, program, call)
         tally["calls"] += 1
         tally["calls that raise"] += want["raised"] is not None
@@ -93,9 +93,14 @@ def _expected(program, folder):
 
 
 def _run(source, calls, folder):
+    """Return the outcome of each call, and then of each again from the disk cache."""
     module = _load(source, folder)
     outcomes = [_outcome(module.main, *make_arguments(call)) for call in calls]
-    return outcomes, _decisions(module.kernel)
+    tally = _decisions(module.kernel)
+    module.__spec__.loader.exec_module(module)
+    outcomes += [_outcome(module.main, *make_arguments(call)) for call in calls]
+    tally["loaded from the cache"] += bool(module.kernel.stats.cache_hits)
+    return outcomes, tally
 
 
 def _run_in_new_process(source, calls, folder):
@@ -126,6 +131,7 @@ def _decisions(kernel):
         if type(decision).__name__ == "LeftToNumba":
             return Counter([f"left to Numba: {decision.reason[:70]}"])
     tally = Counter(["rewritten"])
+    tally["rewritten with a fallback on demand"] += "@on_demand" in rewritten.body
     tally["rewritten with threads"] += "run_may" in rewritten.body
     return tally
 

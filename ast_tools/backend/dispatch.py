@@ -60,9 +60,12 @@ class Dispatcher(DeferringDispatcher):
         signature = dispatchers.parse_signature(sig)
         if signature.args in self.overloads or dispatchers.fixed_signatures(self):
             return super()._add_signature(sig)  # This returns the code, or raises Numba's error.
-        record, folder = self._new_provenance(signature), self._cache_folder()
-        if folder and not record.obstacle and self._load(folder, record):
-            self.stats.cache_hits[sig] += 1
+        record, own = self._new_provenance(signature), self._cache_folder()
+        # A cached caller holds the code of its callees, so it keeps even those with `cache=False`.
+        folder = record.folder = own or provenance.callers_folder()
+        may_load = own or provenance.is_replaying()
+        if folder and may_load and not record.obstacle and self._load(folder, record):
+            self.stats.cache_hits.update([sig] if own else [])
         elif signature.args not in self.overloads:  # A callee that was edited may have added it.
             with record.recording():
                 self._compile_new(sig, record)
@@ -115,7 +118,7 @@ class Dispatcher(DeferringDispatcher):
         if isinstance(result, DeferredResult):
             result.generating, result.on_progress = record.recording, lambda: record.on_change()
         else:
-            record.unsaved = "it is a generator, or has a pipeline_class of its own"
+            record.unsaved = "it is a generator"  # Any other has an obstacle, which is shown.
 
     def _cache_folder(self) -> Path | None:
         if self._cache_option is False or not cache.is_enabled():

@@ -140,7 +140,7 @@ def load(folder: Path, provenance: Provenance) -> list[Loaded] | None:
     try:
         steps, ids, body = pickle.loads(data)
         references = References()
-        with replaying():
+        with replaying(folder):
             _replay(provenance, steps, references)
         return _load_code(folder, provenance, ids, body, references)
     except Warning:  # A filter has turned a callee's warning into an error.

@@ -437,7 +437,9 @@ def definition_of(dispatcher: Any) -> tuple[Any, ...]:
     options = {**dispatcher.targetoptions, **getattr(dispatcher.targetoptions, "ours", {})}
     if "fastmath" in options:
         options["fastmath"] = callees.fastmath_of(options["fastmath"])
-    return dispatcher.py_func, sorted(options.items()), dict(dispatcher.locals)
+    # As it compiles, Numba adds each SSA version of a declared variable, such as `total.1`.
+    declared = {name: kind for name, kind in dispatcher.locals.items() if "." not in name}
+    return dispatcher.py_func, sorted(options.items()), declared
 
 
 def _is_librarys(value: object) -> bool:

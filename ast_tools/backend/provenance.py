@@ -15,6 +15,7 @@ import hashlib
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -27,7 +28,7 @@ from ast_tools.numba_api.requests import CallerFlags
 
 _KEY = "ast_tools_provenance"  # in the metadata of a compile result
 
-_active: list[Provenance | None] = []  # the compilations in progress, with None for a replay
+_active: list[Provenance | Path] = []  # each compilation in progress, or the folder of a replay
 _of_stored_code: weakref.WeakKeyDictionary[Any, Provenance | None] = weakref.WeakKeyDictionary()
 
 
@@ -51,6 +52,7 @@ class Provenance:
     def __init__(self, owner: Any, signature: Any, definition: object, kernel: Any = None) -> None:
         self.owner, self.signature = weakref.ref(owner), signature
         self.key = self.identity = ""
+        self.folder: Path | None = None  # where its entry goes
         self.obstacle = ""  # why neither it nor any caller can be cached
         self.unsaved = ""  # why its own entry was not written
         self.objects: list[weakref.ref[Any]] = []
@@ -144,8 +146,9 @@ class Provenance:
         reached = [dispatcher_of(callee) for callee, _ in self.callees()]
         heads = [self._head, *(member._head for member in self.members())]
         for outer in _active:
-            if outer and outer._inputs and (owner := outer.owner()) and owner._compiling_counter:
-                if outer in heads or any(owner is other for other in reached):
+            if isinstance(outer, Provenance) and outer._inputs and (owner := outer.owner()):
+                is_called = outer in heads or any(owner is other for other in reached)
+                if is_called and owner._compiling_counter:
                     self._head = outer
                     return
         self._identify()
@@ -192,14 +195,25 @@ class Provenance:
 
 
 @contextlib.contextmanager
-def replaying() -> Iterator[None]:
+def replaying(folder: Path) -> Iterator[None]:
     """Keep the requests that load an entry out of the record of any caller."""
-    _active.append(None)
+    _active.append(folder)
     try:
         with internals.suppress_warnings():  # Numba gave these to the caller, which has kept them.
             yield
     finally:
         _active.pop()
+
+
+def is_replaying() -> bool:
+    return bool(_active) and isinstance(_active[-1], Path)
+
+
+def callers_folder() -> Path | None:
+    """Return the folder in which the caller that is being compiled or loaded is cached, if any."""
+    if not _active:
+        return None
+    return _active[-1] if isinstance(_active[-1], Path) else _active[-1].folder
 
 
 def is_called() -> bool:
@@ -209,7 +223,7 @@ def is_called() -> bool:
 
 def request(dispatcher: Any, sig: Any, compile: Callable[[], Any]) -> Any:
     """Call `compile`, and note its result as a use of the function that is being compiled."""
-    caller = _active[-1] if _active else None
+    caller = _active[-1] if _active and isinstance(_active[-1], Provenance) else None
     callee = caller._find_callee(dispatcher) if caller else None
     if caller is None or callee is None:
         return compile()

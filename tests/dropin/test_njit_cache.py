@@ -65,6 +65,18 @@ def test_it_can_be_turned_off(module, folder, monkeypatch):
     assert not folder.exists()
 
 
+def test_a_cached_caller_does_not_type_an_uncached_callee_again():
+    def make():
+        callee = njit(cache=False)(lambda x: x + 1)
+        return callee, njit(lambda x: 2 * callee(x))
+
+    assert make()[1](1) == 4
+    callee, caller = make()
+    assert caller(1) == 4 and was_loaded(caller) and not callee.stats.cache_misses
+    alone = make()[0]
+    assert alone(1) == 2 and alone.stats.cache_misses and not alone.stats.cache_hits
+
+
 def test_only_cache_true_honours_numbas_folder(module, tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "chosen"))
     function = module.make(cache=True)
@@ -80,6 +92,17 @@ def test_options_and_constants_keep_entries_apart(load_module):
         module.make()(0.0)
     pair = load_module("pair = lambda x: x + 1, lambda x: x + 2", "lambdas").pair
     assert [njit(function)(1) for function in pair] == [2, 3]
+
+
+def test_declared_variables_do_not_change_the_key_of_a_later_signature():
+    def count(n):
+        total = 0
+        while total < n:
+            total += 2
+        return total
+
+    first, second = (njit(locals={"total": numba.int32})(count) for _ in "12")
+    assert (first(3), first(3.0), second(3.0)) == (4, 4, 4) and was_loaded(second)
 
 
 def test_recompile_sees_new_globals(load_module):

@@ -75,13 +75,8 @@ class Dispatcher(DeferringDispatcher):
                 record.seal(result)
             self._watch(result, record)
             _save_with(record, folder)
-            # An extension reads its globals as code is generated, so that cannot be left for later.
-            if record.uses_extensions and isinstance(result, DeferredResult):
-                result.generate()
-                if record.extensions_read_data:
-                    fallbacks.compile_all(result.library)
-            if internals.requested_report() and isinstance(result, DeferredResult):
-                result.library.image()
+            if isinstance(result, DeferredResult):
+                _generate_if_urgent(result, record)
             record.on_change()
         return self.get_overload(sig)
 
@@ -194,6 +189,14 @@ class Dispatcher(DeferringDispatcher):
     @lazy
     def _python_signature(self) -> inspect.Signature:
         return inspect.signature(_without_attributes(self.py_func))
+
+
+def _generate_if_urgent(result: DeferredResult, record: Provenance) -> None:
+    """Generate code that cannot wait: an extension reads its globals only at that stage."""
+    if record.uses_extensions or internals.requested_report():
+        result.library.image()
+    if record.extensions_read_data:
+        fallbacks.compile_all(result.library)
 
 
 def _may_broadcast_later(args: Sequence[Any]) -> bool:

@@ -128,6 +128,10 @@ class Digest:
             self._add_implicit()
         except RecursionError:
             raise Unstable("its callees or values are nested too deeply") from None
+        except Exception as error:  # Merely looking at the program's objects can raise anything.
+            if isinstance(error, Unstable) or VERIFYING:
+                raise
+            raise self._refuse(f"an object that raises `{type(error).__name__}`") from None
         if linking := _LINKING & self._names.keys():
             raise Unstable(f"it uses code that calls `{min(linking)}`")
         # Numba compiles the size of its pool into this one function.

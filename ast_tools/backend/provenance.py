@@ -65,8 +65,8 @@ class Provenance:
         self._failed: set[int] = set()
         # In a cycle of calls, this is the function that was entered first, until that is typed.
         self._head: Provenance | None = None
-        # It or a callee reaches an overload or an intrinsic, and that reads more than functions.
-        self.uses_extensions = self.extensions_read_data = False
+        self.uses_extensions = False  # It or a callee reaches a user's overload or intrinsic.
+        self.extensions_read_data = False  # One of those reads a global that is not a function.
         if not cache.is_enabled():
             self.refuse("AST_TOOLS_CACHE is 0")
         elif report := internals.requested_report():

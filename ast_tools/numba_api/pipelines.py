@@ -18,12 +18,11 @@ from numba.core.typed_passes import (
     NopythonTypeInference,
 )
 
-from ast_tools.numba_api import replacing
+from ast_tools.numba_api import replacing, resolutions
 from ast_tools.numba_api.deferred import Code, DeferredResult, DeferringDispatcher
 from ast_tools.numba_api.dispatchers import fixed_signatures, parse_signature
 from ast_tools.numba_api.internals import Arguments
 from ast_tools.numba_api.libraries import Library
-from ast_tools.numba_api.resolutions import Resolutions
 from ast_tools.numba_api.unwinding import TrackingLower, release_arguments_on_error
 
 _UNINHERITED_FLAGS = "no_cpython_wrapper no_cfunc_wrapper release_gil auto_parallel inline".split()
@@ -68,15 +67,15 @@ class Pipeline(compiler.Compiler):
     def defer(self) -> Any:
         """Return the result of the pipeline, now that the function has its types."""
         state, flags, manager = self.state, ConfigStack().top(), PassManager(self._later[0])
-        manager.passes, resolutions = self._later[1], Resolutions()
+        manager.passes, resolved = self._later[1], resolutions.Resolutions(state)
 
         def finish() -> Code:
             state.metadata[_IS_DEFERRED], state.pipeline = True, self
             state.library = Library(state.targetctx.codegen(), state.func_id.func_qualname)
             manager.exec_times = state.metadata["pipeline_times"][manager.pipeline_name]
             manager.finalize()
-            resolutions.restore()
-            with ConfigStack().enter(flags):
+            resolved.restore()
+            with resolutions.lowering(flags, state):
                 manager.run(state)
             state.targetctx.remove_user_function(state.cr.entry_point)
             state.pipeline = None

@@ -8,6 +8,7 @@ get the `fastmath` version of `np.sum`, or an overload with another error model.
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,15 +18,24 @@ from ast_tools.numba_api import checked  # noqa: F401
 from numba.core.registry import cpu_target
 from numba.core.targetconfig import ConfigStack
 
+_lowering: list[tuple[Any, Any]] = []  # the flags and state of each function that we are lowering
+
 
 class Resolutions:
-    """The implementation that Numba last chose for each function and argument types."""
+    """The implementations that Numba last chose, for a typed function's calls or else for all."""
 
-    def __init__(self) -> None:
-        known = list(cpu_target.typing_context._globals.items())
+    def __init__(self, state: Any = None) -> None:
+        known = cpu_target.typing_context._globals
+        if state is None:
+            kinds, wanted = list(known.items()), None
+        else:
+            unary = {x.fn for x in state.calltypes if getattr(x, "op", "") == "unary"}
+            kinds = [(key, known.get(key)) for key in map(weakref.ref, unary)]  # as Numba keys them
+            kinds += [(None, kind) for kind in set(state.typemap.values())]
+            wanted = {signature.args for signature in state.calltypes.values() if signature}
         self._saved = [
-            (name, kind, dict(chosen))
-            for name, kind in known
+            (name, kind, {x: chosen[x] for x in chosen if wanted is None or x in wanted})
+            for name, kind in kinds
             if (chosen := getattr(kind, "_impl_keys", None))
         ]
 
@@ -38,9 +48,22 @@ class Resolutions:
 
 
 @contextlib.contextmanager
+def lowering(flags: Any, state: Any) -> Iterator[None]:
+    """Make these the current flags, and note that they belong to this function."""
+    _lowering.append((flags, state))
+    try:
+        with ConfigStack().enter(flags):
+            yield
+    finally:
+        _lowering.pop()
+
+
+@contextlib.contextmanager
 def preserved() -> Iterator[None]:
     """Compile something in the middle of another function's lowering, without disturbing that."""
-    before = Resolutions() if ConfigStack() else None
+    before = None
+    if (top := ConfigStack.top_or_none()) is not None:
+        before = Resolutions(next((state for flags, state in _lowering if flags is top), None))
     try:
         yield
     finally:

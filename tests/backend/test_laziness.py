@@ -208,24 +208,26 @@ def test_code_that_is_generated_late_has_the_overloads_of_its_own_flags(load_mod
 def test_an_operator_may_gain_overloads_between_typing_and_lowering(run_script):
     """The first rewrite imports our vectors, which overload the operators."""
     script = """
+        import sys
         import numba
         import numpy as np
         from ast_tools import njit
 
         @njit
         def sums(table, out):
-            for j in range(table.shape[1]):
-                total = 0.0
-                for i in range(table.shape[0]):
-                    total += table[i, j]
-                out[j] = total
+            for j in range(len(out)):
+                value = table[0, j]
+                while value < 100.0:
+                    value = value * 1.5 + 1.0
+                out[j] = value
             return 1
 
         negated = njit("i8(i8)")(lambda v: -v)
         numbas = numba.njit(lambda table, out: ~sums(table, out))
-        print(numbas(np.ones((2, 2)), np.ones(2)), negated(3), "lanes(" in sums.source())
+        print("ast_tools.runtime.vectors" in sys.modules, numbas(np.ones((2, 2)), np.ones(2)))
+        print("ast_tools.runtime.vectors" in sys.modules, negated(3))
     """
-    assert run_script(script) == "-2 -3 True"
+    assert run_script(script).split() == ["False", "-2", "True", "-3"]
 
 
 def test_a_typed_caller_keeps_the_code_of_a_callee_that_is_recompiled(load_module):

@@ -39,14 +39,14 @@ def rows() -> Iterator[Row]:
     yield _memory()
 
 
-def _with_numba(function: Function, parallel: bool = False) -> Function:
+def with_numba(function: Function, parallel: bool = False) -> Function:
     """Numba must be given the helper compiled."""
     names = {**function.__globals__, "product": numba.njit(kernels.product)}
     return numba.njit(FunctionType(function.__code__, names), parallel=parallel)
 
 
 def _raced(function: Function, make: Maker, *more: Function) -> list[float]:
-    plain, parallel = _with_numba(function), _with_numba(function, parallel=True)
+    plain, parallel = with_numba(function), with_numba(function, parallel=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)
         try:

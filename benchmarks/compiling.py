@@ -6,14 +6,15 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import geometric_mean
-from types import FunctionType
 
+import ast_tools
 from benchmarks import arrays_kernels as kernels
+from benchmarks.arrays import with_numba
 from benchmarks.harness import Row
+from benchmarks.peers import compile_seconds
 
 ARRAY_KERNELS = {entry[0].__name__: entry for entry in (*kernels.EVERYDAY, *kernels.POLYBENCH)}
 SHORT, LONG = 8, 80
@@ -89,21 +90,9 @@ def rows() -> Iterator[Row]:
 
 def first_call(name: str, how: str) -> float:
     """Return the seconds for the first call, including all that it imports, less a second call."""
-    import numba
-
-    import ast_tools
-
     function, *_, make = ARRAY_KERNELS[name]
-    if how == "njit":  # Numba must be given the helper compiled.
-        names = {**function.__globals__, "product": numba.njit(kernels.product)}
-        function = FunctionType(function.__code__, names)
-    compiled = numba.njit(function) if how == "njit" else ast_tools.optimize(function)
-    times = []
-    for arguments in (make(), make()):
-        start = time.perf_counter()
-        compiled(*arguments)
-        times.append(time.perf_counter() - start)
-    return times[0] - times[1]
+    compiled = with_numba(function) if how == "njit" else ast_tools.optimize(function)
+    return compile_seconds(compiled, make)
 
 
 if __name__ == "__main__":

@@ -70,11 +70,6 @@ def is_unchanged(function: Any, results: Sequence[Any]) -> bool:
     return state.is_confirmed and is_same_scope(state.scope, outer_values(function))
 
 
-def _snapshot(function: FunctionType) -> tuple[dict[str, Any], dict[str, object]]:
-    scope = outer_values(function)
-    return scope, _mutable_contents(function, scope)
-
-
 def _mutable_contents(function: FunctionType, scope: Mapping[str, object]) -> dict[str, object]:
     """Return, by path, a hash of each frozen array, and each value read from a user's module."""
     names = {name for code in bytecode.walk_code(function.__code__) for name in code.co_names}
@@ -101,7 +96,8 @@ def take_snapshot(dispatcher: Any, result: Any) -> None:
     if result.metadata is None or callees.has_own_pipeline(dispatcher):
         return
     if isinstance(function, FunctionType) and not origins.is_library(function.__module__):
-        result.metadata[_SNAPSHOT] = _snapshot(function)
+        scope = outer_values(function)
+        result.metadata[_SNAPSHOT] = scope, _mutable_contents(function, scope)
 
 
 callees.after_each_compilation(take_snapshot)

@@ -20,7 +20,7 @@ from ast_tools.backend.provenance import Provenance, Use, dispatcher_of, provena
 from ast_tools.backend.references import Mismatch, References
 from ast_tools.numba_api import dispatchers, images, serializing
 from ast_tools.numba_api.deferred import DeferredResult
-from ast_tools.numba_api.fallbacks import Fallback
+from ast_tools.numba_api.fallbacks import Fallback, called_by
 from ast_tools.numba_api.images import Image
 from ast_tools.numba_api.serializing import StoredResult, claim_class_token
 
@@ -87,8 +87,7 @@ def _gather(roots: list[Image]) -> tuple[list[Image], list[Fallback]]:
     """Return all the code that some images can reach, and their fallbacks, compiled or not."""
     while True:
         found = images.closure(roots)
-        slots = dict.fromkeys(slot for image in found for slot in image.slots.values())
-        fallbacks = [slot for slot in slots if isinstance(slot, Fallback)]
+        fallbacks = called_by(found)
         roots = [*found, *(image for x in fallbacks if x.code for image in x.code[0].closure())]
         if len(set(roots)) == len(found):
             return found, fallbacks

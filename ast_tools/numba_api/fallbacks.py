@@ -11,7 +11,7 @@ import functools
 import secrets
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ast_tools.numba_api import checked  # noqa: F401
@@ -22,6 +22,7 @@ from numba.core import cgutils, imputils
 
 from ast_tools.numba_api import sessions
 from ast_tools.numba_api.deferred import DeferredResult, lower_call
+from ast_tools.numba_api.images import Image
 from ast_tools.numba_api.libraries import Library
 from ast_tools.numba_api.pipelines import Emitted
 
@@ -71,11 +72,16 @@ class Fallback:
             return _FAILED
 
 
+def called_by(images: Iterable[Image]) -> list[Fallback]:
+    """Return the fallbacks that the code of these images can call, each once."""
+    slots = (slot for image in images for slot in image.slots.values())
+    return list(dict.fromkeys(slot for slot in slots if isinstance(slot, Fallback)))
+
+
 def compile_all(library: Any) -> None:
     """Compile and load every fallback that a library's code can call."""
     with sessions.session():
-        slots = [slot for image in library.closure() for slot in image.slots.values()]
-        for fallback in {slot for slot in slots if isinstance(slot, Fallback)}:
+        for fallback in called_by(library.closure()):
             compiled, symbol = fallback.generate()
             compiled.get_pointer_to_function(symbol)
 

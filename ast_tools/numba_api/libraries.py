@@ -140,10 +140,6 @@ class Library(JITCodeLibrary):
             self.wrappers[symbol] = self.builders[symbol](self)
         return self.wrappers[symbol]
 
-    @property
-    def is_optimized(self) -> bool:
-        return self._image is not None
-
     def image(self) -> Image:
         """Optimize the library, unless that is done, and return the result."""
         self._ensure_finalized()

@@ -55,7 +55,8 @@ def _outline(function: ir.Function, site: ir.FailedGuard, bound: set[str]) -> ir
     warning, block = site.body[:count], site.body[count:]
     last = block[-1].leaves[0] if block else None
     returns = isinstance(last, ast.Return)
-    if not block or [*flow.jumps(block)] != [last] * returns or not _is_movable(function, block):
+    allowed_jumps = [last] if returns else []
+    if not block or list(flow.jumps(block)) != allowed_jumps or not _is_movable(function, block):
         return None
     types = ir.variable_types(block)
     names = [] if returns else sorted(flow.assigned(block) & flow.live_after(function, site))

@@ -12,6 +12,9 @@ MAX_UNROLLED_STATEMENTS = 2048
 MAX_INLINED_STATEMENTS = 32
 """The largest helper that is inlined. A larger one stays a call, and is not refused."""
 
+MAX_FLATTENED_NODES = 12_000
+"""The most operands and operations in one iteration, once all its helpers are inlined."""
+
 MAX_EXPRESSION_DEPTH = 200
 """The deepest expression. A sum of n terms is n deep."""
 

@@ -25,7 +25,7 @@ from numba import set_num_threads, types
 
 from ast_tools.backend import extensions, origins
 from ast_tools.backend.callees import can_rebuild, is_unchanged
-from ast_tools.backend.freezing import is_copied, is_inlined_by_numba
+from ast_tools.backend.freezing import is_inlined_by_numba
 from ast_tools.backend.reachability import outer_values
 from ast_tools.backend.settings import Recipe
 from ast_tools.compiler.frontend.source import bytecode
@@ -240,7 +240,7 @@ class Digest:
             self._add((value.start, value.stop, value.step))
         elif isinstance(value, np.dtype):
             self._write(value, value.descr if value.names is None else value.fields)
-        elif isinstance(value, np.generic) or (kind is np.ndarray and is_copied(value)):
+        elif isinstance(value, np.generic) or (kind is np.ndarray and internals.is_copied(value)):
             self._add_layout(value)
             self._hash.update(value.tobytes())
         elif isinstance(value, types.Type):

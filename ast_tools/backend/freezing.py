@@ -10,22 +10,10 @@ from collections.abc import Callable, Collection
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from ast_tools.backend import origins
 from ast_tools.backend.reachability import outer_values
 from ast_tools.compiler.frontend.source import bytecode
-from ast_tools.numba_api.internals import CPUDispatcher
-
-LARGEST_FROZEN_ARRAY = 10**6
-"""Numba copies a contiguous global array of up to this many bytes, and points to any other."""
-
-
-def is_copied(value: object) -> bool:
-    """Return whether this is an array or record whose contents Numba copies into machine code."""
-    if not isinstance(value, np.ndarray | np.void):
-        return False
-    return bool(value.flags.forc) and value.nbytes <= LARGEST_FROZEN_ARRAY
+from ast_tools.numba_api.internals import CPUDispatcher, is_copied
 
 
 def is_inlined_by_numba(value: object) -> bool:

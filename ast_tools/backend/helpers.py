@@ -15,7 +15,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ast_tools.backend import callees, origins
-from ast_tools.backend.freezing import Freezer, ModuleProxy, is_copied
+from ast_tools.backend.freezing import Freezer, ModuleProxy
 from ast_tools.backend.settings import Recipe
 from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.compiler.frontend.source.capture import capture, lookup
@@ -134,7 +134,7 @@ class Helpers:
             return self.self_reference
         if value is breakpoint and self._is_interpreted:  # Numba only types it, so a stub will do.
             return self.make_dispatcher(_nothing.__code__, {}, flags, {})
-        if is_copied(value):
+        if internals.is_copied(value):
             return self.freezer.copy_array(value)
         if self.is_shared(value):
             return value

@@ -48,6 +48,10 @@ class Host:
     has_fma: bool = True
 
 
+# A plan that regroups floats targets this imaginary host, so that results are the same everywhere.
+ANY_HOST = Host(32, 16, 32 << 10, 512 << 10, 32 << 20, has_masks=False)
+
+
 @functools.cache
 def host() -> Host:
     """Describe this machine, narrowed by Numba's CPU settings in the environment."""

@@ -126,7 +126,7 @@ def _local_alloc(context: Any, builder: Any, size: Any) -> tuple[Any, Any]:
     Its `meminfo` is then null, so nothing frees it or counts its references.
     """
     room = cgutils.alloca_once(builder, I64, _STACK_BYTES // 8)
-    room.align = 16
+    room.align = _ALIGNMENT
     address, small = builder.bitcast(room, I8.as_pointer()), builder.basic_block
     with builder.if_then(builder.icmp_unsigned(">", size, I64(_STACK_BYTES)), likely=False):
         allocated, large = _heap_alloc(context, builder, size), builder.basic_block

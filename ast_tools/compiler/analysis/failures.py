@@ -125,4 +125,4 @@ def _is_nonnegative_size(node: ast.expr) -> bool:
         return all(map(_is_nonnegative_size, node.elts))
     whole = node.value if isinstance(node, ast.Subscript) else node
     is_length = flow.is_shape(whole) or syntax.is_call_to(node, len)
-    return is_length or (syntax.integer_of(node) or -1) >= 0
+    return is_length or syntax.info(node).nonnegative or (syntax.integer_of(node) or -1) >= 0

@@ -109,6 +109,33 @@ def _captured(statement: ir.Statement) -> set[str]:
     return own.union(*map(_captured, statement.children))
 
 
+class Liveness(NamedTuple):
+    """For each statement of a block, at any depth, the variables live before it and after it."""
+
+    before: dict[ir.Statement, frozenset[str]]
+    after: dict[ir.Statement, frozenset[str]]
+
+
+def liveness(block: ir.Block, live_out: Iterable[str] = ()) -> Liveness:
+    """Analyse a function's or a loop's body. `live_out` is read however the block ends."""
+    found = Liveness({}, {})
+
+    def visit(statements: ir.Block, exits: _Exits) -> None:
+        for statement in reversed(statements):
+            found.after[statement], inside = exits.ended, exits
+            if isinstance(statement, ir.For | ir.While):
+                again = _live_at_header(statement, exits)
+                inside = _Exits(again, exits.ended, again)
+            for at, inner in enumerate(statement.blocks):
+                visit(inner, exits if at else inside)
+            found.before[statement] = _live_in((statement,), exits)
+            exits = exits._replace(ended=found.before[statement])
+
+    live = frozenset(live_out)
+    visit(block, _Exits(live, live, live))
+    return found
+
+
 def live_outside(function: ir.Function, loop: ir.For) -> set[str]:
     """Return the variables live after a loop, ignoring reads by a later run of its own body."""
     placeholder = ir.Simple(ast.Pass())

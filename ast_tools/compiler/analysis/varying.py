@@ -19,9 +19,68 @@ class VectorCode(syntax.Mark):
     NODE = ast.stmt
 
 
+class Private(syntax.Mark):
+    """The allocation of an array that one iteration owns, and that is only used by element."""
+
+
+def private_arrays(body: ir.Block) -> set[str]:
+    """Return the arrays that the body allocates, of which each lane needs its own."""
+    values = ((s, getattr(s.leaves[0], "value", None)) for s in body if isinstance(s, ir.Simple))
+    marked = (
+        s for s, value in values if isinstance(value, ast.AST) and syntax.mark_of(value, Private)
+    )
+    return flow.assigned(marked)
+
+
+class Divergence:
+    """The variables that need a vector, in a body whose only jumps are taken by all lanes at once.
+
+    A variable that is assigned under a mask can stay a scalar if all active lanes give it the same
+    value, and no inactive lane reads it later. So the counter of a divergent loop is often uniform.
+    """
+
+    def __init__(self, body: ir.Block, seeds: Iterable[str], live_out: Iterable[str]) -> None:
+        self.live = flow.liveness(body, live_out)
+        self.variables = {*seeds, *private_arrays(body)}
+        waiting = [s for s in ir.walk(body) if not syntax.mark_of(s.leaves[0], VectorCode)]
+        while True:
+            size, uniform = len(self.variables), []
+            for statement in waiting:
+                if not self.varies(*statement.leaves):
+                    uniform.append(statement)
+                elif isinstance(statement, ir.Loop) and self.varies(
+                    statement.start, statement.step
+                ):
+                    self.variables |= {statement.variable, *self.merged(statement)}
+                else:
+                    self.variables |= self.merged(statement)
+                    uniform += [statement] if isinstance(statement, ir.Loop) else []
+            if len(self.variables) == size:
+                return
+            waiting = uniform
+
+    def varies(self, *nodes: ast.AST) -> bool:
+        return not self.variables.isdisjoint(syntax.names_read(*nodes))
+
+    def kept(self, statement: ir.Statement, block: ir.Block) -> frozenset[str]:
+        """Return the variables that lanes which skip this block of the statement may read later."""
+        if isinstance(statement, ir.If) and block is statement.body and statement.orelse:
+            return self.live.before[statement.orelse[0]]
+        return self.live.after[statement]
+
+    def merged(self, statement: ir.Statement) -> set[str]:
+        """Return the variables that differ between lanes if this statement's operands do."""
+        own = {name for leaf in statement.leaves for name in flow.rebound_names(leaf)}
+        if isinstance(statement, ir.Loop):
+            own &= self.live.after[statement]
+        return own.union(*(flow.assigned(x) & self.kept(statement, x) for x in statement.blocks))
+
+
 def find_variables(loop: ir.Loop) -> set[str]:
-    """Return the variables that can differ between the loop's lanes."""
-    return propagate(loop.body, {loop.variable, *flow.loop_carried(loop)})
+    """Return a superset of the variables that can differ between lanes, whatever the jumps."""
+    return propagate(
+        loop.body, {loop.variable, *flow.loop_carried(loop), *private_arrays(loop.body)}
+    )
 
 
 def _has_varying_load(node: ast.AST, varying: set[str]) -> bool:

@@ -182,7 +182,7 @@ def _describe_overlaps(guards: Sequence[ir.Guard]) -> list[str]:
     return [f"{_format_names(written)} overlaps {', or '.join(others)}"]
 
 
-def _describe_guards(guards: Sequence[ir.Guard]) -> list[str]:
+def describe_guards(guards: Sequence[ir.Guard]) -> list[str]:
     rest = (f"{guard.reason}: {syntax.key(guard.fails)}" for guard in guards if not guard.arrays)
     return [*_describe_overlaps(guards), *rest]
 
@@ -259,7 +259,7 @@ def expand_guards(function: ir.Function) -> ir.Function:
     looping = any(isinstance(a, ir.For | ir.While) for s in warned for a in function.ancestors(s))
     flag = [Names.anywhere(function).new("warned")] if len(warned) > 1 or looping else []
     for site in sites:
-        for text in _describe_guards(site.guards):
+        for text in describe_guards(site.guards):
             loop = next(iter(ir.loops(site.original)), None)
             function = function.record(decisions.Guarded((loop or function).place, text))
 

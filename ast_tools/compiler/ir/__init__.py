@@ -43,6 +43,7 @@ from ast_tools.compiler.ir.statements import (
     Block,
     Definition,
     FailedGuard,
+    Flattened,
     For,
     ForEach,
     Guard,

@@ -118,6 +118,8 @@ class Vectorized:
     is_wavefront: bool = False  # each lane lags the previous one by an iteration of the inner loop
     # In a loop with a `break`, this variable gets the first index of the vector that breaks.
     resume_variable: str = ""
+    # If not 0, the body is flattened, and a run of fewer iterations takes the body as written.
+    min_trips: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,6 +269,11 @@ class Guarded(Statement):
     @property
     def leaves(self) -> list[ast.AST]:
         return [guard.fails for guard in self.guards]
+
+
+@dataclass(frozen=True, eq=False)
+class Flattened(Guarded):
+    """The whole body of a loop, as flat code. Its guards are the same in every iteration."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from ast_tools.compiler.lowering.buffers import storage
 from ast_tools.compiler.lowering.error_models import apply_error_models
 from ast_tools.compiler.lowering.sections import fork_join, marks
 from ast_tools.compiler.lowering.unrolling import expansion, jam
+from ast_tools.compiler.lowering.unswitching import unswitch_flattened
 from ast_tools.compiler.lowering.vectors import legalize, vectorizer
 from ast_tools.compiler.normalize.expand import erase_fork
 
@@ -29,6 +30,7 @@ Found = TypeVar("Found", bound=ir.Statement)
 
 def check_marks(function: ir.Function) -> ir.Function:
     """Stage arrays, and then refuse or guard each loop that is jammed or vectorized."""
+    function = ir.run_stage(unswitch_flattened, function)
     function = _expand_all(
         function, lambda x: x.staged, storage.stage_first_array, inner_first=False
     )

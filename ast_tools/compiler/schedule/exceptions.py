@@ -101,7 +101,12 @@ class ExceptionOrder:
         statements = set(ir.walk([loop]))
         inside = [failure for failure in self.all if failure.statement in statements]
         kinds = {x.kind for x in inside if x.is_check or x.divisor is not None}
-        return not any(x.is_check for x in inside) or len(kinds) == 1 and None not in kinds
+        # A `raise` that flattening wrote stands for a division.
+        return (
+            not any(x.is_check and syntax.span_of(x.node) for x in inside)
+            or len(kinds) == 1
+            and None not in kinds
+        )
 
     def _reordered_loops(self, scheduled: ir.Function) -> list[ir.For]:
         """Return the outermost loops that may raise and whose iterations no longer run in order."""

@@ -12,7 +12,7 @@ from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.schedule import shapes, threads
+from ast_tools.compiler.schedule import iterations, shapes, threads
 from ast_tools.compiler.schedule.code_size import code_size, max_growth
 from ast_tools.compiler.schedule.cost import sizes
 from ast_tools.compiler.schedule.cost.model import CORES, Model
@@ -23,10 +23,8 @@ from ast_tools.compiler.schedule.search import Search, SearchOptions
 from ast_tools.compiler.transforms.cutoff import Cutoff
 from ast_tools.compiler.transforms.specialize import Specialize
 from ast_tools.errors import TransformError
-from ast_tools.host.target import Host, host
+from ast_tools.host.target import ANY_HOST, Host, host
 
-# A plan that regroups floats targets this imaginary host, so that results are the same everywhere.
-_ANY_HOST = Host(32, 16, 32 << 10, 512 << 10, 32 << 20, has_masks=False)
 _MAX_SLOWDOWN = 1.03  # the slowdown above which the plain loop is used
 _TINY_GAIN = 0.7  # the fraction of the plain loop's time that unrolling tiny loops leaves
 _FEW_CORES = 1.4  # the speed-up that threads are sure to give
@@ -38,6 +36,16 @@ def plan_nest(
     """Extend `empty` with steps for `root`. Other nests stay as written, to keep checks quick."""
     if any(map(_is_scheduled, ir.loops([root]))):
         return empty.record_skipped(root, "it has a schedule already")
+    at = threads.roots(empty.function).index(root)
+    whole = empty if skip_best else iterations.vectorize_iterations(empty, root, reassociate)
+    rest = replace(whole, steps=(), checks=())
+    rest = _search_nest(rest, threads.roots(whole.function)[at], reassociate, skip_best)
+    return replace(rest, steps=whole.steps + rest.steps, checks=whole.checks + rest.checks)
+
+
+def _search_nest(
+    empty: PartialSchedule, root: ir.For, reassociate: bool, skip_best: int
+) -> PartialSchedule:
     try:
         order = ExceptionOrder(empty.function, root)
         start = replace(empty, exception_order=order if order.signatures else None)
@@ -55,7 +63,7 @@ def _choose_plan(
 ) -> PartialSchedule:
     fastmath = empty.function.options.may_reassociate
     if reassociate and not fastmath:
-        plan = _Planner(empty, root, _ANY_HOST, reassociate=True, skip_best=0).plan()
+        plan = _Planner(empty, root, ANY_HOST, reassociate=True, skip_best=0).plan()
         if regroups(plan, empty):
             return plan
     return _Planner(empty, root, host(), reassociate=fastmath, skip_best=skip_best).plan()
@@ -102,7 +110,7 @@ class _Planner:
         provisional = Cutoff(self.name, work_threshold(root, ()))
         start, is_work_known = empty.attempt(root, provisional, whole=False)
         # The size of the code must not decide between plans that group floats differently.
-        if self.options.model.host is not _ANY_HOST:
+        if self.options.model.host is not ANY_HOST:
             room = max_growth(empty.function, root)
             start = replace(start, max_size=code_size(start.function.body) + room)
         search = Search(start, root, self.options)

@@ -7,6 +7,7 @@ search, which may also tile or reorder it. Any other is mapped as it stands.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -18,7 +19,9 @@ from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering.threads.partial_variables import blank_value
+from ast_tools.compiler.schedule.iterations import vectorize_iterations
 from ast_tools.compiler.schedule.optimize import Optimize
+from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.transforms.tile_map import TileMap
 from ast_tools.errors import TransformError
 
@@ -45,7 +48,7 @@ def schedule_pranges(function: ir.Function) -> ir.Function:
         if _is_proved_independent(mapped, loop, costly) and (costly or ir.loops(loop.body)):
             independent.add(_key(loop))
         else:
-            function = mapped
+            function = _vectorize_and_map(function, loop) or mapped
     # If the search leaves an independent loop without threads, map that loop and search again.
     while True:
         result = _optimize(function)
@@ -56,6 +59,19 @@ def schedule_pranges(function: ir.Function) -> ir.Function:
             loop = next(x for x in _unmapped_pranges(function.body) if _key(x) == key)
             function = _map_loop(function, loop)
         independent -= lost
+
+
+def _vectorize_and_map(function: ir.Function, loop: ir.Loop) -> ir.Function | None:
+    """Map the loop after vectorizing whole iterations in it, or return None if none gain."""
+    plan = vectorize_iterations(PartialSchedule(function), loop, reassociate=True)
+    function = plan.function.record(*plan.skipped)
+    if not plan.steps and not plan.skipped:
+        return None
+    with suppress(TransformError, LimitExceeded):
+        return _map_loop(
+            function, next(x for x in _unmapped_pranges(function.body) if _key(x) == _key(loop))
+        )
+    return None
 
 
 def _keep_serial(loop: ir.Loop, refusal: Exception) -> decisions.KeptSerial:

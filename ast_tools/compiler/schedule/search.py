@@ -24,6 +24,7 @@ from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
 from ast_tools.compiler.schedule.cost.model import Model
 from ast_tools.compiler.schedule.cost.sizes import Sizes
 from ast_tools.compiler.schedule.cost.summary import NestSummary
+from ast_tools.compiler.schedule.iterations import is_whole
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 
 # Each generator proposes lists of steps for an innermost loop. In a tie, the earlier one wins.
@@ -63,7 +64,8 @@ class Search:
     def nest_loops(self) -> list[ir.For]:
         """Return the loops that now make up this nest, except for peeled edges."""
         every = ir.loops(self.schedule.function.body)
-        return [loop for loop in every if loop not in self.others and loop.role != "edge"]
+        settled = self.others | {x for loop in every if is_whole(loop) for x in ir.loops([loop])}
+        return [loop for loop in every if loop not in settled and loop.role != "edge"]
 
     def leaves(self) -> list[ir.Loop]:
         """Return the innermost loops to schedule, the deepest first."""

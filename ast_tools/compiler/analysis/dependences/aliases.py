@@ -12,6 +12,7 @@ from ast_tools.compiler.analysis.dependences.origins import are_distinct, is_all
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, Type
+from ast_tools.numba_api.internals import is_copied
 
 _CAN_HOLD_MEMORY = ("array", "jitclass", "record", "structref", "pointer", "*", "buffer")
 
@@ -71,12 +72,17 @@ def changes_members(base: Base, accesses: Sequence[Access]) -> bool:
 
 def may_overlap(function: ir.Function, one: Base, other: Base) -> bool:
     assert one.type is not None and other.type is not None
-    if {one.name, other.name} & function.private:
+    if {one.name, other.name} & function.private or _is_frozen(one.node, other.node):
         return False
     kinds = {_innermost(one), _innermost(other)}
     if kinds != {"array"} and not (kinds == {"list"} and one.type.items == other.type.items):
         return False
     return not are_distinct(function, one.node, other.node)
+
+
+def _is_frozen(*nodes: ast.AST | None) -> bool:
+    """Whether one of these is a global array that compiled code has its own constant copy of."""
+    return any(node is not None and is_copied(syntax.bound_to(node)) for node in nodes)
 
 
 def _innermost(base: Base) -> str:
@@ -119,6 +125,14 @@ def _is_list_of_arrays(base: Base) -> bool:
     if base.type is None or base.type.kind != "list" or base.is_optional:
         return False
     return base.type.element.kind == "array" and not base.type.element.packed
+
+
+def overlap_test(function: ir.Function, one: ast.expr, other: ast.expr) -> ast.expr | None:
+    """Return a test that two arrays overlap, or None if they cannot."""
+    if _is_frozen(one, other) or are_distinct(function, one, other):
+        return None
+    nodes = sorted((one, other), key=syntax.key)
+    return syntax.call(syntax.runtime("guards.overlap"), *nodes, type=BOOL)
 
 
 def overlap_guard(one: Base, other: Base, may_be_same: bool) -> ir.Guard:

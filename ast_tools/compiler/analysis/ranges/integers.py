@@ -40,6 +40,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.numba_api.internals import is_copied
 
 _serial = itertools.count()
 _LEN = syntax.expression("len")
@@ -101,6 +102,8 @@ def parameter(node: ast.expr) -> Affine:
 
 def extent(array: ast.expr, axis: int) -> Affine:
     type_ = type_of(array)
+    if is_copied(frozen := syntax.bound_to(array)) and axis < frozen.ndim:
+        return Affine.of(frozen.shape[axis])
     loaded = syntax.as_load(array)
     if type_ and (type_.ndim == 1 or type_.kind == "list"):
         node: ast.expr = ast.Call(syntax.clone(_LEN), [loaded], [])

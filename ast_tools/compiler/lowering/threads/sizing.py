@@ -112,9 +112,11 @@ class Sizer:
         else:
             speedup = wordwise_speedup(loop) if loop in self.bit_parallel else 1
             size = syntax.literal(1 << max(TILE_WORK * speedup // each.value, 1).bit_length() - 1)
-        if self.plan.regroups:  # Skip the machine-specific tuning below, which would alter sums.
+        lanes = loop.vectorized or ir.Vectorized(None)
+        # Skip the machine-specific tuning below, which would alter sums.
+        if self.plan.regroups and not (lanes.min_trips and lanes.reassociate):
             return size
-        if self.is_prange:
+        if self.is_prange and not self.plan.regroups:
             size = self.prange_tile_size(loop, size if is_known else None)
         # A tile holds whole vectors and whole jammed batches.
         batch = loop.unrolled.factor if loop.unrolled and loop.unrolled.jam else 1
@@ -122,8 +124,16 @@ class Sizer:
         if batch == 1:
             return size
         if (constant := syntax.integer_of(size)) is not None:
-            return syntax.literal(-(-constant // batch) * batch)
-        return expression("(size // batch + 1) * batch", size=syntax.plus(size, -1), batch=batch)
+            size = syntax.literal(-(-constant // batch) * batch)
+        else:
+            size = expression(
+                "(size // batch + 1) * batch", size=syntax.plus(size, -1), batch=batch
+            )
+        if lanes.min_trips < 2:
+            return size
+        # So few iterations run as scalars, each on whichever thread is free.
+        trips = copies.trip_count(loop)
+        return expression("1 if n < least else size", n=trips, least=lanes.min_trips, size=size)
 
     def prange_tile_size(self, loop: ir.Loop, usual: ast.expr | None) -> ast.expr:
         """Return a size that gives each thread a few tiles, but is near the default, `usual`."""

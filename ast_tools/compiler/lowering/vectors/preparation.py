@@ -18,15 +18,14 @@ from ast_tools.compiler.analysis.combinators.scans import ScanVariable
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.effects.updates import Fold
-from ast_tools.compiler.edits import copies, prepare
+from ast_tools.compiler.edits import jumps, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
-from ast_tools.compiler.ir.types import BOOL, INT64, Type
+from ast_tools.compiler.ir.types import BOOL, INT64, Type, array_type
 from ast_tools.compiler.lowering import reductions
-from ast_tools.compiler.lowering.vectors import ordered_sums, prefixes, skewing
+from ast_tools.compiler.lowering.vectors import control, ordered_sums, prefixes, skewing
 from ast_tools.compiler.lowering.vectors.calls import vector
-from ast_tools.compiler.lowering.vectors.marks import AllLanes
 from ast_tools.compiler.lowering.vectors.store_sinking import sink_stores
 from ast_tools.errors import UnsupportedError, UntriedRemedy
 
@@ -44,6 +43,7 @@ class PreparedBody:
         self.loop, self.body, self.index = loop, body, loop.variable
         self.first = names.new(f"{loop.variable}_first")  # the index of a vector's first lane
         self.prologue: list[ir.Statement] = []
+        self.allocations: list[ir.Statement] = []  # of the private arrays
         self.epilogue: list[ir.Statement] = []
         self.renamed: dict[str, ast.expr] = {}
         self.regrouped: list[str] = []
@@ -73,11 +73,12 @@ class PreparedBody:
             self.expand(name, None, None)
         self.index = syntax.key(self.renamed.get(loop.variable, loop.index))
         body = prepare.insert_casts(function, self.body, flow.assigned(loop.body))
-        plain = copies.eliminate_continue(ir.substitute(body, self.renamed))
+        body = self.allocate_lane_arrays(ir.substitute(body, self.renamed))
         passes = prefixes.build_passes(function, loop.body, scanned, self.renamed, lanes, names)
-        if plain is None or passes is None:
+        if passes is None:
             cause = "Its `continue` is nested too deeply."
             raise UnsupportedError(summary, loop.span, cause, "Use `if`.")
+        plain = jumps.remove_continues(body, names)
         # Drop a search's assignments to `resume`. `Widener` gives it the vector's first index.
         plain = ir.transform(
             passes + sink_stores(plain, names),
@@ -86,9 +87,32 @@ class PreparedBody:
         for node in ir.nodes(plain):
             if (code := syntax.mark_of(node, varying.VectorCode)) and code.gives_vector:
                 self.live_in.update(syntax.assigned_names(node))
-        self.body = self.remove_jumps(plain, plain)
-        seeds = {self.index, *self.live_in, *self.live_out.values()}
-        self.varying = varying.propagate(self.body, seeds)
+        seeds = {self.index, *self.live_in, *self.live_out.values(), *self.private}
+        terms = syntax.names_read(*(term for own in self.terms.values() for term in own))
+        ending = {*self.live_in, *self.live_out.values(), *terms}
+        self.incoming = flow.upward_exposed(plain)
+        self.body = control.remove_jumps(plain, ending, names)
+        self.divergence = varying.Divergence(self.body, seeds, ending)
+        # The index of a divergent loop gets a new variable, which may let other loops stay uniform.
+        plain = control.convert_divergent_loops(self.body, self.divergence, names, summary)
+        if plain != self.body:
+            self.body, self.divergence = plain, varying.Divergence(plain, seeds, ending)
+        self.varying = self.divergence.variables
+
+    def allocate_lane_arrays(self, body: ir.Block) -> ir.Block:
+        """Allocate the private arrays before the loop, each with a last axis for the lanes."""
+        self.private = varying.private_arrays(body)
+        allocations = [s for s in body if flow.assigned([s]) & self.private]
+        for statement in allocations:
+            node = statement.leaves[0]
+            assert isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)
+            (shape, dtype), old = node.value.args, type_of(node.value)
+            assert old is not None
+            lengths = syntax.tuple_of(*getattr(shape, "elts", [shape]), self.lanes)
+            type_ = array_type(old.element, old.ndim + 1)
+            new = syntax.call(node.value.func, lengths, dtype, type=type_)
+            self.allocations.append(ir.assign(syntax.key(node.targets[0]), new))
+        return tuple(s for s in body if s not in allocations)
 
     def expand_scans(self, placed: ir.Loop) -> list[ScanVariable]:
         """Expand and return the loop's scans, except the counters of stream compaction."""
@@ -139,7 +163,8 @@ class PreparedBody:
             if fold.regroups:
                 self.regrouped.append(name)
             return True
-        if fold and fold.regroups and elementary.has_vector_calls(self.loop, self.function.options):
+        is_costly = mark.min_trips or elementary.has_vector_calls(self.loop, self.function.options)
+        if fold and fold.regroups and is_costly:
             if found := ordered_sums.extract_terms(self.body, name, fold.type, self.names):
                 self.body, self.terms[name] = found
                 return True
@@ -189,67 +214,6 @@ class PreparedBody:
         self.epilogue.append(ir.If(improved, choose))
         return True
 
-    def remove_jumps(self, block: ir.Block, whole: ir.Block) -> ir.Block:
-        """Remove the jumps from the inner loops of `block`, which is a piece of `whole`."""
-        result: list[ir.Statement] = []
-        for statement in block:
-            if isinstance(statement, ir.Loop | ir.While):
-                breaks = any(isinstance(jump, ast.Break) for jump in flow.jumps(statement.body))
-                going = syntax.name(self.names.new("going"), BOOL) if breaks else None
-                result += self.remove_loop_jumps(statement, whole, going)
-                orelse = self.remove_jumps(statement.orelse, whole)
-                result += [ir.If(going, orelse)] if going and orelse else orelse
-            else:
-                result.append(ir.map_blocks(statement, lambda b: self.remove_jumps(b, whole)))
-        return tuple(result)
-
-    def remove_loop_jumps(
-        self, loop: ir.Loop | ir.While, whole: ir.Block, going: ast.expr | None
-    ) -> ir.Block:
-        """Return the loop without jumps or `else`. Lanes that break clear the flag `going`."""
-        after = flow.live_after(replace(self.function, body=whole), loop)
-        live = after | flow.upward_exposed(loop.orelse)
-        loop = replace(loop, orelse=())
-        flagged = _replace_breaks(self.remove_jumps(loop.body, whole), going)
-        body = copies.eliminate_continue(flagged)
-        if body is None:
-            cause = "An inner loop has a `break` or `continue` that is nested too deeply."
-            raise UnsupportedError(self.summary, self.loop.span, cause, "Use a flag and `if`.")
-        before: ir.Block = (ir.assign(going, syntax.literal(True)),) if going else ()
-        if isinstance(loop, ir.While):
-            test = syntax.bool_op(ast.And(), [going, loop.test]) if going else loop.test
-            return (*before, replace(loop, test=test, body=body))
-        divergent = varying.propagate(whole, {self.index, *self.live_in})
-        if syntax.names_read(*loop.bounds) & divergent:
-            return (*before, *self.convert_to_while(replace(loop, body=body), going))
-        own = loop.variable in live | divergent
-        hoisted, loop = prepare.canonicalize(replace(loop, body=body), self.names, own_index=own)
-        if going:
-            # Only this `break` is left, and it is taken when no lane is going any more.
-            all_done = syntax.with_mark(syntax.negate(going), AllLanes())
-            stop = ir.If(all_done, (ir.Simple(ast.Break()),))
-            loop = replace(loop, body=(ir.If(going, loop.body), stop))
-        return (*before, *hoisted, loop)
-
-    def convert_to_while(self, loop: ir.Loop, going: ast.expr | None) -> ir.Block:
-        """Turn a loop whose bounds differ between lanes into a `while`."""
-        if not loop.stride:
-            cause = "The range of this inner loop differs between lanes, and its step is unknown."
-            raise UnsupportedError(self.summary, loop.span, cause, "Give it a constant step.")
-        at = syntax.name(self.names.new(f"{loop.variable}_next"), INT64)
-        end = syntax.name(self.names.new(f"{loop.variable}_stop"), INT64)
-        start, stop = (syntax.convert(b, INT64) for b in (loop.start, loop.stop))
-        type_ = type_of(loop.target) or INT64
-        test = expression("a < b" if loop.stride > 0 else "a > b", a=at, b=end)
-        test = syntax.copy_with(test, type=BOOL)
-        advance = (
-            ir.assign(loop.target, at if type_ == INT64 else syntax.cast(at, type_)),
-            ir.assign(at, syntax.plus(at, loop.stride)),
-        )
-        test = syntax.bool_op(ast.And(), [going, test]) if going else test
-        repeat = ir.While(test, (*advance, *loop.body))
-        return ir.inherit_comments(loop, [ir.assign(at, start), ir.assign(end, stop), repeat])
-
 
 def _live_after_other_loops(function: ir.Function, placed: ir.Loop) -> set[str]:
     """Return the live variables that some other loop, which is never empty, assigns.
@@ -259,22 +223,10 @@ def _live_after_other_loops(function: ir.Function, placed: ir.Loop) -> set[str]:
     inside = ir.loops([placed])
     sure = (x for x in ir.loops(function.body) if isinstance(x, ir.Loop) and flow.is_never_empty(x))
     others = (x for x in sure if x not in inside and ir.path_to(function.body, x))
-    return set().union(*(flow.assigned([x]) & flow.live_after(function, x) for x in others))
+    own = ((flow.assigned([x]) - flow.loop_carried(x), x) for x in others)
+    return set().union(*(names & flow.live_after(function, x) for names, x in own))
 
 
 def is_jammed(function: ir.Function, loop: ir.Loop) -> bool:
     """Return whether a loop around this one is to be unrolled, with or without `jam=True`."""
     return any(isinstance(s, ir.For) and s.unrolled for s in function.ancestors(loop))
-
-
-def _replace_breaks(block: ir.Block, going: ast.expr | None) -> ir.Block:
-    """Replace each `break` by `going = False` and `continue`."""
-    result: list[ir.Statement] = []
-    for statement in block:
-        if going and isinstance(statement, ir.Simple) and isinstance(statement.node, ast.Break):
-            result += [ir.assign(going, syntax.literal(False)), ir.Simple(ast.Continue())]
-        elif isinstance(statement, ir.If):
-            result.append(ir.map_blocks(statement, lambda inner: _replace_breaks(inner, going)))
-        else:
-            result.append(statement)
-    return tuple(result)

@@ -126,7 +126,7 @@ def check_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
         return second.order < first.order
 
     nest, reversal = lockstep_reversal(function, loop, lane_count(loop), overtakes, is_aligned)
-    for access in nest.effects.accesses:
+    for access in () if varying.private_arrays(loop.body) else nest.effects.accesses:
         if access.writes and any(x.loop is loop for x in access.levels[: access.base.depth]):
             raise UnsupportedError(
                 summary,
@@ -213,7 +213,14 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
             some = expression("a < b" if loop.stride > 0 else "a > b", a=rest.start, b=rest.stop)
             some = syntax.with_mark(some, Remainder())
             loops += (ir.If(some, ir.clone_uncommented(build_body(rest.start, rest.stop))),)
-    block = [*prepared.prologue, *loops, *prepared.epilogue, *tail, *loop.orelse]
+    block = [
+        *prepared.allocations,
+        *prepared.prologue,
+        *loops,
+        *prepared.epilogue,
+        *tail,
+        *loop.orelse,
+    ]
     new = ir.inherit_comments(loop, block)
     if short := _scalar_version_test(nest, loop, prepared):
         scalar = ir.clone_uncommented(guarding.copy_untransformed((loop,)))
@@ -237,6 +244,8 @@ def masks_every_vector(loop: ir.Loop, jammed: bool) -> bool:
     trips = copies.constant_trips(loop)
     if trips is not None and loop.vectorized and trips % lane_count(loop) == 0:
         return False
+    if mark.min_trips and count_operations(loop.body) >= _OPERATIONS_PER_MASK:
+        return True  # A second copy would take long to compile.
     # A mask slows even a long body, unless inner loops take the time and need no new mask.
     divergent, carried = varying.find_variables(loop), flow.loop_carried(loop)
     inner = [s for s in ir.walk_rewritable(loop.body) if isinstance(s, ir.Loop | ir.While)]
@@ -272,6 +281,8 @@ def _scalar_version_test(nest: Nest, loop: ir.Loop, prepared: PreparedBody) -> a
     A loop with inner loops or costly calls may be too short, or may gather from long rows.
     """
     assert loop.vectorized is not None
+    if loop.vectorized.min_trips:
+        return None
     function, count = nest.function, prepared.lanes
     jammed = is_jammed(function, loop)
     costly = elementary.has_vector_calls(loop, function.options)

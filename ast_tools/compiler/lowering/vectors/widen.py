@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ast_tools.compiler import ir
@@ -25,15 +26,15 @@ from ast_tools.compiler.lowering.vectors import ordered_sums
 from ast_tools.compiler.lowering.vectors.calls import is_real, vector
 from ast_tools.compiler.lowering.vectors.marks import AllLanes
 from ast_tools.compiler.lowering.vectors.preparation import PreparedBody
-from ast_tools.compiler.lowering.vectors.widen_values import ValueWidener
+from ast_tools.compiler.lowering.vectors.widen_values import ValueWidener, part_of
 
 
 class Widener(ValueWidener):
     def __init__(self, scalar: PreparedBody) -> None:
         super().__init__(scalar)
-        self.defined = set(scalar.live_in)  # the varying variables that have a value so far
         self.relaxed: set[str] = set()  # elements that the enclosing test compares; see `store`
-        self.expendable: set[str] = set()  # variables whose inactive lanes nothing reads
+        self.kept = frozenset[str]()  # the variables that some inactive lane may read later
+        self.defined = set(scalar.live_in)  # the varying variables that have a value so far
 
     def widen_body(self, tail: Mask) -> ir.Block:
         """Return the widened body. `tail` masks the lanes that are inside the loop's range."""
@@ -44,7 +45,21 @@ class Widener(ValueWidener):
             for name, own in self.scalar.live_out.items()
         ]
         sums = [self.add_in_order(name, terms) for name, terms in self.scalar.terms.items()]
-        return (*self.widen_block(self.scalar.body), *last, *sums)
+        block = (*self.widen_block(self.scalar.body), *last, *sums)
+        # A mask hides these from every lane that would read them unassigned.
+        unset = flow.upward_exposed(block) - self.scalar.incoming
+        unset &= flow.assigned(self.scalar.body) - self.scalar.live_in
+        return (*map(self.initialize, sorted(unset)), *block)
+
+    def initialize(self, name: str) -> ir.Statement:
+        """Assign zero. A variable of several types gets a bool, which gives way to any other."""
+        types = {
+            type_ for use in scalars.mentions(self.scalar.body, name) if (type_ := type_of(use))
+        }
+        zero = syntax.typed_literal(0, types.pop() if len(types) == 1 else syntax.BOOL)
+        return ir.assign(
+            name, vector("splat", zero, self.scalar.lanes) if name in self.scalar.varying else zero
+        )
 
     def add_in_order(self, name: str, terms: list[ast.expr]) -> ir.Statement:
         type_ = type_of(terms[0])
@@ -65,7 +80,14 @@ class Widener(ValueWidener):
         return tuple(result)
 
     def widen_statement(self, statement: ir.Statement) -> None:
-        before = set(self.defined)
+        if isinstance(
+            statement, ir.Loop | ir.While
+        ):  # An earlier iteration may have assigned these.
+            self.defined |= flow.assigned([statement]) & (
+                self.kept
+                | self.scalar.divergence.live.after[statement]
+                | flow.loop_carried(statement)
+            )
         if isinstance(statement, ir.Simple):
             self.widen_simple(statement)
         elif isinstance(statement, ir.If):
@@ -80,25 +102,26 @@ class Widener(ValueWidener):
                 self.emitted.append(replace(statement, body=self.widen_block(statement.body)))
         else:
             raise self.refuse(statement.leaves[-1] if statement.leaves else self.scalar.loop.target)
-        if isinstance(statement, ir.Loop | ir.While) and (new := self.defined - before):
-            # The loop may not have run, so a later masked assignment has no old value to keep.
-            self.defined -= new - self.live_after(statement)
 
-    def live_after(self, statement: ir.Statement) -> set[str]:
-        body = replace(self.function, body=self.scalar.body)
-        return flow.live_after(body, statement) | {*self.scalar.live_out.values()}
+    @contextmanager
+    def diverging(self, statement: ir.Statement, block: ir.Block, mask: ast.expr) -> Iterator[None]:
+        """Widen one block of the statement, which only the lanes in `mask` run."""
+        outer, self.kept = self.kept, self.kept | self.scalar.divergence.kept(statement, block)
+        with self.under_mask(mask):
+            yield
+        self.kept = outer
 
-    def widen_arm(self, block: ir.Block, mask: ast.expr) -> None:
+    def widen_arm(self, branch: ir.If, block: ir.Block, mask: ast.expr) -> None:
         """Widen one arm. If it is costly, or unsafe with no lane active, `any_lane` guards it."""
         operations = (n for n in ir.nodes(block) if isinstance(n, ast.Subscript | ast.BinOp))
-        needed = any(not self.varies(node) and self.is_risky(node) for node in operations)
-        skippable = all(
-            len(scalars.mentions(block, name)) == len(scalars.mentions(self.scalar.body, name))
-            for name in flow.assigned(block) - self.defined - self.scalar.counters
-        )
-        skips = (needed or is_costly(ir.nodes(block))) and skippable
-        with self.under_mask(mask), self.skip_if_empty(skips):
+        needed = any(self.is_shared(node) and self.is_risky(node) for node in operations)
+        skips = needed or is_costly(ir.nodes(block))
+        with self.diverging(branch, block, mask), self.skip_if_empty(skips):
             self.emitted.extend(self.widen_block(block))
+
+    def is_shared(self, node: ast.expr) -> bool:
+        """Whether one instruction computes the node for all lanes, whichever of them are active."""
+        return not self.varies(node.slice if self.is_private(node) else node)  # type: ignore[attr-defined]
 
     def widen_branch(self, branch: ir.If) -> None:
         mask, all_lanes = self.mask, syntax.mark_of(branch.test, AllLanes)
@@ -115,7 +138,6 @@ class Widener(ValueWidener):
             self.defined |= taken
             self.emitted.append(replace(branch, test=test, body=body, orelse=orelse))
         else:
-            expendable, self.expendable = self.expendable, set()
             taken_by, loaded = self.bind(and_(mask, self.to_mask(branch.test))), self.loaded
             elements = _elements_read(branch.test, flow.assigned([branch]))
             self.loaded = {**dict.fromkeys(elements, mask), **loaded}
@@ -123,22 +145,20 @@ class Widener(ValueWidener):
             own = {syntax.key(side) for side in sides if self.is_contiguous(side)}
             relaxed = self.relaxed
             self.relaxed = set() if branch.orelse else own & self.loaded.keys()
-            self.widen_arm(branch.body, taken_by)
+            self.widen_arm(branch, branch.body, taken_by)
             self.relaxed = relaxed
             if branch.orelse:
-                self.widen_arm(branch.orelse, self.bind(and_(mask, invert(taken_by))))
-            self.expendable, self.loaded = expendable, loaded
+                self.widen_arm(branch, branch.orelse, self.bind(and_(mask, invert(taken_by))))
+            self.loaded = loaded
 
     def widen_while(self, loop: ir.While) -> None:
         """Widen a `while` whose test varies. It runs until the last lane is done."""
         running = self.bind(and_(self.mask, self.to_mask(loop.test)), "running")
-        expendable, self.expendable = self.expendable, set()
-        if self.mask is self.tail:
-            self.expendable = flow.assigned([loop]) - self.live_after(loop) - self.scalar.live_in
-        with self.under_mask(running), self.capture() as body:
+        nonempty, self.nonempty = self.nonempty, (*self.nonempty, running)
+        with self.diverging(loop, loop.body, running), self.capture() as body:
             body += self.widen_block(loop.body)
             body.append(ir.assign(running, and_(running, self.to_mask(loop.test))))
-        self.expendable = expendable
+        self.nonempty = nonempty
         self.emitted.append(replace(loop, test=self.any_active(running), body=tuple(body)))
 
     def widen_simple(self, statement: ir.Simple) -> None:
@@ -179,6 +199,7 @@ class Widener(ValueWidener):
             raise self.refuse(node)
 
     def assign(self, pairs: list[tuple[ast.expr, ast.expr]], statement: ir.Simple) -> None:
+        pairs = [part for pair in pairs for part in _split_complex_store(*pair)]
         values = [self.widen(value) for _, value in pairs]
         if all(isinstance(target, ast.Name) for target, _ in pairs):
             blended = [self.blend(t, v, new) for (t, v), new in zip(pairs, values, strict=True)]
@@ -213,14 +234,18 @@ class Widener(ValueWidener):
     def store(self, target: ast.Subscript, value: ast.expr) -> ast.expr:
         """Widen a store. In `if new < a[j]: a[j] = new`, the other lanes rewrite the old value."""
         key, array = syntax.key(target), type_of(target.value)
-        if key not in self.relaxed or self.mask is None or not array or array.packed:
+        is_own = self.is_private(target) and self.is_shared(target) and not self.may_be_empty
+        if is_own and self.mask is self.tail:
+            return self.widen_access("store", target, None, value)
+        if not (is_own or key in self.relaxed) or self.mask is None or not array or array.packed:
             return self.widen_access("store", target, self.mask, value)
+        wider = None if is_own else self.loaded[key]
         if type_of(value) != array.element:
             value = vector("splat", value, self.scalar.lanes)
             value = vector("apply", syntax.number_class(array.element), value, type=array.element)
-        old = self.widen_access("load", syntax.as_load(target), self.loaded[key])  # type: ignore[arg-type]
+        old = self.widen_access("load", syntax.as_load(target), wider)  # type: ignore[arg-type]
         blended = vector("where", self.mask, value, old, type=array.element)
-        return self.widen_access("store", target, self.loaded[key], blended)
+        return self.widen_access("store", target, wider, blended)
 
     def is_contiguous(self, node: ast.AST) -> bool:
         """Return whether this is an array element that is contiguous from lane to lane."""
@@ -239,13 +264,25 @@ class Widener(ValueWidener):
             return value
         if type_ and not is_real(type_):
             raise self.refuse(target, f"`{name}` differs between lanes, and is not a real number.")
-        is_partial = mask is not self.tail and name in self.defined - self.expendable
+        is_partial = name in self.kept and name in self.defined
         self.defined.add(name)
         if mask and (is_partial or name in self.scalar.live_in):
             if _is_rounded_by_blending(self.scalar.body, name):
                 raise self.refuse(target, f"`{name}` has several types; give it one.")
             return vector("where", mask, value, syntax.as_load(target), type=type_)
         return value if self.varies(written) else vector("splat", value, self.scalar.lanes)
+
+
+def _split_complex_store(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+    """Turn `z[i] = complex(a, b)` into `z.real[i] = a` and `z.imag[i] = b`."""
+    if not isinstance(target, ast.Subscript) or not syntax.is_call_to(value, complex):
+        return [(target, value)]
+    parts = zip(("real", "imag"), value.args, strict=True)  # type: ignore[attr-defined]
+    return (
+        [(part_of(target, name), part) for name, part in parts]
+        if value.args[1:]
+        else [(target, value)]
+    )  # type: ignore[attr-defined]
 
 
 def _is_rounded_by_blending(body: ir.Block, name: str) -> bool:

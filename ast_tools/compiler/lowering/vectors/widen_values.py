@@ -17,7 +17,7 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
-from ast_tools.compiler.ir.types import BOOL
+from ast_tools.compiler.ir.types import BOOL, array_type, number_type
 from ast_tools.compiler.lowering.buffers.marks import Padded, PanelLane, PanelNumber
 from ast_tools.compiler.lowering.masks import IfConverter, Mask, and_, is_slow
 from ast_tools.compiler.lowering.vectors.calls import is_real, vector
@@ -44,6 +44,12 @@ class ValueWidener(IfConverter):
     def varies(self, node: ast.AST) -> bool:
         return bool(syntax.names_read(node) & self.scalar.varying)
 
+    def is_private(self, node: ast.AST) -> bool:
+        """Whether this is an element of an array that has a last axis for the lanes."""
+        return (
+            isinstance(node, ast.Subscript) and getattr(node.value, "id", "") in self.scalar.private
+        )
+
     def any_active(self, mask: ast.expr) -> ast.expr:
         return vector("any_lane", mask)
 
@@ -69,10 +75,22 @@ class ValueWidener(IfConverter):
         if not owner or owner.kind != "array" or owner.ndim != len(index):
             raise self.refuse(node)
         is_element = all(not isinstance(x, ast.Slice) and integers.is_integer(x) for x in index)
-        if not is_element or not is_real(owner.element) or self.varies(node.value):
+        is_private = self.is_private(node)
+        if (
+            not is_element
+            or not is_real(owner.element)
+            or self.varies(node.value)
+            and not is_private
+        ):
             raise self.refuse(node)
         with self.under_mask(mask):
             places = [self.widen_index(part) for part in index]
+            if is_private and not value and not (self.varies(node.slice) or self.may_be_empty):
+                mask = None  # Every lane has this element, as one of them reads it.
+        if is_private:
+            place = syntax.group(*places, vector("lanes", 0, self.scalar.lanes))
+            operands = (node.value, place, *value, *filter(None, [mask]))
+            return vector(kind, *operands, type=None if value else owner.element)
         if compressed := syntax.mark_of(node, CompressedStore):
             counter, step = compressed.counter, compressed.step
             at = next(at for at, part in enumerate(index) if counter in syntax.names_read(part))
@@ -136,6 +154,9 @@ class ValueWidener(IfConverter):
             raise self.refuse(node, "This differs between lanes, and is not a real number.")
         if isinstance(node, ast.Name):
             return node
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Subscript):
+            if getattr(type_of(node.value), "kind", "") == "complex":
+                return self.widen_access("load", part_of(node.value, node.attr), mask)
         if isinstance(node, ast.Subscript):
             return self.widen_access("load", node, self.loaded.get(syntax.key(node), mask))
         if isinstance(node, ast.IfExp):
@@ -175,3 +196,14 @@ class ValueWidener(IfConverter):
         if self.mask and self.must_mask(node):
             return vector("apply_where", self.mask, node.func, *arguments, type=type_of(node))
         return vector("apply", node.func, *arguments, type=type_of(node))
+
+
+def part_of(element: ast.Subscript, part: str) -> ast.Subscript:
+    """Return `z.real[i]` or `z.imag[i]`, for the element `z[i]` of a complex array."""
+    array = type_of(element.value)
+    if array is None or array.kind != "array" or array.element.kind != "complex":
+        return element
+    real = number_type(f"float{array.element.itemsize * 4}")
+    view = ast.Attribute(element.value, part, ast.Load())
+    view = syntax.copy_with(view, type=array_type(real, array.ndim, "A"))
+    return syntax.copy_with(element, value=view, type=real, source=None)

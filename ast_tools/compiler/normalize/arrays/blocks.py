@@ -378,6 +378,8 @@ class Converter:
         """Convert the piece again, as loops that allow for axes of length one."""
         if self.broadcasts or not piece.may_broadcast or not broadcasting.is_wanted(self.options):
             return None
+        if self.function.requests_threads(piece.old):
+            return None  # These are the small arrays of one item, and a second nest would be large.
         assert piece.scope is not None
         materialize = set(self.materialize)
         while True:

@@ -1,0 +1,293 @@
+"""`Caller` evaluates calls: it inlines helpers, and knows the functions that make aggregates."""
+
+from __future__ import annotations
+
+import ast
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import product
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.effects import objects
+from ast_tools.compiler.analysis.effects.raising import is_arithmetic
+from ast_tools.compiler.edits import jumps
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import expression, type_of
+from ast_tools.compiler.ir.types import Type
+from ast_tools.compiler.normalize import hoisting, inlining
+from ast_tools.compiler.normalize.arrays.expressions import numpy_call
+from ast_tools.compiler.normalize.arrays.loops import scalarize
+from ast_tools.compiler.normalize.flattening import complex_numbers, definitions
+from ast_tools.compiler.normalize.flattening.arrays import is_array
+from ast_tools.compiler.normalize.flattening.expressions import Evaluator
+from ast_tools.compiler.normalize.flattening.values import Parts, Value, View, map_numbers
+from ast_tools.compiler.normalize.flattening.variables import Frame, is_real
+from ast_tools.declarations import declared_writes
+
+_FILLS = {"empty": None, "zeros": 0, "ones": 1, "full": None}
+_PREPARED: WeakKeyDictionary[ir.Function, tuple[ir.Function, ast.expr | None]] = WeakKeyDictionary()
+
+
+class Caller(Evaluator):
+    stem = "array"  # the variable that is being assigned, which names a new array
+
+    @abstractmethod
+    def run_block(self, block: ir.Block) -> None: ...
+
+    def evaluate_operator(self, node: ast.BinOp) -> Value:
+        if isinstance(node.op, ast.MatMult):
+            if (value := self.call_definition(node, np.dot, [node.left, node.right])) is not None:
+                return value
+        return super().evaluate_operator(node)
+
+    def evaluate_call(self, node: ast.Call) -> Value:
+        if any(isinstance(x, ast.Starred) for x in node.args) or not all(
+            x.arg for x in node.keywords
+        ):
+            raise self.refuse(node, "This call unpacks its arguments.")
+        target = syntax.bound_to(node.func)
+        known = None if node.keywords else self.call_definition(node, target, node.args)
+        known = known or self.call_allocator(node) or self.call_helper(node)
+        if known is not None:
+            return known
+        is_method = isinstance(node.func, ast.Attribute) and not syntax.is_bound(node.func)
+        if not is_method and not syntax.is_bound(node.func):
+            raise self.refuse(node, "Which function this calls is not known.")
+        operands = [*node.args, *(keyword.value for keyword in node.keywords)]
+        if isinstance(node.func, ast.Attribute) and is_method:
+            owner, *values = self.evaluate_all([node.func.value, *operands])
+            if node.func.attr == "conjugate" and isinstance(owner, Parts):
+                return self.call_builtin(node, np.conjugate, [owner]) or owner
+            method = syntax.copy_with(node.func, value=self.to_node(node, owner))
+            return self.rebuild(syntax.copy_with(node, func=method), operands, values)
+        values = self.evaluate_all(operands)
+        return self.call_builtin(node, target, values) or self.rebuild(node, operands, values)
+
+    def call_builtin(self, node: ast.Call, target: Any, values: list[Any]) -> Value | None:
+        """Evaluate a call that takes or gives an aggregate, or return None."""
+        type_, first = type_of(node), next(iter(values), None)
+        if type_ and isinstance(target, type) and issubclass(target, tuple):
+            fields = objects.namedtuple_fields(type_)
+            named = dict(zip((x.arg for x in node.keywords), values[len(node.args) :], strict=True))
+            items = values[: len(node.args)] + [named[x] for x in fields if x in named]
+            return Parts(type_, tuple(items)) if len(items) == len(fields) > 0 else None
+        if type_ and type_.kind == "complex" and target in (complex, np.complex128, np.complex64):
+            if all(isinstance(x, ast.expr) for x in values) and len(values) == 2:
+                first = Parts(type_, tuple(values))
+            return complex_numbers.convert(first, type_) if first and not node.keywords else None
+        if syntax.calls_runtime(node, "overlap"):
+            return syntax.literal(self.may_overlap(node, *values))
+        if syntax.calls_runtime(node, "self_overlap") and isinstance(first, View):
+            if (
+                first.storage.is_private
+                or getattr(type_of(first.storage.node), "layout", "") != "A"
+            ):
+                return syntax.literal(False)
+            return syntax.copy_with(node, args=[first.storage.node])
+        if target is len and isinstance(first, View | Parts):
+            return first.shape[0] if isinstance(first, View) else syntax.literal(len(first.items))
+        if not isinstance(first, Parts) or len(values) > 1 or node.keywords:
+            return None
+        if first.type.kind == "tuple":
+            is_extreme = target in (min, max) and len(first.items) > 1 and is_real(type_)
+            return syntax.copy_with(node, args=list(first.items)) if is_extreme else None
+        real, imaginary = first.items
+        if target in (abs, np.absolute):
+            return complex_numbers.magnitude(first)
+        if target is np.conjugate:
+            return Parts(first.type, (real, expression("-x", x=imaginary)))  # type: ignore[arg-type]
+        return {np.real: real, np.imag: imaginary}.get(target)
+
+    # New arrays
+
+    def call_allocator(self, node: ast.Call) -> Value | None:
+        (name, arguments), type_ = numpy_call(node), type_of(node)
+        if syntax.calls_runtime(node, "local_empty", "local_zeros"):
+            name, arguments = syntax.bound_to(node.func).name.removeprefix("local_"), node.args
+        if name == "fill" and len(arguments) == 2:
+            view, value = self.evaluate_all(arguments)
+            return self.fill_with(node, view, value)
+        if name == "transpose" and len(arguments) == 1:
+            return self.view(arguments[0]).transpose()
+        if type_ is None or not is_array(node) or not arguments:
+            return None
+        if name == "copy":
+            return self.copy(node, self.stem, self.view(arguments[0]))
+        if name in ("array", "asarray") and not is_array(arguments[0]):
+            return self.build_array(node, arguments[0], type_)
+        kind = name.removesuffix("_like")
+        if kind not in _FILLS or any(x.arg != "dtype" for x in node.keywords):
+            return None
+        stem = self.stem
+        given, *rest = self.evaluate_all(arguments[: 2 if kind == "full" else 1])
+        shape = (
+            given.shape if kind != name else given.items if isinstance(given, Parts) else [given]
+        )
+        view = self.allocate(node, stem, shape, type_.element)
+        if rest or _FILLS[kind] is not None:
+            self.fill_with(
+                node, view, rest[0] if rest else syntax.typed_literal(_FILLS[kind], type_.element)
+            )
+        return view
+
+    def view(self, node: ast.expr) -> View:
+        if not isinstance(value := self.evaluate(node), View):
+            raise self.refuse(node, "This is not an array of numbers.")
+        return value
+
+    def fill_with(self, node: ast.AST, view: Value, value: Value) -> Value:
+        if not isinstance(view, View) or not isinstance(value, ast.expr):
+            raise self.refuse(node, "This does not fill an array with one real number.")
+        number = self.bind(value)
+        self.fill(node, view, lambda _: number)
+        return syntax.literal(None)
+
+    def build_array(self, node: ast.Call, given: ast.expr, type_: Type) -> View:
+        """Evaluate `np.array([x, y])`, where lists and tuples may be nested."""
+        stem, shape, nodes = self.stem, list[int](), [given]
+        while all(isinstance(x, ast.List | ast.Tuple) for x in nodes):
+            rows = [x.elts for x in nodes]  # type: ignore[attr-defined]
+            if len({*map(len, rows)}) != 1 or not rows[0]:
+                raise self.refuse(node, "The rows of this array are empty, or differ in length.")
+            shape, nodes = [*shape, len(rows[0])], sum(rows, [])
+        values = self.evaluate_all(nodes)
+        if not shape and isinstance(values[0], Parts):
+            shape, values = [len(values[0].items)], list(values[0].items)
+        # A list converts its items to a common type first, which `dtype=` may convert again.
+        types = {type_of(x) if isinstance(x, ast.expr) else None for x in values}
+        converts_twice = len(types) > 1 and (node.args[1:] or node.keywords)
+        if len(shape) != type_.ndim or not all(map(is_real, types)) or converts_twice:
+            raise self.refuse(node, "The items of this array are not real numbers of one type.")
+        view = self.allocate(node, stem, [*map(syntax.literal, shape)], type_.element)
+        for index, value in zip(product(*map(range, shape)), values, strict=True):
+            self.store(node, view, [*map(syntax.literal, index)], value)
+        return view
+
+    # Helpers
+
+    def call_definition(
+        self, node: ast.expr, target: object, arguments: list[ast.expr]
+    ) -> Value | None:
+        definition, regroups = definitions.find_definition(target, arguments)
+        call = definition and ir.bind_call(
+            self.frame.function, node, definition, dict(enumerate(arguments))
+        )
+        if not call or not call.callee:
+            return None
+        if regroups and not self.function.options.may_reassociate:
+            raise self.refuse(node, "BLAS adds this up in its own order. `fastmath=True` frees it.")
+        values = self.evaluate_all(arguments)
+        if definition in definitions.PRODUCTS.values():
+            columns = replace(values[0], shape=values[0].shape[-1:])
+            self.require_shape(node, columns, values[1].shape[:1])
+        return self.inline(node, call.callee, dict(zip(call.parameters, values, strict=True)))
+
+    def call_helper(self, node: ast.Call) -> Value | None:
+        function, target = self.frame.function, syntax.bound_to(node.func)
+        if syntax.is_local(node.func):  # A function that was passed in is known by its type.
+            types = (function.types or {}).get(syntax.key(node.func), frozenset())
+            target = objects.dispatcher_of(*types) if len(types) == 1 else None
+        if is_arithmetic(target) or declared_writes(target) is not None or _is_library(target):
+            return None
+        operands: dict[int | str, ast.expr] = dict(enumerate(node.args))
+        operands.update({keyword.arg or "": keyword.value for keyword in node.keywords})
+        call = ir.bind_call(function, node, target, operands)
+        helper = call.callee if call else None
+        if call is None or helper is None or not self.can_inline(call, helper):
+            return None
+        assert call.arguments is not None
+        values = self.evaluate_all([*call.arguments.values()])
+        return self.inline(node, helper, dict(zip(call.arguments, values, strict=True)))
+
+    def can_inline(self, call: ir.Call, helper: ir.Function) -> bool:
+        is_exact = not self.function.options.may_reassociate
+        return (
+            helper.is_inlinable
+            and inlining.can_inline(call, helper)
+            and not any(isinstance(s, ir.Section) for s in ir.walk(helper.body))
+            and not (is_exact and _may_fix_exponent(call, helper))
+        )
+
+    def inline(self, node: ast.expr, helper: ir.Function, arguments: Mapping[str, Value]) -> Value:
+        helper, result = _prepare(helper, type_of(node))
+        live = syntax.names_read(result) if result else ()
+        caller, stem = self.frame, self.stem
+        self.frame = Frame.of(helper, helper.body, True, *live)
+        with self.capture() as statements:
+            assigned = flow.assigned(helper.body)
+            for name, value in arguments.items():
+                if name in assigned:
+                    self.write([(syntax.name(name, _type_of(value)), value)])
+                else:
+                    value = map_numbers(value, lambda x, name=name: self.bind(x, name))  # type: ignore[misc]
+                    self.state.bound[self.flat_name((name,))] = value
+            self.run_block(helper.body)
+            self.stem = stem
+            value = self.evaluate(result) if result else syntax.literal(None)
+        self.frame = caller
+        self.emitted += hoisting.add_comment(f"# {helper.node.name}, in line", tuple(statements))
+        return self.convert(node, value, type_of(node)) if result else value
+
+
+def _type_of(value: Value) -> Type | None:
+    return (
+        None
+        if isinstance(value, View)
+        else value.type
+        if isinstance(value, Parts)
+        else type_of(value)
+    )
+
+
+def is_helper_call(node: ast.Call) -> bool:
+    """Whether the call may be of a function that the user wrote."""
+    target = syntax.bound_to(node.func)
+    return (
+        syntax.is_local(node.func)
+        or hasattr(ir.python_function(target), "__code__")
+        and not _is_library(target)
+    )
+
+
+def _is_library(target: object) -> bool:
+    module = getattr(ir.python_function(target), "__module__", None) or "numpy"
+    return (
+        module.partition(".")[0] in ("numpy", "numba", "ast_tools")
+        and module != definitions.__name__
+    )
+
+
+def _may_fix_exponent(call: ir.Call, helper: ir.Function) -> bool:
+    """Whether a constant float argument could become an exponent. See `inlining`."""
+    floats = {
+        name
+        for name, argument in (call.arguments or {}).items()
+        if type(syntax.value_of(argument)) is float
+    }
+    return bool(floats) and inlining.may_fix_exponent(call, helper.body)
+
+
+def _prepare(helper: ir.Function, type_: Type | None) -> tuple[ir.Function, ast.expr | None]:
+    """Return the helper with loops for array code and no `return`, and its result's expression."""
+    if helper not in _PREPARED:
+        plain = ir.run_stage(scalarize, helper, False, (), True)
+        names = Names.anywhere(plain)
+        body = inlining.export_globals(plain.body[plain.first_statement :])
+        body = jumps.remove_loop_else(body, names)
+        returns = [x for x in ir.nodes(ir.walk_rewritable(body)) if isinstance(x, ast.Return)]
+        result = None
+        if [*dict.fromkeys(returns)] == [getattr(body[-1], "node", None) if body else None]:
+            body, result = body[:-1], returns[0].value
+        elif returns:
+            result = syntax.name(names.new(f"{helper.node.name}_result"), type_)
+            body = jumps.remove_returns(body, result, names)
+            result = result if result.id in flow.assigned(body) else None
+        _PREPARED[helper] = replace(plain, body=body), result
+    return _PREPARED[helper]

@@ -22,6 +22,7 @@ from ast_tools.common import to_source as to_source
 from ast_tools.declarations import effects as effects
 from ast_tools.decorators import collapse as collapse
 from ast_tools.decorators import cutoff as cutoff
+from ast_tools.decorators import flatten as flatten
 from ast_tools.decorators import fuse as fuse
 from ast_tools.decorators import jit as jit
 from ast_tools.decorators import optimize as optimize

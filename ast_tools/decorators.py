@@ -303,11 +303,23 @@ def skew(loop: str, by: str, factor: int = 1) -> Decorator:
     return _add_step("Skew", *_check_names((loop, by), 2, "skew"), operator.index(factor))
 
 
-def vectorize(loop: str, lanes: int | None = None, *, reassociate: bool = False) -> Decorator:
-    """Run `lanes` iterations of a loop at once, in vectors. `reassociate` allows float sums."""
+def vectorize(
+    loop: str, lanes: int | None = None, *, reassociate: bool = False, min_trips: int | None = None
+) -> Decorator:
+    """Run `lanes` iterations of a loop at once, in vectors. `reassociate` allows float sums.
+
+    With fewer than `min_trips` iterations, the loop runs as it was written.
+    """
     if lanes is not None and (lanes := positive_integer(lanes, "lanes")) > limits.MAX_LANES:
         raise ValueError(f"lanes must be at most {limits.MAX_LANES}, not {lanes}")
-    return _add_step("Vectorize", _check_name(loop), lanes, _check_flag(reassociate, "reassociate"))
+    least = 0 if min_trips is None else positive_integer(min_trips, "min_trips")
+    regroups = _check_flag(reassociate, "reassociate")
+    return _add_step("Vectorize", _check_name(loop), lanes, regroups, least)
+
+
+def flatten(loop: str) -> Decorator:
+    """Inline a loop's helpers, and replace its tuples, views and small arrays by numbers."""
+    return _add_step("Flatten", _check_name(loop))
 
 
 def peel(loop: str) -> Decorator:

@@ -134,16 +134,16 @@ class NumbaOracle:
         parameters, result = self._choose_signature(signatures, arguments)
         if isinstance(callee, internals.CPUDispatcher):
             stated = self._compiled_declarations(callee, parameters or arguments)
-        differs = stated.has_own_options
         # Inlined in CPython, a cast to a declared type raises where compiled code wraps round.
-        differs |= bool(signatures or declared) and self._options.backend == "python"
+        differs = bool(signatures or declared) and self._options.backend == "python"
         differs |= result is not None and not result.is_number and result != NONE
         return replace(
             stated,
             parameters=parameters,
             result=result,
             variables=_plain_types(declared),
-            has_own_options=differs,
+            has_own_options=differs or stated.has_own_options,
+            is_looser=stated.is_looser and not differs,
         )
 
     def _choose_signature(
@@ -165,6 +165,7 @@ class NumbaOracle:
         """Return the scope and the options of the code that a call of this dispatcher runs."""
         ours = semantic_flags(self._helpers.flags)
         scope: Mapping[str, object] = {}
+        has_own_math = False
         # Inlining would take away the callee's threads, or overrule its own `inline` cost model.
         differs = bool(callee.targetoptions.get("parallel"))
         differs |= callable(callee.targetoptions.get("inline"))
@@ -185,11 +186,18 @@ class NumbaOracle:
                 self._compiled[callee.py_func, tuple(parameters)] = code_identity(compilations[0])
             flags, scope = found.flags or ours._replace(error_model="python"), found.scope
             differs |= found.flags is None or not found.is_confirmed
-            differs |= implied_math(flags.fastmath) != self._options.math and not (
+            has_own_math = implied_math(flags.fastmath) != self._options.math and not (
                 isinstance(callee, Recipe) and callee._settings.math == self._options.math
             )
-        options = replace(self._options, **flags._asdict())
-        return Declarations(scope=scope, options=options, has_own_options=differs or flags != ours)
+        is_looser = (
+            not (differs or ours.fastmath) and flags._replace(fastmath=ours.fastmath) == ours
+        )
+        return Declarations(
+            scope=scope,
+            options=replace(self._options, **flags._asdict()),
+            has_own_options=differs or has_own_math or flags != ours,
+            is_looser=is_looser and bool(flags.fastmath),
+        )
 
     def is_optimized(self, callee: object) -> bool:
         if not (isinstance(callee, Recipe) and isinstance(callee, internals.CPUDispatcher)):

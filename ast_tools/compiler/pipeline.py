@@ -28,6 +28,7 @@ from ast_tools.compiler.schedule.helpers import optimize_helpers
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.transforms.collapse import Collapse
 from ast_tools.compiler.transforms.cutoff import Cutoff
+from ast_tools.compiler.transforms.flatten import Flatten
 from ast_tools.compiler.transforms.fuse import Fuse
 from ast_tools.compiler.transforms.peel import Peel
 from ast_tools.compiler.transforms.reorder import Reorder
@@ -49,8 +50,8 @@ from ast_tools.steps import Request
 _STEPS: dict[str, Callable[..., ir.Step]] = {
     step.__name__: step
     for step in (
-        Collapse, Cutoff, Fuse, Optimize, ParallelSections, Peel, Reorder, Skew, Specialize,
-        Split, Stage, Tile, TileMap, UnrollBy, Unswap, Vectorize,
+        Collapse, Cutoff, Flatten, Fuse, Optimize, ParallelSections, Peel, Reorder, Skew,
+        Specialize, Split, Stage, Tile, TileMap, UnrollBy, Unswap, Vectorize,
     )
 }  # fmt: skip
 

@@ -23,13 +23,28 @@ class Private(syntax.Mark):
     """The allocation of an array that one iteration owns, and that is only used by element."""
 
 
+class Going(syntax.Mark):
+    """The flag that a lane clears in place of a `break`."""
+
+
 def private_arrays(body: ir.Block) -> set[str]:
     """Return the arrays that the body allocates, of which each lane needs its own."""
-    values = ((s, getattr(s.leaves[0], "value", None)) for s in body if isinstance(s, ir.Simple))
-    marked = (
-        s for s, value in values if isinstance(value, ast.AST) and syntax.mark_of(value, Private)
-    )
-    return flow.assigned(marked)
+    return flow.assigned(s for s in ir.walk_rewritable(body) if is_private_allocation(s))
+
+
+def is_private_allocation(statement: ir.Statement) -> bool:
+    node = statement.node if isinstance(statement, ir.Simple) else None
+    return isinstance(node, ast.Assign) and syntax.mark_of(node.value, Private) is not None
+
+
+def is_going_flag(node: ast.AST) -> bool:
+    return syntax.mark_of(node, Going) is not None
+
+
+def ends_loop(arm: ir.Block) -> bool:
+    """Whether the arm ends where a `break` stood, so that its lanes run no more of their loop."""
+    node = arm[-1].leaves[0] if arm else None
+    return isinstance(node, ast.Assign) and is_going_flag(node.targets[0])
 
 
 class Divergence:
@@ -42,6 +57,9 @@ class Divergence:
     def __init__(self, body: ir.Block, seeds: Iterable[str], live_out: Iterable[str]) -> None:
         self.live = flow.liveness(body, live_out)
         self.variables = {*seeds, *private_arrays(body)}
+        loops = (s for s in ir.walk(body) if isinstance(s, ir.For | ir.While))
+        self.innermost = {statement: loop for loop in loops for statement in ir.walk(loop.body)}
+        self.flags = {syntax.key(node) for node in ir.nodes(body) if is_going_flag(node)}
         waiting = [s for s in ir.walk(body) if not syntax.mark_of(s.leaves[0], VectorCode)]
         while True:
             size, uniform = len(self.variables), []
@@ -64,9 +82,14 @@ class Divergence:
 
     def kept(self, statement: ir.Statement, block: ir.Block) -> frozenset[str]:
         """Return the variables that lanes which skip this block of the statement may read later."""
-        if isinstance(statement, ir.If) and block is statement.body and statement.orelse:
-            return self.live.before[statement.orelse[0]]
-        return self.live.after[statement]
+        if not isinstance(statement, ir.If):
+            return self.live.after[statement]
+        is_first = block is statement.body
+        other = statement.orelse if is_first else statement.body
+        if ends_loop(other) or is_first and is_going_flag(statement.test):
+            later = flow.upward_exposed(other) if is_first else ()
+            return self.live.after[self.innermost[statement]].union(self.flags, later)
+        return self.live.before[other[0]] if is_first and other else self.live.after[statement]
 
     def merged(self, statement: ir.Statement) -> set[str]:
         """Return the variables that differ between lanes if this statement's operands do."""

@@ -61,8 +61,13 @@ class Reader:
         types, declared = stated.parameters or arguments, stated.variables if callee else None
         function = self.infer_types(captured, types, declared, keep_marks=True)
         is_recursive = captured.function in self.in_progress
-        stays_a_call = stated.has_own_options or _depends_on_layout(function, arguments, stated)
-        function = replace(function, helpers=self, is_inlinable=not (stays_a_call or is_recursive))
+        can_move = not (is_recursive or _depends_on_layout(function, arguments, stated))
+        function = replace(
+            function,
+            helpers=self,
+            is_inlinable=can_move and not stated.has_own_options,
+            is_looser=can_move and stated.is_looser,
+        )
         if stated.options:
             function = error_models.pin_callee(replace(function, options=stated.options))
         retype = partial(self._retype, captured, types, declared)

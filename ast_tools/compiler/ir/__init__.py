@@ -49,6 +49,7 @@ from ast_tools.compiler.ir.statements import (
     Guard,
     Guarded,
     If,
+    InlinedCall,
     Loop,
     Mapped,
     Partial,

@@ -218,7 +218,7 @@ def clone_uncommented(block: Block) -> Block:
 
 def inherit_comments(old: Statement, new: Sequence[Statement]) -> Block:
     """Give the replacements for `old` its line, and put its comments above the first of them."""
-    placed = [replace(item, line=item.line or old.line) for item in new]
+    placed = [replace(x, line=x.line or old.line, inlined=x.inlined | old.inlined) for x in new]
     for at, item in enumerate(placed):
         own = () if item.comments is old.comments else item.comments
         placed[at] = replace(item, comments=own if at else old.comments + own)

@@ -55,6 +55,7 @@ class Function:
     declared: frozenset[str] = frozenset()  # the variables that `locals=` gives a type
     converted: frozenset[str] = frozenset()  # the declared variables whose casts are explicit
     is_inlinable: bool = False  # it is a helper whose statements would mean the same in the kernel
+    is_looser: bool = False  # it is a helper that would only lose some `fastmath` in the kernel
     warns: bool = True  # whether a failed guard warns; False in a helper, as it may run often
     # The scheduler only checks its candidates. The caller lowers the result, and handles a refusal.
     defers_lowering: bool = False

@@ -14,7 +14,7 @@ import ast
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.combinators import Combinator
@@ -23,11 +23,20 @@ from ast_tools.compiler.ir.types import INT64
 from ast_tools.errors import Span
 
 
+class InlinedCall(NamedTuple):
+    """One copy of a helper's body. The number tells it from the other copies."""
+
+    name: str
+    number: int
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Statement:
     line: int = 0  # in the user's file; 0 means the previous statement's line
     comments: tuple[str, ...] = ()  # the comment lines above the statement; "" is a blank line
     trailing: str = ""  # the comment at the end of its line, then any that close its block
+    # The flattened calls whose code this is. The statements inside it do not repeat them.
+    inlined: frozenset[InlinedCall] = frozenset()
 
     LEAVES: ClassVar[tuple[str, ...]] = ()  # the fields that hold `ast` nodes
     BLOCKS: ClassVar[tuple[str, ...]] = ()  # the fields that hold statements

@@ -20,6 +20,7 @@ from dataclasses import replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.effects.objects import dispatcher_of
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import NONE, Type
 from ast_tools.compiler.lowering.outline import outline_block
@@ -58,7 +59,8 @@ def _outline(function: ir.Function, site: ir.FailedGuard, bound: set[str]) -> ir
     allowed_jumps = [last] if returns else []
     if not block or list(flow.jumps(block)) != allowed_jumps or not _is_movable(function, block):
         return None
-    types = ir.variable_types(block)
+    known = (function.types or {}).items()  # A function that is only called has no typed node.
+    types = {name: type_ for name, (type_, *more) in known if not more} | ir.variable_types(block)
     names = [] if returns else sorted(flow.assigned(block) & flow.live_after(function, site))
     results = syntax.group(*(syntax.name(x, types.get(x)) for x in names)) if names else None
     switches = tuple(s for s in function.body[:1] if _calls(s, "quiet.numpy_errors"))
@@ -95,7 +97,7 @@ def _is_plain(kind: Type | None) -> bool:
         return False
     if kind.kind == "tuple":
         return all(map(_is_plain, kind.items))
-    return kind.is_number or kind.kind == "array" or kind == NONE
+    return kind.is_number or kind.kind == "array" or kind == NONE or bool(dispatcher_of(kind))
 
 
 def _calls(statement: ir.Statement, *names: str) -> bool:

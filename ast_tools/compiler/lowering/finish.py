@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.lowering import outline
 from ast_tools.compiler.lowering.assume import insert_assumptions, remove_redundant_assumptions
@@ -49,7 +50,13 @@ def check_new_marks(function: ir.Function, before: ir.Function) -> None:
 
     if any(_needs_check(loop) for loop in ir.loops(function.body) if loop not in old):
         function = check_marks(ir.run_stage(word_loops.bit_slice_loops, function))
-        _expand_all(function, lambda loop: loop.vectorized, vectorizer.vectorize_loop)
+        _expand_all(function, _may_refuse_widening, vectorizer.vectorize_loop)
+
+
+def _may_refuse_widening(loop: ir.Loop) -> bool:
+    """A flattened body is long, and holds only what lanes can run, unless it carries a value."""
+    mark = loop.vectorized
+    return mark is not None and (not mark.min_trips or bool(flow.loop_carried(loop)))
 
 
 def _needs_check(loop: ir.For) -> bool:

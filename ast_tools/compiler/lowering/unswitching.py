@@ -26,17 +26,37 @@ class _Unswitched(ir.Versions, ir.FailedGuard):
 
 def unswitch_flattened(function: ir.Function) -> ir.Function:
     for site in [s for s in ir.walk_rewritable(function.body) if isinstance(s, ir.Flattened)][::-1]:
-        loop = next(reversed(function.ancestors(site)), None)
-        if not isinstance(loop, ir.Loop) or loop.mapped or not site.guards:
+        if not site.guards or not (loops := _find_region(function, site)):
             continue
-        if syntax.names_read(*site.leaves) & flow.assigned([loop]):
-            continue
-        (flat,) = ir.replace_statements((loop,), [site], site.body)
-        written = ir.clone_uncommented(guarding.copy_untransformed((loop,)))
+        outer = loops[-1]
+        flat = ir.replace_statements((outer,), [site], site.body)
+        written = ir.clone_uncommented(guarding.copy_untransformed((outer,)))
         fails = syntax.bool_op(ast.Or(), [guard.fails for guard in site.guards])
         function = function.replace_statements(
-            [loop], [_Unswitched(fails, written, (flat,), line=loop.line)]
+            [outer], [_Unswitched(fails, written, flat, line=outer.line)]
         )
         texts = guarding.describe_guards(site.guards)
-        function = function.record(*(decisions.Guarded(loop.place, text) for text in texts))
+        function = function.record(*(decisions.Guarded(loops[0].place, text) for text in texts))
     return function
+
+
+def _find_region(function: ir.Function, site: ir.Flattened) -> list[ir.Loop]:
+    """Return the loops that the guards can leave, innermost first.
+
+    A fallback is a call, which would be slow for each run of a short inner loop. But it has no
+    schedule, so it takes in no other loop that has one.
+    """
+    needs, found = syntax.names_read(*site.leaves), list[ir.Loop]()
+    for loop in reversed(function.ancestors(site)):
+        if not isinstance(loop, ir.Loop) or loop.mapped or needs & flow.assigned([loop]):
+            break
+        others = (x for x in ir.loops([loop]) if found and x not in ir.loops(found[:1]))
+        if any(
+            x.unrolled or getattr(x, "vectorized", None) or getattr(x, "mapped", None)
+            for x in others
+        ):
+            break
+        if found and (loop.staged or any(flow.jumps([loop]))):
+            break
+        found.append(loop)
+    return found

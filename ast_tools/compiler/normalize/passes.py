@@ -34,6 +34,7 @@ class Declarations:
     result: Type | None = None
     variables: Mapping[str, Type] = field(default_factory=dict)  # its `locals=`
     has_own_options: bool = False  # such as `fastmath`; inlining would change its meaning
+    is_looser: bool = False  # Its only own option is more `fastmath`, which it can do without.
     scope: Mapping[str, object] = field(default_factory=dict)  # the globals that Numba froze
     options: Options | None = None  # None if it inherits those of its caller
 

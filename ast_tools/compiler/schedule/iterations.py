@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits import copies, prepare
@@ -20,19 +21,25 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering.vectors.vectorizer import format_summary
 from ast_tools.compiler.normalize.flattening import loops as flattening
 from ast_tools.compiler.normalize.flattening.values import FlatBody
-from ast_tools.compiler.schedule.cost.iterations import IterationModel
+from ast_tools.compiler.schedule.cost.iterations import UNIFORM_TRIPS, IterationModel
+from ast_tools.compiler.schedule.cost.model import CORES
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
+from ast_tools.compiler.transforms.flatten import Flatten
 from ast_tools.compiler.transforms.vectorize import Vectorize
-from ast_tools.errors import TransformError
-from ast_tools.host.target import ANY_HOST, Host, host
+from ast_tools.errors import Span, TransformError
+from ast_tools.host.target import ANY_HOST, host
 from ast_tools.numba_api import threads
 
 SUM_LANES = 16  # This fixes how floats are grouped, so it must not depend on the machine.
-_MIN_GAIN = 1.3  # the speed-up that the model must predict
-_WIDER = 0.85  # Twice the lanes must take at most this share of the time for each iteration.
+_MIN_GAIN = 1.25  # the speed-up that the model must predict
+_GOOD_GAIN = 2.5  # An inner loop that gains this much without gathers needs no rival.
+# The most that a doubling of the lanes may leave of the time for an iteration. The model sees too
+# few of the stalls that a second register hides, and a fourth takes longer to compile.
+_DOUBLINGS = (1.1, 0.85, 0.8)
 _SHORTEST = 8  # A loop with fewer iterations than this cannot fill a vector.
-_INNER_LOOP = 0.9  # In a near tie, an inner loop is better, as it leaves more tiles for threads.
+_INNER_LOOP = 1.1  # In a near tie, an inner loop is better, as it leaves more tiles for threads.
+_QUOTED = 40  # the most characters of an expression that a note shows
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class _Candidate:
     step: Vectorize
     gain: float
     cycles: float  # of one scalar iteration
+    gathers: bool
 
 
 def vectorize_iterations(
@@ -59,102 +67,110 @@ def is_whole(loop: ir.Statement) -> bool:
 class _Chooser:
     def __init__(self, schedule: PartialSchedule, root: ir.For, reassociate: bool) -> None:
         self.schedule, self.function, self.root = schedule, schedule.function, root
-        exact = not self.function.options.may_reassociate
-        self.reassociate = reassociate or not exact
-        sums = any(
-            self.has_float_sum(loop) for loop in ir.loops([root]) if isinstance(loop, ir.Loop)
-        )
-        self.host: Host = ANY_HOST if reassociate and exact and sums else host()
+        self.loops = [loop for loop in ir.loops([root]) if isinstance(loop, ir.Loop)]
+        is_exact = not self.function.options.may_reassociate
+        self.reassociate = reassociate or not is_exact
+        regroups = reassociate and is_exact and any(map(self.has_float_sum, self.loops))
+        self.host = ANY_HOST if regroups else host()
 
     def run(self) -> PartialSchedule:
-        loops = [loop for loop in ir.loops([self.root]) if isinstance(loop, ir.Loop)]
-        waiting = [
-            found for loop in loops if self.is_eligible(loop) and (found := self.price(loop))
-        ]
+        waiting: list[_Candidate] = []
+        for loop in reversed(self.loops):
+            inner = [x for x in waiting if x.loop in ir.loops(loop.body)]
+            is_served = any(x.gain >= _GOOD_GAIN and not x.gathers for x in inner)
+            if not (is_served and len(inner) == len(_child_loops(loop))) and self.is_eligible(loop):
+                waiting += filter(None, [self.price(loop)])
         while waiting:
-            best = max(waiting, key=lambda candidate: self.saving(candidate, waiting))
+            best = max(waiting, key=lambda candidate: self.overall_gain(candidate, waiting))
             related = {*ir.loops([best.loop]), *self.function.ancestors(best.loop)}
             done = self.apply(best)
             waiting = [x for x in waiting if x is not best and not (done and x.loop in related)]
+        return self.flatten_rest()
+
+    def flatten_rest(self) -> PartialSchedule:
+        """Flatten the outermost scalar loops whose helpers work on arrays of a small fixed size."""
+        pending: list[ir.For] = [self.root]
+        for loop in pending:
+            now = self.schedule.loop(self.schedule.name(loop))
+            if now is loop and isinstance(loop, ir.Loop) and self.is_worth_flattening(loop):
+                self.schedule, done = self.schedule.attempt(loop, Flatten(self.schedule.name(loop)))
+                if done:
+                    continue
+            pending += _child_loops(loop) if now and not is_whole(now) else ()
         return self.schedule
 
-    def saving(self, candidate: _Candidate, others: list[_Candidate]) -> float:
-        """Return the cycles that it saves in one iteration of the outermost candidate around it."""
-        around = [s for s in self.function.ancestors(candidate.loop) if isinstance(s, ir.Loop)]
-        outer = next((x for x in others if x.loop in around), candidate)
-        inside = [*around, candidate.loop][[*around, candidate.loop].index(outer.loop) + 1 :]
-        runs = math.prod(copies.constant_trips(loop) or 50 for loop in inside)
+    def is_worth_flattening(self, loop: ir.Loop) -> bool:
+        calls = (x for x in ir.nodes(loop.body) if isinstance(x, ast.Call | ast.BinOp))
+        if not any(
+            getattr(syntax.type_of(x), "ndim", 0) for call in calls for x in syntax.children(call)
+        ):
+            return False
+        try:
+            function, plain = prepare.canonicalize_in(self.function, loop, "")
+            return flattening.flatten_body(function, plain, "").is_specialized
+        except (TransformError, LimitExceeded):
+            return False
+
+    def overall_gain(self, candidate: _Candidate, others: list[_Candidate]) -> float:
+        """Return its speed-up of the outermost candidate that holds it, by Amdahl's law."""
+        chain = [*self.function.ancestors(candidate.loop), candidate.loop]
+        outer = next(x for loop in chain for x in others if x.loop is loop)
+        inside = [x for x in chain[chain.index(outer.loop) + 1 :] if isinstance(x, ir.Loop)]
+        runs = math.prod(copies.constant_trips(loop) or UNIFORM_TRIPS for loop in inside)
         share = min(candidate.cycles * runs / outer.cycles, 1)
-        return (1 - share + share / candidate.gain) ** -1 / _INNER_LOOP ** len(inside)
+        return _INNER_LOOP ** len(inside) / (1 - share + share / candidate.gain)
 
     def has_float_sum(self, loop: ir.Loop) -> bool:
-        folds = (
-            scalars.match_reduction(self.function, loop.body, x) for x in flow.loop_carried(loop)
-        )
+        carried = flow.loop_carried(loop)
+        folds = (scalars.match_reduction(self.function, loop.body, name) for name in carried)
         return any(fold and fold.regroups for fold in folds)
 
     def is_eligible(self, loop: ir.Loop) -> bool:
+        """Whether the loop is of the kind that this module takes, and may be independent."""
         function, trips = self.function, copies.constant_trips(loop)
         if not loop.stride or loop.role or trips is not None and trips < _SHORTEST:
             return False
-        if loop.variable not in flow.read(loop.body) or not self.schedule.loop(
-            self.schedule.name(loop)
-        ):
-            return False
         if any(not isinstance(jump, ast.Continue) for jump in flow.jumps(loop.body)):
             return False
-        for name in flow.loop_carried(loop):
-            fold = scalars.match_reduction(function, loop.body, name)
-            if not fold and not _is_selected(function, loop, name):
-                return False
-        return _is_irregular(function, loop) or flattening.needs_flattening(function, loop)
+        if not self.schedule.loop(self.schedule.name(loop)) or _has_recurrence(function, loop):
+            return False
+        if not is_irregular(function, loop):
+            return False
+        return loop.variable in flow.read(loop.body) and not _overwrites(function, loop)
 
     def price(self, loop: ir.Loop) -> _Candidate | None:
-        name, summary = self.schedule.name(loop), format_summary(loop)
+        summary = format_summary(loop)
         try:
             function, plain = prepare.canonicalize_in(self.function, loop, summary)
             flat = flattening.flatten_for_lanes(function, plain, summary)
-        except (TransformError, LimitExceeded) as error:
-            self.skip(
-                loop,
-                getattr(error, "span", None),
-                getattr(error, "cause", "") or "It is too large to analyse.",
-            )
-            return None
-        model = IterationModel(function, plain, flat.block, self.host)
+        except TransformError as error:
+            return self.skip(loop, error.cause, error.span)
+        except LimitExceeded:
+            return self.skip(loop, "It is too large to analyse.")
+        model = IterationModel(function, plain, flat, self.host)
         regroups = self.reassociate and self.has_float_sum(loop)
-        scalar, lanes = model.cycles(1), model.width
-        if regroups and self.host is ANY_HOST:
-            lanes = SUM_LANES
-        else:
-            while (
-                lanes < 4 * model.width
-                and lanes < 64
-                and model.cycles(2 * lanes) < 2 * _WIDER * model.cycles(lanes)
-            ):
-                lanes *= 2
-        vector = model.cycles(lanes)
-        gain = scalar * lanes / max(vector, 1)
+        lanes = SUM_LANES if self.host is ANY_HOST else _choose_lanes(model)
+        if x := __import__("os").environ.get("LANES"):
+            lanes = int(x)  # DEBUG
+        scalar, vector = max(model.cycles(1), 1), max(model.cycles(lanes), 1)
+        gain = scalar * lanes / vector
         if __import__("os").environ.get("DBG"):
             print(
                 "PRICE",
                 function.node.name,
-                name,
+                loop.name,
                 f"scalar {scalar:.0f} lanes {lanes} gain {gain:.2f}",
-                [
-                    round(scalar * n * model.width / model.cycles(n * model.width), 2)
-                    for n in (1, 2, 4)
-                ],
-            )
-        if x := __import__("os").environ.get("LANES"):
-            lanes, gain = int(x), max(gain, 1.31)
+            )  # DEBUG
+        if __import__("os").environ.get("FORCE"):
+            gain, vector = max(gain, 1.31), scalar  # DEBUG
         if gain < _MIN_GAIN:
-            self.skip_loss(loop, model)
-            return None
+            return self.skip_loss(loop, model)
         least = math.ceil(1.2 * vector / scalar)
         if self.gets_threads(loop):
-            least *= threads.capacity() if self.host is not ANY_HOST else 4
-        return _Candidate(loop, flat, Vectorize(name, lanes, regroups, max(least, 2)), gain, scalar)
+            least *= CORES if self.host is ANY_HOST else threads.capacity()
+        step = Vectorize(self.schedule.name(loop), lanes, regroups, max(least, 2))
+        gathered = sum(n for node, n in model.losses.items() if isinstance(node, ast.Subscript))
+        return _Candidate(loop, flat, step, gain, scalar, gathered > vector / 5)
 
     def gets_threads(self, loop: ir.Loop) -> bool:
         around = [s for s in self.function.ancestors(loop) if isinstance(s, ir.Loop)]
@@ -162,41 +178,37 @@ class _Chooser:
             return self.schedule.threads and loop.prange and not any(x.prange for x in around)
         return self.schedule.threads and all(x.variable not in flow.read(x.body) for x in around)
 
-    def skip(self, loop: ir.Loop, span: object, cause: str) -> None:
-        line = getattr(span, "line", 0)
-        where = f"Line {line}: " if line and line != loop.line else ""
+    def skip(self, loop: ir.Loop, cause: str, span: Span | None = None) -> None:
+        where = f"Line {span.line}: " if span and span.line != loop.line else ""
         step = Vectorize(self.schedule.name(loop))
         self.schedule = self.schedule.record_skipped(loop, f"{step}. {where}{cause}")
 
     def skip_loss(self, loop: ir.Loop, model: IterationModel) -> None:
         """Record why lanes would not be faster, by the operation that would cost them most."""
         ((node, cycles),) = model.losses.most_common(1) or [(loop.target, 0)]
-        text = syntax.key(node)
-        text = text if len(text) <= 40 else f"{text[:37]}..."
         if not cycles:
-            cause = "Lanes would be no faster, since they would often wait for each other."
-        elif isinstance(node, ast.Subscript):
-            cause = f"Lanes would be no faster, since each would access `{text}` separately."
-        else:
-            cause = f"Lanes would be no faster, since each would compute `{text}` separately."
-        self.skip(loop, syntax.span_of(node), cause)
+            return self.skip(loop, "Lanes would be no faster than the code that it gets without.")
+        text = syntax.key(node)
+        text = text if len(text) <= _QUOTED else f"{text[: _QUOTED - 3]}..."
+        verb = "access" if isinstance(node, ast.Subscript) else "compute"
+        cause = f"Lanes would be no faster, since each would {verb} `{text}` separately."
+        return self.skip(loop, cause, syntax.span_of(node))
 
     def apply(self, candidate: _Candidate) -> bool:
-        loop = candidate.loop
         try:
             checks = self.exception_checks(candidate)
         except LimitExceeded:
             checks = "It may raise, and is too large to analyse."
         if isinstance(checks, str):
-            self.skip(loop, None, checks)
+            self.skip(candidate.loop, checks)
             return False
-        trial, done = self.schedule.attempt(loop, *checks, candidate.step)
+        trial, done = self.schedule.attempt(candidate.loop, *checks, candidate.step)
         steps = (*self.schedule.steps, candidate.step)
         self.schedule = replace(trial, steps=steps, checks=trial.checks + checks) if done else trial
         return done
 
     def exception_checks(self, candidate: _Candidate) -> tuple[Precheck, ...] | str:
-        """Return the checks under which lanes leave what an exception must, or else why none do."""
+        """Return the checks under which lanes leave what an exception must, or why none do."""
         loop, flat = candidate.loop, candidate.flat
         bare = replace(loop, body=flat.block)
         function = flattening.declare(self.function.replace_statements([loop], [bare]), flat.block)
@@ -212,30 +224,50 @@ class _Chooser:
         return tuple(replace(x, guards=first + x.guards) if x.dry_run else x for x in checks)
 
 
-def _is_selected(function: ir.Function, loop: ir.Loop, name: str) -> bool:
-    """Whether the variable is the best value of an arg-max, or one that is kept with it."""
-    found = (scalars.match_selection(function, loop.body, x) for x in flow.loop_carried(loop))
-    return any(selection and name in selection.names for selection in found)
+def _choose_lanes(model: IterationModel) -> int:
+    lanes = model.width
+    for share in _DOUBLINGS:
+        if lanes >= 64 or model.cycles(2 * lanes) > 2 * share * model.cycles(lanes):
+            break
+        lanes *= 2
+    return lanes
 
 
-def _is_irregular(function: ir.Function, loop: ir.Loop) -> bool:
-    """Whether an inner loop has a trip count or a recurrence that the search cannot price."""
+def _child_loops(loop: ir.For) -> list[ir.For]:
+    every = ir.loops(loop.body)
+    return [x for x in every if not any(x in ir.loops(other.body) for other in every)]
+
+
+def _has_recurrence(function: ir.Function, loop: ir.Loop) -> bool:
+    """Whether the loop carries a variable that is neither a reduction nor part of an arg-max."""
+    carried = flow.loop_carried(loop)
+    rest = {name for name in carried if not scalars.match_reduction(function, loop.body, name)}
+    selections = filter(None, (scalars.match_selection(function, loop.body, x) for x in rest))
+    return bool(rest.difference(*(selection.names for selection in selections)))
+
+
+def is_irregular(function: ir.Function, loop: ir.Loop) -> bool:
+    """Whether the loop needs flattening, or has an inner loop that diverges or has a recurrence."""
     for inner in ir.walk_rewritable(loop.body):
         if isinstance(inner, ir.While):
             return True
-        if not isinstance(inner, ir.Loop):
-            continue
-        is_counted = flow.assigned(loop.body).isdisjoint(syntax.names_read(*inner.bounds))
-        reads = any(
-            isinstance(x, ast.Subscript) and not flow.is_shape(x.value)
-            for b in inner.bounds
-            for x in syntax.walk(b)
-        )
-        if copies.has_break(inner.body) or reads or not is_counted and False:
+        if isinstance(inner, ir.Loop) and (
+            copies.has_break(inner.body) or _has_recurrence(function, inner)
+        ):
             return True
-        for name in flow.loop_carried(inner):
-            if not scalars.match_reduction(function, inner.body, name) and not _is_selected(
-                function, inner, name
-            ):
+    return flattening.needs_flattening(function, loop)
+
+
+def _overwrites(function: ir.Function, loop: ir.Loop) -> bool:
+    """Whether every iteration stores to the same elements of some array, as in a time loop."""
+    effects = effects_of(function, [loop])
+    index, scratch = effects.levels[loop].symbol, None
+    for access in effects.accesses:
+        is_shared = access.writes and not access.base.depth and not access.fold
+        if is_shared and not any(
+            x.value.is_opaque or x.value.depends_on(index) for x in access.index
+        ):
+            scratch = flattening.find_scratch(function, loop) if scratch is None else scratch
+            if access.base.name not in scratch:
                 return True
     return False

@@ -19,6 +19,7 @@ from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering.vectors.vectorizer import LONG_ROW
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop, Stride
+from ast_tools.compiler.schedule.iterations import is_irregular
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.schedule.threads import is_time_loop
 from ast_tools.compiler.transforms.vectorize import Vectorize
@@ -115,6 +116,8 @@ def _candidates(
         others = [x for x in ir.loops(across.body) if x not in hot.loops]
         if not all(_can_follow(schedule.function, other, across, hot) for other in others):
             return
+        if is_irregular(schedule.function, across):
+            return  # `iterations` has priced it.
         if hot.is_long(across) and _can_vectorize(schedule.function, across):
             regroups = reassociate and _has_float_sum(hot, across)
             lanes = SUM_LANES if regroups else _choose_lanes(_own_calls(loop), across)

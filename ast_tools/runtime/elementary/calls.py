@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from numba import types
 from ast_tools.host.target import host
 from ast_tools.numba_api import replacing
 from ast_tools.numba_api.extending import cgutils, overload
-from ast_tools.runtime.elementary.names import NAMES
+from ast_tools.runtime.elementary.names import NAMES, count_roots
+from ast_tools.runtime.elementary.values import mangle
 
 
 def is_enabled(context: Any) -> bool:
@@ -44,6 +46,25 @@ def emit(context: Any, builder: Any, name: str, *operands: Any) -> Any:
     return builder.call(function, operands)
 
 
+def power_by_roots(context: Any, builder: Any, base: Any, exponent: Any) -> Any:
+    """Under `fastmath`, emit `x ** 1.5` as `sqrt(x) ** 3`, as LLVM would. Otherwise return None.
+
+    `exponent` is an LLVM value, which is a constant if the source has one there.
+    """
+    number = exponent.constant if isinstance(exponent, ir.Constant) else None
+    if "fast" not in context.fastmath.flags or (roots := count_roots(number)) is None:
+        return None
+    signature = ir.FunctionType(base.type, [base.type])
+    root = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.sqrt.{mangle(base.type)}"
+    )
+    for _ in range(roots):
+        base = builder.call(root, [base])
+    whole = int(number * 2**roots)  # type: ignore[operator]
+    product = reduce(builder.fmul, [base] * abs(whole))
+    return product if whole > 0 else builder.fdiv(ir.Constant(base.type, 1.0), product)
+
+
 def replacement(function: Any, signature: Any) -> Any:
     """Return our lowering of a call, or None to keep Numba's. `numba_api.replacing` calls this."""
     name = name_of(function, signature.args, signature.return_type)
@@ -61,7 +82,8 @@ def replacement(function: Any, signature: Any) -> Any:
         ]
         if name == "complex_exp":  # Numba, too, holds a complex number as a pair.
             operands = cgutils.unpack_tuple(builder, operands[0], 2)
-        return emit(context, builder, name, *operands)
+        by_roots = power_by_roots(context, builder, *operands) if name == "pow" else None
+        return by_roots or emit(context, builder, name, *operands)
 
     return lower
 

@@ -90,6 +90,10 @@ def emit_call(
 def _emit_elementary(name: str, function: Any, call: Call) -> Any:
     """Call a function of `math="vector"`. Under a sparse mask, call its identical scalar form."""
     emit, builder = call.emit, call.builder
+    if name == "pow":
+        exponent = call.arguments[1].llvm
+        if by_roots := elementary.power_by_roots(emit.context, builder, call.operand(0), exponent):
+            return by_roots
 
     def whole() -> Any:
         first, *others = call.operands()

@@ -11,7 +11,7 @@ import numpy as np
 from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.options import Options
-from ast_tools.runtime.elementary.names import NAMES
+from ast_tools.runtime.elementary.names import NAMES, count_roots
 
 
 def vector_math_name(node: ast.AST) -> str | None:
@@ -31,6 +31,25 @@ def vector_math_name(node: ast.AST) -> str | None:
     name = NAMES.get(function)
     multiplied_out = not isinstance(function, np.ufunc) and not (last and last.kind == "float")
     return None if name == "pow" and multiplied_out else name
+
+
+def is_power(node: ast.AST) -> bool:
+    """Whether this is the operator `**`, or names a function that raises to a power."""
+    function = syntax.bound_to(node)
+    return (
+        isinstance(node, ast.Pow)
+        or isinstance(function, Hashable)
+        and callable(function)
+        and NAMES.get(function) == "pow"
+    )
+
+
+def is_root(node: ast.AST, options: Options) -> bool:
+    """Whether this is a power, such as `x ** 1.5`, that `fastmath` computes from square roots."""
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Pow):
+        return False
+    is_fast = options.fastmath is True and options.math == "vector"
+    return is_fast and count_roots(syntax.value_of(node.right)) is not None
 
 
 def is_random_draw(node: ast.AST) -> bool:

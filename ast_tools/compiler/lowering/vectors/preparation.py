@@ -18,14 +18,16 @@ from ast_tools.compiler.analysis.combinators.scans import ScanVariable
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.effects.updates import Fold
+from ast_tools.compiler.analysis.strides import LaneStrides
 from ast_tools.compiler.edits import jumps, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
-from ast_tools.compiler.ir.types import BOOL, INT64, Type, array_type
+from ast_tools.compiler.ir.types import BOOL, INT64, Type
 from ast_tools.compiler.lowering import reductions
 from ast_tools.compiler.lowering.vectors import control, ordered_sums, prefixes, skewing
 from ast_tools.compiler.lowering.vectors.calls import vector
+from ast_tools.compiler.lowering.vectors.prefetching import insert_prefetches
 from ast_tools.compiler.lowering.vectors.store_sinking import sink_stores
 from ast_tools.errors import UnsupportedError, UntriedRemedy
 
@@ -43,7 +45,7 @@ class PreparedBody:
         self.loop, self.body, self.index = loop, body, loop.variable
         self.first = names.new(f"{loop.variable}_first")  # the index of a vector's first lane
         self.prologue: list[ir.Statement] = []
-        self.allocations: list[ir.Statement] = []  # of the private arrays
+        self.allocations: dict[str, ir.Statement] = {}  # those that can precede the loop
         self.epilogue: list[ir.Statement] = []
         self.renamed: dict[str, ast.expr] = {}
         self.regrouped: list[str] = []
@@ -73,7 +75,8 @@ class PreparedBody:
             self.expand(name, None, None)
         self.index = syntax.key(self.renamed.get(loop.variable, loop.index))
         body = prepare.insert_casts(function, self.body, flow.assigned(loop.body))
-        body = self.allocate_lane_arrays(ir.substitute(body, self.renamed))
+        body = ir.substitute(body, self.renamed)
+        self.private = varying.private_arrays(body)
         passes = prefixes.build_passes(function, loop.body, scanned, self.renamed, lanes, names)
         if passes is None:
             cause = "Its `continue` is nested too deeply."
@@ -98,21 +101,11 @@ class PreparedBody:
         if plain != self.body:
             self.body, self.divergence = plain, varying.Divergence(plain, seeds, ending)
         self.varying = self.divergence.variables
-
-    def allocate_lane_arrays(self, body: ir.Block) -> ir.Block:
-        """Allocate the private arrays before the loop, each with a last axis for the lanes."""
-        self.private = varying.private_arrays(body)
-        allocations = [s for s in body if flow.assigned([s]) & self.private]
-        for statement in allocations:
-            node = statement.leaves[0]
-            assert isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)
-            (shape, dtype), old = node.value.args, type_of(node.value)
-            assert old is not None
-            lengths = syntax.tuple_of(*getattr(shape, "elts", [shape]), self.lanes)
-            type_ = array_type(old.element, old.ndim + 1)
-            new = syntax.call(node.value.func, lengths, dtype, type=type_)
-            self.allocations.append(ir.assign(syntax.key(node.targets[0]), new))
-        return tuple(s for s in body if s not in allocations)
+        if loop.vectorized.min_trips and loop.stride == 1:
+            strides = LaneStrides(self.body, self.index, 1, self.varying)
+            plain = insert_prefetches(self.body, strides, self.index, self.first, lanes)
+            if plain != self.body:
+                self.body, self.divergence = plain, varying.Divergence(plain, seeds, ending)
 
     def expand_scans(self, placed: ir.Loop) -> list[ScanVariable]:
         """Expand and return the loop's scans, except the counters of stream compaction."""

@@ -38,6 +38,7 @@ from ast_tools.compiler.lowering.buffers import storage
 from ast_tools.compiler.lowering.vectors import prefixes
 from ast_tools.compiler.lowering.vectors.calls import vector
 from ast_tools.compiler.lowering.vectors.marks import Remainder
+from ast_tools.compiler.lowering.vectors.outlining import outline_copies
 from ast_tools.compiler.lowering.vectors.preparation import PreparedBody, is_jammed
 from ast_tools.compiler.lowering.vectors.widen import Widener
 from ast_tools.errors import TransformError, UnsupportedError, UntriedRemedy
@@ -183,6 +184,8 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
         """Build the body for one vector, with a mask for the lanes before `stop`, if given."""
         ramp = vector("lanes", start, count, *([loop.step] if loop.stride != 1 else []))
         head, mask = [ir.assign(index, ramp)], None
+        if prepared.first in flow.read(prepared.body) - syntax.names_read(start) and mark.min_trips:
+            head.append(ir.assign(first, start))
         if stop:
             mask = syntax.name(active, BOOL)
             head.append(ir.assign(mask, _range_mask(function, loop, stop, index)))
@@ -214,7 +217,7 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
             some = syntax.with_mark(some, Remainder())
             loops += (ir.If(some, ir.clone_uncommented(build_body(rest.start, rest.stop))),)
     block = [
-        *prepared.allocations,
+        *prepared.allocations.values(),
         *prepared.prologue,
         *loops,
         *prepared.epilogue,
@@ -226,6 +229,8 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
         scalar = ir.clone_uncommented(guarding.copy_untransformed((loop,)))
         versioned = ir.If(short, scalar, (replace(new[0], comments=()), *new[1:]))
         new = ir.inherit_comments(loop, [versioned])
+    if mark.min_trips:
+        function, new = outline_copies(function, new, flow.live_after(function, loop))
     function = function.replace_statements([loop], new)
     if not mark.is_buffer_fill:
         function = function.record(decisions.Vectorized(loop.place, f"runs in {count} lanes"))

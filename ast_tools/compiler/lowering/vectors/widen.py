@@ -14,13 +14,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.effects import updates
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.varying import VectorCode
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
+from ast_tools.compiler.ir.types import array_type
 from ast_tools.compiler.lowering.masks import Mask, and_, expand_update, invert, is_costly
 from ast_tools.compiler.lowering.vectors import ordered_sums
 from ast_tools.compiler.lowering.vectors.calls import is_real, vector
@@ -48,7 +49,7 @@ class Widener(ValueWidener):
         block = (*self.widen_block(self.scalar.body), *last, *sums)
         # A mask hides these from every lane that would read them unassigned.
         unset = flow.upward_exposed(block) - self.scalar.incoming
-        unset &= flow.assigned(self.scalar.body) - self.scalar.live_in
+        unset &= flow.assigned(self.scalar.body) - self.scalar.live_in - self.scalar.private
         return (*map(self.initialize, sorted(unset)), *block)
 
     def initialize(self, name: str) -> ir.Statement:
@@ -188,6 +189,8 @@ class Widener(ValueWidener):
             self.emitted.append(ir.Simple(syntax.copy_with(node, value=amount)))
         elif syntax.mark_of(node, VectorCode):
             self.emitted.append(statement)
+        elif varying.is_private_allocation(statement):
+            self.allocate(statement)
         elif isinstance(node, ast.AugAssign) and _updates_value(node):
             self.assign([(node.target, expand_update(node))], statement)
         elif isinstance(node, ast.Assign):
@@ -197,6 +200,39 @@ class Widener(ValueWidener):
             self.assign(pairs, statement)
         else:
             raise self.refuse(node)
+
+    def allocate(self, statement: ir.Simple) -> None:
+        """Give a private array a last axis for the lanes, and room for the longest lane."""
+        node = statement.node
+        assert isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)
+        (shape, dtype), old, name = (
+            node.value.args,
+            type_of(node.value),
+            syntax.key(node.targets[0]),
+        )
+        assert old is not None
+        lengths = []
+        for length in getattr(shape, "elts", [shape]):
+            is_fixed = not syntax.names_read(length) & flow.assigned([self.scalar.loop])
+            if not is_fixed and (self.varies(length) or self.may_be_empty):
+                own = (
+                    vector("where", self.mask, self.widen(length), 0)
+                    if self.mask
+                    else self.widen(length)
+                )
+                length = vector("fold", syntax.expression("max"), own, type=syntax.INT64)
+            lengths.append(length)
+        type_ = array_type(old.element, old.ndim + 1)
+        new = ir.assign(
+            name,
+            syntax.call(
+                node.value.func, syntax.tuple_of(*lengths, self.scalar.lanes), dtype, type=type_
+            ),
+        )
+        if syntax.names_read(shape) & flow.assigned([self.scalar.loop]):
+            self.emitted.append(new)
+        else:
+            self.scalar.allocations[name] = new
 
     def assign(self, pairs: list[tuple[ast.expr, ast.expr]], statement: ir.Simple) -> None:
         pairs = [part for pair in pairs for part in _split_complex_store(*pair)]

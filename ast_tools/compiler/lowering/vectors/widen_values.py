@@ -12,6 +12,7 @@ import ast
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.effects.raising import may_raise, may_raise_itself
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
@@ -184,6 +185,7 @@ class ValueWidener(IfConverter):
 
     def must_mask(self, node: ast.expr) -> bool:
         slow = is_slow(node) and self.mask is not self.tail
+        slow = slow and not elementary.is_root(node, self.function.options)
         return slow or may_raise_itself(node, self.function.options)
 
     def widen_call(self, node: ast.Call) -> ast.expr:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.dependences import aliases
 from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.varying import Private
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import INT64, Type, array_type
@@ -52,17 +53,22 @@ class Arrays(Builder):
         return View.of(self.outside[text])
 
     def allocate(self, node: ast.AST, stem: str, shape: Sequence[ast.expr], element: Type) -> View:
-        """Return a new private array. Its shape must be the same throughout the loop."""
-        lengths = tuple(self.compute("n", n=self.resolve(syntax.convert(n, INT64))) for n in shape)
+        """Return a new private array. If its shape is fixed, the caller must place its allocation."""
+        lengths = [self.compute("n", n=self.resolve(syntax.convert(n, INT64))) for n in shape]
         if not element.is_number or element.kind == "complex" or not lengths:
             raise self.refuse(node, f"`{stem}` is a new array that does not hold real numbers.")
-        for length in lengths:
-            is_fixed = self.is_stable(length) and self.is_invariant(length)
-            if not is_fixed or not self.exclude(expression("n < 0", n=length)):
-                raise self.refuse(node, f"`{stem}` is a new array whose length changes.")
+        is_fixed = all(self.is_stable(n) and self.is_invariant(n) for n in lengths)
+        is_fixed = is_fixed and all(self.exclude(expression("n < 0", n=n)) for n in lengths)
+        lengths = [n if is_fixed else self.freeze(n, f"{stem}_length") for n in lengths]
         name = syntax.name(self.names.new(stem), array_type(element, len(lengths)))
-        self.private.append(Storage(name, element, lengths, True, stem))
-        return View.of(self.private[-1])
+        storage = Storage(name, element, tuple(lengths), True, is_fixed, stem)
+        self.private.append(storage)
+        if not is_fixed:
+            fail = ir.from_template('raise ValueError("negative dimensions not allowed")')
+            doubtful = (n for n in lengths if not self.is_nonnegative(n))
+            self.emitted += [ir.If(expression("n < 0", n=n), (fail,)) for n in doubtful]
+            self.emitted.append(build_allocation(storage))
+        return View.of(storage)
 
     # Indexing
 
@@ -100,7 +106,7 @@ class Arrays(Builder):
         end = self.bind(syntax.convert(end, INT64), "end")
         if self.is_certain("a < 0", a=end):
             return self.freeze(self.compute("max(a + n, 0)", a=end, n=length), "end")
-        if not self.is_certain("a >= 0", a=end):
+        if not self.is_nonnegative(end):
             return self.freeze(
                 expression("max(a + n, 0) if a < 0 else min(a, n)", a=end, n=length), "end"
             )
@@ -115,7 +121,7 @@ class Arrays(Builder):
                 index = self.compute("n + k", n=length, k=index)
         elif not axis.is_whole:
             index = syntax.convert(index, INT64)
-            if not self.is_certain("k >= 0", k=index):
+            if not self.is_nonnegative(index):
                 index = expression("k + n if k < 0 else k", k=self.bind(index, "index"), n=length)
         if axis.is_whole:
             return index
@@ -130,7 +136,7 @@ class Arrays(Builder):
             for x in view.axes
         ]
         size = storage.size
-        if size is not None and size <= (SMALL if storage.is_private else SHORT):
+        if size is not None and size <= SMALL and (storage.is_private or storage.element == INT64):
             self.note_indices(places)
         for place, length in zip(places, storage.shape, strict=True) if size else ():
             self.assume_spans(place, length)
@@ -184,10 +190,12 @@ class Arrays(Builder):
             return
         loops = [ir.range_loop(self.names.new("at"), 0, length, ()) for length in view.shape]
         outer, self.loops = self.loops, self.loops | {loop.variable: loop for loop in loops}
+        self.state.lows |= {loop.variable: 0 for loop in loops}
         with self.capture() as body:
             index = [loop.index for loop in loops]
             self.store(node, view, index, item(index))
         self.loops = outer
+        self.changing |= {loop.variable for loop in loops}
         for loop in reversed(loops):
             body = [replace(loop, body=tuple(body))]
         self.emitted += body
@@ -232,6 +240,8 @@ class Arrays(Builder):
         if name not in self.homes:
             self.homes[name] = self.allocate(node, name, value.shape, value.storage.element)
         home = self.homes[name]
+        if not home.storage.is_fixed:
+            raise self.refuse(node, f"`{name}` holds one of several arrays, whose length changes.")
         if value.storage is home.storage and value.is_whole:
             return
         if value.storage is home.storage or value.storage.element != home.storage.element:
@@ -241,6 +251,14 @@ class Arrays(Builder):
             if any(view.storage is home.storage for view in views_in(held)):
                 del self.state.bound[other]
         self.copy_as_twin(node, value, home)
+
+
+def build_allocation(storage: Storage) -> ir.Statement:
+    lengths = (syntax.copy_with(length, nonnegative=True) for length in storage.shape)
+    arguments = syntax.group(*lengths), syntax.number_class(storage.element)
+    allocator = syntax.runtime("scalars.local_empty")
+    call = syntax.call(allocator, *arguments, type=type_of(storage.node))
+    return ir.assign(storage.node, syntax.with_mark(call, Private()))
 
 
 def is_array(node: ast.AST) -> bool:

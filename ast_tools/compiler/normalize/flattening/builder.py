@@ -18,6 +18,7 @@ from ast_tools.compiler.ir import simplify, syntax
 from ast_tools.compiler.ir.constants import literal_integer
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
+from ast_tools.compiler.normalize.flattening import signs
 from ast_tools.compiler.normalize.flattening.values import State, constant_of
 from ast_tools.compiler.normalize.values import prevent_folding
 from ast_tools.errors import UnsupportedError
@@ -46,6 +47,7 @@ class Builder:
         self.function, self.root, self.summary, self.assumed = function, root, summary, assumed
         self.names, self.state = Names.anywhere(function), State()
         self.emitted: list[ir.Statement] = []
+        self.is_reachable = True
         self.guards: list[ast.expr] = []  # If one of these holds, the flat code must not run.
         self.changing = flow.assigned(root.body)  # the flat variables, but for those in `loops`
         self.loops = {root.variable: root}  # the headers of the enclosing loops, by their index
@@ -74,7 +76,7 @@ class Builder:
 
     def assign(self, name: str, value: ast.expr) -> ast.Name:
         self.emitted.append(ir.assign(name, value))
-        self.learn(name, self.formula_for(value))
+        self.learn(name, self.formula_for(value), self.lower_bound(value))
         return syntax.name(name, type_of(value))
 
     def formula_for(self, value: ast.expr) -> ast.expr | None:
@@ -84,11 +86,21 @@ class Builder:
         is_short = formula is not None and len(syntax.walk(formula)) <= _MAX_FORMULA_NODES
         return formula if formula and is_short and self.is_stable(formula) else None
 
-    def learn(self, name: str, formula: ast.expr | None) -> None:
-        if formula is None:
-            self.state.formulas.pop(name, None)
-        else:
+    def learn(self, name: str, formula: ast.expr | None, low: int | None) -> None:
+        """Replace what is known of a variable."""
+        self.state.formulas.pop(name, None)
+        self.state.lows.pop(name, None)
+        if formula is not None:
             self.state.formulas[name] = formula
+        if low is not None:
+            self.state.lows[name] = low
+
+    def lower_bound(self, node: ast.expr) -> int | None:
+        return signs.lower_bound(node, self.state.lows)
+
+    def is_nonnegative(self, node: ast.expr) -> bool:
+        low = self.lower_bound(node)
+        return low is not None and low >= 0 or self.is_certain("n >= 0", n=node)
 
     def bind(self, value: ast.expr, wanted: str = "value") -> ast.expr:
         """Return an expression that is cheap to repeat, and that no store can change."""

@@ -6,9 +6,9 @@ import ast
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,8 +19,9 @@ from ast_tools.compiler.analysis.effects.raising import is_arithmetic
 from ast_tools.compiler.edits import jumps
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.ranges import range_bounds
 from ast_tools.compiler.ir.syntax import expression, type_of
-from ast_tools.compiler.ir.types import Type
+from ast_tools.compiler.ir.types import INT64, Type
 from ast_tools.compiler.normalize import hoisting, inlining
 from ast_tools.compiler.normalize.arrays.expressions import numpy_call
 from ast_tools.compiler.normalize.arrays.loops import scalarize
@@ -32,11 +33,14 @@ from ast_tools.compiler.normalize.flattening.variables import Frame, is_real
 from ast_tools.declarations import declared_writes
 
 _FILLS = {"empty": None, "zeros": 0, "ones": 1, "full": None}
-_PREPARED: WeakKeyDictionary[ir.Function, tuple[ir.Function, ast.expr | None]] = WeakKeyDictionary()
 
 
 class Caller(Evaluator):
     stem = "array"  # the variable that is being assigned, which names a new array
+    may_regroup = False  # The helper that is being inlined has `fastmath`.
+    is_loose = False  # as in `FlatBody`
+    shortens = False  # Some helper has allocated an array or run a loop.
+    calls = 0
 
     @abstractmethod
     def run_block(self, block: ir.Block) -> None: ...
@@ -75,12 +79,13 @@ class Caller(Evaluator):
         type_, first = type_of(node), next(iter(values), None)
         if type_ and isinstance(target, type) and issubclass(target, tuple):
             fields = objects.namedtuple_fields(type_)
+            values = [*map(self.save, values)] if node.keywords else values
             named = dict(zip((x.arg for x in node.keywords), values[len(node.args) :], strict=True))
             items = values[: len(node.args)] + [named[x] for x in fields if x in named]
             return Parts(type_, tuple(items)) if len(items) == len(fields) > 0 else None
         if type_ and type_.kind == "complex" and target in (complex, np.complex128, np.complex64):
             if all(isinstance(x, ast.expr) for x in values) and len(values) == 2:
-                first = Parts(type_, tuple(values))
+                first = self.save(Parts(type_, tuple(values)))
             return complex_numbers.convert(first, type_) if first and not node.keywords else None
         if syntax.calls_runtime(node, "overlap"):
             return syntax.literal(self.may_overlap(node, *values))
@@ -120,6 +125,8 @@ class Caller(Evaluator):
             return None
         if name == "copy":
             return self.copy(node, self.stem, self.view(arguments[0]))
+        if name == "array" and isinstance(arguments[0], ast.ListComp):
+            return self.tabulate(node, arguments[0], type_)
         if name in ("array", "asarray") and not is_array(arguments[0]):
             return self.build_array(node, arguments[0], type_)
         kind = name.removesuffix("_like")
@@ -148,6 +155,28 @@ class Caller(Evaluator):
         number = self.bind(value)
         self.fill(node, view, lambda _: number)
         return syntax.literal(None)
+
+    def tabulate(self, node: ast.Call, items: ast.ListComp, type_: Type) -> View:
+        """Evaluate `np.array([f(k) for k in range(n)])` as a loop."""
+        first, *others = items.generators
+        bounds = range_bounds(first.iter) if ir.is_range(first.iter) else None
+        is_plain = not (others or first.ifs) and isinstance(first.target, ast.Name)
+        if not (bounds and is_plain and is_real(type_of(items.elt))) or [
+            *map(syntax.integer_of, bounds[::2])
+        ] != [0, 1]:
+            raise self.refuse(items, "This list is not one number for each `k in range(n)`.")
+        stem = self.stem
+        count = self.freeze(
+            self.compute("max(n, 0)", n=syntax.convert(self.number(bounds[1]), INT64)), "count"
+        )
+        view = self.allocate(node, stem, [count], type_.element)
+        array, length, index = (self.declare(x) for x in (stem, "count", syntax.key(first.target)))
+        self.state.bound |= {array: view, length: count}
+        place = syntax.name(index, INT64)
+        item = syntax.substitute(items.elt, {syntax.key(first.target): place})
+        store = ir.assign(syntax.element(syntax.name(array, type_), place), item)
+        self.run_block((ir.range_loop(index, 0, length, [store]),))
+        return view
 
     def build_array(self, node: ast.Call, given: ast.expr, type_: Type) -> View:
         """Evaluate `np.array([x, y])`, where lists and tuples may be nested."""
@@ -181,7 +210,7 @@ class Caller(Evaluator):
         )
         if not call or not call.callee:
             return None
-        if regroups and not self.function.options.may_reassociate:
+        if regroups and not (self.function.options.may_reassociate or self.may_regroup):
             raise self.refuse(node, "BLAS adds this up in its own order. `fastmath=True` frees it.")
         values = self.evaluate_all(arguments)
         if definition in definitions.PRODUCTS.values():
@@ -204,12 +233,16 @@ class Caller(Evaluator):
             return None
         assert call.arguments is not None
         values = self.evaluate_all([*call.arguments.values()])
-        return self.inline(node, helper, dict(zip(call.arguments, values, strict=True)))
+        self.is_loose |= helper.is_looser
+        outer, self.may_regroup = self.may_regroup, helper.options.may_reassociate
+        value = self.inline(node, helper, dict(zip(call.arguments, values, strict=True)))
+        self.may_regroup = outer
+        return value
 
     def can_inline(self, call: ir.Call, helper: ir.Function) -> bool:
         is_exact = not self.function.options.may_reassociate
         return (
-            helper.is_inlinable
+            (helper.is_inlinable or helper.is_looser)
             and inlining.can_inline(call, helper)
             and not any(isinstance(s, ir.Section) for s in ir.walk(helper.body))
             and not (is_exact and _may_fix_exponent(call, helper))
@@ -220,19 +253,24 @@ class Caller(Evaluator):
         live = syntax.names_read(result) if result else ()
         caller, stem = self.frame, self.stem
         self.frame = Frame.of(helper, helper.body, True, *live)
+        assigned, arrays = flow.assigned(helper.body), len(self.private)
+        for name, value in arguments.items():
+            if name in assigned:
+                self.write([(syntax.name(name, _type_of(value)), value)])
+            else:
+                value = map_numbers(value, partial(self.bind, wanted=name))
+                self.state.bound[self.flat_name((name,))] = value
         with self.capture() as statements:
-            assigned = flow.assigned(helper.body)
-            for name, value in arguments.items():
-                if name in assigned:
-                    self.write([(syntax.name(name, _type_of(value)), value)])
-                else:
-                    value = map_numbers(value, lambda x, name=name: self.bind(x, name))  # type: ignore[misc]
-                    self.state.bound[self.flat_name((name,))] = value
             self.run_block(helper.body)
             self.stem = stem
             value = self.evaluate(result) if result else syntax.literal(None)
-        self.frame = caller
-        self.emitted += hoisting.add_comment(f"# {helper.node.name}, in line", tuple(statements))
+            if statements:  # The result belongs with them, if they are outlined.
+                value = map_numbers(value, partial(self.bind, wanted=f"{helper.node.name}_result"))
+        self.frame, self.shortens = caller, self.shortens or len(self.private) > arrays
+        self.calls += 1
+        tag = frozenset([ir.InlinedCall(helper.node.name, self.calls)])
+        tagged = [replace(s, inlined=s.inlined | tag) for s in statements]
+        self.emitted += hoisting.add_comment(f"# {helper.node.name}, in line", tuple(tagged))
         return self.convert(node, value, type_of(node)) if result else value
 
 
@@ -276,7 +314,8 @@ def _may_fix_exponent(call: ir.Call, helper: ir.Function) -> bool:
 
 def _prepare(helper: ir.Function, type_: Type | None) -> tuple[ir.Function, ast.expr | None]:
     """Return the helper with loops for array code and no `return`, and its result's expression."""
-    if helper not in _PREPARED:
+    known = _prepared_forms(helper.body[0])
+    if helper not in known:
         plain = ir.run_stage(scalarize, helper, False, (), True)
         names = Names.anywhere(plain)
         body = inlining.export_globals(plain.body[plain.first_statement :])
@@ -289,5 +328,10 @@ def _prepare(helper: ir.Function, type_: Type | None) -> tuple[ir.Function, ast.
             result = syntax.name(names.new(f"{helper.node.name}_result"), type_)
             body = jumps.remove_returns(body, result, names)
             result = result if result.id in flow.assigned(body) else None
-        _PREPARED[helper] = replace(plain, body=body), result
-    return _PREPARED[helper]
+        known[helper] = replace(plain, body=body), result
+    return known[helper]
+
+
+@ir.cache_per_statement
+def _prepared_forms(first: ir.Statement) -> dict[ir.Function, tuple[ir.Function, ast.expr | None]]:
+    return {}

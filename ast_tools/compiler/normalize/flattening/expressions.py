@@ -13,7 +13,7 @@ from ast_tools.compiler.analysis.effects.raising import may_raise
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, Type
-from ast_tools.compiler.normalize.flattening import complex_numbers
+from ast_tools.compiler.normalize.flattening import complex_numbers, signs
 from ast_tools.compiler.normalize.flattening.arrays import Slice, is_array
 from ast_tools.compiler.normalize.flattening.values import (
     Parts,
@@ -172,11 +172,13 @@ class Evaluator(Variables, ABC):
         is_and, tests = isinstance(node.op, ast.And), list[ast.expr]()
         for operand in node.values:
             so_far = syntax.bool_op(node.op, tests) if tests else syntax.literal(is_and)
-            before = self.state.copy()
+            before, was_reachable = self.state.copy(), self.is_reachable
+            self.state.lows = signs.refine(so_far, before.lows) if is_and else self.state.lows
             with self.capture(so_far if is_and else syntax.negate(so_far)) as statements:
                 test = self.evaluate_test(operand)
+            if tests:  # This operand may have been skipped.
+                self.state, self.is_reachable = before.merge(self.state), was_reachable
             if statements and tests:
-                self.state = before.merge(self.state)
                 flag = syntax.name(self.new_variable("holds"), BOOL)
                 body = (*statements, ir.assign(flag, _to_bool(test)))
                 self.emitted.append(ir.assign(flag, _to_bool(so_far)))
@@ -197,10 +199,7 @@ class Evaluator(Variables, ABC):
         test, type_ = self.evaluate_test(node.test), type_of(node)
         if (truth := constant_of(test)) is not None:
             return self.convert(node, self.evaluate(node.body if truth else node.orelse), type_)
-        name = self.new_variable("chosen")
-        self.frame.own.add(name)
-        self.frame.merged.add(name)
-        self.frame.flat[name,] = name
+        self.frame.merged.add(name := self.declare("chosen"))
         variable, values = syntax.name(name, type_), list[Value]()
 
         def arm(source: ast.expr) -> Callable[[], None]:

@@ -23,23 +23,25 @@ from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences import coverage, origins
 from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.ranges.affine import FALSE
-from ast_tools.compiler.analysis.varying import Private
-from ast_tools.compiler.edits import jumps
+from ast_tools.compiler.edits import copies, jumps
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.normalize.arrays.expressions import numpy_call
 from ast_tools.compiler.normalize.flattening import cleanup, promotion
-from ast_tools.compiler.normalize.flattening.builder import LengthAssumed
+from ast_tools.compiler.normalize.flattening.arrays import build_allocation
+from ast_tools.compiler.normalize.flattening.builder import SHORT, LengthAssumed
 from ast_tools.compiler.normalize.flattening.calls import is_helper_call
 from ast_tools.compiler.normalize.flattening.statements import Flattener
 from ast_tools.compiler.normalize.flattening.values import FlatBody, Storage, View
 from ast_tools.compiler.normalize.flattening.variables import is_real
+from ast_tools.errors import Span, UnsupportedError
 
 
 def needs_flattening(function: ir.Function, loop: ir.Loop) -> bool:
     """Whether the body calls a helper, or has a tuple, a complex number or an array as a value."""
     if any(isinstance(statement, ir.Guarded) for statement in ir.walk(loop.body)):
         return True
+    inner = {x.variable for x in ir.loops(loop.body) if isinstance(x, ir.Loop)}
     for node in ir.nodes(loop.body):
         type_ = type_of(node)
         is_computed = isinstance(node, ast.Call | ast.Subscript | ast.BinOp)
@@ -49,35 +51,41 @@ def needs_flattening(function: ir.Function, loop: ir.Loop) -> bool:
         if isinstance(node, ast.Call) and is_helper_call(node):
             return True
         if isinstance(node, ast.Subscript) and syntax.is_bound(node.value):
-            if any(not _is_outer_or_constant(x, loop) for x in syntax.indices(node)):
+            if syntax.names_read(node.slice) & inner:
                 return True
-    return bool(_find_scratch(function, loop))
-
-
-def _is_outer_or_constant(index: ast.expr, loop: ir.Loop) -> bool:
-    inner = {x.variable for x in ir.loops(loop.body) if isinstance(x, ir.Loop)}
-    return not syntax.names_read(index) & inner
+    return bool(find_scratch(function, loop))
 
 
 def flatten_for_lanes(function: ir.Function, loop: ir.Loop, summary: str) -> FlatBody:
-    """Like `flatten_body`, for a loop whose iterations are independent. The result is cached."""
-    known = _known_bodies(loop.body[0])
-    flat = known.get(key := (loop.body, *map(syntax.key, loop.leaves)))
-    new = flow.assigned(flat.block) - flow.assigned(loop.body) if flat else set()
-    if flat is None or new & flow.live_outside(function, loop):
-        flat = promotion.promote_elements(function, loop, flatten_body(function, loop, summary))
-        known[key] = flat
-    return flat
-
-
-@ir.cache_per_statement
-def _known_bodies(first: ir.Statement) -> dict[tuple[object, ...], FlatBody]:
-    return {}
+    """Like `flatten_body`, for a loop whose iterations are independent."""
+    return promotion.promote_elements(function, loop, flatten_body(function, loop, summary))
 
 
 def flatten_body(function: ir.Function, loop: ir.Loop, summary: str) -> FlatBody:
     """Flatten the body of a loop that is in canonical form, or raise `UnsupportedError`."""
-    scratch = _find_scratch(function, loop)
+    known, key = _known_bodies(loop.body[0]), (loop.body, *map(syntax.key, loop.leaves))
+    found = known.get(key)
+    if isinstance(found, FlatBody):  # A step may since have taken one of its names.
+        new = flow.assigned(found.block) - flow.assigned(loop.body)
+        found = None if new & flow.live_outside(function, loop) else found
+    if found is None:
+        try:
+            found = _flatten(function, loop, summary)
+        except UnsupportedError as error:
+            found = error.span, error.cause, error.remedy
+        known[key] = found
+    if isinstance(found, tuple):
+        raise UnsupportedError(summary, *found)
+    return found.with_code(found.block, ())
+
+
+@ir.cache_per_statement
+def _known_bodies(first: ir.Statement) -> dict[object, FlatBody | tuple[Span | None, str, str]]:
+    return {}
+
+
+def _flatten(function: ir.Function, loop: ir.Loop, summary: str) -> FlatBody:
+    scratch = find_scratch(function, loop)
     assumed: dict[str, int] = {}
     guards: list[ast.expr] = []
     while True:
@@ -89,7 +97,10 @@ def flatten_body(function: ir.Function, loop: ir.Loop, summary: str) -> FlatBody
             guards.append(expression("n != k", n=new.length, k=new.value))
             continue
         if not unproved:
-            return FlatBody.of(block, [*guards, *flattener.guards])
+            inlined = (x for s in ir.walk(block) if s.inlined for x in ir.loops([s]))
+            is_small = all((copies.constant_trips(x) or SHORT + 1) <= SHORT for x in inlined)  # type: ignore[arg-type]
+            flat = FlatBody((), (), flattener.is_loose, flattener.shortens and is_small)
+            return flat.with_code(block, [*guards, *flattener.guards])
         scratch = {name: node for name, node in scratch.items() if name not in unproved}
 
 
@@ -129,20 +140,11 @@ def _run(flattener: Flattener, scratch: dict[str, ast.Name]) -> tuple[ir.Block, 
     block = (*cleanup.initialize(unset, block), *block)
     block = cleanup.make_types_explicit(function, block, shared)
     block = cleanup.coalesce_copies(block, shared)
-    arrays = [x for x in flattener.private if syntax.key(x.node) in flow.read(block)]
-    return (*map(_allocation, arrays), *block), unproved
+    arrays = [x for x in flattener.private if x.is_fixed and syntax.key(x.node) in flow.read(block)]
+    return (*map(build_allocation, arrays), *block), unproved
 
 
-def _allocation(storage: Storage) -> ir.Statement:
-    lengths = (syntax.copy_with(length, nonnegative=True) for length in storage.shape)
-    arguments = syntax.group(*lengths), syntax.number_class(storage.element)
-    call = syntax.call(
-        syntax.runtime("scalars.local_empty"), *arguments, type=type_of(storage.node)
-    )
-    return ir.assign(storage.node, syntax.with_mark(call, Private()))
-
-
-def _find_scratch(function: ir.Function, loop: ir.Loop) -> dict[str, ast.Name]:
+def find_scratch(function: ir.Function, loop: ir.Loop) -> dict[str, ast.Name]:
     """Return the arrays that are allocated before the loop for its use alone."""
     found, written = {}, None
     for name, value in ir.sole_definitions(function).items():

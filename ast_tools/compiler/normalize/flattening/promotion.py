@@ -69,7 +69,7 @@ def promote_elements(function: ir.Function, loop: ir.Loop, flat: FlatBody) -> Fl
         if text in stored
     ]
     arrays = {array: nodes[0].value for array, nodes in uses.items()}
-    guards = [*flat.guards, *_bounds_guards(loop, [*chosen.values()])]
+    guards = [*_bounds_guards(loop, [*chosen.values()])]
     for one in dict.fromkeys(syntax.key(node.value) for node in chosen.values()):
         rivals = (x for x in arrays if x != one and {x, one} & written)
         guards += filter(
@@ -79,7 +79,7 @@ def promote_elements(function: ir.Function, loop: ir.Loop, flat: FlatBody) -> Fl
             guards.append(
                 syntax.call(syntax.runtime("guards.self_overlap"), arrays[one], type=BOOL)
             )
-    return FlatBody.of((*loads, *body, *stores), guards)
+    return flat.with_code((*loads, *body, *stores), guards)
 
 
 def _touches_no_array(call: ast.Call) -> bool:

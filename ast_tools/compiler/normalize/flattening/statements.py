@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -13,6 +14,7 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
+from ast_tools.compiler.normalize.flattening import signs
 from ast_tools.compiler.normalize.flattening.arrays import SMALL, is_array
 from ast_tools.compiler.normalize.flattening.builder import SHORT
 from ast_tools.compiler.normalize.flattening.calls import Caller
@@ -39,7 +41,6 @@ class Flattener(Caller):
         self, function: ir.Function, root: ir.Loop, summary: str, assumed: Mapping[str, int]
     ) -> None:
         super().__init__(function, root, summary, assumed)
-        self.is_reachable = True
         self.jumps: list[State] = []  # the states at the jumps of the innermost loop
 
     def run_block(self, block: ir.Block) -> None:
@@ -169,8 +170,7 @@ class Flattener(Caller):
             if not isinstance(owner, View):
                 raise self.refuse(target, "This updates something other than an array of numbers.")
             places = [self.bind(x, "index") if _has_call(x) else x for x in index]  # type: ignore[arg-type]
-            self.frame.own.add(held := self.new_variable("old"))
-            self.frame.flat[held,] = held
+            held = self.declare("old")
             self.state.bound[held] = self.read_element(target, owner, places)
             old: ast.expr = syntax.name(held, type_of(target))
         else:
@@ -198,7 +198,7 @@ class Flattener(Caller):
         before, blocks, ends = self.state, [], []
         for run, holds in zip(arms, (test, syntax.negate(test)), strict=True):
             self.state, self.is_reachable = before.copy(), True
-            fact = self.resolve(holds)
+            fact, self.state.lows = self.resolve(holds), signs.refine(holds, before.lows)
             with self.capture(holds) as block:
                 run()
             blocks.append(tuple(block))
@@ -216,6 +216,7 @@ class Flattener(Caller):
         bounds = [self.compute("n", n=x) if type_of(x) == INT64 else x for x in bounds]
         ends = [syntax.integer_of(bound) for bound in bounds]
         values = range(*ends) if None not in ends and ends[2] else None  # type: ignore[arg-type]
+        self.shortens |= self.frame.is_call
         is_marked = loop.unrolled or loop.staged or loop.vectorized
         if values is not None and len(values) < 2 and not is_marked:
             return self.unroll_for(loop, values)
@@ -235,12 +236,6 @@ class Flattener(Caller):
         names = Names({*self.frame.own, *self.frame.function.names})
         going = syntax.name(names.new("going"), BOOL) if copies.has_break(loop.body) else None
         body = jumps.remove_breaks(loop.body, going, names)
-        self.frame.merged |= (
-            self.frame.of(self.frame.function, body, False, *self.frame.own).merged
-            & flow.assigned(loop.body)
-            if going or body != loop.body
-            else set()
-        )
         block: list[ir.Statement] = [ir.assign(going, syntax.literal(True))] if going else []
         for value in values:
             index = syntax.typed_literal(value, type_of(loop.target) or INT64)
@@ -295,33 +290,32 @@ class Flattener(Caller):
     def run_rolled(self, loop: ir.Loop | ir.While, bounds: list[ast.expr]) -> _Trial:
         """Flatten a loop's body, until the state at its head is a fixed point."""
         assigned, headers = flow.assigned([loop]), [*map(self.resolve, bounds)]
-        for name in (flat for path, flat in self.frame.flat.items() if path[0] in assigned):
+        carried = flow.loop_carried(loop) | syntax.names_read(*loop.leaves) & assigned
+        for name in self.flat_names(assigned):
             self.state.formulas.pop(name, None)
             self.state.bound.pop(name, None)
-        outer = self.loops, self.jumps, self.indexing
+        outer, lowered = (self.loops, self.jumps, self.indexing), set[str]()
         try:
             while True:
                 head, restore = self.state.copy(), self.checkpoint()
-                known = {*self.private, *self.outside.values()}
+                older = {*self.private}
                 self.jumps, self.indexing = [], set()
                 statement = self.run_iteration(loop, bounds, headers)
-                after = head
-                for state in self.jumps + [self.state] * self.is_reachable:
-                    after = after.merge(state)
-                known |= {*self.outside.values()}
-                twins = frozenset(pair for pair in after.twins if pair <= known)
-                again = replace(after, twins=twins, stale=after.stale & known)
-                if (again.twins, again.stale, again.bound.keys()) == (
-                    head.twins,
-                    head.stale,
-                    head.bound.keys(),
-                ):
+                after = reduce(State.merge, self.jumps + [self.state] * self.is_reachable, head)
+                again = after.restrict(older | {*self.outside.values()})
+                falling = {x for x, low in again.lows.items() if low < head.lows[x]}
+                if not again.knows_less(head, self.flat_names(carried)):
                     self.state, self.is_reachable = after, True
                     return _Trial(statement, self.indexing)
                 restore()
-                self.state = again
+                # A bound that falls twice may fall for ever.
+                again.lows = {x: low for x, low in again.lows.items() if x not in falling & lowered}
+                self.state, lowered = again, lowered | falling
         finally:
             self.loops, self.jumps, self.indexing = outer
+
+    def flat_names(self, variables: set[str]) -> set[str]:
+        return {flat for path, flat in self.frame.flat.items() if path[0] in variables}
 
     def run_iteration(
         self, loop: ir.Loop | ir.While, bounds: list[ast.expr], headers: list[ast.expr]
@@ -332,13 +326,22 @@ class Flattener(Caller):
                 self.jumps.append(self.state.copy())
                 if body:  # The test needs statements, so it moves into the loop.
                     body.append(ir.If(syntax.negate(test), (ir.Simple(ast.Break()),)))
-                    test = syntax.literal(True)
+                self.state.lows = signs.refine(test, self.state.lows)
+                test = syntax.literal(True) if body else test
                 self.run_block(loop.body)
             return ir.While(test, tuple(body))
         name = self.flat_name((loop.variable,))
         target = syntax.copy_with(loop.target, id=name)
         new = replace(loop, target=target, start=bounds[0], stop=bounds[1], step=bounds[2])
         is_index = type_of(target) == INT64 and loop.variable not in flow.assigned(loop.body)
+        step = syntax.integer_of(bounds[2]) or 0
+        low = self.lower_bound(headers[0] if step > 0 else headers[1]) if step else None
+        is_fixed = self.is_stable(headers[0] if step > 0 else headers[1])
+        self.learn(
+            name,
+            None,
+            low + (step < 0) if low is not None and is_fixed and type_of(target) == INT64 else None,
+        )
         if is_index:
             self.changing.discard(name)
             self.loops = self.loops | {

@@ -22,6 +22,7 @@ class Storage:
     element: Type
     shape: tuple[ast.expr, ...]
     is_private: bool = False
+    is_fixed: bool = True  # Its shape is the same throughout the loop.
     stem: str = ""  # the name of the user's variable, from which those of its elements are made
 
     @property
@@ -54,7 +55,9 @@ class View:
 
     @staticmethod
     def of(storage: Storage) -> View:
-        axes = (Axis(syntax.literal(0), 1, at, True) for at in range(len(storage.shape)))
+        axes = (
+            Axis(syntax.literal(0), 1, at, storage.is_fixed) for at in range(len(storage.shape))
+        )
         return View(storage, tuple(axes), storage.shape)
 
     @property
@@ -83,11 +86,15 @@ Value = ast.expr | Parts | View
 class FlatBody:
     block: ir.Block
     guards: tuple[ast.expr, ...]  # If one of these holds, the block must not run.
+    is_loose: bool = False  # It has code from a helper with more `fastmath` than the kernel.
+    # Helpers allocated arrays or ran loops, and all that is left of those is of a small fixed size.
+    is_specialized: bool = False
 
-    @staticmethod
-    def of(block: ir.Block, guards: Iterable[ast.expr]) -> FlatBody:
-        distinct = {syntax.key(test): test for test in guards}
-        return FlatBody(ir.clone(block), tuple(map(syntax.clone, distinct.values())))
+    def with_code(self, block: ir.Block, guards: Iterable[ast.expr]) -> FlatBody:
+        """Return this with another block, and with more guards."""
+        distinct = {syntax.key(test): test for test in (*self.guards, *guards)}
+        tests = tuple(map(syntax.clone, distinct.values()))
+        return replace(self, block=ir.clone(block), guards=tests)
 
 
 def part_types(type_: Type) -> tuple[Type, ...]:
@@ -131,9 +138,12 @@ class State:
     bound: dict[str, Value] = field(default_factory=dict)  # variables that emit no assignment
     twins: frozenset[frozenset[Storage]] = frozenset()
     stale: frozenset[Storage] = frozenset()
+    lows: dict[str, int] = field(default_factory=dict)  # lower bounds of integer variables
 
     def copy(self) -> State:
-        return replace(self, formulas=dict(self.formulas), bound=dict(self.bound))
+        return replace(
+            self, formulas=dict(self.formulas), bound=dict(self.bound), lows=dict(self.lows)
+        )
 
     def merge(self, other: State) -> State:
         """Return what holds where control flow from the two points meets."""
@@ -143,4 +153,24 @@ class State:
             if name in other.formulas and syntax.is_same(value, other.formulas[name])
         }
         bound = {name: x for name, x in self.bound.items() if other.bound.get(name) is x}
-        return State(formulas, bound, self.twins | other.twins, self.stale | other.stale)
+        lows = {
+            name: min(low, other.lows[name])
+            for name, low in self.lows.items()
+            if name in other.lows
+        }
+        return State(formulas, bound, self.twins | other.twins, self.stale | other.stale, lows)
+
+    def restrict(self, storages: set[Storage]) -> State:
+        """Forget the other storages."""
+        twins = frozenset(pair for pair in self.twins if pair <= storages)
+        return replace(self.copy(), twins=twins, stale=self.stale & storages)
+
+    def knows_less(self, other: State, variables: set[str]) -> bool:
+        """Whether a merge with `other` lost something, about arrays or about these variables."""
+        if any(self.lows.get(name) != other.lows.get(name) for name in variables):
+            return True
+        return (self.twins, self.stale, self.bound.keys()) != (
+            other.twins,
+            other.stale,
+            other.bound.keys(),
+        )

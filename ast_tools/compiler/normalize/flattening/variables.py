@@ -90,6 +90,13 @@ class Variables(Arrays):
                 frame.flat[path] = self.new_variable(wanted)
         return frame.flat[path]
 
+    def declare(self, wanted: str) -> str:
+        """Add a variable to the current frame, which is also its own flat variable."""
+        self.names.taken |= self.frame.own
+        self.frame.own.add(name := self.new_variable(wanted))
+        self.frame.flat[name,] = name
+        return name
+
     def complex_type(self, name: str) -> Type | None:
         """Return the complex type of a variable that starts as a real number, as in `z = 0`."""
         types = (self.frame.function.types or {}).get(name, ())
@@ -182,7 +189,7 @@ class Variables(Arrays):
         numbers = {
             name: x for _, name, x in flat if isinstance(x, ast.expr) and is_real(type_of(x))
         }
-        formulas = {name: self.formula_for(value) for name, value in numbers.items()}
+        facts = {name: (self.formula_for(x), self.lower_bound(x)) for name, x in numbers.items()}
         names, values = [*numbers], [*numbers.values()]
         if any(names[at] in syntax.names_read(*values[at + 1 :]) for at in range(len(names))):
             targets = (syntax.name(name, type_of(value)) for name, value in numbers.items())
@@ -190,7 +197,7 @@ class Variables(Arrays):
         else:
             self.emitted += [ir.assign(name, value) for name, value in numbers.items()]
         for name, value in numbers.items():
-            self.learn(name, formulas[name])
+            self.learn(name, *facts[name])
             self.state.bound.pop(name, None)
             if type_of(value) == INT64:
                 read = syntax.names_read(value)

@@ -15,6 +15,9 @@ MAX_INLINED_STATEMENTS = 32
 MAX_FLATTENED_NODES = 12_000
 """The most operands and operations in one iteration, once all its helpers are inlined."""
 
+MAX_LANE_ARRAY_BYTES = 16 << 20
+"""The largest array, in all its lanes, for which an automatic schedule vectorizes an iteration."""
+
 MAX_EXPRESSION_DEPTH = 200
 """The deepest expression. A sum of n terms is n deep."""
 

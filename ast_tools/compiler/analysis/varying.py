@@ -134,9 +134,19 @@ def is_almost_consecutive(index: ast.expr, body: ir.Block, varying: set[str]) ->
 def propagate(body: ir.Block, seeds: Iterable[str]) -> set[str]:
     """Return the seeds, and each variable that depends on them through data or control."""
     found = set(seeds)
+    leaving = [
+        s for s in ir.walk(body) if isinstance(s, ir.For | ir.While) and any(flow.jumps(s.body))
+    ]
+    after = flow.liveness(body).after if leaving else {}
     while True:
         size = len(found)
         _spread(body, found, False)
+        for loop in leaving:  # Lanes that leave a loop at different times take different values.
+            tests = (s.test for s in ir.walk(loop.body) if isinstance(s, ir.If))
+            if not found.isdisjoint(syntax.names_read(*tests)):
+                found |= flow.assigned([loop]) & (
+                    after.get(loop, frozenset()) | flow.loop_carried(loop)
+                )
         if len(found) == size:
             return found
 

@@ -36,7 +36,7 @@ ONE_INSTRUCTION = (
     len, min, max, abs, int, float, bool, math.fabs, math.sqrt, math.floor, math.ceil, math.isnan,
     math.isinf, math.isfinite, math.copysign, np.absolute, np.sqrt, np.floor, np.ceil, np.isnan,
     np.isinf, np.isfinite, np.minimum, np.maximum, math.trunc, np.trunc, np.rint, np.fabs,
-    np.copysign, np.square, np.divide,
+    np.copysign, np.square, np.divide, np.sign,
 )  # fmt: skip
 _STORE_COST = 14  # A masked store costs about this many operations.
 _BRANCH_COST = 32  # This many operations cost more than a mispredicted branch.

@@ -169,8 +169,7 @@ class _Chooser:
         if self.gets_threads(loop):
             least *= CORES if self.host is ANY_HOST else threads.capacity()
         step = Vectorize(self.schedule.name(loop), lanes, regroups, max(least, 2))
-        gathered = sum(n for node, n in model.losses.items() if isinstance(node, ast.Subscript))
-        return _Candidate(loop, flat, step, gain, scalar, gathered > vector / 5)
+        return _Candidate(loop, flat, step, gain, scalar, model.gathers(lanes))
 
     def gets_threads(self, loop: ir.Loop) -> bool:
         around = [s for s in self.function.ancestors(loop) if isinstance(s, ir.Loop)]
@@ -226,7 +225,8 @@ class _Chooser:
 
 def _choose_lanes(model: IterationModel) -> int:
     lanes = model.width
-    for share in _DOUBLINGS:
+    # A gather's code grows with its lanes, and gets no faster.
+    for share in _DOUBLINGS[2:] if model.gathers(lanes) else _DOUBLINGS:
         if lanes >= 64 or model.cycles(2 * lanes) > 2 * share * model.cycles(lanes):
             break
         lanes *= 2

@@ -260,6 +260,18 @@ def _numpy_min_or_max(relation: str, call: Call) -> Any:
     return call.builder.select(keep, first, second)
 
 
+def _sign(call: Call) -> Any:
+    """Emit NumPy's `sign` of a float, which leaves a zero or a NaN as it is."""
+    if not call.gives_float:
+        return None
+    emit, lanes = call.emit, call.operand(0)
+    signs = lanes
+    for relation, sign in (("<", -1.0), (">", 1.0)):
+        holds = emit.compare(relation, lanes, zero(lanes), call.result)
+        signs = call.builder.select(holds, emit.constant(lanes, sign), signs)
+    return signs
+
+
 def _float_intrinsic(intrinsic: str, call: Call) -> Any:
     return call.emit.math(intrinsic, *call.operands()) if call.gives_float else None
 
@@ -308,6 +320,7 @@ INSTRUCTIONS: dict[Any, Callable[[Call], Any]] = {
     min: partial(_min_or_max, "<"),
     max: partial(_min_or_max, ">"),
     np.divide: _divide_quietly,
+    np.sign: _sign,
     np.minimum: partial(_numpy_min_or_max, "<="),
     np.maximum: partial(_numpy_min_or_max, ">="),
     **dict.fromkeys((operator.pos, operator.truth, bool, int, float), cast),

@@ -13,6 +13,12 @@ class AllLanes(syntax.Mark):
     """A test whose branch is taken only when it holds in every active lane."""
 
 
+class SharedSum(syntax.Mark):
+    """An update such as `out[t] += x`, in which all lanes add to one element, in their order."""
+
+    NODE = ast.AugAssign
+
+
 class Remainder(syntax.Mark):
     """The test of whether a vectorized loop has iterations left over, to run under a mask."""
 

@@ -13,6 +13,7 @@ import ast
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.varying import find_variables
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
@@ -42,6 +43,27 @@ def extract_terms(
         if may_be_skipped:
             body = (ir.assign(term, neutral_term(type_)), *body)
     return body, terms
+
+
+def shared_term(statement: ir.Statement) -> ast.expr | None:
+    """Return what `out[t] += term` adds, if it rounds just once, to the array's float type."""
+    node = statement.leaves[0]
+    if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Subscript):
+        return None
+    type_, array = syntax.type_of(node.target), syntax.type_of(node.target.value)
+    if not (type_ and type_.kind == "float" and array and array.kind == "array") or array.packed:
+        return None
+    return _match_term(statement, syntax.key(node.target), type_)
+
+
+def find_shared_sums(loop: ir.Loop) -> set[ast.AST]:
+    """Return the updates of a flattened loop that add to one element from every lane."""
+    if not (loop.vectorized and loop.vectorized.min_trips):
+        return set()
+    updates = [s for s in ir.walk(loop.body) if not s.blocks and shared_term(s) is not None]
+    varying = find_variables(loop) if updates else set()
+    nodes = (statement.leaves[0] for statement in updates)
+    return {x for x in nodes if varying.isdisjoint(syntax.names_read(x.target))}  # type: ignore[attr-defined]
 
 
 def _match_term(update: ir.Statement, name: str, type_: Type) -> ast.expr | None:

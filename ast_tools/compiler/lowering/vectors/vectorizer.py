@@ -37,7 +37,8 @@ from ast_tools.compiler.lowering import reductions
 from ast_tools.compiler.lowering.buffers import storage
 from ast_tools.compiler.lowering.vectors import prefixes
 from ast_tools.compiler.lowering.vectors.calls import vector
-from ast_tools.compiler.lowering.vectors.marks import Remainder
+from ast_tools.compiler.lowering.vectors.marks import Remainder, SharedSum
+from ast_tools.compiler.lowering.vectors.ordered_sums import find_shared_sums
 from ast_tools.compiler.lowering.vectors.outlining import outline_copies
 from ast_tools.compiler.lowering.vectors.preparation import PreparedBody, is_jammed
 from ast_tools.compiler.lowering.vectors.widen import Widener
@@ -119,12 +120,17 @@ def check_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     function, loop = _promote_reductions(function, loop)
     divergent = varying.find_variables(loop)
 
+    shared_sums = find_shared_sums(loop)
+
     def is_aligned(level: Level) -> bool:
         inner = level.loop
         return isinstance(inner, ir.Loop) and not syntax.names_read(*inner.bounds) & divergent
 
     def overtakes(first: Access, second: Access) -> bool:
-        return second.order < first.order
+        is_one_sum = first.statement is second.statement and first.fold and second.fold
+        return second.order < first.order and not (
+            is_one_sum and first.statement.leaves[0] in shared_sums
+        )
 
     nest, reversal = lockstep_reversal(function, loop, lane_count(loop), overtakes, is_aligned)
     for access in () if varying.private_arrays(loop.body) else nest.effects.accesses:
@@ -175,7 +181,7 @@ def vectorize_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
     mark, summary = loop.vectorized, format_summary(loop)
     assert mark is not None and loop.stride
     count, nest = lane_count(loop), Nest(function, [loop])
-    prepared = PreparedBody(nest, loop, _mark_nonnegative(nest, loop), count, summary)
+    prepared = PreparedBody(nest, loop, _mark_accesses(nest, loop), count, summary)
     names = prepared.names
     first = ir.index_target(prepared.first)
     index = syntax.name(prepared.index, INT64)
@@ -327,8 +333,8 @@ def _long_rows_test(function: ir.Function, loop: ir.Loop) -> ast.expr | None:
     return None
 
 
-def _mark_nonnegative(nest: Nest, loop: ir.Loop) -> ir.Block:
-    """Return the body with `nonnegative` set on the accesses that need no test for wrap-round."""
+def _mark_accesses(nest: Nest, loop: ir.Loop) -> ir.Block:
+    """Mark the body's shared sums, and the accesses that need no test for wrap-round."""
     divergent = varying.find_variables(loop)
 
     def is_nonnegative(access: Access) -> bool:
@@ -346,10 +352,14 @@ def _mark_nonnegative(nest: Nest, loop: ir.Loop) -> ir.Block:
     doubtful = {syntax.key(access.node) for access in direct if not is_nonnegative(access)}
     nonnegative = {access.node for access in direct if syntax.key(access.node) not in doubtful}
 
-    def mark(node: ast.AST) -> ast.AST | None:
-        if node not in nonnegative:
+    shared_sums = find_shared_sums(loop)
+
+    def mark(old: ast.AST) -> ast.AST | None:
+        if old not in nonnegative and old not in shared_sums:
             return None
-        node = syntax.map_children(node, lambda child: syntax.rewrite(child, mark))
+        node = syntax.map_children(old, lambda child: syntax.rewrite(child, mark))
+        if old in shared_sums:
+            return syntax.with_mark(node, SharedSum())
         return syntax.copy_with(node, nonnegative=True)
 
     return ir.rewrite(loop.body, mark)

@@ -25,7 +25,7 @@ from ast_tools.compiler.ir.types import array_type
 from ast_tools.compiler.lowering.masks import Mask, and_, expand_update, invert, is_costly
 from ast_tools.compiler.lowering.vectors import ordered_sums
 from ast_tools.compiler.lowering.vectors.calls import is_real, vector
-from ast_tools.compiler.lowering.vectors.marks import AllLanes
+from ast_tools.compiler.lowering.vectors.marks import AllLanes, SharedSum
 from ast_tools.compiler.lowering.vectors.preparation import PreparedBody
 from ast_tools.compiler.lowering.vectors.widen_values import ValueWidener, part_of
 
@@ -191,6 +191,8 @@ class Widener(ValueWidener):
             self.emitted.append(statement)
         elif varying.is_private_allocation(statement):
             self.allocate(statement)
+        elif isinstance(node, ast.AugAssign) and syntax.mark_of(node, SharedSum):
+            self.add_to_element(node.target, ordered_sums.shared_term(statement))
         elif isinstance(node, ast.AugAssign) and _updates_value(node):
             self.assign([(node.target, expand_update(node))], statement)
         elif isinstance(node, ast.Assign):
@@ -200,6 +202,25 @@ class Widener(ValueWidener):
             self.assign(pairs, statement)
         else:
             raise self.refuse(node)
+
+    def add_to_element(self, element: ast.expr, term: ast.expr | None) -> None:
+        """Add each active lane's term to one element, in order unless floats may be regrouped."""
+        type_, total = type_of(element), syntax.as_load(element)
+        if type_ is None or term is None or self.varies(element):
+            raise self.refuse(element, "Several lanes may add to this element at once.")
+        with self.skip_if_empty():
+            terms = vector("splat", self.widen(term), self.scalar.lanes)
+            if self.mask:
+                terms = vector("where", self.mask, terms, ordered_sums.neutral_term(type_))
+            if self.function.options.may_reassociate:
+                value = syntax.expression(
+                    "a + b",
+                    a=total,
+                    b=vector("fold", syntax.expression("operator.add"), terms, type=type_),
+                )
+            else:
+                value = vector("add_in_order", total, terms, type=type_)
+            self.emitted.append(ir.assign(element, value))
 
     def allocate(self, statement: ir.Simple) -> None:
         """Give a private array a last axis for the lanes, and room for the longest lane."""

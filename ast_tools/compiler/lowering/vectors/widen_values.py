@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
-from ast_tools.compiler.ir.types import BOOL, array_type, number_type
+from ast_tools.compiler.ir.types import BOOL, INT64, array_type, number_type
 from ast_tools.compiler.lowering.buffers.marks import Padded, PanelLane, PanelNumber
 from ast_tools.compiler.lowering.masks import IfConverter, Mask, and_, is_slow
 from ast_tools.compiler.lowering.vectors.calls import is_real, vector
@@ -155,6 +155,8 @@ class ValueWidener(IfConverter):
             raise self.refuse(node, "This differs between lanes, and is not a real number.")
         if isinstance(node, ast.Name):
             return node
+        if choice := _choose_item(node):
+            return self.widen_choice(*choice)
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Subscript):
             if getattr(type_of(node.value), "kind", "") == "complex":
                 return self.widen_access("load", part_of(node.value, node.attr), mask)
@@ -183,6 +185,21 @@ class ValueWidener(IfConverter):
             )
         raise self.refuse(node)
 
+    def widen_choice(self, index: ast.expr, items: list[ast.expr]) -> ast.expr:
+        """Widen `items[index]` as a chain of blends. An index out of range raises, as in Numba."""
+        at = self.bind(
+            vector("splat", self.widen(syntax.convert(index, INT64)), self.scalar.lanes), "index"
+        )
+        count = len(items)
+        outside = and_(self.mask, expression("(k < -n) | (k >= n)", k=at, n=count))
+        fail = ir.from_template('raise IndexError("tuple index out of range")')
+        self.emitted.append(ir.If(self.any_active(outside), (fail,)))
+        chosen = self.widen(items[-1])
+        for place in reversed(range(count - 1)):
+            is_chosen = expression("(k == a) | (k == b)", k=at, a=place, b=place - count)
+            chosen = vector("where", is_chosen, self.widen(items[place]), chosen)
+        return vector("splat", chosen, self.scalar.lanes)
+
     def must_mask(self, node: ast.expr) -> bool:
         slow = is_slow(node) and self.mask is not self.tail
         slow = slow and not elementary.is_root(node, self.function.options)
@@ -198,6 +215,23 @@ class ValueWidener(IfConverter):
         if self.mask and self.must_mask(node):
             return vector("apply_where", self.mask, node.func, *arguments, type=type_of(node))
         return vector("apply", node.func, *arguments, type=type_of(node))
+
+
+def _choose_item(node: ast.expr) -> tuple[ast.expr, list[ast.expr]] | None:
+    """For `pairs[k][0]` or the like, return `k`, and the expression for each value of it."""
+    if not isinstance(node, ast.Subscript | ast.Attribute):
+        return None
+    owner = type_of(node.value)
+    if owner is None or owner.kind != "tuple":
+        return None
+    if isinstance(node, ast.Subscript) and syntax.integer_of(node.slice) is None:
+        places = range(len(owner.items))
+        items = getattr(node.value, "elts", None) or [
+            syntax.element(node.value, at) for at in places
+        ]
+        return node.slice, items
+    found = _choose_item(node.value)
+    return found and (found[0], [syntax.copy_with(node, value=item) for item in found[1]])
 
 
 def part_of(element: ast.Subscript, part: str) -> ast.Subscript:

@@ -104,9 +104,10 @@ class Arrays(Builder):
     def clamp(self, end: ast.expr, length: ast.expr) -> ast.expr:
         """Return one end of a slice as a position from 0 to `length`."""
         end = self.bind(syntax.convert(end, INT64), "end")
-        if self.is_certain("a < 0", a=end):
-            return self.freeze(self.compute("max(a + n, 0)", a=end, n=length), "end")
         if not self.is_nonnegative(end):
+            if self.can_assume(expression("a < 0", a=end)):
+                return self.freeze(self.compute("max(a + n, 0)", a=end, n=length), "end")
+        if not (self.is_nonnegative(end) or self.can_assume(expression("a >= 0", a=end))):
             return self.freeze(
                 expression("max(a + n, 0) if a < 0 else min(a, n)", a=end, n=length), "end"
             )

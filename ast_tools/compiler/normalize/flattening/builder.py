@@ -211,6 +211,12 @@ class Builder:
         self.guards.append(syntax.copy_with(test, type=BOOL))
         return True
 
+    def can_assume(self, test: ast.expr) -> bool:
+        """Whether a comparison holds here for usual arguments. If so, guards make sure of it."""
+        fails = self.translate(self.resolve(test))
+        is_usual = fails.exact and not _holds_typically(self.project(fails.false))
+        return is_usual and self.exclude(syntax.negate(test))
+
     def assume_equal(self, length: ast.expr, other: ast.expr) -> None:
         """Assume that a length from outside the loop equals `other`, if that is a small constant."""
         value = syntax.integer_of(other)

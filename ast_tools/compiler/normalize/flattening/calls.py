@@ -230,6 +230,16 @@ class Caller(Evaluator):
         call = ir.bind_call(function, node, target, operands)
         helper = call.callee if call else None
         if call is None or helper is None or not self.can_inline(call, helper):
+            types = map(type_of, (node, *operands.values()))
+            if call and not all(map(is_real, types)) and not all(map(self.is_outside, node.args)):
+                why = (
+                    "has options of its own"
+                    if helper and not helper.is_inlinable
+                    else "cannot be inlined"
+                )
+                raise self.refuse(
+                    node, f"`{call.name}` {why}, and takes or gives more than numbers."
+                )
             return None
         assert call.arguments is not None
         values = self.evaluate_all([*call.arguments.values()])
@@ -238,6 +248,9 @@ class Caller(Evaluator):
         value = self.inline(node, helper, dict(zip(call.arguments, values, strict=True)))
         self.may_regroup = outer
         return value
+
+    def is_outside(self, node: ast.expr) -> bool:
+        return syntax.names_read(node).isdisjoint(self.frame.own)
 
     def can_inline(self, call: ir.Call, helper: ir.Function) -> bool:
         is_exact = not self.function.options.may_reassociate

@@ -22,12 +22,14 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences import coverage, origins
 from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import FALSE
 from ast_tools.compiler.edits import copies, jumps
+from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.normalize.arrays.expressions import numpy_call
-from ast_tools.compiler.normalize.flattening import cleanup, promotion
+from ast_tools.compiler.normalize.flattening import cleanup, promotion, reuse
 from ast_tools.compiler.normalize.flattening.arrays import build_allocation
 from ast_tools.compiler.normalize.flattening.builder import SHORT, LengthAssumed
 from ast_tools.compiler.normalize.flattening.calls import is_helper_call
@@ -58,7 +60,14 @@ def needs_flattening(function: ir.Function, loop: ir.Loop) -> bool:
 
 def flatten_for_lanes(function: ir.Function, loop: ir.Loop, summary: str) -> FlatBody:
     """Like `flatten_body`, for a loop whose iterations are independent."""
-    return promotion.promote_elements(function, loop, flatten_body(function, loop, summary))
+    flat = flatten_body(function, loop, summary)
+    calls = (node for node in ir.nodes(flat.block) if isinstance(node, ast.Call))
+    if not all(map(promotion.touches_no_array, calls)):
+        return flat
+    flat = promotion.promote_elements(function, loop, flat)
+    changing = {loop.variable, *flow.assigned(flat.block)}
+    names = Names({*Names.anywhere(function).taken, *changing})
+    return replace(flat, block=reuse.reuse_loads(flat.block, changing, names))
 
 
 def flatten_body(function: ir.Function, loop: ir.Loop, summary: str) -> FlatBody:
@@ -134,8 +143,8 @@ def _run(flattener: Flattener, scratch: dict[str, ast.Name]) -> tuple[ir.Block, 
     unproved = {
         name
         for name, storage in adopted.items()
-        if (storage not in replaced or replaced[storage] & unset)
-        and not _is_covered(function, loop, name)
+        if storage not in replaced or replaced[storage] & unset
+        if not _require_covered(flattener, name)
     }
     block = (*cleanup.initialize(unset, block), *block)
     block = cleanup.make_types_explicit(function, block, shared)
@@ -169,21 +178,29 @@ def _adopt(flattener: Flattener, node: ast.Name) -> Storage:
     view = flattener.read(node)
     assert isinstance(view, View)
     definition = ir.sole_definitions(flattener.function)[node.id]
-    given = syntax.value_of(definition.args[0]) if isinstance(definition, ast.Call) else None
-    lengths: Sequence[object] = given if isinstance(given, tuple) else (given,)
-    is_constant = all(type(length) is int for length in lengths)
-    shape = [*map(syntax.literal, lengths)] if is_constant else view.shape
+    given = definition.args[0] if isinstance(definition, ast.Call) else definition
+    lengths = [_constant_length(length) for length in getattr(given, "elts", [given])]
+    shape = view.shape if None in lengths else [*map(syntax.literal, lengths)]
     own = flattener.allocate(node, node.id, shape, view.storage.element)
     flattener.frame.own.add(node.id)
     flattener.state.bound[node.id] = own
     return own.storage
 
 
-def _is_covered(function: ir.Function, loop: ir.Loop, name: str) -> bool:
-    """Whether each iteration writes the elements of this array before it reads them."""
-    nest = Nest(function, [loop])
+def _constant_length(node: ast.expr) -> int | None:
+    items = syntax.value_of(node.args[0]) if syntax.is_call_to(node, len) else None  # type: ignore[attr-defined]
+    if isinstance(items, tuple):
+        return len(items)
+    return integers.evaluate(node).value if integers.is_integer(node) else None
+
+
+def _require_covered(flattener: Flattener, name: str) -> bool:
+    """Guard that each iteration writes the array's elements before it reads them, if one can."""
+    nest = Nest(flattener.function, [flattener.root])
     accesses = [access for access in nest.effects.accesses if access.base.name == name]
-    return coverage.read_before_written(nest, accesses, [nest.effects.levels[loop]]) == FALSE
+    stale = coverage.read_before_written(nest, accesses, [nest.effects.levels[flattener.root]])
+    flattener.guards += [stale.node()] if stale not in (None, FALSE) else []
+    return stale is not None
 
 
 def install(

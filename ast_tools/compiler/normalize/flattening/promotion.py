@@ -27,6 +27,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL
 from ast_tools.compiler.normalize.flattening import cleanup
+from ast_tools.compiler.normalize.flattening.reuse import name_for
 from ast_tools.compiler.normalize.flattening.values import FlatBody
 from ast_tools.compiler.normalize.flattening.variables import is_real
 
@@ -38,8 +39,6 @@ def promote_elements(function: ir.Function, loop: ir.Loop, flat: FlatBody) -> Fl
         if isinstance(node, ast.Subscript) and getattr(type_of(node.value), "kind", "") == "array":
             if own.isdisjoint(syntax.names_read(node.value)):
                 uses[syntax.key(node.value)].append(node)
-        elif isinstance(node, ast.Call) and not _touches_no_array(node):
-            return flat
     inner = [s for s in ir.walk(block) if isinstance(s, ir.For | ir.While)]
     repeated = {*ir.nodes(s for each in inner for s in each.body)}
     written = {array for array, nodes in uses.items() if any(map(_is_store, nodes))}
@@ -57,7 +56,7 @@ def promote_elements(function: ir.Function, loop: ir.Loop, flat: FlatBody) -> Fl
     ):
         return flat
     names = Names({*Names.anywhere(function).taken, *own})
-    variables = {text: names.new(_name_for(node)) for text, node in chosen.items()}
+    variables = {text: names.new(name_for(node)) for text, node in chosen.items()}
     stored = {syntax.key(node) for array in written for node in uses[array] if _is_store(node)}
     body = cleanup.replace_elements(
         jumps.remove_continues(block, names), lambda x: variables.get(syntax.key(x))
@@ -82,11 +81,13 @@ def promote_elements(function: ir.Function, loop: ir.Loop, flat: FlatBody) -> Fl
     return flat.with_code((*loads, *body, *stores), guards)
 
 
-def _touches_no_array(call: ast.Call) -> bool:
+def touches_no_array(call: ast.Call) -> bool:
     types = map(type_of, call.args)
     is_method = isinstance(call.func, ast.Attribute) and not syntax.is_bound(call.func)
     takes_numbers = all(x and x.is_immutable for x in types) and not (call.keywords or is_method)
-    return takes_numbers or syntax.is_call_to(call, len) and is_arithmetic(len)
+    return (
+        takes_numbers or syntax.is_call_to(call, len) or syntax.calls_runtime(call, "local_empty")
+    )
 
 
 def _is_store(node: ast.Subscript) -> bool:
@@ -105,11 +106,6 @@ def _owning_axis(node: ast.Subscript, loop: ir.Loop) -> int | None:
     if is_plain and len(moving) == 1 and syntax.key(parts[moving[0]]) == loop.variable:
         return moving[0]
     return None
-
-
-def _name_for(node: ast.Subscript) -> str:
-    words = (syntax.key(x) for x in (node.value, *syntax.indices(node)))
-    return "".join(x if x.isalnum() else "_" for x in "_".join(words))
 
 
 def _bounds_guards(loop: ir.Loop, elements: list[ast.Subscript]) -> Iterator[ast.expr]:

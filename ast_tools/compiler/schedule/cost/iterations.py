@@ -87,6 +87,13 @@ class IterationModel:
         own, nested = self.block_cycles(self.block, _Context(lanes))
         return max(own, self.critical_path(self.block) * _OVERLAP) + nested
 
+    def gathers(self, lanes: int) -> bool:
+        """Whether accesses that go lane by lane take much of the time."""
+        total = self.cycles(lanes)
+        return (
+            sum(n for node, n in self.losses.items() if isinstance(node, ast.Subscript)) > total / 5
+        )
+
     def critical_path(self, block: ir.Block) -> float:
         straight = tuple(s for s in block if not isinstance(s, ir.For | ir.While))
         return max(self.prices.latency(straight, flow.upward_exposed(straight)).values(), default=0)

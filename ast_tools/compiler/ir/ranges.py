@@ -6,12 +6,13 @@ import ast
 import dataclasses
 import sys
 from dataclasses import replace
+from typing import TypeGuard
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.statements import For, ForEach, Loop
 
 
-def is_range(node: ast.AST) -> bool:
+def is_range(node: ast.AST) -> TypeGuard[ast.Call]:
     if not isinstance(node, ast.Call) or not 1 <= len(node.args) <= 3:
         return False
     return syntax.is_call_to(node, range) or calls_numba(node, "prange")

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from ast_tools.compiler.ir import simplify
 from ast_tools.compiler.ir.constants import integer_of as integer_of
@@ -65,7 +65,7 @@ class Import:
         return getattr(module, self.name) if self.name else module
 
 
-def is_call_to(node: ast.AST, *functions: object) -> bool:
+def is_call_to(node: ast.AST, *functions: object) -> TypeGuard[ast.Call]:
     """Whether the node calls one of these objects, with plain positional arguments only."""
     if not isinstance(node, ast.Call) or node.keywords:
         return False
@@ -73,10 +73,27 @@ def is_call_to(node: ast.AST, *functions: object) -> bool:
     return is_listed and ast.Starred not in map(type, node.args)
 
 
-def calls_runtime(node: ast.AST | None, *names: str) -> bool:
+def calls_runtime(node: ast.AST | None, *names: str) -> TypeGuard[ast.Call]:
     """Whether the node calls a function of `ast_tools.runtime` that has one of these names."""
     callee = bound_to(node.func) if isinstance(node, ast.Call) else None
     return isinstance(callee, Import) and callee.name in names
+
+
+def kind_of(node: ast.AST) -> str:
+    """Return the kind of the node's type, such as "float" or "array", or "" if it has no type."""
+    return type_.kind if (type_ := type_of(node)) else ""
+
+
+def is_array(node: ast.AST) -> bool:
+    return kind_of(node) == "array"
+
+
+def is_array_access(node: ast.AST) -> TypeGuard[ast.Subscript]:
+    return isinstance(node, ast.Subscript) and is_array(node.value)
+
+
+def is_store(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def span_of(node: ast.AST) -> Span | None:
@@ -209,7 +226,7 @@ def as_store(target: ast.expr) -> ast.expr:
     return copy_with(target, ctx=ast.Store())
 
 
-def as_load(target: ast.expr) -> ast.expr:
+def as_load(target: Node) -> Node:
     return copy_with(target, ctx=ast.Load())
 
 

@@ -224,7 +224,7 @@ class _LoopWalker:
             self.is_blocked = is_blocked or isinstance(old, ir.While)
             self.is_blocked |= any(isinstance(n, ast.NamedExpr) for n in syntax.walk(old.leaves[0]))
             if (leaf := self.visit_node(old.leaves[0])) is not old.leaves[0]:
-                new = replace(old, **{old.LEAVES[0]: leaf})  # type: ignore[arg-type]
+                new = replace(old, **{old.LEAVES[0]: leaf})
         in_loop |= isinstance(old, ir.For | ir.While)
         new = ir.map_blocks(new, lambda block: self.visit_block(block, in_loop, is_blocked))
         if not hoisted:

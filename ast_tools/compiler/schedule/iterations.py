@@ -101,9 +101,7 @@ class _Chooser:
 
     def is_worth_flattening(self, loop: ir.Loop) -> bool:
         calls = (x for x in ir.nodes(loop.body) if isinstance(x, ast.Call | ast.BinOp))
-        if not any(
-            getattr(syntax.type_of(x), "ndim", 0) for call in calls for x in syntax.children(call)
-        ):
+        if not any(syntax.is_array(x) for call in calls for x in syntax.children(call)):
             return False
         try:
             function, plain = prepare.canonicalize_in(self.function, loop, "")
@@ -144,27 +142,19 @@ class _Chooser:
             function, plain = prepare.canonicalize_in(self.function, loop, summary)
             flat = flattening.flatten_for_lanes(function, plain, summary)
         except TransformError as error:
-            return self.skip(loop, error.cause, error.span)
+            self.skip(loop, error.cause, error.span)
+            return None
         except LimitExceeded:
-            return self.skip(loop, "It is too large to analyse.")
+            self.skip(loop, "It is too large to analyse.")
+            return None
         model = IterationModel(function, plain, flat, self.host)
         regroups = self.reassociate and self.has_float_sum(loop)
         lanes = SUM_LANES if self.host is ANY_HOST else _choose_lanes(model)
-        if x := __import__("os").environ.get("LANES"):
-            lanes = int(x)  # DEBUG
         scalar, vector = max(model.cycles(1), 1), max(model.cycles(lanes), 1)
         gain = scalar * lanes / vector
-        if __import__("os").environ.get("DBG"):
-            print(
-                "PRICE",
-                function.node.name,
-                loop.name,
-                f"scalar {scalar:.0f} lanes {lanes} gain {gain:.2f}",
-            )  # DEBUG
-        if __import__("os").environ.get("FORCE"):
-            gain, vector = max(gain, 1.31), scalar  # DEBUG
         if gain < _MIN_GAIN:
-            return self.skip_loss(loop, model)
+            self.skip_loss(loop, model)
+            return None
         least = math.ceil(1.2 * vector / scalar)
         if self.gets_threads(loop):
             least *= CORES if self.host is ANY_HOST else threads.capacity()
@@ -184,8 +174,8 @@ class _Chooser:
 
     def skip_loss(self, loop: ir.Loop, model: IterationModel) -> None:
         """Record why lanes would not be faster, by the operation that would cost them most."""
-        ((node, cycles),) = model.losses.most_common(1) or [(loop.target, 0)]
-        if not cycles:
+        node = max(model.losses, key=model.losses.__getitem__, default=loop.target)
+        if not model.losses[node]:
             return self.skip(loop, "Lanes would be no faster than the code that it gets without.")
         text = syntax.key(node)
         text = text if len(text) <= _QUOTED else f"{text[: _QUOTED - 3]}..."
@@ -264,9 +254,8 @@ def _overwrites(function: ir.Function, loop: ir.Loop) -> bool:
     index, scratch = effects.levels[loop].symbol, None
     for access in effects.accesses:
         is_shared = access.writes and not access.base.depth and not access.fold
-        if is_shared and not any(
-            x.value.is_opaque or x.value.depends_on(index) for x in access.index
-        ):
+        moves = any(x.value.is_opaque or x.value.depends_on(index) for x in access.index)
+        if is_shared and not moves:
             scratch = flattening.find_scratch(function, loop) if scratch is None else scratch
             if access.base.name not in scratch:
                 return True

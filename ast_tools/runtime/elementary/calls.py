@@ -60,7 +60,7 @@ def power_by_roots(context: Any, builder: Any, base: Any, exponent: Any) -> Any:
     )
     for _ in range(roots):
         base = builder.call(root, [base])
-    whole = int(number * 2**roots)  # type: ignore[operator]
+    whole = int(number * 2**roots)
     product = reduce(builder.fmul, [base] * abs(whole))
     return product if whole > 0 else builder.fdiv(ir.Constant(base.type, 1.0), product)
 

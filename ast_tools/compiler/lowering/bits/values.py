@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import type_of
+from ast_tools.compiler.ir.syntax import is_array, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64, Type
 from ast_tools.compiler.lowering import masks
 from ast_tools.compiler.lowering.bits.logic import WIDTH, bits, compare, select
@@ -79,10 +79,6 @@ def is_one_bit(node: ast.AST) -> bool:
 
 def reads_memory(node: ast.AST) -> bool:
     return any(array_of(part) and not is_array(part) for part in ast.walk(node))
-
-
-def is_array(node: ast.AST) -> bool:
-    return (type_ := type_of(node)) is not None and type_.kind == "array"
 
 
 class ValueSlicer(masks.IfConverter):

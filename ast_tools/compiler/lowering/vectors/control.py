@@ -38,8 +38,10 @@ def remove_jumps(body: ir.Block, live_out: Collection[str], names: Names) -> ir.
         result: list[ir.Statement] = []
         for old in block:
             new = ir.map_blocks(old, convert)
-            is_loop = isinstance(new, ir.Loop | ir.While)
-            result += _remove_own_jumps(new, after[old], names) if is_loop else [new]  # type: ignore[arg-type]
+            if isinstance(new, ir.Loop | ir.While):
+                result += _remove_own_jumps(new, after[old], names)
+            else:
+                result.append(new)
         return tuple(result)
 
     return jumps.remove_continues(convert(body), names)
@@ -107,7 +109,7 @@ def _remove_own_jumps(loop: ir.Loop | ir.While, live: Collection[str], names: Na
     body = jumps.remove_breaks(loop.body, going, names)
     before: ir.Block = (ir.assign(going, syntax.literal(True)),) if going else ()
     if isinstance(loop, ir.While):
-        tests = [going] if going else []
+        tests: list[ast.expr] = [going] if going else []
         tests += [] if going and syntax.value_of(loop.test) is True else [loop.test]
         new = replace(loop, test=syntax.bool_op(ast.And(), tests), body=body)
         return ir.inherit_comments(loop, [*before, new])

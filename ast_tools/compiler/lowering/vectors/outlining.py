@@ -15,6 +15,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from operator import contains, eq
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -24,6 +25,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import FUNCTION, NONE
 
+_Column = tuple[str, ...]
 _LEAST_SAVING = 300  # nodes; a function costs as much to compile as about this many
 _SMALLEST = 60  # nodes; in less code than this, the call would slow the loop
 
@@ -37,20 +39,16 @@ def outline_copies(
         groups: dict[tuple[object, ...], list[ir.Block]] = defaultdict(list)
         for call, copy in _find_copies(body):
             if _size(copy) >= _SMALLEST:
-                groups[call.name, *_shape(copy)].append(copy)
+                groups[(call.name, *_shape(copy))].append(copy)
         savings = {key: (len(x) - 1) * _size(x[0]) for key, x in groups.items() if key not in tried}
         best = max(savings, key=savings.__getitem__, default=None)
         if best is None or savings[best] < _LEAST_SAVING:
             return function, body
         tried.add(best)
-        name = Names({*Names.anywhere(function).taken, *flow.assigned(body)}).new(
-            f"{best[0]}_lanes"
-        )
-        if found := _outline(name, body, groups[best], live_out):
-            function, body = (
-                replace(function, definitions=(*function.definitions, found[0])),
-                found[1],
-            )
+        names = Names({*Names.anywhere(function).taken, *flow.assigned(body)})
+        if found := _outline(names.new(f"{best[0]}_lanes"), body, groups[best], live_out):
+            definition, body = found
+            function = replace(function, definitions=(*function.definitions, definition))
 
 
 def _find_copies(body: ir.Block) -> Iterator[tuple[ir.InlinedCall, ir.Block]]:
@@ -68,16 +66,16 @@ def _size(block: ir.Block) -> int:
 
 def _operands(block: ir.Block) -> list[ast.expr]:
     """Return the nodes that may differ between copies: variables, and floats but for exponents."""
-    nodes = list(ir.nodes(block))
+    nodes = [node for node in ir.nodes(block) if isinstance(node, ast.expr)]
     has_power = any(map(elementary.is_power, nodes))
 
     def is_operand(node: ast.AST) -> bool:
         if isinstance(node, ast.Name) and syntax.is_local(node):
             return type_of(node) != FUNCTION
-        is_float = getattr(type_of(node), "kind", "") == "float"
+        is_float = syntax.kind_of(node) == "float"
         return is_float and isinstance(node, ast.Name | ast.Constant) and not has_power
 
-    return [node for node in nodes if is_operand(node)]  # type: ignore[misc]
+    return [node for node in nodes if is_operand(node)]
 
 
 def _shape(block: ir.Block) -> list[object]:
@@ -85,15 +83,13 @@ def _shape(block: ir.Block) -> list[object]:
     shape += [(type(s), *map(len, s.blocks)) for s in ir.walk(block)]
     for node in ir.nodes(block):
         facts = syntax.info(node)
-        own = [repr(getattr(node, field, None)) for field in ("id", "attr", "arg")]
-        own += [repr(node.value), str(id(facts.bound))] if isinstance(node, ast.Constant) else []
-        kind = type(node), len(syntax.children(node)), facts.error_model, *own
+        if node in operands:
+            shape.append((facts.type, syntax.is_store(node)))
+            continue
+        words = [repr(getattr(node, field, None)) for field in ("id", "attr", "arg")]
+        words += [repr(node.value)] if isinstance(node, ast.Constant) else []
         bound = facts.bound if isinstance(facts.bound, syntax.Import) else id(facts.bound)
-        shape.append(
-            (facts.type, type(getattr(node, "ctx", None)) is ast.Store)
-            if node in operands
-            else (kind, bound)
-        )
+        shape.append((type(node), len(syntax.children(node)), facts.error_model, bound, *words))
     return shape
 
 
@@ -101,58 +97,47 @@ def _outline(
     name: str, body: ir.Block, copies: list[ir.Block], live_out: Collection[str]
 ) -> tuple[ir.Definition, ir.Block] | None:
     """Return the shared function and the new body, or None if the copies differ in data flow."""
-    operands = [_operands(copy) for copy in copies]
-    # Each place in the code has a column: what stands there in each copy.
-    columns = [tuple(map(syntax.key, nodes)) for nodes in zip(*operands, strict=True)]
-    places = dict(zip(columns, zip(*operands, strict=True), strict=True))
-    names, variables = Names([]), dict[tuple[str, ...], str]()
-    for column, nodes in places.items():
-        if len({*column}) > 1 or syntax.is_local(nodes[0]):
-            variables[column] = names.new(column[0] if syntax.is_local(nodes[0]) else "value")
-    written = {
-        x
-        for x, node in zip(columns, operands[0], strict=True)
-        if type(getattr(node, "ctx", None)) is ast.Store
-    }
-    for column in written:
-        if any(a == b for x in variables if x != column for a, b in zip(x, column, strict=True)):
-            return None
-    renamed = {
-        node: syntax.copy_with(
-            syntax.name(variables[x], type_of(node)), ctx=getattr(node, "ctx", ast.Load())
-        )
-        for node, x in zip(operands[0], columns, strict=True)
-        if x in variables
-    }
-    shared = ir.clone(ir.rewrite(copies[0], renamed.get))
+    # Each operand in the code has a column: the text that stands there in each copy.
+    operands = list(zip(*map(_operands, copies), strict=True))
+    columns = {tuple(map(syntax.key, nodes)): nodes for nodes in operands}
+    names, variables = Names([]), dict[_Column, ast.Name]()
+    for column, (first, *_) in columns.items():
+        if len({*column}) > 1 or syntax.is_local(first):
+            wanted = column[0] if syntax.is_local(first) else "value"
+            variables[column] = syntax.name(names.new(wanted), type_of(first))
+    renamed: dict[ast.AST, ast.AST] = {}
+    written: set[_Column] = set()
+    for nodes in operands:
+        if (column := tuple(map(syntax.key, nodes))) in variables:
+            variable = syntax.copy_with(variables[column], type=type_of(nodes[0]))
+            renamed[nodes[0]] = syntax.as_store(variable) if syntax.is_store(nodes[0]) else variable
+            written |= {column} if syntax.is_store(nodes[0]) else set()
+    if any(any(map(eq, a, b)) for a in written for b in variables if a != b):
+        return None  # What are two variables in one copy is one variable in another.
     after = flow.liveness(body, live_out).after
-    results = [
-        x
-        for x in variables
-        if x in written and any(own in after[copy[-1]] for own, copy in zip(x, copies, strict=True))
-    ]
-    returned = [syntax.name(variables[x], type_of(places[x][0])) for x in results]
-    shared += (ir.Simple(ast.Return(syntax.group(*returned))),) if results else ()
+    live = [after[copy[-1]] for copy in copies]
+    results = [x for x in variables if x in written and any(map(contains, live, x))]
+    shared = ir.rewrite(copies[0], lambda node: renamed.get(node))
+    if results:
+        shared += (ir.Simple(ast.Return(syntax.group(*(variables[x] for x in results)))),)
     exposed = flow.upward_exposed(shared)
-    parameters = [column for column, variable in variables.items() if variable in exposed]
+    parameters = [column for column, variable in variables.items() if variable.id in exposed]
     new = body
     for at, copy in enumerate(copies):
-        targets = syntax.group(*(syntax.clone(places[x][at]) for x in results)) if results else None
-        arguments = (_as_argument(places[x][at]) for x in parameters)
-        call = syntax.call(
-            syntax.name(name, FUNCTION), *arguments, type=type_of(targets) if targets else NONE
-        )
-        statement = ir.assign(targets, call) if targets else ir.Simple(ast.Expr(call))
-        outer = frozenset.intersection(*(s.inlined for s in (copy[0], copy[-1])))
-        new = ir.replace_statements(
-            new, copy, (replace(statement, line=copy[0].line, inlined=outer),)
-        )
+        arguments, targets = ([columns[x][at] for x in own] for own in (parameters, results))
+        new = ir.replace_statements(new, copy, (_build_call(name, arguments, targets, copy),))
     if flow.upward_exposed(new) - {name} - flow.upward_exposed(body):
         return None
-    return ir.Definition(
-        name, tuple(variables[x] for x in parameters), shared, copies[0][0].line
-    ), new
+    signature = tuple(variables[column].id for column in parameters)
+    return ir.Definition(name, signature, ir.clone(shared), copies[0][0].line), new
 
 
-def _as_argument(node: ast.expr) -> ast.expr:
-    return syntax.as_load(node) if isinstance(node, ast.Name) else syntax.clone(node)
+def _build_call(
+    name: str, arguments: list[ast.expr], targets: list[ast.expr], copy: ir.Block
+) -> ir.Statement:
+    values = (syntax.as_load(x) if isinstance(x, ast.Name) else syntax.clone(x) for x in arguments)
+    target = syntax.group(*map(syntax.clone, targets)) if targets else None
+    result = type_of(target) if target else NONE
+    call = syntax.call(syntax.name(name, FUNCTION), *values, type=result)
+    statement = ir.assign(target, call) if target else ir.Simple(ast.Expr(call))
+    return replace(statement, line=copy[0].line, inlined=copy[0].inlined & copy[-1].inlined)

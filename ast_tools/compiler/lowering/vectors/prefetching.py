@@ -30,15 +30,13 @@ def find_columns(loop: ir.Loop, strides: LaneStrides, index: str) -> dict[str, a
     found: dict[str, ast.Subscript] = {}
     if not loop.stride or (copies.constant_trips(loop) or 4 * _AHEAD) < 4 * _AHEAD:
         return found
-    for node in ir.nodes(loop.body):
-        if isinstance(node, ast.Subscript) and getattr(syntax.type_of(node.value), "ndim", 0) > 1:
-            (*rows, last), steps = memory_order(node), strides.of_element(node)
-            is_column = steps == [0] * len(rows) + [1] and syntax.key(last) == index
-            if is_column and not syntax.type_of(node.value).packed:  # type: ignore[union-attr]
-                if all(_ahead(row, loop) for row in rows) and loop.variable in syntax.names_read(
-                    node
-                ):
-                    found.setdefault(syntax.key(node.value), node)
+    for node in filter(syntax.is_array_access, ir.nodes(loop.body)):
+        (*rows, last), array = memory_order(node), syntax.type_of(node.value)
+        if not rows or not array or array.packed or syntax.key(last) != index:
+            continue
+        if strides.of_element(node) == [0] * len(rows) + [1]:
+            if all(_ahead(row, loop) for row in rows) and loop.variable in syntax.names_read(node):
+                found.setdefault(syntax.key(node.value), node)
     return found
 
 

@@ -28,6 +28,7 @@ from ast_tools.compiler.lowering.vectors.calls import is_real, vector
 from ast_tools.compiler.lowering.vectors.marks import AllLanes, SharedSum
 from ast_tools.compiler.lowering.vectors.preparation import PreparedBody
 from ast_tools.compiler.lowering.vectors.widen_values import ValueWidener, part_of
+from ast_tools.compiler.normalize.flattening import cleanup
 
 
 class Widener(ValueWidener):
@@ -53,14 +54,10 @@ class Widener(ValueWidener):
         return (*map(self.initialize, sorted(unset)), *block)
 
     def initialize(self, name: str) -> ir.Statement:
-        """Assign zero. A variable of several types gets a bool, which gives way to any other."""
-        types = {
-            type_ for use in scalars.mentions(self.scalar.body, name) if (type_ := type_of(use))
-        }
-        zero = syntax.typed_literal(0, types.pop() if len(types) == 1 else syntax.BOOL)
-        return ir.assign(
-            name, vector("splat", zero, self.scalar.lanes) if name in self.scalar.varying else zero
-        )
+        uses = scalars.mentions(self.scalar.body, name)
+        zero = cleanup.zero_for({type_ for type_ in map(type_of, uses) if type_})
+        is_vector = name in self.scalar.varying
+        return ir.assign(name, vector("splat", zero, self.scalar.lanes) if is_vector else zero)
 
     def add_in_order(self, name: str, terms: list[ast.expr]) -> ir.Statement:
         type_ = type_of(terms[0])
@@ -300,7 +297,7 @@ class Widener(ValueWidener):
         if type_of(value) != array.element:
             value = vector("splat", value, self.scalar.lanes)
             value = vector("apply", syntax.number_class(array.element), value, type=array.element)
-        old = self.widen_access("load", syntax.as_load(target), wider)  # type: ignore[arg-type]
+        old = self.widen_access("load", syntax.as_load(target), wider)
         blended = vector("where", self.mask, value, old, type=array.element)
         return self.widen_access("store", target, wider, blended)
 
@@ -332,14 +329,9 @@ class Widener(ValueWidener):
 
 def _split_complex_store(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
     """Turn `z[i] = complex(a, b)` into `z.real[i] = a` and `z.imag[i] = b`."""
-    if not isinstance(target, ast.Subscript) or not syntax.is_call_to(value, complex):
-        return [(target, value)]
-    parts = zip(("real", "imag"), value.args, strict=True)  # type: ignore[attr-defined]
-    return (
-        [(part_of(target, name), part) for name, part in parts]
-        if value.args[1:]
-        else [(target, value)]
-    )  # type: ignore[attr-defined]
+    if isinstance(target, ast.Subscript) and syntax.is_call_to(value, complex) and value.args[1:]:
+        return [(part_of(target, "real"), value.args[0]), (part_of(target, "imag"), value.args[1])]
+    return [(target, value)]
 
 
 def _is_rounded_by_blending(body: ir.Block, name: str) -> bool:

@@ -158,7 +158,7 @@ class ValueWidener(IfConverter):
         if choice := _choose_item(node):
             return self.widen_choice(*choice)
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Subscript):
-            if getattr(type_of(node.value), "kind", "") == "complex":
+            if syntax.kind_of(node.value) == "complex":
                 return self.widen_access("load", part_of(node.value, node.attr), mask)
         if isinstance(node, ast.Subscript):
             return self.widen_access("load", node, self.loaded.get(syntax.key(node), mask))

@@ -21,6 +21,7 @@ from ast_tools.compiler.analysis.dependences import origins
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.normalize.arrays import broadcasting, needs, splitting, statements
 from ast_tools.compiler.normalize.arrays.needs import Disjoint, Inequality, Need
 from ast_tools.compiler.normalize.arrays.propagation import propagate
@@ -32,7 +33,6 @@ from ast_tools.compiler.normalize.arrays.values import (
     Unconvertible,
     Value,
     elements_in,
-    is_array,
 )
 
 ArrayId = tuple[int, str]  # the line that assigns an array, and its variable

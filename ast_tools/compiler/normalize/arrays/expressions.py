@@ -18,7 +18,7 @@ from ast_tools.compiler.analysis.effects import library, objects
 from ast_tools.compiler.analysis.effects.raising import is_arithmetic, may_raise
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import convert, expression
+from ast_tools.compiler.ir.syntax import convert, expression, is_array
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.arrays import arithmetic, broadcasting, fusion, indexing
 from ast_tools.compiler.normalize.arrays.scope import Binding
@@ -33,7 +33,6 @@ from ast_tools.compiler.normalize.arrays.values import (
     Unconvertible,
     Value,
     elements_in,
-    is_array,
     is_numeric_array,
 )
 

@@ -17,7 +17,8 @@ import numpy as np
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.normalize.arrays.values import is_array, is_numeric_array
+from ast_tools.compiler.ir.syntax import is_array
+from ast_tools.compiler.normalize.arrays.values import is_numeric_array
 
 
 def operands(node: ast.AST) -> list[ast.expr]:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.ir.types import BOOL, NONE
 from ast_tools.compiler.normalize.arrays.site import Site
 from ast_tools.compiler.normalize.arrays.values import (
@@ -22,7 +23,6 @@ from ast_tools.compiler.normalize.arrays.values import (
     Index,
     MustHoist,
     Value,
-    is_array,
 )
 
 _OUTSIDE = "a slice reaches outside its array"

@@ -17,12 +17,12 @@ from dataclasses import replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.ir import decisions
+from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.normalize.arrays import scratch
 from ast_tools.compiler.normalize.arrays.blocks import ArrayId, Converter
 from ast_tools.compiler.normalize.arrays.scope import Scope
 from ast_tools.compiler.normalize.arrays.site import MustMaterialize
-from ast_tools.compiler.normalize.arrays.values import is_array
 
 
 def scalarize(

@@ -12,10 +12,11 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.normalize.arrays.expressions import allocates, numpy_call
 from ast_tools.compiler.normalize.arrays.needs import Inequality
 from ast_tools.compiler.normalize.arrays.scope import Scope, Shape
-from ast_tools.compiler.normalize.arrays.values import ONE, is_array, is_numeric_array
+from ast_tools.compiler.normalize.arrays.values import ONE, is_numeric_array
 
 _SHAPE_PRESERVING = ("copy", "empty_like", "zeros_like", "ones_like", "full_like", "astype")
 

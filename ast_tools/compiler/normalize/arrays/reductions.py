@@ -16,7 +16,7 @@ import numpy as np
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import convert, expression, typed_literal
+from ast_tools.compiler.ir.syntax import convert, expression, is_array, typed_literal
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.arrays import arithmetic, expressions, indexing, stores
 from ast_tools.compiler.normalize.arrays.site import Grid, Site, memory_order
@@ -27,7 +27,6 @@ from ast_tools.compiler.normalize.arrays.values import (
     Index,
     Unconvertible,
     Value,
-    is_array,
     is_numeric_array,
 )
 

@@ -20,8 +20,9 @@ from ast_tools.compiler.analysis.ranges.affine import (
     at_most,
 )
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.normalize.arrays.needs import Inequality, Need
-from ast_tools.compiler.normalize.arrays.values import ONE, Index, Value, is_array
+from ast_tools.compiler.normalize.arrays.values import ONE, Index, Value
 
 _CLOCK = itertools.count(1)
 

@@ -14,9 +14,10 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.dependences import origins
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.normalize.arrays.expressions import numpy_call
-from ast_tools.compiler.normalize.arrays.values import is_array, is_numeric_array
+from ast_tools.compiler.normalize.arrays.values import is_numeric_array
 
 _ALLOCATORS = {"empty": "local_empty", "zeros": "local_zeros"}
 

@@ -17,8 +17,8 @@ from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.analysis.effects.raising import is_arithmetic, may_raise
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.normalize.arrays import expressions, fusion, reductions
-from ast_tools.compiler.normalize.arrays.values import is_array
 from ast_tools.compiler.options import Options
 
 _PLAIN = (ast.Assign, ast.AugAssign, ast.Expr, ast.Return)

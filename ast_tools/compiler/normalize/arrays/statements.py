@@ -11,6 +11,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.normalize.arrays import (
     arithmetic,
     broadcasting,
@@ -25,7 +26,6 @@ from ast_tools.compiler.normalize.arrays.values import (
     Index,
     Unconvertible,
     Value,
-    is_array,
     is_numeric_array,
 )
 

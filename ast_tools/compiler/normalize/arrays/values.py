@@ -14,6 +14,7 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.ir.types import INT64, Type
 
 Index = tuple[Affine, ...]
@@ -106,11 +107,6 @@ class Value:
 
 def position(variable: str) -> Affine:
     return integers.parameter(syntax.name(variable, INT64))
-
-
-def is_array(node: ast.AST) -> bool:
-    type_ = syntax.type_of(node)
-    return type_ is not None and type_.kind == "array"
 
 
 def is_numeric_array(type_: Type | None) -> bool:

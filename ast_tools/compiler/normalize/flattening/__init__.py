@@ -7,6 +7,7 @@ for i in range(n):                      for i in range(n):
 
 It is one partial evaluation, which inlines helpers, splits tuples and complex numbers, forwards
 views to their arrays, propagates constants, and unrolls the loops that index something small.
-`statements` extends `expressions`, which extends `arrays` and `builder`. `cleanup` then does scalar
-replacement and removes dead code. `loops.flatten_loop` is the entry point.
+The evaluator is built in layers, each of which extends the one before: `builder`, `arrays`,
+`variables`, `expressions`, `calls` and `statements`. `cleanup` then does scalar replacement and
+removes dead code. `loops.flatten_body` is the entry point.
 """

@@ -40,7 +40,7 @@ class Arrays(Builder):
         self.outside: dict[str, Storage] = {}  # the arrays from outside the loop, by their text
         self.private: list[Storage] = []
         self.homes: dict[str, View] = {}  # the storage of each variable that assignments copy into
-        # The variables that decide an index into something small, which unrolling may make constant.
+        # The variables that index something small, and that unrolling may make constant.
         self.indexing: set[str] = set()
         self.sources: dict[str, set[str]] = {}  # the variables that each integer is computed from
 
@@ -53,7 +53,7 @@ class Arrays(Builder):
         return View.of(self.outside[text])
 
     def allocate(self, node: ast.AST, stem: str, shape: Sequence[ast.expr], element: Type) -> View:
-        """Return a new private array. If its shape is fixed, the caller must place its allocation."""
+        """Return a new private array. If its shape is fixed, no allocation is emitted here."""
         lengths = [self.compute("n", n=self.resolve(syntax.convert(n, INT64))) for n in shape]
         if not element.is_number or element.kind == "complex" or not lengths:
             raise self.refuse(node, f"`{stem}` is a new array that does not hold real numbers.")
@@ -260,7 +260,3 @@ def build_allocation(storage: Storage) -> ir.Statement:
     allocator = syntax.runtime("scalars.local_empty")
     call = syntax.call(allocator, *arguments, type=type_of(storage.node))
     return ir.assign(storage.node, syntax.with_mark(call, Private()))
-
-
-def is_array(node: ast.AST) -> bool:
-    return getattr(type_of(node), "kind", "") == "array"

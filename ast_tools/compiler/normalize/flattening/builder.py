@@ -1,4 +1,4 @@
-"""`Builder` collects the flat statements, folds constants, and gathers the guards that they need."""
+"""`Builder` collects the flat statements and the guards that they need, and folds constants."""
 
 from __future__ import annotations
 
@@ -141,10 +141,9 @@ class Builder:
         values = [constant_of(operand) for operand in integers.operands(node)]
         if None in values or not values:
             if isinstance(node, ast.BinOp) and type_of(node) == type_of(node.left) == INT64:
-                if type(node.op) in (ast.Add, ast.Sub) and (literal_integer(node.right) or 0) < 0:
-                    return syntax.plus(
-                        node.left, values[1] * (-1 if type(node.op) is ast.Sub else 1)
-                    )
+                amount = literal_integer(node.right) or 0
+                if isinstance(node.op, ast.Add | ast.Sub) and amount < 0:
+                    return syntax.plus(node.left, amount if type(node.op) is ast.Add else -amount)
             is_literal = isinstance(node, ast.BinOp | ast.UnaryOp) and not syntax.names_read(node)
             return simplify.fold_node(prevent_folding(node) if is_literal else node)
         if isinstance(node, ast.Compare) and all(type(op) in _RELATIONS for op in node.ops):
@@ -159,10 +158,8 @@ class Builder:
     def compute(self, template: str, **pieces: syntax.Piece) -> ast.expr:
         """Build an expression on integers, as a literal if its value is a constant."""
         node = expression(template, **pieces)
-        resolved = self.resolve(node)
-        number = (
-            integers.evaluate(resolved, self.changing).value if type_of(node) == INT64 else None
-        )
+        is_integer = type_of(node) == INT64
+        number = integers.evaluate(self.resolve(node), self.changing).value if is_integer else None
         return self.fold(node) if number is None else syntax.literal(number)
 
     # Proofs and guards
@@ -218,7 +215,7 @@ class Builder:
         return is_usual and self.exclude(syntax.negate(test))
 
     def assume_equal(self, length: ast.expr, other: ast.expr) -> None:
-        """Assume that a length from outside the loop equals `other`, if that is a small constant."""
+        """If `other` is a small constant, assume that a length from outside the loop equals it."""
         value = syntax.integer_of(other)
         is_atom = isinstance(length, ast.Name) or integers.match_extent(length) is not None
         if value is not None and 0 < value <= SHORT and is_atom and self.is_invariant(length):

@@ -20,19 +20,24 @@ from ast_tools.compiler.edits import jumps
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.ranges import range_bounds
-from ast_tools.compiler.ir.syntax import expression, type_of
+from ast_tools.compiler.ir.syntax import expression, is_array, type_of
 from ast_tools.compiler.ir.types import INT64, Type
 from ast_tools.compiler.normalize import hoisting, inlining
 from ast_tools.compiler.normalize.arrays.expressions import numpy_call
 from ast_tools.compiler.normalize.arrays.loops import scalarize
 from ast_tools.compiler.normalize.flattening import complex_numbers, definitions
-from ast_tools.compiler.normalize.flattening.arrays import is_array
 from ast_tools.compiler.normalize.flattening.expressions import Evaluator
-from ast_tools.compiler.normalize.flattening.values import Parts, Value, View, map_numbers
+from ast_tools.compiler.normalize.flattening.values import (
+    Parts,
+    Value,
+    View,
+    map_numbers,
+    type_of_value,
+)
 from ast_tools.compiler.normalize.flattening.variables import Frame, is_real
 from ast_tools.declarations import declared_writes
 
-_FILLS = {"empty": None, "zeros": 0, "ones": 1, "full": None}
+_ALLOCATORS = ("empty", "zeros", "ones", "full")
 
 
 class Caller(Evaluator):
@@ -52,9 +57,7 @@ class Caller(Evaluator):
         return super().evaluate_operator(node)
 
     def evaluate_call(self, node: ast.Call) -> Value:
-        if any(isinstance(x, ast.Starred) for x in node.args) or not all(
-            x.arg for x in node.keywords
-        ):
+        if ast.Starred in map(type, node.args) or not all(x.arg for x in node.keywords):
             raise self.refuse(node, "This call unpacks its arguments.")
         target = syntax.bound_to(node.func)
         known = None if node.keywords else self.call_definition(node, target, node.args)
@@ -90,12 +93,9 @@ class Caller(Evaluator):
         if syntax.calls_runtime(node, "overlap"):
             return syntax.literal(self.may_overlap(node, *values))
         if syntax.calls_runtime(node, "self_overlap") and isinstance(first, View):
-            if (
-                first.storage.is_private
-                or getattr(type_of(first.storage.node), "layout", "") != "A"
-            ):
-                return syntax.literal(False)
-            return syntax.copy_with(node, args=[first.storage.node])
+            array = first.storage.node
+            is_strided = getattr(type_of(array), "layout", "") == "A"
+            return syntax.copy_with(node, args=[array]) if is_strided else syntax.literal(False)
         if target is len and isinstance(first, View | Parts):
             return first.shape[0] if isinstance(first, View) else syntax.literal(len(first.items))
         if not isinstance(first, Parts) or len(values) > 1 or node.keywords:
@@ -103,11 +103,11 @@ class Caller(Evaluator):
         if first.type.kind == "tuple":
             is_extreme = target in (min, max) and len(first.items) > 1 and is_real(type_)
             return syntax.copy_with(node, args=list(first.items)) if is_extreme else None
-        real, imaginary = first.items
+        real, imaginary = first.numbers
         if target in (abs, np.absolute):
             return complex_numbers.magnitude(first)
         if target is np.conjugate:
-            return Parts(first.type, (real, expression("-x", x=imaginary)))  # type: ignore[arg-type]
+            return Parts(first.type, (real, expression("-x", x=imaginary)))
         return {np.real: real, np.imag: imaginary}.get(target)
 
     # New arrays
@@ -130,18 +130,18 @@ class Caller(Evaluator):
         if name in ("array", "asarray") and not is_array(arguments[0]):
             return self.build_array(node, arguments[0], type_)
         kind = name.removesuffix("_like")
-        if kind not in _FILLS or any(x.arg != "dtype" for x in node.keywords):
+        if kind not in _ALLOCATORS or any(x.arg != "dtype" for x in node.keywords):
             return None
         stem = self.stem
         given, *rest = self.evaluate_all(arguments[: 2 if kind == "full" else 1])
-        shape = (
-            given.shape if kind != name else given.items if isinstance(given, Parts) else [given]
-        )
+        if kind != name:
+            shape = given.shape
+        else:
+            shape = given.numbers if isinstance(given, Parts) else (given,)
         view = self.allocate(node, stem, shape, type_.element)
-        if rest or _FILLS[kind] is not None:
-            self.fill_with(
-                node, view, rest[0] if rest else syntax.typed_literal(_FILLS[kind], type_.element)
-            )
+        if kind != "empty":
+            zero_or_one = syntax.typed_literal(int(kind == "ones"), type_.element)
+            self.fill_with(node, view, rest[0] if rest else zero_or_one)
         return view
 
     def view(self, node: ast.expr) -> View:
@@ -159,16 +159,13 @@ class Caller(Evaluator):
     def tabulate(self, node: ast.Call, items: ast.ListComp, type_: Type) -> View:
         """Evaluate `np.array([f(k) for k in range(n)])` as a loop."""
         first, *others = items.generators
-        bounds = range_bounds(first.iter) if ir.is_range(first.iter) else None
+        bounds = range_bounds(first.iter) if ir.is_range(first.iter) else ()
+        counts_up = [*map(syntax.integer_of, bounds[::2])] == [0, 1]
         is_plain = not (others or first.ifs) and isinstance(first.target, ast.Name)
-        if not (bounds and is_plain and is_real(type_of(items.elt))) or [
-            *map(syntax.integer_of, bounds[::2])
-        ] != [0, 1]:
+        if not (bounds and counts_up and is_plain and is_real(type_of(items.elt))):
             raise self.refuse(items, "This list is not one number for each `k in range(n)`.")
-        stem = self.stem
-        count = self.freeze(
-            self.compute("max(n, 0)", n=syntax.convert(self.number(bounds[1]), INT64)), "count"
-        )
+        stem, stop = self.stem, syntax.convert(self.number(bounds[1]), INT64)
+        count = self.freeze(self.compute("max(n, 0)", n=stop), "count")
         view = self.allocate(node, stem, [count], type_.element)
         array, length, index = (self.declare(x) for x in (stem, "count", syntax.key(first.target)))
         self.state.bound |= {array: view, length: count}
@@ -182,7 +179,7 @@ class Caller(Evaluator):
         """Evaluate `np.array([x, y])`, where lists and tuples may be nested."""
         stem, shape, nodes = self.stem, list[int](), [given]
         while all(isinstance(x, ast.List | ast.Tuple) for x in nodes):
-            rows = [x.elts for x in nodes]  # type: ignore[attr-defined]
+            rows = [x.elts for x in nodes if isinstance(x, ast.List | ast.Tuple)]
             if len({*map(len, rows)}) != 1 or not rows[0]:
                 raise self.refuse(node, "The rows of this array are empty, or differ in length.")
             shape, nodes = [*shape, len(rows[0])], sum(rows, [])
@@ -230,16 +227,12 @@ class Caller(Evaluator):
         call = ir.bind_call(function, node, target, operands)
         helper = call.callee if call else None
         if call is None or helper is None or not self.can_inline(call, helper):
-            types = map(type_of, (node, *operands.values()))
-            if call and not all(map(is_real, types)) and not all(map(self.is_outside, node.args)):
-                why = (
-                    "has options of its own"
-                    if helper and not helper.is_inlinable
-                    else "cannot be inlined"
-                )
-                raise self.refuse(
-                    node, f"`{call.name}` {why}, and takes or gives more than numbers."
-                )
+            on_numbers = all(is_real(type_of(x)) for x in (node, *operands.values()))
+            if call and not on_numbers and not all(map(self.is_outside, node.args)):
+                has_options = helper and not helper.is_inlinable
+                why = "has options of its own" if has_options else "cannot be inlined"
+                cause = f"`{call.name}` {why}, and takes or gives more than numbers."
+                raise self.refuse(node, cause)
             return None
         assert call.arguments is not None
         values = self.evaluate_all([*call.arguments.values()])
@@ -269,7 +262,7 @@ class Caller(Evaluator):
         assigned, arrays = flow.assigned(helper.body), len(self.private)
         for name, value in arguments.items():
             if name in assigned:
-                self.write([(syntax.name(name, _type_of(value)), value)])
+                self.write([(syntax.name(name, type_of_value(value)), value)])
             else:
                 value = map_numbers(value, partial(self.bind, wanted=name))
                 self.state.bound[self.flat_name((name,))] = value
@@ -285,16 +278,6 @@ class Caller(Evaluator):
         tagged = [replace(s, inlined=s.inlined | tag) for s in statements]
         self.emitted += hoisting.add_comment(f"# {helper.node.name}, in line", tuple(tagged))
         return self.convert(node, value, type_of(node)) if result else value
-
-
-def _type_of(value: Value) -> Type | None:
-    return (
-        None
-        if isinstance(value, View)
-        else value.type
-        if isinstance(value, Parts)
-        else type_of(value)
-    )
 
 
 def is_helper_call(node: ast.Call) -> bool:

@@ -32,10 +32,8 @@ def replace_arrays(
 ) -> tuple[ir.Block, dict[Storage, set[str]]]:
     """Turn into variables the small arrays whose indices are all constant, and list those."""
     small = {syntax.key(x.node): x for x in private if 0 < (x.size or 0) <= _MAX_REPLACED}
-    for node in ir.nodes(block):
-        if isinstance(node, ast.Subscript) and (
-            storage := small.get(getattr(node.value, "id", ""))
-        ):
+    for node in (x for x in ir.nodes(block) if isinstance(x, ast.Subscript)):
+        if storage := small.get(getattr(node.value, "id", "")):
             places = zip(syntax.indices(node), storage.shape, strict=True)
             if not all(syntax.integer_of(x) in range(syntax.integer_of(n) or 0) for x, n in places):
                 del small[syntax.key(storage.node)]
@@ -90,12 +88,9 @@ def coalesce_copies(block: ir.Block, shared: Collection[str]) -> ir.Block:
         renamed: dict[str, ast.expr] = {}
         busy = {*shared, *(x.variable for x in ir.loops(block) if isinstance(x, ir.Loop))}
         for statement in ir.walk(block):
-            node = statement.leaves[0]
-            if not isinstance(node, ast.Assign) or {type(node.targets[0]), type(node.value)} != {
-                ast.Name
-            }:
+            if not (copy := _match_copy(statement)):
                 continue
-            new, old = syntax.key(node.targets[0]), syntax.key(node.value)
+            new, old = copy
             if busy & {new, old} or not stores[old] or len(types[new] | types[old]) > 1:
                 continue
             others = [s for s in stores[new] if s is not statement]
@@ -107,13 +102,16 @@ def coalesce_copies(block: ir.Block, shared: Collection[str]) -> ir.Block:
                 busy |= {new, old}
         if not renamed:
             return block
-        block = _remove(ir.substitute(block, renamed), _is_self_assignment)
+        block = ir.substitute(block, renamed)
+        block = _remove(block, lambda s: len({*(_match_copy(s) or ())}) == 1)
 
 
-def _is_self_assignment(statement: ir.Statement) -> bool:
+def _match_copy(statement: ir.Statement) -> tuple[str, str] | None:
+    """Return the two names of `a = b`."""
     node = statement.leaves[0]
-    is_copy = isinstance(node, ast.Assign) and isinstance(node.value, ast.Name)
-    return is_copy and syntax.is_same(node.targets[0], node.value)  # type: ignore[attr-defined]
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+        return (node.targets[0].id, node.value.id) if isinstance(node.value, ast.Name) else None
+    return None
 
 
 def _remove(block: ir.Block, is_dead: Callable[[ir.Statement], bool]) -> ir.Block:
@@ -155,11 +153,12 @@ def _is_dead(statement: ir.Statement, live: Collection[str], options: Options) -
 def initialize(names: Iterable[str], block: ir.Block) -> ir.Block:
     """Return assignments of the zero that Numba gives a variable which is read unassigned."""
     types = stored_types(block)
-    # A bool gives way to any other type, and so leaves a variable of several types as it is.
-    chosen = ((x, next(iter(types[x])) if len(types[x]) == 1 else BOOL) for x in sorted(names))
-    return tuple(
-        ir.assign(syntax.name(x, type_), syntax.typed_literal(0, type_)) for x, type_ in chosen
-    )
+    return tuple(ir.assign(name, zero_for(types[name])) for name in sorted(names))
+
+
+def zero_for(types: Collection[Type]) -> ast.expr:
+    """Return a variable's zero. With several types it is a bool, which gives way to any other."""
+    return syntax.typed_literal(0, next(iter(types)) if len(types) == 1 else BOOL)
 
 
 def stored_types(block: ir.Block) -> dict[str, set[Type]]:
@@ -188,14 +187,12 @@ def make_types_explicit(function: ir.Function, block: ir.Block, shared: set[str]
     wanted = {x: t for x in mixed - shared if len(read[x]) == 1 and (t := next(iter(read[x])))}
 
     def convert(node: ast.AST) -> ast.AST:
-        if isinstance(node, ast.AugAssign) and wanted.get(
-            syntax.key(node.target), type_of(node)
-        ) != type_of(node):
+        if wanted.keys().isdisjoint(syntax.assigned_names(node)):
+            return node
+        if isinstance(node, ast.AugAssign) and wanted[syntax.key(node.target)] != type_of(node):
             value = ast.BinOp(syntax.as_load(node.target), node.op, node.value)
             node = ir.assign(node.target, syntax.copy_with(value, type=type_of(node))).node
-        if not isinstance(node, ast.Assign) or wanted.keys().isdisjoint(
-            syntax.assigned_names(node)
-        ):
+        if not isinstance(node, ast.Assign):
             return node
         pairs = syntax.pair_targets(node.targets[0], node.value)
         types = [wanted.get(syntax.key(target)) or type_of(value) for target, value in pairs]

@@ -9,12 +9,19 @@ import sys
 from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
-from ast_tools.compiler.ir.types import BOOL, FLOAT64, Type
+from ast_tools.compiler.ir.types import BOOL, FLOAT64, Type, number_type
 from ast_tools.compiler.normalize.flattening.builder import Builder
-from ast_tools.compiler.normalize.flattening.values import Parts, Value, part_types
+from ast_tools.compiler.normalize.flattening.values import (
+    Parts,
+    Value,
+    View,
+    part_types,
+    type_of_value,
+)
 
 # From this version of Python, Numba recovers infinities from a product or quotient that is NaN.
 _RECOVERS_INFINITIES = sys.version_info >= (3, 14)
+_COMPLEX128 = number_type("complex128")
 _MARGIN = 1e-9  # far more than the relative rounding error of a sum of two squares
 _TINY = 1e-100  # The square of anything larger does not underflow.
 
@@ -22,22 +29,22 @@ _TINY = 1e-100  # The square of anything larger does not underflow.
 def convert(value: Value, type_: Type) -> Parts:
     """Convert a real or complex number to a complex type."""
     part = part_types(type_)[0]
-    given = value.items if isinstance(value, Parts) else (value, syntax.typed_literal(0, part))
-    return Parts(type_, tuple(syntax.convert(x, part) for x in given))  # type: ignore[arg-type]
+    assert not isinstance(value, View)
+    given = value.numbers if isinstance(value, Parts) else (value, syntax.typed_literal(0, part))
+    return Parts(type_, tuple(syntax.convert(x, part) for x in given))
 
 
 def _bind_parts(builder: Builder, value: Value, type_: Type) -> list[ast.expr]:
-    pairs = zip(convert(value, type_).items, ("real", "imag"), strict=True)
-    return [builder.bind(part, name) for part, name in pairs]  # type: ignore[arg-type]
+    return [*map(builder.bind, convert(value, type_).numbers, ("real", "imag"))]
 
 
 def apply_operator(builder: Builder, node: ast.BinOp, left: Value, right: Value) -> Parts:
     type_, operator = type_of(node), type(node.op)
     assert type_ is not None
     if operator in (ast.Add, ast.Sub):
-        pairs = zip(convert(left, type_).items, convert(right, type_).items, strict=True)
+        pairs = zip(convert(left, type_).numbers, convert(right, type_).numbers, strict=True)
         text = "a + b" if operator is ast.Add else "a - b"
-        return Parts(type_, tuple(expression(text, a=a, b=b) for a, b in pairs))  # type: ignore[arg-type]
+        return Parts(type_, tuple(expression(text, a=a, b=b) for a, b in pairs))
     if _RECOVERS_INFINITIES and builder.function.options.fastmath is not True:
         raise builder.refuse(node, "From Python 3.14, a complex product needs `fastmath=True`.")
     a, b = _bind_parts(builder, left, type_)
@@ -73,33 +80,26 @@ def _divide(
 
 def magnitude(value: Parts) -> ast.expr:
     hypot = syntax.global_name(math.hypot, "hypot")
-    return syntax.call(hypot, *value.items, type=part_types(value.type)[0])  # type: ignore[arg-type]
+    return syntax.call(hypot, *value.numbers, type=part_types(value.type)[0])
 
 
 def compare(builder: Builder, node: ast.Compare, left: Value, right: Value) -> ast.expr:
     """Evaluate `==` or `!=` where an operand is complex."""
-    types = [x.type if isinstance(x, Parts) else type_of(x) for x in (left, right)]  # type: ignore[arg-type]
-    if types[0] != types[1] and Type("complex", "complex128") not in types:
+    types = {type_of_value(left), type_of_value(right)}
+    type_ = next(iter(types)) if len(types) == 1 else _COMPLEX128
+    if type_ is None or type_ not in types:
         raise builder.refuse(node, "These numbers differ in precision.")
-    type_ = next(
-        x
-        for x in types
-        if x and x.kind == "complex" and x.itemsize >= max(y.itemsize for y in types if y)
-    )
     (a, b), (c, d) = (_bind_parts(builder, x, type_) for x in (left, right))
     equal = expression("a == c and b == d", a=a, b=b, c=c, d=d)
     return equal if isinstance(node.ops[0], ast.Eq) else syntax.negate(equal)
 
 
 def compare_magnitude(builder: Builder, test: ast.Compare) -> ast.expr:
-    """Decide `hypot(a, b) < limit` by the squares, unless they are too close for that to be sure."""
+    """Decide `hypot(a, b) < limit` by the squares, unless those are too close to tell."""
     call, (limit, *others) = test.left, test.comparators
-    if others or not isinstance(call, ast.Call) or not syntax.is_call_to(call, math.hypot):
+    if others or isinstance(test.ops[0], ast.Eq | ast.NotEq):
         return test
-    if not all(type_of(x) == FLOAT64 for x in call.args) or type(test.ops[0]) in (
-        ast.Eq,
-        ast.NotEq,
-    ):
+    if not syntax.is_call_to(call, math.hypot) or any(type_of(x) != FLOAT64 for x in call.args):
         return test
     a, b = (builder.bind(x, "part") for x in call.args)
     limit = builder.bind(syntax.convert(limit, FLOAT64), "limit")

@@ -5,16 +5,15 @@ from __future__ import annotations
 import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.effects.raising import may_raise
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import expression, type_of
+from ast_tools.compiler.ir.syntax import expression, is_array, type_of
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, Type
 from ast_tools.compiler.normalize.flattening import complex_numbers, signs
-from ast_tools.compiler.normalize.flattening.arrays import Slice, is_array
+from ast_tools.compiler.normalize.flattening.arrays import Slice
 from ast_tools.compiler.normalize.flattening.values import (
     Parts,
     Value,
@@ -57,8 +56,8 @@ class Evaluator(Variables, ABC):
         if isinstance(node, ast.UnaryOp):
             operand = self.evaluate(node.operand)
             if isinstance(operand, Parts):
-                change = lambda x: syntax.with_type(ast.UnaryOp(node.op, x))  # noqa: E731
-                return map_numbers(replace(operand, node=None), change)
+                signed = (syntax.with_type(ast.UnaryOp(node.op, x)) for x in operand.numbers)
+                return Parts(operand.type, tuple(signed))
             return self.rebuild(node, [node.operand], [operand])
         raise self.refuse(node, "This expression has no form on numbers.")
 
@@ -92,12 +91,13 @@ class Evaluator(Variables, ABC):
             if value.storage.is_private or not value.is_whole:
                 raise self.refuse(node, "This operation on a whole array has no form as a loop.")
             return value.storage.node
-        if isinstance(value, ast.expr) or value.node:
-            return value if isinstance(value, ast.expr) else value.node  # type: ignore[return-value]
+        if isinstance(value, ast.expr):
+            return value
+        if value.node:
+            return value.node
         items = [self.to_node(node, item) for item in value.items]
         if value.type.kind == "complex":
-            whole = syntax.call(expression("complex"), *items, type=value.type)
-            return whole
+            return syntax.call(expression("complex"), *items, type=value.type)
         if not member_names(value.type)[0].isdigit():
             raise self.refuse(node, "This passes a named tuple to code that cannot be inlined.")
         return syntax.copy_with(syntax.tuple_of(*items), type=value.type)
@@ -109,11 +109,9 @@ class Evaluator(Variables, ABC):
         new = {old: self.to_node(node, value) for old, value in zip(operands, values, strict=True)}
 
         def change(child: Any) -> Any:
-            return (
-                syntax.map_children(child, change)
-                if isinstance(child, ast.keyword)
-                else new.get(child, child)
-            )
+            if isinstance(child, ast.keyword):
+                return syntax.map_children(child, change)
+            return new.get(child, child)
 
         result, type_ = syntax.map_children(node, change), type_of(node)
         if any(type(old) is ast.BinOp and type(x) is not ast.BinOp for old, x in new.items()):
@@ -128,7 +126,7 @@ class Evaluator(Variables, ABC):
 
     def evaluate_operator(self, node: ast.BinOp) -> Value:
         left, right = self.evaluate_all([node.left, node.right])
-        if getattr(type_of(node), "kind", "") == "complex":
+        if syntax.kind_of(node) == "complex":
             return complex_numbers.apply_operator(self, node, left, right)
         if isinstance(node.op, ast.Pow) and isinstance(right, ast.expr):
             right = self.keep_exponent(node, right)
@@ -137,11 +135,8 @@ class Evaluator(Variables, ABC):
     def keep_exponent(self, node: ast.BinOp, exponent: ast.expr) -> ast.expr:
         """Keep Numba from seeing a constant exponent where the source has none."""
         value, type_ = syntax.value_of(exponent), type_of(exponent)
-        if (
-            value is syntax.UNBOUND
-            or syntax.value_of(node.right) is not syntax.UNBOUND
-            or not type_
-        ):
+        was_constant = syntax.value_of(node.right) is not syntax.UNBOUND
+        if value is syntax.UNBOUND or was_constant or not type_:
             return exponent
         is_alike = type_of(node.left) == FLOAT64 and type_ == INT64 and 0 <= value < 2**16
         return exponent if is_alike else syntax.cast(exponent, type_)
@@ -157,7 +152,7 @@ class Evaluator(Variables, ABC):
         if is_single and type(node.ops[0]) in (ast.Is, ast.IsNot):
             if any(syntax.value_of(x) is None for x in sides) and any(map(is_array, sides)):
                 return syntax.literal(isinstance(node.ops[0], ast.IsNot))
-        if is_single and any(getattr(type_of(x), "kind", "") == "complex" for x in sides):
+        if is_single and any(syntax.kind_of(x) == "complex" for x in sides):
             return complex_numbers.compare(self, node, *values)
         test = self.to_node(node, self.rebuild(node, sides, values))
         return complex_numbers.compare_magnitude(self, test) if type(test) is ast.Compare else test
@@ -253,14 +248,14 @@ class Evaluator(Variables, ABC):
         owner, *values = self.evaluate_all([node.value, *filter(None, sum(ends, []))])
         index: Index = []
         for part, own in zip(parts, ends, strict=True):
-            given = [end and values.pop(0) for end in own]
+            given: list[Any] = [end and values.pop(0) for end in own]
             if isinstance(part, ast.Slice):
                 step = syntax.integer_of(given[2]) if given[2] else 1
                 if not step or step < 0 and (step != -1 or any(given[:2])):
                     raise self.refuse(node, "The step of this slice is not a positive constant.")
                 index.append(Slice(given[0], given[1], step))
             else:
-                index += given[0].items if isinstance(given[0], Parts) else given
+                index += getattr(given[0], "items", given)  # A tuple has an index for each item.
         numbers = (x for part in index for x in (part[:2] if isinstance(part, Slice) else [part]))
         if not all(x is None or isinstance(x, ast.expr) and _is_integer(x) for x in numbers):
             raise self.refuse(node, "This index is neither an integer nor a slice.")
@@ -270,13 +265,14 @@ class Evaluator(Variables, ABC):
         owner, index = self.evaluate_place(node)
         if isinstance(owner, Parts):
             return self.index_tuple(node, owner, index[0])
+        places = [part for part in index if isinstance(part, ast.expr)]
         if not isinstance(owner, View):
-            if any(isinstance(part, Slice) for part in index):
+            if places != index:
                 raise self.refuse(node, "This slices something other than an array of numbers.")
-            return self.rebuild(node, [node.value, node.slice], [owner, syntax.group(*index)])  # type: ignore[arg-type]
+            return self.rebuild(node, [node.value, node.slice], [owner, syntax.group(*places)])
         if is_array(node):
             return self.subscript(owner, index)
-        return self.read_element(node, owner, index)  # type: ignore[arg-type]
+        return self.read_element(node, owner, places)
 
     def read_element(self, node: ast.AST, view: View, index: list[ast.expr]) -> Value:
         type_ = view.storage.element
@@ -290,9 +286,11 @@ class Evaluator(Variables, ABC):
         type_, count = type_of(node), len(owner.items)
         assert type_ is not None
         if isinstance(index, Slice):
-            ends = [end and syntax.integer_of(end) for end in index[:2]]
-            items = [self.save(item) for item in owner.items]
-            return Parts(type_, tuple(items[ends[0] : ends[1] : index.step]))
+            start, stop = (syntax.integer_of(end) if end else None for end in index[:2])
+            items = [self.save(item) for item in owner.items][start : stop : index.step]
+            if (start is None, stop is None) != (not index.start, not index.stop):
+                raise self.refuse(node, "The ends of this slice of a tuple are not constants.")
+            return Parts(type_, tuple(items))
         if (at := syntax.integer_of(index)) is not None and -count <= at < count:
             return self.select(owner, at)
         self.note_indices([index])

@@ -1,4 +1,4 @@
-"""`flatten_loop` replaces a loop's body by flat code, behind the guards that the code needs.
+"""This module replaces a loop's body by flat code, behind the guards that the code needs.
 
 for i in range(n):                      for i in range(n):
     x, y = points[i]          ->            if points.shape[1] != 2:
@@ -107,7 +107,8 @@ def _flatten(function: ir.Function, loop: ir.Loop, summary: str) -> FlatBody:
             continue
         if not unproved:
             inlined = (x for s in ir.walk(block) if s.inlined for x in ir.loops([s]))
-            is_small = all((copies.constant_trips(x) or SHORT + 1) <= SHORT for x in inlined)  # type: ignore[arg-type]
+            trips = (copies.constant_trips(x) for x in inlined if isinstance(x, ir.Loop))
+            is_small = all(count and count <= SHORT for count in trips)
             flat = FlatBody((), (), flattener.is_loose, flattener.shortens and is_small)
             return flat.with_code(block, [*guards, *flattener.guards])
         scratch = {name: node for name, node in scratch.items() if name not in unproved}
@@ -117,12 +118,10 @@ def _run(flattener: Flattener, scratch: dict[str, ast.Name]) -> tuple[ir.Block, 
     """Return the flat block, and the `scratch` arrays in which it may read earlier iterations."""
     function, loop = flattener.function, flattener.root
     if function.options.boundscheck:
-        raise flattener.refuse(
-            loop.target, "Under `boundscheck`, views and arrays stay as written."
-        )
-    shared = (flow.loop_carried(loop) | flow.live_outside(function, loop)) & flow.assigned(
-        loop.body
-    )
+        cause = "Under `boundscheck`, views and arrays stay as written."
+        raise flattener.refuse(loop.target, cause)
+    kept = flow.loop_carried(loop) | flow.live_outside(function, loop)
+    shared = kept & flow.assigned(loop.body)
     for name in sorted(shared):
         if not all(map(is_real, (function.types or {}).get(name, ()))):
             cause = f"`{name}` outlives an iteration, and is not a real number."
@@ -134,12 +133,11 @@ def _run(flattener: Flattener, scratch: dict[str, ast.Name]) -> tuple[ir.Block, 
     )
     block = cleanup.remove_dead_code(block, shared, function.options)
     size = sum(isinstance(node, ast.expr) for node in ir.nodes(block))
-    if size > limits.MAX_FLATTENED_NODES:
-        cause = f"With its helpers it has {size:,} operands; the limit is {limits.MAX_FLATTENED_NODES:,}."
+    if size > (most := limits.MAX_FLATTENED_NODES):
+        cause = f"With its helpers it has {size:,} operands; the limit is {most:,}."
         raise flattener.refuse(loop.target, cause)
-    unset = (
-        flow.upward_exposed(block) & (flattener.changing | set().union(*replaced.values())) - shared
-    )
+    variables = flattener.changing.union(*replaced.values()) - shared
+    unset = flow.upward_exposed(block) & variables
     unproved = {
         name
         for name, storage in adopted.items()
@@ -169,8 +167,8 @@ def find_scratch(function: ir.Function, loop: ir.Loop) -> dict[str, ast.Name]:
         moves = any(place.value.depends_on(x.levels[0].symbol) for x in own for place in x.index)
         others = origins.aliases(function, name) - {name} - flow.assigned([loop])
         if any(x.writes for x in own) and not (moves or others or origins.escapes(function, name)):
-            found[name] = syntax.as_load(uses[0])
-    return found  # type: ignore[return-value]
+            found[name] = syntax.name(name, type_of(uses[0]))
+    return found
 
 
 def _adopt(flattener: Flattener, node: ast.Name) -> Storage:
@@ -188,7 +186,7 @@ def _adopt(flattener: Flattener, node: ast.Name) -> Storage:
 
 
 def _constant_length(node: ast.expr) -> int | None:
-    items = syntax.value_of(node.args[0]) if syntax.is_call_to(node, len) else None  # type: ignore[attr-defined]
+    items = syntax.value_of(node.args[0]) if syntax.is_call_to(node, len) else None
     if isinstance(items, tuple):
         return len(items)
     return integers.evaluate(node).value if integers.is_integer(node) else None
@@ -215,7 +213,7 @@ def install(
 
 def as_guard(test: ast.expr) -> ir.Guard:
     if syntax.calls_runtime(test, "overlap", "self_overlap"):
-        arrays = tuple(map(syntax.key, test.args))  # type: ignore[attr-defined]
+        arrays = tuple(map(syntax.key, test.args))
         other = f"`{arrays[1]}`" if arrays[1:] else "itself"
         return ir.Guard(test, f"`{arrays[0]}` overlaps {other}", silent=True, arrays=arrays)
     return ir.Guard(test, "a length is not what the flattened code expects", silent=True)

@@ -19,7 +19,6 @@ from collections.abc import Iterator
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.dependences import aliases
-from ast_tools.compiler.analysis.effects.raising import is_arithmetic
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits import jumps
 from ast_tools.compiler.edits.names import Names
@@ -36,28 +35,24 @@ def promote_elements(function: ir.Function, loop: ir.Loop, flat: FlatBody) -> Fl
     block, own = flat.block, flow.assigned(flat.block)
     uses: dict[str, list[ast.Subscript]] = defaultdict(list)
     for node in ir.nodes(block):
-        if isinstance(node, ast.Subscript) and getattr(type_of(node.value), "kind", "") == "array":
-            if own.isdisjoint(syntax.names_read(node.value)):
-                uses[syntax.key(node.value)].append(node)
+        if syntax.is_array_access(node) and own.isdisjoint(syntax.names_read(node.value)):
+            uses[syntax.key(node.value)].append(node)
     inner = [s for s in ir.walk(block) if isinstance(s, ir.For | ir.While)]
     repeated = {*ir.nodes(s for each in inner for s in each.body)}
-    written = {array for array, nodes in uses.items() if any(map(_is_store, nodes))}
+    written = {array for array, nodes in uses.items() if any(map(syntax.is_store, nodes))}
     chosen: dict[str, ast.Subscript] = {}
     for array, nodes in uses.items():
         # An iteration must own all that it touches of an array which the loop writes.
         axes = {_owning_axis(node, loop) for node in nodes}
         if array not in written or len(axes) == 1:
             owned = (x for x in nodes if x in repeated and _owning_axis(x, loop) is not None)
-            chosen |= {syntax.key(node): syntax.as_load(node) for node in owned}  # type: ignore[misc]
-    if (
-        not chosen
-        or (loop.stride or 0) < 0
-        or any(type(x) is not ast.Continue for x in flow.jumps(block))
-    ):
+            chosen |= {syntax.key(node): syntax.as_load(node) for node in owned}
+    leaves = any(not isinstance(jump, ast.Continue) for jump in flow.jumps(block))
+    if not chosen or (loop.stride or 0) < 0 or leaves:
         return flat
     names = Names({*Names.anywhere(function).taken, *own})
     variables = {text: names.new(name_for(node)) for text, node in chosen.items()}
-    stored = {syntax.key(node) for array in written for node in uses[array] if _is_store(node)}
+    stored = {syntax.key(x) for array in written for x in uses[array] if syntax.is_store(x)}
     body = cleanup.replace_elements(
         jumps.remove_continues(block, names), lambda x: variables.get(syntax.key(x))
     )
@@ -71,13 +66,11 @@ def promote_elements(function: ir.Function, loop: ir.Loop, flat: FlatBody) -> Fl
     guards = [*_bounds_guards(loop, [*chosen.values()])]
     for one in dict.fromkeys(syntax.key(node.value) for node in chosen.values()):
         rivals = (x for x in arrays if x != one and {x, one} & written)
-        guards += filter(
-            None, (aliases.overlap_test(function, arrays[one], arrays[x]) for x in rivals)
-        )
+        tests = (aliases.overlap_test(function, arrays[one], arrays[x]) for x in rivals)
+        guards += filter(None, tests)
         if one in written and getattr(type_of(arrays[one]), "layout", "") == "A":
-            guards.append(
-                syntax.call(syntax.runtime("guards.self_overlap"), arrays[one], type=BOOL)
-            )
+            check = syntax.runtime("guards.self_overlap")
+            guards.append(syntax.call(check, arrays[one], type=BOOL))
     return flat.with_code((*loads, *body, *stores), guards)
 
 
@@ -90,27 +83,23 @@ def touches_no_array(call: ast.Call) -> bool:
     )
 
 
-def _is_store(node: ast.Subscript) -> bool:
-    return isinstance(node.ctx, ast.Store)
-
-
 def _owning_axis(node: ast.Subscript, loop: ir.Loop) -> int | None:
     """Return the axis that the loop's index selects, if the other indices are constants."""
     parts, array = syntax.indices(node), type_of(node.value)
-    moving = [
-        at
-        for at, x in enumerate(parts)
-        if not 0 <= (syntax.integer_of(x) if syntax.integer_of(x) is not None else -1)
-    ]  # type: ignore[operator]
+    moving = [at for at, part in enumerate(parts) if not _is_natural(part)]
     is_plain = array is not None and is_real(array.element) and not array.packed
     if is_plain and len(moving) == 1 and syntax.key(parts[moving[0]]) == loop.variable:
         return moving[0]
     return None
 
 
+def _is_natural(node: ast.expr) -> bool:
+    return (number := syntax.integer_of(node)) is not None and number >= 0
+
+
 def _bounds_guards(loop: ir.Loop, elements: list[ast.Subscript]) -> Iterator[ast.expr]:
     needed: dict[str, tuple[ast.expr, int]] = {}
-    if (syntax.integer_of(loop.start) or 0) < 0 or syntax.integer_of(loop.start) is None:
+    if not _is_natural(loop.start):
         yield expression("a < 0", a=loop.start)
     for node in elements:
         for axis, part in enumerate(syntax.indices(node)):

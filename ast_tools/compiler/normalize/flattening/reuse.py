@@ -52,11 +52,8 @@ def _certain_loads(statement: ir.Statement) -> Iterator[ast.Subscript]:
     for part in pending:
         if isinstance(part, ast.BinOp | ast.UnaryOp | ast.Call | ast.Tuple):
             pending += syntax.children(part)
-        elif isinstance(part, ast.Subscript) and getattr(syntax.type_of(part.value), "ndim", 0):
-            is_plain = not any(
-                isinstance(x, ast.Call | ast.Subscript) for x in syntax.walk(part.slice)
-            )
-            if is_real(syntax.type_of(part)) and is_plain:
+        elif syntax.is_array_access(part) and is_real(syntax.type_of(part)):
+            if not any(isinstance(x, ast.Call | ast.Subscript) for x in syntax.walk(part.slice)):
                 yield part
 
 

@@ -10,6 +10,8 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import INT64
 
+_MARGINS: dict[type, int] = {ast.GtE: 0, ast.Gt: 1}
+
 
 def lower_bound(node: ast.expr, lows: Mapping[str, int]) -> int | None:
     """Return a value that the int64 expression is not below, given those of its variables."""
@@ -38,7 +40,7 @@ def refine(test: ast.expr, lows: Mapping[str, int]) -> dict[str, int]:
     found = dict(lows)
     for part in conjuncts(test):
         if isinstance(part, ast.Compare) and isinstance(part.left, ast.Name):
-            margin = {ast.GtE: 0, ast.Gt: 1}.get(type(part.ops[0]))  # type: ignore[arg-type]
+            margin = _MARGINS.get(type(part.ops[0]))
             low = lower_bound(part.comparators[0], found)
             if margin is not None and low is not None and syntax.type_of(part.left) == INT64:
                 found[part.left.id] = max(low + margin, found.get(part.left.id, low + margin))

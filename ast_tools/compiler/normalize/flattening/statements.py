@@ -12,10 +12,10 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.edits import copies, jumps
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import type_of
+from ast_tools.compiler.ir.syntax import is_array, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 from ast_tools.compiler.normalize.flattening import signs
-from ast_tools.compiler.normalize.flattening.arrays import SMALL, is_array
+from ast_tools.compiler.normalize.flattening.arrays import SMALL
 from ast_tools.compiler.normalize.flattening.builder import SHORT
 from ast_tools.compiler.normalize.flattening.calls import Caller
 from ast_tools.compiler.normalize.flattening.values import Parts, State, Value, View, constant_of
@@ -108,8 +108,9 @@ class Flattener(Caller):
             self.stem = getattr(node.targets[0], "id", "array")
             value = self.evaluate(node.value)
         pairs = [pair for target in node.targets for pair in self.unpack(target, value)]
-        if len(node.targets) == 1 and all(isinstance(target, ast.Name) for target, _ in pairs):
-            return self.write(pairs)  # type: ignore[arg-type]
+        variables = [(target, item) for target, item in pairs if isinstance(target, ast.Name)]
+        if len(node.targets) == 1 and len(variables) == len(pairs):
+            return self.write(variables)
         if len(pairs) > 1:  # Every value is computed before any is stored.
             value = self.freeze_all(value)
             pairs = [pair for target in node.targets for pair in self.unpack(target, value)]
@@ -125,8 +126,9 @@ class Flattener(Caller):
     def freeze_all(self, value: Value) -> Value:
         if isinstance(value, Parts):
             return Parts(value.type, tuple(map(self.freeze_all, value.items)))
-        is_number = isinstance(value, ast.expr) and is_real(type_of(value))
-        return self.freeze(value, "value") if is_number else value  # type: ignore[arg-type]
+        if isinstance(value, ast.expr) and is_real(type_of(value)):
+            return self.freeze(value, "value")
+        return value
 
     def unpack(self, target: ast.expr, value: Value) -> list[tuple[ast.expr, Value]]:
         if not isinstance(target, ast.Tuple | ast.List):
@@ -143,8 +145,9 @@ class Flattener(Caller):
         self.emitted += statements
         if not isinstance(owner, View):
             raise self.refuse(target, "This stores into something other than an array of numbers.")
-        if len(index) == len(owner.shape) and all(isinstance(x, ast.expr) for x in index):
-            return self.store(target, owner, index, self.to_node(target, value))  # type: ignore[arg-type]
+        places = [part for part in index if isinstance(part, ast.expr)]
+        if len(places) == len(owner.shape):
+            return self.store(target, owner, places, self.to_node(target, value))
         view = self.subscript(owner, index)
         if isinstance(value, Parts) and value.type.kind == "tuple":
             self.require_shape(target, view, [syntax.literal(len(value.items))])
@@ -152,11 +155,8 @@ class Flattener(Caller):
                 self.store(target, view, [syntax.literal(at)], self.to_node(target, item))
         elif isinstance(value, View):
             self.require_shape(target, view, value.shape)
-            source = (
-                self.copy(target, "source", value)
-                if self.may_overlap(target, view, value)
-                else value
-            )
+            overlaps = self.may_overlap(target, view, value)
+            source = self.copy(target, "source", value) if overlaps else value
             self.fill(target, view, lambda at: self.load(target, source, at))
         else:
             self.fill_with(target, view, value)
@@ -165,24 +165,25 @@ class Flattener(Caller):
         target = node.target
         if flow.is_in_place(node) or not isinstance(target, ast.Name | ast.Subscript):
             raise self.refuse(node, "This update of a whole array has no form as a loop.")
-        if isinstance(target, ast.Subscript):  # The index is evaluated once, before the operand.
+
+        def apply_to(old: ast.expr) -> Value:
+            operation = ast.BinOp(old, node.op, node.value)
+            return self.evaluate(syntax.copy_with(operation, type=type_of(node)))
+
+        if isinstance(target, ast.Name):
+            value = apply_to(syntax.as_load(target))
+            self.write([(syntax.copy_with(target, type=type_of(node)), value)])
+        else:  # The index is evaluated once, before the operand.
             owner, index = self.evaluate_place(target)
             if not isinstance(owner, View):
                 raise self.refuse(target, "This updates something other than an array of numbers.")
-            places = [self.bind(x, "index") if _has_call(x) else x for x in index]  # type: ignore[arg-type]
+            places = [part for part in index if isinstance(part, ast.expr)]
+            places = [self.bind(x, "index") if _has_call(x) else x for x in places]
             held = self.declare("old")
             self.state.bound[held] = self.read_element(target, owner, places)
-            old: ast.expr = syntax.name(held, type_of(target))
-        else:
-            old = syntax.as_load(target)
-        value = self.evaluate(
-            syntax.copy_with(ast.BinOp(old, node.op, node.value), type=type_of(node))
-        )
-        if isinstance(target, ast.Name):
-            self.write([(syntax.copy_with(target, type=type_of(node)), value)])
-        else:
+            value = apply_to(syntax.name(held, type_of(target)))
             del self.state.bound[held]
-            self.store(target, owner, places, self.to_node(node, value))  # type: ignore[arg-type]
+            self.store(target, owner, places, self.to_node(node, value))
         self.emitted[-1] = _as_update(self.emitted[-1], node)
 
     # Branches
@@ -214,8 +215,8 @@ class Flattener(Caller):
     def run_for(self, loop: ir.Loop) -> None:
         bounds = [self.to_node(loop.target, x) for x in self.evaluate_all(loop.bounds)]
         bounds = [self.compute("n", n=x) if type_of(x) == INT64 else x for x in bounds]
-        ends = [syntax.integer_of(bound) for bound in bounds]
-        values = range(*ends) if None not in ends and ends[2] else None  # type: ignore[arg-type]
+        ends = [end for bound in bounds if (end := syntax.integer_of(bound)) is not None]
+        values = range(*ends) if len(ends) == 3 and ends[2] else None
         self.shortens |= self.frame.is_call
         is_marked = loop.unrolled or loop.staged or loop.vectorized
         if values is not None and len(values) < 2 and not is_marked:
@@ -335,13 +336,10 @@ class Flattener(Caller):
         new = replace(loop, target=target, start=bounds[0], stop=bounds[1], step=bounds[2])
         is_index = type_of(target) == INT64 and loop.variable not in flow.assigned(loop.body)
         step = syntax.integer_of(bounds[2]) or 0
-        low = self.lower_bound(headers[0] if step > 0 else headers[1]) if step else None
-        is_fixed = self.is_stable(headers[0] if step > 0 else headers[1])
-        self.learn(
-            name,
-            None,
-            low + (step < 0) if low is not None and is_fixed and type_of(target) == INT64 else None,
-        )
+        least = headers[0] if step > 0 else headers[1]
+        is_bounded = step and type_of(target) == INT64 and self.is_stable(least)
+        low = self.lower_bound(least) if is_bounded else None
+        self.learn(name, None, None if low is None else low + (step < 0))
         if is_index:
             self.changing.discard(name)
             self.loops = self.loops | {
@@ -373,10 +371,8 @@ class _Checkpoint:
 
     def __call__(self) -> None:
         owner = self.owner
-        for grown, length in zip(
-            (owner.emitted, owner.guards, owner.private), self.lengths, strict=True
-        ):
-            del grown[length:]
+        statements, guards, arrays = self.lengths
+        del owner.emitted[statements:], owner.guards[guards:], owner.private[arrays:]
         owner.state, owner.frame, owner.is_reachable = self.state.copy(), self.frame, True
         owner.names.taken, owner.homes = set(self.taken), dict(self.homes)
         self.frame.flat, self.frame.own = dict(self.flat), set(self.own)

@@ -78,6 +78,11 @@ class Parts:
     items: tuple[Value, ...]
     node: ast.expr | None = None  # an expression for the whole, if it exists outside the iteration
 
+    @property
+    def numbers(self) -> tuple[ast.expr, ...]:
+        """The items that are real numbers, as all those of a complex number or a shape are."""
+        return tuple(item for item in self.items if isinstance(item, ast.expr))
+
 
 Value = ast.expr | Parts | View
 
@@ -95,6 +100,12 @@ class FlatBody:
         distinct = {syntax.key(test): test for test in (*self.guards, *guards)}
         tests = tuple(map(syntax.clone, distinct.values()))
         return replace(self, block=ir.clone(block), guards=tests)
+
+
+def type_of_value(value: Value) -> Type | None:
+    if isinstance(value, View):
+        return None
+    return value.type if isinstance(value, Parts) else syntax.type_of(value)
 
 
 def part_types(type_: Type) -> tuple[Type, ...]:
@@ -169,8 +180,5 @@ class State:
         """Whether a merge with `other` lost something, about arrays or about these variables."""
         if any(self.lows.get(name) != other.lows.get(name) for name in variables):
             return True
-        return (self.twins, self.stale, self.bound.keys()) != (
-            other.twins,
-            other.stale,
-            other.bound.keys(),
-        )
+        same_arrays = self.twins == other.twins and self.stale == other.stale
+        return not same_arrays or self.bound.keys() != other.bound.keys()

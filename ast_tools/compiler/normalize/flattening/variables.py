@@ -114,9 +114,8 @@ class Variables(Arrays):
         known, items = syntax.value_of(node), list[Value]()
         for at, (name, item) in enumerate(zip(member_names(type_), part_types(type_), strict=True)):
             member = ast.Attribute(node, name, ast.Load())
-            part = syntax.copy_with(
-                syntax.element(node, at) if name.isdigit() else member, type=item
-            )
+            part: ast.expr = syntax.element(node, at) if name.isdigit() else member
+            part = syntax.copy_with(part, type=item)
             if known is not syntax.UNBOUND and item.is_immutable and item.kind != "constant":
                 value = known[at] if type_.kind == "tuple" else getattr(known, name)
                 part = syntax.copy_with(part, constant=value)

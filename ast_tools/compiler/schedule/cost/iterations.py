@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections import Counter
+from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class IterationModel:
         self.strides = LaneStrides(self.block, loop.variable, loop.stride or 1, variables)
         self.prices = Prices(self.block, self.divergence, self.strides, self.options)
         self.chains: dict[ir.Statement, tuple[float, float]] = {}
-        self.losses: Counter[ast.AST] = Counter()  # the cycles that each node takes lane by lane
+        self.losses = defaultdict[ast.AST, float](float)  # the cycles spent lane by lane
 
     @cached_property
     def width(self) -> int:
@@ -90,9 +90,7 @@ class IterationModel:
     def gathers(self, lanes: int) -> bool:
         """Whether accesses that go lane by lane take much of the time."""
         total = self.cycles(lanes)
-        return (
-            sum(n for node, n in self.losses.items() if isinstance(node, ast.Subscript)) > total / 5
-        )
+        return sum(n for node, n in self.losses.items() if syntax.is_array_access(node)) > total / 5
 
     def critical_path(self, block: ir.Block) -> float:
         straight = tuple(s for s in block if not isinstance(s, ir.For | ir.While))
@@ -124,15 +122,8 @@ class IterationModel:
         sizes = [count_operations(arm) for arm in branch.blocks]
         for arm, is_usual, size in zip(branch.blocks, usual, sizes, strict=True):
             # A test mostly guards the longer arm, which is then the usual one.
-            odds = (
-                float(is_usual)
-                if not all(usual)
-                else _LIKELY
-                if size > sum(sizes) / 2
-                else 1 - _LIKELY
-                if size < sum(sizes) / 2
-                else 0.5
-            )
+            larger = _LIKELY if 2 * size > sum(sizes) else 1 - _LIKELY
+            odds = float(is_usual) if not all(usual) else 0.5 if sizes[0] == sizes[1] else larger
             share = odds
             if is_masked and not flow.always_exits(arm):
                 share = _NEEDED if all(usual) and is_costly(ir.nodes(arm)) else 1.0

@@ -15,7 +15,6 @@ from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.strides import LaneStrides, memory_order
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.schedule.cost.body import is_scalar_call
 
@@ -57,8 +56,8 @@ class Prices:
     def of(self, node: ast.AST) -> Price:
         """Return the price of a node, apart from its operands."""
         if node not in self.known:
-            is_element = isinstance(node, ast.Subscript) and getattr(type_of(node.value), "ndim", 0)
-            self.known[node] = self.of_element(node) if is_element else self.of_operation(node)  # type: ignore[arg-type]
+            price = self.of_element(node) if syntax.is_array_access(node) else None
+            self.known[node] = price or self.of_operation(node)
         return self.known[node]
 
     def of_operation(self, node: ast.AST) -> Price:
@@ -70,10 +69,7 @@ class Prices:
             return _ROOT
         if elementary.has_vector_form(node, self.options):
             return _VECTOR_MATH
-        is_float, operator = (
-            getattr(type_of(node), "kind", "") == "float",
-            getattr(node, "op", None),
-        )
+        is_float, operator = syntax.kind_of(node) == "float", getattr(node, "op", None)
         right = node.value if isinstance(node, ast.AugAssign) else getattr(node, "right", node)
         if isinstance(operator, ast.Pow) and integers.is_integer(right):
             return FLOAT if syntax.integer_of(right) is not None else _INTEGER_POWER
@@ -140,7 +136,7 @@ def _recurrent_arrays(loop: ir.Loop | ir.While) -> set[str]:
         pairs = zip(syntax.indices(read), syntax.indices(store), strict=False)
         gaps = [(integers.evaluate(a) - integers.evaluate(b)).value for a, b in pairs]
         is_fixed = loop.variable not in syntax.names_read(store)
-        return None not in gaps and (is_fixed or sum(gaps) * (loop.stride or 1) < 0)  # type: ignore[arg-type]
+        return None not in gaps and (is_fixed or sum(filter(None, gaps)) * (loop.stride or 1) < 0)
 
     return {
         syntax.key(store.value)

@@ -64,7 +64,7 @@ class Builder:
     def capture(self, *tests: ast.expr) -> Iterator[list[ir.Statement]]:
         """Collect what is emitted in the block, which runs only where the tests hold."""
         saved = self.emitted, self.tests
-        self.emitted, self.tests = [], [*self.tests, *map(self.resolve, tests)]
+        self.emitted, self.tests = [], [*self.tests, *map(self.as_fact, tests)]
         try:
             yield self.emitted
         finally:
@@ -131,6 +131,14 @@ class Builder:
         reads = (x for x in syntax.reads(node) if x.id in known)
         values = {x.id: known[x.id] for x in reads if type_of(x) == type_of(known[x.id])}
         return syntax.substitute(node, values) if values else node
+
+    def as_fact(self, node: ast.expr) -> ast.expr:
+        """Resolve a test or a bound, and rename its variables so that later ones cannot match."""
+        node = self.resolve(node)
+        reads = (x for x in syntax.reads(node) if x.id in self.changing)
+        earlier = {x.id: syntax.name(f"{x.id}@earlier", type_of(x)) for x in reads}
+        self.changing |= {x.id for x in earlier.values()}
+        return syntax.substitute(node, earlier) if earlier else node
 
     def with_assumptions(self, node: ast.expr) -> ast.expr:
         value = self.assumed.get(syntax.key(node)) if self.assumed else None

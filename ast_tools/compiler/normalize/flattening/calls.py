@@ -108,7 +108,7 @@ class Caller(Evaluator):
             return complex_numbers.magnitude(first)
         if target is np.conjugate:
             return Parts(first.type, (real, expression("-x", x=imaginary)))
-        return {np.real: real, np.imag: imaginary}.get(target)
+        return self.select(first, int(target is np.imag)) if target in (np.real, np.imag) else None
 
     # New arrays
 

@@ -21,6 +21,7 @@ from ast_tools.compiler.normalize.flattening.values import (
     constant_of,
     map_numbers,
     part_types,
+    views_in,
 )
 from ast_tools.compiler.normalize.flattening.variables import Variables, is_real, member_names
 
@@ -87,6 +88,8 @@ class Evaluator(Variables, ABC):
 
     def to_node(self, node: ast.AST, value: Value) -> ast.expr:
         """Return an expression for a value, for an operation that flattening does not know."""
+        for view in views_in(value):  # The operation may write it.
+            self.note_store(node, view.storage)
         if isinstance(value, View):
             if value.storage.is_private or not value.is_whole:
                 raise self.refuse(node, "This operation on a whole array has no form as a loop.")
@@ -237,7 +240,8 @@ class Evaluator(Variables, ABC):
 
     def select(self, owner: Parts, at: int) -> Value:
         """Return one item. The others are still computed, in case they raise."""
-        if owner.node is None and owner.type.kind == "tuple":
+        raises = any(may_raise(item, self.function.options) for item in owner.numbers)
+        if owner.node is None and (raises or owner.type.kind == "tuple"):
             return [self.save(item) for item in owner.items][at]
         return owner.items[at]
 

@@ -199,7 +199,7 @@ class Flattener(Caller):
         before, blocks, ends = self.state, [], []
         for run, holds in zip(arms, (test, syntax.negate(test)), strict=True):
             self.state, self.is_reachable = before.copy(), True
-            fact, self.state.lows = self.resolve(holds), signs.refine(holds, before.lows)
+            fact, self.state.lows = self.as_fact(holds), signs.refine(holds, before.lows)
             with self.capture(holds) as block:
                 run()
             blocks.append(tuple(block))
@@ -290,7 +290,7 @@ class Flattener(Caller):
 
     def run_rolled(self, loop: ir.Loop | ir.While, bounds: list[ast.expr]) -> _Trial:
         """Flatten a loop's body, until the state at its head is a fixed point."""
-        assigned, headers = flow.assigned([loop]), [*map(self.resolve, bounds)]
+        assigned, headers = flow.assigned([loop]), [*map(self.as_fact, bounds)]
         carried = flow.loop_carried(loop) | syntax.names_read(*loop.leaves) & assigned
         for name in self.flat_names(assigned):
             self.state.formulas.pop(name, None)

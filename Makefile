@@ -39,8 +39,9 @@ notebooks: $(INSTALLED)
 fuzz: fuzz-steps fuzz-programs fuzz-numba
 
 fuzz-steps: $(INSTALLED)
-	AST_TOOLS_FUZZ=3000 $(PYTEST) --dist worksteal tests/fuzzing/test_fuzz.py tests/compiler \
-		tests/ops tests/programs tests/report/test_notebooks.py tests/runtime/test_vector_spans.py
+	AST_TOOLS_FUZZ=3000 $(PYTEST) --dist worksteal tests/fuzzing/test_fuzz.py \
+		tests/fuzzing/test_fuzz_iterations.py tests/compiler tests/ops tests/programs \
+		tests/report/test_notebooks.py tests/runtime/test_vector_spans.py
 
 # Each program that fails is written to build/fuzz as a script.
 fuzz-programs: $(INSTALLED)

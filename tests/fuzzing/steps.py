@@ -56,6 +56,11 @@ def vectorize(s):
     return f"vectorize({s.name!r}, {s.pick(4, 2, 8, 3, None)}{s.regroup})"
 
 
+@STEPS(3)
+def flatten(s):
+    return f"flatten({s.name!r})"
+
+
 @STEPS(4)
 def unroll_by(s):
     return f"unroll_by({s.size}, {s.pick(None, s.name)!r}{s.regroup})"

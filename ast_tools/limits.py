@@ -15,8 +15,8 @@ MAX_INLINED_STATEMENTS = 32
 MAX_FLATTENED_NODES = 12_000
 """The most operands and operations in one iteration, once all its helpers are inlined."""
 
-MAX_LANE_ARRAY_BYTES = 16 << 20
-"""The largest array, in all its lanes, for which an automatic schedule vectorizes an iteration."""
+MAX_PRIVATE_ELEMENTS = 1 << 17
+"""The most elements in an array of a flattened iteration. Each lane has a copy of it."""
 
 MAX_EXPRESSION_DEPTH = 200
 """The deepest expression. A sum of n terms is n deep."""

@@ -24,6 +24,8 @@ TOPICS = (
     "prange",
     "libraries",
     "programs",
+    "programs.fields",
+    "iterations",
     "vector_math",
     "recurrences",
 )

@@ -6,7 +6,7 @@ A program has `make(rng)`, which gives its arguments, and `run(*arguments)`.
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -16,7 +16,7 @@ from benchmarks.program_runner import PROGRAMS, Process, agree, with_our_import
 ROUNDS = 5
 
 
-def program_rows(path: Path) -> list[Row]:
+def program_rows(path: Path, target: float) -> list[Row]:
     """Steady speed, the first call, and the first call of a second process.
 
     Numba compiles again in a second process, as these programs do not ask for its cache.
@@ -33,22 +33,26 @@ def program_rows(path: Path) -> list[Row]:
         f"{path.stem} gives another answer with the changed import"
     )
     mine, peer = map(min, zip(*turns, strict=True))
-    rows = [Row(path.stem, "Numba", peer / mine, 0.9, detail=milliseconds(mine, peer))]
-    for work, process, target in (("first call", ours, 0.5), ("second start", again, 1.5)):
+    rows = [Row(path.stem, "Numba", peer / mine, target, detail=milliseconds(mine, peer))]
+    for work, process, least in (("first call", ours, 0.5), ("second start", again, 1.5)):
         detail = f"{process.first_call:.2g} s against {theirs.first_call:.1f} s"
         ratio = theirs.first_call / process.first_call
-        rows.append(Row(f"{path.stem}: {work}", "Numba", ratio, target, detail=detail))
+        rows.append(Row(f"{path.stem}: {work}", "Numba", ratio, least, detail=detail))
     return rows
 
 
+def table(paths: Iterable[Path], each: float, mean: float) -> Iterator[Row]:
+    """`each` and `mean` are the targets for steady speed."""
+    results = []
+    for path in paths:
+        results.append(program_rows(path, each))
+        yield from results[-1]
+    targets = {"steady speeds": mean, "first calls": 1, "second starts": 3}
+    for (work, target), column in zip(targets.items(), zip(*results, strict=True), strict=True):
+        ratio = geometric_mean(row.ratio for row in column)
+        detail = "every answer agrees"
+        yield Row(f"geometric mean of the {work}", "Numba", ratio, target, detail=detail)
+
+
 def rows() -> Iterator[Row]:
-    table = []
-    for path in PROGRAMS:
-        table.append(program_rows(path))
-        yield from table[-1]
-    targets = {"steady speeds": None, "first calls": 1, "second starts": 3}
-    for (work, target), column in zip(targets.items(), zip(*table, strict=True), strict=True):
-        mean = geometric_mean(row.ratio for row in column)
-        yield Row(
-            f"geometric mean of the {work}", "Numba", mean, target, detail="every answer agrees"
-        )
+    return table(PROGRAMS, each=0.95, mean=3)

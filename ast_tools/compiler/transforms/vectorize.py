@@ -10,13 +10,9 @@ The step flattens the body if it must, and marks the loop. `lowering/vectors` do
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 
-from ast_tools import limits
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.edits import copies, guarding, prepare
 from ast_tools.compiler.edits.names import find_loops
 from ast_tools.compiler.ir import syntax
@@ -69,27 +65,14 @@ class Vectorize:
             except TransformError:
                 raise refusal from None
             return plain
-        trips = (
-            syntax.subtract(loop.stop, loop.start) if loop.stride == 1 else copies.trip_count(loop)
-        )
-        is_few = syntax.expression("n < least", n=trips, least=self.min_trips)
-        guards = [ir.Guard(is_few, "it has too few iterations for vectors", silent=True)]
-        guards += _memory_guards(flat.block, vectorizer.lane_count(marked))
-        function, loop = flattening.install(
-            function, loop, flat, guards if self.min_trips > 1 else []
-        )
+        function, loop = flattening.install(function, loop, flat, self.trip_guards(loop))
         mark = replace(mark, min_trips=max(self.min_trips, 1))
         return function.replace_statements([loop], [replace(loop, vectorized=mark)])
 
-
-def _memory_guards(block: ir.Block, lanes: int) -> Iterator[ir.Guard]:
-    """Yield a guard against each private array that would be huge with a copy for each lane."""
-    changing = flow.assigned(block)
-    for statement in filter(varying.is_private_allocation, block):
-        call = statement.leaves[0].value  # type: ignore[attr-defined]
-        shape, array = call.args[0], syntax.type_of(call)
-        size = reduce(syntax.times, getattr(shape, "elts", [shape]))
-        if array and syntax.names_read(size) and flow.is_invariant(size, changing):
-            most = limits.MAX_LANE_ARRAY_BYTES // (lanes * array.element.itemsize)
-            is_huge = syntax.expression("n > most", n=size, most=most)
-            yield ir.Guard(is_huge, "an iteration's own array is too long for lanes", silent=True)
+    def trip_guards(self, loop: ir.Loop) -> list[ir.Guard]:
+        if self.min_trips < 2:
+            return []
+        span = syntax.subtract(loop.stop, loop.start)
+        trips = span if loop.stride == 1 else copies.trip_count(loop)
+        is_few = syntax.expression("n < least", n=trips, least=self.min_trips)
+        return [ir.Guard(is_few, "it has too few iterations for vectors", silent=True)]

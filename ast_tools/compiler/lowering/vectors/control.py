@@ -88,7 +88,7 @@ def _absorb_final_stores(body: ir.Block, live_out: Collection[str]) -> ir.Block:
         result: list[ir.Statement] = []
         for old in block:
             loop, node = result[-1] if result else None, old.leaves[0]
-            place = node.targets[0] if isinstance(node, ast.Assign) else node
+            place = node.targets[0] if isinstance(node, ast.Assign) else None
             if isinstance(loop, ir.While) and isinstance(place, ast.Subscript):
                 counters = syntax.names_read(place.slice) & flow.assigned([loop])
                 is_last_use = syntax.key(place.value) in private and counters.isdisjoint(after[old])

@@ -10,9 +10,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
+from ast_tools import limits
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.dependences import aliases
 from ast_tools.compiler.analysis.ranges import integers
@@ -58,7 +60,9 @@ class Arrays(Builder):
         if not element.is_number or element.kind == "complex" or not lengths:
             raise self.refuse(node, f"`{stem}` is a new array that does not hold real numbers.")
         is_fixed = all(self.is_stable(n) and self.is_invariant(n) for n in lengths)
-        is_fixed = is_fixed and all(self.exclude(expression("n < 0", n=n)) for n in lengths)
+        if is_fixed and not self.bound_size(lengths):
+            most = limits.MAX_PRIVATE_ELEMENTS
+            raise self.refuse(node, f"`{stem}` does not have from 0 to {most:,} elements.")
         lengths = [n if is_fixed else self.freeze(n, f"{stem}_length") for n in lengths]
         name = syntax.name(self.names.new(stem), array_type(element, len(lengths)))
         storage = Storage(name, element, tuple(lengths), True, is_fixed, stem)
@@ -69,6 +73,17 @@ class Arrays(Builder):
             self.emitted += [ir.If(expression("n < 0", n=n), (fail,)) for n in doubtful]
             self.emitted.append(build_allocation(storage))
         return View.of(storage)
+
+    def bound_size(self, lengths: Sequence[ast.expr]) -> bool:
+        """Add guards under which an array can be allocated ahead, whether or not it is used."""
+        sizes = [*lengths, reduce(syntax.times, lengths)] if lengths[1:] else lengths
+        tests = [expression("n < 0", n=length) for length in lengths]
+        tests += [expression("n > most", n=n, most=limits.MAX_PRIVATE_ELEMENTS) for n in sizes]
+        here, self.tests, self.loops = (self.tests, self.loops), [], {}
+        try:
+            return all(map(self.exclude, tests))
+        finally:
+            self.tests, self.loops = here
 
     # Indexing
 

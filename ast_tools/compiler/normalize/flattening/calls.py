@@ -97,6 +97,7 @@ class Caller(Evaluator):
             is_strided = getattr(type_of(array), "layout", "") == "A"
             return syntax.copy_with(node, args=[array]) if is_strided else syntax.literal(False)
         if target is len and isinstance(first, View | Parts):
+            self.save(first)
             return first.shape[0] if isinstance(first, View) else syntax.literal(len(first.items))
         if not isinstance(first, Parts) or len(values) > 1 or node.keywords:
             return None

@@ -61,26 +61,34 @@ def assume(condition: bool, claim: str = "") -> None:
     assert condition, format_failure(claim)
 
 
-def _plan_prefetch(typer: Any, array: Any, index: Any) -> Plan:
+_CACHE_LINE = 64  # bytes
+
+
+def _plan_prefetch(typer: Any, array: Any, index: Any, count: Any) -> Plan:
     if any(isinstance(kind, Lanes) for kind in index_types(array, index)):
         raise TypingError("prefetch takes scalar indices")
+    if not isinstance(count, types.IntegerLiteral):
+        raise TypingError("prefetch takes a constant count")
 
-    def generate(context: Any, builder: Any, source: Value, at: Value) -> None:
+    def generate(context: Any, builder: Any, source: Value, at: Value, _: Value) -> None:
         fields = context.make_array(array)(context, builder, source.llvm)
         indices = [
             context.cast(builder, x, kind, types.intp) for kind, x in index_values(builder, at)
         ]
         address = cgutils.get_item_pointer(context, builder, array, fields, indices)
         for_reading, every_cache_level, as_data = I32(0), I32(3), I32(1)
-        hint = builder.bitcast(address, I8.as_pointer()), for_reading, every_cache_level, as_data
-        call_intrinsic(builder, "prefetch.p0", ir.VoidType(), *hint)
+        first = builder.bitcast(address, I8.as_pointer())
+        size = context.get_abi_sizeof(context.get_data_type(array.dtype))
+        for offset in range(0, count.literal_value * size, _CACHE_LINE):
+            hint = builder.gep(first, [I32(offset)]), for_reading, every_cache_level, as_data
+            call_intrinsic(builder, "prefetch.p0", ir.VoidType(), *hint)
 
     return types.none, generate
 
 
 @lowered_by(_plan_prefetch)
-def prefetch(array: np.ndarray, index: int | tuple[int, ...]) -> None:
-    """Start to bring `array[index]` into the cache. An index out of bounds is harmless."""
+def prefetch(array: np.ndarray, index: int | tuple[int, ...], count: int) -> None:
+    """Start to cache `count` elements from `array[index]` on. They need not exist."""
 
 
 def _element(dtype: Any) -> Any:

@@ -131,15 +131,21 @@ def steps_by_data(a, d, out):
                 out[j] += a[i, j]
 
 
-@pytest.mark.parametrize(
-    "function", [first_negative, divides_by_its_own_results, raises_in_a_helper, steps_by_data]
-)
-def test_a_loop_that_no_cheap_check_clears_keeps_its_order(function):
-    def two_zeros():
-        a, d, out = with_zero((150, 3))()
-        d[2, 90] = 0
-        return a, d, out
+def two_zeros():
+    a, d, out = with_zero((150, 3))()
+    d[2, 90] = 0
+    return a, d, out
 
+
+def test_a_dry_run_sees_into_a_helper():
+    kernel = njit(raises_in_a_helper)
+    assert_as_numba(kernel, two_zeros)
+    assert_as_numba(kernel, with_zero(None))
+    assert "raises_in_a_helper_fails(a, d)" in kernel.source(*two_zeros())
+
+
+@pytest.mark.parametrize("function", [first_negative, divides_by_its_own_results, steps_by_data])
+def test_a_loop_that_no_cheap_check_clears_keeps_its_order(function):
     kernel = njit(function)
     assert_as_numba(kernel, two_zeros)
     assert not any('"j"' in step for step in schedule_of(kernel, *two_zeros()))

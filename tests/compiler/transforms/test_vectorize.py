@@ -217,7 +217,7 @@ def test_one_colour_of_an_image():
     check(vectorize("x", 16)(green), *makers)
 
 
-def test_lanes_cannot_share_an_array_that_each_iteration_makes():
+def test_lanes_share_no_array_that_each_iteration_makes():
     def scratch(x, y):
         for i in range(len(x)):
             powers = np.zeros(3)
@@ -225,7 +225,7 @@ def test_lanes_cannot_share_an_array_that_each_iteration_makes():
                 powers[k] += x[i] * k
             y[i] = powers[1] + powers[2]
 
-    assert "array of its own" in refusal(vectorize("i", 4)(scratch), *PAIRS[0]())
+    check(vectorize("i", 4)(scratch), *PAIRS)
     staged = stacked(axpy, tile({"i": 3}), vectorize("i_outer", 2), stage("x", "i_outer"))
     assert "array of its own" in refusal(staged, *PAIRS[0]())
     check(optimize(scratch), lambda: (floats(999), floats(999)))
@@ -242,8 +242,19 @@ def test_an_integer_is_not_sent_through_a_float():
     def make():
         return tuple(ints(99_999, low=0, high=256, dtype=np.uint8, seed=s) for s in range(3))
 
-    assert "several types" in refusal(vectorize("i", 8)(difference), *make())
+    def blended(a, b, out):
+        for i in range(len(a)):
+            value = 0
+            if a[i] > 50:
+                value = a[i] - b[i]
+                if a[i] > 100:
+                    value = b[i] - a[i]
+                out[i] = value
+
+    check(vectorize("i", 8)(difference), make)
+    assert "several types" in refusal(vectorize("i", 8)(blended), *make())
     check(optimize(difference), make)
+    check(optimize(blended), make)
 
 
 def test_a_selection_at_huge_indices():

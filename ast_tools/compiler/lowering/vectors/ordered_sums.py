@@ -62,8 +62,8 @@ def find_shared_sums(loop: ir.Loop) -> set[ast.AST]:
         return set()
     updates = [s for s in ir.walk(loop.body) if not s.blocks and shared_term(s) is not None]
     varying = find_variables(loop) if updates else set()
-    nodes = (statement.leaves[0] for statement in updates)
-    return {x for x in nodes if varying.isdisjoint(syntax.names_read(x.target))}  # type: ignore[attr-defined]
+    nodes = (x for x in ir.nodes(updates) if isinstance(x, ast.AugAssign))
+    return {x for x in nodes if varying.isdisjoint(syntax.names_read(x.target))}
 
 
 def _match_term(update: ir.Statement, name: str, type_: Type) -> ast.expr | None:

@@ -1,7 +1,7 @@
 """Software prefetching serves lanes that walk down neighbouring columns of an array.
 
 for t in range(days):                   for t in range(days):
-    total += price[t, a]        ->          prefetch(price, (t + 8, a_first))
+    total += price[t, a]        ->          prefetch(price, (t + 8, a_first), 16)
                                             total += price[t, a]
 
 Each step reaches a new row, often on a new page, which the CPU's own prefetcher does not follow.
@@ -10,7 +10,6 @@ Each step reaches a new row, often on a new page, which the CPU's own prefetcher
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from dataclasses import replace
 
 from ast_tools.compiler import ir
@@ -22,7 +21,6 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import INT64, NONE
 
 _AHEAD = 8  # iterations
-_LINE = 64  # bytes
 
 
 def find_columns(loop: ir.Loop, strides: LaneStrides, index: str) -> dict[str, ast.Subscript]:
@@ -45,24 +43,16 @@ def insert_prefetches(
 ) -> ir.Block:
     """Prefetch in each outermost loop that walks down columns. `first` is the index in lane 0."""
 
-    def prefetches(loop: ir.Loop, node: ast.Subscript) -> Iterator[ir.Statement]:
-        size = getattr(syntax.type_of(node), "itemsize", 8)
-        for offset in range(0, lanes, _LINE // size):
-            column = syntax.plus(syntax.name(first, INT64), offset)
-            places = (
-                column if syntax.key(x) == index else _ahead(x, loop) for x in syntax.indices(node)
-            )
-            call = syntax.call(
-                syntax.runtime("scalars.prefetch"),
-                node.value,
-                syntax.group(*filter(None, places)),
-                type=NONE,
-            )
-            yield ir.Simple(syntax.with_mark(ast.Expr(call), VectorCode(False)))
+    def prefetch(loop: ir.Loop, node: ast.Subscript) -> ir.Statement:
+        column, old = syntax.name(first, INT64), syntax.indices(node)
+        places = (column if syntax.key(x) == index else _ahead(x, loop) for x in old)
+        arguments = node.value, syntax.group(*filter(None, places)), lanes
+        call = syntax.call(syntax.runtime("scalars.prefetch"), *arguments, type=NONE)
+        return ir.Simple(syntax.with_mark(ast.Expr(call), VectorCode(False)))
 
     def visit(statement: ir.Statement) -> ir.Statement:
         if isinstance(statement, ir.Loop) and (columns := find_columns(statement, strides, index)):
-            hints = (hint for node in columns.values() for hint in prefetches(statement, node))
+            hints = (prefetch(statement, node) for node in columns.values())
             return replace(statement, body=(*ir.clone(tuple(hints)), *statement.body))
         return ir.map_blocks(statement, lambda block: tuple(map(visit, block)))
 

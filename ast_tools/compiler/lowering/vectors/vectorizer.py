@@ -127,10 +127,8 @@ def check_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
         return isinstance(inner, ir.Loop) and not syntax.names_read(*inner.bounds) & divergent
 
     def overtakes(first: Access, second: Access) -> bool:
-        is_one_sum = first.statement is second.statement and first.fold and second.fold
-        return second.order < first.order and not (
-            is_one_sum and first.statement.leaves[0] in shared_sums
-        )
+        is_one_sum = first.node is second.node and first.statement.leaves[0] in shared_sums
+        return second.order < first.order and not is_one_sum
 
     nest, reversal = lockstep_reversal(function, loop, lane_count(loop), overtakes, is_aligned)
     for access in () if varying.private_arrays(loop.body) else nest.effects.accesses:

@@ -78,14 +78,10 @@ class Widener(ValueWidener):
         return tuple(result)
 
     def widen_statement(self, statement: ir.Statement) -> None:
-        if isinstance(
-            statement, ir.Loop | ir.While
-        ):  # An earlier iteration may have assigned these.
-            self.defined |= flow.assigned([statement]) & (
-                self.kept
-                | self.scalar.divergence.live.after[statement]
-                | flow.loop_carried(statement)
-            )
+        if isinstance(statement, ir.Loop | ir.While):
+            live = self.scalar.divergence.live.after[statement] | flow.loop_carried(statement)
+            # An earlier iteration may have assigned these.
+            self.defined |= flow.assigned([statement]) & (self.kept | live)
         if isinstance(statement, ir.Simple):
             self.widen_simple(statement)
         elif isinstance(statement, ir.If):
@@ -171,7 +167,8 @@ class Widener(ValueWidener):
             fails = vector("any_lane", and_(mask, invert(self.to_mask(node.test))))
             self.emitted.append(ir.Simple(syntax.copy_with(node, test=syntax.negate(fails))))
         elif isinstance(node, ast.Raise) and not self.varies(node):
-            self.emitted.append(ir.If(self.any_active(mask), (statement,)) if mask else statement)
+            with self.skip_if_empty():
+                self.emitted.append(statement)
         elif isinstance(node, ast.Break):  # A search goes back to the start of this vector.
             assert self.scalar.loop.vectorized is not None
             first = syntax.name(self.scalar.first, syntax.INT64)
@@ -210,11 +207,8 @@ class Widener(ValueWidener):
             if self.mask:
                 terms = vector("where", self.mask, terms, ordered_sums.neutral_term(type_))
             if self.function.options.may_reassociate:
-                value = syntax.expression(
-                    "a + b",
-                    a=total,
-                    b=vector("fold", syntax.expression("operator.add"), terms, type=type_),
-                )
+                folded = vector("fold", syntax.expression("operator.add"), terms, type=type_)
+                value = syntax.expression("a + b", a=total, b=folded)
             else:
                 value = vector("add_in_order", total, terms, type=type_)
             self.emitted.append(ir.assign(element, value))
@@ -223,30 +217,19 @@ class Widener(ValueWidener):
         """Give a private array a last axis for the lanes, and room for the longest lane."""
         node = statement.node
         assert isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)
-        (shape, dtype), old, name = (
-            node.value.args,
-            type_of(node.value),
-            syntax.key(node.targets[0]),
-        )
+        (shape, dtype), old = node.value.args, type_of(node.value)
         assert old is not None
-        lengths = []
+        lengths, name = [], syntax.key(node.targets[0])
         for length in getattr(shape, "elts", [shape]):
             is_fixed = not syntax.names_read(length) & flow.assigned([self.scalar.loop])
             if not is_fixed and (self.varies(length) or self.may_be_empty):
-                own = (
-                    vector("where", self.mask, self.widen(length), 0)
-                    if self.mask
-                    else self.widen(length)
-                )
+                own = self.widen(length)
+                own = vector("where", self.mask, own, 0) if self.mask else own
                 length = vector("fold", syntax.expression("max"), own, type=syntax.INT64)
             lengths.append(length)
-        type_ = array_type(old.element, old.ndim + 1)
-        new = ir.assign(
-            name,
-            syntax.call(
-                node.value.func, syntax.tuple_of(*lengths, self.scalar.lanes), dtype, type=type_
-            ),
-        )
+        type_, wider = array_type(old.element, old.ndim + 1), (*lengths, self.scalar.lanes)
+        call = syntax.call(node.value.func, syntax.tuple_of(*wider), dtype, type=type_)
+        new = ir.assign(name, call)
         if syntax.names_read(shape) & flow.assigned([self.scalar.loop]):
             self.emitted.append(new)
         else:

@@ -23,8 +23,9 @@ from ast_tools.compiler.ir.ranges import range_bounds
 from ast_tools.compiler.ir.syntax import expression, is_array, type_of
 from ast_tools.compiler.ir.types import INT64, Type
 from ast_tools.compiler.normalize import hoisting, inlining
-from ast_tools.compiler.normalize.arrays.expressions import numpy_call
+from ast_tools.compiler.normalize.arrays.expressions import is_elementwise, numpy_call
 from ast_tools.compiler.normalize.arrays.loops import scalarize
+from ast_tools.compiler.normalize.arrays.reductions import match_reduction
 from ast_tools.compiler.normalize.flattening import complex_numbers, definitions
 from ast_tools.compiler.normalize.flattening.expressions import Evaluator
 from ast_tools.compiler.normalize.flattening.values import (
@@ -49,6 +50,32 @@ class Caller(Evaluator):
 
     @abstractmethod
     def run_block(self, block: ir.Block) -> None: ...
+
+    def evaluate(self, node: ast.expr) -> Value:
+        is_array_code = is_elementwise(node) or match_reduction(node, reassociate=False)
+        if is_array_code and not self.frame.is_expression:
+            return self.evaluate_array_code(node)
+        return super().evaluate(node)
+
+    def evaluate_array_code(self, node: ast.expr) -> Value:
+        """Evaluate what scalarization has left, as a helper to which each view is a whole array."""
+        operands: list[ast.expr] = []
+
+        def abstract(part: Any) -> Any:
+            if isinstance(part, ast.Attribute) and part is getattr(node, "func", None):
+                return part if syntax.is_bound(part) else syntax.map_children(part, abstract)
+            if not isinstance(part, ast.expr) or not syntax.names_read(part):
+                return part
+            if part is node or is_elementwise(part):
+                return syntax.copy_with(syntax.map_children(part, abstract), source=None)
+            operands.append(part)
+            return syntax.name(f"operand{len(operands)}", type_of(part))
+
+        body = (ir.Simple(ast.Return(abstract(node))),)
+        helper = replace(self.frame.function, body=body, types={})
+        values = self.evaluate_all(operands)
+        arguments = {f"operand{at}": value for at, value in enumerate(values, 1)}
+        return self.inline(node, helper, arguments, is_expression=True)
 
     def evaluate_operator(self, node: ast.BinOp) -> Value:
         if isinstance(node.op, ast.MatMult):
@@ -255,11 +282,19 @@ class Caller(Evaluator):
             and not (is_exact and _may_fix_exponent(call, helper))
         )
 
-    def inline(self, node: ast.expr, helper: ir.Function, arguments: Mapping[str, Value]) -> Value:
+    def inline(
+        self,
+        node: ast.expr,
+        helper: ir.Function,
+        arguments: Mapping[str, Value],
+        is_expression: bool = False,
+    ) -> Value:
         helper, result = _prepare(helper, type_of(node))
         live = syntax.names_read(result) if result else ()
         caller, stem = self.frame, self.stem
         self.frame = Frame.of(helper, helper.body, True, *live)
+        self.frame.own |= arguments.keys()
+        self.frame.is_expression = is_expression
         assigned, arrays = flow.assigned(helper.body), len(self.private)
         for name, value in arguments.items():
             if name in assigned:
@@ -272,8 +307,12 @@ class Caller(Evaluator):
             self.stem = stem
             value = self.evaluate(result) if result else syntax.literal(None)
             if statements:  # The result belongs with them, if they are outlined.
-                value = map_numbers(value, partial(self.bind, wanted=f"{helper.node.name}_result"))
+                wanted = "value" if is_expression else f"{helper.node.name}_result"
+                value = map_numbers(value, partial(self.bind, wanted=wanted))
         self.frame, self.shortens = caller, self.shortens or len(self.private) > arrays
+        if is_expression:
+            self.emitted += ir.clone_uncommented(tuple(statements))
+            return value
         self.calls += 1
         tag = frozenset([ir.InlinedCall(helper.node.name, self.calls)])
         tagged = [replace(s, inlined=s.inlined | tag) for s in statements]

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.effects.raising import may_raise
+from ast_tools.compiler.analysis.effects.raising import may_raise, may_raise_itself
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, is_array, type_of
-from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, Type
+from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.flattening import complex_numbers, signs
 from ast_tools.compiler.normalize.flattening.arrays import Slice
 from ast_tools.compiler.normalize.flattening.values import (
@@ -119,6 +119,9 @@ class Evaluator(Variables, ABC):
         result, type_ = syntax.map_children(node, change), type_of(node)
         if any(type(old) is ast.BinOp and type(x) is not ast.BinOp for old, x in new.items()):
             result = syntax.copy_with(result, source=None)  # Its brackets are not needed now.
+        if isinstance(result, ast.Call) and is_real(type_):
+            if may_raise_itself(result, self.function.options):  # Its effects keep their order.
+                return self.bind(result)
         if type_ is None or is_real(type_) or type_.kind == "constant":
             return self.fold(result) if is_real(type_) else result
         if not type_.is_immutable:
@@ -153,8 +156,11 @@ class Evaluator(Variables, ABC):
             raise self.refuse(node, "A chain of comparisons may skip this call. Use `and`.")
         is_single = len(node.ops) == 1
         if is_single and type(node.ops[0]) in (ast.Is, ast.IsNot):
-            if any(syntax.value_of(x) is None for x in sides) and any(map(is_array, sides)):
-                return syntax.literal(isinstance(node.ops[0], ast.IsNot))
+            nones = [_is_none(value) for value in values]
+            if True in nones and None not in nones:
+                for value in values:
+                    self.save(value)
+                return syntax.literal(all(nones) == isinstance(node.ops[0], ast.Is))
         if is_single and any(syntax.kind_of(x) == "complex" for x in sides):
             return complex_numbers.compare(self, node, *values)
         test = self.to_node(node, self.rebuild(node, sides, values))
@@ -322,6 +328,13 @@ class Evaluator(Variables, ABC):
         if len(value.shape) > 1:
             return [self.subscript(value, place) for place in places]
         return [self.read_element(node, value, place) for place in places]
+
+
+def _is_none(value: Value) -> bool | None:
+    """Whether the value is `None`, if its type tells."""
+    if not isinstance(value, ast.expr) or is_real(type_of(value)):
+        return False
+    return True if type_of(value) == NONE or syntax.value_of(value) is None else None
 
 
 def _is_integer(node: ast.expr) -> bool:

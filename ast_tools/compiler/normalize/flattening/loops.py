@@ -197,8 +197,14 @@ def _require_covered(flattener: Flattener, name: str) -> bool:
     nest = Nest(flattener.function, [flattener.root])
     accesses = [access for access in nest.effects.accesses if access.base.name == name]
     stale = coverage.read_before_written(nest, accesses, [nest.effects.levels[flattener.root]])
-    flattener.guards += [stale.node()] if stale not in (None, FALSE) else []
-    return stale is not None
+    if stale is None or stale == FALSE:
+        return stale is not None
+    # A run that fails the guard uses the real array, so no earlier run may have passed it.
+    ancestors = flattener.function.ancestors(flattener.root)
+    around = [s for s in ancestors if isinstance(s, ir.For | ir.While)]
+    is_settled = flow.is_invariant(stale.node(), flow.assigned(around))
+    flattener.guards += [stale.node()] * is_settled
+    return is_settled
 
 
 def install(

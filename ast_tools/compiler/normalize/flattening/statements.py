@@ -18,7 +18,14 @@ from ast_tools.compiler.normalize.flattening import signs
 from ast_tools.compiler.normalize.flattening.arrays import SMALL
 from ast_tools.compiler.normalize.flattening.builder import SHORT
 from ast_tools.compiler.normalize.flattening.calls import Caller
-from ast_tools.compiler.normalize.flattening.values import Parts, State, Value, View, constant_of
+from ast_tools.compiler.normalize.flattening.values import (
+    Parts,
+    State,
+    Value,
+    View,
+    constant_of,
+    views_in,
+)
 from ast_tools.compiler.normalize.flattening.variables import is_real
 
 _MAX_UNROLLED_NODES = 2400  # in all the copies of one loop's body
@@ -115,8 +122,12 @@ class Flattener(Caller):
             value = self.freeze_all(value)
             pairs = [pair for target in node.targets for pair in self.unpack(target, value)]
             pairs = [(target, self.freeze_all(item)) for target, item in pairs]
-        for target, item in pairs:
+        homes = {home.storage for home in self.homes.values()}
+        for at, (target, item) in enumerate(pairs):
             if isinstance(target, ast.Name):
+                later = (view.storage for _, x in pairs[at + 1 :] for view in views_in(x))
+                if any(views_in(item)) and not homes.isdisjoint(later):
+                    raise self.refuse(target, "This replaces an array that it also stores.")
                 self.write([(target, item)])
             elif isinstance(target, ast.Subscript):
                 self.run_store(target, item)

@@ -37,6 +37,7 @@ class Frame:
     own: set[str]  # the variables that belong to it; any other comes from outside the loop
     merged: set[str]  # those whose value at some point depends on the path taken
     is_call: bool = False
+    is_expression: bool = False  # It stands for one expression on whole arrays.
     flat: dict[Path, str] = field(default_factory=dict)
 
     @staticmethod
@@ -84,7 +85,7 @@ class Variables(Arrays):
             wanted = "_".join(path)
             if not frame.is_call and len(path) == 1:
                 frame.flat[path] = wanted
-            elif frame.is_call and wanted in self.names.taken:
+            elif frame.is_call and not frame.is_expression and wanted in self.names.taken:
                 frame.flat[path] = self.new_variable(f"{frame.function.node.name}_{wanted}")
             else:
                 frame.flat[path] = self.new_variable(wanted)

@@ -114,7 +114,8 @@ def _is_skipped(hot: InnerLoop, around: ir.Loop, loop: ir.Loop) -> bool:
     """Whether a rare branch in the enclosing loop `around` decides if `loop` runs."""
     path = [*hot.function.ancestors(loop), loop]
     between = path[path.index(around) + 1 :]
-    earlier = around.body[: around.body.index(between[0])]
+    block = next(block for block in around.blocks if between[0] in block)
+    earlier = block[: block.index(between[0])]
     leaving = (s for s in earlier if isinstance(s, ir.If) and flow.jumps(s.body))
     return any(_may_be_rare(statement, hot) for statement in (*between, *leaving))
 

@@ -60,7 +60,7 @@ def random_program(seed):
     return Program(source + "\n", module.used)
 
 
-def arguments(n, is_odd=False):
+def arguments(n, is_odd=False, overlaps=False):
     """Return the arguments for `n` iterations. Odd ones hold zeros, infinities and NaNs."""
     random = np.random.default_rng(n)
 
@@ -75,4 +75,6 @@ def arguments(n, is_odd=False):
         inputs = reals(n), reals(n, 5), reals(5, n), reals(n + 5), random.integers(-6, 9, n)
         z, zout = (reals(2 * n).view(complex) for _ in range(2))
         outputs = reals(n).astype("f4"), reals(n), reals(n, 5), random.integers(0, 4, n), zout
+    if overlaps:  # `out` lies in `long`, and `rows` is `m`.
+        outputs = outputs[0], inputs[3][2 : n + 2], inputs[1], *outputs[3:]
     return [*inputs, z, 0.7, 2 + n % 4, *outputs, np.zeros(5), np.zeros(n)]

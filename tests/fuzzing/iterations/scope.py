@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fuzzing.dice import Table
 
-# A triple is a tuple of three floats, a point is a named tuple, and a nest is `(float, (int, float))`.
+# A triple holds three floats, a point is a named tuple, and a nest is `(float, (int, float))`.
 KINDS = ("real", "whole", "test", "complex", "triple", "point", "nest")
 VALUES = {kind: Table() for kind in KINDS}
 VECTORS, STATEMENTS = Table(), Table()

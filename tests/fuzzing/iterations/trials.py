@@ -3,6 +3,7 @@
 import re
 import warnings
 from contextlib import ExitStack
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
@@ -18,6 +19,8 @@ from fuzzing.programs.oracle import _load, compare
 STEPS = ("vectorize('i', 4)", "vectorize('i', 8)", "vectorize('i', 16)", "flatten('i')")
 AUTOMATIC = ("njit", "njit(parallel=True)", "optimize")
 SIZES = (0, 1, 3, 4, 5, 7, 9, 15, 17, 37, 130, 1031)
+# The first call has arguments that overlap, and the last is a long and ordinary one.
+CALLS = [(130, False, True), *product(SIZES, (True, False))]
 
 
 def ways_of(seed):
@@ -54,17 +57,16 @@ def load(source, way, folder):
 def outcomes(kernel):
     """Return for each call whether it raised, its arguments afterwards, and any failed guards."""
     found = []
-    for n in SIZES:
-        for is_odd in (False, True):
-            values, raised = arguments(n, is_odd), False
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                try:
-                    kernel(*values)
-                except ZeroDivisionError:
-                    raised = True
-            guards = [str(x.message) for x in caught if issubclass(x.category, GuardWarning)]
-            found.append((raised, values, guards))
+    for call in CALLS:
+        values, raised = arguments(*call), False
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                kernel(*values)
+            except ZeroDivisionError:
+                raised = True
+        guards = [str(x.message) for x in caught if issubclass(x.category, GuardWarning)]
+        found.append((raised, values, guards))
     return found
 
 
@@ -84,8 +86,10 @@ def try_way(source, way, expected, folder, tally):
     made = kernel._latest().rewritten.decisions
     in_lanes = any(x.place.name == "i" for x in decisions.select(made, decisions.Vectorized))
     tally[name, "in lanes"] += in_lanes
-    tally[name, "guarded"] += bool(found[-2][2])
-    for (raised, values, _), (should_raise, wanted, _) in zip(found, expected, strict=True):
+    tally[name, "guarded"] += bool(found[-1][2])
+    pairs = list(zip(found, expected, strict=True))
+    # A `prange` loop over arguments that overlap is a race.
+    for (raised, values, _), (should_raise, wanted, _) in pairs["parallel" in way :]:
         where = f"with {len(values[0])} iterations"
         if should_raise and "parallel" in way:  # A division in a `prange` loop does not raise.
             continue
@@ -95,7 +99,7 @@ def try_way(source, way, expected, folder, tally):
         for parameter, got, want in zip(PARAMETERS.split(", "), values, wanted, strict=True):
             for part in (np.real, np.imag):
                 compare(part(got), part(want), f"`{parameter}` {where}{', after raising' * raised}")
-    return found[-2][2]
+    return found[-1][2]
 
 
 def _patches(way):

@@ -81,10 +81,10 @@ def shared_sum(s):
         inner.say(f"total[t] += {s.value('real')}")
 
 
-@STATEMENTS(lambda s: 2 * (s.has("helpers") and s.is_kernel and len(s.module.helpers) < 3))
+@STATEMENTS(lambda s: 8 * (s.has("helpers") and s.is_kernel and len(s.module.helpers) < 3))
 def repeated_helper(s):
     kind = s.pick(*s.kinds())
-    helper = define_helper(s, kind, (3, 4))
+    helper = define_helper(s, kind, (1, 2, 3))
     first = call_helper(s, kind, helper)
     name = s.define(kind, first)
     for _ in range(s.pick(1, 2, 3)):

@@ -11,6 +11,7 @@ import numpy as np
 from ast_tools import GuardWarning, TransformError
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.ir import decisions
+from ast_tools.compiler.lowering.vectors import outlining
 from ast_tools.compiler.schedule import iterations
 from fuzzing.dice import Dice
 from fuzzing.iterations.programs import PARAMETERS, arguments, random_program
@@ -83,7 +84,9 @@ def try_way(source, way, expected, folder, tally):
             tally[name, "refused"] += 1
             tally["refusal", re.sub(r"`[^`]*`", "`_`", error.cause)] += 1
             return error
-    made = kernel._latest().rewritten.decisions
+    rewritten = kernel._latest().rewritten
+    made = rewritten.decisions
+    tally[name, "outlined"] += bool(re.search(r"def helper\d+_lanes", rewritten.body))
     in_lanes = any(x.place.name == "i" for x in decisions.select(made, decisions.Vectorized))
     tally[name, "in lanes"] += in_lanes
     tally[name, "guarded"] += bool(found[-1][2])
@@ -94,7 +97,7 @@ def try_way(source, way, expected, folder, tally):
         if should_raise and "parallel" in way:  # A division in a `prange` loop does not raise.
             continue
         assert raised == should_raise, f"{where}, raised is {raised}"
-        if raised and way in STEPS[:3]:  # Lanes that the user asks for may run ahead.
+        if raised and way not in ("njit", STEPS[3]):  # Other ways may leave any contents.
             continue
         for parameter, got, want in zip(PARAMETERS.split(", "), values, wanted, strict=True):
             for part in (np.real, np.imag):
@@ -103,7 +106,7 @@ def try_way(source, way, expected, folder, tally):
 
 
 def _patches(way):
-    """Make the scheduler choose lanes wherever it can, and make even a silent guard warn."""
+    """Choose lanes and outline helpers wherever possible, and make even a silent guard warn."""
 
     def build_warning(function, guards, flag):
         text = " or ".join(guarding.describe_guards(guards))
@@ -111,6 +114,7 @@ def _patches(way):
 
     patches = ExitStack()
     patches.enter_context(patch.object(iterations, "_MIN_GAIN", 0))
+    patches.enter_context(patch.object(outlining, "_LEAST_SAVING", 1))
     if way in STEPS:
         patches.enter_context(patch.object(guarding, "_build_warning", build_warning))
     return patches

@@ -275,6 +275,9 @@ def define_helper(caller, result, sizes=(0, 1, 1, 2)):
     s.readable["real"].append("scale")
     s.readable["whole"].append("shift")
     s.statements(*sizes)
+    if s.chance(60):  # A return from a loop keeps the helper from the inliner of small functions.
+        s.say(f"for _ in range({s.value('whole')} % 3):")
+        s.say(f"    if {s.value('test')}: return {s.value(result)}")
     s.say(f"return {s.value(result)}")
     helper = Helper(s.name("helper"), kinds, result)
     header = f"def {helper.name}({', '.join(names)}, scale=0.75, shift=1):"

@@ -68,37 +68,40 @@ def test_overlapping_arguments_run_in_order():
     assert is_whole(kernel, *shifted())
 
 
-def discounted(x, divisors, out):
+def discounted(x, divisor, out):
     for i in range(len(x)):
-        out[i] = 0.01 * escape_time((x[i], 0.5 / divisors[i]), 100)
+        out[i] = escape_time((x[i], 0.5), 100)
+        if i > 65:
+            out[i] /= divisor
 
 
 def test_an_exception_leaves_what_numba_leaves():
-    kernel, divisors, results = njit(discounted), np.ones(200), []
-    check(kernel, lambda: (floats(200), divisors, np.zeros(200)), reference=plain_njit(discounted))
-    assert is_whole(kernel, floats(200), divisors, np.zeros(200))
-    divisors[66] = 0
+    kernel, results = njit(discounted), []
+    check(kernel, lambda: (floats(200), 3.0, np.zeros(200)), reference=plain_njit(discounted))
+    assert is_whole(kernel, floats(200), 3.0, np.zeros(200))
     for function in (kernel, plain_njit(discounted)):
         results.append(np.zeros(200))
         with pytest.raises(ZeroDivisionError):
-            function(floats(200), divisors, results[-1])
+            function(floats(200), 0.0, results[-1])
     assert_identical(*results)
 
 
 @numba.njit
-def rotate(matrix, vector):
+def project(matrix, vector):
     result = np.zeros(len(vector))
     for row in range(len(vector)):
         for column in range(len(vector)):
             result[row] += matrix[row, column] * vector[column]
-    return result
+        if result[row] > 5:
+            return 0.0
+    return result[0] - result[1]
 
 
 def trajectory(matrix, n):
-    x, y = 1.0, 0.0
+    x = 1.0
     for _ in range(n):
-        x, y = rotate(matrix, rotate(matrix, np.array([x, y])))
-    return x, y
+        x = 0.5 * project(matrix, np.array([x, 1.0]))
+    return x
 
 
 def test_a_recurrence_over_small_arrays_is_only_flattened():
@@ -156,15 +159,16 @@ RATES = np.array([0.1, float(sys.argv[1])])
 
 @njit
 def pull(z):
-    return z * z * RATES[0] + RATES[1], z
+    for t in range(200):
+        z = z * z * RATES[0] + RATES[1]
+        if z > 5:
+            return 5.0
+    return z
 
 @njit(cache=True)
 def settle(x, out):
     for i in range(len(x)):
-        z = x[i]
-        for t in range(200):
-            z = min(pull(z)[0], 5.0)
-        out[i] = z
+        out[i] = pull(x[i])
 
 out = np.zeros(99)
 settle(np.zeros(99), out)
@@ -174,4 +178,5 @@ print(round(out[-1], 3), len(settle.stats.cache_hits), "i = lanes(" in settle.so
 
 def test_the_cache_notices_a_change_in_a_table_that_was_folded(run_script):
     assert run_script(CACHED, "0.9") == "1.0 0 True"
+    assert run_script(CACHED, "0.9") == "1.0 1 True"
     assert run_script(CACHED, "1.6") == "2.0 0 True"

@@ -391,7 +391,7 @@ def cubes(x):
         (carries_a_tuple, 3, "`pair` outlives an iteration"),
         (writes_one_of_two, 3, "may change an array from outside the loop"),
         (changes_a_shared_array, 5, "Two names share this array"),
-        (shuffles_a_shared_array, 4, ""),
+        (shuffles_a_shared_array, 5, "Two names share this array"),
         (stores_what_it_replaces, 4, "replaces an array that it also stores"),
         (sorts_a_row, 2, "has no form as a loop"),
         pytest.param(cubes, 2, "A complex power other than a square", marks=exact_complex_products),

@@ -22,6 +22,7 @@ from ast_tools.compiler.normalize import (
     tuple_updates,
 )
 from ast_tools.compiler.normalize.comprehensions import expand_comprehensions
+from ast_tools.compiler.normalize.global_names import separate_globals
 from ast_tools.compiler.normalize.stencils import expand_stencils
 from ast_tools.compiler.options import Options
 
@@ -70,9 +71,11 @@ def normalize(
     function = ir.run_stage(conversions.cast_to_signature, function, arguments, wanted, result)
     function = ir.run_stage(conversions.cast_list_literals, function)
     function = ir.run_stage(tuple_updates.split_updates, function)
+    function = ir.run_stage(separate_globals, function)
     written = function = ir.run_stage(guarded_temporaries.initialize_temporaries, function)
     if inline:
         function = ir.run_stage(helpers.inline_small_helpers, function)
+        function = ir.run_stage(separate_globals, function)
     if function.body == written.body:
         return function
     function = ir.run_stage(constants.propagate_constants, function)

@@ -117,7 +117,7 @@ class _Planner:
         plan = search.run()
         steps = plan.steps[len(start.steps) :]
         if not steps:
-            return replace(empty, skipped=plan.skipped[len(start.skipped) :])
+            return replace(empty, skipped=empty.skipped + plan.skipped[len(start.skipped) :])
         short = self.losing_cases(search)
         if not is_work_known:
             if short or plan.max_trips:

@@ -20,6 +20,7 @@ from ast_tools.compiler.ir.syntax import expression, type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 from ast_tools.compiler.normalize.flattening import signs
 from ast_tools.compiler.normalize.flattening.values import State, constant_of
+from ast_tools.compiler.normalize.global_names import GlobalNames
 from ast_tools.compiler.normalize.values import prevent_folding
 from ast_tools.errors import UnsupportedError
 
@@ -46,6 +47,7 @@ class Builder:
         """`assumed` has, by its text, each length that a guard will show to be a constant."""
         self.function, self.root, self.summary, self.assumed = function, root, summary, assumed
         self.names, self.state = Names.anywhere(function), State()
+        self.globals = GlobalNames(function, self.names)
         self.emitted: list[ir.Statement] = []
         self.is_reachable = True
         self.guards: list[ast.expr] = []  # If one of these holds, the flat code must not run.

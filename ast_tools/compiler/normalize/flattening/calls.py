@@ -62,7 +62,7 @@ class Caller(Evaluator):
         operands: list[ast.expr] = []
 
         def abstract(part: Any) -> Any:
-            if isinstance(part, ast.Attribute) and part is getattr(node, "func", None):
+            if isinstance(node, ast.Call) and part is node.func:
                 return part if syntax.is_bound(part) else syntax.map_children(part, abstract)
             if not isinstance(part, ast.expr) or not syntax.names_read(part):
                 return part
@@ -289,7 +289,9 @@ class Caller(Evaluator):
         arguments: Mapping[str, Value],
         is_expression: bool = False,
     ) -> Value:
-        helper, result = _prepare(helper, type_of(node))
+        helper = _prepare(helper, type_of(node))
+        *body, last = self.globals.separate(helper.body)
+        helper, result = replace(helper, body=tuple(body)), getattr(last.leaves[0], "value", None)
         live = syntax.names_read(result) if result else ()
         caller, stem = self.frame, self.stem
         self.frame = Frame.of(helper, helper.body, True, *live)
@@ -348,8 +350,8 @@ def _may_fix_exponent(call: ir.Call, helper: ir.Function) -> bool:
     return bool(floats) and inlining.may_fix_exponent(call, helper.body)
 
 
-def _prepare(helper: ir.Function, type_: Type | None) -> tuple[ir.Function, ast.expr | None]:
-    """Return the helper with loops for array code and no `return`, and its result's expression."""
+def _prepare(helper: ir.Function, type_: Type | None) -> ir.Function:
+    """Return the helper with loops for its array code, and with one `return`, at its end."""
     known = _prepared_forms(helper.body[0])
     if helper not in known:
         plain = ir.run_stage(scalarize, helper, False, (), True)
@@ -364,10 +366,10 @@ def _prepare(helper: ir.Function, type_: Type | None) -> tuple[ir.Function, ast.
             result = syntax.name(names.new(f"{helper.node.name}_result"), type_)
             body = jumps.remove_returns(body, result, names)
             result = result if result.id in flow.assigned(body) else None
-        known[helper] = replace(plain, body=body), result
+        known[helper] = replace(plain, body=(*body, ir.Simple(ast.Return(result))))
     return known[helper]
 
 
 @ir.cache_per_statement
-def _prepared_forms(first: ir.Statement) -> dict[ir.Function, tuple[ir.Function, ast.expr | None]]:
+def _prepared_forms(first: ir.Statement) -> dict[ir.Function, ir.Function]:
     return {}

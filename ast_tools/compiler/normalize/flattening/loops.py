@@ -50,8 +50,9 @@ def needs_flattening(function: ir.Function, loop: ir.Loop) -> bool:
         is_stored = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
         if type_ and (is_computed or is_stored) and type_.kind in ("array", "tuple", "complex"):
             return True
-        if isinstance(node, ast.Call) and is_helper_call(node):
-            return True
+        if isinstance(node, ast.Call):
+            if is_helper_call(node) or ast.Tuple in map(type, node.args):
+                return True
         if isinstance(node, ast.Subscript) and syntax.is_bound(node.value):
             if syntax.names_read(node.slice) & inner:
                 return True

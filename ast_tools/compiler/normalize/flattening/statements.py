@@ -9,6 +9,7 @@ from functools import reduce
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.effects.raising import may_raise_itself
 from ast_tools.compiler.edits import copies, jumps
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -21,6 +22,7 @@ from ast_tools.compiler.normalize.flattening.calls import Caller
 from ast_tools.compiler.normalize.flattening.values import (
     Parts,
     State,
+    Storage,
     Value,
     View,
     constant_of,
@@ -176,26 +178,43 @@ class Flattener(Caller):
         target = node.target
         if flow.is_in_place(node) or not isinstance(target, ast.Name | ast.Subscript):
             raise self.refuse(node, "This update of a whole array has no form as a loop.")
-
-        def apply_to(old: ast.expr) -> Value:
-            operation = ast.BinOp(old, node.op, node.value)
-            return self.evaluate(syntax.copy_with(operation, type=type_of(node)))
-
         if isinstance(target, ast.Name):
-            value = apply_to(syntax.as_load(target))
+            value = self.apply_update(node, syntax.as_load(target), node.value)
             self.write([(syntax.copy_with(target, type=type_of(node)), value)])
-        else:  # The index is evaluated once, before the operand.
-            owner, index = self.evaluate_place(target)
-            if not isinstance(owner, View):
-                raise self.refuse(target, "This updates something other than an array of numbers.")
-            places = [part for part in index if isinstance(part, ast.expr)]
-            places = [self.bind(x, "index") if _has_call(x) else x for x in places]
-            held = self.declare("old")
-            self.state.bound[held] = self.read_element(target, owner, places)
-            value = apply_to(syntax.name(held, type_of(target)))
-            del self.state.bound[held]
-            self.store(target, owner, places, self.to_node(node, value))
+        else:
+            self.update_element(node, target)
         self.emitted[-1] = _as_update(self.emitted[-1], node)
+
+    def apply_update(self, node: ast.AugAssign, old: ast.expr, operand: ast.expr) -> Value:
+        return self.evaluate(syntax.copy_with(ast.BinOp(old, node.op, operand), type=type_of(node)))
+
+    def update_element(self, node: ast.AugAssign, target: ast.Subscript) -> None:
+        """The index is evaluated once. The old value is read last, if that gives the same one."""
+        owner, index = self.evaluate_place(target)
+        if not isinstance(owner, View):
+            raise self.refuse(target, "This updates something other than an array of numbers.")
+        places = [part for part in index if isinstance(part, ast.expr)]
+        places = [self.bind(x, "index") if _has_call(x) else x for x in places]
+        old = self.read_element(target, owner, places)
+        with self.capture() as statements:
+            operand = self.evaluate(node.value)
+        if any(self.may_change(x, owner.storage) for x in ir.nodes(statements)):
+            old = self.save(old)
+        self.emitted += statements
+        left, right = self.declare("old"), self.declare("operand")
+        self.state.bound |= {left: old, right: operand}
+        given = syntax.name(right, type_of(node.value)) if statements else node.value
+        value = self.apply_update(node, syntax.name(left, type_of(target)), given)
+        del self.state.bound[left], self.state.bound[right]
+        self.store(target, owner, places, self.to_node(node, value))
+
+    def may_change(self, node: ast.AST, storage: Storage) -> bool:
+        if isinstance(node, ast.Call):
+            return may_raise_itself(node, self.function.options)
+        if not (isinstance(node, ast.Subscript) and syntax.is_store(node)):
+            return False
+        apart = (x for x in self.private if x is not storage)
+        return not any(syntax.is_same(x.node, node.value) for x in apart)
 
     # Branches
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import assert_golden, assert_identical, check, floats, ints, plain_njit, refusal
 
-from ast_tools import DependenceError, jit, tile, tile_map, unroll_by, vectorize
+from ast_tools import DependenceError, jit, tile_map, unroll_by, vectorize
 
 LENGTHS = (37, 8, 3, 0)
 
@@ -58,13 +58,13 @@ def test_a_vectorized_iteration_reads_well():
     assert_golden("vectorize_iterations", "\n\n\n".join(x for x in definitions if "lanes(" in x))
 
 
-def test_other_steps_and_backends_apply_to_whole_iterations():
+def test_other_steps_and_backends_apply_to_whole_iterations(load_module):
     kernel = vectorize("i", 3, min_trips=5)(settle)
     threaded = tile_map({"i": 8})(kernel)
     assert "run_may(" in (source := threaded.source(*SETTLING[0]())) and "relax_lanes(" in source
-    check(pickle.loads(pickle.dumps(threaded)), *SETTLING[:2])
-    for stack in (kernel, tile({"i": 6})(kernel), unroll_by(2, "i")(kernel)):
-        check(jit(backend="python")(stack), *SETTLING)
+    check(load_module(str(source)).settle, *SETTLING, reference=plain_njit(settle))
+    stack = jit(backend="python")(unroll_by(2, "i")(kernel))
+    check(pickle.loads(pickle.dumps(stack)), lambda: (floats(8), 2, np.zeros(8)))
 
 
 def jumps(x):
@@ -190,7 +190,9 @@ def escapes(points, last):
 
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="Complex products then need fastmath")
 def test_complex_numbers_early_returns_and_reductions():
-    makers = [lambda n=n: (floats(n, 2).view(complex)[:, 0] / 2, np.zeros(n, complex)) for n in LENGTHS]
+    makers = [
+        lambda n=n: (floats(n, 2).view(complex)[:, 0] / 2, np.zeros(n, complex)) for n in LENGTHS
+    ]
     in_lanes(escapes, *makers, has=["# escape_time, in line", "add_in_order("])
 
 

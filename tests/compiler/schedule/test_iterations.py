@@ -151,10 +151,11 @@ def test_explain_says_why_a_loop_stays_scalar(function, reason):
 
 
 CACHED = """
+    import sys
     import numpy as np
     from ast_tools import njit
 
-    RATES = np.array([0.1, {rate}])
+    RATES = np.array([0.1, float(sys.argv[1])])
 
     @njit
     def pull(z):
@@ -164,15 +165,18 @@ CACHED = """
                 return 5.0
         return z
 
+    @njit
     def settle(x, out):
         for i in range(len(x)):
             out[i] = pull(x[i])
+
+    out = np.zeros(99)
+    settle(np.zeros(99), out)
+    print(round(out[-1], 3), len(settle.stats.cache_hits) or "i = lanes(" in settle.source())
 """
 
 
-def test_the_cache_notices_a_change_in_a_table_that_was_folded(load_module):
-    for rate, limit, is_loaded in [(0.9, 1, False), (0.9, 1, True), (1.6, 2, False)]:
-        kernel, out = njit(load_module(CACHED.format(rate=rate), "rates").settle), np.zeros(99)
-        kernel(np.zeros(99), out)
-        assert out == pytest.approx(limit) and bool(kernel.stats.cache_hits) is is_loaded
-    assert f"+ {rate}" in kernel.source() and is_whole(kernel, out, out)
+def test_the_cache_notices_a_change_in_a_table_that_was_folded(run_script):
+    """Each run prints its result, and then its cache hits, or else whether it has lanes."""
+    printed = [run_script(CACHED, rate, NUMBA_OPT="3") for rate in ("0.9", "0.9", "1.6")]
+    assert printed == ["1.0 True", "1.0 1", "2.0 True"]

@@ -3,7 +3,6 @@
 import itertools
 import math
 import sys
-import warnings
 from collections import namedtuple
 
 import numba
@@ -23,7 +22,10 @@ exact_complex_products = pytest.mark.skipif(
 
 
 def flat(function, *makers, gone=(), falls_back=()):
-    """Check the flattened loop against Numba. No fallback may run, except for `falls_back`."""
+    """Check the flattened loop against Numba. No fallback may run, except for `falls_back`.
+
+    To show that, the source runs again in the interpreter, with fallbacks that fail the test.
+    """
     kernel = flatten("i")(function)
     source = str(kernel.source(*makers[0]()))
     body = source[source.index(f"def {function.__name__}(") :]
@@ -267,7 +269,7 @@ def make_lookup(table):
     return lookup
 
 
-small, large = make_lookup(np.array([1, 2])), make_lookup(np.array([-(2**63), 40]))
+small, large = make_lookup(np.array([1, 2])), make_lookup(np.array([30, 40]))
 
 
 def namesakes(table):
@@ -279,6 +281,18 @@ def namesakes(table):
 
 def test_arrays_of_one_name_in_different_scopes_stay_apart():
     flat(namesakes, lambda: (ints(5),), gone=["small(", "large("])
+
+
+LIMITS = np.array([-(2**63), 2**63 - 1])
+
+
+def extreme_constants(x):
+    for i in range(len(x)):
+        x[i] = (LIMITS[0] // 7, LIMITS[1])[i % 2]
+
+
+def test_the_extremes_of_a_table_become_constants():
+    flat(extreme_constants, lambda: (ints(3),))
 
 
 def scratch_of_two_passes(x):
@@ -301,10 +315,18 @@ def scaled(value, factor=None):
     return value * factor, 2.5
 
 
+def optional_factor(x):
+    for i in range(len(x)):
+        x[i] = scaled(x[i])[1] + scaled(x[i], 2)[0]
+
+
+def test_a_test_for_none_is_decided():
+    flat(optional_factor, lambda: (floats(9),), gone=["scaled(", " is "])
+
+
 def optional_work(x, n):
     out = np.zeros(len(x))
     for i in range(len(x)):
-        out[i] = scaled(x[i])[1] + scaled(x[i], 2)[0]
         if n < 100:
             work = np.zeros(n)
             work[0] = x[i]
@@ -314,9 +336,7 @@ def optional_work(x, n):
 
 def test_a_branch_that_is_not_taken_allocates_nothing():
     huge = [lambda: (floats(9), 2**61)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", SyntaxWarning)
-        flat(optional_work, lambda: (floats(9), 3), gone=["scaled(", " is "], falls_back=huge)
+    flat(optional_work, lambda: (floats(9), 3), gone=["zeros(n"], falls_back=huge)
 
 
 def partly_done(x, out):

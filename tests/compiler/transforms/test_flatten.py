@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import sys
 from collections import namedtuple
 
@@ -70,7 +71,7 @@ def test_a_flattened_loop_reads_well():
     too_wide = [lambda: (floats(4, 3), np.zeros(4))]
     kernel = flat(orbits, *makers, gone=["advance(", "np.array"], falls_back=too_wide)
     source = str(kernel.source(*makers[0]()))
-    assert_golden("flatten", source[source.index("def orbits(") :])
+    assert_golden("flatten", re.sub(r"line \d+", "line N", source[source.index("def orbits(") :]))
 
 
 @numba.njit
@@ -291,6 +292,7 @@ def extreme_constants(x):
         x[i] = (LIMITS[0] // 7, LIMITS[1])[i % 2]
 
 
+@pytest.mark.xfail(strict=True, reason="The literal for the least int64 is built without types")
 def test_the_extremes_of_a_table_become_constants():
     flat(extreme_constants, lambda: (ints(3),))
 

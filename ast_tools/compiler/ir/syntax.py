@@ -216,7 +216,7 @@ def typed_literal(value: Any, type_: Type) -> ast.expr:
         return cast(call(expression("complex"), *parts), type_)
     plain = literal({"bool": bool, "float": float}.get(type_.kind, int)(value))
     if type_ == INT64 and value == -(2**63):  # the literal 2**63 would be unsigned
-        return copy_with(ast.BinOp(literal(value + 1), ast.Sub(), literal(1)), type=type_)
+        return copy_with(ast.BinOp(literal(1 - 2**63), ast.Sub(), literal(1)), type=type_)
     return plain if type_ in (BOOL, INT64, FLOAT64) else cast(plain, type_)
 
 

@@ -292,7 +292,6 @@ def extreme_constants(x):
         x[i] = (LIMITS[0] // 7, LIMITS[1])[i % 2]
 
 
-@pytest.mark.xfail(strict=True, reason="The literal for the least int64 is built without types")
 def test_the_extremes_of_a_table_become_constants():
     flat(extreme_constants, lambda: (ints(3),))
 

@@ -15,7 +15,7 @@ from fuzzing.iterations.programs import random_program
 from fuzzing.iterations.scope import STATEMENTS, VALUES, VECTORS
 from fuzzing.iterations.trials import try_seed
 
-SEEDS = (7, 12, 14)
+SEEDS = (401, 403, 404)
 
 
 @pytest.mark.unoptimized

@@ -140,4 +140,6 @@ def _build_call(
     result = type_of(target) if target else NONE
     call = syntax.call(syntax.name(name, FUNCTION), *values, type=result)
     statement = ir.assign(target, call) if target else ir.Simple(ast.Expr(call))
-    return replace(statement, line=copy[0].line, inlined=copy[0].inlined & copy[-1].inlined)
+    # Helpers are numbered as they return, so the lowest is the one that this call replaces.
+    around = sorted(copy[0].inlined & copy[-1].inlined, key=lambda call: call.number)[1:]
+    return replace(statement, line=copy[0].line, inlined=frozenset(around))

@@ -148,23 +148,33 @@ class Evaluator(Variables, ABC):
         return exponent if is_alike else syntax.cast(exponent, type_)
 
     def evaluate_comparison(self, node: ast.Compare) -> ast.expr:
+        if node.ops[1:]:
+            return self.evaluate_chain(node)
         sides = [node.left, *node.comparators]
-        values = self.evaluate_all(sides[:2])
-        with self.capture() as statements:
-            values += self.evaluate_all(sides[2:])
-        if statements:
-            raise self.refuse(node, "A chain of comparisons may skip this call. Use `and`.")
-        is_single = len(node.ops) == 1
-        if is_single and type(node.ops[0]) in (ast.Is, ast.IsNot):
-            nones = [_is_none(value) for value in values]
-            if True in nones and None not in nones:
-                for value in values:
-                    self.save(value)
-                return syntax.literal(all(nones) == isinstance(node.ops[0], ast.Is))
-        if is_single and any(syntax.kind_of(x) == "complex" for x in sides):
+        values = self.evaluate_all(sides)
+        nones = [_is_none(value) for value in values]
+        if isinstance(node.ops[0], ast.Is | ast.IsNot) and True in nones and None not in nones:
+            for value in values:
+                self.save(value)
+            return syntax.literal(all(nones) == isinstance(node.ops[0], ast.Is))
+        if "complex" in map(syntax.kind_of, sides):
             return complex_numbers.compare(self, node, *values)
         test = self.to_node(node, self.rebuild(node, sides, values))
         return complex_numbers.compare_magnitude(self, test) if type(test) is ast.Compare else test
+
+    def evaluate_chain(self, node: ast.Compare) -> ast.expr:
+        """Evaluate `a < b < f(c)` as `a < b and b < f(c)`, with `b` computed once."""
+        sides, names = [node.left, node.comparators[0]], []
+        for side, value in zip(sides, self.evaluate_all(sides), strict=True):
+            self.state.bound[name := self.declare("side")] = self.save(value)
+            names.append(syntax.name(name, type_of(side)))
+        first = ast.Compare(names[0], node.ops[:1], names[1:])
+        rest = ast.Compare(names[1], node.ops[1:], node.comparators[1:])
+        links = [syntax.copy_with(link, type=BOOL) for link in (first, rest)]
+        test = self.evaluate_test(syntax.bool_op(ast.And(), [*links]))
+        for side in names:
+            self.state.bound.pop(side.id, None)
+        return test
 
     def evaluate_test(self, node: ast.expr) -> ast.expr:
         """Evaluate an expression of which only the truth matters."""

@@ -38,7 +38,8 @@ def rows() -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"{program}.py")
             path.write_text(with_our_import(Path(module.__file__)), "utf-8")
-            serial = numba.njit(fastmath=theirs.targetoptions.get("fastmath", False))
+            fastmath = theirs.targetoptions.get("fastmath", False)
+            serial = numba.njit(fastmath=fastmath, error_model="numpy")  # as in a `prange`
             forms = {
                 "`njit`": runpy.run_path(str(path))[name],
                 "`optimize`": optimize(serial(theirs.py_func)),

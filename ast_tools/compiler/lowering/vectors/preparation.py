@@ -27,6 +27,7 @@ from ast_tools.compiler.ir.types import BOOL, INT64, Type
 from ast_tools.compiler.lowering import reductions
 from ast_tools.compiler.lowering.vectors import control, ordered_sums, prefixes, skewing
 from ast_tools.compiler.lowering.vectors.calls import vector
+from ast_tools.compiler.lowering.vectors.divisions import hoist_divisions
 from ast_tools.compiler.lowering.vectors.prefetching import insert_prefetches
 from ast_tools.compiler.lowering.vectors.store_sinking import sink_stores
 from ast_tools.errors import UnsupportedError, UntriedRemedy
@@ -93,6 +94,9 @@ class PreparedBody:
         seeds = {self.index, *self.live_in, *self.live_out.values(), *self.private}
         terms = syntax.names_read(*(term for own in self.terms.values() for term in own))
         ending = {*self.live_in, *self.live_out.values(), *terms}
+        if loop.vectorized.min_trips:
+            hoisted, plain = hoist_divisions(plain, self.index, names, function.options)
+            self.prologue += hoisted
         self.incoming = flow.upward_exposed(plain)
         self.body = control.remove_jumps(plain, ending, names)
         self.divergence = varying.Divergence(self.body, seeds, ending)

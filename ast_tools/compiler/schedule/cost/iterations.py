@@ -32,7 +32,9 @@ from ast_tools.host.target import Host
 UNIFORM_TRIPS, _DIVERGENT_TRIPS = 50, 12  # guesses, for loops whose trip count is not known
 _BLEND = 0.5  # cycles for each register and variable that a divergent branch or loop must merge
 _BRANCH, _LOOP_EXIT = 2.0, 7.0  # the mean cycles that mispredictions cost, where data decides
-_NEW_ROW = 16.0  # cycles to reach the next row of an array, when walking down a column
+# The cycles to reach the next row of an array, when walking down a column. Scalar code finds most
+# rows in the cache, where the column before has left them, but each vector needs new lines.
+_NEW_ROW, _NEW_LINES = 16.0, 32.0
 _LIKELY = 0.65  # how often a branch takes its longer arm
 _NEEDED = 0.85  # how often some lane takes an arm that the others could skip
 _OVERLAP = 0.4  # the share of an iteration's longest chain that the next iteration cannot hide
@@ -165,7 +167,8 @@ class IterationModel:
             if self.vectorizes_alone(loop, recurrence):
                 return 10 + trips * own / (0.7 * self.width)
         if isinstance(loop, ir.Loop):
-            own += _NEW_ROW * len(prefetching.find_columns(loop, self.strides, self.index))
+            columns = prefetching.find_columns(loop, self.strides, self.index)
+            own += len(columns) * (_NEW_ROW if context.lanes == 1 else _NEW_LINES)
         if diverges and context.lanes > 1:
             own += 1 + self.registers(context) * _BLEND * len(self.divergence.merged(loop))
         chain = max(recurrence if trips > 8 else recurrence / 2, path * _OVERLAP)

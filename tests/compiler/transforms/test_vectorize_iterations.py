@@ -295,3 +295,37 @@ def test_a_refusal_names_the_line_and_the_value():
 def test_min_trips_must_be_positive():
     with pytest.raises(ValueError, match="min_trips"):
         vectorize("i", 4, min_trips=0)
+
+
+SHIFTS = np.array([-1, 0, 1])
+
+
+@jit(error_model="numpy")
+def periodic(x, row, period, out):
+    for i in range(len(out)):
+        for k in range(3):
+            out[i] += x[(row + SHIFTS[k]) % len(x), (i + 1) % period] * k
+
+
+def test_repeated_divisions_are_computed_once():
+    makers = [lambda n=n: (floats(4, 9), 3, n, np.zeros(21)) for n in (9, 5, -4)]
+    kernel = in_lanes(periodic, *makers, has=("row_mod3 = ", "i_mod = (i + 1) % period"))
+    assert "i_mod2" not in kernel.source(*makers[0]())
+
+
+@numba.njit
+def positive(a):
+    if a > 0:
+        return a
+    return -2 * a
+
+
+def windows(x, width, out):
+    for i in range(len(x)):
+        recent = x[max(0, i - width) : i + 1]
+        inside = -1 < x[i] < positive(recent.mean()) <= 1
+        out[i] = inside + np.sum(x[i : i + width] * 2.0) + np.max(np.abs(recent))
+
+
+def test_array_code_on_clipped_windows_and_a_chain_of_comparisons():
+    in_lanes(windows, *(lambda n=n: (floats(n), 3, np.zeros(n)) for n in LENGTHS))

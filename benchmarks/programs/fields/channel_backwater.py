@@ -41,7 +41,7 @@ def critical_depth(q, width, side):
 def step_upstream(y, rise, dx, yc, q, width, side, manning):
     energy, friction, _ = hydraulics(y, q, width, side, manning)
     target = energy + 0.5 * dx * friction - rise
-    for it in range(1, 31):
+    for _it in range(1, 31):
         e, sf, fr2 = hydraulics(y, q, width, side, manning)
         residual = e - 0.5 * dx * sf - target
         dy = residual / (1.0 - fr2 + 5.0 * dx * sf / (3.0 * y))

@@ -168,7 +168,7 @@ class Evaluator(Variables, ABC):
         for side, value in zip(sides, self.evaluate_all(sides), strict=True):
             self.state.bound[name := self.declare("side")] = self.save(value)
             names.append(syntax.name(name, type_of(side)))
-        first = ast.Compare(names[0], node.ops[:1], names[1:])
+        first = ast.Compare(names[0], node.ops[:1], [names[1]])
         rest = ast.Compare(names[1], node.ops[1:], node.comparators[1:])
         links = [syntax.copy_with(link, type=BOOL) for link in (first, rest)]
         test = self.evaluate_test(syntax.bool_op(ast.And(), [*links]))

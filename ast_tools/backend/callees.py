@@ -16,10 +16,10 @@ from typing import Any
 from ast_tools.backend import origins
 from ast_tools.backend.reachability import outer_values, walk
 from ast_tools.compiler.frontend.source import bytecode
+from ast_tools.host.frozen import is_copied
 from ast_tools.numba_api import callees
 from ast_tools.numba_api.callees import Flags
 from ast_tools.numba_api.dispatchers import fixed_signatures
-from ast_tools.numba_api.internals import is_copied
 
 _SNAPSHOT = "ast_tools_snapshot"  # a key in the metadata of Numba's compile result
 

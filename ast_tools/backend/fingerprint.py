@@ -31,6 +31,7 @@ from ast_tools.backend.settings import Recipe
 from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.declarations import declared_writes
 from ast_tools.host.environment import VERIFYING
+from ast_tools.host.frozen import is_copied
 from ast_tools.host.target import host
 from ast_tools.numba_api import callees, dispatchers, internals
 from ast_tools.numba_api.registrations import Registration
@@ -240,7 +241,7 @@ class Digest:
             self._add((value.start, value.stop, value.step))
         elif isinstance(value, np.dtype):
             self._write(value, value.descr if value.names is None else value.fields)
-        elif isinstance(value, np.generic) or (kind is np.ndarray and internals.is_copied(value)):
+        elif isinstance(value, np.generic) or (kind is np.ndarray and is_copied(value)):
             self._add_layout(value)
             self._hash.update(value.tobytes())
         elif isinstance(value, types.Type):

@@ -13,7 +13,8 @@ from typing import Any
 from ast_tools.backend import origins
 from ast_tools.backend.reachability import outer_values
 from ast_tools.compiler.frontend.source import bytecode
-from ast_tools.numba_api.internals import CPUDispatcher, is_copied
+from ast_tools.host.frozen import is_copied
+from ast_tools.numba_api.internals import CPUDispatcher
 
 
 def is_inlined_by_numba(value: object) -> bool:

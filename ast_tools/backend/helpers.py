@@ -20,6 +20,7 @@ from ast_tools.backend.settings import Recipe
 from ast_tools.compiler.frontend.source import bytecode
 from ast_tools.compiler.frontend.source.capture import capture, lookup
 from ast_tools.compiler.options import Options, implied_math
+from ast_tools.host.frozen import is_copied
 from ast_tools.numba_api import internals, replacing
 from ast_tools.numba_api.callees import fastmath_of, is_jitable, overloads_of
 from ast_tools.numba_api.dispatchers import fixed_signatures
@@ -134,7 +135,7 @@ class Helpers:
             return self.self_reference
         if value is breakpoint and self._is_interpreted:  # Numba only types it, so a stub will do.
             return self.make_dispatcher(_nothing.__code__, {}, flags, {})
-        if internals.is_copied(value):
+        if is_copied(value):
             return self.freezer.copy_array(value)
         if self.is_shared(value):
             return value

@@ -14,7 +14,6 @@ from ast_tools.numba_api import checked  # noqa: F401
 # isort: split
 import llvmlite
 import numba
-import numpy as np
 from llvmlite.binding import ffi
 from numba.cloudpickle import Pickler
 from numba.core import config, entrypoints, errors
@@ -44,16 +43,6 @@ _REPORTS = re.compile(
     r"DUMP_|DEBUG(_PRINT|_ARRAY|_FRONT|_TYPE|_INLINE|$)|ANNOTATE|HTML|PARALLEL_DIAG|JIT_COVERAGE"
     r"|LLVM_PASS_TIMINGS"
 )
-
-LARGEST_FROZEN_ARRAY = 10**6
-"""Numba copies a contiguous global array of up to this many bytes, and points to any other."""
-
-
-def is_copied(value: object) -> bool:
-    """Return whether this is an array or record whose contents Numba copies into machine code."""
-    if not isinstance(value, np.ndarray | np.void):
-        return False
-    return bool(value.flags.forc) and value.nbytes <= LARGEST_FROZEN_ARRAY
 
 
 def versions() -> tuple[str, str]:

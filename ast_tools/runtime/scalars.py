@@ -87,7 +87,7 @@ def _plan_prefetch(typer: Any, array: Any, index: Any, count: Any) -> Plan:
 
 
 @lowered_by(_plan_prefetch)
-def prefetch(array: np.ndarray, index: int | tuple[int, ...], count: int) -> None:
+def prefetch(array: np.ndarray, index: int | tuple[int, ...], count: int = 1) -> None:
     """Start to cache `count` elements from `array[index]` on. They need not exist."""
 
 

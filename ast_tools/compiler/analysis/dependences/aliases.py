@@ -12,7 +12,7 @@ from ast_tools.compiler.analysis.dependences.origins import are_distinct, is_all
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, Type
-from ast_tools.numba_api.internals import is_copied
+from ast_tools.host.frozen import is_copied
 
 _CAN_HOLD_MEMORY = ("array", "jitclass", "record", "structref", "pointer", "*", "buffer")
 

@@ -40,7 +40,7 @@ from ast_tools.compiler.analysis.ranges.affine import (
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import INT64, Type
-from ast_tools.numba_api.internals import is_copied
+from ast_tools.host.frozen import is_copied
 
 _serial = itertools.count()
 _LEN = syntax.expression("len")

@@ -23,6 +23,7 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.normalize.arrays import broadcasting, needs, splitting, statements
+from ast_tools.compiler.normalize.arrays.fusion import operands
 from ast_tools.compiler.normalize.arrays.needs import Disjoint, Inequality, Need
 from ast_tools.compiler.normalize.arrays.propagation import propagate
 from ast_tools.compiler.normalize.arrays.scope import Binding, Scope, Shape
@@ -378,8 +379,9 @@ class Converter:
         """Convert the piece again, as loops that allow for axes of length one."""
         if self.broadcasts or not piece.may_broadcast or not broadcasting.is_wanted(self.options):
             return None
-        if self.function.requests_threads(piece.old):
-            return None  # These are the small arrays of one item, and a second nest would be large.
+        ranks = (getattr(syntax.type_of(x), "ndim", 0) for x in ir.nodes(piece.old) if operands(x))
+        if self.function.requests_threads(piece.old) and max(ranks, default=1) == 1:
+            return None  # The vectors of one item seldom broadcast, and a second nest is large.
         assert piece.scope is not None
         materialize = set(self.materialize)
         while True:

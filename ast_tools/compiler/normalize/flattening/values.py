@@ -11,7 +11,7 @@ from typing import Any
 from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, INT64, Type, number_type
-from ast_tools.numba_api.internals import is_copied
+from ast_tools.host.frozen import is_copied
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,8 @@ def power_by_roots(context: Any, builder: Any, base: Any, exponent: Any) -> Any:
     `exponent` is an LLVM value, which is a constant if the source has one there.
     """
     number = exponent.constant if isinstance(exponent, ir.Constant) else None
-    if "fast" not in context.fastmath.flags or (roots := count_roots(number)) is None:
+    is_fast = context.fastmath and "fast" in context.fastmath.flags  # It is `False` by default.
+    if not is_fast or (roots := count_roots(number)) is None:
         return None
     signature = ir.FunctionType(base.type, [base.type])
     root = cgutils.get_or_insert_function(

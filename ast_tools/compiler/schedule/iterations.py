@@ -114,7 +114,7 @@ class _Chooser:
         chain = [*self.function.ancestors(candidate.loop), candidate.loop]
         outer = next(x for loop in chain for x in others if x.loop is loop)
         inside = [x for x in chain[chain.index(outer.loop) + 1 :] if isinstance(x, ir.Loop)]
-        runs = math.prod(copies.constant_trips(loop) or UNIFORM_TRIPS for loop in inside)
+        runs = math.prod(_known_trips(loop) or UNIFORM_TRIPS for loop in inside)
         share = min(candidate.cycles * runs / outer.cycles, 1)
         return _INNER_LOOP ** len(inside) / (1 - share + share / candidate.gain)
 
@@ -125,7 +125,7 @@ class _Chooser:
 
     def is_eligible(self, loop: ir.Loop) -> bool:
         """Whether the loop is of the kind that this module takes, and may be independent."""
-        function, trips = self.function, copies.constant_trips(loop)
+        function, trips = self.function, _known_trips(loop)
         if not loop.stride or loop.role or trips is not None and trips < _SHORTEST:
             return False
         if any(not isinstance(jump, ast.Continue) for jump in flow.jumps(loop.body)):
@@ -221,6 +221,12 @@ def _choose_lanes(model: IterationModel) -> int:
             break
         lanes *= 2
     return lanes
+
+
+def _known_trips(loop: ir.Loop) -> int | None:
+    if syntax.integer_of(loop.start) == 0 and loop.stride == 1:
+        return flattening.constant_length(loop.stop)
+    return copies.constant_trips(loop)
 
 
 def _child_loops(loop: ir.For) -> list[ir.For]:

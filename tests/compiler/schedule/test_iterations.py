@@ -180,3 +180,20 @@ def test_the_cache_notices_a_change_in_a_table_that_was_folded(run_script):
     """Each run prints its result, and then its cache hits, or else whether it has lanes."""
     printed = [run_script(CACHED, rate, NUMBA_OPT="3") for rate in ("0.9", "0.9", "1.6")]
     assert printed == ["1.0 True", "1.0 1", "2.0 True"]
+
+
+OFFSETS = (0.0, 0.01, 0.02, 0.03)
+
+
+def supersample(x, y, out):
+    for i in prange(len(x)):
+        total = 0
+        for offset in OFFSETS:
+            total += escape_time((x[i] + offset, y[i]), 100)
+        out[i] = total
+
+
+def test_a_loop_over_a_short_tuple_is_not_the_one_in_lanes():
+    kernel = njit(parallel=True)(supersample)
+    check(kernel, *POINTS)
+    assert "i = lanes(" in kernel.source(*POINTS[0]())

@@ -178,7 +178,7 @@ def _adopt(flattener: Flattener, node: ast.Name) -> Storage:
     assert isinstance(view, View)
     definition = ir.sole_definitions(flattener.function)[node.id]
     given = definition.args[0] if isinstance(definition, ast.Call) else definition
-    lengths = [_constant_length(length) for length in getattr(given, "elts", [given])]
+    lengths = [constant_length(length) for length in getattr(given, "elts", [given])]
     shape = view.shape if None in lengths else [*map(syntax.literal, lengths)]
     own = flattener.allocate(node, node.id, shape, view.storage.element)
     flattener.frame.own.add(node.id)
@@ -186,10 +186,11 @@ def _adopt(flattener: Flattener, node: ast.Name) -> Storage:
     return own.storage
 
 
-def _constant_length(node: ast.expr) -> int | None:
-    items = syntax.value_of(node.args[0]) if syntax.is_call_to(node, len) else None
-    if isinstance(items, tuple):
-        return len(items)
+def constant_length(node: ast.expr) -> int | None:
+    """Return the value of a constant integer, which may be the length of a tuple."""
+    owner = type_of(node.args[0]) if syntax.is_call_to(node, len) else None
+    if owner and owner.kind == "tuple":
+        return len(owner.items)
     return integers.evaluate(node).value if integers.is_integer(node) else None
 
 

@@ -66,6 +66,18 @@ def number_type(name: str) -> Type:
     return Type(kind, name)
 
 
+def is_real(type_: Type | None) -> bool:
+    """Whether this is a bool, an integer or a float, which is what a vector's lane can hold."""
+    return type_ is not None and type_.is_number and type_.kind != "complex"
+
+
+def part_types(type_: Type) -> tuple[Type, ...]:
+    """Return the types of a tuple's items, or of a complex number's parts."""
+    if type_.kind == "complex":
+        return (number_type(f"float{type_.itemsize * 4}"),) * 2
+    return type_.items
+
+
 def array_type(element: Type, ndim: int, layout: str = "C") -> Type:
     return Type("array", f"array({element.name}, {ndim}d, {layout})", ndim, layout, (element,))
 

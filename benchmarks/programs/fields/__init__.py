@@ -1,6 +1,7 @@
 """Whole programs from many fields, whose loops over items call helpers and keep small arrays.
 
-Models wrote them as a scientist would, without reading the compiler, which was then tuned on them.
+Models wrote them as a scientist would, without reading the compiler. `docs/performance.md` says
+which of them it was then tuned on.
 """
 
 from __future__ import annotations

@@ -197,3 +197,15 @@ def test_a_loop_over_a_short_tuple_is_not_the_one_in_lanes():
     kernel = njit(parallel=True)(supersample)
     check(kernel, *POINTS)
     assert "i = lanes(" in kernel.source(*POINTS[0]())
+
+
+def fill_then_add(a, out):
+    for i in range(len(a)):
+        out[i] = 1.0
+    else:
+        for j in range(len(a)):
+            out[j] += a[j]
+
+
+def test_a_loop_in_the_else_of_another_is_priced():
+    check(optimize(fill_then_add), lambda: (floats(9), np.zeros(9)))

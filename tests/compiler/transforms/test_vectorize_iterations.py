@@ -329,3 +329,38 @@ def windows(x, width, out):
 
 def test_array_code_on_clipped_windows_and_a_chain_of_comparisons():
     in_lanes(windows, *(lambda n=n: (floats(n), 3, np.zeros(n)) for n in LENGTHS))
+
+
+@numba.njit
+def shift(v, times):
+    for _ in range(times):
+        if v[0] > 5:
+            return
+        v[0], v[1], v[2], v[3] = v[1], v[2], v[3], v[4]
+        v[4], v[5], v[6], v[7] = v[5], v[6], v[7], v[8]
+        v[8], v[9], v[10], v[11] = v[9], v[10], v[11], v[12]
+        v[12], v[13], v[14], v[15] = v[13], v[14], v[15], v[16]
+        v[16], v[17], v[18], v[19] = v[17], v[18], v[19], v[20]
+        v[20], v[21], v[22], v[23] = v[21], v[22], v[23], v[24]
+        v[24], v[25], v[26], v[27] = v[25], v[26], v[27], v[28]
+        v[28], v[29], v[30], v[31] = v[29], v[30], v[31], v[0]
+
+
+def shifts(x, times, out):
+    for i in range(len(x)):
+        v = np.array([x[i], 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20,
+                      21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31])  # fmt: skip
+        n = times[i]
+        shift(v, n)
+        shift(v, n)
+        shift(v, n)
+        shift(v, n)
+        shift(v, n)
+        shift(v, n)
+        shift(v, n)
+        out[i] = v[0]
+
+
+def test_the_long_call_of_an_outlined_helper_is_not_outlined_again():
+    kernel = in_lanes(shifts, lambda: (floats(9), np.arange(9) - 3, np.zeros(9)))
+    assert str(kernel.source()).count("def shift_lanes") == 1

@@ -21,11 +21,6 @@ _RESULTS = {
 }
 
 
-def is_real(type_: Type) -> bool:
-    """Return whether a lane can hold a value of this type."""
-    return type_.is_number and type_.kind != "complex"
-
-
 def as_vector_code(statement: ir.Simple, gives_vector: bool = True) -> ir.Statement:
     """Mark a statement as vector code already. A marked `k += n` adds `n` for each active lane."""
     return ir.Simple(syntax.with_mark(statement.node, VectorCode(gives_vector)))

@@ -29,8 +29,9 @@ from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE
 from ast_tools.compiler.edits import copies, prepare
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import is_real
 from ast_tools.compiler.lowering import partial_scans
-from ast_tools.compiler.lowering.vectors.calls import as_vector_code, is_real, vector
+from ast_tools.compiler.lowering.vectors.calls import as_vector_code, vector
 from ast_tools.compiler.lowering.vectors.marks import CompressedStore
 
 

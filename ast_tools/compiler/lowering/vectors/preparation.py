@@ -91,7 +91,7 @@ class PreparedBody:
         for node in ir.nodes(plain):
             if (code := syntax.mark_of(node, varying.VectorCode)) and code.gives_vector:
                 self.live_in.update(syntax.assigned_names(node))
-        seeds = {self.index, *self.live_in, *self.live_out.values(), *self.private}
+        seeds = {self.index, *self.live_in, *self.live_out.values()}
         terms = syntax.names_read(*(term for own in self.terms.values() for term in own))
         ending = {*self.live_in, *self.live_out.values(), *terms}
         if loop.vectorized.min_trips:

@@ -131,7 +131,10 @@ def check_loop(function: ir.Function, loop: ir.Loop) -> ir.Function:
         return second.order < first.order and not is_one_sum
 
     nest, reversal = lockstep_reversal(function, loop, lane_count(loop), overtakes, is_aligned)
-    for access in () if varying.private_arrays(loop.body) else nest.effects.accesses:
+    private = varying.private_arrays(loop.body)  # These get an axis for the lanes.
+    for access in nest.effects.accesses:
+        if syntax.is_array_access(access.node) and syntax.key(access.node.value) in private:
+            continue
         if access.writes and any(x.loop is loop for x in access.levels[: access.base.depth]):
             raise UnsupportedError(
                 summary,

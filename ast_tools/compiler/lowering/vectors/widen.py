@@ -21,10 +21,10 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.varying import VectorCode
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
-from ast_tools.compiler.ir.types import array_type
+from ast_tools.compiler.ir.types import array_type, is_real
 from ast_tools.compiler.lowering.masks import Mask, and_, expand_update, invert, is_costly
 from ast_tools.compiler.lowering.vectors import ordered_sums
-from ast_tools.compiler.lowering.vectors.calls import is_real, vector
+from ast_tools.compiler.lowering.vectors.calls import vector
 from ast_tools.compiler.lowering.vectors.marks import AllLanes, SharedSum
 from ast_tools.compiler.lowering.vectors.preparation import PreparedBody
 from ast_tools.compiler.lowering.vectors.widen_values import ValueWidener, part_of

@@ -18,10 +18,10 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
-from ast_tools.compiler.ir.types import BOOL, INT64, array_type, number_type
+from ast_tools.compiler.ir.types import BOOL, INT64, array_type, is_real, part_types
 from ast_tools.compiler.lowering.buffers.marks import Padded, PanelLane, PanelNumber
 from ast_tools.compiler.lowering.masks import IfConverter, Mask, and_, is_slow
-from ast_tools.compiler.lowering.vectors.calls import is_real, vector
+from ast_tools.compiler.lowering.vectors.calls import vector
 from ast_tools.compiler.lowering.vectors.marks import CompressedStore
 from ast_tools.compiler.lowering.vectors.preparation import PreparedBody
 from ast_tools.errors import UnsupportedError
@@ -239,7 +239,7 @@ def part_of(element: ast.Subscript, part: str) -> ast.Subscript:
     array = type_of(element.value)
     if array is None or array.kind != "array" or array.element.kind != "complex":
         return element
-    real = number_type(f"float{array.element.itemsize * 4}")
+    real = part_types(array.element)[0]
     view = ast.Attribute(element.value, part, ast.Load())
     view = syntax.copy_with(view, type=array_type(real, array.ndim, "A"))
     return syntax.copy_with(element, value=view, type=real, source=None)

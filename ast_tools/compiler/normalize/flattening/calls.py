@@ -21,7 +21,7 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.ranges import range_bounds
 from ast_tools.compiler.ir.syntax import expression, is_array, type_of
-from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.compiler.ir.types import INT64, Type, is_real
 from ast_tools.compiler.normalize import hoisting, inlining
 from ast_tools.compiler.normalize.arrays.expressions import is_elementwise, numpy_call
 from ast_tools.compiler.normalize.arrays.loops import scalarize
@@ -35,7 +35,7 @@ from ast_tools.compiler.normalize.flattening.values import (
     map_numbers,
     type_of_value,
 )
-from ast_tools.compiler.normalize.flattening.variables import Frame, is_real
+from ast_tools.compiler.normalize.flattening.variables import Frame
 from ast_tools.declarations import declared_writes
 
 _ALLOCATORS = ("empty", "zeros", "ones", "full")

@@ -9,13 +9,12 @@ import sys
 from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
-from ast_tools.compiler.ir.types import BOOL, FLOAT64, Type, number_type
+from ast_tools.compiler.ir.types import BOOL, FLOAT64, Type, number_type, part_types
 from ast_tools.compiler.normalize.flattening.builder import Builder
 from ast_tools.compiler.normalize.flattening.values import (
     Parts,
     Value,
     View,
-    part_types,
     type_of_value,
 )
 

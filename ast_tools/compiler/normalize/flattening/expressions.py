@@ -11,7 +11,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.effects.raising import may_raise, may_raise_itself
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, is_array, type_of
-from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
+from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type, is_real, part_types
 from ast_tools.compiler.normalize.flattening import complex_numbers, signs
 from ast_tools.compiler.normalize.flattening.arrays import Slice
 from ast_tools.compiler.normalize.flattening.values import (
@@ -20,10 +20,9 @@ from ast_tools.compiler.normalize.flattening.values import (
     View,
     constant_of,
     map_numbers,
-    part_types,
     views_in,
 )
-from ast_tools.compiler.normalize.flattening.variables import Variables, is_real, member_names
+from ast_tools.compiler.normalize.flattening.variables import Variables, member_names
 
 Index = list[ast.expr | Slice]
 

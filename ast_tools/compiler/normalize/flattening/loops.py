@@ -28,6 +28,7 @@ from ast_tools.compiler.edits import copies, jumps
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
+from ast_tools.compiler.ir.types import is_real
 from ast_tools.compiler.normalize.arrays.expressions import numpy_call
 from ast_tools.compiler.normalize.flattening import cleanup, promotion, reuse
 from ast_tools.compiler.normalize.flattening.arrays import build_allocation
@@ -35,7 +36,6 @@ from ast_tools.compiler.normalize.flattening.builder import SHORT, LengthAssumed
 from ast_tools.compiler.normalize.flattening.calls import is_helper_call
 from ast_tools.compiler.normalize.flattening.statements import Flattener
 from ast_tools.compiler.normalize.flattening.values import FlatBody, Storage, View
-from ast_tools.compiler.normalize.flattening.variables import is_real
 from ast_tools.errors import Span, UnsupportedError
 
 

@@ -24,11 +24,10 @@ from ast_tools.compiler.edits import jumps
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import expression, type_of
-from ast_tools.compiler.ir.types import BOOL
+from ast_tools.compiler.ir.types import BOOL, is_real
 from ast_tools.compiler.normalize.flattening import cleanup
 from ast_tools.compiler.normalize.flattening.reuse import name_for
 from ast_tools.compiler.normalize.flattening.values import FlatBody
-from ast_tools.compiler.normalize.flattening.variables import is_real
 
 
 def promote_elements(function: ir.Function, loop: ir.Loop, flat: FlatBody) -> FlatBody:

@@ -16,7 +16,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.normalize.flattening.variables import is_real
+from ast_tools.compiler.ir.types import is_real
 
 
 def reuse_loads(block: ir.Block, changing: set[str], names: Names) -> ir.Block:

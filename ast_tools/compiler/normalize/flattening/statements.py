@@ -14,7 +14,7 @@ from ast_tools.compiler.edits import copies, jumps
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import is_array, type_of
-from ast_tools.compiler.ir.types import BOOL, INT64
+from ast_tools.compiler.ir.types import BOOL, INT64, is_real
 from ast_tools.compiler.normalize.flattening import signs
 from ast_tools.compiler.normalize.flattening.arrays import SMALL
 from ast_tools.compiler.normalize.flattening.builder import SHORT
@@ -28,7 +28,6 @@ from ast_tools.compiler.normalize.flattening.values import (
     constant_of,
     views_in,
 )
-from ast_tools.compiler.normalize.flattening.variables import is_real
 
 _MAX_UNROLLED_NODES = 2400  # in all the copies of one loop's body
 

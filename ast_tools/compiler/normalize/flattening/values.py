@@ -10,7 +10,7 @@ from typing import Any
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.types import BOOL, INT64, Type, number_type
+from ast_tools.compiler.ir.types import BOOL, INT64, Type
 from ast_tools.host.frozen import is_copied
 
 
@@ -106,13 +106,6 @@ def type_of_value(value: Value) -> Type | None:
     if isinstance(value, View):
         return None
     return value.type if isinstance(value, Parts) else syntax.type_of(value)
-
-
-def part_types(type_: Type) -> tuple[Type, ...]:
-    """Return the types of a tuple's items, or of a complex number's parts."""
-    if type_.kind == "complex":
-        return (number_type(f"float{type_.itemsize * 4}"),) * 2
-    return type_.items
 
 
 def map_numbers(value: Value, change: Callable[[ast.expr], ast.expr]) -> Value:

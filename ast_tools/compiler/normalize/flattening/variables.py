@@ -15,7 +15,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import type_of
-from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.compiler.ir.types import INT64, Type, is_real, part_types
 from ast_tools.compiler.normalize.flattening import complex_numbers
 from ast_tools.compiler.normalize.flattening.arrays import Arrays
 from ast_tools.compiler.normalize.flattening.values import (
@@ -23,7 +23,6 @@ from ast_tools.compiler.normalize.flattening.values import (
     Value,
     View,
     constant_of,
-    part_types,
 )
 
 Path = tuple[str, ...]  # a variable's name, and then the names of members
@@ -66,10 +65,6 @@ def member_names(type_: Type) -> tuple[str, ...]:
     if type_.kind == "complex":
         return "real", "imag"
     return objects.namedtuple_fields(type_) or tuple(map(str, range(len(type_.items))))
-
-
-def is_real(type_: Type | None) -> bool:
-    return type_ is not None and type_.is_number and type_.kind != "complex"
 
 
 class Variables(Arrays):

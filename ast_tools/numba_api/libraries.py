@@ -22,6 +22,7 @@ from numba.core.codegen import CodeLibrary, JITCodeLibrary, dump
 from numba.core.environment import lookup_environment
 
 from ast_tools.numba_api import images
+from ast_tools.numba_api.huge_pages import redirect_allocations
 from ast_tools.numba_api.images import RECURSION_PREFIX, Image, Slot
 from ast_tools.numba_api.internals import setting
 
@@ -183,10 +184,14 @@ class Library(JITCodeLibrary):
             if function.is_declaration and (name := function.name).startswith(_CFUNC_PREFIX):
                 linked[:0] = [x.wrapper(name) for x in linked if name in getattr(x, "builders", ())]
         callees = [library.image() for library in linked if isinstance(library, Library)]
+        redirect_allocations(worker._final_module)
         for library in linked:
-            is_lazy = isinstance(library, Library)
-            module = library.image().interface() if is_lazy else library._get_module_for_linking()
-            worker._final_module.link_in(module, preserve=True)
+            if isinstance(library, Library):
+                worker._final_module.link_in(library.image().interface(), preserve=True)
+            else:
+                module = library._get_module_for_linking().clone()
+                redirect_allocations(module)
+                worker._final_module.link_in(module)
         worker._optimize_final_module()
         worker._final_module.verify()
         return self._make_image(worker._final_module, callees)

@@ -11,15 +11,13 @@ the constant words `ALL` and `NONE`.
 from __future__ import annotations
 
 import ast
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-import numpy as np
-
 from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.cost.prices import ONE_INSTRUCTION
 from ast_tools.compiler.analysis.effects.raising import is_conversion
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, Type
@@ -32,12 +30,6 @@ WORD = Type("uint", "uint64")
 ALL = syntax.call(syntax.runtime("bits.spread"), syntax.literal(True), type=WORD)
 NONE = syntax.typed_literal(0, WORD)
 
-ONE_INSTRUCTION = (
-    len, min, max, abs, int, float, bool, math.fabs, math.sqrt, math.floor, math.ceil, math.isnan,
-    math.isinf, math.isfinite, math.copysign, np.absolute, np.sqrt, np.floor, np.ceil, np.isnan,
-    np.isinf, np.isfinite, np.minimum, np.maximum, math.trunc, np.trunc, np.rint, np.fabs,
-    np.copysign, np.square, np.divide, np.sign,
-)  # fmt: skip
 _STORE_COST = 14  # A masked store costs about this many operations.
 _BRANCH_COST = 32  # This many operations cost more than a mispredicted branch.
 

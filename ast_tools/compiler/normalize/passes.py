@@ -22,6 +22,7 @@ from ast_tools.compiler.normalize import (
     tuple_updates,
 )
 from ast_tools.compiler.normalize.comprehensions import expand_comprehensions
+from ast_tools.compiler.normalize.counted_whiles import convert_counted_whiles
 from ast_tools.compiler.normalize.global_names import separate_globals
 from ast_tools.compiler.normalize.stencils import expand_stencils
 from ast_tools.compiler.options import Options
@@ -63,6 +64,8 @@ def normalize(
     function = ir.run_stage(helpers.inline_closures, function, retype)
     function = ir.run_stage(members.hoist_members, function)
     function = ir.run_stage(iteration.convert_to_ranges, function)  # for loops that those exposed
+    if inline or not ir.loops(function.body):  # A bare `tile_map` prefers the user's `for` loops.
+        function = ir.run_stage(convert_counted_whiles, function)
     function = ir.run_stage(constants.propagate_constants, function)
     function = ir.run_stage(conversions.repeat_initializers, function, retype)
     function = ir.run_stage(conversions.cast_declared_locals, function, declarations.variables)

@@ -14,8 +14,9 @@ from functools import cached_property
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.cost.prices import is_scalar_call
 from ast_tools.compiler.analysis.effects import elementary
-from ast_tools.compiler.schedule.cost.body import folds_over, is_scalar_call
+from ast_tools.compiler.schedule.cost.body import folds_over
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
 from ast_tools.compiler.transforms.stage import Stage
 from ast_tools.compiler.transforms.unroll import UnrollBy

@@ -22,14 +22,19 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import is_array
-from ast_tools.compiler.normalize.arrays import broadcasting, needs, splitting, statements
+from ast_tools.compiler.normalize.arrays import (
+    broadcasting,
+    needs,
+    recomputation,
+    splitting,
+    statements,
+)
 from ast_tools.compiler.normalize.arrays.fusion import operands
 from ast_tools.compiler.normalize.arrays.needs import Disjoint, Inequality, Need
 from ast_tools.compiler.normalize.arrays.propagation import propagate
 from ast_tools.compiler.normalize.arrays.scope import Binding, Scope, Shape
 from ast_tools.compiler.normalize.arrays.site import MustMaterialize, Site
 from ast_tools.compiler.normalize.arrays.values import (
-    CHEAP,
     MustHoist,
     Unconvertible,
     Value,
@@ -165,6 +170,7 @@ class Converter:
         parts = None
         try:
             result = statements.convert(site, leaf, self.can_defer(old))
+            recomputation.check_operands(site, result)
             self.names = names
             return [self.check_deferred(self.build_piece(old, site, result), before, scope)]
         except MustHoist as opaque:
@@ -215,14 +221,14 @@ class Converter:
         piece = Piece((old,), _quote_source(old, block), site.needs, used)
         piece.may_broadcast = site.may_broadcast
         self.lines.add(old.line)
-        self.check_recomputation(site, result)
+        recomputation.count_readers(site, result, self.readers)
         changed = flow.assigned([old, *result.block]) | ({name.id} if name else set())
         bounds = tuple(dict.fromkeys(need for need in site.needs if isinstance(need, Inequality)))
         scope.forget(changed)
         if name and value:
-            place = old.line, name.id
+            place, inputs = (old.line, name.id), recomputation.all_inputs(site.used)
             variables = frozenset(value.variables.union(*(bound.variables for bound in bounds)))
-            binding = self.known[place] = Binding(value, variables, bounds, place)
+            binding = self.known[place] = Binding(value, variables, bounds, place, inputs)
             if name.id in binding.variables or _count_nodes(value) > _MAX_NODES:
                 raise MustMaterialize(binding)
             scope.bindings[name.id] = binding
@@ -231,19 +237,6 @@ class Converter:
             scope.record_array(name.id, is_new=True)
             scope.record_shape(name, Shape(result.shape, bounds), changed)
         return piece
-
-    def check_recomputation(self, site: Site, result: statements.Result) -> None:
-        """Materialize a deferred array if recomputing its elements would cost more."""
-        loops = [x for x in ir.loops(result.block) if not ir.loops(x.body)]
-        depth = max((len(ir.path_to(result.block, x)) for x in loops), default=0)
-        depth = result.value.rank if result.value else depth
-        for binding in dict.fromkeys(site.used):
-            assert binding.array_id is not None
-            self.readers[binding.array_id] += max(len(loops), 1)
-            repeated = self.readers[binding.array_id] > 1 or depth > binding.value.rank
-            repeated |= binding in site.sliced or site.broadcasts and site.may_broadcast
-            if repeated and binding.value.cost > CHEAP:
-                raise MustMaterialize(binding)
 
     def check_deferred(self, piece: Piece, before: Scope, after: Scope) -> Piece:
         """Materialize each deferred array that the piece still names.

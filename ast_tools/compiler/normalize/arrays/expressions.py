@@ -24,7 +24,6 @@ from ast_tools.compiler.normalize.arrays import arithmetic, broadcasting, fusion
 from ast_tools.compiler.normalize.arrays.scope import Binding
 from ast_tools.compiler.normalize.arrays.site import MustMaterialize, Site
 from ast_tools.compiler.normalize.arrays.values import (
-    CHEAP,
     ONE,
     ZERO,
     Body,
@@ -83,6 +82,7 @@ def value_of(site: Site, node: ast.expr) -> Value:
         value.sample()
     except Unconvertible:
         raise MustHoist(node) from None
+    site.computed.append((node, value))
     return value
 
 
@@ -130,7 +130,11 @@ def _read_binding(site: Site, name: str, binding: Binding) -> Value:
         return binding.value
     site.used.append(binding)
     value, item = binding.value, f"{name.rstrip('_')}_item"
-    return replace(value, at=lambda index, body: body.let(item, value.item(index, body)), base=None)
+
+    def at(index: Index, body: Body) -> ast.expr:
+        return body.share((binding, index), item, lambda: value.item(index, body))
+
+    return replace(value, at=at, base=None)
 
 
 def _array(site: Site, node: ast.expr, type_: Type) -> Value:
@@ -191,13 +195,10 @@ def _fused(site: Site, node: ast.expr) -> Value:
     if type_ is None or not is_numeric_array(type_) or not parts:
         raise Unconvertible
     operands, value_type = list(map(operand, parts)), type_.element
-    value = elementwise(site, operands, value_type, combine)
-    for part, small in zip(parts, operands, strict=True):
-        # A costly operand that broadcasts is computed once, if storing it would not narrow it.
-        if is_elementwise(part) and small.rank < value.rank and small.cost > CHEAP:
-            if syntax.type_of(small.sample()[-1]) == small.dtype:
-                raise MustHoist(part)
-    return value
+    site.computed += [
+        pair for pair in zip(parts, operands, strict=True) if fusion.is_fused(pair[0])
+    ]
+    return elementwise(site, operands, value_type, combine)
 
 
 def elementwise(site: Site, operands: Sequence[Value], dtype: Type, combine: Combine) -> Value:

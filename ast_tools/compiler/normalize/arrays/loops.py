@@ -21,6 +21,7 @@ from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.ir.types import Type
 from ast_tools.compiler.normalize.arrays import scratch
 from ast_tools.compiler.normalize.arrays.blocks import ArrayId, Converter
+from ast_tools.compiler.normalize.arrays.renaming import rename_rebound_arrays
 from ast_tools.compiler.normalize.arrays.scope import Scope
 from ast_tools.compiler.normalize.arrays.site import MustMaterialize
 
@@ -40,8 +41,9 @@ def scalarize(
     if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Nonlocal) for node in nodes):
         return function
     materialize: set[ArrayId] = set()
+    renamed = ir.run_stage(rename_rebound_arrays, function)
     while True:
-        converter = Converter(function, reassociate, threaded, outside_loops, materialize)
+        converter = Converter(renamed, reassociate, threaded, outside_loops, materialize)
         try:
             body = _convert_body(converter)
             break
@@ -51,7 +53,7 @@ def scalarize(
     result = function
     if converter.lines:
         lines = ", ".join(map(str, sorted(converter.lines)))
-        result = replace(function, body=body, types=_types(function, body))
+        result = replace(renamed, body=body, types=_types(renamed, body))
         result = _remove_dead(result, converter.removable)
         result = result.record(
             decisions.Scalarized(function.place, f"array code runs as loops (line {lines})")

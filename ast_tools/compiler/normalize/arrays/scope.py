@@ -35,6 +35,7 @@ class Binding:
     variables: frozenset[str]  # the variables on which the value depends
     needs: tuple[Need, ...] = ()  # each use of the variable requires these
     array_id: tuple[int, str] | None = None  # a deferred array's line and name; None for a view
+    inputs: tuple[Binding, ...] = ()  # the deferred arrays that computing an element reads
     is_stale: bool = False  # an operand has changed since the assignment
 
 

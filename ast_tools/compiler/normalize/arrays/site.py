@@ -50,6 +50,7 @@ class Site:
     needs: list[Need] = field(default_factory=list)
     used: list[Binding] = field(default_factory=list)  # the deferred arrays that it reads
     sliced: list[Binding] = field(default_factory=list)  # the deferred arrays that it subscripts
+    computed: list[tuple[ast.expr, Value]] = field(default_factory=list)  # operands, inner first
     scalars: list[ast.expr] = field(default_factory=list)  # array reads that each iteration repeats
 
     def require_nonnegative(self, value: Affine, reason: str) -> None:

@@ -160,10 +160,12 @@ def _has_dependence(
         tuple(position(f"<{when}{axis}>") for axis in range(len(target.shape)))
         for when in ("early", "late")
     )
-    written, again = target.at(early, Body()), target.at(late, Body())
+    body = Body()
+    written, again = target.at(early, Body()), target.at(late, body)
     assert isinstance(written, ast.Subscript) and isinstance(again, ast.Subscript)
-    evaluated = [source.at(broadcast(source, late), Body()), again.slice]
-    evaluated += [target.mask(late, Body())] if target.mask else []
+    evaluated = [source.at(broadcast(source, late), body), again.slice]
+    evaluated += [target.mask(late, body)] if target.mask else []
+    evaluated += body.shared
     later, tied = FALSE, TRUE
     for axis in order or _order(target):
         later, tied = (
@@ -211,4 +213,4 @@ def _positions(site: Site, element: ast.Subscript) -> Iterator[Affine | None]:
 
 def _is_placeholder(symbol: Symbol) -> bool:
     """Whether it is one of the loop indices, such as `<late0>`, that `_has_dependence` invents."""
-    return symbol.key.startswith("<")
+    return symbol.key.startswith(("<early", "<late"))

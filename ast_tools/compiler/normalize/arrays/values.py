@@ -7,19 +7,22 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import numpy as np
-
 from ast_tools.compiler import ir
+from ast_tools.compiler.analysis.cost import prices
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.ranges.affine import Affine
+from ast_tools.compiler.analysis.strides import memory_order
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.ir.types import INT64, Type
+from ast_tools.compiler.options import Options
 
 Index = tuple[Affine, ...]
 ZERO, ONE = Affine.of(0), Affine.of(1)
-CHEAP = 4  # Up to this `Value.cost`, an element is recomputed rather than kept in memory.
+_AXES = frozenset(map(str, range(64)))
+# An element that takes at most this many cycles is computed again, rather than kept in memory.
+_CHEAP = prices.STORE.scalar + prices.LOAD.register
 
 
 class MustHoist(Exception):
@@ -39,7 +42,8 @@ class Body:
 
     names: Names | None = None
     statements: list[ir.Statement] = field(default_factory=list)
-    known: dict[str, ast.expr] = field(default_factory=dict)
+    known: dict[object, ast.expr] = field(default_factory=dict)
+    shared: list[ast.expr] = field(default_factory=list)  # without `names`: what `share` has built
 
     def let(self, wanted: str, value: ast.expr) -> ast.expr:
         """Return a variable that holds the value, so that it is computed once."""
@@ -50,11 +54,23 @@ class Body:
             self.statements.append(ir.assign(self.known[key], value))
         return self.known[key]
 
+    def share(self, key: object, wanted: str, build: Callable[[], ast.expr]) -> ast.expr:
+        """Return a variable for a deferred array's element, which is built once for each key.
+
+        An array with several readers would otherwise double the work at each statement of a chain.
+        """
+        if key not in self.known:
+            value = self.known[key] = self.let(wanted, build())
+            if self.names is None and not isinstance(value, ast.Name):
+                self.shared.append(value)
+                self.known[key] = syntax.name(f"<{hash(syntax.key(value))}>", syntax.type_of(value))
+        return syntax.clone(self.known[key])
+
     def finish(self, last: ir.Statement | ir.Block) -> ir.Block:
         return (*self.statements, *(last if isinstance(last, tuple) else [last]))
 
     def inner(self) -> Body:
-        return Body(self.names, [], dict(self.known))
+        return Body(self.names, [], dict(self.known), self.shared)
 
 
 Element = Callable[[Index, Body], ast.expr]
@@ -83,16 +99,16 @@ class Value:
 
     @cached_property
     def _sample(self) -> list[ast.expr]:
-        index = tuple(position(f"<{axis}>") for axis in range(len(self.shape)))
-        return [part(index, Body()) for part in (self.mask, self.at) if part]
+        index, body = tuple(position(f"<{axis}>") for axis in range(len(self.shape))), Body()
+        *mask, element = (part(index, body) for part in (self.mask, self.at) if part)
+        return [*mask, *body.shared, element]
 
-    @property
-    def cost(self) -> int:
-        """The rough cost of computing one element, in additions."""
-        nodes = [node for root in self.sample() for node in syntax.walk(root)]
-        floats = [n for n in nodes if getattr(syntax.type_of(n), "kind", "int") != "int"]
-        quick = sum(isinstance(node, ast.BinOp | ast.IfExp | ast.Compare) for node in floats)
-        return quick + (CHEAP + 1) * sum(map(_is_slow, nodes))
+    @cached_property
+    def is_costly(self) -> bool:
+        """Whether computing an element takes longer than storing it and loading it again."""
+        last = max((axis for axis, length in enumerate(self.shape) if length != ONE), default=0)
+        nodes = (node for root in self.sample() for node in syntax.walk(root))
+        return sum(_cycles(node, f"<{last}>") for node in nodes) > _CHEAP
 
     @property
     def rank(self) -> int:
@@ -102,7 +118,8 @@ class Value:
     @property
     def variables(self) -> set[str]:
         sizes = (*self.shape, *filter(None, self.starts))
-        return syntax.names_read(*self.sample()).union(*(size.variables for size in sizes))
+        read = {name for name in syntax.names_read(*self.sample()) if not name.startswith("<")}
+        return read.union(*(size.variables for size in sizes))
 
 
 def position(variable: str) -> Affine:
@@ -124,13 +141,18 @@ def elements_in(nodes: Iterable[ast.AST]) -> Iterator[ast.Subscript]:
             yield node
 
 
-def _is_slow(node: ast.AST) -> bool:
-    if isinstance(node, ast.Call):
-        callee = syntax.bound_to(node.func)
-        if callee is np.absolute:  # Of a complex number, it is a `hypot`.
-            return getattr(syntax.type_of(node.args[0]), "kind", "") == "complex"
-        quick = (len, min, max, np.minimum, np.maximum)
-        return not isinstance(callee, type) and callee not in quick
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
-        return syntax.integer_of(node.right) is None
-    return isinstance(getattr(node, "op", None), ast.Div | ast.FloorDiv | ast.Mod)
+def _cycles(node: ast.AST, innermost: str) -> float:
+    """Return what a node adds to the cost of reading a contiguous array along `innermost`."""
+    if syntax.is_array_access(node):
+        *rows, last = memory_order(node)
+        is_loaded = any(name.strip("<>") not in _AXES for name in _placeholders(node.slice))
+        is_indirect = is_loaded or any(elements_in([node.slice]))
+        is_strided = innermost in _placeholders(*rows) and not _placeholders(last)
+        return _CHEAP + prices.GATHER.scalar if is_indirect or is_strided else 0.0
+    price = prices.price_operation(node, Options())
+    is_index = price is prices.INTEGER and syntax.kind_of(node) == "int"
+    return 0.0 if is_index else price.scalar
+
+
+def _placeholders(*nodes: ast.AST) -> set[str]:
+    return {name for name in syntax.names_read(*nodes) if name.startswith("<")}

@@ -3,30 +3,19 @@
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.effects import elementary, raising
+from ast_tools.compiler.analysis.cost import prices
 from ast_tools.compiler.analysis.effects.folds import Fold
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.lowering.masks import ONE_INSTRUCTION
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop, Stride
 
-# Cycles, at full throughput, for one number or for one vector register.
-_OPERATION = 0.4
-_DIVISION = 4.5
-_ROOT = 8.0
-_VECTOR_CALL = 16.0
-_CALL = 40.0  # for each number, even in vector code
-_INTEGER_DIVISION = 12.0  # for each number, even in vector code
 _WHILE_TRIPS = 20  # the iterations that a `while` is assumed to run
 
 
@@ -140,46 +129,18 @@ def _measure(
 
 def _measure_node(work: Work, node: ast.AST, weight: float, options: Options) -> None:
     if isinstance(node, ast.Subscript):  # LLVM keeps a plain address in a register.
-        parts = ast.walk(node.slice)
-        work.wraps += weight * _INTEGER_DIVISION * sum(map(_divides_integers, parts))
+        found = (prices.price_operation(part, options) for part in syntax.walk(node.slice))
+        work.wraps += weight * sum(x.register for x in found if x is prices.INTEGER_DIVISION)
         return
-    if isinstance(node, ast.Call) or isinstance(getattr(node, "op", None), ast.Pow):
-        if elementary.has_vector_form(node, options):
-            work.calls += weight * _VECTOR_CALL
-        elif is_scalar_call(node):
-            work.scalar += weight * _CALL
-        else:
-            name = getattr(syntax.bound_to(getattr(node, "func", node)), "__name__", "")
-            work.vector += weight * {"sqrt": _ROOT, "divide": _DIVISION}.get(name, _OPERATION)
-    elif _divides_integers(node):
-        work.scalar += weight * _INTEGER_DIVISION
-    elif isinstance(node, ast.BinOp | ast.AugAssign | ast.Compare | ast.IfExp):
-        divides = isinstance(getattr(node, "op", None), ast.Div | ast.FloorDiv | ast.Mod)
-        work.vector += weight * (_DIVISION if divides else _OPERATION)
-    for child in ast.iter_child_nodes(node):
+    price = prices.price_operation(node, options)
+    if price is prices.VECTOR_MATH:
+        work.calls += weight * price.scalar
+    elif price.lane or price is prices.INTEGER_DIVISION:
+        work.scalar += weight * (price.register + price.lane)
+    elif price is not prices.FREE:
+        work.vector += weight * max(price.scalar, prices.FLOAT.scalar)
+    for child in syntax.children(node):
         _measure_node(work, child, weight, options)
-
-
-def _divides_integers(node: ast.AST) -> bool:
-    if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.FloorDiv | ast.Mod):
-        return False
-    type_ = syntax.type_of(node)
-    return bool(type_ and type_.is_integer) and syntax.integer_of(node.right) is None
-
-
-def is_scalar_call(node: ast.AST) -> bool:
-    """Whether vector code must do this call or power lane by lane, unless it uses vector math."""
-    if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Pow):
-        exponent = syntax.value_of(node.right if isinstance(node, ast.BinOp) else node.value)
-        return type(exponent) is not int and exponent not in (0.5, 2.0)
-    if not isinstance(node, ast.Call):
-        return False
-    callee = syntax.bound_to(node.func)
-    name = getattr(callee, "__name__", "")
-    library = isinstance(callee, np.ufunc) or getattr(math, name, None) is callee
-    if library:
-        return callee not in ONE_INSTRUCTION
-    return not raising.is_arithmetic(callee) or hasattr(callee, "_ast_tools_pure")
 
 
 def folds_over(hot: InnerLoop, loop: ir.Loop) -> list[Fold | None]:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
+from ast_tools.compiler.analysis.cost.prices import FLOAT, FREE, INTEGER, LIBRARY
 from ast_tools.compiler.analysis.cost.work import count_operations
 from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.analysis.strides import LaneStrides, memory_order
@@ -26,7 +27,7 @@ from ast_tools.compiler.lowering.masks import is_costly
 from ast_tools.compiler.lowering.vectors import control, prefetching
 from ast_tools.compiler.lowering.vectors.marks import AllLanes
 from ast_tools.compiler.normalize.flattening.values import FlatBody
-from ast_tools.compiler.schedule.cost.operations import FLOAT, FREE, INTEGER, LIBRARY, Prices
+from ast_tools.compiler.schedule.cost.operations import Prices
 from ast_tools.host.target import Host
 
 UNIFORM_TRIPS, _DIVERGENT_TRIPS = 50, 12  # guesses, for loops whose trip count is not known

@@ -15,6 +15,7 @@ from functools import cached_property
 from ast_tools import limits
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.cost import prices
 from ast_tools.compiler.schedule.cost.body import Element, Work
 from ast_tools.compiler.schedule.cost.inner_loop import Stride
 from ast_tools.compiler.schedule.cost.sizes import Sizes
@@ -23,8 +24,8 @@ from ast_tools.host.target import Host
 
 CORES = 4  # not the host's count, so that a schedule suits any later `set_num_threads`
 _LINE = 64  # bytes
-_LOAD, _STORE, _GATHER = 0.5, 1.0, 2.0  # cycles for one instruction, or one lane of a gather
-_LATENCY = 3.5  # of one floating-point operation
+_LOAD, _STORE, _GATHER = prices.LOAD.scalar, prices.STORE.scalar, prices.SCATTER.scalar
+_LATENCY = prices.FLOAT.latency
 _WINDOW = 12  # iterations that the CPU looks ahead, so that the chains of short loops overlap
 _BRANCH = 0.7  # cycles for one branch
 _TAKEN = 0.05  # how often a rare branch is taken; a low rate is the worst case for vector code

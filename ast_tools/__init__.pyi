@@ -24,6 +24,7 @@ from ast_tools.decorators import collapse as collapse
 from ast_tools.decorators import cutoff as cutoff
 from ast_tools.decorators import flatten as flatten
 from ast_tools.decorators import fuse as fuse
+from ast_tools.decorators import fuse_tiles as fuse_tiles
 from ast_tools.decorators import jit as jit
 from ast_tools.decorators import optimize as optimize
 from ast_tools.decorators import parallel_sections as parallel_sections
@@ -35,6 +36,7 @@ from ast_tools.decorators import split as split
 from ast_tools.decorators import stage as stage
 from ast_tools.decorators import tile as tile
 from ast_tools.decorators import tile_map as tile_map
+from ast_tools.decorators import time_tile as time_tile
 from ast_tools.decorators import unroll_by as unroll_by
 from ast_tools.decorators import unswap as unswap
 from ast_tools.decorators import vectorize as vectorize

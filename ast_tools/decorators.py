@@ -296,6 +296,27 @@ def fuse(*loops: str, shift: int = 0) -> Decorator:
     return _add_step("Fuse", _check_names(loops, 1, "fuse"), _check_integer(shift, "shift"))
 
 
+def fuse_tiles(*loops: str, reassociate: bool = False, threads: bool = True) -> Decorator:
+    """Fuse the nests from the first of these loops to the last, and contract their temporaries.
+
+    Nests that read each other's neighbouring rows take turns on each tile of rows. `reassociate`
+    lets threads share a float sum.
+    """
+    flags = _check_flag(threads, "threads"), _check_flag(reassociate, "reassociate")
+    return _add_step("FuseTiles", _check_names(loops, 1, "fuse_tiles"), *flags)
+
+
+def time_tile(loop: str, *, least_work: int = 0, threads: bool = True) -> Decorator:
+    """Take several steps of a time loop on each band of rows, while that band is in the cache.
+
+    If a step has fewer than `least_work` operations, the loop runs as it was written.
+    """
+    if not 0 <= _check_integer(least_work, "least_work") < 2**62:
+        raise ValueError(f"least_work must be a number of operations, not {least_work}")
+    fields = _check_flag(threads, "threads"), operator.index(least_work)
+    return _add_step("TimeTile", _check_name(loop), *fields)
+
+
 def skew(loop: str, by: str, factor: int = 1) -> Decorator:
     """Shift `loop` by `factor` times the index of the outer loop `by`, for wavefronts."""
     if not 0 < abs(_check_integer(factor, "the factor")) < 2**31:

@@ -30,6 +30,7 @@ from ast_tools.compiler.transforms.collapse import Collapse
 from ast_tools.compiler.transforms.cutoff import Cutoff
 from ast_tools.compiler.transforms.flatten import Flatten
 from ast_tools.compiler.transforms.fuse import Fuse
+from ast_tools.compiler.transforms.fuse_tiles import FuseTiles
 from ast_tools.compiler.transforms.peel import Peel
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.sections.placement import require_well_placed
@@ -40,6 +41,7 @@ from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.stage import Stage
 from ast_tools.compiler.transforms.tile import Tile
 from ast_tools.compiler.transforms.tile_map import TileMap
+from ast_tools.compiler.transforms.time_tile import TimeTile
 from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.compiler.transforms.unswap import Unswap
 from ast_tools.compiler.transforms.vectorize import Vectorize
@@ -50,8 +52,8 @@ from ast_tools.steps import Request
 _STEPS: dict[str, Callable[..., ir.Step]] = {
     step.__name__: step
     for step in (
-        Collapse, Cutoff, Flatten, Fuse, Optimize, ParallelSections, Peel, Reorder, Skew,
-        Specialize, Split, Stage, Tile, TileMap, UnrollBy, Unswap, Vectorize,
+        Collapse, Cutoff, Flatten, Fuse, FuseTiles, Optimize, ParallelSections, Peel, Reorder,
+        Skew, Specialize, Split, Stage, Tile, TileMap, TimeTile, UnrollBy, Unswap, Vectorize,
     )
 }  # fmt: skip
 

@@ -26,7 +26,11 @@ class Njit(Optimize):
         return "njit(parallel=True)" if self.threads else "njit"
 
     def apply(self, function: ir.Function) -> ir.Function:
-        function = self._parallelize(function) if self.threads else self.schedule(function)
+        function = (
+            self._parallelize(function)
+            if self.threads
+            else self.schedule(self.fuse_series(function))
+        )
         # A step that only marks a loop, as `vectorize` does, has recorded no decision yet.
         if function.schedule or not all(isinstance(x, Skipped) for x in function.decisions):
             return function
@@ -43,7 +47,8 @@ class Njit(Optimize):
         loops = ir.loops(function.body)
         lines = {loop.line for loop in loops}
         lines |= {x.span.line if x.span.file == function.span.file else 0 for x in loops if x.span}
-        function = ir.run_stage(prange.schedule_pranges, ir.run_stage(pin_prange_bodies, function))
+        function = self.fuse_series(ir.run_stage(pin_prange_bodies, function))
+        function = ir.run_stage(prange.schedule_pranges, function)
         if lines.issuperset(self.prange_lines):
             return function
         reason = (

@@ -12,8 +12,10 @@ import numpy as np
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.effects.raising import may_raise_itself
 from ast_tools.compiler.analysis.effects.updates import conjuncts
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.options import Options
 
 _UNKNOWN = -math.inf
 _SAFELY_POSITIVE = 1e-30  # far from underflowing, even as a float32
@@ -28,7 +30,7 @@ def zero_tests(
     The tests run before `loop`. An empty list means that the divisor is never zero. If `loop` is
     None, the result is either that or None.
     """
-    if loop and flow.is_invariant(divisor, flow.assigned([loop])):
+    if loop and _is_fixed(divisor, flow.assigned([loop])):
         return [syntax.expression("a == 0", a=divisor)]
     if _is_tested(function, statement, divisor):
         return []
@@ -39,6 +41,13 @@ def zero_tests(
         syntax.expression("not a >= b", a=term, b=syntax.literal(_ASSUMED))
         for term in bounds.assumed
     ]
+
+
+def _is_fixed(node: ast.expr, changed: set[str]) -> bool:
+    """Return whether it is invariant, or is safe arithmetic on invariants, as `2 * dx**2` is."""
+    if isinstance(node, ast.BinOp) and not may_raise_itself(node, Options()):
+        return _is_fixed(node.left, changed) and _is_fixed(node.right, changed)
+    return flow.is_invariant(node, changed)
 
 
 def _is_tested(function: ir.Function, statement: ir.Statement, divisor: ast.expr) -> bool:

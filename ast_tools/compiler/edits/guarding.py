@@ -52,7 +52,7 @@ def _place_guard(
         if guard and _reads_memory(guard) and not _wraps_only(parent, covered):
             break
         if isinstance(parent, ir.Guarded):
-            if parent.is_array_code:
+            if parent.is_barrier:
                 break
             return function.replace_statements(
                 [parent], [replace(parent, guards=_merge_guards(parent.guards + guards))]
@@ -128,7 +128,7 @@ def copy_untransformed(block: ir.Block) -> ir.Block:
     """Return a copy of the block with guarded code replaced by its fallback, and marks removed."""
 
     def original(statement: ir.Statement) -> ir.Block:
-        if isinstance(statement, ir.Guarded) and not statement.is_array_code:
+        if isinstance(statement, ir.Guarded) and not statement.is_barrier:
             return statement.original
         if isinstance(statement, ir.Loop):
             return (replace(statement, unrolled=None, vectorized=None, staged=()),)
@@ -253,9 +253,7 @@ def _reads_outside_indices(node: ast.AST, names: set[str]) -> bool:
 def expand_guards(function: ir.Function) -> ir.Function:
     """Turn each `ir.Guarded` into an `if`, and arrange for at most one warning in a call."""
     sites = [s for s in ir.walk(function.body) if isinstance(s, ir.Guarded)]
-    warned = [
-        s for s in sites if function.warns and not s.is_array_code and _should_warn(function, s)
-    ]
+    warned = [s for s in sites if function.warns and not s.is_barrier and _should_warn(function, s)]
     looping = any(isinstance(a, ir.For | ir.While) for s in warned for a in function.ancestors(s))
     flag = [Names.anywhere(function).new("warned")] if len(warned) > 1 or looping else []
     for site in sites:

@@ -24,6 +24,7 @@ from ast_tools.compiler.ir.syntax import type_of
 from ast_tools.compiler.ir.types import BOOL, INT64
 
 MAX_MARGIN = 2**40  # A larger margin, such as `sys.maxsize` for "no limit", could overflow a bound.
+_LEAST_PERIOD = 16  # A smaller constant modulus picks a colour or a phase, and wraps no border.
 _PLAIN = (ast.Assign, ast.AugAssign, ast.Expr, ast.Assert)
 # Each entry `(sign, least, truth)` says that `a OP b` is `truth` if `sign * (a - b) >= least`.
 _OUTCOMES: dict[type, tuple[tuple[int, int, bool], ...]] = {
@@ -183,6 +184,8 @@ class Interior:
             return parts[0] if self.try_narrow(self.resolve(parts[0])) else None
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
             value, modulus = map(self.resolve, parts)
+            if (modulus.value or _LEAST_PERIOD) < _LEAST_PERIOD:
+                return None
             if self.try_narrow(value, modulus - value - 1):
                 return node.left
             if self.try_narrow(value - modulus, modulus * 2 - value - 1):  # `(i - 1 + n) % n`

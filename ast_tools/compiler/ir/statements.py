@@ -68,8 +68,9 @@ Block = tuple[Statement, ...]
 # The role that a step gave a loop. "tiles" runs over tiles, "tile" within one, and "wave" over rows
 # that overlap in a wavefront. "edge" is a peeled or auxiliary loop, which the scheduler skips. The
 # others are copies, from `split` ("head"), `unswap` ("turn"), `specialize` ("short"), or any step
-# that leaves its last iterations as they were written ("rest").
-Role = Literal["", "tiles", "tile", "edge", "head", "turn", "rest", "short", "wave"]
+# that leaves its last iterations as they were written ("rest"). A "frame" loop moves the window of
+# rows that a series of sweeps work on, and each sweep inside it is scheduled as a nest of its own.
+Role = Literal["", "tiles", "tile", "edge", "head", "turn", "rest", "short", "wave", "frame"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,8 +272,8 @@ class Guarded(Statement):
     body: Block
     original: Block
     guards: tuple[Guard, ...] = ()
-    # The body is scalarized array code. Steps put their guards inside, to fall back on its loops.
-    is_array_code: bool = False
+    # The body is scalarized or fused code. Steps put their guards inside, to fall back on it.
+    is_barrier: bool = False
     BLOCKS = ("body", "original")
 
     @property

@@ -83,4 +83,5 @@ def max_growth(function: ir.Function, root: ir.For) -> float:
 def _weight(statement: ir.Statement) -> int:
     """Guess the relative time that a statement takes, from the depth of its loops."""
     inside = sum(_weight(s) for block in ir.rewritable_blocks(statement) for s in block)
-    return _NESTED_WEIGHT * max(inside, 1) if isinstance(statement, ir.For) else inside
+    is_nested = isinstance(statement, ir.For) and statement.role != "frame"
+    return _NESTED_WEIGHT * max(inside, 1) if is_nested else inside

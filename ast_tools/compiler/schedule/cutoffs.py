@@ -14,7 +14,7 @@ from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.compiler.transforms.unswap import Unswap
 from ast_tools.compiler.transforms.vectorize import Vectorize
 
-_FOR_REGISTERS = 2**13  # the usual threshold, as for vectorized or unrolled loops
+LEAST_WORK = 2**13  # the usual threshold, as for vectorized or unrolled loops
 _FOR_SLOW_STARTS = 2**17  # for threads in a time loop, wide vectors of bytes, triangular blocks
 _FOR_BLOCKS = 2**20  # Below this, the arrays are in cache without tiling.
 
@@ -28,4 +28,4 @@ def work_threshold(root: ir.For, steps: tuple[ir.Step, ...]) -> int:
     on_bytes = any(type_.ndim and type_.element.itemsize <= 2 for type_ in types)
     on_bytes = on_bytes and Vectorize in kinds and all(type_.kind != "float" for type_ in types)
     slow_to_start = on_bytes or Split in kinds or is_time_loop(root) and not in_registers
-    return _FOR_SLOW_STARTS if slow_to_start else _FOR_REGISTERS
+    return _FOR_SLOW_STARTS if slow_to_start else LEAST_WORK

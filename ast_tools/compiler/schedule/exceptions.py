@@ -19,6 +19,7 @@ from ast_tools.compiler.analysis import nonzero
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.dependences import origins
 from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.dependences.stages import StageError
 from ast_tools.compiler.analysis.failures import Failure, find_failures
 from ast_tools.compiler.analysis.ranges.affine import FALSE, TRUE, Condition, some
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
@@ -77,7 +78,7 @@ class ExceptionOrder:
     def objection(self, scheduled: ir.Function) -> str:
         """Return why the nest may not have this schedule, or "" if it may."""
         for loop in self._reordered_loops(scheduled):
-            if self._check_for(loop) is None:
+            if self.check_for(loop) is None:
                 first, *_ = inside = self._failures_in(loop)
                 divides = all(failure.divisor is not None for failure in inside)
                 remedy = "Checking before the loop, in a loop of its own, would allow it."
@@ -91,7 +92,7 @@ class ExceptionOrder:
 
     def checks(self, scheduled: ir.Function) -> tuple[Precheck, ...]:
         """Return the checks that must precede a schedule to which there is no objection."""
-        found = (self._check_for(loop) for loop in self._reordered_loops(scheduled))
+        found = (self.check_for(loop) for loop in self._reordered_loops(scheduled))
         return tuple(check for check in found if check and (check.guards or check.dry_run))
 
     def _is_unordered(self, loop: ir.For) -> bool:
@@ -129,7 +130,7 @@ class ExceptionOrder:
         )
         return nonzero.zero_tests(failure.helper, statement, failure.divisor, None)
 
-    def _check_for(self, loop: ir.For) -> Precheck | None:
+    def check_for(self, loop: ir.For) -> Precheck | None:
         if loop not in self._checks:
             self._checks[loop] = None
             with suppress(CannotPredict, LimitExceeded):
@@ -172,6 +173,22 @@ class ExceptionOrder:
             origins.is_allocated_here(self.function, base.node) if base.node else base.type
             for base in written
         )
+
+
+def guards_for_any_order(function: ir.Function, block: ir.Block) -> tuple[ir.Guard, ...]:
+    """Return the guards under which adjacent nests may be interleaved. Refuse if one may raise."""
+    whole = replace(ir.range_loop("_", 0, 1, block), line=block[0].line)
+    order = ExceptionOrder(function.replace_statements(block, [whole]), whole)
+    check = order.check_for(whole) if order.failures else Precheck(whole)
+    if check is None or check.dry_run:
+        first = order.failures[0]
+        holders = (s for s in block if first.statement in ir.walk([s]))
+        error = StageError(
+            "", None, f"Line {first.statement.line} may raise, so the loops keep their order."
+        )
+        error.line = next(holders).line
+        raise error
+    return check.guards
 
 
 def _cannot_keep_arrays(type_: Type) -> bool:

@@ -25,6 +25,7 @@ from ast_tools.compiler.schedule.cost.iterations import UNIFORM_TRIPS, Iteration
 from ast_tools.compiler.schedule.cost.model import CORES
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
+from ast_tools.compiler.schedule.threads import outermost_loops
 from ast_tools.compiler.transforms.flatten import Flatten
 from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.errors import Span, TransformError
@@ -78,7 +79,9 @@ class _Chooser:
         for loop in reversed(self.loops):
             inner = [x for x in waiting if x.loop in ir.loops(loop.body)]
             is_served = any(x.gain >= _GOOD_GAIN and not x.gathers for x in inner)
-            if not (is_served and len(inner) == len(_child_loops(loop))) and self.is_eligible(loop):
+            if not (
+                is_served and len(inner) == len(outermost_loops(loop.body))
+            ) and self.is_eligible(loop):
                 waiting += filter(None, [self.price(loop)])
         while waiting:
             best = max(waiting, key=lambda candidate: self.overall_gain(candidate, waiting))
@@ -96,7 +99,7 @@ class _Chooser:
                 self.schedule, done = self.schedule.attempt(loop, Flatten(self.schedule.name(loop)))
                 if done:
                     continue
-            pending += _child_loops(loop) if now and not is_whole(now) else ()
+            pending += outermost_loops(loop.body) if now and not is_whole(now) else ()
         return self.schedule
 
     def is_worth_flattening(self, loop: ir.Loop) -> bool:
@@ -227,11 +230,6 @@ def _known_trips(loop: ir.Loop) -> int | None:
     if syntax.integer_of(loop.start) == 0 and loop.stride == 1:
         return flattening.constant_length(loop.stop)
     return copies.constant_trips(loop)
-
-
-def _child_loops(loop: ir.For) -> list[ir.For]:
-    every = ir.loops(loop.body)
-    return [x for x in every if not any(x in ir.loops(other.body) for other in every)]
 
 
 def _has_recurrence(function: ir.Function, loop: ir.Loop) -> bool:

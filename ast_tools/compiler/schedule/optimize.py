@@ -11,7 +11,8 @@ from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.schedule import threads
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.schedule.plans import plan_nest
-from ast_tools.compiler.transforms.formatting import format_step
+from ast_tools.compiler.schedule.series import plan_series
+from ast_tools.compiler.transforms.formatting import Shown, format_step
 
 
 @dataclass(frozen=True)
@@ -23,16 +24,21 @@ class Optimize:
     is_helper: bool = False
 
     def __str__(self) -> str:
-        if self.threads:
-            return format_step("optimize", reassociate=self.reassociate)
-        regrouping = "reassociate=True, " if self.reassociate else ""
-        return f"optimize({regrouping}threads=False)"
+        threads = Shown(self.threads, default=True)
+        return format_step("optimize", reassociate=self.reassociate, threads=threads)
 
     def apply(self, function: ir.Function) -> ir.Function:
-        result = self.schedule(function)
+        result = self.schedule(self.fuse_series(function))
         if result.schedule == function.schedule:
             return result.record(decisions.NothingFound(function.place))
         return result
+
+    def fuse_series(self, function: ir.Function) -> ir.Function:
+        """Fuse or time-tile each series of sweeps, which decides the nests that `schedule` sees."""
+        regroups = self.reassociate or function.options.may_reassociate
+        plan = plan_series(PartialSchedule(function, threads=self.threads), regroups)
+        steps = (*map(str, reversed(plan.steps)), *function.schedule)
+        return replace(plan.function.record(*plan.skipped), schedule=steps)
 
     def schedule(self, function: ir.Function) -> ir.Function:
         """Apply the best steps for each nest, and record those that were considered and skipped."""

@@ -36,6 +36,8 @@ def plan_nest(
     """Extend `empty` with steps for `root`. Other nests stay as written, to keep checks quick."""
     if any(map(_is_scheduled, ir.loops([root]))):
         return empty.record_skipped(root, "it has a schedule already")
+    if is_framed(empty.function, root):
+        empty = replace(empty, threads=False)  # The frame has them.
     at = threads.roots(empty.function).index(root)
     whole = empty if skip_best else iterations.vectorize_iterations(empty, root, reassociate)
     rest = replace(whole, steps=(), checks=())
@@ -69,6 +71,10 @@ def _choose_plan(
     return _Planner(empty, root, host(), reassociate=fastmath, skip_best=skip_best).plan()
 
 
+def is_framed(function: ir.Function, root: ir.For) -> bool:
+    return any(getattr(owner, "role", "") == "frame" for owner in function.ancestors(root))
+
+
 def _is_scheduled(loop: ir.For) -> bool:
     return isinstance(loop, ir.Loop) and bool(loop.mapped or loop.vectorized or loop.staged)
 
@@ -91,9 +97,10 @@ class _Planner:
         self.loops: dict[str, tuple[ir.For, Affine]] = {}
         self.sharing: list[tuple[str, ir.For]] = []  # every loop of each length
         given: dict[str, int] = {}
+        own = ir.loops(root.body if is_framed(empty.function, root) else [root])
         for level, count in reversed(sizes.trip_bounds(effects).items()):
             loop, found = level.loop, sizes.length_symbol(count)
-            if isinstance(loop, ir.For) and count and found and loop in ir.loops([root]):
+            if isinstance(loop, ir.For) and count and found and loop in own:
                 self.loops.setdefault(found[0], (loop, count))
                 self.sharing.insert(0, (found[0], loop))
                 if (trips := dict(empty.lengths).get(empty.name(loop))) is not None:
@@ -108,7 +115,9 @@ class _Planner:
     def plan(self) -> PartialSchedule:
         empty, root = self.empty, self.root
         provisional = Cutoff(self.name, work_threshold(root, ()))
-        start, is_work_known = empty.attempt(root, provisional, whole=False)
+        start, is_work_known = empty, False
+        if not is_framed(empty.function, root):  # The frame chooses how many rows a sweep gets.
+            start, is_work_known = empty.attempt(root, provisional, whole=False)
         # The size of the code must not decide between plans that group floats differently.
         if self.options.model.host is not ANY_HOST:
             room = max_growth(empty.function, root)

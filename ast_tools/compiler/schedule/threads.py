@@ -75,7 +75,7 @@ def _map_outermost(
                 schedule = schedule.record_skipped(loop, f"{trial.steps[-1]}. {why}")
     if isinstance(loop, ir.Loop) and (loop.vectorized or loop.staged or loop.unrolled):
         return schedule
-    for child in _outermost_loops(loop.body):
+    for child in outermost_loops(loop.body):
         schedule = _map_outermost(schedule, child, reassociate, limit)
     return schedule
 
@@ -131,11 +131,17 @@ def _added_overhead(after: PartialSchedule, before: PartialSchedule) -> Overhead
     return max((item.OVERHEAD for item in combinators), default=Overhead.LOW)
 
 
-def _outermost_loops(block: ir.Block) -> list[ir.For]:
+def outermost_loops(block: ir.Block) -> list[ir.For]:
     every = ir.loops(block)
     nested = {inner for loop in every for inner in ir.loops(loop.body)}
     return [loop for loop in every if loop not in nested]
 
 
 def roots(function: ir.Function) -> list[ir.For]:
-    return _outermost_loops(function.body)
+    """Return the nests to schedule: the outermost loops, and the sweeps inside each frame."""
+
+    def nests(block: ir.Block) -> Iterator[ir.For]:
+        for loop in outermost_loops(block):
+            yield from nests(loop.body) if loop.role == "frame" else [loop]
+
+    return list(nests(function.body))

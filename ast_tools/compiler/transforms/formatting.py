@@ -4,6 +4,21 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The value of a keyword whose default is not false. It is left out if it has that default."""
+
+    value: object
+    default: object
+
+    def __bool__(self) -> bool:
+        return self.value != self.default
+
+    def __repr__(self) -> str:
+        return _format(self.value)
 
 
 def format_step(name: str, *arguments: object, **keywords: object) -> str:

@@ -20,6 +20,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.edits import copies, guarding, prepare
+from ast_tools.compiler.edits.buffers import find_moves
 from ast_tools.compiler.edits.index_sets import copy_subrange, prepare_split
 from ast_tools.compiler.edits.names import Names, find_loops
 from ast_tools.compiler.ir import decisions, syntax
@@ -99,11 +100,13 @@ def find_swap(function: ir.Function, loop: ir.For) -> tuple[ir.Block, list[dict[
     The list is empty if the loop does not end in a swap that can be removed.
     """
     at = len(loop.body)
-    while at and _moves(loop.body[at - 1]):
+    while at and find_moves(loop.body[at - 1]):
         at -= 1
     body, sources = loop.body[:at], dict[str, ast.Name]()
     for statement in loop.body[at:]:
-        sources |= {name: sources.get(node.id, node) for name, node in _moves(statement).items()}
+        sources |= {
+            name: sources.get(node.id, node) for name, node in find_moves(statement).items()
+        }
     swapped = {node.id: node for node in sources.values()}
     spare = sources.keys() - swapped.keys()  # as in `t = u; u = v; v = t`
     kinds = {kind for name in sources for kind in (function.types or {}).get(name, ())}
@@ -120,13 +123,3 @@ def find_swap(function: ir.Function, loop: ir.For) -> tuple[ir.Block, list[dict[
     while (phase := {name: phases[-1][sources[name].id] for name in swapped}) != phases[0]:
         phases.append(phase)
     return body, phases if 1 < len(phases) <= _MAX_PERIOD else []
-
-
-def _moves(statement: ir.Statement) -> dict[str, ast.Name]:
-    """For `a = b` or `a, b = c, d`, return the variable that each target receives."""
-    node = statement.node if isinstance(statement, ir.Simple) else None
-    if not isinstance(node, ast.Assign) or len(node.targets) > 1:
-        return {}
-    pairs = syntax.pair_targets(node.targets[0], node.value)
-    moves = {syntax.key(target): value for target, value in pairs if isinstance(value, ast.Name)}
-    return moves if all(syntax.is_local(side) for pair in pairs for side in pair) else {}

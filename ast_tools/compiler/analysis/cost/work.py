@@ -62,6 +62,17 @@ def _clamp(coefficient: int) -> int:
     return max(min(coefficient, _MAX_COEFFICIENT), -_MAX_COEFFICIENT)
 
 
+def leading_terms(work: Affine) -> Affine:
+    """Keep only the terms of the highest degree, so that an estimate is short enough to read."""
+
+    def degree(atom: object) -> int:
+        factors = getattr(atom, "factors", ())
+        return sum(max((degree(x) for x, _ in f.terms), default=0) for f in factors) or 1
+
+    most = max((degree(atom) for atom, _ in work.terms), default=0)
+    return Affine(tuple(x for x in work.terms if degree(x[0]) == most)) if most else work
+
+
 def wordwise_speedup(loop: ir.Statement) -> int:
     """Return how many times faster a loop is on words of bits: less if an array is unpacked."""
     arrays = [syntax.type_of(n.value) for n in ir.nodes([loop]) if isinstance(n, ast.Subscript)]

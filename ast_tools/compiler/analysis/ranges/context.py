@@ -30,6 +30,8 @@ def facts_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
             test = integers.evaluate_test(owner.test)
             facts += _clauses(test.true if inner is owner.body else test.false)
             facts = _kill(facts, set(syntax.assigned_names(owner.test)))
+        if isinstance(owner, ir.Guarded) and owner.is_barrier and inner is owner.body:
+            facts += _equal_lengths(owner)
         if isinstance(owner, ir.Loop) and inner is owner.body:
             changed = flow.assigned([owner])
             index = next(evaluate(owner.index).symbols())
@@ -38,6 +40,14 @@ def facts_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
                 every([level.domain, *(integers.evaluate_test(k).true for k in owner.facts)])
             )
     return _kill(facts, constants.nonlocal_names(function))
+
+
+@ir.cache_per_statement
+def _equal_lengths(site: ir.Statement) -> list[Condition]:
+    """Return the equalities that hold once the guards of array code, `m != n`, have passed."""
+    tests = (x for x in site.leaves if isinstance(x, ast.Compare) and type(x.ops[0]) is ast.NotEq)
+    passed = (integers.evaluate_test(test).false for test in tests)
+    return [fact for fact in _clauses(every(passed)) if fact.kind == "=="]
 
 
 def _facts_after(block: ir.Block, facts: list[Condition]) -> list[Condition]:

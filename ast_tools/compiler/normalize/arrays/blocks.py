@@ -363,10 +363,10 @@ class Converter:
             strict, guards = guards, needs.build_guards(second.needs)
             shared = {syntax.key(guard.fails) for guard in guards}
             if tests := [guard.fails for guard in strict if syntax.key(guard.fails) not in shared]:
-                usual = syntax.bool_op(ast.And(), list(map(_negate, tests)))
-                body = (ir.If(usual, body, second.new, line=line),)
+                unusual = syntax.bool_op(ast.Or(), tests)
+                body = (ir.FailedGuard(unusual, second.new, body, line=line),)
         original = ir.clone_uncommented(written or piece.old)
-        return (ir.Guarded(body, original, guards, line=line, is_array_code=True),)
+        return (ir.Guarded(body, original, guards, line=line, is_barrier=True),)
 
     def build_broadcasting_version(self, piece: Piece) -> Piece | None:
         """Convert the piece again, as loops that allow for axes of length one."""
@@ -429,12 +429,6 @@ def _join(pieces: list[Piece]) -> Piece | None:
         whole.used |= piece.used
         whole.deferred |= piece.deferred
     return whole
-
-
-def _negate(fails: ast.expr) -> ast.expr:
-    if isinstance(fails, ast.Compare) and isinstance(fails.ops[0], ast.NotEq):
-        return syntax.copy_with(fails, ops=[ast.Eq()])
-    return syntax.negate(fails)
 
 
 def _is_covered(piece: Piece, last: Piece) -> bool:

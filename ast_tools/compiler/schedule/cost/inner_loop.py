@@ -59,7 +59,7 @@ class InnerLoop:
         around = [s for s in function.ancestors(leaf) if isinstance(s, ir.For | ir.While)]
         self.outer: list[ir.Loop] = []
         for loop in reversed(around):
-            if not isinstance(loop, ir.Loop) or _swaps_arrays(loop):
+            if not isinstance(loop, ir.Loop) or loop.role == "frame" or _swaps_arrays(loop):
                 break
             self.outer.insert(0, loop)
         self.loops = [*self.outer, leaf]

@@ -1,0 +1,153 @@
+"""This module hoists a time loop's allocations out of it, and finds the arrays that trade names.
+
+                                    new = np.empty_like(u)
+                                    new_spare = np.empty_like(u)
+for t in range(steps):              for t in range(steps):
+    new = np.zeros_like(u)   ->         ...  # a sweep that fills `new` with zeros
+    ...                                 ...
+    u = new                             u = new
+                                        new, new_spare = new_spare, new
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.edits import allocations, guarding
+from ast_tools.compiler.edits.allocations import Allocation
+from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.ir import syntax
+from ast_tools.errors import UnsupportedError
+
+_MAX_SPARES = 3
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """A loop that allocates nothing, in a function in which `before` precedes it."""
+
+    function: ir.Function
+    loop: ir.Loop
+    before: ir.Block
+    allocations: Mapping[str, Allocation]
+    classes: Mapping[str, str]  # for each array that is moved, one name for all that it meets
+    guards: tuple[ir.Guard, ...]
+
+    @property
+    def allocated(self) -> set[str]:
+        return flow.assigned(self.before)
+
+    def with_shapes(self, node: ast.expr) -> ast.expr:
+        """Return the expression as it can be computed before the allocations."""
+        return allocations.substitute_shapes(node, self.allocations)  # type: ignore[return-value]
+
+
+def hoist_buffers(function: ir.Function, loop: ir.Loop, names: Names, summary: str) -> Buffers:
+    known: dict[str, Allocation] = {}
+    body: list[ir.Statement] = []
+    outside = flow.live_after(function, loop) | flow.upward_exposed(loop.body)
+    for old in guarding.unwrap(loop.body):
+        statement = allocations.with_known_shapes(old, known)
+        found = allocations.match_allocation(statement)
+        if found and found.name not in outside and len(flow.assigning(loop.body, found.name)) == 1:
+            known[found.name] = found = allocations.resolve(found, known)
+            body += ir.inherit_comments(statement, found.fill(names))
+        else:
+            body.append(statement)
+    if any(isinstance(s, ir.Guarded) and s.guards for s in loop.body):
+        cause = "A guard of its array code must be tested again in each step."
+        raise UnsupportedError(summary, loop.span, cause, "Allocate its arrays before the loop.")
+    classes = _find_classes(body)
+    changed = flow.assigned([loop]) - classes.keys()
+    types = {name: (function.types or {}).get(name, frozenset()) for name in classes}
+    is_plain = all(
+        len(types[name]) == 1 and types[name] == types[classes[name]] for name in classes
+    )
+    is_plain &= all(find_moves(s) for s in body if flow.assigned([s]) & classes.keys())
+    is_plain &= not any(
+        syntax.names_read(*x.shape) & (changed | known.keys()) for x in known.values()
+    )
+    before = [replace(x.reserve(name=x.name), comments=()) for x in known.values()]
+    for spares in range(_MAX_SPARES + 1) if is_plain else ():
+        pools = {
+            x: [x, *(f"{x}_spare{n or ''}" for n in range(spares))] for x in known if x in classes
+        }
+        if _keeps_arrays_apart(body, pools, classes.keys() & outside):
+            break
+    else:
+        cause = "Its arrays do not simply trade names, or their shapes change with time."
+        raise UnsupportedError(summary, loop.span, cause, "Swap them as in `u, v = v, u`.")
+    for name, pool in pools.items():
+        ring = [syntax.name(x if x == name else names.new(x), known[name].type) for x in pool]
+        before += [replace(known[name].reserve(name=x.id), comments=()) for x in ring[1:]]
+        body += [ir.assign(syntax.group(*ring), syntax.group(*ring[1:], ring[0]))] * (len(ring) > 1)
+        classes |= {x.id: classes[name] for x in ring}
+    hoisted = replace(loop, body=tuple(body))
+    result = ir.run_stage(lambda f: f.replace_statements([loop], [*before, hoisted]), function)
+    block = ir.path_to(result.body, ir.loops(result.body)[ir.loops(function.body).index(loop)])[-1][
+        1
+    ]
+    at = ir.path_to(function.body, loop)[-1][1].index(loop)
+    *placed, hoisted = block[at : at + len(before) + 1]  # type: ignore[assignment]
+    guards = [guard for found in known.values() for guard in found.guards(function, loop)]
+    guards += _shape_guards(
+        hoisted, classes, classes.keys() & outside | classes.keys() & known.keys()
+    )
+    return Buffers(result, hoisted, tuple(placed), known, classes, tuple(guards))
+
+
+def find_moves(statement: ir.Statement) -> dict[str, ast.Name]:
+    """For `a = b` or `a, b = c, d` on arrays, return the variable that each target receives."""
+    node = statement.node if isinstance(statement, ir.Simple) else None
+    if not isinstance(node, ast.Assign) or len(node.targets) > 1:
+        return {}
+    pairs = syntax.pair_targets(node.targets[0], node.value)
+    is_move = all(
+        syntax.is_local(a) and syntax.is_local(b) and syntax.is_array(b) for a, b in pairs
+    )
+    return {syntax.key(target): value for target, value in pairs} if is_move else {}  # type: ignore[misc]
+
+
+def _find_classes(body: list[ir.Statement]) -> dict[str, str]:
+    classes: dict[str, str] = {}
+    for target, source in (pair for statement in body for pair in find_moves(statement).items()):
+        one, other = classes.setdefault(target, target), classes.setdefault(source.id, source.id)
+        classes = {name: one if own == other else own for name, own in classes.items()}
+    return classes
+
+
+def _keeps_arrays_apart(
+    body: list[ir.Statement], pools: Mapping[str, list[str]], live: set[str]
+) -> bool:
+    """Whether, at the start of every step, the live arrays and the new ones are all different.
+
+    Each new array is the next of its pool. This follows the names until they come round again.
+    """
+    holders = {name: name for name in (*live, *(x for pool in pools.values() for x in pool))}
+    seen = []
+    while holders not in seen:
+        seen.append(dict(holders))
+        if len({holders[name] for name in (*live, *pools)}) < len(live) + len(pools):
+            return False
+        for moves in map(find_moves, body):
+            holders |= {target: holders[source.id] for target, source in moves.items()}
+        for pool in pools.values():
+            holders |= dict(zip(pool, [holders[x] for x in (*pool[1:], pool[0])], strict=True))
+    return True
+
+
+def _shape_guards(loop: ir.Loop, classes: Mapping[str, str], names: set[str]) -> list[ir.Guard]:
+    """Return guards under which the arrays that trade names have one shape, so none changes."""
+    types, first, guards = ir.variable_types([loop]), dict[str, str](), []
+    for name in sorted(names & flow.upward_exposed(loop.body)):
+        if (other := first.setdefault(classes[name], name)) != name:
+            one, two = (
+                syntax.expression("a.shape", a=syntax.name(x, types[x])) for x in (name, other)
+            )
+            fails = syntax.copy_with(syntax.expression("a != b", a=one, b=two), type=syntax.BOOL)
+            guards.append(ir.Guard(fails, f"`{name}` and `{other}` differ in shape", silent=True))
+    return guards

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from ast_tools import limits, markers
@@ -376,18 +377,32 @@ def cutoff(
     *,
     short: Iterable[Mapping[str, int]] = (),
     long: Mapping[str, int] | None = None,
+    rates: tuple[float, float] | None = None,
 ) -> Decorator:
     """Run a nest as written when it has fewer than `work` operations. Put it below other steps.
 
     The nest also runs as written if, for some case in `short`, none of the loops is longer than its
-    length in that case, or if some loop is longer than its length in `long`.
+    length in that case, or if some loop is longer than its length in `long`. With `rates`, the
+    operations a nanosecond that the plain nest is expected to do within the cache and beyond it,
+    real calls of both forms are timed where the rewrite is not clearly ahead, and the faster stays.
     """
     if isinstance(short, Mapping | str) or not isinstance(short, Iterable):
         raise TypeError(f'short takes a list of cases, as in [{{"j": 4}}], not {short!r}')
     cases = tuple(_check_by_loop(case, _check_length, "cutoff") for case in short)
     most = () if long is None else _check_by_loop(long, _check_length, "cutoff")
     name = _check_name(loop)
-    return _add_step("Cutoff", name, min(positive_integer(work, "work"), 2**62), cases, most)
+    least = min(positive_integer(work, "work"), 2**62)
+    return _add_step("Cutoff", name, least, cases, most, _check_rates(rates))
+
+
+def _check_rates(rates: object) -> tuple[float, ...]:
+    if rates is None:
+        return ()
+    if not isinstance(rates, tuple | list) or [isinstance(x, Real) for x in rates] != [True] * 2:
+        raise TypeError(f"rates takes two numbers, as in (12, 1.5), not {rates!r}")
+    if not all(0 < rate < float("inf") for rate in rates):
+        raise ValueError(f"rates must be positive and finite, not {rates!r}")
+    return tuple(map(float, rates))
 
 
 def specialize(loop: str, most: Mapping[str, int]) -> Decorator:

@@ -32,6 +32,11 @@ class Options:
         """Whether `fastmath` lets float sums be regrouped."""
         return self.fastmath is True or bool(self.fastmath and {"fast", "reassoc"} & self.fastmath)
 
+    @property
+    def assumes_finite(self) -> bool:
+        """Whether `fastmath` lets LLVM assume that no value is infinite."""
+        return self.fastmath is True or bool(self.fastmath and {"fast", "ninf"} & self.fastmath)
+
 
 def implied_math(fastmath: bool | frozenset[str] | None) -> str:
     """Return the default `math` for this `fastmath`. LLVM's `afn` allows approximate functions."""

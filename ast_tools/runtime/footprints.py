@@ -100,7 +100,7 @@ def emit_overlap(context: Any, builder: ir.IRBuilder, a: Footprint, b: Footprint
         gap = builder.sub(b_high, a_low)
         slack = builder.sub(builder.add(a.itemsize, b.itemsize), I64(2))
         equation = [cgutils.alloca_once_value(builder, words), I64(len(axes)), gap, slack]
-        link(context, assembly.overlap_search_module())
+        link(context, assembly.standalone_module("overlap.ll"))
         found = call_by_name(builder, "can_reach", equation)
         builder.store(builder.icmp_signed("!=", found, I32(0)), answer)
     return builder.load(answer)

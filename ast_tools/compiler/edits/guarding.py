@@ -48,6 +48,9 @@ def _place_guard(
             parent, ir.For | ir.While | ir.Guarded | ir.Versions
         ) or needs & flow.assigned([parent]):
             break
+        # One small nest must not send the others in the same loop to their plain forms.
+        if guard and guard.is_cost_check and isinstance(parent, ir.For | ir.While):
+            break
         # Other statements in the parent may change the memory that the guard reads.
         if guard and _reads_memory(guard) and not _wraps_only(parent, covered):
             break

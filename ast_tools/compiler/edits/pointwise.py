@@ -88,8 +88,11 @@ def _describe(function: ir.Function, statement: ir.Statement) -> _Nest | None:
 def _can_merge(first: _Nest, second: _Nest, facts: list[Condition]) -> bool:
     if len(first.loops) != len(second.loops) or first.has_calls != second.has_calls:
         return False
-    for name in first.written | second.written:
-        places = first.places.get(name, set()) | second.places.get(name, set())
+    shared = (first.written | second.written) & first.places.keys() & second.places.keys()
+    if not shared and "edge" in (first.loops[0].role, second.loops[0].role):
+        return False  # Filling a result would keep the other nest from computing a halo.
+    for name in shared:
+        places = first.places[name] | second.places[name]
         if len(places) > 1 or not _is_one_to_one(next(iter(places)), first.loops):
             return False
     ours, theirs = ({loop.variable for loop in nest.loops} for nest in (first, second))

@@ -1,7 +1,7 @@
 """This module gathers a series of loop nests, so that nothing stands between them.
 
 Array statements give up their separate guards for one, the statements that only compute variables
-move to the front, and each array that the series makes becomes an `Allocation`:
+move to either end, and each array that the series makes becomes an `Allocation`:
 
 t = np.zeros(n)                     k = 2 * gain
 for i in range(1, n): ...           t = np.empty(n)
@@ -138,10 +138,11 @@ class _Gatherer:
         self.function, self.summary = function, summary
         self.setup: list[ir.Statement] = []
         self.body: list[ir.Statement] = []
+        self.closing: list[ir.Statement] = []
         self.allocations: dict[str, Allocation] = {}
 
     def gather(self, region: ir.Block) -> Series:
-        for old in region:
+        for at, old in enumerate(region):
             statement = allocations.with_known_shapes(old, self.allocations)
             found = allocations.match_allocation(statement)
             if found and found.name not in flow.assigned(self.body) | flow.read(self.body):
@@ -149,11 +150,15 @@ class _Gatherer:
                 self.body.append(statement)
             elif _is_setup(self.function, statement) and self.can_lead(statement):
                 self.setup.append(statement)
+            elif self.can_follow(statement, region[at + 1 :]):
+                self.closing.append(statement)
             elif flow.assigned([statement]) & self.fixed_names():
                 raise _refuse(self.summary, statement, "It changes what an earlier loop uses.")
             else:
                 self.body.append(statement)
-        function = self.function.replace_statements(region, [*self.setup, *self.body])
+        function = self.function.replace_statements(
+            region, [*self.setup, *self.body, *self.closing]
+        )
         return Series(function, tuple(self.body), self.allocations)
 
     def fixed_names(self) -> set[str]:
@@ -162,7 +167,7 @@ class _Gatherer:
 
     def can_lead(self, statement: ir.Statement) -> bool:
         """Whether a statement that only assigns variables may run before the series so far."""
-        function, body = self.function, tuple(self.body)
+        function, body = self.function, (*self.body, *self.closing)
         if flow.assigned([statement]) & (flow.assigned(body) | flow.read(body)):
             return False
         if flow.read([statement]) & flow.assigned(body):
@@ -178,6 +183,16 @@ class _Gatherer:
         effects = effects_of(function, stages)
         written = (base.name for base in effects.visible_writes)
         return not effects.obstacles and all(name in self.allocations for name in written)
+
+    def can_follow(self, statement: ir.Statement, later: ir.Block) -> bool:
+        """Whether a statement that only computes with variables may run after the whole series."""
+        function, assigned = self.function, flow.assigned([statement])
+        if not later or not _is_setup(function, statement) or find_failures(function, [statement]):
+            return False
+        if any(syntax.is_array(node) for node in ir.nodes([statement])):
+            return False
+        is_changed = flow.assigned(later) & (assigned | flow.read([statement]))
+        return not is_changed and not flow.read(later) & assigned
 
 
 def are_related(function: ir.Function, one: str, other: str) -> bool:

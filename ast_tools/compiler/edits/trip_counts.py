@@ -9,7 +9,7 @@ from __future__ import annotations
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.ranges import extremes
-from ast_tools.compiler.analysis.ranges.affine import Condition, at_most, every
+from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, at_most, every
 from ast_tools.compiler.edits.names import has_name
 from ast_tools.errors import UnsupportedError
 
@@ -18,6 +18,20 @@ TripCounts = tuple[tuple[str, int], ...]  # a number of iterations for each name
 
 class ShortLoopGuard(ir.Guard):
     """A cutoff that keeps loops with few iterations on the plain code."""
+
+
+class TrialGuard(ir.Guard):
+    """A cutoff by the clock. Its test calls `start_trial`, and `lowering.trials` expands it."""
+
+
+def find_lengths(function: ir.Function, root: ir.For) -> list[Affine]:
+    """Return the trip counts of the nest that are not constant, and can be told before it."""
+    levels, found = effects_of(function, [root]).levels, dict[Affine, Affine]()
+    for loop in (loop for loop in ir.loops([root]) if loop in levels):
+        around = [levels[s] for s, _ in ir.path_to((root,), loop) if s in levels]
+        if (count := extremes.max_trips(levels[loop], around)) and count.value is None:
+            found.setdefault(count - count.constant, count)
+    return [*found.values()]
 
 
 def short_condition(

@@ -13,7 +13,7 @@ from typing import TypeVar
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.edits import guarding
-from ast_tools.compiler.lowering import outline
+from ast_tools.compiler.lowering import outline, trials
 from ast_tools.compiler.lowering.assume import insert_assumptions, remove_redundant_assumptions
 from ast_tools.compiler.lowering.bits import word_loops
 from ast_tools.compiler.lowering.buffers import storage
@@ -73,11 +73,12 @@ def lower_function(function: ir.Function) -> ir.Function:
 def expand_marks(function: ir.Function) -> ir.Function:
     """Expand every mark. This raises the same refusals as `lower_function`, at less cost."""
     if function.types is not None:
+        function = trials.remove_inexact_trials(function)
         function = check_marks(ir.run_stage(word_loops.bit_slice_loops, function))
         function = guarding.remove_empty_guards(ir.run_stage(insert_assumptions, function))
         function = _expand_all(function, lambda loop: loop.vectorized, vectorizer.vectorize_loop)
         function = ir.run_stage(fork_join.prepare, function)
-        function = ir.run_stage(guarding.expand_guards, function)
+        function = ir.run_stage(guarding.expand_guards, trials.expand_trials(function))
     function = ir.run_stage(expansion.unroll_iterators, function)
     # Inside out: code is outlined after its inner loops are unrolled, and before outer ones are.
     while found := [s for s in ir.walk_rewritable(function.body) if _needs_unroll_or_outline(s)]:

@@ -2,6 +2,8 @@
 
 a, b = a + x, b * y     ->     a = a + x
                                b = b * y
+
+It also splits `u, v = np.zeros(n), np.zeros(n)`, so that each new array has a statement.
 """
 
 from __future__ import annotations
@@ -30,7 +32,9 @@ def _split(statement: ir.Statement) -> ir.Block:
             and syntax.is_local(part.func)
             for part in syntax.walk(value)
         )
-        if hidden or syntax.names_read(value) & {*names} != {name}:
+        own = syntax.names_read(value) & {*names}
+        is_new = not own and isinstance(value, ast.Call) and syntax.is_array(value)
+        if hidden or own != {name} and not is_new:
             return (statement,)
     *first, last = ir.inherit_comments(statement, [ir.assign(*pair) for pair in pairs])
     return (*first, replace(last, trailing=statement.trailing))

@@ -16,6 +16,7 @@ from collections.abc import Mapping, Sequence
 from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.lowering.vectors.vectorizer import masks_every_vector
+from ast_tools.compiler.schedule.nests import roots
 
 _VECTOR_NODES = 1.5  # A node of vector code takes this many times as long as a scalar one.
 _JAMMED_REMAINDER = 0.5  # of a copy, since jammed copies of a vectorized loop share a remainder
@@ -74,7 +75,7 @@ def growth_penalty(growth: float) -> float:
 def max_growth(function: ir.Function, root: ir.For) -> float:
     """Return how many nodes the scheduler may add to one nest of the function."""
     innermost = sum(not ir.loops(loop.body) for loop in ir.loops([root]))
-    share = _weight(root) / sum(map(_weight, function.body))
+    share = _weight(root) / max(sum(map(_weight, roots(function))), _weight(root))
     allowance = min(_NODES_PER_LOOP * innermost, _NODES_PER_FUNCTION * share)
     return _FREE_GROWTH * code_size([root]) + allowance
 
@@ -83,5 +84,4 @@ def max_growth(function: ir.Function, root: ir.For) -> float:
 def _weight(statement: ir.Statement) -> int:
     """Guess the relative time that a statement takes, from the depth of its loops."""
     inside = sum(_weight(s) for block in ir.rewritable_blocks(statement) for s in block)
-    is_nested = isinstance(statement, ir.For) and statement.role != "frame"
-    return _NESTED_WEIGHT * max(inside, 1) if is_nested else inside
+    return _NESTED_WEIGHT * max(inside, 1) if isinstance(statement, ir.For) else inside

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.schedule.threads import is_time_loop
+from ast_tools.compiler.schedule.nests import ignores_index
 from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.tile import Tile
 from ast_tools.compiler.transforms.unroll import UnrollBy
@@ -27,5 +27,5 @@ def work_threshold(root: ir.For, steps: tuple[ir.Step, ...]) -> int:
     types = [type_ for node in ir.nodes([root]) if (type_ := syntax.type_of(node))]
     on_bytes = any(type_.ndim and type_.element.itemsize <= 2 for type_ in types)
     on_bytes = on_bytes and Vectorize in kinds and all(type_.kind != "float" for type_ in types)
-    slow_to_start = on_bytes or Split in kinds or is_time_loop(root) and not in_registers
+    slow_to_start = on_bytes or Split in kinds or ignores_index(root) and not in_registers
     return _FOR_SLOW_STARTS if slow_to_start else LEAST_WORK

@@ -24,8 +24,8 @@ from ast_tools.compiler.normalize.flattening.values import FlatBody
 from ast_tools.compiler.schedule.cost.iterations import UNIFORM_TRIPS, IterationModel
 from ast_tools.compiler.schedule.cost.model import CORES
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
+from ast_tools.compiler.schedule.nests import outermost_loops
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
-from ast_tools.compiler.schedule.threads import outermost_loops
 from ast_tools.compiler.transforms.flatten import Flatten
 from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.errors import Span, TransformError

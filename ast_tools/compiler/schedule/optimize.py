@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ast_tools.compiler import ir
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir import decisions
-from ast_tools.compiler.schedule import threads
+from ast_tools.compiler.schedule import nests
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.schedule.plans import plan_nest
 from ast_tools.compiler.schedule.series import plan_series
@@ -67,7 +67,7 @@ class Optimize:
         empty = PartialSchedule(
             function, threads=self.threads, lengths=self.lengths, is_helper=self.is_helper
         )
-        roots = threads.roots(function)
+        roots = nests.roots(function)
         plans = {root: plan_nest(empty, root, self.reassociate, self.passed_over) for root in roots}
         if len(plans) == 1:
             return [*plans.values()], replace(*plans.values(), skipped=())

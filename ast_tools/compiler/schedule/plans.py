@@ -12,7 +12,7 @@ from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.trip_counts import TripCounts
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.schedule import iterations, shapes, threads
+from ast_tools.compiler.schedule import iterations, nests, shapes, threads
 from ast_tools.compiler.schedule.code_size import code_size, max_growth
 from ast_tools.compiler.schedule.cost import sizes
 from ast_tools.compiler.schedule.cost.model import CORES, Model
@@ -34,15 +34,20 @@ def plan_nest(
     empty: PartialSchedule, root: ir.For, reassociate: bool, skip_best: int
 ) -> PartialSchedule:
     """Extend `empty` with steps for `root`. Other nests stay as written, to keep checks quick."""
-    if any(map(_is_scheduled, ir.loops([root]))):
+    if any(map(nests.is_scheduled, ir.loops([root]))):
         return empty.record_skipped(root, "it has a schedule already")
-    if is_framed(empty.function, root):
+    if nests.is_framed(empty.function, root):
         empty = replace(empty, threads=False)  # The frame has them.
-    at = threads.roots(empty.function).index(root)
     whole = empty if skip_best else iterations.vectorize_iterations(empty, root, reassociate)
     rest = replace(whole, steps=(), checks=())
-    rest = _search_nest(rest, threads.roots(whole.function)[at], reassociate, skip_best)
+    if whole.steps:
+        root = next(x for x in ir.loops(whole.function.body) if _key(x) == _key(root))
+    rest = _search_nest(rest, root, reassociate, skip_best)
     return replace(rest, steps=whole.steps + rest.steps, checks=whole.checks + rest.checks)
+
+
+def _key(loop: ir.For) -> object:
+    return loop.line, loop.labels
 
 
 def _search_nest(
@@ -71,14 +76,6 @@ def _choose_plan(
     return _Planner(empty, root, host(), reassociate=fastmath, skip_best=skip_best).plan()
 
 
-def is_framed(function: ir.Function, root: ir.For) -> bool:
-    return any(getattr(owner, "role", "") == "frame" for owner in function.ancestors(root))
-
-
-def _is_scheduled(loop: ir.For) -> bool:
-    return isinstance(loop, ir.Loop) and bool(loop.mapped or loop.vectorized or loop.staged)
-
-
 def regroups(plan: PartialSchedule, empty: PartialSchedule) -> bool:
     """Whether the plan reassociates a float reduction that the empty plan does not."""
     before, after = (
@@ -97,7 +94,7 @@ class _Planner:
         self.loops: dict[str, tuple[ir.For, Affine]] = {}
         self.sharing: list[tuple[str, ir.For]] = []  # every loop of each length
         given: dict[str, int] = {}
-        own = ir.loops(root.body if is_framed(empty.function, root) else [root])
+        own = ir.loops(root.body if nests.is_framed(empty.function, root) else [root])
         for level, count in reversed(sizes.trip_bounds(effects).items()):
             loop, found = level.loop, sizes.length_symbol(count)
             if isinstance(loop, ir.For) and count and found and loop in own:
@@ -116,7 +113,9 @@ class _Planner:
         empty, root = self.empty, self.root
         provisional = Cutoff(self.name, work_threshold(root, ()))
         start, is_work_known = empty, False
-        if not is_framed(empty.function, root):  # The frame chooses how many rows a sweep gets.
+        if not nests.is_framed(
+            empty.function, root
+        ):  # The frame chooses how many rows a sweep gets.
             start, is_work_known = empty.attempt(root, provisional, whole=False)
         # The size of the code must not decide between plans that group floats differently.
         if self.options.model.host is not ANY_HOST:
@@ -135,7 +134,8 @@ class _Planner:
                 if done:
                     return replace(tested, skipped=plan.skipped)
             return self.verify(plan, steps)
-        cutoff = Cutoff(self.name, work_threshold(root, steps), short, plan.max_trips)
+        rates = () if regroups(plan, empty) else self.plain_rates(search)
+        cutoff = Cutoff(self.name, work_threshold(root, steps), short, plan.max_trips, rates)
         if tiny := self.tiny_loops(search):
             second = Specialize(self.name, tiny)
             if both := self.try_specialize(cutoff, second, steps):
@@ -155,6 +155,14 @@ class _Planner:
         )
         plain = sum(alone.cycles(summary, at) for summary in search.plain)
         return sum(shared.cycles(summary, at) for summary in search.summaries) / max(plain, 1)
+
+    def plain_rates(self, search: Search) -> tuple[float, ...]:
+        """Predict the plain nest's operations a nanosecond, within the cache and beyond it."""
+        if self.empty.function.options.fastmath or not search.plain:
+            return ()
+        model = replace(self.options.model, cores=1, finds_threads=False)
+        small = replace(self.typical, long=max(int(self.typical.long**0.6), 16))
+        return tuple(float(f"{model.rate(search.plain, at):.2g}") for at in (small, self.typical))
 
     def losing_cases(self, search: Search) -> tuple[TripCounts, ...]:
         """Return the cases of short loops in which the schedule is slower than the plain loop."""
@@ -194,7 +202,7 @@ class _Planner:
         schedule, done = self.empty.attempt(self.root, cutoff, second, whole=False)
         if not done:
             return None
-        short = [root for root in threads.roots(schedule.function) if root.role == "short"]
+        short = [root for root in nests.roots(schedule.function) if root.role == "short"]
         short = [root for root in short if root not in ir.loops(self.empty.function.body)]
         if schedule.threads:
             schedule = threads.map_to_threads(schedule, short, self.options.reassociate)

@@ -1,7 +1,7 @@
 """This module puts each `prange` loop on threads, unless it can show a dependence.
 
-A loop that is proved independent, and that has inner loops or vectorizable calls, is left to the
-search, which may also tile or reorder it. Any other is mapped as it stands.
+A loop that is proved independent, and that has inner loops, vectorizable calls or a float max, is
+left to the search, which may also tile or reorder it. Any other is mapped as it stands.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from ast_tools.compiler.analysis.effects import elementary
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.lowering.threads.partial_variables import blank_value
+from ast_tools.compiler.schedule.cost.inner_loop import finds_float_extremes
 from ast_tools.compiler.schedule.iterations import vectorize_iterations
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
@@ -45,7 +46,8 @@ def schedule_pranges(function: ir.Function) -> ir.Function:
             function = function.replace_statements([loop], [replace(loop, prange=False)])
             continue
         costly = elementary.has_vector_calls(loop, function.options)
-        if _is_proved_independent(mapped, loop, costly) and (costly or ir.loops(loop.body)):
+        has_more = costly or ir.loops(loop.body) or finds_float_extremes(function, loop)
+        if _is_proved_independent(mapped, loop, costly) and has_more:
             independent.add(_key(loop))
         else:
             function = _vectorize_and_map(function, loop) or mapped

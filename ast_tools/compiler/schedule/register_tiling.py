@@ -15,10 +15,11 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.edits import searches
+from ast_tools.compiler.edits.copies import constant_trips
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule.candidates import CHAINS, MAX_ROWS, CandidateContext, Candidates
 from ast_tools.compiler.schedule.cost.body import folds_over
-from ast_tools.compiler.schedule.cost.inner_loop import Stride
+from ast_tools.compiler.schedule.cost.inner_loop import Stride, finds_float_extremes
 from ast_tools.compiler.schedule.partial_schedule import inner, outer
 from ast_tools.compiler.transforms.reorder import Reorder
 from ast_tools.compiler.transforms.skew import Skew
@@ -31,17 +32,25 @@ ROWS_IN_A_TILE = 480  # enough rows to make packing a block for them profitable
 PANEL_VECTORS = 12  # vectors in one row of a panel, which is a packed block of the loaded operand
 MAX_DEPTH = 384  # the most rows in a panel
 _WHOLE_PANEL_BYTES = 512  # bytes in one row of a panel, when the accumulating loop is not tiled
+_FEWEST_LANES = 4
 _SMALL_BODY = 120  # nodes; a larger body hides its own latency, and its copies compile slowly
 
 
 def propose_vectorize(context: CandidateContext) -> Candidates:
     leaf, name = context.leaf, context.name(context.leaf)
     folds = folds_over(context.hot, leaf)
-    if leaf not in context.long or not _can_vectorize(context, leaf):
+    if not _can_vectorize(context, leaf):
+        return
+    if leaf not in context.long:  # A short row of a constant length fills one vector.
+        trips = constant_trips(leaf) or 0
+        if _FEWEST_LANES <= trips <= 16 and not folds and not context.hot.has_recurrence(leaf):
+            yield [Vectorize(name, 1 << (trips - 1).bit_length())]
         return
     if context.hot.has_recurrence(leaf) or searches.find_exits(leaf):
         return  # Vectorizing would first rewrite the loop into a form that the model cannot price.
     if not folds:
+        yield [Vectorize(name, context.lanes(leaf, 2))]
+    elif finds_float_extremes(context.hot.function, leaf):
         yield [Vectorize(name, context.lanes(leaf, 2))]
     elif context.reassociate and any(fold and fold.regroups for fold in folds):
         if context.hot.outer:  # A lone loop is vectorized when it gets its threads.

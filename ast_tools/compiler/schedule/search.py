@@ -53,19 +53,30 @@ class SearchOptions:
     skip_best: int = 0  # how many of the best legal candidates to pass over
 
 
+def _count_loops_around(function: ir.Function, loop: ir.For) -> int:
+    return sum(isinstance(owner, ir.For) for owner in function.ancestors(loop))
+
+
 class Search:
     def __init__(self, schedule: PartialSchedule, root: ir.For, options: SearchOptions) -> None:
         self.schedule, self.root, self.options = schedule, root, options
         self.others = {*ir.loops(schedule.function.body)} - {*ir.loops([root])}
+        self.depth = _count_loops_around(schedule.function, root)
         self.known: dict[ir.Loop, InnerLoop] = {}
         self.plain: list[NestSummary] = []  # the innermost loops, before any candidate
         self.summaries: list[NestSummary] = []  # the same loops, under the schedule so far
 
+    def own_loops(self) -> list[ir.For]:
+        """Return the loops that now make up this nest. A step also replaces the loops around it."""
+        function = self.schedule.function
+        changed = (loop for loop in ir.loops(function.body) if loop not in self.others)
+        return [loop for loop in changed if _count_loops_around(function, loop) >= self.depth]
+
     def nest_loops(self) -> list[ir.For]:
-        """Return the loops that now make up this nest, except for peeled edges."""
-        every = ir.loops(self.schedule.function.body)
-        settled = self.others | {x for loop in every if is_whole(loop) for x in ir.loops([loop])}
-        return [loop for loop in every if loop not in settled and loop.role != "edge"]
+        """Return the nest's loops, except for peeled edges and whole vectorized iterations."""
+        own = self.own_loops()
+        settled = {x for loop in own if is_whole(loop) for x in ir.loops([loop])}
+        return [loop for loop in own if loop not in settled and loop.role != "edge"]
 
     def leaves(self) -> list[ir.Loop]:
         """Return the innermost loops to schedule, the deepest first."""
@@ -111,7 +122,8 @@ class Search:
                 self.improve(self.inner_loop(leaf))
         if self.schedule.is_split or not self.schedule.threads:
             return self.schedule
-        roots = [loop for loop in threads.roots(self.schedule.function) if loop not in self.others]
+        function = self.schedule.function
+        roots = [x for x in self.own_loops() if _count_loops_around(function, x) == self.depth]
         plan = threads.map_to_threads(self.schedule, roots, reassociate)
         self.summaries = [s.after(plan.steps[len(self.schedule.steps) :]) for s in self.summaries]
         return plan

@@ -23,8 +23,8 @@ from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.schedule.cost import sizes
 from ast_tools.compiler.schedule.cutoffs import LEAST_WORK
 from ast_tools.compiler.schedule.exceptions import guards_for_any_order
+from ast_tools.compiler.schedule.nests import outermost_loops
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
-from ast_tools.compiler.schedule.threads import outermost_loops
 from ast_tools.compiler.transforms.fuse_tiles import FuseTiles
 from ast_tools.compiler.transforms.time_tile import TimeTile, is_repetition
 from ast_tools.errors import TransformError
@@ -101,7 +101,9 @@ class _Planner:
         for group in self.connected(nests[:_MAX_SERIES]):
             names = tuple(map(self.schedule.name, group))
             step = FuseTiles(names, self.schedule.threads, self.reassociate, guards_for_any_order)
+            before = self.schedule
             if isinstance(error := self.apply(group[0], step), StageError):
+                self.schedule = before if group[2:] else self.schedule  # Keep the closest refusal.
                 cut = max(sum(nest.line < error.line for nest in group), 1)
                 cut = min(cut, len(group) - 1)
                 self.fuse(group[:cut])
@@ -112,7 +114,8 @@ class _Planner:
     def connected(self, nests: list[ir.Loop]) -> Iterator[list[ir.Loop]]:
         """Cut the nests wherever the two sides share no array, and yield the runs of several."""
         function = self.schedule.function
-        arrays = [{x.base.name for x in effects_of(function, [nest]).accesses} for nest in nests]
+        accesses = (effects_of(function, [nest]).accesses for nest in nests)
+        arrays = [{x.base.name for x in own if _is_whole_sweep(x)} for own in accesses]
         cuts = [
             at
             for at in range(1, len(nests))
@@ -139,6 +142,11 @@ class _Planner:
 def _moving_levels(access: Access) -> list[Level]:
     values = [place.value for place in access.index]
     return [x for x in access.levels if any(v.is_opaque or v.depends_on(x.symbol) for v in values)]
+
+
+def _is_whole_sweep(access: Access) -> bool:
+    """Whether the access moves along every axis, as one that only touches a border does not."""
+    return all(place.value.varies for place in access.index)
 
 
 def _is_time_loop(function: ir.Function, loop: ir.For) -> bool:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import kinds
 from ast_tools.compiler.analysis.ranges.affine import alternatives
 from ast_tools.compiler.analysis.ranges.integers import evaluate
@@ -14,6 +13,7 @@ from ast_tools.compiler.edits import searches
 from ast_tools.compiler.ir import decisions
 from ast_tools.compiler.ir.combinators import Overhead
 from ast_tools.compiler.schedule import recurrences
+from ast_tools.compiler.schedule.nests import ignores_index, outermost_loops
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.compiler.transforms.tile_map import TileMap
 
@@ -29,16 +29,11 @@ def map_to_threads(
             continue
         before = schedule
         schedule = _map_outermost(schedule, root, reassociate, Overhead.LOW)
-        deep = len(schedule.steps) > len(before.steps) and not is_time_loop(root)
+        deep = len(schedule.steps) > len(before.steps) and not ignores_index(root)
         if schedule.steps == before.steps or deep and _is_shallow_choice(schedule, root):
             other = _map_outermost(before, root, reassociate, Overhead.PARTIAL_ARRAYS)
             schedule = other if other.steps != before.steps else schedule
     return schedule
-
-
-def is_time_loop(loop: ir.For) -> bool:
-    """Whether the loop is a time loop, whose body does not depend on its index."""
-    return isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
 
 
 def _is_shallow_choice(schedule: PartialSchedule, root: ir.For) -> bool:
@@ -60,7 +55,7 @@ def _map_outermost(
     is_short_search = searches.find_exits(loop) and (
         schedule.is_helper or recurrences.is_entered_often(schedule.function, loop)
     )
-    counts_time = is_time_loop(loop) and loop.role != "tiles" and ir.loops(loop.body)
+    counts_time = ignores_index(loop) and loop.role != "tiles" and ir.loops(loop.body)
     stays_serial = kept_serial or is_short_search or counts_time
     if isinstance(loop, ir.Loop) and schedule.loop(name) and not (stays_serial or _is_short(loop)):
         for sizes in _tile_sizes(schedule, loop):
@@ -129,19 +124,3 @@ def _added_overhead(after: PartialSchedule, before: PartialSchedule) -> Overhead
     if others != combinators and recurrences.is_scan_profitable(after.function, [*new]):
         combinators = others
     return max((item.OVERHEAD for item in combinators), default=Overhead.LOW)
-
-
-def outermost_loops(block: ir.Block) -> list[ir.For]:
-    every = ir.loops(block)
-    nested = {inner for loop in every for inner in ir.loops(loop.body)}
-    return [loop for loop in every if loop not in nested]
-
-
-def roots(function: ir.Function) -> list[ir.For]:
-    """Return the nests to schedule: the outermost loops, and the sweeps inside each frame."""
-
-    def nests(block: ir.Block) -> Iterator[ir.For]:
-        for loop in outermost_loops(block):
-            yield from nests(loop.body) if loop.role == "frame" else [loop]
-
-    return list(nests(function.body))

@@ -20,8 +20,8 @@ from ast_tools.compiler.lowering.vectors.vectorizer import LONG_ROW
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop, Stride
 from ast_tools.compiler.schedule.iterations import is_irregular
+from ast_tools.compiler.schedule.nests import ignores_index
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
-from ast_tools.compiler.schedule.threads import is_time_loop
 from ast_tools.compiler.transforms.vectorize import Vectorize
 from ast_tools.host.target import host
 
@@ -137,7 +137,7 @@ def _can_follow(function: ir.Function, loop: ir.For, across: ir.Loop, around: In
     if _own_calls(loop):  # `loop` could be vectorized itself, so `across` must need no gather.
         return all(hot.stride(access, across) <= Stride.UNIT for access in moving)
     # Allow a dot product for each row, as in a regression, unless blocking could reuse rows.
-    alone = across is around.leaf and all(map(is_time_loop, around.outer))
+    alone = across is around.leaf and all(map(ignores_index, around.outer))
     return alone and function.options.may_reassociate and (hot.trips(loop) or 0) <= LONG_ROW
 
 

@@ -16,10 +16,17 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.cost.work import UNKNOWN_TRIPS, WorkEstimator
 from ast_tools.compiler.analysis.ranges.affine import some
-from ast_tools.compiler.edits import guarding, prepare
+from ast_tools.compiler.edits import copies, guarding, prepare
 from ast_tools.compiler.edits.names import find_loops
-from ast_tools.compiler.edits.trip_counts import ShortLoopGuard, TripCounts, short_condition
+from ast_tools.compiler.edits.trip_counts import (
+    ShortLoopGuard,
+    TrialGuard,
+    TripCounts,
+    find_lengths,
+    short_condition,
+)
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import OBJECT
 from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
@@ -29,17 +36,19 @@ class Cutoff:
     """Fall back on the original nest when it has fewer than `work` operations.
 
     The nest also falls back when all the loops of one case in `short` are within their trip counts,
-    and when any loop in `long` exceeds its trip count.
+    and when any loop in `long` exceeds its trip count. With `rates`, it also does so for sizes on
+    which a trial finds the original faster. They are those that `runtime.trials` takes.
     """
 
     loop: str
     work: int
     short: tuple[TripCounts, ...] = ()
     long: TripCounts = ()
+    rates: tuple[float, ...] = ()
 
     def __str__(self) -> str:
         short, long = list(map(dict, self.short)), dict(self.long)
-        return format_step("cutoff", self.loop, self.work, short=short, long=long)
+        return format_step("cutoff", self.loop, self.work, short=short, long=long, rates=self.rates)
 
     def apply(self, function: ir.Function) -> ir.Function:
         for loop in find_loops(function, self.loop, self):
@@ -64,16 +73,35 @@ class Cutoff:
         if self.long:
             fits = short_condition(function, loop, self.long, summary)
             add((~fits).node(), "its loops are too long to gain by the rewrite")
+        if self.rates and not _leaves_early(loop):
+            work = _estimate_work(function, loop, summary)
+            if _is_time_loop(loop):
+                work = syntax.times(copies.trip_count(loop), work)  # type: ignore[arg-type]
+            rates = syntax.tuple_of(*map(syntax.literal, self.rates))
+            lengths = (length.node() for length in find_lengths(function, loop))
+            callee = syntax.runtime("trials.start_trial")
+            start = syntax.call(callee, work, rates, *lengths, type=OBJECT)
+            add(start, "timing has found the plain loop faster on such sizes", TrialGuard)
         return guards
+
+
+def _leaves_early(root: ir.For) -> bool:
+    """Whether its time may depend on where a loop ends, so that calls cannot be compared."""
+    jumps = (jump for loop in ir.loops([root]) for jump in flow.jumps(loop.body))
+    return any(isinstance(jump, ast.Break | ast.Return) for jump in jumps)
+
+
+def _is_time_loop(loop: ir.For) -> bool:
+    repeats = isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
+    return repeats and bool(ir.loops(loop.body))
 
 
 def _estimate_work(function: ir.Function, loop: ir.For, summary: str) -> ast.expr:
     """Return an expression for the nest's operation count, or refuse if it is not known."""
     effects = effects_of(function, [loop])
     cost = WorkEstimator(effects, UNKNOWN_TRIPS)
-    is_time_loop = isinstance(loop, ir.Loop) and loop.variable not in flow.read(loop.body)
     # Count one iteration of a time loop, since threads gain nothing on a small, repeated nest.
-    if is_time_loop and ir.loops(loop.body):
+    if _is_time_loop(loop):
         work = cost.count(loop.body, (effects.levels[loop],))
         if not cost.is_known:  # If buffers are swapped, the first iteration stands for all.
             cost = WorkEstimator(effects_of(function, loop.body), UNKNOWN_TRIPS)

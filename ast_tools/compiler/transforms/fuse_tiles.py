@@ -175,6 +175,11 @@ class _Tiler:
         }
         self.halos = Halos(graph, temporaries)
         fuser.contracted += sorted(temporaries)
+        self.lap, self.shift = (syntax.name(self.names.new(x), INT64) for x in ("lap", "shift"))
+        lengths = [integers.evaluate(self.made[name].shape[0]) for name in self.halos.buffers]
+        if self.halos.wrapped:
+            self.period = lengths[0].node()
+            self.halos.guard_period(lengths[0], lengths[1:])
         self.folds = {k: v for stage in graph.stages for k, v in self.find_folds(stage).items()}
         stem = next(x.loop.variable for x in graph.sweeps if x.loop.labels).lstrip("_") or "row"
         self.size, self.outer, self.end = (
@@ -258,31 +263,38 @@ class _Tiler:
 
     def place(self, stage: Stage) -> ir.Statement:
         """Restrict a stage to the rows that the tile needs, and index buffers from the tile."""
-        low, high = self.halos.of_stage[stage]
-        first, last = integers.evaluate(self.outer) + low, integers.evaluate(self.end) + high
-        from_end = {
-            x.access.node: (stage.row + x.low).node()
+        halos, laps = self.halos, stage in self.halos.lapping
+        shift = integers.evaluate(self.shift) if laps else Affine()
+        outer, end = (integers.evaluate(bound) - shift for bound in (self.outer, self.end))
+        own = integers.evaluate(stage.loop.index) if stage.kind == "sweep" else stage.row
+        unwrapped = {
+            x.access.node: (own + x.low).node()
             for x in stage.footprints
-            if stage.kind == "point"
+            if stage.kind == "point" or x.is_periodic
         }
 
-        def shift(node: ast.AST) -> ast.AST | None:
-            if not syntax.is_array_access(node) or syntax.key(node.value) not in self.halos.buffers:
+        def index_buffer(node: ast.AST) -> ast.AST | None:
+            if not syntax.is_array_access(node) or syntax.key(node.value) not in halos.buffers:
                 return None
-            row, *others = (syntax.rewrite(part, shift) for part in syntax.indices(node))
-            row = syntax.convert(from_end.get(node, row), INT64)
-            origin = integers.evaluate(self.outer) + self.halos.buffers[syntax.key(node.value)][0]
+            row, *others = (syntax.rewrite(part, index_buffer) for part in syntax.indices(node))
+            row = syntax.convert(unwrapped.get(node, row), INT64)
+            origin = outer + halos.buffers[syntax.key(node.value)][0]
             value = integers.evaluate(row) - origin
             row = syntax.subtract(row, origin.node()) if value.is_opaque else value.node()
             return syntax.copy_with(node, slice=syntax.group(row, *others))
 
-        statement = ir.rewrite((stage.statement,), shift)[0]
+        low, high = halos.of_stage[stage]
+        first, last = (outer + low).node(), (end + high).node()
+        statement = replace(ir.rewrite((stage.statement,), index_buffer)[0], comments=())
         if isinstance(statement, ir.Loop) and stage.kind == "sweep":
-            return series.restrict(statement, first.node(), last.node())
-        is_inside = expression("a <= b < c", a=first.node(), b=stage.row.node(), c=last.node())
-        return ir.inherit_comments(
-            statement, [ir.If(is_inside, (replace(statement, comments=()),))]
-        )[0]
+            statement = series.restrict(statement, first, last)
+        else:
+            is_inside = expression("a <= b < c", a=first, b=stage.row.node(), c=last)
+            statement = ir.If(is_inside, (statement,))
+        if laps:
+            move = ir.assign(self.shift, syntax.times(self.lap, self.period))
+            statement = frames.frame(self.lap.id, (-1, 2), [move, statement])
+        return ir.inherit_comments(stage.statement, [statement])[0]
 
     def finish(self, function: ir.Function, site: ir.Guarded) -> ir.Function:
         """Note the float sums that threads regroup, and put them in lanes as `tile_map` does."""

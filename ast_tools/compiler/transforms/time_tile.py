@@ -76,26 +76,31 @@ def is_repetition(loop: ir.Statement) -> bool:
     )
 
 
-def _coalesce(function: ir.Function, loop: ir.Loop, names: Names) -> tuple[ir.Function, ir.Loop]:
-    """Count each repetition that makes up the whole of a time step as a step of its own."""
-    while len(loop.body) == 1 and is_repetition(inner := loop.body[0]):
-        assert isinstance(inner, ir.Loop)
-        count, index = copies.constant_trips(inner) or 1, ir.index_target(names.new("turn"))
-        place = integers.evaluate(syntax.as_load(index))
-        values = {
-            loop.variable: place // count,
-            inner.variable: place % count + integers.evaluate(inner.start),
-        }
-        used = flow.read(inner.body) | flow.live_after(function, loop)
-        body = (
-            *(ir.assign(name, x.node()) for name, x in values.items() if name in used),
-            *inner.body,
-        )
-        start, stop = (syntax.times(count, bound) for bound in (loop.start, loop.stop))
-        new = ir.clone((replace(loop, target=index, start=start, stop=stop, body=body),))[0]
-        assert isinstance(new, ir.Loop)
+def _count_up(function: ir.Function, loop: ir.Loop, names: Names) -> tuple[ir.Function, ir.Loop]:
+    """Count the steps in ones. Each turn of a repetition that is a whole step counts as a step."""
+    while True:
+        inner = loop.body[0] if len(loop.body) == 1 and is_repetition(loop.body[0]) else None
+        if loop.stride == 1 and inner is None:
+            return function, loop
+        index = ir.index_target(names.new("turn"))
+        place, body = integers.evaluate(syntax.as_load(index)), loop.body
+        if loop.stride == 1 and isinstance(inner, ir.Loop):
+            count, body = copies.constant_trips(inner) or 1, inner.body
+            turn = place % count + integers.evaluate(inner.start)
+            values = {loop.variable: (place // count).node(), inner.variable: turn.node()}
+            start, stop = (syntax.times(count, bound) for bound in (loop.start, loop.stop))
+        else:
+            stride = loop.stride or 1
+            values = {loop.variable: syntax.add(loop.start, (place * stride).node())}
+            span = syntax.subtract(*(loop.stop, loop.start)[:: 1 if stride > 0 else -1])
+            rounded = syntax.plus(span, abs(stride) - 1)
+            start, stop = syntax.literal(0), expression("a // b", a=rounded, b=abs(stride))
+            stop = span if stride == -1 else stop
+        used = flow.read(body) | flow.live_after(function, loop)
+        body = (*(ir.assign(name, x) for name, x in values.items() if name in used), *body)
+        new = replace(loop, target=index, start=start, stop=stop, step=syntax.literal(1), body=body)
+        (new,) = ir.loops(ir.clone((new,)))[:1]  # type: ignore[assignment]
         function, loop = function.replace_statements([loop], [new]), new
-    return function, loop
 
 
 class _Tiler:
@@ -104,11 +109,11 @@ class _Tiler:
         prepare.require_movable(function, old, self.summary)
         scalars.forbid_jumps(old, self.summary)
         function, loop = prepare.canonicalize_in(function, old, self.summary)
-        if loop.stride != 1 or loop.orelse or loop.unrolled or loop.vectorized or loop.staged:
-            cause = "It has an `else`, a step other than 1, or the mark of another step."
-            raise UnsupportedError(self.summary, loop.span, cause, "Count time steps by 1.")
+        if not loop.stride or loop.orelse or loop.unrolled or loop.vectorized or loop.staged:
+            cause = "It has an `else`, a step that is no constant, or the mark of another step."
+            raise UnsupportedError(self.summary, loop.span, cause, "Give it a plain range.")
         self.before, self.old, self.names = function, loop, Names.anywhere(function)
-        function, loop = _coalesce(function, loop, self.names)
+        function, loop = _count_up(function, loop, self.names)
         self.buffers = buffers.hoist_buffers(function, loop, self.names, self.summary)
         self.function, self.loop = self.buffers.function, self.buffers.loop
         self.graph = StatementGraph(

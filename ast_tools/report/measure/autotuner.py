@@ -184,6 +184,6 @@ class _Tuner:
 def _to_requests(schedule: Schedule) -> list[Request]:
     steps: list[Any] = [step for nest in schedule for step in nest]
     return [
-        Request(type(step).__name__, tuple(getattr(step, f.name) for f in dataclasses.fields(step)))
-        for step in steps
+        Request(type(step).__name__, tuple(getattr(step, f.name) for f in fields if f.compare))
+        for step, fields in zip(steps, map(dataclasses.fields, steps), strict=True)
     ]

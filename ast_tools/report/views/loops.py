@@ -17,9 +17,9 @@ from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.schedule import threads
 from ast_tools.compiler.schedule.cost import sizes
 from ast_tools.compiler.schedule.cost.inner_loop import is_independent
+from ast_tools.compiler.schedule.nests import outermost_loops
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
 from ast_tools.report.views.copies import Args, Copies, Kwargs
 from ast_tools.report.views.evaluation import Unknown, Values
@@ -63,7 +63,7 @@ def bind_copies(chosen: Specialisation, args: Args, kwargs: Kwargs) -> dict[str,
 
 def loops_of(function: ir.Function, arguments: Mapping[str, Any]) -> tuple[Loop, ...]:
     """Describe the function's loops, in source order."""
-    nests = (_NestReport(function, root, arguments) for root in threads.roots(function))
+    nests = (_NestReport(function, root, arguments) for root in outermost_loops(function.body))
     return tuple(nest.describe(loop) for nest in nests for loop in ir.loops([nest.root]))
 
 

@@ -37,13 +37,11 @@ def preprocess(*files: str) -> str:
 
 
 @functools.cache
-def overlap_search_module() -> str:
-    """Return the overlap search as an LLVM module, for a kernel to link into itself.
+def standalone_module(file: str) -> str:
+    """Return a file as an LLVM module, for a kernel to link into itself.
 
     A kernel without threads then needs no symbol of ours, and `numba.pycc` can build it into an
-    extension. The search seldom runs, and is not optimized.
+    extension. Such code takes little of the time, and is not optimized.
     """
-    module = re.sub(
-        r"^(define .*) \{$", r"\1 noinline optnone {", preprocess("overlap.ll"), flags=re.M
-    )
+    module = re.sub(r"^(define .*) \{$", r"\1 noinline optnone {", preprocess(file), flags=re.M)
     return module.replace("define i32 @", f"define linkonce_odr i32 @{layout.PREFIX}")

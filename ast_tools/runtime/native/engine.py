@@ -12,7 +12,6 @@ import os
 import pickle
 import sys
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -113,7 +112,6 @@ def _initialise() -> None:
     getter = "PyThreadState_GetUnchecked" if recent else "_PyThreadState_UncheckedGet"
     _variable("attached_state").value = _address(ctypes.pythonapi[getter])
     _variable("coarse_clock").value = _COARSE_CLOCK
-    _variable("fine_clock").value = time.CLOCK_MONOTONIC
     _variable("nrt_free").value = threads.nrt_free_address()
     _variable("start_pool").value = id(_start_pool)
     _variable("warn").value = id(warning.warn)

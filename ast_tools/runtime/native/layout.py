@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import time
 from ctypes import c_int64
 
 from ast_tools.limits import MAX_THREADS
@@ -24,6 +25,7 @@ PYTHON_ERROR, RAISED, CANCELLED = -1, 1, 2
 
 MAX_RANGES = 16  # A launch cuts its indices into one range for each thread, up to this many.
 NO_FAILURE = 2**63 - 1
+FINE_CLOCK = getattr(time, "CLOCK_MONOTONIC", 0)  # Windows has none, and runs no kernels.
 POLL_NS = 100_000_000
 MIN_STALL_NS, MAX_STALL_NS = 300_000, 8_000_000  # A sleeping thread wakes within the minimum.
 
@@ -116,4 +118,20 @@ class Axis(ctypes.Structure):
     _fields_ = _words("stride steps")
 
 
-RECORDS = (Frame, Task, Gauge, Counter, Sleeper, Time, ExceptionInfo, Axis)
+class Trial(ctypes.Structure):
+    """What `trial.ll` knows of a nest for one class of sizes. It fills one cache line."""
+
+    _fields_ = [
+        *_words("size_class calls current"),  # `current` is 1 while the plain form is the faster.
+        *_words("round"),  # The number of the call at which the latest or the next round starts.
+        *_words("own_time rival_time plain_time unused"),  # Each is a double, or 0 if unknown.
+    ]
+
+
+class Stopwatch(ctypes.Structure):
+    """One timed call: its `Trial`, its place in the round, and the time at which it began."""
+
+    _fields_ = _words("record turn started")
+
+
+RECORDS = (Frame, Task, Gauge, Counter, Sleeper, Time, ExceptionInfo, Axis, Trial, Stopwatch)

@@ -6,14 +6,12 @@
 ; for as long as a stall takes, and calls the pool only for what is left. The globals below are
 ; hints, so races on them are harmless.
 
-@fine_clock = global i64 0
 @stalls = global i64 0
 @stall_ns = global i64 0
 @crowded_until = global i64 0
 
 define internal i64 @now() {
-  %clock = load i32, ptr @fine_clock
-  %now = call i64 @nanoseconds(i32 %clock)
+  %now = call i64 @nanoseconds(i32 $FINE_CLOCK)
   ret i64 %now
 }
 

@@ -2,18 +2,21 @@
 
 A tile owns some rows of the results. Working backwards, a stage that fills a temporary computes the
 rows that its readers need, which reach beyond the tile by its *halo*.
+
+Where a read wraps round, the halo of the first or last tile lies beyond the end of the temporary.
+Those rows are copies of rows at the other end, a whole `period` away, and are computed as such.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import combinations
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.dependences.stages import Footprint, Stage, StatementGraph
-from ast_tools.compiler.analysis.ranges import extremes
-from ast_tools.compiler.analysis.ranges.affine import FALSE, Affine, apply_op, less
+from ast_tools.compiler.analysis.ranges import context, extremes, solver
+from ast_tools.compiler.analysis.ranges.affine import FALSE, Affine, apply_op, equal, less
 
 Halo = tuple[Affine, Affine]  # what is added to the tile's first row, and to its end
 _NONE: Halo = Affine(), Affine()
@@ -27,6 +30,7 @@ class Halos:
         self.guards: list[ir.Guard] = []
         self.of_stage: dict[Stage, Halo] = {}
         self.buffers: dict[str, Halo] = {}
+        self.wrapped: list[Footprint] = []  # the reads of temporaries that wrap round
         self.offsets = {
             x: self._offsets(stage, x) for stage in graph.stages for x in stage.footprints
         }
@@ -42,6 +46,29 @@ class Halos:
                     needed[name] = _hull(rows, needed.get(name, rows))
                     readers[name] = stage if rows != _NONE else readers.get(name, stage)
         self._require_own_rows()
+        self.lapping = [
+            stage for stage in graph.stages if self.wrapped and self._laps(stage, needed)
+        ]
+
+    def guard_period(self, period: Affine, lengths: Iterable[Affine]) -> None:
+        """Require that all the temporaries have `period` rows, and that one lap covers a halo."""
+        moduli = (x.highs[0] for x in self.wrapped if x.is_periodic)
+        (start, stop), (low, high) = self.rows, _hull(*self.buffers.values(), _NONE)
+        tests = [~equal(length, period) for length in (*lengths, *moduli)]
+        tests += [less(start, 0), less(period, stop), less(period, high - low)]
+        facts = context.facts_at(self.graph.function, self.graph.block[0])
+        for test in dict.fromkeys(tests):
+            if solver.is_satisfiable(test & context.relevant_facts(facts, test)):
+                self.guards.append(ir.Guard(test.node(), "the periods differ", silent=True))
+
+    def _laps(self, stage: Stage, needed: dict[str, Halo]) -> bool:
+        """Whether the stage may have to compute rows beyond an end of a temporary."""
+        written = (x.array for x in stage.footprints if x.access.writes)
+        laps = any(needed.get(name, _NONE) != _NONE for name in written)
+        if laps and self._has_results(stage):
+            cause = "It has other results, and its rows are read round the end of an array."
+            raise self.graph.refuse(stage.statement, cause)
+        return laps or self.of_stage[stage] != _NONE
 
     @property
     def widest(self) -> Affine:
@@ -68,25 +95,30 @@ class Halos:
     def _offsets(self, stage: Stage, footprint: Footprint) -> Halo:
         """Return the offsets, with a guard if a clamped or negative index could leave them."""
         graph, access = self.graph, footprint.access
+        low, high = footprint.low, footprint.high
+        may_wrap = footprint.array in self.temporaries and not access.writes
+        if footprint.is_periodic and may_wrap and low == high:
+            self.wrapped.append(footprint)
+            return low, high
         if stage.kind == "border" or footprint.is_periodic:
             raise graph.refuse(stage.statement, "It reaches from one end of an array to the other.")
-        low, high = footprint.low, footprint.high
         row = access.index[graph.axes[footprint.array]].value
         if stage.kind == "point":
             outside = less(stage.row + low, 0)
         elif footprint.lows or footprint.highs:
-            if (
-                row.slope(next(stage.row.symbols())) != 1
-            ):  # A clamp moves it towards the stage's row.
-                low, high = _hull((low, high), _NONE)
+            if row.slope(next(stage.row.symbols())) != 1:  # A clamp moves it towards its own row.
+                (low, high), may_wrap = _hull((low, high), _NONE), False
             outside = less(row, 0) | less(row, stage.row + low) | less(stage.row + high, row)
         else:
             return low, high
         if graph.nest.is_possible(outside := access.domain & outside):
             fails = graph.nest.parameters_for(outside)
             if not graph.nest.is_avoidable(fails, access, access):
-                raise graph.refuse(stage.statement, "An index counts from the end.", access.node)
-            if fails != FALSE:
+                if not may_wrap:
+                    cause = "An index counts from the end."
+                    raise graph.refuse(stage.statement, cause, access.node)
+                self.wrapped.append(footprint)
+            elif fails != FALSE:
                 self.guards.append(ir.Guard(fails.node(), "an index is out of range", silent=True))
         return low, high
 

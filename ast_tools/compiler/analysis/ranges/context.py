@@ -46,8 +46,9 @@ def facts_at(function: ir.Function, statement: ir.Statement) -> list[Condition]:
 def _equal_lengths(site: ir.Statement) -> list[Condition]:
     """Return the equalities that hold once the guards of array code, `m != n`, have passed."""
     tests = (x for x in site.leaves if isinstance(x, ast.Compare) and type(x.ops[0]) is ast.NotEq)
-    passed = (integers.evaluate_test(test).false for test in tests)
-    return [fact for fact in _clauses(every(passed)) if fact.kind == "=="]
+    pairs = ((test.left, test.comparators[0]) for test in tests)
+    lengths = (pair for pair in pairs if all(syntax.type_of(x) == syntax.INT64 for x in pair))
+    return _clauses(every(equal(*map(evaluate, pair)) for pair in lengths))
 
 
 def _facts_after(block: ir.Block, facts: list[Condition]) -> list[Condition]:

@@ -14,7 +14,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ast_tools.compiler import ir
-from ast_tools.compiler.analysis.ranges.affine import Affine
+from ast_tools.compiler.analysis.effects.folds import Fold
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import Affine, equal
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import convert, expression, is_array, typed_literal
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
@@ -22,7 +24,6 @@ from ast_tools.compiler.normalize.arrays import arithmetic, expressions, indexin
 from ast_tools.compiler.normalize.arrays.site import Grid, Site, memory_order
 from ast_tools.compiler.normalize.arrays.stores import aug_assign
 from ast_tools.compiler.normalize.arrays.values import (
-    ZERO,
     Body,
     Index,
     Unconvertible,
@@ -35,6 +36,7 @@ _ALONG_AXES = ("sum", "count_nonzero", "argmin", "argmax")  # These are converte
 _OF_MASKED = ("sum", "prod", "mean", "any", "all", "count_nonzero", "nansum", "nanprod", "nanmean")
 _OF_COMPLEX = ("sum", "prod", "dot")
 _BY_BLAS = ("dot", "norm")
+_MOST_VERSIONS = 4  # Along an axis that is a variable, each axis gets loops of its own.
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Reduction:
     name: str
     operands: tuple[ast.expr, ...]
     axis: int | None = None
+    chosen_axis: ast.expr | None = None  # an axis that is only known at the call
 
 
 def match_reduction(node: ast.AST, reassociate: bool) -> Reduction | None:
@@ -61,8 +64,11 @@ def match_reduction(node: ast.AST, reassociate: bool) -> Reduction | None:
     if not more or len(more) == 1 and {*keywords} <= {"axis"} and syntax.type_of(more[0]) == NONE:
         return Reduction(name, (arguments[0],))
     axis, ndim = syntax.integer_of(more[0]), types[0].ndim
-    if name not in _ALONG_AXES or len(more) > 1 or {*keywords} - {"axis"} or axis is None:
+    if name not in _ALONG_AXES or len(more) > 1 or {*keywords} - {"axis"}:
         return None
+    if axis is None:
+        is_variable = syntax.type_of(more[0]) == INT64 and 1 < ndim <= _MOST_VERSIONS
+        return Reduction(name, (arguments[0],), None, more[0]) if is_variable else None
     return Reduction(name, (arguments[0],), axis % ndim) if -ndim <= axis < ndim else None
 
 
@@ -79,12 +85,32 @@ def build_reduction(
     if call.name == "dot":
         site.require_equal([values[0].shape[0], values[1].shape[0]])
         value = stores.ufunc_value(site, np.multiply, values, type_)
-    is_flat = call.name in ("argmin", "argmax") or value.mask
+    is_flat = call.name in ("argmin", "argmax", "ptp") or value.mask
     order = memory_order(None if is_flat else syntax.type_of(call.operands[0]), len(value.shape))
+    if call.chosen_axis is not None:
+        return _reduce_chosen_axis(site, call, value, order, target, type_)
     if call.axis is not None and is_array(target):
         return _reduce_axis(site, call, value, order, target, type_)
     reducer = _Reducer(site, value, order, target.id, type_)
     return reducer.run(call.name), ()
+
+
+def _reduce_chosen_axis(
+    site: Site, call: Reduction, value: Value, order: list[int], target: ast.Name, type_: Type
+) -> tuple[ir.Block, Index]:
+    """Build a version for each axis. One that does not exist fails a guard, and Numba raises."""
+    assert call.chosen_axis is not None
+    chosen, ndim = site.integer(call.chosen_axis), len(order)
+    for margin in (chosen + ndim, -chosen + (ndim - 1)):
+        site.require_nonnegative(margin, "the axis does not exist")
+    *versions, block = (
+        _reduce_axis(site, replace(call, axis=axis), value, order, target, type_)[0]
+        for axis in range(ndim)
+    )
+    for axis, version in reversed(list(enumerate(versions))):
+        test = equal(chosen, axis) | equal(chosen, axis - ndim)
+        block = (ir.If(test.node(), version, block),)
+    return block, tuple(integers.extent(target, axis) for axis in range(ndim - 1))
 
 
 def _reduce_axis(
@@ -173,13 +199,6 @@ class _Reducer:
             result = syntax.times(length.node(), result)
         return result
 
-    def first(self) -> ast.expr:
-        self.nonempty_size()  # Only its check is wanted: an empty array has no first element.
-        body = Body(self.site.names)
-        item = self.value.item((ZERO,) * len(self.order), body)
-        self.block += body.statements
-        return item
-
     def fold(self, op: ast.operator, type_: Type, wanted: str | None = None) -> ast.Name:
         total = self.add_variable(wanted, typed_literal(int(isinstance(op, ast.Mult)), type_))
         self.add_loops(lambda item, body: aug_assign(total, op, convert(item, type_)))
@@ -266,36 +285,69 @@ class _Reducer:
         self.block = [*usual, ir.If(extreme, tuple(self.block))]
         return result
 
-    def extreme(self, sign: str) -> ast.expr:
-        """Build `min` or `max`. A NaN wins. Ties go to the first, or the last if skipping NaN."""
-        best = self.add_variable(None, convert(self.first(), self.type))
-        builtin = expression("min" if sign == "<" else "max")
-        if self.value.dtype.kind != "float":
-            self.add_loops(lambda item, body: ir.assign(best, syntax.call(builtin, best, item)))
-            return best
-        if self.skips_nan:
+    def worst(self, sign: str) -> ast.expr:
+        """Return the start of a `min` or `max`. Reading an element here would prevent fusion."""
+        self.nonempty_size()
+        fold = Fold("min" if sign == "<" else "max", self.value.dtype)
+        if fold.type.kind == "float" and self.site.options.assumes_finite:
+            largest = float(np.finfo(fold.type.name).max)
+            return typed_literal(largest if sign == "<" else -largest, fold.type)
+        return typed_literal(fold.neutral, fold.type)
 
-            def keep(item: ast.expr, body: Body) -> ir.Statement:
-                worse = expression(f"not best {sign} item", best=best, item=item)
-                return ir.If(worse, (ir.assign(best, item),))
+    def find_extremes(self, wanted: dict[str, str | None]) -> tuple[list[ast.Name], ast.expr]:
+        """Find the `min` for "<" and the `max` for ">". Also return whether the answer is NaN.
 
-            self.add_loops(keep)
-            return best
-        # A separate flag keeps the NaN test off the critical path of the min or max.
-        has_nan = self.add_variable("has_nan", syntax.literal(False))
+        Ties go to the first element, or to the last if NaN is skipped. A flag of its own keeps the
+        test for NaN off the critical path.
+        """
+        found = {sign: self.add_variable(name, self.worst(sign)) for sign, name in wanted.items()}
+        is_float, skips = self.value.dtype.kind == "float", self.skips_nan
+        flag: ast.expr = syntax.literal(False)
+        if is_float:
+            flag = self.add_variable("has_number" if skips else "has_nan", flag)
 
         def update(item: ast.expr, body: Body) -> ir.Block:
-            item = body.let("item", item)
-            better = ir.assign(best, syntax.call(builtin, best, item))
-            return better, aug_assign(has_nan, ast.BitOr(), _is_nan(item))
+            item, block = body.let("item", item), list[ir.Statement]()
+            for sign, best in found.items():
+                if is_float and skips:
+                    test = expression(f"item {sign}= best", item=item, best=best)
+                    block.append(ir.If(test, (ir.assign(best, item),)))
+                else:
+                    builtin = expression("min" if sign == "<" else "max")
+                    block.append(ir.assign(best, syntax.call(builtin, best, item)))
+            if is_float:
+                test = syntax.negate(_is_nan(item)) if skips else _is_nan(item)
+                block.append(aug_assign(flag, ast.BitOr(), test))
+            return tuple(block)
 
+        self.skips_nan = False  # A NaN fails every comparison anyway.
         self.add_loops(update)
+        return [*found.values()], syntax.negate(flag) if is_float and skips else flag
+
+    def or_nan(self, value: ast.expr, is_nan: ast.expr) -> ast.expr:
+        if self.value.dtype.kind != "float":
+            return value
         nan = typed_literal(np.nan, self.type)
-        return expression("nan if has_nan else best", nan=nan, has_nan=has_nan, best=best)
+        return expression("nan if test else value", nan=nan, test=is_nan, value=value)
+
+    def extreme(self, sign: str) -> ast.expr:
+        (best,), is_nan = self.find_extremes({sign: None})
+        return self.or_nan(best, is_nan)
+
+    def ptp(self) -> ast.expr:
+        if self.value.dtype.kind != "float":
+            raise Unconvertible
+        (low, high), is_nan = self.find_extremes({"<": "lowest", ">": "highest"})
+        span = syntax.with_type(ast.BinOp(high, ast.Sub(), low))
+        return self.or_nan(convert(span, self.type), is_nan)
 
     def arg_extreme(self, sign: str) -> ast.expr:
-        best = self.add_variable("best", self.first())
-        found = self.add_variable(None, syntax.literal(0))
+        """Build `argmin` or `argmax`. The first NaN wins, and else the first of the extremes."""
+        best = self.add_variable("best", self.worst(sign))
+        found, size = self.add_variable(None, syntax.literal(0)), self.nonempty_size()
+        first_nan = (
+            self.add_variable("first_nan", size) if self.value.dtype.kind == "float" else None
+        )
         grid = Grid(self.site, self.value, self.order)
         flat: ast.expr = Affine().node()
         for place, length in zip(grid.index, self.value.shape, strict=True):
@@ -304,19 +356,19 @@ class _Reducer:
             else:
                 flat = syntax.add(syntax.times(flat, length.node()), place.node())
 
-        floats = self.value.dtype.kind == "float" and grid.variables
-        leave = ir.Simple(ast.Break())
-
         def update(item: ast.expr, body: Body) -> ir.Block:
             item = body.let("item", item)
             taken = (ir.assign(best, item), ir.assign(found, flat))
             better = ir.If(expression(f"item {sign} best", item=item, best=best), taken)
-            if not floats:
+            if first_nan is None:
                 return (better,)
-            return ir.If(_is_nan(item), (*ir.clone(taken), leave)), better  # A NaN ends the search.
+            earliest = syntax.call(expression("min"), first_nan, flat)
+            return better, ir.If(_is_nan(item), (ir.assign(first_nan, earliest),))
 
-        self.add_loops(update, (ir.If(_is_nan(best), (leave,)),) if floats else (), grid)
-        return found
+        self.add_loops(update, grid=grid)
+        if first_nan is None:
+            return found
+        return expression("a if a < n else b", a=first_nan, n=size, b=found)
 
     def search(self, wanted: bool) -> ast.expr:
         """Build `any` or `all`: stop at the first element whose truth value is `wanted`."""
@@ -354,9 +406,10 @@ _REDUCERS = {
     **{f"nan{name}": reducer for name, reducer in _PLAIN.items()},
     "argmin": lambda r: r.arg_extreme("<"), "argmax": lambda r: r.arg_extreme(">"),
     "any": lambda r: r.search(True), "all": lambda r: r.search(False),
-    "count_nonzero": _Reducer.count_nonzero, "dot": _Reducer.sum, "norm": _Reducer.norm,
+    "ptp": _Reducer.ptp, "count_nonzero": _Reducer.count_nonzero,
+    "dot": _Reducer.sum, "norm": _Reducer.norm,
 }  # fmt: skip
 NAMES = {
     "sum": "total", "prod": "product", "min": "lowest", "max": "highest", "any": "some",
-    "all": "every", "count_nonzero": "count", "var": "variance",
+    "all": "every", "count_nonzero": "count", "var": "variance", "ptp": "span",
 }  # fmt: skip

@@ -12,6 +12,8 @@ from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.cost import prices
 from ast_tools.compiler.analysis.effects.folds import Fold
+from ast_tools.compiler.analysis.effects.raising import may_raise_itself
+from ast_tools.compiler.analysis.failures import divisor_of
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.options import Options
 from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop, Stride
@@ -46,6 +48,7 @@ class Work:
     branches: int = 0
     skipped: float = 0.0  # the fraction of the cost that is under a rare branch
     has_while: bool = False
+    raises: bool = False  # It tests a varying divisor for zero, which keeps LLVM from vectorizing.
 
 
 def measure_work(hot: InnerLoop) -> list[Work]:
@@ -55,6 +58,9 @@ def measure_work(hot: InnerLoop) -> list[Work]:
         own = [a for a in hot.nest.effects.accesses if a.levels and _owning_loop(a, hot) is loop]
         work = Work(tuple(hot.loops[:depth]), list(_elements(hot, own)))
         _measure(work, loop.body, 1.0, hot, under_branch=False)
+        divisors = ((x, divisor_of(x)) for x in ir.nodes(loop.body if loop is hot.leaf else ()))
+        varying = (x for x, by in divisors if by and syntax.names_read(by) & flow.assigned([loop]))
+        work.raises = any(may_raise_itself(node, hot.function.options) for node in varying)
         work.skipped /= max(work.vector + work.scalar + work.calls, 1)
         found.append(work)
     return found

@@ -11,9 +11,11 @@ from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.combinators import scalars
 from ast_tools.compiler.analysis.dependences.nest import Nest
+from ast_tools.compiler.analysis.effects.folds import Fold
 from ast_tools.compiler.analysis.ranges import extremes
 from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, alternatives
 from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.schedule import nests
 
 
 class Stride(enum.IntEnum):
@@ -26,19 +28,27 @@ class Stride(enum.IntEnum):
     INDIRECT = 4
 
 
-def _swaps_arrays(loop: ir.Loop) -> bool:
-    """Whether the loop swaps arrays between names, which hides their indices from the analysis."""
-    uses = (use for name in flow.loop_carried(loop) for use in scalars.mentions(loop.body, name))
-    return any((type_ := syntax.type_of(use)) and not type_.is_immutable for use in uses)
+def _find_exact_folds(function: ir.Function, loop: ir.Loop) -> list[Fold] | None:
+    """Return the loop's exact reductions, min, max and arg-max, or None if it carries more."""
+    folds, rest = [], flow.loop_carried(loop)
+    for name in sorted(rest):
+        fold = scalars.match_reduction(function, loop.body, name)
+        if selection := scalars.match_selection(function, loop.body, name):
+            folds, rest = [*folds, selection.fold], rest - {*selection.names}
+        elif fold and (fold.is_exact or fold.operator.startswith(("min", "max"))):
+            folds, rest = [*folds, fold], rest - {name}
+    return None if rest else folds
+
+
+def finds_float_extremes(function: ir.Function, loop: ir.Loop) -> bool:
+    """Whether the loop has a min or max of floats, which LLVM leaves scalar, and no float sum."""
+    return not all(fold.is_exact for fold in _find_exact_folds(function, loop) or ())
 
 
 def is_independent(function: ir.Function, loop: ir.Loop) -> bool:
     """Whether the loop's iterations share nothing but exact reductions, min, max and arg-max."""
-    for name in flow.loop_carried(loop):
-        fold = scalars.match_reduction(function, loop.body, name)
-        exact = fold is not None and (fold.is_exact or fold.operator in ("min", "max"))
-        if not exact and not scalars.match_selection(function, loop.body, name):
-            return False
+    if _find_exact_folds(function, loop) is None:
+        return False
     nest = Nest(function, [loop])
     level = nest.effects.levels[loop]
 
@@ -59,7 +69,9 @@ class InnerLoop:
         around = [s for s in function.ancestors(leaf) if isinstance(s, ir.For | ir.While)]
         self.outer: list[ir.Loop] = []
         for loop in reversed(around):
-            if not isinstance(loop, ir.Loop) or loop.role == "frame" or _swaps_arrays(loop):
+            if not isinstance(loop, ir.Loop) or nests.swaps_arrays(loop):
+                break
+            if nests.is_transparent(function, loop):
                 break
             self.outer.insert(0, loop)
         self.loops = [*self.outer, leaf]

@@ -16,6 +16,7 @@ from ast_tools import limits
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.cost import prices
+from ast_tools.compiler.analysis.cost.work import count_operations
 from ast_tools.compiler.schedule.cost.body import Element, Work
 from ast_tools.compiler.schedule.cost.inner_loop import Stride
 from ast_tools.compiler.schedule.cost.sizes import Sizes
@@ -23,6 +24,7 @@ from ast_tools.compiler.schedule.cost.summary import Axis, NestSummary
 from ast_tools.host.target import Host
 
 CORES = 4  # not the host's count, so that a schedule suits any later `set_num_threads`
+_CYCLES_PER_NANOSECOND = 4
 _LINE = 64  # bytes
 _LOAD, _STORE, _GATHER = prices.LOAD.scalar, prices.STORE.scalar, prices.SCATTER.scalar
 _LATENCY = prices.FLOAT.latency
@@ -53,6 +55,12 @@ class Model:
 
     def cycles(self, summary: NestSummary, sizes: Sizes) -> float:
         return _Estimate(self, summary, sizes).total()
+
+    def rate(self, summaries: Sequence[NestSummary], sizes: Sizes) -> float:
+        """Return the operations a nanosecond of these loops, counted as `cutoff` counts them."""
+        estimates = [_Estimate(self, summary, sizes) for summary in summaries]
+        work = sum(x.points * max(count_operations(x.hot.leaf.body), 1) for x in estimates)
+        return work * _CYCLES_PER_NANOSECOND / sum(estimate.total() for estimate in estimates)
 
 
 class _Estimate:
@@ -111,7 +119,7 @@ class _Estimate:
     def auto_vectorizes(self) -> bool:
         """Whether LLVM vectorizes the innermost loop by itself."""
         axis, leaf = self.axes[self.innermost], self.body.works[-1]
-        if self.lanes or leaf.has_while or leaf.scalar or leaf.calls or leaf.wraps:
+        if self.lanes or leaf.has_while or leaf.scalar or leaf.calls or leaf.wraps or leaf.raises:
             return False
         folds = self.body.folds[axis.loop]
         regroups = self.model.regroups
@@ -248,7 +256,7 @@ class _Estimate:
             return 0.0
         together = 1.0
         for other in self.axes:
-            apart = not self.body.folds[other.loop] or other.reassociate
+            apart = not self.body.folds[other.loop] or other.lanes > 1
             if waits and other is not axis:
                 apart = axis.skewed or self.hot.is_independent(other.loop)
             if apart:
@@ -271,6 +279,8 @@ class _Estimate:
         total = 0.0
         for depth, axis in enumerate(self.axes[: self.innermost + 1]):
             cost = _ENTRY_VECTOR if axis.lanes > 1 else _ENTRY
+            if self.hot.can_unroll(axis.loop, True) and self.lengths[axis.loop] <= axis.lanes:
+                cost = 0.0  # One vector takes the place of the loop.
             if (
                 depth == self.innermost
                 and not self.lanes

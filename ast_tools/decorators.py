@@ -307,14 +307,21 @@ def fuse_tiles(*loops: str, reassociate: bool = False, threads: bool = True) -> 
     return _add_step("FuseTiles", _check_names(loops, 1, "fuse_tiles"), *flags)
 
 
-def time_tile(loop: str, *, least_work: int = 0, threads: bool = True) -> Decorator:
+def time_tile(
+    loop: str,
+    *,
+    least_work: int = 0,
+    rates: tuple[float, float] | None = None,
+    threads: bool = True,
+) -> Decorator:
     """Take several steps of a time loop on each band of rows, while that band is in the cache.
 
-    If a step has fewer than `least_work` operations, the loop runs as it was written.
+    If a step has fewer than `least_work` operations, the loop runs as it was written. `rates`
+    are those of `cutoff`.
     """
     if not 0 <= _check_integer(least_work, "least_work") < 2**62:
         raise ValueError(f"least_work must be a number of operations, not {least_work}")
-    fields = _check_flag(threads, "threads"), operator.index(least_work)
+    fields = _check_flag(threads, "threads"), operator.index(least_work), _check_rates(rates)
     return _add_step("TimeTile", _check_name(loop), *fields)
 
 

@@ -22,7 +22,7 @@ from numba.core.codegen import CodeLibrary, JITCodeLibrary, dump
 from numba.core.environment import lookup_environment
 
 from ast_tools.numba_api import images
-from ast_tools.numba_api.huge_pages import redirect_allocations
+from ast_tools.numba_api.allocator import redirect_allocations
 from ast_tools.numba_api.images import RECURSION_PREFIX, Image, Slot
 from ast_tools.numba_api.internals import setting
 

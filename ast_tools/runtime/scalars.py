@@ -28,6 +28,7 @@ __all__ = [
     "aligned_empty",
     "aligned_zeros",
     "assume",
+    "clear",
     "convert",
     "local_empty",
     "local_zeros",
@@ -217,6 +218,20 @@ def local_empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
 def local_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Like `local_empty`, and filled with zeros."""
     return np.zeros(shape, dtype)
+
+
+def _plan_clear(typer: Any, array: Any) -> Plan:
+    def generate(context: Any, builder: Any, given: Value) -> None:
+        fields = context.make_array(array)(context, builder, given.llvm)
+        cgutils.memset(builder, fields.data, builder.mul(fields.nitems, fields.itemsize), 0)
+
+    return types.none, generate
+
+
+@lowered_by(_plan_clear)
+def clear(array: np.ndarray) -> None:
+    """Fill a contiguous array with zeros."""
+    array.fill(0)
 
 
 def on_demand(function: Any) -> Any:

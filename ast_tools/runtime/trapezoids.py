@@ -22,7 +22,8 @@ Tiling = tuple[int, int, int, int, int]  # the first row, the end, tiles, rows a
 Window = tuple[int, int]
 
 _FRONT_BYTES = 16384  # These stay in L1 from one step to the next.
-_SMALL_BYTES = 32768  # Arrays of this size stay in L1 without tiles.
+_SMALL_BYTES = 65536  # Arrays of this size stay near enough to the core without tiles.
+_TASK_BYTES = 1 << 19  # A thread must sweep this many bytes in a phase to repay its launch.
 _FEWEST_STEPS, _MOST_STEPS = 4, 64
 _FAR = 1 << 62  # beyond every row
 
@@ -36,14 +37,19 @@ def plan_tiles(
     `lag` is the number of rows that a tile loses at each end in one step.
     """
     rows, row_bytes = high - low, max(row_bytes, 1)
-    tiles = min(rows // (4 * lag), threads)
-    if tiles <= 0 or rows * row_bytes <= _SMALL_BYTES:
+    tiles = max(min(rows // (4 * lag), threads), 1)
+    steps = min(max(cache_bytes // (row_bytes * lag), _FEWEST_STEPS), _MOST_STEPS)
+    while tiles > 1:
+        height = rows // tiles
+        if height * row_bytes * min(steps, height // (4 * lag)) >= _TASK_BYTES:
+            break
+        tiles //= 2
+    if rows < 4 * lag or tiles == 1 and rows * row_bytes <= _SMALL_BYTES:
         return 16 * _MOST_STEPS, (low, high, 0, 0, 1)
     height = rows // tiles
-    steps = max(cache_bytes // (row_bytes * lag), _FEWEST_STEPS)
     front = _FRONT_BYTES // row_bytes + 1
     front = front if front < 64 else front // 64 * 64  # Whole vectors leave no remainder loop.
-    return min(steps, height // (4 * lag), _MOST_STEPS), (low, high, tiles, height, front)
+    return min(steps, height // (4 * lag)), (low, high, tiles, height, front)
 
 
 @register_jitable

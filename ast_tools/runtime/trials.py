@@ -30,7 +30,7 @@ _CLASS_BITS = 5  # The table has 32 entries.
 _MIXER = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio, as in Fibonacci hashing
 _DOUBLE = ir.DoubleType()
 _WATCH_WORDS = ctypes.sizeof(layout.Stopwatch) // 8
-_TOKEN = types.Tuple([types.UniTuple(types.int64, _WATCH_WORDS), types.float64])
+_TOKEN = types.CPointer(types.int64)  # A `Stopwatch` on the stack takes no register from the loops.
 
 
 def _emit_size_class(builder: ir.IRBuilder, sizes: list[ir.Value]) -> ir.Value:
@@ -54,9 +54,11 @@ def _type_start_trial(typing_context: Any, *_: Any) -> tuple[Any, Emit]:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         (total, total_type), (pair, pair_type), *rest = zip(values, signature.args, strict=True)
-        given = [(total, total_type), *zip(cgutils.unpack_tuple(builder, pair), pair_type), *rest]  # noqa: B905
+        rates = zip(cgutils.unpack_tuple(builder, pair), pair_type, strict=True)
+        given = [(total, total_type), *rates, *rest]
         work, near, far, *lengths = (context.cast(builder, *x, types.float64) for x in given)
-        watch = cgutils.alloca_once_value(builder, ir.ArrayType(I64, _WATCH_WORDS)(None))
+        watch = cgutils.alloca_once(builder, I64, _WATCH_WORDS)
+        builder.store(I64(0), watch)
         is_plain = cgutils.alloca_once_value(builder, cgutils.false_bit)
         with builder.if_then(builder.fcmp_ordered(">=", work, _DOUBLE(_LEAST_WORK))):
             is_large = builder.fcmp_ordered(">=", work, _DOUBLE(_LARGE_WORK))
@@ -67,11 +69,10 @@ def _type_start_trial(typing_context: Any, *_: Any) -> tuple[Any, Emit]:
             predicted = builder.fdiv(_DOUBLE(1), builder.select(is_large, far, near))
             key = _emit_size_class(builder, lengths or [work])
             link(context, assembly.standalone_module("trial.ll"))
-            arguments = [_emit_record(builder, key), key, predicted, watch]
+            arguments = [_emit_record(builder, key), key, work, predicted, watch]
             form = call_by_name(builder, "start_trial", arguments)
             builder.store(builder.icmp_signed("!=", form, I32(0)), is_plain)
-        token = context.make_tuple(builder, _TOKEN, [builder.load(watch), work])
-        return context.make_tuple(builder, result, [builder.load(is_plain), token])
+        return context.make_tuple(builder, result, [builder.load(is_plain), watch])
 
     return result, emit
 
@@ -88,11 +89,10 @@ def start_trial(work: int, rates: tuple[float, float], *lengths: int) -> tuple[b
 
 def _type_end_trial(typing_context: Any, token: Any) -> tuple[Any, Emit]:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
-        watch, work = cgutils.unpack_tuple(builder, values[0])
-        is_timed = builder.icmp_signed("!=", builder.extract_value(watch, 0), I64(0))
+        is_timed = builder.icmp_signed("!=", builder.load(values[0]), I64(0))
         with builder.if_then(is_timed, likely=False):
             link(context, assembly.standalone_module("trial.ll"))
-            call_by_name(builder, "end_trial", [cgutils.alloca_once_value(builder, watch), work])
+            call_by_name(builder, "end_trial", values)
 
     return types.none, emit
 

@@ -19,6 +19,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.effects import objects
 from ast_tools.compiler.edits.names import Names
+from ast_tools.compiler.edits.trip_counts import TrialGuard
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import NONE, OBJECT
 from ast_tools.errors import GuardError, UnsupportedError
@@ -186,7 +187,11 @@ def _describe_overlaps(guards: Sequence[ir.Guard]) -> list[str]:
 
 
 def describe_guards(guards: Sequence[ir.Guard]) -> list[str]:
-    rest = (f"{guard.reason}: {syntax.key(guard.fails)}" for guard in guards if not guard.arrays)
+    rest = (
+        x.reason if isinstance(x, TrialGuard) else f"{x.reason}: {syntax.key(x.fails)}"
+        for x in guards
+        if not x.arrays
+    )
     return [*_describe_overlaps(guards), *rest]
 
 
@@ -281,6 +286,8 @@ def expand_guards(function: ir.Function) -> ir.Function:
             original = (*warning, *ir.clone_uncommented(site.original))
             is_ordinary = any(guard.is_cost_check or guard in at_edges for guard in mild)
             kind = ir.If if is_ordinary else ir.FailedGuard
+            if any(isinstance(guard, TrialGuard) for guard in mild) and ir.loops(original)[1:]:
+                kind = ir.PlainRival
             result = (kind(_any_fails(mild), original, site.body, line=site.line),)
         for guard in fatal:
             text = syntax.literal(

@@ -39,6 +39,7 @@ class Series:
 def gather_series(function: ir.Function, loops: Sequence[ir.For], summary: str) -> Series:
     """Gather the statements from the first of these loops to the last, or refuse."""
     region = _find_region(function, loops, summary)
+    function, region = _sink_allocations(function, region)
     function = _merge_guards(function, region, summary)
     block = ir.path_to(function.body, loops[0])[-1][1]
     first, last = block.index(loops[0]), block.index(loops[-1])
@@ -82,6 +83,23 @@ def _find_allocations(function: ir.Function, block: ir.Block, first: int, used: 
             if not _is_setup(function, statement):
                 break
     return start
+
+
+def _sink_allocations(function: ir.Function, region: ir.Block) -> tuple[ir.Function, ir.Block]:
+    """Move into the region each earlier allocation whose array nothing uses before the region."""
+    block = ir.path_to(function.body, region[0])[-1][1]
+    earlier, used, moved = block[: block.index(region[0])], flow.read(region), list[ir.Statement]()
+    for at, statement in enumerate(earlier):
+        found, between = allocations.match_allocation(statement), earlier[at + 1 :]
+        if found and found.name in used and not found.is_copy:
+            changed = flow.assigned(between)
+            is_free = found.name not in flow.read(between) and not found.guards(function, statement)
+            if is_free and not changed & {found.name, *flow.read([statement])}:
+                moved.append(statement)
+    if not moved:
+        return function, region
+    new = (*(s for s in earlier if s not in moved), *moved)
+    return function.replace_statements(earlier, new), (*moved, *region)
 
 
 def _is_setup(function: ir.Function, statement: ir.Statement) -> bool:

@@ -6,11 +6,16 @@ For `for i in range(m): for j in range(n)`, the limits `(("i", 8), ("j", 4))` gi
 
 from __future__ import annotations
 
+import ast
+from collections.abc import Iterable, Sequence
+
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.ranges import extremes
 from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, at_most, every
 from ast_tools.compiler.edits.names import has_name
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir.types import OBJECT
 from ast_tools.errors import UnsupportedError
 
 TripCounts = tuple[tuple[str, int], ...]  # a number of iterations for each named loop
@@ -22,6 +27,14 @@ class ShortLoopGuard(ir.Guard):
 
 class TrialGuard(ir.Guard):
     """A cutoff by the clock. Its test calls `start_trial`, and `lowering.trials` expands it."""
+
+
+def build_trial(work: ast.expr, rates: Sequence[float], lengths: Iterable[ast.expr]) -> ir.Guard:
+    """Return the guard for a nest of so many operations. See `runtime.trials.start_trial`."""
+    given = work, syntax.tuple_of(*map(syntax.literal, rates)), *lengths
+    start = syntax.call(syntax.runtime("trials.start_trial"), *given, type=OBJECT)
+    why = "timing has found the plain loop faster on such sizes"
+    return TrialGuard(start, why, silent=True, is_cost_check=True)
 
 
 def find_lengths(function: ir.Function, root: ir.For) -> list[Affine]:

@@ -53,6 +53,7 @@ from ast_tools.compiler.ir.statements import (
     Loop,
     Mapped,
     Partial,
+    PlainRival,
     Role,
     Section,
     Simple,

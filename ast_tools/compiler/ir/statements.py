@@ -100,6 +100,11 @@ class FailedGuard(If):
 
 
 @dataclass(frozen=True, eq=False)
+class PlainRival(FailedGuard):
+    """An `if` whose body is a plain nest that must keep its speed, since a trial may choose it."""
+
+
+@dataclass(frozen=True, eq=False)
 class While(Statement):
     test: ast.expr
     body: Block

@@ -10,7 +10,8 @@ else:                                       for i in range(n):
                                             copy_fallback(a, b, n)
 
 A fallback stays where it is if ordinary calls take it, as they do below a cutoff, or if moving it
-could change what it means.
+could change what it means. The plain rival in a trial is outlined too, but compiled at once. Left
+beside the rewritten nest, its short inner loops would lose registers, and a fifth of their speed.
 """
 
 from __future__ import annotations
@@ -67,7 +68,10 @@ def _outline(function: ir.Function, site: ir.FailedGuard, bound: set[str]) -> ir
     body = (*ir.clone(switches), *block)
     if results:
         body += (ir.Simple(ast.Return(syntax.clone(results))),)
-    function, callee, free = outline_block(function, "fallback", [], body, site)
+    is_rare = not isinstance(site, ir.PlainRival)
+    function, callee, free = outline_block(
+        function, "fallback" if is_rare else "plain", [], body, site
+    )
     kind = syntax.type_of(results) if results else NONE
     call = syntax.call(callee, *(syntax.name(x, types.get(x)) for x in free), type=kind)
     node = ast.Return(call) if returns else ast.Expr(call)
@@ -75,7 +79,7 @@ def _outline(function: ir.Function, site: ir.FailedGuard, bound: set[str]) -> ir
     statement = replace(statement, line=block[0].line)
     plain = ir.If(site.test, (*warning, statement), site.orelse, line=site.line)
     *earlier, definition = function.definitions
-    function = replace(function, definitions=(*earlier, replace(definition, is_on_demand=True)))
+    function = replace(function, definitions=(*earlier, replace(definition, is_on_demand=is_rare)))
     function = function.replace_statements([site], ir.inherit_comments(site, [plain]))
     # Numba cannot pass a variable that may have no value, or one whose type is still in doubt.
     unbound = flow.upward_exposed(function.body) - bound

@@ -16,7 +16,7 @@ from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.lowering import outline, trials
 from ast_tools.compiler.lowering.assume import insert_assumptions, remove_redundant_assumptions
 from ast_tools.compiler.lowering.bits import word_loops
-from ast_tools.compiler.lowering.buffers import storage
+from ast_tools.compiler.lowering.buffers import reuse, storage
 from ast_tools.compiler.lowering.error_models import apply_error_models
 from ast_tools.compiler.lowering.sections import fork_join, marks
 from ast_tools.compiler.lowering.unrolling import expansion, jam
@@ -75,6 +75,7 @@ def expand_marks(function: ir.Function) -> ir.Function:
     if function.types is not None:
         function = trials.remove_inexact_trials(function)
         function = check_marks(ir.run_stage(word_loops.bit_slice_loops, function))
+        function = ir.run_stage(reuse.hoist_allocations, function)
         function = guarding.remove_empty_guards(ir.run_stage(insert_assumptions, function))
         function = _expand_all(function, lambda loop: loop.vectorized, vectorizer.vectorize_loop)
         function = ir.run_stage(fork_join.prepare, function)

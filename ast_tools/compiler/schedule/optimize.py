@@ -35,10 +35,13 @@ class Optimize:
 
     def fuse_series(self, function: ir.Function) -> ir.Function:
         """Fuse or time-tile each series of sweeps, which decides the nests that `schedule` sees."""
-        regroups = self.reassociate or function.options.may_reassociate
-        plan = plan_series(PartialSchedule(function, threads=self.threads), regroups)
+        plan = self.plan_series(function)
         steps = (*map(str, reversed(plan.steps)), *function.schedule)
         return replace(plan.function.record(*plan.skipped), schedule=steps)
+
+    def plan_series(self, function: ir.Function) -> PartialSchedule:
+        regroups = self.reassociate or function.options.may_reassociate
+        return plan_series(PartialSchedule(function, threads=self.threads), regroups)
 
     def schedule(self, function: ir.Function) -> ir.Function:
         """Apply the best steps for each nest, and record those that were considered and skipped."""

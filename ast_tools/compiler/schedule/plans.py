@@ -15,7 +15,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule import iterations, nests, shapes, threads
 from ast_tools.compiler.schedule.code_size import code_size, max_growth
 from ast_tools.compiler.schedule.cost import sizes
-from ast_tools.compiler.schedule.cost.model import CORES, Model
+from ast_tools.compiler.schedule.cost.model import CORES, Model, predict_rates
 from ast_tools.compiler.schedule.cutoffs import work_threshold
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder
 from ast_tools.compiler.schedule.partial_schedule import PartialSchedule
@@ -134,7 +134,7 @@ class _Planner:
                 if done:
                     return replace(tested, skipped=plan.skipped)
             return self.verify(plan, steps)
-        rates = () if regroups(plan, empty) else self.plain_rates(search)
+        rates = () if regroups(plan, empty) else predict_rates(search.plain, self.typical)
         cutoff = Cutoff(self.name, work_threshold(root, steps), short, plan.max_trips, rates)
         if tiny := self.tiny_loops(search):
             second = Specialize(self.name, tiny)
@@ -155,14 +155,6 @@ class _Planner:
         )
         plain = sum(alone.cycles(summary, at) for summary in search.plain)
         return sum(shared.cycles(summary, at) for summary in search.summaries) / max(plain, 1)
-
-    def plain_rates(self, search: Search) -> tuple[float, ...]:
-        """Predict the plain nest's operations a nanosecond, within the cache and beyond it."""
-        if self.empty.function.options.fastmath or not search.plain:
-            return ()
-        model = replace(self.options.model, cores=1, finds_threads=False)
-        small = replace(self.typical, long=max(int(self.typical.long**0.6), 16))
-        return tuple(float(f"{model.rate(search.plain, at):.2g}") for at in (small, self.typical))
 
     def losing_cases(self, search: Search) -> tuple[TripCounts, ...]:
         """Return the cases of short loops in which the schedule is slower than the plain loop."""

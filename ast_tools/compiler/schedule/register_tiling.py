@@ -14,6 +14,7 @@ import itertools
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
+from ast_tools.compiler.analysis.effects.raising import is_arithmetic
 from ast_tools.compiler.edits import searches
 from ast_tools.compiler.edits.copies import constant_trips
 from ast_tools.compiler.ir import syntax
@@ -39,7 +40,9 @@ _SMALL_BODY = 120  # nodes; a larger body hides its own latency, and its copies 
 def propose_vectorize(context: CandidateContext) -> Candidates:
     leaf, name = context.leaf, context.name(context.leaf)
     folds = folds_over(context.hot, leaf)
-    if not _can_vectorize(context, leaf):
+    calls = (node for node in ir.nodes(leaf.body) if isinstance(node, ast.Call))
+    is_math = all(is_arithmetic(syntax.bound_to(call.func)) for call in calls)
+    if not (is_math or context.has_vector_forms(leaf)) or _is_indirect(context, leaf):
         return
     if leaf not in context.long:  # A short row of a constant length fills one vector.
         trips = constant_trips(leaf) or 0
@@ -107,8 +110,11 @@ def propose_register_tiles(context: CandidateContext) -> Candidates:
 
 def _can_vectorize(context: CandidateContext, loop: ir.Loop) -> bool:
     """Whether vectors along the loop would need no indirect access and no scalar call."""
-    strides = (context.hot.stride(access, loop) for access in context.hot.accesses)
-    return context.has_vector_forms(loop) and Stride.INDIRECT not in strides
+    return context.has_vector_forms(loop) and not _is_indirect(context, loop)
+
+
+def _is_indirect(context: CandidateContext, loop: ir.Loop) -> bool:
+    return any(context.hot.stride(x, loop) == Stride.INDIRECT for x in context.hot.accesses)
 
 
 def _is_rectangular(access: Access) -> bool:

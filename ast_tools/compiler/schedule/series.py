@@ -21,6 +21,9 @@ from ast_tools.compiler.analysis.ranges.integers import Level
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits import guarding
 from ast_tools.compiler.schedule.cost import sizes
+from ast_tools.compiler.schedule.cost.inner_loop import InnerLoop
+from ast_tools.compiler.schedule.cost.model import predict_rates
+from ast_tools.compiler.schedule.cost.summary import NestSummary
 from ast_tools.compiler.schedule.cutoffs import LEAST_WORK
 from ast_tools.compiler.schedule.exceptions import guards_for_any_order
 from ast_tools.compiler.schedule.nests import outermost_loops
@@ -71,10 +74,18 @@ class _Planner:
         if not all(map(self.streams, nests)):
             return False
         before, name = self.schedule, self.schedule.name(loop)
-        error = self.apply(loop, TimeTile(name, before.threads, LEAST_WORK, guards_for_any_order))
+        step = TimeTile(name, before.threads, LEAST_WORK, self.rates(nests), guards_for_any_order)
+        error = self.apply(loop, step)
         if error and len(nests) == 1 and not ir.loops(nests[0].body):
             self.schedule = before  # This may be any nest of two loops, so a note would mislead.
         return error is None
+
+    def rates(self, nests: list[ir.For]) -> tuple[float, ...]:
+        function = self.schedule.function
+        leaves = [x for x in ir.loops(nests) if isinstance(x, ir.Loop) and not ir.loops(x.body)]
+        summaries = [NestSummary.of(InnerLoop(function, leaf)) for leaf in leaves]
+        guesses = (sizes.guess_sizes(effects_of(function, [nest])) for nest in nests)
+        return predict_rates(summaries, min(guesses, key=lambda guess: guess.long))
 
     def streams(self, nest: ir.Statement) -> bool:
         """Whether it is a plain nest that stores row by row, and uses each element a few times."""

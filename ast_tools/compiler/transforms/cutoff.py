@@ -20,13 +20,12 @@ from ast_tools.compiler.edits import copies, guarding, prepare
 from ast_tools.compiler.edits.names import find_loops
 from ast_tools.compiler.edits.trip_counts import (
     ShortLoopGuard,
-    TrialGuard,
     TripCounts,
+    build_trial,
     find_lengths,
     short_condition,
 )
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.types import OBJECT
 from ast_tools.compiler.transforms.formatting import format_step
 from ast_tools.errors import UnsupportedError
 
@@ -77,11 +76,8 @@ class Cutoff:
             work = _estimate_work(function, loop, summary)
             if _is_time_loop(loop):
                 work = syntax.times(copies.trip_count(loop), work)  # type: ignore[arg-type]
-            rates = syntax.tuple_of(*map(syntax.literal, self.rates))
             lengths = (length.node() for length in find_lengths(function, loop))
-            callee = syntax.runtime("trials.start_trial")
-            start = syntax.call(callee, work, rates, *lengths, type=OBJECT)
-            add(start, "timing has found the plain loop faster on such sizes", TrialGuard)
+            guards.append(build_trial(work, self.rates, lengths))
         return guards
 
 

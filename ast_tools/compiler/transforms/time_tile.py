@@ -31,6 +31,7 @@ from ast_tools.compiler.analysis.ranges import extremes, integers
 from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, apply_op, less
 from ast_tools.compiler.edits import buffers, copies, guarding, prepare, series
 from ast_tools.compiler.edits.names import Names, find_loops
+from ast_tools.compiler.edits.trip_counts import build_trial
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.syntax import expression
 from ast_tools.compiler.ir.types import INT64, tuple_type
@@ -46,16 +47,18 @@ _WINDOW, _TILING = tuple_type([INT64] * 2), tuple_type([INT64] * 5)
 
 @dataclass(frozen=True)
 class TimeTile:
-    """Tile a time loop. A step of fewer than `least_work` operations runs as it was written."""
+    """Tile a time loop. `least_work`, which is for one step, and `rates` are as in `Cutoff`."""
 
     loop: str
     threads: bool = True
     least_work: int = 0
+    rates: tuple[float, ...] = ()
     check: frames.OrderCheck | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         threads = Shown(self.threads, default=True)
-        return format_step("time_tile", self.loop, least_work=self.least_work, threads=threads)
+        guards = {"least_work": self.least_work, "rates": self.rates}
+        return format_step("time_tile", self.loop, **guards, threads=threads)
 
     def apply(self, function: ir.Function) -> ir.Function:
         for loop in find_loops(function, self.loop, self)[::-1]:
@@ -217,6 +220,12 @@ class _Tiler:
             small = expression("a < b", a=work.node(), b=step.least_work)
             why = "there is too little work to repay the rewrite"
             self.guards.append(ir.Guard(small, why, silent=True, is_cost_check=True))
+        if step.rates:
+            total = syntax.times(syntax.subtract(self.loop.stop, self.loop.start), work.node())
+            low, high = self.interior()
+            row_bytes = self.fixed(graph.row_bytes(), graph.sweeps[0])
+            sizes = (x.node() for x in (high - low, row_bytes) if x.value is None)
+            self.guards.append(build_trial(total, step.rates, sizes))
         tiled = [*self.buffers.before, *self.build_loops(lag, work)]
         guards = [replace(x, fails=self.buffers.with_shapes(x.fails)) for x in self.guards]
         function = guarding.add_guards(self.before, [self.old], guards)

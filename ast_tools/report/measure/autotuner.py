@@ -23,7 +23,7 @@ from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.errors import TransformError
 from ast_tools.kernel import Kernel, as_kernel
 from ast_tools.numba_api import internals
-from ast_tools.report.measure import timing
+from ast_tools.report.measure import noise, timing
 from ast_tools.report.measure.comparison import format_ratio
 from ast_tools.report.measure.differences import find_differences
 from ast_tools.report.views import loops
@@ -58,13 +58,14 @@ def tune(
     kernel, how = tuner.load(name), "as tuned before"
     if kernel is None:
         kernel, how = tuner.search()
-        if name:
+        if name and not tuner.warning:
             chosen = [(step.kind, step.fields) for step in kernel._steps[len(tuner.base._steps) :]]
             with contextlib.suppress(OSError):
                 title = f"{kernel.py_func.__code__.co_filename}\t{kernel.__qualname__}, as tuned"
                 cache.write(name, repr(chosen).encode(), title=title)
     decorators = [f"@{step}" for step in pipeline.format_steps(kernel._steps)[::-1]] or ["@jit"]
-    print(f"# {kernel.__name__}: {how}", *decorators, sep="\n")
+    notes = [f"# {tuner.warning} The choice is not cached."] if tuner.warning else []
+    print(f"# {kernel.__name__}: {how}", *notes, *decorators, sep="\n")
     return kernel
 
 
@@ -83,6 +84,7 @@ class _Tuner:
         self.changed: set[int] = set()
         self.longest = 0.0  # the most seconds that a candidate has taken, with its compilation
         self.tried: set[Schedule] = set()
+        self.warning = ""  # why the last comparison could not be trusted, if it could not
 
     def make_kernel(self, requests: Sequence[Request]) -> Kernel[..., Any]:
         return Kernel(self.base.py_func, (*self.base._steps, *requests), self.base._settings)
@@ -122,39 +124,49 @@ class _Tuner:
         every = loops.loops_of(function, loops.bind_copies(plain, self.args, self.kwargs))
         lengths = tuple((loop.name, loop.trips) for loop in every if loop.trips)
         options = Alternatives(function, self.optimize, lengths)
-        self.best, self.schedule = self.default, options.first
+        self.best, self.schedule = self.default, (first := options.first)
         self.tried.add(self.schedule)
         with timing.progress_bar("tuning") as self.show, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.start = start
+            if first[0] and options.is_all_exact and self.has_time():
+                unfused = Alternatives(function, self.optimize, lengths, fuses=False)
+                if unfused.is_all_exact and self.try_schedule(unfused.first):
+                    options = unfused
             self.try_changes(options.ranked())
             while self.try_changes(options.nearby(self.schedule), until_better=True):
                 pass
             gain = 1.0 if self.best is self.default else self.gain(self.best, self.default)
         if gain < _GAIN:
-            first = self.make_kernel(_to_requests(options.first))
-            return first, f"none of {len(self.tried)} schedules beat that of optimize"
+            kernel = self.make_kernel(_to_requests(first))
+            return kernel, f"none of {len(self.tried)} schedules beat that of optimize"
         return self.best, f"{format_ratio(gain)} optimize, of {len(self.tried)} schedules"
+
+    def has_time(self) -> bool:
+        return time.perf_counter() + self.longest < self.end
 
     def try_changes(self, changes: Iterator[tuple[int, Steps]], until_better: bool = False) -> bool:
         """Try changes to the best schedule. With `until_better`, return True at the first gain."""
-        while (start := time.perf_counter()) + self.longest < self.end:
-            self.show((start - self.start) / (self.end - self.start))
+        while self.has_time():
             nest, steps = next(changes, (None, ()))
             if nest is None:
                 break
             schedule = (*self.schedule[:nest], steps, *self.schedule[nest + 1 :])
-            if schedule in self.tried:
-                continue
-            self.tried.add(schedule)
-            kernel = self.make_kernel(_to_requests(schedule))
-            is_better = self.agrees(kernel) and self.gain(kernel, self.best) > _GAIN
-            self.longest = max(self.longest, time.perf_counter() - start)
-            if is_better:
-                self.best, self.schedule = kernel, schedule
-                if until_better:
-                    return True
+            if schedule not in self.tried and self.try_schedule(schedule) and until_better:
+                return True
         return False
+
+    def try_schedule(self, schedule: Schedule) -> bool:
+        """Time a schedule, and keep it if it is the best so far."""
+        start = time.perf_counter()
+        self.show((start - self.start) / (self.end - self.start))
+        self.tried.add(schedule)
+        kernel = self.make_kernel(_to_requests(schedule))
+        is_better = self.agrees(kernel) and self.gain(kernel, self.best) > _GAIN
+        self.longest = max(self.longest, time.perf_counter() - start)
+        if is_better:
+            self.best, self.schedule = kernel, schedule
+        return is_better
 
     def run(self, kernel: Kernel[..., Any]) -> tuple[Any, ...]:
         copies = Copies(self.args, self.kwargs)
@@ -171,13 +183,15 @@ class _Tuner:
 
     def gain(self, kernel: Kernel[..., Any], rival: Kernel[..., Any]) -> float:
         """Return how many times faster `kernel` is than `rival`, timing the two in turns."""
-        timer = timing.Timer(self.copies, self.changed)
+        timer, monitor = timing.Timer(self.copies, self.changed), noise.Monitor()
         ours, theirs = (timing.Runner(each, self.threads()) for each in (kernel, rival))
         for _ in range(3):
             for runner in (ours, theirs):
-                timer.take_turn(runner, _SECONDS_EACH / 3)
+                with monitor.turn():
+                    timer.take_turn(runner, _SECONDS_EACH / 3)
             if min(ours.samples) > _HOPELESS * min(theirs.samples):
-                break
+                return min(theirs.samples) / min(ours.samples)
+        self.warning = timing.describe_noise(monitor, {"a schedule": ours, "its rival": theirs})
         return min(theirs.samples) / min(ours.samples)
 
 

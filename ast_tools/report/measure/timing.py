@@ -69,10 +69,7 @@ class Timer:
                         show(sum(each.progress(seconds) for each in every) / len(every))
         finally:
             numba.set_num_threads(threads)
-        causes = monitor.causes()
-        if unsteady := [name for name, runner in runners.items() if not runner.is_steady]:
-            causes.append(f"the times of {', '.join(unsteady)} changed from turn to turn")
-        return f"Too noisy to tell close times apart: {'; '.join(causes)}." if causes else ""
+        return describe_noise(monitor, runners)
 
     def take_turn(self, runner: Runner, seconds: float) -> None:
         numba.set_num_threads(runner.threads)
@@ -103,6 +100,14 @@ class Timer:
         for _ in repeats:
             function(*args, **kwargs)
         return time.perf_counter() - start
+
+
+def describe_noise(monitor: noise.Monitor, runners: Mapping[str, Runner]) -> str:
+    """Return a warning if the runners' times are noisy, and else an empty string."""
+    causes = monitor.causes()
+    if unsteady := [name for name, runner in runners.items() if not runner.is_steady]:
+        causes.append(f"the times of {', '.join(unsteady)} changed from turn to turn")
+    return f"Too noisy to tell close times apart: {'; '.join(causes)}." if causes else ""
 
 
 @contextlib.contextmanager

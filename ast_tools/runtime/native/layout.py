@@ -129,9 +129,9 @@ class Trial(ctypes.Structure):
 
 
 class Stopwatch(ctypes.Structure):
-    """One timed call: its `Trial`, its place in the round, and the time at which it began."""
+    """One timed call: its `Trial`, its place in the round, its operations and its start."""
 
-    _fields_ = _words("record turn started")
+    _fields_ = _words("record turn work started")
 
 
 RECORDS = (Frame, Task, Gauge, Counter, Sleeper, Time, ExceptionInfo, Axis, Trial, Stopwatch)

@@ -19,7 +19,7 @@ define internal i64 @read_clock() {
 }
 
 ; Return 1 if this call should run the plain form. If it is to be timed, fill in the %Stopwatch.
-define i32 @start_trial(ptr %trial, i64 %key, double %predicted, ptr %watch) {
+define i32 @start_trial(ptr %trial, i64 %key, double %work, double %predicted, ptr %watch) {
 entry:
   %known = load volatile i64, ptr %trial->size_class
   %same = icmp eq i64 %known, %key
@@ -76,18 +76,20 @@ timed:
   %form = xor i32 %current, %other
   store ptr %trial, ptr %watch->record
   store i64 %turn, ptr %watch->turn
+  store double %work, ptr %watch->work
   %now = call i64 @read_clock()
   store i64 %now, ptr %watch->started
   ret i32 %form
 }
 
 ; Keep the least time of each form in the round, and end the round once the winner is clear.
-define i32 @end_trial(ptr %watch, double %work) {
+define i32 @end_trial(ptr %watch) {
 entry:
   %now = call i64 @read_clock()
   %trial = load ptr, ptr %watch->record
   %turn = load i64, ptr %watch->turn
   %started = load i64, ptr %watch->started
+  %work = load double, ptr %watch->work
   %ticks = sub i64 %now, %started
   %elapsed = sitofp i64 %ticks to double
   %time = fdiv double %elapsed, %work

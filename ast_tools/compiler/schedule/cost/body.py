@@ -47,6 +47,7 @@ class Work:
     wraps: float = 0.0  # `%` in an index, which vector code needs only at an edge
     branches: int = 0
     skipped: float = 0.0  # the fraction of the cost that is under a rare branch
+    branch_calls: float = 0.0  # the part of `scalar` that is under a rare branch
     has_while: bool = False
     raises: bool = False  # It tests a varying divisor for zero, which keeps LLVM from vectorizing.
 
@@ -122,11 +123,12 @@ def _measure(
         if isinstance(statement, ir.For):
             continue
         trips = _WHILE_TRIPS if isinstance(statement, ir.While) else 1
-        before = work.vector + work.scalar + work.calls
+        before, lanewise = work.vector + work.scalar + work.calls, work.scalar
         for leaf in statement.leaves:
             _measure_node(work, leaf, weight * trips, hot.function.options)
         if under_branch:
             work.skipped += work.vector + work.scalar + work.calls - before
+            work.branch_calls += work.scalar - lanewise
         work.has_while |= trips > 1
         work.branches += isinstance(statement, ir.If)
         for inner in ir.rewritable_blocks(statement):

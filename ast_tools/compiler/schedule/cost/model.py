@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ast_tools import limits
@@ -21,7 +21,7 @@ from ast_tools.compiler.schedule.cost.body import Element, Work
 from ast_tools.compiler.schedule.cost.inner_loop import Stride
 from ast_tools.compiler.schedule.cost.sizes import Sizes
 from ast_tools.compiler.schedule.cost.summary import Axis, NestSummary
-from ast_tools.host.target import Host
+from ast_tools.host.target import Host, host
 
 CORES = 4  # not the host's count, so that a schedule suits any later `set_num_threads`
 _CYCLES_PER_NANOSECOND = 4
@@ -56,11 +56,17 @@ class Model:
     def cycles(self, summary: NestSummary, sizes: Sizes) -> float:
         return _Estimate(self, summary, sizes).total()
 
-    def rate(self, summaries: Sequence[NestSummary], sizes: Sizes) -> float:
-        """Return the operations a nanosecond of these loops, counted as `cutoff` counts them."""
-        estimates = [_Estimate(self, summary, sizes) for summary in summaries]
+
+def predict_rates(summaries: Sequence[NestSummary], typical: Sizes) -> tuple[float, ...]:
+    """Predict the plain loops' operations a nanosecond, within the cache and beyond it."""
+    if not summaries or summaries[0].hot.function.options.fastmath:
+        return ()
+    model, rates = Model(host(), 1, finds_threads=False), []
+    for sizes in (replace(typical, long=max(int(typical.long**0.6), 16)), typical):
+        estimates = [_Estimate(model, summary, sizes) for summary in summaries]
         work = sum(x.points * max(count_operations(x.hot.leaf.body), 1) for x in estimates)
-        return work * _CYCLES_PER_NANOSECOND / sum(estimate.total() for estimate in estimates)
+        rates.append(work * _CYCLES_PER_NANOSECOND / sum(x.total() for x in estimates))
+    return tuple(float(f"{rate:.2g}") for rate in rates)
 
 
 class _Estimate:
@@ -185,6 +191,8 @@ class _Estimate:
         inside = any(axis.loop is work.loops[-1] for axis in self.axes[self.innermost :])
         width = self.width if is_vector and (is_leaf or inside or self.lanes) else 1.0
         arithmetic = work.vector / width + work.scalar
+        if width > 1:  # Only the lanes that take a branch make its calls.
+            arithmetic -= work.branch_calls * (1 - _TAKEN)
         arithmetic += work.calls / width if width > 1 else 2 * work.calls
         arithmetic += work.wraps / (4 * width if width > 1 else 1)
         if width == 1:  # Scalar code skips the body of a rare branch.

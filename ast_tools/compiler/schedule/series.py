@@ -123,14 +123,16 @@ class _Planner:
             self.fuse(nests[_MAX_SERIES:])
 
     def connected(self, nests: list[ir.Loop]) -> Iterator[list[ir.Loop]]:
-        """Cut the nests wherever the two sides share no array, and yield the runs of several."""
+        """Cut the nests wherever the later ones read no array of the earlier. Yield the runs."""
         function = self.schedule.function
         accesses = (effects_of(function, [nest]).accesses for nest in nests)
-        arrays = [{x.base.name for x in own if _is_whole_sweep(x)} for own in accesses]
+        swept = [list(filter(_is_whole_sweep, own)) for own in accesses]
+        touched = [{x.base.name for x in own} for own in swept]
+        read = [{x.base.name for x in own if x.fold or not x.writes} for own in swept]
         cuts = [
             at
             for at in range(1, len(nests))
-            if not set().union(*arrays[:at]) & set().union(*arrays[at:])
+            if not set().union(*touched[:at]) & set().union(*read[at:])
         ]
         for first, end in zip([0, *cuts], [*cuts, len(nests)], strict=True):
             if end - first > 1:

@@ -39,6 +39,7 @@ __all__ = [
     "are_small",
     "compress",
     "count_lanes",
+    "extreme_in_order",
     "fold",
     "lanes",
     "last_lane",
@@ -188,6 +189,17 @@ def fold(function: Callable[[Any, Any], Any], vector: Any) -> Any:
         )
         values = np.concatenate([merged.values, values[pairs:-pairs]])
     return values[0]
+
+
+@lowered_by(lanewise.extreme_in_order)
+def extreme_in_order(function: Any, best: Any, terms: Any, mask: Any = None) -> Any:
+    """Run `best = function(term, best)` for each active lane, where `function` is `min` or `max`.
+
+    Compiled code first tests whether any lane would change `best`, as few do in a long loop.
+    """
+    for term in terms.values[active_lanes(mask, count_of(terms))]:
+        best = function(term, best)
+    return best
 
 
 @lowered_by(lanewise.add_in_order)

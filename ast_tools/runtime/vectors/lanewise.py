@@ -141,6 +141,36 @@ def last_lane(typer: Any, vector: Any, mask: Any) -> Plan:
     return element, generate
 
 
+def extreme_in_order(typer: Any, function: Any, best: Any, terms: Any, mask: Any) -> Plan:
+    if mask != types.none:
+        require_mask(mask)
+    count, element = common_count((terms, mask)), require_element(terms)
+    key = getattr(function, "typing_key", None)
+    if key not in (min, max) or not isinstance(element, types.Float):
+        raise TypingError(f"extreme_in_order takes min or max, and floats, not {function}, {terms}")
+    relation = ">" if key is max else "<"
+
+    def generate(context: Any, builder: Any, _: Value, start: Value, *vectors: Value) -> Any:
+        emit = VectorBuilder(context, builder, count)
+        first = context.cast(builder, start.llvm, start.type, element)
+        values, active = emit.vector(vectors[0]), emit.mask(vectors[1])
+
+        def replay() -> Any:
+            result = first
+            for lane in map(I64, range(count)):
+                term = builder.extract_element(values, lane)
+                stays = builder.fcmp_ordered(relation, result, term)
+                if active is not None:
+                    stays = builder.or_(stays, builder.not_(builder.extract_element(active, lane)))
+                result = builder.select(stays, result, term)
+            return result
+
+        replaces = builder.not_(builder.fcmp_ordered(relation, emit.splat(first), values))
+        return emit.branch(builder.not_(emit.any(replaces, active)), lambda: first, replay)
+
+    return element, generate
+
+
 def add_in_order(typer: Any, total: Any, *terms: Any) -> Plan:
     count, element = common_count(terms), require_element(terms[0])
     if not isinstance(element, types.Float) or any(x != terms[0] for x in terms):

@@ -56,7 +56,7 @@ def _is_local_allocation(statement: ir.Statement) -> bool:
 def _find_loop(function: ir.Function, found: allocations.Allocation) -> ir.For | ir.While | None:
     """Return the loop to hoist from: an outermost one, in which no test governs the statement."""
     around = [s for s in function.ancestors(found.statement) if not isinstance(s, ir.Guarded)]
-    *outer, loop = around or [None]
+    outer, loop = around[:-1], around[-1] if around else None
     if not isinstance(loop, ir.For | ir.While) or not ir.loops(loop.body):
         return None
     if any(isinstance(s, ir.For | ir.While | ir.Section) for s in outer):

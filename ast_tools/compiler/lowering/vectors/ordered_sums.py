@@ -4,6 +4,8 @@ total += np.exp(x[i])   ->   total_term = apply(np.exp, load(x, i))
                              total = add_in_order(total, total_term)
 
 The additions get no faster, so this pays only if a term costs more to compute than to add.
+
+`best = max(x[i], best)` is also kept in order, since a NaN makes it forget what came before.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ import ast
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.combinators import scalars
+from ast_tools.compiler.analysis.effects.folds import Fold
 from ast_tools.compiler.analysis.varying import find_variables
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -43,6 +46,25 @@ def extract_terms(
         if may_be_skipped:
             body = (ir.assign(term, neutral_term(type_)), *body)
     return body, terms
+
+
+def extract_candidate(
+    body: ir.Block, name: str, fold: Fold, names: Names
+) -> tuple[ir.Block, list[ast.expr]] | None:
+    """Turn `name = max(x, name)`, which a NaN resets, into `term = x`. It must always run."""
+    (update, found), *others = scalars.updates_of(body, name)
+    value = getattr(update.leaves[0], "value", None)
+    if others or update not in body or any(flow.jumps(body)) or not fold.later_wins:
+        return None
+    if isinstance(value, ast.IfExp):
+        value = value.orelse if value.body in found.running_nodes else value.body
+    elif isinstance(value, ast.Call):
+        value = value.args[0]
+    else:
+        return None
+    term = syntax.name(names.new(f"{name}_term"), fold.type)
+    new = ir.inherit_comments(update, [ir.assign(term, syntax.convert(value, fold.type))])
+    return ir.replace_statements(body, [update], new), [term]
 
 
 def shared_term(statement: ir.Statement) -> ast.expr | None:

@@ -51,6 +51,7 @@ class PreparedBody:
         self.renamed: dict[str, ast.expr] = {}
         self.regrouped: list[str] = []
         self.terms: dict[str, list[ast.expr]] = {}  # the terms of each ordered sum
+        self.extremes: dict[str, str] = {}  # "min" or "max", if those terms are not added
         self.counters: set[str] = set()  # the counters of stream compaction, which stay scalars
         assert loop.vectorized is not None
         resume, folds = loop.vectorized.resume_variable, reductions.find_reductions(function, loop)
@@ -165,10 +166,14 @@ class PreparedBody:
             if found := ordered_sums.extract_terms(self.body, name, fold.type, self.names):
                 self.body, self.terms[name] = found
                 return True
+        if fold and fold.resets:
+            if found := ordered_sums.extract_candidate(self.body, name, fold, self.names):
+                (self.body, self.terms[name]), self.extremes[name] = found, fold.operator
+            return found is not None
         selection = scalars.match_selection(self.function, self.body, name)
         if selection:
             return self.expand_selection(name, selection.fold, selection)
-        if not fold or fold.operator not in ("min", "max") or fold.later_wins or fold.resets:
+        if not fold or fold.operator not in ("min", "max") or fold.later_wins:
             return False
         return self.expand_selection(name, fold, None)
 

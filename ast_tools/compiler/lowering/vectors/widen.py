@@ -62,11 +62,15 @@ class Widener(ValueWidener):
     def add_in_order(self, name: str, terms: list[ast.expr]) -> ir.Statement:
         type_ = type_of(terms[0])
         assert type_ is not None
+        total = syntax.name(name, type_)
+        if name in self.scalar.extremes:
+            term = terms[0] if self.varies(terms[0]) else vector("splat", *terms, self.scalar.lanes)
+            given = syntax.expression(self.scalar.extremes[name]), total, term, self.tail
+            return ir.assign(total, vector("extreme_in_order", *filter(None, given), type=type_))
         if self.tail:
             terms = [vector("where", self.tail, x, ordered_sums.neutral_term(type_)) for x in terms]
         else:
             terms = [x if self.varies(x) else vector("splat", x, self.scalar.lanes) for x in terms]
-        total = syntax.name(name, type_)
         return ir.assign(total, vector("add_in_order", total, *terms, type=type_))
 
     def widen_block(self, block: ir.Block) -> ir.Block:

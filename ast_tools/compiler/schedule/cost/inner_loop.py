@@ -30,7 +30,7 @@ class Stride(enum.IntEnum):
 
 def _find_exact_folds(function: ir.Function, loop: ir.Loop) -> list[Fold] | None:
     """Return the loop's exact reductions, min, max and arg-max, or None if it carries more."""
-    folds, rest = [], flow.loop_carried(loop)
+    folds, rest = list[Fold](), flow.loop_carried(loop)
     for name in sorted(rest):
         fold = scalars.match_reduction(function, loop.body, name)
         if selection := scalars.match_selection(function, loop.body, name):

@@ -40,7 +40,8 @@ fuzz: fuzz-steps fuzz-programs fuzz-numba
 
 fuzz-steps: $(INSTALLED)
 	AST_TOOLS_FUZZ=3000 $(PYTEST) --dist worksteal tests/fuzzing/test_fuzz.py \
-		tests/fuzzing/test_fuzz_iterations.py tests/compiler tests/ops tests/programs \
+		tests/fuzzing/test_fuzz_iterations.py tests/fuzzing/test_fuzz_series.py \
+		tests/compiler tests/ops tests/programs \
 		tests/report/test_notebooks.py tests/runtime/test_vector_spans.py
 
 # Each program that fails is written to build/fuzz as a script.

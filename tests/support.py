@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import warnings
 from pathlib import Path
 from random import Random
@@ -14,6 +15,7 @@ from ast_tools import GuardWarning, TransformError
 from ast_tools.report.views.notes import render
 
 GOLDEN = Path(__file__).parent / "golden"
+_RATES = re.compile(r"\(\d+\.\d+, \d+\.\d+\)")  # A trial's predictions depend on the CPU.
 FUZZ = int(os.environ.get("AST_TOOLS_FUZZ", "0"))  # `make fuzz` sets how many stacks to try
 
 
@@ -108,6 +110,7 @@ def refusal(kernel, *args, kind=TransformError):
 def assert_golden(name, text):
     """Compare with tests/golden/NAME.txt. AST_TOOLS_UPDATE_GOLDEN=1 writes that file instead."""
     path = GOLDEN / f"{name}.txt"
+    text = _RATES.sub("(RATE, RATE)", text) if "start_trial" in text else text
     if os.environ.get("AST_TOOLS_UPDATE_GOLDEN"):
         path.write_text(text, encoding="utf-8")
     assert text == path.read_text(encoding="utf-8")

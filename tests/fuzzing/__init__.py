@@ -12,6 +12,7 @@ To add a construct, write one function under the decorator of its table:
 A construct need not keep its indices in bounds: `arguments.py` grows each array until the plain
 function runs. A new array is a line of `RANKS` in `writer.py`.
 
+`series.py` writes pipelines and time loops.
 `iterations/` fuzzes loops with helpers, tuples and private arrays in lanes. `programs/` fuzzes
 whole programs under `njit`, and `numba_suite/` runs Numba's own tests on it.
 """

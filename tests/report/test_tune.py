@@ -94,7 +94,7 @@ def test_a_regrouped_sum_has_no_alternatives():
 
     function = jit(norms)._specialise((floats(2, 2), floats(2)), {}).build_ir()
     options = Alternatives(function, Optimize(reassociate=True), (("i", 9), ("k", 900)))
-    assert any("reassociate" in str(step) for step in options.first[0])
+    assert any("reassociate" in str(step) for step in options.first[1])
     assert not [*options.ranked(), *options.nearby(options.first)]
     exact = Alternatives(function, Optimize(), (("i", 9), ("k", 900)))
     others = [step for _, steps in [*exact.ranked(), *exact.nearby(exact.first)] for step in steps]

@@ -12,12 +12,12 @@ for t in range(steps):              for t in range(steps):
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
-from ast_tools.compiler.edits import allocations, guarding
+from ast_tools.compiler.edits import allocations
 from ast_tools.compiler.edits.allocations import Allocation
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -50,7 +50,8 @@ def hoist_buffers(function: ir.Function, loop: ir.Loop, names: Names, summary: s
     known: dict[str, Allocation] = {}
     body: list[ir.Statement] = []
     outside = flow.live_after(function, loop) | flow.upward_exposed(loop.body)
-    for old in guarding.unwrap(loop.body):
+    inner: list[ir.Guard] = []
+    for old in _lift_guards(loop.body, inner):
         statement = allocations.with_known_shapes(old, known)
         found = allocations.match_allocation(statement)
         if found and found.name not in outside and len(flow.assigning(loop.body, found.name)) == 1:
@@ -58,11 +59,15 @@ def hoist_buffers(function: ir.Function, loop: ir.Loop, names: Names, summary: s
             body += ir.inherit_comments(statement, found.fill(names))
         else:
             body.append(statement)
-    if any(isinstance(s, ir.Guarded) and s.guards for s in loop.body):
-        cause = "A guard of its array code must be tested again in each step."
-        raise UnsupportedError(summary, loop.span, cause, "Allocate its arrays before the loop.")
     classes = _find_classes(body)
     changed = flow.assigned([loop]) - classes.keys()
+    exposed = classes.keys() & flow.upward_exposed(loop.body)
+    # Guards against overlap are dropped, since the caller's keep all the written arrays apart.
+    lifted = [_before_loop(x, known, classes, exposed) for x in inner if not x.arrays]
+    unknown = changed | classes.keys() - exposed
+    if any(x.reads_arrays or syntax.names_read(x.fails) & unknown for x in lifted):
+        cause = "A guard of its array code must be tested again in each step."
+        raise UnsupportedError(summary, loop.span, cause, "Give its arrays fixed shapes.")
     types = {name: (function.types or {}).get(name, frozenset()) for name in classes}
     is_plain = all(
         len(types[name]) == 1 and types[name] == types[classes[name]] for name in classes
@@ -97,7 +102,37 @@ def hoist_buffers(function: ir.Function, loop: ir.Loop, names: Names, summary: s
     guards += _shape_guards(
         hoisted, classes, classes.keys() & outside | classes.keys() & known.keys()
     )
-    return Buffers(result, hoisted, tuple(placed), known, classes, tuple(guards))
+    return Buffers(result, hoisted, tuple(placed), known, classes, (*guards, *lifted))
+
+
+def _lift_guards(block: ir.Block, guards: list[ir.Guard]) -> Iterator[ir.Statement]:
+    """Yield the statements that run if no guard of array code fails, and collect those guards."""
+    for statement in block:
+        if isinstance(statement, ir.Guarded):
+            guards += statement.guards
+            yield from _lift_guards(statement.body, guards)
+        elif isinstance(statement, ir.FailedGuard):
+            guards.append(ir.Guard(statement.test, "an axis is broadcast", silent=True))
+            yield from _lift_guards(statement.orelse, guards)
+        else:
+            yield statement
+
+
+def _before_loop(
+    guard: ir.Guard, known: Mapping[str, Allocation], classes: Mapping[str, str], exposed: set[str]
+) -> ir.Guard:
+    """Restate a guard on lengths by arrays that precede the loop. Those of a class are alike."""
+    fails = allocations.substitute_shapes(guard.fails, known)
+    first = {classes[name]: name for name in sorted(exposed)}
+
+    def change(node: ast.AST) -> ast.AST | None:
+        if isinstance(node, ast.Name) and classes.get(node.id) in first:
+            return syntax.name(first[classes[node.id]], syntax.type_of(node))
+        return None
+
+    reads = any(map(syntax.is_array_access, syntax.walk(fails)))
+    test = syntax.clone(syntax.rewrite(fails, change))
+    return replace(guard, fails=test, reads_arrays=reads)  # type: ignore[arg-type]
 
 
 def find_moves(statement: ir.Statement) -> dict[str, ast.Name]:

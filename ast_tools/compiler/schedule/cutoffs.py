@@ -11,7 +11,6 @@ from ast_tools.compiler.schedule.nests import ignores_index
 from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.tile import Tile
 from ast_tools.compiler.transforms.unroll import UnrollBy
-from ast_tools.compiler.transforms.unswap import Unswap
 from ast_tools.compiler.transforms.vectorize import Vectorize
 
 LEAST_WORK = 2**13  # the usual threshold, as for vectorized or unrolled loops
@@ -22,7 +21,7 @@ _FOR_BLOCKS = 2**20  # Below this, the arrays are in cache without tiling.
 def work_threshold(root: ir.For, steps: tuple[ir.Step, ...]) -> int:
     kinds = {type(step) for step in steps}
     in_registers = kinds & {Vectorize, UnrollBy}
-    if Tile in kinds and not in_registers and Unswap not in kinds:
+    if Tile in kinds and not in_registers:
         return _FOR_BLOCKS
     types = [type_ for node in ir.nodes([root]) if (type_ := syntax.type_of(node))]
     on_bytes = any(type_.ndim and type_.element.itemsize <= 2 for type_ in types)

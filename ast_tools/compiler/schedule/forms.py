@@ -14,8 +14,10 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.normalize import helpers
 from ast_tools.compiler.normalize.arrays.loops import scalarize
+from ast_tools.compiler.transforms.fuse_tiles import FuseTiles
 from ast_tools.compiler.transforms.sections.step import ParallelSections
 from ast_tools.compiler.transforms.tile_map import TileMap
+from ast_tools.compiler.transforms.time_tile import TimeTile
 from ast_tools.compiler.transforms.unroll import UnrollBy
 from ast_tools.errors import Declined, TransformError
 
@@ -49,6 +51,8 @@ def apply_to_best(
         forms.append(helpers.restore_calls(function))
     if (_labels(forms[0]) - _labels(function)) & _named_loops(steps):
         return last(forms[0])  # A step names a loop that only scalarization creates.
+    if any(isinstance(step, FuseTiles | TimeTile) for step in steps):
+        return last(forms[0])  # These take no array code, so only this refusal would be of use.
     *others, written = dict.fromkeys(forms)
     for form in others:
         with suppress(TransformError, LimitExceeded, Declined):

@@ -103,7 +103,7 @@ class Search:
         has_prange = any(isinstance(loop, ir.Loop) and loop.prange for loop in self.nest_loops())
         is_threaded = has_prange and self.schedule.function.options.honours_prange
         if isinstance(self.root, ir.Loop) and not is_threaded:
-            self.schedule = time_tiling.tile_time_loop(self.schedule, self.root) or self.schedule
+            self.schedule = time_tiling.skew_time_loop(self.schedule, self.root)
         self.plain = self.summarize()
         reassociate = self.options.reassociate
         self.schedule = recurrences.vectorize_recurrences(

@@ -16,6 +16,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.accesses.walker import effects_of
+from ast_tools.compiler.analysis.dependences import origins
 from ast_tools.compiler.analysis.dependences.stages import StageError
 from ast_tools.compiler.analysis.ranges.integers import Level
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
@@ -33,7 +34,7 @@ from ast_tools.compiler.transforms.time_tile import TimeTile, is_repetition
 from ast_tools.errors import TransformError
 
 _MAX_REUSE = 200  # the most iterations for each element, in a nest that streams
-_MAX_SERIES = 24  # nests
+_FIRST_TRY, _MAX_SERIES = 5, 40  # nests in one group
 
 
 def plan_series(schedule: PartialSchedule, reassociate: bool) -> PartialSchedule:
@@ -51,7 +52,7 @@ class _Planner:
     def visit(self, block: ir.Block) -> None:
         """Plan a block of the function as it was at the start. Loops are found again by name."""
         looping = (s for s in guarding.unwrap(block) if ir.loops([s]))
-        for is_series, run in groupby(looping, self.streams):
+        for is_series, run in groupby(looping, self.may_join):
             if is_series:
                 self.fuse(list(run))  # type: ignore[arg-type]
             else:
@@ -107,20 +108,44 @@ class _Planner:
             elements = max(elements, math.prod(guess.trips(counts[x]) for x in moving))
         return 0 < points <= _MAX_REUSE * elements
 
+    def may_join(self, nest: ir.Statement) -> bool:
+        """Whether it streams, and writes a border only of an array that may be contracted."""
+        function = self.schedule.function
+        if not self.streams(nest):
+            return False
+        stores = (x for x in effects_of(function, [nest]).accesses if x.writes and x.base.node)
+        borders = (x.base.node for x in stores if not _is_whole_sweep(x))
+        return all(origins.is_allocated_here(function, array) for array in borders if array)
+
     def fuse(self, nests: list[ir.Loop]) -> None:
-        """Fuse the nests. If one cannot join those before it, fuse each side of it separately."""
-        for group in self.connected(nests[:_MAX_SERIES]):
-            names = tuple(map(self.schedule.name, group))
-            step = FuseTiles(names, self.schedule.threads, self.reassociate, guards_for_any_order)
-            before = self.schedule
-            if isinstance(error := self.apply(group[0], step), StageError):
-                self.schedule = before if group[2:] else self.schedule  # Keep the closest refusal.
-                cut = max(sum(nest.line < error.line for nest in group), 1)
-                cut = min(cut, len(group) - 1)
-                self.fuse(group[:cut])
-                self.fuse(group[cut:])
-        if nests[_MAX_SERIES:]:
-            self.fuse(nests[_MAX_SERIES:])
+        """Fuse the nests in groups, each as long as it can be."""
+        for run in self.connected(nests):
+            while run[1:]:
+                run = run[self.fuse_first(run) :]
+
+    def fuse_first(self, nests: list[ir.Loop]) -> int:
+        """Fuse as many of the first nests as will join, and return their number, or else 1.
+
+        The group doubles until a nest is refused, so the work is in proportion to its length.
+        """
+        start, fused, limit = self.schedule, 1, min(len(nests), _MAX_SERIES)
+        count, best = min(_FIRST_TRY, limit), self.schedule
+        while count > fused:
+            self.schedule, group = start, next(self.connected(nests[:count]), [])
+            if group[:1] != nests[:1] or len(group) <= fused:
+                break
+            names = tuple(map(start.name, group))
+            step = FuseTiles(names, start.threads, self.reassociate, guards_for_any_order)
+            if (error := self.apply(group[0], step)) is None:
+                best, fused, count = self.schedule, len(group), min(2 * count, limit)
+                continue
+            best = (
+                self.schedule if len(group) == 2 else best
+            )  # Only the closest refusal gets a note.
+            line = error.line if isinstance(error, StageError) else group[-1].line
+            count = limit = min(sum(nest.line < line for nest in group), len(group) - 1)
+        self.schedule = best
+        return fused
 
     def connected(self, nests: list[ir.Loop]) -> Iterator[list[ir.Loop]]:
         """Cut the nests wherever the later ones read no array of the earlier. Yield the runs."""
@@ -129,14 +154,13 @@ class _Planner:
         swept = [list(filter(_is_whole_sweep, own)) for own in accesses]
         touched = [{x.base.name for x in own} for own in swept]
         read = [{x.base.name for x in own if x.fold or not x.writes} for own in swept]
-        cuts = [
-            at
-            for at in range(1, len(nests))
-            if not set().union(*touched[:at]) & set().union(*read[at:])
-        ]
-        for first, end in zip([0, *cuts], [*cuts, len(nests)], strict=True):
-            if end - first > 1:
-                yield nests[first:end]
+        last_read = {name: at for at, names in enumerate(read) for name in names}
+        first = reach = 0
+        for at, names in enumerate(touched):
+            reach = max(reach, at, *(last_read.get(name, 0) for name in names))
+            if reach == at:
+                yield from [nests[first : at + 1]] if at > first else []
+                first = at + 1
 
     def apply(self, subject: ir.For, step: ir.Step) -> Exception | None:
         """Add the step to the schedule, or else note its refusal and return that."""

@@ -208,7 +208,7 @@ class _Tiler:
 
     def build(self) -> ir.Function:
         graph, lag, step = self.graph, self.lag_per_step(), self.step
-        if not lag:
+        if not (lag or graph.stages[1:] or self.buffers.classes):
             cause = "No row depends on another, so the loops can simply be interchanged."
             raise UnsupportedError(self.summary, self.loop.span, cause, "Use `reorder`.")
         work = graph.work().substitute(
@@ -226,7 +226,7 @@ class _Tiler:
             row_bytes = self.fixed(graph.row_bytes(), graph.sweeps[0])
             sizes = (x.node() for x in (high - low, row_bytes) if x.value is None)
             self.guards.append(build_trial(total, step.rates, sizes))
-        tiled = [*self.buffers.before, *self.build_loops(lag, work)]
+        tiled = [*self.buffers.before, *self.build_loops(max(lag, 1), work)]
         guards = [replace(x, fails=self.buffers.with_shapes(x.fails)) for x in self.guards]
         function = guarding.add_guards(self.before, [self.old], guards)
         function = function.replace_statements([self.old], ir.inherit_comments(self.old, tiled))

@@ -106,7 +106,7 @@ def test_literal_unroll():
 
     for kernel in (columns, totals):
         check(kernel, lambda: ((ints(N) + 2**60, floats(N)), np.zeros(N)))
-    assert "table[1][i]" in columns.source() and "run_may" in totals.source()
+    assert "table_1[i]" in columns.source() and "run_may" in totals.source()
 
 
 def test_declared_locals_become_casts():

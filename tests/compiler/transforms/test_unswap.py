@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from loop_cases import agrees, headers
-from support import check, chose, floats, refusal
+from support import check, floats, refusal
 
-from ast_tools import optimize, unswap
+from ast_tools import unswap
 
 RUNS = [lambda t=t: (floats(9), floats(9, seed=1), floats(9, seed=2), t) for t in range(-1, 8)]
 
@@ -66,23 +66,6 @@ def test_refusals():
     assert "of one type" in refusal(unswap("t")(heat), *mixed)
     with pytest.raises(ValueError, match="least_bytes"):
         unswap("t", least_bytes=-1)
-
-
-def test_optimize_tiles_large_swapped_grids_in_time():
-    def diffuse(u, v, steps):
-        for _ in range(steps):
-            for i in range(1, len(u) - 1):
-                for j in range(u.shape[1]):
-                    v[i, j] = 0.3 * (u[i - 1, j] + u[i, j] + u[i + 1, j])
-            u, v = v, u
-        return u[len(u) // 2, 0]
-
-    def grids(rows, columns, steps):
-        return lambda: (floats(rows, columns), np.zeros((rows, columns)), steps)
-
-    kernel = optimize(diffuse)
-    check(kernel, grids(1301, 1300, 7), grids(90, 91, 4), grids(3, 1, 1))
-    assert chose("unswap(", kernel, *grids(3, 3, 1)())
 
 
 def test_a_variable_keeps_its_type_from_turn_to_turn():

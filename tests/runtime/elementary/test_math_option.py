@@ -163,21 +163,21 @@ def paths(out):
 
 
 @pytest.mark.parametrize(
-    ("function", "arguments", "loop"),
+    ("function", "arguments", "loops"),
     [
-        (kernels.softmax, [floats(2, 2)] * 2, "j#2"),
+        (kernels.softmax, [floats(2, 2)] * 2, "j#1 j#2"),
         (mixture, [X, X], "i"),
         (paths, [X], "path"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_optimize_chooses_lanes_and_threads(function, arguments, loop):
+def test_optimize_chooses_lanes_and_threads(function, arguments, loops):
     kernel = optimize(jit(fastmath=True, backend="python")(function))
     # Small inputs and short rows have versions of their own.
     schedule = kernel.explain(*arguments).schedule
     steps = [step for step in schedule if not re.search("cutoff|specialize|_short", step)]
-    assert len(steps) == 2 and steps[0].startswith("tile_map")
-    assert steps[1].startswith(f'vectorize("{loop}"')
+    assert steps[0].startswith("tile_map")
+    assert [step.split('"')[:2] for step in steps[1:]] == [["vectorize(", x] for x in loops.split()]
 
 
 def test_njit_chooses_lanes_too():

@@ -174,8 +174,8 @@ def test_an_axis_of_length_one_broadcasts_on_threads(function):
     check(kernel, *makers)
     # One threaded nest is for equal lengths, and one for every way to broadcast.
     parts = str(kernel.source(floats(6, 5), floats(1, 5))).split("@native")[1:-1]
-    parts = [part for part in parts if "@on_demand" not in part]
-    assert [".shape[1] - 1, 1)" in part for part in parts] == [False, True]
+    parts = [part for part in parts if "checkpoint()" in part]
+    assert sorted(".shape[1] - 1, 1)" in part for part in parts) == [False, True]
 
 
 def test_a_new_vector_has_the_fortran_layout_that_numba_gives_it():

@@ -25,6 +25,8 @@ TOPICS = (
     "libraries",
     "programs",
     "programs.fields",
+    "programs.stepping",
+    "series",
     "iterations",
     "vector_math",
     "recurrences",

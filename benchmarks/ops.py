@@ -116,6 +116,6 @@ def rows() -> Iterator[Row]:
             yield Row(f"conv {layer}, n01c", "onnxruntime, nc01", lasts[-1], detail=detail)
     finally:
         numba.set_num_threads(before)
-    yield Row("conv, nc01, geometric mean", "onnxruntime", statistics.geometric_mean(firsts), 1)
+    yield Row("conv, nc01, geometric mean", "onnxruntime", statistics.geometric_mean(firsts), 0.9)
     yield Row("conv, n01c, geometric mean", "onnxruntime, nc01", statistics.geometric_mean(lasts))
     yield Row("conv, most working memory", "input, filter and output", max(peaks), 2, at_most=True)

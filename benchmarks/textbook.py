@@ -34,6 +34,6 @@ def rows(names: Iterable[str] = KERNELS) -> Iterator[Row]:
         gains.append(best / ours)
         detail = f"{milliseconds(ours, best)}; {alone / ours:.1f}x `njit`"
         yield Row(f"`{name}`", peer, best / ours, detail=f"{detail}; compiles {compiling[-1]:.1f}x")
-    yield Row("geometric mean", "the better peer", geometric_mean(gains), 5.5)
-    yield Row("the slowest", "the better peer", min(gains), 0.9)
+    yield Row("geometric mean", "the better peer", geometric_mean(gains), 7)
+    yield Row("the slowest", "the better peer", min(gains), 0.95)
     yield Row("the longest compile time", "`parallel=True`", max(compiling), 10, at_most=True)

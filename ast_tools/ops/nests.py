@@ -117,9 +117,9 @@ def _format_nest(
 ) -> str:
     """Write a loop for each label of the output, round a loop for each reduced label."""
     constants = dict(nest.constants)
-    outer = [
-        f"for {loop_of(label)} in range(out.shape[{at}]):" for at, label in enumerate(nest.output)
-    ]
+    # All the filters take their turn on a row while its inputs are in the cache.
+    order = nest.output.replace("k0", "0k") if nest.has_tables else nest.output
+    outer = [f"for {loop_of(x)} in range(out.shape[{nest.output.index(x)}]):" for x in order]
     inner = [
         f"for {_reduction_loop_of(label)} in range({constants.get(label, count)}):"
         for label, count in reduced.items()

@@ -20,13 +20,15 @@ from ast_tools.ops.nests import Slide, Storage
 
 Box = tuple[range, ...]  # a part of the output: the batch, then each spatial axis
 
-_BLOCK = 16  # rows that are filled and then copied into, while they are still in the cache
+_BAND = 8  # rows that are filled and then copied into, while they are still in the cache
+_SMALL_PLANE = 8192  # elements
 
 
 @vectorize("j", 16)
-@tile_map({"plane": 1, "depth": 1, "block": 4})
+@tile_map({"band": 1, "plane": 4, "depth": 1}, independent="copy")
 def _copy_rows(
     x: np.ndarray,
+    bands: np.ndarray,
     depths: np.ndarray,
     rows: np.ndarray,
     runs: np.ndarray,
@@ -37,25 +39,30 @@ def _copy_rows(
     """Copy and pad. `depths` and `rows` give each row's source, or -1 for padding.
 
     A pixel has `width` elements. Each row of `runs` is a number of pixels to copy, their start and
-    step in `copy`, and their start and step in `x`.
+    step in `copy`, and their start and step in `x`. `bands` are the rows at which
+    the work is cut, before it is cut into planes.
     """
-    for plane in range(copy.shape[0]):
-        for depth in range(copy.shape[2]):
-            for block in range(0, copy.shape[3], _BLOCK):
-                stop, layer = min(block + _BLOCK, copy.shape[3]), depths[depth]
+    for band in range(len(bands) - 1):
+        for plane in range(copy.shape[0]):
+            for depth in range(copy.shape[2]):
+                layer = depths[depth]
                 for phase in range(copy.shape[1]):
                     # `max` and `uint64` spare each access the test for a negative index.
                     count = runs[phase, 0] if layer >= 0 else 0
                     dst, dst_step = max(runs[phase, 1], 0), runs[phase, 2]
                     src, src_step = max(runs[phase, 3], 0), runs[phase, 4]
-                    for row in range(block, stop):
+                    for row in range(max(bands[band], 0), bands[band + 1]):
                         for j in range(copy.shape[4]):
                             copy[plane, phase, depth, row, j] = fill
-                    for row in range(block, stop):
+                    for row in range(max(bands[band], 0), bands[band + 1]):
                         line = rows[row]
                         if line >= 0 and dst_step == width and src_step == width:
                             for j in range(count * width):
                                 value = x[plane, layer, line, src + j]
+                                copy[plane, phase, depth, row, dst + j] = value
+                        elif line >= 0 and width == dst_step == 1 and src_step == 2:
+                            for j in range(count):  # A constant stride needs no gather.
+                                value = x[plane, layer, line, src + 2 * j]
                                 copy[plane, phase, depth, row, dst + j] = value
                         elif line >= 0:
                             for part in range(width):
@@ -133,6 +140,10 @@ class Copier:
         self.input_shape = (planes, *sizes, last.axis.size * self.width)
         depths, rows, phases = map(len, self.tables)
         self.rows_shape = (planes, phases, depths, rows, last.length * self.width)
+        # A thread should copy what it will read: whole planes, unless the nest sums over them.
+        is_small = rows * self.rows_shape[-1] <= _SMALL_PLANE
+        height = rows if is_small and (math.prod(leading[:2]) > 1 or rows <= 2 * _BAND) else _BAND
+        self.tables.insert(0, np.array([*range(0, rows, max(height, 1)), rows], np.int64))
         # The last axis's phases are outermost, so that the rows of each are adjacent.
         spatial = (*last.shape[:-1], *(size for part in outer for size in part.shape), last.length)
         self.shape = (*leading, *spatial, *trailing)
@@ -142,8 +153,8 @@ class Copier:
         bits = np.dtype(f"u{x.itemsize}")
         copy = empty_aligned(self.rows_shape, bits)
         source = x.reshape(self.input_shape).view(bits)
-        depths, rows, runs = self.tables
-        _copy_rows(source, depths, rows, runs, self.width, fill.view(bits), copy)
+        bands, depths, rows, runs = self.tables
+        _copy_rows(source, bands, depths, rows, runs, self.width, fill.view(bits), copy)
         return make_dense(copy.view(x.dtype).reshape(self.shape))
 
 

@@ -22,6 +22,7 @@ from ast_tools.steps import Request
 
 _CHANNELS_WORTH_TUNING = 32  # If g * c * k is less, all window sizes share one cheap nest.
 _CHANNELS_WORTH_VECTORIZING = 8
+_DEEP = 128  # With this many channels in and out, the filter no longer stays in the cache.
 _SIDES = {1: 3072, 2: 40, 3: 28}  # each side of a typical output, by its number of axes
 _JOINED_ROWS = {"0": 2, "1": 768}  # typical trip counts if rows may be joined (`Tables.steps`)
 _LONGEST_CONSTANT_LOOP = 9
@@ -77,6 +78,8 @@ def choose_nest(
     filter_ = labels[1] if is_conv else ""
     nest = Nest(kind, labels[0], filter_, labels[2], slides, (*constants.items(),), dtype.name)
     lengths = {"n": 1, "g": _coarsen(groups), "k": _coarsen(outputs), "c": _coarsen(inputs)}
+    if channels_last and min(inputs, outputs) >= _DEEP:
+        lengths |= {"c": 2 * _DEEP, "k": 2 * _DEEP}
     if not tuned:
         lengths = dict.fromkeys(lengths, 1) | {"c": 3}
     for label, side in sides.items():

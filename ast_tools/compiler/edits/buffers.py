@@ -17,6 +17,8 @@ from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import Affine
 from ast_tools.compiler.edits import allocations
 from ast_tools.compiler.edits.allocations import Allocation
 from ast_tools.compiler.edits.names import Names
@@ -99,9 +101,8 @@ def hoist_buffers(function: ir.Function, loop: ir.Loop, names: Names, summary: s
     at = ir.path_to(function.body, loop)[-1][1].index(loop)
     *placed, hoisted = block[at : at + len(before) + 1]  # type: ignore[assignment]
     guards = [guard for found in known.values() for guard in found.guards(function, loop)]
-    guards += _shape_guards(
-        hoisted, classes, classes.keys() & outside | classes.keys() & known.keys()
-    )
+    initial = {name: own for name, own in classes.items() if name in outside or name in known}
+    guards += _shape_guards(hoisted, initial, known)
     return Buffers(result, hoisted, tuple(placed), known, classes, (*guards, *lifted))
 
 
@@ -175,14 +176,21 @@ def _keeps_arrays_apart(
     return True
 
 
-def _shape_guards(loop: ir.Loop, classes: Mapping[str, str], names: set[str]) -> list[ir.Guard]:
-    """Return guards under which the arrays that trade names have one shape, so none changes."""
-    types, first, guards = ir.variable_types([loop]), dict[str, str](), []
-    for name in sorted(names & flow.upward_exposed(loop.body)):
-        if (other := first.setdefault(classes[name], name)) != name:
-            one, two = (
-                syntax.expression("a.shape", a=syntax.name(x, types[x])) for x in (name, other)
-            )
-            fails = syntax.copy_with(syntax.expression("a != b", a=one, b=two), type=syntax.BOOL)
-            guards.append(ir.Guard(fails, f"`{name}` and `{other}` differ in shape", silent=True))
-    return guards
+def _shape_guards(
+    loop: ir.Loop, classes: Mapping[str, str], known: Mapping[str, Allocation]
+) -> Iterator[ir.Guard]:
+    """Yield guards under which the arrays that trade names have one shape, so none changes."""
+    types, first = ir.variable_types([loop]), dict[str, str]()
+
+    def shape(name: str) -> Iterator[Affine]:
+        if name in known:
+            return map(integers.evaluate, known[name].shape)
+        array = syntax.name(name, types[name])
+        return (integers.extent(array, axis) for axis in range(types[name].ndim))
+
+    for name in sorted(classes.keys() & flow.upward_exposed(loop.body)):
+        other = first.setdefault(classes[name], name)
+        for mine, theirs in zip(shape(name), shape(other), strict=True):
+            if mine != theirs:
+                fails = syntax.expression("a != b", a=mine.node(), b=theirs.node())
+                yield ir.Guard(fails, f"`{name}` and `{other}` differ in shape", silent=True)

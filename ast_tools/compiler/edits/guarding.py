@@ -45,9 +45,9 @@ def _place_guard(
     needs = syntax.names_read(guard.fails) if guard else set()
     covered, guards = tuple(statements), (guard,) if guard else ()
     for parent in reversed(function.ancestors(statements[0])):
-        if not isinstance(
-            parent, ir.For | ir.While | ir.Guarded | ir.Versions
-        ) or needs & flow.assigned([parent]):
+        if not isinstance(parent, ir.For | ir.While | ir.Guarded | ir.Versions):
+            break
+        if needs & flow.assigned([parent]) and not _wraps_only(parent, covered):
             break
         # One small nest must not send the others in the same loop to their plain forms.
         if guard and guard.is_cost_check and isinstance(parent, ir.For | ir.While):
@@ -261,7 +261,8 @@ def _reads_outside_indices(node: ast.AST, names: set[str]) -> bool:
 def expand_guards(function: ir.Function) -> ir.Function:
     """Turn each `ir.Guarded` into an `if`, and arrange for at most one warning in a call."""
     sites = [s for s in ir.walk(function.body) if isinstance(s, ir.Guarded)]
-    warned = [s for s in sites if function.warns and not s.is_barrier and _should_warn(function, s)]
+    loud = (s for s in sites if not s.is_barrier and not all(guard.silent for guard in s.guards))
+    warned = [s for s in loud if function.warns and _should_warn(function, s)]
     looping = any(isinstance(a, ir.For | ir.While) for s in warned for a in function.ancestors(s))
     flag = [Names.anywhere(function).new("warned")] if len(warned) > 1 or looping else []
     for site in sites:

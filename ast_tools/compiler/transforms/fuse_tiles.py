@@ -214,7 +214,11 @@ class _Tiler:
         graph, halos = self.graph, self.halos
         start, stop = (bound.node() for bound in halos.rows)
         work, shares = (syntax.name(self.names.new(x), INT64) for x in ("work", "shares"))
-        size = expression("a // max(b, 1)", a=_TILE_BYTES, b=graph.row_bytes().node())
+        limits: list[syntax.Piece]
+        if (row_bytes := graph.row_bytes()).value is None:
+            limits = [expression("a // max(b, 1)", a=_TILE_BYTES, b=row_bytes.node()), _MOST_ROWS]
+        else:
+            limits = [min(_TILE_BYTES // max(row_bytes.constant, 1), _MOST_ROWS)]
         rows, before = syntax.subtract(stop, start), list[ir.Statement]()
         if self.step.threads:  # Tiles follow the trip count, so that a short loop has several too.
             each, most = 2 * sizing.TILE_WORK, sizing.MAX_PARTS_WITH_ARRAYS
@@ -222,7 +226,7 @@ class _Tiler:
             before += [ir.assign(work, graph.work().node()), ir.assign(shares, count)]
             rows = expression("a // max(b, 1) + 1", a=rows, b=shares)
         least = apply_op("max", [halos.widest * _ROWS_PER_HALO, Affine.of(1)]).node()
-        size = expression("max(min(a, b, c), d)", a=size, b=rows, c=_MOST_ROWS, d=least)
+        size = expression("max(a, b)", a=syntax.call(expression("min"), rows, *limits), b=least)
         before.append(ir.assign(self.size, size))
         end = ir.assign(self.end, expression("min(a + b, c)", a=self.outer, b=self.size, c=stop))
         tiles = frames.frame(

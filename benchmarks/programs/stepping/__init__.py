@@ -1,0 +1,17 @@
+"""Whole programs whose work is spread over several loops: time steps, pipelines and array code.
+
+Models wrote them as a scientist would, without reading the compiler. `docs/performance.md` says
+which of them it was then tuned on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Row
+from benchmarks.programs import table
+
+
+def rows() -> Iterator[Row]:
+    return table(sorted(Path(__file__).parent.glob("[!_]*.py")), each=0.9, mean=2)

@@ -53,9 +53,11 @@ def outcome(function: Callable[..., Any], arguments: Sequence[Any]) -> list[np.n
 
 def agree(got: Sequence[np.ndarray], want: Sequence[np.ndarray], exact: bool) -> bool:
     def same(mine: np.ndarray, theirs: np.ndarray) -> bool:
-        if exact or theirs.dtype.kind != "f":
+        if theirs.dtype.kind != "f":
             return np.array_equal(mine, theirs)
-        return np.allclose(mine, theirs, rtol=np.finfo(theirs.dtype).eps ** 0.5)
+        if exact:
+            return np.array_equal(mine, theirs, equal_nan=True)
+        return np.allclose(mine, theirs, rtol=np.finfo(theirs.dtype).eps ** 0.5, equal_nan=True)
 
     return len(got) == len(want) and all(map(same, got, want))
 

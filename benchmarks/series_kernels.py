@@ -433,10 +433,10 @@ def restricted_residual(u, f, h):
             )
     m = n // 2 + 1
     rc = np.zeros((m, m))
-    for I in range(1, m - 1):
-        for J in range(1, m - 1):
-            i, j = 2 * I, 2 * J
-            rc[I, J] = r[i, j] / 2 + (r[i - 1, j] + r[i + 1, j] + r[i, j - 1] + r[i, j + 1]) / 8
+    for p in range(1, m - 1):
+        for q in range(1, m - 1):
+            i, j = 2 * p, 2 * q
+            rc[p, q] = r[i, j] / 2 + (r[i - 1, j] + r[i + 1, j] + r[i, j - 1] + r[i, j + 1]) / 8
     return rc
 
 
@@ -552,7 +552,7 @@ def tissue_oxygen(c0, supply, n_steps):
 @kernel("time loops", uniform((160, 160), (160, 160), 0.01, 60))
 def cavity_pressure(p, b, dx, nit):
     """Fluids, as taught: 2-D, in cache, slices, a copy each step and four boundary rows."""
-    for q in range(nit):
+    for _ in range(nit):
         pn = p.copy()
         p[1:-1, 1:-1] = (
             pn[1:-1, 2:] + pn[1:-1, :-2] + pn[2:, 1:-1] + pn[:-2, 1:-1] - dx**2 * b[1:-1, 1:-1]

@@ -2,7 +2,7 @@ import numpy as np
 from numba import njit
 
 # Chemical engineering: separating two solutes on a preparative chromatography column. 1-D transport
-# with a van Leer limiter, competitive Langmuir adsorption, a solvent gradient and Heun time stepping.
+# with a van Leer limiter, competitive Langmuir adsorption, a solvent gradient and Heun steps.
 
 
 @njit

@@ -2,7 +2,7 @@ import numpy as np
 from numba import njit, prange
 
 # Solar physics: horizontal flows from two images of granulation. The single-precision frames are
-# calibrated and smoothed, then Horn-Schunck optical flow is iterated and its strongest sink located.
+# calibrated and smoothed, then Horn-Schunck optical flow is iterated and its strongest sink found.
 
 
 @njit(parallel=True)
@@ -105,7 +105,7 @@ def make(rng):
     def expose(px, py):
         waves = sum(
             np.cos(k * (px * np.cos(a) + py * np.sin(a)) + p)
-            for k, a, p in zip(wavenumber, angle, phase)
+            for k, a, p in zip(wavenumber, angle, phase, strict=True)
         )
         counts = 20000.0 * (1.0 + 0.04 * waves) * flat + dark + rng.normal(0.0, 30.0, (n, n))
         counts[rng.integers(1, n - 1, 40), rng.integers(1, n - 1, 40)] += 30000.0

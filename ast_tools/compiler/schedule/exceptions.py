@@ -28,6 +28,7 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import BOOL, Type
 from ast_tools.compiler.lowering.outline import outline_block
 from ast_tools.compiler.schedule.dry_run import CannotPredict, build_dry_run
+from ast_tools.errors import UnsupportedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,12 @@ class Precheck:
     def apply(self, function: ir.Function) -> ir.Function:
         if not self.guards and not self.dry_run:
             return function
-        (loop,) = (x for x in _derived_loops(function, self.loop) if x.labels == self.loop.labels)
+        # The loops of helpers that were inlined on one line may be alike in line and in name.
+        alike = [x for x in _derived_loops(function, self.loop) if x.labels == self.loop.labels]
+        if len(alike) != 1 and self.loop not in alike:
+            cause = "Another loop on its line has the same name."
+            raise UnsupportedError(f"cannot place {self}", self.loop.span, cause, "Rename one.")
+        loop = self.loop if self.loop in alike else alike[0]
         guards = [replace(guard, fails=syntax.clone(guard.fails)) for guard in self.guards]
         if self.dry_run:
             function, name, free = outline_block(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 import numpy as np
 
 from ast_tools.compiler import ir
+from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.ranges import context
-from ast_tools.compiler.analysis.ranges.affine import Affine, Symbol, alternatives
+from ast_tools.compiler.analysis.ranges.affine import Affine, Symbol, alternatives, apply_op
 from ast_tools.compiler.analysis.ranges.integers import evaluate
 from ast_tools.compiler.ir import syntax
 
@@ -29,7 +31,7 @@ class TypicalValues:
             if isinstance(name, Symbol) and isinstance(name.node, ast.Name) and coefficient == 1:
                 self.definitions[name] = self.expand(Affine.of(name) - fact.value)
         self.outer = {s.variable for s in function.ancestors(place) if isinstance(s, ir.Loop)}
-        start, stop = (self.expand(evaluate(bound)) for bound in (loop.start, loop.stop))
+        start, stop = map(self.expand, _whole_range(function, place, loop))
         ends = (term for end in alternatives(stop, "min") for term in end.terms)
         self.sizes = {
             s for atom, coefficient in ends if coefficient > 0 for s in Affine.of(atom).symbols()
@@ -74,6 +76,15 @@ class TypicalValues:
     def relative_position(self, value: Affine) -> float:
         """Return where a value typically lies: 0 at the loop's start, and 1 at its stop."""
         return (self.guess(self.expand(value)) - self.start) / max(self.stop - self.start, 1)
+
+
+def _whole_range(function: ir.Function, place: ir.Statement, loop: ir.Loop) -> Iterator[Affine]:
+    """Yield the loop's start and stop, without the window to which a frame restricts it."""
+    frames = [s for s in function.ancestors(place) if getattr(s, "role", "") == "frame"]
+    moving = flow.assigned(frames[:1])
+    for bound, name in ((evaluate(loop.start), "max"), (evaluate(loop.stop), "min")):
+        fixed = [part for part in alternatives(bound, name) if not part.variables & moving]
+        yield apply_op(name, fixed) if frames and fixed else bound
 
 
 def is_extent(symbol: Symbol) -> bool:

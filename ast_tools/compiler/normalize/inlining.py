@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import ast
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Literal
@@ -205,6 +206,7 @@ class _LoopWalker:
         self.function, self.should_inline, self.side_effects = function, should_inline, side_effects
         self.names, self.types = Names.anywhere(function), dict(function.types or {})
         self.has_inlined = False
+        self.loop_counts: Counter[str] = Counter()  # the inlined loops over each variable
         # The rest describes the statement that is being visited.
         self.hoisted: list[ir.Statement] = []  # inlined statements, to stand above it
         self.has_read = False  # it has read memory by now
@@ -305,7 +307,9 @@ class _LoopWalker:
         """Move a statement to the line of the call, and label a loop with its new variable."""
         if isinstance(statement, ir.Loop | ir.ForEach):
             name = next(syntax.assigned_names(statement.target), "_")
-            statement = replace(statement, labels=(name, f"{name}#1"), origins=(name,))
+            self.loop_counts[name] += 1
+            labels = name, f"{name}#{self.loop_counts[name]}"
+            statement = replace(statement, labels=labels, origins=(name,))
         return (replace(statement, line=self.line),)
 
 

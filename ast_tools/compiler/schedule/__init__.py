@@ -1,7 +1,8 @@
 """The scheduler chooses public steps for each loop nest, on behalf of `optimize` and `njit`.
 
-`optimize.py` plans each nest on its own, and then applies all the plans. For one nest, `search.py`
-extends a `PartialSchedule`, which accepts a step only if applying it succeeds:
+`series` first fuses or time-tiles each series of sweeps, which decides the `nests`. `optimize.py`
+plans each of those on its own, and then applies all the plans. For one nest, `search.py` extends a
+`PartialSchedule`, which accepts a step only if applying it succeeds:
 
 1. Patterns are applied wherever they match, unranked: `time_tiling`, `recurrences`,
    `window_filters` and `vector_math`.
@@ -11,7 +12,8 @@ extends a `PartialSchedule`, which accepts a step only if applying it succeeds:
 3. `threads` maps the outermost loops that it can to threads.
 
 `plans.py` then guards the schedule against the sizes (`cutoffs`) and `shapes` on which it would
-lose. Throughout, `exceptions` keeps a loop that may raise in order, unless a check can free it.
+lose, and asks for a trial at run time. Throughout, `exceptions` keeps a loop that may raise in
+order, unless a check can free it.
 
 Outside the search, `prange` schedules the loops that the user marked, `alternatives` lists
 schedules for `tune` to time, and `remedies` finds what would make a refused step legal.

@@ -94,4 +94,4 @@ def test_a_temporary_is_allocated_once_and_cleared_in_each_step():
     kernel = njit(relax)
     check(kernel, *(lambda a=a: (floats(9000), *a) for a in ((2, 5), (-1, 0), (-1, 2))))
     source = kernel.source()
-    assert "flux = flux_memory" in source and "signed_memory" not in source
+    assert "flux = flux_memory" in source and "signed = signed_memory" in source

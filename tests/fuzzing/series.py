@@ -76,6 +76,9 @@ class _Writer(Dice):
         forms = [f"{target}[{first}{column}] = {x}" for x in (value, f"{target}[{second}{column}]")]
         return self.pick(*forms, *[f"{target}[:, 0] = {target}[:, -1]"] * (self.rank == 2))
 
+    def sometimes(self, lines, test):
+        return [f"if {test}:", *indent(lines)] if self.chance(25) else lines
+
     def pipeline(self):
         sources, early = ["a", "b"], []
         body = []
@@ -85,10 +88,10 @@ class _Writer(Dice):
             (early if self.chance(30) else body).append(made)
             body += self.sweep(name, sources[-2:], margins)
             sources.append(name)
-            if self.chance(15):
-                body += self.sweep(name, sources[-2:], self.margins())
             if self.chance(20):
-                body.append(self.point(name, "1.5"))
+                body += self.sometimes(self.sweep(name, sources[-2:], self.margins()), "steps > 3")
+            if self.chance(20):
+                body += self.sometimes([self.point(name, "1.5")], "steps % 2")
             if self.chance(15):
                 body.append(f"gain{len(body)} = steps * 0.5")
         body += self.sweep(self.pick("c", "c", "c", "b"), sources[2:][-2:], self.margins())
@@ -109,9 +112,15 @@ class _Writer(Dice):
             body += self.sweep("new", fields, margins)
             closing += [self.pick("a = new", "b, a = a, new")] * self.chance(60)
             fields = [*fields, "new"]
+        if self.chance(15):  # a second name for an array
+            one, other = self.pick(*fields), self.pick(*fields)
+            body.append(f"old = {self.pick(one, f'{one}[:]', f'{one} if t % 2 else {other}')}")
+            fields = [*fields, "old"]
+        if self.chance(10):  # an array that outlasts its step
+            closing.insert(0, f"kept = {self.pick(*fields)}{self.pick('', ' if t == 1 else kept')}")
         for _ in range(self.pick(1, 2, 2, 3)):
             sweep = self.sweep(self.pick(*fields), fields, self.margins(), self.pick("0.5", "t"))
-            body += ["if t % 2 == 0:", *indent(sweep)] if self.chance(10) else sweep
+            body += self.sometimes(sweep, "t % 2 == 0")
             if self.chance(30):
                 body.append(self.point(self.pick(*fields), "0.1 * t"))
         if self.chance(25):
@@ -125,7 +134,7 @@ class _Writer(Dice):
             (["t = steps"], "while t > 0:", ["t -= 1"]),
         )
         loop = [*start, header, *indent(body + closing + last)]
-        return ["trace = np.zeros(steps + 1)", *loop, "return a, b, trace"]
+        return ["trace = np.zeros(steps + 1)", "kept = c.copy()", *loop, "return a, b, trace, kept"]
 
 
 def indent(lines):

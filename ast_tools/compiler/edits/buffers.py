@@ -67,7 +67,9 @@ def hoist_buffers(function: ir.Function, loop: ir.Loop, names: Names, summary: s
     # Guards against overlap are dropped, since the caller's keep all the written arrays apart.
     lifted = [_before_loop(x, known, classes, exposed) for x in inner if not x.arrays]
     unknown = changed | classes.keys() - exposed
-    if any(x.reads_arrays or syntax.names_read(x.fails) & unknown for x in lifted):
+    views = changed - known.keys()
+    is_stale = any(x.reads_arrays or syntax.names_read(x.fails) & unknown for x in lifted)
+    if is_stale or any(views & {*x.arrays} for x in inner):
         cause = "A guard of its array code must be tested again in each step."
         raise UnsupportedError(summary, loop.span, cause, "Give its arrays fixed shapes.")
     types = {name: (function.types or {}).get(name, frozenset()) for name in classes}
@@ -75,6 +77,8 @@ def hoist_buffers(function: ir.Function, loop: ir.Loop, names: Names, summary: s
         len(types[name]) == 1 and types[name] == types[classes[name]] for name in classes
     )
     is_plain &= all(find_moves(s) for s in body if flow.assigned([s]) & classes.keys())
+    kept = (type_ for name in views & outside for type_ in (function.types or {}).get(name, ()))
+    is_plain &= all(type_.is_immutable for type_ in kept)  # Nothing else may hold on to an array.
     is_plain &= not any(
         syntax.names_read(*x.shape) & (changed | known.keys()) for x in known.values()
     )
@@ -95,12 +99,14 @@ def hoist_buffers(function: ir.Function, loop: ir.Loop, names: Names, summary: s
         classes |= {x.id: classes[name] for x in ring}
     hoisted = replace(loop, body=tuple(body))
     result = ir.run_stage(lambda f: f.replace_statements([loop], [*before, hoisted]), function)
-    block = ir.path_to(result.body, ir.loops(result.body)[ir.loops(function.body).index(loop)])[-1][
-        1
-    ]
+    twin = ir.loops(result.body)[ir.loops(function.body).index(loop)]
+    block = ir.path_to(result.body, twin)[-1][1]
     at = ir.path_to(function.body, loop)[-1][1].index(loop)
     *placed, hoisted = block[at : at + len(before) + 1]  # type: ignore[assignment]
     guards = [guard for found in known.values() for guard in found.guards(function, loop)]
+    if known:
+        is_empty = syntax.expression("a >= b", a=loop.start, b=loop.stop)
+        guards.append(ir.Guard(is_empty, "there are no steps", silent=True))
     initial = {name: own for name, own in classes.items() if name in outside or name in known}
     guards += _shape_guards(hoisted, initial, known)
     return Buffers(result, hoisted, tuple(placed), known, classes, (*guards, *lifted))
@@ -159,7 +165,7 @@ def _find_classes(body: list[ir.Statement]) -> dict[str, str]:
 def _keeps_arrays_apart(
     body: list[ir.Statement], pools: Mapping[str, list[str]], live: set[str]
 ) -> bool:
-    """Whether, at the start of every step, the live arrays and the new ones are all different.
+    """Whether the live arrays and the new ones differ, as do those that one statement names.
 
     Each new array is the next of its pool. This follows the names until they come round again.
     """
@@ -169,7 +175,10 @@ def _keeps_arrays_apart(
         seen.append(dict(holders))
         if len({holders[name] for name in (*live, *pools)}) < len(live) + len(pools):
             return False
-        for moves in map(find_moves, body):
+        for statement in body:
+            moves, named = find_moves(statement), flow.read([statement]) & holders.keys()
+            if not moves and len({holders[name] for name in named}) < len(named):
+                return False
             holders |= {target: holders[source.id] for target, source in moves.items()}
         for pool in pools.values():
             holders |= dict(zip(pool, [holders[x] for x in (*pool[1:], pool[0])], strict=True))

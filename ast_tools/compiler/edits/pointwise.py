@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
@@ -73,7 +73,7 @@ def _describe(function: ir.Function, statement: ir.Statement) -> _Nest | None:
             INT64,
         ):
             return None
-    depths = {effects.levels[x].symbol: Symbol(f"#axis{at}", True) for at, x in enumerate(loops)}
+    depths = {effects.levels[x].symbol: _axis(at) for at, x in enumerate(loops)}
     places = defaultdict(set)
     for access in effects.accesses:
         if access.base.node is None or not access.direct:
@@ -91,9 +91,10 @@ def _can_merge(first: _Nest, second: _Nest, facts: list[Condition]) -> bool:
     shared = (first.written | second.written) & first.places.keys() & second.places.keys()
     if not shared and "edge" in (first.loops[0].role, second.loops[0].role):
         return False  # Filling a result would keep the other nest from computing a halo.
+    starts = {_axis(at): evaluate(loop.start) for at, loop in enumerate(first.loops)}
     for name in shared:
         places = first.places[name] | second.places[name]
-        if len(places) > 1 or not _is_one_to_one(next(iter(places)), first.loops):
+        if len(places) > 1 or not is_one_to_one(next(iter(places)), starts):
             return False
     ours, theirs = ({loop.variable for loop in nest.loops} for nest in (first, second))
     if (ours - theirs) & (flow.assigned(second.loops[:1]) | flow.read(second.loops[:1])):
@@ -106,11 +107,18 @@ def _can_merge(first: _Nest, second: _Nest, facts: list[Condition]) -> bool:
     )
 
 
-def _is_one_to_one(index: Sequence[Affine], loops: Sequence[ir.Loop]) -> bool:
-    """Whether each loop has an axis of its own, along which no index is negative."""
-    for depth, loop in enumerate(loops):
-        offsets = (place - Affine.of(Symbol(f"#axis{depth}", True)) for place in index)
-        firsts = ((evaluate(loop.start) + offset).value for offset in offsets if not offset.varies)
+def _axis(depth: int) -> Symbol:
+    return Symbol(f"#axis{depth}", True)
+
+
+def is_one_to_one(index: Sequence[Affine], starts: Mapping[Symbol, Affine]) -> bool:
+    """Whether each loop has an axis of its own, along which no index is negative.
+
+    `starts` gives the first value of each loop's index.
+    """
+    for symbol, start in starts.items():
+        offsets = (place - Affine.of(symbol) for place in index)
+        firsts = ((start + offset).value for offset in offsets if not offset.varies)
         if not any(first is not None and first >= 0 for first in firsts):
             return False
     return True
@@ -144,6 +152,8 @@ def contract_to_scalar(
     ]
     inner = [x for x in ir.loops([nest]) if not ir.loops(x.body)]
     if len(inner) != 1 or len({syntax.key(x.slice) for x in elements}) != 1:
+        return None
+    if not {*elements} <= {*ir.nodes(inner[0].body)}:
         return None
     if syntax.names_read(elements[0].slice) & flow.assigned(inner[0].body):
         return None

@@ -163,7 +163,7 @@ class _Gatherer:
         for at, old in enumerate(region):
             statement = allocations.with_known_shapes(old, self.allocations)
             found = allocations.match_allocation(statement)
-            if found and found.name not in flow.assigned(self.body) | flow.read(self.body):
+            if found and self.can_allocate_first(found):
                 self.allocations[found.name] = allocations.resolve(found, self.allocations)
                 self.body.append(statement)
             elif _is_setup(self.function, statement) and self.can_lead(statement):
@@ -178,6 +178,13 @@ class _Gatherer:
             region, [*self.setup, *self.body, *self.closing]
         )
         return Series(function, tuple(self.body), self.allocations)
+
+    def can_allocate_first(self, found: Allocation) -> bool:
+        """Whether the array's name is unused so far, and its shape is known before the series."""
+        changed = flow.assigned((*self.body, *self.closing))
+        shape = allocations.resolve(found, self.allocations).shape
+        is_used = found.name in changed | flow.read((*self.body, *self.closing))
+        return not is_used and not syntax.names_read(*shape) & changed
 
     def fixed_names(self) -> set[str]:
         """Return the variables that must keep their values: the arrays, and the earlier inputs."""
@@ -206,6 +213,9 @@ class _Gatherer:
         """Whether a statement that only computes with variables may run after the whole series."""
         function, assigned = self.function, flow.assigned([statement])
         if not later or not _is_setup(function, statement) or find_failures(function, [statement]):
+            return False
+        lengths = (length for made in self.allocations.values() for length in made.shape)
+        if assigned & syntax.names_read(*lengths):
             return False
         if any(syntax.is_array(node) for node in ir.nodes([statement])):
             return False

@@ -15,8 +15,8 @@ from itertools import count
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import constants, flow
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.ranges import integers
-from ast_tools.compiler.analysis.ranges.affine import apply_op
+from ast_tools.compiler.analysis.ranges import context, integers, solver
+from ast_tools.compiler.analysis.ranges.affine import Affine, apply_op, at_most, every, less
 from ast_tools.compiler.edits import copies
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
@@ -24,6 +24,7 @@ from ast_tools.compiler.ir.types import INT64
 
 # For `k < n` and the like: the direction in which `k` must move, and whether `n` is included.
 _TESTS = {ast.Lt: (1, 0), ast.LtE: (1, 1), ast.Gt: (-1, 0), ast.GtE: (-1, 1)}
+_LONGEST = 2**62  # No axis of an array is longer.
 
 
 def convert_counted_whiles(function: ir.Function) -> ir.Function:
@@ -59,6 +60,13 @@ def _convert(function: ir.Function, loop: ir.While, side: int) -> ir.Block | Non
         return None
     before, start = _find_start(function, loop, name)
     stop = syntax.plus(limit, direction * is_included)
+    is_endless, is_reversed = _find_overflows(
+        function, loop, counter, limit, stop, direction=direction
+    )
+    if is_endless and _may_leave(loop):
+        return None
+    if is_reversed:
+        stop = syntax.expression("max(a, b)" if stride > 0 else "min(a, b)", a=stop, b=start)
     late = ir.substitute(late, {name: syntax.plus(counter, stride)})
     new = ir.Loop(
         ir.index_target(name),
@@ -76,6 +84,30 @@ def _convert(function: ir.Function, loop: ir.While, side: int) -> ir.Block | Non
     if loop.orelse or copies.has_break(loop.body):
         new, last = replace(new, orelse=(*last, *loop.orelse)), ()
     return ir.inherit_comments(loop, [*before, new, *last])
+
+
+def _may_leave(loop: ir.While) -> bool:
+    """Whether the loop can end early, so that its limit may be one that is never reached."""
+    raises = any(isinstance(node, ast.Raise | ast.Assert) for node in ir.nodes(loop.body))
+    return raises or _has_jump(loop.body, ast.Break) or _has_jump(loop.body, ast.Return)
+
+
+def _find_overflows(
+    function: ir.Function, loop: ir.While, *ends: ast.expr, direction: int
+) -> tuple[bool, bool]:
+    """Whether `stop - start`, which Numba's `range` computes, may wrap round forwards or backwards.
+
+    `ends` are the counter before the loop, its limit, and the stop of the range.
+    """
+    start, limit, stop = map(integers.evaluate, ends)
+    most, span = 2**63 - 1, (stop - start) * direction
+    known = every(at_most(-most - 1, x) & at_most(x, most) for x in (start, limit))
+    known &= context.relevant_facts(context.facts_at(function, loop), known)
+    lengths = (x for x in known.symbols() if x.node and integers.match_extent(x.node))
+    known &= every(at_most(Affine.of(x), _LONGEST) for x in lengths)
+    forwards = less(most, span) | less(most, stop) | less(stop, -most - 1)
+    backwards = less(most, stop - start) if direction < 0 else less(span, -most - 1)
+    return solver.is_satisfiable(known & forwards), solver.is_satisfiable(known & backwards)
 
 
 def _stride_of(update: ir.Statement, counter: ast.Name) -> int:

@@ -157,11 +157,13 @@ class _Fuser:
 
 
 def _same_elements(graph: StatementGraph) -> Callable[[Base, Base], bool]:
-    """Return a test of whether two arrays are touched only at one index, and so may be one view."""
+    """Return a test of whether each iteration has its own element, the same one in two arrays."""
 
     def test(one: Base, other: Base) -> bool:
         accesses = graph.nest.by_base[one] + graph.nest.by_base[other]
-        return len({tuple(x.value for x in access.index) for access in accesses}) == 1
+        index, *others = {tuple(x.value for x in access.index) for access in accesses}
+        starts = {level.symbol: level.start for access in accesses for level in access.levels}
+        return not others and pointwise.is_one_to_one(index, starts)
 
     return test
 
@@ -230,12 +232,12 @@ class _Tiler:
         before.append(ir.assign(self.size, size))
         end = ir.assign(self.end, expression("min(a + b, c)", a=self.outer, b=self.size, c=stop))
         tiles = frames.frame(
-            self.outer.id, (start, stop, self.size), [end, *map(self.place, graph.stages)]
+            self.outer.id, (start, stop, self.size), [end, *map(self.place, graph.block)]
         )
         kept = [x.reserve() for name, x in self.made.items() if name not in halos.buffers]
         height = integers.evaluate(self.size)
         buffers = [
-            self.made[x].reserve((height + high - low).node())
+            self.made[x].reserve((height + apply_op("max", [high - low, Affine()])).node())
             for x, (low, high) in halos.buffers.items()
         ]
         block: ir.Block = (*buffers, tiles)
@@ -265,7 +267,15 @@ class _Tiler:
             (merges[1],),
         )
 
-    def place(self, stage: Stage) -> ir.Statement:
+    def place(self, statement: ir.Statement) -> ir.Statement:
+        """Restrict a stage, or the stages inside an `if`, whose test each tile then repeats."""
+        if stage := next((x for x in self.graph.stages if x.statement is statement), None):
+            return self.restrict(stage)
+        if syntax.names_read(*statement.leaves) & flow.assigned(self.graph.block):
+            raise self.graph.refuse(statement, "It tests what an earlier loop leaves.")
+        return ir.map_blocks(statement, lambda block: tuple(map(self.place, block)))
+
+    def restrict(self, stage: Stage) -> ir.Statement:
         """Restrict a stage to the rows that the tile needs, and index buffers from the tile."""
         halos, laps = self.halos, stage in self.halos.lapping
         shift = integers.evaluate(self.shift) if laps else Affine()

@@ -25,10 +25,9 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.views import Base
 from ast_tools.compiler.analysis.combinators import scalars
-from ast_tools.compiler.analysis.dependences.nest import Nest
 from ast_tools.compiler.analysis.dependences.stages import Stage, StatementGraph, is_near_end
 from ast_tools.compiler.analysis.ranges import extremes, integers
-from ast_tools.compiler.analysis.ranges.affine import Affine, Condition, apply_op, less
+from ast_tools.compiler.analysis.ranges.affine import Affine, apply_op, less
 from ast_tools.compiler.edits import buffers, copies, guarding, prepare, series
 from ast_tools.compiler.edits.names import Names, find_loops
 from ast_tools.compiler.edits.trip_counts import build_trial
@@ -74,6 +73,7 @@ def is_repetition(loop: ir.Statement) -> bool:
     is_plain = loop.variable not in syntax.names_read(*indices) | flow.assigned(loop.body)
     return (
         is_plain
+        and syntax.integer_of(loop.start) is not None
         and 0 < (copies.constant_trips(loop) or 0) <= _MAX_OFFSET
         and not any(flow.jumps(loop.body))
     )
@@ -83,6 +83,8 @@ def _count_up(function: ir.Function, loop: ir.Loop, names: Names) -> tuple[ir.Fu
     """Count the steps in ones. Each turn of a repetition that is a whole step counts as a step."""
     while True:
         inner = loop.body[0] if len(loop.body) == 1 and is_repetition(loop.body[0]) else None
+        if loop.variable in flow.assigned(loop.body):
+            inner = None
         if loop.stride == 1 and inner is None:
             return function, loop
         index = ir.index_target(names.new("turn"))
@@ -151,7 +153,7 @@ class _Tiler:
                     statement, f"`{name}` passes a value on from one row to the next."
                 )
             if not graph.has_private_rows(stage):
-                self.require_independent(stage.loop)
+                self.require_independent(stage)
         for footprint in stage.footprints if stage.kind != "border" else ():
             offsets = footprint.low.value, footprint.high.value
             if any(offset is None or abs(offset) > _MAX_OFFSET for offset in offsets):
@@ -164,11 +166,13 @@ class _Tiler:
             if graph.nest.is_possible(is_negative := less(row, 0)):
                 self.guards.append(ir.Guard(is_negative.node(), "a row is negative", silent=True))
 
-    def require_independent(self, sweep: ir.Loop) -> None:
+    def require_independent(self, stage: Stage) -> None:
         """Ask the solver about a sweep that writes near what it reads, as a red-black one does."""
-        nest = Nest(self.function, [sweep])
-        order: Condition = nest.effects.levels[sweep].precedes()
-        verdict = nest.check(lambda first, second: order)
+        sweep, nest = stage.loop, self.graph.nest
+        order = nest.effects.levels[sweep].precedes()
+        pairs = product(stage.accesses, repeat=2)
+        shared = [(a, b) for a, b in pairs if a.base == b.base and (a.writes or b.writes)]
+        verdict = nest.check_pairs(lambda first, second: order, shared)
         if verdict.conflict:
             raise verdict.conflict.error(self.summary, "Skew and tile the loops instead.")
         if any(syntax.names_read(guard.fails) & self.changing for guard in verdict.guards):

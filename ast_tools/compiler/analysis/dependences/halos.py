@@ -15,6 +15,7 @@ from itertools import combinations
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.dependences.stages import Footprint, Stage, StatementGraph
+from ast_tools.compiler.analysis.failures import find_failures
 from ast_tools.compiler.analysis.ranges import context, extremes, solver
 from ast_tools.compiler.analysis.ranges.affine import FALSE, Affine, apply_op, equal, less
 
@@ -34,6 +35,8 @@ class Halos:
         self.offsets = {
             x: self._offsets(stage, x) for stage in graph.stages for x in stage.footprints
         }
+        # These compute even the rows that nothing reads, so that no exception is lost.
+        self.raising = [x for x in graph.stages if find_failures(graph.function, [x.statement])]
         needed: dict[str, Halo] = {}
         readers: dict[str, Stage] = {}  # for each temporary, the first stage that widens its halo
         for stage in reversed(graph.stages):
@@ -77,9 +80,9 @@ class Halos:
 
     @property
     def rows(self) -> tuple[Affine, Affine]:
-        """The range of rows to cut into tiles, which covers the stages that have results."""
+        """The range of rows to cut into tiles, which covers the stages that have an effect."""
         ranges = []
-        for stage in filter(self._has_results, self.graph.stages):
+        for stage in (x for x in self.graph.stages if x in self.raising or self._has_results(x)):
             level = self.graph.effects.levels[stage.statement] if stage.kind == "sweep" else None
             ranges.append((level.start, level.stop) if level else (stage.row, stage.row + 1))
         if not ranges or not all(extremes.is_computable(end) for ends in ranges for end in ends):
@@ -132,6 +135,8 @@ class Halos:
             if self._has_results(stage) and _hull(demands[-1], _NONE) != _NONE:
                 cause = f"It reads rows of `{footprint.array}` whose loop has other results too."
                 raise graph.refuse(readers[footprint.array].statement, cause)
+        if stage in self.raising:
+            demands.append(_NONE)
         return _NONE if self._has_results(stage) or not demands else _hull(*demands)
 
     def _has_private_rows(self, stage: Stage) -> bool:

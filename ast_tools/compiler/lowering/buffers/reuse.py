@@ -1,11 +1,14 @@
 """This pass allocates once the memory of an array that each iteration of a loop makes anew.
 
-                                        flux_memory = local_empty(n, np.float64)
+                                        flux_memory = np.empty(0, np.float64)
 for t in range(steps):                  for t in range(steps):
-    flux = local_zeros(n, np.float64) ->    flux = flux_memory
-    for i in range(n): ...                  clear(flux)
+    flux = local_zeros(n, np.float64) ->    if flux_memory.shape != (n,):
+    for i in range(n): ...                      flux_memory = np.empty(n, np.float64)
+                                            flux = flux_memory
+                                            clear(flux)
                                             for i in range(n): ...
 
+The first iteration allocates, so a bad length raises where it did, and not in a loop that is empty.
 The allocator recycles blocks too, but only as many as fit in its pool.
 """
 
@@ -20,7 +23,7 @@ from ast_tools.compiler.analysis.ranges import integers
 from ast_tools.compiler.edits import allocations
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.types import NONE
+from ast_tools.compiler.ir.types import BOOL, NONE
 
 
 def hoist_allocations(function: ir.Function) -> ir.Function:
@@ -30,20 +33,17 @@ def hoist_allocations(function: ir.Function) -> ir.Function:
         found = allocations.match_allocation(statement)
         if found is None or not (loop := _find_loop(function, found)):
             continue
-        if found.guards(function, statement):  # A negative length must raise where it stands.
-            continue
         memory = syntax.name(names.new(f"{found.name}_memory"), found.type)
-        call = statement.leaves[0].value  # type: ignore[attr-defined]
-        shape = syntax.group(*map(_at_least_zero, found.shape))
-        new = syntax.call(
-            syntax.runtime("scalars.local_empty"), shape, call.args[1], type=found.type
-        )
-        uses: list[ir.Statement] = [ir.assign(found.array, memory)]
+        differs = syntax.expression("a.shape != b", a=memory, b=syntax.tuple_of(*found.shape))
+        differs = syntax.copy_with(differs, type=BOOL)
+        reserve = replace(found.reserve(name=memory.id), comments=())
+        uses = [*ir.clone((ir.If(differs, (reserve,)),)), ir.assign(found.array, memory)]
         if found.contents is not None:
             clear = syntax.call(syntax.runtime("scalars.clear"), found.array, type=NONE)
             uses.append(ir.Simple(ast.Expr(clear)))
         body = ir.replace_statements(loop.body, [statement], ir.inherit_comments(statement, uses))
-        before = replace(ir.assign(memory, syntax.clone(new)), line=statement.line)
+        empty = replace(found, shape=tuple(syntax.literal(0) for _ in found.shape))
+        before = replace(empty.reserve(name=memory.id), comments=())
         function = function.replace_statements([loop], [before, replace(loop, body=body)])
     return function
 
@@ -67,8 +67,3 @@ def _find_loop(function: ir.Function, found: allocations.Allocation) -> ir.For |
     is_fixed = all(flow.is_invariant(length, changed) for length in found.shape)
     is_small = all(integers.evaluate(length).value is not None for length in found.shape)
     return loop if is_fixed and not is_small and not getattr(loop, "unrolled", None) else None
-
-
-def _at_least_zero(length: ast.expr) -> ast.expr:
-    is_plain = integers.is_plainly_nonnegative(integers.evaluate(length))
-    return length if is_plain else syntax.expression("max(n, 0)", n=length)

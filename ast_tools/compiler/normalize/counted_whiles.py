@@ -9,6 +9,7 @@ while k < n:                    for k in range(n):
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -60,9 +61,7 @@ def _convert(function: ir.Function, loop: ir.While, side: int) -> ir.Block | Non
         return None
     before, start = _find_start(function, loop, name)
     stop = syntax.plus(limit, direction * is_included)
-    is_endless, is_reversed = _find_overflows(
-        function, loop, counter, limit, stop, direction=direction
-    )
+    is_endless, is_reversed = _find_overflows(function, loop, (counter, limit, stop), direction)
     if is_endless and _may_leave(loop):
         return None
     if is_reversed:
@@ -93,7 +92,7 @@ def _may_leave(loop: ir.While) -> bool:
 
 
 def _find_overflows(
-    function: ir.Function, loop: ir.While, *ends: ast.expr, direction: int
+    function: ir.Function, loop: ir.While, ends: Sequence[ast.expr], direction: int
 ) -> tuple[bool, bool]:
     """Whether `stop - start`, which Numba's `range` computes, may wrap round forwards or backwards.
 

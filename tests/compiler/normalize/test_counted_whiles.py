@@ -23,7 +23,7 @@ COUNTED = [
     for test, step in (
         ("k < stop", "+= 1"), ("k <= stop", "+= 3"), ("stop < k", "-= 1"), ("k >= stop", "= k - 2"),
     )
-    for before, after in ((ADD, "pass"), ("pass", ADD), (LEAVE, ADD))
+    for before, after in ((ADD, "pass"), ("pass", ADD))
 ]  # fmt: skip
 RANGES = [lambda a=a: (floats(7), *a) for a in ((0, 10), (10, 0), (4, 4), (-3, 9), (9, -3))]
 
@@ -39,12 +39,23 @@ def test_a_step_can_name_the_loop(case, load_module):
     assert "while" not in kernel.source()
 
 
+@pytest.mark.parametrize("test", ["k < stop", "k <= len(x)"])
+def test_a_loop_may_break_if_its_range_has_a_length(test, load_module):
+    text = TEMPLATE.replace("= start", "= 0").format(
+        test=test, step="+= 1", before=LEAVE, after=ADD
+    )
+    kernel = unroll_by(2, "k")(load_module(text).f)
+    check(kernel, *RANGES)
+    assert "while" not in kernel.source()
+
+
 @pytest.mark.parametrize(
     "case",
     [
         ("k < stop", "+= 1", ADD, "stop -= 1"),
         ("k < stop", "+= 1", ADD, "k += int(x[k % 7] > 0)"),
         ("k < stop", "+= 1", ADD, LEAVE),
+        ("k <= stop", "+= 1", LEAVE, ADD),  # `stop` may be the largest integer
     ],
 )
 def test_other_loops_stay_as_they_are(case, load_module):

@@ -134,7 +134,9 @@ def test_one_view_under_two_names_whose_elements_are_visited_twice():
     assert holds(fuse_tiles("i", "j"), spread, lambda: ((a := floats(ROWS)), a, floats(ROWS, 3)))
 
 
-@pytest.mark.parametrize("step", [njit, optimize, fuse_tiles("i", "j")], ids=lambda x: "step")
+@pytest.mark.parametrize(
+    "step", [njit, optimize, fuse_tiles("i", "j")], ids=["njit", "optimize", "step"]
+)
 def test_a_row_that_nothing_reads_still_raises(step):
     def inverse(x):
         t = np.empty(len(x))
@@ -250,7 +252,8 @@ def test_time_loops(function):
 
 
 def test_a_view_that_overlaps_along_a_row():
-    holds(time_tile("t"), two_names_along_a_row, lambda: (floats(900, 70), floats(900, 70), 4))
+    grids = lambda: (floats(900, 70), floats(900, 70), 4)  # noqa: E731
+    assert not holds(time_tile("t"), two_names_along_a_row, grids)
 
 
 def test_a_loop_that_does_not_run_allocates_nothing():

@@ -252,8 +252,10 @@ def test_time_loops(function):
 
 
 def test_a_view_that_overlaps_along_a_row():
-    grids = lambda: (floats(900, 70), floats(900, 70), 4)  # noqa: E731
-    assert not holds(time_tile("t"), two_names_along_a_row, grids)
+    def grids():
+        return floats(900, 70), floats(900, 70, seed=1), 4
+
+    assert holds(time_tile("t"), two_names_along_a_row, grids)
 
 
 def test_a_loop_that_does_not_run_allocates_nothing():

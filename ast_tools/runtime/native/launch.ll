@@ -102,21 +102,41 @@ define void @retire(ptr %frame, i64 %count) {
   ret void
 }
 
+; Return the number of indices in a range. The last range also gets the remainder.
+define internal i64 @range_size(ptr %frame, i64 %range, i64 %ranges) {
+  %count = load i64, ptr %frame->count
+  %share = udiv i64 %count, %ranges
+  %rest = urem i64 %count, %ranges
+  %following = add i64 %range, 1
+  %last = icmp eq i64 %following, %ranges
+  %extra = select i1 %last, i64 %rest, i64 0
+  %size = add i64 %share, %extra
+  ret i64 %size
+}
+
+; Give a range's own thread `looks` tests of its counter to claim the rest of the range. Return the
+; patience for the next range, which is none once a thread has proved to be late.
+define internal i64 @await_range(ptr %frame, i64 %range, i64 %ranges, i64 %looks) {
+  %counts = load ptr, ptr %frame->taken
+  %counter = getelementptr %Line, ptr %counts, i64 %range
+  %size = call i64 @range_size(ptr %frame, i64 %range, i64 %ranges)
+  %in_time = call i1 @spin(ptr %counter, i64 %size, i64 %looks, i64 0)
+  %patience = select i1 %in_time, i64 %looks, i64 0
+  ret i64 %patience
+}
+
 ; Claim the next index of one range, or return -1. No index above a failure is claimed, except in a
 ; `must` launch, and none below it is ever skipped.
 define internal i64 @claim(ptr %frame, i64 %range, i64 %ranges) {
   %count = load i64, ptr %frame->count
   %share = udiv i64 %count, %ranges
   %start = mul i64 %range, %share
-  %following = add i64 %range, 1
-  %even_end = add i64 %start, %share
-  %last = icmp eq i64 %following, %ranges
-  %end = select i1 %last, i64 %count, i64 %even_end
+  %size = call i64 @range_size(ptr %frame, i64 %range, i64 %ranges)
   %counts = load ptr, ptr %frame->taken
   %counter = getelementptr %Line, ptr %counts, i64 %range
   %taken = atomicrmw add ptr %counter, i64 1 monotonic
   %index = add i64 %start, %taken
-  %left = icmp slt i64 %index, %end
+  %left = icmp slt i64 %taken, %size
   %rank = load atomic i64, ptr %frame->rank monotonic, align 8
   %wanted = icmp slt i64 %index, %rank
   %mode = load i64, ptr %frame->mode
@@ -162,7 +182,8 @@ done:
 }
 
 ; Run the indices of this thread's home range, then steal from the other ranges. Over repeated
-; launches on the same arrays, a thread then mostly gets the rows that are in its own cache.
+; launches on the same arrays, a thread then gets the rows that are in its own cache. Stolen rows
+; must cross between caches twice, so a thread first waits a few microseconds for the range's own.
 define internal void @claim_indices(ptr %frame, ptr %task, i64 %home, i64 %ranges) {
 entry:
   %error = alloca ptr
@@ -172,9 +193,14 @@ entry:
   %must = icmp eq i64 %mode, $MUST
   %only = icmp eq i64 %count, 1
   %once = or i1 %must, %only
+  %deadline = load i64, ptr %frame->deadline
+  %has_company = icmp eq i64 %deadline, 0
+  %first_patience = select i1 %has_company, i64 $LOOKS_BEFORE_STEALING, i64 0
   br label %claim
 claim:
-  %turn = phi i64 [0, %entry], [%next_turn, %move_on], [%turn, %pause], [%turn, %raised]
+  %turn = phi i64 [0, %entry], [%next_turn, %await], [%turn, %pause], [%turn, %raised]
+  %patience = phi i64 [%first_patience, %entry], [%patience_left, %await], [%patience, %pause],
+                      [0, %raised]
   %place = add i64 %home, %turn
   %range = urem i64 %place, %ranges
   %index = call i64 @claim(ptr %frame, i64 %range, i64 %ranges)
@@ -183,7 +209,12 @@ claim:
 move_on:
   %next_turn = add i64 %turn, 1
   %more = icmp slt i64 %next_turn, %ranges
-  br i1 %more, label %claim, label %done
+  br i1 %more, label %await, label %done
+await:
+  %next_place = add i64 %place, 1
+  %next_range = urem i64 %next_place, %ranges
+  %patience_left = call i64 @await_range(ptr %frame, i64 %next_range, i64 %ranges, i64 %patience)
+  br label %claim
 run:
   store i64 %index, ptr %task->index
   %thunk = load ptr, ptr %frame->thunk

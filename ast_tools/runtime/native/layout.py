@@ -24,6 +24,7 @@ UNSET, SET = 1, 2
 PYTHON_ERROR, RAISED, CANCELLED = -1, 1, 2
 
 MAX_RANGES = 16  # A launch cuts its indices into one range for each thread, up to this many.
+LOOKS_BEFORE_STEALING = 20_000  # Each look at a counter takes about a nanosecond.
 NO_FAILURE = 2**63 - 1
 FINE_CLOCK = getattr(time, "CLOCK_MONOTONIC", 0)  # Windows has none, and runs no kernels.
 POLL_NS = 100_000_000

@@ -241,7 +241,13 @@ def _evaluate_arguments(site: Site, nodes: Sequence[ast.expr]) -> list[Value]:
 
 def _where(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
     def combine(items: list[ast.expr], body: Body) -> ast.expr:
+        def load(part: ast.AST) -> ast.AST | None:
+            return body.let("choice", part) if syntax.is_array_access(part) else None
+
         a, b = (convert(item, type_.element) for item in items[1:])
+        # LLVM would choose between the addresses of two loads, and then gather the elements.
+        if any(elements_in([a])) and any(elements_in([b])):
+            a, b = syntax.rewrite(a, load), syntax.rewrite(b, load)
         return syntax.with_type(ast.IfExp(items[0], a, b))
 
     if len(arguments) != 3:

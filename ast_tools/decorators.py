@@ -282,9 +282,13 @@ def parallel_sections(function: Any = None, /, *, run: Any = "may", locals: Any 
     return _add_step("ParallelSections", run, first=function, declared=locals)
 
 
-def tile(sizes: Mapping[str, int]) -> Decorator:
-    """Block loops for the cache, on one thread. `{"i": 64}` makes `"i_outer"` and `"i_inner"`."""
-    return _add_step("Tile", _check_by_loop(sizes, _check_tile_size, "tile"))
+def tile(sizes: Mapping[str, int], *, even: int | None = None) -> Decorator:
+    """Block loops for the cache, on one thread. `{"i": 64}` makes `"i_outer"` and `"i_inner"`.
+
+    With `even`, the call cuts the outermost of the loops into equal tiles, of a multiple of `even`.
+    """
+    multiple = 0 if even is None else min(positive_integer(even, "even"), _LARGEST_TILE)
+    return _add_step("Tile", _check_by_loop(sizes, _check_tile_size, "tile"), multiple)
 
 
 def reorder(*loops: str) -> Decorator:

@@ -33,7 +33,7 @@ class Site:
 
 @STEPS(lambda s: 4 + 4 * s.is_deep)
 def tile(s):
-    return f"tile({ {x: s.pick(2, 3, 4, 1) for x in s.some} })"
+    return f"tile({ {x: s.pick(2, 3, 4, 1) for x in s.some} }, even={s.pick(None, None, 1, 2)})"
 
 
 @STEPS(lambda s: 8 * s.is_deep)

@@ -15,7 +15,7 @@ from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow, varying
 from ast_tools.compiler.analysis.accesses.records import Access
 from ast_tools.compiler.analysis.effects.raising import is_arithmetic
-from ast_tools.compiler.edits import searches
+from ast_tools.compiler.edits import bands, searches
 from ast_tools.compiler.edits.copies import constant_trips
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.schedule.candidates import CHAINS, MAX_ROWS, CandidateContext, Candidates
@@ -215,7 +215,8 @@ class _RegisterTile:
             sizes = {across: width, serial: min(max(room // 64 * 64, 64), MAX_DEPTH)}
         micro, last = self.kernel(inner(across), lanes, rows), list(sizes)[-1]
         if hot.is_independent(rows):  # Rows are tiled too, which leaves more tiles for threads.
-            steps = [*reorder, Tile(((down, ROWS_IN_A_TILE), *sizes.items()))]
+            even = height if bands.is_rectangular(hot.loops[hot.loops.index(order[0]) :]) else 0
+            steps = [*reorder, Tile(((down, ROWS_IN_A_TILE), *sizes.items()), even)]
             # In a triangle, only the outermost loop over tiles has a range that is known up front.
             if rows.variable in syntax.names_read(self.across.start):
                 steps.append(Reorder((outer(across), outer(down))))

@@ -23,6 +23,7 @@ from loop_cases import (
 from support import check, floats, refusal
 
 from ast_tools import DependenceError, reorder, tile, tile_map, unroll_by
+from ast_tools.runtime.tiles import even_size
 
 
 @pytest.mark.quick
@@ -111,3 +112,12 @@ def test_sweeps_of_a_time_loop_must_be_fused_first():
 def test_bad_options(sizes, error):
     with pytest.raises(error):
         tile(sizes)
+
+
+def test_even_tiles_follow_the_trip_count():
+    agrees(kernel := tile({"i": 4, "j": 3}, even=2)(matmul), *products())
+    assert "i_size = even_size(" in kernel.source(*products()[0]())
+    assert "cannot be even" in refusal(tile({"i": 4, "j": 3}, even=2)(syrk), *SYRK[0]())
+    rows = [even_size(trips, 480, 6, 1, 2) for trips in (0, 50, 400, 500, 1000, 5000)]
+    assert rows == [6, 54, 204, 252, 252, 456]
+    assert even_size(400, 480, 6, 4, 2) == 402  # The other loop has tiles enough.

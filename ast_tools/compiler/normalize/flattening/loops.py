@@ -155,6 +155,9 @@ def _run(flattener: Flattener, scratch: dict[str, ast.Name]) -> tuple[ir.Block, 
 def find_scratch(function: ir.Function, loop: ir.Loop) -> dict[str, ast.Name]:
     """Return the arrays that are allocated before the loop for its use alone."""
     found, written = {}, None
+    arrays = {x.id for x in ir.nodes(loop.body) if isinstance(x, ast.Name) and syntax.is_array(x)}
+    if arrays <= {*function.parameters}:
+        return {}
     for name, value in ir.sole_definitions(function).items():
         is_new = numpy_call(value)[0] in ("empty", "zeros", "empty_like", "zeros_like")
         if not (is_new or syntax.calls_runtime(value, "local_empty", "local_zeros")):

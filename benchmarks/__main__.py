@@ -18,6 +18,7 @@ TOPICS = (
     "textbook",
     "shapes",
     "arrays",
+    "numpy_code",
     "packed",
     "ops",
     "cluster",

@@ -112,12 +112,14 @@ class NumbaOracle:
 
     def declarations(self, callee: object, arguments: Sequence[Type]) -> Declarations:
         if callee is None:
-            return Declarations(variables=_plain_types(self._declared))
+            is_kernel = not isinstance(self._kernel, internals.CPUDispatcher)
+            return Declarations(variables=_plain_types(self._declared), takes_numpy=is_kernel)
         signatures: Sequence[Any] = ()
         if isinstance(callee, Recipe) and not isinstance(callee, internals.CPUDispatcher):
             declared, signatures = dict(callee._settings.declared), callee._settings.signatures
             options = callee._settings.options()
-            stated = Declarations(options=options, has_own_options=True)  # Its steps must apply.
+            # It has its own options in that its steps must apply.
+            stated = Declarations(options=options, has_own_options=True, takes_numpy=True)
         elif isinstance(callee, internals.CPUDispatcher):
             if callee.targetoptions.get("inline") == "always":
                 return Declarations()  # Numba inlines it, and ignores its other options.

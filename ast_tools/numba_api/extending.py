@@ -37,6 +37,7 @@ from numba.core.typing.typeof import Purpose
 from numba.cpython import slicing
 from numba.cpython.unsafe import tuple as unsafe_tuple
 from numba.np.numpy_support import as_dtype
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from ast_tools.numba_api.libraries import imports_symbol
 
@@ -61,6 +62,7 @@ __all__ = [
     "parse_dtype",
     "signature",
     "slicing",
+    "to_fixed_tuple",
 ]
 
 # These versions suit annotated code. A strict overload needs its implementation to have the same

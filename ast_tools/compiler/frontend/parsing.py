@@ -86,6 +86,19 @@ def parse_block(
     )
 
 
+def parse_nested(owner: ast.FunctionDef | ast.With) -> ir.Block:
+    """Return the body of a nested function without its docstring, or that of a `with`."""
+    body, written = owner.body, syntax.info(owner).source
+    assert written is not None
+    if (
+        len(body) > 1
+        and isinstance(owner, ast.FunctionDef)
+        and ast.get_docstring(owner) is not None
+    ):
+        body = body[1:]
+    return ir.clone(parse_block(body, written.lines, body[0].lineno - 1))
+
+
 def _append_comments(block: ir.Block, comments: tuple[str, ...]) -> ir.Block:
     """Put comments below the very last statement, however deep that is."""
     if not comments:

@@ -11,17 +11,20 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+from numba import NumbaError
+
 from ast_tools import markers
 from ast_tools.compiler import ir
 from ast_tools.compiler.frontend import call_graph, parsing, probes
 from ast_tools.compiler.frontend.oracle import Inferred, Oracle, Undeclarable
 from ast_tools.compiler.frontend.source.capture import Captured, capture
 from ast_tools.compiler.ir import syntax
-from ast_tools.compiler.ir.types import Type
+from ast_tools.compiler.ir.types import BOOL, Type
 from ast_tools.compiler.normalize import error_models, expand
 from ast_tools.compiler.normalize.passes import Declarations, normalize
 from ast_tools.compiler.options import Options
-from ast_tools.errors import SourceError, Span, UnsupportedError
+from ast_tools.errors import SourceError, Span, TransformError, UnsupportedError
 
 
 def read(captured: Captured, options: Options, literal_loops: bool = True) -> ir.Function:
@@ -59,7 +62,14 @@ class Reader:
         stated = self.oracle.declarations(callee, arguments)
         captured = captured.with_scope(stated.scope)
         types, declared = stated.parameters or arguments, stated.variables if callee else None
-        function = self.infer_types(captured, types, declared, keep_marks=True)
+        function = None
+        try:
+            function = self.infer_types(captured, types, declared, keep_marks=True)
+        except Exception as error:
+            if not stated.takes_numpy or isinstance(error, TransformError):
+                raise
+        if function is None or stated.takes_numpy and self._cannot_lower(function, set()):
+            function = self._translate(captured, types, declared)
         is_recursive = captured.function in self.in_progress
         can_move = not (is_recursive or _depends_on_layout(function, arguments, stated))
         function = replace(
@@ -79,21 +89,65 @@ class Reader:
         finally:
             self.in_progress.remove(captured.function)
 
+    def _cannot_lower(self, function: ir.Function, seen: set[object]) -> bool:
+        """Whether Numba would fail to compile the function or its helpers, having typed them."""
+        function = replace(function, helpers=self)
+        for node in ir.nodes(function.body):
+            if _is_typed_in_vain(node):
+                return True
+            callee = syntax.bound_to(node.func) if isinstance(node, ast.Call) else None
+            if self._is_plain(callee) and any(map(syntax.is_array, syntax.children(node))):
+                with suppress(NumbaError):
+                    call = ir.resolve_call(function, node)  # type: ignore[arg-type]
+                    if call and (helper := call.callee) and helper not in seen:
+                        if self._cannot_lower(helper, seen | {helper}):
+                            return True
+        return False
+
+    def _is_plain(self, callee: Any) -> bool:
+        """Whether it is a Python function of the user's, which no decorator compiles."""
+        is_source = isinstance(callee, FunctionType) and self.oracle.runs_source(callee)
+        return is_source and str(callee.__module__).partition(".")[0] != "ast_tools"
+
+    def _translate(
+        self, captured: Captured, arguments: Sequence[Type], declared: Mapping[str, Type] | None
+    ) -> ir.Function:
+        """Type a function that Numba cannot type as it is, by translating its NumPy."""
+        from ast_tools.compiler.frontend.numpy_forms.translator import translate
+        from ast_tools.compiler.frontend.numpy_forms.typist import Typist
+
+        def retype(types: Sequence[Type], probe: ir.Function) -> ir.Function:
+            return self._retype(captured, types, {}, probe)
+
+        def read_helper(callee: Any) -> ir.Function | None:
+            return self.read_untyped(callee) if self._is_plain(callee) else None
+
+        function = read(captured, self.options)
+        typist = Typist(function, retype, self.oracle.type_of)
+        try:
+            function = translate(function, arguments, typist, read_helper)
+            return self.infer_types(captured, arguments, declared, True, function)
+        except Exception:
+            if refusal := typist.diagnose():
+                raise refusal from None
+            raise
+
     def infer_types(
         self,
         captured: Captured,
         arguments: Sequence[Type],
         declared: Mapping[str, Type] | None = None,
         keep_marks: bool = False,
+        translated: ir.Function | None = None,
     ) -> ir.Function:
         """Type a function with its macros erased, or expanded if only that form compiles."""
-        function = read(captured, self.options)
+        function = translated or read(captured, self.options)
         retype = partial(self._retype, captured, arguments, declared)
         types = dict(zip(function.parameters, arguments, strict=False))
         if expand.literal_loops(function):
             with suppress(UnsupportedError):
                 return retype(expand.expand_macros(expand.mark_literal_loops(function), types))
-            function = read(captured, self.options, literal_loops=False)
+            function = translated or read(captured, self.options, literal_loops=False)
         try:
             return retype(expand.erase_macros(function, keep_marks))
         except Exception:
@@ -164,11 +218,7 @@ class Reader:
         return self.oracle.is_optimized(target)
 
     def parse_nested(self, definition: ast.FunctionDef) -> ir.Block:
-        body, written = definition.body, syntax.info(definition).source
-        assert written is not None
-        if len(body) > 1 and ast.get_docstring(definition) is not None:
-            body = body[1:]
-        return ir.clone(parsing.parse_block(body, written.lines, body[0].lineno - 1))
+        return parsing.parse_nested(definition)
 
     def resolve_overload(
         self, target: object, positional: Sequence[Type], named: Mapping[str, Type]
@@ -182,6 +232,14 @@ class Reader:
 
     def unwrap_stencil(self, value: object) -> tuple[Any, dict[str, Any], dict[str, Any]] | None:
         return self.oracle.stencil(value)
+
+
+def _is_typed_in_vain(node: ast.AST) -> bool:
+    """Whether it is a ufunc's keyword or a mask of several axes, which Numba can only type."""
+    if isinstance(node, ast.Call):
+        return bool(node.keywords) and isinstance(syntax.bound_to(node.func), np.ufunc)
+    parts = map(syntax.type_of, syntax.indices(node)) if syntax.is_array_access(node) else ()
+    return any(part and part.ndim > 1 and part.element == BOOL for part in parts)
 
 
 def _depends_on_layout(

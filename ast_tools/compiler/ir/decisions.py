@@ -71,6 +71,11 @@ class Scalarized(Decision):
 
 
 @dataclass(frozen=True)
+class FollowsNumpy(Decision):
+    """Numba cannot type the function, so it was translated, and its answer is NumPy's."""
+
+
+@dataclass(frozen=True)
 class Combined(Decision):
     """A combinator merges the values that the tiles of a map give to a variable."""
 

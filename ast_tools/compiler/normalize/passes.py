@@ -38,6 +38,7 @@ class Declarations:
     has_own_options: bool = False  # such as `fastmath`; inlining would change its meaning
     is_looser: bool = False  # Its only own option is more `fastmath`, which it can do without.
     scope: Mapping[str, object] = field(default_factory=dict)  # the globals that Numba froze
+    takes_numpy: bool = False  # It is a kernel, whose NumPy may be translated if Numba lacks it.
     options: Options | None = None  # None if it inherits those of its caller
 
 

@@ -42,7 +42,7 @@ def apply_to_best(
     if not steps or any(getattr(step, "run", "") == "must" for step in steps):
         forms = [function]
     elif all(map(wants_inlining, steps)):
-        forms = [_scalarize_for(function, steps), function]
+        forms = [scalarize_for(function, steps), function]
     elif all(isinstance(step, TileMap) for step in steps):
         return _apply_bare_tile_map(function, apply, last)
     else:
@@ -63,7 +63,7 @@ def apply_to_best(
 def _apply_bare_tile_map(function: ir.Function, apply: Apply, last: Apply) -> Result:
     """Let `tile_map` find its loops: the user's own, and scalarized ones only if none will do."""
     inside = _try_scalarize(function, False, _labels(function), outside_loops=False)
-    scalarized = _scalarize_for(function, ())
+    scalarized = scalarize_for(function, ())
     if scalarized is function:
         return last(function)
     try:
@@ -78,7 +78,7 @@ def _apply_bare_tile_map(function: ir.Function, apply: Apply, last: Apply) -> Re
     return written
 
 
-def _scalarize_for(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
+def scalarize_for(function: ir.Function, steps: Sequence[ir.Step]) -> ir.Function:
     reassociate = function.options.may_reassociate
     reassociate |= any(getattr(step, "reassociate", False) for step in steps)
     # A loop that `tile_map` names keeps its threads even when a scalarization guard fails.

@@ -1,4 +1,7 @@
-"""`compare` checks each contender's answer against plain `njit`, and then times them all."""
+"""`compare` checks each contender's answer against plain `njit`, and then times them all.
+
+If Numba cannot type the kernel's function, the reference is that function itself, run by NumPy.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from ast_tools.errors import GuardWarning
 from ast_tools.kernel import Kernel, as_kernel
 from ast_tools.numba_api import internals
 from ast_tools.report.measure import comparison, timing
-from ast_tools.report.measure.comparison import INTERPRETER, REFERENCE, Comparison, Row
+from ast_tools.report.measure.comparison import INTERPRETER, NUMPY, REFERENCE, Comparison, Row
 from ast_tools.report.measure.differences import Difference, find_differences
 from ast_tools.report.views.copies import Copies
 from ast_tools.runtime import threads
@@ -45,7 +48,9 @@ def compare(
     pool.start()
     trial = _Trial(main, args, kwargs)
     rows = [trial.check(name, main), *(trial.try_check(*other) for other in others)]
-    rows = [trial.check_interpreter(), trial.reference, *rows]
+    rows.insert(0, trial.reference)
+    if trial.reference.name == REFERENCE:
+        rows.insert(0, trial.check_interpreter())
 
     width = numba.get_num_threads()
     runners = {name: timing.Runner(function, width) for name, function in trial.to_time.items()}
@@ -57,7 +62,7 @@ def compare(
         narrow = {f"{name} on {comparison.format_threads(n)}": r for n, r in fewer.items()}
         warning = timer.time_all({**runners, **narrow})
 
-    base = float(np.median(runners[REFERENCE].samples))
+    base = float(np.median(runners[trial.reference.name].samples))
     rows = [_add_time(r, runners[r.name], base) if r.name in runners else r for r in rows]
     scaled = {**fewer, width: runners[name]} if fewer else {}
     scaling = {count: float(np.median(runner.samples)) for count, runner in scaled.items()}
@@ -118,8 +123,9 @@ class _Trial:
         self.rewritten = kernel._specialise(args, kwargs).rewritten  # This may raise a refusal.
         if self.refers_to(threads.run_must, threads.fork_must):
             self.notes.append('Under run="must", njit and CPython keep the threads too.')
-        reference = kernel._reference()
-        self.to_time: dict[str, Function] = {REFERENCE: reference}
+        is_numpy = decisions.select(self.rewritten.decisions, decisions.FollowsNumpy)
+        name, reference = (NUMPY, kernel.py_func) if is_numpy else (REFERENCE, kernel._reference())
+        self.to_time: dict[str, Function] = {name: reference}
         self.want = self.run(reference)
         again = self.run(reference)
         self.seconds = again.seconds
@@ -129,7 +135,7 @@ class _Trial:
                 "The untransformed function gives another answer on each call, so none is checked."
             )
         seconds, cached = kernel._native_reference.compile_time(args, kwargs)
-        self.reference = Row(REFERENCE, "reference", compile_seconds=seconds, cached=cached)
+        self.reference = Row(name, "reference", compile_seconds=seconds, cached=cached)
 
     def run(self, function: Function) -> _Outcome:
         copies = Copies(self.args, self.kwargs)
@@ -161,7 +167,10 @@ class _Trial:
             return Row(name, "identical")
         if far := [difference for difference in found if difference.error is None]:
             return Row(name, "different", far[0].text)
-        detail = f"floats are within {max(d.error or 0 for d in found):.1e} of njit's, relatively"
+        error, peer = max(d.error or 0 for d in found), self.reference.name
+        detail = f"floats are within {error:.1e} of {peer}'s, relatively"
+        if peer == NUMPY:
+            return Row(name, "close", detail)
         if not (isinstance(function, Kernel) and is_rewrite) or function._dispatcher.is_interpreted:
             return Row(name, "close", detail)
         if self.may_regroup(function):

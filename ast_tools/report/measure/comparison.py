@@ -17,7 +17,7 @@ Answer = Literal[
     "reference", "identical", "regrouped", "close", "different", "unchecked", "skipped"
 ]
 
-REFERENCE, INTERPRETER = "njit", "CPython"
+REFERENCE, INTERPRETER, NUMPY = "njit", "CPython", "plain NumPy"
 _HEADINGS = ("", "time", "spread", "speed-up", "compile", "answer")
 _BLUE, _PALE, _GREY, _RED = "#1f6fb5", "#8fb9de", "#b4b9bf", "#cf222e"
 _COLOURS = {
@@ -37,7 +37,7 @@ class Row:
     detail: str = ""  # how the answer differs, or why there is none
     seconds: float | None = None  # the median for one call
     spread: float | None = None  # half the interquartile range, over the median
-    speedup: float | None = None  # over `njit`
+    speedup: float | None = None  # over the reference
     compile_seconds: float | None = None
     cached: bool = False  # If set, `compile_seconds` is the time to load from the disk cache.
 
@@ -130,7 +130,8 @@ class Comparison:
 
 
 def _plot_speeds(comparison: Comparison, ax: Axes | None) -> Axes:
-    base = comparison[REFERENCE].seconds or 0.0
+    reference = next(row for row in comparison.rows if row.answer == "reference")
+    base = reference.seconds or 0.0
     bars: list[tuple[str, float, str]] = []
     for row in comparison.rows:
         name, colour = row.name, _GREY
@@ -149,7 +150,9 @@ def _plot_speeds(comparison: Comparison, ax: Axes | None) -> Axes:
     labels = [f"{format_ratio(base / s)}  ({format_duration(s)})" for s in seconds]
     ax.bar_label(drawn, labels, padding=4)
     ax.set_yticks(range(len(bars)), names, parse_math=False)
-    label = "speed, with njit as 1" + (" (on a noisy machine)" if comparison.noisy else "")
+    label = f"speed, with {reference.name} as 1" + (
+        " (on a noisy machine)" if comparison.noisy else ""
+    )
     ax.set(xlabel=label, xlim=(0, 1.3 * base / min(seconds)))
     ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)

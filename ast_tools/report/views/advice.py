@@ -13,7 +13,7 @@ from ast_tools.compiler import ir, pipeline
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.names import unique_name
 from ast_tools.compiler.ir.decisions import NeedsVectorMath, Parallelized, Regrouped, select
-from ast_tools.compiler.schedule import remedies, vector_math
+from ast_tools.compiler.schedule import forms, remedies, vector_math
 from ast_tools.compiler.schedule.optimize import Optimize
 from ast_tools.compiler.transforms.cutoff import Cutoff
 from ast_tools.compiler.transforms.tile_map import TileMap
@@ -39,7 +39,8 @@ def find_scalar_math(chosen: Specialisation) -> list[NeedsVectorMath]:
         return []
     found = []
     with suppress(TransformError, LimitExceeded), internals.compiling():
-        for loop, why in vector_math.find_scalar_math(chosen.build_ir(plain=True)):
+        function = forms.scalarize_for(chosen.build_ir(plain=True), ())
+        for loop, why in vector_math.find_scalar_math(function):
             found.append(NeedsVectorMath(loop.place, why))
     return found
 

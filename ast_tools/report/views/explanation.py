@@ -8,7 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ast_tools.compiler.ir.decisions import AwaitsTypes, Decision, NeedsVectorMath, Place, select
+from ast_tools.compiler.ir.decisions import (
+    AwaitsTypes,
+    Decision,
+    NeedsVectorMath,
+    Place,
+    Scalarized,
+    select,
+)
 from ast_tools.report.views import advice, display
 from ast_tools.report.views.display import View
 from ast_tools.report.views.machine_code import inspect_loops
@@ -42,6 +49,7 @@ _TOPICS = {
 }
 _CHOSEN = "optimize chose these, which you can paste in its place:"
 _BEST = "What would help most:"
+_VECTOR_MATH = 'Put `@jit(math="vector")` on top: NumPy is faster than these scalar math calls.'
 _PLAIN = ("", "inherit")
 
 
@@ -77,6 +85,10 @@ class Explanation(View):
             decisions += (NotCached(Place("function", line), uncached),)
         notes = tuple(map(render, decisions))
         groups = [*_summarize(chosen, decisions), *_group_notes(chosen, notes)]
+        if scalar and select(
+            chosen.rewritten.decisions, Scalarized
+        ):  # NumPy itself has vector forms of these.
+            groups.insert(0, _Group(_VECTOR_MATH, []))
         suggestion = advice.suggest(chosen, scalar)
         pieces = _styled_text(groups, schedule, suggestion)
         self = super().__new__(cls, "".join(text for text, _ in pieces))

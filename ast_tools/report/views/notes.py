@@ -65,6 +65,8 @@ def _describe(decision: Decision) -> tuple[Topic, str]:
             return "vector", text
         case decisions.Scalarized(description=text):
             return "arrays", text
+        case decisions.FollowsNumpy():
+            return "arrays", "Numba cannot type this as it is written, so its answer is NumPy's"
         case decisions.Combined(variable=name, method=method):
             return "combinator", f"`{name}`: {method}"
         case decisions.Regrouped(variable=name, across="threads"):

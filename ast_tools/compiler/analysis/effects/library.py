@@ -104,6 +104,8 @@ def returns_new_memory(call: ast.Call) -> bool:
 
 def of_runtime(function: syntax.Import) -> Effect:
     """Return the effect of a function of `ast_tools.runtime` that a rewrite has put in."""
+    if function.name in ("checked", "reshape", "windows"):
+        return PURE
     return Effect(writes=(0,)) if function.name == "fill_border" else FRESH
 
 
@@ -135,6 +137,8 @@ def _general_effect(function: Any) -> Effect | None:
         return FRESH
     if isinstance(function, syntax.Import) and function.name in ("local_empty", "local_zeros"):
         return _READS_SHAPE
+    if isinstance(function, syntax.Import) and function.module.endswith(".index_maps"):
+        return of_runtime(function)
     if packing.exported_name(function) == "bitcast":
         return _VIEW
     owner = getattr(function, "__self__", None)

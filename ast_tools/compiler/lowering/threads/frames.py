@@ -65,7 +65,7 @@ def map_tiles(
     tiles, parts = names.new("tiles"), names.new("parts")
     texts = (syntax.copy_with(ast.Constant(name), type=STRING) for name in sorted(unaliased))
     hot = ir.Simple(ast.Expr(syntax.call(syntax.runtime("threads.hot"), *texts, type=NONE)))
-    partials = (ir.Partial((hot,)), *partials)
+    partials = (ir.Partial((hot,)), *(partial for partial in partials if partial.children))
     mark = ir.Mapped("may", 1, names.new("part"), parts, tiles, work, False, partials, {})
     most = syntax.expression("max(min(a, b), 1)", a=syntax.name(tiles, syntax.INT64), b=counts[1])
     return ir.assign(tiles, counts[0]), ir.assign(parts, most), replace(loop, mapped=mark)

@@ -27,6 +27,8 @@ UFUNCS: dict[type, np.ufunc] = {
     ast.BitOr: np.bitwise_or, ast.BitXor: np.bitwise_xor,
 }  # fmt: skip
 _DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
+# Numba compiles these ufuncs with a branch, and the operators without one.
+_LOGICAL: dict[object, type[ast.operator]] = {np.logical_and: ast.BitAnd, np.logical_or: ast.BitOr}
 _SAME_AS_UFUNC = (ast.Add, ast.Sub, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
 
 
@@ -116,6 +118,8 @@ def _call_in_type(ufunc: np.ufunc, operands: Sequence[ast.expr], type_: Type) ->
 def call_ufunc(
     ufunc: np.ufunc, operands: Sequence[ast.expr], name: ast.expr | None = None
 ) -> ast.expr:
+    if ufunc in _LOGICAL and all(type_of(operand) == BOOL for operand in operands):
+        return syntax.with_type(ast.BinOp(operands[0], _LOGICAL[ufunc](), operands[1]))
     result = ufunc_loop(ufunc, [type_of(operand) for operand in operands])[1]
     return syntax.call(name or expression(f"np.{ufunc.__name__}"), *operands, type=result)
 

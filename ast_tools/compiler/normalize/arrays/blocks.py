@@ -19,11 +19,13 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.accesses.walker import effects_of
 from ast_tools.compiler.analysis.dependences import origins
 from ast_tools.compiler.analysis.ranges import integers
+from ast_tools.compiler.analysis.ranges.affine import FALSE
 from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.syntax import is_array
 from ast_tools.compiler.normalize.arrays import (
     broadcasting,
+    forwarding,
     needs,
     recomputation,
     splitting,
@@ -148,6 +150,21 @@ class Converter:
         return live
 
     def convert_statement(self, old: ir.Statement, scope: Scope) -> list[Piece]:
+        site = Site(scope, self.names, self.options, self.reassociate)
+        if (new := forwarding.forward(site, old, self.readers)) is old:
+            return self.convert_forwarded(old, scope)
+        used = {binding.array_id for binding in site.used if binding.array_id}
+        start = Piece((), (), site.needs, used, scope=scope.copy())
+        if isinstance(new, ir.If) and not new.orelse and _never_holds(new.test):
+            new = replace(ir.Simple(ast.Pass()), line=old.line)  # as for `len(t) != len(x)`
+            self.removable.update(new.leaves)
+        pieces = [start, *self.convert_forwarded(new, scope)]
+        if not (whole := _join(pieces)) and used:
+            raise MustMaterialize(self.known[min(used)])
+        self.lines.add(old.line)
+        return [replace(whole, old=(old,))] if whole else pieces[1:]
+
+    def convert_forwarded(self, old: ir.Statement, scope: Scope) -> list[Piece]:
         before = scope.copy()
         simple = isinstance(old, ir.Simple | ir.If) and scope.depth >= self.min_depth
         if simple and any(map(is_array, syntax.walk(old.leaves[0]))):
@@ -445,6 +462,14 @@ def _evaluate_test(test: ast.expr) -> integers.BranchFacts:
     return (
         integers.BranchFacts() if any(syntax.assigned_names(test)) else integers.evaluate_test(test)
     )
+
+
+def _never_holds(test: ast.expr) -> bool:
+    is_plain = isinstance(test, ast.Compare) and all(
+        integers.is_integer(side) and flow.is_invariant(side, ())
+        for side in (test.left, *test.comparators)
+    )
+    return is_plain and _evaluate_test(test).true == FALSE
 
 
 def _level(loop: ir.Statement, scope: Scope) -> integers.Level | None:

@@ -10,6 +10,7 @@ import ast
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.analysis.effects import library, objects
 from ast_tools.compiler.analysis.effects.raising import is_arithmetic, may_raise
 from ast_tools.compiler.analysis.ranges.affine import Affine
-from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.ir import simplify, syntax
 from ast_tools.compiler.ir.syntax import convert, expression, is_array
 from ast_tools.compiler.ir.types import BOOL, FLOAT64, INT64, NONE, Type
 from ast_tools.compiler.normalize.arrays import arithmetic, broadcasting, fusion, indexing
@@ -36,7 +37,7 @@ from ast_tools.compiler.normalize.arrays.values import (
 )
 
 Combine = Callable[[list[ast.expr], Body], ast.expr]
-_ELEMENTWISE = ("where", "clip", "astype", "outer", "diff")
+_ELEMENTWISE = ("where", "clip", "astype", "outer", "diff", "tabulate")
 _ALIASES = {"amin": "min", "amax": "max", "conj": "conjugate"}
 
 
@@ -49,6 +50,8 @@ def numpy_call(node: ast.AST) -> tuple[str, list[ast.expr]]:
         if isinstance(node.func, ast.Attribute) and is_array(node.func.value):
             return _ALIASES.get(node.func.attr, node.func.attr), [node.func.value, *node.args]
         return "", []
+    if isinstance(callee, syntax.Import):
+        return (callee.name, node.args) if callee.module.endswith(".index_maps") else ("", [])
     name = getattr(callee, "__name__", "")
     is_numpys = any(vars(module).get(name) is callee for module in (np, np.linalg))
     return (_ALIASES.get(name, name), node.args) if is_numpys else ("", [])
@@ -376,8 +379,55 @@ def _linspace(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type
     return Value((count,), FLOAT64, at, (ZERO,))
 
 
+def _tabulate(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    """Evaluate an index map, whose formula reads its operands only within their bounds."""
+    formula: Any = ast.parse(syntax.value_of(arguments[0]), mode="eval").body
+    names = [parameter.arg for parameter in formula.args.args]
+    first = len(site.used)
+    operands = dict(zip(names[type_.ndim :], _evaluate_whole(site, arguments[3:]), strict=True))
+    site.sliced += site.used[first:]
+
+    def at(index: Index, body: Body) -> ast.expr:
+        def fill(part: Any) -> ast.expr:
+            if isinstance(part, ast.Subscript):
+                places = map(indexing.as_position, map(fill, syntax.indices(part)))
+                return operands[part.value.id].item(tuple(places), body)  # type: ignore[attr-defined]
+            if not isinstance(part, ast.Name):
+                return simplify.fold_node(syntax.with_type(syntax.map_children(part, fill)))
+            if part.id in operands:
+                return operands[part.id].item((), body)
+            return index[names.index(part.id)].node() if part.id in names else expression(part.id)
+
+        return fill(formula.body)
+
+    shape = _lengths(site, arguments[1])
+    return Value(shape, type_.element, at, (ZERO,) * len(shape))
+
+
+def _windows(site: Site, node: ast.expr, arguments: list[ast.expr], type_: Type) -> Value:
+    source = unmasked_value(site, arguments[0])
+    axes = [*range(len(source.shape)), *(x.value for x in arguments[3].elts)]  # type: ignore[attr-defined]
+
+    def at(index: Index, body: Body) -> ast.expr:
+        places = [ZERO] * len(source.shape)
+        for axis, place in zip(axes, index, strict=True):
+            places[axis] += place
+        return source.item(tuple(places), body)
+
+    shape = _lengths(site, arguments[1])
+    return Value(shape, source.dtype, at, (ZERO,) * len(shape), None, source.is_view)
+
+
+def _evaluate_whole(site: Site, nodes: Sequence[ast.expr]) -> list[Value]:
+    return [unmasked_value(site, node) for node in nodes]
+
+
+def _lengths(site: Site, shape: Any) -> Index:
+    return tuple(site.require_size(site.integer(length)) for length in shape.elts)
+
+
 _FUNCTIONS = {
     "where": _where, "clip": _clip, "astype": _copy, "copy": _copy, "transpose": _transpose,
     "flip": _flip, "expand_dims": _expand_dims, "outer": _outer, "diff": _diff, "arange": _arange,
-    "asarray": _asarray, "linspace": _linspace,
+    "asarray": _asarray, "linspace": _linspace, "tabulate": _tabulate, "windows": _windows,
 }  # fmt: skip

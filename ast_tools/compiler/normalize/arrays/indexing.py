@@ -124,6 +124,13 @@ def _indirect(axis: int, lookup: Value) -> AxisMap:
     return lambda index, body: integers.parameter(lookup.item((index[axis],), body))
 
 
+def as_position(node: ast.expr) -> Affine:
+    """Return an index as an affine value, or else as a symbol that stands for its expression."""
+    value = integers.evaluate(node)
+    is_exact = not value.is_opaque and all(symbol.node for symbol in value.symbols())
+    return value if is_exact else integers.parameter(node)
+
+
 def _position(site: Site, part: ast.expr, value: Value, axis: int) -> Affine:
     place = site.integer(part)
     if (place.value or 0) < 0:

@@ -154,10 +154,10 @@ class _Reducer:
         self.site, self.value, self.order, self.type = site, value, order, type_
         self.result = syntax.name(name, type_)
         self.block: list[ir.Statement] = []
-        self.skips_nan = self.is_parallel_in_numba = False
+        self.skips_nan = self.is_parallel_in_numba = self.only_adds = False
 
     def run(self, name: str) -> ir.Block:
-        self.skips_nan = name.startswith("nan")
+        self.skips_nan, self.only_adds = name.startswith("nan"), name in ("sum", "mean")
         self.is_parallel_in_numba = name in ("sum", "prod", "mean", "var", "std")
         value = _REDUCERS[name](self)
         if value is not self.result:
@@ -183,7 +183,14 @@ class _Reducer:
             block = inner.finish(update(item, inner))
             return ir.If(syntax.negate(_is_nan(item)), block)
 
-        body = loops.body(lambda body: stores.apply_mask(self.value, loops, body, visit))
+        def select(body: Body) -> ir.Statement | ir.Block:
+            selected = stores.apply_mask(self.value, loops, body, visit)
+            if not (self.value.mask and self.only_adds) or self.value.is_costly:
+                return selected
+            assert isinstance(selected, ir.If)
+            return _without_branch(body.let("taken", selected.test), selected.body)
+
+        body = loops.body(select)
         block = loops.wrap(body, after=after)
         # Under `parallel=True` Numba itself regroups these reductions, to run them on threads.
         outermost = not (self.site.scope.depth or self.site.scope.indices or after)
@@ -382,6 +389,22 @@ class _Reducer:
 
         self.add_loops(update, (ir.If(result if wanted else syntax.negate(result), leave),), grid)
         return result
+
+
+def _without_branch(test: ast.expr, block: ir.Block) -> ir.Block:
+    """Turn `if test: total += x` into `total += x if test else 0`, which is never mispredicted.
+
+    A sum that starts at zero is never minus zero, so adding a zero leaves its bits as they are.
+    """
+
+    def change(node: ast.AST) -> ast.AST | None:
+        if not isinstance(node, ast.AugAssign):
+            return None
+        zero = typed_literal(0, arithmetic.type_of(node.value))
+        term = syntax.with_type(ast.IfExp(syntax.clone(test), node.value, zero))
+        return syntax.copy_with(node, value=term)
+
+    return ir.rewrite(block, change)
 
 
 def _truth(item: ast.expr) -> ast.expr:

@@ -95,7 +95,7 @@ def _convert_assignment(site: Site, target: ast.Name, node: ast.expr, defer: boo
 def _view_base(node: ast.expr) -> ast.expr:
     """Return the array of which the node is a view, or else the node itself."""
     name, arguments = expressions.numpy_call(node)
-    if name in ("transpose", "flip", "expand_dims"):
+    if name in ("transpose", "flip", "expand_dims", "windows"):
         return _view_base(arguments[0])
     if isinstance(node, ast.Subscript) and any(map(is_array, syntax.indices(node))):
         return node

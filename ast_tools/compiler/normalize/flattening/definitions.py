@@ -63,26 +63,35 @@ def dot(a: Any, b: Any) -> Any:
 
 
 def matrix_vector(a: Any, b: Any) -> Any:
-    product = np.empty(a.shape[0])
+    product = np.zeros(a.shape[0])
     for row in range(a.shape[0]):
-        product[row] = dot(a[row], b)
+        for term in range(len(b)):
+            product[row] += a[row, term] * b[term]
     return product
 
 
 def vector_matrix(a: Any, b: Any) -> Any:
-    return matrix_vector(b.T, a)
+    product = np.zeros(b.shape[1])
+    for column in range(b.shape[1]):
+        for term in range(len(a)):
+            product[column] += a[term] * b[term, column]
+    return product
 
 
 def matrix_matrix(a: Any, b: Any) -> Any:
-    product = np.empty((a.shape[0], b.shape[1]))
+    product = np.zeros((a.shape[0], b.shape[1]))
     for row in range(a.shape[0]):
         for column in range(b.shape[1]):
-            product[row, column] = dot(a[row], b[:, column])
+            for term in range(a.shape[1]):
+                product[row, column] += a[row, term] * b[term, column]
     return product
 
 
 def norm(a: Any) -> Any:
-    return np.sqrt(dot(a, a))
+    total = 0.0
+    for term in range(len(a)):
+        total += a[term] * a[term]
+    return np.sqrt(total)
 
 
 Definition = Callable[..., Any]

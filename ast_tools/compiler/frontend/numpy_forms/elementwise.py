@@ -1,0 +1,124 @@
+"""Operators and ufuncs get NumPy's dtypes, where Numba would promote their operands otherwise.
+
+x * 0.5     ->     x * np.float32(0.5)             # if `x` is an array of float32
+a + b       ->     (a + b).astype(np.uint8)        # if both are arrays of bytes
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ast_tools.compiler.frontend.numpy_forms import subscripts
+from ast_tools.compiler.frontend.numpy_forms.builder import Builder, form
+from ast_tools.compiler.frontend.numpy_forms.operands import Operand, blur, constant
+from ast_tools.compiler.ir import syntax
+from ast_tools.compiler.normalize.arrays import arithmetic
+
+Build = Callable[[list[ast.expr]], ast.expr]  # puts translated operands back into their operator
+
+COMPARISONS: dict[type, np.ufunc] = {
+    ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal,
+    ast.Eq: np.equal, ast.NotEq: np.not_equal,
+}  # fmt: skip
+UFUNCS: dict[type, np.ufunc] = {
+    **arithmetic.UFUNCS, **COMPARISONS, ast.USub: np.negative, ast.UAdd: np.positive,
+    ast.Invert: np.invert,
+}  # fmt: skip
+_ON_BOOLS = {np.add: "a | b", np.multiply: "a & b"}
+_WIDEST = ("int64", "float64", "complex128")
+
+
+def apply_ufunc(b: Builder, ufunc: np.ufunc, given: Sequence[Operand], build: Build) -> Operand:
+    """Apply an operator or a ufunc to arrays and numbers, some of which may be masked."""
+    operands, mask = subscripts.share_mask(b, [b.array(x) for x in given])
+    if mask:
+        return replace(apply_ufunc(b, ufunc, operands, build), mask=mask)
+    kinds = [type(x.sample) if x.is_weak and x.dtype != bool else x.dtype for x in operands]
+    *inputs, output = ufunc.resolve_dtypes((*kinds, None))
+    with np.errstate(all="ignore"):
+        sample = blur(ufunc(*(x.sample for x in operands)), keeps_ones=True)
+    if simpler := _simplify(b, ufunc, operands, output):
+        return simpler
+    is_wide = inputs[0].name in _WIDEST and all(x.dtype != np.uint64 for x in operands)
+    is_wide &= any(x.dtype == inputs[0] for x in operands)
+    compares_integers = ufunc in COMPARISONS.values() and inputs[0].kind in "iu"
+    if ufunc is np.power and _is_natural(operands[1]):
+        operands[0] = b.cast(operands[0], inputs[0])
+    elif not (is_wide and ufunc is not np.power or compares_integers):
+        operands = list(map(b.cast, operands, inputs))
+    node = build([x.node for x in operands])
+    is_scalar = not any(x.is_array for x in operands)
+    if ufunc is np.divide and (output.kind == "c" or is_scalar and not given[1].is_constant):
+        node = syntax.call(syntax.expression("np.divide"), *(x.node for x in operands))
+    if output.kind in "iu" and output.itemsize < 8:  # Numba would compute on in 64 bits.
+        return b.cast(Operand(node, np.int64(sample)), output)
+    return Operand(node, sample)
+
+
+def _is_natural(exponent: Operand) -> bool:
+    return exponent.is_constant and type(exponent.sample) is int and exponent.sample >= 0
+
+
+def _simplify(b: Builder, ufunc: np.ufunc, operands: list[Operand], dtype: Any) -> Operand | None:
+    """Return the cheaper operation that NumPy would run, or the one that Numba spells otherwise."""
+    first, last = operands[0], operands[-1]
+    if dtype.kind == "b" and ufunc in _ON_BOOLS:
+        return b.expand(_ON_BOOLS[ufunc], a=first, b=last)
+    if ufunc is not np.power or dtype.kind != "f" or not last.is_constant or _is_natural(last):
+        return None
+    if last.sample == 0.5:
+        return b.expand("np.sqrt(x)", x=b.cast(first, dtype))
+    if last.sample in (2, -1, -2):
+        text = "x ** n" if last.sample > 0 else "1 / x ** n"
+        return b.expand(text, x=b.cast(first, dtype), n=abs(int(last.sample)))
+    return None
+
+
+@form(abs)
+def _abs(b: Builder, x: Operand, /) -> Operand | None:
+    return b.expand("np.abs(x)", x=x) if x.is_array else None
+
+
+@form(np.where)
+def _where(b: Builder, condition: Operand, /, *choices: Operand) -> Operand | None:
+    if not choices:
+        return b.expand("np.nonzero(x)", x=condition)
+    test, *arms = map(b.array, (condition, *choices))
+    sample = blur(np.where(*(x.sample for x in (test, *arms))), keeps_ones=True)
+    nodes = [b.cast(test, bool).node, *(b.cast(arm, sample.dtype).node for arm in arms)]
+    if not isinstance(sample, np.ndarray):
+        return Operand(ast.IfExp(*nodes), sample)
+    return Operand(syntax.call(syntax.expression("np.where"), *nodes), sample)
+
+
+@form(np.clip)
+def _clip(
+    b: Builder,
+    a: Operand,
+    a_min: Any = None,
+    a_max: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Operand:
+    for ufunc, limit in ((np.maximum, a_min or min), (np.minimum, a_max or max)):
+        a = b.expand("f(a, limit)", f=ufunc, a=a, limit=limit) if limit else a
+    return a
+
+
+@form("outer")
+def _ufunc_outer(b: Builder, ufunc: np.ufunc, left: Operand, right: Operand, /) -> Operand:
+    left, right = b.array(left), b.array(right)
+    if left.is_array:
+        left = b.insert_axes(left, range(left.ndim, left.ndim + right.ndim))
+    return b.expand("f(x, y)", f=constant(ufunc), x=left, y=right)
+
+
+@form(np.outer)
+def _outer(builder: Builder, a: Operand, b: Operand) -> Operand:
+    return builder.expand("np.ravel(a)[:, None] * np.ravel(b)", a=a, b=b)

@@ -65,6 +65,10 @@ class UnsupportedError(TransformError):
     """The code uses something that the rewrite does not understand, or is past a limit."""
 
 
+class UntranslatableError(UnsupportedError):
+    """Numba cannot type the function, and its NumPy cannot be translated."""
+
+
 class SourceError(TransformError):
     """The function's source cannot be found, or is no longer what was imported."""
 

@@ -25,7 +25,7 @@ from ast_tools.backend import cache, callees, entries, provenance
 from ast_tools.backend.fingerprint import try_fingerprint
 from ast_tools.backend.lazy import lazy
 from ast_tools.backend.provenance import Provenance
-from ast_tools.errors import Span, UnsupportedError
+from ast_tools.errors import Span, UnsupportedError, UntranslatableError
 from ast_tools.numba_api import dispatchers, fallbacks, internals, sessions
 from ast_tools.numba_api.deferred import DeferredResult, DeferringDispatcher
 from ast_tools.numba_api.internals import Arguments
@@ -347,7 +347,7 @@ class KernelDispatcher(Dispatcher):
         try:
             arguments = self.types_of(args, kwargs)
             rewrite = self.specialise(arguments)
-        except NumbaError as error:
+        except (NumbaError, UntranslatableError) as error:
             if self._options.backend == "python":
                 raise
             # As under `numba.njit`, NUMBA_DISABLE_JIT runs what Numba cannot compile.

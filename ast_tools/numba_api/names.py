@@ -92,6 +92,7 @@ USED = {
     "numba.cpython.slicing": "fix_index fix_slice fix_stride get_slice_length guard_invalid_slice",
     "numba.cpython.unsafe.tuple": "tuple_setitem",
     "numba.np.numpy_support": "as_dtype",
+    "numba.np.unsafe.ndarray": "to_fixed_tuple",
     "numba.np.ufunc.parallel": "NUM_THREADS _is_initialized",
     "numba.np.ufunc.decorators": "GUVectorize",
     "numba.np.ufunc.dufunc": "DUFunc",

@@ -85,9 +85,7 @@ class Explanation(View):
             decisions += (NotCached(Place("function", line), uncached),)
         notes = tuple(map(render, decisions))
         groups = [*_summarize(chosen, decisions), *_group_notes(chosen, notes)]
-        if scalar and select(
-            chosen.rewritten.decisions, Scalarized
-        ):  # NumPy itself has vector forms of these.
+        if scalar and any(isinstance(decision, Scalarized) for decision in decisions):
             groups.insert(0, _Group(_VECTOR_MATH, []))
         suggestion = advice.suggest(chosen, scalar)
         pieces = _styled_text(groups, schedule, suggestion)

@@ -117,7 +117,7 @@ def check(case, data, load_module, options):
     axes, layout = st.integers(-rank, rank - 1), data.draw(st.sampled_from(["C", "F", "strided"]))
     source = TEMPLATE.format(text.replace("AXIS", str(data.draw(axes))))
     kernel = jit(**options)(optimize(load_module(source).f))
-    for least in (2, 2, 0):
+    for least in (2, 2, int("[0]" in text)):  # As in Numba, a plain integer index is not checked.
         shape = data.draw(
             arrays.array_shapes(min_dims=rank, max_dims=rank, min_side=least, max_side=4)
         )

@@ -33,7 +33,7 @@ from ast_tools.compiler.frontend.numpy_forms.operands import (
 )
 from ast_tools.compiler.frontend.numpy_forms.typist import Typist
 from ast_tools.compiler.ir import syntax
-from ast_tools.errors import Span, UnsupportedError
+from ast_tools.errors import Span, UntranslatableError
 
 Thunk = Callable[[], Operand]
 Rebuild = Callable[[list[ast.expr]], ast.expr]
@@ -63,9 +63,9 @@ class Evaluator(Builder):
     def span(self) -> Span | None:
         return syntax.span_of(self.subject)
 
-    def refuse(self, cause: str, remedy: str = "") -> UnsupportedError:
+    def refuse(self, cause: str, remedy: str = "") -> UntranslatableError:
         called = syntax.key(getattr(self.subject, "func", self.subject)).partition("\n")[0]
-        return UnsupportedError(f"cannot compile `{called}`", self.span, cause, remedy)
+        return UntranslatableError(f"cannot compile `{called}`", self.span, cause, remedy)
 
     def emit(self, statement: ir.Statement) -> None:
         self.block.append(replace(statement, line=self.line))

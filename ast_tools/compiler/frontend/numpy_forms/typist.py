@@ -16,7 +16,7 @@ from ast_tools.compiler.frontend.numpy_forms import operands
 from ast_tools.compiler.frontend.numpy_forms.operands import UNKNOWN, Operand
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
-from ast_tools.errors import UnsupportedError
+from ast_tools.errors import UntranslatableError
 
 Rebuild = Callable[[list[ast.expr]], ast.expr]  # puts operands into their operation
 Retype = Callable[[Sequence[Type], ir.Function], ir.Function]
@@ -81,7 +81,7 @@ class Typist:
     def remember(self, subject: ast.AST, build: Rebuild, given: Sequence[Operand]) -> None:
         self.operations[subject] = build, given
 
-    def diagnose(self) -> UnsupportedError | None:
+    def diagnose(self) -> UntranslatableError | None:
         """Return a refusal for the first of NumPy's calls that Numba cannot type."""
         for subject, (build, given) in self.operations.items():
             if not _is_numpy(subject, given):
@@ -94,7 +94,7 @@ class Typist:
 
     def _refuse(
         self, subject: ast.AST, build: Rebuild, given: Sequence[Operand]
-    ) -> UnsupportedError:
+    ) -> UntranslatableError:
         called = syntax.key(getattr(subject, "func", getattr(subject, "value", subject)))
         data = [x.sample for x in given if x.is_numeric and not x.is_constant]
         kinds = " and ".join(dict.fromkeys(map(operands.describe, data))) or "these arguments"
@@ -113,7 +113,7 @@ class Typist:
                 remedy = f"It works without `{keyword.arg}=`"
                 remedy += ", so call it on each row or column in a loop" * (keyword.arg == "axis")
         span = syntax.span_of(subject)
-        return UnsupportedError(f"cannot compile `{called}`", span, cause, f"{remedy}.")
+        return UntranslatableError(f"cannot compile `{called}`", span, cause, f"{remedy}.")
 
 
 def _bare(operand: Operand) -> ast.expr:
@@ -128,6 +128,9 @@ def _is_numpy(subject: ast.AST, given: Sequence[Operand]) -> bool:
     if not isinstance(subject, ast.Call | ast.Attribute | ast.Subscript):
         return False
     owner = given[0].sample
+    member = getattr(getattr(subject, "func", subject), "attr", "")
+    if member and given[0].is_numeric and not hasattr(owner, member):
+        return False  # It is a mistake in NumPy too, and Numba's error says so.
     homes = (str(getattr(x, "__module__", "")) for x in (owner, type(owner)))
     return any(home.partition(".")[0] == "numpy" for home in homes)
 

@@ -27,7 +27,7 @@ class Resolutions:
     def __init__(self, state: Any = None) -> None:
         known = cpu_target.typing_context._globals
         if state is None:
-            kinds, wanted = list(known.items()), None
+            kinds, wanted = known.copy().items(), None
         else:
             unary = {x.fn for x in state.calltypes if getattr(x, "op", "") == "unary"}
             kinds = [(key, known.get(key)) for key in map(weakref.ref, unary)]  # as Numba keys them

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ast_tools.numba_api.extending import overload, to_fixed_tuple
 
-__all__ = ["checked", "reshape", "tabulate", "windows"]
+__all__ = ["checked", "reshape", "strided", "tabulate", "windows"]
 
 Shape = tuple[int, ...]
 
@@ -70,6 +70,12 @@ def _compiled_extremes(index: Any) -> Any:
 
 
 @register_jitable
+def strided(array: np.ndarray, shape: Shape, strides: Shape) -> np.ndarray:
+    """Return a view of some of the array's elements, such as a diagonal."""
+    return as_strided(array, shape, strides)
+
+
+@register_jitable
 def windows(array: np.ndarray, shape: Shape, strides: Shape, axes: Shape) -> np.ndarray:
     """Return a view of sliding windows. Its last axes move along these `axes` of the array."""
     return as_strided(array, shape, strides)
@@ -84,7 +90,7 @@ def reshape(array: np.ndarray, shape: Shape) -> np.ndarray:
 def _reshape(array: Any, shape: Any) -> Any:
     ndim = len(shape)
 
-    def strided(array: Any, shape: Any) -> Any:
+    def restride(array: Any, shape: Any) -> Any:
         lengths = np.empty(array.size, np.bool_).reshape(shape).shape  # This resolves a -1.
         strides = np.zeros(ndim, np.int64)
         old, run, stride = array.ndim, 1, array.itemsize  # a run of evenly spaced elements
@@ -99,4 +105,4 @@ def _reshape(array: Any, shape: Any) -> Any:
             strides[new], stride, run = stride, stride * lengths[new], run // max(lengths[new], 1)
         return as_strided(array, lengths, to_fixed_tuple(strides, ndim))  # type: ignore[call-arg]
 
-    return reshape if array.layout == "C" else strided
+    return reshape if array.layout == "C" else restride

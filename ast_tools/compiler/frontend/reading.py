@@ -127,8 +127,8 @@ class Reader:
         try:
             function = translate(function, arguments, typist, read_helper)
             return self.infer_types(captured, arguments, declared, True, function)
-        except Exception:
-            if refusal := typist.diagnose():
+        except Exception as error:
+            if refusal := typist.diagnose(error, captured.lines):
                 raise refusal from None
             raise
 

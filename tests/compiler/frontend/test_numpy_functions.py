@@ -24,8 +24,7 @@ def constant_axes(x):
 
 def rebound(x):
     y = x.sum(axis=0, keepdims=True)
-    if x[0, 0] > 0:
-        y = y.astype(int)
+    y = y.astype(int)
     for step in range(3):
         y = y * 0.5 + step
     y = y[0]
@@ -95,9 +94,80 @@ def typed_but_not_compiled(x):
     np.sqrt(x, out=x)
 
 
+def push(items, value):
+    items.append(value)
+
+
+def lists_that_grow(x):
+    found, pushed, shared = [], [x[0, 0]], [0.0]
+    for value in x.max(axis=1):
+        if value > -9:
+            found.append(value)
+    push(pushed, x[1, 1])
+    alias = shared
+    alias.append(1.5)
+    sums = [row.sum() for row in x]
+    first = [x[0, 0], x[0, 1], x[1, 0]]
+    del first[0]
+    grown = np.array(found[1:]), np.array(pushed), np.array(shared), np.array(sums + sums)
+    return grown, np.array(list(range(len(x)))), first[0], len(first)
+
+
+def inverse(x):
+    with np.errstate(all="ignore"):
+        return 1 / x
+
+
+def python_numbers(x):
+    weights, count = [1, 0.5], len(x)
+    small = (x > 0).astype(np.uint8).max(axis=0) * min(count / 8, 1)
+    return inverse(x).max(axis=0), small, x * weights[1], np.full(2, 2**-count), sum(x > 0)
+
+
+def lower(x):
+    x[x > 0.1] -= 3
+    return x[x > 0.1].sum()
+
+
+def masks_that_change(x):
+    y = x + x.min(axis=0)
+    x[x < 0], y[x < 0] = 0, 9
+    return lower(x), y
+
+
+def overwrite(x):
+    x[0, 0] = 100.0
+    return 1.0
+
+
+def reads_before_a_write(x):
+    y = x.max(axis=0)
+    for value in (x[0], y):
+        y = y + value
+    x[0, 0] += overwrite(x)
+    none = len(x) // 99
+    return y, 0 < none < x[:none].max()
+
+
+def diagonals_are_views(x):
+    square = x[:2, :2]
+    diagonal = np.diagonal(square)
+    square *= 2
+    doubled = diagonal + 0
+    np.einsum("ii->i", square)[:] = 0
+    return doubled, x.flatten(order="F")
+
+
+def starred(x):
+    rows, *rest = x.shape
+    x[0, 0] = np.nan
+    return rows, (lambda *parts: parts[0] + parts[1])(x, x), np.median(x, axis=1)
+
+
 FUNCTIONS = [
     constant_axes, rebound, starts_as_a_number, generators, lists, conditions_with_loops,
-    order_of_effects, selects_twice, flattens_in_place, typed_but_not_compiled,
+    order_of_effects, selects_twice, flattens_in_place, typed_but_not_compiled, lists_that_grow,
+    python_numbers, masks_that_change, reads_before_a_write, diagonals_are_views, starred,
 ]  # fmt: skip
 
 
@@ -149,6 +219,18 @@ def test_long_sums_of_float32_are_as_accurate_as_numpys():
     x = np.random.default_rng(0).random((2, 4_000_000), np.float32) + 1
     for got, want in zip(optimize(totals)(x), totals(x.astype(float)), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+def test_integers_raise_what_numpy_raises():
+    def shifted(x, step, exponents):
+        return (x + step).max(axis=0), exponents[exponents > -2] ** exponents[exponents > -2]
+
+    kernel, x = optimize(shifted), np.full((3, 2), 200, np.uint8)
+    follows_numpy(kernel, x, 255, np.array([-2, 2, 0]))
+    with pytest.raises(OverflowError, match="out of bounds for uint8"):
+        kernel(x, 256, np.array([1]))
+    with pytest.raises(ValueError, match="negative integer powers"):
+        kernel(x, 1, np.array([-1, 2]))
 
 
 def test_a_failed_guard_still_gives_numpys_answer():

@@ -104,7 +104,7 @@ def returns_new_memory(call: ast.Call) -> bool:
 
 def of_runtime(function: syntax.Import) -> Effect:
     """Return the effect of a function of `ast_tools.runtime` that a rewrite has put in."""
-    if function.name in ("checked", "reshape", "windows"):
+    if function.name in ("checked", "reshape", "strided", "windows"):
         return PURE
     return Effect(writes=(0,)) if function.name == "fill_border" else FRESH
 

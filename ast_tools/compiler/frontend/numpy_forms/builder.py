@@ -23,7 +23,7 @@ F = TypeVar("F", bound=Form)
 
 FORMS: dict[object, Form] = {}  # by NumPy's function, or by the name of a ufunc's method
 AXES = ("axis", "axes", "axis1", "axis2", "source", "destination")  # These may also be variables.
-OPTIONS = (*AXES, *"keepdims dtype mode indexing sparse order ord optimize endpoint".split())
+OPTIONS = (*AXES, *"keepdims dtype mode indexing sparse order ord optimize endpoint copy".split())
 OPERATORS: dict[object, str] = {np.add: "+", np.multiply: "*"}  # Analyses know these best.
 _OPPOSITES = {"a == b": "a != b", "n == 1": "n != 1", "n > 0": "n == 0", "n >= 0": "n < 0"}
 _LETTERS = "ijklmnpqrstuvw"

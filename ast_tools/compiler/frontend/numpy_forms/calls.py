@@ -26,10 +26,12 @@ from ast_tools.compiler.frontend.numpy_forms.builder import AXES, FORMS, OPTIONS
 from ast_tools.compiler.frontend.numpy_forms.expressions import Evaluator
 from ast_tools.compiler.frontend.numpy_forms.frames import State
 from ast_tools.compiler.frontend.numpy_forms.operands import (
+    UNKNOWN,
     Growing,
     Operand,
     blur,
     constant,
+    forget_lengths,
     is_opaque,
     pack,
 )
@@ -39,11 +41,12 @@ Keywords = dict[str, Operand]
 
 _FOLDED = (range, len, int, float, bool, abs, min, max, isinstance, np.dtype, np.finfo, np.iinfo)
 _ATTRIBUTES = {np.shape: "x.shape", np.ndim: "x.ndim", np.size: "x.size", len: "x.shape[0]"}
-_METHODS = {
-    "flatten": "np.ravel(x, *rest).copy()",
-    "astype": "np.array(x, *rest)",
-    "conj": "np.conjugate(x)",
-    "conjugate": "np.conjugate(x)",
+_METHODS: dict[str, Form] = {
+    "flatten": lambda b, x, order="C": b.expand("np.ravel(x, order).copy()", x=x, order=order),
+    "astype": lambda b, x, dtype, copy=True: b.expand(
+        "np.array(x, dtype)" if copy else "np.asarray(x, dtype)", x=x, dtype=np.dtype(dtype)
+    ),
+    **dict.fromkeys(("conj", "conjugate"), lambda b, x: b.expand("np.conjugate(x)", x=x)),
 }
 _RESIZING = ("append", "extend", "insert", "pop", "remove", "clear")
 
@@ -66,8 +69,10 @@ class Caller(Evaluator):
         callee = head.sample if head.is_constant and not method else None
         if consumed := self.consume(callee, node):
             return consumed
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise self.refuse("It passes `**keywords`.", "Write each keyword out.")
         given = self.values([*node.args, *(keyword.value for keyword in node.keywords)])
-        count, names = len(given) - len(node.keywords), [x.arg or "**" for x in node.keywords]
+        count, names = len(given) - len(node.keywords), [x.arg or "" for x in node.keywords]
         given, keywords = given[:count], dict(zip(names, given[count:], strict=True))
         if method and isinstance(head.sample, np.ufunc) and method in FORMS:
             result = self.with_out(FORMS[method], [head.sample, *given], keywords)
@@ -81,11 +86,11 @@ class Caller(Evaluator):
         self, owner: Operand, name: str, given: list[Operand], keywords: Keywords
     ) -> Operand | None:
         if not owner.is_numeric:
+            if owner.sample is UNKNOWN and "axis" in keywords:
+                self.array(owner)  # This refuses.
             return None
-        if name == "astype":
-            given += [keywords["dtype"]] if "dtype" in keywords else []
         if name in _METHODS:
-            return self.expand(_METHODS[name], x=owner, rest=given)
+            return self.with_out(_METHODS[name], [owner, *given], keywords)
         if name in ("reshape", "transpose") and len(given) > 1:
             given = [pack(*given)]
         form = FORMS.get(getattr(np, name, None)) if name != "sort" else None  # That is in place.
@@ -156,6 +161,8 @@ class Caller(Evaluator):
         except TypeError:
             return None  # Numba may take these arguments, or else the typist explains why not.
         result = self.apply(form, bound)
+        self.stores += form is FORMS["at"]
+        self.typist.has_forms |= not keeps_masks and result is not None
         if out is None or out.sample is None:
             return result
         if result is None:
@@ -264,7 +271,7 @@ class Caller(Evaluator):
         """Forget the length of a list, and learn the type of its items from one that is added."""
         if isinstance(owner, ast.Name) and owner.id in self.frame.states:
             items = [*sample, *(blur(item.sample) for item in added)]
-            self.frame.states[owner.id] = State(Growing(items[:1]))
+            self.frame.states[owner.id] = State(forget_lengths(Growing(items)))
 
 
 def _first_varying(operand: Operand) -> Operand | None:

@@ -13,10 +13,16 @@ from typing import Any
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
 from ast_tools.compiler.frontend.numpy_forms import frames, inlining
-from ast_tools.compiler.frontend.numpy_forms.assignments import Assigner, item_of
+from ast_tools.compiler.frontend.numpy_forms.assignments import Assigner
 from ast_tools.compiler.frontend.numpy_forms.expressions import AlwaysRaises
 from ast_tools.compiler.frontend.numpy_forms.frames import Conflict, State, States
-from ast_tools.compiler.frontend.numpy_forms.operands import Operand, blur, is_mixed, type_of
+from ast_tools.compiler.frontend.numpy_forms.operands import (
+    Operand,
+    blur,
+    is_mixed,
+    item_of,
+    type_of,
+)
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.normalize.arrays.forwarding import ReadsElements
 
@@ -73,7 +79,11 @@ class Walker(Assigner):
         constants = (
             name for name in flow.assigned([loop]) & entry.keys() if entry[name].is_constant
         )
-        header = entry | {name: State(blur(entry[name].sample, True)) for name in constants}
+        header = entry | {
+            name: State(blur(entry[name].sample, True))
+            for name in constants
+            if frames.is_data(entry[name].sample)
+        }
         taken, versions = set(self.names.taken), dict(frame.versions)
         while True:
             frame.states, self.header, self.returning = dict(header), header, []
@@ -127,7 +137,7 @@ class Walker(Assigner):
         return is_mixed(items) or bool(items.parts) and not all(x.is_weak for x in parts)
 
     def write_out(self, loop: ir.ForEach, items: Operand) -> bool:
-        for item in (items if items.parts else self.name(items)).items or ():
+        for item in [*map(self.snapshot, (items if items.parts else self.name(items)).items or ())]:
             self.assign(loop.target, item)
             if not self.run(loop.body):
                 return False
@@ -136,7 +146,7 @@ class Walker(Assigner):
     def iterate(self, loop: ir.For | ir.While, items: Operand | None) -> ast.expr:
         """Translate one iteration, and return the loop's target or its test."""
         if isinstance(loop, ir.For):
-            item = item_of(blur(items.sample)) if items else 2
+            item = item_of(items.sample) if items else 2
             head = self.target(loop.target, State(item))  # type: ignore[attr-defined]
             if self.frame.kind == "template" and loop.trailing:
                 head = syntax.with_mark(head, ReadsElements())

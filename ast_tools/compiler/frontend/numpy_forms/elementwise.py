@@ -9,13 +9,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ast_tools.compiler.frontend.numpy_forms import subscripts
 from ast_tools.compiler.frontend.numpy_forms.builder import Builder, form
-from ast_tools.compiler.frontend.numpy_forms.operands import Operand, blur, constant
+from ast_tools.compiler.frontend.numpy_forms.operands import Operand, blur, constant, join
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.normalize.arrays import arithmetic
 
@@ -35,9 +36,38 @@ _WIDEST = ("int64", "float64", "complex128")
 
 def apply_ufunc(b: Builder, ufunc: np.ufunc, given: Sequence[Operand], build: Build) -> Operand:
     """Apply an operator or a ufunc to arrays and numbers, some of which may be masked."""
-    operands, mask = subscripts.share_mask(b, [b.array(x) for x in given])
+    operands = [b.array(x) for x in given]
+    if all(x.dtype.kind in "iub" for x in operands) and not all(x.is_weak for x in operands):
+        operands = _check_integers(b, ufunc, operands)
+    return _apply(b, ufunc, operands, build)
+
+
+def _check_integers(b: Builder, ufunc: np.ufunc, operands: list[Operand]) -> list[Operand]:
+    """Raise as NumPy does for a negative power, and for a Python integer that does not fit."""
+    first, last = operands[0], operands[-1]
+    if ufunc is np.power and last.dtype.kind == "i" and not last.is_constant:
+        operands = [b.name(first), last := b.name(last, "exponent")]
+        message = "Integers to negative integer powers are not allowed."
+        b.require("not np.any(n < 0)" if last.is_array else "n >= 0", ValueError, message, n=last)
+    typed = next(x for x in operands if not x.is_weak)
+    is_narrow = typed.dtype.kind in "iu" and typed.dtype.itemsize < (8 if typed.is_array else 4)
+    if is_narrow and ufunc not in COMPARISONS.values() and _keeps_dtype(ufunc, typed.dtype):
+        limits, message = np.iinfo(typed.dtype), f"Python integer out of bounds for {typed.dtype}"
+        for at, x in enumerate(operands):
+            if x.is_weak and not x.is_constant and x.dtype.kind == "i":
+                operands[at] = x = b.name(x, "number")
+                b.require(f"{limits.min} <= n <= {limits.max}", OverflowError, message, n=x)
+    return operands
+
+
+def _keeps_dtype(ufunc: np.ufunc, dtype: np.dtype) -> bool:
+    return ufunc.nin == 2 and ufunc.resolve_dtypes((dtype, int, None))[-1] == dtype
+
+
+def _apply(b: Builder, ufunc: np.ufunc, given: list[Operand], build: Build) -> Operand:
+    operands, mask = subscripts.share_mask(b, given)
     if mask:
-        return replace(apply_ufunc(b, ufunc, operands, build), mask=mask)
+        return replace(_apply(b, ufunc, operands, build), mask=mask)
     kinds = [type(x.sample) if x.is_weak and x.dtype != bool else x.dtype for x in operands]
     *inputs, output = ufunc.resolve_dtypes((*kinds, None))
     with np.errstate(all="ignore"):
@@ -82,6 +112,21 @@ def _simplify(b: Builder, ufunc: np.ufunc, operands: list[Operand], dtype: Any) 
 @form(abs)
 def _abs(b: Builder, x: Operand, /) -> Operand | None:
     return b.expand("np.abs(x)", x=x) if x.is_array else None
+
+
+def _extreme(function: Any, b: Builder, *given: Operand) -> Operand | None:
+    """Give the builtin `min` or `max` of numbers one type, whichever number it picks."""
+    if len(given) < 2 or any(x.is_array or not x.is_numeric for x in given):
+        return None
+    if all(x.is_constant for x in given):
+        return None
+    sample = reduce(join, (x.sample for x in given))
+    nodes = (b.cast(x, np.asarray(sample).dtype).node for x in given)
+    return Operand(syntax.call(syntax.expression(function.__name__), *nodes), sample)
+
+
+form(min)(partial(_extreme, min))
+form(max)(partial(_extreme, max))
 
 
 @form(np.where)

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any
 
@@ -24,8 +24,10 @@ from ast_tools.compiler.frontend.numpy_forms.operands import (
     Operand,
     blur,
     constant,
+    forget_lengths,
     is_mixed,
     is_opaque,
+    item_of,
     join,
     pack,
     sample_of,
@@ -50,7 +52,7 @@ class Evaluator(Builder):
         self.block: list[ir.Statement] = []
         self.subject: ast.AST = ast.Pass()  # the user's expression that is being translated
         self.line = self.stores = 0  # `stores` counts the user's statements that change memory.
-        self.masks: dict[str, Operand] = {}  # those of the current statement, by their text
+        self.masks: dict[object, Operand] = {}  # those of the current statement, by their text
 
     @abstractmethod
     def call(self, node: ast.Call) -> Operand: ...
@@ -78,12 +80,12 @@ class Evaluator(Builder):
             return operand
         calls = (x.func for x in syntax.walk(operand.node) if isinstance(x, ast.Call))
         is_shared = wanted == "mask" and all(type(syntax.bound_to(x)) is np.ufunc for x in calls)
-        if is_shared and (known := self.masks.get(syntax.key(operand.node))):
+        if is_shared and (known := self.masks.get((self.stores, syntax.key(operand.node)))):
             return known
         variable = Operand(syntax.name(self.names.new(wanted)), operand.sample)
         self.emit(ir.assign(variable.node, operand.node))
         if is_shared:
-            self.masks[syntax.key(operand.node)] = variable
+            self.masks[self.stores, syntax.key(operand.node)] = variable
         return variable
 
     def capture(self, action: Callable[[], Any]) -> tuple[list[ir.Statement], Any]:
@@ -94,7 +96,7 @@ class Evaluator(Builder):
         except AlwaysRaises:
             return self.block, None
         finally:
-            self.block, self.masks = outer, masks
+            self.block, self.masks = outer, {k: x for k, x in masks.items() if k in self.masks}
 
     def raise_now(self, error: Exception) -> AlwaysRaises:
         kind = next(kind for kind in NUMPY_ERRORS if isinstance(error, kind))
@@ -112,7 +114,7 @@ class Evaluator(Builder):
             sample = reduce(join, (value.sample for value in values)) if values else None
         except ValueError:
             raise self.refuse(
-                "Its two values differ in rank.", "Give both the same rank."
+                "Its two values differ in type.", "Give both one rank and dtype."
             ) from None
         result = Operand(syntax.name(self.names.new("choice")), blur(sample, keeps_ones=True))
         nodes = [value and self.convert(value, sample).node for _, value in arms]
@@ -137,14 +139,29 @@ class Evaluator(Builder):
     def operand(self, node: ast.expr) -> Operand:
         return subscripts.select(self, self.value(node))
 
-    def values(self, nodes: Sequence[ast.expr]) -> list[Operand]:
-        """Translate operands in order. Those before one that changes memory are computed first."""
-        found: list[Operand] = []
+    def snapshot(self, operand: Operand) -> Operand:
+        """Like `name`, but the result also stays the same if a variable is rebound."""
+        if operand.is_constant:
+            return constant(operand.sample)
+        if isinstance(operand.node, ast.Tuple) and operand.parts:
+            return pack(*map(self.snapshot, operand.parts))
+        operand = subscripts.select(self, operand)
+        self.emit(ir.assign(name := self.names.new("item"), operand.node))
+        return Operand(syntax.name(name), operand.sample)
+
+    def values(self, nodes: Sequence[ast.expr], earlier: Sequence[Operand] = ()) -> list[Operand]:
+        """Translate operands in order, after the `earlier` ones, and return them all.
+
+        If anything changes memory, no operand's statements may overtake an earlier operand.
+        """
+        found, stores = [*earlier], self.stores
         for node in nodes:
-            start, stores = len(self.block), self.stores
+            start = len(self.block)
             value = self.value(node.value if isinstance(node, ast.Starred) else node)
-            if self.stores != stores:
-                self.block[start:start], found = self.capture(lambda: [*map(self.name, found)])  # noqa: B023
+            rebinds = ast.NamedExpr in map(type, syntax.walk(node))
+            if self.block[start:] and (rebinds or self.stores != stores):
+                keep = self.snapshot if rebinds else self.name
+                self.block[start:start], found = self.capture(partial(list, map(keep, found)))
             if not isinstance(node, ast.Starred):
                 found.append(value)
             elif (items := (value if value.parts else self.name(value)).items) is not None:
@@ -194,6 +211,13 @@ class Evaluator(Builder):
                 return self.operate(node, self.values([node.left, node.right]))
             case ast.UnaryOp():
                 return self.operate(node, [self.value(node.operand)])
+            case ast.Compare(comparators=[ast.Name() | ast.Constant() as middle, last]) if (
+                ast.Call in map(type, syntax.walk(last))
+            ):
+                first = ast.Compare(node.left, node.ops[:1], [middle])
+                return self.short_circuit(
+                    ast.And(), [first, ast.Compare(middle, node.ops[1:], [last])]
+                )
             case ast.Compare():
                 return self.operate(node, self.values([node.left, *node.comparators]))
             case ast.IfExp():
@@ -236,7 +260,7 @@ class Evaluator(Builder):
             return Operand(syntax.name(name))
         sample, is_constant = frame.states[name]
         if isinstance(sample, Conflict):
-            remedy = "Give the two values different names, or the same rank."
+            remedy = "Give the two values different names, or the same rank and dtype."
             raise self.refuse(f"It is {sample.text}.", remedy)
         if is_constant and (frame.kind != "kernel" or not is_data(sample)):
             return constant(sample)
@@ -284,7 +308,7 @@ class Evaluator(Builder):
             items = (owner if owner.parts else self.name(owner, "items")).items or ()
             return pack(*items[slice(*(x.sample for x in ends))]) if ends else items[index.sample]
         if isinstance(owner.sample, tuple | list) and owner.sample and index.is_numeric:
-            return Operand(build([owner.node, index.node]), blur(owner.sample[0]))
+            return Operand(build([owner.node, index.node]), item_of(owner.sample))
         return self.generic(build, [owner, index])
 
     def name_tuple(self, operand: Operand) -> Operand:
@@ -310,6 +334,9 @@ class Evaluator(Builder):
         if sign in (ast.Is, ast.IsNot) and not any(map(is_opaque, samples)):
             if any(sample is None for sample in samples):
                 return constant((samples[0] is samples[1]) == (sign is ast.Is))
+        if sign is ast.Pow and isinstance(getattr(given[1].node, "op", None), ast.USub):
+            if all(type(sample) is int for sample in samples):  # Numba's would be an integer.
+                given[0] = replace(self.cast(given[0], float), sample=float(samples[0]))
         if sign is ast.Add and all(isinstance(sample, tuple) for sample in samples):
             return pack(*(item for operand in given for item in self.name(operand).items or ()))
         if sign is ast.Mult and isinstance(samples[0], tuple) and given[1].is_constant:
@@ -345,7 +372,7 @@ class Evaluator(Builder):
             return Operand(node, value, True) if is_plain else constant(value)
         if self.frame.kind != "template":
             self.typist.remember(self.subject, build, given)
-        sample = blur(value)
+        sample = forget_lengths(blur(value))
         return Operand(node, self.typist.ask(build, given) if is_opaque(sample) else sample)
 
 

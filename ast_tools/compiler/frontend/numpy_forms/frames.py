@@ -6,6 +6,7 @@ variables, its *versions*, and a value is converted from one to another where pa
 
 from __future__ import annotations
 
+import ast
 import inspect
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from ast_tools.compiler.edits.names import Names
 from ast_tools.compiler.frontend.numpy_forms import operands
 from ast_tools.compiler.frontend.numpy_forms.operands import Operand
 from ast_tools.compiler.ir import syntax
+
+_TAKE_SHAPES = "empty zeros ones full ndarray reshape tile broadcast_to tuple len".split()
 
 
 class State(NamedTuple):
@@ -54,6 +57,19 @@ class Frame:
             is_first = self.kind == "kernel" and name not in self.versions.values()
             self.versions[key] = name if is_first else names.new(name)
         return Operand(syntax.name(self.versions[key]), sample)
+
+    def keeps_length(self, name: str) -> bool:
+        """Whether a list in this variable is only indexed, or passed to NumPy as a shape."""
+        harmless: set[ast.AST] = set()
+        for node in ir.nodes(self.body):
+            if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice):
+                harmless |= set() if isinstance(node.ctx, ast.Del) else {node.value}
+            elif isinstance(node, ast.Assign):
+                harmless.update(node.targets)
+            elif isinstance(node, ast.Call):
+                if syntax.key(node.func).rpartition(".")[2] in _TAKE_SHAPES:
+                    harmless.update([*node.args, *(keyword.value for keyword in node.keywords)])
+        return harmless.issuperset(x for x in ir.nodes(self.body) if getattr(x, "id", "") == name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +115,8 @@ def _join(first: State, second: State) -> State:
         return first
     if conflict := next((x for x in (first, second) if isinstance(x.sample, Conflict)), None):
         return conflict
+    if any(state.is_constant and not is_data(state.sample) for state in (first, second)):
+        return State(Conflict("a function or a dtype that differs from one path to another"))
     try:
         return State(operands.join(first.sample, second.sample))
     except ValueError:

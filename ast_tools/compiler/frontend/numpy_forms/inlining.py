@@ -11,6 +11,7 @@ from typing import Any
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
+from ast_tools.compiler.frontend import parsing
 from ast_tools.compiler.frontend.numpy_forms.frames import Helper
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.normalize.inlining import export_globals as export_globals
@@ -18,7 +19,7 @@ from ast_tools.compiler.normalize.inlining import export_globals as export_globa
 Read = Callable[[Any], ir.Function | None]  # reads a plain Python function of the user's
 
 _RESULT = "result_"
-_NEVER_RAN = "a loop that changes the rank of a variable must run at least once"
+_NEVER_RAN = "a loop that changes the rank or dtype of an array must run at least once"
 
 
 def of_function(function: Any, read: Read) -> Helper | None:
@@ -37,10 +38,24 @@ def signature_of(spec: ast.arguments, evaluate: Callable[[ast.expr], object]) ->
     ]
     kind = Parameter.POSITIONAL_OR_KEYWORD
     parameters = [Parameter(x.arg, kind, default=y) for x, y in zip(names, defaults, strict=True)]
+    if spec.vararg:
+        parameters.append(Parameter(spec.vararg.arg, Parameter.VAR_POSITIONAL))
     for name, node in zip(spec.kwonlyargs, spec.kw_defaults, strict=True):
         default = evaluate(node) if node else Parameter.empty
         parameters.append(Parameter(name.arg, Parameter.KEYWORD_ONLY, default=default))
     return inspect.Signature(parameters)
+
+
+def without_errstate(block: ir.Block) -> ir.Block:
+    """Replace each `with np.errstate(...)` by its body, since compiled code gives no warnings."""
+
+    def unwrap(statement: ir.Statement) -> ir.Block:
+        match getattr(statement, "node", None):
+            case ast.With(items=[ast.withitem(ast.Call(ast.Attribute(attr="errstate")))]) as node:
+                return without_errstate(parsing.parse_nested(node))
+        return (statement,)
+
+    return ir.transform(block, unwrap)
 
 
 def with_one_return(body: ir.Block) -> ir.Block | None:
@@ -58,6 +73,7 @@ def with_one_return(body: ir.Block) -> ir.Block | None:
                 return (*block[:at], ir.assign(_RESULT, node.value or syntax.literal(None)))
         return (*block, ir.assign(_RESULT, syntax.literal(None)))
 
+    body = without_errstate(body)
     if not any(map(returns, body[:-1])) and not (body[-1].blocks and returns(body[-1])):
         return body
     sunk = sink(body)

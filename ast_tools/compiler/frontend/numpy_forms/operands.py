@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -157,16 +158,36 @@ def blur(value: Any, keeps_ones: bool = False) -> Any:
     return value if value is None or isinstance(value, Opaque | slice) else UNKNOWN
 
 
+def forget_lengths(sample: Any) -> Any:
+    """Return the sample with each list in it made one that may have any length."""
+    if isinstance(sample, list):
+        return Growing([forget_lengths(item_of(sample))] if sample else [])
+    return tuple(map(forget_lengths, sample)) if isinstance(sample, tuple) else sample
+
+
+def item_of(sample: Any) -> Any:
+    """Return a sample that stands for any item of a sequence."""
+    if not isinstance(sample, np.ndarray | tuple | list | range) or not len(sample):
+        return UNKNOWN
+    try:
+        return blur(reduce(join, sample))
+    except ValueError:
+        return UNKNOWN
+
+
 def join(first: Any, second: Any) -> Any:
-    """Return a sample to which both can be converted, or raise ValueError."""
+    """Return a sample for both, or raise ValueError. Only numbers can be converted to it.
+
+    Converting an array would copy it, and so lose the stores through its other names.
+    """
     both = first, second
-    if all(isinstance(x, np.ndarray) for x in both) and first.ndim == second.ndim:
-        return np.ones(np.maximum(first.shape, second.shape), np.result_type(*both))
+    if all(isinstance(x, np.ndarray) for x in both) and type_of(first) == type_of(second):
+        return np.ones(np.maximum(first.shape, second.shape), first.dtype)
     if all(isinstance(x, _NUMBERS) for x in both):
         return blur(first) if type(first) is type(second) else blur(first + second)
     if all(isinstance(x, list) for x in both):
         is_fixed = type(first) is type(second) is list and len(first) == len(second)
-        return blur(first if is_fixed else Growing([*first, *second][:1]))
+        return [*map(join, first, second)] if is_fixed else forget_lengths([*first, *second])
     if all(isinstance(x, tuple) for x in both) and len(first) == len(second):
         return tuple(map(join, first, second))
     if all(isinstance(x, (np.ndarray, tuple, list, *_NUMBERS)) for x in both):

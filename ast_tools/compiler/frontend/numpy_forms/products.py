@@ -46,7 +46,7 @@ def _contract(b: Builder, terms: list[Labels], result: Labels, given: list[Opera
             (at, axis) for at, x in enumerate(terms) for axis, y in enumerate(x) if y == label
         ]
         lengths = [b.shape(arrays[f"x{at}"])[axis] for at, axis in places]
-        if isinstance(label, int):
+        if isinstance(label, int) or any(length.is_constant for length in lengths):
             more[f"size_{name}"], steps = b.broadcast(lengths, ValueError)
             for (at, axis), step in zip(places, steps, strict=True):
                 more[f"step{at}_{axis}"] = step
@@ -55,7 +55,7 @@ def _contract(b: Builder, terms: list[Labels], result: Labels, given: list[Opera
         else:
             more[f"size_{name}"] = lengths[0]
             for other in lengths[1:]:
-                text = "the operands' lengths differ along an axis that they share"
+                text = "the operands' lengths differ along a named axis, which is not broadcast"
                 b.require("a == b", ValueError, text, a=lengths[0], b=other)
     # BLAS too adds the products of two float32 matrices in float32. Other sums may be far longer.
     is_matrix = len(result) > 1 and len(given) > 1
@@ -83,7 +83,11 @@ def _einsum(b: Builder, subscripts: Operand, /, *given: Operand, optimize: Any =
         later = {*result, *(label for term in terms[2:] for label in term)}
         kept = [label for label in dict.fromkeys(terms[0] + terms[1]) if label in later]
         operands[:2], terms[:2] = [_contract(b, terms[:2], kept, operands[:2])], [kept]
-    if len(terms) == 1 and Counter(terms[0]) == Counter(result):  # NumPy returns a view of it.
+    if len(terms) == 1 and {*terms[0]} == {*result}:  # NumPy returns a view of it.
+        while twice := next((x for x in terms[0] if terms[0].count(x) > 1), None):
+            i, j, *_ = (at for at, label in enumerate(terms[0]) if label == twice)
+            operands[0] = b.expand("np.diagonal(x, axis1=i, axis2=j)", x=operands[0], i=i, j=j)
+            terms[0] = [*(x for at, x in enumerate(terms[0]) if at not in (i, j)), twice]
         return b.expand("np.transpose(x, axes)", x=operands[0], axes=[*map(terms[0].index, result)])
     return _contract(b, terms, result, operands)
 
@@ -124,4 +128,5 @@ def _dot(builder: Builder, a: Operand, b: Operand) -> Operand:
 
 @form(np.inner)
 def _inner(builder: Builder, a: Operand, b: Operand, /) -> Operand:
-    return _tensordot(builder, a, b, (-1, -1))
+    is_scalar = not (builder.array(a).ndim and builder.array(b).ndim)
+    return _dot(builder, a, b) if is_scalar else _tensordot(builder, a, b, (-1, -1))

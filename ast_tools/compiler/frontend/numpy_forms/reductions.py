@@ -287,7 +287,9 @@ def _count_nonzero(b: Builder, a: Operand, axis: Axis = None, *, keepdims: bool 
 def _average(b: Builder, a: Operand, axis: Axis = None, weights: Any = None) -> Operand:
     if weights is None:
         return b.expand("np.mean(a, axis)", a=a, axis=axis)
-    a, weights = b.name(b.array(a)), b.name(b.array(weights), "weights")
+    a, weights = b.name(b.array(a)), b.array(weights)
+    dtype = np.result_type(a.dtype, weights.dtype, *(["f8"] if a.dtype.kind in "biu" else []))
+    weights = b.name(b.cast(weights, dtype), "weights")
     axes = b.axes(axis, a.ndim)
     own = list(range(a.ndim)) if weights.ndim == a.ndim else axes
     for length, at in zip(b.shape(weights), own, strict=True):
@@ -328,7 +330,9 @@ def _ptp(b: Builder, a: Operand, axis: Axis = None, *, keepdims: bool = False) -
 
 @form(sum)
 def _builtin_sum(b: Builder, items: Operand, /, start: Any = None) -> Operand | None:
-    return b.expand("np.sum(x, 0, x.dtype)", x=items) if items.ndim > 1 and not start else None
+    if not items.ndim or start:
+        return None
+    return b.expand("np.sum(x, 0, dtype)", x=items, dtype=(0 + items.sample).dtype)
 
 
 for _ufunc, *_functions in (

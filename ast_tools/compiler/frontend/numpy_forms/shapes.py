@@ -254,9 +254,12 @@ def _diagonal(b: Builder, a: Operand, *, axis1: int = 0, axis2: int = 1) -> Oper
     axes, lengths = b.axes((axis1, axis2), a.ndim), b.shape(a)
     shape = [length for at, length in enumerate(lengths) if at not in axes]
     shape.append(b.expand("min(a, b)", a=lengths[axes[0]], b=lengths[axes[1]]))
-    *others, last = indices(len(shape))
-    reads = (last if at in axes else others.pop(0) for at in range(a.ndim))
-    return b.tabulate(subscript("x", reads), shape, a.dtype, x=a)
+    strides = [f"x.strides[{at}]" for at in range(a.ndim) if at not in axes]
+    steps = b.expand(
+        f"({', '.join([*strides, f'x.strides[{axes[0]}] + x.strides[{axes[1]}]'])},)", x=a
+    )
+    node = syntax.call(syntax.runtime("index_maps.strided"), a.node, pack(*shape).node, steps.node)
+    return Operand(node, np.ones((2,) * len(shape), a.dtype))
 
 
 def grid(b: Builder, index: Operand, sparse: bool) -> Operand:

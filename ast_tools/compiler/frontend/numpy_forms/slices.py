@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ast_tools.compiler.frontend.numpy_forms.builder import Builder, form, indices, nest, subscript
-from ast_tools.compiler.frontend.numpy_forms.operands import Operand
+from ast_tools.compiler.frontend.numpy_forms.operands import Operand, constant
 from ast_tools.compiler.ir import syntax
 
 
@@ -34,15 +34,26 @@ def _statistic(
     function: Any, b: Builder, a: Operand, *given: Operand, axis: Any = None, keepdims: bool = False
 ) -> Operand | None:
     """Build a median, or one percentile, along some axes."""
-    if axis is None or len(given) != ("median" not in function.__name__):
+    if len(given) != ("median" not in function.__name__):
         return None
     if any(b.array(x).is_array for x in given):
+        if axis is None and not keepdims:
+            return None
         raise b.refuse("It asks for several levels along an axis.", "Call it for each level.")
     moved, axes = _to_end(b, b.array(a), axis)
     dtype = function(moved.sample, *(type(x.sample)(0) for x in given)).dtype
-    call, outer = "f(part, *given)", moved.ndim - len(axes)
+    outer = moved.ndim - len(axes)
     if not outer:
-        return b.insert_axes(b.expand(call, f=function, part=a, given=given), axes * keepdims)
+        part = b.name(moved)
+        if function in (np.percentile, np.quantile):
+            b.require("x.size > 0", IndexError, "an empty array has no quantile", x=part)
+        node = syntax.call(constant(function).node, part.node, *(x.node for x in given))
+        value = b.cast(Operand(node, np.float64(2)), dtype)
+        if not function.__name__.startswith("nan"):  # Numba's own sorts a NaN like a number.
+            text = "dtype(np.nan) if np.any(np.isnan(x)) or not x.size else value"
+            value = b.expand(text, x=part, value=value, dtype=dtype.type)
+        return b.insert_axes(value, axes if keepdims else ())
+    call = "f(part, *given)"
     found = _each(b, call, moved, outer, "()", dtype, f=function, given=given)
     return b.insert_axes(found, axes if keepdims else ())
 

@@ -44,12 +44,14 @@ def translate(
     function: ir.Function, arguments: Sequence[Type], typist: Typist, read: inlining.Read
 ) -> ir.Function:
     """Return an untyped function that means in Numba what this one means in NumPy."""
-    frame = Frame("kernel", function.body, parameters=function.parameters)
+    frame = Frame(
+        "kernel", inlining.without_errstate(function.body), parameters=function.parameters
+    )
     translator = Translator(typist, Names(function.names), frame, read)
     for name, type_ in zip(function.parameters, arguments, strict=True):
         frame.states[name] = state = _state_of(type_)
         frame.variable(name, state.sample, translator.names)
-    block, _ = translator.capture(lambda: translator.run(function.body))
+    block, _ = translator.capture(lambda: translator.run(frame.body))
     body = ir.clone(ir.label_loops(block or [ir.Simple(ast.Pass())]))
     function = replace(function, body=body, names=frozenset(translator.names.taken))
     return function.record(decisions.FollowsNumpy(function.place))
@@ -176,7 +178,7 @@ class Translator(Walker):
         return self.run_call(Frame("helper", body, self.frame), {})
 
     def close_over(self, spec: ast.arguments, body: ir.Block) -> Operand:
-        signature = inlining.signature_of(spec, lambda node: self.name(self.operand(node)))
+        signature = inlining.signature_of(spec, lambda node: self.snapshot(self.operand(node)))
         if (body := inlining.with_one_return(body)) is None:  # type: ignore[assignment]
             raise self.refuse("It returns from inside a loop.", "Define it outside the kernel.")
         return constant(Helper(signature, body, self.frame))
@@ -234,15 +236,15 @@ class Translator(Walker):
             case ast.FunctionDef(decorator_list=[]):
                 body = parsing.parse_nested(node)
                 self.assign(syntax.name(node.name), self.close_over(node.args, body))
-            case ast.With(items=[item]) if (
-                syntax.bound_to(getattr(item.context_expr, "func", node)) is np.errstate
-            ):
-                return self.run(parsing.parse_nested(node))
             case ast.Break() | ast.Continue():
                 self.end_iteration()
                 self.emit(ir.Simple(node))
-            case ast.Delete() | ast.Pass():
+            case ast.Pass():
                 pass
+            case ast.Delete(targets=targets):
+                for item in (x for x in targets if isinstance(x, ast.Subscript)):
+                    self.emit(ir.Simple(ast.Delete([self.rename(item)])))
+                    self.stores += 1
             case ast.Return() | ast.Raise() | ast.Assert():
                 self.emit(ir.Simple(self.rename(node)))
             case _:

@@ -16,7 +16,7 @@ from ast_tools.compiler.frontend.numpy_forms import operands
 from ast_tools.compiler.frontend.numpy_forms.operands import UNKNOWN, Operand
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
-from ast_tools.errors import UntranslatableError
+from ast_tools.errors import Span, UntranslatableError
 
 Rebuild = Callable[[list[ast.expr]], ast.expr]  # puts operands into their operation
 Retype = Callable[[Sequence[Type], ir.Function], ir.Function]
@@ -40,6 +40,7 @@ class Typist:
         self.function, self.retype, self.type_of = function, retype, type_of
         self.operations: dict[ast.AST, tuple[Rebuild, Sequence[Operand]]] = {}
         self.answers: dict[object, Any] = {}
+        self.has_forms = False  # whether the function needed any, and so is NumPy code
 
     def evaluate(self, build: Rebuild, given: Sequence[Operand], is_exact: bool) -> Any:
         """Run the operation on its operands' samples. Return `UNKNOWN` if that fails."""
@@ -81,8 +82,8 @@ class Typist:
     def remember(self, subject: ast.AST, build: Rebuild, given: Sequence[Operand]) -> None:
         self.operations[subject] = build, given
 
-    def diagnose(self) -> UntranslatableError | None:
-        """Return a refusal for the first of NumPy's calls that Numba cannot type."""
+    def diagnose(self, error: Exception, lines: Sequence[str]) -> UntranslatableError | None:
+        """Return a refusal for the first of NumPy's calls that Numba cannot type, or its line."""
         for subject, (build, given) in self.operations.items():
             if not _is_numpy(subject, given):
                 continue
@@ -90,7 +91,15 @@ class Typist:
                 self._infer(build, given)
             except Exception:
                 return self._refuse(subject, build, given)
-        return None
+        line = getattr(getattr(error, "loc", None), "line", 0)
+        if not self.has_forms or not 0 < line <= len(lines):
+            return None
+        text, file = lines[line - 1], self.function.span.file
+        span = Span(file, line, text, len(text) - len(text.lstrip()), len(text))
+        said = [x.strip(" >") for x in str(error).splitlines() if x.strip() and "pipeline" not in x]
+        cause = " ".join(said[: 1 + said[0].endswith(":")])
+        remedy = "Give each variable and each returned value one rank and dtype, or split the line."
+        return UntranslatableError("cannot compile this line", span, f"Numba says: {cause}", remedy)
 
     def _refuse(
         self, subject: ast.AST, build: Rebuild, given: Sequence[Operand]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -153,8 +154,22 @@ class _Planner:
         alone, shared = (
             replace(self.options.model, cores=n, finds_threads=False) for n in (1, cores)
         )
-        plain = sum(alone.cycles(summary, at) for summary in search.plain)
-        return sum(shared.cycles(summary, at) for summary in search.summaries) / max(plain, 1)
+        at = at.with_values(self.inner_lengths(search, at))
+        before = Counter(alone.cycles(summary, at) for summary in search.plain)
+        after = Counter(shared.cycles(summary, at) for summary in search.summaries)
+        # Loops that the schedule leaves alone would only dilute the ratio.
+        return sum((after - before).elements()) / max(sum((before - after).elements()), 1)
+
+    def inner_lengths(self, search: Search, at: sizes.Sizes) -> dict[str, int]:
+        """Return the lengths under the names that nests inside a time loop have for them."""
+        keys = {_key(loop): key for key, loop in self.sharing}
+        return {
+            found[0]: at.values.get(keys[_key(loop)], at.long)
+            for summary in search.plain
+            for loop in summary.hot.loops
+            if _key(loop) in keys and (found := sizes.length_symbol(summary.hot.count(loop)))
+            if found[0] not in self.loops
+        }
 
     def losing_cases(self, search: Search) -> tuple[TripCounts, ...]:
         """Return the cases of short loops in which the schedule is slower than the plain loop."""

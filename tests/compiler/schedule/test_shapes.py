@@ -148,3 +148,35 @@ def test_a_loop_that_only_repeats_its_body_stays_in_order():
 
     steps = schedule_of(optimize(offsets), ints(3), ints(3), 2)
     assert not [step for step in steps if '"_"' in step and not step.startswith("cutoff")]
+
+
+def test_a_loop_that_reads_ahead_of_its_writes_is_not_jammed_as_a_recurrence():
+    def roll_back(values, weights):
+        for i in range(len(values)):
+            for level in range(values.shape[1] - 1, 0, -1):
+                for j in range(level):
+                    values[i, j] = weights[i] * values[i, j + 1] + 0.5 * values[i, j]
+
+    kernel = optimize(roll_back)
+    check(kernel, lambda: (floats(40, 50), floats(40)))
+    assert not chose("unroll_by", kernel, floats(40, 50), floats(40))
+
+
+def test_short_nests_inside_a_time_loop_keep_their_plain_form():
+    def adapt(samples, weights, matrices, out):
+        for channel in range(len(weights)):
+            row, matrix = weights[channel], matrices[channel]
+            for t in range(len(samples)):
+                count, sample = len(row), samples[t]
+                for k in range(count):
+                    row[k] += sample * matrix[k, k]
+                for i in range(count):
+                    for j in range(i + 1):
+                        matrix[i, j] = (matrix[i, j] - row[i] * row[j]) / 1.01
+                        matrix[j, i] = matrix[i, j]
+                out[t] = out[t] * 0.5 + row[0]
+
+    kernel, arguments = optimize(adapt), (floats(3), floats(4, 5), floats(4, 5, 5), floats(3))
+    check(kernel, lambda: [x.copy() for x in arguments])
+    schedule = " ".join(schedule_of(kernel, *arguments))
+    assert "vectorize" in schedule and "short=" in schedule

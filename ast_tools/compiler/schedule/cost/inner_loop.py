@@ -77,7 +77,7 @@ class InnerLoop:
         self.loops = [*self.outer, leaf]
         self.nest = Nest(function, self.loops[:1])
         self._independent: dict[ir.Loop, bool] = {}
-        self._recurrences: dict[ir.Loop, bool] = {}
+        self._known_lags: dict[ir.Loop, set[int]] = {}
         self._narrow: dict[ir.Loop, bool] = {}
         self._counts: dict[ir.Loop, Affine | None] = {}
         self._strides: dict[tuple[Access, ir.Loop], list[Stride]] = {}
@@ -140,18 +140,26 @@ class InnerLoop:
 
     def has_recurrence(self, loop: ir.Loop) -> bool:
         """Whether each iteration reads an element that a recent iteration wrote."""
-        if loop not in self._recurrences:
+        return any(lag >= 0 for lag in self._lags(loop))
+
+    def only_reads_ahead(self, loop: ir.Loop) -> bool:
+        """Whether it reads elements just before it overwrites them, which LLVM can vectorize."""
+        return bool(self._lags(loop)) and not self.has_recurrence(loop)
+
+    def _lags(self, loop: ir.Loop) -> set[int]:
+        """Return how far reads trail nearby writes in a dependent loop, or 0 if that is unknown."""
+        if loop not in self._known_lags:
             symbol = self.nest.effects.levels[loop].symbol
-            near = any(
-                read.base == write.base and (mine.value - theirs.value).value
+            lags = {
+                distance * (mine.value.slope(symbol) or 0) * (loop.stride or 0)
                 for write in self.accesses
                 for read in self.accesses
-                if write.writes
+                if write.writes and read.base == write.base
                 for mine, theirs in zip(write.index, read.index, strict=False)
-                if mine.value.depends_on(symbol)
-            )
-            self._recurrences[loop] = near and not self.is_independent(loop)
-        return self._recurrences[loop]
+                if mine.value.depends_on(symbol) and (distance := (mine.value - theirs.value).value)
+            }
+            self._known_lags[loop] = lags if lags and not self.is_independent(loop) else set()
+        return self._known_lags[loop]
 
     @cached_property
     def item_bytes(self) -> int:

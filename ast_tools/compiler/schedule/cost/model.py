@@ -139,6 +139,7 @@ class _Estimate:
         stores = sum(self.copies(element) for element in leaf.elements if element.writes)
         dense = all(element.strides[axis.loop] <= Stride.UNIT for element in leaf.elements)
         free = bool(folds) or self.hot.is_independent(axis.loop) or not stores
+        free = free or self.hot.only_reads_ahead(axis.loop)
         long = self.trips[self.innermost] >= 2 * self.host.vector_bytes / self.body.item
         return dense and free and long and stores <= 2
 

@@ -7,7 +7,7 @@ a + b       ->     (a + b).astype(np.uint8)        # if both are arrays of bytes
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -16,11 +16,9 @@ import numpy as np
 
 from ast_tools.compiler.frontend.numpy_forms import subscripts
 from ast_tools.compiler.frontend.numpy_forms.builder import Builder, form
-from ast_tools.compiler.frontend.numpy_forms.operands import Operand, blur, constant, join
+from ast_tools.compiler.frontend.numpy_forms.operands import Operand, Rebuild, blur, constant, join
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.normalize.arrays import arithmetic
-
-Build = Callable[[list[ast.expr]], ast.expr]  # puts translated operands back into their operator
 
 COMPARISONS: dict[type, np.ufunc] = {
     ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal,
@@ -34,7 +32,7 @@ _ON_BOOLS = {np.add: "a | b", np.multiply: "a & b"}
 _WIDEST = ("int64", "float64", "complex128")
 
 
-def apply_ufunc(b: Builder, ufunc: np.ufunc, given: Sequence[Operand], build: Build) -> Operand:
+def apply_ufunc(b: Builder, ufunc: np.ufunc, given: Sequence[Operand], build: Rebuild) -> Operand:
     """Apply an operator or a ufunc to arrays and numbers, some of which may be masked."""
     operands = [b.array(x) for x in given]
     if all(x.dtype.kind in "iub" for x in operands) and not all(x.is_weak for x in operands):
@@ -64,7 +62,7 @@ def _keeps_dtype(ufunc: np.ufunc, dtype: np.dtype) -> bool:
     return ufunc.nin == 2 and ufunc.resolve_dtypes((dtype, int, None))[-1] == dtype
 
 
-def _apply(b: Builder, ufunc: np.ufunc, given: list[Operand], build: Build) -> Operand:
+def _apply(b: Builder, ufunc: np.ufunc, given: list[Operand], build: Rebuild) -> Operand:
     operands, mask = subscripts.share_mask(b, given)
     if mask:
         return replace(_apply(b, ufunc, operands, build), mask=mask)

@@ -22,6 +22,7 @@ from ast_tools.compiler.frontend.numpy_forms.frames import Conflict, Frame, is_d
 from ast_tools.compiler.frontend.numpy_forms.operands import (
     UNKNOWN,
     Operand,
+    Rebuild,
     blur,
     constant,
     forget_lengths,
@@ -38,7 +39,6 @@ from ast_tools.compiler.ir import syntax
 from ast_tools.errors import Span, UntranslatableError
 
 Thunk = Callable[[], Operand]
-Rebuild = Callable[[list[ast.expr]], ast.expr]
 NUMPY_ERRORS = (np.exceptions.AxisError, IndexError, ValueError, TypeError, OverflowError)
 
 

@@ -7,6 +7,7 @@ else 2. The sample of a Python number is one too, so that NumPy promotes it as i
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -15,6 +16,8 @@ import numpy as np
 
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import NONE, Type, array_type, number_type, tuple_type
+
+Rebuild = Callable[[list[ast.expr]], ast.expr]  # puts translated operands into their operation
 
 _PYTHON_NUMBERS = {"bool": True, "int64": 2, "float64": 2.0, "complex128": 2j}
 _NUMBERS = (int, float, complex, np.number, np.bool_)
@@ -193,6 +196,11 @@ def join(first: Any, second: Any) -> Any:
     if all(isinstance(x, (np.ndarray, tuple, list, *_NUMBERS)) for x in both):
         raise ValueError
     return blur(first) if type_of(first) == type_of(second) else UNKNOWN
+
+
+def sum_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype to add in, so that a long sum of floats is as accurate as NumPy's."""
+    return np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
 
 
 def describe(sample: Any) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ast_tools.compiler.frontend.numpy_forms.builder import Builder, form, indices, nest, subscript
-from ast_tools.compiler.frontend.numpy_forms.operands import Operand, blur
+from ast_tools.compiler.frontend.numpy_forms.operands import Operand, blur, sum_dtype
 
 Labels = list[str | int]  # A number labels an axis of `...`, counting back from the last.
 
@@ -59,7 +59,7 @@ def _contract(b: Builder, terms: list[Labels], result: Labels, given: list[Opera
                 b.require("a == b", ValueError, text, a=lengths[0], b=other)
     # BLAS too adds the products of two float32 matrices in float32. Other sums may be far longer.
     is_matrix = len(result) > 1 and len(given) > 1
-    wide = dtype if is_matrix or dtype.kind not in "fc" else np.result_type(dtype, np.float64)
+    wide = dtype if is_matrix else sum_dtype(dtype)
     term = " * ".join(f"dtype({subscript(x, own)})" for x, own in zip(arrays, reads, strict=True))
     loops = [(name, f"size_{name}") for name in index.values()]
     element = subscript("product", (index[label] for label in result))

@@ -18,7 +18,7 @@ from ast_tools.compiler.frontend.numpy_forms.builder import (
     nest,
     subscript,
 )
-from ast_tools.compiler.frontend.numpy_forms.operands import Operand, constant, pack
+from ast_tools.compiler.frontend.numpy_forms.operands import Operand, constant, pack, sum_dtype
 from ast_tools.compiler.ir import syntax
 
 Axis = int | tuple[int, ...] | None
@@ -83,7 +83,7 @@ def fold(
     """Build `ufunc.reduce`. A sum of float32 runs in float64, where NumPy adds it pairwise."""
     a = b.array(a)
     dtype = ufunc.reduce(np.ones(2, a.dtype), dtype=dtype).dtype
-    wide = np.result_type(dtype, np.float64) if ufunc is np.add and dtype.kind in "fc" else dtype
+    wide = sum_dtype(dtype) if ufunc is np.add else dtype
     ones = b.axes(axis, a.ndim) if keepdims else []
     if (neutral := _neutral(ufunc, wide)) is None:
         if initial or len(axes := b.axes(axis, a.ndim)) != 1:
@@ -182,7 +182,7 @@ def _moment(
     keeps = keepdims or bool(power) and len(axes) < np.ndim(a.sample)
     if skips_nan:
         count = b.expand("np.sum(a == a, axis, keepdims=keeps)", a=a, axis=axis, keeps=keeps)
-    wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
+    wide = sum_dtype(dtype)
     count = b.name(count, "count")
     sums = FORMS[total](b, a, axis, wide, keepdims=keeps)
     mean = b.cast(b.expand("np.divide(sums, count)", sums=sums, count=count), dtype)

@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from ast_tools.compiler.frontend.numpy_forms.builder import Builder, form
-from ast_tools.compiler.frontend.numpy_forms.operands import Operand, blur, constant, pack
+from ast_tools.compiler.frontend.numpy_forms.operands import (
+    Operand,
+    blur,
+    constant,
+    pack,
+    sum_dtype,
+)
 from ast_tools.compiler.frontend.numpy_forms.shapes import items_of
 from ast_tools.compiler.ir import syntax
 
@@ -182,7 +188,7 @@ def _histogram(
     search = "k = min(np.searchsorted(edges, value, 'right') - 1, last)"
     find = search if bins.is_array else _FIND_EVEN_BIN
     text = _COUNT.format(find=find, weight="weights[i]" if weights else 1)
-    wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
+    wide = sum_dtype(dtype)
     return pack(b.cast(b.expand(text, x=x, edges=edges, weights=weights, wide=wide), dtype), edges)
 
 

@@ -13,12 +13,11 @@ import numpy as np
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.frontend.numpy_forms import operands
-from ast_tools.compiler.frontend.numpy_forms.operands import UNKNOWN, Operand
+from ast_tools.compiler.frontend.numpy_forms.operands import UNKNOWN, Operand, Rebuild
 from ast_tools.compiler.ir import syntax
 from ast_tools.compiler.ir.types import Type
 from ast_tools.errors import Span, UntranslatableError
 
-Rebuild = Callable[[list[ast.expr]], ast.expr]  # puts operands into their operation
 Retype = Callable[[Sequence[Type], ir.Function], ir.Function]
 
 _LARGEST = 8  # A larger constant may be a length, and samples must stay small.

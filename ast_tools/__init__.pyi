@@ -41,9 +41,10 @@ from ast_tools.decorators import unroll_by as unroll_by
 from ast_tools.decorators import unswap as unswap
 from ast_tools.decorators import vectorize as vectorize
 from ast_tools.distributed import distribute as distribute
-from ast_tools.dropin import guvectorize as guvectorize
-from ast_tools.dropin import njit as njit
-from ast_tools.dropin import prange as prange
+from ast_tools.dropin.decorators import guvectorize as guvectorize
+from ast_tools.dropin.decorators import njit as njit
+from ast_tools.dropin.decorators import prange as prange
+from ast_tools.dropin.installation import install as install
 from ast_tools.errors import DependenceError as DependenceError
 from ast_tools.errors import GuardError as GuardError
 from ast_tools.errors import GuardWarning as GuardWarning

@@ -1,4 +1,4 @@
-"""This module is the command line: `python -m ast_tools show|diff|explain|compare|cache`."""
+"""This module is the command line: `python -m ast_tools run|show|diff|explain|compare|cache`."""
 
 from __future__ import annotations
 
@@ -38,9 +38,19 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog=_PROGRAM, description="Read and measure a kernel's rewrite.")
+    parser = _Parser(prog=_PROGRAM, description="Run a program, or inspect one of its kernels.")
     parser.add_argument("--version", action="version", version=f"ast_tools {ast_tools.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
+    summary = "run a program as python would, with Numba's decorators replaced"
+    usage = "%(prog)s [--compare] [--json FILE] (SCRIPT | -m MODULE) [ARGS ...]"
+    run = commands.add_parser(
+        "run", help=summary, usage=usage, prog=f"{_PROGRAM} run", allow_abbrev=False
+    )
+    run.add_argument(
+        "--compare", action="store_true", help="at exit, check and time each kernel against Numba"
+    )
+    run.add_argument("--json", metavar="FILE", help="compare, and also write the table as JSON")
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module, not a script")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("target", metavar="FILE:KERNEL")
@@ -67,7 +77,9 @@ def _build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Return 0 on success, 1 for a refusal or a wrong answer, and 2 otherwise."""
     try:
-        options = _build_parser().parse_args(argv)
+        options = _parse(sys.argv[1:] if argv is None else argv)
+        if options.command == "run":
+            _run_program(options)
         status = _run_cache(options.action) if options.command == "cache" else _report(options)
         sys.stdout.flush()
         return status
@@ -80,6 +92,47 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader closed the pipe, and Python flushes again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Hide a program's own arguments from `argparse`, which would drop or reject some of them."""
+    end = 1 if argv and argv[0] == "run" else len(argv)
+    while end < len(argv) and argv[end].startswith("-") and argv[end] != "--":
+        end += 2 if argv[end] == "--json" else 1
+    options = _build_parser().parse_args(argv[:end])
+    options.program = argv[end:][1:] if "--" in argv[end : end + 1] else argv[end:]
+    return options
+
+
+def _run_program(options: argparse.Namespace) -> NoReturn:
+    from ast_tools.dropin import run
+
+    if not options.program:
+        raise _UsageError("run needs a script, or -m and a module")
+    target = options.program[0]
+    if options.is_module and not (target.strip(".") and _is_importable(target.partition(".")[0])):
+        raise _UsageError(f"there is no module {target}")
+    if not options.is_module and not os.path.exists(target):
+        raise _UsageError(f"there is no file {target}")
+    if options.json is not None:
+        _check_writable(Path(options.json))
+    if not run.can_run():
+        raise _UsageError("run does not work under -E, -I or -S: call ast_tools.install() instead")
+    command = ["-m" if options.is_module else "--", *options.program]
+    run.execute(command, options.compare or options.json is not None, options.json)
+
+
+def _is_importable(name: str) -> bool:
+    return name in sys.modules or bool(name and importlib.util.find_spec(name))
+
+
+def _check_writable(path: Path) -> None:
+    """Refuse now, and not after a long run."""
+    if path.suffix == ".py":
+        raise _UsageError(f"--json would overwrite {path}: name a file for the data after it")
+    place = path if path.exists() else path.absolute().parent
+    if path.is_dir() or not path.absolute().parent.is_dir() or not os.access(place, os.W_OK):
+        raise _UsageError(f"cannot write {path}")
 
 
 def _run_cache(action: str) -> int:

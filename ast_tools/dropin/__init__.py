@@ -1,9 +1,6 @@
 """This package replaces Numba's own decorators, so that a program changes only its import.
 
 `decorators` handles their call forms, and `dispatcher` is what `njit` returns. `step` is its
-rewrite, and `untouched` what the views show when there is no rewrite.
+rewrite, and `untouched` what the views show when there is no rewrite. `installation` and `run`
+reach programs that have not been edited at all.
 """
-
-from ast_tools.dropin.decorators import guvectorize, njit, numba_jit, prange
-
-__all__ = ["guvectorize", "njit", "numba_jit", "prange"]

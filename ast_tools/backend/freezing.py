@@ -25,6 +25,25 @@ def is_inlined_by_numba(value: object) -> bool:
     )
 
 
+def unbound_copy(function: FunctionType) -> FunctionType:
+    """Return a copy of a function that has no outer values until `bind` gives it some."""
+    special = ("__name__", "__builtins__", "__loader__")
+    scope = {name: function.__globals__[name] for name in special & function.__globals__.keys()}
+    cells = tuple(CellType() for _ in function.__code__.co_freevars)
+    copy = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
+    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+    copy.__module__ = function.__module__
+    return copy
+
+
+def bind(function: FunctionType, name: str, value: object) -> None:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    if name in cells:
+        cells[name].cell_contents = value
+    else:
+        function.__globals__[name] = value
+
+
 class ModuleProxy(ModuleType):
     """A module that reads each attribute of another once, and passes it through `convert`."""
 
@@ -57,19 +76,11 @@ class Freezer:
     def copy_function(self, function: FunctionType) -> FunctionType:
         code, values = function.__code__, outer_values(function)
         self._checks.append(lambda: _are_identical(values, outer_values(function)))
-        special = ("__name__", "__builtins__", "__loader__")
-        scope = {name: function.__globals__[name] for name in special & function.__globals__.keys()}
-        cells = {name: CellType() for name in code.co_freevars}
-        copy = FunctionType(code, scope, None, function.__defaults__, tuple(cells.values()))
-        copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
-        copy.__module__ = function.__module__
+        copy = unbound_copy(function)
         self._copies[id(function)] = function, copy
         names = bytecode.attribute_reads(code)
         for name, value in values.items():
-            if name in cells:
-                cells[name].cell_contents = self.copy(value, names)
-            else:
-                scope[name] = self.copy(value, names)
+            bind(copy, name, self.copy(value, names))
         return copy
 
     def copy(self, value: Any, attributes: Collection[str]) -> Any:

@@ -11,7 +11,7 @@ import inspect
 import io
 import linecache
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ast_tools import runtime
@@ -109,6 +109,20 @@ class Specialisation:
         bindings.pop(rewritten.entry, None)  # That is the kernel itself, which the module defines.
         decorator, taken, options = rewritten.decorator, rewritten.taken, self.options
         return format_header(summary, name, bindings, decorator, options, taken, self._keep_alive)
+
+    @property
+    def analysed(self) -> Specialisation | None:
+        """The specialisation whose `source` is the code that runs, if there is one."""
+        return self
+
+    @property
+    def stated_math(self) -> str | None:
+        return self._recipe._settings.math
+
+    def vary(self, steps: Sequence[Any], **options: Any) -> Specialisation:
+        """Return the rewrite that other steps and options would give. It is only to be read."""
+        recipe = Recipe(self._recipe.py_func, steps, self._recipe._settings)
+        return Specialisation(recipe, dataclasses.replace(self.options, **options), self.arguments)
 
     def build_ir(self, plain: bool = False) -> ir.Function:
         """Return the IR after the steps and before lowering or, if `plain`, before the steps."""

@@ -1,6 +1,5 @@
 """This package replaces Numba's own decorators, so that a program changes only its import.
 
-`decorators` handles their call forms, and `dispatcher` is what `njit` returns. `step` is its
-rewrite, and `untouched` what the views show when there is no rewrite. `installation` and `run`
-reach programs that have not been edited at all.
+`decorators` handles their call forms, and `dispatcher` is what `njit` returns. `untouched` is what
+the views show when there is no rewrite. `installation` and `run` reach unedited programs.
 """

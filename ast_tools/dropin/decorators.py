@@ -73,7 +73,7 @@ def guvectorize(*args: Any, **options: Any) -> Callable[[Any], Any]:
     if not (is_ours and {*options} <= _GUFUNC_OPTIONS and _is_supported()):
         return original
     from ast_tools.dropin.dispatcher import Jitted
-    from ast_tools.numba_api.gufuncs import make_gufunc
+    from ast_tools.numba_api import gufuncs
 
     *listed, layout = args
     signatures = listed[0] if listed else ()
@@ -92,12 +92,17 @@ def guvectorize(*args: Any, **options: Any) -> Callable[[Any], Any]:
         if not inspect.isfunction(function):
             return original(function)
         core = Jitted(function, {}, inner)._configure(options.get("cache"), None)
-        builder = make_gufunc(function, layout, outer, core)
-        for signature in signatures:
-            builder.add(signature)
-        if len(signatures):
-            builder.disable_compile()
-        return builder.build_ufunc()
+
+        def build() -> Any:
+            builder = gufuncs.make_gufunc(function, layout, outer, core)
+            for signature in signatures:
+                builder.add(signature)
+            if len(signatures):
+                builder.disable_compile()
+            return builder.build_ufunc()
+
+        uncached = numba.guvectorize(*args, **{**options, "cache": False})
+        return gufuncs.builder_hook(build, core, uncached)
 
     return decorate
 

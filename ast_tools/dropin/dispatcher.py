@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ast_tools.backend import provenance
 from ast_tools.backend.dispatch import Dispatcher, effective_options
 from ast_tools.backend.fingerprint import definition_of
-from ast_tools.backend.freezing import Freezer
+from ast_tools.backend.freezing import Freezer, is_inlined_by_numba
 from ast_tools.backend.provenance import Provenance
 from ast_tools.backend.reachability import outer_values, walk
 from ast_tools.backend.settings import Recipe, Settings
 from ast_tools.compiler.frontend.source import bytecode, texts
-from ast_tools.compiler.options import implied_math
+from ast_tools.compiler.options import Options, implied_math
+from ast_tools.dropin.installation import is_installed
 from ast_tools.errors import Declined, RaceWarning, TransformError
 from ast_tools.host import environment
 from ast_tools.kernel import Kernel
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _PICKLED_MODULE = "ast_tools.jitted"  # where stored pickles look for the classes below
 _LITERAL = "it is compiled for the value of an argument"
 _ONLY_PARALLEL = "Numba cannot compile it in any other way"
+_UNDER_INSTALL = " That name is ours after install(), so import it from numba.core.decorators."
 _OBJECT_MODE = "it has an `objmode` block"
 # These options of Numba's are honoured by a rewrite, or concern only the function's callers.
 _SUPPORTED_OPTIONS = {
@@ -219,6 +221,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         for line, text in outcome.races:
             if line not in self._warned_lines:
                 message = f"The prange loop in `{self.__name__}` {text}"
+                message += _UNDER_INSTALL if is_installed() else ""
                 file, module = self.py_func.__code__.co_filename, self.py_func.__module__
                 warnings.warn_explicit(message, RaceWarning, file, line, module or "<string>")
                 self._warned_lines.add(line)
@@ -249,12 +252,17 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
 
     def _rewrite(self, typed: TypedFunction) -> Specialisation:
         from ast_tools.backend.specialisation import Specialisation
-        from ast_tools.dropin.step import Njit
+
+        return Specialisation(*self._plan(typed), typed.arguments)
+
+    def _plan(self, typed: TypedFunction) -> tuple[Recipe, Options]:
+        from ast_tools.compiler.schedule.njit import Njit
 
         step = Njit(
             threads=self._is_parallel,
             is_helper=self._is_helper.get(typed.arguments, self._is_eager),
             prange_lines=tuple(sorted(typed.parallel_lines)) if self._is_parallel else (),
+            is_ufunc=bool(self.targetoptions.get("no_cpython_wrapper")),
         )
         settings = Settings(
             fastmath=typed.fastmath,
@@ -275,7 +283,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         )
         internals.load_extensions()
         texts.record_source(self.py_func)  # The views show this text, even after an edit.
-        return Specialisation(Recipe(typed.function, (step,), settings), options, typed.arguments)
+        return Recipe(typed.function, (step,), settings), options
 
     def _find_obstacle(self) -> str:
         """Return the reason that no signature can be rewritten, or ""."""
@@ -304,12 +312,14 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         if self.overloads:
             return self.specialise(self.signatures[-1])
         undecided = "nothing is decided until the types of its arguments are known"
+        if is_inlined_by_numba(self):
+            undecided = "it has `inline`, so it is compiled as a part of each caller"
         return self._untouched(None, Declined(self._find_obstacle() or undecided))
 
     def _predict(self, arguments: Arguments) -> Specialisation | Declined:
         """Work out by a dry run what compiling would decide, or did decide for a cached entry."""
-        if (outcome := self._outcomes.get(arguments, _Outcome())).reason:
-            return Declined(outcome.reason, was_analysed=outcome.was_analysed)
+        if not (outcome := self._outcomes.get(arguments, _Outcome())).was_analysed:
+            return Declined(outcome.reason)
         if reason := self._find_obstacle():
             return Declined(reason)
         internals.load_extensions()
@@ -323,7 +333,11 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
     def _untouched(self, arguments: Arguments | None, declined: Declined) -> Specialisation:
         from ast_tools.dropin.untouched import Untouched
 
-        return Untouched(self.py_func, arguments, declined, self._is_parallel)
+        def plan() -> tuple[Recipe, Options] | None:
+            typed = self._dry_run(arguments or ())
+            return self._plan(typed) if typed else None
+
+        return Untouched(self.py_func, arguments, declined, self._is_parallel, plan)
 
     # What the other decorators ask of a kernel
 

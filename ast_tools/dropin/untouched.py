@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
+from ast_tools.backend.lazy import lazy
 from ast_tools.backend.settings import Recipe
 from ast_tools.backend.specialisation import Specialisation
 from ast_tools.compiler.emit.rewritten import Rewritten
@@ -14,6 +17,7 @@ from ast_tools.compiler.frontend.source.capture import Captured, capture
 from ast_tools.compiler.ir.decisions import LeftToNumba, Place
 from ast_tools.compiler.options import Options
 from ast_tools.errors import Declined, TransformError
+from ast_tools.numba_api import internals
 from ast_tools.numba_api.internals import Arguments
 
 _UNKNOWN = "def unknown(): ...  # Python has not kept the source of this function."
@@ -28,12 +32,24 @@ class Untouched(Specialisation):
         arguments: Arguments | None,
         declined: Declined,
         parallel: bool,
+        plan: Callable[[], tuple[Recipe, Options] | None],
     ) -> None:
+        """`plan` gives the steps and options with which the rewrite was tried."""
         place = Place("function", function.__code__.co_firstlineno)
         left = LeftToNumba(place, declined.reason, parallel and not declined.was_analysed)
         self._decisions = (left, *declined.decisions)
+        self._plan = plan if declined.was_analysed and arguments is not None else lambda: None
         super().__init__(Recipe(function), Options(), arguments)
-        self.types = None  # This stops the views from analysing the function.
+
+    @lazy
+    def analysed(self) -> Specialisation | None:  # type: ignore[override]
+        """The function with no steps, which compiles to the same code as under Numba."""
+        with internals.compiling(), internals.suppress_warnings(), suppress(TransformError):
+            if found := self._plan():
+                (recipe, self.options), self.steps = found, found[0]._steps
+                self._recipe = recipe
+                return self.vary(())
+        return None
 
     def _rewrite(self) -> tuple[Captured, Rewritten]:
         function = self._recipe.py_func

@@ -86,8 +86,8 @@ class DeferredResult:
             raise AttributeError(name)
         return getattr(self.generate(), name)
 
-    def __call__(self, *args: Any) -> Any:
-        return self.python_function()(*args)
+    # A method would add a frame of ours to the traceback of a first call that raises.
+    __call__ = property(lambda self: self.python_function())
 
     def generate(self) -> Code:
         """Return the code, lowering the function if that is still to do."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ast_tools.numba_api import checked  # noqa: F401
@@ -10,12 +10,18 @@ from ast_tools.numba_api import checked  # noqa: F401
 # isort: split
 from numba.np.numpy_support import as_dtype
 from numba.np.ufunc.decorators import GUVectorize
+from numba.np.ufunc.gufunc import GUFunc as GUFunc
 from numba.np.ufunc.wrappers import build_gufunc_wrapper
 
 from ast_tools.numba_api import sessions
 from ast_tools.numba_api.deferred import DeferredResult
 from ast_tools.numba_api.dispatchers import parse_signature
 from ast_tools.numba_api.internals import load_extensions
+
+
+def builder_hook(build: Callable[[], Any], core: Any, original: Any) -> Any:
+    """Return the ufunc that `build` makes. A profiler replaces this function to watch each one."""
+    return build()
 
 
 def make_gufunc(function: Any, layout: str, options: Mapping[str, Any], core: Any) -> Any:

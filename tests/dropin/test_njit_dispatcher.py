@@ -14,7 +14,7 @@ from support import assert_identical, floats, notes_of
 
 import ast_tools
 from ast_tools import Kernel, guvectorize, jit, njit, optimize, prange, section, tile_map
-from ast_tools.dropin.step import Njit
+from ast_tools.compiler.schedule.njit import Njit
 from ast_tools.host import environment
 
 

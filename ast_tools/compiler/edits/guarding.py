@@ -14,6 +14,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -23,6 +24,8 @@ from ast_tools.compiler.edits.trip_counts import TrialGuard
 from ast_tools.compiler.ir import decisions, syntax
 from ast_tools.compiler.ir.types import NONE, OBJECT
 from ast_tools.errors import GuardError, UnsupportedError
+
+_MAX_TEST_TEXT = 80  # the characters of a guard's tests that a note shows
 
 
 def add_guards(
@@ -187,12 +190,24 @@ def _describe_overlaps(guards: Sequence[ir.Guard]) -> list[str]:
 
 
 def describe_guards(guards: Sequence[ir.Guard]) -> list[str]:
-    rest = (
-        x.reason if isinstance(x, TrialGuard) else f"{x.reason}: {syntax.key(x.fails)}"
-        for x in guards
-        if not x.arrays
-    )
-    return [*_describe_overlaps(guards), *rest]
+    """Return a clause for each reason, with as many of its tests as fit in a line."""
+    tests: dict[str, list[ast.expr]] = {}
+    for guard in (guard for guard in guards if not guard.arrays):
+        is_either = isinstance(guard.fails, ast.BoolOp) and isinstance(guard.fails.op, ast.Or)
+        parts = list(syntax.children(guard.fails)) if is_either else [guard.fails]
+        own = tests.setdefault(guard.reason, [])
+        own += (
+            [] if isinstance(guard, TrialGuard) else [x for x in parts if isinstance(x, ast.expr)]
+        )
+    return [*_describe_overlaps(guards), *(_describe_tests(*pair) for pair in tests.items())]
+
+
+def _describe_tests(reason: str, tests: list[ast.expr]) -> str:
+    texts = list(dict.fromkeys(syntax.brief(test, _MAX_TEST_TEXT) for test in tests))
+    lengths = accumulate(len(text) + len(" or ") for text in texts)
+    shown = max(sum(length <= _MAX_TEST_TEXT for length in lengths), 1)
+    more = f" or {len(texts) - shown} more like it" if texts[shown:] else ""
+    return f"{reason}: {' or '.join(texts[:shown])}{more}" if texts else reason
 
 
 def _reasons(guards: Sequence[ir.Guard]) -> list[str]:

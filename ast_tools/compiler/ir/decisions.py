@@ -16,9 +16,9 @@ from typing import Literal, TypeVar
 class Place:
     """The part of the user's source that a decision is about."""
 
-    kind: Literal["function", "loop", "sections", "helper"]
+    kind: Literal["function", "loop", "sections", "helper", "statement"]
     line: int
-    name: str = ""  # the loop's or the helper's name
+    name: str = ""  # the loop's or the helper's name; a `while` loop has none
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,12 @@ class Skipped(Decision):
 
 
 @dataclass(frozen=True)
-class NeedsVectorMath(Skipped):
+class NotVectorized(Skipped):
+    """The transformation that was not applied would have put the loop in vectors."""
+
+
+@dataclass(frozen=True)
+class NeedsVectorMath(NotVectorized):
     """A loop is not vectorized only because `math="vector"` is off."""
 
 

@@ -327,3 +327,9 @@ def _substitute_in_scope(node: Any, values: Mapping[str, ast.expr]) -> ast.AST:
         return substitute(child, values if id(child) in outside else inside)
 
     return map_children(node, change)
+
+
+def brief(node: ast.AST, most: int = 40) -> str:
+    """Return a node's text for a message, cut short if it has more than `most` characters."""
+    text = key(node)
+    return text if len(text) <= most else f"{text[: most - 3]}..."

@@ -40,7 +40,6 @@ _GOOD_GAIN = 2.5  # An inner loop that gains this much without gathers needs no 
 _DOUBLINGS = (1.1, 0.85, 0.8)
 _SHORTEST = 8  # A loop with fewer iterations than this cannot fill a vector.
 _INNER_LOOP = 1.1  # In a near tie, an inner loop is better, as it leaves more tiles for threads.
-_QUOTED = 40  # the most characters of an expression that a note shows
 
 
 @dataclass(frozen=True)
@@ -171,19 +170,18 @@ class _Chooser:
         return self.schedule.threads and all(x.variable not in flow.read(x.body) for x in around)
 
     def skip(self, loop: ir.Loop, cause: str, span: Span | None = None) -> None:
-        where = f"Line {span.line}: " if span and span.line != loop.line else ""
         step = Vectorize(self.schedule.name(loop))
-        self.schedule = self.schedule.record_skipped(loop, f"{step}. {where}{cause}")
+        self.schedule = self.schedule.record_refusal(loop, [step], cause, span)
 
     def skip_loss(self, loop: ir.Loop, model: IterationModel) -> None:
         """Record why lanes would not be faster, by the operation that would cost them most."""
         node = max(model.losses, key=model.losses.__getitem__, default=loop.target)
         if not model.losses[node]:
             return self.skip(loop, "Lanes would be no faster than the code that it gets without.")
-        text = syntax.key(node)
-        text = text if len(text) <= _QUOTED else f"{text[: _QUOTED - 3]}..."
         verb = "access" if isinstance(node, ast.Subscript) else "compute"
-        cause = f"Lanes would be no faster, since each would {verb} `{text}` separately."
+        cause = (
+            f"Lanes would be no faster, since each would {verb} `{syntax.brief(node)}` separately."
+        )
         return self.skip(loop, cause, syntax.span_of(node))
 
     def apply(self, candidate: _Candidate) -> bool:

@@ -56,15 +56,6 @@ class Optimize:
             self.reassociate, self.threads, self.lengths, self.passed_over, is_helper=True
         )
 
-    def suggest_threads(self, regroups: bool) -> str:
-        """Say what to change so that a loop gets threads, or return "" if nothing would."""
-        options = []
-        if regroups and not self.reassociate:
-            options.append("reassociate=True")
-        if not self.threads:
-            options.append("threads=True")
-        return f"Pass `{', '.join(options)}`" if options else ""
-
     def plans(self, function: ir.Function) -> tuple[list[PartialSchedule], PartialSchedule]:
         """Return a plan for each nest on its own, and the schedule that combines them."""
         empty = PartialSchedule(

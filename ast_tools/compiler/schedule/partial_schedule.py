@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
 from ast_tools.compiler.edits.names import loops_named, split_label
 from ast_tools.compiler.edits.trip_counts import TripCounts
-from ast_tools.compiler.ir.decisions import Skipped
+from ast_tools.compiler.ir.decisions import NotVectorized, Skipped
 from ast_tools.compiler.lowering.finish import check_new_marks, expand_marks
 from ast_tools.compiler.schedule.code_size import code_size
 from ast_tools.compiler.schedule.exceptions import ExceptionOrder, Precheck
 from ast_tools.compiler.transforms.split import Split
 from ast_tools.compiler.transforms.tile import Tile
 from ast_tools.compiler.transforms.tile_map import TileMap
-from ast_tools.errors import TransformError
+from ast_tools.compiler.transforms.vectorize import Vectorize
+from ast_tools.errors import Span, TransformError
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,15 @@ class PartialSchedule:
                 function = ir.run_stage(step.apply, function)
             if self.is_too_large(function, steps):
                 why = "It would make too much code to compile quickly; try it yourself."
-                return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {why}"), False
+                return self.record_refusal(subject, steps, why), False
             if self.exception_order and steps and (why := self.exception_order.objection(function)):
-                return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {why}"), False
+                return self.record_refusal(subject, steps, why), False
             if whole and function.defers_lowering:
                 check_new_marks(function, self.function)
             elif whole:
                 expand_marks(function)
         except (TransformError, LimitExceeded) as error:
-            cause = getattr(error, "cause", "") or getattr(error, "summary", "too hard to decide")
-            return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {cause}"), False
+            return self.record_error(subject, steps, error), False
         return replace(self, function=function, steps=self.steps + steps), True
 
     def attempt_first(
@@ -81,6 +82,22 @@ class PartialSchedule:
         self, subject: ir.For, why: str, kind: type[Skipped] = Skipped
     ) -> PartialSchedule:
         return replace(self, skipped=(*self.skipped, kind(subject.place, why)))
+
+    def record_refusal(
+        self, subject: ir.For, steps: Sequence[ir.Step], cause: str, span: Span | None = None
+    ) -> PartialSchedule:
+        """Record why the steps were not applied, with the line at fault if it is not the loop's."""
+        is_named = span is None or span.line == subject.line or f"ine {span.line}" in cause
+        where = "" if is_named or span is None else f"Line {span.line}: "
+        kind = NotVectorized if any(isinstance(x, Vectorize) for x in steps) else Skipped
+        return self.record_skipped(subject, f"{', '.join(map(str, steps))}. {where}{cause}", kind)
+
+    def record_error(
+        self, subject: ir.For, steps: Sequence[ir.Step], error: TransformError | LimitExceeded
+    ) -> PartialSchedule:
+        if isinstance(error, LimitExceeded):
+            return self.record_refusal(subject, steps, "It is too large to analyse.")
+        return self.record_refusal(subject, steps, error.cause or error.summary, error.span)
 
     def name(self, loop: ir.For) -> str:
         """Return the loop's name for a step, numbered if the source has several of that name."""

@@ -185,8 +185,7 @@ class Search:
             trial, done = self.schedule.attempt(hot.leaf, *steps)
             if done and (name := memory_limit.find_oversized(before, trial.function)):
                 why = f"`{name}` could take far more memory than the arrays that the loops use."
-                reason = f"{', '.join(map(str, steps))}. {why}"
-                self.schedule = self.schedule.record_skipped(hot.leaf, reason)
+                self.schedule = self.schedule.record_refusal(hot.leaf, steps, why)
                 continue
             if done and skipping:
                 skipping -= 1

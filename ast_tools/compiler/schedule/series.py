@@ -167,8 +167,7 @@ class _Planner:
         try:
             function = ir.run_stage(step.apply, self.schedule.function)
         except (TransformError, LimitExceeded) as error:
-            cause = getattr(error, "cause", "") or "It is too large to analyse."
-            self.schedule = self.schedule.record_skipped(subject, f"{step}. {cause}")
+            self.schedule = self.schedule.record_error(subject, [step], error)
             return error
         self.schedule = replace(
             self.schedule, function=function, steps=(*self.schedule.steps, step)

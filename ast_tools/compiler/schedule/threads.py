@@ -67,7 +67,7 @@ def _map_outermost(
                 return trial
             elif overhead == Overhead.ORDERING:
                 why = "It may not repay putting the tiles' results back in order; try it yourself."
-                schedule = schedule.record_skipped(loop, f"{trial.steps[-1]}. {why}")
+                schedule = schedule.record_refusal(loop, trial.steps[-1:], why)
     if isinstance(loop, ir.Loop) and (loop.vectorized or loop.staged or loop.unrolled):
         return schedule
     for child in outermost_loops(loop.body):

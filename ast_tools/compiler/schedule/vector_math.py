@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.analysis import flow
@@ -40,7 +39,7 @@ def vectorize_calls(
         choices = _candidates(schedule, loop, reassociate)
         if _is_profitable(loop, options):
             schedule, _ = schedule.attempt_first(loop, *choices)
-        elif (why := _describe_scalar_math(loop)) and any(choices):
+        elif (why := describe_scalar_math(loop)) and any(choices):
             schedule = schedule.record_skipped(loop, why, decisions.NeedsVectorMath)
     return schedule
 
@@ -59,15 +58,6 @@ def keeps_rows_whole(schedule: PartialSchedule, leaf: ir.Loop, steps: Sequence[i
     return all(isinstance(step, Vectorize) and step.loop == schedule.name(leaf) for step in steps)
 
 
-def find_scalar_math(function: ir.Function) -> Iterator[tuple[ir.Loop, str]]:
-    """Yield each loop that `math="vector"` would vectorize, with a sentence that says so."""
-    schedule = PartialSchedule(replace(function, options=replace(function.options, math="vector")))
-    for loop in ir.loops(function.body) if function.options.math != "vector" else ():
-        if isinstance(loop, ir.Loop) and (why := _describe_scalar_math(loop)):
-            if schedule.attempt_first(loop, *_candidates(schedule, loop, True))[1]:
-                yield loop, why
-
-
 def _is_profitable(loop: ir.Loop, options: Options) -> bool:
     """Whether vectorizing pays. Draws alone do not make up for lanes that wait in a `while`."""
     calls = [call for call in _own_calls(loop) if elementary.has_vector_form(call, options)]
@@ -76,7 +66,7 @@ def _is_profitable(loop: ir.Loop, options: Options) -> bool:
     return bool(calls) and not any(isinstance(s, ir.While) for s in ir.walk(loop.body))
 
 
-def _describe_scalar_math(loop: ir.Loop) -> str:
+def describe_scalar_math(loop: ir.Loop) -> str:
     """Return a sentence about the loop's scalar math calls, or "" if it has none."""
     names = dict.fromkeys(filter(None, map(elementary.vector_math_name, _own_calls(loop))))
     if not names:

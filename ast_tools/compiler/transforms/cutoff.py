@@ -108,10 +108,13 @@ def _estimate_work(function: ir.Function, loop: ir.For, summary: str) -> ast.exp
     else:
         work = cost.count((loop,), ())
     if not cost.is_known:
+        unknown = (
+            f": that depends on `{syntax.brief(cost.first_guess)}`" if cost.first_guess else ""
+        )
         raise UnsupportedError(
             summary,
             loop.span,
-            "How much work it has is not known before it runs.",
+            f"How much work it has is not known before it runs{unknown}.",
             "Leave out cutoff, or test the size yourself and call one of two kernels.",
         )
     return work.node()

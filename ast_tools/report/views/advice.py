@@ -1,119 +1,147 @@
-"""`suggest` finds the one change that would help most, which is the last line of `explain()`.
+"""`find_suggestions` finds, for each slow nest, the small change that would help it most.
 
-Before it suggests threads for a loop, it applies `tile_map` to check that they are legal.
+It makes each change that might apply, has the compiler plan the function again, and follows the new
+module for the same arguments. A change is suggested only if the nest then gets threads or vectors.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import ast
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
-from ast_tools.compiler import ir, pipeline
+from ast_tools.backend.specialisation import Specialisation
 from ast_tools.compiler.analysis.ranges.solver import LimitExceeded
-from ast_tools.compiler.edits.names import unique_name
-from ast_tools.compiler.ir.decisions import NeedsVectorMath, Parallelized, Regrouped, select
-from ast_tools.compiler.schedule import forms, remedies, vector_math
-from ast_tools.compiler.schedule.optimize import Optimize
-from ast_tools.compiler.transforms.cutoff import Cutoff
-from ast_tools.compiler.transforms.tile_map import TileMap
-from ast_tools.compiler.transforms.unroll import UnrollBy
-from ast_tools.errors import DependenceError, PasteableRemedy, TransformError
+from ast_tools.compiler.ir.decisions import Parallelized, Regrouped, Vectorized, select
+from ast_tools.errors import Declined, TransformError
+from ast_tools.host.environment import VERIFYING
 from ast_tools.numba_api import internals
+from ast_tools.report.views.behaviour import Behaviour, bind, lines_of, nests, place_of
+from ast_tools.report.views.callees import Callee, find_callees
+from ast_tools.report.views.changes import Change, Remedy, propose_changes
 
-if TYPE_CHECKING:
-    from ast_tools.backend.specialisation import Specialisation
-
-# The weights of suggestions. One that needs the user to know or rewrite something weighs less.
-_THREADS, _VECTOR_MATH, _REMEDY = 4.0, 3.5, 1.5
-
-
-class Suggestion(NamedTuple):
-    text: str  # a whole sentence, with whatever is to be pasted between backticks
-    weight: float  # roughly how many times faster the change would make its loop
+_LEAST_GAIN = 1.25  # the estimated speed-up of its nest
+_LEAST_SHARE = 0.02  # of the function's estimated time
+_REMEDY_GAIN = 0.15  # the share of its nest's time that a change which is not tried may save
 
 
-def find_scalar_math(chosen: Specialisation) -> list[NeedsVectorMath]:
-    """Find the loops that `math="vector"` would let the compiler vectorize."""
-    if chosen.types is None or chosen.is_interpreted or chosen.options.math == "vector":
+@dataclass(frozen=True)
+class Suggestion:
+    text: str  # whole sentences, with whatever is to be pasted between backticks
+    function: str  # the name of the function to change
+    file: str
+    line: int  # of the loop that gains
+
+
+Scored = tuple[float, Suggestion]  # with the operations that it saves, discounted for its risk
+
+
+def best_suggestion(
+    chosen: Specialisation, call: tuple[Sequence[Any], Mapping[str, Any]] | None
+) -> Suggestion | None:
+    run = Behaviour(chosen, bind(chosen.captured.function, *call) if call else {})
+    return choose_best(run, find_suggestions(run), find_callees(run))
+
+
+def choose_best(run: Behaviour, own: list[Scored], callees: Sequence[Callee]) -> Suggestion | None:
+    """Return the best change to the function or a callee. Light callees need not be planned."""
+    best = max(own, key=lambda pair: pair[0], default=(0.0, None))
+    runs = [(x.times, x.behaviour) for x in callees if x.behaviour]
+    costs = [(times * _own_time(inner), times, inner) for times, inner in runs]
+    least = _LEAST_SHARE * (sum(cost for cost, *_ in costs) + _own_time(run))
+    for cost, times, inner in sorted(costs, key=lambda row: -row[0]):
+        if cost <= max(best[0], least):
+            break
+        for saved, suggestion in find_suggestions(inner, is_called=True):
+            if saved * times > best[0]:
+                text = (
+                    f"In `{suggestion.function}`, {suggestion.text[0].lower()}{suggestion.text[1:]}"
+                )
+                best = saved * times, replace(suggestion, text=text)
+    return best[1]
+
+
+def _own_time(run: Behaviour) -> float:
+    return run.time(lines_of(run.tree), run.own_work)
+
+
+def find_suggestions(run: Behaviour, is_called: bool = False) -> list[Scored]:
+    """Return at most one suggestion for each nest. `is_called` says that its caller is known."""
+    if run.code is None or run.code.types is None:
         return []
-    found = []
     with suppress(TransformError, LimitExceeded), internals.compiling():
-        function = forms.scalarize_for(chosen.build_ir(plain=True), ())
-        for loop, why in vector_math.find_scalar_math(function):
-            found.append(NeedsVectorMath(loop.place, why))
+        tried = [(x, _apply(run.code, x)) for x in propose_changes(run, is_called)]
+        found = _pick(run, tried, "")
+        if not found and run.variables and not is_called:  # They may be only a small example.
+            found = _pick(Behaviour(run.chosen, {}), tried, "For larger arguments, ")
+        return found
+    return []
+
+
+def _apply(code: Specialisation, change: Change | Remedy) -> Specialisation | None:
+    try:
+        return code.vary(change.steps, **change.options) if isinstance(change, Change) else None
+    except (TransformError, Declined):
+        return None
+    except Exception:
+        if VERIFYING:
+            raise
+        return None
+
+
+def _pick(
+    run: Behaviour, tried: list[tuple[Change | Remedy, Specialisation | None]], opening: str
+) -> list[Scored]:
+    work, code, found = run.own_work, run.function.__code__, []
+    variants = [(x, y and Behaviour(y, run.variables, run.is_nested)) for x, y in tried]
+    least = _LEAST_SHARE * run.time(lines_of(run.tree), run.work)
+    for nest in nests(run.tree):
+        lines, options = lines_of(nest), []
+        if (before := run.time(lines, work)) <= least:
+            continue
+        for change, variant in variants:
+            if isinstance(change, Remedy):
+                if change.line in lines:
+                    options.append((before * _REMEDY_GAIN, change.line, change.text))
+            elif variant and (after := variant.time(lines, work)) * _LEAST_GAIN <= before:
+                line, text = _describe(run, variant, nest, change)
+                text = f"{opening}{text[0].lower()}{text[1:]}" if opening else text
+                options.append(((before - after) * change.appeal, line, text))
+        if options:
+            saved, line, text = max(options, key=lambda option: option[0])
+            found.append((saved, Suggestion(text, code.co_name, code.co_filename, line)))
     return found
 
 
-def suggest(chosen: Specialisation, scalar_math: Sequence[NeedsVectorMath]) -> str | None:
-    """Return the suggestion of greatest weight, if there is any."""
-    found = []
-    for loop in (decision.place for decision in scalar_math):
-        text = (
-            f'Put `@jit(math="vector")` on top to run loop `{loop.name}` on line {loop.line} '
-            "in lanes, which changes the last bits of its functions."
-        )
-        found.append(Suggestion(text, _VECTOR_MATH))
-    if chosen.types is not None:
-        with suppress(TransformError, LimitExceeded), internals.compiling():
-            found += _suggest_threads(chosen)
-    return max(found, key=lambda suggestion: suggestion.weight).text if found else None
+def _describe(
+    run: Behaviour, variant: Behaviour, nest: ast.stmt, change: Change
+) -> tuple[int, str]:
+    """Return the line of the loop that gains most, and the sentence that suggests the change."""
+    work = run.own_work
 
+    def saved(line: int) -> float:
+        return run.time(range(line, line + 1), work) - variant.time(range(line, line + 1), work)
 
-def _suggest_threads(chosen: Specialisation) -> Iterator[Suggestion]:
-    """Yield a suggestion for each nest that has no threads, those with most loops first."""
-    threaded = [x.place for x in select(chosen.rewritten.decisions, Parallelized)]
-    if any(place.kind == "sections" for place in threaded):
-        return
-    function = chosen.build_ir(plain=True)
-    loops, lines = ir.loops(function.body), {place.line for place in threaded}
-    roots = [loop for loop in loops if not {*function.ancestors(loop)} & {*loops}]
-    steps = [pipeline.step_of(request) for request in chosen.steps]
-    for root in sorted(roots, key=lambda root: -len(ir.loops([root]))):
-        if not lines & {loop.line for loop in ir.loops([root])}:
-            if suggestion := _try_map(function, root, steps):
-                yield suggestion
-
-
-def _try_map(function: ir.Function, root: ir.For, steps: Sequence[ir.Step]) -> Suggestion | None:
-    def apply(maps: Sequence[ir.Step]) -> ir.Function:
-        assert isinstance(maps[0], TileMap)
-        return maps[0].map_outermost(function, (root,))
-
-    try:
-        mapped = apply([TileMap()])
-    except DependenceError as error:
-        if not _asks_for_threads(steps):
-            return None
-        refusal = remedies.add_remedy(error, function, [TileMap()], apply)
-        if not isinstance(refusal.remedy, PasteableRemedy):  # It would take another algorithm.
-            return None
-        stated = "" if any(isinstance(step, TileMap) for step in steps) else " under `tile_map`"
-        why = f"Loop `{root.name}` on line {root.line} could have threads{stated}, but for this."
-        return Suggestion(f"{why} {refusal.cause} {refusal.remedy}", _REMEDY)
-    except TransformError:
-        return None
-    added = mapped.decisions[len(function.decisions) :]
-    line = select(added, Parallelized)[0].place.line
-    loop = next(loop for loop in ir.loops([root]) if loop.line == line)
-    regroups = bool(select(added, Regrouped))
-    if change := _describe_change(steps, unique_name(function, loop), regroups):
-        cost = ", which regroups its float sums" if regroups else ""
-        text = f"{change} to run loop `{loop.name}` on line {line} on threads{cost}."
-        return Suggestion(text, _THREADS)
-    return None
-
-
-def _asks_for_threads(steps: Sequence[ir.Step]) -> bool:
-    return any(isinstance(x, TileMap) or isinstance(x, Optimize) and x.threads for x in steps)
-
-
-def _describe_change(steps: Sequence[ir.Step], loop: str, regroups: bool) -> str:
-    """Say what would give the loop threads, or return "" if the scheduler chose against them."""
-    if optimizing := [step for step in steps if isinstance(step, Optimize)]:
-        return optimizing[-1].suggest_threads(regroups)
-    if maps := [step for step in steps if isinstance(step, TileMap)]:
-        return "Leave out `run=`" if maps[-1].run == "serial" else ""
-    if all(isinstance(step, UnrollBy | Cutoff) for step in steps):
-        return f"Put `@{TileMap(((loop, None),))}` on top"
-    return ""
+    line = max(lines_of(nest), key=saved)
+    only = range(line, line + 1)
+    gains_threads = variant.has_threads(only) and not run.has_threads(only)
+    decisions = [x for x in variant.chosen.rewritten.decisions if x.place.line in lines_of(nest)]
+    changed = {
+        x.place.line for x in select(decisions, Parallelized if gains_threads else Vectorized)
+    }
+    loops = [
+        x for x in ast.walk(nest) if isinstance(x, ast.For | ast.While) and line in lines_of(x)
+    ]
+    own = run.statement_at(line)
+    chosen = (x for x in (own, *reversed(loops)) if x.lineno in changed)
+    subject = place_of(next(chosen, own if gains_threads or not loops else loops[-1]))
+    how = "on threads" if gains_threads else "in vectors"
+    regrouped = {x.variable for x in select(run.chosen.rewritten.decisions, Regrouped)}
+    regroups = any(x.variable not in regrouped for x in select(decisions, Regrouped))
+    cost = change.cost or ("regroups its float sums" if regroups else "")
+    name = re.sub(r"^(a |(?=array))", "the ", run.describe(subject))
+    text = f"{change.text} to run {name} on line {subject.line} {how}"
+    return subject.line, f"{text}, which {cost}." if cost else f"{text}."

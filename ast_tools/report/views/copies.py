@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -22,6 +23,19 @@ _PAGE = 4096  # A copy keeps its offset in a page: vector loads and cache sets d
 _IMMUTABLE = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, Enum, ModuleType)
 
 
+class TooLarge(Exception):
+    """The arrays among the arguments cover more memory than their copies may take."""
+
+
+class Uncopyable(TypeError):
+    def __init__(self, value: object) -> None:
+        self.kind = type(value).__name__
+        super().__init__(
+            f"cannot copy an argument of type {self.kind}, and each contender needs its own: "
+            "pass the arrays that it holds"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """A range of memory that some arrays share, and a copy of it."""
@@ -37,7 +51,7 @@ class Block:
 class Copies:
     """Copied arguments, with the same strides, alignment and overlaps. Originals are only read."""
 
-    def __init__(self, args: Args, kwargs: Kwargs) -> None:
+    def __init__(self, args: Args, kwargs: Kwargs, limit: float = math.inf) -> None:
         self._given = tuple(args), dict(kwargs)
         self.has_objects = False  # whether any argument holds a mutable object other than an array
         arrays: list[np.ndarray] = []
@@ -47,7 +61,11 @@ class Copies:
             return array
 
         self._copy_arguments(collect)
-        self.blocks = [_copy_block(low, high) for low, high in _address_ranges(arrays)]
+        ranges = _address_ranges(arrays)
+        self.size = sum(high - low for low, high in ranges)  # in bytes
+        if self.size > limit:
+            raise TooLarge
+        self.blocks = [_copy_block(low, high) for low, high in ranges]
         self._views = {_identity(array): self._view_of_copy(array) for array in arrays}
         self.renew()
 
@@ -116,10 +134,7 @@ def _copy_object(value: Any, copy_member: Callable[[Any], Any]) -> Any:
     try:
         return copy.deepcopy(value)
     except (TypeError, copy.Error) as error:
-        raise TypeError(
-            f"cannot copy an argument of type {type(value).__name__}, and each contender needs "
-            "its own: pass the arrays that it holds"
-        ) from error
+        raise Uncopyable(value) from error
 
 
 def _identity(array: np.ndarray) -> tuple[object, ...]:

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import html
 import re
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ast_tools.compiler.emit.wrapping import wrap_line
 from ast_tools.compiler.ir.decisions import (
     AwaitsTypes,
     Decision,
-    NeedsVectorMath,
     Place,
-    Scalarized,
     select,
 )
 from ast_tools.report.views import advice, display
+from ast_tools.report.views.behaviour import Behaviour, bind, place_of
+from ast_tools.report.views.callees import Callee, find_callees
 from ast_tools.report.views.display import View
 from ast_tools.report.views.machine_code import inspect_loops
-from ast_tools.report.views.notes import NotCached, Note, render
-from ast_tools.report.views.overview import overview
+from ast_tools.report.views.notes import NotCached, Note, Suggested, render
+from ast_tools.report.views.overview import list_callees, overview
+from ast_tools.report.views.scalar_loops import explain_scalar_loops
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,10 +49,11 @@ _TOPICS = {
     "machine code": ("cyan", "#1b7c83"),
     "not cached": ("yellow", "#9a6700"),
     "passed over": ("dim", "#656d76"),
+    "would help": ("green", "#1a7f37"),
 }
 _CHOSEN = "optimize chose these, which you can paste in its place:"
 _BEST = "What would help most:"
-_VECTOR_MATH = 'Put `@jit(math="vector")` on top: NumPy is faster than these scalar math calls.'
+_WIDTH = 180  # A longer line goes on below, indented.
 _PLAIN = ("", "inherit")
 
 
@@ -72,22 +76,22 @@ class Explanation(View):
 
     def __new__(cls, chosen: Specialisation, call: Call | None, uncached: str = "") -> Explanation:
         """`uncached` is the reason, if any, that the code has no entry in the disk cache."""
-        scalar = advice.find_scalar_math(chosen)
-        lines = {decision.place.line for decision in scalar}
-        own = (
-            decision
-            for decision in chosen.rewritten.decisions
-            if not (isinstance(decision, NeedsVectorMath) and decision.place.line in lines)
-        )
-        decisions, schedule = (*own, *scalar, *inspect_loops(chosen)), chosen.rewritten.schedule
+        run = Behaviour(chosen, bind(chosen.captured.function, *call) if call else {})
+        decisions, schedule = chosen.rewritten.decisions, chosen.rewritten.schedule
+        has_types = chosen.arguments is not None
+        callees = find_callees(run) if has_types else []
+        decisions += tuple(inspect_loops(run))
+        decisions += tuple(explain_scalar_loops(run, decisions))
         if uncached:
             line = chosen.captured.function.__code__.co_firstlineno
             decisions += (NotCached(Place("function", line), uncached),)
-        notes = tuple(map(render, decisions))
-        groups = [*_summarize(chosen, decisions), *_group_notes(chosen, notes)]
-        if scalar and any(isinstance(decision, Scalarized) for decision in decisions):
-            groups.insert(0, _Group(_VECTOR_MATH, []))
-        suggestion = advice.suggest(chosen, scalar)
+        helpful = advice.find_suggestions(run)
+        best = advice.choose_best(run, helpful, callees)
+        suggestion = best.text if best else None
+        others = (found for _, found in helpful if found is not best)
+        decisions += tuple(Suggested(place_of(run.statement_at(x.line)), x.text) for x in others)
+        notes = tuple(dict.fromkeys(map(render, decisions)))
+        groups = [*_summarize(run, decisions, callees), *_group_notes(run, notes)]
         pieces = _styled_text(groups, schedule, suggestion)
         self = super().__new__(cls, "".join(text for text, _ in pieces))
         self.notes, self.schedule, self.suggestion = notes, schedule, suggestion
@@ -134,29 +138,36 @@ class Explanation(View):
         return display.boxed(display.table(rows))
 
 
-def _summarize(chosen: Specialisation, decisions: Sequence[Decision]) -> Iterator[_Group]:
-    name = chosen.captured.function.__code__.co_name
-    if not chosen.rewritten.decisions:
+def _summarize(
+    run: Behaviour, decisions: Sequence[Decision], callees: Sequence[Callee]
+) -> Iterator[_Group]:
+    name = run.function.__code__.co_name
+    if not run.chosen.rewritten.decisions:
         yield _Group(f"{name} is compiled as it stands.", [])
-    elif chosen.types is not None and (rows := overview(chosen.captured.tree(), decisions)):
+    elif run.code and run.code.types is not None and (rows := overview(run, decisions, callees)):
         yield _Group(f"How {name} runs", rows)
+    if callees:
+        yield _Group(f"What {name} calls", list_callees(run, callees))
 
 
-def _group_notes(chosen: Specialisation, notes: Sequence[Note]) -> Iterator[_Group]:
+def _group_notes(run: Behaviour, notes: Sequence[Note]) -> Iterator[_Group]:
     """Yield the notes on the whole function, and then those on each line of the user's source."""
-    name = chosen.captured.function.__code__.co_name
     whole = [note for note in notes if not note.subject]
     if whole:
-        yield _Group(f"{name}, line {whole[0].line}", _rows(whole, ""))
+        yield _Group(f"{run.function.__code__.co_name}, line {whole[0].line}", _rows(whole, ""))
     for line in sorted({note.line for note in notes if note.subject}):
         own = [note for note in notes if note.subject and note.line == line]
-        subject = min((note.subject for note in own), key=len)
+        subject = min((note.subject for note in own), key=lambda x: ("`" not in x, len(x)))
+        if subject == "statement":
+            subject = run.describe(Place("statement", line))
         yield _Group(f"{subject}, line {line}", _rows(own, subject))
 
 
 def _rows(notes: list[Note], subject: str) -> list[tuple[str, str]]:
     def format_note(note: Note) -> str:
-        return note.text if note.subject == subject else f"{note.text} ({note.subject})"
+        return (
+            note.text if note.subject in (subject, "statement") else f"{note.text} ({note.subject})"
+        )
 
     ordered = sorted(notes, key=lambda note: list(_TOPICS).index(note.topic))
     return [(note.topic, format_note(note)) for note in ordered]
@@ -170,12 +181,29 @@ def _styled_text(
     for group in groups:
         pieces += [("\n", ""), (group.heading, "bold")]
         for topic, text in group.rows:
-            pieces += [("\n  ", ""), (f"{topic}:", _TOPICS.get(topic, _PLAIN)[0]), (f" {text}", "")]
+            label = f"{topic}:", _TOPICS.get(topic, _PLAIN)[0]
+            pieces += [("\n  ", ""), label, (_wrap(f" {text}", len(topic) + 3), "")]
     if schedule:
-        pieces += [("\n", ""), (_CHOSEN, "bold"), *((f"\n@{step}", "cyan") for step in schedule)]
+        pieces += [
+            ("\n", ""),
+            (_CHOSEN, "bold"),
+            *((f"\n{_wrap_step(x)}", "cyan") for x in schedule),
+        ]
     if suggestion:
-        pieces += [("\n", ""), (_BEST, "bold"), (f" {suggestion}", "")]
+        pieces += [("\n", ""), (_BEST, "bold"), (_wrap(f" {suggestion}", len(_BEST)), "")]
     return pieces[1:]
+
+
+def _wrap(text: str, column: int) -> str:
+    """Wrap text that starts at a column."""
+    lines = textwrap.wrap(
+        text, _WIDTH, initial_indent=" " * column, subsequent_indent="    ", break_on_hyphens=False
+    )
+    return "\n".join(lines)[column:]
+
+
+def _wrap_step(step: str) -> str:
+    return "@" + "\n".join(wrap_line(step, _WIDTH, "    "))
 
 
 def _to_html(text: str) -> str:

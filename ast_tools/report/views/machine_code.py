@@ -1,4 +1,8 @@
-"""`inspect_loops` reads LLVM's optimised IR to find out whether each loop was vectorized."""
+"""`inspect_loops` reads LLVM's optimised IR to find out whether each loop runs in vectors.
+
+It looks only at the statements that the call would reach, and believes in a vector loop of LLVM's
+only if the loop is long enough to enter it.
+"""
 
 from __future__ import annotations
 
@@ -7,54 +11,101 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ast_tools.compiler.ir.decisions import Place
+from ast_tools.report.views.behaviour import Behaviour, lines_of
 from ast_tools.report.views.notes import Compiled
-from ast_tools.report.views.overview import loop_name
-from ast_tools.runtime.guards import guard_failed
-
-if TYPE_CHECKING:
-    from ast_tools.backend.specialisation import Specialisation
 
 _METADATA = re.compile(r"^!(\d+) = (?:distinct )?!(DILocation|DISubprogram|DIFile)\((.*)\)$", re.M)
 _INSTRUCTION = re.compile(r"^  (?:%\S+ = )?(?:tail )?(\w+) (.*), !dbg !(\d+)", re.M)
+# LLVM's loop vectorizer gives these names to a loop's first block, and to its next index.
+_VECTOR_LOOP = re.compile(
+    r"^(?:vec\.epilog\.)?vector\.body\S*:.*?%index\.next\S* = add [^\n]*?, (\d+).*?^  br ",
+    re.M | re.S,
+)
 _VECTOR = re.compile(r"<(?:vscale x )?(\d+) x (\w+)>")
 # Only these opcodes count as vector work. Others, such as shuffles, are often hoisted out of loops.
 _MEMORY = ("load", "store")
 _ARITHMETIC = "add sub mul and or xor shl lshr ashr icmp fadd fsub fmul fdiv fneg fcmp call".split()
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
+_LIBM = re.compile(
+    r"@(?:llvm\.|numba_)?(exp2?|expm1|log(?:2|10|1p)?|a?(?:sin|cos|tan)h?|atan2|pow|erfc?|cbrt)f?[.(]"
+)
 _BULK = re.compile(r"@llvm\.(memset|memcpy|memmove)\.")
 
 
 @dataclass(frozen=True)
 class _Instruction:
-    line: int  # of the rewritten module
     opcode: str
     text: str
+    is_own: bool  # It comes from the line itself, and not from a function that the line calls.
+    step: int  # the iterations in one pass of the LLVM vector loop that holds it, or 0
 
 
-def inspect_loops(chosen: Specialisation) -> list[Compiled]:
-    """Describe the machine code of each source loop that is innermost or holds vector code."""
-    if chosen.arguments is None or chosen.is_interpreted or not chosen.rewritten.decorator:
+_ByLine = dict[int, list[_Instruction]]
+
+
+def inspect_loops(run: Behaviour) -> list[Compiled]:
+    """Describe the machine code of each innermost loop that would run."""
+    code = run.code
+    if code is None or code.arguments is None or code.is_interpreted or not run.sites:
         return []
-    owners, innermost = _map_lines_to_loops(chosen)
-    if not owners:
-        return []
-    found: dict[int, list[_Instruction]] = defaultdict(list)
-    for instruction in _parse_instructions(chosen.traced_llvm, chosen.filename):
-        if instruction.line in owners:
-            found[owners[instruction.line]].append(instruction)
-    nodes = ast.walk(chosen.captured.tree())
-    names = {node.lineno: loop_name(node) for node in nodes if isinstance(node, ast.For)}
-    results = []
-    for line in sorted(set(owners.values()) & set(names)):
-        text = _describe_vectors(found[line])
-        if text or line in innermost:
-            place = Place("loop", line, names[line])
-            description = text or _describe_scalar(found[line])
-            results.append(Compiled(place, description, is_vectorized=bool(text)))
-    return results
+    by_line: _ByLine = defaultdict(list)
+    for line, instruction in _parse_instructions(code.traced_llvm, code.filename):
+        by_line[line].append(instruction)
+    return [_describe_loop(run, place, by_line) for place in run.sites]
+
+
+def _within(node: Any, by_line: _ByLine) -> list[_Instruction]:
+    return [instruction for line in lines_of(node) for instruction in by_line[line]]
+
+
+def _describe_loop(run: Behaviour, place: Place, by_line: _ByLine) -> Compiled:
+    parts = [(visit, _within(visit.node, by_line)) for visit in run.sites[place]]
+    # LLVM merges statements and drops their lines, so one of our own vector loops is read whole.
+    explicit = {visit.context.loop for visit, _ in parts if visit.context.is_vector}
+    if text := _describe_vectors(whole := [x for each in explicit for x in _within(each, by_line)]):
+        return _with_math_calls(run, Compiled(place, text, is_vectorized=True), whole)
+    entered, short = [], []
+    for visit, own in parts:
+        trips = visit.context.trips
+        if steps := [x.step for x in own if x.step and x.is_own and _VECTOR.search(x.text)]:
+            if trips is not None and trips < min(steps):
+                short.append((trips, min(steps)))
+            else:
+                usable = [x for x in own if x.step and (trips is None or x.step <= trips)]
+                entered.append((usable, 0 if trips else min(steps)))
+    if text := _describe_vectors(whole := [x for usable, _ in entered for x in usable]):
+        least = min(least for _, least in entered)
+        text = f"vectorised only if it has at least {least} iterations" if least else text
+        return _with_math_calls(run, Compiled(place, text, True, least), whole)
+    bulk = (_BULK.search(x.text) for _, own in parts for x in own if x.is_own)
+    if _only_copies(run.statement_at(place.line)) and (
+        name := next((match[1] for match in bulk if match), "")
+    ):
+        return Compiled(place, f"replaced by {name}", is_vectorized=False)
+    trips, least = max(short, default=(None, 0))
+    return Compiled(place, "scalar", False, least, is_scalar=True, trips=trips)
+
+
+def _with_math_calls(run: Behaviour, code: Compiled, instructions: list[_Instruction]) -> Compiled:
+    """A vector loop that calls the C library for each lane has about the speed of a scalar one."""
+    calls = (_LIBM.search(x.text) for x in instructions if x.opcode == "call")
+    name = next((match[1] for match in calls if match), "")
+    if not name or run.chosen.options.math == "vector":
+        return code
+    text = f"has vectors, but calls the C library's `{name}` for one number at a time"
+    return Compiled(code.place, text, is_vectorized=False)
+
+
+def _only_copies(node: ast.stmt) -> bool:
+    """Return whether a loop or statement does nothing but store numbers or elements in arrays."""
+    if isinstance(node, ast.For):
+        return all(map(_only_copies, node.body))
+    if not isinstance(node, ast.Assign) or not isinstance(node.targets[0], ast.Subscript):
+        return False
+    return isinstance(node.value, ast.Constant | ast.Name | ast.Subscript | ast.UnaryOp)
 
 
 def _describe_vectors(instructions: list[_Instruction]) -> str:
@@ -75,13 +126,8 @@ def _describe_vectors(instructions: list[_Instruction]) -> str:
     return f"vectorised, {width} x {element}"
 
 
-def _describe_scalar(instructions: list[_Instruction]) -> str:
-    bulk = (_BULK.search(instruction.text) for instruction in instructions)
-    return next((f"replaced by {match[1]}" for match in bulk if match), "scalar")
-
-
-def _parse_instructions(llvm: str, filename: str) -> Iterator[_Instruction]:
-    """Yield each instruction that came from the rewritten module, or was inlined into it."""
+def _parse_instructions(llvm: str, filename: str) -> Iterator[tuple[int, _Instruction]]:
+    """Yield each instruction that came from the rewritten module, with its line there."""
     nodes = {
         number: dict(re.findall(r'(\w+): !?("[^"]*"|\w+)', fields))
         for number, _, fields in _METADATA.findall(llvm)
@@ -92,52 +138,15 @@ def _parse_instructions(llvm: str, filename: str) -> Iterator[_Instruction]:
         # Compare only the prefix that all rewritten modules share: LLVM escapes non-ASCII names.
         return file.get("filename", "")[1:].startswith(filename.partition(" ")[0])
 
-    for opcode, text, number in _INSTRUCTION.findall(llvm):
-        location = nodes.get(number)
+    steps = {
+        found.start(): int(loop[1])
+        for loop in _VECTOR_LOOP.finditer(llvm)
+        for found in _INSTRUCTION.finditer(llvm, loop.start(), loop.end())
+    }
+    for found in _INSTRUCTION.finditer(llvm):
+        first = location = nodes.get(found[3])
         while location and not is_ours(location):
             location = nodes.get(location.get("inlinedAt", ""))
         if location:
-            yield _Instruction(int(location["line"]), opcode, text)
-
-
-def _map_lines_to_loops(chosen: Specialisation) -> tuple[dict[int, int], set[int]]:
-    """Map each rewritten line that does the user's work in a loop to that loop's source line.
-
-    Also return the source lines of the loops that are innermost in the rewrite. Merging partial
-    results is not the user's work, and neither is the path that a failed guard takes.
-    """
-    origins = chosen.origins
-    bodies = (n.body for n in ast.walk(chosen.captured.tree()) if isinstance(n, ast.For))
-    work = {
-        node.lineno
-        for body in bodies
-        for statement in body
-        for node in ast.walk(statement)
-        if isinstance(node, ast.stmt) and not isinstance(node, ast.For)
-    }
-    owners: dict[int, int] = {}
-    innermost: set[int] = set()
-
-    def visit(node: ast.AST, loop: ast.For | None) -> None:
-        if isinstance(node, ast.If) and is_fallback(node.body[0]):
-            children: list[ast.AST] = list(node.orelse)
-        elif isinstance(node, ast.FunctionDef) and len(node.decorator_list) > 1:  # `@on_demand`
-            children = []
-        else:
-            children = list(ast.iter_child_nodes(node))
-        if isinstance(node, ast.For):
-            loop = node
-        elif isinstance(node, ast.stmt | ast.expr) and loop and origins[node.lineno - 1] in work:
-            owners[node.lineno] = origins[loop.lineno - 1]
-            if not any(isinstance(n, ast.For) for part in loop.body for n in ast.walk(part)):
-                innermost.add(origins[loop.lineno - 1])
-        for child in children:
-            visit(child, loop)
-
-    def is_fallback(statement: ast.stmt) -> bool:
-        call = statement.value if isinstance(statement, ast.Expr) else None
-        name = getattr(call.func, "id", "") if isinstance(call, ast.Call) else ""
-        return chosen.rewritten.bindings.get(name) is guard_failed
-
-    visit(ast.parse(chosen.source), None)
-    return owners, innermost
+            step = steps.get(found.start(), 0)
+            yield int(location["line"]), _Instruction(found[1], found[2], location is first, step)

@@ -10,7 +10,7 @@ from ast_tools.compiler.ir.decisions import Decision, Place
 
 Topic = Literal[
     "step", "combinator", "floats", "guard", "memory", "vector", "machine code", "passed over",
-    "race", "trusted", "arrays", "in order", "untouched", "not cached",
+    "race", "trusted", "arrays", "in order", "untouched", "not cached", "would help",
 ]  # fmt: skip
 ON_THREADS = "on threads"
 _OVERRULE = "To have threads regardless, decorate this one function with numba.njit(parallel=True)."
@@ -33,6 +33,16 @@ class Compiled(Decision):
 
     description: str
     is_vectorized: bool
+    least_trips: int = 0  # the length that LLVM's vector loop needs, if the loop may be shorter
+    is_scalar: bool = False
+    trips: int | None = None  # the loop's length, if that is what keeps it scalar
+
+
+@dataclass(frozen=True)
+class Suggested(Decision):
+    """A small change would speed up a loop."""
+
+    text: str
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,8 @@ def render(decision: Decision) -> Note:
 def format_subject(place: Place) -> str:
     if place.kind == "function":
         return ""
+    if place.kind == "loop" and not place.name:
+        return "a `while` loop"
     return f"{place.kind} `{place.name}`" if place.name else place.kind
 
 
@@ -100,6 +112,8 @@ def _describe(decision: Decision) -> tuple[Topic, str]:
             return "untouched", f"Numba compiles it {how}: {reason.rstrip('.')}."
         case NotCached(reason=reason):
             return "not cached", f"It is compiled again in each process, because {reason}."
+        case Suggested(text=text):
+            return "would help", text
         case Compiled(description=text):
             return "machine code", text
     raise NotImplementedError(f"no sentence is defined for {decision!r}")

@@ -90,6 +90,7 @@ class WorkEstimator:
         """
         self.wordwise = wordwise
         self.effects, self.unknown, self.is_known = effects, unknown, True
+        self.first_guess: ast.AST | None = None  # the first code whose length had to be guessed
 
     def count(self, block: ir.Block, around: tuple[Level, ...]) -> Affine:
         total = Affine()
@@ -106,6 +107,10 @@ class WorkEstimator:
                 self.count(statement.blocks[0], (*around, level)),
             )
             if count is None:
+                self.first_guess = (
+                    self.first_guess
+                    or statement.leaves[-2 if isinstance(statement, ir.Loop) else -1]
+                )
                 count, level = Affine.of(self.guess_trips() if each.value is not None else 4), None
             if statement in self.wordwise:
                 count = (count + wordwise_speedup(statement) - 1) // wordwise_speedup(statement)
@@ -144,6 +149,7 @@ class WorkEstimator:
             types = map(syntax.type_of, [*owner, *node.args])
             whole = whole or any(f is not None and f.kind == "array" for f in types)
         if whole or node in self.effects.looping_calls or isinstance(node, syntax.COMPREHENSIONS):
+            self.first_guess = self.first_guess or (node if syntax.info(node).source else None)
             return self.guess_trips()
         return scalar_operations(node)
 

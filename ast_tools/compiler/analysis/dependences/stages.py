@@ -173,7 +173,8 @@ class StatementGraph:
             accesses = [access for access in self.touching if access.statement in inside]
             if not accesses:
                 if any(isinstance(s, ir.For | ir.While) for s in inside):
-                    raise self.refuse(statement, "It is a loop that shares no written array.")
+                    cause = f"The loop on line {statement.line} uses no array that is written here."
+                    raise self.refuse(statement, cause)
                 self.control.append(statement)
             elif isinstance(statement, ir.If) and all(
                 x.statement is not statement for x in accesses

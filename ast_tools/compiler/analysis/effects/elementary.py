@@ -33,6 +33,11 @@ def vector_math_name(node: ast.AST) -> str | None:
     return None if name == "pow" and multiplied_out else name
 
 
+def is_vector_math(function: object) -> bool:
+    """Return whether `math="vector"` has a form of this function."""
+    return callable(function) and isinstance(function, Hashable) and function in NAMES
+
+
 def is_power(node: ast.AST) -> bool:
     """Whether this is the operator `**`, or names a function that raises to a power."""
     function = syntax.bound_to(node)

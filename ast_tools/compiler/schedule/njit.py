@@ -5,7 +5,7 @@ The step raises `Declined` if it changes nothing, and Numba then compiles the fu
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ast_tools.compiler import ir
 from ast_tools.compiler.ir.decisions import Skipped
@@ -21,6 +21,8 @@ class Njit(Optimize):
 
     # The lines on which Numba found a `prange`, `pndindex` or stencil; 0 for any in another file.
     prange_lines: tuple[int, ...] = ()
+    is_ufunc: bool = False  # The function is the core of a `guvectorize`.
+    as_prange: tuple[int, ...] = ()  # the lines of `range` loops to plan as if they had `prange`
 
     def __str__(self) -> str:
         return "njit(parallel=True)" if self.threads else "njit"
@@ -37,12 +39,11 @@ class Njit(Optimize):
         reason = "optimize found nothing that it could improve"
         raise Declined(reason, function.decisions, was_analysed=True)
 
-    def suggest_threads(self, regroups: bool) -> str:
-        if self.threads:
-            return "Write `prange`" if regroups else ""
-        return "Pass `parallel=True` and write `prange`" if regroups else "Pass `parallel=True`"
-
     def _parallelize(self, function: ir.Function) -> ir.Function:
+        for line in self.as_prange:
+            loop = next(x for x in ir.loops(function.body) if x.line == line)
+            marked = replace(loop, prange=True) if isinstance(loop, ir.Loop) else loop
+            function = function.replace_statements([loop], [marked])
         # A loop that was inlined has the `line` of the call, and the `span` of its own source.
         loops = ir.loops(function.body)
         lines = {loop.line for loop in loops}

@@ -1,0 +1,34 @@
+"""This package is `run --compare`: it watches a program's kernels, and compares them at its exit.
+
+`recorder` counts calls and copies arguments, and `children` passes on what other processes found.
+`baseline` builds Numba's version of a kernel, `verdicts` compares the two, and `table` reports.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import time
+from types import ModuleType
+
+from ast_tools.host.imports import when_imported
+
+
+def start(main: int, folder: str, json_file: str | None) -> None:
+    """Watch this process. `main` is the process that reports, and `folder` is for the others."""
+
+    def watch(dispatch: ModuleType) -> None:
+        from ast_tools.report.profile import recorder
+
+        recorder.start(main, folder)
+
+    def report(started: float) -> None:
+        if os.getpid() == main:  # A forked child inherits this handler.
+            seconds = time.perf_counter() - started
+            from ast_tools.report.profile import table
+
+            table.report(seconds, folder, json_file)
+
+    when_imported("ast_tools.backend.dispatch", watch)
+    if os.getpid() == main:
+        atexit.register(report, time.perf_counter())  # The first to register is the last to run.

@@ -14,16 +14,30 @@ Both data sets are in the public domain, and ship with matplotlib:
 
 import inspect
 import math
+import os
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numba
 import numpy as np
 from matplotlib import cbook, image
 from matplotlib.figure import Figure
 
-from ast_tools import compare, njit, parallel_sections, prange, section, tile_map, unroll_by
+from ast_tools import (
+    compare,
+    njit,
+    optimize,
+    parallel_sections,
+    prange,
+    section,
+    tile_map,
+    unroll_by,
+)
 
 RACES = 20
+PROGRAM = Path(__file__).with_name("terrain.py")
 
 # Ordinary Numba code. Only the import differs, which lets ast_tools optimize each loop.
 
@@ -118,6 +132,17 @@ def describe(pixels):
     return counts.argmax(), longest
 
 
+# NumPy as it is written, which Numba cannot compile.
+
+
+@optimize(reassociate=True)
+def ruggedness(height):
+    """Return how far the cells of each row stand from their four neighbours, on average."""
+    edged = np.pad(height, 1, mode="edge")
+    around = (edged[:-2, 1:-1] + edged[2:, 1:-1] + edged[1:-1, :-2] + edged[1:-1, 2:]) / 4
+    return np.sqrt(np.mean((height - around) ** 2, axis=1))
+
+
 def photograph():
     """Return the green channel of the photograph."""
     with cbook.get_sample_data("grace_hopper.jpg") as file:
@@ -148,8 +173,42 @@ def under_numba(kernel):
     return numba.njit(parallel=kernel.targetoptions.get("parallel", False))(kernel.py_func)
 
 
+def run_program(launcher, passes, cache):
+    """Run the program in a new process. Return its findings, and the seconds of each pass."""
+    command = [sys.executable, *launcher.split(), PROGRAM, str(passes)]
+    environment = {**os.environ, "AST_TOOLS_CACHE_DIR": cache}
+    printed = subprocess.run(
+        command, env=environment, check=True, stdout=subprocess.PIPE, text=True
+    )
+    findings, times = zip(*(line.split(": ") for line in printed.stdout.splitlines()), strict=True)
+    return set(findings), [float(text.removesuffix(" s")) for text in times]
+
+
+def whole_program():
+    """Return the speed-ups of the unedited program, and whether its findings are the same."""
+    heading(f"1. A whole program, not edited: python -m ast_tools run {PROGRAM.name}")
+    with tempfile.TemporaryDirectory() as cache:
+        want, theirs = run_program("", 4, cache)
+        got, ours = run_program("-m ast_tools run", 4, cache)
+        again, (restarted,) = run_program("-m ast_tools run", 1, cache)
+        # The program does not ask for Numba's cache, so there each start is like the first.
+        pairs = {
+            "steady speed": (min(theirs[1:]), min(ours[1:])),
+            "first call": (theirs[0], ours[0]),
+            "second start": (theirs[0], restarted),
+        }
+        for label, (before, after) in pairs.items():
+            times = f"numba {before:6.2f} s   ast_tools {after:5.2f} s "
+            print(f"{label:27} {times}{before / after:6.1f}x")
+        is_same = want == got == again
+        print(f"{'The same' if is_same else 'DIFFERENT'} findings: {' or '.join(want | got)}")
+        print(f"\npython -m ast_tools run --compare {PROGRAM.name}", flush=True)
+        run_program("-m ast_tools run --compare", 1, cache)
+    return [(label, before / after) for label, (before, after) in pairs.items()], is_same
+
+
 def changed_import():
-    heading("1. One changed import")
+    heading("4. Single kernels, with one changed import")
     print("- from numba import njit, prange\n+ from ast_tools import njit, prange\n")
     return [
         measure(kernel.__name__, {"ast_tools": kernel, "numba": under_numba(kernel)}, *args)
@@ -159,7 +218,7 @@ def changed_import():
 
 def fixed_race():
     """Run the histogram both ways, and return the counts that each lost in its worst run."""
-    heading("2. A race, fixed")
+    heading("5. A race, fixed")
     print(inspect.getsource(histogram.py_func))
     pixels, lost = np.tile(photograph().ravel(), 10), {}
     right = np.bincount(pixels, minlength=256)
@@ -175,13 +234,13 @@ def fixed_race():
     if not lost["numba"].any():
         print("Numba lost no counts this time: the race needs two threads running at once.")
 
-    heading("3. What the loop became: histogram.source()")
+    heading("6. What the loop became: histogram.source()")
     print(histogram.source())
     return lost
 
 
 def decorators():
-    heading("4. Or choose the rewrite yourself")
+    heading("2. Or choose the rewrite yourself")
     pixels = photograph().ravel()
     print(contrast.diff(pixels, pixels.mean()), end="\n\n")
     return [
@@ -191,6 +250,12 @@ def decorators():
     ]
 
 
+def numpy_as_written():
+    heading("3. NumPy as it is written")
+    print(inspect.getsource(ruggedness.py_func))
+    return [measure("@optimize ruggedness", {"ast_tools": ruggedness}, elevation())]
+
+
 def heading(text):
     print(f"\n{text}\n{'=' * len(text)}", flush=True)
 
@@ -198,23 +263,29 @@ def heading(text):
 def measure(label, contenders, *args):
     """Check the answers and print the times. Return the label, speed-up and comparison."""
     comparison = compare(contenders, *args)
-    ours, theirs = comparison["ast_tools"], comparison["numba" if "numba" in contenders else "njit"]
+    reference = next(row for row in comparison.rows if row.answer == "reference")
+    ours, theirs = (
+        comparison["ast_tools"],
+        comparison["numba"] if "numba" in contenders else reference,
+    )
+    peer = "numpy" if "NumPy" in theirs.name else "numba"
     gain = theirs.seconds / ours.seconds
     print(
-        f"{label:27} numba {theirs.seconds * 1e3:6.2f} ms  ast_tools {ours.seconds * 1e3:5.2f} ms"
+        f"{label:27} {peer} {theirs.seconds * 1e3:6.2f} ms  ast_tools {ours.seconds * 1e3:5.2f} ms"
         f"{gain:6.1f}x  {ours.answer}{' (noisy)' if comparison.noisy else ''}",
         flush=True,
     )
     return label, gain, comparison
 
 
-def draw(path, imported, lost, decorated):
-    figure = Figure(figsize=(10, 6.5), layout="constrained")
-    axes = figure.subplot_mosaic([["import", "race"], ["decorators", "land"]])
+def draw(path, program, imported, lost, decorated):
+    figure = Figure(figsize=(14, 6.5), layout="constrained")
+    axes = figure.subplot_mosaic([["program", "decorators", "land"], ["import", "race", "land"]])
     results = imported + decorated
     noisy = ", on a noisy machine" if any(found.noisy for *_, found in results) else ""
     figure.suptitle(f"Measured here with {numba.get_num_threads()} threads{noisy}")
-    draw_gains(axes["import"], "One changed import", imported)
+    draw_gains(axes["program"], f"A whole program: {PROGRAM.name}", program)
+    draw_gains(axes["import"], "Single kernels, with one changed import", imported)
     draw_gains(axes["decorators"], "One decorator", decorated)
 
     for (name, counts), colour in zip(lost.items(), ("#cf222e", "#1f6fb5"), strict=True):
@@ -233,25 +304,26 @@ def draw(path, imported, lost, decorated):
 
 
 def draw_gains(ax, title, results):
-    labels, gains, _ = zip(*results, strict=True)
+    labels, gains, *_ = zip(*results, strict=True)
     bars = ax.barh([label.replace(" ", "\n") for label in labels], gains, 0.6, color="#1f6fb5")
     ax.bar_label(bars, fmt="%.1fx", padding=4)
     ax.axvline(1, color="#57606a", linestyle=":")
-    ax.set(title=title, xlabel="speed, with Numba as 1", xlim=(0, 1.15 * max(*gains, 1)))
+    ax.set(title=title, xlabel="speed, with the original as 1", xlim=(0, 1.15 * max(*gains, 1)))
     ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)
 
 
 def main(path="demo.png"):
     print("Each function is compiled by Numba and by ast_tools, checked, and then timed.")
-    imported, lost, decorated = changed_import(), fixed_race(), decorators()
-    draw(path, imported, lost, decorated)
+    (program, is_same), decorated = whole_program(), decorators() + numpy_as_written()
+    imported, lost = changed_import(), fixed_race()
+    draw(path, program, imported, lost, decorated)
     comparisons = [comparison for *_, comparison in imported + decorated]
     if any(comparison.noisy for comparison in comparisons):
         print("\n(noisy): the timing was disturbed. Run this again when the machine is idle.")
     print(f"\nThe plot is in {path}. Next, try print(blur.explain()), or the notebooks.")
     is_right = all(comparison.agrees for comparison in comparisons) and not lost["ast_tools"].any()
-    return 0 if is_right else 1
+    return 0 if is_same and is_right else 1
 
 
 if __name__ == "__main__":

@@ -209,10 +209,13 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         self._record(typed.arguments, _Outcome(races=_list_races(rewrite)))
         return rewrite.result().generate()
 
-    def _replacements(self, fastmath: frozenset[str]) -> Any:
+    def _replacements(self, arguments: Arguments, fastmath: frozenset[str]) -> Any:
         from ast_tools.runtime.elementary.calls import replacement
 
-        math = self._own_options.get("math", implied_math(fastmath))
+        # A function that runs once for each call from Python gains nothing by other last bits.
+        is_helper = self._is_helper.get(arguments, self._is_eager)
+        runs_once = not (is_helper or bytecode.has_loop(self.py_func.__code__))
+        math = self._own_options.get("math", "libm" if runs_once else implied_math(fastmath))
         return replacement if math == "vector" else None
 
     def _record(self, arguments: Arguments, outcome: _Outcome) -> None:

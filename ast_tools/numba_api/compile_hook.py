@@ -71,13 +71,14 @@ class HookedDispatcher(DeferringDispatcher):
         """Return the code to use, or None to let Numba finish compiling."""
         raise NotImplementedError
 
-    def _replacements(self, fastmath: frozenset[str]) -> Replacements | None:
+    def _replacements(self, arguments: Arguments, fastmath: frozenset[str]) -> Replacements | None:
         """Return the lowerings to use in place of Numba's, should Numba compile the function."""
         raise NotImplementedError
 
     def _make_pipeline(self, typer: Any, context: Any, *others: Any) -> Any:
         *before, flags, declared = others
-        if replacements := self._replacements(frozenset(flags.fastmath.flags)):
+        _, arguments, _ = before
+        if replacements := self._replacements(tuple(arguments), frozenset(flags.fastmath.flags)):
             context = context_with(context, replacements)
 
         def compile_serially(function: Any) -> Code | None:

@@ -203,3 +203,12 @@ def test_a_quotient_that_decides_an_index_raises_at_once(function):
     assert outcome(looked_up, (x, 0 * x, x, out)) == (ZeroDivisionError, ("division by zero",))
     assert "quotient(" not in looked_up.source().partition("def ")[2].partition("@native")[0]
     assert "by_zero" not in looked_up.source()
+
+
+def test_fastmath_keeps_the_c_library_where_python_calls_a_function_without_loops():
+    def product(x, y):
+        return np.cos(x) * np.cos(y)
+
+    ours, theirs = njit(fastmath=True)(product), numba.njit(fastmath=True)(product)
+    angles = np.linspace(0, 1.5, 200, dtype=np.float32)
+    assert [ours(x, -x) for x in angles] == [theirs(x, -x) for x in angles]

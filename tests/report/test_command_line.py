@@ -123,8 +123,13 @@ def test_the_module_runs():
     assert printed == f"ast_tools {ast_tools.__version__}\n"
 
 
+BRIEF_PROGRAM = """
+import sys, numba
+for _ in range(int(sys.argv[1])):
+    print(f"{type(numba.njit(lambda: 1)()).__name__}: 0.5 s")
+"""
 BRIEF_DEMO = """
-import sys
+import pathlib, sys
 from ast_tools.report.measure import benchmark
 from ast_tools.report.measure import timing
 sys.path.insert(0, sys.argv[1])
@@ -133,12 +138,18 @@ import demo
 timing.SECONDS_EACH, benchmark.INTERPRETER_SECONDS = 0.01, 0
 calls = demo.everyday_calls()[-1:]  # `make installs` runs them all.
 demo.everyday_calls = lambda: calls
+demo.PROGRAM = pathlib.Path(sys.argv[3])
 sys.exit(demo.main(sys.argv[2]))
 """
 
 
 def test_the_demo(run_script, tmp_path):
-    printed = run_script(BRIEF_DEMO, ROOT / "examples", tmp_path / "demo.png")
+    (program := tmp_path / "brief.py").write_text(
+        BRIEF_PROGRAM
+    )  # `make installs` runs the real one.
+    printed = run_script(BRIEF_DEMO, ROOT / "examples", tmp_path / "demo.png", program)
+    assert "The same findings: int" in printed and "second start" in printed
+    assert re.search(r"ruggedness +numpy .* close", printed)
     answers = dict(re.findall(r"(\w+) +numba .* ms +[\d.]+x +(\w+)", printed))
     assert answers.pop("contrast") in ("regrouped", "identical")
     assert answers == dict.fromkeys(["covariance", "hillshade", "describe"], "identical")

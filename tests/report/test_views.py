@@ -125,13 +125,22 @@ def test_explain_gathers_a_loops_notes_under_its_line():
         for i in range(len(pixels)):
             counts[pixels[i]] += 1
 
-    told = histogram.explain(X, np.zeros(8, np.int64))
+    told = histogram.explain(np.resize(X, 10**6), np.zeros(8, np.int64))
     opening, how, heading, *rows = told.splitlines()
     assert (opening, how) == ("How histogram runs", f"  {heading}: on threads, unrolled")
     assert heading == f"loop `i`, line {histogram.py_func.__code__.co_firstlineno + 3}"
     topics = [row.split(":")[0].strip() for row in rows]
-    assert topics == ["step", "step", "combinator", "guard", "memory", "machine code"]
-    assert rows[-1].endswith("scalar")  # though the loop that merges partial counts is vectorised
+    assert topics == [
+        "step",
+        "step",
+        "combinator",
+        "guard",
+        "memory",
+        "machine code",
+        "passed over",
+    ]
+    assert "counts[" in rows[-1]
+    assert rows[-2].endswith("scalar")  # though the loop that merges partial counts is vectorised
     assert "counts: Reduce by +" in parsed(told._repr_html_())[1]
 
 

@@ -7,11 +7,14 @@
 from __future__ import annotations
 
 import atexit
+import importlib
 import os
 import time
 from types import ModuleType
 
 from ast_tools.host.imports import when_imported
+
+_WATCHED = "ast_tools.backend.dispatch"
 
 
 def start(main: int, folder: str, json_file: str | None) -> None:
@@ -25,10 +28,11 @@ def start(main: int, folder: str, json_file: str | None) -> None:
     def report(started: float) -> None:
         if os.getpid() == main:  # A forked child inherits this handler.
             seconds = time.perf_counter() - started
+            importlib.import_module(_WATCHED)  # This starts the recorder, if no kernel has.
             from ast_tools.report.profile import table
 
             table.report(seconds, folder, json_file)
 
-    when_imported("ast_tools.backend.dispatch", watch)
+    when_imported(_WATCHED, watch)
     if os.getpid() == main:
         atexit.register(report, time.perf_counter())  # The first to register is the last to run.

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import time
+from collections.abc import Iterator
 
 QUIET_SECONDS = 2.0  # Shorter work shows no progress.
 
@@ -13,6 +15,26 @@ def say(text: str) -> None:
     with contextlib.suppress(OSError, ValueError):  # The program may have closed the stream.
         if sys.__stderr__:
             print(text, file=sys.__stderr__, flush=True)
+
+
+@contextlib.contextmanager
+def without_stdout() -> Iterator[None]:
+    """Send out what the program has printed, and drop whatever its code prints from here on."""
+
+    def flush() -> None:
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+
+    flush()
+    with open(os.devnull, "wb") as nowhere:
+        kept = os.dup(1)
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            flush()
+            os.dup2(kept, 1)
+            os.close(kept)
 
 
 class Progress:

@@ -7,7 +7,6 @@ import dataclasses
 import gc
 import json
 import os
-import sys
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -51,14 +50,11 @@ class Row:
 
 
 def report(seconds: float, folder: str, json_file: str | None) -> None:
-    with contextlib.suppress(Exception):
-        sys.stdout.flush()  # The table comes last where both streams go to one place.
     own = recorder.stop()
     seconds -= sum(tally.copying for tally in own.values())
     tallies = [x for x in _add_children(own, folder) if x.counters[CALLS]]
     tallies.sort(key=lambda tally: -tally.counters[SECONDS])
-    # Typing runs the program's `@overload` functions again, and they may print.
-    with warnings.catch_warnings(), np.errstate(all="ignore"), contextlib.redirect_stdout(None):
+    with warnings.catch_warnings(), np.errstate(all="ignore"), messages.without_stdout():
         warnings.simplefilter("ignore")
         rows = list(_examine(tallies, seconds))
     messages.say(_format(rows, seconds))

@@ -22,7 +22,10 @@ from ast_tools.numba_api import internals
 from ast_tools.report.views.behaviour import Behaviour, bind, lines_of, nests, place_of
 from ast_tools.report.views.callees import Callee, find_callees
 from ast_tools.report.views.changes import Change, Remedy, propose_changes
+from ast_tools.report.views.machine_code import inspect_loops
+from ast_tools.report.views.notes import Compiled
 
+_FOR_LLVM = {"fastmath", "error_model"}
 _LEAST_GAIN = 1.25  # the estimated speed-up of its nest
 _LEAST_SHARE = 0.02  # of the function's estimated time
 _REMEDY_GAIN = 0.15  # the share of its nest's time that a change which is not tried may save
@@ -37,6 +40,8 @@ class Suggestion:
 
 
 Scored = tuple[float, Suggestion]  # with the operations that it saves, discounted for its risk
+_Tried = Sequence[tuple[Change | Remedy, Specialisation | None]]
+_Followed = Sequence[tuple[Change | Remedy, Behaviour | None]]
 
 
 def best_suggestion(
@@ -74,29 +79,54 @@ def find_suggestions(run: Behaviour, is_called: bool = False) -> list[Scored]:
         return []
     with suppress(TransformError, LimitExceeded), internals.compiling():
         tried = [(x, _apply(run.code, x)) for x in propose_changes(run, is_called)]
-        found = _pick(run, tried, "")
+        found = _pick(run, _follow(run, tried), "")
         if not found and run.variables and not is_called:  # They may be only a small example.
-            found = _pick(Behaviour(run.chosen, {}), tried, "For larger arguments, ")
-        return found
+            larger = Behaviour(run.chosen, {})
+            found = _pick(larger, _follow(larger, tried), " for larger arguments")
+        return found or _ask_llvm(run, tried)
     return []
 
 
 def _apply(code: Specialisation, change: Change | Remedy) -> Specialisation | None:
-    try:
-        return code.vary(change.steps, **change.options) if isinstance(change, Change) else None
-    except (TransformError, Declined):
+    """Return the rewrite under a change. Where `njit` declines, that is the plain function."""
+    if isinstance(change, Remedy):
         return None
-    except Exception:
-        if VERIFYING:
+    try:
+        with suppress(Declined):
+            return code.vary(change.steps, **change.options)
+        return code.vary((), **change.options)
+    except Exception as error:
+        if VERIFYING and not isinstance(error, TransformError):
             raise
         return None
 
 
-def _pick(
-    run: Behaviour, tried: list[tuple[Change | Remedy, Specialisation | None]], opening: str
-) -> list[Scored]:
+def _follow(run: Behaviour, tried: _Tried) -> _Followed:
+    return [(x, code and Behaviour(code, run.variables, run.is_nested)) for x, code in tried]
+
+
+def _ask_llvm(run: Behaviour, tried: _Tried) -> list[Scored]:
+    """Compile with each option that may let LLVM vectorize a loop that the rewrite leaves alone."""
+    wanted = [(x, y) for x, y in tried if isinstance(x, Change) and _FOR_LLVM & x.options.keys()]
+    known = Behaviour(run.chosen, run.variables, run.is_nested)
+    if not wanted or not any(code.is_scalar for code in _inspect(known)):
+        return []
+    followed = _follow(run, wanted)
+    for _, variant in followed:
+        if variant:
+            _inspect(variant)
+    return _pick(known, followed, "")
+
+
+def _inspect(run: Behaviour) -> list[Compiled]:
+    found = inspect_loops(run)
+    visits = (visit for code in found if code.is_vectorized for visit in run.sites[code.place])
+    run.llvm_lines = {visit.context.line for visit in visits}
+    return found
+
+
+def _pick(run: Behaviour, variants: _Followed, proviso: str) -> list[Scored]:
     work, code, found = run.own_work, run.function.__code__, []
-    variants = [(x, y and Behaviour(y, run.variables, run.is_nested)) for x, y in tried]
     least = _LEAST_SHARE * run.time(lines_of(run.tree), run.work)
     for nest in nests(run.tree):
         lines, options = lines_of(nest), []
@@ -107,8 +137,7 @@ def _pick(
                 if change.line in lines:
                     options.append((before * _REMEDY_GAIN, change.line, change.text))
             elif variant and (after := variant.time(lines, work)) * _LEAST_GAIN <= before:
-                line, text = _describe(run, variant, nest, change)
-                text = f"{opening}{text[0].lower()}{text[1:]}" if opening else text
+                line, text = _describe(run, variant, nest, change, proviso)
                 options.append(((before - after) * change.appeal, line, text))
         if options:
             saved, line, text = max(options, key=lambda option: option[0])
@@ -117,7 +146,7 @@ def _pick(
 
 
 def _describe(
-    run: Behaviour, variant: Behaviour, nest: ast.stmt, change: Change
+    run: Behaviour, variant: Behaviour, nest: ast.stmt, change: Change, proviso: str
 ) -> tuple[int, str]:
     """Return the line of the loop that gains most, and the sentence that suggests the change."""
     work = run.own_work
@@ -143,5 +172,5 @@ def _describe(
     regroups = any(x.variable not in regrouped for x in select(decisions, Regrouped))
     cost = change.cost or ("regroups its float sums" if regroups else "")
     name = re.sub(r"^(a |(?=array))", "the ", run.describe(subject))
-    text = f"{change.text} to run {name} on line {subject.line} {how}"
+    text = f"{change.text} to run {name} on line {subject.line} {how}{proviso}"
     return subject.line, f"{text}, which {cost}." if cost else f"{text}."

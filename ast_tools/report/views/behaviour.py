@@ -117,6 +117,7 @@ class Behaviour:
     def __init__(self, chosen: Specialisation, variables: Variables, is_nested: bool = False):
         self.chosen, self.variables, self.is_nested = chosen, variables, is_nested
         self.function, self.tree = chosen.captured.function, chosen.captured.tree()
+        self.llvm_lines: set[int] = set()  # the lines that LLVM is known to have vectorized
 
     @lazy
     def code(self) -> Specialisation | None:
@@ -226,6 +227,7 @@ class Behaviour:
         total = 0.0
         for line in (range(x, x + 1) for x in lines if x in work.plain):
             is_vector = any(visit.context.is_vector for visit in self.visits(line))
+            is_vector |= line[0] in self.llvm_lines
             lanes = _VECTOR_GAIN if is_vector else 1
             math = work.math[line[0]] / (lanes if self.chosen.options.math == "vector" else 1)
             cores = thread_count() if self.has_threads(line) else 1

@@ -64,9 +64,10 @@ def _within(node: Any, by_line: _ByLine) -> list[_Instruction]:
 def _describe_loop(run: Behaviour, place: Place, by_line: _ByLine) -> Compiled:
     parts = [(visit, _within(visit.node, by_line)) for visit in run.sites[place]]
     # LLVM merges statements and drops their lines, so one of our own vector loops is read whole.
+    every = [x for _, own in parts for x in own]
     explicit = {visit.context.loop for visit, _ in parts if visit.context.is_vector}
     if text := _describe_vectors(whole := [x for each in explicit for x in _within(each, by_line)]):
-        return _with_math_calls(run, Compiled(place, text, is_vectorized=True), whole)
+        return _with_math_calls(run, Compiled(place, text, is_vectorized=True), whole + every)
     entered, short = [], []
     for visit, own in parts:
         trips = visit.context.trips
@@ -76,11 +77,11 @@ def _describe_loop(run: Behaviour, place: Place, by_line: _ByLine) -> Compiled:
             else:
                 usable = [x for x in own if x.step and (trips is None or x.step <= trips)]
                 entered.append((usable, 0 if trips else min(steps)))
-    if text := _describe_vectors(whole := [x for usable, _ in entered for x in usable]):
+    if text := _describe_vectors([x for usable, _ in entered for x in usable]):
         least = min(least for _, least in entered)
         text = f"vectorised only if it has at least {least} iterations" if least else text
-        return _with_math_calls(run, Compiled(place, text, True, least), whole)
-    bulk = (_BULK.search(x.text) for _, own in parts for x in own if x.is_own)
+        return _with_math_calls(run, Compiled(place, text, True, least), every)
+    bulk = (_BULK.search(x.text) for x in every if x.is_own)
     if _only_copies(run.statement_at(place.line)) and (
         name := next((match[1] for match in bulk if match), "")
     ):

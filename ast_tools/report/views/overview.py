@@ -22,6 +22,7 @@ from ast_tools.report.views.notes import ON_THREADS, Compiled, format_subject
 
 MOST_LINES = 6
 _MOST_NAMES = 3
+_ONE_THREAD = "on one thread"
 Row = tuple[str, str]  # a place, and a few words
 
 
@@ -88,7 +89,7 @@ def _summarize(
     own = [x for x in decisions if x.place.line in lines and x.place.kind != "function"]
     contexts = [visit.context for visit in run.visits(lines) if visit.context.loop]
     is_fallback = bool(contexts) and all(context.is_fallback for context in contexts)
-    words = [_describe_threads(run, lines, own, callees, is_fallback)]
+    words = [_describe_threads(run, lines, own, callees)]
     if not is_fallback:
         words += dict.fromkeys(x.summary for x in select(own, Transformed) if x.summary)
     words += _describe_vectors(run, lines, own)
@@ -96,11 +97,19 @@ def _summarize(
         words.append("with floats regrouped")
     if any(context.is_on_trial for context in contexts):
         words.append("unless timing finds the plain loop faster")
-    return ", ".join(words)
+    reason = ""
+    if is_fallback and not run.has_threads(lines):
+        reason = "these arguments fail a guard"
+    elif select(own, Parallelized) and words[0] == _ONE_THREAD:
+        is_alone = thread_count() == 1
+        reason = (
+            "Numba has only one thread" if is_alone else "these arguments are too small for threads"
+        )
+    return ", ".join(words) + (f" ({reason})" if reason else "")
 
 
 def _describe_threads(
-    run: Behaviour, lines: range, own: list[Decision], callees: Sequence[Callee], is_fallback: bool
+    run: Behaviour, lines: range, own: list[Decision], callees: Sequence[Callee]
 ) -> str:
     places = [decision.place for decision in select(own, Parallelized)]
     if run.is_nested:
@@ -115,11 +124,7 @@ def _describe_threads(
         return f"in order, with {_join(_name(run, x) for x in reached) or 'a part'} {threads}"
     if threaded := [x for x in callees if x.behaviour and _uses_threads(x.behaviour)]:
         return f"in order, with threads in {_join(f'`{x.function.__name__}`' for x in threaded)}"
-    if places and thread_count() == 1:
-        return "on one thread, as Numba has no more"
-    if places and not is_fallback:
-        return "on one thread, as these arguments give too little work for more"
-    return "on one thread, as these arguments fail a guard" if is_fallback else "on one thread"
+    return _ONE_THREAD
 
 
 def _name(run: Behaviour, place: Place) -> str:

@@ -76,7 +76,10 @@ def _try_vectors(
     step = Vectorize(schedule.name(loop), reassociate=function.options.may_reassociate)
     trial, is_legal = schedule.attempt(loop, step)
     if not is_legal:
-        yield NotVectorized(place, trial.skipped[-1].reason)
+        reason = trial.skipped[-1].reason
+        if not step.reassociate and schedule.attempt(loop, replace(step, reassociate=True))[1]:
+            reason += " That is a float sum, which lanes would regroup."
+        yield NotVectorized(place, reason)
         for outer in around[-1:]:
             yield from schedule.attempt(outer, replace(step, loop=schedule.name(outer)))[0].skipped
         return

@@ -147,6 +147,8 @@ class Evaluator:
         callee = range if callee is numba.prange else callee
         if is_among(callee, _ON_NUMBERS):
             return _attempt(callee, *args) if _is_plain(tuple(args)) else UNKNOWN
+        if is_among(callee, (enumerate, zip)) and args and isinstance(args[0], np.ndarray):
+            return self._allocate(args[0].shape[:1], bool)  # It has the length, and no known items.
         if is_among(callee, _ON_LAYOUTS):
             return _attempt(callee, *args) if is_known(tuple(args)) else UNKNOWN
         if is_among(callee, _OF_A_SHAPE) and args:

@@ -121,7 +121,7 @@ class Walkthrough:
             variables["return"] = merge(variables.get("return", value), value)
         else:
             _forget(statement, variables)
-        if any(call.callee is vectors.lanes for call in self.calls[before:]):
+        if any(x.callee is vectors.lanes and x.context is context for x in self.calls[before:]):
             return context.in_vectors()
         return context
 

@@ -6,8 +6,6 @@ import numpy as np
 from support import floats
 
 from ast_tools import jit, optimize, tile_map, unroll_by
-from ast_tools.compiler.ir.decisions import NeedsVectorMath, Place
-from ast_tools.report.views import advice
 
 interpreted = jit(backend="python")
 
@@ -24,7 +22,7 @@ def three_nests(a, b, c, d, e):
     return total
 
 
-ARRAYS = tuple(floats(5, 9))
+ARRAYS = tuple(floats(5, 200_000))  # enough work for threads
 
 
 def opening(kernel):
@@ -59,16 +57,6 @@ def test_it_ends_with_a_decorator_for_the_deepest_nest():
     kernel = unroll_by(2)(three_nests)
     added = re.match(r"Put `@(.*?)` on top", interpreted(kernel).explain(*ARRAYS).suggestion)[1]
     assert "`k` on threads" in opening(eval(added)(kernel))[2]
-
-
-def test_the_weightiest_suggestion_wins():
-    scalar_math = [NeedsVectorMath(Place("loop", 1, "i"), "")]
-    mapped, serial = (
-        interpreted(decorator(three_nests))._specialise(ARRAYS, {})
-        for decorator in (tile_map, optimize)
-    )
-    assert 'math="vector"' in advice.suggest(mapped, scalar_math)
-    assert "on threads" in advice.suggest(serial, scalar_math)
 
 
 def test_a_recurrence_gets_no_suggestion():

@@ -22,7 +22,7 @@ from ast_tools.backend.provenance import Provenance
 from ast_tools.backend.reachability import outer_values, walk
 from ast_tools.backend.settings import Recipe, Settings
 from ast_tools.compiler.frontend.source import bytecode, texts
-from ast_tools.compiler.options import Options, implied_math
+from ast_tools.compiler.options import Options
 from ast_tools.dropin.installation import is_installed
 from ast_tools.errors import Declined, RaceWarning, TransformError
 from ast_tools.host import environment
@@ -209,14 +209,11 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         self._record(typed.arguments, _Outcome(races=_list_races(rewrite)))
         return rewrite.result().generate()
 
-    def _replacements(self, arguments: Arguments, fastmath: frozenset[str]) -> Any:
+    def _replacements(self) -> Any:
+        """`fastmath` implies our math only in a rewrite, as in scalar code it buys no speed."""
         from ast_tools.runtime.elementary.calls import replacement
 
-        # A function that runs once for each call from Python gains nothing by other last bits.
-        is_helper = self._is_helper.get(arguments, self._is_eager)
-        runs_once = not (is_helper or bytecode.has_loop(self.py_func.__code__))
-        math = self._own_options.get("math", "libm" if runs_once else implied_math(fastmath))
-        return replacement if math == "vector" else None
+        return replacement if self._own_options.get("math") == "vector" else None
 
     def _record(self, arguments: Arguments, outcome: _Outcome) -> None:
         """Keep a signature's outcome, and issue a `RaceWarning` once for each line with a race."""

@@ -48,7 +48,7 @@ class Untouched(Specialisation):
             if found := self._plan():
                 (recipe, self.options), self.steps = found, found[0]._steps
                 self._recipe = recipe
-                return self.vary(())
+                return self.vary((), math=self.stated_math or "libm")
         return None
 
     def _rewrite(self) -> tuple[Captured, Rewritten]:

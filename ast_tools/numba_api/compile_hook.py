@@ -71,14 +71,13 @@ class HookedDispatcher(DeferringDispatcher):
         """Return the code to use, or None to let Numba finish compiling."""
         raise NotImplementedError
 
-    def _replacements(self, arguments: Arguments, fastmath: frozenset[str]) -> Replacements | None:
+    def _replacements(self) -> Replacements | None:
         """Return the lowerings to use in place of Numba's, should Numba compile the function."""
         raise NotImplementedError
 
     def _make_pipeline(self, typer: Any, context: Any, *others: Any) -> Any:
         *before, flags, declared = others
-        _, arguments, _ = before
-        if replacements := self._replacements(tuple(arguments), frozenset(flags.fastmath.flags)):
+        if replacements := self._replacements():
             context = context_with(context, replacements)
 
         def compile_serially(function: Any) -> Code | None:

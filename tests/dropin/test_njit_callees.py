@@ -205,10 +205,14 @@ def test_a_quotient_that_decides_an_index_raises_at_once(function):
     assert "by_zero" not in looked_up.source()
 
 
-def test_fastmath_keeps_the_c_library_where_python_calls_a_function_without_loops():
+def test_fastmath_keeps_the_c_library_in_a_function_that_is_not_rewritten():
     def product(x, y):
         return np.cos(x) * np.cos(y)
 
     ours, theirs = njit(fastmath=True)(product), numba.njit(fastmath=True)(product)
     angles = np.linspace(0, 1.5, 200, dtype=np.float32)
     assert [ours(x, -x) for x in angles] == [theirs(x, -x) for x in angles]
+    callers = (numba.njit(lambda f, x: f(x, -x)) for _ in range(2))
+    helpers = njit(fastmath=True)(product), numba.njit(fastmath=True)(product)
+    got, want = ([call(f, x) for x in angles] for call, f in zip(callers, helpers, strict=True))
+    assert got == want

@@ -149,7 +149,7 @@ def test_the_demo(run_script, tmp_path):
     )  # `make installs` runs the real one.
     printed = run_script(BRIEF_DEMO, ROOT / "examples", tmp_path / "demo.png", program)
     assert "The same findings: int" in printed and "second start" in printed
-    assert re.search(r"ruggedness +numpy .* close", printed)
+    assert re.search(r"ruggedness +numpy .* (close|identical)", printed)
     answers = dict(re.findall(r"(\w+) +numba .* ms +[\d.]+x +(\w+)", printed))
     assert answers.pop("contrast") in ("regrouped", "identical")
     assert answers == dict.fromkeys(["covariance", "hillshade", "describe"], "identical")

@@ -25,7 +25,7 @@ from ast_tools.report.views.changes import Change, Remedy, propose_changes
 from ast_tools.report.views.machine_code import inspect_loops
 from ast_tools.report.views.notes import Compiled
 
-_FOR_LLVM = {"fastmath", "error_model"}
+_FOR_LLVM = {"fastmath", "error_model", "math"}
 _LEAST_GAIN = 1.25  # the estimated speed-up of its nest
 _LEAST_SHARE = 0.02  # of the function's estimated time
 _REMEDY_GAIN = 0.15  # the share of its nest's time that a change which is not tried may save
@@ -78,7 +78,7 @@ def find_suggestions(run: Behaviour, is_called: bool = False) -> list[Scored]:
     if run.code is None or run.code.types is None:
         return []
     with suppress(TransformError, LimitExceeded), internals.compiling():
-        tried = [(x, _apply(run.code, x)) for x in propose_changes(run, is_called)]
+        tried = [(x, _apply(run.chosen, x)) for x in propose_changes(run, is_called)]
         found = _pick(run, _follow(run, tried), "")
         if not found and run.variables and not is_called:  # They may be only a small example.
             larger = Behaviour(run.chosen, {})
@@ -94,7 +94,8 @@ def _apply(code: Specialisation, change: Change | Remedy) -> Specialisation | No
     try:
         with suppress(Declined):
             return code.vary(change.steps, **change.options)
-        return code.vary((), **change.options)
+        math = change.options.get("math") if "fastmath" not in change.options else None
+        return code.vary((), **{**change.options, "math": math or code.stated_math or "libm"})
     except Exception as error:
         if VERIFYING and not isinstance(error, TransformError):
             raise
@@ -102,7 +103,9 @@ def _apply(code: Specialisation, change: Change | Remedy) -> Specialisation | No
 
 
 def _follow(run: Behaviour, tried: _Tried) -> _Followed:
-    return [(x, code and Behaviour(code, run.variables, run.is_nested)) for x, code in tried]
+    return [
+        (x, Behaviour(code, run.variables, run.is_nested) if code else None) for x, code in tried
+    ]
 
 
 def _ask_llvm(run: Behaviour, tried: _Tried) -> list[Scored]:

@@ -124,6 +124,10 @@ class Behaviour:
         """The module that runs, if there is one that the views can analyse."""
         return self.chosen.analysed
 
+    @property
+    def has_vector_math(self) -> bool:
+        return self.code is not None and self.code.options.math == "vector"
+
     @lazy
     def walk(self) -> Walkthrough:
         if (code := self.code) is None:
@@ -217,7 +221,7 @@ class Behaviour:
 
     def is_in_vectors(self, visit: Visit) -> bool:
         """Return whether a statement is in a vector loop, and calls no scalar function there."""
-        if not visit.context.is_vector or self.chosen.options.math == "vector":
+        if not visit.context.is_vector or self.has_vector_math:
             return visit.context.is_vector
         lines = lines_of(self.statement_at(visit.context.vector_line))
         return not any(self.work.math[line] for line in lines)
@@ -229,7 +233,7 @@ class Behaviour:
             is_vector = any(visit.context.is_vector for visit in self.visits(line))
             is_vector |= line[0] in self.llvm_lines
             lanes = _VECTOR_GAIN if is_vector else 1
-            math = work.math[line[0]] / (lanes if self.chosen.options.math == "vector" else 1)
+            math = work.math[line[0]] / (lanes if self.has_vector_math else 1)
             cores = thread_count() if self.has_threads(line) else 1
             total += (work.plain[line[0]] / lanes + math) / cores
         return total

@@ -94,7 +94,7 @@ def _with_math_calls(run: Behaviour, code: Compiled, instructions: list[_Instruc
     """A vector loop that calls the C library for each lane has about the speed of a scalar one."""
     calls = (_LIBM.search(x.text) for x in instructions if x.opcode == "call")
     name = next((match[1] for match in calls if match), "")
-    if not name or run.chosen.options.math == "vector":
+    if not name or run.has_vector_math:
         return code
     text = f"has vectors, but calls the C library's `{name}` for one number at a time"
     return Compiled(code.place, text, is_vectorized=False)

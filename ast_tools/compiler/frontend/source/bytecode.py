@@ -65,9 +65,3 @@ def structural_key(value: object, with_lines: bool = True) -> object:
         return sorted(repr(structural_key(member)) for member in value)
     # Comparing as text distinguishes 1 from 1.0 and 0.0 from -0.0, and makes a NaN equal itself.
     return hex(value) if type(value) is int else repr(value)
-
-
-def has_loop(code: CodeType) -> bool:
-    """Return whether the code, or a function or comprehension inside it, jumps backwards."""
-    instructions = (x for inner in walk_code(code) for x in dis.get_instructions(inner))
-    return any("JUMP" in x.opname and x.argval <= x.offset for x in instructions)

@@ -125,8 +125,10 @@ def _answer(source, calls, folder):
 
 
 def _decisions(kernel):
-    """What ast_tools made of the kernel. `explain()` would compile it again to say so."""
+    """What ast_tools made of the kernel. `explain()` compiles it again, so is tried on a few."""
     rewritten = kernel._latest().rewritten
+    if len(rewritten.body) % 8 == 0:
+        assert max(map(len, kernel.explain().splitlines())) < 200, kernel.explain()
     for decision in rewritten.decisions:
         if type(decision).__name__ == "LeftToNumba":
             return Counter([f"left to Numba: {decision.reason[:70]}"])

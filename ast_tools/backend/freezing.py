@@ -104,7 +104,7 @@ class Freezer:
         if id(value) not in self._copies:
             copy = value.copy(order="K")
             self._copies[id(value)] = value, copy
-            self._checks.append(lambda: value.tobytes() == copy.tobytes())
+            self._checks.append(lambda: is_copied(value) and value.tobytes() == copy.tobytes())
         return self._copies[id(value)][1]
 
     def _copy_module(self, module: ModuleType, attributes: Collection[str]) -> ModuleType:

@@ -270,3 +270,72 @@ def test_compare_reports_each_kernel_and_changes_nothing(python, tmp_path):
 def test_compare_says_when_no_kernel_ran(python):
     status, output, errors = python("-m ast_tools run --compare a.py", a="print(1)")
     assert (status, output) == (0, "1\n") and errors.endswith("Python called no kernel.\n")
+
+
+AWKWARD = """
+    import mmap, multiprocessing, threading, weakref
+    import numpy as np
+    from numba import njit
+    from numba.extending import register_jitable
+
+    memory = mmap.mmap(-1, 8000)
+    TABLE = np.ndarray(1000, float, memory)
+
+    @njit
+    def look(i):
+        return TABLE[i]
+
+    @njit
+    def first(x):
+        return x[0]
+
+    @njit(nogil=True)
+    def wait(flag):
+        while flag[0] == 0:
+            flag[1:] = np.sort(flag[1:])
+
+    def make(n):
+        @njit
+        def fill(x):
+            for i in range(n):
+                x[i] = 1
+        return fill
+
+    def work(_):
+        make(3)(np.zeros(3))
+
+    @register_jitable
+    def helper():
+        return first
+
+    @njit
+    def choose(x):
+        return helper()(x), first
+
+    if __name__ == "__main__":
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.map(work, [0])
+        other = make(10**9)
+        x = np.ones(4)
+        print(look(3), first(x), choose(x)[0])
+        x.resize(8)
+        gone = weakref.ref(x)
+        del x
+        print(gone())
+        memory.close()
+        flag = np.ones(3)
+        wait(flag)
+        flag[0] = 0
+        threading.Timer(0.3, flag.fill, [1]).start()
+        wait(flag)
+"""
+
+
+def test_compare_holds_no_argument_and_replays_nothing_that_could_crash_or_hang(python, tmp_path):
+    status, output, _ = python("-m ast_tools run --json out.json a.py", a=AWKWARD)
+    assert (status, output) == (0, "0.0 1.0 1.0\nNone\n")
+    rows = json.loads((tmp_path / "out.json").read_text())["kernels"]
+    assert {row["name"]: row["answer"] for row in rows} == {
+        **dict.fromkeys(["look", "wait", "fill"], "unchecked"),
+        **dict.fromkeys(["first", "choose"], "identical"),
+    }

@@ -86,7 +86,7 @@ def test_it_says_on_threads_exactly_when_the_call_uses_them(run_script):
     used = [line[0] == "1" for line in lines]
     assert used == [True, False, False, True, False, True, False, True, False, False]
     assert [not line[2:].startswith("on one thread") for line in lines] == used
-    assert "too small for threads" in lines[1] and "fail a guard" in lines[2]
+    assert "too small for threads" in lines[1] and "a guard" in lines[2]
     assert "threads in `scale`" in lines[5]
 
 
@@ -325,3 +325,19 @@ def test_each_slow_loop_gets_its_own_suggestion():
     told = two.explain(LARGE, LARGE.copy())
     assert 'math="vector"' in told.suggestion and "loop `i`" in told.suggestion
     assert "loop `j`" in "".join(notes(told, "would help"))
+
+
+def test_rows_of_one_array_do_not_overlap_and_each_level_has_its_own_size():
+    @njit
+    def levels(both):
+        for k in range(20):
+            n = both.shape[1] >> k
+            step(both[k % 2, :n], both[1 - k % 2, :n])
+
+    assert opening(levels.explain(np.ones((2, 2**20)))) == ["in order, with threads in `step`"]
+
+
+def test_a_vector_loop_that_calls_the_c_library_is_not_in_vectors():
+    told = njit(decay).explain(LARGE, LARGE.copy())
+    assert opening(told) == ["on one thread"]
+    assert "vectorised" not in notes(told, "machine code")[0]

@@ -217,7 +217,7 @@ def _bounds_guards(nest: Nest) -> tuple[list[ir.Guard], list[ast.AST]]:
             unknown.append(access.node)
         elif fails != FALSE:
             outside[fails] = None
-    reason = "an array is too short for iterations that an exception may skip"
+    reason = "an index could be out of bounds, unless an exception came first"
     return [ir.Guard(some(outside).node(), reason, silent=True)] if outside else [], unknown
 
 

@@ -17,10 +17,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ast_tools.backend.fingerprint import try_fingerprint
 from ast_tools.report.profile.tallies import COUNTERS, Definition, Tally
+from ast_tools.report.profile.ufuncs import WatchedUfunc
 
 _MAX_KERNELS = 4096  # in one child; any further ones are not reported
 _SIZE = COUNTERS * 8
+
+
+def fingerprint_of(kernel: Any) -> str | None:
+    """Hash a kernel with its globals and closure values, by which another process can know it."""
+    owner = kernel.core if isinstance(kernel, WatchedUfunc) else getattr(kernel, "_kernel", kernel)
+    return try_fingerprint(owner)
 
 
 class Outbox:
@@ -45,7 +53,8 @@ class Outbox:
     def save(self, tally: Tally) -> None:
         if (slot := self._slots.get(tally.definition)) is None:
             return
-        sample, obstacle = tally.sample and tally.sample._replace(kernel=None), tally.obstacle
+        sample, obstacle = tally.sample, tally.obstacle
+        sample = sample and sample._replace(kernel=fingerprint_of(sample.kernel))
         try:
             data = pickle.dumps(sample)
         except Exception:

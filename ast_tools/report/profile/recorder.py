@@ -7,15 +7,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import mmap
 import os
 import threading
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from ast_tools.backend.dispatch import Dispatcher, KernelDispatcher
 from ast_tools.host import forks
+from ast_tools.host.frozen import owner_of
 from ast_tools.numba_api import events, gufuncs
+from ast_tools.numba_api.compile_hook import HookedDispatcher
 from ast_tools.report.profile import messages
 from ast_tools.report.profile.children import Outbox
 from ast_tools.report.profile.tallies import CALLS, COMPILING, SECONDS, Definition, Sample, Tally
@@ -71,21 +76,26 @@ class Recorder:
                 return call(kernel, *args, **kwargs)
             tally = self.tally_of(kernel)
             tally.kernel, copied = kernel, self._copy_if_due(tally, args, kwargs)
+            is_shared = bool(copied) and _is_shared(kernel, (*args, *kwargs.values()))
             thread.tally, compiled, start = tally, thread.compiling, perf_counter()
             try:
                 result = call(kernel, *args, **kwargs)
             except BaseException as error:
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                raise  # The traceback is as it would be without this function.
+                _drop_own_frames(error)
+                raise
             finally:
                 seconds = perf_counter() - start - (thread.compiling - compiled)
                 thread.tally, counters = None, tally.counters
                 counters[CALLS] += 1
                 counters[SECONDS] += seconds
             if copied:
-                self._keep(tally, Sample(kernel, copied.args, copied.kwargs, seconds, copied.size))
+                self._keep(
+                    tally,
+                    Sample(kernel, copied.args, copied.kwargs, seconds, copied.size, is_shared),
+                )
             return result
 
+        vars(watched)["original"] = call
         return watched
 
     def watch_compiling(self, compile: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,6 +125,7 @@ class Recorder:
                 if self._unreported >= messages.QUIET_SECONDS:
                     self._unreported = 0
                     name, total = thread.tally.definition.name, thread.compiling
+                    name += "" if os.getpid() == self._main else f" in process {os.getpid()}"
                     messages.say(f"ast_tools: compiling {name} ({total:.0f} s of compiling so far)")
         thread.depth, thread.since = max(thread.depth + (1 if is_acquired else -1), 0), now
 
@@ -158,6 +169,20 @@ _NOTHING = Sample(None, (), {}, 0.0, 0)
 _current: Recorder | None = None
 
 
+def _drop_own_frames(error: BaseException) -> None:
+    while (frames := error.__traceback__) and frames.tb_frame.f_globals.get(
+        "__package__"
+    ) == __package__:
+        error.__traceback__ = frames.tb_next
+
+
+def _is_shared(kernel: Any, values: tuple[Any, ...]) -> bool:
+    holds_gil = isinstance(kernel, HookedDispatcher) and not kernel.targetoptions.get("nogil")
+    owners = (owner_of(value) for value in values if isinstance(value, np.ndarray))
+    is_mapped = any(isinstance(owner, mmap.mmap | memoryview) for owner in owners)
+    return is_mapped or not holds_gil and threading.active_count() > 1
+
+
 def definition_of(kernel: Any) -> Definition:
     code = kernel.py_func.__code__
     return Definition(code.co_name, code.co_filename, code.co_firstlineno)
@@ -180,6 +205,10 @@ def start(main: int, folder: str) -> None:
 def stop() -> dict[Definition, Tally]:
     assert _current is not None
     _current.is_active = False
+    kinds: list[Any] = [Dispatcher, *Dispatcher.__subclasses__()]
+    for kind in kinds:  # The wrapper must not be timed.
+        if original := getattr(vars(kind).get("__call__"), "original", None):
+            kind.__call__ = original
     return _current.tallies
 
 
@@ -195,8 +224,8 @@ def _watch_gufuncs(recorder: Recorder) -> None:
         watched.ufunc, serial[id(ufunc)] = functools.partial(call, ufunc), watched
         return ufunc
 
-    def call_serial(ufunc: Any, /, *args: Any, **kwargs: Any) -> Any:
-        watched = serial.get(id(ufunc))
-        return watched(*args, **kwargs) if watched else call(ufunc, *args, **kwargs)
+    def find_call(ufunc: Any) -> Any:
+        return serial.get(id(ufunc)) or functools.partial(call, ufunc)
 
-    gufuncs.GUFunc.__call__, gufuncs.builder_hook = call_serial, build_and_watch  # type: ignore[assignment,method-assign]
+    module: Any = gufuncs
+    module.GUFunc.__call__, module.builder_hook = property(find_call), build_and_watch

@@ -76,19 +76,21 @@ def _add_children(own: dict[Definition, Tally], folder: str) -> list[Tally]:
             tally.counters[at] += value
         if theirs.sample is None:
             tally.obstacle = theirs.obstacle
-        elif kernel := _find_kernel(theirs.definition):
+        elif kernel := _find_kernel(theirs.definition, theirs.sample.kernel):
             tally.offer(theirs.sample._replace(kernel=kernel))
         else:
-            tally.obstacle = "only a child process has it"
+            tally.obstacle = "only a child process called it, and the main one has no equal kernel"
     return list(own.values())
 
 
-def _find_kernel(definition: Definition) -> Any:
-    """Return this process's kernel of that definition, if it has exactly one."""
+def _find_kernel(definition: Definition, fingerprint: str | None) -> Any:
+    """Return this process's kernel of that definition, with the same outer values, or None."""
     kernels = (x for x in gc.get_objects() if issubclass(type(x), Kernel | WatchedUfunc))
     found = [x for x in kernels if recorder.definition_of(x) == definition]
     found = [x for x in found if isinstance(x, WatchedUfunc)] or [x._dispatcher for x in found]
-    return found[0] if len(found) == 1 else None
+    return next(
+        (x for x in found if fingerprint and children.fingerprint_of(x) == fingerprint), None
+    )
 
 
 def _examine(tallies: list[Tally], seconds: float) -> Iterator[Row]:
@@ -113,14 +115,14 @@ def _examine(tallies: list[Tally], seconds: float) -> Iterator[Row]:
 
 def _suggest(tally: Tally) -> Suggestion | None:
     sample = tally.sample
-    kernel = sample.kernel if sample else tally.kernel or _find_kernel(tally.definition)
+    kernel = sample.kernel if sample else tally.kernel
     with contextlib.suppress(Exception):  # The row is of use without it.
         if isinstance(kernel, WatchedUfunc):
             return advice.best_suggestion(kernel.core.latest(), None)
         if sample:
             call = sample.args, sample.kwargs
             return advice.best_suggestion(kernel.for_call(*call), call)
-        return advice.best_suggestion(kernel.latest(), None)
+        return advice.best_suggestion(kernel.latest(), None) if kernel else None
     return None
 
 
@@ -130,7 +132,8 @@ def _format(rows: list[Row], seconds: float) -> str:
         return f"{opening}, and Python called no kernel."
     running = format_duration(sum(row.seconds for row in rows))
     compiling = format_duration(sum(row.compile_seconds for row in rows))
-    lines = [f"{opening}. Its kernels took {running} to run, and {compiling} to compile or load."]
+    totals = f"kernels ran for {running} and compiled for {compiling}"
+    lines = [f"{opening}. Over all its processes, {totals}."]
     cells = [_HEADINGS, *map(_format_cells, rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row, (name, *numbers, answer) in zip([None, *rows], cells, strict=True):

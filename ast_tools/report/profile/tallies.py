@@ -22,11 +22,12 @@ class Definition(NamedTuple):
 class Sample(NamedTuple):
     """A copy of the arguments of one call, as they were before it."""
 
-    kernel: Any  # what Python called; None in a sample from another process
+    kernel: Any  # what Python called or, in a sample from another process, its fingerprint
     args: Any
     kwargs: Any
     seconds: float  # what the call took
     size: int  # in bytes
+    is_shared: bool = False  # Another thread or process could write the arguments during the call.
 
 
 @dataclass

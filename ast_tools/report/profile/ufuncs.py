@@ -21,6 +21,11 @@ class WatchedUfunc:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "ufunc"), name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """This makes `isinstance(x, np.ufunc)` hold."""
+        return type(vars(self).get("ufunc", self))
+
     def __repr__(self) -> str:
         return repr(self.ufunc)
 

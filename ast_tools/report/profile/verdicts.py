@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,8 +10,10 @@ from typing import Any, Literal
 
 import numba
 
-from ast_tools.backend.dispatch import KernelDispatcher
 from ast_tools.backend.reachability import walk
+from ast_tools.compiler.frontend.source.capture import capture
+from ast_tools.errors import TransformError
+from ast_tools.kernel import Kernel
 from ast_tools.numba_api import effects
 from ast_tools.numba_api.internals import CPUDispatcher
 from ast_tools.report.measure import timing
@@ -20,6 +23,7 @@ from ast_tools.report.profile.tallies import Sample
 from ast_tools.report.profile.ufuncs import WatchedUfunc
 from ast_tools.report.views.behaviour import function_of
 from ast_tools.report.views.copies import Copies
+from ast_tools.runtime.sync import Barrier, Signal
 
 _SECONDS_EACH = 0.15
 _LONG_CALL = 1.0  # A longer call is timed only while its answer is checked.
@@ -65,8 +69,8 @@ def judge(sample: Sample, baselines: Baselines) -> Verdict:
 def _compare(sample: Sample, baselines: Baselines) -> Verdict:
     kernel, code = sample.kernel, sample.kernel.py_func.__code__
     ours, theirs = _prepare(sample, baselines)
-    # A first call may compile a wrapper or a fallback, or start the threads.
     got, want = _Call(ours, sample), _Call(theirs, sample)
+    got.result = baselines.convert(got.result)  # It may hold a kernel.
     names, typed = list(code.co_varnames[: code.co_argcount]), theirs is not kernel.py_func
     if found := got.differences(want, names, typed):
         again = _Call(theirs, sample).differences(want, names, typed)
@@ -90,7 +94,7 @@ def _compare(sample: Sample, baselines: Baselines) -> Verdict:
     if far := [difference for difference in found if difference.error is None]:
         return Verdict("different", far[0].text, speedup, noisy)
     error = max(difference.error or 0 for difference in found)
-    return Verdict("close", f"floats are within {error:.1e}, relatively", speedup, noisy)
+    return Verdict("close", f"floats are within {error:.1e} of Numba's, relatively", speedup, noisy)
 
 
 def _prepare(sample: Sample, baselines: Baselines) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -104,15 +108,13 @@ def _prepare(sample: Sample, baselines: Baselines) -> tuple[Callable[..., Any], 
         if effects.is_foreign(value):
             name = path.rpartition(".")[2]
             raise Unchecked(f"it calls foreign code, which may have side effects: {name}")
+        if sample.is_shared and _may_wait(value):
+            raise Unchecked("it may wait for another thread or process to change its arguments")
     if isinstance(kernel, WatchedUfunc):
         function = baselines.copy_function(kernel.core)
         probe = CPUDispatcher(function, {}, kernel.core.targetoptions)
         _require_no_effect(probe, kernel.core.signatures)
         return kernel.ufunc, kernel.original(function)
-    if isinstance(kernel, KernelDispatcher) and any(
-        getattr(step, "fields", None) and "must" in step.fields for step in kernel._kernel._steps
-    ):
-        raise Unchecked('it has `run="must"`, so it may wait for the rest of the program')
     plain = baselines.convert(kernel)
     args = baselines.convert(tuple(sample.args))
     kwargs = {name: baselines.convert(value) for name, value in sample.kwargs.items()}
@@ -120,13 +122,37 @@ def _prepare(sample: Sample, baselines: Baselines) -> tuple[Callable[..., Any], 
         _require_no_effect(kernel, [kernel.types_of(sample.args, sample.kwargs)])
         return kernel, plain
     _require_no_effect(plain, [kernel.types_of(args, kwargs)])
-    if not any(isinstance(value, CPUDispatcher) for _, value in walk({"": values}, ())):
+    if not any(map(_holds_kernel, values)):
         return kernel, plain
 
-    def with_plain_functions(*args: Any, **kwargs: Any) -> Any:
-        return plain(*baselines.convert(args), **{x: baselines.convert(kwargs[x]) for x in kwargs})
+    return _passing(kernel, sample.args, sample.kwargs), _passing(plain, args, kwargs)
 
-    return kernel, with_plain_functions
+
+def _passing(function: Callable[..., Any], args: Any, kwargs: Any) -> Callable[..., Any]:
+    """Return the function, made to take these arguments in place of those that hold a kernel."""
+    fixed = {at: x for at, x in (*enumerate(args), *kwargs.items()) if _holds_kernel(x)}
+
+    def call(*given: Any, **named: Any) -> Any:
+        positional = [fixed.get(at, value) for at, value in enumerate(given)]
+        return function(*positional, **{name: fixed.get(name, named[name]) for name in named})
+
+    return call
+
+
+def _holds_kernel(value: object) -> bool:
+    if isinstance(value, tuple):
+        return bool(value) and all(map(_holds_kernel, value))
+    return isinstance(value, CPUDispatcher | Kernel)
+
+
+def _may_wait(value: object) -> bool:
+    """Return whether this is a signal, or a function that has a `while` loop."""
+    if (function := function_of(value)) is None:
+        return isinstance(value, Signal | Barrier)
+    try:
+        return any(isinstance(node, ast.While) for node in ast.walk(capture(function).tree()))
+    except TransformError:  # Its source is lost.
+        return True
 
 
 def _require_no_effect(dispatcher: Any, signatures: list[Any]) -> None:

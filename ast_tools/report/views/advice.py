@@ -48,7 +48,7 @@ def best_suggestion(
     chosen: Specialisation, call: tuple[Sequence[Any], Mapping[str, Any]] | None
 ) -> Suggestion | None:
     run = Behaviour(chosen, bind(chosen.captured.function, *call) if call else {})
-    return choose_best(run, find_suggestions(run), find_callees(run))
+    return choose_best(run, find_suggestions(run, is_called=True), find_callees(run))
 
 
 def choose_best(run: Behaviour, own: list[Scored], callees: Sequence[Callee]) -> Suggestion | None:
@@ -74,7 +74,7 @@ def _own_time(run: Behaviour) -> float:
 
 
 def find_suggestions(run: Behaviour, is_called: bool = False) -> list[Scored]:
-    """Return at most one suggestion for each nest. `is_called` says that its caller is known."""
+    """Return at most one suggestion for each nest. `is_called` says that the call is a real one."""
     if run.code is None or run.code.types is None:
         return []
     with suppress(TransformError, LimitExceeded), internals.compiling():

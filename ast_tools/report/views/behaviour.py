@@ -205,8 +205,8 @@ class Behaviour:
         if place.kind != "statement":
             return format_subject(place)
         lines = lines_of(self.statement_at(place.line))
-        is_call = any(call.context.line in lines for call in self.work.calls)
-        return "a call" if is_call else "array code"
+        names = (x.callee.__name__ for x in self.work.calls if x.context.line in lines)
+        return next((f"a call of `{name}`" for name in names), "array code")
 
     def visits(self, lines: range) -> Iterator[Visit]:
         return (visit for line in lines for visit in self._by_line.get(line, ()))

@@ -90,31 +90,40 @@ class Copies:
         return view
 
     def _copy_arguments(self, copy_array: Callable[[np.ndarray], Any]) -> tuple[Args, Kwargs]:
+        copier, (args, kwargs) = _Copier(copy_array), self._given
+        copies = copier.copy(args), {name: copier.copy(value) for name, value in kwargs.items()}
+        self.has_objects = copier.has_objects
+        return copies
+
+
+class _Copier:
+    """Copies each value once. It is in no reference cycle, so the originals are soon let go."""
+
+    def __init__(self, copy_array: Callable[[np.ndarray], Any]) -> None:
+        self._copy_array, self.has_objects = copy_array, False
         # Keep each original alive: a typed list yields new objects, whose ids could be reused.
-        done: dict[int, tuple[object, object]] = {}
+        self._done: dict[int, tuple[object, object]] = {}
 
-        def copy_once(value: Any) -> Any:
-            if id(value) not in done:
-                done[id(value)] = value, copy_value(value)
-            return done[id(value)][1]
+    def copy(self, value: Any) -> Any:
+        if id(value) not in self._done:
+            self._done[id(value)] = value, self._copy_new(value)
+        return self._done[id(value)][1]
 
-        def copy_value(value: Any) -> Any:
-            if isinstance(value, np.ndarray):
-                if value.dtype.hasobject:
-                    raise TypeError("an array of Python objects cannot be passed to a kernel")
-                return copy_array(value)
-            if isinstance(value, PackedArray):
-                return assemble(copy_array(value._storage), value._bits, value._dtype, value._view)
-            if isinstance(value, tuple):
-                return getattr(type(value), "_make", tuple)(map(copy_once, value))
-            is_constant = value is None or isinstance(value, _IMMUTABLE) or callable(value)
-            if is_constant and not isinstance(value, np.void):
-                return value
-            self.has_objects = True
-            return _copy_object(value, copy_once)
-
-        args, kwargs = self._given
-        return copy_once(args), {name: copy_once(value) for name, value in kwargs.items()}
+    def _copy_new(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            if value.dtype.hasobject:
+                raise TypeError("an array of Python objects cannot be passed to a kernel")
+            return self._copy_array(value)
+        if isinstance(value, PackedArray):
+            storage = self._copy_array(value._storage)
+            return assemble(storage, value._bits, value._dtype, value._view)
+        if isinstance(value, tuple):
+            return getattr(type(value), "_make", tuple)(map(self.copy, value))
+        is_constant = value is None or isinstance(value, _IMMUTABLE) or callable(value)
+        if is_constant and not isinstance(value, np.void):
+            return value
+        self.has_objects = True
+        return _copy_object(value, self.copy)
 
 
 def _copy_object(value: Any, copy_member: Callable[[Any], Any]) -> Any:

@@ -41,6 +41,7 @@ class _Instruction:
     text: str
     is_own: bool  # It comes from the line itself, and not from a function that the line calls.
     step: int  # the iterations in one pass of the LLVM vector loop that holds it, or 0
+    libm: str  # a function of the C library that it calls, or that its LLVM vector loop does
 
 
 _ByLine = dict[int, list[_Instruction]]
@@ -92,12 +93,15 @@ def _describe_loop(run: Behaviour, place: Place, by_line: _ByLine) -> Compiled:
 
 def _with_math_calls(run: Behaviour, code: Compiled, instructions: list[_Instruction]) -> Compiled:
     """A vector loop that calls the C library for each lane has about the speed of a scalar one."""
-    calls = (_LIBM.search(x.text) for x in instructions if x.opcode == "call")
-    name = next((match[1] for match in calls if match), "")
+    name = next((x.libm for x in instructions if x.libm), "")
     if not name or run.has_vector_math:
         return code
     text = f"has vectors, but calls the C library's `{name}` for one number at a time"
     return Compiled(code.place, text, is_vectorized=False)
+
+
+def _find_libm(text: str) -> str:
+    return match[1] if (match := _LIBM.search(text)) else ""
 
 
 def _only_copies(node: ast.stmt) -> bool:
@@ -140,7 +144,7 @@ def _parse_instructions(llvm: str, filename: str) -> Iterator[tuple[int, _Instru
         return file.get("filename", "")[1:].startswith(filename.partition(" ")[0])
 
     steps = {
-        found.start(): int(loop[1])
+        found.start(): (int(loop[1]), _find_libm(loop[0]))
         for loop in _VECTOR_LOOP.finditer(llvm)
         for found in _INSTRUCTION.finditer(llvm, loop.start(), loop.end())
     }
@@ -149,5 +153,8 @@ def _parse_instructions(llvm: str, filename: str) -> Iterator[tuple[int, _Instru
         while location and not is_ours(location):
             location = nodes.get(location.get("inlinedAt", ""))
         if location:
-            step = steps.get(found.start(), 0)
-            yield int(location["line"]), _Instruction(found[1], found[2], location is first, step)
+            step, libm = steps.get(found.start()) or (0, _find_libm(found[2]))
+            yield (
+                int(location["line"]),
+                _Instruction(found[1], found[2], location is first, step, libm),
+            )

@@ -76,7 +76,7 @@ def _find_places(run: Behaviour, decisions: Sequence[Decision]) -> list[tuple[st
             places.append((run.describe(place_of(node)), lines))
         elif own and (helpers := [place for place in own if place.kind == "helper"]):
             places.append((format_subject(helpers[0]), lines))
-        elif own and any(place.kind == "loop" for place in own):
+        elif any(place.line in lines for place in run.sites) or any(x.kind == "loop" for x in own):
             places.append((run.describe(place_of(node)), lines))
     for line in {place.line for place in changed if place.kind == "sections"}:
         places.append(("sections", range(line, lines_of(run.statement_at(line)).stop)))
@@ -99,7 +99,7 @@ def _summarize(
         words.append("unless timing finds the plain loop faster")
     reason = ""
     if is_fallback and not run.has_threads(lines):
-        reason = "these arguments fail a guard"
+        reason = "a guard or a cutoff gives these arguments the plain loop"
     elif select(own, Parallelized) and words[0] == _ONE_THREAD:
         is_alone = thread_count() == 1
         reason = (
@@ -144,6 +144,8 @@ def _describe_vectors(run: Behaviour, lines: range, own: list[Decision]) -> list
     sites = {place: visits for place, visits in run.sites.items() if place.line in lines}
     found: dict[Place, int] = {}  # each loop in vectors, with the length that it needs
     for place, visits in sites.items():
+        if any(x.context.is_vector for x in visits) and not any(map(run.is_in_vectors, visits)):
+            continue  # Its lanes take turns at the C library.
         if code := compiled.get(place):
             found.update({place: code.least_trips} if code.is_vectorized else {})
         elif any(run.is_in_vectors(visit) for visit in visits):

@@ -53,7 +53,9 @@ def _reason_from_sizes(run: Behaviour, code: Compiled) -> str:
         has = f"{code.trips} iteration{'s' * (code.trips != 1)}"
         return f"vectors, since it has {has}, and LLVM's vector loop needs {code.least_trips}."
     if all(visit.context.is_fallback for visit in run.sites[code.place]):
-        return f"vectors, since these arguments fail a guard on line {code.place.line}."
+        return (
+            f"vectors, since a guard or a cutoff on line {code.place.line} chooses the plain loop."
+        )
     return ""
 
 
@@ -67,7 +69,7 @@ def _try_vectors(
         cause = (
             f"its length depends on the test `{syntax.brief(node.test)}`"
             if isinstance(node, ast.While)
-            else f"the loop on line {place.line} is not over a range"
+            else f"the analysis does not enter the `try`, `with` or `def` around line {place.line}"
         )
         yield NotVectorized(place, f"vectors, since {cause}.")
         return

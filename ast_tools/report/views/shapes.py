@@ -131,10 +131,13 @@ class Evaluator:
         places = index if isinstance(index, tuple) else (index,)
         if not isinstance(owner, np.ndarray) or any(isinstance(x, np.ndarray) for x in places):
             return UNKNOWN
-        # The shape of a row does not depend on which row it is.
-        places = tuple(0 if x is UNKNOWN or isinstance(x, _NUMBERS) else x for x in places)
-        view = _attempt(operator.getitem, owner, places)
-        return view if isinstance(view, np.ndarray) else UNKNOWN
+        # The shape of a row does not depend on which row it is, though its overlaps do.
+        guessed = tuple(0 if x is UNKNOWN else x for x in places)
+        # With an ellipsis, NumPy gives a view of an element, and does not read it.
+        view = _attempt(operator.getitem, owner, guessed if ... in guessed else (*guessed, ...))
+        if not isinstance(view, np.ndarray) or not view.ndim:
+            return UNKNOWN
+        return view if is_known(places) else _attempt(np.empty_like, view)
 
     def _Call(self, node: ast.Call) -> Any:
         method = node.func if isinstance(node.func, ast.Attribute) else None
@@ -164,6 +167,8 @@ class Evaluator:
         return result
 
     def _call_method(self, array: np.ndarray, name: str, args: Sequence[Any]) -> Any:
+        if name == "ravel" and array.flags.c_contiguous:
+            return array.ravel()
         self.elements = max(self.elements, array.size)
         if name in ("copy", "astype"):
             return self._allocate(array.shape, args[0] if args else array.dtype)
@@ -180,7 +185,10 @@ class Evaluator:
         if not has_none and any(isinstance(x, np.ndarray) for x in operands):
             return self._broadcast(operands)
         is_simple = all(x is None or _is_plain(x) for x in operands)
-        return _attempt(action, *operands) if is_simple else UNKNOWN
+        result = _attempt(action, *operands) if is_simple else UNKNOWN
+        return (
+            UNKNOWN if isinstance(result, int) and result.bit_length() > 64 else result
+        )  # It wraps.
 
     def _broadcast(self, operands: Sequence[Any]) -> Any:
         arrays = [x for x in operands if isinstance(x, np.ndarray)]

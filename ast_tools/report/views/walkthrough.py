@@ -1,8 +1,10 @@
 """A walkthrough follows a function's text for one call, without running it, as a reader would.
 
-It enters each loop once, at its middle iteration, and takes both sides of the user's `if`
-statements. In a rewritten module it also decides the guards and follows the launches, as far as the
-arguments' shapes allow. So it finds where each statement would run, and about how often.
+It enters a loop at its middle iteration, and an outermost one at both ends too. It takes both sides
+of the user's `if` statements. In a rewritten module it also decides the guards and follows the
+launches, as far as the arguments' shapes allow.
+
+So it finds where each statement would run, and about how often.
 """
 
 from __future__ import annotations
@@ -24,6 +26,7 @@ _RANKS: tuple[Threads, ...] = ("none", "small", "if large", "yes")
 _UNKNOWN_TRIPS = 64
 _RUNS = (threads.run_may, threads.run_must, threads.run_pinned, threads.run_serial)
 _FORKS = (threads.fork_may, threads.fork_must)
+_RESHAPING = (ast.Slice, ast.Call)
 _LOOPS = (ast.For, ast.While)
 
 
@@ -151,10 +154,15 @@ class Walkthrough:
         head = loop.iter if isinstance(loop, ast.For) else loop.test
         items = self._evaluate(head, head, variables, context)
         trips = _length(items) if isinstance(loop, ast.For) else None
-        if isinstance(loop, ast.For):
-            _bind(loop.target, _middle(items, trips) if trips else UNKNOWN, variables)
-        if trips != 0:
-            times = min(context.times * (trips or _UNKNOWN_TRIPS), 1e30)
+        positions: Sequence[int | None]
+        positions = [] if trips == 0 else [None] if trips is None else [(trips - 1) // 2]
+        if trips and context.loop is None:  # Sizes may grow or shrink from end to end.
+            positions = sorted({0, (trips - 1) // 2, trips - 1})
+        for position in positions:
+            _forget(loop, variables)
+            if isinstance(loop, ast.For):
+                _bind(loop.target, _item(items, position), variables)
+            times = min(context.times * (trips or _UNKNOWN_TRIPS) / len(positions), 1e30)
             inner = replace(context, times=times, loop=loop, loop_line=context.line, trips=trips)
             self._block(loop.body, variables, inner)
         _forget(loop, variables)
@@ -233,9 +241,9 @@ def _length(items: Any) -> int | None:
     return len(items) if has_length else None
 
 
-def _middle(items: Any, length: int) -> Any:
+def _item(items: Any, position: int | None) -> Any:
     is_data = isinstance(items, np.ndarray) and items.ndim == 1
-    return UNKNOWN if is_data else items[(length - 1) // 2]
+    return UNKNOWN if is_data or position is None else items[position]
 
 
 def _assigned(node: ast.AST) -> set[str]:
@@ -243,9 +251,14 @@ def _assigned(node: ast.AST) -> set[str]:
 
 
 def _forget(statement: ast.stmt, variables: Variables) -> None:
-    """Forget the numbers that a statement assigns. An array is taken to keep its shape."""
+    """Forget what a statement assigns, except arrays that it only swaps or updates."""
+    assignments = (x for x in ast.walk(statement) if isinstance(x, ast.Assign))
+    reshaping = (
+        x for x in assignments if any(isinstance(y, _RESHAPING) for y in ast.walk(x.value))
+    )
+    reshaped = {name for x in reshaping for name in _assigned(x)}
     for name in _assigned(statement):
-        if not isinstance(variables.get(name), np.ndarray):
+        if name in reshaped or not isinstance(variables.get(name), np.ndarray):
             variables[name] = UNKNOWN
 
 

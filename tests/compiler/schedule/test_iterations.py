@@ -209,3 +209,27 @@ def fill_then_add(a, out):
 
 def test_a_loop_in_the_else_of_another_is_priced():
     check(optimize(fill_then_add), lambda: (floats(9), np.zeros(9)))
+
+
+@numba.njit
+def shared_calls(x, y):
+    known = both = 0
+    for k in range(len(x)):
+        if x[k] >= 0 and y[k] >= 0:
+            known += 1
+            both += x[k] * y[k]
+    return both / (known + 1)
+
+
+def test_an_inner_loop_that_counts_under_a_test_keeps_its_own_vectors():
+    def linkage(calls, out):
+        for j in range(1, len(calls)):
+            out[j] = shared_calls(calls[0], calls[j])
+
+    def make():
+        return np.random.default_rng(0).integers(-1, 2, (40, 300), np.int8), np.zeros(40)
+
+    kernel = njit(linkage)
+    check(kernel, make, reference=plain_njit(linkage))
+    assert not is_whole(kernel, *make())
+    assert any("no faster" in note.text for note in notes_of(kernel, *make()))

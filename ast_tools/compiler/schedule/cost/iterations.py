@@ -164,8 +164,8 @@ class IterationModel:
         recurrence, path = self.chains[loop]
         if isinstance(loop, ir.While):
             own += self.leaf_cycles(loop, inside)
-        elif not (diverges or nested) and context.lanes == 1 and trips >= 16:
-            if self.vectorizes_alone(loop, recurrence):
+        elif not diverges and context.lanes == 1 and trips >= 16:
+            if (not nested or _only_counts(loop)) and self.vectorizes_alone(loop, recurrence):
                 return 10 + trips * own / (0.7 * self.width)
         if isinstance(loop, ir.Loop):
             columns = prefetching.find_columns(loop, self.strides, self.index)
@@ -188,3 +188,14 @@ class IterationModel:
             if integers.evaluate(last, changing).is_opaque:
                 return False
         return LIBRARY not in map(self.prices.of, nodes)
+
+
+def _only_counts(loop: ir.Loop) -> bool:
+    """Whether the loop only adds to integers, under tests that LLVM would turn into masks."""
+    if any(isinstance(s, ir.While) for s in ir.walk(loop.body)) or any(flow.jumps(loop.body)):
+        return False
+    nodes = list(ir.nodes(loop.body))
+    if any(isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store) for x in nodes):
+        return False
+    types = ir.variable_types(loop.body)
+    return all(name in types and types[name].kind != "float" for name in flow.loop_carried(loop))

@@ -41,10 +41,9 @@ from ast_tools.decorators import unroll_by as unroll_by
 from ast_tools.decorators import unswap as unswap
 from ast_tools.decorators import vectorize as vectorize
 from ast_tools.distributed import distribute as distribute
-from ast_tools.dropin.decorators import guvectorize as guvectorize
-from ast_tools.dropin.decorators import njit as njit
-from ast_tools.dropin.decorators import prange as prange
-from ast_tools.dropin.installation import install as install
+from ast_tools.dropin import guvectorize as guvectorize
+from ast_tools.dropin import njit as njit
+from ast_tools.dropin import prange as prange
 from ast_tools.errors import DependenceError as DependenceError
 from ast_tools.errors import GuardError as GuardError
 from ast_tools.errors import GuardWarning as GuardWarning
@@ -53,6 +52,7 @@ from ast_tools.errors import SourceError as SourceError
 from ast_tools.errors import TransformError as TransformError
 from ast_tools.errors import UnsupportedError as UnsupportedError
 from ast_tools.kernel import Kernel as Kernel
+from ast_tools.launcher.installation import install as install
 from ast_tools.macros import fork as fork
 from ast_tools.macros import inline as inline
 from ast_tools.macros import section as section

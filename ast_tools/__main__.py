@@ -105,7 +105,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _run_program(options: argparse.Namespace) -> NoReturn:
-    from ast_tools.dropin import run
+    from ast_tools.launcher import run
 
     if not options.program:
         raise _UsageError("run needs a script, or -m and a module")

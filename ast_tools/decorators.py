@@ -505,7 +505,7 @@ def jit(
     if numbas:
         if unknown := {*numbas} - _NUMBA_OPTIONS:
             raise TypeError(f"jit() got an unexpected keyword argument {min(unknown)!r}")
-        from ast_tools.dropin.decorators import numba_jit
+        from ast_tools.dropin import numba_jit
 
         stated = {k: v for k, v in {**options, "locals": locals}.items() if v is not None}
         return numba_jit(function, **stated, **numbas)

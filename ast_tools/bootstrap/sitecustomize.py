@@ -22,7 +22,7 @@ def _start() -> None:
     if settings.get("prefix") == sys.prefix:  # A child may be the Python of another environment.
         if "ast_tools" not in sys.modules:  # It need not be on the script's path.
             _load("ast_tools", [os.path.dirname(os.path.dirname(_FOLDER))])
-        from ast_tools.dropin.installation import install
+        from ast_tools.launcher.installation import install
 
         install()
         if "profile" in settings:

@@ -14,6 +14,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numba
+
 from ast_tools.backend import provenance
 from ast_tools.backend.dispatch import Dispatcher, effective_options
 from ast_tools.backend.fingerprint import definition_of
@@ -23,7 +25,6 @@ from ast_tools.backend.reachability import outer_values, walk
 from ast_tools.backend.settings import Recipe, Settings
 from ast_tools.compiler.frontend.source import bytecode, texts
 from ast_tools.compiler.options import Options
-from ast_tools.dropin.installation import is_installed
 from ast_tools.errors import Declined, RaceWarning, TransformError
 from ast_tools.host import environment
 from ast_tools.kernel import Kernel
@@ -221,7 +222,7 @@ class Jitted(Kernel[..., Any], Dispatcher, HookedDispatcher):
         for line, text in outcome.races:
             if line not in self._warned_lines:
                 message = f"The prange loop in `{self.__name__}` {text}"
-                message += _UNDER_INSTALL if is_installed() else ""
+                message += _UNDER_INSTALL if hasattr(numba.njit, "__wrapped__") else ""
                 file, module = self.py_func.__code__.co_filename, self.py_func.__module__
                 warnings.warn_explicit(message, RaceWarning, file, line, module or "<string>")
                 self._warned_lines.add(line)

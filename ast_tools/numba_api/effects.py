@@ -8,7 +8,7 @@ from typing import Any
 from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
-from numba.core import types
+from numba import types
 from numba.core.ccallback import CFunc
 from numba.core.extending import _Intrinsic
 

@@ -96,6 +96,7 @@ USED = {
     "numba.np.ufunc.parallel": "NUM_THREADS _is_initialized",
     "numba.np.ufunc.decorators": "GUVectorize",
     "numba.np.ufunc.dufunc": "DUFunc",
+    "numba.np.ufunc.gufunc": "GUFunc",
     "numba.np.ufunc.wrappers": "build_gufunc_wrapper",
     "numba.stencils.stencil": "StencilFunc",
 }

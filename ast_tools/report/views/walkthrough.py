@@ -23,7 +23,7 @@ from ast_tools.runtime import threads, trials, vectors
 # "small" means that a launch was reached with too little work, or with a single part.
 Threads = Literal["none", "small", "if large", "yes"]
 _RANKS: tuple[Threads, ...] = ("none", "small", "if large", "yes")
-_UNKNOWN_TRIPS = 64
+_UNKNOWN_TRIPS, _UNROLLED_TRIPS = 64, 32
 _RUNS = (threads.run_may, threads.run_must, threads.run_pinned, threads.run_serial)
 _FORKS = (threads.fork_may, threads.fork_must)
 _RESHAPING = (ast.Slice, ast.Call)
@@ -46,7 +46,7 @@ class Context:
     times: float = 1.0  # about how often it runs
     loop: ast.For | ast.While | None = None  # the innermost one around it
     loop_line: int = 0  # the user's line for that loop
-    trips: int | None = None  # of that loop
+    trips: int | None = None  # of that loop, or of the one around it if LLVM would unroll that
 
     @property
     def is_vector(self) -> bool:
@@ -158,12 +158,16 @@ class Walkthrough:
         positions = [] if trips == 0 else [None] if trips is None else [(trips - 1) // 2]
         if trips and context.loop is None:  # Sizes may grow or shrink from end to end.
             positions = sorted({0, (trips - 1) // 2, trips - 1})
+        # LLVM unrolls a short loop of constant length, and may then vectorize the one around it.
+        is_fixed = not any(getattr(node, "id", "") in variables for node in ast.walk(head))
+        is_unrolled = is_fixed and trips and trips <= _UNROLLED_TRIPS and context.loop
+        length = context.trips and max(context.trips, trips or 0) if is_unrolled else trips
         for position in positions:
             _forget(loop, variables)
             if isinstance(loop, ast.For):
                 _bind(loop.target, _item(items, position), variables)
             times = min(context.times * (trips or _UNKNOWN_TRIPS) / len(positions), 1e30)
-            inner = replace(context, times=times, loop=loop, loop_line=context.line, trips=trips)
+            inner = replace(context, times=times, loop=loop, loop_line=context.line, trips=length)
             self._block(loop.body, variables, inner)
         _forget(loop, variables)
         self._block(loop.orelse, variables, context)

@@ -317,12 +317,12 @@ def test_a_file_is_never_written_while_compiling(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-def test_compare_checks_against_numpy_and_explain_leads_with_vector_math():
+def test_compare_checks_against_numpy_and_explain_suggests_vector_math():
     kernel, x = optimize(softmax), floats(50, 70)
     comparison = compare(kernel, x)
     assert [row.name for row in comparison.rows] == ["plain NumPy", "softmax"]
     assert comparison.agrees and comparison["softmax"].speedup > 0
-    assert 'math="vector"' in "".join(str(kernel.explain(x)).splitlines()[:3])
+    assert 'math="vector"' in kernel.explain(x).suggestion
 
 
 def test_emitted_code():

@@ -183,7 +183,7 @@ def test_threads_that_may_not_repay_are_explained():
 
 def test_a_small_window_leaves_the_compiler_its_lanes():
     kernel = optimize(KERNELS["life_on_a_torus"][0])
-    assert "machine code: vectorised" in kernel.explain(*shrunk("life_on_a_torus", 7))
+    assert "machine code: vectorised" in kernel.explain(*shrunk("life_on_a_torus", 200))
 
 
 def test_elimination_by_outer_products_is_blocked_like_its_loops():

@@ -59,7 +59,7 @@ def test_every_spelling_gets_the_same_bits_and_nothing_else_does():
         (jit(wave), libm),
         (jit(fastmath=True, math="libm")(wave), libm),
         (jit(fastmath=True)(wave), got[0].tolist()),
-        (ast_tools.njit(fastmath=True)(wave), got[0].tolist()),
+        (ast_tools.njit(fastmath=True)(wave), [*map(numba.njit(fastmath=True)(wave), X)]),
         (ast_tools.njit(math="vector")(wave), got[0].tolist()),
         (pickle.loads(pickle.dumps(jit(math="vector")(wave))), got[0].tolist()),
     ]:

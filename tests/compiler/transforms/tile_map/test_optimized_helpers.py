@@ -28,7 +28,7 @@ def test_a_kernel_that_only_calls():
     kernel = agrees(twice, arrays, lambda: arrays(3), step=optimize)
     assert_golden("optimized_helper", str(kernel.source()))
     assert "helper `scale_into`" in kernel.explain().splitlines()[1]
-    assert kernel.explain().splitlines()[1].endswith("on threads")
+    assert ": on threads," in kernel.explain(*arrays(10**6)).splitlines()[1]
 
 
 def test_a_helper_is_guarded_and_does_not_warn():

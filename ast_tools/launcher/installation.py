@@ -25,10 +25,6 @@ def install() -> None:
     when_imported("numba", _replace_decorators)
 
 
-def is_installed() -> bool:
-    return bool(install.cache_info().currsize)
-
-
 def _replace_decorators(numba: ModuleType) -> None:
     for name, replacement in _REPLACEMENTS.items():
         setattr(numba, name, _choose_by_caller(getattr(numba, name), replacement))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import re
 import warnings
 from collections.abc import Iterator
@@ -47,6 +48,11 @@ _REPORTS = re.compile(
 
 def versions() -> tuple[str, str]:
     return numba.__version__, llvmlite.__version__
+
+
+def sums_along_negative_axes() -> bool:
+    """Return False for a Numba whose `sum` raises if an axis that is a variable is negative."""
+    return not hasattr(importlib.import_module("numba.np.arraymath"), "gen_sum_axis_impl")
 
 
 def setting(name: str) -> Any:

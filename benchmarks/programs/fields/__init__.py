@@ -1,7 +1,7 @@
 """Whole programs from many fields, whose loops over items call helpers and keep small arrays.
 
-Models wrote them as a scientist would, without reading the compiler. `docs/performance.md` says
-which of them it was then tuned on.
+Models wrote them as a scientist would, without reading the compiler. It was then tuned on all but
+cds_bootstrap, channel_backwater, droplet_impingement, sky_scattering and yin_pitch.
 """
 
 from __future__ import annotations

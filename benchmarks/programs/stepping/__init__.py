@@ -1,7 +1,7 @@
 """Whole programs whose work is spread over several loops: time steps, pipelines and array code.
 
-Models wrote them as a scientist would, without reading the compiler. `docs/performance.md` says
-which of them it was then tuned on.
+Models wrote them as a scientist would, without reading the compiler. It was then tuned on all of
+them.
 """
 
 from __future__ import annotations

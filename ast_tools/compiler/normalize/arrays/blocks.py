@@ -9,6 +9,7 @@ are hoisted as far out as they stay valid, and become guards there.
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -489,6 +490,7 @@ def _count_nodes(value: Value) -> int:
 def _quote_source(old: ir.Statement, block: Iterable[ir.Statement]) -> ir.Block:
     """Put the block on the line of `old`, under a comment that quotes that statement."""
     text = " ".join(syntax.key(old.leaves[0]).split())
+    text = re.sub(r"^\(([\w, ]+)\) = ", r"\1 = ", text)  # Python 3.10 brackets a tuple of targets.
     text = text if len(text) <= _COMMENT_WIDTH else text[: _COMMENT_WIDTH - 3] + "..."
     placed = ir.transform(tuple(block), lambda statement: [replace(statement, line=old.line)])
     comments = (

@@ -30,6 +30,7 @@ from ast_tools.compiler.normalize.arrays.values import (
     Value,
     is_numeric_array,
 )
+from ast_tools.numba_api import internals
 
 Update = Callable[[ast.expr, Body], ir.Statement | ir.Block]  # the code for one element
 _ALONG_AXES = ("sum", "count_nonzero", "argmin", "argmax")  # These are converted with an `axis`.
@@ -101,7 +102,8 @@ def _reduce_chosen_axis(
     """Build a version for each axis. One that does not exist fails a guard, and Numba raises."""
     assert call.chosen_axis is not None
     chosen, ndim = site.integer(call.chosen_axis), len(order)
-    for margin in (chosen + ndim, -chosen + (ndim - 1)):
+    wraps = call.name.startswith("arg") or internals.sums_along_negative_axes()
+    for margin in (chosen + (ndim if wraps else 0), -chosen + (ndim - 1)):
         site.require_nonnegative(margin, "the axis does not exist")
     *versions, block = (
         _reduce_axis(site, replace(call, axis=axis), value, order, target, type_)[0]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -136,7 +137,10 @@ def test_libraries_and_children_get_ours_and_numba_keeps_its_own(python):
 def test_a_kernels_first_traceback_is_numbas(python):
     want = python("main.py", main="import library\nlibrary.fail()", library=LIBRARY)
     assert python("-m ast_tools run main.py") == want
-    assert python("-m ast_tools run --compare main.py")[2].startswith(want[2])
+    errors = python("-m ast_tools run --compare main.py")[2]
+    if sys.version_info < (3, 11):  # There a handler cannot take its own frame out.
+        errors = re.sub(r'  File ".*recorder.py".*\n.*\n', "", errors)
+    assert errors.startswith(want[2])
 
 
 def test_install_takes_effect_from_then_on(python):
@@ -320,7 +324,6 @@ AWKWARD = """
         other = make(10**9)
         x = np.ones(4)
         print(look(3), first(x), choose(x)[0])
-        x.resize(8)
         gone = weakref.ref(x)
         del x
         print(gone())
@@ -334,7 +337,8 @@ AWKWARD = """
 
 
 def test_compare_holds_no_argument_and_replays_nothing_that_could_crash_or_hang(python, tmp_path):
-    status, output, _ = python("-m ast_tools run --json out.json a.py", a=AWKWARD)
+    status, output, errors = python("-m ast_tools run --json out.json a.py", a=AWKWARD)
+    assert "Traceback" not in errors and "leaked" not in errors
     assert (status, output) == (0, "0.0 1.0 1.0\nNone\n")
     rows = json.loads((tmp_path / "out.json").read_text())["kernels"]
     assert {row["name"]: row["answer"] for row in rows} == {

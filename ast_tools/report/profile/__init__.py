@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import importlib
 import os
+import sys
 import time
 from types import ModuleType
 
@@ -32,7 +33,11 @@ def start(main: int, folder: str, json_file: str | None) -> None:
             from ast_tools.report.profile import table
 
             table.report(seconds, folder, json_file)
+            # Starting Numba's threads makes a semaphore, and the usual clean-up is already over.
+            if helpers := sys.modules.get("multiprocessing.util"):
+                helpers._run_finalizers()
 
     when_imported(_WATCHED, watch)
     if os.getpid() == main:
+        importlib.import_module("concurrent.futures.thread")  # SciPy's import of it fails at exit.
         atexit.register(report, time.perf_counter())  # The first to register is the last to run.

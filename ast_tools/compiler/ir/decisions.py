@@ -141,11 +141,6 @@ class NotVectorized(Skipped):
 
 
 @dataclass(frozen=True)
-class NeedsVectorMath(NotVectorized):
-    """A loop is not vectorized only because `math="vector"` is off."""
-
-
-@dataclass(frozen=True)
 class NothingFound(Decision):
     """The scheduler chose no step for any loop."""
 

@@ -40,7 +40,7 @@ def vectorize_calls(
         if _is_profitable(loop, options):
             schedule, _ = schedule.attempt_first(loop, *choices)
         elif (why := describe_scalar_math(loop)) and any(choices):
-            schedule = schedule.record_skipped(loop, why, decisions.NeedsVectorMath)
+            schedule = schedule.record_skipped(loop, why, decisions.NotVectorized)
     return schedule
 
 

@@ -181,8 +181,8 @@ PROGRAM = """
 
     @njit(parallel=True)
     def shift(x):
-        for i in prange(1, len(x)):
-            x[i] = x[i - 1] + 1
+        for i in prange(len(x)):
+            x[i] = -i  # Numba's index is unsigned, so there this is huge.
 
     @njit
     def draw():
@@ -256,8 +256,8 @@ def test_compare_reports_each_kernel_and_changes_nothing(python, tmp_path):
     reasons = {"draw": "random", "outer": "prints", "escape": "objmode", "foreign": "absolute"}
     for name, word in {**reasons, "grow": "Box"}.items():
         assert word in unchecked.pop(name)
-    assert set(unchecked) <= {"shift"}  # Numba's race may give another answer each time.
-    assert rows.pop("shift")["answer"] in ("different", "unchecked")
+    assert not unchecked
+    assert rows["shift"]["answer"] == "different" and "x[1] is -1.0" in rows["shift"]["detail"]
     assert rows.pop("total")["answer"] in ("close", "identical")
     checked = {name: row["calls"] for name, row in rows.items() if row["answer"] == "identical"}
     assert checked == {"book": 21, "largest": 1, "in_child": 3}

@@ -379,3 +379,24 @@ def test_what_cannot_be_accounted_for_is_not_cached(load_module, body, reason):
     )
     assert module.function(3) == 3 and cache.info().entries == 0
     assert f"compiled again in each process, because {reason}" in module.function.explain()
+
+
+CACHED_OVERLOAD = """
+import sys
+import numba, ast_tools
+from numba.extending import overload
+
+def twice(x):
+    pass
+
+@overload(twice, jit_options={"cache": True})
+def _twice(x):
+    return lambda x: 2 * x
+
+njit = ast_tools.njit if sys.argv[1] == "ours" else numba.njit
+print(njit(cache=False)(lambda x: twice(x))(21))
+"""
+
+
+def test_an_overload_with_numbas_cache_leaves_no_entry_that_crashes(run_script):
+    assert [run_script(CACHED_OVERLOAD, who) for who in ("ours", "ours", "numba")] == ["42"] * 3

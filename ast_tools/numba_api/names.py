@@ -12,6 +12,7 @@ USED = {
     "numba.cloudpickle": "Pickler",
     "numba.cloudpickle.cloudpickle": "_DYNAMIC_CLASS_TRACKER_BY_ID",
     "numba.core.bytecode": "ByteCode FunctionIdentity.from_function FunctionIdentity._unique_ids",
+    "numba.core.caching": "CompileResultCacheImpl.check_cachable",
     "numba.core.callconv": """
         CPUCallConv._get_return_status CPUCallConv.call_function RETCODE_NONE RETCODE_OK
         create_error_model excinfo_ptr_t

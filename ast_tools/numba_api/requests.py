@@ -64,25 +64,6 @@ def _is_numbas_overload(dispatcher: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _without_unsafe_cache(dispatcher: Any) -> Iterator[None]:
-    """Keep an `@overload` with `cache=True` out of Numba's disk cache while we are compiling.
-
-    With no wrapper for Python, its library is one of our lazy ones. That drops the symbol of an
-    unused environment, and Numba would write to the missing symbol when it loaded the entry.
-    """
-    cache = dispatcher._cache
-    is_unsafe = dispatcher.targetoptions.get("no_cpython_wrapper") and dispatcher.stats.cache_path
-    if not is_unsafe or not cache._enabled:
-        yield
-        return
-    cache.disable()
-    try:
-        yield
-    finally:
-        cache.enable()
-
-
-@contextlib.contextmanager
 def intercept(handle: Callable[[Any, Any, Callable[[], Any]], Any]) -> Iterator[None]:
     """Route each request to one of Numba's dispatchers through `handle(it, signature, compile)`.
 
@@ -100,8 +81,7 @@ def intercept(handle: Callable[[Any, Any, Callable[[], Any]], Any]) -> Iterator[
         with lock:  # Another thread waits here, and then finds nothing being compiled.
             if _is_numbas_overload(self) and not sessions.is_outermost():
                 return defer_lowering(self).compile(sig)
-            with _without_unsafe_cache(self):
-                return handle(self, sig, lambda: original(self, sig))
+            return handle(self, sig, lambda: original(self, sig))
 
     CPUDispatcher.compile = compile  # type: ignore[method-assign]
     try:

@@ -11,11 +11,13 @@ import itertools
 import secrets
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from ast_tools.numba_api import checked  # noqa: F401
 
 # isort: split
 from numba.core.bytecode import FunctionIdentity
+from numba.core.caching import CompileResultCacheImpl
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.core.targetconfig import ConfigStack
@@ -63,7 +65,15 @@ def session() -> Iterator[None]:
 def _prepare() -> Iterator[None]:
     context = cpu_target.target_context
     codegen, subroutines = context.codegen(), context.cached_internal_func
+    numbas_cache: Any = CompileResultCacheImpl
+    may_save = numbas_cache.check_cachable
+
+    def may_save_unless_lazy(cache: Any, result: Any) -> bool:
+        """A lazy library drops an unused symbol that Numba writes to when it loads an entry."""
+        return not isinstance(result.library, Library) and may_save(cache, result)
+
     try:
+        numbas_cache.check_cachable = may_save_unless_lazy
         rtsys.initialize(context)  # Numba needs the machine code of its runtime at once.
         codegen._library_class, context.cached_internal_func = Library, resolutions.subroutines
         yield
@@ -72,6 +82,7 @@ def _prepare() -> Iterator[None]:
             while _last_actions:
                 _last_actions.pop(0)()
         finally:
+            numbas_cache.check_cachable = may_save
             vars(codegen).pop("_library_class", None)
             context.cached_internal_func = subroutines
 

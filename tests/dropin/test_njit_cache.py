@@ -393,10 +393,13 @@ def twice(x):
 def _twice(x):
     return lambda x: 2 * x
 
-njit = ast_tools.njit if sys.argv[1] == "ours" else numba.njit
+if sys.argv[1] == "explain":
+    ast_tools.njit(lambda x: twice(x)).explain(21)
+njit = numba.njit if sys.argv[1] == "numba" else ast_tools.njit
 print(njit(cache=False)(lambda x: twice(x))(21))
 """
 
 
 def test_an_overload_with_numbas_cache_leaves_no_entry_that_crashes(run_script):
+    assert run_script(CACHED_OVERLOAD, "explain") == "42"
     assert [run_script(CACHED_OVERLOAD, who) for who in ("ours", "ours", "numba")] == ["42"] * 3
